@@ -1,0 +1,38 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint bench soak docs requirements
+
+demo: $(VENV)/.ready
+	@PATH="$(abspath $(BIN)):$$PATH" sh examples/pi/demo.sh
+
+test: $(VENV)/.ready
+	$(BIN)/python -m pytest -n 3 --dist loadfile
+
+lint: $(VENV)/.ready
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.ready
+	$(BIN)/python benchmarks/run.py
+
+soak: $(VENV)/.ready
+	PACKHORSE_TEST_SEEDS=10000 $(BIN)/python -m pytest -n auto --timeout 0 tests/core/test_simulation.py
+
+docs: $(VENV)/.ready
+	$(BIN)/python docs/generate.py
+
+# Needs uv.
+requirements:
+	uv pip compile --quiet --no-header --universal --generate-hashes --python-version 3.11 \
+		--group dev pyproject.toml -o requirements.txt
+
+$(VENV)/.ready: requirements.txt pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --require-hashes -r requirements.txt
+	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
+	$(BIN)/python -m compileall -q src
+	touch $@

@@ -1,0 +1,52 @@
+"""Packhorse, a cluster job scheduler.
+
+The names in `__all__` are the public Python API. Every module below this package is private, and may change in any
+release. The names are loaded on first use, so that the command line pays only for what it needs.
+"""
+
+TYPE_CHECKING = False  # Importing `typing` for this one name would slow every command.
+if TYPE_CHECKING:
+    from packhorse.client.public import Cluster, Job
+    from packhorse.model.api import JobInfo, Result
+    from packhorse.model.errors import InvalidRequest, NotAllowed, NotFound, PackhorseError, Unavailable, WrongState
+    from packhorse.model.specs import JobSpec, TaskSpec
+    from packhorse.model.states import JobState, TaskState, TaskType, Unit
+    from packhorse.model.values import Bounds, Resources, Sweep
+
+__all__ = [
+    "Bounds",
+    "Cluster",
+    "InvalidRequest",
+    "Job",
+    "JobInfo",
+    "JobSpec",
+    "JobState",
+    "NotAllowed",
+    "NotFound",
+    "PackhorseError",
+    "Resources",
+    "Result",
+    "Sweep",
+    "TaskSpec",
+    "TaskState",
+    "TaskType",
+    "Unavailable",
+    "Unit",
+    "WrongState",
+]
+
+_MODULES = ("model.errors", "model.states", "model.values", "model.specs", "model.api", "client.public")
+
+if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.
+
+    def __getattr__(name):
+        import importlib
+
+        for module in _MODULES if name in __all__ else ():
+            if found := getattr(importlib.import_module(f"packhorse.{module}"), name, None):
+                globals()[name] = found
+                return found
+        raise AttributeError(f"module 'packhorse' has no attribute {name!r}")
+
+    def __dir__():
+        return __all__

@@ -1,0 +1,3 @@
+from packhorse.cli import main
+
+main()

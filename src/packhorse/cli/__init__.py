@@ -1,0 +1,55 @@
+"""The commands' entry points. Scripts call `job` in loops, so each imports only what it uses."""
+
+import os
+import sys
+from collections.abc import Callable
+
+HPC_PACK_TOOLS = {
+    "job": "Create, submit and manage jobs, in HPC Pack's syntax.",
+    "task": "Show and manage tasks, in HPC Pack's syntax.",
+    "cluscfg": "Show and set parameters and variables, in HPC Pack's syntax.",
+}
+
+
+def main() -> None:
+    if sys.argv[1:2] and sys.argv[1].lower() in HPC_PACK_TOOLS:
+        _guarded(lambda: run_tool(sys.argv[1].lower(), sys.argv[2:]))
+    else:
+        from packhorse.cli.commands import packhorse
+
+        _guarded(lambda: packhorse(prog_name="packhorse"))
+
+
+def job() -> None:
+    _guarded(lambda: run_tool("job", sys.argv[1:]))
+
+
+def cluscfg() -> None:
+    _guarded(lambda: run_tool("cluscfg", sys.argv[1:]))
+
+
+def run_tool(name: str, words: list[str]) -> None:
+    from importlib import import_module
+
+    from packhorse.hpcpack import tool
+
+    tool.run(name, import_module(f"packhorse.hpcpack.{name}").SUBCOMMANDS, words)
+
+
+def _guarded(command: Callable[[], None]) -> None:
+    """Run a command so that the failures a user can cause end in one line, never in a traceback."""
+    from packhorse.model.errors import PackhorseError
+
+    for stream in (sys.stdout, sys.stderr):
+        if reconfigure := getattr(stream, "reconfigure", None):  # File names may be any bytes.
+            reconfigure(errors="surrogateescape" if stream.encoding == "utf-8" else "replace")
+    try:
+        command()
+        print(end="", flush=True)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Or the interpreter complains when it flushes.
+        sys.exit(141)
+    except (PackhorseError, OSError) as error:
+        sys.exit(f"Error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

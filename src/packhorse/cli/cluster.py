@@ -1,0 +1,148 @@
+"""`packhorse up`, `down` and `status`. They always mean the personal cluster."""
+
+import os
+import re
+import signal
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+import click
+
+from packhorse.cli import display
+from packhorse.cli.options import json_option, print_json
+from packhorse.client import personal
+from packhorse.client.home import Home
+from packhorse.model.api import NodeInfo
+from packhorse.model.errors import PackhorseError, WrongState
+from packhorse.model.states import NodeState
+from packhorse.model.text import plural
+
+_EXIT_SECONDS = 5
+
+
+def _address(text: str) -> tuple[str, int] | str:
+    found = re.fullmatch(r"(?:([\w.-]+)|\[([\da-fA-F:]+)\]):(\d{1,5})", text, re.ASCII)
+    if text != "off" and not (found and 0 < int(found[3]) < 65536):
+        raise ValueError(f"{text!r} is not HOST:PORT, or off.")
+    return (found[1] or found[2], int(found[3])) if found else text
+
+
+@click.command()
+@click.option("--nodes", metavar="N", type=click.IntRange(1, 256), help="Run N node managers, named node1 and so on.")
+@click.option("--cores", metavar="C", type=click.IntRange(1, 4096), help="Cores that each node offers.")
+@click.option("--listen", metavar="HOST:PORT", type=_address, help="Serve the API over HTTPS too; `off` stops that.")
+def up(nodes: int | None, cores: int | None, listen: tuple[str, int] | str | None) -> None:
+    """Start whatever of your cluster is not running.
+
+    The options are remembered for later starts.
+    """
+    home = Home()
+    with personal.exclusively(home):
+        old = personal.read_layout(home)
+        address = old.listen if listen is None else listen if isinstance(listen, tuple) else None
+        new = personal.Layout(nodes or old.nodes, cores or old.cores, address)
+        if new.cores != old.cores or not set(old.node_names) <= set(new.node_names):
+            if any(node.busy_cores for node in _nodes(home)):
+                raise WrongState("Jobs are running on nodes that this would replace. Run `packhorse down` first.")
+            _stop(home, old)
+        elif new.listen != old.listen:
+            _end_daemons(home, [personal.HEAD])
+        personal.write_layout(home, new)
+        try:
+            personal.start_missing(home)
+        except PackhorseError:
+            # An address that cannot be used must not keep every later command from starting the head.
+            personal.write_layout(home, personal.Layout(new.nodes, new.cores, old.listen))
+            if personal.running_pid(home, personal.HEAD) is None and new.listen != old.listen:
+                personal.start_missing(home)
+            raise
+    running = _nodes(home)
+    print(f"Packhorse is up: {plural(len(running), 'node')}, {plural(sum(node.cores for node in running), 'core')}.")
+    if new.listen:
+        print(f"It serves https://{new.listen[0]}:{new.listen[1]} with the certificate {home.certificate}.")
+
+
+@click.command()
+def down() -> None:
+    """Stop your cluster. Interrupted work runs again at the next start."""
+    home = Home()
+    if os.path.isdir(home.state):
+        with personal.exclusively(home):
+            _stop(home, personal.read_layout(home))
+    print("Packhorse is down.")
+
+
+@click.command()
+@json_option
+def status(as_json: bool) -> None:
+    """Show your cluster's processes. This starts nothing."""
+    home = Home()
+    known = {node.name: node for node in _nodes(home)}
+    head = personal.running_pid(home, personal.HEAD)
+    names = personal.read_layout(home).node_names if os.path.isdir(home.state) else []
+    nodes = [_describe(name, personal.running_pid(home, personal.node_daemon(name)), known.get(name)) for name in names]
+    if as_json:
+        print_json(
+            {"head": {"pid": head, "state": "Running" if head else "Stopped"}, "nodes": nodes, "folder": home.state}
+        )
+        return
+    print(f"Head: {f'running as pid {head}' if head else 'stopped'}. Folder: {home.state}")
+    if nodes:
+        columns = {"Node": "name", "State": "state", "Pid": "pid", "Cores": "cores", "Busy": "busy_cores", "": "reason"}
+        display.print_table(list(columns), ([node[key] for key in columns.values()] for node in nodes))
+
+
+def _describe(name: str, pid: int | None, node: NodeInfo | None) -> dict[str, Any]:
+    known = node and (node.connected or node.state is not NodeState.ONLINE)
+    return {
+        "name": name,
+        "pid": pid,
+        "state": node.state if node and known else "Disconnected" if pid else "Stopped",
+        "cores": node and node.cores,
+        "busy_cores": node and node.busy_cores,
+        "reason": node.reason if node else "",
+    }
+
+
+def _nodes(home: Home) -> list[NodeInfo]:
+    with suppress(PackhorseError), closing(personal.probe(home)) as client:
+        return client.cluster().nodes
+    return []
+
+
+def _stop(home: Home, layout: personal.Layout) -> None:
+    from packhorse.node.posix.teardown import end_everything
+
+    Path(home.stopped).touch()
+    _signal(home, layout.daemons, signal.SIGCONT)
+    # Without a head, the tasks get no grace period. They are requeued all the same when the cluster next starts.
+    with suppress(PackhorseError), closing(personal.probe(home)) as client:
+        limits = client.parameters()
+        client.shut_down(float(limits["TaskCancelGracePeriod"]) + float(limits["NodeReleaseTaskTimeout"]) + 5)
+    _end_daemons(home, layout.daemons)
+    folders = [(Path(home.node(name)), Path(home.runner_sockets(name))) for name in layout.node_names]
+    survivors = [pid for folder, sockets in folders if folder.is_dir() for pid in end_everything(folder, sockets)]
+    if survivors:
+        raise PackhorseError(f"These processes could not be killed: {' '.join(map(str, survivors))}.")
+
+
+def _end_daemons(home: Home, daemons: list[str]) -> None:
+    from packhorse.node.posix.processes import is_alive
+
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        pids, deadline = _signal(home, daemons, number), time.monotonic() + _EXIT_SECONDS
+        while any(map(is_alive, pids)) and time.monotonic() < deadline:
+            time.sleep(0.01)
+
+
+def _signal(home: Home, daemons: list[str], number: int) -> list[int]:
+    pids = [pid for daemon in daemons if (pid := personal.running_pid(home, daemon))]
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            os.kill(pid, number)
+    return pids
+
+
+COMMANDS = (up, down, status)

@@ -1,0 +1,84 @@
+"""The `packhorse` command."""
+
+import shlex
+import sys
+from pathlib import Path
+
+import click
+from click.shell_completion import get_completion_class
+
+from packhorse.cli import HPC_PACK_TOOLS, cluster, jobs, run, run_tool
+from packhorse.cli.options import connect, scheduler_named, scheduler_option
+from packhorse.model.errors import PackhorseError
+
+_SHIM_MARK = "# Written by `packhorse shims`."
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="packhorse")
+@scheduler_option
+def packhorse() -> None:
+    """Run jobs on a cluster. With none configured, the first command starts one on this machine.
+
+    \b
+    packhorse run --each 'data/*.csv' -- gzip -k {}
+    job submit /parametric:1-100 'echo *'
+    """
+
+
+@packhorse.command()
+@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+def shims(folder: Path) -> None:
+    """Write HPC Pack's commands into DIR under their bare names."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for path in (folder / name for name in HPC_PACK_TOOLS):
+        if path.exists() and b"packhorse" not in path.read_bytes():
+            raise PackhorseError(f"{path} is another program, and was left alone. Choose another folder.")
+    for name in HPC_PACK_TOOLS:
+        (folder / name).unlink(missing_ok=True)
+        script = f'#!/bin/sh\n{_SHIM_MARK}\nexec {shlex.quote(sys.executable)} -P -m packhorse {name} "$@"\n'
+        (folder / name).write_text(script)
+        (folder / name).chmod(0o755)
+
+
+@packhorse.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str) -> None:
+    """Print a script that completes commands, options and job ids.
+
+    For bash, put this in ~/.bashrc: eval "$(packhorse completion bash)"
+    """
+    completer = get_completion_class(shell)
+    assert completer is not None
+    print(completer(packhorse, {}, "packhorse", "_PACKHORSE_COMPLETE").source())
+
+
+@packhorse.group()
+def token() -> None:
+    """Manage tokens for calls over HTTPS."""
+
+
+@token.command("create")
+@click.argument("user")
+@scheduler_option
+def create_token(user: str) -> None:
+    """Print a new token for USER, and nothing else."""
+    print(connect().create_token(user))
+
+
+def _passing_through(name: str, about: str) -> click.Command:
+    """`main` runs these before click is loaded. They are here for help, completion and `--scheduler H job ...`."""
+
+    @click.command(name, help=about, add_help_option=False, context_settings={"ignore_unknown_options": True})
+    @click.argument("words", nargs=-1, type=click.UNPROCESSED)
+    def command(words: tuple[str, ...]) -> None:
+        named = scheduler_named()
+        run_tool(name, [*words[:1], *([f"/scheduler:{named}"] if named and words else []), *words[1:]])
+
+    return command
+
+
+for _command in (*cluster.COMMANDS, *run.COMMANDS, *jobs.COMMANDS):
+    packhorse.add_command(_command)
+for _name, _about in HPC_PACK_TOOLS.items():
+    packhorse.add_command(_passing_through(_name, _about))

@@ -1,0 +1,130 @@
+"""Tables and the progress bar. Users' text goes in as plain text, never as markup or terminal codes."""
+
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from typing import BinaryIO
+
+from packhorse.model.api import Counts, JobInfo
+from packhorse.model.states import JobState
+
+_COLOURS = {"Finished": "green", "Online": "green", "Running": "cyan", "Failed": "red", "Unreachable": "red"}
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """One line, with control characters and undecodable bytes spelt out."""
+    return _UNPRINTABLE.sub(lambda found: "\\n" if found[0] == "\n" else f"\\x{ord(found[0]) & 0xFF:02x}", text)
+
+
+def print_table(columns: Sequence[str] | None, rows: Iterable[Sequence[object]]) -> None:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None, show_header=bool(columns), pad_edge=False, header_style="bold")
+    cells = [["" if cell is None else printable(str(cell)) for cell in row] for row in rows]
+    for title in columns or [""] * len(cells[0]):
+        table.add_column(title, overflow="fold")
+    for row in cells:
+        table.add_row(*(Text(cell, style=_COLOURS.get(cell, "")) for cell in row))
+    # In a pipe, a row must stay one line.
+    Console(width=None if sys.stdout.isatty() else 100_000).print(table)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f}s"
+    minutes, hours = int(seconds // 60), int(seconds // 3600)
+    if hours:
+        return f"{hours // 24}d{hours % 24:02}h" if hours >= 24 else f"{hours}h{minutes % 60:02}m"
+    return f"{minutes}m{int(seconds % 60):02}s"
+
+
+def elapsed(start: datetime | None, end: datetime | None) -> str:
+    return duration(max(0, ((end or datetime.now(UTC)) - start).total_seconds())) if start else ""
+
+
+def tally(counts: Counts) -> str:
+    return ", ".join(f"{count:,} {state}" for state in Counts.__struct_fields__ if (count := getattr(counts, state)))
+
+
+class Screen:
+    """Writes the tasks' output, and shows no progress."""
+
+    def update(self, job: JobInfo) -> None:
+        pass
+
+    def write(self, stream: BinaryIO, data: bytes) -> None:
+        stream.write(data)
+        stream.flush()
+
+
+class _ScreenWithBar(Screen):
+    def __init__(self) -> None:
+        from rich.console import Console
+        from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+        columns = TextColumn("{task.description}"), BarColumn(24), MofNCompleteColumn()
+        self._bar = Progress(
+            *columns,
+            TextColumn("{task.fields[note]}", markup=False),
+            console=Console(stderr=True),
+            auto_refresh=False,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+        self._line = self._bar.add_task("", note="")
+        self._shown = self._mid_line = False
+        self._seen = False
+
+    def update(self, job: JobInfo) -> None:
+        counts = job.counts
+        if not self._seen:  # What was done before we looked must not count towards the rate.
+            self._bar.reset(self._line, completed=counts.ended)
+            self._seen = True
+        self._bar.update(self._line, description=f"Job {job.id}", total=counts.total, completed=counts.ended)
+        self._bar.update(self._line, note=self._note(job))
+        if not self._mid_line and not job.state.ended:  # The bar would overwrite a task's unfinished line.
+            self._shown = True
+            self._bar.start()
+            self._bar.refresh()
+
+    def write(self, stream: BinaryIO, data: bytes) -> None:
+        if data and stream.isatty():
+            self.hide()
+            self._mid_line = not data.endswith(b"\n")
+        super().write(stream, data)
+
+    def hide(self) -> None:
+        if self._shown:
+            self._bar.stop()
+            self._shown = False
+
+    def _note(self, job: JobInfo) -> str:
+        if job.state is not JobState.RUNNING or job.pending_reason:
+            return f"{job.state}. {printable(job.pending_reason)}"
+        line = self._bar.tasks[0]
+        parts = [f"{job.counts.running:,} running"] + [f"{job.counts.failed:,} failed"] * bool(job.counts.failed)
+        if line.speed and line.time_remaining is not None:
+            rate = f"{line.speed:,.1f}/s" if line.speed >= 1 else f"{60 * line.speed:.1f}/min"
+            parts += [rate, f"{duration(line.time_remaining)} left"]
+        else:
+            parts.append(elapsed(job.start_time, None))
+        return ", ".join(parts)
+
+
+@contextmanager
+def screen() -> Iterator[Screen]:
+    """A Screen, with a progress bar if standard error is a terminal."""
+    if not sys.stderr.isatty():
+        yield Screen()
+        return
+    shown = _ScreenWithBar()
+    try:
+        yield shown
+    finally:
+        shown.hide()

@@ -1,0 +1,72 @@
+"""Options and argument types that several commands share."""
+
+import re
+from collections.abc import Callable
+from itertools import islice
+from typing import Any, TypeVar
+
+import click
+import msgspec
+from click.shell_completion import CompletionItem
+
+from packhorse.client import endpoints, personal
+from packhorse.client.calls import Client
+from packhorse.client.home import Home
+from packhorse.model import api
+from packhorse.model.errors import PackhorseError
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+_SCHEDULER = "packhorse.scheduler"
+_UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
+
+
+def scheduler_option(command: Command) -> Command:
+    def keep(context: click.Context, _: click.Parameter, value: str | None) -> None:
+        if value:
+            context.meta[_SCHEDULER] = value
+
+    about = "The head to use, instead of CCP_SCHEDULER's or your own."
+    return click.option("--scheduler", metavar="HOST[:PORT]", expose_value=False, callback=keep, help=about)(command)
+
+
+def json_option(command: Command) -> Command:
+    return click.option("--json", "as_json", is_flag=True, help="Print JSON.")(command)
+
+
+def job_argument(command: Command) -> Command:
+    return click.argument("job_id", metavar="JOB", type=click.IntRange(1, 2**53), shell_complete=complete_job)(command)
+
+
+def scheduler_named() -> str | None:
+    return click.get_current_context().meta.get(_SCHEDULER)
+
+
+def connect() -> Client:
+    return Client(endpoints.find(scheduler_named()))
+
+
+def print_json(value: object) -> None:
+    import json  # Unlike msgspec, it can write the lone surrogates that stand for the bytes of a file name.
+
+    print(json.dumps(msgspec.to_builtins(value), indent=2))
+
+
+def complete_job(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[CompletionItem]:
+    try:
+        jobs = list(islice(personal.probe(Home()).jobs(api.JobFilter(limit=50)), 50))
+    except PackhorseError:
+        return []
+    return [
+        CompletionItem(str(job.id), help=" ".join([job.state, *job.spec.name.split()]))
+        for job in jobs
+        if str(job.id).startswith(typed)
+    ]
+
+
+def seconds(value: str) -> float:
+    """A time as `90`, `90s`, `10m`, `2h` or `7d`."""
+    found = re.fullmatch(r"(\d{1,10}\.?\d*|\.\d+)([smhd]?)", value.strip().lower(), re.ASCII)
+    if found is None:
+        raise ValueError(f"{value!r} is not a time. Expected seconds, or a number with s, m, h or d.")
+    return float(found[1]) * _UNIT_SECONDS[found[2]]

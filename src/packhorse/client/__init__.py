@@ -1,0 +1,1 @@
+"""Talks to a head, and starts a personal one when there is no other."""

@@ -1,0 +1,101 @@
+"""The classes of the public Python API. `packhorse/__init__.py` lists all that it promises."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from types import TracebackType
+from typing import Self
+
+from msgspec.structs import replace
+
+from packhorse.client import endpoints
+from packhorse.client.calls import Client
+from packhorse.model import api
+from packhorse.model.api import JobInfo, Result
+from packhorse.model.errors import InvalidRequest, WrongState
+from packhorse.model.specs import JobSpec, TaskSpec
+from packhorse.model.states import Syntax
+
+
+class Job:
+    """A handle on a submitted job. Get one from `Cluster.submit` or `Cluster.job`."""
+
+    def __init__(self, client: Client, job_id: int) -> None:
+        self._client = client
+        self.id = job_id
+
+    def __repr__(self) -> str:
+        return f"<packhorse.Job {self.id}>"
+
+    def info(self) -> JobInfo:
+        """The job as it stands."""
+        return self._client.job(self.id)
+
+    def wait(self, timeout: float | None = None) -> JobInfo:
+        """Return when the job has ended, in whichever way. Raises TimeoutError after `timeout` seconds."""
+        info = self._client.wait(self.id, timeout)
+        if not info.state.ended:
+            raise TimeoutError(f"Job {self.id} is still {info.state}. {info.pending_reason}".strip())
+        return info
+
+    def results(self) -> Iterator[Result]:
+        """One result for each Basic task and each sub-task, by task and then by index. It does not wait."""
+        for task in self._client.tasks(self.id):
+            yield from [task.result] if task.result else self._client.subtasks(self.id, task.id)
+
+    def output(self, result: Result, *, stderr: bool = False) -> bytes:
+        """All of a run's captured output, of which `result.output` may hold only the two ends."""
+        return b"".join(self._client.output(self.id, result, api.OutputQuery(stderr=stderr)))
+
+    def add(self, task: TaskSpec) -> int:
+        """Add a task to the queued or running job, and return its id."""
+        return self._client.add_task(self.id, _located(task)).task_id
+
+    def cancel(self, *, force: bool = False) -> None:
+        """Begin to cancel the job, unless it has ended. `wait` returns when its processes have gone."""
+        with suppress(WrongState):
+            self._client.stop_job(self.id, "cancel", api.JobStop(force=force))
+
+    def retry(self) -> None:
+        """Run again whatever of a failed or canceled job did not finish."""
+        self._client.retry(self.id)
+
+
+class Cluster:
+    """A connection to a head: the one that `scheduler` or CCP_SCHEDULER names, else the personal cluster.
+
+    Threads may share it. Nothing is opened or started before the first call.
+    """
+
+    def __init__(self, scheduler: str | None = None, *, token: str | None = None) -> None:
+        self._client = Client(endpoints.find(scheduler, token))
+
+    def submit(self, *tasks: TaskSpec, job: JobSpec | None = None, request_key: str | None = None) -> Job:
+        """Submit one job made of `tasks`, and return when it is durable.
+
+        A second submit with the same `request_key` returns the first job. Without one, a key is made for this call,
+        which covers the retries that it makes itself.
+        """
+        request = api.NewJob(spec=job or JobSpec(), tasks=[_located(task) for task in tasks])
+        return Job(self._client, self._client.create_job(request, request_key).job_id)
+
+    def job(self, job_id: int) -> Job:
+        """A handle on an existing job. Raises NotFound if there is none."""
+        return Job(self._client, self._client.job(job_id).id)
+
+    def close(self) -> None:
+        """Close the connections. Jobs and the cluster run on."""
+        self._client.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
+        self.close()
+
+
+def _located(task: TaskSpec) -> TaskSpec:
+    """The task with its working directory taken from the caller's."""
+    if not isinstance(task, TaskSpec):
+        raise InvalidRequest(f"Expected a TaskSpec, not a {type(task).__name__}. Try TaskSpec(command).")
+    return replace(task, workdir=os.path.abspath(task.workdir)) if task.syntax is Syntax.NATIVE else task

@@ -1,0 +1,153 @@
+"""Carries typed requests to a head, and tries again across a restart of it."""
+
+import os
+import time
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from packhorse.client.endpoints import Endpoint
+from packhorse.client.http import Connection
+from packhorse.model import text
+from packhorse.model.api import Problem
+from packhorse.model.errors import InvalidRequest, Unavailable, error_for
+from packhorse.model.values import MAX_REQUEST_BYTES
+
+Reply = TypeVar("Reply")
+
+
+class Transport:
+    def __init__(self, endpoint: Endpoint, retry_seconds: float, reply_seconds: float) -> None:
+        self._endpoint, self._retry_seconds, self._reply_seconds = endpoint, retry_seconds, reply_seconds
+        self._idle: list[Connection] = []  # A list, so that threads can share one transport.
+        self._pid = os.getpid()
+
+    def call(
+        self,
+        method: str,
+        path: str,
+        reply: type[Reply],
+        content: Struct | None = None,
+        *,
+        key: str | None = None,
+        wait: float = 0,
+    ) -> Reply:
+        """`content` is the query of a GET, and the body of anything else. Every POST gets a request key."""
+        headers = dict(self._endpoint.headers)
+        if method == "POST":
+            headers["Idempotency-Key"] = os.urandom(16).hex() if key is None else _digest(key)
+        target, body = (_target(path, content), b"") if method == "GET" else (_target(path, None), _encode(content))
+        deadline, sent = None, False
+        while True:
+            connection = None
+            try:
+                connection = self._acquire()
+                sent = True
+                status = connection.request(method, target, headers, body, self._reply_seconds + wait)
+                data = b"".join(connection.body())
+            except (OSError, Unavailable) as error:
+                if connection:
+                    connection.close()
+                deadline = deadline or time.monotonic() + self._retry_seconds
+                if isinstance(error, Unavailable | TimeoutError | PermissionError) or time.monotonic() >= deadline:
+                    raise self._unavailable(error, in_doubt=sent and method != "GET") from None
+                time.sleep(0.05)
+            else:
+                self._idle.append(connection)
+                _check(status, data)
+                return _decode(data, reply)
+
+    def stream(self, path: str, query: Struct) -> Iterator[bytes]:
+        try:
+            connection = Connection(self._endpoint.open())
+            try:
+                status = connection.request(
+                    "GET", _target(path, query), self._endpoint.headers, b"", self._reply_seconds
+                )
+                _check(status, b"".join(connection.body()) if status != 200 else b"")
+                yield from connection.body()
+            finally:
+                connection.close()
+        except OSError as error:
+            raise self._unavailable(error, in_doubt=False) from None
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
+
+    def _acquire(self) -> Connection:
+        if self._pid != os.getpid():  # The parent of this fork still uses those.
+            self._pid = os.getpid()
+            self.close()
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return Connection(self._endpoint.open())
+
+    def _unavailable(self, error: Exception, *, in_doubt: bool) -> Unavailable:
+        cause = getattr(error, "strerror", None) or error
+        message = (
+            str(error) if isinstance(error, Unavailable) else f"Cannot reach {self._endpoint.description}: {cause}."
+        )
+        doubt = " The request may or may not have been carried out; look before you repeat it."
+        return Unavailable(message + doubt * in_doubt)
+
+
+def _check(status: int, data: bytes) -> None:
+    if status in (200, 422):
+        return
+    try:
+        message = _decode(data, Problem).error
+    except Unavailable:
+        message = f"The head answered with status {status}. Its log may say why."
+    raise error_for(status, message)
+
+
+def _target(path: str, query: Struct | None) -> str:
+    given = msgspec.structs.asdict(query) if query else {}
+    pairs = [
+        f"{name}={_quote(str(item))}"
+        for name, value in given.items()
+        for item in (value if isinstance(value, list) else [value])
+        if item is not None
+    ]
+    return f"/api/v1{path}?{'&'.join(pairs)}"
+
+
+def _quote(value: str) -> str:
+    return value if value.isascii() and value.isalnum() else "%" + text.escape(value).encode().hex("%") if value else ""
+
+
+def _digest(key: str) -> str:
+    import hashlib
+
+    return hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()
+
+
+def _encode(content: Struct | None) -> bytes:
+    try:
+        try:
+            data = msgspec.json.encode(content or {})
+        except UnicodeEncodeError:
+            data = text.ESCAPE_PREFIX
+        if text.ESCAPE_PREFIX in data:
+            data = msgspec.json.encode(text.map_strings(text.escape, msgspec.to_builtins(content)))
+    except (UnicodeEncodeError, TypeError) as error:
+        raise InvalidRequest(f"The request holds a value that cannot be sent: {error}.") from None
+    if len(data) > MAX_REQUEST_BYTES:
+        raise InvalidRequest(
+            f"A request can be at most {MAX_REQUEST_BYTES // 2**20} MiB, and this is {len(data):,} bytes."
+        )
+    return data
+
+
+def _decode(data: bytes, kind: type[Reply]) -> Reply:
+    try:
+        if text.ESCAPE_PREFIX not in data:
+            return msgspec.json.decode(data, type=kind)
+        restored: Any = text.map_strings(text.unescape, msgspec.json.decode(data))
+        return msgspec.convert(restored, kind)
+    except msgspec.DecodeError as error:
+        raise Unavailable(f"The reply is not from a Packhorse head of this version: {error}.") from None

@@ -1,0 +1,80 @@
+"""/api/v1/cluster and /api/v1/tokens."""
+
+import asyncio
+import os
+import time
+
+from packhorse.head import retention
+from packhorse.head.routing import Call, route
+from packhorse.model import api
+from packhorse.model.api import ClusterInfo, NodeInfo, Receipt
+from packhorse.model.properties import properties
+from packhorse.model.settings import Settings
+from packhorse.scheduler import events
+from packhorse.store import queries, recovery
+
+_SHUTDOWN_SLACK_SECONDS = 5
+
+
+@route("GET", "/cluster")
+async def get_cluster(call: Call) -> ClusterInfo:
+    """The nodes, and counts of jobs and tasks."""
+    nodes = await call.site.head.ask(events.DescribeNodes())
+    jobs, tasks = await call.site.head.store.read(queries.totals)
+    return ClusterInfo(name=call.site.name, pid=os.getpid(), nodes=nodes, jobs=jobs, tasks=tasks)
+
+
+@route("GET", "/cluster/parameters")
+async def get_parameters(call: Call) -> dict[str, str]:
+    """Every parameter, as `cluscfg listparams` shows it."""
+    settings = (await call.site.head.store.read(recovery.load_cluster)).settings
+    return {known.name: known.show(settings) for known in properties(Settings).values()} | settings.inert
+
+
+@route("PATCH", "/cluster/parameters")
+async def set_parameters(call: Call, body: api.ParameterChange) -> Receipt:
+    """Set parameters. They apply at once."""
+    return await call.change(events.SetParameters(body.values))
+
+
+@route("GET", "/cluster/variables")
+async def get_variables(call: Call) -> dict[str, str]:
+    """The cluster-wide variables."""
+    return (await call.site.head.store.read(recovery.load_cluster)).env
+
+
+@route("PATCH", "/cluster/variables")
+async def set_variables(call: Call, body: api.VariableChange) -> Receipt:
+    """Set and unset cluster-wide variables."""
+    return await call.change(events.SetVariables(body.values))
+
+
+@route("POST", "/cluster/purge")
+async def purge_jobs(call: Call, body: api.Purge) -> Receipt:
+    """Delete ended jobs now."""
+    head = call.site.head
+    await retention.purge(head, 86_400 * (head.settings.history_days if body.days is None else body.days))
+    return Receipt()
+
+
+@route("POST", "/cluster/shutdown")
+async def shut_down(call: Call) -> Receipt:
+    """Interrupt and requeue all work, wait for it to leave the nodes, and stop the head."""
+    head = call.site.head
+    try:
+        await head.ask(events.Suspend())
+        deadline = time.monotonic() + head.settings.grace_period + head.settings.release_timeout
+        while time.monotonic() < deadline + _SHUTDOWN_SLACK_SECONDS:
+            nodes: list[NodeInfo] = await head.ask(events.DescribeNodes())
+            if not any(node.busy_cores and node.connected for node in nodes):
+                break
+            await asyncio.sleep(0.01)
+    finally:
+        call.site.stop()  # A head that stayed suspended would never start a job again.
+    return Receipt()
+
+
+@route("POST", "/tokens")
+async def create_token(call: Call, body: api.NewToken) -> api.Token:
+    """Make a token for calls over HTTPS. Only its hash is kept."""
+    return api.Token(await call.site.gate.create_token(body.user))

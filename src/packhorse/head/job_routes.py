@@ -1,0 +1,166 @@
+"""/api/v1/jobs. Changes go through the scheduler; questions go to the store."""
+
+import asyncio
+from contextlib import suppress
+
+from packhorse.head.routing import Bytes, Call, route
+from packhorse.model import api
+from packhorse.model.api import HistoryEntry, JobInfo, Receipt, Result, TaskInfo
+from packhorse.model.excerpts import from_excerpt
+from packhorse.model.messages import SendOutput
+from packhorse.model.specs import TaskSpec
+from packhorse.model.states import JobState, TaskState
+from packhorse.scheduler import events
+from packhorse.store import queries
+
+_JOB = "/jobs/{job_id}"
+_TASK = _JOB + "/tasks/{task_id}"
+_SUBTASK = _TASK + "/subtasks/{subtask_id}"
+
+
+@route("POST", "/jobs")
+async def create_job(call: Call, body: api.NewJob) -> Receipt:
+    """Create a job, and normally submit it."""
+    call.site.gate.check_account(body.run_as)
+    return await call.change(events.CreateJob(call.user, body))
+
+
+@route("GET", "/jobs")
+async def list_jobs(call: Call, query: api.JobFilter) -> list[JobInfo]:
+    """List jobs, newest first."""
+    return await call.site.head.store.read(queries.jobs, query)
+
+
+@route("GET", _JOB)
+async def get_job(call: Call, job_id: int, query: api.Wait) -> JobInfo:
+    """Show a job, or wait for its end."""
+    head = call.site.head
+    with head.watching(job_id) as ended:
+        job = None if query.wait and head.is_live(job_id) else await head.store.read(queries.job, job_id)
+        if job is None or (query.wait and not job.state.ended):
+            with suppress(TimeoutError):
+                await asyncio.wait_for(ended.wait(), query.wait)
+            job = await head.store.read(queries.job, job_id)
+    if job.state is JobState.QUEUED or (job.state is JobState.RUNNING and not job.counts.running):
+        job.pending_reason = await head.ask(events.ExplainJob(job_id, call.user))
+    return job
+
+
+@route("PATCH", _JOB)
+async def modify_job(call: Call, job_id: int, body: api.JobChange) -> Receipt:
+    """Change a job's properties."""
+    call.site.gate.check_account(body.run_as)
+    return await call.change(events.ModifyJob(job_id, call.user, body))
+
+
+@route("POST", _JOB + "/submit")
+async def submit_job(call: Call, job_id: int) -> Receipt:
+    """Submit a Configuring job."""
+    return await call.change(events.SubmitJob(job_id, call.user))
+
+
+@route("POST", _JOB + "/cancel")
+async def cancel_job(call: Call, job_id: int, body: api.JobStop) -> Receipt:
+    """Begin to cancel a job."""
+    return await call.change(events.StopJob(job_id, call.user, JobState.CANCELED, body))
+
+
+@route("POST", _JOB + "/finish")
+async def finish_job(call: Call, job_id: int, body: api.JobStop) -> Receipt:
+    """Begin to stop a job, which then counts as Finished."""
+    return await call.change(events.StopJob(job_id, call.user, JobState.FINISHED, body))
+
+
+@route("POST", _JOB + "/requeue")
+async def requeue_job(call: Call, job_id: int) -> Receipt:
+    """Run again whatever of a job did not finish."""
+    return await call.change(events.RequeueJob(job_id, call.user))
+
+
+@route("POST", _JOB + "/clone")
+async def clone_job(call: Call, job_id: int) -> Receipt:
+    """Make a Configuring copy of a job."""
+    return await call.change(events.CloneJob(job_id, call.user))
+
+
+@route("GET", _JOB + "/history")
+async def list_history(call: Call, job_id: int, query: api.Page) -> list[HistoryEntry]:
+    """What has happened to a job, oldest first."""
+    return await call.site.head.store.read(queries.history, job_id, query)
+
+
+@route("GET", _JOB + "/results")
+async def list_results(call: Call, job_id: int, query: api.ResultFilter) -> list[Result]:
+    """The runs of a job that have ended, in that order."""
+    return await call.site.head.store.read(queries.results, job_id, query)
+
+
+@route("GET", _JOB + "/running")
+async def list_running(call: Call, job_id: int) -> list[Result]:
+    """The runs of a job that are under way: the 1,000 oldest."""
+    return await call.site.head.store.read(queries.running, job_id)
+
+
+@route("POST", _JOB + "/tasks")
+async def add_task(call: Call, job_id: int, body: TaskSpec) -> Receipt:
+    """Add a task. In a job that is queued or running, it is queued at once."""
+    return await call.change(events.AddTask(job_id, call.user, body))
+
+
+@route("GET", _JOB + "/tasks")
+async def list_tasks(call: Call, job_id: int, query: api.Page) -> list[TaskInfo]:
+    """List a job's tasks."""
+    return await call.site.head.store.read(queries.tasks, job_id, query)
+
+
+@route("GET", _TASK)
+async def get_task(call: Call, job_id: int, task_id: int) -> TaskInfo:
+    """Show a task."""
+    return await call.site.head.store.read(queries.task, job_id, task_id)
+
+
+@route("POST", _TASK + "/cancel")
+async def cancel_task(call: Call, job_id: int, task_id: int, body: api.TaskAction) -> Receipt:
+    """Cancel a task or a sub-task."""
+    return await call.change(events.StopTask(job_id, call.user, task_id, TaskState.CANCELED, body))
+
+
+@route("POST", _TASK + "/finish")
+async def finish_task(call: Call, job_id: int, task_id: int, body: api.TaskAction) -> Receipt:
+    """Stop a task or a sub-task, which then counts as Finished."""
+    return await call.change(events.StopTask(job_id, call.user, task_id, TaskState.FINISHED, body))
+
+
+@route("POST", _TASK + "/requeue")
+async def requeue_task(call: Call, job_id: int, task_id: int, body: api.TaskAction) -> Receipt:
+    """Run a task or a sub-task of a running job again."""
+    return await call.change(events.RequeueTask(job_id, call.user, task_id, body))
+
+
+@route("GET", _TASK + "/subtasks")
+async def list_subtasks(call: Call, job_id: int, task_id: int, query: api.Page) -> list[Result]:
+    """List a task's sub-tasks by id, whether or not they have run."""
+    return await call.site.head.store.read(queries.subtasks, job_id, task_id, query)
+
+
+@route("GET", _SUBTASK)
+async def get_subtask(call: Call, job_id: int, task_id: int, subtask_id: int) -> Result:
+    """Show a sub-task. The run of a Basic task is its sub-task 1."""
+    return await call.site.head.store.read(queries.subtask, job_id, task_id, subtask_id)
+
+
+@route("GET", _SUBTASK + "/output")
+async def get_output(call: Call, job_id: int, task_id: int, subtask_id: int, query: api.OutputQuery) -> Bytes:
+    """A run's captured output so far, fetched from its node. Whatever the node does not have is marked as cut."""
+    result, excerpt = await call.site.head.store.read(queries.output, job_id, task_id, subtask_id, query.stderr)
+    size = result.error_output_size if query.stderr else result.output_size
+    live, position = result.attempt and not result.sequence, query.offset
+    if query.attempt and not (live and result.attempt == query.attempt):
+        return
+    if result.attempt and (live or (size > len(excerpt) and not query.peek)):
+        request = SendOutput("", result.attempt.rpartition(".")[0], subtask_id, query.stderr, position, query.peek)
+        async for chunk in call.site.links.fetch(next(iter(result.nodes)), request):
+            position += len(chunk)
+            yield chunk
+    if not live:
+        yield from_excerpt(excerpt, size, position)

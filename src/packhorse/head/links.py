@@ -1,0 +1,112 @@
+"""The head's end of the WebSockets that nodes open: one link each, and one more for each bulk stream."""
+
+import asyncio
+import logging
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+import msgspec
+from aiohttp import WSCloseCode, WSMsgType, web
+
+from packhorse.head.service import Head
+from packhorse.model import messages
+from packhorse.model.messages import Hello, Order, Orders, SendOutput
+from packhorse.scheduler import events
+
+log = logging.getLogger(__name__)
+
+_DECODER = msgspec.msgpack.Decoder(messages.ToHead)
+_STREAM_SECONDS = 5
+"""How long a node may leave a bulk stream unopened or silent."""
+
+
+class _Link:
+    def __init__(self, name: str, request: web.Request, socket: web.WebSocketResponse) -> None:
+        self.name = name
+        self._request, self._socket = request, socket
+        self._serial = 0
+        self._outbox: asyncio.Queue[messages.ToNode] = asyncio.Queue()  # A frozen node must hold up nobody.
+
+    def order(self, orders: list[Order]) -> None:
+        self._serial += 1
+        self._outbox.put_nowait(Orders(self._serial, orders))
+
+    def request(self, message: SendOutput) -> None:
+        self._outbox.put_nowait(message)
+
+    def drop(self) -> None:
+        if self._request.transport:
+            self._request.transport.abort()
+
+    async def pump(self) -> None:
+        with suppress(ConnectionError):
+            while True:
+                await self._socket.send_bytes(msgspec.msgpack.encode(await self._outbox.get()))
+
+
+class Links:
+    def __init__(self, head: Head) -> None:
+        self._head = head
+        self._streams: dict[str, asyncio.Queue[bytes | None]] = {}
+
+    async def serve_link(self, request: web.Request) -> web.WebSocketResponse:
+        socket = web.WebSocketResponse(max_msg_size=0, compress=False)
+        await socket.prepare(request)
+        hello = await _receive(socket)
+        if not isinstance(hello, Hello) or hello.version != messages.PROTOCOL_VERSION:
+            await socket.close(code=WSCloseCode.PROTOCOL_ERROR, message=b"the head runs another version of Packhorse")
+            return socket
+        link = _Link(hello.name, request, socket)
+        pump = asyncio.create_task(link.pump())
+        self._head.tell(events.NodeConnected(hello), link)
+        log.info("%s connected", link.name)
+        try:
+            while (message := await _receive(socket)) and not isinstance(message, Hello):
+                self._head.tell(events.NodeSpoke(link.name, message), link)
+        finally:
+            pump.cancel()
+            self._head.tell(events.NodeDisconnected(link.name), link)
+            log.info("%s disconnected", link.name)
+        return socket
+
+    async def serve_stream(self, request: web.Request) -> web.WebSocketResponse:
+        stream = request.match_info["stream"]
+        chunks = self._streams.get(stream)
+        if chunks is None:
+            raise web.HTTPNotFound
+        socket = web.WebSocketResponse(compress=False)
+        await socket.prepare(request)
+        async for frame in socket:
+            if frame.type is not WSMsgType.BINARY or stream not in self._streams:
+                return socket
+            await chunks.put(frame.data)  # The queue is short, so a slow reader slows the node.
+        if stream in self._streams:
+            await chunks.put(None)
+        return socket
+
+    async def fetch(self, node: str, request: SendOutput) -> AsyncIterator[bytes]:
+        """What the node sends for `request`. It ends early, and quietly, if the node does not answer."""
+        link = self._head.links.get(node)
+        if link is None:
+            return
+        request.stream = secrets.token_hex(16)
+        self._streams[request.stream] = chunks = asyncio.Queue[bytes | None](2)
+        link.request(request)
+        try:
+            with suppress(TimeoutError):
+                while (chunk := await asyncio.wait_for(chunks.get(), _STREAM_SECONDS)) is not None:
+                    yield chunk
+        finally:
+            del self._streams[request.stream]
+            while not chunks.empty():  # Lets a blocked `serve_stream` see that nobody reads any more.
+                chunks.get_nowait()
+
+
+async def _receive(socket: web.WebSocketResponse) -> messages.ToHead | None:
+    frame = await socket.receive()
+    try:
+        return _DECODER.decode(frame.data) if frame.type is WSMsgType.BINARY else None
+    except msgspec.DecodeError as error:
+        log.warning("a node sent a message that cannot be read: %s", error)
+        return None

@@ -1,0 +1,40 @@
+"""Purges old jobs in steps so small that the commit loop never waits long for the store."""
+
+import asyncio
+import logging
+import time
+
+from sqlalchemy.exc import DBAPIError
+
+from packhorse.head.service import Head
+from packhorse.model.errors import Unavailable
+from packhorse.scheduler.events import PurgeJobs
+from packhorse.store import queries, writes
+
+log = logging.getLogger(__name__)
+
+_INTERVAL_SECONDS = 2
+_LEAST_AGE_SECONDS = 2
+"""Whoever waits for a job must get to see how it ended."""
+_JOBS_PER_STEP = 200
+
+
+async def keep_purging(head: Head) -> None:
+    while True:
+        try:
+            await purge(head, max(head.settings.history_days * 86_400, _LEAST_AGE_SECONDS))
+        except (DBAPIError, Unavailable) as error:
+            log.warning("cannot purge: %s", error)
+        await asyncio.sleep(_INTERVAL_SECONDS)
+
+
+async def purge(head: Head, age_seconds: float) -> None:
+    before = time.time() - age_seconds
+    while True:
+        expired = await head.store.read(queries.expired_jobs, before, _JOBS_PER_STEP)
+        if expired:
+            await head.ask(PurgeJobs(expired))
+        while await head.store.write(writes.purge_some):
+            pass
+        if len(expired) < _JOBS_PER_STEP:
+            return

@@ -1,0 +1,160 @@
+"""Turns typed functions into HTTP routes. A handler's annotations say what to parse, and what OpenAPI shows."""
+
+import inspect
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing, suppress
+from typing import Any, TypeVar, get_origin, get_type_hints
+
+import msgspec
+from aiohttp import web
+from msgspec import Struct
+
+from packhorse.head.auth import Gate
+from packhorse.head.links import Links
+from packhorse.head.service import Head
+from packhorse.model.api import Problem, Receipt
+from packhorse.model.errors import InvalidRequest, NotFound, PackhorseError
+from packhorse.model.properties import invalid_value
+from packhorse.model.specs import JobSpec, TaskSpec
+from packhorse.model.text import map_strings
+from packhorse.model.values import INT32_MAX, MAX_REQUEST_BYTES
+from packhorse.scheduler.events import Event
+
+PREFIX = "/api/v1"
+KEY_HEADER = "Idempotency-Key"
+_MAX_KEY_LENGTH = 255
+
+Bytes = AsyncGenerator[bytes, None]
+Handler = TypeVar("Handler", bound=Callable[..., Any])
+
+
+class Site(Struct, frozen=True):
+    """The parts of a running head."""
+
+    name: str
+    head: Head
+    links: Links
+    gate: Gate
+    stop: Callable[[], None]
+
+
+class Call(Struct):
+    site: Site
+    user: str
+    key: str | None
+
+    async def change(self, event: Event) -> Receipt:
+        """Carry out a request, at most once for each request key."""
+        head = self.site.head
+        return await (head.ask_once(event, f"{self.user}:{self.key}") if self.key else head.ask(event))
+
+
+class Route:
+    def __init__(self, method: str, path: str, handler: Callable[..., Any]) -> None:
+        hints = get_type_hints(handler)
+        self.method, self.path, self.handler = method, PREFIX + path, handler
+        self.body: Any = hints.get("body")
+        self.query: Any = hints.get("query")
+        self.reply: Any = hints["return"]
+        self.streams = inspect.isasyncgenfunction(handler)
+        fields = msgspec.structs.fields(self.query) if self.query else ()
+        self._lists = {field.name for field in fields if get_origin(field.type) is list}
+
+    async def serve(self, site: Site, request: web.Request) -> web.StreamResponse:
+        call = Call(site, await site.gate.identify(request), _key(request))
+        arguments: dict[str, Any] = {name: _id(name, text) for name, text in request.match_info.items()}
+        if self.query:
+            arguments["query"] = self._parse_query(request)
+        if self.body:
+            arguments["body"] = await self._parse_body(request)
+        if self.streams:
+            return await _stream(request, self.handler(call, **arguments))
+        reply = await self.handler(call, **arguments)
+        return json_response(reply, 422 if isinstance(reply, Receipt) and reply.rejection else 200)
+
+    def _parse_query(self, request: web.Request) -> Any:
+        given = {
+            name: request.query.getall(name) if name in self._lists else text for name, text in request.query.items()
+        }
+        try:
+            return msgspec.convert(map_strings(_storable, given), self.query, strict=False)
+        except msgspec.ValidationError as error:
+            raise invalid_value(error) from None
+
+    async def _parse_body(self, request: web.Request) -> Any:
+        if (request.content_length or 0) > MAX_REQUEST_BYTES:
+            raise web.HTTPRequestEntityTooLarge(MAX_REQUEST_BYTES, request.content_length or 0)
+        data = await request.read() or b"{}"
+        try:
+            if b"\\u0000" in data:
+                map_strings(_storable, msgspec.json.decode(data))
+            return msgspec.json.decode(data, type=self.body)
+        except msgspec.DecodeError as error:
+            in_task = self.body is TaskSpec or "$.tasks" in str(error)
+            raise invalid_value(error, TaskSpec if in_task else JobSpec) from None
+        except (UnicodeDecodeError, RecursionError):
+            raise InvalidRequest("The body is not UTF-8 JSON of a reasonable depth.") from None
+
+
+ROUTES: list[Route] = []
+
+
+def route(method: str, path: str) -> Callable[[Handler], Handler]:
+    def register(handler: Handler) -> Handler:
+        ROUTES.append(Route(method, path, handler))
+        return handler
+
+    return register
+
+
+def json_response(value: Any, status: int = 200) -> web.Response:
+    return web.Response(body=msgspec.json.encode(value), status=status, content_type="application/json")
+
+
+@web.middleware
+async def errors_as_json(
+    request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
+) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except PackhorseError as error:
+        response = json_response(Problem(str(error)), error.status)
+        if error.status == 401:
+            response.headers["WWW-Authenticate"] = 'Basic realm="Packhorse"'
+        return response
+    except web.HTTPRequestEntityTooLarge as error:
+        return json_response(Problem(f"A request can be at most {MAX_REQUEST_BYTES // 2**20} MiB."), error.status)
+    except web.HTTPClientError as error:
+        return json_response(Problem(f"{error.reason}: {request.method} {request.raw_path[:200]!a}"), error.status)
+
+
+async def _stream(request: web.Request, chunks: Bytes) -> web.StreamResponse:
+    response = web.StreamResponse(headers={"Content-Type": "application/octet-stream"})
+    async with aclosing(chunks):
+        first = await anext(chunks, b"")  # An error must come before the headers do.
+        with suppress(ConnectionError):
+            await response.prepare(request)
+            await response.write(first)
+            async for chunk in chunks:
+                await response.write(chunk)
+    return response
+
+
+def _id(name: str, text: str) -> int:
+    limit = 2**53 if name == "job_id" else INT32_MAX
+    if not (text.isascii() and text.isdigit() and len(text) < 20 and 0 < int(text) <= limit):
+        raise NotFound(f"There is no {name.removesuffix('_id')} {text[:40]!a}.")
+    return int(text)
+
+
+def _key(request: web.Request) -> str | None:
+    key = request.headers.get(KEY_HEADER)
+    if key and not (key.isascii() and key.isprintable() and len(key) <= _MAX_KEY_LENGTH):
+        raise InvalidRequest(f"{KEY_HEADER} must be printable ASCII, at most {_MAX_KEY_LENGTH} characters long.")
+    return key
+
+
+def _storable(text: str) -> str:
+    if "\0" in text or any("\ud800" <= character <= "\udfff" for character in text):
+        raise InvalidRequest(f"Text cannot hold a NUL character or half of a surrogate pair, as {text[:60]!a} does.")
+    return text

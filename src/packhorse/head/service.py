@@ -1,0 +1,224 @@
+"""The commit loop: take all waiting events, run them through the scheduler, commit, and only then act.
+
+It commits at once when idle. Batches form by themselves, from the events that arrive during a commit.
+"""
+
+import asyncio
+import logging
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from packhorse.model.api import Receipt
+from packhorse.model.errors import PackhorseError, Unavailable
+from packhorse.model.messages import Order, SendOutput
+from packhorse.model.records import Changes, ClusterRecord
+from packhorse.model.settings import Settings
+from packhorse.scheduler import events
+from packhorse.scheduler.core import Decisions, Scheduler
+from packhorse.store import queries, recovery, writes
+from packhorse.store.threads import Store
+
+log = logging.getLogger(__name__)
+
+_PAUSE_AFTER_FAILURE_SECONDS = 0.5
+
+
+class NodeLink(Protocol):
+    name: str
+
+    def order(self, orders: list[Order]) -> None: ...
+
+    def request(self, message: SendOutput) -> None: ...
+
+    def drop(self) -> None: ...
+
+
+class _Pending(Struct):
+    event: events.Event
+    reply: "asyncio.Future[Any] | None" = None
+    key: str | None = None
+    link: NodeLink | None = None
+
+
+class Head:
+    def __init__(self, store: Store, scheduler: Scheduler) -> None:
+        self.store = store
+        self.links: dict[str, NodeLink] = {}
+        """Changes in step with the scheduler's view, so an order never reaches a link that it was not meant for."""
+        self._scheduler = scheduler
+        self._inbox = [_Pending(events.Tick())]
+        self._news = asyncio.Event()
+        self._alarm: asyncio.TimerHandle | None = None
+        self._alarm_at = 0.0
+        self._in_flight: dict[str, asyncio.Task[Receipt]] = {}
+        self._watchers: dict[int, set[asyncio.Event]] = {}
+
+    @classmethod
+    async def open(cls, store: Store, defaults: ClusterRecord) -> "Head":
+        """`defaults` apply only to a store that has never been used."""
+        if await store.read(recovery.is_new):
+            await store.write(writes.write, Changes(cluster=defaults), {})
+        return cls(store, await _load(store))
+
+    @property
+    def settings(self) -> Settings:
+        return self._scheduler.settings
+
+    def is_live(self, job_id: int) -> bool:
+        return self._scheduler.knows(job_id) and not self._scheduler.cluster.jobs[job_id].state.ended
+
+    def tell(self, event: events.Event, link: NodeLink | None = None) -> None:
+        self._enqueue(_Pending(event, link=link))
+
+    async def ask(self, event: events.Event, key: str | None = None) -> Any:
+        """The reply to an event, once its changes are durable."""
+        reply = asyncio.get_running_loop().create_future()
+        self._enqueue(_Pending(event, reply, key))
+        return await reply
+
+    async def ask_once(self, event: events.Event, key: str) -> Receipt:
+        """Like `ask`, but a repeat of the key gets the first reply and changes nothing."""
+
+        async def recall_or_ask() -> Receipt:
+            try:
+                return await self.store.read(queries.receipt, key) or await self.ask(event, key)
+            finally:
+                del self._in_flight[key]
+
+        if key not in self._in_flight:
+            self._in_flight[key] = asyncio.create_task(recall_or_ask())
+        return await asyncio.shield(self._in_flight[key])
+
+    @contextmanager
+    def watching(self, job_id: int) -> Iterator[asyncio.Event]:
+        """An event that is set when the end of the job has been committed."""
+        ended = asyncio.Event()
+        self._watchers.setdefault(job_id, set()).add(ended)
+        try:
+            yield ended
+        finally:
+            self._watchers[job_id].discard(ended)
+            if not self._watchers[job_id]:
+                del self._watchers[job_id]
+
+    async def run(self) -> None:
+        while True:
+            if not self._inbox:
+                self._news.clear()
+                await self._news.wait()
+            batch, self._inbox = self._inbox, []
+            try:
+                await self._process(batch)
+            except Exception:
+                log.exception("a batch failed; reloading, and trying its requests one at a time")
+                await self._salvage(batch)
+
+    def _enqueue(self, pending: _Pending) -> None:
+        self._inbox.append(pending)
+        self._news.set()
+
+    async def _process(self, batch: list[_Pending]) -> None:
+        await self._restore({job_id for pending in batch for job_id in pending.event.mentions()})
+        now = _now()
+        answers = [(pending, self._handle(pending, now)) for pending in batch]
+        decisions = self._scheduler.flush()
+        receipts = {
+            pending.key: answer
+            for pending, answer in answers
+            if pending.key and isinstance(answer, Receipt) and answer.job_id
+        }
+        if decisions.changes or receipts:
+            await self.store.write(writes.write, decisions.changes, receipts)
+        self._act(decisions)
+        for pending, answer in answers:
+            _answer(pending, answer)
+
+    async def _restore(self, job_ids: set[int]) -> None:
+        """Bring ended jobs back into the scheduler for one batch, with the parents that they still wait for."""
+        for _ in ("jobs", "their parents"):
+            missing = [job_id for job_id in job_ids if not self._scheduler.knows(job_id)]
+            found = await self.store.read(recovery.load_jobs, missing) if missing else []
+            for stored in found:
+                self._scheduler.restore(stored)
+            job_ids = {parent for stored in found for parent in stored.job.awaited_jobs}
+
+    def _handle(self, pending: _Pending, now: events.Instant) -> Any:
+        if link := pending.link:
+            current = self.links.get(link.name)
+            if isinstance(pending.event, events.NodeConnected):
+                if current:
+                    current.drop()
+                self.links[link.name] = link
+            elif current is not link:
+                return None
+            elif isinstance(pending.event, events.NodeDisconnected):
+                del self.links[link.name]
+        try:
+            return self._scheduler.handle(pending.event, now)
+        except PackhorseError as refusal:
+            return refusal
+
+    def _act(self, decisions: Decisions) -> None:
+        for name, orders in decisions.orders.items():
+            if link := self.links.get(name):
+                link.order(orders)
+        for job in decisions.changes.jobs.values():
+            for ended in self._watchers.get(job.id, ()) if job.state.ended else ():
+                ended.set()
+        self._wake_at(decisions.wake_at)
+
+    def _wake_at(self, when: float) -> None:
+        if self._alarm and when == self._alarm_at:
+            return
+        if self._alarm:
+            self._alarm.cancel()
+        self._alarm_at = when
+        self._alarm = asyncio.get_running_loop().call_later(max(0, when - time.monotonic()) + 0.001, self._ring)
+
+    def _ring(self) -> None:
+        self._alarm = None
+        self.tell(events.Tick())
+
+    async def _salvage(self, batch: list[_Pending]) -> None:
+        """The scheduler is ahead of the store. Start again from the store, as after a crash, and find the culprit."""
+        for pending in batch:
+            if pending.link:
+                pending.link.drop()
+        await self._reload()
+        for pending in batch:
+            if pending.reply:
+                try:
+                    await self._process([pending])
+                except Exception as error:
+                    log.exception("setting aside %s", type(pending.event).__name__)
+                    cause = getattr(error, "orig", None) or repr(error)
+                    _answer(pending, Unavailable(f"The head could not store this request, so it was not done: {cause}"))
+                    await self._reload()
+        self._wake_at(time.monotonic() + _PAUSE_AFTER_FAILURE_SECONDS)
+
+    async def _reload(self) -> None:
+        # Each node dials again, and its Hello repeats whatever was not stored.
+        while self.links:
+            self.links.popitem()[1].drop()
+        self._scheduler = await _load(self.store)
+
+
+async def _load(store: Store) -> Scheduler:
+    return Scheduler(await store.read(recovery.load_snapshot), secrets.token_hex(6), _now())
+
+
+def _now() -> events.Instant:
+    return events.Instant(time.monotonic(), time.time())
+
+
+def _answer(pending: _Pending, answer: Any) -> None:
+    if pending.reply and not pending.reply.done():
+        if isinstance(answer, PackhorseError):
+            pending.reply.set_exception(answer)
+        else:
+            pending.reply.set_result(answer)

@@ -1,0 +1,58 @@
+"""Job and task ids as they are typed, including `!!` for the job that was last created or used."""
+
+import os
+import re
+from contextlib import suppress
+
+from packhorse.client.home import Home
+from packhorse.model.errors import InvalidRequest
+
+_LAST = "!!"
+
+
+def job_id(text: str) -> int:
+    parts = _parts(text)
+    if len(parts) != 1:
+        raise InvalidRequest(f"{text!r} is not a job id. Expected a number above 0, or !!.")
+    remember(parts[0])
+    return parts[0]
+
+
+def task_id(text: str) -> tuple[int, int, int | None]:
+    parts = _parts(text)
+    if len(parts) not in (2, 3):
+        raise InvalidRequest(f"{text!r} is not a task id. Expected job.task or job.task.subtask, each above 0.")
+    return parts[0], parts[1], parts[2] if len(parts) == 3 else None
+
+
+def remember(job: int) -> None:
+    if _enabled():
+        # Renamed into place, so that a command running beside this one never reads half an id.
+        draft = f"{_path()}.{os.getpid()}"
+        with suppress(OSError):
+            os.symlink(str(job), draft)
+            os.replace(draft, _path())
+
+
+def _parts(text: str) -> list[int]:
+    text = text.strip().removesuffix(".")  # Scripts often keep the full stop that `job submit` prints.
+    if text.startswith(_LAST):
+        text = _recall() + text.removeprefix(_LAST)
+    return [int(part) for part in text.split(".")] if re.fullmatch(r"(0*[1-9][0-9]{0,14}(\.|$))+", text) else []
+
+
+def _recall() -> str:
+    if not _enabled():
+        raise InvalidRequest("!! is switched off by CCP_NO_JOB_ID.")
+    try:
+        return os.readlink(_path())
+    except OSError:
+        raise InvalidRequest("!! stands for the last job that was created or used, and there is none yet.") from None
+
+
+def _enabled() -> bool:
+    return os.environ.get("CCP_NO_JOB_ID", "").lower() != "true"
+
+
+def _path() -> str:
+    return os.path.join(Home().state, "last-job")

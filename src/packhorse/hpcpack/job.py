@@ -1,0 +1,237 @@
+"""The `job` command."""
+
+from collections.abc import Iterator
+from enum import StrEnum
+from functools import partial
+from typing import Literal
+
+from packhorse.client.calls import Client
+from packhorse.hpcpack import ids, layouts
+from packhorse.hpcpack.specs import JOB_FLAGS, TASK_FLAGS, given, task_spec
+from packhorse.hpcpack.syntax import Arguments, Flag, Subcommand
+from packhorse.hpcpack.tool import connect, show_notes
+from packhorse.model import api, grammar
+from packhorse.model.errors import InvalidRequest
+from packhorse.model.specs import JobSpec
+from packhorse.model.states import JobState, TaskState
+
+_STOP_WAIT_SECONDS = 1
+"""A job that stops promptly is in its final state when `job cancel` returns; a slow one does not hold up a script."""
+
+
+class _Format(StrEnum):
+    LIST = "list"
+    TABLE = "table"
+
+
+def _states(kind: type[StrEnum]) -> grammar.Grammar:
+    def parse(text: str) -> list[StrEnum]:
+        names = grammar.NAMES.parse(text.lower())
+        if "all" in names or "*" in names:
+            return list(kind)
+        return [grammar.choice(kind).parse(name) for name in names]
+
+    return grammar.Grammar(f"All, or some of {','.join(kind)}", parse)
+
+
+def _new(arguments: Arguments) -> None:
+    request = api.NewJob(spec=JobSpec(**given(JobSpec, arguments)), submit=False, run_as=_user(arguments))
+    job_id = show_notes(connect(arguments).create_job(request)).job_id
+    ids.remember(job_id)
+    print(f"Created job, ID: {job_id}")
+
+
+def _add(arguments: Arguments) -> None:
+    job_id = ids.job_id(arguments.operands[0])
+    receipt = connect(arguments).add_task(job_id, task_spec(arguments, shares_flags_with_job=False))
+    print(f"Task {job_id}.{receipt.task_id} added.")
+
+
+def _submit(arguments: Arguments) -> None:
+    if "id" in arguments.values:
+        _submit_existing(arguments)
+        return
+    task = task_spec(arguments, shares_flags_with_job=True)
+    request = api.NewJob(spec=JobSpec(**given(JobSpec, arguments)), tasks=[task], run_as=_user(arguments))
+    job_id = show_notes(connect(arguments).create_job(request)).job_id
+    ids.remember(job_id)
+    print(f"Job has been submitted. ID: {job_id}.")
+
+
+def _submit_existing(arguments: Arguments) -> None:
+    job_id, client = ids.job_id(arguments.values["id"]), connect(arguments)
+    for_tasks = [f"/{name}" for name in TASK_FLAGS if name in arguments.values and name not in JOB_FLAGS]
+    if arguments.command or for_tasks:
+        raise InvalidRequest(f"{(for_tasks or ['A command'])[0]} cannot be given with /id. `job add` adds a task.")
+    change = api.JobChange(spec=given(JobSpec, arguments), run_as=_user(arguments))
+    if (change.spec or change.run_as) and client.job(job_id).state is JobState.CONFIGURING:
+        show_notes(client.modify_job(job_id, change))
+    client.act_on_job(job_id, "submit")
+    print(f"Job {job_id} has been submitted.")
+
+
+def _modify(arguments: Arguments) -> None:
+    values = arguments.values
+    change = api.JobChange(
+        spec=given(JobSpec, arguments) | ({"excluded_nodes": ()} if values.get("clearexcludednodes") else {}),
+        exclude_nodes=list(values.get("addexcludednodes", ())),
+        readmit_nodes=list(values.get("removeexcludednodes", ())),
+        run_as=_user(arguments),
+    )
+    show_notes(connect(arguments).modify_job(ids.job_id(arguments.operands[0]), change))
+
+
+def _stop(action: Literal["cancel", "finish"], arguments: Arguments) -> None:
+    job_id, client = ids.job_id(arguments.operands[0]), connect(arguments)
+    how = api.JobStop(
+        **{key: arguments.values[key] for key in api.JobStop.__struct_fields__ if key in arguments.values}
+    )
+    client.stop_job(job_id, action, how)
+    if not how.graceful:
+        client.wait(job_id, _STOP_WAIT_SECONDS)
+
+
+def _requeue(arguments: Arguments) -> None:
+    connect(arguments).act_on_job(ids.job_id(arguments.operands[0]), "requeue")
+
+
+def _clone(arguments: Arguments) -> None:
+    job_id = connect(arguments).act_on_job(ids.job_id(arguments.operands[0]), "clone").job_id
+    ids.remember(job_id)
+    print(f"Created job, ID: {job_id}")
+
+
+def _list(arguments: Arguments) -> None:
+    values = arguments.values
+    # A personal cluster has one owner, so there is no filter on "own jobs" for /all to lift.
+    owner = _user(arguments).rpartition("\\")[2]
+    wanted = api.JobFilter(
+        state=values.get("state", [] if values.get("all") else [JobState.QUEUED, JobState.RUNNING]),
+        owner=None if owner in ("", "*") else owner,
+        name=values.get("jobname"),
+        project=values.get("project"),
+        days=values.get("submittime"),
+    )
+    in_default = all(values.get(key, "default").lower() == "default" for key in ("jobtemplate", "pool"))
+    jobs = list(connect(arguments).jobs(wanted)) if in_default else []
+    rows = ({key: fields[key] for key in layouts.JOB_COLUMNS} for fields in map(layouts.job_fields, reversed(jobs)))
+    if values.get("format") is _Format.LIST:
+        layouts.print_blocks(rows)
+    else:
+        layouts.print_table(layouts.JOB_COLUMNS, rows)
+
+
+def _list_tasks(arguments: Arguments) -> None:
+    values = arguments.values
+    blocks = _task_blocks(connect(arguments), ids.job_id(arguments.operands[0]), values.get("expand", False))
+    blocks = (fields for fields in blocks if fields["State"] in values.get("state", list(TaskState)))
+    if values.get("format") is _Format.TABLE:
+        layouts.print_table(layouts.TASK_COLUMNS, blocks)
+    else:
+        layouts.print_blocks(blocks)
+
+
+def _task_blocks(client: Client, job_id: int, expand: bool) -> Iterator[layouts.Fields]:
+    for task in client.tasks(job_id):
+        if expand and not task.result and task.counts.total:
+            yield from (layouts.task_fields(task, subtask) for subtask in client.subtasks(job_id, task.id))
+        else:
+            yield layouts.task_fields(task)
+
+
+def _view(arguments: Arguments) -> None:
+    job_id, client = ids.job_id(arguments.operands[0]), connect(arguments)
+    if arguments.values.get("detailed"):
+        layouts.print_fields(layouts.detailed_job_fields(client.job(job_id)))
+    elif arguments.values.get("history"):
+        for entry in client.history(job_id):
+            print(grammar.show_moment(entry.time), entry.text)
+    else:
+        layouts.print_fields(layouts.job_fields(client.job(job_id)))
+
+
+def _purge(arguments: Arguments) -> None:
+    connect(arguments).purge(arguments.values.get("days"))
+
+
+def _user(arguments: Arguments) -> str:
+    return str(arguments.values.get("user", ""))
+
+
+def _state_flags(kind: type[StrEnum]) -> dict[str, Flag]:
+    flag = Flag(_states(kind), "List only those in these states.", key="state")
+    return {"state": flag, "status": flag, "format": Flag(grammar.choice(_Format), "A block for each, or a row.")}
+
+
+_CREDENTIALS = {
+    "user": Flag(grammar.Grammar("[domain\\]name", str), "Who the job runs as. It must be the cluster's owner."),
+    "password": Flag(grammar.Grammar("token", str), "The token for a remote head. On the head's machine it is unused."),
+}
+_STOP_FLAGS = {
+    "graceful": Flag(grammar.BOOLEAN, "Start no more tasks, but let those that run end by themselves."),
+    "message": Flag(grammar.TEXT, "Why, for the job's error message."),
+}
+_MODIFY_FLAGS = {
+    "addexcludednodes": Flag(grammar.NAMES, "Keep the job off these nodes too."),
+    "removeexcludednodes": Flag(grammar.NAMES, "Let the job use these nodes again."),
+    "clearexcludednodes": Flag(grammar.BOOLEAN, "Let the job use every node again."),
+}
+_LIST_FLAGS = {
+    "all": Flag(grammar.BOOLEAN, "List jobs in every state, and not just those that wait or run."),
+    "jobname": Flag(grammar.TEXT, "Only jobs with this name, which may end in *."),
+    "project": Flag(grammar.TEXT, "Only jobs of this project."),
+    "jobtemplate": Flag(grammar.TEXT, "Only jobs with this template. Every job has Default."),
+    "pool": Flag(grammar.TEXT, "Only jobs in this pool. Every job is in Default."),
+    "submittime": Flag(grammar.NUMBER, "Only jobs submitted within this many days."),
+    "user": Flag(grammar.TEXT, "Only jobs of this owner; * is anyone."),
+    **_state_flags(JobState),
+}
+
+SUBCOMMANDS = {
+    "new": Subcommand(_new, "Create a job without submitting it.", flags=JOB_FLAGS | _CREDENTIALS),
+    "add": Subcommand(_add, "Add a task to a job.", "JOB", TASK_FLAGS, takes_command=True),
+    "submit": Subcommand(
+        _submit,
+        "Submit a job of one task, or with /id a job that `job new` created.",
+        flags={
+            "id": Flag(grammar.Grammar("job", str), "The job to submit."),
+            **TASK_FLAGS,
+            **JOB_FLAGS,
+            **_CREDENTIALS,
+        },
+        takes_command=True,
+    ),
+    "modify": Subcommand(_modify, "Change a job's properties.", "JOB", JOB_FLAGS | _MODIFY_FLAGS | _CREDENTIALS),
+    "cancel": Subcommand(
+        partial(_stop, "cancel"),
+        "Cancel a job.",
+        "JOB",
+        {"force": Flag(grammar.BOOLEAN, "Skip the grace period and Node Release."), **_STOP_FLAGS},
+    ),
+    "finish": Subcommand(partial(_stop, "finish"), "Stop a job, and count it as Finished.", "JOB", _STOP_FLAGS),
+    "requeue": Subcommand(_requeue, "Run again whatever of a job did not finish.", "JOB"),
+    "clone": Subcommand(_clone, "Copy a job and its tasks, without submitting the copy.", "JOB"),
+    "list": Subcommand(_list, "List jobs.", flags=_LIST_FLAGS),
+    "listtasks": Subcommand(
+        _list_tasks,
+        "List a job's tasks.",
+        "JOB",
+        {"expand": Flag(grammar.BOOLEAN, "List sub-tasks instead of their task."), **_state_flags(TaskState)},
+    ),
+    "view": Subcommand(
+        _view,
+        "Show a job.",
+        "JOB",
+        {
+            "detailed": Flag(grammar.BOOLEAN, "Show every property."),
+            "history": Flag(grammar.BOOLEAN, "Show what has happened to it."),
+        },
+    ),
+    "purge": Subcommand(
+        _purge,
+        "Delete ended jobs now.",
+        flags={
+            "days": Flag(grammar.NUMBER, "Keep those that ended within this many days, instead of TtlCompletedJobs.")
+        },
+    ),
+}

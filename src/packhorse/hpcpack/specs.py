@@ -1,0 +1,55 @@
+"""Builds job and task specs from flags, by way of the property tables."""
+
+import os
+import re
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from packhorse.hpcpack.commandline import shell_line
+from packhorse.hpcpack.syntax import Arguments, Flag
+from packhorse.model.errors import InvalidRequest
+from packhorse.model.properties import properties
+from packhorse.model.specs import JobSpec, TaskSpec
+from packhorse.model.states import Syntax, TaskType
+
+
+def _flags(spec: type[Struct]) -> dict[str, Flag]:
+    # Flags with several spellings share a key. Otherwise the field would not do: both specs have a `name`.
+    return {
+        name: Flag(grammar, known.help, key=next(iter(known.flags)))
+        for known in properties(spec).values()
+        for name, grammar in known.flags.items()
+    }
+
+
+JOB_FLAGS = _flags(JobSpec)
+TASK_FLAGS = _flags(TaskSpec)
+
+
+def given(spec: type[Struct], arguments: Arguments) -> dict[str, Any]:
+    """The fields of `spec` that flags have set."""
+    keys = {field: next(iter(known.flags), None) for field, known in properties(spec).items()}
+    return {field: arguments.values[key] for field, key in keys.items() if key in arguments.values}
+
+
+def task_spec(arguments: Arguments, *, shares_flags_with_job: bool) -> TaskSpec:
+    if not arguments.command:
+        raise InvalidRequest("Missing the task's command, which follows the options.")
+    fields = given(TaskSpec, arguments)
+    kind = fields.get("type", TaskType.BASIC)
+    if kind is TaskType.BASIC and "type" in fields and "sweep" in fields:
+        raise InvalidRequest("/parametric cannot be used with /type:Basic.")
+    asked = fields.get("resources")
+    if shares_flags_with_job and kind.per_resource:
+        fields = {field: value for field, value in fields.items() if field not in ("resources", "exclusive")}
+    elif shares_flags_with_job and asked:
+        fields["resources"] = replace(asked, min=asked.min or 1)
+    elif asked and None in (asked.min, asked.max):
+        raise InvalidRequest("A task's minimum and maximum must be numbers. Only a job's can be *.")
+    # The node would take a relative folder from the home folder, which is not what someone at a prompt means.
+    if (workdir := fields.get("workdir")) and not re.match(r"[/\\%~]|[A-Za-z]:", workdir):
+        fields["workdir"] = os.path.normpath(os.path.join(os.getcwd(), workdir))
+    line = shell_line(arguments.command, has_placeholders=kind is not TaskType.BASIC or "sweep" in fields)
+    return TaskSpec(line, syntax=Syntax.HPC_PACK, **fields)

@@ -1,0 +1,113 @@
+"""Parses `tool subcommand [ids] [/flag[:value]]... [command]`."""
+
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from packhorse.model import grammar
+from packhorse.model.errors import InvalidRequest, suggestion
+from packhorse.model.grammar import Grammar
+from packhorse.model.properties import parse_value
+
+_DASHES = "-\u2010\u2011\u2012\u2013\u2014\u2212"  # Commands get pasted from web pages.
+_CURLY_QUOTES = ("\u201c", "\u201d")
+_OPTION = re.compile(rf"(?:/|[{_DASHES}]{{1,2}})([\w?-]+)(?:([:=])(.*))?", re.DOTALL)
+_MAPPINGS = (grammar.VARIABLES, grammar.CUSTOM_PROPERTIES)
+_MAY_BE_EMPTY = ("scheduler", "holduntil", "validexitcodes")
+_NOT_YET = {
+    "jobfile": "job files",
+    "taskfile": "task files",
+    "numgpus": "GPUs",
+    "nodegroupop": "node groups of its own",
+}
+
+
+class Flag(Struct, frozen=True):
+    grammar: Grammar
+    help: str
+    key: str = ""
+    """Spellings that share a key set one value. By default it is the flag's name."""
+
+
+class Arguments(Struct):
+    values: dict[str, Any] = {}
+    operands: list[str] = []
+    command: list[str] = []
+    wants_help: bool = False
+
+
+class Subcommand(Struct, frozen=True):
+    run: Callable[[Arguments], None]
+    about: str
+    operand: str = ""
+    """What the operand is called, if there is one. It ends with `...` if there may be several."""
+    flags: Mapping[str, Flag] = {}
+    takes_command: bool = False
+
+
+def parse(words: Sequence[str], subcommand: Subcommand, flags: Mapping[str, Flag]) -> Arguments:
+    parsed = Arguments()
+    spellings: dict[str, str] = {}
+    rest = list(words)
+    while rest:
+        word = rest.pop(0)
+        option = _OPTION.fullmatch(word)
+        if option and option[1].lower() in ("?", "help", "h"):
+            return Arguments(wants_help=True)
+        if option and (option[1].lower() in flags or not (subcommand.takes_command and os.path.isfile(word))):
+            name, flag = _look_up(option, flags)
+            text = _value(name, flag, option[3], rest, subcommand, parsed)
+            key, value = flag.key or name, parse_value(f"/{name}", flag.grammar, text)
+            if flags[spellings.setdefault(key, name)].grammar is not flag.grammar:
+                raise InvalidRequest(f"Use only one of /{spellings[key]} and /{name}.")
+            parsed.values[key] = parsed.values.get(key, {}) | value if flag.grammar in _MAPPINGS else value
+        elif word == "--" and subcommand.takes_command:
+            parsed.command = rest
+            break
+        elif word[:1] and word[0] in _DASHES:
+            raise InvalidRequest(f"{word!r} is not an option. Options look like /name:value.")
+        elif subcommand.operand.endswith("...") or (subcommand.operand and not parsed.operands):
+            parsed.operands.append(word)
+        elif subcommand.takes_command:
+            parsed.command = [word, *rest]
+            break
+        else:
+            raise InvalidRequest(f"Unexpected argument {word!r}.")
+    if subcommand.operand and not parsed.operands:
+        raise InvalidRequest(f"Missing {subcommand.operand}.")
+    return parsed
+
+
+def _look_up(option: re.Match[str], flags: Mapping[str, Flag]) -> tuple[str, Flag]:
+    name = option[1].lower()
+    if name in _NOT_YET:
+        raise InvalidRequest(f"/{name} cannot be used: this version of Packhorse has no {_NOT_YET[name]}.")
+    if name not in flags:
+        raise InvalidRequest(f"Unknown option /{option[1]}.{suggestion(name, flags, '/')}")
+    if option[2] == "=":
+        raise InvalidRequest(f"A colon separates an option from its value. Did you mean /{name}:{option[3]}?")
+    return name, flags[name]
+
+
+def _value(name: str, flag: Flag, text: str | None, rest: list[str], subcommand: Subcommand, parsed: Arguments) -> str:
+    """The flag's text. It may go on in the words that follow, which are then taken from `rest`."""
+    if text is None:
+        if flag.grammar is grammar.BOOLEAN:
+            return "true"
+        raise InvalidRequest(f"/{name} needs a value, as in /{name}:<{flag.grammar.form}>.")
+    if not text and rest and name not in _MAY_BE_EMPTY and not _OPTION.fullmatch(rest[0]):
+        # Microsoft's pages print `/jobenv: A=1`. But a variable that was empty must not swallow an id or a program.
+        spare = not subcommand.takes_command and (parsed.operands or not subcommand.operand)
+        if spare or (flag.grammar in _MAPPINGS and re.match(r"\w+=", rest[0])):
+            text = rest.pop(0)
+    if text.startswith(_CURLY_QUOTES):
+        text = text[1:]
+        while not text.endswith(_CURLY_QUOTES):
+            if not rest:
+                raise InvalidRequest(f"The curly quote \u201c after /{name}: is not closed. Use straight quotes.")
+            text += " " + rest.pop(0)
+        text = text[:-1]
+    return text

@@ -1,0 +1,250 @@
+"""The bodies and queries of /api/v1. The OpenAPI document is generated from these types."""
+
+from datetime import datetime
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from packhorse.model.specs import JobSpec, TaskSpec
+from packhorse.model.states import JobState, NodeState, TaskState
+from packhorse.model.values import MAX_TASKS_PER_JOB, Count, Id, Name, Seconds, Text, Variables
+
+PAGE_SIZE = 1000
+_PageSize = Annotated[int, Meta(ge=1, le=PAGE_SIZE)]
+_Cursor = Annotated[int, Meta(ge=0, le=2**53)]
+_Wait = Annotated[float, Meta(ge=0, le=300)]
+
+
+class Request(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    pass
+
+
+class NewJob(Request, kw_only=True):
+    """A job to create. Unless `submit` is false it is also submitted."""
+
+    spec: JobSpec = JobSpec()
+    tasks: Annotated[list[TaskSpec], Meta(max_length=MAX_TASKS_PER_JOB)] = []
+    submit: bool = True
+    run_as: Name = ""
+
+
+class JobChange(Request, kw_only=True):
+    """New values for some fields of JobSpec. Variables are merged, and null removes one."""
+
+    spec: dict[str, Any] = {}
+    exclude_nodes: list[Name] = []
+    readmit_nodes: list[Name] = []
+    run_as: Name = ""
+
+
+class JobStop(Request, kw_only=True):
+    """How to cancel or finish a job. `force` skips the grace period and Node Release; `graceful` lets runs end."""
+
+    force: bool = False
+    graceful: bool = False
+    message: Name = ""
+
+
+class TaskAction(Request, kw_only=True):
+    """Applies to the whole task, or to one sub-task."""
+
+    subtask: Id | None = None
+    force: bool = False
+    message: Name = ""
+
+
+class ParameterChange(Request, kw_only=True):
+    """Parameters by their names in `cluscfg`, with values as they are typed there."""
+
+    values: dict[Name, Text]
+
+
+class VariableChange(Request, kw_only=True):
+    """Cluster-wide variables. Null unsets one."""
+
+    values: Variables
+
+
+class Purge(Request, kw_only=True):
+    """Deletes the jobs that ended at least this many days ago; by default, TtlCompletedJobs."""
+
+    days: Seconds | None = None
+
+
+class NewToken(Request, kw_only=True):
+    user: Name
+
+
+class JobFilter(Request, kw_only=True):
+    """Newest first. `name` may end in `*`, and `before` is the last id of the previous page."""
+
+    state: list[JobState] = []
+    owner: Name | None = None
+    name: Name | None = None
+    project: Name | None = None
+    days: Seconds | None = None
+    before: Id | None = None
+    limit: _PageSize = PAGE_SIZE
+
+
+class Wait(Request, kw_only=True):
+    """Hold the reply until the job has ended, for at most this many seconds."""
+
+    wait: _Wait = 0
+
+
+class Page(Request, kw_only=True):
+    """`after` is the last id of the previous page."""
+
+    after: _Cursor = 0
+    limit: _PageSize = PAGE_SIZE
+
+
+class ResultFilter(Page, kw_only=True):
+    """In the order of ending. `after` is the `sequence` of the last one seen."""
+
+    state: list[TaskState] = []
+    with_output: bool = False
+
+
+class OutputQuery(Request, kw_only=True):
+    """`stderr` picks the second stream of a task with `split_streams`. `peek` gives the last 4 KiB of a run.
+
+    With `attempt`, the reply is empty unless that attempt is still running.
+    """
+
+    stderr: bool = False
+    offset: Count = 0
+    peek: bool = False
+    attempt: Name | None = None
+
+
+class Receipt(Struct, omit_defaults=True):
+    """What a change made. An id of 0 means none. `notes` are for the user to read."""
+
+    job_id: int = 0
+    task_id: int = 0
+    notes: list[str] = []
+    rejection: str = ""
+    """Why the job failed validation. It keeps its id, and is Failed."""
+
+
+class Problem(Struct):
+    """The body of every error."""
+
+    error: str
+
+
+class Token(Struct):
+    token: str
+
+
+class Counts(Struct):
+    """Sub-tasks by state. A Basic task counts as one."""
+
+    configuring: int = 0
+    queued: int = 0
+    running: int = 0
+    finished: int = 0
+    failed: int = 0
+    canceled: int = 0
+
+    @property
+    def ended(self) -> int:
+        return self.finished + self.failed + self.canceled
+
+    @property
+    def total(self) -> int:
+        return self.configuring + self.queued + self.running + self.ended
+
+
+class JobInfo(Struct, kw_only=True):
+    """A job as it stands."""
+
+    id: int
+    state: JobState
+    owner: str
+    spec: JobSpec
+    counts: Counts
+    progress: int
+    create_time: datetime
+    submit_time: datetime | None
+    start_time: datetime | None
+    end_time: datetime | None
+    error_message: str
+    pending_reason: str = ""
+    requeue_count: int
+    used_nodes: dict[str, int]
+    """The most cores that the job has held on each node."""
+    allocation: dict[str, int]
+    """The cores that it holds now."""
+
+
+class Result(Struct, kw_only=True):
+    """One sub-task, or the one run of a Basic task. Until it ends, most fields are empty."""
+
+    task_id: int
+    subtask_id: int
+    index: int
+    input: str | None = None
+    state: TaskState
+    exit_code: int | None = None
+    error_message: str = ""
+    output: bytes = b""
+    """The first and last 2 KiB of what went to no file."""
+    output_size: int = 0
+    error_output: bytes = b""
+    """The same for standard error, if the task has `split_streams`."""
+    error_output_size: int = 0
+    nodes: dict[str, int] = {}
+    start_time: datetime | None = None
+    seconds: float = 0
+    user_seconds: float = 0
+    kernel_seconds: float = 0
+    peak_memory_kb: int = 0
+    retries: int = 0
+    attempt: str | None = None
+    sequence: int = 0
+
+
+class TaskInfo(Struct, kw_only=True):
+    """A task as it stands. Its spec leaves out `inputs`, which its sub-tasks show."""
+
+    job_id: int
+    id: int
+    state: TaskState
+    spec: TaskSpec
+    counts: Counts
+    start_time: datetime | None
+    end_time: datetime | None
+    error_message: str
+    requeue_count: int
+    result: Result | None = None
+    """The run of a Basic task."""
+
+
+class HistoryEntry(Struct):
+    id: int
+    time: datetime
+    text: str
+
+
+class NodeInfo(Struct, kw_only=True):
+    name: str
+    state: NodeState
+    connected: bool
+    pid: int | None
+    cores: int
+    busy_cores: int
+    sockets: int
+    memory_mb: int
+    reason: str
+
+
+class ClusterInfo(Struct, kw_only=True):
+    name: str
+    pid: int
+    nodes: list[NodeInfo]
+    jobs: dict[JobState, int]
+    tasks: Counts
+    """The sub-tasks of the jobs that have not ended."""

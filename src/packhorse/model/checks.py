@@ -1,0 +1,96 @@
+"""Rules that a spec must keep whatever the state of the cluster. Each function returns the spec in normal form."""
+
+import signal
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from packhorse.model import grammar
+from packhorse.model.errors import InvalidRequest
+from packhorse.model.properties import parse_value, properties
+from packhorse.model.specs import JobSpec, TaskSpec
+from packhorse.model.states import TaskType
+from packhorse.model.values import MAX_SUBTASKS, Resources, Sweep
+
+_NOT_PER_RESOURCE = ("resources", "required_nodes", "exclusive", "rerunnable", "depends_on", "sweep", "inputs")
+_NOTIFY_ALIASES = {"CTRL_BREAK": "SIGTERM", "CTRL_C": "SIGINT"}
+
+
+def checked_job(spec: JobSpec) -> JobSpec:
+    if spec.template.lower() != "default":
+        raise InvalidRequest(f"There is no job template {spec.template!r}. This version has only Default.")
+    for bounds in (spec.resources, spec.cores_per_node, spec.memory_per_node):
+        if bounds:
+            _check_order(bounds.min, bounds.max)
+    parse_value("JobValidExitCodes", grammar.EXIT_CODES, spec.valid_exit_codes)
+    check_variables(spec.env)
+    return replace(
+        spec,
+        template="Default",
+        valid_exit_codes=spec.valid_exit_codes.strip(),
+        requested_nodes=_node_names(spec.requested_nodes),
+        excluded_nodes=_node_names(spec.excluded_nodes),
+    )
+
+
+def checked_task(spec: TaskSpec) -> TaskSpec:
+    program = spec.command if isinstance(spec.command, str) else "".join(spec.command[:1])
+    if not program.strip():
+        raise InvalidRequest("A task needs a command.")
+    if "," in spec.name:
+        raise InvalidRequest(f"A task's name cannot hold a comma, as {spec.name!r} does.")
+    if spec.type.per_resource:
+        for field in _NOT_PER_RESOURCE:
+            value = getattr(spec, field)
+            if value or (field == "rerunnable" and value is not None):
+                raise InvalidRequest(f"{properties(TaskSpec)[field].name} cannot be set on a {spec.type} task.")
+    elif spec.sweep or spec.inputs or spec.type is TaskType.SWEEP:
+        spec = replace(spec, type=TaskType.SWEEP, sweep=_checked_sweep(spec))
+    if (spec.fail_job_on_failure_count or 1) > 1 and spec.type not in (TaskType.SWEEP, TaskType.SERVICE):
+        raise InvalidRequest("FailJobOnFailureCount can be above 1 only on a ParametricSweep or Service task.")
+    asked = spec.resources or Resources()
+    _check_order(asked.min, asked.max)
+    parse_value("TaskValidExitCodes", grammar.EXIT_CODES, spec.valid_exit_codes)
+    check_variables(spec.env)
+    return replace(
+        spec,
+        required_nodes=_node_names(spec.required_nodes),
+        valid_exit_codes=spec.valid_exit_codes.strip(),
+        single_node=spec.single_node or (spec.env.get("CCP_TASK_ON_SINGLE_NODE") or "").lower() == "true",
+    )
+
+
+def check_variables(variables: Mapping[str, str | None]) -> None:
+    for name in variables:
+        if not name or "=" in name:
+            raise InvalidRequest(f"{name!r} cannot be the name of a variable.")
+    notify = variables.get("CCP_TASK_NOTIFY")
+    if notify and notify_signal(notify) is None:
+        raise InvalidRequest(f"CCP_TASK_NOTIFY cannot be {notify!r}. Expected CTRL_BREAK, CTRL_C or a signal's name.")
+
+
+def notify_signal(value: str) -> signal.Signals | None:
+    """The signal that a value of CCP_TASK_NOTIFY names."""
+    name = value.strip().upper()
+    name = _NOTIFY_ALIASES.get(name, name)
+    return signal.Signals.__members__.get("SIG" + name.removeprefix("SIG"))
+
+
+def _checked_sweep(spec: TaskSpec) -> Sweep:
+    if spec.inputs and spec.sweep not in (None, Sweep(1, len(spec.inputs))):
+        raise InvalidRequest("A task sweeps over a range or over inputs, not both.")
+    sweep = spec.sweep or Sweep(1, len(spec.inputs) or 1)
+    if sweep.start > sweep.end:
+        raise InvalidRequest(f"The sweep starts at {sweep.start}, which is after its end, {sweep.end}.")
+    if sweep.count > MAX_SUBTASKS:
+        raise InvalidRequest(f"The sweep has {sweep.count:,} sub-tasks; a task can have at most {MAX_SUBTASKS:,}.")
+    return sweep
+
+
+def _check_order(least: int | None, most: int | None) -> None:
+    if least and most and least > most:
+        raise InvalidRequest(f"The minimum, {least}, is above the maximum, {most}.")
+
+
+def _node_names(names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name.lower() for name in names))

@@ -1,0 +1,59 @@
+"""Errors whose text is written for the user."""
+
+from collections.abc import Iterable
+
+
+class PackhorseError(Exception):
+    """The base of every error that Packhorse raises on purpose."""
+
+    status = 500
+
+
+class InvalidRequest(PackhorseError):
+    """A value or a combination of values is not allowed."""
+
+    status = 400
+
+
+class NotAllowed(PackhorseError):
+    """The caller is unknown, or may not do this."""
+
+    status = 403
+
+
+class NotFound(PackhorseError):
+    """There is no such job, task or node."""
+
+    status = 404
+
+
+class WrongState(PackhorseError):
+    """The request does not apply to the job or task in its present state."""
+
+    status = 409
+
+
+class Unavailable(PackhorseError):
+    """The cluster cannot be reached, or cannot serve the request now."""
+
+    status = 503
+
+
+def error_for(status: int, message: str) -> PackhorseError:
+    """Rebuild an error from an HTTP reply."""
+    for kind in (NotAllowed, NotFound, WrongState, Unavailable):
+        if kind.status == status:
+            return kind(message)
+    if status == 401:
+        return NotAllowed(message)
+    return InvalidRequest(message) if status < 500 else PackhorseError(message)
+
+
+def suggestion(word: str, choices: Iterable[str], prefix: str = "") -> str:
+    """A sentence to append to an error when `word` looks like a slip for one of `choices`."""
+    import difflib  # Only the failing path pays for the import.
+
+    spellings = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(word.lower(), spellings, n=1)
+    close = close or [choice for choice in spellings if len(word) > 2 and word.lower() in choice]
+    return f" Did you mean {prefix}{spellings[close[0]]}?" if close else ""

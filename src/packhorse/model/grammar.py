@@ -1,0 +1,242 @@
+"""How property values are written as text, in both directions. A parser raises ValueError with the cause."""
+
+import re
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from enum import StrEnum
+from functools import lru_cache
+from typing import Any
+
+from msgspec import Struct
+
+from packhorse.model.states import Unit
+from packhorse.model.values import INT32_MAX, Bounds, Resources, Sweep
+
+
+class Grammar(Struct, frozen=True):
+    form: str
+    """What the text looks like, for help and for errors."""
+    parse: Callable[[str], Any]
+    show: Callable[[Any], str] = str
+
+
+def _match(pattern: str, text: str) -> re.Match[str]:
+    found = re.fullmatch(pattern, text.strip(), re.IGNORECASE | re.ASCII)
+    if found is None:
+        raise ValueError
+    return found
+
+
+def parse_integer(text: str) -> int:
+    return int(_match(r"[+-]?\d{1,18}", text)[0])
+
+
+def _parse_number(text: str) -> float:
+    return float(_match(r"-?(\d{1,15}\.?\d*|\.\d+)(e-\d+)?", text)[0])
+
+
+def show_number(value: float) -> str:
+    return str(int(value)) if value == int(value) else repr(value)
+
+
+def _parse_boolean(text: str) -> bool:
+    return _match("(true|yes|1)|false|no|0", text)[1] is not None
+
+
+def _parse_names(text: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for part in text.split(",") if (name := part.strip())))
+
+
+def _parse_run_time(text: str) -> float | None:
+    if text.strip().lower() == "infinite":
+        return None
+    days, hours, minutes = (
+        int(part or 0) for part in _match(r"(?:(?:(\d{1,10}):)?(\d{1,10}):)?(\d{1,10})", text).groups()
+    )
+    if max(days, hours, minutes) > INT32_MAX:
+        raise ValueError(f"no part may be above {INT32_MAX}")
+    return ((days * 24 + hours) * 60 + minutes) * 60 or None
+
+
+_PRIORITIES = ("Lowest", "BelowNormal", "Normal", "AboveNormal", "Highest")
+
+
+def _parse_priority(text: str) -> int:
+    name, offset = _match(rf"({'|'.join(_PRIORITIES)})?((?(1)[+-]|-?)\d{{1,9}})?", text).groups()
+    if name is None and offset is None:
+        raise ValueError
+    base = 0 if name is None else 1000 * [known.lower() for known in _PRIORITIES].index(name.lower())
+    priority = base + int(offset or 0)
+    if not 0 <= priority <= 4000:
+        raise ValueError(f"{priority} is outside 0 to 4000")
+    return priority
+
+
+def _show_priority(priority: int) -> str:
+    band = (priority + 499) // 1000
+    offset = priority - 1000 * band
+    return _PRIORITIES[band] + (f"{offset:+}" if offset else "")
+
+
+def _parse_ends(text: str) -> tuple[int | None, int | None]:
+    low, high = _match(r"(\d{1,10}|\*|auto)(?:-(\d{1,10}|\*|auto))?", text).groups()
+    least, most = (int(end) if end.isdigit() else None for end in (low, high or low))
+    if 0 in (least, most):
+        raise ValueError("the numbers start at 1")
+    if least and most and least > most:
+        raise ValueError("the minimum is above the maximum")
+    return least, most
+
+
+def show_resources(resources: Resources) -> str:
+    return f"{resources.min or 'Auto'}-{resources.max or 'Auto'} {resources.unit.lower()}s"
+
+
+def resources(unit: Unit) -> Grammar:
+    return Grammar("min[-max]", lambda text: Resources(*_parse_ends(text), unit), show_resources)
+
+
+def _parse_bounds(text: str) -> Bounds:
+    least, most = _parse_ends(text)
+    return Bounds(least or 1, most if most and "-" in text else INT32_MAX)
+
+
+def _parse_sweep(text: str) -> Sweep:
+    start, end, step = _match(r"(?:(-?\d{1,15})-)?(-?\d{1,15})(?::(\d{1,10}))?", text).groups()
+    if step is not None and int(step) < 1:
+        raise ValueError("the increment must be at least 1")
+    return Sweep(int(start or 1), int(end), int(step or 1))
+
+
+def parse_variable(text: str) -> tuple[str, str | None]:
+    name, equals, value = text.partition("=")
+    if not name.strip() or not equals:
+        raise ValueError(f"{text!r} is not NAME=VALUE")
+    return name.strip(), value or None
+
+
+def _parse_variables(text: str) -> dict[str, str | None]:
+    # A semicolon separates only where another NAME= follows, so that a value such as `x;y` stays whole.
+    pairs = re.split(r";(?=\s*[A-Za-z_][\w.]*=)", text)
+    if len(pairs) > 1:
+        pairs[-1] = pairs[-1].removesuffix(";")
+    return dict(map(parse_variable, pairs))
+
+
+def _show_variables(variables: dict[str, str | None]) -> str:
+    return ";".join(f"{name}={value or ''}" for name, value in variables.items())
+
+
+def _parse_custom_properties(text: str) -> dict[str, str | None]:
+    spellings: dict[str, str] = {}
+    pairs = (parse_variable(pair) for pair in text.split(";") if pair.strip())
+    return {spellings.setdefault(_match(r"\w+", name)[0].lower(), name): value for name, value in pairs}
+
+
+@lru_cache(maxsize=256)
+def exit_code_spans(text: str) -> tuple[tuple[int, int], ...]:
+    """The inclusive ranges that a list such as `0,3..5,min..-100` names."""
+    words = {"min": -INT32_MAX - 1, "max": INT32_MAX}
+    spans = []
+    for item in text.split(","):
+        single, *pair = _match(
+            r"([+-]?\d{1,10})|([+-]?\d{1,10}|min|max)\s*\.\.\s*([+-]?\d{1,10}|min|max)", item
+        ).groups()
+        low, high = sorted(words.get(end.lower()) or int(end) for end in ([single] * 2 if single else pair))
+        if low < words["min"] or high > words["max"]:
+            raise ValueError("an exit code must fit in 32 bits")
+        spans.append((low, high))
+    return tuple(spans)
+
+
+def _parse_exit_codes(text: str) -> str:
+    if text.strip():
+        exit_code_spans(text)
+    return text.strip()
+
+
+def _parse_moment(text: str) -> datetime | None:
+    text = text.strip()
+    if not text:
+        return None
+    if re.fullmatch("[0-9]{1,8}", text):
+        return datetime.now(UTC) + timedelta(minutes=int(text))
+    try:
+        return _parse_date(text).astimezone(UTC)
+    except (OverflowError, OSError):
+        raise ValueError("that date is out of range") from None
+
+
+def _parse_date(text: str) -> datetime:
+    if "/" not in text:
+        try:
+            return datetime.fromisoformat(text)
+        except ValueError:
+            raise ValueError from None
+    readings = set()
+    for day in ("%m/%d/%Y", "%d/%m/%Y", "%Y/%m/%d"):
+        for clock in ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"):
+            try:
+                readings.add(datetime.strptime(text, day + clock))
+            except ValueError:
+                continue
+    if len(readings) > 1:
+        raise ValueError("the day and the month could be either way round")
+    if not readings:
+        raise ValueError
+    return readings.pop()
+
+
+def show_moment(moment: datetime) -> str:
+    return moment.astimezone().strftime("%Y-%m-%d %H:%M:%S")
+
+
+def _parse_licenses(text: str) -> tuple[str, ...]:
+    features = [_match(r"([^:]+):(\*|0*[1-9]\d{0,8})", item)[1].lower() for item in text.split(",") if item.strip()]
+    if len(set(features)) < len(features):
+        raise ValueError("a feature is listed twice")
+    return _parse_names(text)
+
+
+def _parse_order(text: str) -> tuple[str, ...]:
+    keys = tuple(_match("-?(memory|cores)", key)[0].lower() for key in text.split(",") if key.strip())
+    if len({key.lstrip("-") for key in keys}) < len(keys):
+        raise ValueError("the two keys must differ")
+    return keys
+
+
+def _parse_path_map(text: str) -> dict[str, str]:
+    pairs = (_match(r"(\\\\[^=]+|[a-z]:[^=]*)=(/.*)", pair) for pair in text.split(";") if pair.strip())
+    return {pair[1]: pair[2] for pair in pairs}
+
+
+def choice(kind: type[StrEnum]) -> Grammar:
+    def parse(text: str) -> StrEnum:
+        for member in kind:
+            if member.lower() == text.strip().lower():
+                return member
+        raise ValueError
+
+    return Grammar("|".join(kind), parse)
+
+
+TEXT = Grammar("text", str)
+PATH = Grammar("path", str)
+INTEGER = Grammar("a whole number", parse_integer)
+NUMBER = Grammar("a number", _parse_number, show_number)
+BOOLEAN = Grammar("true|false", _parse_boolean)
+NAMES = Grammar("name[,name...]", _parse_names, ",".join)
+IDS = Grammar(
+    "id[,id...]", lambda text: tuple(map(parse_integer, _parse_names(text))), lambda ids: ",".join(map(str, ids))
+)
+RUN_TIME = Grammar("[[days:]hours:]minutes or Infinite", _parse_run_time, show_number)
+PRIORITY = Grammar(f"0..4000 or {'|'.join(_PRIORITIES)}[+N|-N]", _parse_priority, _show_priority)
+BOUNDS = Grammar("min[-max]", _parse_bounds, lambda bounds: f"{bounds.min}-{bounds.max}")
+SWEEP = Grammar("[start-]end[:increment]", _parse_sweep, lambda sweep: f"{sweep.start}-{sweep.end}:{sweep.step}")
+VARIABLES = Grammar("NAME=value[;NAME=value...]", _parse_variables, _show_variables)
+CUSTOM_PROPERTIES = Grammar("name=value[;name=value...]", _parse_custom_properties, _show_variables)
+EXIT_CODES = Grammar("codes and ranges, such as 0,3..5,min..-100", _parse_exit_codes)
+MOMENT = Grammar("minutes from now, or YYYY-MM-DD HH:MM", _parse_moment, show_moment)
+LICENSES = Grammar("feature:count[,feature:count...]", _parse_licenses, ",".join)
+ORDER = Grammar("[-]memory|[-]cores[,...]", _parse_order, ",".join)
+PATH_MAP = Grammar(r"\\server\share=/mount[;D:=/mount...]", _parse_path_map, _show_variables)

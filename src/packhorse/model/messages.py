@@ -1,0 +1,192 @@
+"""What the head and a node say to each other.
+
+Any message may arrive twice, late or never. Each report states all that is known about its lease, and each heartbeat
+lists all that the node holds, so a repeat is harmless and the next heartbeat mends a loss.
+"""
+
+from enum import IntEnum
+
+from msgspec import Struct
+
+from packhorse.model.specs import TaskSpec
+
+PROTOCOL_VERSION = 1
+EXCERPT_BYTES = 2048
+"""A result carries this much of the start of a stream, and as much of its end."""
+
+
+class Core(Struct, frozen=True):
+    id: int
+    socket: int
+    cpus: tuple[int, ...]
+    """The hardware threads that a task on this core is pinned to."""
+
+
+class Hardware(Struct, frozen=True):
+    cores: tuple[Core, ...]
+    memory_mb: int
+
+
+class Outcome(IntEnum):
+    EXITED = 0
+    NOT_STARTED = 1  # The program, a folder or a file was missing.
+    TIMED_OUT = 2
+    STOPPED = 3  # On the head's order.
+    BROKEN = 4  # Its runner was killed, most likely by the task itself.
+    LOST = 5  # The cluster lost track of it.
+
+
+class Captured(Struct, array_like=True, gc=False):
+    """One stream of one run."""
+
+    excerpt: bytes
+    size: int
+    spooled: int
+    """How many bytes the node wrote to the lease's output file."""
+
+    @property
+    def cut(self) -> bool:
+        return self.size > 2 * EXCERPT_BYTES
+
+
+class Result(Struct, array_like=True, gc=False):
+    """How one attempt at one sub-task ended."""
+
+    number: int
+    outcome: Outcome
+    exit_code: int | None = None
+    message: str = ""
+    start_time: float = 0
+    seconds: float = 0
+    user_seconds: float = 0
+    kernel_seconds: float = 0
+    peak_memory_kb: int = 0
+    stdout: Captured | None = None
+    stderr: Captured | None = None
+
+
+# From a node.
+
+
+class Report(Struct, tag=True):
+    """The state of a lease. A sub-task that has no result and is not `running` is handed back, and will not start."""
+
+    lease: str
+    results: list[Result] = []
+    running: int | None = None
+
+    @property
+    def ended(self) -> bool:
+        return self.running is None
+
+
+class Heartbeat(Struct, tag=True):
+    leases: list[str]
+    """The leases that have not ended."""
+    reports: list[Report]
+    """The latest report on each lease that the head has not acknowledged."""
+    problem: str = ""
+    """Why the node can take no work, if it cannot."""
+
+
+class Hello(Struct, tag=True):
+    version: int
+    name: str
+    pid: int
+    hardware: Hardware
+    records: str
+    """Changes whenever the node may have forgotten a start: after a reboot, or the loss of its folder."""
+    heartbeat: Heartbeat
+
+
+# From the head.
+
+
+class Retry(Struct, frozen=True):
+    """The earlier attempts at one sub-task."""
+
+    failures: int = 0
+    faults: int = 0
+    requeues: int = 0
+    exit_code: int | None = None
+
+    @property
+    def count(self) -> int:
+        return self.failures + self.faults + self.requeues
+
+
+class Start(Struct, tag=True, kw_only=True):
+    """Run these sub-tasks one after another. The lease and a number together are the id of an attempt."""
+
+    lease: str
+    numbers: list[int]
+    inputs: list[str]
+    retries: dict[int, Retry]
+    requeue_count: int
+    job_id: int
+    job_name: str
+    job_runtime: float | None
+    owner: str
+    task_id: int
+    system_id: int
+    task: TaskSpec
+    job_env: dict[str, str | None]
+    cluster_env: dict[str, str]
+    path_map: dict[str, str]
+    cores: list[int]
+    """Positions in this node's Hardware.cores."""
+    nodes: list[tuple[str, int]]
+    """Every node of the run with its count of cores, this one first."""
+    exclusive: bool
+    pin: bool
+    runtime: float | None
+    grace: float
+    output_limit: int
+    report_after: float | None
+    """If the lease lasts longer than this, report and hand back what has not started."""
+
+
+class Stop(Struct, tag=True):
+    """Start no more of the lease, and end the sub-task that runs if it is a victim. None means any."""
+
+    lease: str
+    victims: list[int] | None
+    grace: float
+
+
+class Acknowledge(Struct, tag=True):
+    """The lease's last report is stored, and the node may forget it."""
+
+    lease: str
+
+
+class Ping(Struct, tag=True):
+    """Asks for a heartbeat, and says how much captured output to keep."""
+
+    output_bytes: int
+    output_seconds: float
+
+
+Order = Start | Stop | Acknowledge | Ping
+
+
+class Orders(Struct, tag=True):
+    serial: int
+    """Grows on each connection, so that a late Start cannot follow the Acknowledge of its own lease."""
+    orders: list[Order]
+
+
+class SendOutput(Struct, tag=True):
+    """Open the bulk stream `stream` and send a run's captured output through it."""
+
+    stream: str
+    lease: str
+    number: int
+    error_stream: bool
+    offset: int
+    peek: bool
+    """Instead, the end of what a running sub-task has written, to files too."""
+
+
+ToHead = Hello | Heartbeat | Report
+ToNode = Orders | SendOutput

@@ -1,0 +1,100 @@
+"""Fills in the placeholders of a sub-task: HPC Pack's `*` and `%NAME%`, and our own `{}`."""
+
+import re
+from collections.abc import Mapping
+
+from packhorse.model.specs import TaskSpec
+from packhorse.model.states import Syntax, TaskType
+
+INPUT_VARIABLE = "PACKHORSE_INPUT"
+
+_ASTERISKS = re.compile(r"\^([*^])|\*+")
+_BRACES = re.compile(r"\{\{\}\}|\{(?::(0?[0-9]{1,2})d?)?\}")
+_PERCENT = re.compile(r"%([^\W\d][\w.()-]+)%")
+_SHELLS = frozenset({"sh", "bash", "dash", "ksh", "zsh"})
+
+
+def fill(spec: TaskSpec, text: str, number: int, value: str | None = None) -> str:
+    """`text` as sub-task `number` sees it. `value` is its input, in a sweep over inputs."""
+    if spec.type is TaskType.BASIC:
+        return text
+    index = spec.index(number)
+    if spec.syntax is Syntax.HPC_PACK:
+        return _ASTERISKS.sub(lambda found: found[1] or str(index).zfill(len(found[0])), text)
+    return _BRACES.sub(lambda found: _brace_value(found, index, value), text)
+
+
+def fill_command(spec: TaskSpec, number: int, value: str | None = None) -> str | list[str]:
+    """The command of a sub-task. Where a shell will read it, an input is passed as a variable and so stays data."""
+
+    def fill_script(script: str) -> str:
+        return fill(spec, script if value is None else _refer_to_input(script), number)
+
+    if isinstance(spec.command, str):
+        return fill_script(spec.command)
+    script = _script_position(spec.command)
+    return [
+        fill_script(word) if position == script else fill(spec, word, number, value)
+        for position, word in enumerate(spec.command)
+    ]
+
+
+def has_placeholder(text: str) -> bool:
+    return any(found[0] != "{{}}" for found in _BRACES.finditer(text))
+
+
+def expand_variables(text: str, variables: Mapping[str, str]) -> str:
+    """Replace each defined `%NAME%`, in one pass. As in cmd, the name's letter case need not match."""
+    pieces, position = [], 0
+    while found := _PERCENT.search(text, position):
+        name = found[1]
+        value = variables.get(name)
+        if value is None:
+            value = next((item for key, item in variables.items() if key.upper() == name.upper()), None)
+        # The closing sign of an undefined name may be the opening sign of a defined one.
+        end = found.end() - (value is None)
+        pieces.append(text[position:end] if value is None else text[position : found.start()] + value)
+        position = end
+    return "".join(pieces) + text[position:]
+
+
+def _brace_value(found: re.Match[str], index: int, value: str | None) -> str:
+    if found[0] == "{{}}":
+        return "{}"
+    return format(index, found[1] or "") if value is None or found[1] else value
+
+
+def _script_position(words: list[str]) -> int | None:
+    """Which word is the script, if the words run `sh -c SCRIPT` or the like, perhaps behind `env` or `nice`."""
+    in_shell = False
+    for position, word in enumerate(words):
+        if in_shell and re.fullmatch("-[a-zA-Z]*c[a-zA-Z]*", word):
+            return position + 1
+        if word.rpartition("/")[2] in _SHELLS:
+            in_shell = True
+        elif word[:1] not in ("-", "+") and not words[position - 1].endswith("o"):  # As in `-euo pipefail`.
+            in_shell = False
+    return None
+
+
+def _refer_to_input(script: str) -> str:
+    """Replace each `{}` with a reference to the input variable that suits the quotes around it."""
+    variable = "${" + INPUT_VARIABLE + "}"
+    references = {"": f'"{variable}"', '"': variable, "'": f"'\"{variable}\"'"}
+    pieces = []
+    quotes = [""]  # One entry for each level of $( ), inside which quoting starts afresh.
+    escaped = False
+    for token in re.findall(r"\{\{\}\}|\{\}|\$\(|.", script, re.DOTALL):
+        quote = quotes[-1]
+        pieces.append(references[quote] if token == "{}" else token)
+        if escaped:
+            escaped = False
+        elif token in ("'", '"') and quote in ("", token):
+            quotes[-1] = "" if quote else token
+        elif quote != "'" and token == "\\":
+            escaped = True
+        elif (quote != "'" and token == "$(") or (not quote and token == "("):
+            quotes.append("")
+        elif not quote and token == ")" and len(quotes) > 1:
+            quotes.pop()
+    return "".join(pieces)

@@ -1,0 +1,67 @@
+"""A set of integers kept as ranges, so that a million sub-tasks cost a few bytes."""
+
+from array import array
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator
+
+
+class RangeSet:
+    __slots__ = ("_edges", "_size")
+
+    def __init__(self, numbers: Iterable[int] = ()) -> None:
+        # Sorted edges of half-open ranges: a number is a member when an odd count of edges is at or below it.
+        self._edges = array("q")
+        self._size = 0
+        for number in numbers:
+            self.add(number)
+
+    @classmethod
+    def span(cls, first: int, last: int) -> "RangeSet":
+        numbers = cls()
+        numbers.add(first, last)
+        return numbers
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __contains__(self, number: int) -> bool:
+        return bisect_right(self._edges, number) % 2 == 1
+
+    def __iter__(self) -> Iterator[int]:
+        for first, last in self.spans():
+            yield from range(first, last + 1)
+
+    def __str__(self) -> str:
+        return ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in self.spans())
+
+    def spans(self) -> list[tuple[int, int]]:
+        """The members as (first, last) pairs, both inclusive."""
+        return [(start, stop - 1) for start, stop in zip(self._edges[::2], self._edges[1::2], strict=True)]
+
+    def add(self, first: int, last: int | None = None) -> None:
+        self._paint(first, (first if last is None else last) + 1, member=True)
+
+    def discard(self, first: int, last: int | None = None) -> None:
+        self._paint(first, (first if last is None else last) + 1, member=False)
+
+    def update(self, other: "RangeSet") -> None:
+        for first, last in other.spans():
+            self.add(first, last)
+
+    def take(self, count: int) -> list[int]:
+        """Remove and return the lowest `count` members."""
+        taken: list[int] = []
+        while self._edges and len(taken) < count:
+            first = self._edges[0]
+            stop = min(self._edges[1], first + count - len(taken))
+            taken.extend(range(first, stop))
+            self._paint(first, stop, member=False)
+        return taken
+
+    def _paint(self, start: int, stop: int, *, member: bool) -> None:
+        if start >= stop:
+            return
+        low, high = bisect_left(self._edges, start), bisect_right(self._edges, stop)
+        inside = [start] * (low % 2) + list(self._edges[low:high]) + [stop] * (high % 2)
+        self._size += (stop - start) * member - (sum(inside[1::2]) - sum(inside[::2]))
+        self._edges[low:high] = array("q", [start] * (low % 2 != member) + [stop] * (high % 2 != member))

@@ -1,0 +1,227 @@
+"""What is stored. The scheduler writes these as Changes and is rebuilt from them as a Snapshot."""
+
+from enum import StrEnum
+
+from msgspec import Struct, field
+
+from packhorse.model.messages import Hardware, Retry
+from packhorse.model.ranges import RangeSet
+from packhorse.model.settings import Settings
+from packhorse.model.specs import JobSpec, TaskSpec
+from packhorse.model.states import JobState, TaskState
+
+
+class Record(Struct, eq=False):
+    """Compared by identity, because the scheduler's live objects extend records and are kept in sets."""
+
+
+class Ending(Struct, frozen=True):
+    """Where a job goes once it has left all of its nodes."""
+
+    state: JobState
+    force: bool = False
+
+
+class JobRecord(Record, kw_only=True):
+    id: int
+    owner: str
+    spec: JobSpec
+    state: JobState = JobState.CONFIGURING
+    position: int = 0
+    """Orders the jobs of one priority. Lower goes first."""
+    create_time: float
+    submit_time: float | None = None
+    start_time: float | None = None
+    end_time: float | None = None
+    running_since: float | None = None
+    """When the run-time limit began to count."""
+    error_message: str = ""
+    requeue_count: int = 0
+    fault_count: int = 0
+    ending: Ending | None = None
+    awaited_jobs: list[int] = []
+    used_nodes: dict[str, int] = {}
+    """The most cores that the job has held on each node."""
+    unprepared_nodes: dict[str, str] = {}
+    """Why Node Preparation failed, by node."""
+
+
+class TaskRecord(Record, kw_only=True):
+    job_id: int
+    id: int
+    system_id: int
+    spec: TaskSpec
+    state: TaskState = TaskState.CONFIGURING
+    fate: TaskState = TaskState.CONFIGURING
+    """The state of every sub-task that has neither a record nor a lease. One write cancels a million."""
+    withdrawn: bool = False
+    """The user chose the fate, so that requeueing the job leaves it alone."""
+    total: int = 0
+    running: int = 0
+    finished: int = 0
+    failed: int = 0
+    canceled: int = 0
+    start_time: float | None = None
+    end_time: float | None = None
+    error_message: str = ""
+    requeue_count: int = 0
+    subtask_requeues: dict[int, int] = {}
+
+
+class SubtaskRecord(Struct, gc=False):
+    """The last attempt at a sub-task. Its state is Queued when another will follow."""
+
+    job_id: int
+    task_id: int
+    number: int
+    state: TaskState
+    error_message: str = ""
+    exit_code: int | None = None
+    lease: str | None = None
+    nodes: str = ""
+    """As `name cores name cores`, the node that ran the command first."""
+    start_time: float | None = None
+    seconds: float = 0
+    user_seconds: float = 0
+    kernel_seconds: float = 0
+    peak_memory_kb: int = 0
+    stdout: bytes = b""
+    stdout_size: int = 0
+    stderr: bytes = b""
+    stderr_size: int = 0
+    failures: int = 0
+    faults: int = 0
+    requeues: int = 0
+
+
+class Erasure(Struct):
+    """Removes the records of some sub-tasks."""
+
+    job_id: int
+    task_id: int
+    spans: list[tuple[int, int]]
+
+
+class Ledger(Struct):
+    """Where each sub-task stands that is neither Finished nor leased. Derived from the sub-task records."""
+
+    pending: RangeSet = field(default_factory=RangeSet)
+    failed: RangeSet = field(default_factory=RangeSet)
+    interrupted: RangeSet = field(default_factory=RangeSet)
+    """Canceled while they ran."""
+    withdrawn: RangeSet = field(default_factory=RangeSet)
+    """Canceled before they ran."""
+    retries: dict[int, Retry] = {}
+
+    def enter(self, record: SubtaskRecord) -> None:
+        number = record.number
+        if record.state is TaskState.QUEUED:
+            self.pending.add(number)
+            self.retries[number] = Retry(record.failures, record.faults, record.requeues, record.exit_code)
+            return
+        self.retries.pop(number, None)
+        if record.state is TaskState.FAILED:
+            self.failed.add(number)
+        elif record.state is TaskState.CANCELED:
+            (self.withdrawn if record.start_time is None else self.interrupted).add(number)
+
+
+class Verdict(Struct, frozen=True):
+    """What becomes of a sub-task that the head interrupts. Queued means that it runs again."""
+
+    state: TaskState
+    message: str
+    faults: int = 0
+    """1 if running again counts against TaskRetryCount."""
+    requeues: int = 0
+    """1 if it costs nothing, but shows in CCP_RETRY_COUNT."""
+
+
+class Halt(Struct, frozen=True):
+    """The head wants a lease back. With no verdicts, the running sub-task may finish."""
+
+    verdict: Verdict | None = None
+    verdicts: dict[int, Verdict] = {}
+    force: bool = False
+
+
+class LeaseRecord(Record, kw_only=True):
+    id: str
+    job_id: int
+    task_id: int
+    numbers: list[int]
+    node: str
+    cores: dict[str, list[int]]
+    start_time: float = 0
+    halt: Halt | None = None
+
+
+class Stage(StrEnum):
+    PREPARING = "Preparing"
+    READY = "Ready"
+    RELEASING = "Releasing"
+
+
+class HoldingRecord(Record, kw_only=True):
+    """A job's share of one node."""
+
+    job_id: int
+    node: str
+    cores: set[int]
+    stage: Stage
+
+
+class NodeRecord(Record, kw_only=True):
+    name: str
+    hardware: Hardware
+    records: str
+    reachable: bool = True
+
+
+class HistoryRecord(Struct):
+    job_id: int
+    time: float
+    text: str
+
+
+class ClusterRecord(Record, kw_only=True):
+    settings: Settings
+    env: dict[str, str]
+    last_job_id: int = 0
+    last_system_id: int = 0
+    last_position: int = 0
+
+
+class Changes(Struct):
+    """All that one transaction writes. A value of None deletes the row with that key."""
+
+    cluster: ClusterRecord | None = None
+    defined_jobs: dict[int, JobRecord] = {}
+    """Jobs that are new, or whose spec changed. `jobs` has those of which only the status did."""
+    jobs: dict[int, JobRecord] = {}
+    new_tasks: dict[tuple[int, int], TaskRecord] = {}
+    tasks: dict[tuple[int, int], TaskRecord] = {}
+    subtasks: list[SubtaskRecord | Erasure] = []
+    leases: dict[str, LeaseRecord | None] = {}
+    holdings: dict[tuple[int, str], HoldingRecord | None] = {}
+    nodes: dict[str, NodeRecord | None] = {}
+    history: list[HistoryRecord] = []
+    purged_jobs: list[int] = []
+
+    def __bool__(self) -> bool:
+        return any(getattr(self, name) for name in self.__struct_fields__)
+
+
+class StoredJob(Struct):
+    job: JobRecord
+    tasks: list[tuple[TaskRecord, Ledger]]
+    """Leased sub-tasks are still in each ledger's `pending`."""
+    holdings: list[HoldingRecord] = []
+    leases: list[LeaseRecord] = []
+
+
+class Snapshot(Struct):
+    cluster: ClusterRecord
+    nodes: list[NodeRecord] = []
+    jobs: list[StoredJob] = []
+    """The jobs that have not ended."""

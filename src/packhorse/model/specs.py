@@ -1,0 +1,187 @@
+"""What a user asks for: the property tables of jobs and tasks. A new property is one more row."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from packhorse.model import grammar as g
+from packhorse.model.properties import Table, Until, prop
+from packhorse.model.states import Syntax, TaskType, Unit
+from packhorse.model.values import (
+    MAX_SUBTASKS,
+    Bounds,
+    Count,
+    Duration,
+    Id,
+    Name,
+    Resources,
+    Sweep,
+    Text,
+    Variables,
+)
+
+_CORES = g.resources(Unit.CORE)
+_RESOURCE_FLAGS = {
+    "numcores": _CORES,
+    "numsockets": g.resources(Unit.SOCKET),
+    "numnodes": g.resources(Unit.NODE),
+    "numprocessors": _CORES,
+}
+_COMMAND = g.Grammar("text", str, lambda command: show_command(command))
+_Percent = Annotated[int, Meta(ge=0, le=100)]
+_Priority = Annotated[int, Meta(ge=0, le=4000)]
+_Moment = Annotated[datetime, Meta(tz=True)]
+_SubtaskCount = Annotated[int, Meta(ge=1, le=MAX_SUBTASKS)]
+_Order = tuple[Literal["memory", "-memory", "cores", "-cores"], ...]
+_RUNNING, _ALWAYS = Until.RUNNING, Until.ALWAYS
+
+
+# fmt: off
+class JobSpec(Table, frozen=True, kw_only=True):
+    """The properties of a job."""
+
+    name: Annotated[Name, prop(
+        "Name", g.TEXT, "The job's name.", "jobname", _RUNNING)] = ""
+    project: Annotated[Name, prop(
+        "Project", g.TEXT, "A label for finding related jobs.", "projectname", _RUNNING)] = ""
+    template: Annotated[Name, prop(
+        "JobTemplate", g.TEXT, "The job template. Only Default exists.", "jobtemplate")] = "Default"
+    priority: Annotated[_Priority, prop(
+        "Priority", g.PRIORITY, "Higher runs first; equals run in order of submission.", "priority", _RUNNING)] = 2000
+    resources: Annotated[Resources | None, prop(
+        "Resources", _CORES, "How much the job holds at once. `*` is calculated from its tasks.",
+        _RESOURCE_FLAGS)] = None
+    runtime: Annotated[Duration | None, prop(
+        "RuntimeSeconds", g.RUN_TIME, "The job is canceled when it has run this long.", "runtime", _RUNNING)] = None
+    run_until_canceled: Annotated[bool, prop(
+        "RunUntilCanceled", g.BOOLEAN, "Keep the job and its minimum resources when no task is left.",
+        "rununtilcanceled", _RUNNING)] = False
+    exclusive: Annotated[bool, prop(
+        "IsExclusive", g.BOOLEAN, "No other job shares the job's nodes.", "exclusive")] = False
+    single_node: Annotated[bool, prop(
+        "SingleNode", g.BOOLEAN, "All of the job's resources are on one node.", "singlenode")] = False
+    node_groups: Annotated[tuple[Name, ...], prop(
+        "NodeGroups", g.NAMES, "Use only nodes in these groups. Every node is in ComputeNodes and LinuxNodes.",
+        "nodegroup")] = ()
+    requested_nodes: Annotated[tuple[Name, ...], prop(
+        "RequestedNodes", g.NAMES, "Use only these nodes.", "requestednodes askednodes")] = ()
+    excluded_nodes: Annotated[tuple[Name, ...], prop(
+        "ExcludedNodes", g.NAMES, "Keep off these nodes; tasks running there are requeued.", until=_RUNNING)] = ()
+    cores_per_node: Annotated[Bounds | None, prop(
+        "CoresPerNode", g.BOUNDS, "Use only nodes with this many cores.", "corespernode")] = None
+    memory_per_node: Annotated[Bounds | None, prop(
+        "MemoryPerNode", g.BOUNDS, "Use only nodes with this much memory, in MB.", "memorypernode")] = None
+    order_by: Annotated[_Order, prop(
+        "OrderBy", g.ORDER, "Prefer the nodes with the most of this; with a minus, the least.", "orderby")] = ()
+    fail_on_task_failure: Annotated[bool, prop(
+        "FailOnTaskFailure", g.BOOLEAN, "The first failed task stops and fails the job.", "failontaskfailure")] = False
+    fail_dependent_tasks: Annotated[bool, prop(
+        "FailDependentTasks", g.BOOLEAN, "A failed or canceled task fails the tasks that depend on it.",
+        "faildependenttasks")] = False
+    valid_exit_codes: Annotated[Name, prop(
+        "JobValidExitCodes", g.EXIT_CODES, "The exit codes that mean success; 0 if not set.", "validexitcodes")] = ""
+    retries: Annotated[Count, prop(
+        "TaskExecutionFailureRetryLimit", g.INTEGER, "How often a task runs again after a bad exit code.",
+        "taskexecutionfailureretrylimit")] = 0
+    parent_jobs: Annotated[tuple[Id, ...], prop(
+        "ParentJobIds", g.IDS, "Wait until these jobs are Finished.", "parentjobids", Until.CONFIGURING)] = ()
+    hold_until: Annotated[_Moment | None, prop(
+        "HoldUntil", g.MOMENT, "Do not start before this time.", "holduntil")] = None
+    env: Annotated[Variables, prop(
+        "EnvironmentVariables", g.VARIABLES, "Variables for every task.", "jobenv", _RUNNING)] = {}
+    custom_properties: Annotated[Variables, prop(
+        "CustomProperties", g.CUSTOM_PROPERTIES, "Your own labels.", "customproperties", _RUNNING)] = {}
+    progress: Annotated[_Percent | None, prop(
+        "Progress", g.INTEGER, "Percent done. Until it is set, the share of ended tasks.", "progress", _ALWAYS)] = None
+    progress_message: Annotated[Name, prop(
+        "ProgressMessage", g.TEXT, "A note shown beside the progress.", "progressmsg", _ALWAYS)] = ""
+    process_memory: Annotated[Count, prop(
+        "EstimatedProcessMemory", g.INTEGER, "MB that each process needs.", "estimatedprocessmemory", inert=True)] = 0
+    licenses: Annotated[tuple[Name, ...], prop(
+        "SoftwareLicense", g.LICENSES, "Licences that the job uses.", "license", inert=True)] = ()
+    email_address: Annotated[Name, prop(
+        "EmailAddress", g.TEXT, "Where notices go.", "emailaddress", _RUNNING, inert=True)] = ""
+    notify_on_start: Annotated[bool, prop(
+        "NotifyOnStart", g.BOOLEAN, "Mail a notice at the start.", "notifyonstart", inert=True)] = False
+    notify_on_completion: Annotated[bool, prop(
+        "NotifyOnCompletion", g.BOOLEAN, "Mail a notice at the end.", "notifyoncompletion", _RUNNING,
+        inert=True)] = False
+
+
+class _Command(Table, frozen=True):  # Apart, so that it alone can be given without its name.
+    command: Annotated[Text | list[Text], prop(
+        "CommandLine", _COMMAND, "A shell line, or a list of arguments that no shell sees.")]
+
+
+class TaskSpec(_Command, frozen=True, kw_only=True):
+    """The properties of a task."""
+
+    name: Annotated[Name, prop(
+        "Name", g.TEXT, "The name by which other tasks depend on this one.", "name")] = ""
+    type: Annotated[TaskType, prop(
+        "Type", g.choice(TaskType), "How the command is run. A sweep range or inputs imply ParametricSweep.",
+        "type")] = TaskType.BASIC
+    sweep: Annotated[Sweep | None, prop(
+        "Parametric", g.SWEEP, "Run the command once for each of these indices.", "parametric")] = None
+    inputs: Annotated[list[Text], prop(
+        "Inputs", g.NAMES, "Run the command once for each of these values.")] = []
+    resources: Annotated[Resources | None, prop(
+        "Resources", _CORES, "What each run gets; one of the job's units if not set.", _RESOURCE_FLAGS)] = None
+    single_node: Annotated[bool, prop(
+        "SingleNode", g.BOOLEAN, "All of a run's resources are on one node.")] = False
+    required_nodes: Annotated[tuple[Name, ...], prop(
+        "RequiredNodes", g.NAMES, "Run on all of these nodes, with nothing else on them.", "requirednodes")] = ()
+    exclusive: Annotated[bool, prop(
+        "IsExclusive", g.BOOLEAN, "No other task shares the task's nodes.", "exclusive")] = False
+    depends_on: Annotated[tuple[Name, ...], prop(
+        "DependsOn", g.NAMES, "Wait until every task with one of these names has ended.", "depend")] = ()
+    env: Annotated[Variables, prop(
+        "EnvironmentVariables", g.VARIABLES, "Variables for this task.", "env")] = {}
+    workdir: Annotated[Text, prop(
+        "WorkDirectory", g.PATH, "Where the command runs; the home folder if not set.", "workdir")] = ""
+    stdin: Annotated[Text, prop(
+        "StdInFilePath", g.PATH, "The file that the command reads.", "stdin")] = ""
+    stdout: Annotated[Text, prop(
+        "StdOutFilePath", g.PATH, "The file that standard output overwrites.", "stdout")] = ""
+    stderr: Annotated[Text, prop(
+        "StdErrFilePath", g.PATH, "The file that standard error overwrites.", "stderr")] = ""
+    split_streams: Annotated[bool, prop(
+        "SplitStreams", g.BOOLEAN, "Capture standard error apart from standard output.")] = False
+    runtime: Annotated[Duration | None, prop(
+        "RuntimeSeconds", g.RUN_TIME, "A run fails when it has lasted this long.", "runtime")] = None
+    rerunnable: Annotated[bool | None, prop(
+        "IsRerunnable", g.BOOLEAN, "If false, a run that began is never repeated.", "rerunnable")] = None
+    valid_exit_codes: Annotated[Name, prop(
+        "TaskValidExitCodes", g.EXIT_CODES, "Replaces the job's valid exit codes.", "validexitcodes")] = ""
+    fail_job_on_failure: Annotated[bool | None, prop(
+        "FailJobOnFailure", g.BOOLEAN, "This task's failure stops and fails the job.", "failjobonfailure")] = None
+    fail_job_on_failure_count: Annotated[_SubtaskCount | None, prop(
+        "FailJobOnFailureCount", g.INTEGER, "Stop and fail the job when this many sub-tasks have failed.",
+        "failjobonfailurecount")] = None
+    syntax: Annotated[Syntax, prop(
+        "Syntax", g.choice(Syntax), "Whose placeholders the text holds: {}, or * and %NAME%.")] = Syntax.NATIVE
+
+    @property
+    def is_rerunnable(self) -> bool:
+        return self.rerunnable is not False and not self.type.per_resource
+
+    @property
+    def unit_range(self) -> tuple[int, int]:
+        """The fewest and the most units that one run takes."""
+        asked = self.resources or Resources()
+        least = max(asked.min or asked.max or 1, len(self.required_nodes))
+        return least, max(asked.max or 1, least)
+
+    def index(self, number: int) -> int:
+        """What a placeholder stands for in the sub-task with this id."""
+        return self.sweep.index(number) if self.sweep else number
+# fmt: on
+
+
+def show_command(command: str | list[str]) -> str:
+    if isinstance(command, str):
+        return command
+    import shlex
+
+    return shlex.join(command)

@@ -1,0 +1,103 @@
+"""HPC Pack's states and kinds, and the moves that a job may make."""
+
+from enum import StrEnum
+
+
+class JobState(StrEnum):
+    """Validation takes no time, so no reader ever sees a job or a task between Configuring and Queued."""
+
+    CONFIGURING = "Configuring"
+    SUBMITTED = "Submitted"
+    EXTERNAL_VALIDATION = "ExternalValidation"
+    VALIDATING = "Validating"
+    QUEUED = "Queued"
+    RUNNING = "Running"
+    FINISHING = "Finishing"
+    CANCELING = "Canceling"
+    FINISHED = "Finished"
+    FAILED = "Failed"
+    CANCELED = "Canceled"
+
+    @property
+    def ended(self) -> bool:
+        return self in _ENDED
+
+
+class TaskState(StrEnum):
+    CONFIGURING = "Configuring"
+    SUBMITTED = "Submitted"
+    VALIDATING = "Validating"
+    QUEUED = "Queued"
+    DISPATCHING = "Dispatching"
+    RUNNING = "Running"
+    CANCELING = "Canceling"
+    FINISHING = "Finishing"
+    FINISHED = "Finished"
+    FAILED = "Failed"
+    CANCELED = "Canceled"
+
+    @property
+    def ended(self) -> bool:
+        return self in _ENDED
+
+
+_ENDED = frozenset({"Finished", "Failed", "Canceled"})
+
+JOB_MOVES: dict[JobState, set[JobState]] = {
+    JobState.CONFIGURING: {JobState.SUBMITTED, JobState.CANCELING},
+    JobState.SUBMITTED: {JobState.VALIDATING},
+    JobState.VALIDATING: {JobState.QUEUED, JobState.FAILED},
+    JobState.QUEUED: {JobState.RUNNING, JobState.FINISHING, JobState.CANCELING},
+    JobState.RUNNING: {JobState.QUEUED, JobState.FINISHING, JobState.CANCELING},
+    JobState.FINISHING: {JobState.FINISHED, JobState.FAILED},
+    JobState.CANCELING: {JobState.CANCELED, JobState.QUEUED},
+    JobState.FINISHED: set(),
+    JobState.FAILED: {JobState.SUBMITTED},
+    JobState.CANCELED: {JobState.SUBMITTED},
+}
+
+
+class TaskType(StrEnum):
+    BASIC = "Basic"
+    SWEEP = "ParametricSweep"
+    NODE_PREP = "NodePrep"
+    NODE_RELEASE = "NodeRelease"
+    SERVICE = "Service"
+
+    @property
+    def per_node(self) -> bool:
+        """Runs as a node joins or leaves, and so is not part of the job's own work."""
+        return self in ("NodePrep", "NodeRelease")
+
+    @property
+    def per_resource(self) -> bool:
+        """Has as many sub-tasks as the job's resources call for, rather than a number fixed in advance."""
+        return self in ("NodePrep", "NodeRelease", "Service")
+
+
+class Unit(StrEnum):
+    CORE = "Core"
+    SOCKET = "Socket"
+    NODE = "Node"
+
+    def amount(self, count: int) -> str:
+        return f"{count} {self.lower()}{'' if count == 1 else 's'}"
+
+
+class Syntax(StrEnum):
+    """Which placeholders a task's text holds."""
+
+    NATIVE = "Native"  # {} and {:04}
+    HPC_PACK = "HpcPack"  # * and %NAME%, and Windows paths
+
+
+class NodeState(StrEnum):
+    ONLINE = "Online"
+    DRAINED = "Drained"
+    UNREACHABLE = "Unreachable"
+
+
+class Affinity(StrEnum):
+    ALL_JOBS = "AllJobs"
+    NON_EXCLUSIVE_JOBS = "NonExclusiveJobs"
+    NO_JOBS = "NoJobs"

@@ -1,0 +1,1 @@
+"""The node manager: a pure `core`, a `manager` that does what it says, and an `executor` for the operating system."""

@@ -1,0 +1,103 @@
+"""Builds a task's environment. Nothing else decides what a task sees."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from packhorse.model.messages import Start
+from packhorse.model.placeholders import INPUT_VARIABLE
+from packhorse.model.states import Syntax, TaskType
+from packhorse.model.values import INT32_MAX
+
+ATTEMPT_VARIABLE = "PACKHORSE_ATTEMPT"
+NODE_LIST_LIMIT = 8150
+
+# Set only for some tasks. They must not reach the others from a job that was submitted by a task.
+_OPTIONAL = (
+    "CCP_JOBNAME",
+    "CCP_REQUIREDNODES",
+    "CCP_STDIN",
+    "CCP_STDOUT",
+    "CCP_STDERR",
+    "CCP_TASK_PREV_EXITCODE",
+    "PACKHORSE_INDEX",
+    INPUT_VARIABLE,
+)
+
+
+class Host(Struct, frozen=True):
+    """What the node adds to a lease."""
+
+    system: dict[str, str]
+    """The node manager's PATH and the install variables."""
+    core_ids: list[int]
+    cpus: list[int]
+    """Where to pin the lease's tasks; empty for no pinning."""
+
+
+class Account(Struct, frozen=True):
+    name: str
+    home: str
+    shell: str
+    sid: str
+
+
+def lease_environment(
+    order: Start, host: Host, account: Account, system_file: Mapping[str, str], user_files: Mapping[str, str]
+) -> dict[str, str]:
+    """The five levels from the lowest to the highest, and then the variables that none of them may override."""
+    spec = order.task
+    system = {**system_file, **host.system}
+    user = {"HOME": account.home, "USER": account.name, "LOGNAME": account.name, "SHELL": account.shell, **user_files}
+    if spec.syntax is Syntax.HPC_PACK:
+        user["USERPROFILE"] = account.home
+    levels = {**system, **user, **order.cluster_env, **order.job_env, **spec.env}
+    variables = {name: value for name, value in levels.items() if value is not None and name not in _OPTIONAL}
+
+    nodes = " ".join([str(len(order.nodes)), *(f"{name} {cores}" for name, cores in order.nodes)])
+    runtime = order.runtime or order.job_runtime or INT32_MAX
+    variables |= {
+        "CCP_JOBID": str(order.job_id),
+        "CCP_TASKID": str(order.task_id),
+        "CCP_NODES": nodes if len(nodes) <= NODE_LIST_LIMIT else "OVERFLOW",
+        "CCP_NUMCPUS": str(sum(cores for _, cores in order.nodes)),
+        "CCP_COREIDS": " ".join(map(str, host.core_ids)),
+        "CCP_RUNTIME": str(-int(-runtime // 1)),
+        "CCP_RERUNNABLE": str(spec.is_rerunnable),
+        "CCP_EXCLUSIVE": str(order.exclusive),
+        "CCP_OWNER_SID": account.sid,
+        "CCP_ENVLIST": ",".join(name for name, value in spec.env.items() if value is not None),
+        "PACKHORSE_NODE": order.nodes[0][0],
+    }
+    if order.job_name:
+        variables["CCP_JOBNAME"] = order.job_name
+    if spec.required_nodes:
+        variables["CCP_REQUIREDNODES"] = ",".join(spec.required_nodes)
+    return variables
+
+
+def run_variables(order: Start, number: int, value: str | None) -> dict[str, str]:
+    """The variables that differ between the runs of one lease."""
+    basic = order.task.type is TaskType.BASIC
+    retry = order.retries.get(number)
+    variables = {
+        "CCP_TASKINSTANCEID": "0" if basic else str(number),
+        "CCP_TASKSYSTEMID": str(order.system_id + (0 if basic else number)),
+        "CCP_TASKCONTEXT": f"{order.job_id}.{order.task_id}" + ("" if basic else f".{number}"),
+        "CCP_RETRY_COUNT": str(order.requeue_count + (retry.count if retry else 0)),
+        ATTEMPT_VARIABLE: f"{order.lease}.{number}",
+    }
+    if not basic:
+        variables["PACKHORSE_INDEX"] = str(order.task.index(number))
+    if value is not None:
+        variables[INPUT_VARIABLE] = value
+    if retry and retry.exit_code is not None:
+        variables["CCP_TASK_PREV_EXITCODE"] = str(retry.exit_code)
+    return variables
+
+
+def path_variables(workdir: str, stdin: str, stdout: str, stderr: str) -> dict[str, str]:
+    """The variables that hold a run's paths, once their placeholders are filled."""
+    streams = {"CCP_STDIN": stdin, "CCP_STDOUT": stdout, "CCP_STDERR": stderr}
+    named = {name: path for name, path in streams.items() if path}
+    return {"PWD": workdir, "CCP_WORKDIR": workdir, "CCP_MPI_WORKDIR": workdir, **named}

@@ -1,0 +1,35 @@
+"""The node manager's whole view of the operating system."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from packhorse.model.messages import Report, Start, Stop
+from packhorse.node.core import Faltered
+
+Listener = Callable[[Report | Faltered], None]
+
+
+class Executor(Protocol):
+    def adopt(self, listener: Listener) -> dict[str, Report | None]:
+        """Take over the leases that an earlier node manager left. All later news goes to `listener`."""
+
+    def start(self, order: Start) -> None: ...
+
+    def stop(self, order: Stop) -> None: ...
+
+    def destroy(self, lease: str) -> None:
+        """Kill all that belongs to the lease, without its runner's help."""
+
+    def progress(self, lease: str) -> Report | None:
+        """The results so far and the sub-task that runs; None if the lease has ended. It hands nothing back."""
+
+    def abandon(self, lease: str) -> Report:
+        """The report that ends a lease whose processes will not die."""
+
+    async def peek(self, lease: str) -> bytes:
+        """The end of what the running sub-task has written."""
+
+    def forget(self, lease: str) -> None: ...
+
+    async def close(self) -> None:
+        """Release what is idle. Running work carries on."""

@@ -1,0 +1,127 @@
+"""The shell round the node's core: it keeps a link to the head, and performs effects."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Coroutine
+from contextlib import suppress
+from typing import Any
+
+import aiohttp
+import msgspec
+
+from packhorse.model import messages
+from packhorse.model.messages import Hardware, Hello, Ping, SendOutput, Start, Stop
+from packhorse.node import core
+from packhorse.node.executor import Executor
+from packhorse.node.output import OutputStore
+
+log = logging.getLogger(__name__)
+
+_DECODER = msgspec.msgpack.Decoder(messages.ToNode)
+_FIRST_REDIAL_SECONDS, _LONGEST_REDIAL_SECONDS = 0.02, 1
+
+
+class NodeManager:
+    def __init__(self, name: str, hardware: Hardware, records: str, executor: Executor, output: OutputStore) -> None:
+        self._name, self._hardware, self._records = name, hardware, records
+        self._executor, self._output = executor, output
+        self._core = core.NodeCore(executor.adopt(self._handle))
+        self._outbox: asyncio.Queue[messages.ToHead] | None = None
+        self._alarm: asyncio.TimerHandle | None = None
+        self._side_tasks: set[asyncio.Task[None]] = set()
+        self._pruning = False
+
+    async def run(self, connector: aiohttp.BaseConnector, head: str) -> None:
+        """Serve the head until canceled, dialling again whenever the link drops."""
+        delay = _FIRST_REDIAL_SECONDS
+        try:
+            async with aiohttp.ClientSession(head, connector=connector) as session:
+                while True:
+                    began = time.monotonic()
+                    with suppress(aiohttp.ClientError, OSError):
+                        await self._converse(session)
+                    lasted = time.monotonic() - began > _LONGEST_REDIAL_SECONDS
+                    delay = _FIRST_REDIAL_SECONDS if lasted else min(delay * 1.25, _LONGEST_REDIAL_SECONDS)
+                    await asyncio.sleep(delay)
+        finally:
+            await self._executor.close()
+
+    async def _converse(self, session: aiohttp.ClientSession) -> None:
+        async with session.ws_connect("/link", max_msg_size=0) as link:
+            log.info("connected to the head")
+            self._handle(core.Connected())
+            self._outbox = outbox = asyncio.Queue[messages.ToHead]()
+            heartbeat = self._core.heartbeat()
+            hello = Hello(messages.PROTOCOL_VERSION, self._name, os.getpid(), self._hardware, self._records, heartbeat)
+            outbox.put_nowait(hello)
+            sender = asyncio.create_task(self._send(link, outbox))
+            try:
+                while (frame := await link.receive()).type is aiohttp.WSMsgType.BINARY:
+                    message = _DECODER.decode(frame.data)
+                    if isinstance(message, SendOutput):
+                        self._spawn(self._send_output(session, message))
+                    else:
+                        self._handle(message)
+                log.warning("lost the head%s", f": {frame.extra}" if frame.extra else "")
+            finally:
+                self._outbox = None  # Nothing is kept for later, because the next Hello tells it all.
+                sender.cancel()
+
+    async def _send(self, link: aiohttp.ClientWebSocketResponse, outbox: asyncio.Queue[messages.ToHead]) -> None:
+        with suppress(aiohttp.ClientError, OSError):
+            while True:
+                await link.send_bytes(msgspec.msgpack.encode(await outbox.get()))
+
+    def _handle(self, event: core.Event) -> None:
+        for effect in self._core.handle(event, time.monotonic()):
+            self._perform(effect)
+        if self._alarm:
+            self._alarm.cancel()
+        if (wake_at := self._core.wake_at) is not None:
+            self._alarm = asyncio.get_running_loop().call_later(wake_at - time.monotonic(), self._handle, core.Tick())
+
+    def _perform(self, effect: core.Effect) -> None:
+        match effect:
+            case core.Send(message) if self._outbox:
+                self._outbox.put_nowait(message)
+            case Start():
+                self._executor.start(effect)
+            case core.Forget(lease):
+                self._executor.forget(lease)
+            case Stop():
+                self._executor.stop(effect)
+            case core.Destroy(lease):
+                log.warning("killing the runner of %s, which did not stop in time", lease)
+                self._executor.destroy(lease)
+            case core.Abandon(lease):
+                log.error("a process of %s cannot be killed; taking no work until it has gone", lease)
+                self._handle(core.Abandoned(self._executor.abandon(lease)))
+            case Ping() if not self._pruning:
+                self._pruning = True
+                self._spawn(self._prune(effect))
+
+    async def _prune(self, limits: Ping) -> None:
+        try:
+            await asyncio.to_thread(self._output.prune, limits.output_bytes, limits.output_seconds)
+        finally:
+            self._pruning = False
+
+    async def _send_output(self, session: aiohttp.ClientSession, request: SendOutput) -> None:
+        with suppress(aiohttp.ClientError, OSError):  # The reader has gone.
+            async with session.ws_connect(f"/link/streams/{request.stream}") as stream:
+                if request.peek:
+                    await stream.send_bytes(await self._executor.peek(request.lease))
+                    return
+                live = self._executor.progress(request.lease)
+                for chunk in self._output.read(
+                    request.lease, request.number, request.error_stream, request.offset, live
+                ):
+                    await stream.send_bytes(chunk)
+                    await asyncio.sleep(0)  # A fast reader must not keep the link waiting.
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self._side_tasks.add(task)
+        task.add_done_callback(self._side_tasks.discard)

@@ -1,0 +1,38 @@
+"""Keeps one stream of a run: both of its ends in memory, and its start, up to a limit, in the lease's file."""
+
+import os
+import stat
+from contextlib import suppress
+
+from packhorse.model.messages import EXCERPT_BYTES, Captured
+
+PEEK_BYTES = 2 * EXCERPT_BYTES
+
+
+class Capture:
+    def __init__(self, file: int, limit: int) -> None:
+        self._file, self._limit = file, limit
+        self._start = self.end = b""
+        self._size = self._spooled = 0
+
+    def feed(self, data: bytes) -> None:
+        if self._size < EXCERPT_BYTES:
+            self._start = (self._start + data)[:EXCERPT_BYTES]
+        self.end = (self.end + data[-PEEK_BYTES:])[-PEEK_BYTES:]
+        if self._spooled == self._size < self._limit:
+            with suppress(OSError):  # A full disk shortens the copy, and must not harm the task.
+                self._spooled += os.write(self._file, data[: self._limit - self._spooled])
+        self._size += len(data)
+
+    def result(self) -> Captured | None:
+        excerpt = self.end if self._size <= PEEK_BYTES else self._start + self.end[-EXCERPT_BYTES:]
+        return Captured(excerpt, self._size, self._spooled) if self._size else None
+
+
+def end_of_file(path: bytes) -> bytes:
+    with suppress(OSError):
+        if stat.S_ISREG((status := os.stat(path)).st_mode):
+            with open(path, "rb") as file:
+                file.seek(max(0, status.st_size - PEEK_BYTES))
+                return file.read(PEEK_BYTES)
+    return b""

@@ -1,0 +1,56 @@
+"""What the node manager says to the fork server and to a runner: one packet each, with descriptors attached."""
+
+import os
+import socket
+
+import msgspec
+from msgspec import Struct
+
+from packhorse.model.messages import Stop
+
+POKE = b"!"
+"""From a runner: read the spool."""
+PEEKED = b"="
+"""From a runner: the rest of the packet answers a Peek."""
+MAX_PACKET = 64 * 1024
+
+
+class Fork(Struct, tag=True):
+    """With the new runner's channel and listening socket."""
+
+    name: str
+    cgroup: str
+
+
+class Run(Struct, tag=True):
+    """With the lease's spool and output files."""
+
+    cgroup: str
+    """Where to move first, if anywhere."""
+
+
+class Peek(Struct, tag=True):
+    pass
+
+
+Message = Fork | Run | Stop | Peek
+_decode = msgspec.msgpack.Decoder(Message).decode
+
+
+def pair() -> tuple[socket.socket, socket.socket]:
+    return socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+
+
+def send(channel: socket.socket, message: Message, descriptors: list[int] | None = None) -> None:
+    socket.send_fds(channel, [msgspec.msgpack.encode(message)], descriptors or [])
+
+
+def receive(channel: socket.socket) -> tuple[Message | None, list[int]]:
+    """The next message, or None when the other end has gone."""
+    try:
+        packet, descriptors, _, _ = socket.recv_fds(channel, MAX_PACKET, 3)
+    except ConnectionResetError:  # It left packets of ours unread. What it sent before is still queued.
+        return receive(channel)
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, False)
+    return _decode(packet) if packet else None, descriptors

@@ -1,0 +1,176 @@
+"""The executor for Linux. It learns what happened from the spools alone, so a restart changes nothing for it."""
+
+import asyncio
+import os
+import signal
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import Struct
+
+from packhorse.model.messages import Hardware, Outcome, Report, Result, Start, Stop
+from packhorse.node.core import Faltered
+from packhorse.node.environment import ATTEMPT_VARIABLE, Host
+from packhorse.node.executor import Listener
+from packhorse.node.output import OutputStore
+from packhorse.node.posix import channel, processes, spool
+from packhorse.node.posix.pool import RunnerHandle, RunnerPool
+
+_PEEK_SECONDS = 2
+
+
+class _Lease(Struct):
+    path: str
+    runner: RunnerHandle
+    first: int | None
+    """The sub-task to blame if the runner dies before it starts any; None if the order may never have reached it."""
+    death: Outcome
+    """What the death of the runner makes of the running sub-task."""
+    ended: bool = False
+    faltered: bool = False
+
+
+_DEATHS = {
+    Outcome.BROKEN: "its runner, the process that watches over it, was killed.",
+    Outcome.LOST: "its runner was gone, and left no result.",
+    Outcome.STOPPED: "it was killed together with its runner.",
+}
+
+
+class PosixExecutor:
+    def __init__(
+        self, folder: Path, sockets: Path, hardware: Hardware, system: dict[str, str], output: OutputStore
+    ) -> None:
+        self._spools = folder / "spools"
+        self._spools.mkdir(parents=True, exist_ok=True)
+        self._hardware, self._system, self._output = hardware, system, output
+        self._pool = RunnerPool(folder, sockets, poked=self._poked, hung_up=self._hung_up, gone=self._gone)
+        self._leases: dict[str, _Lease] = {}
+        self._listener: Listener = lambda _: None
+
+    def adopt(self, listener: Listener) -> dict[str, Report | None]:
+        self._listener = listener
+        names = dict(path.name.split("@") for path in self._spools.iterdir())
+        runners = self._pool.adopt(set(names.values()))
+        adopted: dict[str, Report | None] = {}
+        for lease, name in names.items():
+            runner = runners[name]
+            death = Outcome.BROKEN if runner.channel else Outcome.LOST
+            self._leases[lease] = held = _Lease(f"{self._spools}/{lease}@{name}", runner, None, death)
+            contents = self._read(held)
+            if contents.closed or not runner.channel:
+                adopted[lease] = self._end(lease, contents)
+            else:
+                runner.lease, adopted[lease] = lease, None
+        self._pool.prepare_spare()
+        return adopted
+
+    def start(self, order: Start) -> None:
+        try:
+            self._hand_over(order)
+        except OSError as error:
+            lost = Result(order.numbers[0], Outcome.LOST, message=f"the node could not start it: {error}.")
+            if held := self._leases.get(order.lease):
+                held.ended = True
+                self._pool.release(held.runner)
+            asyncio.get_running_loop().call_soon(self._listener, Report(order.lease, [lost]))
+
+    def _hand_over(self, order: Start) -> None:
+        cores = [self._hardware.cores[position] for position in order.cores]
+        cpus = [cpu for core in cores for cpu in core.cpus] if order.pin else []
+        runner, cgroup = self._pool.acquire(order.job_id, order.cores)
+        path = f"{self._spools}/{order.lease}@{runner.name}"
+        self._leases[order.lease] = _Lease(path, runner, order.numbers[0], Outcome.BROKEN)
+        descriptors = [os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)]
+        try:
+            spool.begin(descriptors[0], spool.Assignment(order, Host(self._system, [core.id for core in cores], cpus)))
+            descriptors.append(self._output.create(order.lease, error_stream=False))
+            if order.task.split_streams:
+                descriptors.append(self._output.create(order.lease, error_stream=True))
+            runner.lease = order.lease
+            runner.send(channel.Run(cgroup), descriptors)
+        finally:
+            for descriptor in descriptors:
+                os.close(descriptor)
+
+    def stop(self, order: Stop) -> None:
+        if held := self._leases.get(order.lease):
+            held.runner.send(order)
+
+    def destroy(self, lease: str) -> None:
+        held = self._leases[lease]
+        held.death = Outcome.STOPPED
+        self._pool.kill(held.runner)
+
+    def progress(self, lease: str) -> Report | None:
+        held = self._leases.get(lease)
+        if held is None or held.ended:
+            return None
+        contents = self._read(held)
+        return Report(lease, contents.results, contents.running)
+
+    def abandon(self, lease: str) -> Report:
+        return self._final_report(lease, self._read(self._leases[lease]))
+
+    async def peek(self, lease: str) -> bytes:
+        held = self._leases.get(lease)
+        if held is None or held.ended:
+            return b""
+        answer: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
+        held.runner.peeks.append(answer)
+        held.runner.send(channel.Peek())
+        with suppress(TimeoutError):
+            return await asyncio.wait_for(answer, _PEEK_SECONDS)
+        return b""
+
+    def forget(self, lease: str) -> None:
+        if held := self._leases.pop(lease, None):
+            with suppress(FileNotFoundError):
+                os.unlink(held.path)
+        self._pool.prepare_spare()
+
+    async def close(self) -> None:
+        await self._pool.close()
+
+    def _poked(self, runner: RunnerHandle) -> None:
+        if lease := runner.lease:
+            contents = self._read(self._leases[lease])
+            if contents.closed:
+                self._pool.release(runner)
+                self._listener(self._end(lease, contents))
+            elif contents.lingering and contents.running is not None:
+                self._listener(Report(lease, contents.results, contents.running))
+
+    def _hung_up(self, runner: RunnerHandle) -> None:
+        self._poked(runner)
+        if runner.lease and not (held := self._leases[runner.lease]).faltered:
+            held.faltered = True
+            self._pool.kill(runner)
+            self._listener(Faltered(runner.lease))
+
+    def _gone(self, runner: RunnerHandle) -> None:
+        if lease := runner.lease:
+            self._listener(self._end(lease, self._read(self._leases[lease])))
+
+    def _end(self, lease: str, contents: spool.Contents) -> Report:
+        if not contents.closed:
+            # If the fork server died as well, and there is no cgroup, only their environment marks the orphans.
+            processes.send(processes.carrying(f"\0{ATTEMPT_VARIABLE}={lease}.".encode(), "environ"), signal.SIGKILL)
+        self._leases[lease].ended = True
+        report = self._final_report(lease, contents)
+        self._output.seal(report)
+        return report
+
+    def _final_report(self, lease: str, contents: spool.Contents) -> Report:
+        held, results = self._leases[lease], contents.results
+        if contents.running is not None:
+            results.append(Result(contents.running, held.death, message=_DEATHS[held.death]))
+        elif not results and held.first is not None and held.death is Outcome.BROKEN:
+            # It counts as a fault, or a node that cannot keep a runner alive would be sent the lease for ever.
+            results.append(Result(held.first, Outcome.LOST, message=_DEATHS[Outcome.LOST]))
+        return Report(lease, results)
+
+    def _read(self, held: _Lease) -> spool.Contents:
+        with suppress(FileNotFoundError), open(held.path, "rb", buffering=0) as file:
+            return spool.contents(file.fileno())
+        return spool.Contents()

@@ -1,0 +1,62 @@
+"""What this machine has to offer."""
+
+import math
+import os
+import secrets
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from packhorse.model.messages import Core, Hardware
+from packhorse.node.posix.cgroups import own_cgroup
+
+
+def hardware(cores: int | None = None, position: int = 0) -> Hardware:
+    """The physical cores within this process's affinity and quota, or else any number of `cores`.
+
+    Node managers that share the machine pass their `position`, so that they take different cores while there are any.
+    """
+    physical = _physical_cores()
+    if cores is None:
+        offered = physical[: _quota() or len(physical)]
+    else:
+        threads = [Core(cpu, core.socket, (cpu,)) for core in physical for cpu in core.cpus]
+        real = physical if cores <= len(physical) else threads
+        offered = [real[(position * cores + index) % len(real)] for index in range(cores)]
+        if cores > len(real):
+            offered = [Core(index, core.socket, core.cpus) for index, core in enumerate(offered)]
+    return Hardware(tuple(sorted(offered, key=lambda core: core.id)), psutil.virtual_memory().total // 2**20)
+
+
+def records_identity(folder: Path) -> str:
+    """Stays the same for as long as the spools in `folder` can be trusted to be complete."""
+    stamp = folder / "identity"
+    if not stamp.exists():
+        stamp.write_text(secrets.token_hex(8))
+    return f"{stamp.read_text()}/{Path('/proc/sys/kernel/random/boot_id').read_text().strip()}"
+
+
+def _physical_cores() -> list[Core]:
+    threads: dict[tuple[int, str], list[int]] = {}
+    for cpu in sorted(os.sched_getaffinity(0)):
+        topology = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology")
+        try:
+            key = int((topology / "physical_package_id").read_text()), (topology / "thread_siblings_list").read_text()
+        except (OSError, ValueError):
+            key = 0, str(cpu)
+        threads.setdefault(key, []).append(cpu)
+    return [Core(cpus[0], socket, tuple(cpus)) for (socket, _), cpus in threads.items()]
+
+
+def _quota() -> int | None:
+    """The CPU limit of a container or a service, in whole cores."""
+    own = own_cgroup()
+    limits = [[folder / "cpu.max"] for folder in (own, *own.parents)] if own else []
+    limits.append([Path("/sys/fs/cgroup/cpu", name) for name in ("cpu.cfs_quota_us", "cpu.cfs_period_us")])
+    found = []
+    for files in limits:
+        with suppress(OSError, ValueError):  # No such file, or "max".
+            quota, period = map(int, " ".join(file.read_text() for file in files).split())
+            found += [math.ceil(quota / period)] * (quota > 0)
+    return min(found, default=None)

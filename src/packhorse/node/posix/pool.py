@@ -1,0 +1,202 @@
+"""The node manager's end of its runners: forking, reusing, adopting and retiring them."""
+
+import asyncio
+import os
+import secrets
+import socket
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from packhorse.node.posix import cgroups, channel, processes
+
+_IDLE_SECONDS = 1
+"""How long a runner waits for its job's next lease."""
+FORK_SERVER = "packhorse.node.posix.forkserver"
+
+
+class RunnerHandle:
+    def __init__(self, name: str, groups: list[str]) -> None:
+        self.name = name
+        self.cgroups = groups
+        """The last is the one that it is in."""
+        self.channel: socket.socket | None = None
+        self.job_id: int | None = None
+        self.cores: list[int] = []
+        self.lease: str | None = None
+        self.idle_timer: asyncio.TimerHandle | None = None
+        self.peeks: list[asyncio.Future[bytes]] = []
+
+    def send(self, message: channel.Message, descriptors: list[int] | None = None) -> None:
+        if self.channel:
+            with suppress(OSError):  # It has died or hangs, and either is dealt with where it is noticed.
+                channel.send(self.channel, message, descriptors)
+
+
+Callback = Callable[[RunnerHandle], None]
+
+
+class RunnerPool:
+    def __init__(self, folder: Path, sockets: Path, *, poked: Callback, hung_up: Callback, gone: Callback) -> None:
+        sockets.mkdir(parents=True, exist_ok=True)
+        self._sockets = sockets
+        # A socket's path is limited to 107 bytes, which a folder's descriptor gets round.
+        self._short_path = f"/proc/self/fd/{os.open(sockets, os.O_PATH)}"
+        self._cgroups = cgroups.Cgroups(folder)
+        self._poked, self._hung_up, self._gone = poked, hung_up, gone
+        self._loop = asyncio.get_running_loop()
+        self._runners: dict[str, RunnerHandle] = {}
+        self._on_core: dict[int, RunnerHandle] = {}
+        self._spare: RunnerHandle | None = None
+        self._closing = False
+        self._server, self._server_channel = self._start_fork_server()
+
+    def adopt(self, names: set[str]) -> dict[str, RunnerHandle]:
+        """Handles on the runners of an earlier node manager: those named, and any others that it left."""
+        for name in names | {path.stem for path in self._sockets.iterdir()}:
+            self._runners[name] = runner = RunnerHandle(name, self._cgroups.find(name))
+            if not self._reconnect(runner):
+                self._loop.call_soon(self._bury, runner)
+        self._cgroups.tidy(keep_root=True)
+        return dict(self._runners)
+
+    def acquire(self, job_id: int, cores: list[int]) -> tuple[RunnerHandle, str]:
+        """A runner for this job on these cores, and the cgroup that it must move to, if any."""
+        for runner in [self._on_core[core] for core in cores if core in self._on_core]:
+            if runner.lease is None and runner.idle_timer:
+                if (runner.job_id, runner.cores) == (job_id, cores):
+                    runner.idle_timer.cancel()
+                    runner.idle_timer = None
+                    return runner, ""
+                self._retire(runner)
+        # A spare already sits in a job's cgroup of its own, which a job that is new to the node takes over.
+        sibling = next(
+            (other.cgroups[-1] for other in self._on_core.values() if other.job_id == job_id and other.cgroups), ""
+        )
+        runner, self._spare, move = self._spare or self._fork(sibling), None, ""
+        if sibling and runner.cgroups and os.path.dirname(runner.cgroups[0]) != os.path.dirname(sibling):
+            move = self._cgroups.create(runner.name, beside=sibling)
+            runner.cgroups += filter(None, [move])
+        runner.job_id, runner.cores = job_id, cores
+        self._on_core.update(dict.fromkeys(cores, runner))
+        return runner, move
+
+    def release(self, runner: RunnerHandle) -> None:
+        runner.lease = None
+        if runner.channel and runner.job_id is not None:
+            runner.idle_timer = self._loop.call_later(_IDLE_SECONDS, self._retire, runner)
+
+    def prepare_spare(self) -> None:
+        if self._spare is None and not self._closing:
+            with suppress(OSError):  # The next lease will meet the same error, and report it.
+                self._spare = self._fork("")
+
+    def kill(self, runner: RunnerHandle) -> None:
+        for cgroup in runner.cgroups:
+            cgroups.kill(cgroup)
+        with suppress(OSError, IndexError):
+            processes.kill_identified((self._sockets / f"{runner.name}.pid").read_text())
+
+    async def close(self) -> None:
+        self._closing = True
+        for runner in list(self._runners.values()):
+            if runner.lease is None:
+                self._retire(runner)
+        self._server_channel.close()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(2):
+                while any(runner.lease is None for runner in self._runners.values()):
+                    await asyncio.sleep(0.005)
+        self._cgroups.tidy(keep_root=False)
+
+    def _start_fork_server(self) -> tuple["subprocess.Popen[bytes]", socket.socket]:
+        ours, theirs = channel.pair()
+        with theirs:
+            command = [sys.executable, "-P", "-m", FORK_SERVER, str(self._sockets), str(theirs.fileno())]
+            server = subprocess.Popen(command, pass_fds=[theirs.fileno()], cwd="/", start_new_session=True)
+        ours.settimeout(5)
+        return server, ours
+
+    def _fork(self, beside: str) -> RunnerHandle:
+        if self._server.poll() is not None:
+            self._server_channel.close()
+            self._server, self._server_channel = self._start_fork_server()
+        name = f"runner-{secrets.token_hex(6)}"
+        ours, theirs = channel.pair()
+        # The socket is bound here, so that it answers even while the request waits in the fork server's queue.
+        with theirs, socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
+            listener.bind(f"{self._short_path}/{name}.sock")
+            listener.listen()
+            cgroup = self._cgroups.create(name, beside)
+            self._runners[name] = runner = RunnerHandle(name, [cgroup] if cgroup else [])
+            self._attach(runner, ours)
+            channel.send(self._server_channel, channel.Fork(name, cgroup), [theirs.fileno(), listener.fileno()])
+        return runner
+
+    def _attach(self, runner: RunnerHandle, connection: socket.socket) -> None:
+        connection.setblocking(False)
+        runner.channel = connection
+        self._loop.add_reader(connection.fileno(), self._hear, runner, connection)
+
+    def _retire(self, runner: RunnerHandle) -> None:
+        self._unlist(runner)
+        if runner.channel:
+            with suppress(OSError):
+                runner.channel.shutdown(socket.SHUT_WR)
+
+    def _unlist(self, runner: RunnerHandle) -> None:
+        if runner.idle_timer:
+            runner.idle_timer.cancel()
+            runner.idle_timer = None
+        if runner is self._spare:
+            self._spare = None
+        for core in runner.cores:
+            if self._on_core.get(core) is runner:
+                del self._on_core[core]
+        runner.job_id = None
+
+    def _hear(self, runner: RunnerHandle, connection: socket.socket) -> None:
+        try:
+            packet = connection.recv(channel.MAX_PACKET)
+        except BlockingIOError:
+            return
+        except OSError:
+            packet = b""
+        if packet == channel.POKE:
+            self._poked(runner)
+            return
+        while runner.peeks:
+            if not (waiting := runner.peeks.pop()).done():
+                waiting.set_result(packet.removeprefix(channel.PEEKED))
+        if not packet:
+            self._loop.remove_reader(connection.fileno())
+            connection.close()
+            runner.channel = None
+            self._unlist(runner)
+            self._hung_up(runner)
+            if not self._reconnect(runner):
+                self._bury(runner)
+
+    def _reconnect(self, runner: RunnerHandle) -> bool:
+        connection = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
+        try:
+            connection.connect(f"{self._short_path}/{runner.name}.sock")
+        except (ConnectionRefusedError, FileNotFoundError):
+            connection.close()
+            return False
+        self._attach(runner, connection)
+        return True
+
+    def _bury(self, runner: RunnerHandle) -> None:
+        runner.cgroups = [cgroup for cgroup in runner.cgroups if not cgroups.remove(cgroup)]
+        if runner.cgroups:
+            self.kill(runner)
+            self._loop.call_later(0.02, self._bury, runner)
+            return
+        for suffix in (".sock", ".pid"):
+            with suppress(FileNotFoundError):
+                os.unlink(f"{self._sockets}/{runner.name}{suffix}")
+        del self._runners[runner.name]
+        self._gone(runner)

@@ -1,0 +1,82 @@
+"""Finds and ends trees of processes. It reads /proc itself, because runners must stay small and psutil is not."""
+
+import ctypes
+import os
+import signal
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+_PR_SET_CHILD_SUBREAPER = 36
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def become_subreaper() -> None:
+    """Have orphaned descendants handed to this process rather than to init, so that none can slip away."""
+    if _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
+        raise OSError(ctypes.get_errno(), "cannot become a subreaper")
+
+
+def watch_children() -> int:
+    """A descriptor that turns readable whenever a child changes state."""
+    reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    return reader
+
+
+def descendants(root: int, sparing: Iterable[int] = ()) -> list[int]:
+    """Every process below `root`, parents first, without the trees of those in `sparing`."""
+    children: dict[int, list[int]] = {}
+    for pid in _all_pids():
+        if status := _status(pid):
+            children.setdefault(int(status[1]), []).append(pid)
+    spared = set(sparing)
+    found = [root]
+    for pid in found:
+        found.extend(child for child in children.pop(pid, ()) if child not in spared)
+    return found[1:]
+
+
+def carrying(text: bytes, part: str) -> list[int]:
+    """The processes whose `environ` or `cmdline` holds `text`."""
+    found = []
+    for pid in _all_pids():
+        with suppress(OSError), open(f"/proc/{pid}/{part}", "rb") as file:
+            if text in file.read():
+                found.append(pid)
+    return found
+
+
+def send(pids: Iterable[int], number: int) -> None:
+    for pid in pids:
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, number)
+
+
+def is_alive(pid: int) -> bool:
+    return _status(pid)[:1] not in ([], [b"Z"])
+
+
+def identity(pid: int) -> str:
+    """Names one process for all time, although its pid will be used again."""
+    status = _status(pid)
+    return f"{pid} {int(status[19]) if status else 0}"
+
+
+def kill_identified(known: str) -> None:
+    pid = int(known.split()[0])
+    if identity(pid) == known:
+        send([pid], signal.SIGKILL)
+
+
+def _all_pids() -> Iterator[int]:
+    return (int(name) for name in os.listdir("/proc") if name.isdigit())
+
+
+def _status(pid: int) -> list[bytes]:
+    """The fields of /proc/PID/stat that follow the name: the state, the parent, and so on."""
+    try:
+        with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+            return file.read(1024).rpartition(b")")[2].split()
+    except OSError:
+        return []

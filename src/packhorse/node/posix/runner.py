@@ -1,0 +1,225 @@
+"""A runner: the parent of one task at a time, for one job on one set of cores."""
+
+import math
+import os
+import resource
+import select
+import signal
+import socket
+import time
+from contextlib import suppress
+
+from packhorse.model.grammar import show_number
+from packhorse.model.messages import Outcome, Result, Start, Stop
+from packhorse.node.posix import channel, processes, spool
+from packhorse.node.posix.capture import PEEK_BYTES, Capture, end_of_file
+from packhorse.node.posix.launch import Launcher, Process
+from packhorse.node.posix.paths import LaunchError
+
+_KILL_SECONDS = 3
+"""A process that survives SIGKILL for this long is left to the fork server and the node manager."""
+_KILL_INTERVAL = 0.05
+_SHELL_FAILURES = (126, 127)
+
+
+class Run:
+    """One attempt, from its start until the last of its descendants has gone."""
+
+    def __init__(self, number: int, process: Process, order: Start, outputs: list[int], cancel_signal: int) -> None:
+        self.number, self.process = number, process
+        self.captures = [Capture(file, order.output_limit) for file in outputs]
+        self.result = Result(number, Outcome.EXITED)
+        self.alive = True
+        self._order, self._cancel_signal = order, cancel_signal
+        self._limit_at = time.monotonic() + order.runtime if order.runtime else math.inf
+        self._kill_at = self._give_up_at = math.inf
+
+    @property
+    def wake_at(self) -> float:
+        return min(self._limit_at, self._kill_at)
+
+    def interrupt(self, outcome: Outcome, grace: float) -> None:
+        if self._kill_at == math.inf:
+            self.result.outcome, self._limit_at = outcome, math.inf
+            if grace:
+                everyone = processes.descendants(os.getpid())
+                processes.send(everyone, self._cancel_signal)
+                processes.send(everyone, signal.SIGCONT)  # A stopped process could not act on the signal.
+        self._kill_at = min(self._kill_at, time.monotonic() + grace)
+
+    def reap(self) -> None:
+        result = self.result
+        try:
+            while (ended := os.wait4(-1, os.WNOHANG))[0]:
+                pid, status, usage = ended
+                result.user_seconds += usage.ru_utime
+                result.kernel_seconds += usage.ru_stime
+                result.peak_memory_kb = max(result.peak_memory_kb, usage.ru_maxrss)
+                if pid == self.process.pid:
+                    code = os.waitstatus_to_exitcode(status)
+                    result.exit_code = code if code >= 0 else 128 - code
+                    if result.outcome is Outcome.EXITED:  # What it left behind goes at once.
+                        self._kill_at, self._limit_at = 0, math.inf
+        except ChildProcessError:
+            self.alive = False
+
+    def enforce_deadlines(self, now: float) -> bool:
+        """False if some process will not die."""
+        if now >= self._limit_at:
+            self.result.message = f"its run time of {show_number(self._order.runtime or 0)} s was used up."
+            self.interrupt(Outcome.TIMED_OUT, self._order.grace)
+        if now >= self._kill_at:
+            processes.send(processes.descendants(os.getpid()), signal.SIGKILL)
+            self._kill_at, self._give_up_at = now + _KILL_INTERVAL, min(self._give_up_at, now + _KILL_SECONDS)
+        return now < self._give_up_at
+
+    def peek(self) -> bytes:
+        ends = [capture.end for capture in self.captures] + [end_of_file(path) for path in self.process.files]
+        ends = [end for end in ends if end]
+        return b"".join(end[-PEEK_BYTES // len(ends) :] for end in ends)
+
+
+class Runner:
+    def __init__(self, manager: socket.socket, listener: socket.socket) -> None:
+        self._manager: socket.socket | None = manager
+        self._listener = listener
+        self._orphaned = False
+        self._children = processes.watch_children()
+        self._poll = select.poll()
+        self._poll.register(self._children, select.POLLIN)
+        self._poll.register(manager, select.POLLIN)
+        self._all_cpus = os.sched_getaffinity(0)
+        self._lingering = False
+        self._report_at = math.inf
+
+    def serve(self) -> int:
+        """Run leases until the node manager hangs up. The exit status is 0 only if no process is left."""
+        while self._manager and not self._orphaned:
+            message, descriptors = channel.receive(self._manager)
+            if message is None:
+                break
+            if isinstance(message, channel.Run):
+                join_cgroup(message.cgroup)
+                if not self._run_lease(descriptors[0], descriptors[1:]):
+                    return 1
+            elif isinstance(message, channel.Peek):
+                self._say(channel.PEEKED)
+        return 0
+
+    def _run_lease(self, record: int, outputs: list[int]) -> bool:
+        assignment = spool.assignment(record)
+        assert assignment is not None
+        order, launcher = assignment.order, Launcher(assignment)
+        with suppress(OSError):  # The CPUs may have been taken from the node since it counted them.
+            os.sched_setaffinity(0, assignment.host.cpus or self._all_cpus)
+        self._lingering = False
+        self._report_at = time.monotonic() + order.report_after if order.report_after else math.inf
+        # A child's peak includes what it shared with this process before it replaced itself.
+        own_memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss + 1024
+
+        for number in order.numbers:
+            spool.append(record, spool.Began(number))
+            start_time, began = time.time(), time.monotonic()
+            try:
+                run = Run(number, launcher.launch(number), order, outputs, launcher.cancel_signal)
+            except LaunchError as error:
+                result, clean = Result(number, Outcome.NOT_STARTED, error.exit_code, str(error)), True
+            else:
+                clean = self._supervise(run, order, record)
+                result = self._conclude(run, own_memory)
+            now = time.monotonic()
+            result.start_time, result.seconds = start_time, now - began
+            spool.append(record, spool.Ended(result))
+            if not clean:
+                return False
+            if self._lingering or now >= self._report_at:
+                break
+        spool.append(record, spool.Closed())
+        self._say(channel.POKE)
+        os.chdir("/")
+        for descriptor in (record, *outputs):
+            os.close(descriptor)
+        return True
+
+    def _supervise(self, run: Run, order: Start, record: int) -> bool:
+        pipes = run.process.pipes
+        for pipe in pipes:
+            self._poll.register(pipe, select.POLLIN)
+        now = time.monotonic()
+        while True:
+            timeout = min(run.wake_at, self._report_at, now + 3600) - now
+            for descriptor, events in self._poll.poll(max(0, timeout) * 1000):
+                if descriptor in pipes:
+                    self._read(run, descriptor, readable=bool(events & select.POLLIN))
+                elif descriptor == self._children:
+                    os.read(descriptor, 4096)
+                    run.reap()
+                else:
+                    self._hear(run, order.lease)
+            if not run.alive:
+                return True
+            now = time.monotonic()
+            if now >= self._report_at:
+                self._lingering, self._report_at = True, math.inf
+                spool.append(record, spool.Lingering())
+                self._say(channel.POKE)
+            if not run.enforce_deadlines(now):
+                return False
+
+    def _read(self, run: Run, pipe: int, *, readable: bool) -> None:
+        if readable and (data := os.read(pipe, 65536)):
+            run.captures[run.process.pipes[pipe]].feed(data)
+        else:
+            self._poll.unregister(pipe)
+            del run.process.pipes[pipe]
+            os.close(pipe)
+
+    def _conclude(self, run: Run, own_memory: int) -> Result:
+        # A pipe may have been passed to a process that is not ours, so read what is there and do not wait for its end.
+        pipes = run.process.pipes
+        for pipe in list(pipes):
+            os.set_blocking(pipe, False)
+            with suppress(BlockingIOError):
+                run.captures[pipes[pipe]].feed(os.read(pipe, 2**20))
+            self._read(run, pipe, readable=False)
+        result = run.result
+        result.stdout = run.captures[0].result()
+        result.stderr = run.captures[1].result() if len(run.captures) > 1 else None
+        if result.peak_memory_kb <= own_memory:
+            result.peak_memory_kb = 0
+        if result.outcome is Outcome.EXITED and result.exit_code in _SHELL_FAILURES:
+            # The shell's complaint is the only record of which program was missing.
+            last_line = run.peek().strip().rpartition(b"\n")[2][-300:]
+            result.message = last_line.replace(b"\0", b"").decode(errors="replace")
+        return result
+
+    def _hear(self, run: Run, lease: str) -> None:
+        if self._manager is None:
+            self._manager = self._listener.accept()[0]
+            self._poll.unregister(self._listener)
+            self._poll.register(self._manager, select.POLLIN)
+            self._say(channel.POKE)
+            return
+        message, _ = channel.receive(self._manager)
+        if message is None:
+            self._poll.unregister(self._manager)
+            self._poll.register(self._listener, select.POLLIN)
+            self._manager.close()
+            self._manager, self._orphaned = None, True
+        elif isinstance(message, channel.Peek):
+            self._say(channel.PEEKED + run.peek())
+        elif isinstance(message, Stop) and message.lease == lease:
+            self._report_at = 0
+            if message.victims is None or run.number in message.victims:
+                run.interrupt(Outcome.STOPPED, message.grace)
+
+    def _say(self, packet: bytes) -> None:
+        if self._manager:
+            with suppress(OSError):  # Its successor will read the spool unasked.
+                self._manager.send(packet, socket.MSG_NOSIGNAL | socket.MSG_DONTWAIT)
+
+
+def join_cgroup(path: str) -> None:
+    if path:
+        with suppress(OSError), open(f"{path}/cgroup.procs", "wb", buffering=0) as file:
+            file.write(b"0")

@@ -1,0 +1,35 @@
+"""Knows when a shell line needs no shell. Starting bash costs more than many tasks do."""
+
+import re
+import shutil
+from collections.abc import Iterable
+
+SHELL = shutil.which("bash") or shutil.which("bash", path="/bin:/usr/bin") or "/bin/sh"
+
+_WORD = r"(?:[\w@%+=:,./-]++|'[^']*+')++"
+_WORDS = re.compile(_WORD)
+_PLAIN_LINE = re.compile(rf"[ \t]*+(?:{_WORD}[ \t]*+)++")
+_SHELL_WORDS = frozenset(
+    """. : [ [[ alias bg bind break builtin caller case cd command compgen complete compopt continue coproc declare
+    dirs disown do done echo elif else enable esac eval exec exit export false fc fg fi for function getopts hash help
+    history if in jobs kill let local logout mapfile popd printf pushd pwd read readarray readonly return select set
+    shift shopt source suspend test then time times trap true type typeset ulimit umask unalias unset until wait
+    while""".split()  # noqa: SIM905
+)
+# With any of these set, bash runs other code first, looks for programs differently, or changes the variable.
+_STEERING = re.compile("BASH.*|SHELLOPTS|POSIXLY_CORRECT|EXECIGNORE|SSH2?_CLIENT|SHLVL|OLDPWD|IFS|PS[124]|OPT(IND|ERR)")
+
+
+def plain_words(line: str) -> list[str] | None:
+    """The arguments that bash would execute, if that is all that it would do with the line."""
+    if not _PLAIN_LINE.fullmatch(line):
+        return None
+    words = [word.replace("'", "") for word in _WORDS.findall(line)]
+    program = words[0]
+    return None if not program or program in _SHELL_WORDS or "=" in program or program[0] == "%" else words
+
+
+def is_steered(names: Iterable[str]) -> bool:
+    """Whether an environment with these variables would make bash behave otherwise than by default."""
+    listed = list(names)
+    return "PATH" not in listed or any(_STEERING.fullmatch(name) for name in listed)

@@ -1,0 +1,7 @@
+"""The pure core of the head: it decides, and does nothing. It has no I/O, clock or randomness.
+
+From the bottom up: `state` holds the live objects; `allocation` moves cores between nodes and jobs; `tasks` tracks
+sub-tasks and dependencies; `leases` sends work out and takes results in; `membership` has jobs join and leave nodes;
+`lifecycle` moves jobs through their states; `placement` finds room; `policy` says who gets it. `requests`, `nodes`
+and `configuration` handle events, and `core` is the one door to all of it.
+"""

@@ -1,0 +1,98 @@
+"""The bookkeeping of cores. Each is free, or idle in one job's holding, or busy with one of that job's leases."""
+
+from collections.abc import Collection
+
+from packhorse.model.records import Stage
+from packhorse.model.states import TaskType
+from packhorse.scheduler.state import Cluster, Holding, Job, Lease, Node
+
+
+def grant(cluster: Cluster, job: Job, node: Node, cores: Collection[int]) -> None:
+    """Move free cores into the job's holding, where they are idle."""
+    holding = job.holdings.get(node.name)
+    if holding is None:
+        stage = Stage.PREPARING if job.chore_task(TaskType.NODE_PREP) else Stage.READY
+        holding = Holding(job_id=job.id, node=node.name, cores=set(), stage=stage)
+        job.holdings[node.name] = node.holdings[job.id] = holding
+        if job.spec.exclusive:
+            node.sole_job = job
+    node.free.difference_update(cores)
+    holding.cores.update(cores)
+    holding.idle.update(cores)
+    job.held += node.count(job.unit, cores)
+    save(cluster, job, holding)
+    index_node(cluster, node)
+
+
+def give_back(cluster: Cluster, job: Job, holding: Holding, cores: Collection[int]) -> None:
+    """Free idle cores. The holding ends with its last one."""
+    node = cluster.nodes[holding.node]
+    if holding.stage is not Stage.RELEASING:
+        job.held -= node.count(job.unit, cores)
+    node.free.update(cores)
+    holding.idle.difference_update(cores)
+    holding.cores.difference_update(cores)
+    if not holding.cores:
+        del job.holdings[node.name], node.holdings[job.id]
+        if node.sole_job is job:
+            node.sole_job = None
+    save(cluster, job, holding)
+    index_node(cluster, node)
+    cluster.dirty = True
+
+
+def drop(cluster: Cluster, job: Job, holding: Holding) -> None:
+    assert not holding.leases and not holding.chore
+    give_back(cluster, job, holding, list(holding.cores))
+    cluster.touch(job)
+
+
+def set_stage(cluster: Cluster, job: Job, holding: Holding, stage: Stage) -> None:
+    if stage is Stage.RELEASING:
+        job.held -= cluster.nodes[holding.node].count(job.unit, holding.cores)
+    holding.stage = stage
+    save(cluster, job, holding)
+
+
+def occupy(cluster: Cluster, lease: Lease) -> None:
+    job = lease.job
+    for name, cores in lease.cores.items():
+        holding, node = job.holdings[name], cluster.nodes[name]
+        holding.idle.difference_update(cores)
+        holding.leases[lease.id] = lease
+        job.busy += node.count(job.unit, cores)
+        if lease.task.exclusive:
+            node.sole_lease = lease
+        _index_holding(job, holding)
+
+
+def vacate(cluster: Cluster, lease: Lease, name: str) -> None:
+    """Make the lease's cores on one node idle again."""
+    job, cores = lease.job, lease.cores[name]
+    holding, node = job.holdings[name], cluster.nodes[name]
+    holding.idle.update(cores)
+    del holding.leases[lease.id]
+    job.busy -= node.count(job.unit, cores)
+    if node.sole_lease is lease:
+        node.sole_lease = None
+    _index_holding(job, holding)
+
+
+def save(cluster: Cluster, job: Job, holding: Holding) -> None:
+    cluster.changes.holdings[job.id, holding.node] = holding if holding.cores else None
+    job.changed_holdings[holding.node] = holding
+    _index_holding(job, holding)
+
+
+def index_node(cluster: Cluster, node: Node) -> None:
+    if node.free and node.usable:
+        cluster.open_nodes[node.name] = node
+    else:
+        cluster.open_nodes.pop(node.name, None)
+
+
+def _index_holding(job: Job, holding: Holding) -> None:
+    if holding.idle and holding.stage is not Stage.RELEASING:
+        job.idle_holdings[holding.node] = holding
+    else:
+        job.idle_holdings.pop(holding.node, None)

@@ -1,0 +1,59 @@
+"""Changes to the cluster as a whole."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from packhorse.model.api import Receipt
+from packhorse.model.checks import check_variables
+from packhorse.model.errors import InvalidRequest, suggestion
+from packhorse.model.properties import changed, parse_value, properties
+from packhorse.model.records import Verdict
+from packhorse.model.settings import INERT_PARAMETERS, Settings
+from packhorse.model.states import JobState, TaskState
+from packhorse.scheduler import events, lifecycle, nodes
+from packhorse.scheduler.state import Cluster
+
+
+def set_parameters(cluster: Cluster, event: events.SetParameters) -> Receipt:
+    active = {known.name.lower(): known for known in properties(Settings).values()}
+    inert_names = {name.lower(): name for name in INERT_PARAMETERS}
+    changes: dict[str, Any] = {}
+    inert: dict[str, str] = {}
+    for name, text in event.values.items():
+        if known := active.get(name.lower()):
+            changes[known.field] = parse_value(known.name, known.grammar, text)
+        elif name.lower() in inert_names:
+            inert[inert_names[name.lower()]] = text
+        else:
+            names = [*(known.name for known in active.values()), *INERT_PARAMETERS]
+            raise InvalidRequest(f"There is no cluster parameter {name!r}.{suggestion(name, names)}")
+    cluster.settings = replace(changed(cluster.settings, changes), inert=cluster.settings.inert | inert)
+    cluster.save()
+    if "heartbeat_interval" in changes:
+        nodes.schedule_roll_call(cluster)
+    for job in cluster.jobs.values():
+        if job.holdings:
+            lifecycle.set_alarms(cluster, job)
+            cluster.touch(job)
+    return Receipt(notes=[f"{name} is stored, but has no effect in this version of Packhorse." for name in inert])
+
+
+def set_variables(cluster: Cluster, event: events.SetVariables) -> Receipt:
+    check_variables(event.values)
+    replaced = {name.lower() for name in event.values}
+    kept = {name: value for name, value in cluster.env.items() if name.lower() not in replaced}
+    cluster.env = kept | {name: value for name, value in event.values.items() if value}
+    cluster.save()
+    return Receipt()
+
+
+def suspend(cluster: Cluster, _: events.Suspend) -> Receipt:
+    cluster.suspended = True
+    for job in cluster.jobs.values():
+        cluster.touch(job)
+        if job.ending and job.ending.state is not JobState.QUEUED:
+            lifecycle.end(cluster, job, job.ending.state, job.error_message)  # A graceful end can wait no longer.
+        elif job.holdings and not job.ending:
+            lifecycle.interrupt(cluster, job, Verdict(TaskState.QUEUED, "The cluster was stopped.", requeues=1))
+    return Receipt()

@@ -1,0 +1,146 @@
+"""The one door to the scheduler: events go in through `handle`, and decisions come out through `flush`."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+from packhorse.model.messages import Order
+from packhorse.model.records import Changes, Snapshot, StoredJob
+from packhorse.model.settings import Settings
+from packhorse.model.states import JobState, TaskState
+from packhorse.scheduler import (
+    allocation,
+    configuration,
+    events,
+    job_requests,
+    leases,
+    lifecycle,
+    nodes,
+    policy,
+    task_requests,
+    tasks,
+    validation,
+)
+from packhorse.scheduler.state import Alarm, Cluster, Job, Lease, Node, Task
+
+Live = TypeVar("Live", bound=Struct)
+
+
+class Decisions(Struct):
+    changes: Changes
+    """To be committed before anything else is done, and before the scheduler is called again."""
+    orders: dict[str, list[Order]]
+    wake_at: float
+    """When to send a Tick, on the monotonic clock."""
+
+
+class Scheduler:
+    def __init__(self, snapshot: Snapshot, epoch: str, now: events.Instant) -> None:
+        self.cluster = cluster = _extend(snapshot.cluster, Cluster, epoch=epoch, now=now.monotonic, wall=now.wall)
+        for record in snapshot.nodes:
+            cluster.nodes[record.name] = _extend(record, Node, free=set(range(len(record.hardware.cores))))
+        for stored in snapshot.jobs:
+            self.restore(stored)
+        nodes.schedule_roll_call(cluster)
+
+    @property
+    def settings(self) -> Settings:
+        return self.cluster.settings
+
+    def knows(self, job_id: int) -> bool:
+        return job_id in self.cluster.jobs
+
+    def handle(self, event: events.Event, now: events.Instant) -> Any:
+        """Apply an event and return the reply to it. A PackhorseError means that nothing was changed."""
+        cluster = self.cluster
+        cluster.now, cluster.wall = now.monotonic, now.wall
+        reply = _HANDLERS[type(event)](cluster, event)
+        lifecycle.settle(cluster)
+        return reply
+
+    def flush(self) -> Decisions:
+        """Place work, and hand over all that was decided since the last flush."""
+        cluster = self.cluster
+        lifecycle.settle(cluster)
+        policy.place(cluster)
+        for job in cluster.ended.values():
+            cluster.queue.file(job.rank, None)
+            cluster.touched.pop(job.id, None)
+            del cluster.jobs[job.id]
+        wake_at = cluster.now if cluster.dirty else cluster.timers.earliest()
+        assert wake_at is not None, "a roll call is always due"
+        decisions = Decisions(cluster.changes, cluster.outbox, wake_at)
+        cluster.changes, cluster.outbox, cluster.ended = Changes(), {}, {}
+        return decisions
+
+    def restore(self, stored: StoredJob) -> None:
+        """Bring a stored job into memory. One that has ended stays only until the next flush."""
+        cluster, unchanged = self.cluster, self.cluster.changes
+        cluster.changes = Changes()  # Rebuilding goes through the usual steps, which would write it all again.
+        job = cluster.jobs[stored.job.id] = _extend(stored.job, Job)
+        for record, ledger in stored.tasks:
+            tasks.attach(job, _extend(record, Task, ledger=ledger, confirmed=record.state is TaskState.RUNNING))
+        job.unit = validation.unit_of(job.spec, (task.spec for task in job.tasks))
+        for held in stored.holdings:
+            allocation.grant(cluster, job, cluster.nodes[held.node], held.cores)
+            allocation.set_stage(cluster, job, job.holdings[held.node], held.stage)
+            job.holdings[held.node].announced = len(held.cores)
+        for leased in stored.leases:
+            lease = _extend(leased, Lease, job=job, task=job.task(leased.task_id), sent=True)
+            leases.attach(cluster, lease)
+            cluster.nodes[lease.node].leases[lease.id] = lease
+            for number in lease.numbers:
+                lease.task.ledger.pending.discard(number)
+        cluster.changes = unchanged
+
+        if job.running_since is not None:
+            job.started_at = cluster.now - max(0, cluster.wall - job.running_since)
+        if job.state.ended:
+            cluster.ended[job.id] = job
+        else:
+            lifecycle.await_parents(cluster, job, job.awaited_jobs)
+        lifecycle.set_alarms(cluster, job)
+        tasks.settle(cluster, job)
+        cluster.touch(job)
+
+
+def _extend(record: Struct, kind: type[Live], **more: Any) -> Live:
+    return kind(**{name: getattr(record, name) for name in record.__struct_fields__}, **more)
+
+
+def _tick(cluster: Cluster, _: events.Tick) -> None:
+    for alarm, subject in cluster.timers.pop_due(cluster.now):
+        if alarm is Alarm.ROLL_CALL:
+            nodes.roll_call(cluster)
+        elif isinstance(subject, str):
+            leases.send_if_ready(cluster, cluster.leases[subject])
+        elif alarm is Alarm.HOLD:
+            lifecycle.set_alarms(cluster, cluster.jobs[subject])
+            cluster.touch(cluster.jobs[subject])
+        else:
+            lifecycle.end(cluster, cluster.jobs[subject], JobState.CANCELED, "Its run time was used up.")
+
+
+_HANDLERS: dict[type[events.Event], Callable[[Cluster, Any], Any]] = {
+    events.CreateJob: job_requests.create,
+    events.CloneJob: job_requests.clone,
+    events.SubmitJob: job_requests.submit,
+    events.ModifyJob: job_requests.modify,
+    events.StopJob: job_requests.stop,
+    events.RequeueJob: job_requests.requeue,
+    events.ExplainJob: job_requests.explain,
+    events.PurgeJobs: job_requests.purge,
+    events.AddTask: task_requests.add,
+    events.StopTask: task_requests.stop,
+    events.RequeueTask: task_requests.requeue,
+    events.SetParameters: configuration.set_parameters,
+    events.SetVariables: configuration.set_variables,
+    events.Suspend: configuration.suspend,
+    events.NodeConnected: nodes.connect,
+    events.NodeDisconnected: nodes.disconnect,
+    events.NodeSpoke: nodes.hear,
+    events.RemoveNode: nodes.remove,
+    events.DescribeNodes: nodes.describe,
+    events.Tick: _tick,
+}

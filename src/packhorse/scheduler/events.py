@@ -1,0 +1,126 @@
+"""Everything that can happen to the scheduler."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from packhorse.model.api import JobChange, JobStop, NewJob, TaskAction
+from packhorse.model.messages import Heartbeat, Hello, Report
+from packhorse.model.specs import TaskSpec
+from packhorse.model.states import JobState, TaskState
+
+
+class Instant(Struct, frozen=True):
+    monotonic: float
+    """For every interval, so that a step of the wall clock fires nothing."""
+    wall: float
+    """For the times that people read."""
+
+
+class Event(Struct):
+    def mentions(self) -> Iterable[int]:
+        """Jobs that the handler will look at. Those that have ended must be restored from the store first."""
+        return ()
+
+
+class JobEvent(Event):
+    job_id: int
+    user: str
+
+    def mentions(self) -> Iterable[int]:
+        return (self.job_id,)
+
+
+class CreateJob(Event):
+    user: str
+    request: NewJob
+
+    def mentions(self) -> Iterable[int]:
+        return self.request.spec.parent_jobs
+
+
+class ModifyJob(JobEvent):
+    change: JobChange
+
+    def mentions(self) -> Iterable[int]:
+        parents = self.change.spec.get("parent_jobs")
+        listed = parents if isinstance(parents, list | tuple) else ()
+        return (self.job_id, *(parent for parent in listed if isinstance(parent, int) and 0 < parent <= 2**53))
+
+
+class SubmitJob(JobEvent):
+    pass
+
+
+class RequeueJob(JobEvent):
+    pass
+
+
+class CloneJob(JobEvent):
+    pass
+
+
+class StopJob(JobEvent):
+    state: JobState
+    how: JobStop
+
+
+class ExplainJob(JobEvent):
+    def mentions(self) -> Iterable[int]:
+        return ()
+
+
+class AddTask(JobEvent):
+    spec: TaskSpec
+
+
+class StopTask(JobEvent):
+    task_id: int
+    state: TaskState
+    how: TaskAction
+
+
+class RequeueTask(JobEvent):
+    task_id: int
+    how: TaskAction
+
+
+class PurgeJobs(Event):
+    job_ids: list[int]
+
+
+class SetParameters(Event):
+    values: dict[str, str]
+
+
+class SetVariables(Event):
+    values: dict[str, str | None]
+
+
+class Suspend(Event):
+    """Interrupt and requeue all work, and start no more."""
+
+
+class DescribeNodes(Event):
+    pass
+
+
+class RemoveNode(Event):
+    name: str
+
+
+class NodeConnected(Event):
+    hello: Hello
+
+
+class NodeDisconnected(Event):
+    name: str
+
+
+class NodeSpoke(Event):
+    name: str
+    message: Heartbeat | Report
+
+
+class Tick(Event):
+    """Time has passed."""

@@ -1,0 +1,67 @@
+"""What must hold between any two events. Tests run this after each one; it is too slow for production."""
+
+from packhorse.model.records import Stage
+from packhorse.model.states import JobState, TaskState
+from packhorse.scheduler.state import Cluster, Job, Node, Task
+
+
+def check_invariants(cluster: Cluster) -> None:
+    assert not cluster.unsettled
+    for node in cluster.nodes.values():
+        _check_node(cluster, node)
+    for job in cluster.jobs.values():
+        _check_job(cluster, job)
+    assert cluster.leases == {lease.id: lease for job in cluster.jobs.values() for lease in job.leases.values()}
+    for parent, children in cluster.children.items():
+        assert children and all(parent in cluster.jobs[child].awaited_jobs for child in children)
+
+
+def _check_node(cluster: Cluster, node: Node) -> None:
+    owned = [*node.free, *(core for holding in node.holdings.values() for core in holding.cores)]
+    assert sorted(owned) == list(range(len(node.hardware.cores))), f"{node.name} has lost or shared a core"
+    assert (node.name in cluster.open_nodes) == (bool(node.free) and node.usable)
+    assert all(lease.sent and lease.node == node.name for lease in node.leases.values())
+    work = [lease for holding in node.holdings.values() for lease in holding.leases.values()]
+    if any(lease.task.exclusive for lease in work):
+        assert work == [node.sole_lease], f"an exclusive task shares {node.name}"
+    if any(cluster.jobs[job_id].spec.exclusive for job_id in node.holdings):
+        assert len(node.holdings) == 1, f"an exclusive job shares {node.name}"
+
+
+def _check_job(cluster: Cluster, job: Job) -> None:
+    held = busy = 0
+    for name, holding in job.holdings.items():
+        node = cluster.nodes[name]
+        used = [core for lease in holding.leases.values() for core in lease.cores[name]]
+        assert node.holdings[job.id] is holding
+        assert holding.cores and sorted([*used, *holding.idle]) == sorted(holding.cores)
+        assert holding.stage is Stage.READY or not any(lease.sent for lease in holding.leases.values())
+        assert (name in job.idle_holdings) == (bool(holding.idle) and holding.stage is not Stage.RELEASING)
+        held += node.count(job.unit, holding.cores) * (holding.stage is not Stage.RELEASING)
+        busy += node.count(job.unit, used)
+    assert (job.held, job.busy) == (held, busy)
+    assert job.busy <= job.maximum
+    assert not job.spec.single_node or len(job.holdings) <= 1
+    if job.state in (JobState.CONFIGURING, JobState.QUEUED) or job.state.ended:
+        assert not job.holdings and not job.leases and not job.ending, f"job {job.id} is {job.state} but holds cores"
+    if job.state in (JobState.CANCELING, JobState.FINISHING):
+        assert job.ending and job.holdings, f"job {job.id} is stuck in {job.state}"
+    assert not job.stale
+    for task in job.tasks:
+        _check_task(job, task)
+
+
+def _check_task(job: Job, task: Task) -> None:
+    ledger = task.ledger
+    leased = [number for lease in task.leases.values() for number in lease.numbers]
+    assert len(set(leased)) == len(leased) and not any(number in ledger.pending for number in leased)
+    assert len(ledger.pending) + len(leased) + task.finished + task.failed + task.canceled == task.total
+    assert task.running == sum(lease.sent for lease in task.leases.values())
+    if not task.spec.type.per_resource:
+        assert (task.failed, task.canceled) == (len(ledger.failed), len(ledger.interrupted) + len(ledger.withdrawn))
+    if not task.spec.is_rerunnable:
+        assert all(len(lease.numbers) <= 1 for lease in task.leases.values()), "work was prefetched"
+    if job.state.ended:
+        assert task.state.ended or task.state is TaskState.CONFIGURING
+    blocked = any(name in job.unfinished_names for name in task.spec.depends_on)
+    assert (task.id in job.ready) == (task.has_work and not blocked)

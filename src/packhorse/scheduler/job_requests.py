@@ -1,0 +1,204 @@
+"""What users ask of jobs. Each handler raises before it changes anything, so a refusal leaves no trace."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from packhorse.model.api import Receipt
+from packhorse.model.checks import checked_job, checked_task
+from packhorse.model.errors import InvalidRequest, WrongState
+from packhorse.model.properties import Until, changed, inert_notes, properties
+from packhorse.model.records import Verdict
+from packhorse.model.specs import JobSpec, TaskSpec
+from packhorse.model.states import JobState, TaskState
+from packhorse.scheduler import events, leases, lifecycle, policy, tasks, validation
+from packhorse.scheduler.state import Cluster, Job
+
+_STAGES = {
+    JobState.CONFIGURING: Until.CONFIGURING,
+    JobState.QUEUED: Until.QUEUED,
+    JobState.FAILED: Until.QUEUED,
+    JobState.CANCELED: Until.QUEUED,
+    JobState.RUNNING: Until.RUNNING,
+}
+_ALWAYS_VALID = frozenset({"name", "project", "priority", "env", "custom_properties", "progress", "progress_message"})
+
+
+def create(cluster: Cluster, event: events.CreateJob) -> Receipt:
+    request = event.request
+    spec = checked_job(request.spec)
+    task_specs = [checked_task(task) for task in request.tasks]
+    validation.check_company((task.type for task in task_specs), len(task_specs))
+    validation.check_references(cluster, spec, JobSpec())
+    job = _new_job(cluster, event.user, spec, task_specs, _unfinished(cluster, spec.parent_jobs))
+    return Receipt(job.id, notes=inert_notes(spec), rejection=_submit(cluster, job) if request.submit else "")
+
+
+def clone(cluster: Cluster, event: events.CloneJob) -> Receipt:
+    source = cluster.job(event.job_id)
+    spec = replace(source.spec, hold_until=None, progress=None, progress_message="")
+    parents = _unfinished(cluster, tuple(source.awaited_jobs))
+    return Receipt(_new_job(cluster, event.user, spec, [task.spec for task in source.tasks], parents).id)
+
+
+def submit(cluster: Cluster, event: events.SubmitJob) -> Receipt:
+    job = cluster.job(event.job_id)
+    if job.state is not JobState.CONFIGURING:
+        raise WrongState(
+            f"Job {job.id} is {job.state}; only a Configuring job can be submitted. "
+            "Use `job requeue` to run what did not finish, or `job clone` for a new copy."
+        )
+    return Receipt(job.id, rejection=_submit(cluster, job))
+
+
+def requeue(cluster: Cluster, event: events.RequeueJob) -> Receipt:
+    job = cluster.job(event.job_id)
+    if job.state not in (JobState.RUNNING, JobState.CANCELING, JobState.CANCELED, JobState.FAILED):
+        advice = " Use `job clone` to run it again." if job.state is JobState.FINISHED else ""
+        raise WrongState(f"Job {job.id} is {job.state}; a Running, Canceled or Failed job can be requeued.{advice}")
+    reopening = [task for task in job.tasks if tasks.can_reopen(task)]
+    if job.tasks and all(task.spec.type.per_node for task in reopening) and not job.spec.run_until_canceled:
+        raise WrongState(f"Job {job.id} has nothing to run again: its tasks finished or are not rerunnable.")
+    for task in reopening:
+        tasks.reopen(cluster, job, task)
+    cluster.note(job, f"Requeued by {event.user}")
+    job.requeue_count += 1
+    job.fault_count, job.unprepared_nodes, job.end_time, job.error_message = 0, {}, None, ""
+    rejection = ""
+    if job.state.ended:
+        del cluster.ended[job.id]
+        lifecycle.await_parents(cluster, job, _unfinished(cluster, tuple(job.awaited_jobs)))
+        rejection = _submit(cluster, job)
+    else:
+        lifecycle.interrupt(cluster, job, Verdict(TaskState.QUEUED, "The job was requeued."))
+    job.position = -_next_position(cluster)  # First among the jobs of its priority.
+    return Receipt(job.id, rejection=rejection)
+
+
+def stop(cluster: Cluster, event: events.StopJob) -> Receipt:
+    job, how = cluster.job(event.job_id), event.how
+    canceling = event.state is JobState.CANCELED
+    if how.force and how.graceful:
+        raise InvalidRequest("A job cannot be stopped both by force and gracefully.")
+    if job.state is event.state:
+        return Receipt(job.id)
+    if job.state.ended or (not canceling and job.state in (JobState.CONFIGURING, JobState.CANCELING)):
+        raise WrongState(f"Job {job.id} is {job.state}, so it cannot be {event.state.lower()}.")
+    if job.ending is None or job.ending.state is JobState.QUEUED or (how.force and not job.ending.force):
+        request = "Cancel requested" if canceling else "Finish requested"
+        cluster.note(job, f"{request}{' with force' * how.force} by {event.user}")
+    message = f"{event.state} by {event.user}" + (f": {how.message}" if how.message else ".")
+    lifecycle.end(cluster, job, event.state, message, force=how.force, graceful=how.graceful)
+    return Receipt(job.id)
+
+
+def modify(cluster: Cluster, event: events.ModifyJob) -> Receipt:
+    job = cluster.job(event.job_id)
+    before, spec = job.spec, _modified_spec(job, event)
+    different = [
+        known for field, known in properties(JobSpec).items() if getattr(spec, field) != getattr(before, field)
+    ]
+    for known in different:
+        if known.until < _STAGES.get(job.state, Until.ALWAYS):
+            raise WrongState(f"{known.name} cannot change while job {job.id} is {job.state}.")
+    validation.check_references(cluster, spec, before)
+    if job.submitted and any(known.field not in _ALWAYS_VALID for known in different):
+        validation.check_submission(cluster, job, spec)
+
+    job.spec = spec
+    cluster.changes.defined_jobs[job.id] = job
+    cluster.touch(job)
+    if noted := [known.name for known in different if known.until is not Until.ALWAYS]:
+        cluster.note(job, f"Modified by {event.user}: {', '.join(noted)}")
+    if spec.parent_jobs != before.parent_jobs:
+        lifecycle.await_parents(cluster, job, _unfinished(cluster, spec.parent_jobs))
+    if not job.holdings:
+        job.unit = validation.unit_of(spec, (task.spec for task in job.tasks))
+    if spec.fail_dependent_tasks != before.fail_dependent_tasks:
+        job.stale.update((task.id, task) for task in job.tasks)
+    lifecycle.set_alarms(cluster, job)
+    for name in spec.excluded_nodes:
+        for lease in list(job.holdings[name].leases.values()) if name in job.holdings else ():
+            if not lease.verdict_on(0):
+                leases.stop(cluster, lease, Verdict(TaskState.QUEUED, f"{name} was excluded.", requeues=1))
+    return Receipt(job.id, notes=inert_notes(spec, event.change.spec))
+
+
+def explain(cluster: Cluster, event: events.ExplainJob) -> str:
+    job = cluster.jobs.get(event.job_id)
+    return policy.explain(cluster, job) if job and job.submitted and not job.ending else ""
+
+
+def purge(cluster: Cluster, event: events.PurgeJobs) -> Receipt:
+    for job_id in event.job_ids:
+        if job_id in cluster.jobs:  # It has been requeued or looked at since it was chosen.
+            continue
+        cluster.changes.purged_jobs.append(job_id)
+        for child_id in sorted(cluster.children.get(job_id, ())):
+            message = f"Its parent job {job_id} never finished, and has been purged."
+            lifecycle.end(cluster, cluster.jobs[child_id], JobState.CANCELED, message)
+    return Receipt()
+
+
+def _modified_spec(job: Job, event: events.ModifyJob) -> JobSpec:
+    spec = changed(job.spec, event.change.spec)
+    merged: dict[str, Any] = {}
+    for field in event.change.spec.keys() & {"env", "custom_properties"}:
+        old, new = getattr(job.spec, field), getattr(spec, field)
+        if field == "custom_properties":
+            spellings = {name.lower(): name for name in old}
+            new = {spellings.get(name.lower(), name): value for name, value in new.items()}
+        merged[field] = {name: value for name, value in (old | new).items() if value is not None or name not in new}
+    readmitted = {name.lower() for name in event.change.readmit_nodes}
+    excluded = (name for name in (*spec.excluded_nodes, *event.change.exclude_nodes) if name.lower() not in readmitted)
+    return checked_job(replace(spec, excluded_nodes=tuple(excluded), **merged))
+
+
+def _unfinished(cluster: Cluster, parents: tuple[int, ...]) -> list[int]:
+    known = (cluster.jobs[parent] for parent in dict.fromkeys(parents) if parent in cluster.jobs)
+    return [parent.id for parent in known if parent.state is not JobState.FINISHED]
+
+
+def _new_job(cluster: Cluster, owner: str, spec: JobSpec, task_specs: list[TaskSpec], parents: list[int]) -> Job:
+    cluster.last_job_id += 1
+    cluster.save()
+    job = Job(id=cluster.last_job_id, owner=owner, spec=spec, create_time=cluster.wall)
+    cluster.jobs[job.id] = cluster.changes.defined_jobs[job.id] = job
+    cluster.note(job, f"Created by {owner}")
+    lifecycle.await_parents(cluster, job, parents)
+    for task in task_specs:
+        tasks.create(cluster, job, task)
+    cluster.touch(job)
+    return job
+
+
+def _next_position(cluster: Cluster) -> int:
+    cluster.last_position += 1
+    cluster.save()
+    return cluster.last_position
+
+
+def _submit(cluster: Cluster, job: Job) -> str:
+    """Validate a job and queue it. Returns why it failed instead, if it did."""
+    cluster.move(job, JobState.SUBMITTED)
+    cluster.note(job, "Submitted")
+    job.submit_time, job.position = cluster.wall, _next_position(cluster)
+    job.unit = validation.unit_of(job.spec, (task.spec for task in job.tasks))
+    cluster.move(job, JobState.VALIDATING)
+    for task in job.tasks:
+        if task.fate is TaskState.CONFIGURING:
+            tasks.set_fate(cluster, job, task, TaskState.QUEUED)
+    tasks.settle(cluster, job)
+    try:
+        validation.check_submission(cluster, job, job.spec)
+    except InvalidRequest as error:
+        job.error_message = str(error)
+        for task in job.tasks:
+            if not task.state.ended:
+                tasks.set_fate(cluster, job, task, TaskState.FAILED, "Its job failed validation.")
+        cluster.move(job, JobState.FAILED)
+        lifecycle.close(cluster, job)
+        return job.error_message
+    cluster.move(job, JobState.QUEUED)
+    lifecycle.set_alarms(cluster, job)
+    return ""

@@ -1,0 +1,204 @@
+"""A lease is a few sub-tasks of one task, to be run in turn on cores that their job holds.
+
+A sub-task leaves a lease in one of three ways: with a result, handed back by the node, or with the loss of the node.
+Only then can it go out again, and the cores are idle only when the lease is empty.
+"""
+
+from collections.abc import Iterable
+
+from packhorse.model.messages import Outcome, Report, Result
+from packhorse.model.records import Halt, Stage, SubtaskRecord, Verdict
+from packhorse.model.states import TaskState, TaskType
+from packhorse.scheduler import allocation, tasks
+from packhorse.scheduler.orders import LEASE_SECONDS, current_order
+from packhorse.scheduler.outcomes import judge
+from packhorse.scheduler.state import Alarm, Cluster, Job, Lease, Task
+
+MAX_LEASE_SIZE = 1000
+STEADY_SERVICE_SECONDS = 10
+FIRST_RESTART_DELAY, LONGEST_RESTART_DELAY = 0.25, 60
+
+
+def open_lease(cluster: Cluster, job: Job, task: Task, cores: dict[str, list[int]]) -> None:
+    """Lease the task's next sub-tasks onto idle cores of its job. The command runs on the first node."""
+    cluster.leases_opened += 1
+    lease = Lease(
+        id=f"{cluster.epoch}-{cluster.leases_opened}",
+        job_id=job.id,
+        task_id=task.id,
+        numbers=task.ledger.pending.take(_size(job, task)),
+        node=next(iter(cores)),
+        cores=cores,
+        job=job,
+        task=task,
+    )
+    attach(cluster, lease)
+    cluster.save_task(job, task)
+    # One quick exit restarts at once. From the second on, it is a crash loop.
+    if (streak := task.crash_streaks.get(_place(lease), 0)) > 1:
+        delay = min(FIRST_RESTART_DELAY * 2 ** min(streak - 2, 16), LONGEST_RESTART_DELAY)
+        cluster.timers.set((Alarm.RESTART, lease.id), cluster.now + delay)
+    send_if_ready(cluster, lease)
+
+
+def attach(cluster: Cluster, lease: Lease) -> None:
+    cluster.leases[lease.id] = lease.job.leases[lease.id] = lease.task.leases[lease.id] = lease
+    if lease.task.spec.type.per_node:
+        lease.job.holdings[lease.node].chore = lease
+    else:
+        allocation.occupy(cluster, lease)
+
+
+def _size(job: Job, task: Task) -> int:
+    if not task.spec.is_rerunnable or not task.runs_measured:
+        return 1
+    by_duration = int(LEASE_SECONDS / max(task.mean_seconds, 1e-6))
+    by_evidence = 4 * task.runs_measured
+    fair_share = len(task.ledger.pending) // (len(task.leases) + 2)  # Leases shrink to the end, so slots end together.
+    failures_left = tasks.failure_limit(job, task) - task.failed
+    return max(1, min(by_duration, by_evidence, fair_share, failures_left, MAX_LEASE_SIZE))
+
+
+def send_if_ready(cluster: Cluster, lease: Lease) -> None:
+    job, task = lease.job, lease.task
+    if lease.sent or (Alarm.RESTART, lease.id) in cluster.timers:
+        return
+    if not task.spec.type.per_node and any(job.holdings[name].stage is not Stage.READY for name in lease.cores):
+        return
+    if task.spec.type.per_resource:
+        task.total += 1
+        lease.numbers = [task.total]
+    lease.sent, lease.start_time = True, cluster.wall
+    task.running += 1
+    task.start_time = task.start_time or cluster.wall
+    cluster.nodes[lease.node].leases[lease.id] = cluster.changes.leases[lease.id] = lease
+    cluster.save_task(job, task)
+    cluster.send(lease.node, current_order(cluster, lease))
+
+
+def stop(
+    cluster: Cluster, lease: Lease, verdict: Verdict | None, *, force: bool = False, only: int | None = None
+) -> None:
+    """Ask for a lease back. With a verdict, the sub-task that runs is ended too: any, or `only` that one."""
+    halt = lease.halt or Halt()
+    force = force or halt.force
+    if verdict and only is not None:
+        halt = Halt(halt.verdict, halt.verdicts | {only: verdict}, force)
+    else:
+        # The first cause is the one reported, except that "run again" and "do not" overrule each other.
+        earlier = halt.verdict
+        keep = verdict is None or (earlier and TaskState.QUEUED not in (earlier.state, verdict.state))
+        halt = Halt(earlier if keep else verdict, halt.verdicts, force)
+    if halt == lease.halt:
+        return
+    lease.halt = halt
+    if lease.sent:
+        cluster.changes.leases[lease.id] = lease
+        cluster.send(lease.node, current_order(cluster, lease))
+    else:
+        _hand_back(cluster, lease, lease.numbers)
+        _close(cluster, lease, None)
+
+
+def take_report(cluster: Cluster, lease: Lease, report: Report) -> None:
+    job, task = lease.job, lease.task
+    if not report.ended and (report.running not in lease.numbers or (task.confirmed and len(lease.numbers) == 1)):
+        return  # It repeats what is known.
+    remaining = dict.fromkeys(lease.numbers)
+    nodes = " ".join(f"{name} {len(cores)}" for name, cores in lease.cores.items())
+    last, measured, seconds = None, 0, 0.0
+    for result in report.results:
+        if result.number in remaining and result.number != report.running:
+            del remaining[result.number]
+            last = judge(cluster, lease, result, nodes)
+            tasks.record(cluster, job, task, last)
+            measured += 1
+            seconds += result.seconds
+    if measured:
+        mean = seconds / measured
+        task.mean_seconds = (task.mean_seconds + mean) / 2 if task.runs_measured else mean
+        task.runs_measured += measured
+    _hand_back(cluster, lease, (number for number in remaining if number != report.running))
+    task.confirmed = True
+    cluster.save_task(job, task)
+    if report.running is None:
+        _close(cluster, lease, last)
+    elif len(lease.numbers) > 1:
+        task.runs_measured = 0  # The estimate was wrong, so stop prefetching until there is a new one.
+        lease.numbers = [report.running]
+        cluster.changes.leases[lease.id] = lease
+
+
+def lose(cluster: Cluster, lease: Lease, reason: str, known: Iterable[Result] = ()) -> None:
+    """Give up on a lease. The first sub-task without a `known` result counts as started; the rest were prefetched."""
+    results = list(known)
+    done = {result.number for result in results}
+    first = next((number for number in lease.numbers if number not in done), None)
+    if first is not None:
+        results.append(Result(first, Outcome.LOST, message=reason))
+    take_report(cluster, lease, Report(lease.id, results))
+
+
+def _hand_back(cluster: Cluster, lease: Lease, numbers: Iterable[int]) -> None:
+    job, task = lease.job, lease.task
+    for number in numbers:
+        verdict = lease.halt.verdicts.get(number) if lease.halt else None
+        if verdict and verdict.state.ended:
+            tasks.record(cluster, job, task, SubtaskRecord(job.id, task.id, number, verdict.state, verdict.message))
+        elif task.spec.type.per_resource:
+            tasks.record(cluster, job, task, SubtaskRecord(job.id, task.id, number, TaskState.CANCELED))
+        else:
+            task.ledger.pending.add(number)
+
+
+def _close(cluster: Cluster, lease: Lease, last: SubtaskRecord | None) -> None:
+    job, task = lease.job, lease.task
+    del cluster.leases[lease.id], job.leases[lease.id], task.leases[lease.id]
+    cluster.timers.cancel((Alarm.RESTART, lease.id))
+    cluster.save_task(job, task)
+    if lease.sent:
+        del cluster.nodes[lease.node].leases[lease.id]
+        cluster.changes.leases[lease.id] = None
+        task.running -= 1
+    if task.spec.type.per_node:
+        _close_chore(cluster, lease, last)
+        return
+    for name in lease.cores:
+        allocation.vacate(cluster, lease, name)
+    if task.spec.type is TaskType.BASIC:
+        task.confirmed = False
+    elif task.spec.type is TaskType.SERVICE and last:
+        quick = last.seconds < STEADY_SERVICE_SECONDS
+        task.crash_streaks[_place(lease)] = task.crash_streaks.get(_place(lease), 0) + 1 if quick else 0
+
+
+def _close_chore(cluster: Cluster, lease: Lease, last: SubtaskRecord | None) -> None:
+    job = lease.job
+    holding = job.holdings[lease.node]
+    holding.chore = None
+    if (last is None or last.state is TaskState.CANCELED) and lease.halt is None:
+        allocation.save(cluster, job, holding)  # The cluster failed it, so it is due again.
+    elif holding.stage is Stage.RELEASING:
+        allocation.drop(cluster, job, holding)
+    elif job.ending or (last and last.state is TaskState.FINISHED):
+        allocation.set_stage(cluster, job, holding, Stage.READY)
+        for waiting in list(holding.leases.values()):
+            send_if_ready(cluster, waiting)
+    else:
+        job.unprepared_nodes[holding.node] = _failure(last)
+        cluster.note(job, f"Node Preparation failed on {holding.node}")
+        cluster.save_job(job)
+        for waiting in list(holding.leases.values()):
+            stop(cluster, waiting, None)
+        allocation.drop(cluster, job, holding)
+
+
+def _failure(record: SubtaskRecord | None) -> str:
+    if record is None:
+        return "It was canceled."
+    lines = (record.stderr or record.stdout).decode(errors="replace").replace("\0", "").strip().splitlines()
+    return record.error_message + (f" Its last output: {lines[-1][-200:]}" if lines else "")
+
+
+def _place(lease: Lease) -> tuple[str, int]:
+    return lease.node, lease.cores[lease.node][0]

@@ -1,0 +1,78 @@
+"""How a job joins and leaves nodes. Every way of leaving a node that still answers passes through `shrink`."""
+
+from collections.abc import Callable
+
+from packhorse.model.records import Stage
+from packhorse.model.states import TaskType
+from packhorse.scheduler import allocation, leases
+from packhorse.scheduler.state import Cluster, Holding, Job, Node
+
+_CHORES = {Stage.PREPARING: TaskType.NODE_PREP, Stage.RELEASING: TaskType.NODE_RELEASE}
+
+
+def shrink(cluster: Cluster, job: Job, floor: int, where: Callable[[Node], bool] | None = None) -> None:
+    """Give back idle units until the job holds only `floor`."""
+    if job.held <= floor:
+        return
+    # Nodes that can be left altogether go first.
+    for holding in sorted(job.idle_holdings.values(), key=lambda holding: bool(holding.leases)):
+        node = cluster.nodes[holding.node]
+        if where and not where(node):
+            continue
+        idle = node.units(job.unit, holding.idle)
+        spare = idle[max(0, len(idle) - (job.held - floor)) :]
+        leaving = len(spare) == len(idle) and not holding.leases
+        if leaving:
+            spare = spare[1:]  # The last unit stays for as long as a chore needs it.
+        if spare and not (holding.chore and not holding.chore.halt and leaving):
+            allocation.give_back(cluster, job, holding, [core for unit in spare for core in unit])
+        if leaving and not holding.chore:
+            allocation.set_stage(cluster, job, holding, Stage.RELEASING)
+        if job.held <= floor:
+            return
+
+
+def follow_up(cluster: Cluster, job: Job) -> None:
+    """Start the chores that changed holdings call for, and write the changes into the job's history."""
+    while job.changed_holdings:
+        batch, job.changed_holdings = list(job.changed_holdings.values()), {}
+        for holding in batch:
+            if holding.cores and holding.stage in _CHORES and not holding.chore:
+                _begin_chore(cluster, job, holding)
+            _announce(cluster, job, holding)
+
+
+def release_seconds(cluster: Cluster, job: Job) -> float:
+    """The part of the job's run time that is set aside for Node Release."""
+    task = job.special.get(TaskType.NODE_RELEASE)
+    timeout = cluster.settings.release_timeout
+    return min(task.spec.runtime or timeout, timeout) if task else 0
+
+
+def _begin_chore(cluster: Cluster, job: Job, holding: Holding) -> None:
+    task = job.chore_task(_CHORES[holding.stage])
+    releasing = holding.stage is Stage.RELEASING
+    if releasing and (task is None or not release_seconds(cluster, job) or (job.ending and job.ending.force)):
+        allocation.drop(cluster, job, holding)
+    elif task:
+        leases.open_lease(cluster, job, task, {holding.node: sorted(holding.cores)})
+    else:  # The user has canceled Node Preparation.
+        allocation.set_stage(cluster, job, holding, Stage.READY)
+        for waiting in list(holding.leases.values()):
+            leases.send_if_ready(cluster, waiting)
+
+
+def _announce(cluster: Cluster, job: Job, holding: Holding) -> None:
+    before, now, name = holding.announced, len(holding.cores), holding.node
+    if now == before or (now and holding.stage is Stage.RELEASING):
+        return
+    holding.announced = now
+    if not now:
+        cluster.note(job, f"Ended on {name}")
+    elif not before:
+        cluster.note(job, f"Started on {name} with {now} cores")
+    else:
+        cluster.note(job, f"Allocation {'increased' if now > before else 'reduced'} to {now} cores on {name}")
+    if now > job.used_nodes.get(name, 0):
+        job.used_nodes[name] = now
+        cluster.changes.jobs[job.id] = job

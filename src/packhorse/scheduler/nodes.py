@@ -1,0 +1,161 @@
+"""Nodes come, go and report. A dropped connection costs nothing; only missed heartbeats make a node unreachable."""
+
+from packhorse.model.api import NodeInfo, Receipt
+from packhorse.model.errors import NotFound, WrongState
+from packhorse.model.messages import Acknowledge, Heartbeat, Ping, Report, Stop
+from packhorse.model.records import Verdict
+from packhorse.model.states import JobState, NodeState, TaskState, TaskType, Unit
+from packhorse.scheduler import allocation, events, leases, validation
+from packhorse.scheduler.orders import current_order
+from packhorse.scheduler.state import Alarm, Cluster, Job, Node
+
+
+def connect(cluster: Cluster, event: events.NodeConnected) -> None:
+    hello = event.hello
+    node = cluster.nodes.get(hello.name)
+    if node is None or (node.records, node.hardware) != (hello.records, hello.hardware):
+        if node:
+            _lose(cluster, node, "The node was restarted.", hello.heartbeat.reports)
+        node = Node(name=hello.name, hardware=hello.hardware, records=hello.records)
+        node.free = set(range(len(hello.hardware.cores)))
+        cluster.nodes[node.name] = cluster.changes.nodes[node.name] = node
+    node.connected, node.pid = True, hello.pid
+    _take_heartbeat(cluster, node, hello.heartbeat)
+    _availability_changed(cluster, node)
+    cluster.send(node.name, _ping(cluster))
+
+
+def disconnect(cluster: Cluster, event: events.NodeDisconnected) -> None:
+    if node := cluster.nodes.get(event.name):
+        node.connected, node.pid = False, None
+        _availability_changed(cluster, node)
+
+
+def hear(cluster: Cluster, event: events.NodeSpoke) -> None:
+    node = cluster.nodes.get(event.name)
+    if node is None or not node.connected:
+        return
+    was_usable = node.usable
+    if isinstance(event.message, Heartbeat):
+        _take_heartbeat(cluster, node, event.message)
+    else:
+        _take_report(cluster, node, event.message)
+    if node.usable != was_usable:
+        _availability_changed(cluster, node)
+
+
+def remove(cluster: Cluster, event: events.RemoveNode) -> Receipt:
+    node = cluster.nodes.get(event.name)
+    if node is None:
+        raise NotFound(f"There is no node {event.name}.")
+    if node.connected:
+        raise WrongState(f"{node.name} is connected. Stop its node manager first.")
+    _lose(cluster, node, "The node was removed.", [])
+    del cluster.nodes[node.name]
+    cluster.changes.nodes[node.name] = None
+    _availability_changed(cluster, node)
+    return Receipt()
+
+
+def describe(cluster: Cluster, _: events.DescribeNodes) -> list[NodeInfo]:
+    return [
+        NodeInfo(
+            name=node.name,
+            state=NodeState.DRAINED if node.problem else NodeState.ONLINE if node.reachable else NodeState.UNREACHABLE,
+            connected=node.connected,
+            pid=node.pid,
+            cores=len(node.hardware.cores),
+            busy_cores=len(node.hardware.cores) - len(node.free),
+            sockets=len(node.units(Unit.SOCKET)),
+            memory_mb=node.hardware.memory_mb,
+            reason=node.problem,
+        )
+        for node in cluster.nodes.values()
+    ]
+
+
+def roll_call(cluster: Cluster) -> None:
+    """Counts calls that went unanswered, not time, so a head that was itself frozen blames no node."""
+    ping = _ping(cluster)
+    for node in cluster.nodes.values():
+        if node.reachable and node.missed_heartbeats >= cluster.settings.inactivity_count:
+            node.reachable = False
+            cluster.changes.nodes[node.name] = node
+            _lose(cluster, node, "The node became unreachable.", [])
+            _availability_changed(cluster, node)
+        node.missed_heartbeats += 1
+        if node.connected:
+            cluster.send(node.name, ping)
+    schedule_roll_call(cluster)
+
+
+def schedule_roll_call(cluster: Cluster) -> None:
+    cluster.timers.set((Alarm.ROLL_CALL, 0), cluster.now + cluster.settings.heartbeat_interval)
+
+
+def _ping(cluster: Cluster) -> Ping:
+    return Ping(cluster.settings.output_total * 2**20, cluster.settings.history_days * 86_400)
+
+
+def _take_heartbeat(cluster: Cluster, node: Node, heartbeat: Heartbeat) -> None:
+    node.missed_heartbeats, node.problem = 0, heartbeat.problem
+    if not node.reachable:
+        node.reachable = True
+        cluster.changes.nodes[node.name] = node
+    held = set(heartbeat.leases)
+    node.strays = held - node.leases.keys()
+    for stray in sorted(node.strays):
+        cluster.send(node.name, Stop(stray, None, 0))
+    for report in heartbeat.reports:
+        _take_report(cluster, node, report)
+    for lease in node.leases.values():
+        if lease.halt or lease.id not in held:
+            cluster.send(node.name, current_order(cluster, lease))
+
+
+def _take_report(cluster: Cluster, node: Node, report: Report) -> None:
+    if lease := node.leases.get(report.lease):
+        leases.take_report(cluster, lease, report)
+        if lease.task.spec.type is TaskType.NODE_PREP and node.name in lease.job.unprepared_nodes:
+            lease.job.fatal = lease.job.fatal or validation.preparation_failure(cluster, lease.job) or ""
+    if report.ended:
+        node.strays.discard(report.lease)
+        cluster.send(node.name, Acknowledge(report.lease))
+
+
+def _availability_changed(cluster: Cluster, node: Node) -> None:
+    allocation.index_node(cluster, node)
+    cluster.node_sizes.clear()
+    cluster.dirty = True
+    for job_id in node.holdings:
+        cluster.touch(cluster.jobs[job_id])
+
+
+def _lose(cluster: Cluster, node: Node, reason: str, reports: list[Report]) -> None:
+    """Write off all that the node was doing, apart from the results in `reports`."""
+    known = {report.lease: report.results for report in reports}
+    jobs = [cluster.jobs[job_id] for job_id in node.holdings]
+    for job in jobs:  # What was never sent goes first, or the end of a chore would send it.
+        for lease in [lease for lease in job.holdings[node.name].leases.values() if not lease.sent]:
+            leases.stop(cluster, lease, None)
+    for lease in list(node.leases.values()):
+        leases.lose(cluster, lease, reason, known.get(lease.id, ()))
+    for job in jobs:
+        if node.name in job.holdings:
+            _cut_off(cluster, job, node, reason)
+
+
+def _cut_off(cluster: Cluster, job: Job, node: Node, reason: str) -> None:
+    holding = job.holdings[node.name]
+    for lease in list(holding.leases.values()):  # These run on another node, with a part on this one.
+        if not lease.verdict_on(0):
+            leases.stop(cluster, lease, Verdict(TaskState.QUEUED, f"On {node.name}: {reason}", faults=1))
+        allocation.vacate(cluster, lease, node.name)
+        del lease.cores[node.name]
+        cluster.changes.leases[lease.id] = lease
+    allocation.drop(cluster, job, holding)
+    if not job.holdings and job.state is JobState.RUNNING:
+        job.fault_count += 1
+        cluster.save_job(job)
+        if job.fault_count > cluster.settings.job_retry_count:
+            job.fatal = job.fatal or f"It lost {node.name}, and JobRetryCount is used up. {reason}"

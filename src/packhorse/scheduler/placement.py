@@ -1,0 +1,184 @@
+"""Finds room for work, and says what is missing when there is none."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
+
+from msgspec.structs import replace
+
+from packhorse.model.records import Stage
+from packhorse.model.states import Unit
+from packhorse.model.text import plural
+from packhorse.scheduler.state import Cluster, Cores, Job, Need, Node, Selector, Task
+
+Pick = dict[str, list[Cores]]
+
+
+def need_for(job: Job, task: Task | None, selector: Selector, busy: int = 0) -> Need:
+    """What the job must have to start a run of `task` beside its `busy` units; with no task, just to exist."""
+    least = task.spec.unit_range[0] if task else 0
+    total = max(job.minimum, busy + least)
+    together = total if job.spec.single_node else least if task and task.spec.single_node else 1
+    if job.spec.single_node and job.holdings:
+        selector = replace(selector, requested=frozenset(job.holdings))
+    required = task.spec.required_nodes if task else ()
+    if task and task.exclusive:
+        return Need(job.unit, total, together, selector, required, "task")
+    return Need(job.unit, total, together, selector, required, "job" if job.spec.exclusive else "")
+
+
+def shortfall(need: Need, nodes: Iterable[Node], why_not: Callable[[Node], str | None]) -> str | None:
+    """Why `nodes` could not meet the need even if they were idle."""
+    sizes: Counter[int] = Counter()
+    refusals: Counter[str] = Counter()
+    missing = dict.fromkeys(need.required, "not in the cluster")
+    for node in nodes:
+        reason = why_not(node)
+        if reason:
+            refusals[reason] += 1
+        else:
+            sizes[len(node.units(need.unit))] += 1
+        if node.name in missing:
+            missing[node.name] = reason or ""
+    for name, reason in missing.items():
+        if reason:
+            return f"It requires {name}, which is {reason}."
+    if _suffices(need, sizes):
+        return None
+    if sizes and max(sizes) < need.together:
+        lack = (
+            f"It needs {need.unit.amount(need.together)} on one node, and the largest that it may use has {max(sizes)}"
+        )
+    else:
+        lack = f"It needs {need.unit.amount(need.total)}, and the nodes that it may use have {_capacity(sizes, 1)}"
+    others = ", ".join(f"{plural(count, 'node')} {reason}" for reason, count in refusals.items())
+    return f"{lack} ({others})." if others else f"{lack}."
+
+
+def is_possible(cluster: Cluster, need: Need) -> bool:
+    """The quick form of `shortfall`, over the nodes that can be used now."""
+    key = need.selector, need.unit
+    if key not in cluster.node_sizes:
+        if len(cluster.node_sizes) > 1000:
+            cluster.node_sizes.clear()
+        candidates = (node for node in cluster.nodes.values() if not why_not_now(need.selector, node))
+        cluster.node_sizes[key] = Counter(len(node.units(need.unit)) for node in candidates)
+    required = (cluster.nodes.get(name) for name in need.required)
+    present = all(node and not why_not_now(need.selector, node) for node in required)
+    return present and _suffices(need, cluster.node_sizes[key])
+
+
+def why_not_now(selector: Selector, node: Node) -> str | None:
+    if reason := selector.why_not(node):
+        return reason
+    if node.usable:
+        return None
+    return f"drained ({node.problem})" if node.problem else "ending old work" if node.strays else "not connected"
+
+
+def _suffices(need: Need, sizes: Counter[int]) -> bool:
+    if need.together > 1 and need.total % need.together == 0:
+        return _capacity(sizes, need.together) >= need.total
+    return _capacity(sizes, 1) >= need.total and max(sizes) >= need.together
+
+
+def _capacity(sizes: Counter[int], block: int) -> int:
+    return sum(size // block * block * count for size, count in sizes.items())
+
+
+class Offers:
+    """The units that one job could use at this moment: its own idle ones first, then free ones."""
+
+    def __init__(self, cluster: Cluster, job: Job, selector: Selector, is_claimed: Callable[[Node], bool]) -> None:
+        self._cluster, self._job, self._selector, self._is_claimed = cluster, job, selector, is_claimed
+        self._sorted = None
+        if order := job.spec.order_by:
+            self._sorted = sorted(cluster.open_nodes.values(), key=lambda node: [_size(node, key) for key in order])
+
+    def confine(self, required: tuple[str, ...]) -> None:
+        """Choose the one node of a SingleNode job."""
+        job = self._job
+        fitting = (node.name for node, units in self._all() if len(units) >= job.minimum)
+        names = list(job.holdings) or list(required) or list(islice(fitting, 1))
+        self._selector = replace(self._selector, requested=frozenset(names or [""]))
+
+    def reach(self, total: int) -> bool:
+        """Whether the job could hold this many units in all."""
+        found = self._job.busy
+        for _, units in self._all():
+            if found >= total:
+                break
+            found += len(units)
+        return found >= total
+
+    def free_units(self, count: int) -> Pick:
+        """Up to `count` units that the job does not hold yet."""
+        pick: Pick = {}
+        for node, units in self._all():
+            if taken := [unit for unit in units if unit[0] in node.free][:count]:
+                pick[node.name] = taken
+                count -= len(taken)
+            if not count:
+                break
+        return pick
+
+    def pick(self, task: Task, room: int) -> Pick | None:
+        """Units for one run: as many as it can use within `room`, on as few nodes as possible."""
+        least, most = task.spec.unit_range
+        most = min(most, room)
+        if most < least:
+            return None
+        required = [self._cluster.nodes.get(name) for name in task.spec.required_nodes]
+        found = [(node, units) for node in required if node and (units := self._on(node, alone=True))]
+        if len(found) < len(required):
+            return None
+        if sum(len(units) for _, units in found) < least:
+            others = []
+            for node, units in self._all(alone=task.exclusive):
+                if len(units) >= most and not required:
+                    return {node.name: units[:most]}
+                if node not in required:
+                    others.append((node, units))
+            found += sorted(others, key=lambda offer: -len(offer[1]))
+        if task.spec.single_node:
+            found = found[:1]
+        pick: Pick = {}
+        for position, (node, units) in enumerate(found):
+            owed = max(0, len(required) - position - 1)  # Each required node that follows must get one.
+            if taken := units[: most - owed]:
+                pick[node.name] = taken
+                most -= len(taken)
+        return pick if sum(map(len, pick.values())) >= least else None
+
+    def exhausted(self) -> bool:
+        return next(self._all(), None) is None
+
+    def _all(self, *, alone: bool = False) -> Iterator[tuple[Node, list[Cores]]]:
+        cluster, own = self._cluster, self._job.idle_holdings
+        others = cluster.open_nodes.values() if self._sorted is None else self._sorted
+        for node in chain((cluster.nodes[name] for name in own), (node for node in others if node.name not in own)):
+            if units := self._on(node, alone=alone):
+                yield node, units
+
+    def _on(self, node: Node, *, alone: bool) -> list[Cores]:
+        job = self._job
+        holding = job.holdings.get(node.name)
+        if not node.usable or node.sole_lease or node.sole_job not in (None, job) or self._selector.why_not(node):
+            return []
+        shared = len(node.holdings) > bool(holding)
+        if (shared and (alone or job.spec.exclusive)) or (alone and holding and holding.leases):
+            return []
+        if holding and holding.stage is Stage.RELEASING:
+            return []
+        own = node.units(job.unit, holding.idle) if holding else []
+        return own + node.units(job.unit, node.free) if node.free and not self._is_claimed(node) else own
+
+
+def _size(node: Node, key: str) -> int:
+    size = node.hardware.memory_mb if key.endswith("memory") else len(node.hardware.cores)
+    return size if key.startswith("-") else -size
+
+
+def free_count(cluster: Cluster, selector: Selector, unit: Unit) -> int:
+    nodes = cluster.open_nodes.values()
+    return sum(node.count(unit, node.free) for node in nodes if not node.sole_job and not selector.why_not(node))

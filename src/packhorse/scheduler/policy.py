@@ -1,0 +1,205 @@
+"""Who gets resources: jobs in order of priority, then of submission, each as much as it can use.
+
+A job that could be served but is not claims the nodes that it may use, and no job behind it takes a free core there.
+The jobs behind it also give back what they hold above their minimum as their runs end; if their priority is lower,
+they give back that too. A job that the cluster cannot serve at all claims nothing, and so blocks nobody.
+"""
+
+import heapq
+
+from packhorse.model.grammar import show_moment
+from packhorse.model.states import JobState
+from packhorse.scheduler import allocation, leases, lifecycle, membership, placement, tasks
+from packhorse.scheduler.placement import Offers, Pick
+from packhorse.scheduler.state import Alarm, Cluster, Job, Need, Node, Selector
+
+PASS_BUDGET = 2000
+"""The most jobs and leases that one batch handles, so that a long queue never delays a heartbeat."""
+LOOK_AHEAD = 32
+"""How many of a job's tasks may fail to fit before the rest wait too."""
+
+_UNRESTRICTED = Selector()
+
+
+class Claims:
+    def __init__(self) -> None:
+        self._claims: list[tuple[Job, Need]] = []
+        self.cover_everything = False
+
+    def __bool__(self) -> bool:
+        return bool(self._claims)
+
+    def stake(self, cluster: Cluster, job: Job, needs: tuple[Need, ...]) -> None:
+        need = next((need for need in needs if placement.is_possible(cluster, need)), None)
+        if need and not self.cover_everything:
+            self._claims.append((job, need))
+            self.cover_everything = need.selector == _UNRESTRICTED and not need.required
+
+    def holder(self, node: Node) -> Job | None:
+        """The first job that has claimed the node, which is also the one of the highest priority."""
+        for job, need in self._claims:
+            if node.name in need.required if need.required else not need.selector.why_not(node):
+                return job
+        return None
+
+    def on(self, node: Node) -> bool:
+        return self.holder(node) is not None
+
+
+def place(cluster: Cluster) -> None:
+    """Run passes until nothing more moves or the budget is spent, in which case the cluster stays dirty."""
+    budget = PASS_BUDGET
+    while cluster.dirty and budget > 0:
+        budget = _pass(cluster, budget)
+
+
+def _pass(cluster: Cluster, budget: int) -> int:
+    queue, touched = cluster.queue, cluster.touched
+    cluster.touched, cluster.dirty = {}, False
+    for job in touched.values():
+        queue.file(job.rank, needs(cluster, job) or None)
+    # A job that holds nothing is reached through its line.
+    turns = queue.fronts() + [job.rank for job in touched.values() if job.holdings or job.changed_holdings]
+    heapq.heapify(turns)
+    claims, served = Claims(), set()
+    while turns and budget > 0:
+        rank = heapq.heappop(turns)
+        job = cluster.jobs[rank[-1]]
+        if job.id in served or (claims.cover_everything and job.id not in touched):
+            continue
+        served.add(job.id)
+        line, held_before, opened_before = queue.shape_of(job.id), job.held, cluster.leases_opened
+        _serve(cluster, job, claims, budget)
+        lifecycle.settle(cluster)
+        budget -= cluster.leases_opened - opened_before + (job.held != held_before)
+        wanted = needs(cluster, job)
+        queue.file(rank, wanted or None)
+        claims.stake(cluster, job, wanted)
+        if line and wanted != line and (follower := queue.behind(rank, line)):
+            heapq.heappush(turns, follower)
+    if budget <= 0:
+        cluster.touched, cluster.dirty = touched | cluster.touched, True
+    return budget
+
+
+def needs(cluster: Cluster, job: Job) -> tuple[Need, ...]:
+    """The distinct things that the job could use next."""
+    if not _may_run(cluster, job):
+        return ()
+    selector, room = Selector.of(job), _room(cluster, job)
+    upcoming = (job.task(task_id) for task_id in job.ready[:LOOK_AHEAD])
+    fitting = (task for task in upcoming if task.spec.unit_range[0] <= room)
+    found = dict.fromkeys(placement.need_for(job, task, selector, job.busy) for task in fitting)
+    if not found and job.spec.run_until_canceled and job.held < job.minimum:
+        return (placement.need_for(job, None, selector),)
+    return tuple(found)
+
+
+def _may_run(cluster: Cluster, job: Job) -> bool:
+    waiting = job.ending or job.awaited_jobs or (Alarm.HOLD, job.id) in cluster.timers
+    return job.submitted and not waiting and not cluster.suspended
+
+
+def _room(cluster: Cluster, job: Job) -> int:
+    frozen = job.state is JobState.RUNNING and not cluster.settings.grow
+    return (max(job.held, job.minimum) if frozen else max(job.maximum, job.minimum)) - job.busy
+
+
+def _serve(cluster: Cluster, job: Job, claims: Claims, budget: int) -> None:
+    floor = 0
+    if _may_run(cluster, job):
+        selector = Selector.of(job)
+        _make_way(cluster, job, selector, claims)
+        offers = Offers(cluster, job, selector, claims.on)
+        if job.spec.single_node:
+            offers.confine(next((task.spec.required_nodes for task in job.tasks if task.spec.required_nodes), ()))
+        if job.held >= job.minimum or offers.reach(job.minimum):
+            _start_work(cluster, job, offers, budget)
+            if job.busy or job.spec.run_until_canceled:
+                if job.held < job.minimum:
+                    _take(cluster, job, offers.free_units(job.minimum - job.held))
+                floor = max(job.minimum, 0 if cluster.settings.shrink else min(job.held, job.maximum))
+        if job.held and job.state is JobState.QUEUED:
+            lifecycle.start(cluster, job)
+    # A job that can do nothing keeps nothing, so two jobs never wait for each other's idle cores.
+    membership.shrink(cluster, job, floor)
+    membership.follow_up(cluster, job)
+
+
+def _make_way(cluster: Cluster, job: Job, selector: Selector, claims: Claims) -> None:
+    def must_leave(node: Node) -> bool:
+        holder = None if job.spec.run_until_canceled else claims.holder(node)
+        return bool(selector.why_not(node) or (holder and holder.spec.priority > job.spec.priority))
+
+    if claims or selector.excluded:
+        membership.shrink(cluster, job, 0, must_leave)
+    if claims and cluster.settings.shrink:
+        membership.shrink(cluster, job, job.minimum, claims.on)
+
+
+def _start_work(cluster: Cluster, job: Job, offers: Offers, budget: int) -> None:
+    misses = 0  # The tasks that did not fit stay at the front of `ready`, so this is also the position in it.
+    while misses < min(len(job.ready), LOOK_AHEAD) and budget > 0 and (room := _room(cluster, job)) > 0:
+        task = job.task(job.ready[misses])
+        if pick := offers.pick(task, room):
+            _take(cluster, job, pick)
+            cores = {name: [core for unit in units for core in unit] for name, units in pick.items()}
+            leases.open_lease(cluster, job, task, cores)
+            tasks.settle(cluster, job)
+            budget -= 1
+        elif offers.exhausted():
+            return
+        else:
+            misses += 1
+
+
+def _take(cluster: Cluster, job: Job, pick: Pick) -> None:
+    for name, units in pick.items():
+        node = cluster.nodes[name]
+        if free := [core for unit in units for core in unit if core in node.free]:
+            allocation.grant(cluster, job, node, free)
+
+
+def explain(cluster: Cluster, job: Job) -> str:
+    """Why the job waits, by the same tests that a pass applies. Empty if it does not."""
+    if cluster.suspended:
+        return "The cluster is stopping."
+    if job.spec.hold_until and (Alarm.HOLD, job.id) in cluster.timers:
+        return f"It is held until {show_moment(job.spec.hold_until)}."
+    if job.awaited_jobs:
+        return " ".join(_explain_parent(cluster, parent) for parent in job.awaited_jobs[:5])
+    wanted = needs(cluster, job)
+    if not wanted:
+        return _explain_pause(cluster, job)
+    need = next((need for need in wanted if placement.is_possible(cluster, need)), wanted[0])
+    selector = need.selector
+    if lack := placement.shortfall(need, cluster.nodes.values(), lambda node: placement.why_not_now(selector, node)):
+        failures = (f" Node Preparation failed on {name}: {error}" for name, error in job.unprepared_nodes.items())
+        return lack + next(failures, "")
+    claims = Claims()
+    for rank in sorted(cluster.queue.fronts()):
+        if rank < job.rank:
+            claims.stake(cluster, cluster.jobs[rank[-1]], cluster.queue.shape_of(rank[-1]) or ())
+    candidates = (node for node in cluster.nodes.values() if not selector.why_not(node))
+    if ahead := next(filter(None, map(claims.holder, candidates)), None):
+        cause = "has a higher priority" if ahead.spec.priority > job.spec.priority else "was submitted earlier"
+        return f"Job {ahead.id} {cause} and is waiting for the same nodes."
+    alone = " on nodes of its own" if need.alone else " on one node" if need.together > 1 else ""
+    free = placement.free_count(cluster, selector, need.unit)
+    return f"It needs {need.unit.amount(need.total - job.busy)}{alone}; other work leaves {free} free."
+
+
+def _explain_parent(cluster: Cluster, parent_id: int) -> str:
+    parent = cluster.jobs.get(parent_id)
+    if parent and not parent.state.ended:
+        return f"It waits for its parent job {parent_id} to finish."
+    return f"Its parent job {parent_id} failed or was canceled. Requeue that job, or cancel this one."
+
+
+def _explain_pause(cluster: Cluster, job: Job) -> str:
+    for lease in job.leases.values():
+        if (Alarm.RESTART, lease.id) in cluster.timers:
+            return "Its service keeps exiting, so each restart is delayed."
+        if not lease.sent:
+            return "It waits for Node Preparation."
+    return "It has no task to run, and RunUntilCanceled is set." if job.spec.run_until_canceled and not job.busy else ""

@@ -1,0 +1,279 @@
+"""The scheduler's live objects. Each extends its stored record with what can be derived again after a restart.
+
+Collections whose order matters are dicts, never sets of objects, so that the same events give the same decisions.
+"""
+
+from collections import Counter, OrderedDict
+from collections.abc import Collection
+from enum import Enum, auto
+from typing import Literal
+
+from msgspec import Struct, field
+
+from packhorse.model.errors import NotFound
+from packhorse.model.messages import Order
+from packhorse.model.records import (
+    Changes,
+    ClusterRecord,
+    HistoryRecord,
+    HoldingRecord,
+    JobRecord,
+    LeaseRecord,
+    Ledger,
+    NodeRecord,
+    TaskRecord,
+    Verdict,
+)
+from packhorse.model.states import JOB_MOVES, JobState, TaskState, TaskType, Unit
+from packhorse.model.timers import Timers
+from packhorse.model.values import INT32_MAX, MAX_SUBTASKS, Bounds
+from packhorse.scheduler.queue import Queue, Rank
+
+Cores = tuple[int, ...]
+"""The cores that make up one unit."""
+
+
+class Node(NodeRecord, kw_only=True):
+    connected: bool = False
+    pid: int | None = None
+    missed_heartbeats: int = 0
+    problem: str = ""
+    strays: set[str] = set()
+    """Leases that it still runs although the head has given them up."""
+    free: set[int] = set()
+    holdings: dict[int, "Holding"] = {}
+    leases: dict[str, "Lease"] = {}
+    """The leases that were sent to it."""
+    sole_job: "Job | None" = None
+    sole_lease: "Lease | None" = None
+
+    @property
+    def usable(self) -> bool:
+        return self.connected and self.reachable and not self.problem and not self.strays
+
+    def units(self, unit: Unit, among: Collection[int] | None = None) -> list[Cores]:
+        """The whole units that can be made of the cores `among`; by default, of all."""
+        everything = range(len(self.hardware.cores))
+        among = everything if among is None else among
+        if unit is Unit.CORE:
+            return [(core,) for core in sorted(among)]
+        groups: dict[int, list[int]] = {}
+        for core in everything:
+            groups.setdefault(self.hardware.cores[core].socket if unit is Unit.SOCKET else 0, []).append(core)
+        return [tuple(group) for group in groups.values() if all(core in among for core in group)]
+
+    def count(self, unit: Unit, among: Collection[int]) -> int:
+        return len(among) if unit is Unit.CORE else len(self.units(unit, among))
+
+
+class Holding(HoldingRecord, kw_only=True):
+    idle: set[int] = set()
+    leases: dict[str, "Lease"] = {}
+    """The job's own work on this node."""
+    chore: "Lease | None" = None
+    """Its Node Preparation or Node Release run. That borrows the cores and does not occupy them."""
+    announced: int = 0
+    """The count of cores that the job's history last gave."""
+
+
+class Lease(LeaseRecord, kw_only=True):
+    job: "Job"
+    task: "Task"
+    sent: bool = False
+    """Until then it only earmarks cores, while a node is prepared or a crashing service waits, and is not stored."""
+
+    def verdict_on(self, number: int) -> Verdict | None:
+        return self.halt.verdicts.get(number, self.halt.verdict) if self.halt else None
+
+
+class Task(TaskRecord, kw_only=True):
+    ledger: Ledger
+    leases: dict[str, Lease] = {}
+    confirmed: bool = False
+    """A node has reported on it since it was last queued."""
+    counted_as: TaskState = TaskState.CONFIGURING
+    """The state in which the job's tallies have it."""
+    mean_seconds: float = 0
+    runs_measured: int = 0
+    crash_streaks: dict[tuple[str, int], int] = {}
+    """For a service: the quick exits in a row, by node and core."""
+
+    @property
+    def label(self) -> str:
+        return f"{self.job_id}.{self.id}"
+
+    @property
+    def has_work(self) -> bool:
+        if self.fate is not TaskState.QUEUED:
+            return False
+        if self.spec.type is TaskType.SERVICE:
+            return self.total + len(self.leases) - self.running < MAX_SUBTASKS
+        return bool(self.ledger.pending)
+
+    @property
+    def exclusive(self) -> bool:
+        return self.spec.exclusive or bool(self.spec.required_nodes)
+
+
+class Job(JobRecord, kw_only=True):
+    tasks: list[Task] = []
+    special: dict[TaskType, Task] = {}
+    """Its Node Preparation, Node Release and Service task."""
+    unit: Unit = Unit.CORE
+    started_at: float = 0
+    """`running_since` on the monotonic clock."""
+    fatal: str = ""
+    """A failure that is about to end the job."""
+
+    stale: dict[int, Task] = {}
+    """Tasks whose state must be worked out again."""
+    ready: list[int] = []
+    """The ids of the tasks that could start a run now, in order."""
+    unfinished_minimums: Counter[int] = field(default_factory=Counter)
+    unfinished_names: Counter[str] = field(default_factory=Counter)
+    unsuccessful_names: Counter[str] = field(default_factory=Counter)
+    dependents: dict[str, list[Task]] = {}
+
+    holdings: dict[str, Holding] = {}
+    idle_holdings: OrderedDict[str, Holding] = field(default_factory=OrderedDict)
+    changed_holdings: dict[str, Holding] = {}
+    leases: dict[str, Lease] = {}
+    held: int = 0
+    """Units in its holdings, less those that it is leaving."""
+    busy: int = 0
+
+    @property
+    def rank(self) -> Rank:
+        return -self.spec.priority, self.position, self.id
+
+    @property
+    def minimum(self) -> int:
+        asked = self.spec.resources
+        return max(asked.min or 1 if asked else 1, max(self.unfinished_minimums, default=1))
+
+    @property
+    def maximum(self) -> int:
+        asked = self.spec.resources
+        return asked.max or INT32_MAX if asked else INT32_MAX
+
+    @property
+    def submitted(self) -> bool:
+        return self.state is not JobState.CONFIGURING and not self.state.ended
+
+    def task(self, task_id: int) -> Task:
+        if not 1 <= task_id <= len(self.tasks):
+            raise NotFound(f"Job {self.id} has no task {task_id}.")
+        return self.tasks[task_id - 1]
+
+    def chore_task(self, kind: TaskType) -> Task | None:
+        task = self.special.get(kind)
+        return task if task and task.fate is TaskState.QUEUED else None
+
+
+class Selector(Struct, frozen=True):
+    """Which nodes a job may use."""
+
+    requested: frozenset[str] = frozenset()
+    excluded: frozenset[str] = frozenset()
+    cores: Bounds | None = None
+    memory: Bounds | None = None
+
+    @classmethod
+    def of(cls, job: Job) -> "Selector":
+        spec = job.spec
+        excluded = frozenset((*spec.excluded_nodes, *job.unprepared_nodes))
+        return cls(frozenset(spec.requested_nodes), excluded, spec.cores_per_node, spec.memory_per_node)
+
+    def why_not(self, node: Node) -> str | None:
+        if self.requested and node.name not in self.requested:
+            return "not requested"
+        if node.name in self.excluded:
+            return "excluded"
+        if self.cores and not self.cores.min <= len(node.hardware.cores) <= self.cores.max:
+            return "of another size in cores"
+        if self.memory and not self.memory.min <= node.hardware.memory_mb <= self.memory.max:
+            return "of another size in memory"
+        return None
+
+
+class Need(Struct, frozen=True):
+    """What a job lacks to take its next step. Jobs with equal needs share their fate in a placement pass."""
+
+    unit: Unit
+    total: int
+    """The units that it must then hold in all."""
+    together: int
+    """How many of them must be on one node."""
+    selector: Selector
+    required: tuple[str, ...] = ()
+    alone: Literal["", "job", "task"] = ""
+    """Who must have the nodes to itself."""
+
+
+class Alarm(Enum):
+    ROLL_CALL = auto()
+    RUN_TIME = auto()
+    HOLD = auto()
+    RESTART = auto()
+
+
+class Cluster(ClusterRecord, kw_only=True):
+    epoch: str
+    """Differs on every start of a scheduler, which keeps lease ids unique even after a restored backup."""
+    now: float
+    wall: float
+    leases_opened: int = 0
+    suspended: bool = False
+
+    jobs: dict[int, Job] = {}
+    nodes: dict[str, Node] = {}
+    leases: dict[str, Lease] = {}
+    children: dict[int, set[int]] = {}
+    open_nodes: OrderedDict[str, Node] = field(default_factory=OrderedDict)
+    """Usable nodes with free cores."""
+    node_sizes: dict[tuple[Selector, Unit], Counter[int]] = {}
+    """A cache, dropped whenever a node comes or goes."""
+    queue: Queue[tuple[Need, ...]] = field(default_factory=Queue)
+    timers: Timers[tuple[Alarm, int | str]] = field(default_factory=Timers)
+
+    unsettled: dict[int, Job] = {}
+    """Jobs whose state must be worked out again."""
+    touched: dict[int, Job] = {}
+    """Jobs that the next placement pass must visit."""
+    dirty: bool = False
+    """The queue deserves a placement pass."""
+    ended: dict[int, Job] = {}
+    """Jobs to drop from memory once this batch is handed over."""
+    changes: Changes = field(default_factory=Changes)
+    outbox: dict[str, list[Order]] = {}
+
+    def job(self, job_id: int) -> Job:
+        if job_id not in self.jobs:
+            raise NotFound(f"There is no job {job_id}.")
+        return self.jobs[job_id]
+
+    def touch(self, job: Job) -> None:
+        self.unsettled[job.id] = self.touched[job.id] = job
+        self.dirty = True
+
+    def save(self) -> None:
+        self.changes.cluster = self
+
+    def save_job(self, job: Job) -> None:
+        self.changes.jobs[job.id] = job
+        self.touch(job)
+
+    def save_task(self, job: Job, task: Task) -> None:
+        self.changes.tasks[job.id, task.id] = job.stale[task.id] = task
+        self.touch(job)
+
+    def move(self, job: Job, state: JobState) -> None:
+        assert state in JOB_MOVES[job.state], f"job {job.id} cannot go from {job.state} to {state}"
+        job.state = state
+        self.save_job(job)
+
+    def note(self, job: Job, text: str) -> None:
+        self.changes.history.append(HistoryRecord(job.id, self.wall, text))
+
+    def send(self, node: str, order: Order) -> None:
+        self.outbox.setdefault(node, []).append(order)

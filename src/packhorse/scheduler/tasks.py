@@ -1,0 +1,202 @@
+"""A task's state follows from its sub-tasks, and whether it may run from the tasks that it depends on."""
+
+from bisect import bisect_left
+from collections import Counter
+from typing import TypeVar
+
+from packhorse.model.ranges import RangeSet
+from packhorse.model.records import Erasure, Ledger, SubtaskRecord
+from packhorse.model.specs import TaskSpec
+from packhorse.model.states import TaskState, TaskType
+from packhorse.model.values import MAX_SUBTASKS
+from packhorse.scheduler.state import Cluster, Job, Task
+
+SERVICE_RECORDS_KEPT = 1000
+
+Key = TypeVar("Key")
+
+
+def create(cluster: Cluster, job: Job, spec: TaskSpec) -> Task:
+    total = 0 if spec.type.per_resource else spec.sweep.count if spec.sweep else 1
+    task = Task(
+        job_id=job.id,
+        id=len(job.tasks) + 1,
+        system_id=cluster.last_system_id + 1,
+        spec=spec,
+        total=total,
+        ledger=Ledger(pending=RangeSet.span(1, total)),
+    )
+    # Sub-tasks take the ids that follow their task's.
+    cluster.last_system_id += 1 if spec.type is TaskType.BASIC else 1 + (total or MAX_SUBTASKS)
+    cluster.save()
+    cluster.changes.new_tasks[job.id, task.id] = task
+    attach(job, task)
+    return task
+
+
+def attach(job: Job, task: Task) -> None:
+    job.tasks.append(task)
+    job.stale[task.id] = task
+    if task.spec.type.per_resource:
+        job.special[task.spec.type] = task
+    for name in task.spec.depends_on:
+        job.dependents.setdefault(name, []).append(task)
+
+
+def set_fate(cluster: Cluster, job: Job, task: Task, fate: TaskState, message: str = "") -> None:
+    task.fate, task.error_message = fate, message
+    cluster.save_task(job, task)
+
+
+def record(cluster: Cluster, job: Job, task: Task, outcome: SubtaskRecord) -> None:
+    """Enter how a sub-task ended, or that it is to run again."""
+    cluster.changes.subtasks.append(outcome)
+    if outcome.state is TaskState.FINISHED:
+        task.finished += 1
+    elif outcome.state is TaskState.CANCELED:
+        task.canceled += 1
+    elif outcome.state is TaskState.FAILED:
+        task.failed += 1
+        if task.failed >= failure_limit(job, task):
+            job.fatal = job.fatal or f"Task {label(task, outcome.number)} failed. {outcome.error_message}"
+    if not task.spec.type.per_resource:
+        task.ledger.enter(outcome)
+    elif task.spec.type is TaskType.SERVICE and outcome.number % 100 == 0:
+        cluster.changes.subtasks.append(Erasure(job.id, task.id, [(1, outcome.number - SERVICE_RECORDS_KEPT)]))
+
+
+def label(task: Task, number: int) -> str:
+    return task.label if task.spec.type is TaskType.BASIC else f"{task.label}.{number}"
+
+
+def failure_limit(job: Job, task: Task) -> int:
+    """The count of failed sub-tasks that fails the job."""
+    spec = task.spec
+    if job.spec.fail_on_task_failure and not spec.type.per_node:
+        return 1
+    if spec.fail_job_on_failure or (spec.fail_job_on_failure is None and spec.fail_job_on_failure_count):
+        return spec.fail_job_on_failure_count or 1
+    return 2 * MAX_SUBTASKS
+
+
+def can_reopen(task: Task) -> bool:
+    """Whether requeueing the job would run anything of this task."""
+    if task.withdrawn and (task.fate is TaskState.FINISHED or task.start_time is None):
+        return False
+    ledger = task.ledger
+    repeatable = task.spec.is_rerunnable and (ledger.failed or ledger.interrupted or task.leases)
+    return bool(task.spec.type.per_resource or ledger.pending or repeatable)
+
+
+def reopen(cluster: Cluster, job: Job, task: Task) -> None:
+    """Queue again whatever of the task did not finish."""
+    ledger = task.ledger
+    if task.spec.type.per_resource and not task.leases:
+        cluster.changes.subtasks.append(Erasure(job.id, task.id, [(1, task.total)]))
+        task.total = task.finished = task.failed = task.canceled = 0
+    elif task.spec.is_rerunnable:
+        task.failed -= len(ledger.failed)
+        task.canceled -= len(ledger.interrupted)
+        for numbers in (ledger.failed, ledger.interrupted):
+            _erase(cluster, task, numbers)
+        ledger.failed, ledger.interrupted = RangeSet(), RangeSet()
+    task.requeue_count += 1
+    task.withdrawn = task.confirmed = False
+    set_fate(cluster, job, task, TaskState.QUEUED)
+
+
+def reopen_subtask(cluster: Cluster, job: Job, task: Task, number: int) -> None:
+    ledger = task.ledger
+    if number in ledger.failed:
+        task.failed -= 1
+    else:
+        task.canceled -= 1
+    for numbers in (ledger.failed, ledger.interrupted, ledger.withdrawn):
+        numbers.discard(number)
+    _erase(cluster, task, RangeSet([number]))
+    task.subtask_requeues[number] = task.subtask_requeues.get(number, 0) + 1
+    cluster.save_task(job, task)
+
+
+def _erase(cluster: Cluster, task: Task, numbers: RangeSet) -> None:
+    if numbers:
+        cluster.changes.subtasks.append(Erasure(task.job_id, task.id, numbers.spans()))
+        task.ledger.pending.update(numbers)
+
+
+def settle(cluster: Cluster, job: Job) -> None:
+    """Bring every stale task up to date, and with it the tasks that depend on it."""
+    while job.stale:
+        batch, job.stale = list(job.stale.values()), {}
+        # All states come first, because readiness reads the tallies that they change.
+        for task in batch:
+            _update_state(cluster, job, task)
+        for task in batch:
+            _update_readiness(cluster, job, task)
+
+
+def _state(task: Task) -> TaskState:
+    if task.leases and task.fate.ended:
+        return TaskState.FINISHING if task.fate is TaskState.FINISHED else TaskState.CANCELING
+    if task.running:
+        return TaskState.RUNNING if task.confirmed else TaskState.DISPATCHING
+    if task.fate is TaskState.CONFIGURING:
+        return task.fate
+    if task.spec.type.per_node and task.fate is TaskState.QUEUED and not task.total:
+        return TaskState.QUEUED
+    if task.leases or task.has_work:
+        return TaskState.RUNNING if task.confirmed and task.spec.type is not TaskType.BASIC else TaskState.QUEUED
+    if task.fate in (TaskState.FINISHED, TaskState.FAILED):
+        return task.fate
+    if task.failed:
+        return TaskState.FAILED
+    cut_short = task.fate is TaskState.CANCELED and not task.spec.type.per_node
+    return TaskState.CANCELED if cut_short or not task.finished else TaskState.FINISHED
+
+
+def _update_state(cluster: Cluster, job: Job, task: Task) -> None:
+    state = _state(task)
+    if state is not task.state:
+        task.state = state
+        task.end_time = cluster.wall if state.ended else None
+        cluster.changes.tasks[job.id, task.id] = task
+    if state is task.counted_as or task.spec.type.per_node:
+        return
+    before, task.counted_as = task.counted_as, state
+    unfinished = _is_unfinished(state) - _is_unfinished(before)
+    unsuccessful = _is_unsuccessful(state) - _is_unsuccessful(before)
+    name = task.spec.name
+    _tally(job.unfinished_minimums, task.spec.unit_range[0], unfinished)
+    if _tally(job.unfinished_names, name, unfinished) | _tally(job.unsuccessful_names, name, unsuccessful):
+        job.stale.update((dependent.id, dependent) for dependent in job.dependents.get(name, ()))
+
+
+def _update_readiness(cluster: Cluster, job: Job, task: Task) -> None:
+    needed = task.spec.depends_on
+    culprit = next((name for name in needed if name in job.unsuccessful_names), None)
+    if culprit and job.spec.fail_dependent_tasks and task.state is TaskState.QUEUED and not task.leases:
+        set_fate(cluster, job, task, TaskState.FAILED, f"It depends on {culprit}, which failed or was canceled.")
+        if failure_limit(job, task) == 1:
+            job.fatal = job.fatal or f"Task {task.label} failed. {task.error_message}"
+    ready = task.has_work and not any(name in job.unfinished_names for name in needed)
+    position = bisect_left(job.ready, task.id)
+    listed = job.ready[position : position + 1] == [task.id]
+    if ready != listed:
+        job.ready[position : position + listed] = [task.id] * ready
+
+
+def _is_unfinished(state: TaskState) -> bool:
+    return state is not TaskState.CONFIGURING and not state.ended
+
+
+def _is_unsuccessful(state: TaskState) -> bool:
+    return state in (TaskState.FAILED, TaskState.CANCELED)
+
+
+def _tally(counter: Counter[Key], key: Key, change: int) -> bool:
+    """Adjust a count that is absent when it is zero. True if the key came or went."""
+    present = key in counter
+    counter[key] += change
+    if not counter[key]:
+        del counter[key]
+    return present != (key in counter)

@@ -1,0 +1,149 @@
+"""Checks a job against its own tasks and against the cluster. Nothing here changes anything."""
+
+from collections.abc import Iterable
+from graphlib import CycleError, TopologicalSorter
+
+from msgspec.structs import replace
+
+from packhorse.model.errors import InvalidRequest, suggestion
+from packhorse.model.grammar import show_number
+from packhorse.model.specs import JobSpec, TaskSpec
+from packhorse.model.states import JobState, TaskType, Unit
+from packhorse.model.values import MAX_TASKS_PER_JOB, Resources
+from packhorse.scheduler.membership import release_seconds
+from packhorse.scheduler.placement import shortfall
+from packhorse.scheduler.state import Cluster, Job, Need, Selector
+
+NODE_GROUPS = ("ComputeNodes", "LinuxNodes")
+LONGEST_HOLD_SECONDS = 366 * 86_400
+
+
+def unit_of(spec: JobSpec, tasks: Iterable[TaskSpec]) -> Unit:
+    """The job's own unit, else that of its tasks."""
+    stated = (task.resources.unit for task in tasks if task.resources)
+    return spec.resources.unit if spec.resources else next(stated, Unit.CORE)
+
+
+def check_company(kinds: Iterable[TaskType], count: int) -> None:
+    """Which task types may share a job. `kinds` may leave out repeats of Basic and ParametricSweep."""
+    kinds = list(kinds)
+    if count > MAX_TASKS_PER_JOB:
+        raise InvalidRequest(f"A job can have at most {MAX_TASKS_PER_JOB:,} tasks. Use a sweep for more.")
+    for kind in (TaskType.NODE_PREP, TaskType.NODE_RELEASE, TaskType.SERVICE):
+        if kinds.count(kind) > 1:
+            raise InvalidRequest(f"A job can have only one {kind} task.")
+    if TaskType.SERVICE in kinds and not all(kind.per_resource for kind in kinds):
+        raise InvalidRequest("A job with a Service task cannot have Basic or ParametricSweep tasks.")
+
+
+def check_references(cluster: Cluster, spec: JobSpec, before: JobSpec) -> None:
+    """Checks what was just set and names something outside the job."""
+    if spec.hold_until and spec.hold_until != before.hold_until:
+        ahead = spec.hold_until.timestamp() - cluster.wall
+        if not -60 < ahead <= LONGEST_HOLD_SECONDS:  # A minute's slack lets "0 minutes from now" through.
+            raise InvalidRequest("HoldUntil must be in the future, and at most a year ahead.")
+    if spec.parent_jobs != before.parent_jobs:
+        for parent in set(spec.parent_jobs) - cluster.jobs.keys():
+            raise InvalidRequest(f"The parent job {parent} does not exist.")
+    if spec.excluded_nodes != before.excluded_nodes:
+        _check_nodes_exist(cluster, spec.excluded_nodes)
+        if len(spec.excluded_nodes) > (limit := cluster.settings.excluded_nodes_limit):
+            raise InvalidRequest(f"A job can exclude at most {limit} nodes (ExcludedNodesLimit).")
+    for group in spec.node_groups:
+        if group.strip().lower() not in map(str.lower, NODE_GROUPS):
+            raise InvalidRequest(f"There is no node group {group!r}. The groups are {' and '.join(NODE_GROUPS)}.")
+
+
+def check_submission(cluster: Cluster, job: Job, spec: JobSpec) -> None:
+    """Whether the job could run with `spec`."""
+    specs = [task.spec for task in job.tasks]
+    if all(task.type.per_node for task in specs) and not spec.run_until_canceled and job.state is JobState.VALIDATING:
+        raise InvalidRequest("It has no task to run. Add one, or set RunUntilCanceled.")
+    for parent in job.awaited_jobs:
+        if parent in cluster.jobs and cluster.jobs[parent].state in (JobState.CONFIGURING, JobState.VALIDATING):
+            raise InvalidRequest(f"Its parent job {parent} has not been submitted.")
+    reserved = release_seconds(cluster, job)
+    if spec.runtime and spec.runtime <= reserved:
+        raise InvalidRequest(f"Its run time leaves nothing beside the {show_number(reserved)} s kept for Node Release.")
+    _check_nodes_exist(cluster, spec.requested_nodes)
+    _check_dependencies(specs)
+    unit = unit_of(spec, specs) if job.state is not JobState.RUNNING else job.unit
+    unfinished = [task.spec for task in job.tasks if not task.state.ended]
+    needs = dict.fromkeys(_checked_need(cluster, spec, unit, task) for task in unfinished)
+    for need in needs or [_checked_need(cluster, spec, unit, TaskSpec(""))]:
+        _check_capacity(cluster, need)
+
+
+def check_late_task(cluster: Cluster, job: Job, task: TaskSpec) -> None:
+    """Whether a task can join a job that is already queued or running."""
+    if task.depends_on:
+        _check_dependencies([*(other.spec for other in job.tasks), task])
+    _check_capacity(cluster, _checked_need(cluster, job.spec, job.unit, task))
+
+
+def preparation_failure(cluster: Cluster, job: Job) -> str | None:
+    """Says so if failed Node Preparation has left too few nodes for the job ever to go on."""
+    selector = Selector.of(job)
+    for task in job.tasks:
+        if not task.state.ended and not task.spec.type.per_node:
+            need = replace(_need(job.spec, job.unit, task.spec), selector=selector)
+            if shortfall(need, cluster.nodes.values(), selector.why_not):
+                name, error = next(reversed(job.unprepared_nodes.items()))
+                count = len(job.unprepared_nodes)
+                where = name if count == 1 else f"{count} nodes, last on {name}"
+                return f"Too few nodes are left, because Node Preparation failed on {where}. {error}"
+    return None
+
+
+def _need(job: JobSpec, unit: Unit, task: TaskSpec) -> Need:
+    least = task.unit_range[0]
+    total = max(least, (job.resources or Resources()).min or 1)
+    together = total if job.single_node else least if task.single_node else 1
+    selector = Selector(
+        frozenset(job.requested_nodes), frozenset(job.excluded_nodes), job.cores_per_node, job.memory_per_node
+    )
+    return Need(unit, total, together, selector, task.required_nodes)
+
+
+def _checked_need(cluster: Cluster, job: JobSpec, unit: Unit, task: TaskSpec) -> Need:
+    asked, (least, most) = job.resources or Resources(), task.unit_range
+    subject = f"Task {task.name}" if task.name else "A task"
+    if task.resources and task.resources.unit is not unit:
+        raise InvalidRequest(f"{subject} counts in {task.resources.unit.lower()}s and its job in {unit.lower()}s.")
+    if task.resources and asked.min and least > asked.min:
+        raise InvalidRequest(f"{subject} needs {unit.amount(least)}, more than the job's minimum of {asked.min}.")
+    if asked.max and most > asked.max:
+        raise InvalidRequest(f"{subject} may take {unit.amount(most)}, more than the job's maximum of {asked.max}.")
+    if len(task.required_nodes) > 1 and (job.single_node or task.single_node):
+        raise InvalidRequest(f"{subject} requires several nodes, but SingleNode is set.")
+    timeout = cluster.settings.release_timeout
+    if task.type is TaskType.NODE_RELEASE and task.runtime and 0 < timeout < task.runtime:
+        raise InvalidRequest(f"A Node Release task cannot outlast NodeReleaseTaskTimeout ({show_number(timeout)} s).")
+    return _need(job, unit, task)
+
+
+def _check_capacity(cluster: Cluster, need: Need) -> None:
+    validating = cluster.nodes and not cluster.settings.skip_resource_validation
+    if validating and (lack := shortfall(need, cluster.nodes.values(), need.selector.why_not)):
+        raise InvalidRequest(lack)
+
+
+def _check_nodes_exist(cluster: Cluster, names: Iterable[str]) -> None:
+    for name in names:
+        if name not in cluster.nodes and not cluster.settings.skip_resource_validation:
+            raise InvalidRequest(f"There is no node {name}.{suggestion(name, cluster.nodes)}")
+
+
+def _check_dependencies(tasks: list[TaskSpec]) -> None:
+    targets = {task.name for task in tasks if task.name and not task.type.per_resource}
+    graph: TopologicalSorter[str] = TopologicalSorter()
+    for task in tasks:
+        for name in task.depends_on:
+            if name not in targets:
+                hint = suggestion(name, targets)
+                raise InvalidRequest(f"A task depends on {name!r}, but no Basic or sweep task has that name.{hint}")
+            graph.add(task.name, name)
+    try:
+        graph.prepare()
+    except CycleError as error:
+        raise InvalidRequest(f"Its tasks depend on each other in a circle: {' -> '.join(error.args[1])}.") from None

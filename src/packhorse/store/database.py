@@ -1,0 +1,59 @@
+"""Opens the database, and brings its schema up to date."""
+
+import sqlite3
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, text
+from sqlalchemy.exc import DatabaseError
+
+from packhorse.model.errors import PackhorseError
+
+SCHEMA_REVISION = "0001"
+
+
+def open_database(path: Path, *, network_file_system: bool = False) -> Engine:
+    engine = create_engine(URL.create("sqlite", database=str(path)), connect_args={"timeout": 60})
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _: Any) -> None:
+        connection.isolation_level = None  # The driver would begin transactions only for writes.
+        # WAL needs memory that is shared between all users of the file, which a network file system cannot give.
+        connection.execute(f"PRAGMA journal_mode={'TRUNCATE' if network_file_system else 'WAL'}")
+        connection.execute("PRAGMA synchronous=FULL")
+        connection.execute(f"PRAGMA journal_size_limit={16 * 2**20}")
+
+    @event.listens_for(engine, "begin")
+    def begin(connection: Connection) -> None:
+        driver = connection.connection.driver_connection
+        assert driver is not None
+        driver.execute("BEGIN")
+
+    try:
+        with engine.begin() as connection:
+            if _revision(connection) != SCHEMA_REVISION:
+                _migrate(connection, path)
+    except DatabaseError as error:
+        raise PackhorseError(
+            f"The database {path} cannot be opened: {error.orig}. "
+            "Restore a copy of it, or move it aside to start with an empty cluster."
+        ) from None
+    return engine
+
+
+def _revision(connection: Connection) -> str | None:
+    if not inspect(connection).has_table("alembic_version"):
+        return None
+    return connection.scalar(text("SELECT version_num FROM alembic_version"))  # type: ignore[no-any-return]
+
+
+def _migrate(connection: Connection, path: Path) -> None:
+    # Imported here, since most starts find the schema current.
+    from alembic import command, config, util
+
+    settings = config.Config(attributes={"connection": connection})
+    settings.set_main_option("script_location", "packhorse.store:migrations")
+    try:
+        command.upgrade(settings, "head")
+    except util.CommandError:
+        raise PackhorseError(f"The database {path} was written by a newer Packhorse. Upgrade this one.") from None

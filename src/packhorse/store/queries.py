@@ -1,0 +1,286 @@
+"""Answers readers' questions from committed state, a page at a time."""
+
+import time
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import Connection, Row, bindparam, func, select
+
+from packhorse.model import api
+from packhorse.model.api import Counts, HistoryEntry, JobInfo, Receipt, Result, TaskInfo
+from packhorse.model.errors import NotFound
+from packhorse.model.excerpts import from_excerpt
+from packhorse.model.states import JobState, TaskState, TaskType
+from packhorse.store import schema
+from packhorse.store.recovery import LIVE
+
+_job, _task, _subtask, _lease = schema.jobs.c, schema.tasks.c, schema.subtasks.c, schema.leases.c
+
+_TALLIES = ("total", "running", "finished", "failed", "canceled")
+_SUMS = [_task.fate, *(func.sum(_task[name]).label(name) for name in _TALLIES)]
+
+# Built once, because SQLAlchemy takes longer to build a statement than SQLite takes to run it.
+_ONE_JOB = select(schema.jobs).where(_job.id == bindparam("job"))
+_JOB_EXISTS = select(_job.id).where(_job.id == bindparam("job"))
+_COUNTS = (
+    select(_task.job_id, *_SUMS)
+    .where(_task.job_id.in_(bindparam("jobs", expanding=True)), ~_task.per_node)
+    .group_by(_task.job_id, _task.fate)
+)
+_HOLDINGS = select(schema.holdings).where(schema.holdings.c.job_id.in_(bindparam("jobs", expanding=True)))
+_TASKS = select(schema.tasks).where(_task.job_id == bindparam("job"), _task.id.in_(bindparam("tasks", expanding=True)))
+_LEASES = select(schema.leases).where(_lease.job_id == bindparam("job"))
+_ENDED = (
+    select(schema.subtasks)
+    .where(_subtask.job_id == bindparam("job"), _subtask.sequence > bindparam("after"))
+    .where(_subtask.state.in_(bindparam("states", expanding=True)))
+    .where(_subtask.stdout_size + _subtask.stderr_size >= bindparam("least_output"))
+    .order_by(_subtask.sequence)
+    .limit(bindparam("limit"))
+)
+_INPUTS = select(schema.inputs).where(
+    schema.inputs.c.job_id == bindparam("job"), schema.inputs.c.block.in_(bindparam("blocks", expanding=True))
+)
+_RECEIPT = select(schema.requests.c.receipt).where(schema.requests.c.key == bindparam("key"))
+
+
+def job(connection: Connection, job_id: int) -> JobInfo:
+    rows = connection.execute(_ONE_JOB, {"job": job_id}).all()
+    if not rows:
+        raise NotFound(f"There is no job {job_id}.")
+    return _job_infos(connection, rows)[0]
+
+
+def jobs(connection: Connection, wanted: api.JobFilter) -> list[JobInfo]:
+    query = select(schema.jobs).order_by(_job.id.desc()).limit(wanted.limit)
+    if wanted.state:
+        query = query.where(_job.state.in_(wanted.state))
+    if wanted.owner is not None:
+        query = query.where(_job.owner == wanted.owner)
+    if wanted.project is not None:
+        query = query.where(_job.project == wanted.project.lower())
+    if wanted.name is not None:
+        name = wanted.name.lower()
+        query = query.where(_job.name.startswith(name[:-1], autoescape=True) if name[-1:] == "*" else _job.name == name)
+    if wanted.days is not None:
+        query = query.where(_job.submit_time >= time.time() - wanted.days * 86_400)
+    if wanted.before:
+        query = query.where(_job.id < wanted.before)
+    return _job_infos(connection, connection.execute(query).all())
+
+
+def history(connection: Connection, job_id: int, page: api.Page) -> list[HistoryEntry]:
+    _require(connection, job_id)
+    entry = schema.history.c
+    query = select(schema.history).where(entry.job_id == job_id, entry.id > page.after).order_by(entry.id)
+    rows = connection.execute(query.limit(page.limit))
+    return [HistoryEntry(row.id, datetime.fromtimestamp(row.time, UTC), row.text) for row in rows]
+
+
+def tasks(connection: Connection, job_id: int, page: api.Page) -> list[TaskInfo]:
+    _require(connection, job_id)
+    own = (_task.job_id == job_id) & _task.id.between(page.after + 1, page.after + page.limit)
+    rows = connection.execute(select(schema.tasks).where(own).order_by(_task.id)).all()
+    basic = [row.id for row in rows if row.spec.type is TaskType.BASIC]
+    recorded = select(schema.subtasks).where(_subtask.job_id == job_id, _subtask.task_id.in_(basic))
+    records = {row.task_id: row for row in connection.execute(recorded)}
+    leases = {row.task_id: row for row in connection.execute(_LEASES, {"job": job_id})}
+    return [
+        TaskInfo(
+            job_id=job_id,
+            id=row.id,
+            state=TaskState(row.state),
+            spec=row.spec,
+            counts=_count([row]),
+            start_time=_moment(row.start_time),
+            end_time=_moment(row.end_time),
+            error_message=row.error_message,
+            requeue_count=row.requeue_count,
+            result=_result(row, 1, records.get(row.id), leases.get(row.id))
+            if row.spec.type is TaskType.BASIC
+            else None,
+        )
+        for row in rows
+    ]
+
+
+def task(connection: Connection, job_id: int, task_id: int) -> TaskInfo:
+    for found in tasks(connection, job_id, api.Page(after=task_id - 1, limit=1)):
+        return found
+    raise NotFound(f"Job {job_id} has no task {task_id}.")
+
+
+def subtasks(connection: Connection, job_id: int, task_id: int, page: api.Page) -> list[Result]:
+    """In the order of their ids, whether or not they have run."""
+    row = _task_row(connection, job_id, task_id)
+    own = (_subtask.job_id == job_id) & (_subtask.task_id == task_id)
+    first = page.after + 1
+    leased = connection.execute(_LEASES.where(_lease.task_id == task_id), {"job": job_id}).all()
+    leases = {lease.numbers[0]: lease for lease in leased}
+    if row.spec.type is TaskType.SERVICE:  # Old instances have no record.
+        oldest = connection.scalar(select(func.min(_subtask.number)).where(own, _subtask.number >= first))
+        numbers = sorted(
+            {*(n for n in leases if n >= first), *range(oldest or row.total + 1, row.total + 1)[: page.limit]}
+        )
+    else:
+        numbers = list(range(first, row.total + 1)[: page.limit])
+    numbers = numbers[: page.limit]
+    found = connection.execute(select(schema.subtasks).where(own, _subtask.number.in_(numbers)))
+    records = {record.number: record for record in found}
+    results = [_result(row, number, records.get(number), leases.get(number)) for number in numbers]
+    return _with_inputs(connection, job_id, results)
+
+
+def subtask(connection: Connection, job_id: int, task_id: int, number: int) -> Result:
+    for found in subtasks(connection, job_id, task_id, api.Page(after=number - 1, limit=1)):
+        if found.subtask_id == number:
+            return found
+    raise NotFound(f"Task {job_id}.{task_id} has no sub-task {number}.")
+
+
+def output(connection: Connection, job_id: int, task_id: int, number: int, error_stream: bool) -> tuple[Result, bytes]:
+    """A sub-task, and the two ends of one of its streams without the mark between them."""
+    own = _subtask.job_id == job_id, _subtask.task_id == task_id, _subtask.number == number
+    excerpt = connection.scalar(select(_subtask.stderr if error_stream else _subtask.stdout).where(*own))
+    return subtask(connection, job_id, task_id, number), excerpt or b""
+
+
+def results(connection: Connection, job_id: int, wanted: api.ResultFilter) -> list[Result]:
+    """The sub-tasks that have ended, in that order."""
+    states = [state for state in wanted.state or TaskState if state.ended]
+    given = {"job": job_id, "after": wanted.after, "states": states, "limit": wanted.limit}
+    records = connection.execute(_ENDED, given | {"least_output": int(wanted.with_output)}).all()
+    _require(connection, job_id)
+    owners = _tasks_by_id(connection, job_id, records)
+    return _with_inputs(connection, job_id, [_result(owners[row.task_id], row.number, row, None) for row in records])
+
+
+def running(connection: Connection, job_id: int) -> list[Result]:
+    """The first sub-task of each lease, which is the one that runs unless the lease is less than a moment old."""
+    _require(connection, job_id)
+    leases = connection.execute(_LEASES.order_by(_lease.start_time).limit(api.PAGE_SIZE), {"job": job_id}).all()
+    owners = _tasks_by_id(connection, job_id, leases)
+    return _with_inputs(connection, job_id, [_result(owners[row.task_id], row.numbers[0], None, row) for row in leases])
+
+
+def totals(connection: Connection) -> tuple[dict[JobState, int], Counts]:
+    by_state = connection.execute(select(_job.state, func.count()).group_by(_job.state))
+    counted = {JobState(state): count for state, count in by_state}
+    live = select(*_SUMS).where(_task.job_id.in_(select(_job.id).where(LIVE))).group_by(_task.fate)
+    return counted, _count(connection.execute(live))
+
+
+def expired_jobs(connection: Connection, before: float, limit: int) -> list[int]:
+    ended = _job.state.in_([state for state in JobState if state.ended])
+    return list(connection.scalars(select(_job.id).where(ended, _job.end_time <= before).limit(limit)))
+
+
+def receipt(connection: Connection, key: str) -> Receipt | None:
+    return connection.scalar(_RECEIPT, {"key": key})  # type: ignore[no-any-return]
+
+
+def token_user(connection: Connection, digest: str) -> str | None:
+    return connection.scalar(select(schema.tokens.c.user).where(schema.tokens.c.digest == digest))  # type: ignore[no-any-return]
+
+
+def _require(connection: Connection, job_id: int) -> None:
+    if connection.scalar(_JOB_EXISTS, {"job": job_id}) is None:
+        raise NotFound(f"There is no job {job_id}.")
+
+
+def _task_row(connection: Connection, job_id: int, task_id: int) -> Row[Any]:
+    _require(connection, job_id)
+    row = connection.execute(_TASKS, {"job": job_id, "tasks": [task_id]}).first()
+    if row is None:
+        raise NotFound(f"Job {job_id} has no task {task_id}.")
+    return row
+
+
+def _tasks_by_id(connection: Connection, job_id: int, rows: Sequence[Row[Any]]) -> dict[int, Row[Any]]:
+    wanted = list({row.task_id for row in rows})
+    return {row.id: row for row in connection.execute(_TASKS, {"job": job_id, "tasks": wanted})} if wanted else {}
+
+
+def _job_infos(connection: Connection, rows: Sequence[Row[Any]]) -> list[JobInfo]:
+    sums: dict[int, list[Row[Any]]] = {row.id: [] for row in rows}
+    for tally in connection.execute(_COUNTS, {"jobs": list(sums)}):
+        sums[tally.job_id].append(tally)
+    allocations: dict[int, dict[str, int]] = {row.id: {} for row in rows}
+    if live := [row.id for row in rows if row.end_time is None]:
+        for holding in connection.execute(_HOLDINGS, {"jobs": live}):
+            allocations[holding.job_id][holding.node] = len(holding.cores)
+    return [_job_info(row, _count(sums[row.id]), allocations[row.id]) for row in rows]
+
+
+def _job_info(row: Row[Any], counts: Counts, allocation: dict[str, int]) -> JobInfo:
+    state = JobState(row.state)
+    share = 100 if state is JobState.FINISHED else 100 * (counts.finished + counts.failed) // max(counts.total, 1)
+    return JobInfo(
+        id=row.id,
+        state=state,
+        owner=row.owner,
+        spec=row.spec,
+        counts=counts,
+        progress=share if row.spec.progress is None else row.spec.progress,
+        create_time=datetime.fromtimestamp(row.create_time, UTC),
+        submit_time=_moment(row.submit_time),
+        start_time=_moment(row.start_time),
+        end_time=_moment(row.end_time),
+        error_message=row.error_message,
+        requeue_count=row.requeue_count,
+        used_nodes=row.used_nodes,
+        allocation=allocation,
+    )
+
+
+def _count(rows: Iterable[Row[Any]]) -> Counts:
+    counts = dict.fromkeys(Counts.__struct_fields__, 0)
+    for row in rows:
+        accounted = {name: getattr(row, name) for name in _TALLIES[1:]}
+        for name, count in accounted.items():
+            counts[name] += count
+        counts[row.fate.lower()] += row.total - sum(accounted.values())
+    return Counts(**counts)
+
+
+def _result(task: Row[Any], number: int, record: Row[Any] | None, lease: Row[Any] | None) -> Result:
+    result = Result(task_id=task.id, subtask_id=number, index=task.spec.index(number), state=TaskState(task.fate))
+    if record:
+        result.retries = record.failures + record.faults + record.requeues
+    if lease:
+        result.state = TaskState(task.state)
+        result.nodes = {name: len(cores) for name, cores in lease.cores.items()}
+        result.start_time, result.attempt = _moment(lease.start_time), f"{lease.id}.{number}"
+        result.seconds = max(0, time.time() - lease.start_time)
+    elif record:
+        result.state = result.state if record.state == TaskState.QUEUED else TaskState(record.state)
+        result.exit_code, result.error_message = record.exit_code, record.error_message
+        result.output, result.output_size = from_excerpt(record.stdout, record.stdout_size), record.stdout_size
+        result.error_output = from_excerpt(record.stderr, record.stderr_size)
+        result.error_output_size = record.stderr_size
+        words = record.nodes.split()
+        result.nodes = dict(zip(words[::2], map(int, words[1::2]), strict=True))
+        result.start_time, result.attempt = _moment(record.start_time), record.lease and f"{record.lease}.{number}"
+        result.seconds, result.peak_memory_kb = record.seconds, record.peak_memory_kb
+        result.user_seconds, result.kernel_seconds = record.user_seconds, record.kernel_seconds
+        result.sequence = record.sequence
+    else:
+        result.error_message = task.error_message
+    return result
+
+
+def _with_inputs(connection: Connection, job_id: int, results: list[Result]) -> list[Result]:
+    size = schema.INPUTS_PER_ROW
+    wanted = {(result.subtask_id - 1) // size for result in results}
+    rows = connection.execute(_INPUTS, {"job": job_id, "blocks": list(wanted)}) if wanted else ()
+    blocks = {(row.task_id, row.block): row.texts for row in rows}
+    for result in results:
+        block, position = divmod(result.subtask_id - 1, size)
+        if items := blocks.get((result.task_id, block)):
+            result.input = items[position]
+    return results
+
+
+def _moment(timestamp: float | None) -> datetime | None:
+    return None if timestamp is None else datetime.fromtimestamp(timestamp, UTC)

@@ -1,0 +1,95 @@
+"""Reads back what the scheduler needs: all live work at a start, and an ended job when someone wants to change it."""
+
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
+from sqlalchemy import ColumnElement, Connection, Row, Table, select
+
+from packhorse.model.ranges import RangeSet
+from packhorse.model.records import (
+    ClusterRecord,
+    HoldingRecord,
+    JobRecord,
+    LeaseRecord,
+    Ledger,
+    NodeRecord,
+    Snapshot,
+    Stage,
+    StoredJob,
+    SubtaskRecord,
+    TaskRecord,
+)
+from packhorse.model.states import JobState, TaskState
+from packhorse.store import schema
+
+Stored = TypeVar("Stored", bound=Struct)
+
+LIVE = schema.jobs.c.state.in_([state for state in JobState if not state.ended])
+
+
+def is_new(connection: Connection) -> bool:
+    return connection.scalar(select(schema.cluster.c.id)) is None
+
+
+def load_cluster(connection: Connection) -> ClusterRecord:
+    return _record(ClusterRecord, connection.execute(select(schema.cluster)).one())
+
+
+def load_snapshot(connection: Connection) -> Snapshot:
+    nodes = [_record(NodeRecord, row) for row in connection.execute(select(schema.nodes))]
+    return Snapshot(load_cluster(connection), nodes, _load(connection, LIVE))
+
+
+def load_jobs(connection: Connection, job_ids: Iterable[int]) -> list[StoredJob]:
+    return _load(connection, schema.jobs.c.id.in_(job_ids))
+
+
+def _load(connection: Connection, which: ColumnElement[bool]) -> list[StoredJob]:
+    def rows_of(table: Table) -> Iterable[Row[Any]]:
+        chosen = table.c.job_id.in_(select(schema.jobs.c.id).where(which))
+        return connection.execute(select(table).where(chosen).order_by(*table.primary_key))
+
+    jobs = {
+        row.id: StoredJob(_record(JobRecord, row, state=JobState(row.state)), [])
+        for row in connection.execute(select(schema.jobs).where(which).order_by(schema.jobs.c.id))
+    }
+    inputs: dict[tuple[int, int], list[str]] = {}
+    for row in rows_of(schema.inputs):
+        inputs.setdefault((row.job_id, row.task_id), []).extend(row.texts)
+    for row in rows_of(schema.tasks):
+        spec = replace(row.spec, inputs=inputs.get((row.job_id, row.id), []))
+        task = _record(TaskRecord, row, spec=spec, state=TaskState(row.state), fate=TaskState(row.fate))
+        jobs[row.job_id].tasks.append((task, _ledger(connection, task)))
+    for row in rows_of(schema.holdings):
+        jobs[row.job_id].holdings.append(_record(HoldingRecord, row, stage=Stage(row.stage)))
+    for row in rows_of(schema.leases):
+        jobs[row.job_id].leases.append(_record(LeaseRecord, row))
+    return list(jobs.values())
+
+
+def _ledger(connection: Connection, task: TaskRecord) -> Ledger:
+    if task.spec.type.per_resource or task.finished == task.total:
+        return Ledger()
+    ledger = Ledger()
+    if task.start_time is None and not task.finished + task.canceled:
+        ledger.pending = RangeSet.span(1, task.total)
+        return ledger
+    column = schema.subtasks.c
+    own = (column.job_id == task.job_id) & (column.task_id == task.id)
+    # Sub-tasks that have no record are the gaps between those that have one, which the index alone can show.
+    expected = 1
+    for number in connection.scalars(select(column.number).where(own).order_by(column.number)):
+        if number > expected:
+            ledger.pending.add(expected, number - 1)
+        expected = number + 1
+    ledger.pending.add(expected, task.total)
+    for row in connection.execute(select(schema.subtasks).where(own, column.state != TaskState.FINISHED)):
+        ledger.enter(_record(SubtaskRecord, row, state=TaskState(row.state)))
+    return ledger
+
+
+def _record(kind: type[Stored], row: Row[Any], **converted: Any) -> Stored:
+    values = row._mapping
+    return kind(**{name: values[name] for name in kind.__struct_fields__} | converted)

@@ -1,0 +1,220 @@
+"""The tables. Most mirror a record of the same name, field for field. A change here needs a migration."""
+
+from typing import Any
+
+import msgspec
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Dialect,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+)
+
+from packhorse.model.api import Receipt
+from packhorse.model.messages import Hardware
+from packhorse.model.records import Ending, Halt
+from packhorse.model.settings import Settings
+from packhorse.model.specs import JobSpec, TaskSpec
+
+INPUTS_PER_ROW = 1000
+
+
+class Json(TypeDecorator[Any]):
+    """A typed value as JSON text. Specs are stored so, which is why a new property needs no migration."""
+
+    impl = Text
+    cache_ok = True
+
+    def __init__(self, kind: Any) -> None:
+        super().__init__()
+        self.kind = kind
+        self._decode = msgspec.json.Decoder(kind).decode
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> str | None:
+        return None if value is None else msgspec.json.encode(value).decode()
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
+        return None if value is None else self._decode(value)
+
+
+_Id = BigInteger().with_variant(Integer, "sqlite")  # Only a plain INTEGER key is SQLite's own row id.
+
+
+def _key(name: str, kind: Any = _Id) -> Column[Any]:
+    return Column(name, kind, primary_key=True, autoincrement=False)
+
+
+def _required(name: str, kind: Any) -> Column[Any]:
+    return Column(name, kind, nullable=False)
+
+
+metadata = MetaData()
+
+cluster = Table(
+    "cluster",
+    metadata,
+    _key("id"),
+    _required("settings", Json(Settings)),
+    _required("env", Json(dict[str, str])),
+    _required("last_job_id", BigInteger),
+    _required("last_system_id", BigInteger),
+    _required("last_position", BigInteger),
+)
+
+nodes = Table(
+    "nodes",
+    metadata,
+    _key("name", Text),
+    _required("hardware", Json(Hardware)),
+    _required("records", Text),
+    _required("reachable", Boolean),
+)
+
+jobs = Table(
+    "jobs",
+    metadata,
+    _key("id"),
+    _required("owner", Text),
+    _required("state", Text),
+    _required("position", BigInteger),
+    _required("create_time", Double),
+    Column("submit_time", Double),
+    Column("start_time", Double),
+    Column("end_time", Double),
+    Column("running_since", Double),
+    _required("error_message", Text),
+    _required("requeue_count", Integer),
+    _required("fault_count", Integer),
+    Column("ending", Json(Ending)),
+    _required("awaited_jobs", Json(list[int])),
+    _required("used_nodes", Json(dict[str, int])),
+    _required("unprepared_nodes", Json(dict[str, str])),
+    # Two properties are copied out of the spec, in lower case, for filtering.
+    _required("name", Text),
+    _required("project", Text),
+    _required("spec", Json(JobSpec)),
+    Index("jobs_by_state", "state", "end_time"),
+)
+
+tasks = Table(
+    "tasks",
+    metadata,
+    _key("job_id"),
+    _key("id"),
+    _required("system_id", BigInteger),
+    _required("state", Text),
+    _required("fate", Text),
+    _required("withdrawn", Boolean),
+    _required("total", Integer),
+    _required("running", Integer),
+    _required("finished", Integer),
+    _required("failed", Integer),
+    _required("canceled", Integer),
+    Column("start_time", Double),
+    Column("end_time", Double),
+    _required("error_message", Text),
+    _required("requeue_count", Integer),
+    _required("subtask_requeues", Json(dict[int, int])),
+    _required("per_node", Boolean),
+    _required("spec", Json(TaskSpec)),  # Without its inputs.
+)
+
+inputs = Table(
+    "inputs",
+    metadata,
+    _key("job_id"),
+    _key("task_id"),
+    _key("block"),
+    _required("texts", Json(list[str])),
+)
+
+subtasks = Table(
+    "subtasks",
+    metadata,
+    # Grows with each write and is never used again, so a reader can ask for what ended since it last looked.
+    Column("sequence", _Id, primary_key=True),
+    _required("job_id", BigInteger),
+    _required("task_id", Integer),
+    _required("number", Integer),
+    _required("state", Text),
+    _required("error_message", Text),
+    Column("exit_code", BigInteger),
+    Column("lease", Text),
+    _required("nodes", Text),
+    Column("start_time", Double),
+    _required("seconds", Double),
+    _required("user_seconds", Double),
+    _required("kernel_seconds", Double),
+    _required("peak_memory_kb", BigInteger),
+    _required("stdout", LargeBinary),
+    _required("stdout_size", BigInteger),
+    _required("stderr", LargeBinary),
+    _required("stderr_size", BigInteger),
+    _required("failures", Integer),
+    _required("faults", Integer),
+    _required("requeues", Integer),
+    Index("subtasks_by_number", "job_id", "task_id", "number", unique=True),
+    Index("subtasks_by_sequence", "job_id", "sequence"),
+    sqlite_autoincrement=True,
+)
+
+leases = Table(
+    "leases",
+    metadata,
+    _key("id", Text),
+    _required("job_id", BigInteger),
+    _required("task_id", Integer),
+    _required("numbers", Json(list[int])),
+    _required("node", Text),
+    _required("cores", Json(dict[str, list[int]])),
+    _required("start_time", Double),
+    Column("halt", Json(Halt)),
+    Index("leases_by_task", "job_id", "task_id"),
+)
+
+holdings = Table(
+    "holdings",
+    metadata,
+    _key("job_id"),
+    _key("node", Text),
+    _required("cores", Json(set[int])),
+    _required("stage", Text),
+)
+
+history = Table(
+    "history",
+    metadata,
+    Column("id", _Id, primary_key=True),
+    _required("job_id", BigInteger),
+    _required("time", Double),
+    _required("text", Text),
+    Index("history_by_job", "job_id", "id"),
+)
+
+requests = Table(
+    "requests",
+    metadata,
+    _key("key", Text),
+    _required("job_id", BigInteger),
+    _required("receipt", Json(Receipt)),
+    Index("requests_by_job", "job_id"),
+)
+
+tokens = Table(
+    "tokens",
+    metadata,
+    _key("digest", Text),
+    _required("user", Text),
+    _required("create_time", Double),
+)
+
+purged_jobs = Table("purged_jobs", metadata, _key("job_id"))
+"""Jobs that are gone for every reader, and whose other rows are being deleted a few at a time."""

@@ -1,0 +1,27 @@
+import pytest
+
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support.cluster import RealCluster  # noqa: E402
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """A cluster for one test. It is not started: call `up`, or let the first command do it."""
+    real = RealCluster(tmp_path)
+    yield real
+    real.close()
+
+
+@pytest.fixture(scope="module")
+def _module_cluster(tmp_path_factory):
+    real = RealCluster(tmp_path_factory.mktemp("shared"))
+    yield real.up(nodes=3, cores=2, TaskCancelGracePeriod=1)
+    real.close()
+
+
+@pytest.fixture
+def shared(_module_cluster, tmp_path):
+    """Three nodes of two cores, shared by a module's tests. They leave its settings alone and their jobs ended."""
+    _module_cluster.work = tmp_path
+    return _module_cluster

@@ -1,0 +1,162 @@
+"""A real personal cluster in a folder of its own, driven through the installed commands."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+import packhorse
+
+BIN = Path(sys.executable).parent
+
+
+def wait_until(condition, what="the condition", timeout=60):
+    """Poll until `condition()` is truthy, and return what it gave."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"timed out waiting for {what}"
+        time.sleep(0.02)
+    return value
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def needs_program(name):
+    """The program's path. Without it the test is skipped, except in CI, which must have installed it."""
+    path = shutil.which(name)
+    if path is None:
+        (pytest.fail if os.environ.get("PACKHORSE_TEST_REQUIRE_PROGRAMS") else pytest.skip)(f"{name} is not installed")
+    return path
+
+
+def fields(text):
+    """The `Key : value` lines of `job view` and its like, without their continuation lines."""
+    pairs = (line.partition(": ") for line in text.splitlines() if line[:33].strip())
+    return {key.strip(): value for key, _, value in pairs}
+
+
+class RealCluster:
+    def __init__(self, folder):
+        self.home, self.work = folder / "home", folder / "work"
+        self.work.mkdir(parents=True)
+        ambient = {name: value for name, value in os.environ.items() if not name.startswith(("CCP_", "PACKHORSE_"))}
+        self.env = ambient | {"PACKHORSE_HOME": str(self.home), "PATH": f"{BIN}:{os.environ['PATH']}"}
+
+    def popen(self, *words, env=None, **options):
+        defaults = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "cwd": self.work}
+        words = [word if isinstance(word, bytes) else str(word) for word in words]
+        return subprocess.Popen(words, env=self.env | (env or {}), **defaults | options)
+
+    def run(self, *words, status=0, stdin=None, **options):
+        """Run a command in `work`, and check its exit status unless `status` is None."""
+        given = {} if stdin is None else {"stdin": subprocess.PIPE}
+        with self.popen(*words, **given, **options) as process:
+            try:
+                streams = process.communicate(stdin, timeout=150)
+            finally:
+                process.kill()
+        done = subprocess.CompletedProcess(words, process.returncode, *map(os.fsdecode, streams))
+        assert "Traceback" not in done.stderr, done.stderr
+        assert status in (None, done.returncode), done
+        return done
+
+    def packhorse(self, *words, **options):
+        return self.run("packhorse", *words, **options)
+
+    def job(self, *words, **options):
+        return self.run("job", *words, **options)
+
+    def task(self, *words, **options):
+        return self.run("packhorse", "task", *words, **options)
+
+    def cluscfg(self, *words, **options):
+        return self.run("cluscfg", *words, **options)
+
+    def up(self, nodes=1, cores=2, **parameters):
+        self.packhorse("up", "--nodes", nodes, "--cores", cores)
+        if parameters:
+            self.cluscfg("setparams", *(f"{name}={value}" for name, value in parameters.items()))
+        return self
+
+    def submit(self, *words):
+        """`job submit` in the folder `work`. Returns the job's id."""
+        return int(self.job("submit", f"/workdir:{self.work}", *words).stdout.split()[-1].rstrip("."))
+
+    def new(self, *words):
+        return int(self.job("new", *words).stdout.split()[-1])
+
+    def add(self, job_id, *words):
+        return self.job("add", job_id, f"/workdir:{self.work}", *words)
+
+    def api(self):
+        """The Python API, connected to this cluster."""
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("PACKHORSE_HOME", str(self.home))
+            patch.delenv("CCP_SCHEDULER", raising=False)
+            return packhorse.Cluster()
+
+    def info(self, job_id):
+        with self.api() as cluster:
+            return cluster.job(job_id).info()
+
+    def results(self, job_id):
+        with self.api() as cluster:
+            return list(cluster.job(job_id).results())
+
+    def wait(self, job_id, state="Finished", timeout=120):
+        """Wait for the job to end, and check how it did unless `state` is None."""
+        with self.api() as cluster:
+            info = cluster.job(job_id).wait(timeout)
+        assert state in (None, info.state), (info, self.results(job_id)[:5])
+        return info
+
+    def status(self):
+        return json.loads(self.packhorse("status", "--json").stdout)
+
+    def pid(self, node=None):
+        """The pid of the head, or of a node's manager."""
+        status = self.status()
+        return next(each for each in status["nodes"] if each["name"] == node)["pid"] if node else status["head"]["pid"]
+
+    def kill(self, node=None):
+        pid = self.pid(node)
+        os.kill(pid, signal.SIGKILL)
+        wait_until(lambda: not is_alive(pid), "the process to die")
+
+    def lines(self, name):
+        """The lines of a file in `work`; none if it does not exist yet."""
+        path = self.work / name
+        return path.read_text().splitlines() if path.exists() else []
+
+    def processes(self):
+        """Every daemon, runner and task of this cluster."""
+        found = []
+        for process in psutil.process_iter(["cmdline", "environ"]):
+            helper = any(word.startswith(str(self.home)) for word in process.info["cmdline"] or ())
+            task = (process.info["environ"] or {}).get("CCP_DATA", "").startswith(str(self.home))
+            if (helper or task) and is_alive(process.pid):
+                found.append(process)
+        return found
+
+    def close(self):
+        """Stop the cluster, and fail the test if it leaves a process or has logged a traceback."""
+        if self.status()["head"]["pid"]:
+            self.cluscfg("setparams", "TaskCancelGracePeriod=0", "NodeReleaseTaskTimeout=0", status=None)
+        self.packhorse("down")
+        assert not self.processes()
+        logs = "".join(path.read_text(errors="replace") for path in self.home.glob("*/*.log"))
+        assert "Traceback" not in logs or self.expects_tracebacks, logs
+
+    expects_tracebacks = False
