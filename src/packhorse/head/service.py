@@ -164,6 +164,9 @@ class Head:
             return refusal
 
     def _act(self, decisions: Decisions) -> None:
+        for name in decisions.hang_ups:
+            if link := self.links.pop(name, None):
+                link.drop()
         for name, orders in decisions.orders.items():
             if link := self.links.get(name):
                 link.order(orders)

@@ -167,6 +167,10 @@ class TaskSpec(_Command, frozen=True, kw_only=True):
         return self.rerunnable is not False and not self.type.per_resource
 
     @property
+    def runs_alone(self) -> bool:
+        return self.exclusive or bool(self.required_nodes)
+
+    @property
     def unit_range(self) -> tuple[int, int]:
         """The fewest and the most units that one run takes."""
         asked = self.resources or Resources()

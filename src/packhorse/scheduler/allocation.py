@@ -61,7 +61,7 @@ def occupy(cluster: Cluster, lease: Lease) -> None:
         holding.idle.difference_update(cores)
         holding.leases[lease.id] = lease
         job.busy += node.count(job.unit, cores)
-        if lease.task.exclusive:
+        if lease.task.spec.runs_alone:
             node.sole_lease = lease
         _index_holding(job, holding)
 

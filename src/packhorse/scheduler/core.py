@@ -31,6 +31,8 @@ class Decisions(Struct):
     changes: Changes
     """To be committed before anything else is done, and before the scheduler is called again."""
     orders: dict[str, list[Order]]
+    hang_ups: list[str]
+    """Nodes whose links are to be dropped."""
     wake_at: float
     """When to send a Tick, on the monotonic clock."""
 
@@ -70,8 +72,8 @@ class Scheduler:
             del cluster.jobs[job.id]
         wake_at = cluster.now if cluster.dirty else cluster.timers.earliest()
         assert wake_at is not None, "a roll call is always due"
-        decisions = Decisions(cluster.changes, cluster.outbox, wake_at)
-        cluster.changes, cluster.outbox, cluster.ended = Changes(), {}, {}
+        decisions = Decisions(cluster.changes, cluster.outbox, cluster.hang_ups, wake_at)
+        cluster.changes, cluster.outbox, cluster.hang_ups, cluster.ended = Changes(), {}, [], {}
         return decisions
 
     def restore(self, stored: StoredJob) -> None:

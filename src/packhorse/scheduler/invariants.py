@@ -22,7 +22,7 @@ def _check_node(cluster: Cluster, node: Node) -> None:
     assert (node.name in cluster.open_nodes) == (bool(node.free) and node.usable)
     assert all(lease.sent and lease.node == node.name for lease in node.leases.values())
     work = [lease for holding in node.holdings.values() for lease in holding.leases.values()]
-    if any(lease.task.exclusive for lease in work):
+    if any(lease.task.spec.runs_alone for lease in work):
         assert work == [node.sole_lease], f"an exclusive task shares {node.name}"
     if any(cluster.jobs[job_id].spec.exclusive for job_id in node.holdings):
         assert len(node.holdings) == 1, f"an exclusive job shares {node.name}"

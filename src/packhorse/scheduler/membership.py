@@ -17,16 +17,16 @@ def shrink(cluster: Cluster, job: Job, floor: int, where: Callable[[Node], bool]
     # Nodes that can be left altogether go first.
     for holding in sorted(job.idle_holdings.values(), key=lambda holding: bool(holding.leases)):
         node = cluster.nodes[holding.node]
-        if where and not where(node):
+        if holding.chore or (where and not where(node)):
             continue
         idle = node.units(job.unit, holding.idle)
         spare = idle[max(0, len(idle) - (job.held - floor)) :]
         leaving = len(spare) == len(idle) and not holding.leases
         if leaving:
-            spare = spare[1:]  # The last unit stays for as long as a chore needs it.
-        if spare and not (holding.chore and not holding.chore.halt and leaving):
+            spare = spare[1:]  # The last unit stays for Node Release.
+        if spare:
             allocation.give_back(cluster, job, holding, [core for unit in spare for core in unit])
-        if leaving and not holding.chore:
+        if leaving:
             allocation.set_stage(cluster, job, holding, Stage.RELEASING)
         if job.held <= floor:
             return

@@ -19,6 +19,9 @@ def connect(cluster: Cluster, event: events.NodeConnected) -> None:
         node = Node(name=hello.name, hardware=hello.hardware, records=hello.records)
         node.free = set(range(len(hello.hardware.cores)))
         cluster.nodes[node.name] = cluster.changes.nodes[node.name] = node
+    if not node.reachable:
+        node.reachable = True
+        cluster.changes.nodes[node.name] = node
     node.connected, node.pid = True, hello.pid
     _take_heartbeat(cluster, node, hello.heartbeat)
     _availability_changed(cluster, node)
@@ -79,7 +82,9 @@ def roll_call(cluster: Cluster) -> None:
     ping = _ping(cluster)
     for node in cluster.nodes.values():
         if node.reachable and node.missed_heartbeats >= cluster.settings.inactivity_count:
-            node.reachable = False
+            # It must come back with a Hello, so that nothing that is still in transit can be taken for news.
+            node.reachable = node.connected = False
+            cluster.hang_ups.append(node.name)
             cluster.changes.nodes[node.name] = node
             _lose(cluster, node, "The node became unreachable.", [])
             _availability_changed(cluster, node)
@@ -99,9 +104,6 @@ def _ping(cluster: Cluster) -> Ping:
 
 def _take_heartbeat(cluster: Cluster, node: Node, heartbeat: Heartbeat) -> None:
     node.missed_heartbeats, node.problem = 0, heartbeat.problem
-    if not node.reachable:
-        node.reachable = True
-        cluster.changes.nodes[node.name] = node
     held = set(heartbeat.leases)
     node.strays = held - node.leases.keys()
     for stray in sorted(node.strays):

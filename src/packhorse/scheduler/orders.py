@@ -44,7 +44,7 @@ def _start(cluster: Cluster, lease: Lease) -> Start:
         path_map=settings.path_map,
         cores=lease.cores[lease.node],
         nodes=[(name, len(cores)) for name, cores in lease.cores.items()],
-        exclusive=task.exclusive,
+        exclusive=task.spec.runs_alone,
         pin=settings.affinity is not Affinity.NO_JOBS and not exempt,
         runtime=runtime,
         grace=_grace(cluster, lease),

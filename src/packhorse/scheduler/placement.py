@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain
+from typing import Literal
 
 from msgspec.structs import replace
 
 from packhorse.model.records import Stage
+from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import Unit
 from packhorse.model.text import plural
 from packhorse.scheduler.state import Cluster, Cores, Job, Need, Node, Selector, Task
@@ -14,17 +16,15 @@ from packhorse.scheduler.state import Cluster, Cores, Job, Need, Node, Selector,
 Pick = dict[str, list[Cores]]
 
 
-def need_for(job: Job, task: Task | None, selector: Selector, busy: int = 0) -> Need:
-    """What the job must have to start a run of `task` beside its `busy` units; with no task, just to exist."""
-    least = task.spec.unit_range[0] if task else 0
-    total = max(job.minimum, busy + least)
-    together = total if job.spec.single_node else least if task and task.spec.single_node else 1
-    if job.spec.single_node and job.holdings:
-        selector = replace(selector, requested=frozenset(job.holdings))
-    required = task.spec.required_nodes if task else ()
-    if task and task.exclusive:
-        return Need(job.unit, total, together, selector, required, "task")
-    return Need(job.unit, total, together, selector, required, "job" if job.spec.exclusive else "")
+def need_for(job: JobSpec, task: TaskSpec | None, selector: Selector, unit: Unit, minimum: int, busy: int = 0) -> Need:
+    """What a job must have to start a run of `task` beside its `busy` units; with no task, just to exist."""
+    if task is None:
+        return Need(unit, minimum, minimum if job.single_node else 1, selector, alone="job" if job.exclusive else "")
+    least = task.unit_range[0]
+    total = max(minimum, busy + least)
+    together = total if job.single_node else least if task.single_node else 1
+    alone: Literal["", "job", "task"] = "task" if task.runs_alone else "job" if job.exclusive else ""
+    return Need(unit, total, together, selector, task.required_nodes, alone)
 
 
 def shortfall(need: Need, nodes: Iterable[Node], why_not: Callable[[Node], str | None]) -> str | None:
@@ -39,7 +39,7 @@ def shortfall(need: Need, nodes: Iterable[Node], why_not: Callable[[Node], str |
         else:
             sizes[len(node.units(need.unit))] += 1
         if node.name in missing:
-            missing[node.name] = reason or ""
+            missing[node.name] = reason or ("" if _is_big_enough(need, node) else "too small")
     for name, reason in missing.items():
         if reason:
             return f"It requires {name}, which is {reason}."
@@ -64,7 +64,7 @@ def is_possible(cluster: Cluster, need: Need) -> bool:
         candidates = (node for node in cluster.nodes.values() if not why_not_now(need.selector, node))
         cluster.node_sizes[key] = Counter(len(node.units(need.unit)) for node in candidates)
     required = (cluster.nodes.get(name) for name in need.required)
-    present = all(node and not why_not_now(need.selector, node) for node in required)
+    present = all(node and not why_not_now(need.selector, node) and _is_big_enough(need, node) for node in required)
     return present and _suffices(need, cluster.node_sizes[key])
 
 
@@ -74,6 +74,10 @@ def why_not_now(selector: Selector, node: Node) -> str | None:
     if node.usable:
         return None
     return f"drained ({node.problem})" if node.problem else "ending old work" if node.strays else "not connected"
+
+
+def _is_big_enough(need: Need, required: Node) -> bool:
+    return need.together == 1 or len(required.units(need.unit)) >= need.together
 
 
 def _suffices(need: Need, sizes: Counter[int]) -> bool:
@@ -95,12 +99,12 @@ class Offers:
         if order := job.spec.order_by:
             self._sorted = sorted(cluster.open_nodes.values(), key=lambda node: [_size(node, key) for key in order])
 
-    def confine(self, required: tuple[str, ...]) -> None:
-        """Choose the one node of a SingleNode job."""
-        job = self._job
-        fitting = (node.name for node, units in self._all() if len(units) >= job.minimum)
-        names = list(job.holdings) or list(required) or list(islice(fitting, 1))
-        self._selector = replace(self._selector, requested=frozenset(names or [""]))
+    def confine(self) -> None:
+        """Choose the one node of a SingleNode job that is not yet tied to any."""
+        if self._selector.only is None:
+            alone = any(self._job.task(task_id).spec.runs_alone for task_id in self._job.ready[:1])
+            fitting = (node.name for node, units in self._all(alone=alone) if len(units) >= self._job.minimum)
+            self._selector = replace(self._selector, only=next(fitting, ""))
 
     def reach(self, total: int) -> bool:
         """Whether the job could hold this many units in all."""
@@ -134,7 +138,7 @@ class Offers:
             return None
         if sum(len(units) for _, units in found) < least:
             others = []
-            for node, units in self._all(alone=task.exclusive):
+            for node, units in self._all(alone=task.spec.runs_alone):
                 if len(units) >= most and not required:
                     return {node.name: units[:most]}
                 if node not in required:

@@ -89,9 +89,11 @@ def needs(cluster: Cluster, job: Job) -> tuple[Need, ...]:
     selector, room = Selector.of(job), _room(cluster, job)
     upcoming = (job.task(task_id) for task_id in job.ready[:LOOK_AHEAD])
     fitting = (task for task in upcoming if task.spec.unit_range[0] <= room)
-    found = dict.fromkeys(placement.need_for(job, task, selector, job.busy) for task in fitting)
+    found = dict.fromkeys(
+        placement.need_for(job.spec, task.spec, selector, job.unit, job.minimum, job.busy) for task in fitting
+    )
     if not found and job.spec.run_until_canceled and job.held < job.minimum:
-        return (placement.need_for(job, None, selector),)
+        return (placement.need_for(job.spec, None, selector, job.unit, job.minimum),)
     return tuple(found)
 
 
@@ -102,7 +104,7 @@ def _may_run(cluster: Cluster, job: Job) -> bool:
 
 def _room(cluster: Cluster, job: Job) -> int:
     frozen = job.state is JobState.RUNNING and not cluster.settings.grow
-    return (max(job.held, job.minimum) if frozen else max(job.maximum, job.minimum)) - job.busy
+    return max(min(job.held, job.maximum) if frozen else job.maximum, job.minimum) - job.busy
 
 
 def _serve(cluster: Cluster, job: Job, claims: Claims, budget: int) -> None:
@@ -112,7 +114,7 @@ def _serve(cluster: Cluster, job: Job, claims: Claims, budget: int) -> None:
         _make_way(cluster, job, selector, claims)
         offers = Offers(cluster, job, selector, claims.on)
         if job.spec.single_node:
-            offers.confine(next((task.spec.required_nodes for task in job.tasks if task.spec.required_nodes), ()))
+            offers.confine()
         if job.held >= job.minimum or offers.reach(job.minimum):
             _start_work(cluster, job, offers, budget)
             if job.busy or job.spec.run_until_canceled:

@@ -24,6 +24,7 @@ from packhorse.model.records import (
     TaskRecord,
     Verdict,
 )
+from packhorse.model.specs import JobSpec
 from packhorse.model.states import JOB_MOVES, JobState, TaskState, TaskType, Unit
 from packhorse.model.timers import Timers
 from packhorse.model.values import INT32_MAX, MAX_SUBTASKS, Bounds
@@ -110,15 +111,13 @@ class Task(TaskRecord, kw_only=True):
             return self.total + len(self.leases) - self.running < MAX_SUBTASKS
         return bool(self.ledger.pending)
 
-    @property
-    def exclusive(self) -> bool:
-        return self.spec.exclusive or bool(self.spec.required_nodes)
-
 
 class Job(JobRecord, kw_only=True):
     tasks: list[Task] = []
     special: dict[TaskType, Task] = {}
     """Its Node Preparation, Node Release and Service task."""
+    required_nodes: dict[str, None] = {}
+    """Those of all of its tasks, in order."""
     unit: Unit = Unit.CORE
     started_at: float = 0
     """`running_since` on the monotonic clock."""
@@ -177,16 +176,21 @@ class Selector(Struct, frozen=True):
     excluded: frozenset[str] = frozenset()
     cores: Bounds | None = None
     memory: Bounds | None = None
+    only: str | None = None
+    """The node that SingleNode has tied the work to."""
 
     @classmethod
-    def of(cls, job: Job) -> "Selector":
-        spec = job.spec
+    def of(cls, job: Job, spec: JobSpec | None = None) -> "Selector":
+        spec = spec or job.spec
         excluded = frozenset((*spec.excluded_nodes, *job.unprepared_nodes))
-        return cls(frozenset(spec.requested_nodes), excluded, spec.cores_per_node, spec.memory_per_node)
+        only = next(iter(job.holdings or job.required_nodes), None) if spec.single_node else None
+        return cls(frozenset(spec.requested_nodes), excluded, spec.cores_per_node, spec.memory_per_node, only)
 
     def why_not(self, node: Node) -> str | None:
         if self.requested and node.name not in self.requested:
             return "not requested"
+        if self.only not in (None, node.name):
+            return "ruled out by SingleNode"
         if node.name in self.excluded:
             return "excluded"
         if self.cores and not self.cores.min <= len(node.hardware.cores) <= self.cores.max:
@@ -246,6 +250,7 @@ class Cluster(ClusterRecord, kw_only=True):
     """Jobs to drop from memory once this batch is handed over."""
     changes: Changes = field(default_factory=Changes)
     outbox: dict[str, list[Order]] = {}
+    hang_ups: list[str] = []
 
     def job(self, job_id: int) -> Job:
         if job_id not in self.jobs:

@@ -37,6 +37,7 @@ def create(cluster: Cluster, job: Job, spec: TaskSpec) -> Task:
 def attach(job: Job, task: Task) -> None:
     job.tasks.append(task)
     job.stale[task.id] = task
+    job.required_nodes.update(dict.fromkeys(task.spec.required_nodes))
     if task.spec.type.per_resource:
         job.special[task.spec.type] = task
     for name in task.spec.depends_on:

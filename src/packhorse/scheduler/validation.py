@@ -3,16 +3,14 @@
 from collections.abc import Iterable
 from graphlib import CycleError, TopologicalSorter
 
-from msgspec.structs import replace
-
 from packhorse.model.errors import InvalidRequest, suggestion
 from packhorse.model.grammar import show_number
 from packhorse.model.specs import JobSpec, TaskSpec
-from packhorse.model.states import JobState, TaskType, Unit
+from packhorse.model.states import JobState, TaskState, TaskType, Unit
 from packhorse.model.values import MAX_TASKS_PER_JOB, Resources
 from packhorse.scheduler.membership import release_seconds
-from packhorse.scheduler.placement import shortfall
-from packhorse.scheduler.state import Cluster, Job, Need, Selector
+from packhorse.scheduler.placement import need_for, shortfall
+from packhorse.scheduler.state import Cluster, Job, Selector
 
 NODE_GROUPS = ("ComputeNodes", "LinuxNodes")
 LONGEST_HOLD_SECONDS = 366 * 86_400
@@ -68,17 +66,15 @@ def check_submission(cluster: Cluster, job: Job, spec: JobSpec) -> None:
     _check_nodes_exist(cluster, spec.requested_nodes)
     _check_dependencies(specs)
     unit = unit_of(spec, specs) if job.state is not JobState.RUNNING else job.unit
-    unfinished = [task.spec for task in job.tasks if not task.state.ended]
-    needs = dict.fromkeys(_checked_need(cluster, spec, unit, task) for task in unfinished)
-    for need in needs or [_checked_need(cluster, spec, unit, TaskSpec(""))]:
-        _check_capacity(cluster, need)
+    unfinished = [task.spec for task in job.tasks if task.state is not TaskState.FINISHED]
+    _check_resources(cluster, job, spec, unit, unfinished)
 
 
 def check_late_task(cluster: Cluster, job: Job, task: TaskSpec) -> None:
     """Whether a task can join a job that is already queued or running."""
     if task.depends_on:
         _check_dependencies([*(other.spec for other in job.tasks), task])
-    _check_capacity(cluster, _checked_need(cluster, job.spec, job.unit, task))
+    _check_resources(cluster, job, job.spec, job.unit, [task])
 
 
 def preparation_failure(cluster: Cluster, job: Job) -> str | None:
@@ -86,7 +82,7 @@ def preparation_failure(cluster: Cluster, job: Job) -> str | None:
     selector = Selector.of(job)
     for task in job.tasks:
         if not task.state.ended and not task.spec.type.per_node:
-            need = replace(_need(job.spec, job.unit, task.spec), selector=selector)
+            need = need_for(job.spec, task.spec, selector, job.unit, job.minimum)
             if shortfall(need, cluster.nodes.values(), selector.why_not):
                 name, error = next(reversed(job.unprepared_nodes.items()))
                 count = len(job.unprepared_nodes)
@@ -95,17 +91,21 @@ def preparation_failure(cluster: Cluster, job: Job) -> str | None:
     return None
 
 
-def _need(job: JobSpec, unit: Unit, task: TaskSpec) -> Need:
-    least = task.unit_range[0]
-    total = max(least, (job.resources or Resources()).min or 1)
-    together = total if job.single_node else least if task.single_node else 1
-    selector = Selector(
-        frozenset(job.requested_nodes), frozenset(job.excluded_nodes), job.cores_per_node, job.memory_per_node
-    )
-    return Need(unit, total, together, selector, task.required_nodes)
+def _check_resources(cluster: Cluster, job: Job, spec: JobSpec, unit: Unit, tasks: list[TaskSpec]) -> None:
+    for task in tasks:
+        _check_task_fits(cluster, spec, unit, task)
+    required = {*job.required_nodes, *(name for task in tasks for name in task.required_nodes)}
+    if spec.single_node and len(required) > 1:
+        raise InvalidRequest("Its tasks require several nodes, but SingleNode is set.")
+    if not cluster.nodes or cluster.settings.skip_resource_validation:
+        return
+    selector, minimum = Selector.of(job, spec), (spec.resources or Resources()).min or 1
+    for need in dict.fromkeys(need_for(spec, task, selector, unit, minimum) for task in (*tasks, None)):
+        if lack := shortfall(need, cluster.nodes.values(), selector.why_not):
+            raise InvalidRequest(lack)
 
 
-def _checked_need(cluster: Cluster, job: JobSpec, unit: Unit, task: TaskSpec) -> Need:
+def _check_task_fits(cluster: Cluster, job: JobSpec, unit: Unit, task: TaskSpec) -> None:
     asked, (least, most) = job.resources or Resources(), task.unit_range
     subject = f"Task {task.name}" if task.name else "A task"
     if task.resources and task.resources.unit is not unit:
@@ -114,18 +114,11 @@ def _checked_need(cluster: Cluster, job: JobSpec, unit: Unit, task: TaskSpec) ->
         raise InvalidRequest(f"{subject} needs {unit.amount(least)}, more than the job's minimum of {asked.min}.")
     if asked.max and most > asked.max:
         raise InvalidRequest(f"{subject} may take {unit.amount(most)}, more than the job's maximum of {asked.max}.")
-    if len(task.required_nodes) > 1 and (job.single_node or task.single_node):
+    if len(task.required_nodes) > 1 and task.single_node:
         raise InvalidRequest(f"{subject} requires several nodes, but SingleNode is set.")
     timeout = cluster.settings.release_timeout
     if task.type is TaskType.NODE_RELEASE and task.runtime and 0 < timeout < task.runtime:
         raise InvalidRequest(f"A Node Release task cannot outlast NodeReleaseTaskTimeout ({show_number(timeout)} s).")
-    return _need(job, unit, task)
-
-
-def _check_capacity(cluster: Cluster, need: Need) -> None:
-    validating = cluster.nodes and not cluster.settings.skip_resource_validation
-    if validating and (lack := shortfall(need, cluster.nodes.values(), need.selector.why_not)):
-        raise InvalidRequest(lack)
 
 
 def _check_nodes_exist(cluster: Cluster, names: Iterable[str]) -> None:

@@ -1,0 +1,185 @@
+"""Measures Packhorse beside a baseline, turn and turn about, on a throw-away cluster with two slots.
+
+Durability is as always: every reply and every order waits for a synced commit. The cluster's folder is made under
+TMPDIR, so point that at a real disk. Usage: run.py [--rounds N] [NAME...]
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from statistics import median
+
+import psutil
+
+import packhorse
+from packhorse import JobSpec, Sweep, TaskSpec
+
+BIN = Path(sys.executable).parent
+TRUE = "/bin/true"
+SLOTS = 2
+
+
+def command(*words: str) -> str:
+    return subprocess.run([str(BIN / words[0]), *words[1:]], check=True, capture_output=True, text=True).stdout
+
+
+def seconds(action: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    action()
+    return time.perf_counter() - began
+
+
+def interleaved(ours: Callable[[], float], baseline: Callable[[], float], rounds: int) -> tuple[float, float]:
+    """The median of each, so that a drift in the machine's speed touches both alike."""
+    pairs = [(ours(), baseline()) for _ in range(rounds)]
+    return median(pair[0] for pair in pairs), median(pair[1] for pair in pairs)
+
+
+def xargs_rate(count: int) -> float:
+    arguments = "".join(f"{index}\n" for index in range(count)).encode()
+    return count / seconds(lambda: subprocess.run(["xargs", f"-P{SLOTS}", "-n1", TRUE], input=arguments, check=True))
+
+
+def finish(job: packhorse.Job, count: int = 1) -> None:
+    info = job.wait()
+    assert (info.state, info.counts.finished) == ("Finished", count), info
+
+
+def report(work: str, ours: str, baseline: str, figure: float, target: str, limit: float, unit: str = " x") -> None:
+    met = figure >= limit if target == ">=" else figure <= limit
+    print(
+        f"{work:<36}{ours:>12}{baseline:>14}{figure:>9.2f}{unit:<3}  {target} {limit:g}  {'met' if met else 'MISSED'}"
+    )
+    sys.stdout.flush()
+
+
+def daemons() -> list[psutil.Process]:
+    """The head, then the node manager, then the fork server and its runners."""
+    status = json.loads(command("packhorse", "status", "--json"))
+    node = psutil.Process(status["nodes"][0]["pid"])
+    return [psutil.Process(status["head"]["pid"]), node, *node.children(recursive=True)]
+
+
+def sweep(cluster: packhorse.Cluster, rounds: int) -> None:
+    count = 20_000
+    # Each run gets its index as an argument, as it does from xargs. That makes /bin/true load the locale.
+    task = TaskSpec([TRUE, "{}"], sweep=Sweep(1, count))
+    job = JobSpec(env=dict(os.environ))
+    ours, xargs = interleaved(
+        lambda: count / seconds(lambda: finish(cluster.submit(task, job=job), count)), lambda: xargs_rate(count), rounds
+    )
+    report("Sweep of 20,000", f"{ours:,.0f}/s", f"{xargs:,.0f}/s", ours / xargs, ">=", 1)
+
+
+def separate_jobs(cluster: packhorse.Cluster, rounds: int) -> None:
+    count = 1000
+
+    def submit_and_wait() -> None:
+        for job in [cluster.submit(TaskSpec([TRUE])) for _ in range(count)]:
+            finish(job)
+
+    ours, xargs = interleaved(lambda: count / seconds(submit_and_wait), lambda: xargs_rate(5 * count), rounds)
+    report("1,000 one-task jobs", f"{ours:,.0f}/s", f"{xargs:,.0f}/s", ours / xargs, ">=", 0.1)
+
+
+def latency(cluster: packhorse.Cluster, rounds: int) -> None:
+    def round_trip() -> None:
+        job = cluster.submit(TaskSpec([TRUE]))
+        finish(job)
+        assert [result.exit_code for result in job.results()] == [0]
+
+    def when_idle(action: Callable[[], object]) -> float:
+        time.sleep(0.05)
+        return seconds(action)
+
+    ours, direct = interleaved(
+        lambda: when_idle(round_trip), lambda: when_idle(lambda: subprocess.run([TRUE], check=True)), 30 * rounds
+    )
+    report("One job, submit to result", f"{ours * 1000:.2f} ms", f"{direct * 1000:.2f} ms", ours / direct, "<=", 15)
+
+
+def big_submit(cluster: packhorse.Cluster, rounds: int) -> None:
+    def submit(task: TaskSpec) -> float:
+        time.sleep(0.02)
+        jobs = []
+        taken = seconds(lambda: jobs.append(cluster.submit(task)))
+        jobs[0].cancel(force=True)
+        jobs[0].wait()
+        return taken
+
+    million, one = TaskSpec([TRUE], sweep=Sweep(1, 1_000_000)), TaskSpec([TRUE])
+    ours, single = interleaved(lambda: submit(million), lambda: submit(one), 20 * rounds)
+    report("Submit a sweep of 1,000,000", f"{ours * 1000:.2f} ms", f"{single * 1000:.2f} ms", ours / single, "<=", 2)
+
+
+def big_sweep(cluster: packhorse.Cluster, rounds: int) -> None:
+    count = 1_000_000
+    taken = seconds(lambda: finish(cluster.submit(TaskSpec([TRUE], sweep=Sweep(1, count))), count))
+    status = Path(f"/proc/{daemons()[0].pid}/status").read_text()
+    peak = int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+    report("Head's peak memory over that sweep", f"{count / taken:,.0f}/s", "", peak, "<=", 150, " MB")
+
+
+def job_submit(cluster: packhorse.Cluster, rounds: int) -> None:
+    ours, python = interleaved(
+        lambda: seconds(lambda: command("job", "submit", TRUE)),
+        lambda: time.sleep(0.02) or seconds(lambda: command("python", "-c", "pass")),
+        10 * rounds,
+    )
+    report("`job submit`, whole process", f"{ours * 1000:.1f} ms", f"{python * 1000:.1f} ms", ours / python, "<=", 7)
+
+
+def idle(cluster: packhorse.Cluster, rounds: int) -> None:
+    span = 31  # Long enough to hold a heartbeat.
+    time.sleep(2)
+    processes = daemons()
+
+    def cpu() -> float:
+        return sum(sum(process.cpu_times()[:2]) for process in processes)
+
+    before = cpu()
+    time.sleep(span)
+    report("Idle head and node, share of a core", "", "", 100 * (cpu() - before) / span, "<=", 1, " %")
+
+
+BENCHMARKS = {each.__name__: each for each in (sweep, separate_jobs, latency, job_submit, idle, big_submit, big_sweep)}
+
+
+@contextmanager
+def throw_away_cluster() -> Iterator[packhorse.Cluster]:
+    with tempfile.TemporaryDirectory(prefix="packhorse-bench-") as home:
+        os.environ["PACKHORSE_HOME"] = home
+        os.environ.pop("CCP_SCHEDULER", None)
+        command("packhorse", "up", "--cores", str(SLOTS))
+        try:
+            with packhorse.Cluster() as cluster:
+                finish(cluster.submit(TaskSpec([TRUE])))
+                yield cluster
+        finally:
+            command("packhorse", "down")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(BENCHMARKS)}; by default all")
+    parser.add_argument("--rounds", type=int, default=5)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - BENCHMARKS.keys():
+        parser.error(f"no such benchmark: {', '.join(unknown)}")
+    # Two slots on a larger machine must still mean two CPUs, for the baseline and for the head alike.
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:SLOTS])
+    print(f"{'Work':<36}{'Packhorse':>12}{'Baseline':>14}{'Figure':>11}   Target")
+    for name in arguments.names or BENCHMARKS:
+        with throw_away_cluster() as cluster:
+            BENCHMARKS[name](cluster, arguments.rounds)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,410 @@
+"""The real scheduler, store and node cores, joined by a simulated clock, link and operating system.
+
+A task's command says how it behaves: `sleep 5`, `exit 1`, `exit 1 on n2`, `exit 1 if 3` (the sub-task's id),
+`ignore` (the cancel signal) and `immortal`, in any combination.
+"""
+
+import heapq
+import random
+import re
+import sqlite3
+from collections import Counter
+from functools import cache
+from itertools import count
+from pathlib import Path
+
+import msgspec
+from sqlalchemy import StaticPool, create_engine
+
+from packhorse.model import api, messages
+from packhorse.model.errors import PackhorseError
+from packhorse.model.messages import Core, Hardware, Hello, Orders, Outcome, Report, Result, Start, Stop
+from packhorse.model.records import Changes, ClusterRecord
+from packhorse.model.settings import Settings
+from packhorse.model.specs import JobSpec, TaskSpec
+from packhorse.model.states import JobState
+from packhorse.node import core
+from packhorse.scheduler import events
+from packhorse.scheduler.core import Scheduler
+from packhorse.scheduler.invariants import check_invariants
+from packhorse.store import queries, recovery, writes
+from packhorse.store.database import open_database
+
+USER = "ann"
+
+
+class Launch(msgspec.Struct):
+    """One start of a process, as the machine saw it."""
+
+    time: float
+    node: str
+    order: Start
+    number: int
+    end_time: float | None = None
+
+    @property
+    def name(self):
+        return self.order.task.name
+
+    @property
+    def subtask(self):
+        return self.order.job_id, self.order.task_id, self.number
+
+
+class FakeRunner:
+    def __init__(self, node, order):
+        self.node, self.world, self.order = node, node.world, order
+        self.results, self.launch, self.outcome = [], None, None
+        self.lingering = self.dead = False
+        self.waiting = list(order.numbers)
+        if order.report_after:
+            self.world.after(order.report_after, self.linger)
+        self.start_next()
+
+    @property
+    def report(self):
+        """What its spool would show."""
+        if self.launch and not self.lingering:
+            return None
+        return Report(self.order.lease, list(self.results), self.launch and self.launch.number)
+
+    def says(self, pattern):
+        return re.search(pattern, self.order.task.command)
+
+    def start_next(self):
+        self.launch = self.outcome = None
+        if self.lingering or not self.waiting:
+            self.node.hear(self.report)
+            return
+        launch = self.launch = Launch(self.world.now, self.node.name, self.order, self.waiting.pop(0))
+        self.world.note_launch(self.node, self, launch)
+        sleep, failure = self.says(r"sleep ([\d.]+)( if (\d+))?"), self.says(r"exit (\d+)( on (\w+))?( if (\d+))?")
+        fails = failure and failure[3] in (None, self.node.name) and failure[5] in (None, str(launch.number))
+        seconds = float(sleep[1]) if sleep and sleep[3] in (None, str(launch.number)) else 0.001
+        self.world.after(seconds, self.end, launch, int(failure[1]) if fails else 0)
+        if self.order.runtime:
+            self.world.after(self.order.runtime, self.interrupt, launch, Outcome.TIMED_OUT, self.order.grace)
+
+    def end(self, launch, exit_code):
+        if launch is self.launch and not self.dead:
+            launch.end_time = self.world.now
+            seconds = self.world.now - launch.time
+            self.results.append(
+                Result(launch.number, self.outcome or Outcome.EXITED, exit_code, "", launch.time, seconds)
+            )
+            self.start_next()
+
+    def interrupt(self, launch, outcome, grace):
+        if launch is self.launch:
+            self.outcome = self.outcome or outcome
+            if not self.says("immortal"):
+                self.world.after(grace if self.says("ignore") else 0, self.end, launch, 137)
+
+    def linger(self):
+        if self.launch and not self.dead:
+            self.lingering = True
+            self.node.hear(self.report)
+
+    def stop(self, order):
+        if self.launch and (order.victims is None or self.launch.number in order.victims):
+            self.interrupt(self.launch, Outcome.STOPPED, order.grace)
+        self.world.after(0, self.linger)
+
+    def last_report(self, outcome):
+        return Report(self.order.lease, self.results + ([Result(self.launch.number, outcome)] if self.launch else []))
+
+
+class FakeNode:
+    """A machine, and the node manager on it. Runners outlive the manager, but not a reboot."""
+
+    def __init__(self, world, name, cores, sockets, memory_mb):
+        self.world, self.name = world, name
+        self.hardware = Hardware(tuple(Core(n, n * sockets // cores, (n,)) for n in range(cores)), memory_mb)
+        self.runners, self.boots = {}, 0
+        self.core = self.link = None
+        self.cut_off = False
+        self.start_manager()
+
+    def start_manager(self):
+        if self.core is None:
+            spools = self.runners.items()
+            self.core = core.NodeCore({id_: r.last_report(Outcome.LOST) if r.dead else r.report for id_, r in spools})
+            self.dial()
+
+    def kill_manager(self):
+        self.core = None
+        self.hang_up()
+
+    def reboot(self):
+        self.kill_manager()
+        self.boots += 1
+        for lease, runner in list(self.runners.items()):
+            runner.dead = True
+            if self.world.random.random() < 0.5:  # Spools are not synced.
+                del self.runners[lease]
+
+    def dial(self):
+        if self.core and not self.link and self.world.scheduler:
+            if self.cut_off:
+                return
+            self.link = Link(self)
+            self.hear(core.Connected())
+            hello = Hello(1, self.name, 1, self.hardware, f"boot{self.boots}", self.core.heartbeat())
+            self.world.tell(events.NodeConnected(_copy(hello, Hello)), self.link)
+
+    def hang_up(self):
+        link, self.link = self.link, None
+        if link:
+            self.world.tell(events.NodeDisconnected(self.name), link)
+            self.world.after(0.05, self.dial)
+
+    def hear(self, event):
+        if self.core is None:
+            return
+        for effect in self.core.handle(event, self.world.now):
+            match effect:
+                case core.Send(message) if self.link:
+                    self.link.to_head(message)
+                case Start():
+                    assert effect.lease not in self.runners
+                    self.runners[effect.lease] = FakeRunner(self, effect)
+                case Stop():
+                    self.runners[effect.lease].stop(effect)
+                case core.Forget(lease):
+                    self.runners.pop(lease, None)
+                case core.Abandon(lease):
+                    self.hear(core.Abandoned(self.runners[lease].last_report(Outcome.STOPPED)))
+        if self.core.wake_at is not None:
+            self.world.alarm(self, self.core.wake_at, lambda: self.hear(core.Tick()))
+
+
+class Link:
+    """One connection. With `world.noise`, it loses, repeats and reorders messages."""
+
+    def __init__(self, node):
+        self.node, self.world, self.serial = node, node.world, 0
+
+    def to_head(self, message):
+        self._carry(
+            message, messages.ToHead, lambda copy: self.world.tell(events.NodeSpoke(self.node.name, copy), self)
+        )
+
+    def to_node(self, orders):
+        self.serial += 1
+        self._carry(Orders(self.serial, orders), Orders, self.node.hear)
+
+    def _carry(self, message, kind, deliver):
+        world = self.world
+        noisy = world.random.random() < world.noise
+        for _ in range(world.random.choice([0, 1, 2, 3]) if noisy else 1):
+            delay = world.random.expovariate(1) if noisy else 0.001
+            world.after(delay, self._arrive, deliver, _copy(message, kind))
+
+    def _arrive(self, deliver, message):
+        if self.node.link is self and not self.node.cut_off:
+            deliver(message)
+
+
+class HeadCrash(Exception):
+    """The caller cannot tell whether its request was carried out."""
+
+
+class World:
+    def __init__(self, nodes=1, cores=2, *, seed=0, sockets=1, **settings):
+        self.random = random.Random(seed)
+        self.now, self.wall_offset = 0.0, 1_800_000_000.0
+        self.noise = self.crash_rate = 0
+        self.launches, self.attempts, self.starts = [], set(), Counter()
+        self._agenda, self._order, self._alarms = [], count(), {}
+        self._inbox, self._links, self._epochs = [], {}, count()
+        self.scheduler, self.nodes = None, {}
+        self.store = _empty_store()
+        self._commit(Changes(cluster=ClusterRecord(settings=Settings(**settings), env={})))
+        self.start_head()
+        for number in range(1, nodes + 1):
+            self.add_node(f"n{number}", cores, sockets)
+
+    # Time.
+
+    def after(self, seconds, action, *arguments):
+        heapq.heappush(self._agenda, (self.now + seconds, next(self._order), action, arguments))
+
+    def alarm(self, owner, when, action):
+        def ring():
+            if self._alarms.get(owner) == when:
+                del self._alarms[owner]
+                action()
+
+        if self._alarms.get(owner) != when:
+            self._alarms[owner] = when
+            self.after(max(0, when - self.now) + 1e-6, ring)
+
+    def advance(self, seconds):
+        until = self.now + seconds
+        while self._agenda and self._agenda[0][0] <= until:
+            self.now, _, action, arguments = heapq.heappop(self._agenda)
+            action(*arguments)
+        self.now = until
+
+    # The head, as its commit loop drives the scheduler.
+
+    def start_head(self):
+        if self.scheduler is None:
+            self.scheduler = Scheduler(self.read(recovery.load_snapshot), f"e{next(self._epochs)}", self._instant())
+            self.tell(events.Tick())
+            for node in self.nodes.values():
+                node.dial()
+
+    def kill_head(self):
+        self.scheduler, self._inbox, self._links = None, [], {}
+        for node in self.nodes.values():
+            node.hang_up()
+
+    def tell(self, event, link=None):
+        if self.scheduler:
+            self._inbox.append((event, link))
+            self.after(0.001, self._process_quietly)
+
+    def ask(self, event):
+        if self.scheduler is None:
+            raise HeadCrash
+        self._inbox.append((event, None))
+        reply = self._process()
+        if isinstance(reply, PackhorseError):
+            raise reply
+        return reply
+
+    def read(self, query, *arguments):
+        with self.store.begin():
+            return query(self.store, *arguments)
+
+    def _process_quietly(self):
+        try:
+            if self._inbox:
+                self._process()
+        except HeadCrash:
+            pass
+
+    def _process(self):
+        batch, self._inbox, scheduler, reply = self._inbox, [], self.scheduler, None
+        wanted = {job_id for event, _ in batch for job_id in event.mentions()}
+        while missing := [job_id for job_id in wanted if not scheduler.knows(job_id)]:
+            found = self.read(recovery.load_jobs, missing)
+            wanted = {parent for stored in found for parent in stored.job.awaited_jobs}
+            for stored in found:
+                scheduler.restore(stored)
+        for event, link in batch:
+            if isinstance(event, events.NodeConnected):
+                self._links[link.node.name] = link
+            elif link and self._links.get(link.node.name) is not link:
+                continue
+            try:
+                reply = scheduler.handle(event, self._instant())
+            except PackhorseError as refusal:
+                reply = refusal
+            else:
+                check_invariants(scheduler.cluster)
+        decisions = scheduler.flush()
+        check_invariants(scheduler.cluster)
+        self._perhaps_crash()
+        self._commit(decisions.changes)
+        self._perhaps_crash()
+        for name in decisions.hang_ups:
+            if self._links.pop(name, None):
+                self.nodes[name].hang_up()
+        for name, orders in decisions.orders.items():
+            if name in self._links:
+                self._links[name].to_node(orders)
+        self.alarm("head", decisions.wake_at, lambda: self.tell(events.Tick()))
+        return reply
+
+    def _perhaps_crash(self):
+        if self.crash_rate and self.random.random() < self.crash_rate:
+            self.kill_head()
+            self.after(self.random.expovariate(1), self.start_head)
+            raise HeadCrash
+
+    def _commit(self, changes):
+        if changes:
+            self.read(writes.write, changes, {})
+
+    def _instant(self):
+        return events.Instant(self.now, self.now + self.wall_offset)
+
+    # The machines.
+
+    def add_node(self, name, cores, sockets=1, memory_mb=1024):
+        self.nodes[name] = FakeNode(self, name, cores, sockets, memory_mb)
+        self.advance(0.01)
+
+    def note_launch(self, node, runner, launch):
+        order = launch.order
+        assert (order.lease, launch.number) not in self.attempts, "an attempt started twice"
+        self.attempts.add((order.lease, launch.number))
+        self.launches.append(launch)
+        self.starts[launch.subtask] += 1
+        assert order.task.rerunnable is not False or self.starts[launch.subtask] == 1, "unrerunnable work ran twice"
+        for other in node.runners.values():
+            if other is not runner and other.launch and not other.dead:
+                assert not set(other.order.cores) & set(order.cores), "two tasks share a core"
+
+    # What a user does and sees.
+
+    def submit(self, *tasks, submit=True, **job):
+        specs = [TaskSpec(task) if isinstance(task, str) else task for task in tasks]
+        job_id = self.ask(events.CreateJob(USER, api.NewJob(spec=JobSpec(**job), tasks=specs, submit=submit))).job_id
+        self.advance(0.05)
+        return job_id
+
+    def do(self, kind, job_id, *arguments):
+        reply = self.ask(kind(job_id, USER, *arguments))
+        self.advance(0.05)
+        return reply
+
+    def cancel(self, job_id, **how):
+        self.do(events.StopJob, job_id, JobState.CANCELED, api.JobStop(**how))
+
+    def modify(self, job_id, **fields):
+        self.do(events.ModifyJob, job_id, api.JobChange(spec=fields))
+
+    def why(self, job_id):
+        return self.ask(events.ExplainJob(job_id, USER))
+
+    def job(self, job_id):
+        return self.read(queries.job, job_id)
+
+    def tasks(self, job_id):
+        return self.read(queries.tasks, job_id, api.Page())
+
+    def subtasks(self, job_id, task_id=1):
+        return self.read(queries.subtasks, job_id, task_id, api.Page())
+
+    def cores_of(self, job_id):
+        return sum(self.job(job_id).allocation.values())
+
+    def launched(self, job_id):
+        return [launch for launch in self.launches if launch.order.job_id == job_id]
+
+
+def _copy(message, kind):
+    return _decoder(kind).decode(msgspec.msgpack.encode(message))
+
+
+_decoder = cache(msgspec.msgpack.Decoder)
+
+
+@cache
+def _template():
+    return open_database(Path(":memory:")).raw_connection()
+
+
+@cache
+def _engine():
+    return create_engine("sqlite://", creator=lambda: sqlite3.connect(":memory:"), poolclass=StaticPool)
+
+
+def _empty_store():
+    """One in-memory database serves every world in turn, so that SQLAlchemy compiles each statement once."""
+    connection = _engine().connect()
+    _template().driver_connection.backup(connection.connection.driver_connection)
+    return connection
