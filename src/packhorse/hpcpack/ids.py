@@ -38,7 +38,8 @@ def _parts(text: str) -> list[int]:
     text = text.strip().removesuffix(".")  # Scripts often keep the full stop that `job submit` prints.
     if text.startswith(_LAST):
         text = _recall() + text.removeprefix(_LAST)
-    return [int(part) for part in text.split(".")] if re.fullmatch(r"(0*[1-9][0-9]{0,14}(\.|$))+", text) else []
+    parts = text.split(".")
+    return list(map(int, parts)) if all(re.fullmatch("(?!0+$)[0-9]{1,15}", part) for part in parts) else []
 
 
 def _recall() -> str:

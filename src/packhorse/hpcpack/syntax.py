@@ -14,9 +14,8 @@ from packhorse.model.properties import parse_value
 
 _DASHES = "-\u2010\u2011\u2012\u2013\u2014\u2212"  # Commands get pasted from web pages.
 _CURLY_QUOTES = ("\u201c", "\u201d")
-_OPTION = re.compile(rf"(?:/|[{_DASHES}]{{1,2}})([\w?-]+)(?:([:=])(.*))?", re.DOTALL)
+_OPTION = re.compile(rf"(?:/|[{_DASHES}]{{1,2}})([\w?][\w-]*)(?:([:=])(.*))?", re.DOTALL)
 _MAPPINGS = (grammar.VARIABLES, grammar.CUSTOM_PROPERTIES)
-_MAY_BE_EMPTY = ("scheduler", "holduntil", "validexitcodes")
 _NOT_YET = {
     "jobfile": "job files",
     "taskfile": "task files",
@@ -47,6 +46,9 @@ class Subcommand(Struct, frozen=True):
     flags: Mapping[str, Flag] = {}
     takes_command: bool = False
 
+    def wants_operand(self, parsed: Arguments) -> bool:
+        return self.operand.endswith("...") or bool(self.operand and not parsed.operands)
+
 
 def parse(words: Sequence[str], subcommand: Subcommand, flags: Mapping[str, Flag]) -> Arguments:
     parsed = Arguments()
@@ -69,7 +71,7 @@ def parse(words: Sequence[str], subcommand: Subcommand, flags: Mapping[str, Flag
             break
         elif word[:1] and word[0] in _DASHES:
             raise InvalidRequest(f"{word!r} is not an option. Options look like /name:value.")
-        elif subcommand.operand.endswith("...") or (subcommand.operand and not parsed.operands):
+        elif subcommand.wants_operand(parsed):
             parsed.operands.append(word)
         elif subcommand.takes_command:
             parsed.command = [word, *rest]
@@ -98,9 +100,9 @@ def _value(name: str, flag: Flag, text: str | None, rest: list[str], subcommand:
         if flag.grammar is grammar.BOOLEAN:
             return "true"
         raise InvalidRequest(f"/{name} needs a value, as in /{name}:<{flag.grammar.form}>.")
-    if not text and rest and name not in _MAY_BE_EMPTY and not _OPTION.fullmatch(rest[0]):
+    if not text and rest and not _OPTION.fullmatch(rest[0]):
         # Microsoft's pages print `/jobenv: A=1`. But a variable that was empty must not swallow an id or a program.
-        spare = not subcommand.takes_command and (parsed.operands or not subcommand.operand)
+        spare = not subcommand.takes_command and not subcommand.wants_operand(parsed)
         if spare or (flag.grammar in _MAPPINGS and re.match(r"\w+=", rest[0])):
             text = rest.pop(0)
     if text.startswith(_CURLY_QUOTES):

@@ -55,7 +55,7 @@ SUBCOMMANDS = {
         _ID,
         {
             "detailed": Flag(grammar.BOOLEAN, "Show every property."),
-            "peekoutput": Flag(grammar.BOOLEAN, "Show only the last 4 KiB that it has written."),
+            "peekoutput": Flag(grammar.BOOLEAN, "Show only its output: while it runs, the last 4 KiB."),
         },
     ),
 }

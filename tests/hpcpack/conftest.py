@@ -1,0 +1,12 @@
+import pytest
+
+pytest.register_assert_rewrite("tests.hpcpack.helpers")
+
+from tests.hpcpack.helpers import end_all_jobs  # noqa: E402
+
+
+@pytest.fixture
+def shared(shared):
+    """The shared cluster, cleared of whatever the test leaves running."""
+    yield shared
+    end_all_jobs(shared)

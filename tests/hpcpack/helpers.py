@@ -1,0 +1,77 @@
+"""What the tests of HPC Pack's commands and of its job model have in common."""
+
+from contextlib import closing
+
+from packhorse.client.calls import Client
+from packhorse.client.endpoints import LocalEndpoint
+from packhorse.client.home import Home
+from packhorse.model.api import JobFilter
+from packhorse.model.states import JobState
+from tests.support.cluster import fields, wait_until
+
+
+def until(name):
+    """A shell line that ends when the file exists."""
+    return f"until [ -e {name} ]; do sleep 0.05; done"
+
+
+def write_script(path, body, first_line="#!/bin/sh\n"):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"{first_line}{body}\n")
+    path.chmod(0o755)
+    return path
+
+
+def wait_for_lines(cluster, name, count=1):
+    wait_until(lambda: len(cluster.lines(name)) >= count, f"{count} lines in {name}")
+    return cluster.lines(name)
+
+
+def submit_tasks(cluster, *tasks, job=()):
+    """`job new` with the flags in `job`, `job add` with each list of words, and `job submit`."""
+    job_id = cluster.new(*job)
+    for words in tasks:
+        cluster.add(job_id, *words)
+    cluster.job("submit", f"/id:{job_id}")
+    return job_id
+
+
+def outputs(cluster, job_id):
+    """What each run of a job wrote, once the job is Finished."""
+    cluster.wait(job_id)
+    return [result.output.decode() for result in cluster.results(job_id)]
+
+
+def output_of(cluster, *words):
+    """Submit a job of one run, and return what it wrote."""
+    (output,) = outputs(cluster, cluster.submit(*words))
+    return output
+
+
+def job_view(cluster, *words):
+    return fields(cluster.job("view", *words).stdout)
+
+
+def task_view(cluster, *words):
+    return fields(cluster.task("view", *words).stdout)
+
+
+def refusal(command, *words, **options):
+    """The error of a command that must fail and print nothing else."""
+    done = command(*words, status=1, **options)
+    assert done.stdout == ""
+    assert done.stderr.startswith("Error: ")
+    return done.stderr
+
+
+def assert_silent(done):
+    assert (done.stdout, done.stderr) == ("", "")
+
+
+def end_all_jobs(cluster):
+    live = JobFilter(state=[JobState.QUEUED, JobState.RUNNING, JobState.CANCELING, JobState.FINISHING])
+    with closing(Client(LocalEndpoint(Home(str(cluster.home)), may_start=False))) as client:
+        for job in list(client.jobs(live)):
+            with cluster.api() as api:
+                api.job(job.id).cancel(force=True)
+            assert client.wait(job.id, 60).state.ended

@@ -1,0 +1,3 @@
+from tests.hpcpack.conftest import shared
+
+__all__ = ["shared"]
