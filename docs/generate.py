@@ -1,0 +1,108 @@
+"""Writes reference.md from the property tables and the commands' own definitions."""
+
+from importlib import import_module
+from pathlib import Path
+
+import click
+import msgspec
+
+from packhorse.cli import HPC_PACK_TOOLS
+from packhorse.cli.commands import packhorse
+from packhorse.hpcpack.specs import JOB_FLAGS, TASK_FLAGS
+from packhorse.hpcpack.tool import usage
+from packhorse.model import values
+from packhorse.model.properties import Until, properties
+from packhorse.model.settings import INERT_PARAMETERS, Settings
+from packhorse.model.specs import JobSpec, TaskSpec
+
+PAGE = Path(__file__).with_name("reference.md")
+
+
+def table(columns, rows):
+    lines = (columns, ["---"] * len(columns), *rows)
+    return "\n".join("| " + " | ".join(cell.replace("|", r"\|") for cell in line) + " |" for line in lines)
+
+
+def code(text):
+    return f"`{text}`" if text else ""
+
+
+def own_commands(group, title):
+    for name, command in group.commands.items():
+        if isinstance(command, click.Group):
+            yield from own_commands(command, f"{title} {name}")
+        elif name not in HPC_PACK_TOOLS and not command.hidden:
+            context = click.Context(command, info_name=f"{title} {name}", terminal_width=110, help_option_names=[])
+            yield f"### {title} {name}\n\n```\n{command.get_help(context)}\n```"
+
+
+def hpc_pack_commands():
+    rows = []
+    for tool in HPC_PACK_TOOLS:
+        for name, subcommand in import_module(f"packhorse.hpcpack.{tool}").SUBCOMMANDS.items():
+            groups = {"job flags": JOB_FLAGS, "task flags": TASK_FLAGS}
+            groups = {title: flags for title, flags in groups.items() if flags.keys() <= subcommand.flags.keys()}
+            own = [code(f"/{flag}") for flag in subcommand.flags if not any(flag in each for each in groups.values())]
+            title = usage(f"{tool} {name}".strip(), subcommand).replace(" [options]", "")
+            rows.append([code(title), subcommand.about, ", ".join([*groups, *own])])
+    return table(["Command", "Does", "Flags"], rows)
+
+
+def default(spec, known):
+    value = next(field.default for field in msgspec.structs.fields(spec) if field.name == known.field)
+    return "" if value in (None, msgspec.NODEFAULT, "", ()) else code(known.grammar.show(value))
+
+
+def property_table(spec):
+    rows = [
+        [
+            known.name,
+            code(known.field),
+            " ".join(code(f"/{flag}") for flag in known.flags),
+            code(known.grammar.form) if known.flags else "",
+            default(spec, known),
+            known.help + " **No effect in this version.**" * known.inert,
+            *([known.until.name.capitalize()] if spec is JobSpec else []),
+        ]
+        for known in properties(spec).values()
+    ]
+    return table(["Property", "Field", "Flag", "Form", "Default", "Meaning", *["Until"] * (spec is JobSpec)], rows)
+
+
+def page():
+    parameters = [[code(each.name), default(Settings, each), each.help] for each in properties(Settings).values()]
+    limits = [
+        ["Sub-tasks in a task", f"{values.MAX_SUBTASKS:,}"],
+        ["Tasks in a job", f"{values.MAX_TASKS_PER_JOB:,}"],
+        ["A request, with all of its inputs", f"{values.MAX_REQUEST_BYTES // 2**20} MiB"],
+        ["A command line, an argument, a path or a variable's value", f"{values.MAX_TEXT:,} characters"],
+        ["A name or a message", "1,024 characters"],
+    ]
+    stages = ", ".join(stage.name.capitalize() for stage in Until)
+    sections = [
+        "# Reference\n\n<!-- Written by `make docs`. -->",
+        "## HPC Pack's commands",
+        "Subcommands and flags ignore letter case, `-flag` is `/flag`, and `/?` gives help. All take `/scheduler:`. "
+        "The exit status is 0, or 1 with the error on standard error.",
+        hpc_pack_commands(),
+        "## Job properties",
+        f"Field is the name in Python and JSON. Until is the last stage in which it may change ({stages}); "
+        "a Failed or Canceled job counts as Queued.",
+        property_table(JobSpec),
+        "## Task properties",
+        property_table(TaskSpec),
+        "## Cluster parameters",
+        "`cluscfg setparams Name=value` applies at once.",
+        table(["Parameter", "Default", "Meaning"], parameters),
+        f"These are accepted and stored, with a note that they have no effect: {', '.join(INERT_PARAMETERS)}.",
+        "## Limits",
+        "HPC Pack's own length limits are not enforced. No text may hold a NUL.",
+        table(["What", "At most"], limits),
+        "## The packhorse command",
+        *own_commands(packhorse, "packhorse"),
+    ]
+    return "\n\n".join(sections) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
