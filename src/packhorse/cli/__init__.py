@@ -13,19 +13,19 @@ HPC_PACK_TOOLS = {
 
 def main() -> None:
     if sys.argv[1:2] and sys.argv[1].lower() in HPC_PACK_TOOLS:
-        _guarded(lambda: run_tool(sys.argv[1].lower(), sys.argv[2:]))
+        guarded(lambda: run_tool(sys.argv[1].lower(), sys.argv[2:]))
     else:
         from packhorse.cli.commands import packhorse
 
-        _guarded(lambda: packhorse(prog_name="packhorse"))
+        guarded(lambda: packhorse(prog_name="packhorse"))
 
 
 def job() -> None:
-    _guarded(lambda: run_tool("job", sys.argv[1:]))
+    guarded(lambda: run_tool("job", sys.argv[1:]))
 
 
 def cluscfg() -> None:
-    _guarded(lambda: run_tool("cluscfg", sys.argv[1:]))
+    guarded(lambda: run_tool("cluscfg", sys.argv[1:]))
 
 
 def run_tool(name: str, words: list[str]) -> None:
@@ -36,7 +36,7 @@ def run_tool(name: str, words: list[str]) -> None:
     tool.run(name, import_module(f"packhorse.hpcpack.{name}").SUBCOMMANDS, words)
 
 
-def _guarded(command: Callable[[], None]) -> None:
+def guarded(command: Callable[[], None]) -> None:
     """Run a command so that the failures a user can cause end in one line, never in a traceback."""
     from packhorse.model.errors import PackhorseError
 

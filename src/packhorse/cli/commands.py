@@ -2,19 +2,26 @@
 
 import shlex
 import sys
+from functools import partial
 from pathlib import Path
 
 import click
 from click.shell_completion import get_completion_class
 
-from packhorse.cli import HPC_PACK_TOOLS, cluster, jobs, run, run_tool
+from packhorse.cli import HPC_PACK_TOOLS, cluster, guarded, jobs, run, run_tool
 from packhorse.cli.options import connect, scheduler_named, scheduler_option
 from packhorse.model.errors import PackhorseError
 
 _SHIM_MARK = "# Written by `packhorse shims`."
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> None:
+        # click would answer Ctrl-C and a closed pipe with status 1, which says that a job failed.
+        guarded(partial(super().invoke, ctx))
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="packhorse")
 @scheduler_option
 def packhorse() -> None:

@@ -35,8 +35,10 @@ class Output:
                 self._copy_ended(result, to)
         if not job.state.ended and (self._only or job.counts.running <= self._live_limit):
             live = list(filter(self._is_wanted, self._client.running(self._job_id)))
+            # Half a line is written only if no other run, live or still to come, can break into it.
+            alone = len(self._only) == 2 or job.counts.total - job.counts.ended <= 1
             for run in live if len(live) <= self._live_limit else ():
-                self._copy_live(run, to, whole_lines=whole_lines and len(live) > 1)
+                self._copy_live(run, to, whole_lines=whole_lines and not (alone and len(live) == 1))
 
     def _is_wanted(self, run: Result) -> bool:
         return (run.task_id, run.subtask_id)[: len(self._only)] == self._only

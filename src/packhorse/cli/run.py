@@ -149,7 +149,8 @@ def _see_through(
                 f"\nCanceling job {job_id}.{' Ctrl-C again skips the grace period.' * (presses == 1)}", file=sys.stderr
             )
 
-    signal.signal(signal.SIGINT, count)
+    if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:  # As it is for a script's background commands.
+        signal.signal(signal.SIGINT, count)
     job_id = start().job_id
     try:
         job = follow.watch(

@@ -129,11 +129,11 @@ def _digest(key: str) -> str:
 def _encode(content: Struct | None) -> bytes:
     try:
         try:
-            data = msgspec.json.encode(content or {})
+            data = msgspec.json.encode(content or {}, enc_hook=_path_text)
         except UnicodeEncodeError:
             data = text.ESCAPE_PREFIX
         if text.ESCAPE_PREFIX in data:
-            data = msgspec.json.encode(text.map_strings(text.escape, msgspec.to_builtins(content)))
+            data = msgspec.json.encode(text.map_strings(text.escape, msgspec.to_builtins(content, enc_hook=_path_text)))
     except (UnicodeEncodeError, TypeError) as error:
         raise InvalidRequest(f"The request holds a value that cannot be sent: {error}.") from None
     if len(data) > MAX_REQUEST_BYTES:
@@ -141,6 +141,12 @@ def _encode(content: Struct | None) -> bytes:
             f"A request can be at most {MAX_REQUEST_BYTES // 2**20} MiB, and this is {len(data):,} bytes."
         )
     return data
+
+
+def _path_text(value: object) -> str:
+    if not isinstance(value, os.PathLike):
+        raise TypeError(f"it is of type {type(value).__name__}")
+    return os.fsdecode(value)
 
 
 def _decode(data: bytes, kind: type[Reply]) -> Reply:
