@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -58,6 +59,15 @@ class RealCluster:
         defaults = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "cwd": self.work}
         words = [word if isinstance(word, bytes) else str(word) for word in words]
         return subprocess.Popen(words, env=self.env | (env or {}), **defaults | options)
+
+    @contextmanager
+    def started(self, *words, sigint=signal.SIG_DFL, **options):
+        """A command that runs beside the test and never outlives it. It hears Ctrl-C even if pytest ignores that."""
+        with self.popen(*words, preexec_fn=lambda: signal.signal(signal.SIGINT, sigint), **options) as process:
+            try:
+                yield process
+            finally:
+                process.kill()
 
     def run(self, *words, status=0, stdin=None, **options):
         """Run a command in `work`, and check its exit status unless `status` is None."""
@@ -160,3 +170,12 @@ class RealCluster:
         assert "Traceback" not in logs or self.expects_tracebacks, logs
 
     expects_tracebacks = False
+
+
+def until_file(name):
+    """A shell command that holds a task back until the test creates this file in the task's folder."""
+    return f"until [ -e {name} ]; do sleep 0.02; done"
+
+
+def busy_cores(cluster):
+    return sum(node["busy_cores"] or 0 for node in cluster.status()["nodes"])

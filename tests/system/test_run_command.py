@@ -1,0 +1,232 @@
+"""`packhorse run` and `retry`."""
+
+import json
+import os
+import random
+import re
+import signal
+
+import pytest
+
+from tests.support.cluster import is_alive, until_file, wait_until
+
+AWKWARD_NAMES = [
+    "two words",
+    "it's",
+    'say "hi"',
+    "line\nbreak",
+    "$(touch injected)",
+    "`touch injected`; *",
+    "back\\slash",
+    "{}",
+    "%PATH%",
+    "naïve",
+    os.fsdecode(b"latin\xe9\xff"),
+]
+
+
+def latest(cluster):
+    return json.loads(cluster.packhorse("jobs", "--limit", 1, "--json").stdout)[0]
+
+
+def test_the_command_gets_the_callers_folder_environment_and_words(shared):
+    value = os.fsdecode(b'a=b; $(date) "x"\n\xff')
+    script = 'printf "%s|" "$PWD" "$VALUE" "$@"'
+    done = shared.packhorse("run", "--", "sh", "-c", script, "sh", ">", "*", "", "%HOME%", "{}", env={"VALUE": value})
+    assert (done.stdout, done.stderr) == (f"{shared.work}|{value}|>|*||%HOME%|{{}}|", "")
+
+
+def test_a_sweep_fills_in_and_pads_its_indices(shared):
+    said = shared.packhorse("run", "--sweep", "8-12:2", "--", "echo", "{}", "{:03}", "2*3", "{{}}").stdout
+    assert sorted(said.splitlines()) == ["10 010 2*3 {}", "12 012 2*3 {}", "8 008 2*3 {}"]
+
+
+def test_large_binary_output_arrives_complete_with_its_streams_apart(shared):
+    output, errors = random.Random(1).randbytes(12_000_000), random.Random(2).randbytes(300_000)
+    (shared.work / "output").write_bytes(output)
+    (shared.work / "errors").write_bytes(errors)
+    done = shared.packhorse("run", "--", "sh", "-c", "cat output; cat errors >&2")
+    assert (os.fsencode(done.stdout) == output, os.fsencode(done.stderr) == errors) == (True, True)
+
+
+def test_each_run_of_a_sweep_shows_all_of_its_output_once(shared):
+    said = shared.packhorse("run", "--sweep", "1-120", "--", "seq", "-f", "{}:%g", "{}0").stdout
+    expected = [f"{index}:{line}" for index in range(1, 121) for line in range(1, 10 * index + 1)]
+    assert sorted(said.split()) == sorted(expected)
+
+
+def test_output_shows_while_the_task_runs(shared):
+    script = f"printf 'first: '; {until_file('go')}; echo second"
+    with shared.started("packhorse", "run", "--", "sh", "-c", script) as command:
+        try:
+            assert command.stdout.read(7) == b"first: "
+        finally:
+            (shared.work / "go").touch()
+        assert command.communicate(timeout=60) == (b"second\n", b"")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["cp", "{}", "{}.copy"],
+        ["sh", "-c", "cp {} {}.copy"],
+        ["sh", "-c", "cp \"{}\" '{}.copy'"],
+        ["env", "sh", "-ec", 'printf %s "$(cat {})" > {}.copy'],
+    ],
+)
+def test_file_names_stay_data_whatever_they_hold(shared, command):
+    names = [*AWKWARD_NAMES, "-n"]
+    for number, name in enumerate(names):
+        (shared.work / name).write_text(str(number))
+    shared.packhorse("run", "--each", "*", "--", *command)
+    assert [(shared.work / f"{name}.copy").read_text() for name in names] == [str(n) for n in range(len(names))]
+    assert len(os.listdir(shared.work)) == 2 * len(names)
+
+
+def test_an_input_goes_last_when_the_command_has_no_placeholder(shared):
+    said = shared.packhorse("run", "--each-line", "-", "--", "printf", "[%s]\n", stdin=b"a b\n\xff\n").stdout
+    assert sorted(said.splitlines()) == ["[a b]", "[\udcff]"]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "ending"),
+    [
+        ("utf-8", "\n"),
+        ("utf-8-sig", "\r\n"),
+        ("utf-16", "\r\n"),
+        ("utf-16-be", "\n"),
+        ("utf-32", "\n"),
+        ("utf-8", "\r"),
+    ],
+)
+def test_lines_are_read_in_any_unicode_encoding_and_line_ending(shared, encoding, ending):
+    (shared.work / "list").write_bytes(ending.join(["alpha", "", "two words", "naïve"]).encode(encoding))
+    said = shared.packhorse("run", "--each-line", "list", "--", "echo", "[{}]").stdout
+    assert sorted(said.split("\n")) == ["", "[alpha]", "[naïve]", "[two words]"]
+
+
+def test_a_failed_sweep_names_its_indices_and_retry_runs_only_those(shared):
+    script = "echo {} >> ran; case {} in 3|4|5|9) [ -e mended ] || { echo no data >&2; exit 7; };; esac; echo did {}"
+    done = shared.packhorse("run", "--sweep", "1-10", "--max-parallel", 1, "--", "sh", "-c", script, status=1)
+    job_id = latest(shared)["id"]
+    assert "4 of 10 sub-tasks failed" in done.stderr
+    assert re.search(r"indices 3-5, 9: Exit code 7 on node\d\.\n +Last output of one: no data\n", done.stderr)
+    assert f"packhorse retry {job_id}" in done.stderr
+    (shared.work / "mended").touch()
+    again = shared.packhorse("retry", job_id)
+    assert (sorted(again.stdout.splitlines()), again.stderr) == (["did 3", "did 4", "did 5", "did 9"], "")
+    assert sorted(map(int, shared.lines("ran"))) == sorted([*range(1, 11), 3, 4, 5, 9])
+    assert "nothing of it is left" in shared.packhorse("retry", job_id, status=1).stderr
+
+
+def test_failed_inputs_are_named_without_control_characters(shared):
+    said = shared.packhorse("run", "--each-line", "-", "--", "false", stdin=b"a b\x1b[2J\xff\n", status=1).stderr
+    assert "input 'a b\\x1b[2J\\xff': Exit code 1" in said
+
+
+def test_a_missing_program_is_reported_with_its_node(shared):
+    said = shared.packhorse("run", "--", "no-such-program", status=1).stderr
+    assert re.search(r"On node\d: cannot run no-such-program: No such file or directory", said)
+
+
+def test_cores_name_and_priority_reach_the_job(shared):
+    options = "--cores", 2, "--name", "wide", "--priority", "highest"
+    assert shared.packhorse("run", *options, "--", "printenv", "CCP_NUMCPUS").stdout == "2\n"
+    spec = shared.info(latest(shared)["id"]).spec
+    assert (spec.name, spec.priority) == ("wide", 4000)
+
+
+def test_max_parallel_limits_the_runs_at_a_time(shared):
+    script = f"echo {{}} >> started; {until_file('go')}"
+    job_id = int(shared.packhorse("run", "--detach", "--sweep", "1-9", "--max-parallel", 2, "sh", "-c", script).stdout)
+    wait_until(lambda: len(shared.lines("started")) >= 2)
+    assert "still Running" in shared.packhorse("retry", job_id, status=1).stderr
+    assert (len(shared.lines("started")), sum(shared.info(job_id).allocation.values())) == (2, 2)
+    (shared.work / "go").touch()
+    assert shared.wait(job_id).counts.finished == 9
+
+
+@pytest.mark.parametrize(("retries", "status"), [(1, 1), (2, 0), (5, 0)])
+def test_retries_rerun_a_bad_exit_until_it_works_or_they_are_used_up(shared, retries, status):
+    script = "echo $CCP_RETRY_COUNT >> ran; [ $CCP_RETRY_COUNT = 2 ]"
+    shared.packhorse("run", "--retries", retries, "--", "sh", "-c", script, status=status)
+    assert shared.lines("ran") == ["0", "1", "2"][: retries + 1]
+
+
+def test_timeout_fails_a_run_that_lasts_too_long(shared):
+    said = shared.packhorse("run", "--timeout", "0.005m", "--", "sleep", 1000, status=1).stderr
+    assert "its run time of 0.3 s was used up" in said
+
+
+def test_output_dir_gets_two_files_for_each_run(shared):
+    done = shared.packhorse("run", "--sweep", "9-10", "--output-dir", "a/b c", "sh", "-c", "echo o{}; echo e{} >&2")
+    files = {path.name: path.read_text() for path in (shared.work / "a/b c").iterdir()}
+    assert files == {"09.out": "o9\n", "09.err": "e9\n", "10.out": "o10\n", "10.err": "e10\n"}
+    assert (done.stdout, done.stderr) == ("", "")
+
+
+def test_ctrl_c_cancels_the_job_and_waits_for_its_processes(shared):
+    with shared.started("packhorse", "run", "--", "sh", "-c", "echo $CCP_JOBID $$; exec sleep 1000") as command:
+        job_id, pid = map(int, command.stdout.readline().split())
+        command.send_signal(signal.SIGINT)
+        assert f"Job {job_id} is Canceled" in command.communicate(timeout=60)[1].decode()
+    assert (command.returncode, shared.info(job_id).state, is_alive(pid)) == (1, "Canceled", False)
+
+
+def test_ctrl_c_spares_a_command_that_a_script_put_in_the_background(shared):
+    script = f"echo one; {until_file('go')}; echo two; {until_file('end')}"
+    with shared.started("packhorse", "run", "--", "sh", "-c", script, sigint=signal.SIG_IGN) as command:
+        assert command.stdout.readline() == b"one\n"
+        command.send_signal(signal.SIGINT)
+        (shared.work / "go").touch()
+        assert command.stdout.readline() == b"two\n"
+        (shared.work / "end").touch()
+        assert (command.communicate(timeout=60), command.returncode) == ((b"", b""), 0)
+
+
+def test_a_hang_up_leaves_the_job_running(shared):
+    script = f"echo $CCP_JOBID; {until_file('go')}; echo done"
+    with shared.started("packhorse", "run", "--", "sh", "-c", script, start_new_session=True) as command:
+        job_id = int(command.stdout.readline())
+        os.killpg(command.pid, signal.SIGHUP)
+        command.wait(60)
+        (shared.work / "go").touch()
+    shared.wait(job_id)
+    assert shared.packhorse("logs", job_id).stdout == f"{job_id}\ndone\n"
+
+
+def test_a_reader_that_goes_away_leaves_the_job_running_and_is_no_failure_of_it(shared):
+    script = f"echo $CCP_JOBID; {until_file('closed')}; echo more; {until_file('go')}"
+    with shared.started("packhorse", "run", "--", "sh", "-c", script) as command:
+        job_id = int(command.stdout.readline())
+        command.stdout.close()
+        (shared.work / "closed").touch()
+        said = command.stderr.read().decode()
+        command.wait(60)
+    (shared.work / "go").touch()
+    shared.wait(job_id)
+    assert (command.returncode, f"Job {job_id} runs on" in said) == (141, True)
+
+
+@pytest.mark.parametrize(
+    ("words", "advice"),
+    [
+        (["--max-paralel", "2"], "--max-parallel"),
+        (["--sweep", "1-2", "--each", "*"], "only one of"),
+        (["--sweep", "a-b"], "--sweep"),
+        (["--each", "*.csv"], "No file matches '*.csv'"),
+        (["--each", "empty", "binary"], "Put it in quotes"),
+        (["--each-line", "missing"], "No such file"),
+        (["--each-line", "empty"], "empty has no lines"),
+        (["--each-line", "binary"], "Line 2 of binary holds a NUL"),
+        (["--timeout", "soon"], "'soon' is not a time"),
+        (["--timeout", "0"], "above 0"),
+        (["--cores", "0"], "--cores"),
+        (["--priority", "urgent"], "--priority"),
+    ],
+)
+def test_a_mistake_is_explained_and_starts_no_cluster(cluster, words, advice):
+    (cluster.work / "empty").write_text("\n")
+    (cluster.work / "binary").write_bytes(b"first\nsec\0ond\n")
+    done = cluster.packhorse("run", *words, "--", "true", status=None)
+    assert (done.returncode in (1, 2), advice in done.stderr, cluster.home.exists()) == (True, True, False), done
