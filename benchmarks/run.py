@@ -55,7 +55,7 @@ def finish(job: packhorse.Job, count: int = 1) -> None:
 def report(work: str, ours: str, baseline: str, figure: float, target: str, limit: float, unit: str = " x") -> None:
     met = figure >= limit if target == ">=" else figure <= limit
     print(
-        f"{work:<36}{ours:>12}{baseline:>14}{figure:>9.2f}{unit:<3}  {target} {limit:g}  {'met' if met else 'MISSED'}"
+        f"{work:<38}{ours:>12}{baseline:>14}{figure:>9.2f}{unit:<3}  {target} {limit:g}  {'met' if met else 'MISSED'}"
     )
     sys.stdout.flush()
 
@@ -68,14 +68,21 @@ def daemons() -> list[psutil.Process]:
 
 
 def sweep(cluster: packhorse.Cluster, rounds: int) -> None:
+    measure_sweep(cluster, rounds, "Sweep of 20,000", [TRUE], JobSpec())
+
+
+def sweep_as_xargs(cluster: packhorse.Cluster, rounds: int) -> None:
+    """Each run gets an argument and the caller's environment, as from xargs. /bin/true then loads the locale."""
+    measure_sweep(cluster, rounds, "  with xargs's argument and variables", [TRUE, "{}"], JobSpec(env=dict(os.environ)))
+
+
+def measure_sweep(cluster: packhorse.Cluster, rounds: int, title: str, words: list[str], job: JobSpec) -> None:
     count = 20_000
-    # Each run gets its index as an argument, as it does from xargs. That makes /bin/true load the locale.
-    task = TaskSpec([TRUE, "{}"], sweep=Sweep(1, count))
-    job = JobSpec(env=dict(os.environ))
+    task = TaskSpec(words, sweep=Sweep(1, count))
     ours, xargs = interleaved(
         lambda: count / seconds(lambda: finish(cluster.submit(task, job=job), count)), lambda: xargs_rate(count), rounds
     )
-    report("Sweep of 20,000", f"{ours:,.0f}/s", f"{xargs:,.0f}/s", ours / xargs, ">=", 1)
+    report(title, f"{ours:,.0f}/s", f"{xargs:,.0f}/s", ours / xargs, ">=", 1)
 
 
 def separate_jobs(cluster: packhorse.Cluster, rounds: int) -> None:
@@ -149,7 +156,10 @@ def idle(cluster: packhorse.Cluster, rounds: int) -> None:
     report("Idle head and node, share of a core", "", "", 100 * (cpu() - before) / span, "<=", 1, " %")
 
 
-BENCHMARKS = {each.__name__: each for each in (sweep, separate_jobs, latency, job_submit, idle, big_submit, big_sweep)}
+BENCHMARKS = {
+    each.__name__: each
+    for each in (sweep, sweep_as_xargs, separate_jobs, latency, job_submit, idle, big_submit, big_sweep)
+}
 
 
 @contextmanager
@@ -175,7 +185,7 @@ def main() -> None:
         parser.error(f"no such benchmark: {', '.join(unknown)}")
     # Two slots on a larger machine must still mean two CPUs, for the baseline and for the head alike.
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:SLOTS])
-    print(f"{'Work':<36}{'Packhorse':>12}{'Baseline':>14}{'Figure':>11}   Target")
+    print(f"{'Work':<38}{'Packhorse':>12}{'Baseline':>14}{'Figure':>11}   Target")
     for name in arguments.names or BENCHMARKS:
         with throw_away_cluster() as cluster:
             BENCHMARKS[name](cluster, arguments.rounds)

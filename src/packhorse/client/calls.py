@@ -11,7 +11,7 @@ from packhorse.client.endpoints import Endpoint
 from packhorse.client.transport import Transport
 from packhorse.model import api
 from packhorse.model.api import ClusterInfo, HistoryEntry, JobInfo, Receipt, Result, TaskInfo
-from packhorse.model.errors import InvalidRequest, WrongState
+from packhorse.model.errors import Rejected, WrongState
 from packhorse.model.messages import EXCERPT_BYTES
 from packhorse.model.specs import TaskSpec
 from packhorse.model.states import JobState
@@ -126,7 +126,9 @@ class Client:
     def _change(self, method: str, path: str, body: Struct | None = None, key: str | None = None) -> Receipt:
         receipt = self._transport.call(method, path, Receipt, body, key=key)
         if receipt.rejection:
-            raise InvalidRequest(f"Job {receipt.job_id} failed validation. {receipt.rejection}")
+            error = Rejected(f"Job {receipt.job_id} failed validation. {receipt.rejection}")
+            error.job_id = receipt.job_id
+            raise error
         return receipt
 
     def _pages(

@@ -1,6 +1,8 @@
 """Turns typed functions into HTTP routes. A handler's annotations say what to parse, and what OpenAPI shows."""
 
 import inspect
+import json
+import re
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
 from typing import Any, TypeVar, get_origin, get_type_hints
@@ -23,6 +25,7 @@ from packhorse.scheduler.events import Event
 PREFIX = "/api/v1"
 KEY_HEADER = "Idempotency-Key"
 _MAX_KEY_LENGTH = 255
+_SUSPECT_ESCAPE = re.compile(rb"\\u(0000|[dD][89a-fA-F])")
 
 Bytes = AsyncGenerator[bytes, None]
 Handler = TypeVar("Handler", bound=Callable[..., Any])
@@ -86,8 +89,9 @@ class Route:
             raise web.HTTPRequestEntityTooLarge(MAX_REQUEST_BYTES, request.content_length or 0)
         data = await request.read() or b"{}"
         try:
-            if b"\\u0000" in data:
-                map_strings(_storable, msgspec.json.decode(data))
+            if _SUSPECT_ESCAPE.search(data):
+                with suppress(ValueError):  # msgspec has the better message for bad syntax.
+                    map_strings(_storable, json.loads(data))
             return msgspec.json.decode(data, type=self.body)
         except msgspec.DecodeError as error:
             in_task = self.body is TaskSpec or "$.tasks" in str(error)

@@ -55,7 +55,7 @@ class Head:
         self._news = asyncio.Event()
         self._alarm: asyncio.TimerHandle | None = None
         self._alarm_at = 0.0
-        self._in_flight: dict[str, asyncio.Task[Receipt]] = {}
+        self._in_flight: dict[str, asyncio.Future[Receipt]] = {}
         self._watchers: dict[int, set[asyncio.Event]] = {}
 
     @classmethod
@@ -75,23 +75,20 @@ class Head:
     def tell(self, event: events.Event, link: NodeLink | None = None) -> None:
         self._enqueue(_Pending(event, link=link))
 
-    async def ask(self, event: events.Event, key: str | None = None) -> Any:
+    async def ask(self, event: events.Event) -> Any:
         """The reply to an event, once its changes are durable."""
         reply = asyncio.get_running_loop().create_future()
-        self._enqueue(_Pending(event, reply, key))
+        self._enqueue(_Pending(event, reply))
         return await reply
 
     async def ask_once(self, event: events.Event, key: str) -> Receipt:
         """Like `ask`, but a repeat of the key gets the first reply and changes nothing."""
-
-        async def recall_or_ask() -> Receipt:
-            try:
-                return await self.store.read(queries.receipt, key) or await self.ask(event, key)
-            finally:
-                del self._in_flight[key]
-
         if key not in self._in_flight:
-            self._in_flight[key] = asyncio.create_task(recall_or_ask())
+            if receipt := self.store.look_up(queries.receipt, key):
+                return receipt
+            self._in_flight[key] = reply = asyncio.get_running_loop().create_future()
+            reply.add_done_callback(lambda _: self._in_flight.pop(key))
+            self._enqueue(_Pending(event, reply, key))
         return await asyncio.shield(self._in_flight[key])
 
     @contextmanager

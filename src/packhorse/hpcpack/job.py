@@ -11,7 +11,7 @@ from packhorse.hpcpack.specs import JOB_FLAGS, TASK_FLAGS, given, task_spec
 from packhorse.hpcpack.syntax import Arguments, Flag, Subcommand
 from packhorse.hpcpack.tool import connect, show_notes
 from packhorse.model import api, grammar
-from packhorse.model.errors import InvalidRequest
+from packhorse.model.errors import InvalidRequest, Rejected
 from packhorse.model.specs import JobSpec
 from packhorse.model.states import JobState, TaskState
 
@@ -53,7 +53,11 @@ def _submit(arguments: Arguments) -> None:
         return
     task = task_spec(arguments, shares_flags_with_job=True)
     request = api.NewJob(spec=JobSpec(**given(JobSpec, arguments)), tasks=[task], run_as=_user(arguments))
-    job_id = show_notes(connect(arguments).create_job(request)).job_id
+    try:
+        job_id = show_notes(connect(arguments).create_job(request)).job_id
+    except Rejected as rejection:
+        ids.remember(rejection.job_id)  # Or `job cancel !!` would hit the job before it.
+        raise
     ids.remember(job_id)
     print(f"Job has been submitted. ID: {job_id}.")
 

@@ -15,6 +15,12 @@ class InvalidRequest(PackhorseError):
     status = 400
 
 
+class Rejected(InvalidRequest):
+    """A job failed validation. It keeps its id."""
+
+    job_id: int
+
+
 class NotAllowed(PackhorseError):
     """The caller is unknown, or may not do this."""
 

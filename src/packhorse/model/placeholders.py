@@ -18,6 +18,8 @@ def fill(spec: TaskSpec, text: str, number: int, value: str | None = None) -> st
     """`text` as sub-task `number` sees it. `value` is its input, in a sweep over inputs."""
     if spec.type is TaskType.BASIC:
         return text
+    if "*" not in text and "^" not in text and "{" not in text:
+        return text
     index = spec.index(number)
     if spec.syntax is Syntax.HPC_PACK:
         return _ASTERISKS.sub(lambda found: found[1] or str(index).zfill(len(found[0])), text)
@@ -32,7 +34,7 @@ def fill_command(spec: TaskSpec, number: int, value: str | None = None) -> str |
 
     if isinstance(spec.command, str):
         return fill_script(spec.command)
-    script = _script_position(spec.command)
+    script = None if value is None else _script_position(spec.command)
     return [
         fill_script(word) if position == script else fill(spec, word, number, value)
         for position, word in enumerate(spec.command)

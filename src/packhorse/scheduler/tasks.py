@@ -60,6 +60,10 @@ def record(cluster: Cluster, job: Job, task: Task, outcome: SubtaskRecord) -> No
         task.failed += 1
         if task.failed >= failure_limit(job, task):
             job.fatal = job.fatal or f"Task {label(task, outcome.number)} failed. {outcome.error_message}"
+    retries = outcome.failures + outcome.faults + outcome.requeues
+    if retries and outcome.state.ended and task.spec.type is TaskType.BASIC:
+        # A requeue erases the record, and CCP_RETRY_COUNT must go on counting. For a sweep, this could be a million.
+        task.subtask_requeues[1] = task.subtask_requeues.get(1, 0) + retries
     if not task.spec.type.per_resource:
         task.ledger.enter(outcome)
     elif task.spec.type is TaskType.SERVICE and outcome.number % 100 == 0:

@@ -29,16 +29,24 @@ def open_database(path: Path, *, network_file_system: bool = False) -> Engine:
         assert driver is not None
         driver.execute("BEGIN")
 
+    if path.is_file() and not path.stat().st_size and not network_file_system:
+        raise _unusable(path, "it is empty")
     try:
         with engine.begin() as connection:
+            if (verdict := connection.scalar(text("PRAGMA quick_check(1)"))) != "ok":
+                raise _unusable(path, " ".join(verdict.split()))
             if _revision(connection) != SCHEMA_REVISION:
                 _migrate(connection, path)
     except DatabaseError as error:
-        raise PackhorseError(
-            f"The database {path} cannot be opened: {error.orig}. "
-            "Restore a copy of it, or move it aside to start with an empty cluster."
-        ) from None
+        raise _unusable(path, error.orig) from None
     return engine
+
+
+def _unusable(path: Path, cause: object) -> PackhorseError:
+    return PackhorseError(
+        f"The database {path} cannot be opened: {cause}. "
+        "Restore a copy of it, or move it aside to start with an empty cluster."
+    )
 
 
 def _revision(connection: Connection) -> str | None:

@@ -27,6 +27,10 @@ from packhorse.model.specs import JobSpec, TaskSpec
 INPUTS_PER_ROW = 1000
 
 
+def to_json(value: Any) -> str | None:
+    return None if value is None else msgspec.json.encode(value).decode()
+
+
 class Json(TypeDecorator[Any]):
     """A typed value as JSON text. Specs are stored so, which is why a new property needs no migration."""
 
@@ -39,7 +43,7 @@ class Json(TypeDecorator[Any]):
         self._decode = msgspec.json.Decoder(kind).decode
 
     def process_bind_param(self, value: Any, dialect: Dialect) -> str | None:
-        return None if value is None else msgspec.json.encode(value).decode()
+        return to_json(value)
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
         return None if value is None else self._decode(value)

@@ -38,6 +38,15 @@ class Store:
         """Run `work` on one consistent view of what has been committed."""
         return self._run(self._readers, lambda connection: work(connection, *args, **kwargs))
 
+    def look_up(
+        self,
+        work: Callable[Concatenate[Connection, Arguments], Answer],
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> Answer:
+        """Like `read`, but at once. It is for one row by its key, which takes less than a change of thread does."""
+        return self._transact(lambda connection: work(connection, *args, **kwargs))
+
     def close(self) -> None:
         self._writer.shutdown()
         self._readers.shutdown()

@@ -2,15 +2,17 @@
 
 from collections.abc import Iterable, Mapping
 from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
-from msgspec.structs import asdict, replace
-from sqlalchemy import Connection, Executable, Table, bindparam, delete, insert, select, update
+from msgspec.structs import astuple, replace
+from sqlalchemy import Connection, Table, bindparam, delete, insert, select, update
 from sqlalchemy.dialects import sqlite
 
 from packhorse.model.api import Receipt
-from packhorse.model.records import Changes, Erasure, JobRecord, SubtaskRecord, TaskRecord
+from packhorse.model.records import Changes, ClusterRecord, Erasure, HistoryRecord, JobRecord, SubtaskRecord, TaskRecord
 from packhorse.store import schema
+from packhorse.store.prepared import Prepared, Row
 
 PURGE_ROWS = 2000
 """How many rows one step of a purge deletes from one table."""
@@ -19,75 +21,66 @@ PURGE_ROWS = 2000
 class _Rows:
     """The statements that keep a table in step with records whose fields are named as its columns are."""
 
-    def __init__(self, table: Table, fixed: Iterable[str] = ()) -> None:
-        self._keys = [column.name for column in table.primary_key]
-        self._fields = [column.name for column in table.columns if column.name not in fixed]
-        self._changing = [name for name in self._fields if name not in self._keys]
-        by_key = [table.c[name] == bindparam(f"key_{name}") for name in self._keys]
-        self.put = _upsert(table, self._keys)
-        self._update = update(table).where(*by_key)
-        self._delete = delete(table).where(*by_key)
-
-    def row(self, record: object) -> dict[str, Any]:
-        return {name: getattr(record, name) for name in self._fields}
+    def __init__(self, table: Table, extra: int = 0) -> None:
+        """The last `extra` columns are no fields of the record. `put` takes them, and `update` leaves them alone."""
+        names, keys = table.columns.keys(), [column.name for column in table.primary_key]
+        fields = names[: len(names) - extra]
+        changing = [name for name in fields if name not in keys]
+        key_names = [f"key_{name}" for name in keys]
+        by_key = [table.c[name] == bindparam(f"key_{name}") for name in keys]
+        upsert = sqlite.insert(table)
+        replaced = {name: upsert.excluded[name] for name in names if name not in keys}
+        self.row, self._changed_row = attrgetter(*fields), attrgetter(*changing, *keys)
+        self.put = Prepared(upsert.on_conflict_do_update(keys, set_=replaced), names).run
+        self._update = Prepared(update(table).where(*by_key), changing + key_names, changing)
+        self._delete = Prepared(delete(table).where(*by_key), key_names, [])
 
     def update(self, connection: Connection, records: Iterable[object]) -> None:
-        rows = [
-            {f"key_{name}": getattr(record, name) for name in self._keys}
-            | {name: getattr(record, name) for name in self._changing}
-            for record in records
-        ]
-        _execute(connection, self._update, rows)
+        self._update.run(connection, map(self._changed_row, records))
 
     def mirror(self, connection: Connection, records: Mapping[Any, object | None]) -> None:
-        gone = (key if isinstance(key, tuple) else (key,) for key, record in records.items() if record is None)
-        keys = [{f"key_{name}": part for name, part in zip(self._keys, key, strict=True)} for key in gone]
-        _execute(connection, self._delete, keys)
-        _execute(connection, self.put, [self.row(record) for record in records.values() if record is not None])
+        if records:
+            gone = (key for key, record in records.items() if record is None)
+            self._delete.run(connection, (key if isinstance(key, tuple) else (key,) for key in gone))
+            self.put(connection, (self.row(record) for record in records.values() if record is not None))
 
 
-def _upsert(table: Table, keys: list[str]) -> Executable:
-    statement = sqlite.insert(table)
-    values = {column.name: statement.excluded[column.name] for column in table.columns if column.name not in keys}
-    return statement.on_conflict_do_update(keys, set_=values)
-
-
-def _execute(connection: Connection, statement: Executable, rows: list[dict[str, Any]]) -> None:
-    if rows:
-        connection.execute(statement, rows)
-
-
-_CLUSTER = _Rows(schema.cluster, fixed=["id"])
 _NODES = _Rows(schema.nodes)
-_JOBS = _Rows(schema.jobs, fixed=["spec", "name", "project"])
-_TASKS = _Rows(schema.tasks, fixed=["spec", "per_node"])
+_JOBS = _Rows(schema.jobs, extra=3)
+_TASKS = _Rows(schema.tasks, extra=2)
 _LEASES = _Rows(schema.leases)
 _HOLDINGS = _Rows(schema.holdings)
-_PUT_SUBTASK = insert(schema.subtasks).prefix_with("OR REPLACE")
-_ERASE_SUBTASKS = delete(schema.subtasks).where(
-    schema.subtasks.c.job_id == bindparam("job"),
-    schema.subtasks.c.task_id == bindparam("task"),
-    schema.subtasks.c.number.between(bindparam("first"), bindparam("last")),
+_PUT_CLUSTER = Prepared(insert(schema.cluster).prefix_with("OR REPLACE"), schema.cluster.columns.keys())
+_PUT_SUBTASK = Prepared(insert(schema.subtasks).prefix_with("OR REPLACE"), SubtaskRecord.__struct_fields__)
+_ADD_INPUTS = Prepared(insert(schema.inputs), schema.inputs.columns.keys())
+_ADD_HISTORY = Prepared(insert(schema.history), HistoryRecord.__struct_fields__)
+_ADD_REQUEST = Prepared(insert(schema.requests), schema.requests.columns.keys())
+_ERASE_SUBTASKS = Prepared(
+    delete(schema.subtasks).where(
+        schema.subtasks.c.job_id == bindparam("job"),
+        schema.subtasks.c.task_id == bindparam("task"),
+        schema.subtasks.c.number.between(bindparam("first"), bindparam("last")),
+    ),
+    ["job", "task", "first", "last"],
+    [],
 )
-_ADD_HISTORY = insert(schema.history)
-_ADD_REQUEST = insert(schema.requests)
+_cluster_row = attrgetter(*ClusterRecord.__struct_fields__)
 
 
 def write(connection: Connection, changes: Changes, receipts: Mapping[str, Receipt]) -> None:
     """`receipts` are the replies to keep, by request key."""
     if changes.cluster:
-        connection.execute(_CLUSTER.put, _CLUSTER.row(changes.cluster) | {"id": 1})
+        _PUT_CLUSTER.run(connection, [(1, *_cluster_row(changes.cluster))])
     _NODES.mirror(connection, changes.nodes)
-    _execute(connection, _JOBS.put, [_whole_job(job) for job in changes.defined_jobs.values()])
+    _JOBS.put(connection, map(_whole_job, changes.defined_jobs.values()))
     _JOBS.update(connection, (job for key, job in changes.jobs.items() if key not in changes.defined_jobs))
     _add_tasks(connection, list(changes.new_tasks.values()))
     _TASKS.update(connection, (task for key, task in changes.tasks.items() if key not in changes.new_tasks))
     _write_subtasks(connection, changes.subtasks)
     _LEASES.mirror(connection, changes.leases)
     _HOLDINGS.mirror(connection, changes.holdings)
-    _execute(connection, _ADD_HISTORY, [asdict(entry) for entry in changes.history])
-    replies = [{"key": key, "job_id": receipt.job_id, "receipt": receipt} for key, receipt in receipts.items()]
-    _execute(connection, _ADD_REQUEST, replies)
+    _ADD_HISTORY.run(connection, map(astuple, changes.history))
+    _ADD_REQUEST.run(connection, ((key, receipt.job_id, receipt) for key, receipt in receipts.items()))
     if changes.purged_jobs:
         doomed = schema.jobs.c.id.in_(changes.purged_jobs)
         connection.execute(insert(schema.purged_jobs).from_select(["job_id"], select(schema.jobs.c.id).where(doomed)))
@@ -114,39 +107,28 @@ def add_token(connection: Connection, digest: str, user: str, now: float) -> Non
     connection.execute(insert(schema.tokens), {"digest": digest, "user": user, "create_time": now})
 
 
-def _whole_job(job: JobRecord) -> dict[str, Any]:
-    return _JOBS.row(job) | {"spec": job.spec, "name": job.spec.name.lower(), "project": job.spec.project.lower()}
+def _whole_job(job: JobRecord) -> Row:
+    return *_JOBS.row(job), job.spec.name.lower(), job.spec.project.lower(), job.spec
 
 
 def _add_tasks(connection: Connection, tasks: list[TaskRecord]) -> None:
-    rows = [
-        _TASKS.row(task) | {"spec": replace(task.spec, inputs=[]), "per_node": task.spec.type.per_node}
-        for task in tasks
-    ]
-    _execute(connection, _TASKS.put, rows)
     size = schema.INPUTS_PER_ROW
-    blocks = [
-        {
-            "job_id": task.job_id,
-            "task_id": task.id,
-            "block": first // size,
-            "texts": task.spec.inputs[first : first + size],
-        }
+    rows = ((*_TASKS.row(task), task.spec.type.per_node, replace(task.spec, inputs=[])) for task in tasks)
+    blocks = (
+        (task.job_id, task.id, first // size, task.spec.inputs[first : first + size])
         for task in tasks
         for first in range(0, len(task.spec.inputs), size)
-    ]
-    _execute(connection, insert(schema.inputs), blocks)
+    )
+    _TASKS.put(connection, rows)
+    _ADD_INPUTS.run(connection, blocks)
 
 
 def _write_subtasks(connection: Connection, steps: list[SubtaskRecord | Erasure]) -> None:
-    for erasing, run in groupby(steps, key=lambda step: isinstance(step, Erasure)):
-        if erasing:
-            spans = [
-                {"job": step.job_id, "task": step.task_id, "first": first, "last": last}
-                for step in run
-                if isinstance(step, Erasure)
-                for first, last in step.spans
-            ]
-            _execute(connection, _ERASE_SUBTASKS, spans)
+    for kind, run in groupby(steps, key=type):
+        if kind is SubtaskRecord:
+            _PUT_SUBTASK.run(connection, map(astuple, run))
         else:
-            _execute(connection, _PUT_SUBTASK, [asdict(step) for step in run])
+            erasures = (step for step in run if isinstance(step, Erasure))
+            _ERASE_SUBTASKS.run(
+                connection, ((each.job_id, each.task_id, *span) for each in erasures for span in each.spans)
+            )

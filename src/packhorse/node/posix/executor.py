@@ -78,7 +78,7 @@ class PosixExecutor:
     def _hand_over(self, order: Start) -> None:
         cores = [self._hardware.cores[position] for position in order.cores]
         cpus = [cpu for core in cores for cpu in core.cpus] if order.pin else []
-        runner, cgroup = self._pool.acquire(order.job_id, order.cores)
+        runner, cgroup = self._pool.acquire(order.job_id, order.owner)
         path = f"{self._spools}/{order.lease}@{runner.name}"
         self._leases[order.lease] = _Lease(path, runner, order.numbers[0], Outcome.BROKEN)
         descriptors = [os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)]

@@ -16,18 +16,20 @@ from packhorse.node.posix.paths import LaunchError, local_path, with_local_progr
 from packhorse.node.posix.spool import Assignment
 
 _WRITING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
+_STREAMS = ((os.O_RDONLY, "input file"), (_WRITING, "output file"), (_WRITING, "error file"))
 
 
 class Process(Struct):
     pid: int
-    pipes: dict[int, int]
-    """The read end of each captured stream, and which of the lease's output files it feeds."""
-    files: list[bytes]
+    files: list[str]
     """The files that its streams write."""
 
 
 class Launcher:
-    def __init__(self, assignment: Assignment) -> None:
+    """Made once for a lease, so that what its runs share is worked out once."""
+
+    def __init__(self, assignment: Assignment, pipes: list[int]) -> None:
+        """`pipes` are the write ends for captured output: one, or one for each stream."""
         self._order = order = assignment.order
         self._account = user = account.current_account()
         system = account.system_variables()
@@ -38,37 +40,33 @@ class Launcher:
         self._inputs = dict(zip(order.numbers, order.inputs, strict=False))
         self._may_skip_shell = not shell.is_steered(self._variables)
         self._programs: dict[bytes, bytes] = {}
+        self._pipes = pipes
         self.cancel_signal = notify_signal(self._variables.get("CCP_TASK_NOTIFY", "")) or signal.SIGTERM
 
     def launch(self, number: int) -> Process:
         spec, value = self._order.task, self._inputs.get(number)
         variables = environment.run_variables(self._order, number, value)
         workdir = self._enter(self._path(spec.workdir, variables))
-        stdin, stdout, stderr = (
-            path and self._path(placeholders.fill(spec, path, number, value), variables)
-            for path in (spec.stdin, spec.stdout, spec.stderr)
-        )
-        variables |= environment.path_variables(workdir, stdin, stdout, stderr)
+        paths = [spec.stdin, spec.stdout, spec.stderr]
+        if any(paths):
+            paths = [self._path(placeholders.fill(spec, path, number, value), variables) for path in paths]
+        variables |= environment.path_variables(workdir, *paths)
         command = self._command(placeholders.fill_command(spec, number, value), variables)
 
-        theirs: list[int] = []
-        pipes: dict[int, int] = {}
+        # The runner's own standard input is /dev/null, so a task without an input file just inherits it.
+        streams = {1: self._pipes[0], 2: self._pipes[-1]}
+        opened: dict[int, int] = {}
         try:
-            theirs.append(_open(stdin or os.devnull, os.O_RDONLY, "input file", workdir))
-            theirs.append(_open(stdout, _WRITING, "output file", workdir) if stdout else _pipe(pipes, 0))
-            if stderr:
-                theirs.append(_open(stderr, _WRITING, "error file", workdir))
-            elif stdout or spec.split_streams:
-                theirs.append(_pipe(pipes, int(spec.split_streams)))
-            shared = len(theirs) == 2 or (stdout and stderr and os.path.sameopenfile(theirs[1], theirs[2]))
-            pid = self._spawn(command, self._encoded | _encode(variables), [*theirs[:2], theirs[1 if shared else 2]])
-        except LaunchError:
-            theirs.extend(pipes)
-            raise
+            for target, path in enumerate(paths):
+                if path:
+                    opened[target] = _open(path, *_STREAMS[target], workdir)
+            streams |= opened
+            if 1 in opened and 2 in opened and os.path.sameopenfile(opened[1], opened[2]):
+                streams[2] = opened[1]
+            return Process(self._spawn(command, self._encoded | _encode(variables), streams), paths[1:])
         finally:
-            for descriptor in theirs:
+            for descriptor in opened.values():
                 os.close(descriptor)
-        return Process(pid, pipes, [text.to_bytes(path) for path in dict.fromkeys((stdout, stderr)) if path])
 
     def _path(self, path: str, variables: Mapping[str, str]) -> str:
         if not path or self._order.task.syntax is Syntax.NATIVE:
@@ -97,8 +95,8 @@ class Launcher:
         # PWD keeps the links that the user named, unless `..` would make it untrue.
         return text.from_bytes(os.getcwdb()) if ".." in workdir else os.path.normpath(workdir)
 
-    def _spawn(self, command: str | list[str], variables: dict[bytes, bytes], streams: list[int]) -> int:
-        actions = [(os.POSIX_SPAWN_DUP2, descriptor, target) for target, descriptor in enumerate(streams)]
+    def _spawn(self, command: str | list[str], variables: dict[bytes, bytes], streams: dict[int, int]) -> int:
+        actions = [(os.POSIX_SPAWN_DUP2, descriptor, target) for target, descriptor in streams.items()]
         words = command if isinstance(command, list) else self._may_skip_shell and shell.plain_words(command)
         through_shell = [shell.SHELL, "-c", command] if isinstance(command, str) else []
         arguments = [text.to_bytes(word) for word in words or through_shell]
@@ -139,6 +137,8 @@ class Launcher:
 
 
 def _encode(variables: Mapping[str, str]) -> dict[bytes, bytes]:
+    if "".join(variables.values()).isascii() and "".join(variables).isascii():
+        return dict(zip(map(str.encode, variables), map(str.encode, variables.values()), strict=True))
     return {text.to_bytes(name): text.to_bytes(value) for name, value in variables.items()}
 
 
@@ -150,9 +150,3 @@ def _open(path: str, flags: int, role: str, workdir: str) -> int:
         raise LaunchError(f"cannot open the {role} {os.path.join(workdir, path)}: {error.strerror}.") from None
     os.set_blocking(descriptor, True)
     return descriptor
-
-
-def _pipe(pipes: dict[int, int], stream: int) -> int:
-    reader, writer = os.pipe()
-    pipes[reader] = stream
-    return writer

@@ -13,7 +13,7 @@ from pathlib import Path
 from packhorse.node.posix import cgroups, channel, processes
 
 _IDLE_SECONDS = 1
-"""How long a runner waits for its job's next lease."""
+"""How long a runner waits for its next lease."""
 FORK_SERVER = "packhorse.node.posix.forkserver"
 
 
@@ -24,7 +24,7 @@ class RunnerHandle:
         """The last is the one that it is in."""
         self.channel: socket.socket | None = None
         self.job_id: int | None = None
-        self.cores: list[int] = []
+        self.user = ""
         self.lease: str | None = None
         self.idle_timer: asyncio.TimerHandle | None = None
         self.peeks: list[asyncio.Future[bytes]] = []
@@ -48,7 +48,8 @@ class RunnerPool:
         self._poked, self._hung_up, self._gone = poked, hung_up, gone
         self._loop = asyncio.get_running_loop()
         self._runners: dict[str, RunnerHandle] = {}
-        self._on_core: dict[int, RunnerHandle] = {}
+        self._crews: dict[int, list[RunnerHandle]] = {}
+        """The runners of each job."""
         self._spare: RunnerHandle | None = None
         self._closing = False
         self._server, self._server_channel = self._start_fork_server()
@@ -62,25 +63,23 @@ class RunnerPool:
         self._cgroups.tidy(keep_root=True)
         return dict(self._runners)
 
-    def acquire(self, job_id: int, cores: list[int]) -> tuple[RunnerHandle, str]:
-        """A runner for this job on these cores, and the cgroup that it must move to, if any."""
-        for runner in [self._on_core[core] for core in cores if core in self._on_core]:
-            if runner.lease is None and runner.idle_timer:
-                if (runner.job_id, runner.cores) == (job_id, cores):
-                    runner.idle_timer.cancel()
-                    runner.idle_timer = None
-                    return runner, ""
-                self._retire(runner)
-        # A spare already sits in a job's cgroup of its own, which a job that is new to the node takes over.
-        sibling = next(
-            (other.cgroups[-1] for other in self._on_core.values() if other.job_id == job_id and other.cgroups), ""
-        )
-        runner, self._spare, move = self._spare or self._fork(sibling), None, ""
-        if sibling and runner.cgroups and os.path.dirname(runner.cgroups[0]) != os.path.dirname(sibling):
+    def acquire(self, job_id: int, user: str) -> tuple[RunnerHandle, str]:
+        """A runner for this job, and the cgroup that it must move to, if any."""
+        crew = self._crews.get(job_id, [])
+        idle = next((runner for runner in crew if runner.idle_timer), None)
+        if idle is None and not crew:
+            # A runner that is alone in its job's cgroup can bring that along to a job that is new to the node. A
+            # new runner costs several times as much as a short job does.
+            loners = (members[0] for members in self._crews.values() if len(members) == 1)
+            idle = next((runner for runner in loners if runner.idle_timer and runner.user == user), None)
+        sibling = crew[0].cgroups[-1] if crew and crew[0].cgroups else ""
+        runner, move = idle or self._spare or self._fork(sibling), ""
+        self._unlist(runner)
+        if sibling and runner.cgroups and os.path.dirname(runner.cgroups[-1]) != os.path.dirname(sibling):
             move = self._cgroups.create(runner.name, beside=sibling)
             runner.cgroups += filter(None, [move])
-        runner.job_id, runner.cores = job_id, cores
-        self._on_core.update(dict.fromkeys(cores, runner))
+        runner.job_id, runner.user = job_id, user
+        self._crews.setdefault(job_id, []).append(runner)
         return runner, move
 
     def release(self, runner: RunnerHandle) -> None:
@@ -115,7 +114,9 @@ class RunnerPool:
         ours, theirs = channel.pair()
         with theirs:
             command = [sys.executable, "-P", "-m", FORK_SERVER, str(self._sockets), str(theirs.fileno())]
-            server = subprocess.Popen(command, pass_fds=[theirs.fileno()], cwd="/", start_new_session=True)
+            server = subprocess.Popen(
+                command, pass_fds=[theirs.fileno()], stdin=subprocess.DEVNULL, cwd="/", start_new_session=True
+            )
         ours.settimeout(5)
         return server, ours
 
@@ -152,9 +153,10 @@ class RunnerPool:
             runner.idle_timer = None
         if runner is self._spare:
             self._spare = None
-        for core in runner.cores:
-            if self._on_core.get(core) is runner:
-                del self._on_core[core]
+        if runner.job_id is not None:
+            self._crews[runner.job_id].remove(runner)
+            if not self._crews[runner.job_id]:
+                del self._crews[runner.job_id]
         runner.job_id = None
 
     def _hear(self, runner: RunnerHandle, connection: socket.socket) -> None:

@@ -1,4 +1,4 @@
-"""A runner: the parent of one task at a time, for one job on one set of cores."""
+"""A runner: the parent of one task at a time, for one user."""
 
 import math
 import os
@@ -9,6 +9,7 @@ import socket
 import time
 from contextlib import suppress
 
+from packhorse.model import text
 from packhorse.model.grammar import show_number
 from packhorse.model.messages import Outcome, Result, Start, Stop
 from packhorse.node.posix import channel, processes, spool
@@ -19,6 +20,8 @@ from packhorse.node.posix.paths import LaunchError
 _KILL_SECONDS = 3
 """A process that survives SIGKILL for this long is left to the fork server and the node manager."""
 _KILL_INTERVAL = 0.05
+_REAP_INTERVAL = 5
+"""A tracer that detaches from the runner can swallow a SIGCHLD, which must not leave the run hanging."""
 _SHELL_FAILURES = (126, 127)
 
 
@@ -74,7 +77,9 @@ class Run:
         return now < self._give_up_at
 
     def peek(self) -> bytes:
-        ends = [capture.end for capture in self.captures] + [end_of_file(path) for path in self.process.files]
+        ends = [capture.end for capture in self.captures] + [
+            end_of_file(text.to_bytes(path)) for path in dict.fromkeys(self.process.files)
+        ]
         ends = [end for end in ends if end]
         return b"".join(end[-PEEK_BYTES // len(ends) :] for end in ends)
 
@@ -91,6 +96,9 @@ class Runner:
         self._all_cpus = os.sched_getaffinity(0)
         self._lingering = False
         self._report_at = math.inf
+        # The runs of a lease take turns on the same pipes, as nothing of one run is left when the next begins.
+        self._readers: list[int] = []
+        self._writers: list[int] = []
 
     def serve(self) -> int:
         """Run leases until the node manager hangs up. The exit status is 0 only if no process is left."""
@@ -109,7 +117,8 @@ class Runner:
     def _run_lease(self, record: int, outputs: list[int]) -> bool:
         assignment = spool.assignment(record)
         assert assignment is not None
-        order, launcher = assignment.order, Launcher(assignment)
+        self._open_pipes(len(outputs))
+        order, launcher = assignment.order, Launcher(assignment, self._writers)
         with suppress(OSError):  # The CPUs may have been taken from the node since it counted them.
             os.sched_setaffinity(0, assignment.host.cpus or self._all_cpus)
         self._lingering = False
@@ -137,25 +146,30 @@ class Runner:
         spool.append(record, spool.Closed())
         self._say(channel.POKE)
         os.chdir("/")
-        for descriptor in (record, *outputs):
+        for reader in self._readers:
+            self._poll.unregister(reader)
+        for descriptor in (record, *outputs, *self._readers, *self._writers):
             os.close(descriptor)
         return True
 
+    def _open_pipes(self, count: int) -> None:
+        self._readers, self._writers = map(list, zip(*(os.pipe() for _ in range(count)), strict=True))
+        for reader in self._readers:
+            os.set_blocking(reader, False)
+            self._poll.register(reader, select.POLLIN)
+
     def _supervise(self, run: Run, order: Start, record: int) -> bool:
-        pipes = run.process.pipes
-        for pipe in pipes:
-            self._poll.register(pipe, select.POLLIN)
         now = time.monotonic()
         while True:
-            timeout = min(run.wake_at, self._report_at, now + 3600) - now
-            for descriptor, events in self._poll.poll(max(0, timeout) * 1000):
-                if descriptor in pipes:
-                    self._read(run, descriptor, readable=bool(events & select.POLLIN))
-                elif descriptor == self._children:
+            ready = self._poll.poll(max(0, min(run.wake_at, self._report_at, now + _REAP_INTERVAL) - now) * 1000)
+            for descriptor, _ in ready:
+                if descriptor == self._children:
                     os.read(descriptor, 4096)
-                    run.reap()
+                elif descriptor in self._readers:
+                    self._read(run, descriptor)
                 else:
                     self._hear(run, order.lease)
+            run.reap()
             if not run.alive:
                 return True
             now = time.monotonic()
@@ -166,22 +180,16 @@ class Runner:
             if not run.enforce_deadlines(now):
                 return False
 
-    def _read(self, run: Run, pipe: int, *, readable: bool) -> None:
-        if readable and (data := os.read(pipe, 65536)):
-            run.captures[run.process.pipes[pipe]].feed(data)
-        else:
-            self._poll.unregister(pipe)
-            del run.process.pipes[pipe]
-            os.close(pipe)
+    def _read(self, run: Run, pipe: int, size: int = 65536) -> None:
+        with suppress(BlockingIOError):
+            run.captures[self._readers.index(pipe)].feed(os.read(pipe, size))
 
     def _conclude(self, run: Run, own_memory: int) -> Result:
-        # A pipe may have been passed to a process that is not ours, so read what is there and do not wait for its end.
-        pipes = run.process.pipes
-        for pipe in list(pipes):
-            os.set_blocking(pipe, False)
-            with suppress(BlockingIOError):
-                run.captures[pipes[pipe]].feed(os.read(pipe, 2**20))
-            self._read(run, pipe, readable=False)
+        for descriptor, _ in self._poll.poll(0):
+            if descriptor in self._readers:
+                self._read(run, descriptor, 2**20)  # No pipe holds more.
+        for writer in self._writers:
+            os.set_blocking(writer, True)  # The task may have changed that, and the next one shares the pipe.
         result = run.result
         result.stdout = run.captures[0].result()
         result.stderr = run.captures[1].result() if len(run.captures) > 1 else None

@@ -2,13 +2,12 @@
 
 import re
 import shutil
-from collections.abc import Iterable
+from collections.abc import Mapping
 
 SHELL = shutil.which("bash") or shutil.which("bash", path="/bin:/usr/bin") or "/bin/sh"
 
-_WORD = r"(?:[\w@%+=:,./-]++|'[^']*+')++"
-_WORDS = re.compile(_WORD)
-_PLAIN_LINE = re.compile(rf"[ \t]*+(?:{_WORD}[ \t]*+)++")
+_WORDS = re.compile(r"(?:[\w@%+=:,./-]|'[^']*')+")
+_PLAIN_LINE = re.compile(r"(?:[\w@%+=:,./ \t-]|'[^']*')+")
 _SHELL_WORDS = frozenset(
     """. : [ [[ alias bg bind break builtin caller case cd command compgen complete compopt continue coproc declare
     dirs disown do done echo elif else enable esac eval exec exit export false fc fg fi for function getopts hash help
@@ -25,11 +24,10 @@ def plain_words(line: str) -> list[str] | None:
     if not _PLAIN_LINE.fullmatch(line):
         return None
     words = [word.replace("'", "") for word in _WORDS.findall(line)]
-    program = words[0]
+    program = "".join(words[:1])
     return None if not program or program in _SHELL_WORDS or "=" in program or program[0] == "%" else words
 
 
-def is_steered(names: Iterable[str]) -> bool:
+def is_steered(variables: Mapping[str, str]) -> bool:
     """Whether an environment with these variables would make bash behave otherwise than by default."""
-    listed = list(names)
-    return "PATH" not in listed or any(_STEERING.fullmatch(name) for name in listed)
+    return "~" in variables.get("PATH", "~") or any(map(_STEERING.fullmatch, variables))
