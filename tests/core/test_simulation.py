@@ -9,7 +9,7 @@ import pytest
 from packhorse.model import api
 from packhorse.model.errors import PackhorseError
 from packhorse.model.specs import JobSpec, TaskSpec
-from packhorse.model.states import JobState, TaskState, TaskType, Unit
+from packhorse.model.states import GroupOperator, JobState, JobType, TaskState, TaskType, Unit
 from packhorse.model.values import Resources, Sweep
 from packhorse.node.core import NodeCore
 from packhorse.scheduler import core, events, nodes
@@ -20,7 +20,9 @@ SEEDS = int(os.environ.get("PACKHORSE_TEST_SEEDS", "60"))
 
 
 def random_task(rng, names, unit):
-    command = rng.choice(["true", "true", "sleep 0.03", "sleep 1", "sleep 4 ignore", "sleep 2 if 7", "exit 1 if 3"])
+    command = rng.choice(
+        ["true", "true", "sleep 0.03", "sleep 1", "sleep 4 ignore", "sleep 2 if 7", "exit 1 if 3", "exit 1 on n3"]
+    )
     fields = {"name": rng.choice("abcdef")}
     if rng.random() < 0.5:
         fields["sweep"] = Sweep(1, rng.choice([2, 5] if command.startswith(("sleep 1", "sleep 4")) else [5, 40]))
@@ -65,17 +67,45 @@ def random_job(world, known):
         "retries": 2,
         "requested_nodes": ("n1", "n3"),
         "order_by": ("cores",),
+        "process_memory": 400,
         "parent_jobs": tuple(rng.sample(known, min(1, len(known)))),
         "hold_until": datetime.fromtimestamp(world.now + world.wall_offset + 2, UTC),
     }
     chosen = {
         key: value for key, value in rare.items() if rng.random() < (0.3 if key in ("priority", "resources") else 0.07)
     }
+    if rng.random() < 0.15:
+        chosen |= {"node_groups": ("old", "new"), "node_group_op": rng.choice(list(GroupOperator))}
+    elif rng.random() < 0.05:
+        chosen, tasks = {"type": JobType.ADMIN}, [TaskSpec("sleep 1", required_nodes=(name,)) for name in world.nodes]
     return events.CreateJob(USER, api.NewJob(spec=JobSpec(**chosen), tasks=tasks))
+
+
+def random_administration(world):
+    rng = world.random
+    name, group = rng.choice(list(world.nodes)), [rng.choice(["old", "new"])]
+    return rng.choice(
+        [
+            events.TakeOffline(name, api.NodeOutage(force=rng.random() < 0.5)),
+            *[events.BringOnline(name)] * 3,
+            *[events.ChangeNode(name, api.NodeChange(add_groups=group))] * 2,
+            events.ChangeNode(name, api.NodeChange(remove_groups=group, remote=True)),
+            events.RemoveNode(name),
+        ]
+    )
 
 
 def random_request(world, known):
     rng = world.random
+    leases = world.scheduler.cluster.leases.values() if world.scheduler else ()
+    if (wide := [lease for lease in leases if len(lease.cores) > 1]) and rng.random() < 0.5:
+        lease = rng.choice(wide)
+        step = api.NewStep(
+            attempt=f"{lease.id}.1", node=list(lease.cores)[-1], command=rng.choice(["true", "sleep 99"])
+        )
+        return events.StartStep(lease.job_id, USER, step)
+    if rng.random() < 0.12:
+        return random_administration(world)
     if not known or rng.random() < 0.35:
         return random_job(world, known)
     job = rng.choice(known[-4:])
@@ -87,7 +117,7 @@ def random_request(world, known):
             events.StopJob(job, USER, rng.choice([JobState.CANCELED] * 3 + [JobState.FINISHED]), how),
             events.RequeueJob(job, USER),
             events.RequeueJob(job, USER),
-            events.ExplainJob(job, USER),
+            events.ExplainJob(job),
             events.ModifyJob(job, USER, api.JobChange(spec=change)),
             events.AddTask(job, USER, random_task(rng, [], Unit.CORE)),
             events.StopTask(job, USER, task, rng.choice([TaskState.CANCELED, TaskState.FINISHED]), action),
@@ -118,6 +148,8 @@ def new_world(seed, **settings):
     world = World(0, seed=seed, heartbeat_interval=1, grace_period=1, release_timeout=2, **settings)
     for name, cores, sockets in (("n1", 2, 1), ("n2", 4, 2), ("n3", 3, 1)):
         world.add_node(name, cores, sockets)
+    for name, groups in (("n1", ["old"]), ("n2", ["old", "new"]), ("n3", ["new"])):
+        world.ask(events.ChangeNode(name, api.NodeChange(add_groups=groups)))
     world.noise, world.crash_rate = world.random.choice([0.02, 0.2]), 0.005
     return world
 
@@ -126,6 +158,9 @@ def calm_down(world):
     world.noise = world.crash_rate = 0
     world.advance(20)
     world.start_head()
+    for name in world.nodes:
+        with suppress(PackhorseError):
+            world.ask(events.BringOnline(name))
 
 
 def run_dry(world):

@@ -69,7 +69,7 @@ class FakeRunner:
         return Report(self.order.lease, list(self.results), self.launch and self.launch.number)
 
     def says(self, pattern):
-        return re.search(pattern, self.order.task.command)
+        return re.search(pattern, self.order.step.line if self.order.step else self.order.task.command)
 
     def start_next(self):
         self.launch = self.outcome = None
@@ -342,10 +342,10 @@ class World:
         assert (order.lease, launch.number) not in self.attempts, "an attempt started twice"
         self.attempts.add((order.lease, launch.number))
         self.launches.append(launch)
-        self.starts[launch.subtask] += 1
-        assert order.task.rerunnable is not False or self.starts[launch.subtask] == 1, "unrerunnable work ran twice"
+        self.starts[launch.subtask] += not order.step
+        assert order.task.rerunnable is not False or self.starts[launch.subtask] <= 1, "unrerunnable work ran twice"
         for other in node.runners.values():
-            if other is not runner and other.launch and not other.dead:
+            if other is not runner and other.launch and not other.dead and not (order.step and other.order.step):
                 assert not set(other.order.cores) & set(order.cores), "two tasks share a core"
 
     # What a user does and sees.
@@ -368,7 +368,7 @@ class World:
         self.do(events.ModifyJob, job_id, api.JobChange(spec=fields))
 
     def why(self, job_id):
-        return self.ask(events.ExplainJob(job_id, USER))
+        return self.ask(events.ExplainJob(job_id))
 
     def job(self, job_id):
         return self.read(queries.job, job_id)

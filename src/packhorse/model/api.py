@@ -6,8 +6,20 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from packhorse.model.specs import JobSpec, TaskSpec
-from packhorse.model.states import JobState, NodeState, TaskState
-from packhorse.model.values import MAX_TASKS_PER_JOB, Count, Id, Name, Seconds, Text, Variables
+from packhorse.model.states import JobState, NodeState, Role, TaskState, TokenKind
+from packhorse.model.values import (
+    MAX_TASKS_PER_JOB,
+    Count,
+    Duration,
+    GroupName,
+    Id,
+    Index,
+    Name,
+    NodeName,
+    Seconds,
+    Text,
+    Variables,
+)
 
 PAGE_SIZE = 1000
 _PageSize = Annotated[int, Meta(ge=1, le=PAGE_SIZE)]
@@ -72,7 +84,60 @@ class Purge(Request, kw_only=True):
 
 
 class NewToken(Request, kw_only=True):
-    user: Name
+    """A token for `user`, by default the caller, that lasts `seconds`, by default 90 days."""
+
+    user: Name = ""
+    seconds: Duration | None = None
+
+
+class NewJoinToken(Request, kw_only=True):
+    """A token that admits any number of nodes for `seconds`, by default an hour."""
+
+    seconds: Duration | None = None
+
+
+class TokenExpiry(Request, kw_only=True):
+    """Makes a token expire after `seconds`, unless it would do so sooner."""
+
+    seconds: Seconds = 0
+
+
+class Join(Request, kw_only=True):
+    name: NodeName
+    version: Count
+
+
+class NodeOutage(Request, kw_only=True):
+    """With a reason, the node counts as Drained. `force` requeues its running work rather than waiting for it."""
+
+    reason: Name = ""
+    force: bool = False
+
+
+class NodeChange(Request, kw_only=True):
+    add_groups: list[GroupName] = []
+    remove_groups: list[GroupName] = []
+    remote: bool | None = None
+
+
+class RunFilter(Request, kw_only=True):
+    """Latest first. With `at`, in seconds since 1970, only the runs that were under way then."""
+
+    at: Seconds | None = None
+    limit: _PageSize = 100
+
+
+class NewStep(Request, kw_only=True):
+    """Runs a shell line on another node of the run whose PACKHORSE_ATTEMPT is `attempt`, with these soft limits."""
+
+    attempt: Name
+    node: Name
+    command: Text
+    limits: Annotated[dict[Name, Index], Meta(max_length=32)] = {}
+
+
+class StreamChoice(Request, kw_only=True):
+    stderr: bool = False
 
 
 class JobFilter(Request, kw_only=True):
@@ -80,6 +145,7 @@ class JobFilter(Request, kw_only=True):
 
     state: list[JobState] = []
     owner: Name | None = None
+    mine: bool = False
     name: Name | None = None
     project: Name | None = None
     days: Seconds | None = None
@@ -124,6 +190,7 @@ class Receipt(Struct, omit_defaults=True):
 
     job_id: int = 0
     task_id: int = 0
+    step_id: str = ""
     notes: list[str] = []
     rejection: str = ""
     """Why the job failed validation. It keeps its id, and is Failed."""
@@ -137,6 +204,41 @@ class Problem(Struct):
 
 class Token(Struct):
     token: str
+
+
+class TokenInfo(Struct):
+    id: str
+    kind: TokenKind
+    user: str
+    create_time: datetime
+    expire_time: datetime | None
+
+
+class Identity(Struct):
+    user: str
+    role: Role
+
+
+class Health(Struct):
+    """`authority` is the certificate that a token's pin names. `problem` says why the head refuses changes."""
+
+    version: int
+    time: datetime
+    authority: str
+    problem: str
+
+
+class AuditEntry(Struct):
+    id: int
+    time: datetime
+    user: str
+    action: str
+
+
+class StepInfo(Struct):
+    ended: bool
+    exit_code: int | None
+    error_message: str
 
 
 class Counts(Struct):
@@ -159,11 +261,12 @@ class Counts(Struct):
 
 
 class JobInfo(Struct, kw_only=True):
-    """A job as it stands."""
+    """A job as it stands. Other users see no variables, output or messages."""
 
     id: int
     state: JobState
     owner: str
+    run_as: str
     spec: JobSpec
     counts: Counts
     progress: int
@@ -238,12 +341,36 @@ class NodeInfo(Struct, kw_only=True):
     busy_cores: int
     sockets: int
     memory_mb: int
+    free_memory_mb: int
+    groups: list[str]
+    remote: bool
     reason: str
+
+
+class CoreInfo(Struct):
+    """Who has one core: nobody, a job, or a run of that job (as JOB.TASK or JOB.TASK.SUBTASK)."""
+
+    node: str
+    id: int
+    available: bool
+    job_id: int | None = None
+    run: str | None = None
+    running: bool = False
+
+
+class PastRun(Struct):
+    job_id: int
+    task_id: int
+    subtask_id: int
+    state: TaskState
+    start_time: datetime
+    seconds: float
 
 
 class ClusterInfo(Struct, kw_only=True):
     name: str
     pid: int
+    problem: str
     nodes: list[NodeInfo]
     jobs: dict[JobState, int]
     tasks: Counts

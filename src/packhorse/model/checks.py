@@ -9,7 +9,7 @@ from packhorse.model import grammar
 from packhorse.model.errors import InvalidRequest
 from packhorse.model.properties import parse_value, properties
 from packhorse.model.specs import JobSpec, TaskSpec
-from packhorse.model.states import TaskType
+from packhorse.model.states import GroupOperator, TaskType
 from packhorse.model.values import MAX_SUBTASKS, Resources, Sweep
 
 _NOT_PER_RESOURCE = ("resources", "required_nodes", "exclusive", "rerunnable", "depends_on", "sweep", "inputs")
@@ -22,11 +22,14 @@ def checked_job(spec: JobSpec) -> JobSpec:
     for bounds in (spec.resources, spec.cores_per_node, spec.memory_per_node):
         if bounds:
             _check_order(bounds.min, bounds.max)
+    if spec.node_group_op is not GroupOperator.INTERSECT and not spec.node_groups:
+        raise InvalidRequest(f"NodeGroupOp is {spec.node_group_op}, but no node group is given.")
     parse_value("JobValidExitCodes", grammar.EXIT_CODES, spec.valid_exit_codes)
     check_variables(spec.env)
     return replace(
         spec,
         template="Default",
+        node_groups=tuple(group.strip() for group in spec.node_groups),
         valid_exit_codes=spec.valid_exit_codes.strip(),
         requested_nodes=_node_names(spec.requested_nodes),
         excluded_nodes=_node_names(spec.excluded_nodes),

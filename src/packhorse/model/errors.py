@@ -27,6 +27,14 @@ class NotAllowed(PackhorseError):
     status = 403
 
 
+class Unauthenticated(NotAllowed):
+    status = 401
+
+
+class LimitReached(InvalidRequest):
+    status = 429
+
+
 class NotFound(PackhorseError):
     """There is no such job, task or node."""
 
@@ -47,11 +55,9 @@ class Unavailable(PackhorseError):
 
 def error_for(status: int, message: str) -> PackhorseError:
     """Rebuild an error from an HTTP reply."""
-    for kind in (NotAllowed, NotFound, WrongState, Unavailable):
+    for kind in (Unauthenticated, NotAllowed, NotFound, WrongState, Unavailable):
         if kind.status == status:
             return kind(message)
-    if status == 401:
-        return NotAllowed(message)
     return InvalidRequest(message) if status < 500 else PackhorseError(message)
 
 

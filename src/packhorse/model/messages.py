@@ -5,14 +5,20 @@ lists all that the node holds, so a repeat is harmless and the next heartbeat me
 """
 
 from enum import IntEnum
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from packhorse.model.specs import TaskSpec
+from packhorse.model.values import Count, GroupName, Index, Name, NodeName, Seconds
 
 PROTOCOL_VERSION = 1
 EXCERPT_BYTES = 2048
 """A result carries this much of the start of a stream, and as much of its end."""
+
+# What a node says is stored, so its types admit only what can be.
+_Size = Annotated[int, Meta(ge=0, le=2**62)]
+_Moment = Annotated[float, Meta(ge=0, le=2**35)]
 
 
 class Core(Struct, frozen=True):
@@ -23,8 +29,8 @@ class Core(Struct, frozen=True):
 
 
 class Hardware(Struct, frozen=True):
-    cores: tuple[Core, ...]
-    memory_mb: int
+    cores: Annotated[tuple[Core, ...], Meta(min_length=1, max_length=4096)]
+    memory_mb: Count
 
 
 class Outcome(IntEnum):
@@ -39,8 +45,8 @@ class Outcome(IntEnum):
 class Captured(Struct, array_like=True, gc=False):
     """One stream of one run."""
 
-    excerpt: bytes
-    size: int
+    excerpt: Annotated[bytes, Meta(max_length=2 * EXCERPT_BYTES)]
+    size: _Size
     spooled: int
     """How many bytes the node wrote to the lease's output file."""
 
@@ -54,13 +60,13 @@ class Result(Struct, array_like=True, gc=False):
 
     number: int
     outcome: Outcome
-    exit_code: int | None = None
+    exit_code: Index | None = None
     message: str = ""
-    start_time: float = 0
-    seconds: float = 0
-    user_seconds: float = 0
-    kernel_seconds: float = 0
-    peak_memory_kb: int = 0
+    start_time: _Moment = 0
+    seconds: _Moment = 0
+    user_seconds: Seconds = 0
+    kernel_seconds: Seconds = 0
+    peak_memory_kb: _Size = 0
     stdout: Captured | None = None
     stderr: Captured | None = None
 
@@ -85,18 +91,21 @@ class Heartbeat(Struct, tag=True):
     """The leases that have not ended."""
     reports: list[Report]
     """The latest report on each lease that the head has not acknowledged."""
-    problem: str = ""
+    problem: Name = ""
     """Why the node can take no work, if it cannot."""
 
 
 class Hello(Struct, tag=True):
     version: int
-    name: str
+    name: NodeName
     pid: int
     hardware: Hardware
-    records: str
+    records: Name
     """Changes whenever the node may have forgotten a start: after a reboot, or the loss of its folder."""
     heartbeat: Heartbeat
+    groups: list[GroupName] = []
+    remote: bool = False
+    """This and `groups` count only when the head first meets the node."""
 
 
 # From the head.
@@ -109,13 +118,23 @@ class Retry(Struct, frozen=True):
     faults: int = 0
     requeues: int = 0
     exit_code: int | None = None
+    node: str = ""
+    """Where it last failed."""
 
     @property
     def count(self) -> int:
         return self.failures + self.faults + self.requeues
 
 
-class Start(Struct, tag=True, kw_only=True):
+class StepCommand(Struct, frozen=True):
+    """What a running task has asked to run on another of its nodes."""
+
+    line: str
+    limits: dict[str, int] = {}
+    """The asker's soft resource limits, by their names in the `resource` module."""
+
+
+class Start(Struct, tag=True, kw_only=True, omit_defaults=True):
     """Run these sub-tasks one after another. The lease and a number together are the id of an attempt."""
 
     lease: str
@@ -126,17 +145,23 @@ class Start(Struct, tag=True, kw_only=True):
     job_id: int
     job_name: str
     job_runtime: float | None
-    owner: str
+    job_stamp: str
+    """Differs between any two lives of a job id."""
+    user: str
+    """The account to run as."""
     task_id: int
     system_id: int
     task: TaskSpec
     job_env: dict[str, str | None]
     cluster_env: dict[str, str]
     path_map: dict[str, str]
+    node: str
     cores: list[int]
-    """Positions in this node's Hardware.cores."""
+    """Positions in this node's Hardware.cores. An Admin job has none."""
     nodes: list[tuple[str, int]]
-    """Every node of the run with its count of cores, this one first."""
+    """Every node of the run with its count of cores. The first runs the task's command."""
+    memory_mb: int
+    """The most that it may use on this node; 0 for no limit."""
     exclusive: bool
     pin: bool
     runtime: float | None
@@ -144,6 +169,10 @@ class Start(Struct, tag=True, kw_only=True):
     output_limit: int
     report_after: float | None
     """If the lease lasts longer than this, report and hand back what has not started."""
+    step: StepCommand | None = None
+    """Run this in the place of the task's command, with its environment and folder but not its stream files."""
+    token: str = ""
+    """The job's own token. The head's shell adds it, since the scheduler holds no secret."""
 
 
 class Stop(Struct, tag=True):

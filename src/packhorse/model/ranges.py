@@ -28,8 +28,12 @@ class RangeSet:
         return bisect_right(self._edges, number) % 2 == 1
 
     def __iter__(self) -> Iterator[int]:
-        for first, last in self.spans():
-            yield from range(first, last + 1)
+        for position in range(0, len(self._edges), 2):
+            yield from range(self._edges[position], self._edges[position + 1])
+
+    def first(self) -> int:
+        """The lowest member, or 0 if there is none."""
+        return self._edges[0] if self._edges else 0
 
     def __str__(self) -> str:
         return ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in self.spans())

@@ -4,7 +4,7 @@ from enum import StrEnum
 
 from msgspec import Struct, field
 
-from packhorse.model.messages import Hardware, Retry
+from packhorse.model.messages import Hardware, Result, Retry, StepCommand
 from packhorse.model.ranges import RangeSet
 from packhorse.model.settings import Settings
 from packhorse.model.specs import JobSpec, TaskSpec
@@ -25,6 +25,9 @@ class Ending(Struct, frozen=True):
 class JobRecord(Record, kw_only=True):
     id: int
     owner: str
+    run_as: str
+    origin_job: int | None = None
+    """The job whose token submitted this one."""
     spec: JobSpec
     state: JobState = JobState.CONFIGURING
     position: int = 0
@@ -42,8 +45,15 @@ class JobRecord(Record, kw_only=True):
     awaited_jobs: list[int] = []
     used_nodes: dict[str, int] = {}
     """The most cores that the job has held on each node."""
+    chosen_group: str | None = None
+    """The group that a Uniform job keeps to while it runs."""
     unprepared_nodes: dict[str, str] = {}
     """Why Node Preparation failed, by node."""
+
+    @property
+    def stamp(self) -> str:
+        """Differs after a requeue, and if a restored backup gives the id to another job."""
+        return f"{self.create_time}/{self.requeue_count}"
 
 
 class TaskRecord(Record, kw_only=True):
@@ -117,7 +127,8 @@ class Ledger(Struct):
         number = record.number
         if record.state is TaskState.QUEUED:
             self.pending.add(number)
-            self.retries[number] = Retry(record.failures, record.faults, record.requeues, record.exit_code)
+            node = record.nodes.partition(" ")[0] if record.failures or record.faults else ""
+            self.retries[number] = Retry(record.failures, record.faults, record.requeues, record.exit_code, node)
             return
         self.retries.pop(number, None)
         if record.state is TaskState.FAILED:
@@ -156,6 +167,17 @@ class LeaseRecord(Record, kw_only=True):
     halt: Halt | None = None
 
 
+class StepRecord(Record, kw_only=True):
+    """A command on one node of a lease. It lives no longer than that lease."""
+
+    id: str
+    job_id: int
+    lease: str
+    node: str
+    command: StepCommand
+    result: Result | None = None
+
+
 class Stage(StrEnum):
     PREPARING = "Preparing"
     READY = "Ready"
@@ -176,6 +198,10 @@ class NodeRecord(Record, kw_only=True):
     hardware: Hardware
     records: str
     reachable: bool = True
+    offline: bool = False
+    reason: str = ""
+    groups: list[str] = []
+    remote: bool = False
 
 
 class HistoryRecord(Struct):
@@ -203,6 +229,7 @@ class Changes(Struct):
     tasks: dict[tuple[int, int], TaskRecord] = {}
     subtasks: list[SubtaskRecord | Erasure] = []
     leases: dict[str, LeaseRecord | None] = {}
+    steps: dict[str, StepRecord | None] = {}
     holdings: dict[tuple[int, str], HoldingRecord | None] = {}
     nodes: dict[str, NodeRecord | None] = {}
     history: list[HistoryRecord] = []
@@ -218,6 +245,7 @@ class StoredJob(Struct):
     """Leased sub-tasks are still in each ledger's `pending`."""
     holdings: list[HoldingRecord] = []
     leases: list[LeaseRecord] = []
+    steps: list[StepRecord] = []
 
 
 class Snapshot(Struct):

@@ -31,6 +31,8 @@ class Settings(Table, frozen=True, kw_only=True):
         "HeartbeatInterval", g.NUMBER, "Seconds between a node's heartbeats.")] = 30
     inactivity_count: Annotated[Positive, prop(
         "InactivityCount", g.INTEGER, "Missed heartbeats after which a node is unreachable.")] = 3
+    remote_inactivity_count: Annotated[Positive, prop(
+        "InactivityCountAzure", g.INTEGER, "The same for nodes that are marked remote.")] = 10
     job_retry_count: Annotated[Count, prop(
         "JobRetryCount", g.INTEGER, "How often a job may lose all of its nodes and be queued again.")] = 3
     task_retry_count: Annotated[Count, prop(
@@ -47,6 +49,14 @@ class Settings(Table, frozen=True, kw_only=True):
         "PathMap", g.PATH_MAP, "Where UNC and drive prefixes are mounted on the nodes.")] = {}
     history_days: Annotated[_Days, prop(
         "TtlCompletedJobs", g.NUMBER, "Days that an ended job is kept. A personal cluster starts with 365.")] = 5
+    jobs_per_user: Annotated[Positive, prop(
+        "MaxJobsPerUser", g.INTEGER, "The most jobs that one user may have that have not ended.")] = 100_000
+    administrator_groups: Annotated[tuple[Name, ...], prop(
+        "AdministratorGroups", g.NAMES, "System groups whose members are administrators, besides root.")] = ()
+    operator_groups: Annotated[tuple[Name, ...], prop(
+        "OperatorGroups", g.NAMES, "System groups whose members are operators.")] = ()
+    user_groups: Annotated[tuple[Name, ...], prop(
+        "UserGroups", g.NAMES, "System groups whose members are users. If empty, every account is.")] = ()
     inert: dict[Name, Text] = {}
     """The values that were given to INERT_PARAMETERS."""
 # fmt: on
@@ -60,7 +70,7 @@ INERT_PARAMETERS = (  # noqa: SIM905
     "DisableCredentialReuse EmailFromAddress EmailNotificationEnabled EmailSmtpServer EmailUseAsciiEncoding "
     "EmailUseSsl EnableGrowShrink EnablePools EventLogLevel ExcludeNodeGroups ExtraNodesGrowRatio "
     "GetAzureBatchTaskOutput GrowByMin GrowByPreemptionEnabled GrowInterval GrowThreshold GrowTimeout HpcSoftCard "
-    "HpcSoftCardTemplate IdleNodePool InactivityCountAzure JobCleanUpDayOfWeek JobCleanUpHour "
+    "HpcSoftCardTemplate IdleNodePool JobCleanUpDayOfWeek JobCleanUpHour "
     "JobCostCacheRefreshInterval JobRuntime NettcpOver443 NodeCoolDownTime OperationArchive OperationRetention "
     "PerfCounterUpdateInterval PreemptionBalancedMode PreemptionType PriorityBias PriorityBiasLevel "
     "ReBalancingInterval RunCleanUpHour SchedulerWebServiceEnabled SchedulerWebServicePort SchedulingMode "

@@ -7,7 +7,7 @@ from msgspec import Meta
 
 from packhorse.model import grammar as g
 from packhorse.model.properties import Table, Until, prop
-from packhorse.model.states import Syntax, TaskType, Unit
+from packhorse.model.states import GroupOperator, JobType, Syntax, TaskType, Unit
 from packhorse.model.values import (
     MAX_SUBTASKS,
     Bounds,
@@ -64,6 +64,9 @@ class JobSpec(Table, frozen=True, kw_only=True):
     node_groups: Annotated[tuple[Name, ...], prop(
         "NodeGroups", g.NAMES, "Use only nodes in these groups. Every node is in ComputeNodes and LinuxNodes.",
         "nodegroup")] = ()
+    node_group_op: Annotated[GroupOperator, prop(
+        "NodeGroupOp", g.choice(GroupOperator), "Nodes in every group, in any, or all in the first one that has room.",
+        "nodegroupop")] = GroupOperator.INTERSECT
     requested_nodes: Annotated[tuple[Name, ...], prop(
         "RequestedNodes", g.NAMES, "Use only these nodes.", "requestednodes askednodes")] = ()
     excluded_nodes: Annotated[tuple[Name, ...], prop(
@@ -97,7 +100,11 @@ class JobSpec(Table, frozen=True, kw_only=True):
     progress_message: Annotated[Name, prop(
         "ProgressMessage", g.TEXT, "A note shown beside the progress.", "progressmsg", _ALWAYS)] = ""
     process_memory: Annotated[Count, prop(
-        "EstimatedProcessMemory", g.INTEGER, "MB that each process needs.", "estimatedprocessmemory", inert=True)] = 0
+        "EstimatedProcessMemory", g.INTEGER, "MB set aside for each unit. A run that uses more is killed.",
+        "estimatedprocessmemory")] = 0
+    type: Annotated[JobType, prop(
+        "JobType", g.choice(JobType), "An Admin job, as `clusrun` makes, skips the queue and holds no cores.",
+        until=Until.CONFIGURING)] = JobType.BATCH
     licenses: Annotated[tuple[Name, ...], prop(
         "SoftwareLicense", g.LICENSES, "Licences that the job uses.", "license", inert=True)] = ()
     email_address: Annotated[Name, prop(

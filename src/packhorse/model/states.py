@@ -93,7 +93,9 @@ class Syntax(StrEnum):
 
 class NodeState(StrEnum):
     ONLINE = "Online"
-    DRAINED = "Drained"
+    DRAINING = "Draining"  # Taken offline, with work still on it.
+    OFFLINE = "Offline"
+    DRAINED = "Drained"  # Offline for a stated reason.
     UNREACHABLE = "Unreachable"
 
 
@@ -101,3 +103,26 @@ class Affinity(StrEnum):
     ALL_JOBS = "AllJobs"
     NON_EXCLUSIVE_JOBS = "NonExclusiveJobs"
     NO_JOBS = "NoJobs"
+
+
+class JobType(StrEnum):
+    BATCH = "Batch"
+    ADMIN = "Admin"  # Holds no cores, and runs each task at once on its required node.
+
+
+class GroupOperator(StrEnum):
+    INTERSECT = "Intersect"
+    UNION = "Union"
+    UNIFORM = "Uniform"
+
+
+class Role(StrEnum):
+    USER = "user"
+    OPERATOR = "operator"
+    ADMINISTRATOR = "administrator"
+
+
+class TokenKind(StrEnum):
+    USER = "user"
+    JOIN = "join"
+    NODE = "node"

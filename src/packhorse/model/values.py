@@ -11,6 +11,7 @@ MAX_SUBTASKS = 1_000_000
 MAX_TASKS_PER_JOB = 100_000
 MAX_REQUEST_BYTES = 64 * 2**20
 MAX_TEXT = 131_000  # Just under what Linux passes as one argument or variable.
+BUILT_IN_GROUPS = ("ComputeNodes", "LinuxNodes")
 
 Count = Annotated[int, Meta(ge=0, le=INT32_MAX)]
 Positive = Annotated[int, Meta(ge=1, le=INT32_MAX)]
@@ -19,6 +20,8 @@ Id = Annotated[int, Meta(ge=1, le=2**53)]
 Seconds = Annotated[float, Meta(ge=0, le=2**53)]
 Duration = Annotated[float, Meta(gt=0, le=2**53)]
 Name = Annotated[str, Meta(max_length=1024)]
+NodeName = Annotated[str, Meta(pattern=r"^[a-z0-9_][a-z0-9_.-]{0,62}\Z")]
+GroupName = Annotated[str, Meta(pattern=r"^[^,\x00-\x1f]{1,64}\Z")]
 Text = Annotated[str, Meta(max_length=MAX_TEXT)]
 Variables = dict[Name, Text | None]
 """A variable whose value is None is unset, whatever a lower level says."""

@@ -20,6 +20,7 @@ def grant(cluster: Cluster, job: Job, node: Node, cores: Collection[int]) -> Non
     holding.cores.update(cores)
     holding.idle.update(cores)
     job.held += node.count(job.unit, cores)
+    node.reserved_mb += node.count(job.unit, cores) * job.spec.process_memory
     save(cluster, job, holding)
     index_node(cluster, node)
 
@@ -29,6 +30,7 @@ def give_back(cluster: Cluster, job: Job, holding: Holding, cores: Collection[in
     node = cluster.nodes[holding.node]
     if holding.stage is not Stage.RELEASING:
         job.held -= node.count(job.unit, cores)
+    node.reserved_mb -= node.count(job.unit, cores) * job.spec.process_memory
     node.free.update(cores)
     holding.idle.difference_update(cores)
     holding.cores.difference_update(cores)
@@ -82,6 +84,14 @@ def save(cluster: Cluster, job: Job, holding: Holding) -> None:
     cluster.changes.holdings[job.id, holding.node] = holding if holding.cores else None
     job.changed_holdings[holding.node] = holding
     _index_holding(job, holding)
+
+
+def availability_changed(cluster: Cluster, node: Node) -> None:
+    index_node(cluster, node)
+    cluster.node_sizes.clear()
+    cluster.dirty = True
+    for job_id in node.holdings:
+        cluster.touch(cluster.jobs[job_id])
 
 
 def index_node(cluster: Cluster, node: Node) -> None:

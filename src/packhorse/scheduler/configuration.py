@@ -54,6 +54,6 @@ def suspend(cluster: Cluster, _: events.Suspend) -> Receipt:
         cluster.touch(job)
         if job.ending and job.ending.state is not JobState.QUEUED:
             lifecycle.end(cluster, job, job.ending.state, job.error_message)  # A graceful end can wait no longer.
-        elif job.holdings and not job.ending:
+        elif (job.holdings or job.leases) and not job.ending:
             lifecycle.interrupt(cluster, job, Verdict(TaskState.QUEUED, "The cluster was stopped.", requeues=1))
     return Receipt()

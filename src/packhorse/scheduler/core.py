@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from msgspec import Struct
 
 from packhorse.model.messages import Order
-from packhorse.model.records import Changes, Snapshot, StoredJob
+from packhorse.model.records import Changes, JobRecord, Snapshot, StoredJob
 from packhorse.model.settings import Settings
 from packhorse.model.states import JobState, TaskState
 from packhorse.scheduler import (
@@ -16,13 +16,16 @@ from packhorse.scheduler import (
     job_requests,
     leases,
     lifecycle,
+    node_requests,
     nodes,
     policy,
+    steps,
+    suspects,
     task_requests,
     tasks,
     validation,
 )
-from packhorse.scheduler.state import Alarm, Cluster, Job, Lease, Node, Task
+from packhorse.scheduler.state import Alarm, Cluster, Job, Lease, Node, Step, Task
 
 Live = TypeVar("Live", bound=Struct)
 
@@ -49,6 +52,10 @@ class Scheduler:
     @property
     def settings(self) -> Settings:
         return self.cluster.settings
+
+    def live_job(self, job_id: int) -> JobRecord | None:
+        job = self.cluster.jobs.get(job_id)
+        return job if job and not job.state.ended else None
 
     def knows(self, job_id: int) -> bool:
         return job_id in self.cluster.jobs
@@ -94,6 +101,8 @@ class Scheduler:
             cluster.nodes[lease.node].leases[lease.id] = lease
             for number in lease.numbers:
                 lease.task.ledger.pending.discard(number)
+        for step in stored.steps:
+            steps.attach(cluster, _extend(step, Step, parent=job.leases[step.lease]))
         cluster.changes = unchanged
 
         if job.running_since is not None:
@@ -101,6 +110,7 @@ class Scheduler:
         if job.state.ended:
             cluster.ended[job.id] = job
         else:
+            cluster.jobs_by_owner[job.owner] += 1
             lifecycle.await_parents(cluster, job, job.awaited_jobs)
         lifecycle.set_alarms(cluster, job)
         tasks.settle(cluster, job)
@@ -117,6 +127,8 @@ def _tick(cluster: Cluster, _: events.Tick) -> None:
             nodes.roll_call(cluster)
         elif isinstance(subject, str):
             leases.send_if_ready(cluster, cluster.leases[subject])
+        elif alarm is Alarm.BENCH:
+            suspects.pardon(cluster, cluster.jobs[subject])
         elif alarm is Alarm.HOLD:
             lifecycle.set_alarms(cluster, cluster.jobs[subject])
             cluster.touch(cluster.jobs[subject])
@@ -142,7 +154,12 @@ _HANDLERS: dict[type[events.Event], Callable[[Cluster, Any], Any]] = {
     events.NodeConnected: nodes.connect,
     events.NodeDisconnected: nodes.disconnect,
     events.NodeSpoke: nodes.hear,
-    events.RemoveNode: nodes.remove,
-    events.DescribeNodes: nodes.describe,
+    events.TakeOffline: node_requests.take_offline,
+    events.BringOnline: node_requests.bring_online,
+    events.ChangeNode: node_requests.change,
+    events.RemoveNode: node_requests.remove,
+    events.DescribeNodes: node_requests.describe,
+    events.DescribeCores: node_requests.describe_cores,
+    events.StartStep: steps.start,
     events.Tick: _tick,
 }

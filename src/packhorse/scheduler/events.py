@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from packhorse.model.api import JobChange, JobStop, NewJob, TaskAction
+from packhorse.model.api import JobChange, JobStop, NewJob, NewStep, NodeChange, NodeOutage, TaskAction
 from packhorse.model.messages import Heartbeat, Hello, Report
 from packhorse.model.specs import TaskSpec
 from packhorse.model.states import JobState, TaskState
@@ -34,6 +34,8 @@ class JobEvent(Event):
 class CreateJob(Event):
     user: str
     request: NewJob
+    """Its `run_as` is an account that the caller may use, or empty."""
+    origin_job: int | None = None
 
     def mentions(self) -> Iterable[int]:
         return self.request.spec.parent_jobs
@@ -65,9 +67,12 @@ class StopJob(JobEvent):
     how: JobStop
 
 
-class ExplainJob(JobEvent):
-    def mentions(self) -> Iterable[int]:
-        return ()
+class Question(Event):
+    """Changes nothing, so it can be answered even while nothing can be stored."""
+
+
+class ExplainJob(Question):
+    job_id: int
 
 
 class AddTask(JobEvent):
@@ -83,6 +88,10 @@ class StopTask(JobEvent):
 class RequeueTask(JobEvent):
     task_id: int
     how: TaskAction
+
+
+class StartStep(JobEvent):
+    step: NewStep
 
 
 class PurgeJobs(Event):
@@ -101,8 +110,26 @@ class Suspend(Event):
     """Interrupt and requeue all work, and start no more."""
 
 
-class DescribeNodes(Event):
-    pass
+class DescribeNodes(Question):
+    name: str | None = None
+
+
+class DescribeCores(Question):
+    name: str
+
+
+class TakeOffline(Event):
+    name: str
+    how: NodeOutage
+
+
+class BringOnline(Event):
+    name: str
+
+
+class ChangeNode(Event):
+    name: str
+    change: NodeChange
 
 
 class RemoveNode(Event):

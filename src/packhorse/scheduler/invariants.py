@@ -1,5 +1,7 @@
 """What must hold between any two events. Tests run this after each one; it is too slow for production."""
 
+from collections import Counter
+
 from packhorse.model.records import Stage
 from packhorse.model.states import JobState, TaskState
 from packhorse.scheduler.state import Cluster, Job, Node, Task
@@ -12,6 +14,7 @@ def check_invariants(cluster: Cluster) -> None:
     for job in cluster.jobs.values():
         _check_job(cluster, job)
     assert cluster.leases == {lease.id: lease for job in cluster.jobs.values() for lease in job.leases.values()}
+    assert +cluster.jobs_by_owner == Counter(job.owner for job in cluster.jobs.values() if not job.state.ended)
     for parent, children in cluster.children.items():
         assert children and all(parent in cluster.jobs[child].awaited_jobs for child in children)
 
@@ -21,6 +24,10 @@ def _check_node(cluster: Cluster, node: Node) -> None:
     assert sorted(owned) == list(range(len(node.hardware.cores))), f"{node.name} has lost or shared a core"
     assert (node.name in cluster.open_nodes) == (bool(node.free) and node.usable)
     assert all(lease.sent and lease.node == node.name for lease in node.leases.values())
+    jobs = [(cluster.jobs[job_id], holding) for job_id, holding in node.holdings.items()]
+    reserved = sum(node.count(job.unit, holding.cores) * job.spec.process_memory for job, holding in jobs)
+    assert node.reserved_mb == reserved <= node.hardware.memory_mb, f"{node.name} has lost or overbooked memory"
+    assert all(cluster.leases[step.lease] is step.parent and not step.result for step in node.steps.values())
     work = [lease for holding in node.holdings.values() for lease in holding.leases.values()]
     if any(lease.task.spec.runs_alone for lease in work):
         assert work == [node.sole_lease], f"an exclusive task shares {node.name}"
@@ -45,7 +52,7 @@ def _check_job(cluster: Cluster, job: Job) -> None:
     if job.state in (JobState.CONFIGURING, JobState.QUEUED) or job.state.ended:
         assert not job.holdings and not job.leases and not job.ending, f"job {job.id} is {job.state} but holds cores"
     if job.state in (JobState.CANCELING, JobState.FINISHING):
-        assert job.ending and job.holdings, f"job {job.id} is stuck in {job.state}"
+        assert job.ending and (job.holdings or job.leases), f"job {job.id} is stuck in {job.state}"
     assert not job.stale
     for task in job.tasks:
         _check_task(job, task)

@@ -6,12 +6,12 @@ from msgspec.structs import replace
 
 from packhorse.model.api import Receipt
 from packhorse.model.checks import checked_job, checked_task
-from packhorse.model.errors import InvalidRequest, WrongState
+from packhorse.model.errors import InvalidRequest, LimitReached, WrongState
 from packhorse.model.properties import Until, changed, inert_notes, properties
 from packhorse.model.records import Verdict
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import JobState, TaskState
-from packhorse.scheduler import events, leases, lifecycle, policy, tasks, validation
+from packhorse.scheduler import events, lifecycle, membership, policy, tasks, validation
 from packhorse.scheduler.state import Cluster, Job
 
 _STAGES = {
@@ -31,6 +31,7 @@ def create(cluster: Cluster, event: events.CreateJob) -> Receipt:
     validation.check_company((task.type for task in task_specs), len(task_specs))
     validation.check_references(cluster, spec, JobSpec())
     job = _new_job(cluster, event.user, spec, task_specs, _unfinished(cluster, spec.parent_jobs))
+    job.run_as, job.origin_job = request.run_as or event.user, event.origin_job
     return Receipt(job.id, notes=inert_notes(spec), rejection=_submit(cluster, job) if request.submit else "")
 
 
@@ -38,7 +39,9 @@ def clone(cluster: Cluster, event: events.CloneJob) -> Receipt:
     source = cluster.job(event.job_id)
     spec = replace(source.spec, hold_until=None, progress=None, progress_message="")
     parents = _unfinished(cluster, tuple(source.awaited_jobs))
-    return Receipt(_new_job(cluster, event.user, spec, [task.spec for task in source.tasks], parents).id)
+    job = _new_job(cluster, event.user, spec, [task.spec for task in source.tasks], parents)
+    job.run_as = source.run_as
+    return Receipt(job.id)
 
 
 def submit(cluster: Cluster, event: events.SubmitJob) -> Receipt:
@@ -59,6 +62,8 @@ def requeue(cluster: Cluster, event: events.RequeueJob) -> Receipt:
     reopening = [task for task in job.tasks if tasks.can_reopen(task)]
     if job.tasks and all(task.spec.type.per_node for task in reopening) and not job.spec.run_until_canceled:
         raise WrongState(f"Job {job.id} has nothing to run again: its tasks finished or are not rerunnable.")
+    if job.state.ended:
+        _admit(cluster, job.owner)
     for task in reopening:
         tasks.reopen(cluster, job, task)
     cluster.note(job, f"Requeued by {event.user}")
@@ -101,11 +106,13 @@ def modify(cluster: Cluster, event: events.ModifyJob) -> Receipt:
     for known in different:
         if known.until < _STAGES.get(job.state, Until.ALWAYS):
             raise WrongState(f"{known.name} cannot change while job {job.id} is {job.state}.")
+    if event.change.run_as not in ("", job.run_as) and _STAGES.get(job.state, Until.ALWAYS) > Until.QUEUED:
+        raise WrongState(f"The account cannot change while job {job.id} is {job.state}.")
     validation.check_references(cluster, spec, before)
     if job.submitted and any(known.field not in _ALWAYS_VALID for known in different):
         validation.check_submission(cluster, job, spec)
 
-    job.spec = spec
+    job.spec, job.run_as = spec, event.change.run_as or job.run_as
     cluster.changes.defined_jobs[job.id] = job
     cluster.touch(job)
     if noted := [known.name for known in different if known.until is not Until.ALWAYS]:
@@ -118,9 +125,7 @@ def modify(cluster: Cluster, event: events.ModifyJob) -> Receipt:
         job.stale.update((task.id, task) for task in job.tasks)
     lifecycle.set_alarms(cluster, job)
     for name in spec.excluded_nodes:
-        for lease in list(job.holdings[name].leases.values()) if name in job.holdings else ():
-            if not lease.verdict_on(0):
-                leases.stop(cluster, lease, Verdict(TaskState.QUEUED, f"{name} was excluded.", requeues=1))
+        membership.evict(cluster, job, name, f"{name} was excluded.")
     return Receipt(job.id, notes=inert_notes(spec, event.change.spec))
 
 
@@ -159,10 +164,17 @@ def _unfinished(cluster: Cluster, parents: tuple[int, ...]) -> list[int]:
     return [parent.id for parent in known if parent.state is not JobState.FINISHED]
 
 
+def _admit(cluster: Cluster, owner: str) -> None:
+    if cluster.jobs_by_owner[owner] >= (limit := cluster.settings.jobs_per_user):
+        raise LimitReached(f"{owner} has {limit:,} jobs that have not ended, which is all that MaxJobsPerUser allows.")
+    cluster.jobs_by_owner[owner] += 1
+
+
 def _new_job(cluster: Cluster, owner: str, spec: JobSpec, task_specs: list[TaskSpec], parents: list[int]) -> Job:
+    _admit(cluster, owner)
     cluster.last_job_id += 1
     cluster.save()
-    job = Job(id=cluster.last_job_id, owner=owner, spec=spec, create_time=cluster.wall)
+    job = Job(id=cluster.last_job_id, owner=owner, run_as=owner, spec=spec, create_time=cluster.wall)
     cluster.jobs[job.id] = cluster.changes.defined_jobs[job.id] = job
     cluster.note(job, f"Created by {owner}")
     lifecycle.await_parents(cluster, job, parents)

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 
 from packhorse.model.messages import Outcome, Report, Result
 from packhorse.model.records import Halt, Stage, SubtaskRecord, Verdict
-from packhorse.model.states import TaskState, TaskType
-from packhorse.scheduler import allocation, tasks
+from packhorse.model.states import JobType, TaskState, TaskType
+from packhorse.scheduler import allocation, steps, suspects, tasks
 from packhorse.scheduler.orders import LEASE_SECONDS, current_order
 from packhorse.scheduler.outcomes import judge
 from packhorse.scheduler.state import Alarm, Cluster, Job, Lease, Task
@@ -19,15 +19,21 @@ STEADY_SERVICE_SECONDS = 10
 FIRST_RESTART_DELAY, LONGEST_RESTART_DELAY = 0.25, 60
 
 
-def open_lease(cluster: Cluster, job: Job, task: Task, cores: dict[str, list[int]]) -> None:
-    """Lease the task's next sub-tasks onto idle cores of its job. The command runs on the first node."""
+def open_lease(cluster: Cluster, job: Job, task: Task, cores: dict[str, list[int]], *, fresh: bool = False) -> None:
+    """Lease the task's next sub-tasks onto idle cores of its job. The command runs on the first node.
+
+    With `fresh`, pass over the sub-tasks that last failed on that node.
+    """
+    node = next(iter(cores))
+    # Steps belong to a whole lease, so one that spans nodes must hold a single run.
+    size = 1 if len(cores) > 1 or suspects.is_on_trial(task, node) else _size(job, task)
     cluster.leases_opened += 1
     lease = Lease(
         id=f"{cluster.epoch}-{cluster.leases_opened}",
         job_id=job.id,
         task_id=task.id,
-        numbers=task.ledger.pending.take(_size(job, task)),
-        node=next(iter(cores)),
+        numbers=suspects.take_fresh(task, node, size) if fresh else task.ledger.pending.take(size),
+        node=node,
         cores=cores,
         job=job,
         task=task,
@@ -45,7 +51,7 @@ def attach(cluster: Cluster, lease: Lease) -> None:
     cluster.leases[lease.id] = lease.job.leases[lease.id] = lease.task.leases[lease.id] = lease
     if lease.task.spec.type.per_node:
         lease.job.holdings[lease.node].chore = lease
-    else:
+    elif lease.job.spec.type is JobType.BATCH:
         allocation.occupy(cluster, lease)
 
 
@@ -63,7 +69,7 @@ def send_if_ready(cluster: Cluster, lease: Lease) -> None:
     job, task = lease.job, lease.task
     if lease.sent or (Alarm.RESTART, lease.id) in cluster.timers:
         return
-    if not task.spec.type.per_node and any(job.holdings[name].stage is not Stage.READY for name in lease.cores):
+    if not task.spec.type.per_node and any(job.holdings[name].stage is not Stage.READY for name in _occupied(lease)):
         return
     if task.spec.type.per_resource:
         task.total += 1
@@ -95,6 +101,7 @@ def stop(
     if lease.sent:
         cluster.changes.leases[lease.id] = lease
         cluster.send(lease.node, current_order(cluster, lease))
+        steps.stop_with(cluster, lease)
     else:
         _hand_back(cluster, lease, lease.numbers)
         _close(cluster, lease, None)
@@ -112,12 +119,14 @@ def take_report(cluster: Cluster, lease: Lease, report: Report) -> None:
             del remaining[result.number]
             last = judge(cluster, lease, result, nodes)
             tasks.record(cluster, job, task, last)
+            suspects.count(task, lease.node, result, last)
             measured += 1
             seconds += result.seconds
     if measured:
         mean = seconds / measured
         task.mean_seconds = (task.mean_seconds + mean) / 2 if task.runs_measured else mean
         task.runs_measured += measured
+        suspects.review(cluster, job, task, lease.node)
     _hand_back(cluster, lease, (number for number in remaining if number != report.running))
     task.confirmed = True
     cluster.save_task(job, task)
@@ -160,10 +169,11 @@ def _close(cluster: Cluster, lease: Lease, last: SubtaskRecord | None) -> None:
         del cluster.nodes[lease.node].leases[lease.id]
         cluster.changes.leases[lease.id] = None
         task.running -= 1
+        steps.end_with(cluster, lease)
     if task.spec.type.per_node:
         _close_chore(cluster, lease, last)
         return
-    for name in lease.cores:
+    for name in _occupied(lease):
         allocation.vacate(cluster, lease, name)
     if task.spec.type is TaskType.BASIC:
         task.confirmed = False
@@ -198,6 +208,10 @@ def _failure(record: SubtaskRecord | None) -> str:
         return "It was canceled."
     lines = (record.stderr or record.stdout).decode(errors="replace").replace("\0", "").strip().splitlines()
     return record.error_message + (f" Its last output: {lines[-1][-200:]}" if lines else "")
+
+
+def _occupied(lease: Lease) -> Iterable[str]:
+    return lease.cores if lease.job.spec.type is JobType.BATCH else ()
 
 
 def _place(lease: Lease) -> tuple[str, int]:

@@ -1,7 +1,7 @@
 """Moves a job through its states. However it ends, it gets an Ending, leaves its nodes, and only then arrives."""
 
 from packhorse.model.records import Ending, Verdict
-from packhorse.model.states import JobState, TaskState, TaskType
+from packhorse.model.states import JobState, JobType, TaskState, TaskType
 from packhorse.model.text import plural
 from packhorse.scheduler import allocation, leases, tasks
 from packhorse.scheduler.membership import release_seconds
@@ -21,14 +21,14 @@ def settle(cluster: Cluster) -> None:
 def _advance(cluster: Cluster, job: Job) -> None:
     fatal, job.fatal = job.fatal, ""
     if job.ending:
-        if not job.holdings:
+        if not job.holdings and not job.leases:
             _arrive(cluster, job, job.ending.state)
     elif fatal:
         end(cluster, job, JobState.FAILED, fatal)
     elif not job.unfinished_minimums and not job.spec.run_until_canceled:
         failure = _failure(job)
         _head_for(cluster, job, Ending(JobState.FAILED if failure else JobState.FINISHED), failure)
-    elif job.state is JobState.RUNNING and not job.holdings:
+    elif job.state is JobState.RUNNING and not job.holdings and job.spec.type is JobType.BATCH:
         _arrive(cluster, job, JobState.QUEUED)
 
 
@@ -102,7 +102,7 @@ def _head_for(cluster: Cluster, job: Job, ending: Ending, message: str) -> None:
 def _arrive(cluster: Cluster, job: Job, state: JobState) -> None:
     if job.state is not state:
         cluster.move(job, state)
-    job.ending = job.running_since = None
+    job.ending = job.running_since = job.chosen_group = None
     cluster.save_job(job)
     if state is JobState.QUEUED:
         cluster.note(job, "Queued again")
@@ -123,7 +123,9 @@ def close(cluster: Cluster, job: Job) -> None:
         if task.spec.type.per_node and not task.fate.ended:
             tasks.set_fate(cluster, job, task, TaskState.CANCELED)
     set_alarms(cluster, job)
+    cluster.timers.cancel((Alarm.BENCH, job.id))
     cluster.ended[job.id] = job
+    cluster.jobs_by_owner[job.owner] -= 1
     for parent in job.awaited_jobs:
         forget_child(cluster, parent, job)
     if job.state is JobState.FINISHED:

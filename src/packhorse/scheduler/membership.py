@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from packhorse.model.records import Stage
-from packhorse.model.states import TaskType
+from packhorse.model.records import Stage, Verdict
+from packhorse.model.states import TaskState, TaskType
 from packhorse.scheduler import allocation, leases
 from packhorse.scheduler.state import Cluster, Holding, Job, Node
 
@@ -15,9 +15,10 @@ def shrink(cluster: Cluster, job: Job, floor: int, where: Callable[[Node], bool]
     if job.held <= floor:
         return
     # Nodes that can be left altogether go first.
-    for holding in sorted(job.idle_holdings.values(), key=lambda holding: bool(holding.leases)):
+    eligible = (holding for holding in job.idle_holdings.values() if not where or where(cluster.nodes[holding.node]))
+    for holding in sorted(eligible, key=lambda holding: bool(holding.leases)):
         node = cluster.nodes[holding.node]
-        if holding.chore or (where and not where(node)):
+        if holding.chore:
             continue
         idle = node.units(job.unit, holding.idle)
         spare = idle[max(0, len(idle) - (job.held - floor)) :]
@@ -30,6 +31,13 @@ def shrink(cluster: Cluster, job: Job, floor: int, where: Callable[[Node], bool]
             allocation.set_stage(cluster, job, holding, Stage.RELEASING)
         if job.held <= floor:
             return
+
+
+def evict(cluster: Cluster, job: Job, node: str, reason: str) -> None:
+    """Requeue the job's runs on a node that it may not use any more. It leaves once they have ended."""
+    for lease in list(job.holdings[node].leases.values()) if node in job.holdings else ():
+        if not lease.verdict_on(0):
+            leases.stop(cluster, lease, Verdict(TaskState.QUEUED, reason, requeues=1))
 
 
 def follow_up(cluster: Cluster, job: Job) -> None:

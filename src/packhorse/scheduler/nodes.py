@@ -1,12 +1,10 @@
 """Nodes come, go and report. A dropped connection costs nothing; only missed heartbeats make a node unreachable."""
 
-from packhorse.model.api import NodeInfo, Receipt
-from packhorse.model.errors import NotFound, WrongState
 from packhorse.model.messages import Acknowledge, Heartbeat, Ping, Report, Stop
 from packhorse.model.records import Verdict
-from packhorse.model.states import JobState, NodeState, TaskState, TaskType, Unit
-from packhorse.scheduler import allocation, events, leases, validation
-from packhorse.scheduler.orders import current_order
+from packhorse.model.states import JobState, TaskState, TaskType
+from packhorse.scheduler import allocation, events, leases, steps, validation
+from packhorse.scheduler.orders import current_order, step_order
 from packhorse.scheduler.state import Alarm, Cluster, Job, Node
 
 
@@ -15,8 +13,10 @@ def connect(cluster: Cluster, event: events.NodeConnected) -> None:
     node = cluster.nodes.get(hello.name)
     if node is None or (node.records, node.hardware) != (hello.records, hello.hardware):
         if node:
-            _lose(cluster, node, "The node was restarted.", hello.heartbeat.reports)
-        node = Node(name=hello.name, hardware=hello.hardware, records=hello.records)
+            lose(cluster, node, "The node was restarted.", hello.heartbeat.reports)
+        else:
+            node = Node(name=hello.name, hardware=hello.hardware, records="", groups=hello.groups, remote=hello.remote)
+        node.hardware, node.records = hello.hardware, hello.records
         node.free = set(range(len(hello.hardware.cores)))
         cluster.nodes[node.name] = cluster.changes.nodes[node.name] = node
     if not node.reachable:
@@ -24,14 +24,14 @@ def connect(cluster: Cluster, event: events.NodeConnected) -> None:
         cluster.changes.nodes[node.name] = node
     node.connected, node.pid = True, hello.pid
     _take_heartbeat(cluster, node, hello.heartbeat)
-    _availability_changed(cluster, node)
+    allocation.availability_changed(cluster, node)
     cluster.send(node.name, _ping(cluster))
 
 
 def disconnect(cluster: Cluster, event: events.NodeDisconnected) -> None:
     if node := cluster.nodes.get(event.name):
         node.connected, node.pid = False, None
-        _availability_changed(cluster, node)
+        allocation.availability_changed(cluster, node)
 
 
 def hear(cluster: Cluster, event: events.NodeSpoke) -> None:
@@ -44,50 +44,21 @@ def hear(cluster: Cluster, event: events.NodeSpoke) -> None:
     else:
         _take_report(cluster, node, event.message)
     if node.usable != was_usable:
-        _availability_changed(cluster, node)
-
-
-def remove(cluster: Cluster, event: events.RemoveNode) -> Receipt:
-    node = cluster.nodes.get(event.name)
-    if node is None:
-        raise NotFound(f"There is no node {event.name}.")
-    if node.connected:
-        raise WrongState(f"{node.name} is connected. Stop its node manager first.")
-    _lose(cluster, node, "The node was removed.", [])
-    del cluster.nodes[node.name]
-    cluster.changes.nodes[node.name] = None
-    _availability_changed(cluster, node)
-    return Receipt()
-
-
-def describe(cluster: Cluster, _: events.DescribeNodes) -> list[NodeInfo]:
-    return [
-        NodeInfo(
-            name=node.name,
-            state=NodeState.DRAINED if node.problem else NodeState.ONLINE if node.reachable else NodeState.UNREACHABLE,
-            connected=node.connected,
-            pid=node.pid,
-            cores=len(node.hardware.cores),
-            busy_cores=len(node.hardware.cores) - len(node.free),
-            sockets=len(node.units(Unit.SOCKET)),
-            memory_mb=node.hardware.memory_mb,
-            reason=node.problem,
-        )
-        for node in cluster.nodes.values()
-    ]
+        allocation.availability_changed(cluster, node)
 
 
 def roll_call(cluster: Cluster) -> None:
     """Counts calls that went unanswered, not time, so a head that was itself frozen blames no node."""
     ping = _ping(cluster)
     for node in cluster.nodes.values():
-        if node.reachable and node.missed_heartbeats >= cluster.settings.inactivity_count:
+        limit = cluster.settings.remote_inactivity_count if node.remote else cluster.settings.inactivity_count
+        if node.reachable and node.missed_heartbeats >= limit:
             # It must come back with a Hello, so that nothing that is still in transit can be taken for news.
             node.reachable = node.connected = False
             cluster.hang_ups.append(node.name)
             cluster.changes.nodes[node.name] = node
-            _lose(cluster, node, "The node became unreachable.", [])
-            _availability_changed(cluster, node)
+            lose(cluster, node, "The node became unreachable.", [])
+            allocation.availability_changed(cluster, node)
         node.missed_heartbeats += 1
         if node.connected:
             cluster.send(node.name, ping)
@@ -105,7 +76,8 @@ def _ping(cluster: Cluster) -> Ping:
 def _take_heartbeat(cluster: Cluster, node: Node, heartbeat: Heartbeat) -> None:
     node.missed_heartbeats, node.problem = 0, heartbeat.problem
     held = set(heartbeat.leases)
-    node.strays = held - node.leases.keys()
+    # A stray that is not listed may still be on its way there, so only its own report clears it.
+    node.strays |= held - node.leases.keys() - node.steps.keys()
     for stray in sorted(node.strays):
         cluster.send(node.name, Stop(stray, None, 0))
     for report in heartbeat.reports:
@@ -113,6 +85,9 @@ def _take_heartbeat(cluster: Cluster, node: Node, heartbeat: Heartbeat) -> None:
     for lease in node.leases.values():
         if lease.halt or lease.id not in held:
             cluster.send(node.name, current_order(cluster, lease))
+    for step in node.steps.values():
+        if step.parent.halt or step.id not in held:
+            cluster.send(node.name, step_order(cluster, step))
 
 
 def _take_report(cluster: Cluster, node: Node, report: Report) -> None:
@@ -120,26 +95,22 @@ def _take_report(cluster: Cluster, node: Node, report: Report) -> None:
         leases.take_report(cluster, lease, report)
         if lease.task.spec.type is TaskType.NODE_PREP and node.name in lease.job.unprepared_nodes:
             lease.job.fatal = lease.job.fatal or validation.preparation_failure(cluster, lease.job) or ""
+    elif step := node.steps.get(report.lease):
+        steps.take_report(cluster, step, report)
     if report.ended:
         node.strays.discard(report.lease)
         cluster.send(node.name, Acknowledge(report.lease))
 
 
-def _availability_changed(cluster: Cluster, node: Node) -> None:
-    allocation.index_node(cluster, node)
-    cluster.node_sizes.clear()
-    cluster.dirty = True
-    for job_id in node.holdings:
-        cluster.touch(cluster.jobs[job_id])
-
-
-def _lose(cluster: Cluster, node: Node, reason: str, reports: list[Report]) -> None:
+def lose(cluster: Cluster, node: Node, reason: str, reports: list[Report]) -> None:
     """Write off all that the node was doing, apart from the results in `reports`."""
     known = {report.lease: report.results for report in reports}
     jobs = [cluster.jobs[job_id] for job_id in node.holdings]
     for job in jobs:  # What was never sent goes first, or the end of a chore would send it.
         for lease in [lease for lease in job.holdings[node.name].leases.values() if not lease.sent]:
             leases.stop(cluster, lease, None)
+    for step in list(node.steps.values()):
+        steps.take_report(cluster, step, Report(step.id))
     for lease in list(node.leases.values()):
         leases.lose(cluster, lease, reason, known.get(lease.id, ()))
     for job in jobs:

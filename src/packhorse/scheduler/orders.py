@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from packhorse.model.messages import Retry, Start, Stop
 from packhorse.model.states import Affinity, TaskType
-from packhorse.scheduler.state import Cluster, Lease
+from packhorse.scheduler.state import Cluster, Lease, Step
 
 LEASE_SECONDS = 0.1
 """How much work a lease holds, by the measured durations of its task."""
@@ -15,17 +15,25 @@ CONFIRM_SECONDS = 0.02
 def current_order(cluster: Cluster, lease: Lease) -> Start | Stop:
     halt = lease.halt
     if halt is None:
-        return _start(cluster, lease)
+        return _start(cluster, lease, lease.node)
     return Stop(lease.id, None if halt.verdict else list(halt.verdicts), 0 if halt.force else _grace(cluster, lease))
 
 
-def _start(cluster: Cluster, lease: Lease) -> Start:
+def step_order(cluster: Cluster, step: Step) -> Start | Stop:
+    """A step is stopped with its parent."""
+    order = current_order(cluster, step.parent)
+    if isinstance(order, Stop) and (order.victims is None or order.victims):
+        return Stop(step.id, None, order.grace)
+    return replace(_start(cluster, step.parent, step.node), lease=step.id, step=step.command, report_after=None)
+
+
+def _start(cluster: Cluster, lease: Lease, node: str) -> Start:
     job, task, spec, settings = lease.job, lease.task, lease.task.spec, cluster.settings
     runtime = spec.runtime
     if spec.type is TaskType.NODE_RELEASE:
         runtime = min(runtime or settings.release_timeout, settings.release_timeout)
     exempt = settings.affinity is Affinity.NON_EXCLUSIVE_JOBS and job.spec.exclusive
-    prefetched = len(lease.numbers) > 1
+    prefetched, memory = len(lease.numbers) > 1, job.spec.process_memory
     return Start(
         lease=lease.id,
         numbers=lease.numbers,
@@ -35,14 +43,17 @@ def _start(cluster: Cluster, lease: Lease) -> Start:
         job_id=job.id,
         job_name=job.spec.name,
         job_runtime=job.spec.runtime,
-        owner=job.owner,
+        job_stamp=job.stamp,
+        user=job.run_as,
         task_id=task.id,
         system_id=task.system_id,
         task=replace(spec, inputs=[]) if spec.inputs else spec,
         job_env=job.spec.env,
         cluster_env=cluster.env,
         path_map=settings.path_map,
-        cores=lease.cores[lease.node],
+        node=node,
+        cores=lease.cores[node],
+        memory_mb=memory and memory * cluster.nodes[node].count(job.unit, lease.cores[node]),
         nodes=[(name, len(cores)) for name, cores in lease.cores.items()],
         exclusive=task.spec.runs_alone,
         pin=settings.affinity is not Affinity.NO_JOBS and not exempt,

@@ -11,6 +11,7 @@ from packhorse.model.records import Stage
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import Unit
 from packhorse.model.text import plural
+from packhorse.model.values import INT32_MAX
 from packhorse.scheduler.state import Cluster, Cores, Job, Need, Node, Selector, Task
 
 Pick = dict[str, list[Cores]]
@@ -37,7 +38,7 @@ def shortfall(need: Need, nodes: Iterable[Node], why_not: Callable[[Node], str |
         if reason:
             refusals[reason] += 1
         else:
-            sizes[len(node.units(need.unit))] += 1
+            sizes[need.selector.size(node, need.unit)] += 1
         if node.name in missing:
             missing[node.name] = reason or ("" if _is_big_enough(need, node) else "too small")
     for name, reason in missing.items():
@@ -51,6 +52,8 @@ def shortfall(need: Need, nodes: Iterable[Node], why_not: Callable[[Node], str |
         )
     else:
         lack = f"It needs {need.unit.amount(need.total)}, and the nodes that it may use have {_capacity(sizes, 1)}"
+    if need.selector.mb_per_unit:
+        lack += f" with {need.selector.mb_per_unit:,} MB each"
     others = ", ".join(f"{plural(count, 'node')} {reason}" for reason, count in refusals.items())
     return f"{lack} ({others})." if others else f"{lack}."
 
@@ -62,7 +65,7 @@ def is_possible(cluster: Cluster, need: Need) -> bool:
         if len(cluster.node_sizes) > 1000:
             cluster.node_sizes.clear()
         candidates = (node for node in cluster.nodes.values() if not why_not_now(need.selector, node))
-        cluster.node_sizes[key] = Counter(len(node.units(need.unit)) for node in candidates)
+        cluster.node_sizes[key] = Counter(need.selector.size(node, need.unit) for node in candidates)
     required = (cluster.nodes.get(name) for name in need.required)
     present = all(node and not why_not_now(need.selector, node) and _is_big_enough(need, node) for node in required)
     return present and _suffices(need, cluster.node_sizes[key])
@@ -73,11 +76,13 @@ def why_not_now(selector: Selector, node: Node) -> str | None:
         return reason
     if node.usable:
         return None
-    return f"drained ({node.problem})" if node.problem else "ending old work" if node.strays else "not connected"
+    if node.reason or node.problem:
+        return f"drained ({node.reason or node.problem})"
+    return "offline" if node.offline else "ending old work" if node.connected else "not connected"
 
 
 def _is_big_enough(need: Need, required: Node) -> bool:
-    return need.together == 1 or len(required.units(need.unit)) >= need.together
+    return need.together == 1 or need.selector.size(required, need.unit) >= need.together
 
 
 def _suffices(need: Need, sizes: Counter[int]) -> bool:
@@ -99,12 +104,12 @@ class Offers:
         if order := job.spec.order_by:
             self._sorted = sorted(cluster.open_nodes.values(), key=lambda node: [_size(node, key) for key in order])
 
-    def confine(self) -> None:
+    def confine(self, avoid: str) -> None:
         """Choose the one node of a SingleNode job that is not yet tied to any."""
         if self._selector.only is None:
             alone = any(self._job.task(task_id).spec.runs_alone for task_id in self._job.ready[:1])
             fitting = (node.name for node, units in self._all(alone=alone) if len(units) >= self._job.minimum)
-            self._selector = replace(self._selector, only=next(fitting, ""))
+            self._selector = replace(self._selector, only=next((name for name in fitting if name != avoid), ""))
 
     def reach(self, total: int) -> bool:
         """Whether the job could hold this many units in all."""
@@ -126,7 +131,7 @@ class Offers:
                 break
         return pick
 
-    def pick(self, task: Task, room: int) -> Pick | None:
+    def pick(self, task: Task, room: int, avoid: str = "") -> Pick | None:
         """Units for one run: as many as it can use within `room`, on as few nodes as possible."""
         least, most = task.spec.unit_range
         most = min(most, room)
@@ -139,6 +144,8 @@ class Offers:
         if sum(len(units) for _, units in found) < least:
             others = []
             for node, units in self._all(alone=task.spec.runs_alone):
+                if node.name == avoid:
+                    continue
                 if len(units) >= most and not required:
                     return {node.name: units[:most]}
                 if node not in required:
@@ -175,7 +182,10 @@ class Offers:
         if holding and holding.stage is Stage.RELEASING:
             return []
         own = node.units(job.unit, holding.idle) if holding else []
-        return own + node.units(job.unit, node.free) if node.free and not self._is_claimed(node) else own
+        if not node.free or self._is_claimed(node):
+            return own
+        free, each = node.units(job.unit, node.free), job.spec.process_memory
+        return own + (free[: (node.hardware.memory_mb - node.reserved_mb) // each] if each else free)
 
 
 def _size(node: Node, key: str) -> int:
@@ -185,4 +195,9 @@ def _size(node: Node, key: str) -> int:
 
 def free_count(cluster: Cluster, selector: Selector, unit: Unit) -> int:
     nodes = cluster.open_nodes.values()
-    return sum(node.count(unit, node.free) for node in nodes if not node.sole_job and not selector.why_not(node))
+    each = selector.mb_per_unit
+    return sum(
+        min(node.count(unit, node.free), (node.hardware.memory_mb - node.reserved_mb) // each if each else INT32_MAX)
+        for node in nodes
+        if not node.sole_job and not selector.why_not(node)
+    )

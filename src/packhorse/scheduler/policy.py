@@ -8,10 +8,10 @@ they give back that too. A job that the cluster cannot serve at all claims nothi
 import heapq
 
 from packhorse.model.grammar import show_moment
-from packhorse.model.states import JobState
-from packhorse.scheduler import allocation, leases, lifecycle, membership, placement, tasks
+from packhorse.model.states import GroupOperator, JobState, JobType, TaskState
+from packhorse.scheduler import allocation, leases, lifecycle, membership, placement, suspects, tasks
 from packhorse.scheduler.placement import Offers, Pick
-from packhorse.scheduler.state import Alarm, Cluster, Job, Need, Node, Selector
+from packhorse.scheduler.state import Alarm, Cluster, Job, Need, Node, Selector, Task
 
 PASS_BUDGET = 2000
 """The most jobs and leases that one batch handles, so that a long queue never delays a heartbeat."""
@@ -57,6 +57,9 @@ def _pass(cluster: Cluster, budget: int) -> int:
     queue, touched = cluster.queue, cluster.touched
     cluster.touched, cluster.dirty = {}, False
     for job in touched.values():
+        if job.spec.type is JobType.ADMIN and _may_run(cluster, job):
+            _serve_admin_job(cluster, job)
+            lifecycle.settle(cluster)
         queue.file(job.rank, needs(cluster, job) or None)
     # A job that holds nothing is reached through its line.
     turns = queue.fronts() + [job.rank for job in touched.values() if job.holdings or job.changed_holdings]
@@ -84,17 +87,30 @@ def _pass(cluster: Cluster, budget: int) -> int:
 
 def needs(cluster: Cluster, job: Job) -> tuple[Need, ...]:
     """The distinct things that the job could use next."""
-    if not _may_run(cluster, job):
+    if not _may_run(cluster, job) or job.spec.type is JobType.ADMIN:
         return ()
-    selector, room = Selector.of(job), _room(cluster, job)
-    upcoming = (job.task(task_id) for task_id in job.ready[:LOOK_AHEAD])
-    fitting = (task for task in upcoming if task.spec.unit_range[0] <= room)
-    found = dict.fromkeys(
-        placement.need_for(job.spec, task.spec, selector, job.unit, job.minimum, job.busy) for task in fitting
-    )
-    if not found and job.spec.run_until_canceled and job.held < job.minimum:
-        return (placement.need_for(job.spec, None, selector, job.unit, job.minimum),)
+    room, found = _room(cluster, job), dict[Need, None]()
+    upcoming = [job.task(task_id) for task_id in job.ready[:LOOK_AHEAD]]
+    for selector in _selectors(job):
+        for task in (task for task in upcoming if task.spec.unit_range[0] <= room):
+            avoid = "" if suspects.has_fresh(task) else _node_to_avoid(cluster, job, task, selector)
+            narrowed = selector.without([avoid] if avoid else ())
+            found[placement.need_for(job.spec, task.spec, narrowed, job.unit, job.minimum, job.busy)] = None
+        if not upcoming and job.spec.run_until_canceled and job.held < job.minimum:
+            found[placement.need_for(job.spec, None, selector, job.unit, job.minimum)] = None
     return tuple(found)
+
+
+def _selectors(job: Job) -> list[Selector]:
+    return [selector.without(job.benched_nodes) for selector in Selector.choices(job)]
+
+
+def _node_to_avoid(cluster: Cluster, job: Job, task: Task, selector: Selector) -> str:
+    """Where the task's next sub-task last failed, provided that the job can do without that node."""
+    if not (node := suspects.failed_on(task)):
+        return ""
+    elsewhere = placement.need_for(job.spec, task.spec, selector.without([node]), job.unit, job.minimum)
+    return node if placement.is_possible(cluster, elsewhere) else ""
 
 
 def _may_run(cluster: Cluster, job: Job) -> bool:
@@ -109,44 +125,63 @@ def _room(cluster: Cluster, job: Job) -> int:
 
 def _serve(cluster: Cluster, job: Job, claims: Claims, budget: int) -> None:
     floor = 0
-    if _may_run(cluster, job):
-        selector = Selector.of(job)
+    for selector in _selectors(job) if _may_run(cluster, job) else ():
         _make_way(cluster, job, selector, claims)
         offers = Offers(cluster, job, selector, claims.on)
         if job.spec.single_node:
-            offers.confine()
+            offers.confine(avoid=_node_to_avoid(cluster, job, job.task(job.ready[0]), selector) if job.ready else "")
         if job.held >= job.minimum or offers.reach(job.minimum):
-            _start_work(cluster, job, offers, budget)
+            _start_work(cluster, job, offers, selector, budget)
             if job.busy or job.spec.run_until_canceled:
                 if job.held < job.minimum:
                     _take(cluster, job, offers.free_units(job.minimum - job.held))
                 floor = max(job.minimum, 0 if cluster.settings.shrink else min(job.held, job.maximum))
         if job.held and job.state is JobState.QUEUED:
+            job.chosen_group = selector.groups[0] if job.spec.node_group_op is GroupOperator.UNIFORM else None
             lifecycle.start(cluster, job)
+            break
     # A job that can do nothing keeps nothing, so two jobs never wait for each other's idle cores.
     membership.shrink(cluster, job, floor)
     membership.follow_up(cluster, job)
 
 
+def _serve_admin_job(cluster: Cluster, job: Job) -> None:
+    """Start every task on its one required node, whatever else that node does."""
+    if job.state is JobState.QUEUED:
+        lifecycle.start(cluster, job)
+    while job.ready:
+        task = job.task(job.ready[0])
+        (name,) = task.spec.required_nodes
+        if name in cluster.nodes and cluster.nodes[name].connected:
+            leases.open_lease(cluster, job, task, {name: []})
+        else:
+            tasks.set_fate(cluster, job, task, TaskState.FAILED, f"{name} is not connected.")
+        tasks.settle(cluster, job)
+
+
 def _make_way(cluster: Cluster, job: Job, selector: Selector, claims: Claims) -> None:
     def must_leave(node: Node) -> bool:
         holder = None if job.spec.run_until_canceled else claims.holder(node)
-        return bool(selector.why_not(node) or (holder and holder.spec.priority > job.spec.priority))
+        return bool(node.offline or selector.why_not(node) or (holder and holder.spec.priority > job.spec.priority))
 
-    if claims or selector.excluded:
-        membership.shrink(cluster, job, 0, must_leave)
+    membership.shrink(cluster, job, 0, must_leave)
     if claims and cluster.settings.shrink:
         membership.shrink(cluster, job, job.minimum, claims.on)
 
 
-def _start_work(cluster: Cluster, job: Job, offers: Offers, budget: int) -> None:
+def _start_work(cluster: Cluster, job: Job, offers: Offers, selector: Selector, budget: int) -> None:
     misses = 0  # The tasks that did not fit stay at the front of `ready`, so this is also the position in it.
     while misses < min(len(job.ready), LOOK_AHEAD) and budget > 0 and (room := _room(cluster, job)) > 0:
         task = job.task(job.ready[misses])
-        if pick := offers.pick(task, room):
+        avoid = _node_to_avoid(cluster, job, task, selector)
+        pick = offers.pick(task, room, avoid)
+        if avoid and not pick and suspects.has_fresh(task):
+            pick = offers.pick(task, room)
+        if pick:
             _take(cluster, job, pick)
             cores = {name: [core for unit in units for core in unit] for name, units in pick.items()}
-            leases.open_lease(cluster, job, task, cores)
+            fresh = avoid in cores or bool(task.ledger.retries and suspects.failed_on(task) not in cores)
+            leases.open_lease(cluster, job, task, cores, fresh=fresh)
             tasks.settle(cluster, job)
             budget -= 1
         elif offers.exhausted():
@@ -187,6 +222,10 @@ def explain(cluster: Cluster, job: Job) -> str:
         cause = "has a higher priority" if ahead.spec.priority > job.spec.priority else "was submitted earlier"
         return f"Job {ahead.id} {cause} and is waiting for the same nodes."
     alone = " on nodes of its own" if need.alone else " on one node" if need.together > 1 else ""
+    if need.selector.mb_per_unit:
+        alone += f" with {need.selector.mb_per_unit:,} MB each"
+    if shunned := sorted(need.selector.excluded - Selector.choices(job)[0].excluded):
+        alone += f", away from {', '.join(shunned)} where it has failed"
     free = placement.free_count(cluster, selector, need.unit)
     return f"It needs {need.unit.amount(need.total - job.busy)}{alone}; other work leaves {free} free."
 

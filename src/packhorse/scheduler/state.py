@@ -9,8 +9,9 @@ from enum import Enum, auto
 from typing import Literal
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
-from packhorse.model.errors import NotFound
+from packhorse.model.errors import NotFound, suggestion
 from packhorse.model.messages import Order
 from packhorse.model.records import (
     Changes,
@@ -21,13 +22,14 @@ from packhorse.model.records import (
     LeaseRecord,
     Ledger,
     NodeRecord,
+    StepRecord,
     TaskRecord,
     Verdict,
 )
 from packhorse.model.specs import JobSpec
-from packhorse.model.states import JOB_MOVES, JobState, TaskState, TaskType, Unit
+from packhorse.model.states import JOB_MOVES, GroupOperator, JobState, TaskState, TaskType, Unit
 from packhorse.model.timers import Timers
-from packhorse.model.values import INT32_MAX, MAX_SUBTASKS, Bounds
+from packhorse.model.values import BUILT_IN_GROUPS, INT32_MAX, MAX_SUBTASKS, Bounds
 from packhorse.scheduler.queue import Queue, Rank
 
 Cores = tuple[int, ...]
@@ -45,12 +47,18 @@ class Node(NodeRecord, kw_only=True):
     holdings: dict[int, "Holding"] = {}
     leases: dict[str, "Lease"] = {}
     """The leases that were sent to it."""
+    steps: dict[str, "Step"] = {}
+    """Those that have not ended."""
+    reserved_mb: int = 0
     sole_job: "Job | None" = None
     sole_lease: "Lease | None" = None
 
     @property
     def usable(self) -> bool:
-        return self.connected and self.reachable and not self.problem and not self.strays
+        return self.connected and not (self.offline or self.problem or self.strays)
+
+    def is_in(self, group: str) -> bool:
+        return any(group.lower() == own.lower() for own in (*self.groups, *BUILT_IN_GROUPS))
 
     def units(self, unit: Unit, among: Collection[int] | None = None) -> list[Cores]:
         """The whole units that can be made of the cores `among`; by default, of all."""
@@ -80,11 +88,16 @@ class Holding(HoldingRecord, kw_only=True):
 class Lease(LeaseRecord, kw_only=True):
     job: "Job"
     task: "Task"
+    steps: dict[str, "Step"] = {}
     sent: bool = False
     """Until then it only earmarks cores, while a node is prepared or a crashing service waits, and is not stored."""
 
     def verdict_on(self, number: int) -> Verdict | None:
         return self.halt.verdicts.get(number, self.halt.verdict) if self.halt else None
+
+
+class Step(StepRecord, kw_only=True):
+    parent: Lease
 
 
 class Task(TaskRecord, kw_only=True):
@@ -98,6 +111,10 @@ class Task(TaskRecord, kw_only=True):
     runs_measured: int = 0
     crash_streaks: dict[tuple[str, int], int] = {}
     """For a service: the quick exits in a row, by node and core."""
+    failure_streaks: dict[str, int] = {}
+    """The failures in a row on each node where its last run failed."""
+    benchings: dict[str, int] = {}
+    last_success_on: str = ""
 
     @property
     def label(self) -> str:
@@ -118,6 +135,8 @@ class Job(JobRecord, kw_only=True):
     """Its Node Preparation, Node Release and Service task."""
     required_nodes: dict[str, None] = {}
     """Those of all of its tasks, in order."""
+    benched_nodes: dict[str, float] = {}
+    """Nodes that it shuns for a while, because its runs fail there and not elsewhere, and until when."""
     unit: Unit = Unit.CORE
     started_at: float = 0
     """`running_since` on the monotonic clock."""
@@ -176,15 +195,40 @@ class Selector(Struct, frozen=True):
     excluded: frozenset[str] = frozenset()
     cores: Bounds | None = None
     memory: Bounds | None = None
+    groups: tuple[str, ...] = ()
+    in_any_group: bool = False
+    mb_per_unit: int = 0
     only: str | None = None
     """The node that SingleNode has tied the work to."""
 
     @classmethod
-    def of(cls, job: Job, spec: JobSpec | None = None) -> "Selector":
+    def choices(cls, job: Job, spec: JobSpec | None = None) -> list["Selector"]:
+        """One selector, except for a Uniform job that has yet to choose among its groups."""
         spec = spec or job.spec
-        excluded = frozenset((*spec.excluded_nodes, *job.unprepared_nodes))
-        only = next(iter(job.holdings or job.required_nodes), None) if spec.single_node else None
-        return cls(frozenset(spec.requested_nodes), excluded, spec.cores_per_node, spec.memory_per_node, only)
+        groups = [spec.node_groups]
+        if spec.node_group_op is GroupOperator.UNIFORM:
+            groups = [(group,) for group in ([job.chosen_group] if job.chosen_group else spec.node_groups)]
+        return [
+            cls(
+                frozenset(spec.requested_nodes),
+                frozenset((*spec.excluded_nodes, *job.unprepared_nodes)),
+                spec.cores_per_node,
+                spec.memory_per_node,
+                each,
+                spec.node_group_op is GroupOperator.UNION,
+                spec.process_memory,
+                next(iter(job.holdings or job.required_nodes), None) if spec.single_node else None,
+            )
+            for each in groups
+        ]
+
+    def without(self, names: Collection[str]) -> "Selector":
+        return replace(self, excluded=self.excluded.union(names)) if names else self
+
+    def size(self, node: Node, unit: Unit) -> int:
+        """How many units the job could have on the node if it were empty."""
+        units = len(node.hardware.cores) if unit is Unit.CORE else len(node.units(unit))
+        return min(units, node.hardware.memory_mb // self.mb_per_unit) if self.mb_per_unit else units
 
     def why_not(self, node: Node) -> str | None:
         if self.requested and node.name not in self.requested:
@@ -193,6 +237,10 @@ class Selector(Struct, frozen=True):
             return "ruled out by SingleNode"
         if node.name in self.excluded:
             return "excluded"
+        if self.groups and not (any if self.in_any_group else all)(map(node.is_in, self.groups)):
+            return f"not in {(' or ' if self.in_any_group else ' and ').join(self.groups)}"
+        if node.hardware.memory_mb < self.mb_per_unit:
+            return f"without {self.mb_per_unit:,} MB of memory"
         if self.cores and not self.cores.min <= len(node.hardware.cores) <= self.cores.max:
             return "of another size in cores"
         if self.memory and not self.memory.min <= node.hardware.memory_mb <= self.memory.max:
@@ -219,6 +267,7 @@ class Alarm(Enum):
     RUN_TIME = auto()
     HOLD = auto()
     RESTART = auto()
+    BENCH = auto()
 
 
 class Cluster(ClusterRecord, kw_only=True):
@@ -232,6 +281,7 @@ class Cluster(ClusterRecord, kw_only=True):
     jobs: dict[int, Job] = {}
     nodes: dict[str, Node] = {}
     leases: dict[str, Lease] = {}
+    jobs_by_owner: Counter[str] = field(default_factory=Counter)
     children: dict[int, set[int]] = {}
     open_nodes: OrderedDict[str, Node] = field(default_factory=OrderedDict)
     """Usable nodes with free cores."""
@@ -256,6 +306,11 @@ class Cluster(ClusterRecord, kw_only=True):
         if job_id not in self.jobs:
             raise NotFound(f"There is no job {job_id}.")
         return self.jobs[job_id]
+
+    def node(self, name: str) -> Node:
+        if name.lower() not in self.nodes:
+            raise NotFound(f"There is no node {name}.{suggestion(name, self.nodes)}")
+        return self.nodes[name.lower()]
 
     def touch(self, job: Job) -> None:
         self.unsettled[job.id] = self.touched[job.id] = job

@@ -6,13 +6,12 @@ from graphlib import CycleError, TopologicalSorter
 from packhorse.model.errors import InvalidRequest, suggestion
 from packhorse.model.grammar import show_number
 from packhorse.model.specs import JobSpec, TaskSpec
-from packhorse.model.states import JobState, TaskState, TaskType, Unit
-from packhorse.model.values import MAX_TASKS_PER_JOB, Resources
+from packhorse.model.states import JobState, JobType, TaskState, TaskType, Unit
+from packhorse.model.values import BUILT_IN_GROUPS, MAX_TASKS_PER_JOB, Resources
 from packhorse.scheduler.membership import release_seconds
-from packhorse.scheduler.placement import need_for, shortfall
+from packhorse.scheduler.placement import is_possible, need_for, shortfall
 from packhorse.scheduler.state import Cluster, Job, Selector
 
-NODE_GROUPS = ("ComputeNodes", "LinuxNodes")
 LONGEST_HOLD_SECONDS = 366 * 86_400
 
 
@@ -47,9 +46,12 @@ def check_references(cluster: Cluster, spec: JobSpec, before: JobSpec) -> None:
         _check_nodes_exist(cluster, spec.excluded_nodes)
         if len(spec.excluded_nodes) > (limit := cluster.settings.excluded_nodes_limit):
             raise InvalidRequest(f"A job can exclude at most {limit} nodes (ExcludedNodesLimit).")
-    for group in spec.node_groups:
-        if group.strip().lower() not in map(str.lower, NODE_GROUPS):
-            raise InvalidRequest(f"There is no node group {group!r}. The groups are {' and '.join(NODE_GROUPS)}.")
+    if spec.node_groups != before.node_groups and not cluster.settings.skip_resource_validation:
+        known = {*BUILT_IN_GROUPS, *(group for node in cluster.nodes.values() for group in node.groups)}
+        for group in spec.node_groups:
+            if group.lower() not in map(str.lower, known):
+                listing = f" The groups are {', '.join(sorted(known)[:20])}."
+                raise InvalidRequest(f"There is no node group {group!r}.{suggestion(group, known) or listing}")
 
 
 def check_submission(cluster: Cluster, job: Job, spec: JobSpec) -> None:
@@ -79,7 +81,7 @@ def check_late_task(cluster: Cluster, job: Job, task: TaskSpec) -> None:
 
 def preparation_failure(cluster: Cluster, job: Job) -> str | None:
     """Says so if failed Node Preparation has left too few nodes for the job ever to go on."""
-    selector = Selector.of(job)
+    (selector,) = Selector.choices(job)
     for task in job.tasks:
         if not task.state.ended and not task.spec.type.per_node:
             need = need_for(job.spec, task.spec, selector, job.unit, job.minimum)
@@ -97,17 +99,28 @@ def _check_resources(cluster: Cluster, job: Job, spec: JobSpec, unit: Unit, task
     required = {*job.required_nodes, *(name for task in tasks for name in task.required_nodes)}
     if spec.single_node and len(required) > 1:
         raise InvalidRequest("Its tasks require several nodes, but SingleNode is set.")
-    if not cluster.nodes or cluster.settings.skip_resource_validation:
+    if not cluster.nodes or cluster.settings.skip_resource_validation or spec.type is JobType.ADMIN:
         return
-    selector, minimum = Selector.of(job, spec), (spec.resources or Resources()).min or 1
-    for need in dict.fromkeys(need_for(spec, task, selector, unit, minimum) for task in (*tasks, None)):
-        if lack := shortfall(need, cluster.nodes.values(), selector.why_not):
-            raise InvalidRequest(lack)
+    minimum = (spec.resources or Resources()).min or 1
+
+    def lack(selector: Selector) -> str | None:
+        needs = dict.fromkeys(need_for(spec, task, selector, unit, minimum) for task in (*tasks, None))
+        lacks = (
+            shortfall(need, cluster.nodes.values(), selector.why_not)
+            for need in needs
+            if not is_possible(cluster, need)
+        )
+        return next(filter(None, lacks), None)
+
+    if all(lacks := [lack(selector) for selector in Selector.choices(job, spec)]):
+        raise InvalidRequest(lacks[0])
 
 
 def _check_task_fits(cluster: Cluster, job: JobSpec, unit: Unit, task: TaskSpec) -> None:
     asked, (least, most) = job.resources or Resources(), task.unit_range
     subject = f"Task {task.name}" if task.name else "A task"
+    if job.type is JobType.ADMIN and (task.type is not TaskType.BASIC or len(task.required_nodes) != 1):
+        raise InvalidRequest(f"{subject} of an Admin job must be Basic, with one required node.")
     if task.resources and task.resources.unit is not unit:
         raise InvalidRequest(f"{subject} counts in {task.resources.unit.lower()}s and its job in {unit.lower()}s.")
     if task.resources and asked.min and least > asked.min:

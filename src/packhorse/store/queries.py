@@ -180,8 +180,22 @@ def receipt(connection: Connection, key: str) -> Receipt | None:
     return connection.scalar(_RECEIPT, {"key": key})  # type: ignore[no-any-return]
 
 
-def token_user(connection: Connection, digest: str) -> str | None:
-    return connection.scalar(select(schema.tokens.c.user).where(schema.tokens.c.digest == digest))  # type: ignore[no-any-return]
+def past_runs(connection: Connection, node: str, wanted: api.RunFilter) -> list[api.PastRun]:
+    on_node = (" " + _subtask.nodes).contains(f" {node} ", autoescape=True)
+    query = select(schema.subtasks).where(on_node, _subtask.job_id.in_(select(_job.id)))
+    if wanted.at is not None:
+        query = query.where(_subtask.start_time <= wanted.at, _subtask.start_time + _subtask.seconds >= wanted.at)
+    return [
+        api.PastRun(
+            row.job_id,
+            row.task_id,
+            row.number,
+            TaskState(row.state),
+            datetime.fromtimestamp(row.start_time, UTC),
+            row.seconds,
+        )
+        for row in connection.execute(query.order_by(_subtask.sequence.desc()).limit(wanted.limit))
+    ]
 
 
 def _require(connection: Connection, job_id: int) -> None:
@@ -220,6 +234,7 @@ def _job_info(row: Row[Any], counts: Counts, allocation: dict[str, int]) -> JobI
         id=row.id,
         state=state,
         owner=row.owner,
+        run_as=row.run_as,
         spec=row.spec,
         counts=counts,
         progress=share if row.spec.progress is None else row.spec.progress,

@@ -5,8 +5,9 @@ from typing import Any, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
-from sqlalchemy import ColumnElement, Connection, Row, Table, select
+from sqlalchemy import ColumnElement, Connection, Row, Table, bindparam, select
 
+from packhorse.model.errors import NotFound
 from packhorse.model.ranges import RangeSet
 from packhorse.model.records import (
     ClusterRecord,
@@ -17,6 +18,7 @@ from packhorse.model.records import (
     NodeRecord,
     Snapshot,
     Stage,
+    StepRecord,
     StoredJob,
     SubtaskRecord,
     TaskRecord,
@@ -27,6 +29,7 @@ from packhorse.store import schema
 Stored = TypeVar("Stored", bound=Struct)
 
 LIVE = schema.jobs.c.state.in_([state for state in JobState if not state.ended])
+_ONE_JOB = select(schema.jobs).where(schema.jobs.c.id == bindparam("job"))
 
 
 def is_new(connection: Connection) -> bool:
@@ -44,6 +47,18 @@ def load_snapshot(connection: Connection) -> Snapshot:
 
 def load_jobs(connection: Connection, job_ids: Iterable[int]) -> list[StoredJob]:
     return _load(connection, schema.jobs.c.id.in_(job_ids))
+
+
+def load_job_record(connection: Connection, job_id: int) -> JobRecord | None:
+    row = connection.execute(_ONE_JOB, {"job": job_id}).first()
+    return _record(JobRecord, row, state=JobState(row.state)) if row else None
+
+
+def load_step(connection: Connection, job_id: int, step_id: str) -> StepRecord:
+    row = connection.execute(select(schema.steps).filter_by(job_id=job_id, id=step_id)).first()
+    if row is None:
+        raise NotFound(f"Job {job_id} has no step {step_id}. Its task may have ended.")
+    return _record(StepRecord, row)
 
 
 def _load(connection: Connection, which: ColumnElement[bool]) -> list[StoredJob]:
@@ -66,6 +81,8 @@ def _load(connection: Connection, which: ColumnElement[bool]) -> list[StoredJob]
         jobs[row.job_id].holdings.append(_record(HoldingRecord, row, stage=Stage(row.stage)))
     for row in rows_of(schema.leases):
         jobs[row.job_id].leases.append(_record(LeaseRecord, row))
+    for row in rows_of(schema.steps):
+        jobs[row.job_id].steps.append(_record(StepRecord, row))
     return list(jobs.values())
 
 

@@ -19,7 +19,7 @@ from sqlalchemy import (
 )
 
 from packhorse.model.api import Receipt
-from packhorse.model.messages import Hardware
+from packhorse.model.messages import Hardware, Result, StepCommand
 from packhorse.model.records import Ending, Halt
 from packhorse.model.settings import Settings
 from packhorse.model.specs import JobSpec, TaskSpec
@@ -80,6 +80,10 @@ nodes = Table(
     _required("hardware", Json(Hardware)),
     _required("records", Text),
     _required("reachable", Boolean),
+    _required("offline", Boolean),
+    _required("reason", Text),
+    _required("groups", Json(list[str])),
+    _required("remote", Boolean),
 )
 
 jobs = Table(
@@ -87,6 +91,8 @@ jobs = Table(
     metadata,
     _key("id"),
     _required("owner", Text),
+    _required("run_as", Text),
+    Column("origin_job", BigInteger),
     _required("state", Text),
     _required("position", BigInteger),
     _required("create_time", Double),
@@ -100,6 +106,7 @@ jobs = Table(
     Column("ending", Json(Ending)),
     _required("awaited_jobs", Json(list[int])),
     _required("used_nodes", Json(dict[str, int])),
+    Column("chosen_group", Text),
     _required("unprepared_nodes", Json(dict[str, str])),
     # Two properties are copied out of the spec, in lower case, for filtering.
     _required("name", Text),
@@ -184,6 +191,17 @@ leases = Table(
     Index("leases_by_task", "job_id", "task_id"),
 )
 
+steps = Table(
+    "steps",
+    metadata,
+    _key("id", Text),
+    _required("job_id", BigInteger),
+    _required("lease", Text),
+    _required("node", Text),
+    _required("command", Json(StepCommand)),
+    Column("result", Json(Result)),
+)
+
 holdings = Table(
     "holdings",
     metadata,
@@ -215,9 +233,22 @@ requests = Table(
 tokens = Table(
     "tokens",
     metadata,
-    _key("digest", Text),
-    _required("user", Text),
+    _key("id", Text),
+    _required("digest", Text),
+    _required("kind", Text),
+    _required("user", Text),  # Or the name of a node.
     _required("create_time", Double),
+    Column("expire_time", Double),
+    Index("tokens_by_user", "user"),
+)
+
+audit = Table(
+    "audit",
+    metadata,
+    Column("id", _Id, primary_key=True),
+    _required("time", Double),
+    _required("user", Text),
+    _required("action", Text),
 )
 
 purged_jobs = Table("purged_jobs", metadata, _key("job_id"))

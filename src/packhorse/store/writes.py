@@ -49,6 +49,7 @@ _NODES = _Rows(schema.nodes)
 _JOBS = _Rows(schema.jobs, extra=3)
 _TASKS = _Rows(schema.tasks, extra=2)
 _LEASES = _Rows(schema.leases)
+_STEPS = _Rows(schema.steps)
 _HOLDINGS = _Rows(schema.holdings)
 _PUT_CLUSTER = Prepared(insert(schema.cluster).prefix_with("OR REPLACE"), schema.cluster.columns.keys())
 _PUT_SUBTASK = Prepared(insert(schema.subtasks).prefix_with("OR REPLACE"), SubtaskRecord.__struct_fields__)
@@ -78,6 +79,7 @@ def write(connection: Connection, changes: Changes, receipts: Mapping[str, Recei
     _TASKS.update(connection, (task for key, task in changes.tasks.items() if key not in changes.new_tasks))
     _write_subtasks(connection, changes.subtasks)
     _LEASES.mirror(connection, changes.leases)
+    _STEPS.mirror(connection, changes.steps)
     _HOLDINGS.mirror(connection, changes.holdings)
     _ADD_HISTORY.run(connection, map(astuple, changes.history))
     _ADD_REQUEST.run(connection, ((key, receipt.job_id, receipt) for key, receipt in receipts.items()))
@@ -103,8 +105,10 @@ def purge_some(connection: Connection) -> bool:
     return True
 
 
-def add_token(connection: Connection, digest: str, user: str, now: float) -> None:
-    connection.execute(insert(schema.tokens), {"digest": digest, "user": user, "create_time": now})
+def probe(connection: Connection) -> None:
+    """Fails unless the disk has room for a fair-sized batch. It leaves nothing behind."""
+    connection.execute(insert(schema.history), {"job_id": 0, "time": 0, "text": " " * 2**18})
+    connection.execute(delete(schema.history).where(schema.history.c.job_id == 0))
 
 
 def _whole_job(job: JobRecord) -> Row:

@@ -11,6 +11,14 @@ _ID = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
 def upgrade() -> None:
     op.create_table(
+        "audit",
+        sa.Column("id", _ID, nullable=False),
+        sa.Column("time", sa.Double(), nullable=False),
+        sa.Column("user", sa.Text(), nullable=False),
+        sa.Column("action", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_table(
         "cluster",
         sa.Column("id", _ID, autoincrement=False, nullable=False),
         sa.Column("settings", sa.Text(), nullable=False),
@@ -49,6 +57,8 @@ def upgrade() -> None:
         "jobs",
         sa.Column("id", _ID, autoincrement=False, nullable=False),
         sa.Column("owner", sa.Text(), nullable=False),
+        sa.Column("run_as", sa.Text(), nullable=False),
+        sa.Column("origin_job", sa.BigInteger(), nullable=True),
         sa.Column("state", sa.Text(), nullable=False),
         sa.Column("position", sa.BigInteger(), nullable=False),
         sa.Column("create_time", sa.Double(), nullable=False),
@@ -62,6 +72,7 @@ def upgrade() -> None:
         sa.Column("ending", sa.Text(), nullable=True),
         sa.Column("awaited_jobs", sa.Text(), nullable=False),
         sa.Column("used_nodes", sa.Text(), nullable=False),
+        sa.Column("chosen_group", sa.Text(), nullable=True),
         sa.Column("unprepared_nodes", sa.Text(), nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("project", sa.Text(), nullable=False),
@@ -88,6 +99,10 @@ def upgrade() -> None:
         sa.Column("hardware", sa.Text(), nullable=False),
         sa.Column("records", sa.Text(), nullable=False),
         sa.Column("reachable", sa.Boolean(), nullable=False),
+        sa.Column("offline", sa.Boolean(), nullable=False),
+        sa.Column("reason", sa.Text(), nullable=False),
+        sa.Column("groups", sa.Text(), nullable=False),
+        sa.Column("remote", sa.Boolean(), nullable=False),
         sa.PrimaryKeyConstraint("name"),
     )
     op.create_table(
@@ -101,6 +116,16 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("key"),
     )
     op.create_index("requests_by_job", "requests", ["job_id"], unique=False)
+    op.create_table(
+        "steps",
+        sa.Column("id", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("job_id", sa.BigInteger(), nullable=False),
+        sa.Column("lease", sa.Text(), nullable=False),
+        sa.Column("node", sa.Text(), nullable=False),
+        sa.Column("command", sa.Text(), nullable=False),
+        sa.Column("result", sa.Text(), nullable=True),
+        sa.PrimaryKeyConstraint("id"),
+    )
     op.create_table(
         "subtasks",
         sa.Column("sequence", _ID, nullable=False),
@@ -153,8 +178,12 @@ def upgrade() -> None:
     )
     op.create_table(
         "tokens",
-        sa.Column("digest", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("id", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
         sa.Column("user", sa.Text(), nullable=False),
         sa.Column("create_time", sa.Double(), nullable=False),
-        sa.PrimaryKeyConstraint("digest"),
+        sa.Column("expire_time", sa.Double(), nullable=True),
+        sa.PrimaryKeyConstraint("id"),
     )
+    op.create_index("tokens_by_user", "tokens", ["user"], unique=False)

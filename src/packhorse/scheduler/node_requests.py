@@ -1,0 +1,101 @@
+"""What administrators ask of nodes."""
+
+from packhorse.model.api import CoreInfo, NodeInfo, Receipt
+from packhorse.model.errors import InvalidRequest, WrongState
+from packhorse.model.states import NodeState, Unit
+from packhorse.model.values import BUILT_IN_GROUPS
+from packhorse.scheduler import allocation, events, membership, nodes, tasks
+from packhorse.scheduler.state import Cluster, Node, Selector
+
+
+def take_offline(cluster: Cluster, event: events.TakeOffline) -> Receipt:
+    node, how = cluster.node(event.name), event.how
+    if node.offline and not how.reason and not (how.force and node.holdings):
+        raise WrongState(f"{node.name} is already offline or draining.")
+    node.offline, node.reason = True, how.reason or node.reason
+    for job_id in list(node.holdings) if how.force else ():
+        membership.evict(cluster, cluster.jobs[job_id], node.name, f"{node.name} was taken offline.")
+    return _changed(cluster, node)
+
+
+def bring_online(cluster: Cluster, event: events.BringOnline) -> Receipt:
+    node = cluster.node(event.name)
+    if not node.offline:
+        raise WrongState(f"{node.name} is already online." + f" It reports that {node.problem}." * bool(node.problem))
+    node.offline, node.reason = False, ""
+    return _changed(cluster, node)
+
+
+def change(cluster: Cluster, event: events.ChangeNode) -> Receipt:
+    node, wanted = cluster.node(event.name), event.change
+    added, removed = ([group.strip() for group in groups] for groups in (wanted.add_groups, wanted.remove_groups))
+    for group in (*added, *removed):
+        if not group or group.lower() in map(str.lower, BUILT_IN_GROUPS):
+            raise InvalidRequest(f"{group!r} is built in or blank, so its members cannot be changed.")
+    # A group keeps the spelling that it was first given.
+    spellings = {group.lower(): group for other in cluster.nodes.values() for group in other.groups}
+    groups = dict.fromkeys(spellings.setdefault(group.lower(), group) for group in (*node.groups, *added))
+    node.groups = [group for group in groups if group.lower() not in map(str.lower, removed)]
+    node.remote = node.remote if wanted.remote is None else wanted.remote
+    for job in [cluster.jobs[job_id] for job_id in node.holdings]:
+        if reason := Selector.choices(job)[0].why_not(node):
+            membership.evict(cluster, job, node.name, f"{node.name} is now {reason}.")
+    return _changed(cluster, node)
+
+
+def remove(cluster: Cluster, event: events.RemoveNode) -> Receipt:
+    node = cluster.node(event.name)
+    node.connected = False
+    cluster.hang_ups.append(node.name)
+    nodes.lose(cluster, node, "The node was removed.", [])
+    del cluster.nodes[node.name]
+    cluster.changes.nodes[node.name] = None
+    allocation.availability_changed(cluster, node)
+    return Receipt()
+
+
+def describe(cluster: Cluster, event: events.DescribeNodes) -> list[NodeInfo]:
+    return [
+        NodeInfo(
+            name=node.name,
+            state=_state(node),
+            connected=node.connected,
+            pid=node.pid,
+            cores=len(node.hardware.cores),
+            busy_cores=len(node.hardware.cores) - len(node.free),
+            sockets=len(node.units(Unit.SOCKET)),
+            memory_mb=node.hardware.memory_mb,
+            free_memory_mb=node.hardware.memory_mb - node.reserved_mb,
+            groups=[*BUILT_IN_GROUPS, *node.groups],
+            remote=node.remote,
+            reason=node.reason or node.problem,
+        )
+        for node in ([cluster.node(event.name)] if event.name else cluster.nodes.values())
+    ]
+
+
+def describe_cores(cluster: Cluster, event: events.DescribeCores) -> list[CoreInfo]:
+    node = cluster.node(event.name)
+    cores = [CoreInfo(node.name, core.id, node.usable) for core in node.hardware.cores]
+    for holding in node.holdings.values():
+        for position in holding.cores:
+            cores[position].job_id = holding.job_id
+        for lease in holding.leases.values():
+            for position in lease.cores[node.name]:
+                cores[position].run = tasks.label(lease.task, lease.numbers[0]) if lease.numbers else lease.task.label
+                cores[position].running = lease.sent
+    return cores
+
+
+def _state(node: Node) -> NodeState:
+    if not node.reachable:
+        return NodeState.UNREACHABLE
+    if node.offline and node.holdings:
+        return NodeState.DRAINING
+    return NodeState.DRAINED if node.reason or node.problem else NodeState.OFFLINE if node.offline else NodeState.ONLINE
+
+
+def _changed(cluster: Cluster, node: Node) -> Receipt:
+    cluster.changes.nodes[node.name] = node
+    allocation.availability_changed(cluster, node)
+    return Receipt()

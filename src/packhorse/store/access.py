@@ -1,0 +1,93 @@
+"""Tokens and the audit trail. The scheduler knows of neither."""
+
+from datetime import UTC, datetime
+
+from msgspec import Struct
+from msgspec.structs import asdict
+from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
+
+from packhorse.model import api
+from packhorse.model.errors import LimitReached, WrongState
+from packhorse.model.states import TokenKind
+from packhorse.store import schema
+
+MAX_TOKENS_PER_USER = 1000
+
+_token = schema.tokens.c
+_ONE_TOKEN = select(schema.tokens).where(_token.id == bindparam("id"))
+
+
+class TokenRecord(Struct):
+    id: str
+    digest: str
+    kind: TokenKind
+    user: str
+    create_time: float
+    expire_time: float | None
+
+
+def token(connection: Connection, token_id: str) -> TokenRecord | None:
+    row = connection.execute(_ONE_TOKEN, {"id": token_id}).first()
+    return (
+        TokenRecord(row.id, row.digest, TokenKind(row.kind), row.user, row.create_time, row.expire_time)
+        if row
+        else None
+    )
+
+
+def tokens(connection: Connection, user: str | None) -> list[api.TokenInfo]:
+    """One user's tokens, or with None all of them."""
+    query = select(schema.tokens).order_by(_token.create_time)
+    rows = connection.execute(query.where(_token.user == user, _token.kind == TokenKind.USER) if user else query)
+    return [
+        api.TokenInfo(
+            row.id,
+            TokenKind(row.kind),
+            row.user,
+            _moment(row.create_time),
+            row.expire_time and _moment(row.expire_time),
+        )
+        for row in rows
+    ]
+
+
+def add_token(connection: Connection, record: TokenRecord) -> None:
+    peers = (_token.user == record.user) & (_token.kind == record.kind)
+    connection.execute(delete(schema.tokens).where(peers, _token.expire_time < record.create_time - 7 * 86_400))
+    count = connection.scalar(select(func.count()).where(peers)) or 0
+    if record.kind is TokenKind.NODE and count:
+        raise WrongState(
+            f"A node named {record.user} has already joined. Choose another --name, "
+            f"or run `packhorse node remove {record.user}` on the head."
+        )
+    if count >= MAX_TOKENS_PER_USER:
+        raise LimitReached(f"{record.user} has {MAX_TOKENS_PER_USER:,} tokens, which is the limit. Revoke some.")
+    connection.execute(insert(schema.tokens), asdict(record))
+
+
+def expire_token(connection: Connection, token_id: str, when: float) -> None:
+    later = _token.expire_time.is_(None) | (_token.expire_time > when)
+    connection.execute(update(schema.tokens).where(_token.id == token_id, later).values(expire_time=when))
+
+
+def revoke_token(connection: Connection, token_id: str) -> None:
+    connection.execute(delete(schema.tokens).where(_token.id == token_id))
+
+
+def revoke_node(connection: Connection, name: str) -> bool:
+    return (
+        connection.execute(delete(schema.tokens).where(_token.user == name, _token.kind == TokenKind.NODE)).rowcount > 0
+    )
+
+
+def record_action(connection: Connection, now: float, user: str, action: str) -> None:
+    connection.execute(insert(schema.audit), {"time": now, "user": user, "action": action})
+
+
+def actions(connection: Connection, page: api.Page) -> list[api.AuditEntry]:
+    query = select(schema.audit).where(schema.audit.c.id > page.after).order_by(schema.audit.c.id).limit(page.limit)
+    return [api.AuditEntry(row.id, _moment(row.time), row.user, row.action) for row in connection.execute(query)]
+
+
+def _moment(timestamp: float) -> datetime:
+    return datetime.fromtimestamp(timestamp, UTC)
