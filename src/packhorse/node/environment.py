@@ -67,7 +67,7 @@ def lease_environment(
         "CCP_EXCLUSIVE": str(order.exclusive),
         "CCP_OWNER_SID": account.sid,
         "CCP_ENVLIST": ",".join(name for name, value in spec.env.items() if value is not None),
-        "PACKHORSE_NODE": order.nodes[0][0],
+        "PACKHORSE_NODE": order.node,
     }
     if order.job_name:
         variables["CCP_JOBNAME"] = order.job_name

@@ -39,8 +39,18 @@ _DEATHS = {
 
 class PosixExecutor:
     def __init__(
-        self, folder: Path, sockets: Path, hardware: Hardware, system: dict[str, str], output: OutputStore
+        self,
+        folder: Path,
+        sockets: Path,
+        hardware: Hardware,
+        system: dict[str, str],
+        output: OutputStore,
+        *,
+        job_files: Path,
     ) -> None:
+        """`job_files` is for what tasks must read, so every user must be able to reach it."""
+        job_files.mkdir(parents=True, exist_ok=True)
+        job_files.chmod(0o711)
         self._spools = folder / "spools"
         self._spools.mkdir(parents=True, exist_ok=True)
         self._hardware, self._system, self._output = hardware, system, output
@@ -78,7 +88,7 @@ class PosixExecutor:
     def _hand_over(self, order: Start) -> None:
         cores = [self._hardware.cores[position] for position in order.cores]
         cpus = [cpu for core in cores for cpu in core.cpus] if order.pin else []
-        runner, cgroup = self._pool.acquire(order.job_id, order.owner)
+        runner, cgroup = self._pool.acquire(order.job_id, order.user)
         path = f"{self._spools}/{order.lease}@{runner.name}"
         self._leases[order.lease] = _Lease(path, runner, order.numbers[0], Outcome.BROKEN)
         descriptors = [os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)]
