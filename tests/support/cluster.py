@@ -53,7 +53,11 @@ class RealCluster:
         self.home, self.work = folder / "home", folder / "work"
         self.work.mkdir(parents=True)
         ambient = {name: value for name, value in os.environ.items() if not name.startswith(("CCP_", "PACKHORSE_"))}
-        self.env = ambient | {"PACKHORSE_HOME": str(self.home), "PATH": f"{BIN}:{os.environ['PATH']}"}
+        self.env = ambient | {
+            "PACKHORSE_HOME": str(self.home),
+            "PACKHORSE_SYSTEM_DIR": str(folder / "system"),
+            "PATH": f"{BIN}:{os.environ['PATH']}",
+        }
 
     def popen(self, *words, env=None, **options):
         defaults = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "cwd": self.work}
@@ -114,6 +118,7 @@ class RealCluster:
         """The Python API, connected to this cluster."""
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("PACKHORSE_HOME", str(self.home))
+            patch.setenv("PACKHORSE_SYSTEM_DIR", self.env["PACKHORSE_SYSTEM_DIR"])
             patch.delenv("CCP_SCHEDULER", raising=False)
             return packhorse.Cluster()
 

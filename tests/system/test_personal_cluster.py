@@ -157,7 +157,7 @@ def test_https_needs_the_certificate_and_a_token(cluster, closed_port):
     remote = {
         "PACKHORSE_HOME": str(cluster.work / "elsewhere"),
         "CCP_SCHEDULER": head,
-        "PACKHORSE_CA_FILE": str(next(cluster.home.glob("*/head.crt"))),
+        "PACKHORSE_CA_FILE": str(next(cluster.home.glob("*/authority.crt"))),
         "PACKHORSE_TOKEN": token,
     }
     said = cluster.packhorse("run", "--", "sh", "-c", "echo ${PACKHORSE_TOKEN-unset}; seq 9999", env=remote).stdout
@@ -165,7 +165,6 @@ def test_https_needs_the_certificate_and_a_token(cluster, closed_port):
     for change, advice in [
         ({"PACKHORSE_TOKEN": ""}, "needs a valid token"),
         ({"PACKHORSE_TOKEN": token[:-1]}, "needs a valid token"),
-        ({"PACKHORSE_CA_FILE": ""}, "Set PACKHORSE_CA_FILE"),
         ({"PACKHORSE_CA_FILE": "missing"}, "Cannot read the certificate"),
     ]:
         assert advice in cluster.packhorse("jobs", env=remote | change, status=1).stderr

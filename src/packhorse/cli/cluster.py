@@ -1,7 +1,6 @@
 """`packhorse up`, `down` and `status`. They always mean the personal cluster."""
 
 import os
-import re
 import signal
 import time
 from contextlib import closing, suppress
@@ -11,7 +10,7 @@ from typing import Any
 import click
 
 from packhorse.cli import display
-from packhorse.cli.options import json_option, print_json
+from packhorse.cli.options import json_option, listen_address, print_json
 from packhorse.client import personal
 from packhorse.client.home import Home
 from packhorse.model.api import NodeInfo
@@ -23,10 +22,7 @@ _EXIT_SECONDS = 5
 
 
 def _address(text: str) -> tuple[str, int] | str:
-    found = re.fullmatch(r"(?:([\w.-]+)|\[([\da-fA-F:]+)\]):(\d{1,5})", text, re.ASCII)
-    if text != "off" and not (found and 0 < int(found[3]) < 65536):
-        raise ValueError(f"{text!r} is not HOST:PORT, or off.")
-    return (found[1] or found[2], int(found[3])) if found else text
+    return text if text == "off" else listen_address(text)
 
 
 @click.command()

@@ -8,8 +8,8 @@ from pathlib import Path
 import click
 from click.shell_completion import get_completion_class
 
-from packhorse.cli import HPC_PACK_TOOLS, cluster, guarded, jobs, run, run_tool
-from packhorse.cli.options import connect, scheduler_named, scheduler_option
+from packhorse.cli import HPC_PACK_TOOLS, access, cluster, guarded, jobs, run, run_tool, system
+from packhorse.cli.options import scheduler_named, scheduler_option
 from packhorse.model.errors import PackhorseError
 
 _SHIM_MARK = "# Written by `packhorse shims`."
@@ -60,19 +60,6 @@ def completion(shell: str) -> None:
     print(completer(packhorse, {}, "packhorse", "_PACKHORSE_COMPLETE").source())
 
 
-@packhorse.group()
-def token() -> None:
-    """Manage tokens for calls over HTTPS."""
-
-
-@token.command("create")
-@click.argument("user")
-@scheduler_option
-def create_token(user: str) -> None:
-    """Print a new token for USER, and nothing else."""
-    print(connect().create_token(user))
-
-
 def _passing_through(name: str, about: str) -> click.Command:
     """`main` runs these before click is loaded. They are here for help, completion and `--scheduler H job ...`."""
 
@@ -85,7 +72,7 @@ def _passing_through(name: str, about: str) -> click.Command:
     return command
 
 
-for _command in (*cluster.COMMANDS, *run.COMMANDS, *jobs.COMMANDS):
+for _command in (*cluster.COMMANDS, *run.COMMANDS, *jobs.COMMANDS, *access.COMMANDS, *system.COMMANDS):
     packhorse.add_command(_command)
 for _name, _about in HPC_PACK_TOOLS.items():
     packhorse.add_command(_passing_through(_name, _about))

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import uvloop
 
+from packhorse.cli import services
 from packhorse.client import personal
-from packhorse.client.home import Home, host_name
-from packhorse.model import text
+from packhorse.client.home import Home, host_name, open_socket_path
 from packhorse.model.errors import PackhorseError
 
 log = logging.getLogger("packhorse")
@@ -24,66 +24,39 @@ _PERSONAL_HISTORY_DAYS = 365
 
 async def _serve_head(home: Home, layout: personal.Layout, stop: asyncio.Event) -> None:
     from packhorse.head.server import HeadConfig, serve
-    from packhorse.model.records import ClusterRecord
+    from packhorse.head.tls import own_keys
     from packhorse.model.settings import Settings
     from packhorse.node.posix.account import current_account
 
-    https = None
-    if layout.listen:
-        from packhorse.head.tls import server_context
-
-        hosts = [host_name(), os.uname().nodename, "localhost", "127.0.0.1", layout.listen[0]]
-        https = (*layout.listen, server_context(Path(home.certificate), hosts))
-    registrations = Path(home.state, "ServiceRegistration")
-    registrations.mkdir(exist_ok=True)
-    variables = {
-        "CCP_CLUSTER_NAME": host_name(),
-        "CCP_MPI_NETMASK": "127.0.0.0/255.0.0.0",
-        "CCP_SERVICEREGISTRATION_PATH": text.escape(str(registrations)),
-        "WCF_NETWORKPREFIX": "Enterprise",
-    }
+    folder = Path(home.state)
     config = HeadConfig(
         name=host_name(),
-        owner=current_account().name,
-        database=Path(home.state, "packhorse.db"),
+        folder=folder,
         network_file_system=personal.is_on_network(home.state),
-        socket_path=home.open_socket_path()[0],
-        https=https,
-        defaults=ClusterRecord(settings=Settings(history_days=_PERSONAL_HISTORY_DAYS), env=variables),
+        socket_path=open_socket_path(home.run)[0],
+        listen=layout.listen,
+        keys=own_keys(folder, services.own_names(*(layout.listen or ())[:1])),
+        defaults=services.new_cluster(folder, Settings(history_days=_PERSONAL_HISTORY_DAYS), "127.0.0.0/255.0.0.0"),
+        sole_user=current_account().name,
         node_names=layout.node_names,
     )
     await serve(config, stop)
 
 
 async def _serve_node(home: Home, layout: personal.Layout, name: str, stop: asyncio.Event) -> None:
-    from packhorse.node.output import OutputStore
     from packhorse.node.posix import machine
-    from packhorse.node.posix.executor import PosixExecutor
 
     folder = Path(home.node(name))
-    folder.mkdir(parents=True, exist_ok=True)
-    hardware = machine.hardware(layout.cores, layout.node_names.index(name))
-    system = {
-        "PATH": os.environ.get("PATH", os.defpath),
-        "CCP_DATA": home.state,
-        "CCP_HOME": sys.prefix,
-        "CCP_JOBTEMPLATE": "Default",
-        "CCP_SCHEDULER": host_name(),
-        "PACKHORSE_HOME": home.root,  # So that `job`, run by a task, finds this cluster.
-    }
-    output = OutputStore(folder / "output")
-    system = text.map_strings(text.escape, system)
-    executor = PosixExecutor(folder, Path(home.runner_sockets(name)), hardware, system, output)
-    # Only now, so that the fork server starts up while this process imports its HTTP client.
-    from aiohttp import UnixConnector
-
-    from packhorse.node.manager import NodeManager
-
-    manager = NodeManager(name, hardware, machine.records_identity(folder), executor, output)
-    async with asyncio.TaskGroup() as group:
-        running = group.create_task(manager.run(UnixConnector(home.open_socket_path()[0], limit=0), "http://localhost"))
-        await stop.wait()
-        running.cancel()
+    node = services.Node(
+        name=name,
+        hardware=machine.hardware(layout.cores, layout.node_names.index(name)),
+        folder=folder,
+        sockets=Path(home.runner_sockets(name)),
+        job_files=folder / "jobs",
+        # With PACKHORSE_HOME, `job` finds this cluster when a task runs it.
+        variables={"CCP_DATA": home.state, "CCP_SCHEDULER": host_name(), "PACKHORSE_HOME": home.root},
+    )
+    await services.serve_node(node, open_socket_path(home.run)[0], stop)
 
 
 async def _watch(home: Home, lock: int, stop: asyncio.Event) -> None:
@@ -102,9 +75,7 @@ async def _watch(home: Home, lock: int, stop: asyncio.Event) -> None:
 
 
 async def _serve(home: Home, daemon: str, lock: int) -> None:
-    stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    stop = services.stop_on_signal()
     watch = asyncio.create_task(_watch(home, lock, stop))
     layout = personal.read_layout(home)
     if daemon == personal.HEAD:
@@ -121,8 +92,7 @@ def main() -> None:
     os.set_inheritable(lock, False)
     os.write(lock, str(os.getpid()).encode())
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    log.setLevel(logging.INFO)
+    services.start_logging()
     try:
         uvloop.run(_serve(Home(root), daemon, lock))
     except* PackhorseError as errors:

@@ -1,6 +1,7 @@
 """Options and argument types that several commands share."""
 
 import re
+import sys
 from collections.abc import Callable
 from itertools import islice
 from typing import Any, TypeVar
@@ -70,3 +71,17 @@ def seconds(value: str) -> float:
     if found is None:
         raise ValueError(f"{value!r} is not a time. Expected seconds, or a number with s, m, h or d.")
     return float(found[1]) * _UNIT_SECONDS[found[2]]
+
+
+def listen_address(text: str) -> tuple[str, int]:
+    found = re.fullmatch(r"(?:([\w.-]+)|\[([\da-fA-F:]+)\]):(\d{1,5})", text, re.ASCII)
+    if not (found and 0 < int(found[3]) < 65536):
+        raise ValueError(f"{text!r} is not HOST:PORT.")
+    return found[1] or found[2], int(found[3])
+
+
+def read_token(prompt: str) -> str:
+    """From the keyboard unseen, or else the first line of standard input. Never from an argument, which others see."""
+    if sys.stdin.isatty():
+        return str(click.prompt(prompt, hide_input=True, err=True))
+    return sys.stdin.buffer.readline(1000).decode("utf-8-sig", "replace").strip()

@@ -38,6 +38,8 @@ _detach_option = click.option("--detach", is_flag=True, help="Print the job's id
 @click.option(
     "--output-dir", metavar="DIR", type=click.Path(file_okay=False), help="Write INDEX.out and INDEX.err there."
 )
+@click.option("--memory", metavar="MB", type=_COUNT, help="Memory for each run. One that uses more is killed.")
+@click.option("--group", "groups", multiple=True, help="Use only nodes in this node group. May be repeated.")
 @click.option("--name", help="The job's name. By default, the program's.")
 @click.option("--priority", default="Normal", help="0 to 4000, or Lowest, BelowNormal, Normal, AboveNormal, Highest.")
 @_detach_option
@@ -52,6 +54,8 @@ def run(
     retries: int,
     timeout: float | None,
     output_dir: str | None,
+    memory: int | None,
+    groups: tuple[str, ...],
     name: str | None,
     priority: str,
     detach: bool,
@@ -88,6 +92,8 @@ def run(
         priority=parse_value("--priority", grammar.PRIORITY, priority),
         resources=Resources(max=min(max_parallel * cores, INT32_MAX)) if max_parallel else None,
         retries=retries,
+        process_memory=-(-(memory or 0) // cores),
+        node_groups=groups,
         env={name: value for name, value in os.environ.items() if name and name != "PACKHORSE_TOKEN"},
     )
     client = connect()

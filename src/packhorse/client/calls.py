@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from packhorse.client.endpoints import Endpoint
-from packhorse.client.transport import Transport
+from packhorse.client.transport import Transport, quote
 from packhorse.model import api
 from packhorse.model.api import ClusterInfo, HistoryEntry, JobInfo, Receipt, Result, TaskInfo
 from packhorse.model.errors import Rejected, WrongState
@@ -120,8 +120,67 @@ class Client:
     def shut_down(self, patience: float) -> None:
         self._transport.call("POST", "/cluster/shutdown", Receipt, wait=patience)
 
-    def create_token(self, user: str) -> str:
-        return self._transport.call("POST", "/tokens", api.Token, api.NewToken(user=user)).token
+    def backup(self) -> Iterator[bytes]:
+        return self._transport.stream("/cluster/backup", api.Request())
+
+    def audit(self) -> Iterator[api.AuditEntry]:
+        return self._pages("/audit", list[api.AuditEntry], api.Page(), lambda last: {"after": last.id})
+
+    def identity(self) -> api.Identity:
+        return self._transport.call("GET", "/login", api.Identity)
+
+    def create_token(self, user: str = "", seconds: float | None = None) -> str:
+        return self._transport.call("POST", "/tokens", api.Token, api.NewToken(user=user, seconds=seconds)).token
+
+    def create_join_token(self, seconds: float | None = None) -> str:
+        return self._transport.call("POST", "/join-tokens", api.Token, api.NewJoinToken(seconds=seconds)).token
+
+    def tokens(self) -> list[api.TokenInfo]:
+        return self._transport.call("GET", "/tokens", list[api.TokenInfo])
+
+    def expire_token(self, token_id: str, seconds: float) -> None:
+        self._change("PATCH", f"/tokens/{quote(token_id)}", api.TokenExpiry(seconds=seconds))
+
+    def revoke_token(self, token_id: str) -> None:
+        self._change("DELETE", f"/tokens/{quote(token_id)}")
+
+    def join(self, request: api.Join) -> str:
+        return self._transport.call("POST", "/join", api.Token, request).token
+
+    def nodes(self) -> list[api.NodeInfo]:
+        return self._transport.call("GET", "/nodes", list[api.NodeInfo])
+
+    def node(self, name: str) -> api.NodeInfo:
+        return self._transport.call("GET", f"/nodes/{quote(name)}", api.NodeInfo)
+
+    def cores(self, name: str) -> list[api.CoreInfo]:
+        return self._transport.call("GET", f"/nodes/{quote(name)}/cores", list[api.CoreInfo])
+
+    def past_runs(self, name: str, wanted: api.RunFilter) -> list[api.PastRun]:
+        return self._transport.call("GET", f"/nodes/{quote(name)}/runs", list[api.PastRun], wanted)
+
+    def bring_online(self, name: str) -> None:
+        self._change("POST", f"/nodes/{quote(name)}/online")
+
+    def take_offline(self, name: str, how: api.NodeOutage) -> None:
+        self._change("POST", f"/nodes/{quote(name)}/offline", how)
+
+    def change_node(self, name: str, change: api.NodeChange) -> None:
+        self._change("PATCH", f"/nodes/{quote(name)}", change)
+
+    def remove_node(self, name: str) -> None:
+        self._change("DELETE", f"/nodes/{quote(name)}")
+
+    def start_step(self, job_id: int, step: api.NewStep) -> Receipt:
+        return self._change("POST", f"/jobs/{job_id}/steps", step)
+
+    def step(self, job_id: int, step_id: str, wait: float = 0) -> api.StepInfo:
+        return self._transport.call(
+            "GET", f"/jobs/{job_id}/steps/{step_id}", api.StepInfo, api.Wait(wait=wait), wait=wait
+        )
+
+    def step_output(self, job_id: int, step_id: str, stderr: bool) -> Iterator[bytes]:
+        return self._transport.stream(f"/jobs/{job_id}/steps/{step_id}/output", api.StreamChoice(stderr=stderr))
 
     def _change(self, method: str, path: str, body: Struct | None = None, key: str | None = None) -> Receipt:
         receipt = self._transport.call(method, path, Receipt, body, key=key)

@@ -3,12 +3,15 @@
 import os
 import re
 import socket
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
-from packhorse.client.home import Home, host_name
-from packhorse.model.errors import InvalidRequest, Unavailable
+from packhorse.client.home import Home, host_name, open_socket_path, system_folder
+from packhorse.model.errors import InvalidRequest, Unauthenticated, Unavailable
 
-_CONNECT_SECONDS = 10
+if TYPE_CHECKING:
+    import ssl
+
+DEFAULT_PORT = 443
 
 
 class Endpoint(Protocol):
@@ -32,7 +35,7 @@ class LocalEndpoint:
         first, self._first = self._first, False
         try:
             if not (first and self._may_start and os.path.exists(self._home.starting)):
-                return self._connect()
+                return _connect(self._home.run)
         except (FileNotFoundError, ConnectionRefusedError, NotADirectoryError):
             if first and not self._may_start:
                 raise Unavailable(f"Cannot reach {self.description}: it is not running. Try `packhorse up`.") from None
@@ -41,59 +44,119 @@ class LocalEndpoint:
 
             # A command that was already waiting mends a crash, but does not undo `packhorse down`.
             personal.start(self._home, announce=first, unless_stopped=not first)
-        return self._connect()
+        return _connect(self._home.run)
 
-    def _connect(self) -> socket.socket:
-        path, folder = self._home.open_socket_path()
-        connection = socket.socket(socket.AF_UNIX)
+
+class SystemEndpoint:
+    """The system-wide head on this machine."""
+
+    def __init__(self) -> None:
+        self._folder = system_folder()
+        self.description = f"the head in {self._folder}"
+        self.headers = {"Host": "localhost"}
+        self._reached = False
+
+    def open(self) -> socket.socket:
         try:
-            connection.connect(path)
+            connection = _connect(self._folder)
         except OSError:
-            connection.close()
-            raise
-        finally:
-            os.close(folder)
+            if self._reached:
+                raise
+            raise Unavailable(f"Cannot reach {self.description}: it is not running.") from None
+        self._reached = True
         return connection
 
 
 class RemoteEndpoint:
-    def __init__(self, host: str, port: int, token: str) -> None:
-        address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-        self.description = f"the head at {address}"
-        if not re.fullmatch("[!-~]*", token):
-            raise InvalidRequest("That is not a Packhorse token. `packhorse token create USER` makes one on the head.")
-        self.headers = {"Host": address, "Authorization": f"Bearer {token}"}
-        self._address = host, port
+    def __init__(self, address: tuple[str, int], token: str) -> None:
+        from packhorse.model.tokens import TokenParts
+
+        self.description = f"the head at {show_address(address)}"
+        self.headers = {"Host": show_address(address), "Authorization": f"Bearer {token.strip()}"}
+        self._address, self._token, self._has_token = address, TokenParts.parse(token), bool(token)
+        self._context: ssl.SSLContext | None = None
         self._reached = False
 
     def open(self) -> socket.socket:
         import ssl
 
+        from packhorse.client import trust
+
         try:
-            context = ssl.create_default_context(cafile=os.environ.get("PACKHORSE_CA_FILE") or None)
-        except OSError as error:
-            raise Unavailable(f"Cannot read the certificate that PACKHORSE_CA_FILE names: {error.strerror}.") from None
-        try:
-            connection = socket.create_connection(self._address, _CONNECT_SECONDS)
-            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            secured = context.wrap_socket(connection, server_hostname=self._address[0])
+            if self._token is None:
+                trust.probe(self._address)  # That it cannot be reached would be the more useful thing to hear.
+                problem = "What was given is not one." if self._has_token else "Run `packhorse login`."
+                raise Unauthenticated(f"A call to {self.description} needs a valid token. {problem}")
+            self._context = self._context or trust.context_from_environment()
+            self._context = self._context or trust.context_for(trust.pinned_authority(self._address, self._token))
+            connection = trust.connect(self._address, self._context)
         except ssl.SSLCertVerificationError as error:
-            advice = "Set PACKHORSE_CA_FILE to a copy of the head's certificate."
-            raise Unavailable(f"Cannot trust {self.description}: {error.verify_message}. {advice}") from None
+            raise trust.explain(self._address, error) from None
         except (OSError, UnicodeError) as error:
             if self._reached:
                 raise
             raise Unavailable(f"Cannot reach {self.description}: {getattr(error, 'strerror', '') or error}.") from None
         self._reached = True
-        return secured
+        return connection
 
 
 def find(scheduler: str | None = None, token: str | None = None) -> Endpoint:
-    """The head that is named, here or by CCP_SCHEDULER; else the personal cluster, which is started if need be."""
+    """The head that is named, here or by CCP_SCHEDULER; else that of a saved login; else one on this machine."""
     name = (scheduler or os.environ.get("CCP_SCHEDULER") or "").strip().lower()
+    logins = _saved_tokens()
+    if address := remote_address(name or next(reversed(logins), "")):
+        return RemoteEndpoint(address, token or _ambient_token() or logins.get(show_address(address), ""))
+    if os.path.isdir(os.path.join(system_folder(), "head")) and not _in_personal_task():
+        return SystemEndpoint()
+    return LocalEndpoint(Home(), may_start=not name)
+
+
+def remote_address(name: str) -> tuple[str, int] | None:
+    """The host and port that a scheduler's name means. None for this machine's own name without a port."""
+    name = name.strip().lower()
     if name in ("", "localhost", "127.0.0.1", host_name(), os.uname().nodename.lower()):
-        return LocalEndpoint(Home(), may_start=not name)
+        return None
     found = re.fullmatch(r"(?:https://)?(?:([\w.-]+)|\[([\da-f:]+)\])(?::(\d{1,5}))?/?", name, re.ASCII)
-    if found is None or int(found[3] or 443) > 65535:
+    if found is None or not 0 < int(found[3] or DEFAULT_PORT) < 65536:
         raise InvalidRequest(f"The scheduler cannot be {name!r}. Expected HOST, HOST:PORT or https://HOST:PORT.")
-    return RemoteEndpoint(found[1] or found[2], int(found[3] or 443), token or os.environ.get("PACKHORSE_TOKEN", ""))
+    return found[1] or found[2], int(found[3] or DEFAULT_PORT)
+
+
+def show_address(address: tuple[str, int]) -> str:
+    host, port = address
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def _in_personal_task() -> bool:
+    return "PACKHORSE_ATTEMPT" in os.environ and os.environ.get("CCP_DATA") == Home().state
+
+
+def _saved_tokens() -> dict[str, str]:
+    if not os.path.exists(Home().logins):
+        return {}
+    from packhorse.client import logins
+
+    return {address: login.token for address, login in logins.saved().items()}
+
+
+def _ambient_token() -> str:
+    if (token := os.environ.get("PACKHORSE_TOKEN")) or not (path := os.environ.get("PACKHORSE_TOKEN_FILE")):
+        return token or ""
+    try:
+        with open(path, encoding="utf-8-sig", errors="replace") as file:
+            return file.read(1000)
+    except OSError as error:
+        raise Unauthenticated(f"Cannot read the token in {path}: {error.strerror}.") from None
+
+
+def _connect(folder: str) -> socket.socket:
+    path, descriptor = open_socket_path(folder)
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        connection.connect(path)
+    except OSError:
+        connection.close()
+        raise
+    finally:
+        os.close(descriptor)
+    return connection

@@ -7,6 +7,17 @@ def host_name() -> str:
     return os.uname().nodename.partition(".")[0].lower() or "localhost"
 
 
+def system_folder() -> str:
+    """Where a system-wide head or node keeps things."""
+    return os.path.abspath(os.environ.get("PACKHORSE_SYSTEM_DIR") or "/var/lib/packhorse")
+
+
+def open_socket_path(folder: str) -> tuple[str, int]:
+    """A path to the head's socket that is short enough to use, for as long as the descriptor stays open."""
+    descriptor = os.open(folder, os.O_PATH)
+    return f"/proc/self/fd/{descriptor}/head.sock", descriptor
+
+
 class Home:
     def __init__(self, root: str | None = None) -> None:
         self.root = os.path.abspath(os.path.expanduser(root or os.environ.get("PACKHORSE_HOME") or _default_root()))
@@ -18,7 +29,8 @@ class Home:
         """Exists while the head may answer before all of its nodes have joined."""
         self.stopped = os.path.join(self.state, "stopped")
         """Exists after `packhorse down`, so that only a new command starts the cluster again."""
-        self.certificate = os.path.join(self.state, "head.crt")
+        self.certificate = os.path.join(self.state, "authority.crt")
+        self.logins = os.path.join(self.root, "logins.json")
 
     def log(self, daemon: str) -> str:
         return os.path.join(self.state, f"{daemon}.log")
@@ -28,11 +40,6 @@ class Home:
 
     def runner_sockets(self, name: str) -> str:
         return os.path.join(self.run, "runners", name)
-
-    def open_socket_path(self) -> tuple[str, int]:
-        """A path to the head's socket that is short enough to use, for as long as the descriptor stays open."""
-        folder = os.open(self.run, os.O_PATH)
-        return f"/proc/self/fd/{folder}/head.sock", folder
 
 
 def _default_root() -> str:

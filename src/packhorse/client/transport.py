@@ -108,7 +108,7 @@ def _check(status: int, data: bytes) -> None:
 def _target(path: str, query: Struct | None) -> str:
     given = msgspec.structs.asdict(query) if query else {}
     pairs = [
-        f"{name}={_quote(str(item))}"
+        f"{name}={quote(str(item))}"
         for name, value in given.items()
         for item in (value if isinstance(value, list) else [value])
         if item is not None
@@ -116,7 +116,7 @@ def _target(path: str, query: Struct | None) -> str:
     return f"/api/v1{path}?{'&'.join(pairs)}"
 
 
-def _quote(value: str) -> str:
+def quote(value: str) -> str:
     return value if value.isascii() and value.isalnum() else "%" + text.escape(value).encode().hex("%") if value else ""
 
 

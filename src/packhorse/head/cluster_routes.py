@@ -1,13 +1,17 @@
-"""/api/v1/cluster and /api/v1/tokens."""
+"""/api/v1/cluster."""
 
 import asyncio
 import os
+import sqlite3
+import tempfile
 import time
 
-from packhorse.head import retention
-from packhorse.head.routing import Call, route
+from packhorse.head import archive, retention
+from packhorse.head.permissions import Access
+from packhorse.head.routing import Bytes, Call, route
 from packhorse.model import api
 from packhorse.model.api import ClusterInfo, NodeInfo, Receipt
+from packhorse.model.errors import Unavailable, WrongState
 from packhorse.model.properties import properties
 from packhorse.model.settings import Settings
 from packhorse.scheduler import events
@@ -16,40 +20,42 @@ from packhorse.store import queries, recovery
 _SHUTDOWN_SLACK_SECONDS = 5
 
 
-@route("GET", "/cluster")
+@route("GET", "/cluster", Access.USER)
 async def get_cluster(call: Call) -> ClusterInfo:
     """The nodes, and counts of jobs and tasks."""
     nodes = await call.site.head.ask(events.DescribeNodes())
     jobs, tasks = await call.site.head.store.read(queries.totals)
-    return ClusterInfo(name=call.site.name, pid=os.getpid(), nodes=nodes, jobs=jobs, tasks=tasks)
+    return ClusterInfo(
+        name=call.site.name, pid=os.getpid(), problem=call.site.head.problem, nodes=nodes, jobs=jobs, tasks=tasks
+    )
 
 
-@route("GET", "/cluster/parameters")
+@route("GET", "/cluster/parameters", Access.USER)
 async def get_parameters(call: Call) -> dict[str, str]:
     """Every parameter, as `cluscfg listparams` shows it."""
     settings = (await call.site.head.store.read(recovery.load_cluster)).settings
     return {known.name: known.show(settings) for known in properties(Settings).values()} | settings.inert
 
 
-@route("PATCH", "/cluster/parameters")
+@route("PATCH", "/cluster/parameters", Access.ADMINISTRATOR)
 async def set_parameters(call: Call, body: api.ParameterChange) -> Receipt:
     """Set parameters. They apply at once."""
     return await call.change(events.SetParameters(body.values))
 
 
-@route("GET", "/cluster/variables")
+@route("GET", "/cluster/variables", Access.USER)
 async def get_variables(call: Call) -> dict[str, str]:
     """The cluster-wide variables."""
     return (await call.site.head.store.read(recovery.load_cluster)).env
 
 
-@route("PATCH", "/cluster/variables")
+@route("PATCH", "/cluster/variables", Access.ADMINISTRATOR)
 async def set_variables(call: Call, body: api.VariableChange) -> Receipt:
     """Set and unset cluster-wide variables."""
     return await call.change(events.SetVariables(body.values))
 
 
-@route("POST", "/cluster/purge")
+@route("POST", "/cluster/purge", Access.ADMINISTRATOR)
 async def purge_jobs(call: Call, body: api.Purge) -> Receipt:
     """Delete ended jobs now."""
     head = call.site.head
@@ -57,10 +63,12 @@ async def purge_jobs(call: Call, body: api.Purge) -> Receipt:
     return Receipt()
 
 
-@route("POST", "/cluster/shutdown")
+@route("POST", "/cluster/shutdown", Access.ADMINISTRATOR)
 async def shut_down(call: Call) -> Receipt:
-    """Interrupt and requeue all work, wait for it to leave the nodes, and stop the head."""
+    """Interrupt and requeue all work, wait for it to leave the nodes, and stop a personal cluster's head."""
     head = call.site.head
+    if not call.site.callers.sole_user:
+        raise WrongState("A system-wide head is stopped by its service manager, which ends no task.")
     try:
         await head.ask(events.Suspend())
         deadline = time.monotonic() + head.settings.grace_period + head.settings.release_timeout
@@ -74,7 +82,15 @@ async def shut_down(call: Call) -> Receipt:
     return Receipt()
 
 
-@route("POST", "/tokens")
-async def create_token(call: Call, body: api.NewToken) -> api.Token:
-    """Make a token for calls over HTTPS. Only its hash is kept."""
-    return api.Token(await call.site.gate.create_token(body.user))
+@route("GET", "/cluster/backup", Access.ADMINISTRATOR)
+async def get_backup(call: Call) -> Bytes:
+    """A tar file from which `packhorse head --restore` makes this head again. It holds the cluster's keys."""
+    await call.audit("Took a backup")
+    with tempfile.TemporaryFile(dir=call.site.folder) as file:
+        try:
+            await call.site.head.store.read(archive.create, call.site.folder, file.fileno())
+        except (OSError, sqlite3.Error) as error:
+            raise Unavailable(f"The backup needs room for two copies of the database on the head: {error}.") from None
+        file.seek(0)
+        while chunk := file.read(2**20):
+            yield chunk

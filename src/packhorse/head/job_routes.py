@@ -3,153 +3,157 @@
 import asyncio
 from contextlib import suppress
 
+from packhorse.head import permissions
+from packhorse.head.permissions import Access
 from packhorse.head.routing import Bytes, Call, route
 from packhorse.model import api
 from packhorse.model.api import HistoryEntry, JobInfo, Receipt, Result, TaskInfo
 from packhorse.model.excerpts import from_excerpt
 from packhorse.model.messages import SendOutput
 from packhorse.model.specs import TaskSpec
-from packhorse.model.states import JobState, TaskState
+from packhorse.model.states import JobState, JobType, TaskState
 from packhorse.scheduler import events
-from packhorse.store import queries
+from packhorse.store import queries, recovery
 
 _JOB = "/jobs/{job_id}"
 _TASK = _JOB + "/tasks/{task_id}"
 _SUBTASK = _TASK + "/subtasks/{subtask_id}"
 
 
-@route("POST", "/jobs")
+@route("POST", "/jobs", Access.SUBMIT)
 async def create_job(call: Call, body: api.NewJob) -> Receipt:
     """Create a job, and normally submit it."""
-    call.site.gate.check_account(body.run_as)
-    return await call.change(events.CreateJob(call.user, body))
+    body.run_as = await _account(call, body.run_as, body.spec.type)
+    return await call.change(events.CreateJob(call.user, body, call.caller.job_id))
 
 
-@route("GET", "/jobs")
+@route("GET", "/jobs", Access.USER)
 async def list_jobs(call: Call, query: api.JobFilter) -> list[JobInfo]:
     """List jobs, newest first."""
-    return await call.site.head.store.read(queries.jobs, query)
+    query.owner = query.owner or (call.user if query.mine else None)
+    jobs = await call.site.head.store.read(queries.jobs, query)
+    return [job if permissions.owns(call.caller, job) else permissions.redacted(job) for job in jobs]
 
 
-@route("GET", _JOB)
+@route("GET", _JOB, Access.SEE_JOB)
 async def get_job(call: Call, job_id: int, query: api.Wait) -> JobInfo:
     """Show a job, or wait for its end."""
     head = call.site.head
     with head.watching(job_id) as ended:
-        job = None if query.wait and head.is_live(job_id) else await head.store.read(queries.job, job_id)
+        job = None if query.wait and head.live_job(job_id) else await head.store.read(queries.job, job_id)
         if job is None or (query.wait and not job.state.ended):
             with suppress(TimeoutError):
                 await asyncio.wait_for(ended.wait(), query.wait)
             job = await head.store.read(queries.job, job_id)
     if job.state is JobState.QUEUED or (job.state is JobState.RUNNING and not job.counts.running):
-        job.pending_reason = await head.ask(events.ExplainJob(job_id, call.user))
+        job.pending_reason = await head.ask(events.ExplainJob(job_id))
     return job
 
 
-@route("PATCH", _JOB)
+@route("PATCH", _JOB, Access.OWN_JOB)
 async def modify_job(call: Call, job_id: int, body: api.JobChange) -> Receipt:
     """Change a job's properties."""
-    call.site.gate.check_account(body.run_as)
+    body.run_as = await _account(call, body.run_as, body.spec.get("type"))
     return await call.change(events.ModifyJob(job_id, call.user, body))
 
 
-@route("POST", _JOB + "/submit")
+@route("POST", _JOB + "/submit", Access.OWN_JOB)
 async def submit_job(call: Call, job_id: int) -> Receipt:
     """Submit a Configuring job."""
     return await call.change(events.SubmitJob(job_id, call.user))
 
 
-@route("POST", _JOB + "/cancel")
+@route("POST", _JOB + "/cancel", Access.STOP_JOB)
 async def cancel_job(call: Call, job_id: int, body: api.JobStop) -> Receipt:
     """Begin to cancel a job."""
     return await call.change(events.StopJob(job_id, call.user, JobState.CANCELED, body))
 
 
-@route("POST", _JOB + "/finish")
+@route("POST", _JOB + "/finish", Access.STOP_JOB)
 async def finish_job(call: Call, job_id: int, body: api.JobStop) -> Receipt:
     """Begin to stop a job, which then counts as Finished."""
     return await call.change(events.StopJob(job_id, call.user, JobState.FINISHED, body))
 
 
-@route("POST", _JOB + "/requeue")
+@route("POST", _JOB + "/requeue", Access.STOP_JOB)
 async def requeue_job(call: Call, job_id: int) -> Receipt:
     """Run again whatever of a job did not finish."""
     return await call.change(events.RequeueJob(job_id, call.user))
 
 
-@route("POST", _JOB + "/clone")
+@route("POST", _JOB + "/clone", Access.COPY_JOB)
 async def clone_job(call: Call, job_id: int) -> Receipt:
     """Make a Configuring copy of a job."""
     return await call.change(events.CloneJob(job_id, call.user))
 
 
-@route("GET", _JOB + "/history")
+@route("GET", _JOB + "/history", Access.SEE_JOB)
 async def list_history(call: Call, job_id: int, query: api.Page) -> list[HistoryEntry]:
     """What has happened to a job, oldest first."""
     return await call.site.head.store.read(queries.history, job_id, query)
 
 
-@route("GET", _JOB + "/results")
+@route("GET", _JOB + "/results", Access.SEE_JOB)
 async def list_results(call: Call, job_id: int, query: api.ResultFilter) -> list[Result]:
     """The runs of a job that have ended, in that order."""
     return await call.site.head.store.read(queries.results, job_id, query)
 
 
-@route("GET", _JOB + "/running")
+@route("GET", _JOB + "/running", Access.SEE_JOB)
 async def list_running(call: Call, job_id: int) -> list[Result]:
     """The runs of a job that are under way: the 1,000 oldest."""
     return await call.site.head.store.read(queries.running, job_id)
 
 
-@route("POST", _JOB + "/tasks")
+@route("POST", _JOB + "/tasks", Access.OWN_JOB)
 async def add_task(call: Call, job_id: int, body: TaskSpec) -> Receipt:
     """Add a task. In a job that is queued or running, it is queued at once."""
     return await call.change(events.AddTask(job_id, call.user, body))
 
 
-@route("GET", _JOB + "/tasks")
+@route("GET", _JOB + "/tasks", Access.SEE_JOB)
 async def list_tasks(call: Call, job_id: int, query: api.Page) -> list[TaskInfo]:
     """List a job's tasks."""
     return await call.site.head.store.read(queries.tasks, job_id, query)
 
 
-@route("GET", _TASK)
+@route("GET", _TASK, Access.SEE_JOB)
 async def get_task(call: Call, job_id: int, task_id: int) -> TaskInfo:
     """Show a task."""
     return await call.site.head.store.read(queries.task, job_id, task_id)
 
 
-@route("POST", _TASK + "/cancel")
+@route("POST", _TASK + "/cancel", Access.STOP_JOB)
 async def cancel_task(call: Call, job_id: int, task_id: int, body: api.TaskAction) -> Receipt:
     """Cancel a task or a sub-task."""
     return await call.change(events.StopTask(job_id, call.user, task_id, TaskState.CANCELED, body))
 
 
-@route("POST", _TASK + "/finish")
+@route("POST", _TASK + "/finish", Access.STOP_JOB)
 async def finish_task(call: Call, job_id: int, task_id: int, body: api.TaskAction) -> Receipt:
     """Stop a task or a sub-task, which then counts as Finished."""
     return await call.change(events.StopTask(job_id, call.user, task_id, TaskState.FINISHED, body))
 
 
-@route("POST", _TASK + "/requeue")
+@route("POST", _TASK + "/requeue", Access.STOP_JOB)
 async def requeue_task(call: Call, job_id: int, task_id: int, body: api.TaskAction) -> Receipt:
     """Run a task or a sub-task of a running job again."""
     return await call.change(events.RequeueTask(job_id, call.user, task_id, body))
 
 
-@route("GET", _TASK + "/subtasks")
+@route("GET", _TASK + "/subtasks", Access.SEE_JOB)
 async def list_subtasks(call: Call, job_id: int, task_id: int, query: api.Page) -> list[Result]:
     """List a task's sub-tasks by id, whether or not they have run."""
     return await call.site.head.store.read(queries.subtasks, job_id, task_id, query)
 
 
-@route("GET", _SUBTASK)
+@route("GET", _SUBTASK, Access.SEE_JOB)
 async def get_subtask(call: Call, job_id: int, task_id: int, subtask_id: int) -> Result:
     """Show a sub-task. The run of a Basic task is its sub-task 1."""
     return await call.site.head.store.read(queries.subtask, job_id, task_id, subtask_id)
 
 
-@route("GET", _SUBTASK + "/output")
+@route("GET", _SUBTASK + "/output", Access.OWN_JOB)
 async def get_output(call: Call, job_id: int, task_id: int, subtask_id: int, query: api.OutputQuery) -> Bytes:
     """A run's captured output so far, fetched from its node. Whatever the node does not have is marked as cut."""
     result, excerpt = await call.site.head.store.read(queries.output, job_id, task_id, subtask_id, query.stderr)
@@ -164,3 +168,46 @@ async def get_output(call: Call, job_id: int, task_id: int, subtask_id: int, que
             yield chunk
     if not live:
         yield from_excerpt(excerpt, size, position)
+
+
+@route("POST", _JOB + "/steps", Access.OWN_JOB)
+async def start_step(call: Call, job_id: int, body: api.NewStep) -> Receipt:
+    """Run a command on another node of a running task."""
+    return await call.change(events.StartStep(job_id, call.user, body))
+
+
+@route("GET", _JOB + "/steps/{step_id}", Access.OWN_JOB)
+async def get_step(call: Call, job_id: int, step_id: str, query: api.Wait) -> api.StepInfo:
+    """Show a step, or wait for its end. It is forgotten when its task ends."""
+    head = call.site.head
+    with head.watching(step_id) as ended:
+        if (await head.store.read(recovery.load_step, job_id, step_id)).result is None:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(ended.wait(), query.wait)
+    result = (await head.store.read(recovery.load_step, job_id, step_id)).result
+    return api.StepInfo(True, result.exit_code, result.message) if result else api.StepInfo(False, None, "")
+
+
+@route("GET", _JOB + "/steps/{step_id}/output", Access.OWN_JOB)
+async def get_step_output(call: Call, job_id: int, step_id: str, query: api.StreamChoice) -> Bytes:
+    """The captured output of a step that has ended."""
+    step = await call.site.head.store.read(recovery.load_step, job_id, step_id)
+    if step.result and (captured := step.result.stderr if query.stderr else step.result.stdout):
+        position = 0
+        if captured.cut:
+            request = SendOutput("", step.id, step.result.number, query.stderr, 0, peek=False)
+            async for chunk in call.site.links.fetch(step.node, request):
+                position += len(chunk)
+                yield chunk
+        yield from_excerpt(captured.excerpt, captured.size, position)
+
+
+async def _account(call: Call, run_as: str, job_type: object) -> str:
+    """The system's name for the account that a request asks to run as, if the caller may."""
+    name = run_as and (await call.site.callers.account(run_as))[0]
+    permissions.authorise_settings(call.caller, name, job_type)
+    if name not in ("", call.user) or job_type == JobType.ADMIN:
+        await call.audit(
+            f"Asked for {'an Admin' if job_type == JobType.ADMIN else 'a'} job that runs as {name or call.user}"
+        )
+    return name

@@ -9,26 +9,33 @@ from contextlib import suppress
 import msgspec
 from aiohttp import WSCloseCode, WSMsgType, web
 
+from packhorse.head import permissions
+from packhorse.head.callers import Caller, Callers, Kind
 from packhorse.head.service import Head
 from packhorse.model import messages
-from packhorse.model.messages import Hello, Order, Orders, SendOutput
+from packhorse.model.messages import Hello, Order, Orders, SendOutput, Start
 from packhorse.scheduler import events
 
 log = logging.getLogger(__name__)
 
 _DECODER = msgspec.msgpack.Decoder(messages.ToHead)
+_MAX_MESSAGE_BYTES = 256 * 2**20
 _STREAM_SECONDS = 5
 """How long a node may leave a bulk stream unopened or silent."""
 
 
 class _Link:
-    def __init__(self, name: str, request: web.Request, socket: web.WebSocketResponse) -> None:
-        self.name = name
+    def __init__(self, name: str, request: web.Request, socket: web.WebSocketResponse, callers: Callers) -> None:
+        self.name, self._callers = name, callers
         self._request, self._socket = request, socket
         self._serial = 0
         self._outbox: asyncio.Queue[messages.ToNode] = asyncio.Queue()  # A frozen node must hold up nobody.
 
     def order(self, orders: list[Order]) -> None:
+        for order in orders:
+            # The tasks of a personal cluster reach it through its socket.
+            if isinstance(order, Start) and not self._callers.sole_user:
+                order.token = self._callers.job_token(order.job_id, order.job_stamp)
         self._serial += 1
         self._outbox.put_nowait(Orders(self._serial, orders))
 
@@ -46,21 +53,25 @@ class _Link:
 
 
 class Links:
-    def __init__(self, head: Head) -> None:
-        self._head = head
-        self._streams: dict[str, asyncio.Queue[bytes | None]] = {}
+    def __init__(self, head: Head, callers: Callers) -> None:
+        self._head, self._callers = head, callers
+        self._streams: dict[str, tuple[str, asyncio.Queue[bytes | None]]] = {}
 
     async def serve_link(self, request: web.Request) -> web.WebSocketResponse:
-        socket = web.WebSocketResponse(max_msg_size=0, compress=False)
+        caller = await self._admit(request)
+        socket = web.WebSocketResponse(max_msg_size=_MAX_MESSAGE_BYTES, compress=False)
         await socket.prepare(request)
         hello = await _receive(socket)
         if not isinstance(hello, Hello) or hello.version != messages.PROTOCOL_VERSION:
             await socket.close(code=WSCloseCode.PROTOCOL_ERROR, message=b"the head runs another version of Packhorse")
             return socket
-        link = _Link(hello.name, request, socket)
+        if not _speaks_for(caller, hello.name):
+            await socket.close(code=WSCloseCode.POLICY_VIOLATION, message=b"that credential is another node's")
+            return socket
+        link = _Link(hello.name, request, socket, self._callers)
         pump = asyncio.create_task(link.pump())
         self._head.tell(events.NodeConnected(hello), link)
-        log.info("%s connected", link.name)
+        log.debug("%s connected", link.name)
         try:
             while (message := await _receive(socket)) and not isinstance(message, Hello):
                 self._head.tell(events.NodeSpoke(link.name, message), link)
@@ -71,9 +82,9 @@ class Links:
         return socket
 
     async def serve_stream(self, request: web.Request) -> web.WebSocketResponse:
-        stream = request.match_info["stream"]
-        chunks = self._streams.get(stream)
-        if chunks is None:
+        caller, stream = await self._admit(request), request.match_info["stream"]
+        node, chunks = self._streams.get(stream, ("", None))
+        if chunks is None or not _speaks_for(caller, node):
             raise web.HTTPNotFound
         socket = web.WebSocketResponse(compress=False)
         await socket.prepare(request)
@@ -91,7 +102,8 @@ class Links:
         if link is None:
             return
         request.stream = secrets.token_hex(16)
-        self._streams[request.stream] = chunks = asyncio.Queue[bytes | None](2)
+        chunks = asyncio.Queue[bytes | None](2)
+        self._streams[request.stream] = node, chunks
         link.request(request)
         try:
             with suppress(TimeoutError):
@@ -101,6 +113,15 @@ class Links:
             del self._streams[request.stream]
             while not chunks.empty():  # Lets a blocked `serve_stream` see that nobody reads any more.
                 chunks.get_nowait()
+
+    async def _admit(self, request: web.Request) -> Caller:
+        caller = await self._callers.identify(request)
+        permissions.authorise(caller, permissions.Access.NODE, None)
+        return caller
+
+
+def _speaks_for(caller: Caller, node: str) -> bool:
+    return caller.kind is not Kind.NODE or caller.name == node
 
 
 async def _receive(socket: web.WebSocketResponse) -> messages.ToHead | None:

@@ -1,18 +1,18 @@
 """Generates the OpenAPI document from the routes and their types."""
 
 import inspect
-import re
 from typing import Any
 
 import msgspec
 
+from packhorse.head.permissions import Access
 from packhorse.head.routing import KEY_HEADER, ROUTES, Call, Route, route
 from packhorse.model.api import Problem, Receipt
 
 _REFERENCE = "#/components/schemas/{name}"
 
 
-@route("GET", "/openapi.json")
+@route("GET", "/openapi.json", Access.USER)
 async def get_openapi(call: Call) -> dict[str, Any]:
     """This document."""
     return document()
@@ -40,8 +40,8 @@ def _operation(each: Route, schemas: dict[Any, Any], components: dict[str, Any])
         return {"content": {"application/json": {"schema": schemas[kind]}}}
 
     parameters: list[dict[str, Any]] = [
-        {"name": name, "in": "path", "required": True, "schema": {"type": "integer", "minimum": 1}}
-        for name in re.findall(r"\{(\w+)\}", each.path)
+        {"name": name, "in": "path", "required": True, "schema": msgspec.json.schema(kind)}
+        for name, kind in each.path_types.items()
     ]
     query = components[each.query.__name__] if each.query else {"properties": {}}
     parameters += [{"name": name, "in": "query", "schema": schema} for name, schema in query["properties"].items()]
@@ -54,7 +54,7 @@ def _operation(each: Route, schemas: dict[Any, Any], components: dict[str, Any])
     return {
         "operationId": each.handler.__name__,
         "summary": inspect.getdoc(each.handler),
-        "description": query.get("description", ""),
+        "description": f"For {each.access.value}. {query.get('description', '')}".strip(),
         "parameters": parameters,
         "responses": responses,
         **({"requestBody": content(each.body)} if each.body else {}),

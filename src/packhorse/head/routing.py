@@ -3,24 +3,32 @@
 import inspect
 import json
 import re
+import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
+from pathlib import Path
 from typing import Any, TypeVar, get_origin, get_type_hints
 
 import msgspec
 from aiohttp import web
 from msgspec import Struct
+from sqlalchemy.exc import DBAPIError
 
-from packhorse.head.auth import Gate
+from packhorse.head import permissions
+from packhorse.head.callers import Caller, Callers, Kind
 from packhorse.head.links import Links
+from packhorse.head.permissions import Access
 from packhorse.head.service import Head
-from packhorse.model.api import Problem, Receipt
+from packhorse.model.api import Problem, Receipt, VariableChange
 from packhorse.model.errors import InvalidRequest, NotFound, PackhorseError
 from packhorse.model.properties import invalid_value
+from packhorse.model.records import JobRecord
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.text import map_strings
 from packhorse.model.values import INT32_MAX, MAX_REQUEST_BYTES
 from packhorse.scheduler.events import Event
+from packhorse.store import access as trail
+from packhorse.store import recovery
 
 PREFIX = "/api/v1"
 KEY_HEADER = "Idempotency-Key"
@@ -37,14 +45,22 @@ class Site(Struct, frozen=True):
     name: str
     head: Head
     links: Links
-    gate: Gate
+    callers: Callers
+    folder: Path
     stop: Callable[[], None]
 
 
 class Call(Struct):
     site: Site
-    user: str
+    caller: Caller
     key: str | None
+
+    @property
+    def user(self) -> str:
+        return self.caller.name
+
+    async def audit(self, action: str) -> None:
+        await self.site.head.store.write(trail.record_action, time.time(), self.user, action[:1000])
 
     async def change(self, event: Event) -> Receipt:
         """Carry out a request, at most once for each request key."""
@@ -53,9 +69,10 @@ class Call(Struct):
 
 
 class Route:
-    def __init__(self, method: str, path: str, handler: Callable[..., Any]) -> None:
+    def __init__(self, method: str, path: str, access: Access, handler: Callable[..., Any]) -> None:
         hints = get_type_hints(handler)
-        self.method, self.path, self.handler = method, PREFIX + path, handler
+        self.method, self.path, self.access, self.handler = method, PREFIX + path, access, handler
+        self.path_types = {name: hints[name] for name in re.findall(r"\{(\w+)\}", path)}
         self.body: Any = hints.get("body")
         self.query: Any = hints.get("query")
         self.reply: Any = hints["return"]
@@ -64,15 +81,27 @@ class Route:
         self._lists = {field.name for field in fields if get_origin(field.type) is list}
 
     async def serve(self, site: Site, request: web.Request) -> web.StreamResponse:
-        call = Call(site, await site.gate.identify(request), _key(request))
-        arguments: dict[str, Any] = {name: _id(name, text) for name, text in request.match_info.items()}
+        caller = Caller(Kind.NOBODY) if self.access is Access.PUBLIC else await site.callers.identify(request)
+        call = Call(site, caller, _key(request))
+        arguments: dict[str, Any] = {
+            name: _id(name, text) if self.path_types[name] is int else _storable(text)
+            for name, text in request.match_info.items()
+        }
+        job = _job(site, arguments["job_id"]) if "job_id" in arguments else None
+        permissions.authorise(caller, self.access, job)
         if self.query:
             arguments["query"] = self._parse_query(request)
         if self.body:
             arguments["body"] = await self._parse_body(request)
+        if self.method != "GET" and permissions.is_administrative(caller, self.access, job):
+            await call.audit(
+                f"{self.method} {request.path.removeprefix(PREFIX)} {_summary(arguments.get('body'))}".strip()
+            )
         if self.streams:
             return await _stream(request, self.handler(call, **arguments))
         reply = await self.handler(call, **arguments)
+        if job and self.access is Access.SEE_JOB and not permissions.owns(caller, job):
+            reply = permissions.redacted(reply)
         return json_response(reply, 422 if isinstance(reply, Receipt) and reply.rejection else 200)
 
     def _parse_query(self, request: web.Request) -> Any:
@@ -103,9 +132,9 @@ class Route:
 ROUTES: list[Route] = []
 
 
-def route(method: str, path: str) -> Callable[[Handler], Handler]:
+def route(method: str, path: str, access: Access) -> Callable[[Handler], Handler]:
     def register(handler: Handler) -> Handler:
-        ROUTES.append(Route(method, path, handler))
+        ROUTES.append(Route(method, path, access, handler))
         return handler
 
     return register
@@ -126,6 +155,8 @@ async def errors_as_json(
         if error.status == 401:
             response.headers["WWW-Authenticate"] = 'Basic realm="Packhorse"'
         return response
+    except DBAPIError as error:
+        return json_response(Problem(f"The head cannot use its database: {error.orig}."), 503)
     except web.HTTPRequestEntityTooLarge as error:
         return json_response(Problem(f"A request can be at most {MAX_REQUEST_BYTES // 2**20} MiB."), error.status)
     except web.HTTPClientError as error:
@@ -142,6 +173,29 @@ async def _stream(request: web.Request, chunks: Bytes) -> web.StreamResponse:
             async for chunk in chunks:
                 await response.write(chunk)
     return response
+
+
+def _job(site: Site, job_id: int) -> JobRecord:
+    job = site.head.live_job(job_id) or site.head.store.look_up(recovery.load_job_record, job_id)
+    if job is None:
+        raise NotFound(f"There is no job {job_id}.")
+    return job
+
+
+def _summary(body: Struct | None) -> str:
+    """A request for the audit trail. Variables appear by name alone, since their values may be secret."""
+
+    def without_values(value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        return {
+            key: list(item) if key in hidden and isinstance(item, dict) else without_values(item)
+            for key, item in value.items()
+        }
+
+    hidden = ("env", "values") if isinstance(body, VariableChange) else ("env",)
+    content = body and without_values(msgspec.to_builtins(body))
+    return msgspec.json.encode(content).decode() if content else ""
 
 
 def _id(name: str, text: str) -> int:

@@ -8,24 +8,27 @@ import logging
 import secrets
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Protocol
 
 from msgspec import Struct
+from sqlalchemy.exc import DBAPIError
 
 from packhorse.model.api import Receipt
 from packhorse.model.errors import PackhorseError, Unavailable
 from packhorse.model.messages import Order, SendOutput
-from packhorse.model.records import Changes, ClusterRecord
+from packhorse.model.records import Changes, ClusterRecord, JobRecord
 from packhorse.model.settings import Settings
 from packhorse.scheduler import events
 from packhorse.scheduler.core import Decisions, Scheduler
 from packhorse.store import queries, recovery, writes
+from packhorse.store.database import is_disk_trouble
 from packhorse.store.threads import Store
 
 log = logging.getLogger(__name__)
 
 _PAUSE_AFTER_FAILURE_SECONDS = 0.5
+_PROBE_SECONDS = 1
 
 
 class NodeLink(Protocol):
@@ -50,13 +53,15 @@ class Head:
         self.store = store
         self.links: dict[str, NodeLink] = {}
         """Changes in step with the scheduler's view, so an order never reaches a link that it was not meant for."""
+        self.problem = ""
+        """Why it is read-only, if it is."""
         self._scheduler = scheduler
         self._inbox = [_Pending(events.Tick())]
         self._news = asyncio.Event()
         self._alarm: asyncio.TimerHandle | None = None
         self._alarm_at = 0.0
         self._in_flight: dict[str, asyncio.Future[Receipt]] = {}
-        self._watchers: dict[int, set[asyncio.Event]] = {}
+        self._watchers: dict[int | str, set[asyncio.Event]] = {}
 
     @classmethod
     async def open(cls, store: Store, defaults: ClusterRecord) -> "Head":
@@ -69,8 +74,8 @@ class Head:
     def settings(self) -> Settings:
         return self._scheduler.settings
 
-    def is_live(self, job_id: int) -> bool:
-        return self._scheduler.knows(job_id) and not self._scheduler.cluster.jobs[job_id].state.ended
+    def live_job(self, job_id: int) -> JobRecord | None:
+        return self._scheduler.live_job(job_id)
 
     def tell(self, event: events.Event, link: NodeLink | None = None) -> None:
         self._enqueue(_Pending(event, link=link))
@@ -92,16 +97,16 @@ class Head:
         return await asyncio.shield(self._in_flight[key])
 
     @contextmanager
-    def watching(self, job_id: int) -> Iterator[asyncio.Event]:
-        """An event that is set when the end of the job has been committed."""
+    def watching(self, subject: int | str) -> Iterator[asyncio.Event]:
+        """An event that is set when the end of a job or a step has been committed."""
         ended = asyncio.Event()
-        self._watchers.setdefault(job_id, set()).add(ended)
+        self._watchers.setdefault(subject, set()).add(ended)
         try:
             yield ended
         finally:
-            self._watchers[job_id].discard(ended)
-            if not self._watchers[job_id]:
-                del self._watchers[job_id]
+            self._watchers[subject].discard(ended)
+            if not self._watchers[subject]:
+                del self._watchers[subject]
 
     async def run(self) -> None:
         while True:
@@ -111,9 +116,12 @@ class Head:
             batch, self._inbox = self._inbox, []
             try:
                 await self._process(batch)
-            except Exception:
-                log.exception("a batch failed; reloading, and trying its requests one at a time")
-                await self._salvage(batch)
+            except Exception as error:
+                if is_disk_trouble(error):
+                    await self._wait_for_disk(batch, error)
+                else:
+                    log.exception("a batch failed; reloading, and trying its requests one at a time")
+                    await self._salvage(batch)
 
     def _enqueue(self, pending: _Pending) -> None:
         self._inbox.append(pending)
@@ -145,20 +153,24 @@ class Head:
             job_ids = {parent for stored in found for parent in stored.job.awaited_jobs}
 
     def _handle(self, pending: _Pending, now: events.Instant) -> Any:
-        if link := pending.link:
-            current = self.links.get(link.name)
-            if isinstance(pending.event, events.NodeConnected):
-                if current:
-                    current.drop()
-                self.links[link.name] = link
-            elif current is not link:
-                return None
-            elif isinstance(pending.event, events.NodeDisconnected):
-                del self.links[link.name]
+        if pending.link and not self._follow_link(pending.link, pending.event):
+            return None
         try:
             return self._scheduler.handle(pending.event, now)
         except PackhorseError as refusal:
             return refusal
+
+    def _follow_link(self, link: NodeLink, event: events.Event) -> bool:
+        """Keep `links` current. False if the event comes from a link that has been replaced."""
+        current = self.links.get(link.name)
+        if isinstance(event, events.NodeConnected):
+            if current:
+                current.drop()
+            self.links[link.name] = link
+            return True
+        if current is link and isinstance(event, events.NodeDisconnected):
+            del self.links[link.name]
+        return current is link
 
     def _act(self, decisions: Decisions) -> None:
         for name in decisions.hang_ups:
@@ -169,6 +181,9 @@ class Head:
                 link.order(orders)
         for job in decisions.changes.jobs.values():
             for ended in self._watchers.get(job.id, ()) if job.state.ended else ():
+                ended.set()
+        for step_id, step in decisions.changes.steps.items():
+            for ended in self._watchers.get(step_id, ()) if step is None or step.result else ():
                 ended.set()
         self._wake_at(decisions.wake_at)
 
@@ -182,6 +197,33 @@ class Head:
 
     def _ring(self) -> None:
         self._alarm = None
+        self.tell(events.Tick())
+
+    async def _wait_for_disk(self, batch: list[_Pending], error: Exception) -> None:
+        """Answer questions, refuse changes and blame no node, until the store can be written again."""
+        self.problem = f"The head cannot write to its disk ({getattr(error, 'orig', error)}), so it accepts no changes."
+        log.error("%s", self.problem)
+        self._scheduler = await _load(self.store)
+        self._scheduler.assume_connected(self.links)
+        next_probe = time.monotonic() + _PROBE_SECONDS
+        while True:
+            for pending in batch:
+                if isinstance(pending.event, events.Question):
+                    _answer(pending, self._handle(pending, _now()))
+                elif pending.link:  # A node keeps its results until they are acknowledged.
+                    self._follow_link(pending.link, pending.event)
+                else:
+                    _answer(pending, Unavailable(f"{self.problem} Running tasks carry on."))
+            if time.monotonic() >= next_probe:
+                with suppress(DBAPIError):
+                    await self.store.write(writes.probe)
+                    break
+                next_probe = time.monotonic() + _PROBE_SECONDS
+            await asyncio.sleep(0.02)
+            batch, self._inbox = self._inbox, []
+        await self._reload()
+        self.problem = ""
+        log.warning("the disk can be written again")
         self.tell(events.Tick())
 
     async def _salvage(self, batch: list[_Pending]) -> None:

@@ -267,6 +267,7 @@ class JobInfo(Struct, kw_only=True):
     state: JobState
     owner: str
     run_as: str
+    origin_job: int | None
     spec: JobSpec
     counts: Counts
     progress: int

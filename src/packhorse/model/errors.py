@@ -31,6 +31,10 @@ class Unauthenticated(NotAllowed):
     status = 401
 
 
+class WrongCertificate(NotAllowed):
+    """The machine that answered is not the head that a token came from."""
+
+
 class LimitReached(InvalidRequest):
     status = 429
 

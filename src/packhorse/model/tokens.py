@@ -9,6 +9,8 @@ import re
 
 from msgspec import Struct
 
+AUTHORITY_NAME = "Packhorse cluster authority"
+
 _TOKEN = re.compile("ph_([0-9a-z]{1,20})_([0-9a-f]{48})_([0-9a-f]{32})")
 
 

@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-import os
+import random
+import socket
 import time
 from collections.abc import Coroutine
 from contextlib import suppress
@@ -12,7 +13,8 @@ import aiohttp
 import msgspec
 
 from packhorse.model import messages
-from packhorse.model.messages import Hardware, Hello, Ping, SendOutput, Start, Stop
+from packhorse.model.errors import Unauthenticated
+from packhorse.model.messages import Hello, Ping, SendOutput, Start, Stop
 from packhorse.node import core
 from packhorse.node.executor import Executor
 from packhorse.node.output import OutputStore
@@ -20,12 +22,14 @@ from packhorse.node.output import OutputStore
 log = logging.getLogger(__name__)
 
 _DECODER = msgspec.msgpack.Decoder(messages.ToNode)
+_TIMEOUT = aiohttp.ClientTimeout(total=60, connect=10)
 _FIRST_REDIAL_SECONDS, _LONGEST_REDIAL_SECONDS = 0.02, 1
 
 
 class NodeManager:
-    def __init__(self, name: str, hardware: Hardware, records: str, executor: Executor, output: OutputStore) -> None:
-        self._name, self._hardware, self._records = name, hardware, records
+    def __init__(self, hello: Hello, executor: Executor, output: OutputStore) -> None:
+        """`hello` introduces the node. Its heartbeat is filled in on each connect."""
+        self._hello = hello
         self._executor, self._output = executor, output
         self._core = core.NodeCore(executor.adopt(self._handle))
         self._outbox: asyncio.Queue[messages.ToHead] | None = None
@@ -33,29 +37,37 @@ class NodeManager:
         self._side_tasks: set[asyncio.Task[None]] = set()
         self._pruning = False
 
-    async def run(self, connector: aiohttp.BaseConnector, head: str) -> None:
+    async def run(self, connector: aiohttp.BaseConnector, head: str, credential: str = "") -> None:
         """Serve the head until canceled, dialling again whenever the link drops."""
-        delay = _FIRST_REDIAL_SECONDS
+        delay, complaint = _FIRST_REDIAL_SECONDS, ""
+        headers = {"Authorization": f"Bearer {credential}"} if credential else {}
+        longest = _LONGEST_REDIAL_SECONDS * (5 if credential else 1)
         try:
-            async with aiohttp.ClientSession(head, connector=connector) as session:
+            async with aiohttp.ClientSession(head, connector=connector, headers=headers, timeout=_TIMEOUT) as session:
                 while True:
                     began = time.monotonic()
-                    with suppress(aiohttp.ClientError, OSError):
+                    try:
                         await self._converse(session)
+                    except (aiohttp.ClientError, OSError) as error:
+                        # The text of a refusal would quote the request's headers, and with them the credential.
+                        status = getattr(error, "status", None)
+                        if status == 401:
+                            raise Unauthenticated("The head has revoked this node's credential. Join again.") from None
+                        if (cause := f"status {status}" if status else str(error)) != complaint and credential:
+                            log.warning("cannot reach the head: %s", complaint := cause)
                     lasted = time.monotonic() - began > _LONGEST_REDIAL_SECONDS
-                    delay = _FIRST_REDIAL_SECONDS if lasted else min(delay * 1.25, _LONGEST_REDIAL_SECONDS)
-                    await asyncio.sleep(delay)
+                    delay = _FIRST_REDIAL_SECONDS if lasted else min(delay * 1.25, longest)
+                    await asyncio.sleep(delay * random.uniform(0.5, 1))  # So that thousands do not dial in step.
         finally:
             await self._executor.close()
 
     async def _converse(self, session: aiohttp.ClientSession) -> None:
         async with session.ws_connect("/link", max_msg_size=0) as link:
+            _detect_dead_peer(link.get_extra_info("socket"))
             log.info("connected to the head")
             self._handle(core.Connected())
             self._outbox = outbox = asyncio.Queue[messages.ToHead]()
-            heartbeat = self._core.heartbeat()
-            hello = Hello(messages.PROTOCOL_VERSION, self._name, os.getpid(), self._hardware, self._records, heartbeat)
-            outbox.put_nowait(hello)
+            outbox.put_nowait(msgspec.structs.replace(self._hello, heartbeat=self._core.heartbeat()))
             sender = asyncio.create_task(self._send(link, outbox))
             try:
                 while (frame := await link.receive()).type is aiohttp.WSMsgType.BINARY:
@@ -125,3 +137,11 @@ class NodeManager:
         task = asyncio.create_task(work)
         self._side_tasks.add(task)
         task.add_done_callback(self._side_tasks.discard)
+
+
+def _detect_dead_peer(connection: socket.socket | None) -> None:
+    """A node only answers, so after a partition it would wait for ever on a connection that the head has dropped."""
+    if connection is not None and connection.family != socket.AF_UNIX:
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for option, value in (("KEEPIDLE", 5), ("KEEPINTVL", 5), ("USER_TIMEOUT", 60_000)):
+            connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, f"TCP_{option}"), value)

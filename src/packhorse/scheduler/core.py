@@ -1,6 +1,6 @@
 """The one door to the scheduler: events go in through `handle`, and decisions come out through `flush`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from msgspec import Struct
@@ -56,6 +56,12 @@ class Scheduler:
     def live_job(self, job_id: int) -> JobRecord | None:
         job = self.cluster.jobs.get(job_id)
         return job if job and not job.state.ended else None
+
+    def assume_connected(self, names: Iterable[str]) -> None:
+        """For a scheduler that will only be asked questions, so that its answers show the links that stand."""
+        for name in self.cluster.nodes.keys() & names:
+            self.cluster.nodes[name].connected = True
+            allocation.index_node(self.cluster, self.cluster.nodes[name])
 
     def knows(self, job_id: int) -> bool:
         return job_id in self.cluster.jobs

@@ -1,6 +1,6 @@
 """A step runs a command on another node of a running task, as MPI's launchers need.
 
-To the node it is one more lease, so it survives a restart of either end. It uses the cores of its parent, and ends with it.
+To the node it is one more lease, so it survives a restart of either end. It uses its parent's cores, and ends with it.
 """
 
 from packhorse.model.api import Receipt

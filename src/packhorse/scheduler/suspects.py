@@ -19,7 +19,8 @@ FIRST_BENCH_SECONDS, LONGEST_BENCH_SECONDS = 1, 3600
 def count(task: Task, node: str, result: Result, record: SubtaskRecord) -> None:
     if record.state is TaskState.FINISHED:
         task.last_success_on = node
-        if task.failure_streaks and task.failure_streaks.pop(node, None):
+        if node in task.failure_streaks:
+            del task.failure_streaks[node]
             task.benchings.pop(node, None)
     elif result.outcome is not Outcome.STOPPED:
         task.failure_streaks[node] = task.failure_streaks.get(node, 0) + 1

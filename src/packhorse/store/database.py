@@ -42,10 +42,16 @@ def open_database(path: Path, *, network_file_system: bool = False) -> Engine:
     return engine
 
 
+def is_disk_trouble(error: Exception) -> bool:
+    """Whether the fault lies with the disk, and not with what was to be written."""
+    code = getattr(getattr(error, "orig", None), "sqlite_errorcode", 0) & 0xFF
+    return code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN)
+
+
 def _unusable(path: Path, cause: object) -> PackhorseError:
     return PackhorseError(
         f"The database {path} cannot be opened: {cause}. "
-        "Restore a copy of it, or move it aside to start with an empty cluster."
+        "Restore a copy of it (`packhorse head --restore`), or move it aside to start with an empty cluster."
     )
 
 

@@ -235,6 +235,7 @@ def _job_info(row: Row[Any], counts: Counts, allocation: dict[str, int]) -> JobI
         state=state,
         owner=row.owner,
         run_as=row.run_as,
+        origin_job=row.origin_job,
         spec=row.spec,
         counts=counts,
         progress=share if row.spec.progress is None else row.spec.progress,

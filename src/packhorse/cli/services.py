@@ -1,0 +1,94 @@
+"""Wires up a head or a node manager, for the personal and the system-wide cluster alike."""
+
+import asyncio
+import logging
+import os
+import signal
+import ssl
+import sys
+from pathlib import Path
+
+from msgspec import Struct
+
+from packhorse.client.home import host_name
+from packhorse.model import text
+from packhorse.model.messages import PROTOCOL_VERSION, Hardware, Heartbeat, Hello
+from packhorse.model.records import ClusterRecord
+from packhorse.model.settings import Settings
+
+
+class Node(Struct, kw_only=True):
+    name: str
+    hardware: Hardware
+    folder: Path
+    sockets: Path
+    job_files: Path
+    variables: dict[str, str]
+    groups: list[str] = []
+    remote: bool = False
+
+
+class RemoteHead(Struct):
+    address: str
+    context: ssl.SSLContext
+    credential: str
+
+
+def start_logging() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("packhorse").setLevel(logging.INFO)
+    logging.raiseExceptions = False  # The log may be on the disk that is full.
+
+
+def stop_on_signal() -> asyncio.Event:
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    return stop
+
+
+def own_names(*more: str) -> list[str]:
+    return [host_name(), os.uname().nodename, "localhost", "127.0.0.1", *more]
+
+
+def new_cluster(folder: Path, settings: Settings, netmask: str) -> ClusterRecord:
+    registrations = folder / "ServiceRegistration"
+    registrations.mkdir(exist_ok=True)
+    variables = {
+        "CCP_CLUSTER_NAME": host_name(),
+        "CCP_MPI_NETMASK": netmask,
+        "CCP_SERVICEREGISTRATION_PATH": text.escape(str(registrations)),
+        "WCF_NETWORKPREFIX": "Enterprise",
+    }
+    return ClusterRecord(settings=settings, env=variables)
+
+
+async def serve_node(node: Node, head: str | RemoteHead, stop: asyncio.Event) -> None:
+    """`head` may be the path of a socket."""
+    from packhorse.node.output import OutputStore
+    from packhorse.node.posix import machine
+    from packhorse.node.posix.executor import PosixExecutor
+
+    node.folder.mkdir(0o700, parents=True, exist_ok=True)
+    system = {"PATH": os.environ.get("PATH", os.defpath), "CCP_HOME": sys.prefix, "CCP_JOBTEMPLATE": "Default"}
+    system = text.map_strings(text.escape, system | node.variables)
+    output = OutputStore(node.folder / "output")
+    executor = PosixExecutor(node.folder, node.sockets, node.hardware, system, output, job_files=node.job_files)
+    # Only now, so that the fork server starts up while this process imports its HTTP client.
+    from aiohttp import TCPConnector, UnixConnector
+
+    from packhorse.node.manager import NodeManager
+
+    records = machine.records_identity(node.folder)
+    hello = Hello(
+        PROTOCOL_VERSION, node.name, os.getpid(), node.hardware, records, Heartbeat([], []), node.groups, node.remote
+    )
+    manager = NodeManager(hello, executor, output)
+    if isinstance(head, str):
+        serving = manager.run(UnixConnector(head, limit=0), "http://localhost")
+    else:
+        serving = manager.run(TCPConnector(ssl=head.context, limit=0), f"https://{head.address}", head.credential)
+    async with asyncio.TaskGroup() as group:
+        running = group.create_task(serving)
+        await stop.wait()
+        running.cancel()

@@ -1,0 +1,156 @@
+"""Who is calling: a local user by the socket's peer, and anyone else by a token."""
+
+import asyncio
+import base64
+import grp
+import hashlib
+import hmac
+import os
+import pwd
+import secrets
+import socket
+import struct
+import time
+from collections import Counter
+from contextlib import suppress
+from enum import Enum, auto
+
+from aiohttp import web
+from msgspec import Struct
+
+from packhorse.head.service import Head
+from packhorse.model.errors import LimitReached, NotAllowed, NotFound, Unauthenticated
+from packhorse.model.settings import Settings
+from packhorse.model.states import Role, TokenKind
+from packhorse.model.tokens import TokenParts, pin_of
+from packhorse.store import access
+
+MAX_FAILED_LOGINS = 10
+FAILED_LOGIN_SECONDS = 60
+_JOB_TOKEN_MARK = "j"  # No stored id holds this letter.
+_ADVICE = "`packhorse token create` on the head makes one, and `packhorse login` saves it."
+
+
+class Kind(Enum):
+    NOBODY = auto()
+    USER = auto()
+    JOB = auto()
+    JOINING_NODE = auto()
+    NODE = auto()
+
+
+class Caller(Struct, frozen=True):
+    kind: Kind
+    name: str = ""
+    """An account, or a node."""
+    role: Role = Role.USER
+    """For a job, the role of its account. That gives it nothing, but a privileged account's job may not submit."""
+    job_id: int | None = None
+    local: bool = False
+
+
+class Callers:
+    def __init__(self, head: Head, secret: bytes, authority: str, sole_user: str | None) -> None:
+        """A personal cluster has a `sole_user`, and knows no other account."""
+        self._head, self._secret, self.authority, self.sole_user = head, secret, authority, sole_user
+        self._pin = pin_of(authority)
+        self._failures: Counter[str | None] = Counter()
+        self._failures_since = 0.0
+        self._proven: set[str] = set()
+
+    async def identify(self, request: web.Request) -> Caller:
+        peer = request.get_extra_info("socket")
+        if peer is not None and peer.family == socket.AF_UNIX and "Authorization" not in request.headers:
+            _, uid, _ = struct.unpack("iII", peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+            if self.sole_user and uid not in (os.getuid(), 0):
+                raise NotAllowed(f"A personal cluster serves only its owner, {self.sole_user}.")
+            return Caller(Kind.USER, *await self.account(self.sole_user or uid), local=True)
+        if "Authorization" not in request.headers:
+            raise Unauthenticated(f"This needs a valid token. {_ADVICE}")
+        return await self._by_token(_presented(request.headers["Authorization"]), request.remote)
+
+    async def account(self, name: str | int) -> tuple[str, Role]:
+        """The system's name for a uid, a name or `DOMAIN\\name`, and its role."""
+        if self.sole_user is None:
+            return await asyncio.to_thread(_look_up, name, self._head.settings)  # A directory service may be slow.
+        if str(name).rpartition("\\")[2].lower() != self.sole_user.lower():
+            raise NotAllowed(f"A personal cluster serves only its owner, {self.sole_user}, and not {name}.")
+        return self.sole_user, Role.ADMINISTRATOR
+
+    async def issue(self, kind: TokenKind, user: str, seconds: float | None) -> str:
+        token, now = TokenParts(secrets.token_hex(6), secrets.token_hex(24), self._pin), time.time()
+        record = access.TokenRecord(token.id, _digest(token.secret), kind, user, now, seconds and now + seconds)
+        await self._head.store.write(access.add_token, record)
+        return token.text
+
+    def job_token(self, job_id: int, stamp: str) -> str:
+        """It is derived rather than stored, and is valid only while the head knows the job by this stamp."""
+        secret = hmac.digest(self._secret, f"{job_id}/{stamp}".encode(), "sha256").hex()[:48]
+        return TokenParts(f"{_JOB_TOKEN_MARK}{job_id}", secret, self._pin).text
+
+    async def _by_token(self, text: str, address: str | None) -> Caller:
+        if time.monotonic() > self._failures_since + FAILED_LOGIN_SECONDS:
+            self._failures, self._failures_since = Counter(), time.monotonic()
+        # Tokens that have worked still do, or one user could lock out all who share the address.
+        digest = _digest(text)
+        if self._failures[address] >= MAX_FAILED_LOGINS and digest not in self._proven:
+            raise LimitReached(f"Too many failed logins from this address. Try again in {FAILED_LOGIN_SECONDS} s.")
+        try:
+            caller = await self._check(TokenParts.parse(text))
+        except Unauthenticated:
+            self._failures[address] += digest not in self._proven
+            raise
+        if len(self._proven) > 100_000:
+            self._proven.clear()
+        self._proven.add(digest)
+        return caller
+
+    async def _check(self, token: TokenParts | None) -> Caller:
+        if token and token.id[0] == _JOB_TOKEN_MARK and token.id[1:].isdigit():
+            job = self._head.live_job(int(token.id[1:]))
+            if job is None or not hmac.compare_digest(token.text, self.job_token(job.id, job.stamp)):
+                raise Unauthenticated("This job's token is wrong, or has died with the job.")
+            return Caller(Kind.JOB, *await self.account(job.run_as), job_id=job.id)
+        stored = token and self._head.store.look_up(access.token, token.id)
+        if not token or not stored or not hmac.compare_digest(stored.digest, _digest(token.secret)):
+            raise Unauthenticated(f"This needs a valid token, and that one is wrong or was revoked. {_ADVICE}")
+        if stored.expire_time and stored.expire_time <= time.time():
+            raise Unauthenticated(f"This token has expired. {_ADVICE}")
+        if stored.kind is TokenKind.USER:
+            return Caller(Kind.USER, *await self.account(stored.user))
+        return Caller(Kind.NODE if stored.kind is TokenKind.NODE else Kind.JOINING_NODE, stored.user)
+
+
+def _look_up(name: str | int, settings: Settings) -> tuple[str, Role]:
+    entry = _entry(name)
+    groups = set()
+    for gid in os.getgrouplist(entry.pw_name, entry.pw_gid):
+        with suppress(KeyError):
+            groups.add(grp.getgrgid(gid).gr_name)
+    if entry.pw_uid in (0, os.getuid()) or groups.intersection(settings.administrator_groups):
+        return entry.pw_name, Role.ADMINISTRATOR
+    if groups.intersection(settings.operator_groups):
+        return entry.pw_name, Role.OPERATOR
+    if settings.user_groups and groups.isdisjoint(settings.user_groups):
+        raise NotAllowed(f"{entry.pw_name} is in none of the cluster's UserGroups.")
+    return entry.pw_name, Role.USER
+
+
+def _entry(name: str | int) -> pwd.struct_passwd:
+    bare = str(name).rpartition("\\")[2].partition("@")[0]
+    for spelling in dict.fromkeys((name, bare, bare.lower())) if isinstance(name, str) else (name,):
+        with suppress(KeyError, ValueError):
+            return pwd.getpwnam(spelling) if isinstance(spelling, str) else pwd.getpwuid(spelling)
+    raise NotFound(f"The head has no account {name}.")
+
+
+def _presented(authorization: str) -> str:
+    scheme, _, credentials = authorization.partition(" ")
+    if scheme.lower() == "basic":  # The token stands in the place of the password.
+        with suppress(ValueError):
+            return base64.b64decode(credentials).decode().partition(":")[2]
+    return credentials.strip() if scheme.lower() == "bearer" else ""
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()

@@ -1,0 +1,70 @@
+"""/api/v1/nodes."""
+
+from contextlib import suppress
+
+from packhorse.head.permissions import Access
+from packhorse.head.routing import Call, route
+from packhorse.model import api
+from packhorse.model.api import NodeInfo, Receipt
+from packhorse.model.errors import NotFound, WrongState
+from packhorse.scheduler import events
+from packhorse.store import access, queries
+
+_NODE = "/nodes/{name}"
+
+
+@route("GET", "/nodes", Access.USER)
+async def list_nodes(call: Call) -> list[NodeInfo]:
+    """List the nodes by name."""
+    nodes: list[NodeInfo] = await call.site.head.ask(events.DescribeNodes())
+    return sorted(nodes, key=lambda node: node.name)
+
+
+@route("GET", _NODE, Access.USER)
+async def get_node(call: Call, name: str) -> NodeInfo:
+    """Show a node."""
+    nodes: list[NodeInfo] = await call.site.head.ask(events.DescribeNodes(name))
+    return nodes[0]
+
+
+@route("GET", _NODE + "/cores", Access.USER)
+async def list_cores(call: Call, name: str) -> list[api.CoreInfo]:
+    """Who has each core of a node."""
+    cores: list[api.CoreInfo] = await call.site.head.ask(events.DescribeCores(name))
+    return cores
+
+
+@route("GET", _NODE + "/runs", Access.USER)
+async def list_past_runs(call: Call, name: str, query: api.RunFilter) -> list[api.PastRun]:
+    """The runs that have ended on a node."""
+    return await call.site.head.store.read(queries.past_runs, name.lower(), query)
+
+
+@route("POST", _NODE + "/online", Access.OPERATOR)
+async def bring_online(call: Call, name: str) -> Receipt:
+    """Let a node take work again."""
+    return await call.change(events.BringOnline(name))
+
+
+@route("POST", _NODE + "/offline", Access.OPERATOR)
+async def take_offline(call: Call, name: str, body: api.NodeOutage) -> Receipt:
+    """Give a node no new work."""
+    return await call.change(events.TakeOffline(name, body))
+
+
+@route("PATCH", _NODE, Access.ADMINISTRATOR)
+async def change_node(call: Call, name: str, body: api.NodeChange) -> Receipt:
+    """Change a node's groups, or mark it remote. A group exists while it has a member."""
+    return await call.change(events.ChangeNode(name, body))
+
+
+@route("DELETE", _NODE, Access.ADMINISTRATOR)
+async def remove_node(call: Call, name: str) -> Receipt:
+    """Forget a node and revoke its credential. Its work counts as lost."""
+    if call.site.callers.sole_user:
+        raise WrongState("The nodes of a personal cluster are set by `packhorse up --nodes`.")
+    if await call.site.head.store.write(access.revoke_node, name.lower()):
+        with suppress(NotFound):  # It joined, and never connected.
+            return await call.change(events.RemoveNode(name))
+        return Receipt()
+    return await call.change(events.RemoveNode(name))

@@ -1,0 +1,102 @@
+"""Who may do what. Every route names one Access, and this is the only place that judges it."""
+
+from enum import Enum
+from typing import Any
+
+from msgspec.structs import replace
+
+from packhorse.head.callers import Caller, Kind
+from packhorse.model.api import HistoryEntry, JobInfo, Result, TaskInfo
+from packhorse.model.errors import NotAllowed
+from packhorse.model.records import JobRecord
+from packhorse.model.states import JobType, Role
+
+
+class Access(Enum):
+    """Each value says whom it admits."""
+
+    PUBLIC = "anyone"
+    CALLER = "a user or a job"
+    USER = "a user"
+    SUBMIT = "a user, or an ordinary user's job"
+    SEE_JOB = "a user, or the job itself"
+    STOP_JOB = "the job's owner or an operator"
+    OWN_JOB = "the job's owner or an administrator"
+    COPY_JOB = "the job's owner or an administrator, in person"
+    OPERATOR = "an operator or an administrator"
+    ADMINISTRATOR = "an administrator"
+    JOIN = "a join token"
+    NODE = "a node's credential"
+
+
+def authorise(caller: Caller, access: Access, job: JobRecord | None) -> None:
+    if not _admits(caller, access, job):
+        subject = (
+            "A job's token" if caller.kind is Kind.JOB else caller.name if caller.kind is Kind.USER else "This token"
+        )
+        raise NotAllowed(f"{subject} may not do this{f' to job {job.id}' if job else ''}. It takes {access.value}.")
+
+
+def is_administrator(caller: Caller) -> bool:
+    return caller.kind is Kind.USER and caller.role is Role.ADMINISTRATOR
+
+
+def authorise_settings(caller: Caller, run_as: str, job_type: object) -> None:
+    """Checks the two things that a request can ask for beyond its route's Access."""
+    if run_as not in ("", caller.name) and not is_administrator(caller):
+        raise NotAllowed(f"Only an administrator may run a job as another user, such as {run_as}.")
+    if job_type == JobType.ADMIN and not is_administrator(caller):
+        raise NotAllowed("Only an administrator may run an Admin job, as `clusrun` does.")
+
+
+def is_administrative(caller: Caller, access: Access, job: JobRecord | None) -> bool:
+    """Whether a change belongs in the audit trail."""
+    if job:
+        return caller.kind is Kind.USER and caller.name != job.owner
+    return access in (Access.USER, Access.OPERATOR, Access.ADMINISTRATOR, Access.JOIN)
+
+
+def owns(caller: Caller, job: JobRecord | JobInfo) -> bool:
+    if caller.kind is Kind.JOB:
+        return caller.job_id in (job.id, job.origin_job)
+    return is_administrator(caller) or (caller.kind is Kind.USER and caller.name == job.owner)
+
+
+def redacted(value: Any) -> Any:
+    """A reply as someone else's eyes may see it. Messages go too, since they can quote output."""
+    match value:
+        case list():
+            return [redacted(item) for item in value]
+        case JobInfo():
+            return replace(value, spec=replace(value.spec, env={}), error_message="", pending_reason="")
+        case TaskInfo():
+            return replace(value, spec=replace(value.spec, env={}), error_message="", result=redacted(value.result))
+        case Result():
+            return replace(value, output=b"", error_output=b"", error_message="", input=None)
+        case HistoryEntry() | None:
+            return value
+    raise AssertionError(f"nobody has decided what others may see of a {type(value).__name__}")
+
+
+def _admits(caller: Caller, access: Access, job: JobRecord | None) -> bool:
+    person = caller.kind is Kind.USER
+    operator = person and caller.role is not Role.USER
+    owner = job is not None and owns(caller, job)
+    # Whoever can edit a job can run anything as its account, and with an Admin job, anywhere.
+    privileged = job is not None and (job.run_as != caller.name or job.spec.type is JobType.ADMIN)
+    editor = owner and (is_administrator(caller) or not privileged)
+    return {
+        Access.PUBLIC: True,
+        Access.CALLER: person or caller.kind is Kind.JOB,
+        Access.USER: person,
+        Access.SUBMIT: person or (caller.kind is Kind.JOB and caller.role is Role.USER),
+        Access.SEE_JOB: person or owner,
+        Access.STOP_JOB: operator or owner,
+        Access.OWN_JOB: editor,
+        Access.COPY_JOB: editor and person,
+        Access.OPERATOR: operator,
+        Access.ADMINISTRATOR: is_administrator(caller),
+        Access.JOIN: caller.kind is Kind.JOINING_NODE,
+        # The nodes of a personal cluster are its owner's own processes.
+        Access.NODE: caller.kind is Kind.NODE or (caller.local and is_administrator(caller)),
+    }[access]

@@ -1,0 +1,33 @@
+"""Copies a running head's database, and makes such a copy fit to start from."""
+
+import sqlite3
+from pathlib import Path
+
+from sqlalchemy import Connection, update
+
+from packhorse.store import schema
+from packhorse.store.database import open_database
+
+JOB_ID_GAP = 1_000_000
+
+
+def copy(connection: Connection, target: Path) -> None:
+    """One consistent state, read without holding up a commit."""
+    source = connection.connection.driver_connection
+    assert isinstance(source, sqlite3.Connection)
+    destination = sqlite3.connect(target)
+    try:
+        source.backup(destination)
+    finally:
+        destination.close()
+
+
+def prepare_restored(path: Path) -> None:
+    engine = open_database(path)
+    with engine.begin() as connection:
+        # The nodes have since finished and forgotten leases that the copy thinks are out. Without this, the head
+        # would take those for lost messages, and start the same attempts again.
+        connection.execute(update(schema.nodes).values(records=""))
+        # Ids that were given out after the copy must not come to mean other jobs.
+        connection.execute(update(schema.cluster).values(last_job_id=schema.cluster.c.last_job_id + JOB_ID_GAP))
+    engine.dispose()

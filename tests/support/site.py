@@ -1,0 +1,213 @@
+"""A system-wide cluster as an administrator would set it up: a head on TLS, nodes that join it, and real accounts."""
+
+import os
+import pwd
+import secrets
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+import packhorse
+from packhorse.client import endpoints
+from packhorse.client.calls import Client
+from packhorse.node.posix.teardown import end_everything
+from tests.support.cluster import RealCluster, needs_program, wait_until
+
+
+def needs_root():
+    if os.getuid():
+        pytest.skip("needs root")
+
+
+def sh(*words):
+    subprocess.run([needs_program(words[0]), *words[1:]], check=True, capture_output=True)
+
+
+@cache
+def _public_python():
+    """A Python that other users can run, and the PYTHONPATH that gives it our packages."""
+    python, version = "/usr/bin/python3", f"python{sys.version_info.major}.{sys.version_info.minor}"
+    if not Path(sys.executable).resolve().is_relative_to(Path.home()):
+        python = sys.executable
+    elif Path(python).resolve().name != version:
+        pytest.skip(f"needs a {version} that other users can run")
+    return python, [Path(packhorse.__file__).parent.parent, Path(pytest.__file__).parent.parent]
+
+
+class Site(RealCluster):
+    """Commands run as root through the head's socket, unless `user=` is given.
+
+    With `namespaces`, the head is 10.77.0.1 on a private bridge, and each node gets the next address.
+    """
+
+    def __init__(self, *, namespaces=False):
+        needs_root()
+        self.folder = Path(tempfile.mkdtemp(prefix="ph-site-"))
+        self.folder.chmod(0o755)
+        super().__init__(self.folder)
+        self.work.chmod(0o1777)
+        self.daemons, self.hosts = {}, {}
+        self._tag, self._undo, self._namespaces = f"ph{secrets.token_hex(3)}", [], namespaces
+        self.python, paths = _public_python()
+        self.env["PYTHONPATH"] = ":".join(str(self._readable(path)) for path in paths)
+        if namespaces:
+            self._ip("netns", "add", self._tag)
+            self._undo.append(["ip", "netns", "del", self._tag])
+            self._ip("-n", self._tag, "link", "add", "br0", "up", "type", "bridge")
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self.address = f"{self._host('head')}:{probe.getsockname()[1]}"
+
+    # Services.
+
+    def system_dir(self, name="head"):
+        return self.folder / ("system" if name == "head" else name)
+
+    def setup_head(self, *options):
+        """Returns the join token that the head prints."""
+        done = self.packhorse("head", "--listen", self.address, "--setup-only", *options)
+        self.join_token = done.stdout and done.stdout.split()[1]
+        return self.join_token
+
+    def start_head(self, prefix=(), **parameters):
+        if not (self.system_dir() / "head").exists():
+            self.setup_head()
+        self._start("head", "head", prefix=prefix)
+        wait_until(lambda: self.daemons["head"].poll() is not None or self._answers(), "the head")
+        assert self.daemons["head"].poll() is None, self.log("head")
+        if parameters:
+            self.cluscfg("setparams", *(f"{name}={value}" for name, value in parameters.items()))
+        return self
+
+    def start_node(self, name, *options, cores=2, prefix=()):
+        """Joins, unless it has. `prefix` is a command to run the node manager under."""
+        self._host(name)
+        words = "join", self.address, "--name", name, "--cores", cores, *options
+        self._start(name, *words, prefix=prefix, stdin=self.join_token)
+
+        def connected():
+            assert self.daemons[name].poll() is None, self.log(name)
+            return any(node.connected and node.pid == self.pid(name) for node in self.client().nodes())
+
+        wait_until(connected, name)
+
+    def pid(self, node=None):
+        return self.daemons[node or "head"].pid
+
+    def stop(self, name="head", number=signal.SIGTERM):
+        self.daemons[name].send_signal(number)
+        self.daemons[name].send_signal(signal.SIGCONT)
+        self.daemons[name].wait(30)
+
+    def kill(self, node=None):
+        self.stop(node or "head", signal.SIGKILL)
+
+    def log(self, name):
+        return (self.folder / f"{name}.log").read_text(errors="replace")
+
+    def client(self):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("PACKHORSE_SYSTEM_DIR", str(self.system_dir()))
+            return Client(endpoints.SystemEndpoint())
+
+    # Accounts.
+
+    def add_group(self, name):
+        sh("groupadd", group := f"{self._tag}{name}")
+        self._undo.append(["groupdel", group])
+        return group
+
+    def add_user(self, name, groups=()):
+        """Returns the account's real name, which is unique to this site."""
+        user, home = f"{self._tag}{name}", self.folder / f"home-{name}"
+        sh("useradd", "--no-log-init", "--create-home", "--home-dir", home, "--groups", ",".join(groups), user)
+        self._undo.append(["userdel", "--force", user])
+        return user
+
+    def popen(self, *words, user=None, env=None, **options):
+        if user:
+            entry = pwd.getpwnam(user)
+            env = {"HOME": entry.pw_dir, "PACKHORSE_HOME": f"{entry.pw_dir}/.packhorse"} | (env or {})
+            options |= {"user": user, "group": entry.pw_gid, "extra_groups": os.getgrouplist(user, entry.pw_gid)}
+            if words[0] in ("packhorse", "job", "cluscfg", "clusrun"):
+                words = self.python, "-P", "-m", "packhorse", *words[words[0] == "packhorse" :]
+        return super().popen(*words, env=env, **options)
+
+    # The network.
+
+    def on(self, name):
+        """The words that run a command on that host."""
+        return ["nsenter", f"--net=/run/netns/{self._tag}{name}"] if self._namespaces else []
+
+    def cut_off(self, name):
+        rules = "; ".join(
+            f"add chain inet cut {hook} {{ type filter hook {hook} priority 0; policy drop; }}"
+            for hook in ("input", "output")
+        )
+        needs_program("nft")
+        sh(*self.on(name), "nft", f"add table inet cut; {rules}")
+
+    def reconnect(self, name):
+        sh(*self.on(name), "nft", "delete table inet cut")
+
+    def _host(self, name):
+        if self._namespaces and name not in self.hosts:
+            self.hosts[name] = address = f"10.77.0.{len(self.hosts) + 1}"
+            space, port = self._tag + name, f"p{len(self.hosts)}"
+            self._ip("netns", "add", space)
+            self._undo.append(["ip", "netns", "del", space])
+            self._ip("-n", self._tag, "link", "add", port, "type", "veth", "peer", "name", "eth0", "netns", space)
+            self._ip("-n", self._tag, "link", "set", port, "master", "br0", "up")
+            self._ip("-n", space, "address", "add", f"{address}/24", "dev", "eth0")
+            for device in ("eth0", "lo"):
+                self._ip("-n", space, "link", "set", device, "up")
+        return self.hosts.get(name, "127.0.0.1")
+
+    def _ip(self, *words):
+        sh("ip", *words)
+
+    def _readable(self, path):
+        """The folder, or a copy if other users cannot reach it."""
+        if all(folder.stat().st_mode & 0o001 for folder in (path, *path.parents)):
+            return path
+        copy = self.folder / f"lib-{path.name}"
+        subprocess.run(["cp", "-al", path, copy], capture_output=True).returncode and sh("cp", "-aT", path, copy)
+        copy.chmod(0o755)
+        return copy
+
+    def _answers(self):
+        try:
+            return self.client().nodes() is not None
+        except packhorse.Unavailable:
+            return False
+
+    def _start(self, name, *words, prefix, stdin=""):
+        with (self.folder / f"{name}.log").open("ab") as log:
+            process = self.daemons[name] = self.popen(
+                *self.on(name), *prefix, self.python, "-P", "-m", "packhorse", *words,
+                env={"PACKHORSE_SYSTEM_DIR": str(self.system_dir(name))},
+                stdin=subprocess.PIPE, stdout=log, stderr=log, cwd="/",
+            )  # fmt: skip
+        with process.stdin:
+            process.stdin.write(stdin.encode())
+
+    def close(self):
+        try:
+            for name in self.daemons:
+                self.stop(name)
+                if (node := self.system_dir(name) / "node").is_dir():
+                    assert not end_everything(node, node / "runners")
+            logs = "".join(map(self.log, self.daemons))
+            assert "Traceback" not in logs or self.expects_tracebacks, logs
+        finally:
+            for process in self.daemons.values():
+                process.kill()
+            for words in reversed(self._undo):
+                subprocess.run(words, capture_output=True)
+            shutil.rmtree(self.folder, ignore_errors=True)
