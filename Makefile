@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench soak docs requirements
+.PHONY: demo test lint bench bench-scale soak docs requirements
 
 demo: $(VENV)/.ready
 	@PATH="$(abspath $(BIN)):$$PATH" sh examples/pi/demo.sh
@@ -18,6 +18,9 @@ lint: $(VENV)/.ready
 
 bench: $(VENV)/.ready
 	$(BIN)/python benchmarks/run.py
+
+bench-scale: $(VENV)/.ready
+	$(BIN)/python benchmarks/scale.py
 
 soak: $(VENV)/.ready
 	PACKHORSE_TEST_SEEDS=10000 $(BIN)/python -m pytest -n auto --timeout 0 tests/core/test_simulation.py

@@ -60,6 +60,14 @@ def report(work: str, ours: str, baseline: str, figure: float, target: str, limi
     sys.stdout.flush()
 
 
+def print_heading() -> None:
+    print(f"{'Work':<38}{'Packhorse':>12}{'Baseline':>14}{'Figure':>11}   Target")
+
+
+def peak_memory_mb(pid: int) -> float:
+    return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+
+
 def daemons() -> list[psutil.Process]:
     """The head, then the node manager, then the fork server and its runners."""
     status = json.loads(command("packhorse", "status", "--json"))
@@ -129,8 +137,7 @@ def big_submit(cluster: packhorse.Cluster, rounds: int) -> None:
 def big_sweep(cluster: packhorse.Cluster, rounds: int) -> None:
     count = 1_000_000
     taken = seconds(lambda: finish(cluster.submit(TaskSpec([TRUE], sweep=Sweep(1, count))), count))
-    status = Path(f"/proc/{daemons()[0].pid}/status").read_text()
-    peak = int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+    peak = peak_memory_mb(daemons()[0].pid)
     report("Head's peak memory over that sweep", f"{count / taken:,.0f}/s", "", peak, "<=", 150, " MB")
 
 
@@ -165,7 +172,7 @@ BENCHMARKS = {
 @contextmanager
 def throw_away_cluster() -> Iterator[packhorse.Cluster]:
     with tempfile.TemporaryDirectory(prefix="packhorse-bench-") as home:
-        os.environ["PACKHORSE_HOME"] = home
+        os.environ["PACKHORSE_HOME"] = os.environ["PACKHORSE_SYSTEM_DIR"] = home
         os.environ.pop("CCP_SCHEDULER", None)
         command("packhorse", "up", "--cores", str(SLOTS))
         try:
@@ -185,7 +192,7 @@ def main() -> None:
         parser.error(f"no such benchmark: {', '.join(unknown)}")
     # Two slots on a larger machine must still mean two CPUs, for the baseline and for the head alike.
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:SLOTS])
-    print(f"{'Work':<38}{'Packhorse':>12}{'Baseline':>14}{'Figure':>11}   Target")
+    print_heading()
     for name in arguments.names or BENCHMARKS:
         with throw_away_cluster() as cluster:
             BENCHMARKS[name](cluster, arguments.rounds)

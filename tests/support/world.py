@@ -1,7 +1,7 @@
 """The real scheduler, store and node cores, joined by a simulated clock, link and operating system.
 
 A task's command says how it behaves: `sleep 5`, `exit 1`, `exit 1 on n2`, `exit 1 if 3` (the sub-task's id),
-`ignore` (the cancel signal) and `immortal`, in any combination.
+`at once` (when it fails), `ignore` (the cancel signal) and `immortal`, in any combination.
 """
 
 import heapq
@@ -81,6 +81,7 @@ class FakeRunner:
         sleep, failure = self.says(r"sleep ([\d.]+)( if (\d+))?"), self.says(r"exit (\d+)( on (\w+))?( if (\d+))?")
         fails = failure and failure[3] in (None, self.node.name) and failure[5] in (None, str(launch.number))
         seconds = float(sleep[1]) if sleep and sleep[3] in (None, str(launch.number)) else 0.001
+        seconds = 0.001 if fails and self.says("at once") else seconds
         self.world.after(seconds, self.end, launch, int(failure[1]) if fails else 0)
         if self.order.runtime:
             self.world.after(self.order.runtime, self.interrupt, launch, Outcome.TIMED_OUT, self.order.grace)
@@ -307,6 +308,8 @@ class World:
         decisions = scheduler.flush()
         check_invariants(scheduler.cluster)
         self._perhaps_crash()
+        if self.crash_rate and decisions.changes and self.random.random() < self.crash_rate:
+            self._fail_commit(decisions.changes)
         self._commit(decisions.changes)
         self._perhaps_crash()
         for name in decisions.hang_ups:
@@ -323,6 +326,15 @@ class World:
             self.kill_head()
             self.after(self.random.expovariate(1), self.start_head)
             raise HeadCrash
+
+    def _fail_commit(self, changes):
+        """The transaction is rolled back, and the head reloads without stopping."""
+        with self.store.begin() as transaction:
+            writes.write(self.store, changes, {})
+            transaction.rollback()
+        self.kill_head()
+        self.start_head()
+        raise HeadCrash
 
     def _commit(self, changes):
         if changes:

@@ -43,6 +43,8 @@ def up(nodes: int | None, cores: int | None, listen: tuple[str, int] | str | Non
             if any(node.busy_cores for node in _nodes(home)):
                 raise WrongState("Jobs are running on nodes that this would replace. Run `packhorse down` first.")
             _stop(home, old)
+            for name in old.node_names:
+                Path(home.node(name), "hardware.json").unlink(missing_ok=True)
         elif new.listen != old.listen:
             _end_daemons(home, [personal.HEAD])
         personal.write_layout(home, new)

@@ -40,10 +40,15 @@ class Output:
             for run in live if len(live) <= self._live_limit else ():
                 self._copy_live(run, to, whole_lines=whole_lines and not (alone and len(live) == 1))
 
+    def _note(self, run: Result, text: str, to: Screen) -> None:
+        to.write(sys.stderr.buffer, f"packhorse: {self._job_id}.{run.task_id}.{run.subtask_id} {text}\n".encode())
+
     def _is_wanted(self, run: Result) -> bool:
         return (run.task_id, run.subtask_id)[: len(self._only)] == self._only
 
     def _copy_ended(self, run: Result, to: Screen) -> None:
+        if run.retries:
+            self._note(run, f"ran {run.retries + 1} times. Only the last run's output is kept.", to)
         for stderr, stream in ((False, sys.stdout), (True, sys.stderr)):
             query = api.OutputQuery(stderr=stderr, offset=self._written.pop((run.attempt, stderr), 0))
             for chunk in self._client.output(self._job_id, run, query):

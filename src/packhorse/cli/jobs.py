@@ -23,7 +23,7 @@ _MOST_RUNS_FOLLOWED = 16
 @click.option("--state", "states", multiple=True, type=click.Choice([*map(str, JobState)], case_sensitive=False),
               metavar="STATE", help="Only jobs in this state, such as Running. May be repeated.")  # fmt: skip
 @click.option("--name", help="Only jobs with this name, which may end in *.")
-@click.option("--limit", type=click.IntRange(1), default=20, show_default=True, help="How many, newest first.")
+@click.option("--limit", type=click.IntRange(1, 10**9), default=20, show_default=True, help="How many, newest first.")
 @click.option("--all", "everything", is_flag=True, help="No limit.")
 @json_option
 @scheduler_option

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from shutil import which
 from typing import BinaryIO, NoReturn
 
 import click
@@ -68,7 +69,7 @@ def run(
     """
     if sum(source is not None for source in (sweep, each, each_line)) > 1:
         raise click.UsageError("Use only one of --sweep, --each and --each-line.")
-    if each and os.path.lexists(each) and "--" in command and os.path.lexists(command[0]):
+    if each and os.path.lexists(each) and os.path.lexists(command[0]) and ("--" in command or not which(command[0])):
         raise click.UsageError("The shell has already expanded the pattern of --each. Put it in quotes.")
     if timeout == 0:
         raise click.UsageError("--timeout must be above 0.")
@@ -94,6 +95,7 @@ def run(
         retries=retries,
         process_memory=-(-(memory or 0) // cores),
         node_groups=groups,
+        umask=_umask(),
         env={name: value for name, value in os.environ.items() if name and name != "PACKHORSE_TOKEN"},
     )
     client = connect()
@@ -173,6 +175,12 @@ def _exit_as(client: Client, job: JobInfo) -> NoReturn:
     if not finished or sys.stderr.isatty():
         print(*reasons.explain(client, job), sep="\n", file=sys.stderr)
     sys.exit(0 if finished else 1 if job.state.ended else _TIMED_OUT)
+
+
+def _umask() -> int:
+    mask = os.umask(0)
+    os.umask(mask)
+    return mask
 
 
 def _current_folder() -> str:

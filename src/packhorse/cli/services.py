@@ -6,8 +6,10 @@ import os
 import signal
 import ssl
 import sys
+from contextlib import suppress
 from pathlib import Path
 
+import msgspec
 from msgspec import Struct
 
 from packhorse.client.home import host_name
@@ -63,6 +65,17 @@ def new_cluster(folder: Path, settings: Settings, netmask: str) -> ClusterRecord
     return ClusterRecord(settings=settings, env=variables)
 
 
+def _steady_hardware(node: Node) -> Hardware:
+    """While work is out, the node offers what it did before, whatever the affinity of whoever restarts it."""
+    memo, spools = node.folder / "hardware.json", node.folder / "spools"
+    with suppress(OSError, msgspec.DecodeError):
+        if any(spools.iterdir()):
+            return msgspec.json.decode(memo.read_bytes(), type=Hardware)
+    with suppress(OSError):
+        memo.write_bytes(msgspec.json.encode(node.hardware))
+    return node.hardware
+
+
 async def serve_node(node: Node, head: str | RemoteHead, stop: asyncio.Event) -> None:
     """`head` may be the path of a socket."""
     from packhorse.node.output import OutputStore
@@ -72,6 +85,7 @@ async def serve_node(node: Node, head: str | RemoteHead, stop: asyncio.Event) ->
     node.folder.mkdir(0o700, parents=True, exist_ok=True)
     system = {"PATH": os.environ.get("PATH", os.defpath), "CCP_HOME": sys.prefix, "CCP_JOBTEMPLATE": "Default"}
     system = text.map_strings(text.escape, system | node.variables)
+    node.hardware = _steady_hardware(node)
     output = OutputStore(node.folder / "output")
     executor = PosixExecutor(node.folder, node.sockets, node.hardware, system, output, job_files=node.job_files)
     # Only now, so that the fork server starts up while this process imports its HTTP client.

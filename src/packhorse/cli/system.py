@@ -14,13 +14,20 @@ import click
 import msgspec
 from msgspec import Struct
 
-from packhorse.cli.options import connect, listen_address, read_token, seconds
+from packhorse.cli.options import listen_address, read_token, scheduler_named, scheduler_option, seconds
 from packhorse.client import endpoints
 from packhorse.client.calls import Client
 from packhorse.client.files import write_private
 from packhorse.client.home import host_name, open_socket_path, system_folder
 from packhorse.model import api
-from packhorse.model.errors import InvalidRequest, PackhorseError, Unauthenticated, WrongCertificate, WrongState
+from packhorse.model.errors import (
+    InvalidRequest,
+    PackhorseError,
+    Unauthenticated,
+    Unavailable,
+    WrongCertificate,
+    WrongState,
+)
 from packhorse.model.messages import PROTOCOL_VERSION
 from packhorse.model.states import TokenKind
 from packhorse.model.tokens import TokenParts
@@ -31,6 +38,7 @@ if TYPE_CHECKING:
 
 Saved = TypeVar("Saved", bound=Struct)
 
+_ADDRESS_FILE = "head.address"
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _setup_only_option = click.option("--setup-only", is_flag=True, help="Stop once it is set up; a service then runs it.")
 
@@ -80,8 +88,8 @@ def head(
         raise click.UsageError("--certificate, --key and --authority go together.")
     if site_keys:
         tls.site_keys(*site_keys)
-    if address and endpoints.remote_address(address) is None:
-        address = f"{address}:{listen[1] if listen else endpoints.DEFAULT_PORT}"
+    if address:
+        endpoints.remote_address(address)  # A bad one is refused before anything is made.
     folder = _claim("head")
     if restore:
         if folder.exists():
@@ -90,11 +98,12 @@ def head(
     folder.mkdir(0o700, exist_ok=True)
     old = _load(folder / "head.json", HeadSetup)
     listen = listen or (old.listen if old else ("0.0.0.0", endpoints.DEFAULT_PORT))
-    if old and not (folder / archive.DATABASE).exists():
-        raise PackhorseError(f"{folder / archive.DATABASE} is missing. Move {folder} aside, and restore a backup.")
+    if old and not (site_keys or old.site_keys or (folder / "authority.crt").exists()):
+        raise PackhorseError(f"{folder}/authority.crt is missing, and no node would trust a new one. Restore a copy.")
     host = socket.getfqdn() if listen[0] in ("0.0.0.0", "::") else listen[0]
-    if address and ":" not in address:
-        address = f"{address}:{listen[1]}"
+    if address:
+        address = address.strip().lower().removeprefix("https://").rstrip("/")
+        address = address if address.rpartition(":")[2].isdigit() and ":" in address else f"{address}:{listen[1]}"
     address = address or (old.address if old and old.listen == listen else endpoints.show_address((host, listen[1])))
     setup = HeadSetup(
         address, listen, (site_keys[0], site_keys[1], site_keys[2]) if site_keys else old.site_keys if old else None
@@ -113,6 +122,9 @@ async def _serve_head(folder: Path, setup: HeadSetup, old: HeadSetup | None, set
             token = await site.callers.issue(TokenKind.JOIN, "setup", JOIN_TOKEN_SECONDS)
     if setup != old:
         write_private(folder / "head.json", msgspec.json.encode(setup))
+    if _published_address() != setup.address:
+        write_private(published := folder.parent / _ADDRESS_FILE, setup.address.encode())
+        published.chmod(0o644)
     if old is None:
         print("The head is set up. For the next hour, this joins a node:", file=sys.stderr)
         print(_join_command(setup.address, token), flush=True)
@@ -156,11 +168,11 @@ def join(
     A node that has joined ignores the token, so the same command can run at every boot.
     """
     folder = _claim("node")
-    path = folder / "node.json"
+    path, groups = folder / "node.json", tuple(group.strip() for group in groups)
     setup = _load(path, NodeSetup)
-    remote_address = address and (endpoints.remote_address(address) or (address, endpoints.DEFAULT_PORT))
+    remote_address = address and (endpoints.remote_address(address) or (address.lower(), endpoints.DEFAULT_PORT))
     if remote_address and not (setup and _is_still_joined(setup, remote_address)):
-        setup = _join(remote_address, (name or host_name()).lower(), [group.strip() for group in groups], remote)
+        setup = _join(remote_address, (name or host_name()).lower(), list(groups), remote)
     elif setup is None:
         raise WrongState("This machine has not joined a head. `packhorse token join` on the head prints the command.")
     elif (
@@ -188,8 +200,6 @@ def _is_still_joined(setup: NodeSetup, address: tuple[str, int]) -> bool:
 
 
 def _join(address: tuple[str, int], name: str, groups: list[str], remote: bool) -> NodeSetup:
-    from packhorse.client import trust
-
     try:
         msgspec.convert((name, groups), tuple[NodeName, list[GroupName]])
     except msgspec.ValidationError:
@@ -202,13 +212,23 @@ def _join(address: tuple[str, int], name: str, groups: list[str], remote: bool) 
         raise InvalidRequest("Wrong token: standard input holds none. `packhorse token join` on the head makes one.")
     try:
         client = Client(endpoints.RemoteEndpoint(address, token.text))
+        authority = _authority(address, token)  # First, since a failure after the join would leave the name taken.
         credential = client.join(api.Join(name=name, version=PROTOCOL_VERSION))
     except Unauthenticated as error:
         cause = str(error).partition(" `")[0]
         raise InvalidRequest(f"Wrong token. {cause} `packhorse token join` on the head makes a new one.") from None
     print(f"Joined {endpoints.show_address(address)} as {name}.", file=sys.stderr)
-    authority = trust.pinned_authority(address, token)
     return NodeSetup(endpoints.show_address(address), authority, credential, name, None, groups, remote)
+
+
+def _authority(address: tuple[str, int], token: TokenParts) -> str:
+    from packhorse.client import trust
+
+    try:
+        return trust.pinned_authority(address, token)
+    except (OSError, UnicodeError) as error:
+        cause = getattr(error, "strerror", "") or error
+        raise Unavailable(f"Cannot reach the head at {endpoints.show_address(address)}: {cause}.") from None
 
 
 async def _serve_node(folder: Path, setup: NodeSetup) -> None:
@@ -240,12 +260,12 @@ async def _serve_node(folder: Path, setup: NodeSetup) -> None:
 @click.option(
     "--expires", metavar="TIME", type=seconds, default="1h", show_default=True, help="How long it admits nodes."
 )
+@scheduler_option
 def join_token(expires: float) -> None:
-    """Print the command that joins nodes. Run it on the head."""
-    setup = _load(Path(system_folder(), "head", "head.json"), HeadSetup) if os.getuid() == 0 else None
-    client = connect()
-    token = client.create_join_token(expires)
-    print(_join_command(setup.address if setup else "HEAD", token))
+    """Print the command that joins nodes."""
+    endpoint = endpoints.find(scheduler_named())
+    address = endpoint.headers["Host"] if isinstance(endpoint, endpoints.RemoteEndpoint) else _published_address()
+    print(_join_command(address or "HEAD", Client(endpoint).create_join_token(expires)))
 
 
 @click.command()
@@ -254,6 +274,14 @@ def unit(service: str) -> None:
     """Print the systemd unit file for a head or a node."""
     template = files("packhorse.cli").joinpath(f"units/packhorse-{service}.service").read_text()
     print(template.replace("/usr/bin/python3", sys.executable), end="")
+
+
+def _published_address() -> str | None:
+    """What nodes call the head on this machine. Administrators other than root cannot read its own folder."""
+    try:
+        return Path(system_folder(), _ADDRESS_FILE).read_text()
+    except FileNotFoundError:
+        return None
 
 
 def _join_command(address: str, token: str) -> str:
@@ -300,7 +328,10 @@ def _run(service: Coroutine[Any, Any, None]) -> None:
         known, unknown = group.split(PackhorseError)
         if known is None or unknown:
             raise
-        raise known.exceptions[0] from None
+        error: Exception = known
+        while isinstance(error, ExceptionGroup):
+            error = error.exceptions[0]
+        raise error from None
 
 
 COMMANDS = (head, join, unit)

@@ -11,7 +11,7 @@ from packhorse.client.endpoints import Endpoint
 from packhorse.client.transport import Transport, quote
 from packhorse.model import api
 from packhorse.model.api import ClusterInfo, HistoryEntry, JobInfo, Receipt, Result, TaskInfo
-from packhorse.model.errors import Rejected, WrongState
+from packhorse.model.errors import Rejected, Unavailable, WrongState
 from packhorse.model.messages import EXCERPT_BYTES
 from packhorse.model.specs import TaskSpec
 from packhorse.model.states import JobState
@@ -22,7 +22,7 @@ _LONG_POLL_SECONDS = 30
 
 
 class Client:
-    def __init__(self, endpoint: Endpoint, retry_seconds: float = 30, reply_seconds: float = 120) -> None:
+    def __init__(self, endpoint: Endpoint, retry_seconds: float = 45, reply_seconds: float = 120) -> None:
         self._transport = Transport(endpoint, retry_seconds, reply_seconds)
 
     def close(self) -> None:
@@ -97,7 +97,19 @@ class Client:
         excerpt, size = (run.error_output, run.error_output_size) if query.stderr else (run.output, run.output_size)
         if run.sequence and size <= 2 * EXCERPT_BYTES:  # The result carries all of it.
             return iter([excerpt[query.offset :]])
-        return self._transport.stream(f"/jobs/{job_id}/tasks/{run.task_id}/subtasks/{run.subtask_id}/output", query)
+        return self._resuming(job_id, f"/jobs/{job_id}/tasks/{run.task_id}/subtasks/{run.subtask_id}/output", query)
+
+    def _resuming(self, job_id: int, path: str, query: api.OutputQuery) -> Iterator[bytes]:
+        for breaks_left in reversed(range(10)):
+            try:
+                for chunk in self._transport.stream(path, query):
+                    query = replace(query, offset=query.offset + len(chunk))
+                    yield chunk
+                return
+            except Unavailable:
+                if not breaks_left:
+                    raise
+                self.job(job_id)  # This waits for the head to come back, or says that it has not.
 
     def cluster(self) -> ClusterInfo:
         return self._transport.call("GET", "/cluster", ClusterInfo)

@@ -37,7 +37,7 @@ class LocalEndpoint:
             if not (first and self._may_start and os.path.exists(self._home.starting)):
                 return _connect(self._home.run)
         except (FileNotFoundError, ConnectionRefusedError, NotADirectoryError):
-            if first and not self._may_start:
+            if first and not self._may_start and not self._home.runs_this_process():
                 raise Unavailable(f"Cannot reach {self.description}: it is not running. Try `packhorse up`.") from None
         if self._may_start:
             from packhorse.client import personal
@@ -54,7 +54,7 @@ class SystemEndpoint:
         self._folder = system_folder()
         self.description = f"the head in {self._folder}"
         self.headers = {"Host": "localhost"}
-        self._reached = False
+        self._reached = _in_task()
 
     def open(self) -> socket.socket:
         try:
@@ -75,7 +75,7 @@ class RemoteEndpoint:
         self.headers = {"Host": show_address(address), "Authorization": f"Bearer {token.strip()}"}
         self._address, self._token, self._has_token = address, TokenParts.parse(token), bool(token)
         self._context: ssl.SSLContext | None = None
-        self._reached = False
+        self._reached = _in_task()
 
     def open(self) -> socket.socket:
         import ssl
@@ -106,7 +106,7 @@ def find(scheduler: str | None = None, token: str | None = None) -> Endpoint:
     logins = _saved_tokens()
     if address := remote_address(name or next(reversed(logins), "")):
         return RemoteEndpoint(address, token or _ambient_token() or logins.get(show_address(address), ""))
-    if os.path.isdir(os.path.join(system_folder(), "head")) and not _in_personal_task():
+    if os.path.isdir(os.path.join(system_folder(), "head")) and not Home().runs_this_process():
         return SystemEndpoint()
     return LocalEndpoint(Home(), may_start=not name)
 
@@ -127,8 +127,9 @@ def show_address(address: tuple[str, int]) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def _in_personal_task() -> bool:
-    return "PACKHORSE_ATTEMPT" in os.environ and os.environ.get("CCP_DATA") == Home().state
+def _in_task() -> bool:
+    """A task's head is known to exist, so the task waits out its restart."""
+    return "PACKHORSE_ATTEMPT" in os.environ
 
 
 def _saved_tokens() -> dict[str, str]:

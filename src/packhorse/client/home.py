@@ -32,6 +32,9 @@ class Home:
         self.certificate = os.path.join(self.state, "authority.crt")
         self.logins = os.path.join(self.root, "logins.json")
 
+    def runs_this_process(self) -> bool:
+        return "PACKHORSE_ATTEMPT" in os.environ and os.environ.get("CCP_DATA") == self.state
+
     def log(self, daemon: str) -> str:
         return os.path.join(self.state, f"{daemon}.log")
 

@@ -55,4 +55,4 @@ def log_out(head: str | None) -> str:
 
 
 def _address(head: str) -> tuple[str, int]:
-    return endpoints.remote_address(head) or (head or "localhost", endpoints.DEFAULT_PORT)
+    return endpoints.remote_address(head) or (head.strip().lower() or "localhost", endpoints.DEFAULT_PORT)

@@ -106,6 +106,8 @@ def start(home: Home, *, announce: bool = False, unless_stopped: bool = False) -
 
 def start_missing(home: Home) -> bool:
     """Start whatever does not run, and return when it is ready. The caller holds `exclusively`."""
+    if home.runs_this_process():
+        raise Unavailable("A task cannot start its own cluster: the daemons would be killed with the task.")
     layout = read_layout(home)
     Path(home.stopped).unlink(missing_ok=True)
     Path(home.starting).touch()
@@ -178,7 +180,10 @@ def _spawn(home: Home, daemon: str) -> bool:
 
 def _is_ready(home: Home, layout: Layout, started: list[str]) -> bool:
     with suppress(Unavailable), closing(probe(home)) as client:
-        connected = {node.name: node.pid for node in client.cluster().nodes if node.connected}
+        cluster = client.cluster()
+        if cluster.stopping:  # After an interrupted `down`. It will exit, and then be started again.
+            return False
+        connected = {node.name: node.pid for node in cluster.nodes if node.connected}
         # An older node manager that does not answer, frozen perhaps, is the head's affair and holds up nobody for long.
         patient = time.time() - os.path.getmtime(home.starting) < 5
         awaited = (name for name in layout.node_names if patient or node_daemon(name) in started)

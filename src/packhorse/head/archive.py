@@ -1,18 +1,27 @@
 """A backup: one tar file with the database, the keys and the head's own settings."""
 
 import os
+import secrets
 import shutil
 import tarfile
 import tempfile
+import time
+from contextlib import suppress
 from pathlib import Path
 
 from sqlalchemy import Connection
 
-from packhorse.model.errors import InvalidRequest
-from packhorse.store import backup
+from packhorse.model.api import JobStop
+from packhorse.model.errors import InvalidRequest, WrongState
+from packhorse.model.states import JobState
+from packhorse.scheduler import events
+from packhorse.scheduler.core import Scheduler
+from packhorse.store import backup, recovery, writes
+from packhorse.store.database import open_database
 
 DATABASE = "packhorse.db"
 _COMPANIONS = ("authority.crt", "authority.key", "job-tokens.key", "head.json")
+_IN_DOUBT = "The head was restored from a backup, and a task that is not rerunnable may have started since it was made."
 
 
 def create(connection: Connection, folder: Path, descriptor: int) -> None:
@@ -36,9 +45,31 @@ def restore(source: Path, folder: Path) -> None:
                     if member.name in (DATABASE, *_COMPANIONS) and (content := archive.extractfile(member)):
                         with open(os.open(draft / member.name, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
                             shutil.copyfileobj(content, file)
+                            file.flush()
+                            os.fsync(file.fileno())
         except (tarfile.TarError, EOFError):
             raise InvalidRequest(f"{source} is not a whole backup.") from None
         if not all((draft / name).exists() for name in (DATABASE, "head.json")):
             raise InvalidRequest(f"{source} is not a backup of a system-wide head.")
-        backup.prepare_restored(draft / DATABASE)
+        engine = open_database(draft / DATABASE, set_up=True)
+        with engine.begin() as connection:
+            _cancel_what_may_have_run(connection)
+            backup.prepare_restored(connection)
+        engine.dispose()
         draft.rename(folder)
+
+
+def _cancel_what_may_have_run(connection: Connection) -> None:
+    """What the backup shows as waiting may have run since, and only its owner can tell."""
+    snapshot, now = recovery.load_snapshot(connection), events.Instant(time.monotonic(), time.time())
+    doubtful = [
+        stored.job.id
+        for stored in snapshot.jobs
+        if stored.job.state in (JobState.QUEUED, JobState.RUNNING)
+        and any(task.spec.rerunnable is False and not task.state.ended for task, _ in stored.tasks)
+    ]
+    scheduler = Scheduler(snapshot, secrets.token_hex(6), now)
+    for job_id in doubtful:
+        with suppress(WrongState):  # It has ended with its parent.
+            scheduler.handle(events.StopJob(job_id, "restore", JobState.CANCELED, JobStop(message=_IN_DOUBT)), now)
+    writes.write(connection, scheduler.flush().changes, {})

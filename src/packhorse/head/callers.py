@@ -27,7 +27,9 @@ from packhorse.store import access
 
 MAX_FAILED_LOGINS = 10
 FAILED_LOGIN_SECONDS = 60
+_LONGEST_TOKEN_SECONDS = 100 * 365 * 86_400  # Any expiry must be a date that can be shown.
 _JOB_TOKEN_MARK = "j"  # No stored id holds this letter.
+_BARRED = f"Too many failed logins from this address. Try again in {FAILED_LOGIN_SECONDS} s."
 _ADVICE = "`packhorse token create` on the head makes one, and `packhorse login` saves it."
 
 
@@ -69,17 +71,22 @@ class Callers:
             raise Unauthenticated(f"This needs a valid token. {_ADVICE}")
         return await self._by_token(_presented(request.headers["Authorization"]), request.remote)
 
-    async def account(self, name: str | int) -> tuple[str, Role]:
-        """The system's name for a uid, a name or `DOMAIN\\name`, and its role."""
+    async def account(self, name: str | int, *, exact: bool = False) -> tuple[str, Role]:
+        """The system's name for a uid, a name or `DOMAIN\\name`, and its role.
+
+        A name that was stored must be `exact`, or the token of a deleted `root@lab` would come to be root's.
+        """
         if self.sole_user is None:
-            return await asyncio.to_thread(_look_up, name, self._head.settings)  # A directory service may be slow.
+            # A directory service may be slow.
+            return await asyncio.to_thread(_look_up, name, exact, self._head.settings)
         if str(name).rpartition("\\")[2].lower() != self.sole_user.lower():
             raise NotAllowed(f"A personal cluster serves only its owner, {self.sole_user}, and not {name}.")
         return self.sole_user, Role.ADMINISTRATOR
 
     async def issue(self, kind: TokenKind, user: str, seconds: float | None) -> str:
         token, now = TokenParts(secrets.token_hex(6), secrets.token_hex(24), self._pin), time.time()
-        record = access.TokenRecord(token.id, _digest(token.secret), kind, user, now, seconds and now + seconds)
+        expiry = seconds and now + min(seconds, _LONGEST_TOKEN_SECONDS)
+        record = access.TokenRecord(token.id, _digest(token.secret), kind, user, now, expiry)
         await self._head.store.write(access.add_token, record)
         return token.text
 
@@ -91,15 +98,18 @@ class Callers:
     async def _by_token(self, text: str, address: str | None) -> Caller:
         if time.monotonic() > self._failures_since + FAILED_LOGIN_SECONDS:
             self._failures, self._failures_since = Counter(), time.monotonic()
-        # Tokens that have worked still do, or one user could lock out all who share the address.
+        # Nodes, jobs and tokens that have worked still get in, or one user could lock out all who share the address.
         digest = _digest(text)
-        if self._failures[address] >= MAX_FAILED_LOGINS and digest not in self._proven:
-            raise LimitReached(f"Too many failed logins from this address. Try again in {FAILED_LOGIN_SECONDS} s.")
+        barred = self._failures[address] >= MAX_FAILED_LOGINS and digest not in self._proven
         try:
             caller = await self._check(TokenParts.parse(text))
         except Unauthenticated:
             self._failures[address] += digest not in self._proven
+            if barred:
+                raise LimitReached(_BARRED) from None
             raise
+        if barred and caller.kind not in (Kind.NODE, Kind.JOB):
+            raise LimitReached(_BARRED)
         if len(self._proven) > 100_000:
             self._proven.clear()
         self._proven.add(digest)
@@ -110,19 +120,19 @@ class Callers:
             job = self._head.live_job(int(token.id[1:]))
             if job is None or not hmac.compare_digest(token.text, self.job_token(job.id, job.stamp)):
                 raise Unauthenticated("This job's token is wrong, or has died with the job.")
-            return Caller(Kind.JOB, *await self.account(job.run_as), job_id=job.id)
+            return Caller(Kind.JOB, *await self.account(job.run_as, exact=True), job_id=job.id)
         stored = token and self._head.store.look_up(access.token, token.id)
         if not token or not stored or not hmac.compare_digest(stored.digest, _digest(token.secret)):
             raise Unauthenticated(f"This needs a valid token, and that one is wrong or was revoked. {_ADVICE}")
         if stored.expire_time and stored.expire_time <= time.time():
             raise Unauthenticated(f"This token has expired. {_ADVICE}")
         if stored.kind is TokenKind.USER:
-            return Caller(Kind.USER, *await self.account(stored.user))
+            return Caller(Kind.USER, *await self.account(stored.user, exact=True))
         return Caller(Kind.NODE if stored.kind is TokenKind.NODE else Kind.JOINING_NODE, stored.user)
 
 
-def _look_up(name: str | int, settings: Settings) -> tuple[str, Role]:
-    entry = _entry(name)
+def _look_up(name: str | int, exact: bool, settings: Settings) -> tuple[str, Role]:
+    entry = _entry(name, exact)
     groups = set()
     for gid in os.getgrouplist(entry.pw_name, entry.pw_gid):
         with suppress(KeyError):
@@ -136,9 +146,9 @@ def _look_up(name: str | int, settings: Settings) -> tuple[str, Role]:
     return entry.pw_name, Role.USER
 
 
-def _entry(name: str | int) -> pwd.struct_passwd:
+def _entry(name: str | int, exact: bool) -> pwd.struct_passwd:
     bare = str(name).rpartition("\\")[2].partition("@")[0]
-    for spelling in dict.fromkeys((name, bare, bare.lower())) if isinstance(name, str) else (name,):
+    for spelling in dict.fromkeys((name, bare, bare.lower())) if isinstance(name, str) and not exact else (name,):
         with suppress(KeyError, ValueError):
             return pwd.getpwnam(spelling) if isinstance(spelling, str) else pwd.getpwuid(spelling)
     raise NotFound(f"The head has no account {name}.")

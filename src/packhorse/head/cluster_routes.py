@@ -26,7 +26,13 @@ async def get_cluster(call: Call) -> ClusterInfo:
     nodes = await call.site.head.ask(events.DescribeNodes())
     jobs, tasks = await call.site.head.store.read(queries.totals)
     return ClusterInfo(
-        name=call.site.name, pid=os.getpid(), problem=call.site.head.problem, nodes=nodes, jobs=jobs, tasks=tasks
+        name=call.site.name,
+        pid=os.getpid(),
+        problem=call.site.head.problem,
+        stopping=call.site.head.stopping,
+        nodes=nodes,
+        jobs=jobs,
+        tasks=tasks,
     )
 
 

@@ -163,7 +163,7 @@ async def get_output(call: Call, job_id: int, task_id: int, subtask_id: int, que
         return
     if result.attempt and (live or (size > len(excerpt) and not query.peek)):
         request = SendOutput("", result.attempt.rpartition(".")[0], subtask_id, query.stderr, position, query.peek)
-        async for chunk in call.site.links.fetch(next(iter(result.nodes)), request):
+        async for chunk in call.site.links.fetch(next(iter(result.nodes)), request, patient=not live):
             position += len(chunk)
             yield chunk
     if not live:
@@ -196,7 +196,7 @@ async def get_step_output(call: Call, job_id: int, step_id: str, query: api.Stre
         position = 0
         if captured.cut:
             request = SendOutput("", step.id, step.result.number, query.stderr, 0, peek=False)
-            async for chunk in call.site.links.fetch(step.node, request):
+            async for chunk in call.site.links.fetch(step.node, request, patient=True):
                 position += len(chunk)
                 yield chunk
         yield from_excerpt(captured.excerpt, captured.size, position)

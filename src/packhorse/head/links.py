@@ -3,8 +3,9 @@
 import asyncio
 import logging
 import secrets
-from collections.abc import AsyncIterator
-from contextlib import suppress
+import time
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, suppress
 
 import msgspec
 from aiohttp import WSCloseCode, WSMsgType, web
@@ -20,6 +21,7 @@ log = logging.getLogger(__name__)
 
 _DECODER = msgspec.msgpack.Decoder(messages.ToHead)
 _MAX_MESSAGE_BYTES = 256 * 2**20
+_ABSENCE_SECONDS = 60
 _STREAM_SECONDS = 5
 """How long a node may leave a bulk stream unopened or silent."""
 
@@ -32,10 +34,12 @@ class _Link:
         self._outbox: asyncio.Queue[messages.ToNode] = asyncio.Queue()  # A frozen node must hold up nobody.
 
     def order(self, orders: list[Order]) -> None:
+        tokens: dict[int, str] = {}
         for order in orders:
             # The tasks of a personal cluster reach it through its socket.
             if isinstance(order, Start) and not self._callers.sole_user:
-                order.token = self._callers.job_token(order.job_id, order.job_stamp)
+                order.token = tokens.get(order.job_id) or self._callers.job_token(order.job_id, order.job_stamp)
+                tokens[order.job_id] = order.token
         self._serial += 1
         self._outbox.put_nowait(Orders(self._serial, orders))
 
@@ -91,26 +95,37 @@ class Links:
         async for frame in socket:
             if frame.type is not WSMsgType.BINARY or stream not in self._streams:
                 return socket
-            await chunks.put(frame.data)  # The queue is short, so a slow reader slows the node.
-        if stream in self._streams:
-            await chunks.put(None)
+            # An empty frame marks the true end. The queue is short, so a slow reader slows the node.
+            await chunks.put(frame.data or None)
         return socket
 
-    async def fetch(self, node: str, request: SendOutput) -> AsyncIterator[bytes]:
-        """What the node sends for `request`. It ends early, and quietly, if the node does not answer."""
+    async def fetch(self, node: str, request: SendOutput, *, patient: bool) -> AsyncIterator[bytes]:
+        """What the node sends for `request`. If `patient`, it waits for a node that is briefly away, and resumes."""
+        deadline = time.monotonic() + _ABSENCE_SECONDS
+        while True:
+            with suppress(TimeoutError):
+                async with aclosing(self._fetch_once(node, request)) as chunks:
+                    async for chunk in chunks:
+                        request.offset += len(chunk)
+                        yield chunk
+                        deadline = time.monotonic() + _ABSENCE_SECONDS
+                return
+            if not patient or time.monotonic() > deadline or not self._head.is_reachable(node):
+                return
+            await asyncio.sleep(0.1)
+
+    async def _fetch_once(self, node: str, request: SendOutput) -> AsyncGenerator[bytes, None]:
         link = self._head.links.get(node)
         if link is None:
-            return
-        request.stream = secrets.token_hex(16)
-        chunks = asyncio.Queue[bytes | None](2)
-        self._streams[request.stream] = node, chunks
-        link.request(request)
+            raise TimeoutError
+        stream, chunks = secrets.token_hex(16), asyncio.Queue[bytes | None](2)
+        self._streams[stream] = node, chunks
+        link.request(msgspec.structs.replace(request, stream=stream))
         try:
-            with suppress(TimeoutError):
-                while (chunk := await asyncio.wait_for(chunks.get(), _STREAM_SECONDS)) is not None:
-                    yield chunk
+            while (chunk := await asyncio.wait_for(chunks.get(), _STREAM_SECONDS)) is not None:
+                yield chunk
         finally:
-            del self._streams[request.stream]
+            del self._streams[stream]
             while not chunks.empty():  # Lets a blocked `serve_stream` see that nobody reads any more.
                 chunks.get_nowait()
 

@@ -34,6 +34,7 @@ PREFIX = "/api/v1"
 KEY_HEADER = "Idempotency-Key"
 _MAX_KEY_LENGTH = 255
 _SUSPECT_ESCAPE = re.compile(rb"\\u(0000|[dD][89a-fA-F])")
+_TOKEN_SECRET = re.compile("(?<=_)[0-9a-f]{48}(?=_)")
 
 Bytes = AsyncGenerator[bytes, None]
 Handler = TypeVar("Handler", bound=Callable[..., Any])
@@ -60,7 +61,9 @@ class Call(Struct):
         return self.caller.name
 
     async def audit(self, action: str) -> None:
-        await self.site.head.store.write(trail.record_action, time.time(), self.user, action[:1000])
+        """A token may have been given in the place of its id, and the text will be shown on a terminal."""
+        text = "".join(each if each.isprintable() else "?" for each in _TOKEN_SECRET.sub("...", action)[:1000])
+        await self.site.head.store.write(trail.record_action, time.time(), self.user, text)
 
     async def change(self, event: Event) -> Receipt:
         """Carry out a request, at most once for each request key."""
@@ -93,16 +96,24 @@ class Route:
             arguments["query"] = self._parse_query(request)
         if self.body:
             arguments["body"] = await self._parse_body(request)
-        if self.method != "GET" and permissions.is_administrative(caller, self.access, job):
-            await call.audit(
-                f"{self.method} {request.path.removeprefix(PREFIX)} {_summary(arguments.get('body'))}".strip()
-            )
         if self.streams:
             return await _stream(request, self.handler(call, **arguments))
-        reply = await self.handler(call, **arguments)
+        if self.method != "GET" and permissions.is_administrative(caller, self.access, job):
+            reply = await self._audited(call, request.path.removeprefix(PREFIX), arguments)
+        else:
+            reply = await self.handler(call, **arguments)
         if job and self.access is Access.SEE_JOB and not permissions.owns(caller, job):
             reply = permissions.redacted(reply)
         return json_response(reply, 422 if isinstance(reply, Receipt) and reply.rejection else 200)
+
+    async def _audited(self, call: Call, path: str, arguments: dict[str, Any]) -> Any:
+        """The entry comes first, so that no crash can leave a change without one."""
+        await call.audit(f"{self.method} {path} {_summary(arguments.get('body'))}".strip())
+        try:
+            return await self.handler(call, **arguments)
+        except PackhorseError as refusal:
+            await call.audit(f"Refused with status {refusal.status}: {self.method} {path}")
+            raise
 
     def _parse_query(self, request: web.Request) -> Any:
         given = {

@@ -15,7 +15,7 @@ from packhorse.head.callers import Callers
 from packhorse.head.links import Links
 from packhorse.head.routing import ROUTES, Site, errors_as_json
 from packhorse.head.service import Head
-from packhorse.head.tls import Keys, job_token_secret
+from packhorse.head.tls import JOB_TOKEN_KEY, Keys, job_token_secret
 from packhorse.model.errors import Unavailable
 from packhorse.model.records import ClusterRecord
 from packhorse.model.values import MAX_REQUEST_BYTES
@@ -40,7 +40,10 @@ class HeadConfig(Struct, frozen=True, kw_only=True):
 @asynccontextmanager
 async def opened(config: HeadConfig, stop: Callable[[], None] = lambda: None) -> AsyncIterator[Site]:
     """A head with its store, which does nothing until it is served."""
-    store = Store(open_database(config.folder / archive.DATABASE, network_file_system=config.network_file_system))
+    # Either file is written only once the database holds a cluster.
+    set_up = any((config.folder / name).exists() for name in (JOB_TOKEN_KEY, "head.json"))
+    path = config.folder / archive.DATABASE
+    store = Store(open_database(path, network_file_system=config.network_file_system, set_up=set_up))
     try:
         head = await Head.open(store, config.defaults)
         callers = Callers(head, job_token_secret(config.folder), config.keys.authority, config.sole_user)

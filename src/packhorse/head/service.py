@@ -4,6 +4,7 @@ It commits at once when idle. Batches form by themselves, from the events that a
 """
 
 import asyncio
+import gc
 import logging
 import secrets
 import time
@@ -74,6 +75,14 @@ class Head:
     def settings(self) -> Settings:
         return self._scheduler.settings
 
+    def is_reachable(self, node: str) -> bool:
+        known = self._scheduler.cluster.nodes.get(node)
+        return known is not None and known.reachable
+
+    @property
+    def stopping(self) -> bool:
+        return self._scheduler.cluster.suspended
+
     def live_job(self, job_id: int) -> JobRecord | None:
         return self._scheduler.live_job(job_id)
 
@@ -109,6 +118,8 @@ class Head:
                 del self._watchers[subject]
 
     async def run(self) -> None:
+        # A large cluster is a million long-lived objects, which the default thresholds would walk again and again.
+        gc.set_threshold(50_000, 20, 20)
         while True:
             if not self._inbox:
                 self._news.clear()

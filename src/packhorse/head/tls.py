@@ -13,9 +13,10 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from msgspec import Struct
 
 from packhorse.client.files import write_private
-from packhorse.model.errors import InvalidRequest
+from packhorse.model.errors import InvalidRequest, PackhorseError
 from packhorse.model.tokens import AUTHORITY_NAME
 
+JOB_TOKEN_KEY = "job-tokens.key"
 _PEM = serialization.Encoding.PEM
 _VALIDITY = timedelta(days=20 * 365)
 _USES = (
@@ -41,10 +42,13 @@ def own_keys(folder: Path, hosts: list[str]) -> Keys:
         usage = x509.KeyUsage(digital_signature=True, key_cert_sign=True, crl_sign=True, **dict.fromkeys(_USES, False))
         builder = _builder(AUTHORITY_NAME, key).add_extension(x509.BasicConstraints(True, 0), critical=True)
         write_private(key_path, _private_bytes(key))
-        authority_path.write_bytes(
-            builder.add_extension(usage, critical=True).sign(key, hashes.SHA256()).public_bytes(_PEM)
-        )
-    signer = serialization.load_pem_private_key(key_path.read_bytes(), None)
+        authority = builder.add_extension(usage, critical=True).sign(key, hashes.SHA256())
+        write_private(authority_path, authority.public_bytes(_PEM))
+        authority_path.chmod(0o644)
+    try:
+        signer = serialization.load_pem_private_key(key_path.read_bytes(), None)
+    except ValueError:
+        raise PackhorseError(f"{key_path} is damaged. Restore a copy of it.") from None
     assert isinstance(signer, ec.EllipticCurvePrivateKey)
     key = ec.generate_private_key(ec.SECP256R1())
     certificate = (
@@ -74,7 +78,7 @@ def site_keys(certificate: str, key: str, authority: str) -> Keys:
 
 
 def job_token_secret(folder: Path) -> bytes:
-    path = folder / "job-tokens.key"
+    path = folder / JOB_TOKEN_KEY
     if not path.exists():
         write_private(path, secrets.token_bytes(32))
     return path.read_bytes()

@@ -180,7 +180,7 @@ class OutputQuery(Request, kw_only=True):
     """
 
     stderr: bool = False
-    offset: Count = 0
+    offset: _Cursor = 0
     peek: bool = False
     attempt: Name | None = None
 
@@ -372,6 +372,7 @@ class ClusterInfo(Struct, kw_only=True):
     name: str
     pid: int
     problem: str
+    stopping: bool
     nodes: list[NodeInfo]
     jobs: dict[JobState, int]
     tasks: Counts

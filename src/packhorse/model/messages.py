@@ -86,6 +86,12 @@ class Report(Struct, tag=True):
         return self.running is None
 
 
+class Reports(Struct, tag=True):
+    """Reports that were waiting together. One frame costs the head less than many."""
+
+    reports: list[Report]
+
+
 class Heartbeat(Struct, tag=True):
     leases: list[str]
     """The leases that have not ended."""
@@ -152,6 +158,7 @@ class Start(Struct, tag=True, kw_only=True, omit_defaults=True):
     task_id: int
     system_id: int
     task: TaskSpec
+    umask: int
     job_env: dict[str, str | None]
     cluster_env: dict[str, str]
     path_map: dict[str, str]
@@ -217,5 +224,5 @@ class SendOutput(Struct, tag=True):
     """Instead, the end of what a running sub-task has written, to files too."""
 
 
-ToHead = Hello | Heartbeat | Report
+ToHead = Hello | Heartbeat | Report | Reports
 ToNode = Orders | SendOutput

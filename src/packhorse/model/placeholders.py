@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 
+from packhorse.model.errors import InvalidRequest
 from packhorse.model.specs import TaskSpec
 from packhorse.model.states import Syntax, TaskType
 
@@ -11,6 +12,8 @@ INPUT_VARIABLE = "PACKHORSE_INPUT"
 _ASTERISKS = re.compile(r"\^([*^])|\*+")
 _BRACES = re.compile(r"\{\{\}\}|\{(?::(0?[0-9]{1,2})d?)?\}")
 _PERCENT = re.compile(r"%([^\W\d][\w.()-]+)%")
+_SHELL_TOKENS = re.compile(r"\{\{\}\}|\{\}|\$?\(\(|\$\(|<<<?|\\[^{]|.", re.DOTALL)
+_OPTION_WITH_VALUE = re.compile("[-+][a-zA-Z]*[oO]|--rcfile|--init-file")
 _SHELLS = frozenset({"sh", "bash", "dash", "ksh", "zsh"})
 
 
@@ -68,14 +71,16 @@ def _brace_value(found: re.Match[str], index: int, value: str | None) -> str:
 
 def _script_position(words: list[str]) -> int | None:
     """Which word is the script, if the words run `sh -c SCRIPT` or the like, perhaps behind `env` or `nice`."""
-    in_shell = False
+    in_shell = takes_script = False
     for position, word in enumerate(words):
-        if in_shell and re.fullmatch("-[a-zA-Z]*c[a-zA-Z]*", word):
-            return position + 1
-        if word.rpartition("/")[2] in _SHELLS:
-            in_shell = True
-        elif word[:1] not in ("-", "+") and not words[position - 1].endswith("o"):  # As in `-euo pipefail`.
-            in_shell = False
+        if in_shell and word[:1] in ("-", "+"):
+            takes_script = takes_script or bool(re.fullmatch("-[a-zA-Z]*c[a-zA-Z]*", word))
+        elif in_shell and _OPTION_WITH_VALUE.fullmatch(words[position - 1]):
+            continue
+        elif takes_script:
+            return position
+        else:
+            in_shell = word.rpartition("/")[2] in _SHELLS
     return None
 
 
@@ -83,20 +88,25 @@ def _refer_to_input(script: str) -> str:
     """Replace each `{}` with a reference to the input variable that suits the quotes around it."""
     variable = "${" + INPUT_VARIABLE + "}"
     references = {"": f'"{variable}"', '"': variable, "'": f"'\"{variable}\"'"}
-    pieces = []
-    quotes = [""]  # One entry for each level of $( ), inside which quoting starts afresh.
-    escaped = False
-    for token in re.findall(r"\{\{\}\}|\{\}|\$\(|.", script, re.DOTALL):
-        quote = quotes[-1]
+    pieces, previous = [], " "
+    stack = [""]  # What is open, innermost last. Quoting starts afresh inside $( ) and backquotes.
+    for token in _SHELL_TOKENS.findall(script):
+        inside = stack[-1]
+        quote = inside if inside in references else ""
+        if token == "{}" and ("((" in stack or "<<" in stack):
+            raise InvalidRequest(
+                f"{{}} cannot stay data in shell arithmetic or after a here-document. Use ${INPUT_VARIABLE} there."
+            )
         pieces.append(references[quote] if token == "{}" else token)
-        if escaped:
-            escaped = False
-        elif token in ("'", '"') and quote in ("", token):
-            quotes[-1] = "" if quote else token
-        elif quote != "'" and token == "\\":
-            escaped = True
-        elif (quote != "'" and token == "$(") or (not quote and token == "("):
-            quotes.append("")
-        elif not quote and token == ")" and len(quotes) > 1:
-            quotes.pop()
+        if inside in ("'", "#"):
+            stack = stack[:-1] if token[-1] == {"'": "'", "#": "\n"}[inside] else stack
+        elif token == inside and token in ('"', "`"):
+            stack.pop()
+        elif token in ("`", "$(", "$((") or (not quote and token in ("'", '"', "(", "((", "<<")):
+            stack.append(token.removeprefix("$"))
+        elif not quote and token == "#" and previous[-1].isspace():
+            stack.append(token)
+        elif token == ")" and inside in ("(", "(("):
+            stack[-1:] = ["("] * (inside == "((")
+        previous = token
     return "".join(pieces)

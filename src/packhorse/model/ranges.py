@@ -59,7 +59,11 @@ class RangeSet:
             first = self._edges[0]
             stop = min(self._edges[1], first + count - len(taken))
             taken.extend(range(first, stop))
-            self._paint(first, stop, member=False)
+            self._size -= stop - first
+            if stop < self._edges[1]:
+                self._edges[0] = stop
+            else:
+                del self._edges[:2]
         return taken
 
     def _paint(self, start: int, stop: int, *, member: bool) -> None:

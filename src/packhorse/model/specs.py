@@ -30,6 +30,7 @@ _RESOURCE_FLAGS = {
 }
 _COMMAND = g.Grammar("text", str, lambda command: show_command(command))
 _Percent = Annotated[int, Meta(ge=0, le=100)]
+_Umask = Annotated[int, Meta(ge=0, le=0o777)]
 _Priority = Annotated[int, Meta(ge=0, le=4000)]
 _Moment = Annotated[datetime, Meta(tz=True)]
 _SubtaskCount = Annotated[int, Meta(ge=1, le=MAX_SUBTASKS)]
@@ -93,6 +94,8 @@ class JobSpec(Table, frozen=True, kw_only=True):
         "HoldUntil", g.MOMENT, "Do not start before this time.", "holduntil")] = None
     env: Annotated[Variables, prop(
         "EnvironmentVariables", g.VARIABLES, "Variables for every task.", "jobenv", _RUNNING)] = {}
+    umask: Annotated[_Umask, prop(
+        "Umask", g.Grammar("octal", lambda text: int(text, 8), "{:03o}".format), "The tasks' file mode mask.")] = 0o022
     custom_properties: Annotated[Variables, prop(
         "CustomProperties", g.CUSTOM_PROPERTIES, "Your own labels.", "customproperties", _RUNNING)] = {}
     progress: Annotated[_Percent | None, prop(

@@ -14,7 +14,7 @@ import msgspec
 
 from packhorse.model import messages
 from packhorse.model.errors import Unauthenticated
-from packhorse.model.messages import Hello, Ping, SendOutput, Start, Stop
+from packhorse.model.messages import Hello, Ping, Report, Reports, SendOutput, Start, Stop
 from packhorse.node import core
 from packhorse.node.executor import Executor
 from packhorse.node.output import OutputStore
@@ -84,7 +84,8 @@ class NodeManager:
     async def _send(self, link: aiohttp.ClientWebSocketResponse, outbox: asyncio.Queue[messages.ToHead]) -> None:
         with suppress(aiohttp.ClientError, OSError):
             while True:
-                await link.send_bytes(msgspec.msgpack.encode(await outbox.get()))
+                for frame in await next_frames(outbox):
+                    await link.send_bytes(frame)
 
     def _handle(self, event: core.Event) -> None:
         for effect in self._core.handle(event, time.monotonic()):
@@ -125,6 +126,7 @@ class NodeManager:
             async with session.ws_connect(f"/link/streams/{request.stream}") as stream:
                 if request.peek:
                     await stream.send_bytes(await self._executor.peek(request.lease))
+                    await stream.send_bytes(b"")
                     return
                 live = self._executor.progress(request.lease)
                 for chunk in self._output.read(
@@ -132,11 +134,26 @@ class NodeManager:
                 ):
                     await stream.send_bytes(chunk)
                     await asyncio.sleep(0)  # A fast reader must not keep the link waiting.
+                await stream.send_bytes(b"")
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work)
         self._side_tasks.add(task)
         task.add_done_callback(self._side_tasks.discard)
+
+
+async def next_frames(outbox: asyncio.Queue[messages.ToHead]) -> list[bytes]:
+    """All that waits to be sent, in order, with neighbouring reports in one frame."""
+    waiting = [await outbox.get(), *(outbox.get_nowait() for _ in range(outbox.qsize()))]
+    bundled: list[messages.ToHead] = []
+    for message in waiting:
+        if not isinstance(message, Report):
+            bundled.append(message)
+        elif bundled and isinstance(bundled[-1], Reports):
+            bundled[-1].reports.append(message)
+        else:
+            bundled.append(Reports([message]))
+    return list(map(msgspec.msgpack.encode, bundled))
 
 
 def _detect_dead_peer(connection: socket.socket | None) -> None:

@@ -90,7 +90,8 @@ def availability_changed(cluster: Cluster, node: Node) -> None:
     index_node(cluster, node)
     cluster.node_sizes.clear()
     cluster.dirty = True
-    for job_id in node.holdings:
+    for job_id, holding in node.holdings.items():
+        cluster.jobs[job_id].changed_holdings[node.name] = holding
         cluster.touch(cluster.jobs[job_id])
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from packhorse.model.api import JobChange, JobStop, NewJob, NewStep, NodeChange, NodeOutage, TaskAction
-from packhorse.model.messages import Heartbeat, Hello, Report
+from packhorse.model.messages import Heartbeat, Hello, Report, Reports
 from packhorse.model.specs import TaskSpec
 from packhorse.model.states import JobState, TaskState
 
@@ -146,7 +146,7 @@ class NodeDisconnected(Event):
 
 class NodeSpoke(Event):
     name: str
-    message: Heartbeat | Report
+    message: Heartbeat | Report | Reports
 
 
 class Tick(Event):

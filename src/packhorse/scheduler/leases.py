@@ -41,7 +41,7 @@ def open_lease(cluster: Cluster, job: Job, task: Task, cores: dict[str, list[int
     attach(cluster, lease)
     cluster.save_task(job, task)
     # One quick exit restarts at once. From the second on, it is a crash loop.
-    if (streak := task.crash_streaks.get(_place(lease), 0)) > 1:
+    if task.crash_streaks and (streak := task.crash_streaks.get(_place(lease), 0)) > 1:
         delay = min(FIRST_RESTART_DELAY * 2 ** min(streak - 2, 16), LONGEST_RESTART_DELAY)
         cluster.timers.set((Alarm.RESTART, lease.id), cluster.now + delay)
     send_if_ready(cluster, lease)
@@ -56,7 +56,7 @@ def attach(cluster: Cluster, lease: Lease) -> None:
 
 
 def _size(job: Job, task: Task) -> int:
-    if not task.spec.is_rerunnable or not task.runs_measured:
+    if task.mean_seconds >= LEASE_SECONDS or not task.runs_measured or not task.spec.is_rerunnable:
         return 1
     by_duration = int(LEASE_SECONDS / max(task.mean_seconds, 1e-6))
     by_evidence = 4 * task.runs_measured
@@ -69,8 +69,9 @@ def send_if_ready(cluster: Cluster, lease: Lease) -> None:
     job, task = lease.job, lease.task
     if lease.sent or (Alarm.RESTART, lease.id) in cluster.timers:
         return
-    if not task.spec.type.per_node and any(job.holdings[name].stage is not Stage.READY for name in _occupied(lease)):
-        return
+    for name in _occupied(lease) if job.special and not task.spec.type.per_node else ():
+        if job.holdings[name].stage is not Stage.READY:
+            return
     if task.spec.type.per_resource:
         task.total += 1
         lease.numbers = [task.total]

@@ -63,7 +63,9 @@ def _begin_chore(cluster: Cluster, job: Job, holding: Holding) -> None:
     if releasing and (task is None or not release_seconds(cluster, job) or (job.ending and job.ending.force)):
         allocation.drop(cluster, job, holding)
     elif task:
-        leases.open_lease(cluster, job, task, {holding.node: sorted(holding.cores)})
+        node = cluster.nodes[holding.node]
+        if node.connected and not node.strays:  # Else a step of the job may still be alive. It is due again later.
+            leases.open_lease(cluster, job, task, {holding.node: sorted(holding.cores)})
     else:  # The user has canceled Node Preparation.
         allocation.set_stage(cluster, job, holding, Stage.READY)
         for waiting in list(holding.leases.values()):

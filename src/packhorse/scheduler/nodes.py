@@ -1,6 +1,6 @@
 """Nodes come, go and report. A dropped connection costs nothing; only missed heartbeats make a node unreachable."""
 
-from packhorse.model.messages import Acknowledge, Heartbeat, Ping, Report, Stop
+from packhorse.model.messages import Acknowledge, Heartbeat, Ping, Report, Reports, Stop
 from packhorse.model.records import Verdict
 from packhorse.model.states import JobState, TaskState, TaskType
 from packhorse.scheduler import allocation, events, leases, steps, validation
@@ -38,12 +38,13 @@ def hear(cluster: Cluster, event: events.NodeSpoke) -> None:
     node = cluster.nodes.get(event.name)
     if node is None or not node.connected:
         return
-    was_usable = node.usable
+    before = node.problem, bool(node.strays)
     if isinstance(event.message, Heartbeat):
         _take_heartbeat(cluster, node, event.message)
     else:
-        _take_report(cluster, node, event.message)
-    if node.usable != was_usable:
+        for report in event.message.reports if isinstance(event.message, Reports) else [event.message]:
+            _take_report(cluster, node, report)
+    if (node.problem, bool(node.strays)) != before:
         allocation.availability_changed(cluster, node)
 
 

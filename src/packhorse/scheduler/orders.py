@@ -48,6 +48,7 @@ def _start(cluster: Cluster, lease: Lease, node: str) -> Start:
         task_id=task.id,
         system_id=task.system_id,
         task=replace(spec, inputs=[]) if spec.inputs else spec,
+        umask=job.spec.umask,
         job_env=job.spec.env,
         cluster_env=cluster.env,
         path_map=settings.path_map,

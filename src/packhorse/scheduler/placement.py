@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
+from itertools import chain, islice
 from typing import Literal
 
 from msgspec.structs import replace
@@ -15,6 +15,8 @@ from packhorse.model.values import INT32_MAX
 from packhorse.scheduler.state import Cluster, Cores, Job, Need, Node, Selector, Task
 
 Pick = dict[str, list[Cores]]
+
+_MOST_NODES_AT_ONCE = 256
 
 
 def need_for(job: JobSpec, task: TaskSpec | None, selector: Selector, unit: Unit, minimum: int, busy: int = 0) -> Need:
@@ -119,6 +121,13 @@ class Offers:
                 break
             found += len(units)
         return found >= total
+
+    def idle_units(self) -> Iterator[tuple[str, Cores]]:
+        """The job's own idle units. The caller may occupy each as it comes."""
+        for holding in list(islice(self._job.idle_holdings.values(), _MOST_NODES_AT_ONCE)):
+            for unit in self._on(self._cluster.nodes[holding.node], alone=False):
+                if unit[0] in holding.idle:
+                    yield holding.node, unit
 
     def free_units(self, count: int) -> Pick:
         """Up to `count` units that the job does not hold yet."""

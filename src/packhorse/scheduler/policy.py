@@ -173,6 +173,10 @@ def _start_work(cluster: Cluster, job: Job, offers: Offers, selector: Selector, 
     misses = 0  # The tasks that did not fit stay at the front of `ready`, so this is also the position in it.
     while misses < min(len(job.ready), LOOK_AHEAD) and budget > 0 and (room := _room(cluster, job)) > 0:
         task = job.task(job.ready[misses])
+        budget -= _renew(cluster, job, task, offers, min(room, budget))
+        if not task.has_work or budget <= 0 or (room := _room(cluster, job)) <= 0:
+            tasks.settle(cluster, job)
+            continue
         avoid = _node_to_avoid(cluster, job, task, selector)
         pick = offers.pick(task, room, avoid)
         if avoid and not pick and suspects.has_fresh(task):
@@ -188,6 +192,19 @@ def _start_work(cluster: Cluster, job: Job, offers: Offers, selector: Selector, 
             return
         else:
             misses += 1
+
+
+def _renew(cluster: Cluster, job: Job, task: Task, offers: Offers, most: int) -> int:
+    """The common case, without the search: runs of one unit go straight onto the job's own idle units."""
+    if task.spec.unit_range != (1, 1) or task.spec.runs_alone or task.ledger.retries:
+        return 0
+    opened = 0
+    for name, unit in offers.idle_units():
+        if opened == most or not task.has_work:
+            break
+        leases.open_lease(cluster, job, task, {name: list(unit)})
+        opened += 1
+    return opened
 
 
 def _take(cluster: Cluster, job: Job, pick: Pick) -> None:

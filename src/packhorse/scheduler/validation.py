@@ -81,16 +81,15 @@ def check_late_task(cluster: Cluster, job: Job, task: TaskSpec) -> None:
 
 def preparation_failure(cluster: Cluster, job: Job) -> str | None:
     """Says so if failed Node Preparation has left too few nodes for the job ever to go on."""
-    (selector,) = Selector.choices(job)
-    for task in job.tasks:
-        if not task.state.ended and not task.spec.type.per_node:
-            need = need_for(job.spec, task.spec, selector, job.unit, job.minimum)
-            if shortfall(need, cluster.nodes.values(), selector.why_not):
-                name, error = next(reversed(job.unprepared_nodes.items()))
-                count = len(job.unprepared_nodes)
-                where = name if count == 1 else f"{count} nodes, last on {name}"
-                return f"Too few nodes are left, because Node Preparation failed on {where}. {error}"
-    return None
+    selector = Selector.choices(job)[0]
+    work = [task.spec for task in job.tasks if not task.state.ended and not task.spec.type.per_node]
+    wanted = [*work, None] if job.spec.run_until_canceled else work
+    needs = dict.fromkeys(need_for(job.spec, task, selector, job.unit, job.minimum) for task in wanted)
+    if not any(shortfall(need, cluster.nodes.values(), selector.why_not) for need in needs):
+        return None
+    name, error = next(reversed(job.unprepared_nodes.items()))
+    where = name if len(job.unprepared_nodes) == 1 else f"{len(job.unprepared_nodes)} nodes, last on {name}"
+    return f"Too few nodes are left, because Node Preparation failed on {where}. {error}"
 
 
 def _check_resources(cluster: Cluster, job: Job, spec: JobSpec, unit: Unit, tasks: list[TaskSpec]) -> None:

@@ -6,7 +6,6 @@ from pathlib import Path
 from sqlalchemy import Connection, update
 
 from packhorse.store import schema
-from packhorse.store.database import open_database
 
 JOB_ID_GAP = 1_000_000
 
@@ -22,12 +21,9 @@ def copy(connection: Connection, target: Path) -> None:
         destination.close()
 
 
-def prepare_restored(path: Path) -> None:
-    engine = open_database(path)
-    with engine.begin() as connection:
-        # The nodes have since finished and forgotten leases that the copy thinks are out. Without this, the head
-        # would take those for lost messages, and start the same attempts again.
-        connection.execute(update(schema.nodes).values(records=""))
-        # Ids that were given out after the copy must not come to mean other jobs.
-        connection.execute(update(schema.cluster).values(last_job_id=schema.cluster.c.last_job_id + JOB_ID_GAP))
-    engine.dispose()
+def prepare_restored(connection: Connection) -> None:
+    # The nodes have since finished and forgotten leases that the copy thinks are out. Without this, the head
+    # would take those for lost messages, and start the same attempts again.
+    connection.execute(update(schema.nodes).values(records=""))
+    # Ids that were given out after the copy must not come to mean other jobs.
+    connection.execute(update(schema.cluster).values(last_job_id=schema.cluster.c.last_job_id + JOB_ID_GAP))

@@ -8,11 +8,13 @@ from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, t
 from sqlalchemy.exc import DatabaseError
 
 from packhorse.model.errors import PackhorseError
+from packhorse.store import wal
 
 SCHEMA_REVISION = "0001"
 
 
-def open_database(path: Path, *, network_file_system: bool = False) -> Engine:
+def open_database(path: Path, *, network_file_system: bool = False, set_up: bool = False) -> Engine:
+    """With `set_up` it must hold a cluster. Without, it may be missing, or as an interrupted first start left it."""
     engine = create_engine(URL.create("sqlite", database=str(path)), connect_args={"timeout": 60})
 
     @event.listens_for(engine, "connect")
@@ -29,15 +31,19 @@ def open_database(path: Path, *, network_file_system: bool = False) -> Engine:
         assert driver is not None
         driver.execute("BEGIN")
 
-    if path.is_file() and not path.stat().st_size and not network_file_system:
-        raise _unusable(path, "it is empty")
+    _check_files(path, set_up)
     try:
         with engine.begin() as connection:
             if (verdict := connection.scalar(text("PRAGMA quick_check(1)"))) != "ok":
                 raise _unusable(path, " ".join(verdict.split()))
-            if _revision(connection) != SCHEMA_REVISION:
+            revision = _revision(connection)
+            if set_up and not (revision and connection.scalar(text("SELECT count(*) FROM cluster"))):
+                raise _unusable(path, "it holds no cluster")
+            if revision != SCHEMA_REVISION:
                 _migrate(connection, path)
     except DatabaseError as error:
+        if is_disk_trouble(error):
+            raise PackhorseError(f"Cannot use the database {path}: {error.orig}. Is its disk full?") from None
         raise _unusable(path, error.orig) from None
     return engine
 
@@ -48,10 +54,24 @@ def is_disk_trouble(error: Exception) -> bool:
     return code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN)
 
 
+def _check_files(path: Path, set_up: bool) -> None:
+    """This comes before SQLite sees them, since it would discard the evidence."""
+    if set_up and not (path.exists() and path.stat().st_size):
+        raise _unusable(path, "it is empty" if path.exists() else "it is missing")
+    log = Path(f"{path}-wal")
+    if (offset := wal.damage_in(log)) is not None:
+        raise PackhorseError(
+            f"The database's log {log} is damaged at byte {offset}, and changes that were acknowledged lie beyond. "
+            f"Move {path.parent} aside and restore a backup (`packhorse head --restore`). Or give those changes up "
+            f"with `truncate --size {offset} {log}`: work may then run twice, and job ids be given out again."
+        )
+
+
 def _unusable(path: Path, cause: object) -> PackhorseError:
     return PackhorseError(
         f"The database {path} cannot be opened: {cause}. "
-        "Restore a copy of it (`packhorse head --restore`), or move it aside to start with an empty cluster."
+        f"Restore a copy of it, or move {path.parent} aside and then either restore a backup "
+        "(`packhorse head --restore`) or start with an empty cluster."
     )
 
 
