@@ -4,7 +4,7 @@ set -eu
 
 here=$(cd "$(dirname "$0")" && pwd)
 work=$(mktemp -d)
-export PACKHORSE_HOME="$work/cluster"
+export PACKHORSE_HOME="$work/cluster" PACKHORSE_SYSTEM_DIR="$work/none"
 unset CCP_SCHEDULER
 trap 'packhorse down; rm -rf "$work"' EXIT
 trap 'exit 1' INT TERM

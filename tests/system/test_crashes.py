@@ -12,7 +12,7 @@ import pytest
 from packhorse import JobSpec, Sweep, TaskSpec, Unavailable
 from packhorse.client import personal
 from packhorse.client.home import Home
-from tests.support.cluster import busy_cores, is_alive, until_file, wait_until
+from tests.support.cluster import busy_cores, is_alive, needs_program, until_file, wait_until
 
 
 def start_held(cluster, api, name, code=0):
@@ -138,3 +138,36 @@ def test_a_request_that_cannot_be_committed_is_refused_and_the_head_carries_on(c
         assert running.wait(60).state == "Finished"
     assert "unlucky" not in cluster.packhorse("jobs").stdout
     assert (cluster.pid(), cluster.lines("go.starts"), (cluster.work / "unlucky").exists()) == (head, [str(pid)], False)
+
+
+@pytest.mark.parametrize("victim", [None, "node1"])
+def test_run_prints_all_of_a_large_output_across_a_crash(cluster, victim):
+    cluster.up()
+    with cluster.popen("packhorse", "run", "--", "seq", 2_000_000) as run:
+        begun = run.stdout.read(100_000)
+        cluster.wait(1)
+        cluster.kill(victim)
+        cluster.packhorse("up")
+        assert begun + run.stdout.read() == b"".join(b"%d\n" % number for number in range(1, 2_000_001))
+    assert run.returncode == 0
+
+
+def test_a_node_manager_restarted_with_fewer_cpus_keeps_its_tasks(cluster):
+    job = cluster.submit("echo start >> log; until [ -e go ]; do sleep 0.05; done")
+    wait_until(lambda: cluster.lines("log"))
+    cluster.kill(cluster.status()["nodes"][0]["name"])
+    cluster.run(needs_program("taskset"), "-c", min(os.sched_getaffinity(0)), "packhorse", "up")
+    (cluster.work / "go").touch()
+    cluster.wait(job)
+    assert cluster.lines("log") == ["start"]
+
+
+def test_a_task_that_calls_job_waits_out_a_restart_of_the_head(cluster):
+    job = cluster.up().submit("touch began; until [ -e go ]; do sleep 0.05; done; touch calling; job new")
+    wait_until((cluster.work / "began").exists)
+    cluster.kill()
+    (cluster.work / "go").touch()
+    wait_until((cluster.work / "calling").exists)
+    cluster.packhorse("up")
+    cluster.wait(job)
+    assert cluster.results(job)[0].output == b"Created job, ID: 2\n"
