@@ -8,6 +8,7 @@ from packhorse.model.messages import Start
 from packhorse.model.placeholders import INPUT_VARIABLE
 from packhorse.model.states import Syntax, TaskType
 from packhorse.model.values import INT32_MAX
+from packhorse.node import mpi
 
 ATTEMPT_VARIABLE = "PACKHORSE_ATTEMPT"
 NODE_LIST_LIMIT = 8150
@@ -21,6 +22,7 @@ _OPTIONAL = (
     "CCP_STDERR",
     "CCP_TASK_PREV_EXITCODE",
     "PACKHORSE_INDEX",
+    "PACKHORSE_TOKEN_FILE",
     INPUT_VARIABLE,
 )
 
@@ -33,6 +35,8 @@ class Host(Struct, frozen=True):
     core_ids: list[int]
     cpus: list[int]
     """Where to pin the lease's tasks; empty for no pinning."""
+    mpi_setup: mpi.Setup = mpi.Setup()
+    token_file: str = ""
 
 
 class Account(Struct, frozen=True):
@@ -45,21 +49,32 @@ class Account(Struct, frozen=True):
 def lease_environment(
     order: Start, host: Host, account: Account, system_file: Mapping[str, str], user_files: Mapping[str, str]
 ) -> dict[str, str]:
-    """The five levels from the lowest to the highest, and then the variables that none of them may override."""
-    spec = order.task
+    """The five levels from the lowest to the highest, and then the variables that none of them may override.
+
+    Raises ValueError if a run on several nodes has a bad netmask.
+    """
+    spec, job_env = order.task, order.job_env
+    if ATTEMPT_VARIABLE in job_env:  # It is the whole environment of the task that submitted this job.
+        job_env = {name: value for name, value in job_env.items() if name not in mpi.RUN_VARIABLES}
     system = {**system_file, **host.system}
     user = {"HOME": account.home, "USER": account.name, "LOGNAME": account.name, "SHELL": account.shell, **user_files}
     if spec.syntax is Syntax.HPC_PACK:
         user["USERPROFILE"] = account.home
-    levels = {**system, **user, **order.cluster_env, **order.job_env, **spec.env}
+    levels = {**system, **user, **order.cluster_env, **job_env, **spec.env}
     variables = {name: value for name, value in levels.items() if value is not None and name not in _OPTIONAL}
+    if netmask := mpi.without_netmask(spec.command)[1]:
+        variables[mpi.NETMASK_VARIABLE] = netmask
+    variables |= {name: value for name, value in mpi.defaults(host.mpi_setup, variables).items() if name not in levels}
 
     nodes = " ".join([str(len(order.nodes)), *(f"{name} {cores}" for name, cores in order.nodes)])
+    nodes = nodes if len(nodes) <= NODE_LIST_LIMIT else "OVERFLOW"
     runtime = order.runtime or order.job_runtime or INT32_MAX
     variables |= {
         "CCP_JOBID": str(order.job_id),
         "CCP_TASKID": str(order.task_id),
-        "CCP_NODES": nodes if len(nodes) <= NODE_LIST_LIMIT else "OVERFLOW",
+        "CCP_NODES": nodes,
+        "CCP_NODES_CORES": nodes,
+        "CCP_MPI_HOSTFILE": mpi.host_file_path(host.mpi_setup, variables),
         "CCP_NUMCPUS": str(sum(cores for _, cores in order.nodes)),
         "CCP_COREIDS": " ".join(map(str, host.core_ids)),
         "CCP_RUNTIME": str(-int(-runtime // 1)),
@@ -69,6 +84,8 @@ def lease_environment(
         "CCP_ENVLIST": ",".join(name for name, value in spec.env.items() if value is not None),
         "PACKHORSE_NODE": order.node,
     }
+    if host.token_file:
+        variables["PACKHORSE_TOKEN_FILE"] = host.token_file
     if order.job_name:
         variables["CCP_JOBNAME"] = order.job_name
     if spec.required_nodes:

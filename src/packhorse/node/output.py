@@ -28,11 +28,14 @@ class OutputStore:
         for error_stream in (False, True):
             path = self._path(report.lease, error_stream)
             streams = (result.stderr if error_stream else result.stdout for result in report.results)
-            with suppress(OSError):  # Without the file or its index, the head falls back on the excerpts.
-                if any(stream and stream.cut for stream in streams):
+            if any(stream and stream.cut for stream in streams):
+                with suppress(OSError):  # Without the file or its index, the head falls back on the excerpts.
                     Path(f"{path}.index").write_bytes(msgspec.msgpack.encode(_extents(report, error_stream)))
-                else:
-                    os.unlink(path)
+                    continue
+                with suppress(OSError):
+                    os.unlink(f"{path}.index")
+            with suppress(OSError):
+                os.unlink(path)
 
     def read(self, lease: str, number: int, error_stream: bool, offset: int, live: Report | None) -> Iterator[bytes]:
         """A sub-task's output from `offset` on. `live` describes the lease if it has not ended."""

@@ -1,4 +1,4 @@
-"""The user and system levels of a task's environment, as Linux keeps them."""
+"""Accounts, and the user and system levels of a task's environment, as Linux keeps them."""
 
 import os
 import pwd
@@ -6,8 +6,12 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from packhorse.model import text
 from packhorse.node.environment import Account
+from packhorse.node.posix import processes
+from packhorse.node.posix.paths import LaunchError
 
 _ASSIGNMENT = re.compile(r"""\s*(?:export\s+)?([A-Za-z_]\w*)\s*=\s*(?:"(.*)"|'(.*)'|(.*?))\s*""")
 _REFERENCE = re.compile(r"\$(?:(\w+)|\{(\w+)(?::([-+])((?:[^{}]|\{\w+\})*))?\})")
@@ -17,11 +21,35 @@ _BYTE_ORDER_MARKS = (b"\xff\xfe", b"\xfe\xff")
 def current_account() -> Account:
     uid = os.getuid()
     try:
-        entry = pwd.getpwuid(uid)
-        name, home, shell = entry.pw_name, entry.pw_dir, entry.pw_shell
+        return _account(pwd.getpwuid(uid))
     except KeyError:  # Containers often run under a uid that has no entry.
-        name, home, shell = str(uid), os.environ.get("HOME", "/"), ""
-    return Account(text.escape(name), text.escape(home), shell or "/bin/sh", f"S-1-22-1-{uid}")
+        return _account(pwd.struct_passwd((str(uid), "", uid, 0, "", os.environ.get("HOME", "/"), "")))
+
+
+def become(user: str) -> Account:
+    """Take on the user's identity for good."""
+    own = current_account()
+    if user == own.name:
+        return own
+    if os.getuid():
+        raise LaunchError(f"its node manager is not root, so it runs jobs as {own.name} only, and not as {user}.")
+    try:
+        entry = pwd.getpwnam(text.unescape(user))
+    except (KeyError, ValueError):
+        raise LaunchError(f"this node has no account named {user}.") from None
+    try:
+        os.initgroups(entry.pw_name, entry.pw_gid)
+        os.setresgid(entry.pw_gid, entry.pw_gid, entry.pw_gid)
+        os.setresuid(entry.pw_uid, entry.pw_uid, entry.pw_uid)
+    except OSError as error:
+        raise LaunchError(f"cannot switch to the account {user}: {error.strerror}.") from None
+    processes.forbid_inspection()
+    return replace(_account(entry), name=user)  # A directory service may spell the name otherwise.
+
+
+def _account(entry: pwd.struct_passwd) -> Account:
+    name, home = text.escape(entry.pw_name), text.escape(entry.pw_dir)
+    return Account(name, home, entry.pw_shell or "/bin/sh", f"S-1-22-1-{entry.pw_uid}")
 
 
 def system_variables(path: str = "/etc/environment") -> dict[str, str]:

@@ -6,17 +6,18 @@ whose runner and fork server were both killed.
 
 import hashlib
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+
+_MANAGER_LEAF = "packhorse-manager"
+"""A cgroup with processes cannot pass controllers on, so the service manager may start ours in a leaf of this name."""
 
 
 class Cgroups:
     def __init__(self, folder: Path) -> None:
-        """`folder` is the node's own. It remembers the root, as a restarted node manager may sit in another cgroup."""
-        memo = folder / "cgroup"
-        remembered = memo.read_text() if memo.exists() else ""
-        self._root = remembered if os.path.isdir(remembered) else _make_root(folder)
-        memo.write_text(self._root)
+        """`folder` is the node's own."""
+        self._root = remembered(folder / "cgroup", lambda: _make_root(folder))
 
     def create(self, runner: str, beside: str = "") -> str:
         """A cgroup for a runner: in the job of the cgroup `beside`, or else in a new job's. Empty if none can be."""
@@ -55,9 +56,7 @@ def remove(cgroup: str) -> bool:
     try:
         os.rmdir(cgroup)
     except OSError:
-        for nested, _, _ in os.walk(cgroup, topdown=False):  # A task that is root may have made some.
-            with suppress(OSError):
-                os.rmdir(nested)
+        remove_empty(cgroup)  # A task that is root may have made some below it.
         if os.path.exists(cgroup):
             return False
     with suppress(OSError):
@@ -65,24 +64,47 @@ def remove(cgroup: str) -> bool:
     return True
 
 
-def own_cgroup() -> Path | None:
+def remove_empty(top: str) -> None:
+    for nested, _, _ in os.walk(top, topdown=False):
+        with suppress(OSError):
+            os.rmdir(nested)
+
+
+def remembered(memo: Path, make: Callable[[], Path | None]) -> str:
+    """The node's root in one hierarchy. It is noted, as a restarted node manager may sit in another cgroup."""
+    known = memo.read_text() if memo.exists() else ""
+    root = known if os.path.isdir(known) else str(make() or "")
+    if root != known:
+        with suppress(OSError):  # The disk may be full.
+            memo.write_text(root)
+    return root
+
+
+def root_name(folder: Path) -> str:
+    return f"packhorse-{hashlib.sha256(bytes(folder)).hexdigest()[:12]}"
+
+
+def own_cgroup(controller: str = "") -> Path | None:
+    """This process's cgroup: of version 2, or else in the version 1 hierarchy of that controller."""
     with suppress(OSError):
         mounts = (line.split() for line in Path("/proc/self/mounts").read_text(errors="replace").splitlines())
-        mount = next((fields[1] for fields in mounts if fields[2] == "cgroup2"), None)
+        kind = "cgroup" if controller else "cgroup2"
+        mount = next((path for _, path, type_, options, *_ in mounts if type_ == kind and controller in options), None)
         for line in Path("/proc/self/cgroup").read_text().splitlines():
-            if mount and line.startswith("0::"):
-                return Path(mount + line[3:])
+            _, controllers, path = line.split(":", 2)
+            if mount and controller in controllers.split(","):
+                return Path(mount + path)
     return None
 
 
-def _make_root(folder: Path) -> str:
+def _make_root(folder: Path) -> Path | None:
     own = own_cgroup()
     if own is None:
-        return ""
-    root = own / f"packhorse-{hashlib.sha256(bytes(folder)).hexdigest()[:12]}"
+        return None
+    root = (own.parent if own.name == _MANAGER_LEAF else own) / root_name(folder)
     with suppress(OSError):
         root.mkdir(exist_ok=True)
         if (root / "cgroup.kill").exists():
-            return str(root)
+            return root
         root.rmdir()
-    return ""
+    return None

@@ -27,6 +27,8 @@ class Run(Struct, tag=True):
 
     cgroup: str
     """Where to move first, if anywhere."""
+    memory_group: str = ""
+    """A group with a memory limit to join as well. Only a runner's first lease can name either."""
 
 
 class Peek(Struct, tag=True):

@@ -2,21 +2,29 @@
 
 import asyncio
 import os
+import pwd
 import signal
+import time
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from packhorse.model import text
 from packhorse.model.messages import Hardware, Outcome, Report, Result, Start, Stop
 from packhorse.node.core import Faltered
 from packhorse.node.environment import ATTEMPT_VARIABLE, Host
 from packhorse.node.executor import Listener
 from packhorse.node.output import OutputStore
-from packhorse.node.posix import channel, processes, spool
+from packhorse.node.posix import channel, limits, processes, spool
+from packhorse.node.posix.jobfiles import JobFiles
 from packhorse.node.posix.pool import RunnerHandle, RunnerPool
 
 _PEEK_SECONDS = 2
+_UID_SECONDS = 10
+"""How long an answer of the name service, which may be across the network, is used for."""
 
 
 class _Lease(Struct):
@@ -28,6 +36,8 @@ class _Lease(Struct):
     """What the death of the runner makes of the running sub-task."""
     ended: bool = False
     faltered: bool = False
+    cause: str = ""
+    """Why the runner died, if that is known."""
 
 
 _DEATHS = {
@@ -49,8 +59,7 @@ class PosixExecutor:
         job_files: Path,
     ) -> None:
         """`job_files` is for what tasks must read, so every user must be able to reach it."""
-        job_files.mkdir(parents=True, exist_ok=True)
-        job_files.chmod(0o711)
+        self._files = JobFiles(job_files)
         self._spools = folder / "spools"
         self._spools.mkdir(parents=True, exist_ok=True)
         self._hardware, self._system, self._output = hardware, system, output
@@ -72,6 +81,8 @@ class PosixExecutor:
                 adopted[lease] = self._end(lease, contents)
             else:
                 runner.lease, adopted[lease] = lease, None
+        hosts = {lease: self._host(held) for lease, held in self._leases.items() if not held.ended}
+        self._files.adopt({lease: (host.mpi_setup, host.token_file) for lease, host in hosts.items() if host})
         self._pool.prepare_spare()
         return adopted
 
@@ -82,23 +93,29 @@ class PosixExecutor:
             lost = Result(order.numbers[0], Outcome.LOST, message=f"the node could not start it: {error}.")
             if held := self._leases.get(order.lease):
                 held.ended = True
-                self._pool.release(held.runner)
+                self._pool.release(held.runner, reusable=False)  # It was never told of its cgroups.
+            self._files.release(order.lease)
+            self._output.seal(Report(order.lease))
             asyncio.get_running_loop().call_soon(self._listener, Report(order.lease, [lost]))
 
     def _hand_over(self, order: Start) -> None:
         cores = [self._hardware.cores[position] for position in order.cores]
         cpus = [cpu for core in cores for cpu in core.cpus] if order.pin else []
-        runner, cgroup = self._pool.acquire(order.job_id, order.user)
+        token_file = self._files.token(order, _uid(order.user))
+        host = Host(self._system, [core.id for core in cores], cpus, self._files.mpi_setup(order), token_file)
+        # A step runs once, however many sub-tasks its parent's lease holds.
+        order = replace(order, token="", numbers=order.numbers[:1] if order.step else order.numbers)
+        runner, run = self._pool.acquire(order)
         path = f"{self._spools}/{order.lease}@{runner.name}"
         self._leases[order.lease] = _Lease(path, runner, order.numbers[0], Outcome.BROKEN)
         descriptors = [os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)]
         try:
-            spool.begin(descriptors[0], spool.Assignment(order, Host(self._system, [core.id for core in cores], cpus)))
+            spool.begin(descriptors[0], spool.Assignment(order, host))
             descriptors.append(self._output.create(order.lease, error_stream=False))
-            if order.task.split_streams:
+            if order.task.split_streams or order.step:
                 descriptors.append(self._output.create(order.lease, error_stream=True))
             runner.lease = order.lease
-            runner.send(channel.Run(cgroup), descriptors)
+            runner.send(run, descriptors)
         finally:
             for descriptor in descriptors:
                 os.close(descriptor)
@@ -155,6 +172,8 @@ class PosixExecutor:
         self._poked(runner)
         if runner.lease and not (held := self._leases[runner.lease]).faltered:
             held.faltered = True
+            if held.death is Outcome.BROKEN and runner.killed_for_memory():
+                held.cause = limits.memory_message(runner.terms[1])
             self._pool.kill(runner)
             self._listener(Faltered(runner.lease))
 
@@ -167,6 +186,7 @@ class PosixExecutor:
             # If the fork server died as well, and there is no cgroup, only their environment marks the orphans.
             processes.send(processes.carrying(f"\0{ATTEMPT_VARIABLE}={lease}.".encode(), "environ"), signal.SIGKILL)
         self._leases[lease].ended = True
+        self._files.release(lease)
         report = self._final_report(lease, contents)
         self._output.seal(report)
         return report
@@ -174,7 +194,9 @@ class PosixExecutor:
     def _final_report(self, lease: str, contents: spool.Contents) -> Report:
         held, results = self._leases[lease], contents.results
         if contents.running is not None:
-            results.append(Result(contents.running, held.death, message=_DEATHS[held.death]))
+            results.append(Result(contents.running, held.death, message=held.cause or _DEATHS[held.death]))
+        elif not results and held.first is not None and held.cause:
+            results.append(Result(held.first, Outcome.BROKEN, message=held.cause))
         elif not results and held.first is not None and held.death is Outcome.BROKEN:
             # It counts as a fault, or a node that cannot keep a runner alive would be sent the lease for ever.
             results.append(Result(held.first, Outcome.LOST, message=_DEATHS[Outcome.LOST]))
@@ -184,3 +206,20 @@ class PosixExecutor:
         with suppress(FileNotFoundError), open(held.path, "rb", buffering=0) as file:
             return spool.contents(file.fileno())
         return spool.Contents()
+
+    def _host(self, held: _Lease) -> Host | None:
+        with open(held.path, "rb", buffering=0) as file:
+            assignment = spool.assignment(file.fileno())
+        return assignment.host if assignment else None
+
+
+def _uid(user: str) -> int:
+    """The owner for the user's files; -1 leaves them ours. If the runner cannot be that user, it will say so."""
+    with suppress(KeyError, ValueError):
+        return -1 if os.getuid() else _look_up(user, time.monotonic() // _UID_SECONDS)
+    return -1
+
+
+@lru_cache(256)
+def _look_up(user: str, _period: float) -> int:
+    return pwd.getpwnam(text.unescape(user)).pw_uid

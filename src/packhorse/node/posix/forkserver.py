@@ -12,10 +12,13 @@ import socket
 import sys
 import traceback
 from contextlib import suppress
+from importlib import import_module
 
-from packhorse.node.posix import account, channel, processes, runner
+from packhorse.node.posix import account, channel, limits, processes, runner
 
 _SWEEP_INTERVAL = 0.02
+_LAZY_IMPORTS = ("ast", "unicodedata", "encodings.utf_16")
+"""Python loads these on first use, when a runner may have become a user who cannot read them."""
 
 
 class ForkServer:
@@ -106,7 +109,10 @@ def main() -> None:
         signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     processes.become_subreaper()
+    limits.apply({"RLIMIT_MEMLOCK": -1})  # Fast networks pin the memory that they send from.
     account.current_account()  # Loads the name service once, rather than in every runner.
+    for module in _LAZY_IMPORTS:
+        import_module(module)
     gc.freeze()  # A collection in a runner would copy every page that it shares with this process.
     ForkServer(socket.socket(fileno=int(descriptor)), folder).serve()
 

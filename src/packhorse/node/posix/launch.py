@@ -9,9 +9,10 @@ from msgspec import Struct
 
 from packhorse.model import placeholders, text
 from packhorse.model.checks import notify_signal
+from packhorse.model.messages import StepCommand
 from packhorse.model.states import Syntax
-from packhorse.node import environment
-from packhorse.node.posix import account, shell
+from packhorse.node import environment, mpi
+from packhorse.node.posix import account, limits, shell
 from packhorse.node.posix.paths import LaunchError, local_path, with_local_program
 from packhorse.node.posix.spool import Assignment
 
@@ -28,14 +29,17 @@ class Process(Struct):
 class Launcher:
     """Made once for a lease, so that what its runs share is worked out once."""
 
-    def __init__(self, assignment: Assignment, pipes: list[int]) -> None:
+    def __init__(self, assignment: Assignment, user: environment.Account, pipes: list[int]) -> None:
         """`pipes` are the write ends for captured output: one, or one for each stream."""
         self._order = order = assignment.order
-        self._account = user = account.current_account()
+        self._account = user
         system = account.system_variables()
         below = {**system, **assignment.host.system, "HOME": user.home, "USER": user.name}
         personal = account.user_variables(user.home, below)
-        self._variables = environment.lease_environment(order, assignment.host, user, system, personal)
+        try:
+            self._variables = environment.lease_environment(order, assignment.host, user, system, personal)
+        except ValueError as error:
+            raise LaunchError(str(error)) from None
         self._encoded = _encode(self._variables)
         self._inputs = dict(zip(order.numbers, order.inputs, strict=False))
         self._may_skip_shell = not shell.is_steered(self._variables)
@@ -51,7 +55,11 @@ class Launcher:
         if any(paths):
             paths = [self._path(placeholders.fill(spec, path, number, value), variables) for path in paths]
         variables |= environment.path_variables(workdir, *paths)
+        if self._order.step:
+            return Process(self._spawn_step(self._order.step, self._encoded | _encode(variables)), [])
         command = self._command(placeholders.fill_command(spec, number, value), variables)
+        if mpi.NETMASK_VARIABLE in self._variables:
+            command = mpi.without_netmask(command)[0]
 
         # The runner's own standard input is /dev/null, so a task without an input file just inherits it.
         streams = {1: self._pipes[0], 2: self._pipes[-1]}
@@ -113,6 +121,25 @@ class Launcher:
                 return os.posix_spawn(arguments[0], arguments, variables, file_actions=actions, setsid=True)
         except OSError as error:
             raise self._explain(arguments[0], error) from None
+
+    def _spawn_step(self, step: StepCommand, variables: dict[bytes, bytes]) -> int:
+        """It forks, so that the step's limits never bind the runner."""
+        try:
+            if pid := os.fork():
+                return pid
+        except OSError as error:
+            raise self._explain(shell.SHELL.encode(), error) from None
+        try:
+            os.setsid()
+            os.dup2(self._pipes[0], 1)
+            os.dup2(self._pipes[-1], 2)
+            arguments = [shell.SHELL.encode(), b"-c", text.to_bytes(step.line)]
+            limits.apply(step.limits)
+            os.execve(arguments[0], arguments, variables)
+        except (OSError, ValueError, MemoryError) as error:
+            os.write(2, f"cannot run {shell.SHELL}: {error}\n".encode())
+        finally:
+            os._exit(126)
 
     def _find(self, name: bytes, variables: Mapping[bytes, bytes]) -> bytes:
         if b"/" in name:

@@ -6,14 +6,19 @@ import secrets
 import socket
 import subprocess
 import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from packhorse.node.posix import cgroups, channel, processes
+from packhorse.model.messages import Start
+from packhorse.node.posix import cgroups, channel, limits, processes
+from packhorse.node.posix.memory import MemoryLimits
 
 _IDLE_SECONDS = 1
 """How long a runner waits for its next lease."""
+_REUSE_SECONDS = 60
+"""A runner takes no new job past this age, so that a change to its user's account or groups soon counts."""
 FORK_SERVER = "packhorse.node.posix.forkserver"
 
 
@@ -24,10 +29,21 @@ class RunnerHandle:
         """The last is the one that it is in."""
         self.channel: socket.socket | None = None
         self.job_id: int | None = None
-        self.user = ""
+        self.born = time.monotonic()
+        self.terms = "", 0
+        """The user and the memory limit, which its first lease settles for good."""
+        self.memory_group = ""
         self.lease: str | None = None
         self.idle_timer: asyncio.TimerHandle | None = None
         self.peeks: list[asyncio.Future[bytes]] = []
+
+    def killed_for_memory(self) -> bool:
+        if (events := limits.open_memory_events(self.memory_group)) is None:
+            return False
+        try:
+            return limits.killed_for_memory(events)
+        finally:
+            os.close(events)
 
     def send(self, message: channel.Message, descriptors: list[int] | None = None) -> None:
         if self.channel:
@@ -45,6 +61,7 @@ class RunnerPool:
         # A socket's path is limited to 107 bytes, which a folder's descriptor gets round.
         self._short_path = f"/proc/self/fd/{os.open(sockets, os.O_PATH)}"
         self._cgroups = cgroups.Cgroups(folder)
+        self._memory = MemoryLimits(folder)
         self._poked, self._hung_up, self._gone = poked, hung_up, gone
         self._loop = asyncio.get_running_loop()
         self._runners: dict[str, RunnerHandle] = {}
@@ -63,28 +80,34 @@ class RunnerPool:
         self._cgroups.tidy(keep_root=True)
         return dict(self._runners)
 
-    def acquire(self, job_id: int, user: str) -> tuple[RunnerHandle, str]:
-        """A runner for this job, and the cgroup that it must move to, if any."""
+    def acquire(self, order: Start) -> tuple[RunnerHandle, channel.Run]:
+        """A runner for this lease, and the message that takes it to its cgroups."""
+        job_id, terms = order.job_id, (order.user, order.memory_mb)
         crew = self._crews.get(job_id, [])
-        idle = next((runner for runner in crew if runner.idle_timer), None)
+        idle = next((runner for runner in crew if runner.idle_timer and runner.terms == terms), None)
         if idle is None and not crew:
             # A runner that is alone in its job's cgroup can bring that along to a job that is new to the node. A
             # new runner costs several times as much as a short job does.
             loners = (members[0] for members in self._crews.values() if len(members) == 1)
-            idle = next((runner for runner in loners if runner.idle_timer and runner.user == user), None)
+            young = (runner for runner in loners if runner.born > time.monotonic() - _REUSE_SECONDS)
+            idle = next((runner for runner in young if runner.idle_timer and runner.terms == terms), None)
         sibling = crew[0].cgroups[-1] if crew and crew[0].cgroups else ""
         runner, move = idle or self._spare or self._fork(sibling), ""
         self._unlist(runner)
-        if sibling and runner.cgroups and os.path.dirname(runner.cgroups[-1]) != os.path.dirname(sibling):
+        if not idle and sibling and runner.cgroups and os.path.dirname(runner.cgroups[-1]) != os.path.dirname(sibling):
             move = self._cgroups.create(runner.name, beside=sibling)
             runner.cgroups += filter(None, [move])
-        runner.job_id, runner.user = job_id, user
+        if not idle and order.memory_mb:
+            runner.memory_group = self._memory.impose(runner.name, "".join(runner.cgroups[-1:]), order.memory_mb)
+        runner.job_id, runner.terms = job_id, terms
         self._crews.setdefault(job_id, []).append(runner)
-        return runner, move
+        return runner, channel.Run(move, "" if idle else runner.memory_group)
 
-    def release(self, runner: RunnerHandle) -> None:
+    def release(self, runner: RunnerHandle, *, reusable: bool = True) -> None:
         runner.lease = None
-        if runner.channel and runner.job_id is not None:
+        if not reusable or runner.killed_for_memory():
+            self._retire(runner)
+        elif runner.channel and runner.job_id is not None:
             runner.idle_timer = self._loop.call_later(_IDLE_SECONDS, self._retire, runner)
 
     def prepare_spare(self) -> None:
@@ -109,6 +132,7 @@ class RunnerPool:
                 while any(runner.lease is None for runner in self._runners.values()):
                     await asyncio.sleep(0.005)
         self._cgroups.tidy(keep_root=False)
+        self._memory.tidy()
 
     def _start_fork_server(self) -> tuple["subprocess.Popen[bytes]", socket.socket]:
         ours, theirs = channel.pair()
@@ -197,6 +221,7 @@ class RunnerPool:
             self.kill(runner)
             self._loop.call_later(0.02, self._bury, runner)
             return
+        self._memory.remove(runner.name)
         for suffix in (".sock", ".pid"):
             with suppress(FileNotFoundError):
                 os.unlink(f"{self._sockets}/{runner.name}{suffix}")

@@ -12,7 +12,8 @@ from contextlib import suppress
 from packhorse.model import text
 from packhorse.model.grammar import show_number
 from packhorse.model.messages import Outcome, Result, Start, Stop
-from packhorse.node.posix import channel, processes, spool
+from packhorse.node.environment import Account
+from packhorse.node.posix import account, channel, limits, processes, spool
 from packhorse.node.posix.capture import PEEK_BYTES, Capture, end_of_file
 from packhorse.node.posix.launch import Launcher, Process
 from packhorse.node.posix.paths import LaunchError
@@ -94,6 +95,8 @@ class Runner:
         self._poll.register(self._children, select.POLLIN)
         self._poll.register(manager, select.POLLIN)
         self._all_cpus = os.sched_getaffinity(0)
+        self._account: Account | None = None
+        self._memory_events: int | None = None
         self._lingering = False
         self._report_at = math.inf
         # The runs of a lease take turns on the same pipes, as nothing of one run is left when the next begins.
@@ -108,17 +111,20 @@ class Runner:
                 break
             if isinstance(message, channel.Run):
                 join_cgroup(message.cgroup)
+                if message.memory_group:
+                    join_cgroup(message.memory_group)
+                    self._memory_events = limits.open_memory_events(message.memory_group)
                 if not self._run_lease(descriptors[0], descriptors[1:]):
                     return 1
             elif isinstance(message, channel.Peek):
                 self._say(channel.PEEKED)
         return 0
 
-    def _run_lease(self, record: int, outputs: list[int]) -> bool:
-        assignment = spool.assignment(record)
+    def _run_lease(self, descriptor: int, outputs: list[int]) -> bool:
+        assignment, record = spool.assignment(descriptor), spool.Writer(descriptor)
         assert assignment is not None
         self._open_pipes(len(outputs))
-        order, launcher = assignment.order, Launcher(assignment, self._writers)
+        order, launcher = assignment.order, None
         with suppress(OSError):  # The CPUs may have been taken from the node since it counted them.
             os.sched_setaffinity(0, assignment.host.cpus or self._all_cpus)
         self._lingering = False
@@ -127,30 +133,43 @@ class Runner:
         own_memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss + 1024
 
         for number in order.numbers:
-            spool.append(record, spool.Began(number))
+            if not record.make_room():  # The rest is handed back.
+                break
+            record.append(spool.Began(number))
             start_time, began = time.time(), time.monotonic()
             try:
+                launcher = launcher or Launcher(assignment, self._become(order.user), self._writers)
                 run = Run(number, launcher.launch(number), order, outputs, launcher.cancel_signal)
             except LaunchError as error:
-                result, clean = Result(number, Outcome.NOT_STARTED, error.exit_code, str(error)), True
+                message = str(error)[: spool.MESSAGE_CHARACTERS]
+                result, clean = Result(number, Outcome.NOT_STARTED, error.exit_code, message), True
             else:
                 clean = self._supervise(run, order, record)
                 result = self._conclude(run, own_memory)
+            if self._memory_events is not None and limits.killed_for_memory(self._memory_events):
+                self._report_at = 0  # The group's count of kills cannot be reset, so this run is the last in it.
+                if result.outcome is Outcome.EXITED:
+                    result.outcome, result.message = Outcome.BROKEN, limits.memory_message(order.memory_mb)
             now = time.monotonic()
             result.start_time, result.seconds = start_time, now - began
-            spool.append(record, spool.Ended(result))
+            record.append(spool.Ended(result))
             if not clean:
                 return False
             if self._lingering or now >= self._report_at:
                 break
-        spool.append(record, spool.Closed())
+        record.append(spool.Closed())
         self._say(channel.POKE)
         os.chdir("/")
         for reader in self._readers:
             self._poll.unregister(reader)
-        for descriptor in (record, *outputs, *self._readers, *self._writers):
-            os.close(descriptor)
+        for each in (descriptor, *outputs, *self._readers, *self._writers):
+            os.close(each)
         return True
+
+    def _become(self, user: str) -> Account:
+        self._account = self._account or account.become(user)
+        assert self._account.name == user, "a runner serves one user"
+        return self._account
 
     def _open_pipes(self, count: int) -> None:
         self._readers, self._writers = map(list, zip(*(os.pipe() for _ in range(count)), strict=True))
@@ -158,7 +177,7 @@ class Runner:
             os.set_blocking(reader, False)
             self._poll.register(reader, select.POLLIN)
 
-    def _supervise(self, run: Run, order: Start, record: int) -> bool:
+    def _supervise(self, run: Run, order: Start, record: spool.Writer) -> bool:
         now = time.monotonic()
         while True:
             ready = self._poll.poll(max(0, min(run.wake_at, self._report_at, now + _REAP_INTERVAL) - now) * 1000)
@@ -175,7 +194,7 @@ class Runner:
             now = time.monotonic()
             if now >= self._report_at:
                 self._lingering, self._report_at = True, math.inf
-                spool.append(record, spool.Lingering())
+                record.append(spool.Lingering())
                 self._say(channel.POKE)
             if not run.enforce_deadlines(now):
                 return False

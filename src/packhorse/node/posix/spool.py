@@ -2,10 +2,14 @@
 
 The node manager writes the header and hands the runner a descriptor. Records are length-prefixed msgpack, and a torn
 last one is ignored. Nothing is synced: a spool need only outlast a process, since a reboot is noticed otherwise.
+The room for a result is reserved before its run starts, so a disk that fills up meanwhile does not lose it.
 """
 
+import ctypes
+import errno
 import os
 import struct
+import time
 from collections.abc import Iterator
 
 import msgspec
@@ -16,6 +20,15 @@ from packhorse.node.environment import Host
 
 VERSION = 1
 _LENGTH = struct.Struct("<I")
+MESSAGE_CHARACTERS = 2000
+_RUN_BYTES = 10 * 1024
+"""The most that one run adds: two excerpts or a long message, and the small records."""
+_FIRST_ROOM, _MORE_ROOM = 12 * 1024, 64 * 1024
+_FULL = (errno.ENOSPC, errno.EDQUOT)
+_KEEP_SIZE = 1
+_libc = ctypes.CDLL(None, use_errno=True)
+_fallocate = getattr(_libc, "fallocate64", None) or _libc.fallocate
+_fallocate.argtypes = ctypes.c_int, ctypes.c_int, ctypes.c_int64, ctypes.c_int64
 
 
 class Header(Struct, tag=0, array_like=True):
@@ -58,14 +71,48 @@ _decode_assignment = msgspec.msgpack.Decoder(Assignment).decode
 
 
 def begin(spool: int, assignment: Assignment) -> None:
-    append(spool, Header(VERSION, msgspec.Raw(_encode(assignment))))
-
-
-def append(spool: int, record: Record) -> None:
-    body = _encode(record)
-    data = _LENGTH.pack(len(body)) + body
+    data = _frame(Header(VERSION, msgspec.Raw(_encode(assignment))))
+    _reserve(spool, 0, len(data) + _FIRST_ROOM)
     while data:
         data = data[os.write(spool, data) :]
+
+
+class Writer:
+    """The runner's end of a spool that has been begun."""
+
+    def __init__(self, spool: int) -> None:
+        self._spool, self._room = spool, _FIRST_ROOM
+
+    def make_room(self) -> bool:
+        """Whether the records of one more run are sure to fit."""
+        if self._room < _RUN_BYTES:
+            try:
+                _reserve(self._spool, os.fstat(self._spool).st_size, _MORE_ROOM)
+            except OSError:
+                return False
+            self._room = _MORE_ROOM
+        return True
+
+    def append(self, record: Record) -> None:
+        data = _frame(record)
+        self._room -= len(data)
+        while data:
+            try:
+                data = data[os.write(self._spool, data) :]
+            except OSError as error:
+                if error.errno not in _FULL:
+                    raise
+                time.sleep(0.2)  # Some file systems cannot reserve room. A late result is better than none.
+
+
+def _frame(record: Record) -> bytes:
+    body = _encode(record)
+    return _LENGTH.pack(len(body)) + body
+
+
+def _reserve(spool: int, offset: int, size: int) -> None:
+    if _fallocate(spool, _KEEP_SIZE, offset, size) and (number := ctypes.get_errno()) in _FULL:
+        raise OSError(number, os.strerror(number))
 
 
 def assignment(spool: int) -> Assignment | None:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from packhorse.node.posix import processes
 from packhorse.node.posix.cgroups import Cgroups
+from packhorse.node.posix.memory import MemoryLimits
 from packhorse.node.posix.pool import FORK_SERVER
 
 _PATIENCE_SECONDS = 5
@@ -32,4 +33,5 @@ def end_everything(folder: Path, sockets: Path) -> list[int]:
     while any(map(processes.is_alive, helpers)) and time.monotonic() < deadline + _PATIENCE_SECONDS:
         time.sleep(0.005)
     groups.tidy(keep_root=False)
+    MemoryLimits(folder).tidy()
     return list(filter(processes.is_alive, [*helpers, *tasks]))

@@ -1,0 +1,80 @@
+"""What MPI's launchers call in the place of ssh: `python -m packhorse.cli.step NODE WORDS...`, from within a task."""
+
+import os
+import socket
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from ipaddress import ip_address
+from typing import TypeVar
+
+from packhorse.cli import guarded
+from packhorse.client import endpoints
+from packhorse.client.calls import Client
+from packhorse.model import api, text
+from packhorse.model.errors import InvalidRequest, Unavailable
+from packhorse.node.environment import ATTEMPT_VARIABLE
+from packhorse.node.posix.limits import soft_limits
+
+Reply = TypeVar("Reply")
+
+_NO_EXIT_CODE = 255
+"""As from ssh."""
+
+
+def run(node: str, words: list[str]) -> int:
+    if ATTEMPT_VARIABLE not in os.environ or "CCP_JOBID" not in os.environ:
+        raise InvalidRequest("Only a running task can start a step.")
+    job_id = int(os.environ["CCP_JOBID"])
+    # The ranks do not need the head, so its absence, however long, must not look like their end.
+    client = Client(endpoints.find(), retry_seconds=float("inf"))
+    line = text.escape(" ".join(_with_own_address(words)))
+    request = api.NewStep(attempt=os.environ[ATTEMPT_VARIABLE], node=node, command=line, limits=soft_limits())
+    _patiently(lambda: client.job(job_id))  # Once it has reached the head, the client repeats a request safely.
+    step_id = client.start_step(job_id, request).step_id
+    while not (step := _patiently(lambda: client.step(job_id, step_id, wait=30))).ended:
+        pass
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(Unavailable):  # The exit code matters more.
+            stream.buffer.writelines(client.step_output(job_id, step_id, stderr=stream is sys.stderr))
+        stream.flush()
+    if step.error_message:
+        print(f"On {node}: {step.error_message}", file=sys.stderr)
+    return _NO_EXIT_CODE if step.exit_code is None else step.exit_code or _NO_EXIT_CODE * bool(step.error_message)
+
+
+def _patiently(call: Callable[[], Reply]) -> Reply:
+    complained = False
+    while True:
+        try:
+            return call()
+        except Unavailable as error:
+            if not complained:
+                print(f"{error} Trying again.", file=sys.stderr, flush=True)
+            complained = True
+            time.sleep(1)
+
+
+def _with_own_address(words: list[str]) -> list[str]:
+    """Without a netmask, MPICH has other nodes call this one by its host name, which they may fail to resolve."""
+    own = f"{socket.gethostname()}:"
+    for position, word in enumerate(words[1:], 1):
+        if words[position - 1] == "--control-port" and word.startswith(own) and (address := _address_towards_head()):
+            return [*words[:position], f"{address}:{word.removeprefix(own)}", *words[position + 1 :]]
+    return words
+
+
+def _address_towards_head() -> str:
+    if head := endpoints.remote_address(os.environ.get("CCP_SCHEDULER", "")):
+        with suppress(OSError), socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+            probe.connect(head)  # This only chooses a route, and sends nothing.
+            address: str = probe.getsockname()[0]
+            return "" if ip_address(address).is_loopback else address
+    return ""
+
+
+if __name__ == "__main__":
+    if len(sys.argv) < 3:
+        sys.exit("Usage: python -m packhorse.cli.step NODE WORDS...")
+    guarded(lambda: sys.exit(run(sys.argv[1], sys.argv[2:])))

@@ -1,0 +1,106 @@
+"""The variables and host files that make a plain `mpiexec` use a run's nodes, with steps in the place of ssh."""
+
+import re
+import shlex
+from collections.abc import Mapping
+from ipaddress import IPv4Address, IPv4Network
+
+from msgspec import Struct
+
+NETMASK_VARIABLE = "MPICH_NETMASK"
+HOST_FILE_FORMATS = {"0": "{0}\n", "1": "{0}:{1}\n", "2": "{0} slots={1}\n", "3": "{0} {1}\n"}
+"""By the value of CCP_MPI_HOSTFILE_FORMAT, which is also the file's extension."""
+
+# Open MPI 4 reads the variables that begin with OMPI, and the launcher of Open MPI 5 those with PRTE.
+_HOST_FILES = {"HYDRA_HOST_FILE": "1", "OMPI_MCA_orte_default_hostfile": "2", "PRTE_MCA_prte_default_hostfile": "2"}
+_AGENTS = ("HYDRA_LAUNCHER_EXEC", "OMPI_MCA_plm_rsh_agent", "PRTE_MCA_plm_ssh_agent")
+_NETWORKS = ("OMPI_MCA_btl_tcp_if_include", "OMPI_MCA_oob_tcp_if_include", "PRTE_MCA_prte_if_include")
+_INTERFACES = ("HYDRA_IFACE", "UCX_NET_DEVICES", "FI_TCP_IFACE", "FI_SOCKETS_IFACE")
+# Open MPI would bind the ranks of every job to the node's first cores. Unbound, they keep the task's own.
+_UNBOUND = {"OMPI_MCA_hwloc_base_binding_policy": "none", "PRTE_MCA_hwloc_default_binding_policy": "none"}
+_THROUGH_STEPS = {
+    "HYDRA_LAUNCHER": "rsh",
+    "OMPI_MCA_orte_leave_session_attached": "1",  # A daemon that detached would be killed as a step's leftover.
+    "OMPI_MCA_plm_rsh_no_tree_spawn": "1",  # A step cannot start steps.
+    "PRTE_MCA_plm_ssh_no_tree_spawn": "1",
+    "OMPI_MCA_plm_rsh_num_concurrent": "100000",  # An attached daemon counts as starting for as long as it runs.
+    "PRTE_MCA_plm_ssh_num_concurrent": "100000",
+    "OMPI_MCA_orte_keep_fqdn_hostnames": "1",  # The agent needs a node's whole name.
+    "PRTE_MCA_prte_keep_fqdn_hostnames": "1",
+}
+RUN_VARIABLES = frozenset((*_HOST_FILES, *_AGENTS, *_NETWORKS, *_INTERFACES))
+"""Those whose values are true of one run only."""
+
+_LAUNCHER = re.compile(r"(?:^|[\s/;&|(])mpi(?:exec|run)(?:\.\w+)?(?=\s)")
+_NETMASK_OPTION = re.compile(rf"""\s+-g?env\s+{NETMASK_VARIABLE}\s+(["']?)([\d.]+/[\d.]+)\1(?![^\s;&|)])""")
+
+
+class Setup(Struct, frozen=True):
+    """What a node has prepared for a lease."""
+
+    hosts: str = ""
+    """The path of the host files, without the extension."""
+    launch_hosts: str = ""
+    """The same for MPI's launchers."""
+    agent: str = ""
+    """Empty if the run has one node."""
+    interfaces: dict[str, str] = {}
+    """The names of the node's interfaces, by their addresses."""
+
+
+def host_file(nodes: list[tuple[str, int]], style: str) -> str:
+    return "".join(HOST_FILE_FORMATS[style].format(name, cores or 1) for name, cores in nodes)
+
+
+def host_file_path(setup: Setup, variables: Mapping[str, str]) -> str:
+    style = variables.get("CCP_MPI_HOSTFILE_FORMAT", "")
+    return f"{setup.hosts}.{style if style in HOST_FILE_FORMATS else 0}"
+
+
+def defaults(setup: Setup, variables: Mapping[str, str]) -> dict[str, str]:
+    """The variables that go below the task's `variables`. Raises ValueError if those hold a bad netmask."""
+    found = {name: f"{setup.launch_hosts}.{style}" for name, style in _HOST_FILES.items()} | _UNBOUND
+    if setup.agent:
+        found |= dict.fromkeys(_AGENTS, setup.agent) | _THROUGH_STEPS
+        if network := chosen_network(variables):
+            names = (name for address, name in setup.interfaces.items() if IPv4Address(address) in network)
+            # A task that does not use MPI is none the worse, and MPI's complaint will quote this.
+            interface = next(names, f"no-interface-in-{network}")
+            found |= dict.fromkeys(_NETWORKS, str(network)) | dict.fromkeys(_INTERFACES, interface)
+    return found
+
+
+def chosen_network(variables: Mapping[str, str]) -> IPv4Network | None:
+    name = NETMASK_VARIABLE if variables.get(NETMASK_VARIABLE) else "CCP_MPI_NETMASK"
+    try:
+        network = IPv4Network(variables.get(name, "").strip() or "0.0.0.0/0", strict=False)
+    except ValueError:
+        raise ValueError(f"{name} cannot be {variables[name]!r}. Expected the form 10.0.0.0/255.255.0.0.") from None
+    return network if network.prefixlen else None
+
+
+def without_netmask(command: str | list[str]) -> tuple[str | list[str], str]:
+    """Takes `-env MPICH_NETMASK a/b` out of an mpiexec command, since only MS-MPI understands it, and gives `a/b`."""
+    line = command if isinstance(command, str) else " ".join(command)
+    if NETMASK_VARIABLE not in line:
+        return command, ""
+    if isinstance(command, list):
+        line = shlex.join(command)
+    launcher = _LAUNCHER.search(line)
+    if not launcher or not (option := _NETMASK_OPTION.search(line, launcher.end())):
+        return command, ""
+    line = line[: launcher.end()] + _NETMASK_OPTION.sub("", line[launcher.end() :])
+    return line if isinstance(command, str) else shlex.split(line), option[2]
+
+
+def agent_script(python: str, python_path: str) -> str:
+    """It is called as rsh would be. The task's own Python settings are not meant for our interpreter."""
+    return f"""#!/bin/sh
+while case $1 in -*) true;; *) false;; esac; do shift; done
+if [ "$1" = "$PACKHORSE_NODE" ]; then
+    shift
+    exec /bin/sh -c "$*"
+fi
+unset PYTHONHOME
+PYTHONPATH={shlex.quote(python_path)} exec {shlex.quote(python)} -P -m packhorse.cli.step "$@"
+"""

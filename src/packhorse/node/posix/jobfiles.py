@@ -1,0 +1,112 @@
+"""The files that a node writes for its tasks to read: host files, MPI's launch agent, and job tokens.
+
+Only the node manager can write to the folder, so no user can put a link where it writes. Each file is named after its
+contents, so leases share it, and it has the same path on every node: MPICH gives all ranks the first node's variables.
+"""
+
+import hashlib
+import os
+import socket
+import sys
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from packhorse.model import text
+from packhorse.model.messages import Start
+from packhorse.node import mpi
+
+
+class JobFiles:
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        folder.chmod(0o711)
+        self._folder = str(folder.absolute())
+        self._holders: Counter[str] = Counter()
+        self._held: dict[str, list[str]] = {}
+        """The paths that each lease needs."""
+        self._alone: dict[tuple[str, int], mpi.Setup] = {}
+        """Runs on one node differ only in their count of cores, so their files are written once and kept."""
+
+    def adopt(self, running: dict[str, tuple[mpi.Setup, str]]) -> None:
+        """Keep what was given to the leases that still run, and remove the rest."""
+        paths = [f"{self._folder}/{name}" for name in os.listdir(self._folder)]
+        for lease, (setup, token_file) in running.items():
+            stems = tuple(filter(None, (setup.hosts, setup.launch_hosts, setup.agent, token_file)))
+            self._held[lease] = [path for path in paths if text.escape(path).startswith(stems)]
+            self._holders.update(self._held[lease])
+        _remove(path for path in paths if path not in self._holders)
+
+    def token(self, order: Start, uid: int) -> str:
+        """The path of a file with the job's token, which only the job's user can read."""
+        if not order.token:
+            return ""
+        return self._hold(order.lease, f"token-{_digest(order.token + order.user)}", order.token, 0o600, uid)
+
+    def mpi_setup(self, order: Start) -> mpi.Setup:
+        if len(order.nodes) == 1:
+            if (node := order.nodes[0]) not in self._alone:
+                # As localhost, it needs neither an agent nor a name that resolves.
+                self._alone[node] = mpi.Setup(self._hosts("", [node]), self._hosts("", [("localhost", node[1])]))
+            return self._alone[node]
+        hosts = self._hosts(order.lease, order.nodes)
+        script = mpi.agent_script(sys.executable, os.environ.get("PYTHONPATH", ""))
+        agent = self._hold(order.lease, f"agent-{_digest(script)}", script, 0o755)
+        return mpi.Setup(hosts, hosts, agent, _interfaces())
+
+    def release(self, lease: str) -> None:
+        for path in self._held.pop(lease, ()):
+            self._holders[path] -= 1
+            if not self._holders[path]:
+                del self._holders[path]
+                _remove([path])
+
+    def _hosts(self, lease: str, nodes: list[tuple[str, int]]) -> str:
+        stem = f"hosts-{_digest(repr(nodes))}"
+        for style in mpi.HOST_FILE_FORMATS:
+            path = self._hold(lease, f"{stem}.{style}", mpi.host_file(nodes, style), 0o644)
+        return path.rpartition(".")[0]
+
+    def _hold(self, lease: str, name: str, content: str, mode: int, uid: int = -1) -> str:
+        path = f"{self._folder}/{name}"
+        if path not in self._holders:
+            _write(path, os.fsencode(content), mode, uid)
+        self._holders[path] += 1
+        self._held.setdefault(lease, []).append(path)
+        return text.escape(path)
+
+
+def _write(path: str, data: bytes, mode: int, uid: int) -> None:
+    file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    try:
+        os.fchmod(file, mode)
+        while data:
+            data = data[os.write(file, data) :]
+        os.fchown(file, uid, -1)
+    except OSError:
+        _remove([path])
+        raise
+    finally:
+        os.close(file)
+
+
+def _remove(paths: Iterable[str]) -> None:
+    for path in paths:
+        with suppress(OSError):
+            os.unlink(path)
+
+
+def _digest(content: str) -> str:
+    return hashlib.sha256(os.fsencode(content)).hexdigest()[:24]
+
+
+def _interfaces() -> dict[str, str]:
+    return {
+        entry.address: name.partition(":")[0]  # An alias such as eth0:1 is no device.
+        for name, entries in psutil.net_if_addrs().items()
+        for entry in entries
+        if entry.family == socket.AF_INET
+    }
