@@ -116,6 +116,10 @@ class Site(RealCluster):
             patch.setenv("PACKHORSE_SYSTEM_DIR", str(self.system_dir()))
             return Client(endpoints.SystemEndpoint())
 
+    def undo_at_close(self, *words):
+        """Run this command once the services have stopped."""
+        self._undo.append(list(words))
+
     # Accounts.
 
     def add_group(self, name):

@@ -1,0 +1,274 @@
+"""Every route, tried over TLS by every kind of caller."""
+
+import asyncio
+import base64
+import json
+import re
+from contextlib import closing
+from http.client import HTTPSConnection
+
+import aiohttp
+import msgspec
+import pytest
+
+from packhorse.client import trust
+from packhorse.head import server
+from packhorse.head.routing import PREFIX
+from packhorse.model.messages import PROTOCOL_VERSION, Core, Hardware, Heartbeat, Hello
+from tests.support.cluster import wait_until
+from tests.support.site import Site
+
+# `job` is the token of the job that submitted the one in question, and `other_job` that of another of its owner's.
+CALLERS = {"nobody", "other", "owner", "operator", "node", "join", "job", "other_job", "administrator"}
+PEOPLE = {"other", "owner", "operator", "administrator"}
+OPERATORS = {"operator", "administrator"}
+ADMINISTRATORS = {"administrator"}
+SEERS = PEOPLE | {"job"}
+STOPPERS = {"owner", "job", "operator", "administrator"}
+OWNERS = {"owner", "job", "administrator"}
+
+ADMITTED = {
+    "GET /health": CALLERS,
+    "GET /login": PEOPLE | {"job", "other_job"},
+    "GET /openapi.json": PEOPLE,
+    "GET /audit": ADMINISTRATORS,
+    "POST /tokens": PEOPLE,
+    "GET /tokens": PEOPLE,
+    "PATCH /tokens/{token_id}": PEOPLE,
+    "DELETE /tokens/{token_id}": PEOPLE,
+    "POST /join-tokens": ADMINISTRATORS,
+    "POST /join": {"join"},
+    "GET /link": {"node"},
+    "GET /link/streams/{stream}": {"node"},
+    "GET /cluster": PEOPLE,
+    "GET /cluster/parameters": PEOPLE,
+    "PATCH /cluster/parameters": ADMINISTRATORS,
+    "GET /cluster/variables": PEOPLE,
+    "PATCH /cluster/variables": ADMINISTRATORS,
+    "POST /cluster/purge": ADMINISTRATORS,
+    "POST /cluster/shutdown": ADMINISTRATORS,
+    "GET /cluster/backup": ADMINISTRATORS,
+    "GET /nodes": PEOPLE,
+    "GET /nodes/{name}": PEOPLE,
+    "GET /nodes/{name}/cores": PEOPLE,
+    "GET /nodes/{name}/runs": PEOPLE,
+    "POST /nodes/{name}/online": OPERATORS,
+    "POST /nodes/{name}/offline": OPERATORS,
+    "PATCH /nodes/{name}": ADMINISTRATORS,
+    "DELETE /nodes/{name}": ADMINISTRATORS,
+    "POST /jobs": PEOPLE | {"job", "other_job"},
+    "GET /jobs": PEOPLE,
+    "GET /jobs/{job_id}": SEERS,
+    "PATCH /jobs/{job_id}": OWNERS,
+    "POST /jobs/{job_id}/submit": OWNERS,
+    "POST /jobs/{job_id}/cancel": STOPPERS,
+    "POST /jobs/{job_id}/finish": STOPPERS,
+    "POST /jobs/{job_id}/requeue": STOPPERS,
+    "POST /jobs/{job_id}/clone": {"owner", "administrator"},
+    "GET /jobs/{job_id}/history": SEERS,
+    "GET /jobs/{job_id}/results": SEERS,
+    "GET /jobs/{job_id}/running": SEERS,
+    "POST /jobs/{job_id}/tasks": OWNERS,
+    "GET /jobs/{job_id}/tasks": SEERS,
+    "GET /jobs/{job_id}/tasks/{task_id}": SEERS,
+    "POST /jobs/{job_id}/tasks/{task_id}/cancel": STOPPERS,
+    "POST /jobs/{job_id}/tasks/{task_id}/finish": STOPPERS,
+    "POST /jobs/{job_id}/tasks/{task_id}/requeue": STOPPERS,
+    "GET /jobs/{job_id}/tasks/{task_id}/subtasks": SEERS,
+    "GET /jobs/{job_id}/tasks/{task_id}/subtasks/{subtask_id}": SEERS,
+    "GET /jobs/{job_id}/tasks/{task_id}/subtasks/{subtask_id}/output": OWNERS,
+    "POST /jobs/{job_id}/steps": OWNERS,
+    "GET /jobs/{job_id}/steps/{step_id}": OWNERS,
+    "GET /jobs/{job_id}/steps/{step_id}/output": OWNERS,
+}
+BODIES = {
+    "POST /join": {"name": "newcomer", "version": PROTOCOL_VERSION},
+    "PATCH /cluster/parameters": {"values": {"JobRetryCount": "3"}},
+    "PATCH /cluster/variables": {"values": {"UNUSED": None}},
+    "POST /jobs": {"submit": False},
+    "PATCH /jobs/{job_id}": {"spec": {"name": "renamed"}},
+    "POST /jobs/{job_id}/tasks": {"command": "true"},
+    "POST /jobs/{job_id}/steps": {"attempt": "none", "node": "node1", "command": "true"},
+}
+
+
+class Callers:
+    """A site with one token for each kind of caller."""
+
+    def __init__(self, site):
+        self.site, client = site, site.client()
+        site.start_head(OperatorGroups=(operators := site.add_group("ops")), TaskCancelGracePeriod=0)
+        site.start_node("node1", cores=4)
+        self.context = trust.context_for((site.system_dir() / "head" / "authority.crt").read_text())
+        self.names = {name: site.add_user(name) for name in ("owner", "other")}
+        self.names |= {"operator": site.add_user("operator", [operators]), "administrator": "root"}
+        self.tokens = {caller: client.create_token(name) for caller, name in self.names.items()}
+        self.tokens |= {"nobody": None, "join": site.join_token}
+        self.tokens["node"] = self.ask("join", "POST /join", {"name": "spare", "version": PROTOCOL_VERSION})["token"]
+        self.start_job("job", "owner")
+        self.start_job("other_job", "owner")
+
+    def send(self, caller, request, body=None):
+        method, path = request.split(" ")
+        headers = {"Authorization": f"Bearer {self.tokens[caller]}"} if self.tokens[caller] else {}
+        with closing(HTTPSConnection(self.site.address, context=self.context, timeout=60)) as connection:
+            path = path if path.startswith("/link") else PREFIX + path
+            connection.request(method, path, body and json.dumps(body), headers)
+            with connection.getresponse() as response:
+                return response.status, response.read()
+
+    def status(self, *request):
+        return self.send(*request)[0]
+
+    def ask(self, *request):
+        status, data = self.send(*request)
+        assert status == 200, data
+        return json.loads(data)
+
+    def submit(self, caller, command, **fields):
+        task = {"command": command, "workdir": str(self.site.work), "env": fields.pop("task_env", {})}
+        return self.ask(caller, "POST /jobs", {"tasks": [task], **fields})["job_id"]
+
+    def start_job(self, name, caller):
+        """A job that keeps running, whose token becomes that of the caller `name`."""
+        job = self.submit(caller, f'cp "$PACKHORSE_TOKEN_FILE" {name}.new && mv {name}.new {name} && sleep 600')
+        wait_until(lambda: self.site.lines(name) or self.site.client().job(job).state.ended, "the job's token")
+        assert self.site.lines(name), self.site.results(job)
+        self.tokens[name] = self.site.lines(name)[0]
+        return job
+
+    def audit(self):
+        entries = json.loads(self.site.packhorse("audit", "--json", "--limit", 10_000).stdout)
+        return [(entry["user"], entry["action"]) for entry in entries]
+
+
+@pytest.fixture(scope="module")
+def callers():
+    with closing(Site()) as site:
+        yield Callers(site)
+
+
+def test_every_route_has_a_row():
+    class Unused:
+        def __getattr__(self, name):
+            return self if name == "links" else self.handler
+
+        async def handler(self, request):
+            raise NotImplementedError
+
+    routes = server.application(Unused()).router.routes()
+    assert {f"{each.method} {each.resource.canonical.removeprefix(PREFIX)}" for each in routes} == ADMITTED.keys()
+
+
+@pytest.mark.parametrize("route", ADMITTED)
+def test_a_route_admits_only_those_that_it_should(callers, route):
+    def attempt(caller, job):
+        request = re.sub(r"\{\w+\}", "1", route.replace("{job_id}", str(job)))
+        return callers.status(caller, request, BODIES.get(route))
+
+    def fresh_job():
+        return "{job_id}" in route and callers.submit("job", "true", submit=False)
+
+    job, refused = fresh_job(), CALLERS - ADMITTED[route]
+    before = job and callers.ask("owner", f"GET /jobs/{job}")
+    assert {caller: attempt(caller, job) for caller in refused} == {
+        caller: 401 if caller == "nobody" else 403 for caller in refused
+    }
+    assert before == (job and callers.ask("owner", f"GET /jobs/{job}"))
+    # There is no node, token or step named 1, and not every request suits a job that is being configured.
+    statuses = {attempt(caller, fresh_job()) for caller in ADMITTED[route]}
+    assert statuses in ({200}, {400}, {404}, {409})
+
+
+def test_others_see_neither_the_variables_nor_the_output_of_a_job(callers):
+    job = callers.submit("owner", "echo $A $B; exit 3", spec={"env": {"A": "sesame"}}, task_env={"B": "sesame"})
+    callers.site.wait(job, "Failed")
+    output = base64.b64encode(b"sesame sesame\n")
+    below = ("", "/history", "/results", "/tasks", "/tasks/1", "/tasks/1/subtasks", "/tasks/1/subtasks/1")
+
+    def places_that_show_it(caller):
+        paths = ["/jobs", *(f"/jobs/{job}{each}" for each in below)]
+        replies = {path: json.dumps(callers.ask(caller, f"GET {path}")).encode() for path in paths}
+        return [path for path, data in replies.items() if b"sesame" in data or output in data]
+
+    assert places_that_show_it("other") == places_that_show_it("operator") == []
+    assert len(places_that_show_it("owner")) == len(places_that_show_it("administrator")) == 7
+
+
+@pytest.mark.parametrize("caller", ["owner", "operator", "job"])
+def test_running_as_someone_else_and_admin_jobs_take_an_administrator(callers, caller):
+    job = callers.submit(caller, "true", submit=False)
+    for wish in ({"run_as": "root"}, {"run_as": f"LAB\\{callers.names['other']}"}, {"spec": {"type": "Admin"}}):
+        assert callers.status(caller, "POST /jobs", wish | {"submit": False}) == 403
+        assert callers.status(caller, f"PATCH /jobs/{job}", wish) == 403
+    for spec in ({"type": "admin"}, {"JobType": "Admin"}):
+        assert callers.status(caller, f"PATCH /jobs/{job}", {"spec": spec}) == 400
+
+
+def test_an_owner_cannot_edit_a_job_that_an_administrator_has_given_another_account(callers):
+    job = callers.submit("owner", "true", submit=False)
+    callers.ask("administrator", f"PATCH /jobs/{job}", {"run_as": "root"})
+    assert callers.status("owner", f"POST /jobs/{job}/tasks", {"command": "id"}) == 403
+    assert callers.status("owner", f"POST /jobs/{job}/clone") == 403
+    assert callers.status("owner", f"POST /jobs/{job}/cancel") == 200
+
+
+def test_the_token_of_an_administrators_job_has_no_rank_and_dies_with_the_job(callers):
+    job = callers.start_job("roots_job", "administrator")
+    assert callers.ask("roots_job", "GET /login") == {"user": "root", "role": "user"}
+    assert callers.status("roots_job", f"GET /jobs/{job}") == 200
+    for request in ("POST /jobs", "POST /tokens", "GET /audit", "GET /jobs/1"):
+        assert callers.status("roots_job", request) == 403
+    callers.ask("roots_job", f"POST /jobs/{job}/cancel")
+    callers.site.wait(job, "Canceled")
+    assert callers.status("roots_job", "GET /login") == 401
+
+
+def test_a_user_reaches_only_their_own_tokens(callers):
+    owners = callers.tokens["owner"].split("_")[1]
+    assert {each["user"] for each in callers.ask("other", "GET /tokens")} == {callers.names["other"]}
+    assert callers.status("other", f"DELETE /tokens/{owners}") == 404
+    assert callers.status("operator", f"PATCH /tokens/{owners}") == 404
+    assert callers.status("operator", "POST /tokens", {"user": "root"}) == 403
+
+
+def test_a_token_that_never_ends_can_still_be_listed(callers):
+    token = callers.ask("other", "POST /tokens", {"seconds": 2**53})["token"]
+    assert token.split("_")[1] in [each["id"] for each in callers.ask("administrator", "GET /tokens")]
+
+
+def test_a_node_cannot_say_hello_as_another(callers):
+    async def reply_to_hello(name):
+        hello = Hello(PROTOCOL_VERSION, name, 1, Hardware((Core(0, 0, (0,)),), 1), "records", Heartbeat([], []))
+        async with (
+            aiohttp.ClientSession(headers={"Authorization": f"Bearer {callers.tokens['node']}"}) as session,
+            session.ws_connect(f"https://{callers.site.address}/link", ssl=callers.context) as link,
+        ):
+            await link.send_bytes(msgspec.msgpack.encode(hello))
+            return await link.receive(60)
+
+    assert asyncio.run(reply_to_hello("node1")).extra == "that credential is another node's"
+    assert callers.site.client().node("node1").pid == callers.site.pid("node1")
+    assert asyncio.run(reply_to_hello("spare")).type is aiohttp.WSMsgType.BINARY
+
+
+def test_administrative_requests_are_recorded_without_their_secrets(callers):
+    job, start = callers.submit("owner", "true", submit=False), len(callers.audit())
+    operator, other = callers.names["operator"], callers.names["other"]
+    callers.ask("owner", f"PATCH /jobs/{job}", {"spec": {"name": "mine"}})
+    callers.ask("administrator", f"PATCH /jobs/{job}", {"spec": {"env": {"KEY": "sesame"}}})
+    callers.ask("administrator", "PATCH /cluster/variables", {"values": {"KEY": "sesame"}})
+    callers.ask("administrator", "PATCH /cluster/variables", {"values": {"KEY": None}})
+    callers.ask("operator", f"POST /jobs/{job}/cancel")
+    callers.submit("administrator", "true", run_as=other, submit=False, task_env={"KEY": "sesame"})
+    assert callers.status("other", f"DELETE /tokens/{callers.tokens['other']}") == 404
+    masked = callers.tokens["other"].replace(callers.tokens["other"].split("_")[2], "...")
+    assert callers.audit()[start:] == [
+        ("root", f'PATCH /jobs/{job} {{"spec":{{"env":["KEY"]}}}}'),
+        ("root", 'PATCH /cluster/variables {"values":["KEY"]}'),
+        ("root", 'PATCH /cluster/variables {"values":["KEY"]}'),
+        (operator, f"POST /jobs/{job}/cancel"),
+        ("root", f"Asked for a job that runs as {other}"),
+        (other, f"DELETE /tokens/{masked}"),
+        (other, f"Refused with status 404: DELETE /tokens/{masked}"),
+    ]
