@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 
 pytest.register_assert_rewrite("tests.hpcpack.helpers")
@@ -10,3 +12,13 @@ def shared(shared):
     """The shared cluster, cleared of whatever the test leaves running."""
     yield shared
     end_all_jobs(shared)
+
+
+@pytest.fixture
+def node(shared):
+    return partial(shared.packhorse, "node")
+
+
+@pytest.fixture
+def clusrun(shared):
+    return partial(shared.packhorse, "clusrun")

@@ -56,6 +56,11 @@ def task_view(cluster, *words):
     return fields(cluster.task("view", *words).stdout)
 
 
+def rows(done):
+    """The words of each row of a table, below its two header lines."""
+    return [line.split() for line in done.stdout.splitlines()[2:]]
+
+
 def refusal(command, *words, **options):
     """The error of a command that must fail and print nothing else."""
     done = command(*words, status=1, **options)

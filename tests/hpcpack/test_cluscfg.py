@@ -105,7 +105,9 @@ def test_setenvs_sets_replaces_and_unsets_variables(shared):
     assert "is not NAME=VALUE" in refusal(shared.cluscfg, "setenvs", "WORDS")
 
 
+@pytest.mark.parametrize("tool", ["cluscfg", "hpccred"])
 @pytest.mark.parametrize("words", [["setcreds", "/user:ann", "/password:*"], ["delcreds", "/user:ann"]])
-def test_credential_commands_succeed_and_say_that_nothing_is_stored(cluster, words):
-    done = cluster.cluscfg(*words)
-    assert (done.stdout, done.stderr) == ("", "Note: Packhorse stores no passwords, so this command has no effect.\n")
+def test_credential_commands_succeed_and_say_that_a_local_head_needs_none(shared, tool, words):
+    done = shared.packhorse(tool, *words)
+    assert done.stdout == ""
+    assert done.stderr == "Note: A head on this machine knows who you are, so no credential is needed.\n"

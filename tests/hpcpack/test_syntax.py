@@ -6,11 +6,17 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from packhorse import Bounds, InvalidRequest, JobSpec, Resources, Sweep, TaskSpec, Unit
-from packhorse.hpcpack import cluscfg, ids, job, task, tool
+from packhorse.hpcpack import cluscfg, hpccred, ids, job, node, task, tool
 from packhorse.hpcpack.specs import given, task_spec
 from packhorse.hpcpack.syntax import parse
 
-TOOLS = {"job": job.SUBCOMMANDS, "task": task.SUBCOMMANDS, "cluscfg": cluscfg.SUBCOMMANDS}
+TOOLS = {
+    "job": job.SUBCOMMANDS,
+    "task": task.SUBCOMMANDS,
+    "cluscfg": cluscfg.SUBCOMMANDS,
+    "node": node.SUBCOMMANDS,
+    "hpccred": hpccred.SUBCOMMANDS,
+}
 
 
 def parsed(line):
@@ -120,7 +126,13 @@ def test_a_bad_value_is_refused_with_the_flag_and_the_form_it_expects(flag):
         ("job new /jobfile:base.xml /jobname:x", "this version of Packhorse has no job files"),
         ("job add 7 /taskfile:task.xml", "this version of Packhorse has no task files"),
         ("job new /numgpus:1", "this version of Packhorse has no GPUs"),
-        ("job new /nodegroupop:Union", "this version of Packhorse has no node groups"),
+        ("job new /nodegroupop:Both", "Expected Intersect|Union|Uniform"),
+        ("cluscfg setcreds /softcard:ab12", "this version of Packhorse has no smart cards"),
+        ("node view", "Missing NODE."),
+        ("node online a b", "Unexpected argument 'b'."),
+        ("node view a /lastrows:0", "Expected a number from 1 to 1000"),
+        ("node view a /when:5", "Expected YYYY-MM-DD HH:MM[:SS]"),
+        ("node listcores /state:busy", "Expected All, or some of"),
         ("cluscfg setenvs", "Missing NAME=VALUE"),
     ],
 )

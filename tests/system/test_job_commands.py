@@ -150,7 +150,8 @@ def test_shims_run_the_commands_under_their_bare_names_and_replace_no_other_prog
     folder = shared.work / "my bin"
     for _ in ("written", "written again"):
         shared.packhorse("shims", folder)
-    assert sorted(os.listdir(folder)) == ["cluscfg", "job", "task"]
+    assert sorted(os.listdir(folder)) == ["cluscfg", "clusrun", "hpccred", "job", "node", "task"]
+    assert "node2 returns 0" in shared.run(folder / "clusrun", "/nodes:node2", "true").stdout
     job_id = int(shared.run(folder / "job", "submit", "echo", "by shim").stdout.split()[-1].rstrip("."))
     shared.wait(job_id)
     assert "by shim" in shared.run(folder / "task", "view", f"{job_id}.1").stdout

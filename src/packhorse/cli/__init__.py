@@ -7,7 +7,10 @@ from collections.abc import Callable
 HPC_PACK_TOOLS = {
     "job": "Create, submit and manage jobs, in HPC Pack's syntax.",
     "task": "Show and manage tasks, in HPC Pack's syntax.",
+    "node": "Show and manage nodes, in HPC Pack's syntax.",
     "cluscfg": "Show and set parameters and variables, in HPC Pack's syntax.",
+    "clusrun": "Run a command on many nodes at once, in HPC Pack's syntax.",
+    "hpccred": "Save and forget tokens, in HPC Pack's syntax.",
 }
 
 
@@ -26,6 +29,10 @@ def job() -> None:
 
 def cluscfg() -> None:
     guarded(lambda: run_tool("cluscfg", sys.argv[1:]))
+
+
+def clusrun() -> None:
+    guarded(lambda: run_tool("clusrun", sys.argv[1:]))
 
 
 def run_tool(name: str, words: list[str]) -> None:

@@ -1,10 +1,10 @@
 """The `cluscfg` command."""
 
-from packhorse.hpcpack import layouts
-from packhorse.hpcpack.syntax import Arguments, Flag, Subcommand
+from packhorse.hpcpack import hpccred, layouts
+from packhorse.hpcpack.syntax import Arguments, Subcommand
 from packhorse.hpcpack.tool import connect, show_notes
 from packhorse.model import grammar
-from packhorse.model.api import Counts, Receipt
+from packhorse.model.api import Counts
 from packhorse.model.errors import InvalidRequest
 from packhorse.model.states import JobState, NodeState
 
@@ -45,6 +45,8 @@ def _view(arguments: Arguments) -> None:
             "Cluster name": cluster.name,
             "Total number of nodes": len(cluster.nodes),
             "Ready nodes": len(nodes[NodeState.ONLINE]),
+            "Offline nodes": len(nodes[NodeState.OFFLINE]),
+            "Draining nodes": len(nodes[NodeState.DRAINING]),
             "Drained nodes": len(nodes[NodeState.DRAINED]),
             "Unreachable nodes": len(nodes[NodeState.UNREACHABLE]),
             "Total number of cores": cores,
@@ -58,21 +60,12 @@ def _view(arguments: Arguments) -> None:
     )
 
 
-def _ignore_credentials(_: Arguments) -> None:
-    show_notes(Receipt(notes=["Packhorse stores no passwords, so this command has no effect."]))
-
-
-_UNUSED = Flag(grammar.TEXT, "Unused.")
-_NO_CREDENTIALS = "Accepted so that existing scripts run. Packhorse stores no passwords."
-
 SUBCOMMANDS = {
     "listenvs": Subcommand(_list_variables, "List the cluster-wide variables."),
     "setenvs": Subcommand(_set_variables, "Set cluster-wide variables; NAME= unsets one.", "NAME=VALUE..."),
     "listparams": Subcommand(_list_parameters, "List the cluster's parameters."),
     "setparams": Subcommand(_set_parameters, "Set parameters. They apply at once.", "NAME=VALUE..."),
     "view": Subcommand(_view, "Count nodes, cores, jobs and tasks."),
-    "setcreds": Subcommand(
-        _ignore_credentials, _NO_CREDENTIALS, flags=dict.fromkeys(("user", "password", "softcard"), _UNUSED)
-    ),
-    "delcreds": Subcommand(_ignore_credentials, _NO_CREDENTIALS, flags={"user": _UNUSED}),
+    "setcreds": hpccred.SUBCOMMANDS["setcreds"],
+    "delcreds": hpccred.SUBCOMMANDS["delcreds"],
 }

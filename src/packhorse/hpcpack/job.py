@@ -1,7 +1,6 @@
 """The `job` command."""
 
 from collections.abc import Iterator
-from enum import StrEnum
 from functools import partial
 from typing import Literal
 
@@ -9,7 +8,7 @@ from packhorse.client.calls import Client
 from packhorse.hpcpack import ids, layouts
 from packhorse.hpcpack.specs import JOB_FLAGS, TASK_FLAGS, given, task_spec
 from packhorse.hpcpack.syntax import Arguments, Flag, Subcommand
-from packhorse.hpcpack.tool import connect, show_notes
+from packhorse.hpcpack.tool import ACCOUNT, PASSWORD, connect, show_notes, state_flags
 from packhorse.model import api, grammar
 from packhorse.model.errors import InvalidRequest, Rejected
 from packhorse.model.specs import JobSpec
@@ -17,21 +16,6 @@ from packhorse.model.states import JobState, TaskState
 
 _STOP_WAIT_SECONDS = 1
 """A job that stops promptly is in its final state when `job cancel` returns; a slow one does not hold up a script."""
-
-
-class _Format(StrEnum):
-    LIST = "list"
-    TABLE = "table"
-
-
-def _states(kind: type[StrEnum]) -> grammar.Grammar:
-    def parse(text: str) -> list[StrEnum]:
-        names = grammar.NAMES.parse(text.lower())
-        if "all" in names or "*" in names:
-            return list(kind)
-        return [grammar.choice(kind).parse(name) for name in names]
-
-    return grammar.Grammar(f"All, or some of {','.join(kind)}", parse)
 
 
 def _new(arguments: Arguments) -> None:
@@ -107,11 +91,11 @@ def _clone(arguments: Arguments) -> None:
 
 def _list(arguments: Arguments) -> None:
     values = arguments.values
-    # A personal cluster has one owner, so there is no filter on "own jobs" for /all to lift.
     owner = _user(arguments).rpartition("\\")[2]
     wanted = api.JobFilter(
         state=values.get("state", [] if values.get("all") else [JobState.QUEUED, JobState.RUNNING]),
         owner=None if owner in ("", "*") else owner,
+        mine=not owner and not values.get("all"),
         name=values.get("jobname"),
         project=values.get("project"),
         days=values.get("submittime"),
@@ -119,20 +103,14 @@ def _list(arguments: Arguments) -> None:
     in_default = all(values.get(key, "default").lower() == "default" for key in ("jobtemplate", "pool"))
     jobs = list(connect(arguments).jobs(wanted)) if in_default else []
     rows = ({key: fields[key] for key in layouts.JOB_COLUMNS} for fields in map(layouts.job_fields, reversed(jobs)))
-    if values.get("format") is _Format.LIST:
-        layouts.print_blocks(rows)
-    else:
-        layouts.print_table(layouts.JOB_COLUMNS, rows)
+    layouts.print_listing(layouts.JOB_COLUMNS, rows, values.get("format"))
 
 
 def _list_tasks(arguments: Arguments) -> None:
     values = arguments.values
     blocks = _task_blocks(connect(arguments), ids.job_id(arguments.operands[0]), values.get("expand", False))
     blocks = (fields for fields in blocks if fields["State"] in values.get("state", list(TaskState)))
-    if values.get("format") is _Format.TABLE:
-        layouts.print_table(layouts.TASK_COLUMNS, blocks)
-    else:
-        layouts.print_blocks(blocks)
+    layouts.print_listing(layouts.TASK_COLUMNS, blocks, values.get("format", layouts.Format.LIST))
 
 
 def _task_blocks(client: Client, job_id: int, expand: bool) -> Iterator[layouts.Fields]:
@@ -162,14 +140,9 @@ def _user(arguments: Arguments) -> str:
     return str(arguments.values.get("user", ""))
 
 
-def _state_flags(kind: type[StrEnum]) -> dict[str, Flag]:
-    flag = Flag(_states(kind), "List only those in these states.", key="state")
-    return {"state": flag, "status": flag, "format": Flag(grammar.choice(_Format), "A block for each, or a row.")}
-
-
 _CREDENTIALS = {
-    "user": Flag(grammar.Grammar("[domain\\]name", str), "Who the job runs as. It must be the cluster's owner."),
-    "password": Flag(grammar.Grammar("token", str), "The token for a remote head. On the head's machine it is unused."),
+    "user": Flag(ACCOUNT, "Who the job runs as. Only an administrator may name someone else."),
+    "password": PASSWORD,
 }
 _STOP_FLAGS = {
     "graceful": Flag(grammar.BOOLEAN, "Start no more tasks, but let those that run end by themselves."),
@@ -181,14 +154,14 @@ _MODIFY_FLAGS = {
     "clearexcludednodes": Flag(grammar.BOOLEAN, "Let the job use every node again."),
 }
 _LIST_FLAGS = {
-    "all": Flag(grammar.BOOLEAN, "List jobs in every state, and not just those that wait or run."),
+    "all": Flag(grammar.BOOLEAN, "List everyone's jobs in every state, and not just yours that wait or run."),
     "jobname": Flag(grammar.TEXT, "Only jobs with this name, which may end in *."),
     "project": Flag(grammar.TEXT, "Only jobs of this project."),
     "jobtemplate": Flag(grammar.TEXT, "Only jobs with this template. Every job has Default."),
     "pool": Flag(grammar.TEXT, "Only jobs in this pool. Every job is in Default."),
     "submittime": Flag(grammar.NUMBER, "Only jobs submitted within this many days."),
-    "user": Flag(grammar.TEXT, "Only jobs of this owner; * is anyone."),
-    **_state_flags(JobState),
+    "user": Flag(grammar.TEXT, "The jobs of this owner instead of yours; * is anyone."),
+    **state_flags(JobState),
 }
 
 SUBCOMMANDS = {
@@ -220,7 +193,7 @@ SUBCOMMANDS = {
         _list_tasks,
         "List a job's tasks.",
         "JOB",
-        {"expand": Flag(grammar.BOOLEAN, "List sub-tasks instead of their task."), **_state_flags(TaskState)},
+        {"expand": Flag(grammar.BOOLEAN, "List sub-tasks instead of their task."), **state_flags(TaskState)},
     ),
     "view": Subcommand(
         _view,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
+from enum import StrEnum
 
 from packhorse.model import grammar
 from packhorse.model.api import Counts, JobInfo, Result, TaskInfo
@@ -16,6 +17,11 @@ Fields = dict[str, object]
 _KEY_WIDTH = 33
 JOB_COLUMNS = ("Id", "Owner", "Name", "State", "Priority", "Resource Request")
 TASK_COLUMNS = ("Task Id", "State", "Task Name", "Exit Code", "Command Line")
+
+
+class Format(StrEnum):
+    LIST = "list"
+    TABLE = "table"
 
 
 def print_fields(fields: Fields) -> None:
@@ -37,6 +43,14 @@ def print_table(columns: Sequence[str], blocks: Iterable[Fields]) -> None:
         print(" ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
 
 
+def print_listing(columns: Sequence[str], blocks: Iterable[Fields], chosen: Format | None) -> None:
+    """A table, unless a list was chosen."""
+    if chosen is Format.LIST:
+        print_blocks(blocks)
+    else:
+        print_table(columns, blocks)
+
+
 def job_fields(job: JobInfo) -> Fields:
     spec, now = job.spec, datetime.now(UTC)
     return {
@@ -48,7 +62,7 @@ def job_fields(job: JobInfo) -> Fields:
         "Template": spec.template,
         "Priority": grammar.PRIORITY.show(spec.priority),
         "Resource Request": grammar.show_resources(spec.resources or Resources()),
-        "Type": "Batch",
+        "Type": spec.type,
         "Node Groups": ",".join(spec.node_groups),
         "Requested Nodes": ",".join(spec.requested_nodes),
         "Allocated Nodes": ",".join(job.used_nodes),
@@ -58,7 +72,7 @@ def job_fields(job: JobInfo) -> Fields:
         "End Time": job.end_time,
         "Elapsed Time": _span(job.start_time, job.end_time or now),
         "Wait Time": _span(job.submit_time, job.start_time or job.end_time or now),
-        "Run As": job.owner,
+        "Run As": job.run_as,
         "Pending Reason": job.pending_reason,
         "Error Message": job.error_message,
         "Progress": f"{job.progress}%",
@@ -73,7 +87,7 @@ def detailed_job_fields(job: JobInfo) -> Fields:
         "Id": job.id,
         "State": job.state,
         "Owner": job.owner,
-        "UserName": job.owner,
+        "UserName": job.run_as,
         **_property_fields(job.spec),
         **_resource_fields(job.spec.resources or Resources()),
         "AutoCalculateMin": not (job.spec.resources and job.spec.resources.min),

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from enum import StrEnum
 from typing import Any
 
 from msgspec import Struct
@@ -20,7 +21,7 @@ _NOT_YET = {
     "jobfile": "job files",
     "taskfile": "task files",
     "numgpus": "GPUs",
-    "nodegroupop": "node groups of its own",
+    "softcard": "smart cards",
 }
 
 
@@ -42,12 +43,22 @@ class Subcommand(Struct, frozen=True):
     run: Callable[[Arguments], None]
     about: str
     operand: str = ""
-    """What the operand is called, if there is one. It ends with `...` if there may be several."""
+    """What the operand is called, if there is one. `NAME...` may be repeated, and `[NAME]` may be left out."""
     flags: Mapping[str, Flag] = {}
     takes_command: bool = False
 
     def wants_operand(self, parsed: Arguments) -> bool:
         return self.operand.endswith("...") or bool(self.operand and not parsed.operands)
+
+
+def some_of(kind: type[StrEnum]) -> Grammar:
+    def parse_names(text: str) -> list[StrEnum]:
+        names = grammar.NAMES.parse(text.lower())
+        if "all" in names or "*" in names:
+            return list(kind)
+        return [grammar.choice(kind).parse(name) for name in names]
+
+    return Grammar(f"All, or some of {','.join(kind)}", parse_names)
 
 
 def parse(words: Sequence[str], subcommand: Subcommand, flags: Mapping[str, Flag]) -> Arguments:
@@ -78,7 +89,7 @@ def parse(words: Sequence[str], subcommand: Subcommand, flags: Mapping[str, Flag
             break
         else:
             raise InvalidRequest(f"Unexpected argument {word!r}.")
-    if subcommand.operand and not parsed.operands:
+    if subcommand.operand and not subcommand.operand.startswith("[") and not parsed.operands:
         raise InvalidRequest(f"Missing {subcommand.operand}.")
     return parsed
 

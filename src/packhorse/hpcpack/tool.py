@@ -1,11 +1,13 @@
-"""What `job`, `task` and `cluscfg` share: choosing a subcommand, help, and reaching the head."""
+"""What the commands share: choosing a subcommand, help, and reaching the head."""
 
 import sys
 from collections.abc import Mapping, Sequence
+from enum import StrEnum
 
 from packhorse.client import endpoints
 from packhorse.client.calls import Client
-from packhorse.hpcpack.syntax import Arguments, Flag, Subcommand, parse
+from packhorse.hpcpack.layouts import Format
+from packhorse.hpcpack.syntax import Arguments, Flag, Subcommand, parse, some_of
 from packhorse.model import grammar
 from packhorse.model.api import Receipt
 from packhorse.model.errors import InvalidRequest, suggestion
@@ -13,9 +15,18 @@ from packhorse.model.errors import InvalidRequest, suggestion
 COMMON_FLAGS = {
     "scheduler": Flag(grammar.Grammar("host[:port]", str), "The head to use, instead of CCP_SCHEDULER's or your own."),
 }
+ACCOUNT = grammar.Grammar("[domain\\]name", str)
+PASSWORD = Flag(
+    grammar.Grammar("token|*", str),
+    "A token for a remote head; * asks for it on a terminal. A head on this machine needs none.",
+)
 
 
 def run(tool: str, subcommands: Mapping[str, Subcommand], words: Sequence[str]) -> None:
+    """A tool without subcommands has one whose name is empty."""
+    if "" in subcommands:
+        _run(tool, subcommands[""], words or ["/?"])
+        return
     if not words or words[0].lower().lstrip("/-") in ("?", "help", "h"):
         listing = "".join(f"\n  {name:<12}{subcommand.about}" for name, subcommand in subcommands.items())
         print(f"Usage: {tool} <subcommand> [options]\n{listing}\n\n`{tool} <subcommand> /?` lists its options.")
@@ -24,16 +35,22 @@ def run(tool: str, subcommands: Mapping[str, Subcommand], words: Sequence[str]) 
     if name not in subcommands:
         advice = suggestion(name, subcommands) or f" `{tool} /?` lists them."
         raise InvalidRequest(f"Unknown subcommand {words[0]!r}.{advice}")
-    subcommand = subcommands[name]
-    arguments = parse(words[1:], subcommand, {**subcommand.flags, **COMMON_FLAGS})
-    if arguments.wants_help:
-        print(_help(f"{tool} {name}", subcommand))
-    else:
-        subcommand.run(arguments)
+    _run(f"{tool} {name}", subcommands[name], words[1:])
 
 
 def connect(arguments: Arguments) -> Client:
-    return Client(endpoints.find(arguments.values.get("scheduler"), arguments.values.get("password")))
+    scheduler, token = arguments.values.get("scheduler"), arguments.values.get("password")
+    if token == "*":
+        from packhorse.hpcpack import credentials
+
+        address = credentials.remote_head(arguments)
+        token = address and credentials.ask_for_token(address)
+    return Client(endpoints.find(scheduler, token))
+
+
+def state_flags(kind: type[StrEnum]) -> dict[str, Flag]:
+    flag = Flag(some_of(kind), "List only those in these states.", key="state")
+    return {"state": flag, "status": flag, "format": Flag(grammar.choice(Format), "A block for each, or a row.")}
 
 
 def show_notes(receipt: Receipt) -> Receipt:
@@ -45,6 +62,14 @@ def show_notes(receipt: Receipt) -> Receipt:
 def usage(title: str, subcommand: Subcommand) -> str:
     parts = (title, subcommand.operand, "[options]", "COMMAND [ARGUMENT...]" * subcommand.takes_command)
     return " ".join(filter(None, parts))
+
+
+def _run(title: str, subcommand: Subcommand, words: Sequence[str]) -> None:
+    arguments = parse(words, subcommand, {**subcommand.flags, **COMMON_FLAGS})
+    if arguments.wants_help:
+        print(_help(title, subcommand))
+    else:
+        subcommand.run(arguments)
 
 
 def _help(title: str, subcommand: Subcommand) -> str:

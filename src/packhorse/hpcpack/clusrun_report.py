@@ -1,0 +1,102 @@
+"""What `clusrun` prints. Scripts parse the banners and the summary."""
+
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from packhorse.client.calls import Client
+from packhorse.model import api
+from packhorse.model.api import Result
+from packhorse.model.errors import Unavailable
+from packhorse.model.states import TaskState
+
+_RULE = "-" * 26
+_NO_EXIT_CODE = -1
+
+
+class Report:
+    """Shows each node as its run ends, so that a slow one holds up no other. Task N runs on the Nth of `nodes`."""
+
+    def __init__(
+        self, client: Client, job_id: int, nodes: list[str], folder: Path | None, *, interleaved: bool
+    ) -> None:
+        self._client, self._job_id, self._folder, self._interleaved = client, job_id, folder, interleaved
+        self._nodes = dict(enumerate(nodes, 1))
+        self._succeeded: dict[int, bool] = {}
+        self._shown_bytes: dict[int, int] = {}
+        self._after = 0
+
+    def update(self) -> None:
+        self._show_results()
+        for run in self._client.running(self._job_id) if self._interleaved else ():
+            # If the head restarts meanwhile, the next round goes on from what was shown.
+            with suppress(Unavailable):
+                self._show_lines(run, ended=False)
+
+    def finish(self) -> int:
+        """Show the rest and the summary once the job has ended. Returns how many nodes failed."""
+        self._show_results()
+        if len(self._succeeded) < len(self._nodes):  # A task that never started has no result to list.
+            for task in self._client.tasks(self._job_id):
+                if task.result and task.id not in self._succeeded:
+                    self._show_ended(task.result)
+        succeeded = sum(self._succeeded.values())
+        failed = len(self._nodes) - succeeded
+        _banner("Summary")
+        _write([f"{succeeded} Nodes succeeded\n{failed} Nodes failed\n".encode()])
+        return failed
+
+    def _show_results(self) -> None:
+        for run in self._client.results(self._job_id, api.ResultFilter(after=self._after)):
+            self._after = run.sequence
+            if run.task_id in self._nodes:  # Someone may have added a task.
+                self._show_ended(run)
+
+    def _show_ended(self, run: Result) -> None:
+        node = self._nodes[run.task_id]
+        self._succeeded[run.task_id] = run.state is TaskState.FINISHED
+        if self._interleaved:
+            self._show_lines(run, ended=True)
+        # A command that was canceled may still exit with 0, which a script would take for success.
+        _banner(f"{node} returns {run.exit_code or (0 if self._succeeded[run.task_id] else _NO_EXIT_CODE)}")
+        if not self._interleaved:
+            _write(self._output(run))
+        if run.error_message and not run.error_message.startswith("Exit code "):  # The banner has said that.
+            _write([run.error_message.encode(errors="surrogateescape")])
+        if self._folder:
+            path = self._folder / f"{node}.txt"
+            path.unlink(missing_ok=True)  # Never through a link that someone has left there.
+            with path.open("xb") as file:
+                file.writelines(self._output(run))
+
+    def _show_lines(self, run: Result, *, ended: bool) -> None:
+        """The lines that are new. Half a line waits for its other half, or another node would break into it."""
+        if run.task_id not in self._nodes:
+            return
+        prefix, held = f"{self._nodes[run.task_id]} -> ".encode(), b""
+        offset = self._shown_bytes.get(run.task_id, 0)
+        query = api.OutputQuery(offset=offset, attempt=None if ended else run.attempt)
+        for chunk in self._client.output(self._job_id, run, query):
+            *lines, held = (held + chunk).split(b"\n")
+            _write(prefix + line + b"\n" for line in lines)
+            self._shown_bytes[run.task_id] = offset = offset + sum(map(len, lines)) + len(lines)
+        if ended and held:
+            _write([prefix + held])
+
+    def _output(self, run: Result) -> Iterable[bytes]:
+        return self._client.output(self._job_id, run, api.OutputQuery()) if run.output_size else ()
+
+
+def _banner(title: str) -> None:
+    _write([f"{_RULE} {title} {_RULE}".encode()])
+
+
+def _write(chunks: Iterable[bytes]) -> None:
+    """Ends the last line if need be, so that whatever follows starts its own."""
+    last = b"\n"
+    for chunk in chunks:
+        sys.stdout.buffer.write(chunk)
+        last = chunk[-1:] or last
+    sys.stdout.buffer.write(b"" if last == b"\n" else b"\n")
+    sys.stdout.buffer.flush()

@@ -1,0 +1,181 @@
+"""The subcommands of `node` that only show."""
+
+from datetime import datetime, timedelta
+from enum import StrEnum
+from itertools import islice
+
+from packhorse.client.calls import Client
+from packhorse.hpcpack import ids, layouts, selection
+from packhorse.hpcpack.layouts import Fields
+from packhorse.hpcpack.syntax import Arguments, Flag, Subcommand
+from packhorse.hpcpack.tool import connect, state_flags
+from packhorse.model import api, grammar
+from packhorse.model.api import CoreInfo, NodeInfo
+from packhorse.model.errors import InvalidRequest
+from packhorse.model.states import NodeState
+
+_NODE_COLUMNS = ("Node Name", "State", "Max", "Run", "Idle")
+_CORE_COLUMNS = ("Node Name", "Core", "State", "Job Id", "Task Id")
+_JOB_COLUMNS = ("Id", "Owner", "Name", "State", "Start Time", "End Time")
+_RUN_COLUMNS = ("Task Id", "State", "Start Time", "End Time")
+
+
+class _CoreState(StrEnum):
+    OFFLINE = "Offline"
+    IDLE = "Idle"
+    JOB_SCHEDULED = "JobScheduled"
+    READY_FOR_TASK = "ReadyForTask"  # Never seen: a job's core is ready as soon as it is scheduled.
+    TASK_SCHEDULED = "TaskScheduled"
+    TASK_RUNNING = "TaskRunning"
+
+
+def node_name(arguments: Arguments) -> str:
+    if not (name := arguments.operands[0].strip()):
+        raise InvalidRequest("The node's name is empty.")
+    return name
+
+
+def _list(arguments: Arguments) -> None:
+    values, nodes = arguments.values, connect(arguments).nodes()
+    if "group" in values:
+        members = selection.in_group(nodes, values["group"])
+        nodes = [node for node in nodes if node.name in members]
+    blocks = (_node_fields(node) for node in nodes if node.state in values.get("state", list(NodeState)))
+    layouts.print_listing(_NODE_COLUMNS, blocks, values.get("format"))
+
+
+def _list_groups(arguments: Arguments) -> None:
+    groups = sorted(selection.groups(connect(arguments).nodes()).items())
+    layouts.print_table(("Group", "Nodes"), ({"Group": group, "Nodes": ",".join(names)} for group, names in groups))
+
+
+def _list_cores(arguments: Arguments) -> None:
+    values, client = arguments.values, connect(arguments)
+    job = client.job(ids.job_id(values["jobid"])) if "jobid" in values else None
+    names = sorted(job.allocation) if job else [node.name for node in client.nodes()]
+    cores = (core for name in names for core in client.cores(name) if job is None or core.job_id == job.id)
+    blocks = (fields for fields in map(_core_fields, cores) if fields["State"] in values.get("state", list(_CoreState)))
+    layouts.print_listing(_CORE_COLUMNS, blocks, values.get("format"))
+
+
+def _view(arguments: Arguments) -> None:
+    values = arguments.values
+    views = [name for name in ("detailed", "jobhistory", "taskhistory") if values.get(name)]
+    if len(views) > 1:
+        raise InvalidRequest(f"Use only one of /{views[0]} and /{views[1]}.")
+    view = views[0] if views else "taskhistory" if "when" in values else ""
+    for name in ("when", "lastrows"):
+        if name in values and not view.endswith("history"):
+            raise InvalidRequest(f"/{name} goes with /jobhistory or /taskhistory.")
+    client, when, count = connect(arguments), values.get("when"), values.get("lastrows", 100)
+    node = client.node(node_name(arguments))
+    if view == "jobhistory":
+        layouts.print_table(_JOB_COLUMNS, map(layouts.job_fields, reversed(_jobs(client, node.name, when, count))))
+    elif view == "taskhistory":
+        layouts.print_table(_RUN_COLUMNS, map(_run_fields, reversed(_runs(client, node.name, when, count))))
+    else:
+        layouts.print_fields(_node_fields(node) | (_details(node) if view else {}))
+
+
+def _jobs(client: Client, node: str, when: datetime | None, count: int) -> list[api.JobInfo]:
+    """Latest first."""
+    if when is None:
+        return list(islice((job for job in client.jobs(api.JobFilter()) if node in job.used_nodes), count))
+    job_ids = {run.job_id for run in _runs(client, node, when, api.PAGE_SIZE)}
+    return [client.job(job_id) for job_id in sorted(job_ids, reverse=True)[:count]]
+
+
+def _runs(client: Client, node: str, when: datetime | None, count: int) -> list[api.PastRun]:
+    """Latest first, beginning with those that have not ended."""
+    live = [
+        api.PastRun(job_id, run.task_id, run.subtask_id, run.state, run.start_time, run.seconds)
+        for job_id in sorted({core.job_id for core in client.cores(node) if core.job_id})
+        for run in client.running(job_id)
+        if node in run.nodes and run.start_time and (when is None or run.start_time <= when)
+    ]
+    wanted = api.RunFilter(at=max(0, when.timestamp()) if when else None, limit=count)
+    return [*reversed(live), *client.past_runs(node, wanted)][:count]
+
+
+def _node_fields(node: NodeInfo) -> Fields:
+    return {
+        "Node Name": node.name,
+        "State": node.state,
+        "Max": node.cores,
+        "Run": node.busy_cores,
+        "Idle": node.cores - node.busy_cores if node.state is NodeState.ONLINE else 0,
+        "Groups": ",".join(node.groups),
+        "Reason": node.reason,
+    }
+
+
+def _details(node: NodeInfo) -> Fields:
+    return {
+        "Sockets": node.sockets,
+        "Memory": f"{node.memory_mb} MB",
+        "Unreserved Memory": f"{node.free_memory_mb} MB",
+        "Remote": node.remote,
+        "Connected": node.connected,
+        "Process Id": node.pid,
+    }
+
+
+def _core_fields(core: CoreInfo) -> Fields:
+    if core.run:
+        state = _CoreState.TASK_RUNNING if core.running else _CoreState.TASK_SCHEDULED
+    else:
+        state = _CoreState.JOB_SCHEDULED if core.job_id else _CoreState.IDLE if core.available else _CoreState.OFFLINE
+    return {"Node Name": core.node, "Core": core.id, "State": state, "Job Id": core.job_id, "Task Id": core.run}
+
+
+def _run_fields(run: api.PastRun) -> Fields:
+    return {
+        "Task Id": f"{run.job_id}.{run.task_id}.{run.subtask_id}",
+        "State": run.state,
+        "Start Time": run.start_time,
+        "End Time": run.start_time + timedelta(seconds=run.seconds) if run.state.ended else None,
+    }
+
+
+def _parse_row_count(text: str) -> int:
+    if not 1 <= (count := grammar.parse_integer(text)) <= api.PAGE_SIZE:
+        raise ValueError
+    return count
+
+
+def _parse_date(text: str) -> datetime:
+    # Elsewhere a bare number counts minutes from now, and nothing has run then.
+    moment: datetime | None = None if text.strip().isdigit() else grammar.MOMENT.parse(text)
+    if moment is None:
+        raise ValueError
+    return moment
+
+
+SUBCOMMANDS = {
+    "list": Subcommand(
+        _list,
+        "List nodes, with their cores in all, in use and free for work.",
+        flags={"group": Flag(grammar.TEXT, "Only the members of this group."), **state_flags(NodeState)},
+    ),
+    "listcores": Subcommand(
+        _list_cores,
+        "List cores, and what runs on them.",
+        flags={"jobid": Flag(grammar.Grammar("job", str), "Only those of this job."), **state_flags(_CoreState)},
+    ),
+    "groups": Subcommand(_list_groups, "List the node groups and their members."),
+    "view": Subcommand(
+        _view,
+        "Show a node.",
+        "NODE",
+        {
+            "detailed": Flag(grammar.BOOLEAN, "Show every property."),
+            "jobhistory": Flag(grammar.BOOLEAN, "Show the jobs that have used it."),
+            "taskhistory": Flag(grammar.BOOLEAN, "Show the tasks that have run on it."),
+            "lastrows": Flag(
+                grammar.Grammar(f"a number from 1 to {api.PAGE_SIZE}", _parse_row_count),
+                "Show this many of the latest in a history, instead of 100.",
+            ),
+            "when": Flag(grammar.Grammar("YYYY-MM-DD HH:MM[:SS]", _parse_date), "Show only what ran at this time."),
+        },
+    ),
+}
