@@ -8,12 +8,15 @@ import msgspec
 
 from packhorse.cli import HPC_PACK_TOOLS
 from packhorse.cli.commands import packhorse
+from packhorse.head.callers import FAILED_LOGIN_SECONDS, MAX_FAILED_LOGINS
 from packhorse.hpcpack.specs import JOB_FLAGS, TASK_FLAGS
 from packhorse.hpcpack.tool import usage
 from packhorse.model import values
 from packhorse.model.properties import Until, properties
 from packhorse.model.settings import INERT_PARAMETERS, Settings
 from packhorse.model.specs import JobSpec, TaskSpec
+from packhorse.scheduler.steps import MAX_STEPS_PER_NODE
+from packhorse.store.access import MAX_TOKENS_PER_USER
 
 PAGE = Path(__file__).with_name("reference.md")
 
@@ -77,6 +80,10 @@ def page():
         ["A request, with all of its inputs", f"{values.MAX_REQUEST_BYTES // 2**20} MiB"],
         ["A command line, an argument, a path or a variable's value", f"{values.MAX_TEXT:,} characters"],
         ["A name or a message", "1,024 characters"],
+        ["Jobs of one user that have not ended", "`MaxJobsPerUser`"],
+        ["Tokens of one user", f"{MAX_TOKENS_PER_USER:,}"],
+        ["Failed logins from one address", f"{MAX_FAILED_LOGINS} in {FAILED_LOGIN_SECONDS} s"],
+        ["Steps of one task on one node at a time", f"{MAX_STEPS_PER_NODE}"],
     ]
     stages = ", ".join(stage.name.capitalize() for stage in Until)
     sections = [

@@ -67,7 +67,8 @@ def _passing_through(name: str, about: str) -> click.Command:
     @click.argument("words", nargs=-1, type=click.UNPROCESSED)
     def command(words: tuple[str, ...]) -> None:
         named = scheduler_named()
-        run_tool(name, [*words[:1], *([f"/scheduler:{named}"] if named and words else []), *words[1:]])
+        at = 0 if name == "clusrun" else 1  # After the subcommand, if there is one.
+        run_tool(name, [*words[:at], *([f"/scheduler:{named}"] if named and words else []), *words[at:]])
 
     return command
 

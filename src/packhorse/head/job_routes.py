@@ -8,6 +8,7 @@ from packhorse.head.permissions import Access
 from packhorse.head.routing import Bytes, Call, route
 from packhorse.model import api
 from packhorse.model.api import HistoryEntry, JobInfo, Receipt, Result, TaskInfo
+from packhorse.model.errors import NotAllowed, NotFound
 from packhorse.model.excerpts import from_excerpt
 from packhorse.model.messages import SendOutput
 from packhorse.model.specs import TaskSpec
@@ -30,7 +31,11 @@ async def create_job(call: Call, body: api.NewJob) -> Receipt:
 @route("GET", "/jobs", Access.USER)
 async def list_jobs(call: Call, query: api.JobFilter) -> list[JobInfo]:
     """List jobs, newest first."""
-    query.owner = query.owner or (call.user if query.mine else None)
+    if query.owner:
+        with suppress(NotFound, NotAllowed):  # Jobs outlive their owner's account.
+            query.owner = (await call.site.callers.account(query.owner))[0]
+    elif query.mine:
+        query.owner = call.user
     jobs = await call.site.head.store.read(queries.jobs, query)
     return [job if permissions.owns(call.caller, job) else permissions.redacted(job) for job in jobs]
 
