@@ -120,6 +120,9 @@ async def _serve_head(folder: Path, setup: HeadSetup, old: HeadSetup | None, set
     if old is None:
         async with server.opened(config) as site:
             token = await site.callers.issue(TokenKind.JOIN, "setup", JOIN_TOKEN_SECONDS)
+    elif setup_only:
+        async with server.opened(config):
+            pass  # Whatever would keep the service from starting is best said now.
     if setup != old:
         write_private(folder / "head.json", msgspec.json.encode(setup))
     if _published_address() != setup.address:

@@ -29,6 +29,7 @@ from packhorse.model.values import INT32_MAX, MAX_REQUEST_BYTES
 from packhorse.scheduler.events import Event
 from packhorse.store import access as trail
 from packhorse.store import recovery
+from packhorse.store.database import is_disk_trouble
 
 PREFIX = "/api/v1"
 KEY_HEADER = "Idempotency-Key"
@@ -112,7 +113,8 @@ class Route:
         try:
             return await self.handler(call, **arguments)
         except PackhorseError as refusal:
-            await call.audit(f"Refused with status {refusal.status}: {self.method} {path}")
+            with suppress(DBAPIError):
+                await call.audit(f"Refused with status {refusal.status}: {self.method} {path}")
             raise
 
     def _parse_query(self, request: web.Request) -> Any:
@@ -167,6 +169,8 @@ async def errors_as_json(
             response.headers["WWW-Authenticate"] = 'Basic realm="Packhorse"'
         return response
     except DBAPIError as error:
+        if is_disk_trouble(error):
+            return json_response(Problem(f"The head cannot write to its disk ({error.orig})."), 503)
         return json_response(Problem(f"The head cannot use its database: {error.orig}."), 503)
     except web.HTTPRequestEntityTooLarge as error:
         return json_response(Problem(f"A request can be at most {MAX_REQUEST_BYTES // 2**20} MiB."), error.status)
