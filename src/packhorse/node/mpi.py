@@ -99,7 +99,8 @@ def agent_script(python: str, python_path: str) -> str:
 while case $1 in -*) true;; *) false;; esac; do shift; done
 if [ "$1" = "$PACKHORSE_NODE" ]; then
     shift
-    exec /bin/sh -c "$*"
+    # MPICH would call back by the host's name, which need not resolve.
+    exec /bin/sh -c "$(printf '%s' "$*" | /bin/sed 's/ --control-port [^ :]*:/ --control-port 127.0.0.1:/')"
 fi
 unset PYTHONHOME
 PYTHONPATH={shlex.quote(python_path)} exec {shlex.quote(python)} -P -m packhorse.cli.step "$@"

@@ -1,0 +1,97 @@
+"""What a node does when a task takes too much memory, or when its own disk is full."""
+
+import contextlib
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from packhorse.node.posix import cgroups
+from packhorse.node.posix.memory import MemoryLimits
+from tests.support.cluster import until_file, wait_until
+from tests.support.site import Site, sh
+
+KILLED = "On n1: it was killed for using more than its memory limit of {} MB."
+
+
+@pytest.fixture(scope="module")
+def limited():
+    own = cgroups.own_cgroup("memory")
+    if own is None or not os.access(own, os.W_OK):
+        pytest.skip("needs the memory controller of cgroups version 1")
+    site = Site()
+    site.groups = own / cgroups.root_name(site.system_dir("n1") / "node")
+    try:
+        site.start_head().start_node("n1")
+        yield site
+    finally:
+        site.close()
+    assert not site.groups.exists()
+
+
+def use(megabytes):
+    return f"{sys.executable} -c 'b\"\".ljust({megabytes} << 20)'"
+
+
+def test_a_run_over_its_limit_is_killed_and_the_others_of_the_sweep_are_not(limited):
+    line = f"if [ $PACKHORSE_INDEX = 2 ]; then {use(200)}; else {use(20)}; fi; true"
+    job = limited.submit("/estimatedprocessmemory:80", "/numcores:1", "/parametric:1-4", line)
+    limited.wait(job, "Failed")
+    assert [result.error_message for result in limited.results(job)] == ["", KILLED.format(80), "", ""]
+    wait_until(lambda: not any(map(Path.is_dir, limited.groups.iterdir())), "the groups to be removed")
+
+
+def test_the_limit_grows_with_the_cores_and_does_not_pass_to_the_next_job(limited):
+    two = limited.submit("/estimatedprocessmemory:80", "/numcores:2", f"{use(120)} && {until_file('go')}")
+    unlimited = limited.submit(use(200))
+    (limited.work / "go").touch()
+    limited.wait(two)
+    limited.wait(unlimited)
+
+
+def test_a_run_of_many_small_processes_is_told_the_cause_too(limited):
+    job = limited.submit("/estimatedprocessmemory:8", "for each in $(seq 300); do sleep 20 & done; wait")
+    limited.wait(job, "Failed")
+    assert limited.results(job)[0].error_message == KILLED.format(8)
+
+
+def test_with_version_2_the_controller_is_passed_down_to_the_runners_cgroup(tmp_path, monkeypatch):
+    """Plain folders stand in for the cgroups, so this shows only what is written where."""
+    monkeypatch.setattr(cgroups, "own_cgroup", lambda controller="": None)
+    (runner := tmp_path / "service/node/job/runner").mkdir(parents=True)
+    assert MemoryLimits(tmp_path).impose("runner", str(runner), 3) == str(runner)
+    assert [(above / "cgroup.subtree_control").read_text() for above in runner.parents[:3]] == ["+memory"] * 3
+    assert {file.name: file.read_text() for file in runner.iterdir()} == {
+        "memory.max": "3145728",
+        "memory.swap.max": "0",
+    }
+
+
+def test_a_full_disk_costs_no_result_and_runs_nothing_twice(site):
+    (disk := site.system_dir("n1")).mkdir()
+    sh("mount", "-t", "tmpfs", "-o", "size=1m,mode=755", "tmpfs", disk)
+    try:
+        site.start_head().start_node("n1")
+        running = site.submit(f"echo once >> log; {until_file('full')}; seq 20000; echo the end; exit 7")
+        wait_until(lambda: site.lines("log"), "the task")
+        with contextlib.suppress(OSError), (disk / "filler").open("wb", buffering=0) as filler:
+            while True:
+                filler.write(bytes(4096))
+
+        refused = site.submit("/rerunnable:false", "echo refused >> log")
+        site.wait(refused, "Failed")
+        assert "No space left on device" in site.results(refused)[0].error_message
+        site.kill("n1")
+        (site.work / "full").touch()
+        site.start_node("n1")
+        site.wait(running, "Failed")
+        (result,) = site.results(running)
+        assert (result.exit_code, result.output.splitlines()[-1]) == (7, b"the end")
+
+        (disk / "filler").unlink()
+        site.wait(site.submit("echo later >> log"))
+        assert site.lines("log") == ["once", "later"]
+        site.stop("n1")
+    finally:
+        sh("umount", "--lazy", disk)
