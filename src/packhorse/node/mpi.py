@@ -67,6 +67,9 @@ def defaults(setup: Setup, variables: Mapping[str, str]) -> dict[str, str]:
             # A task that does not use MPI is none the worse, and MPI's complaint will quote this.
             interface = next(names, f"no-interface-in-{network}")
             found |= dict.fromkeys(_NETWORKS, str(network)) | dict.fromkeys(_INTERFACES, interface)
+            if network.is_loopback:  # The nodes share a machine, as in a personal cluster.
+                found["OMPI_MCA_btl"] = "self,tcp"  # Their shared memory would have the same names.
+                del found["PRTE_MCA_prte_if_include"]  # It refuses loopback where there is any other interface.
     return found
 
 

@@ -23,6 +23,7 @@ _KILL_SECONDS = 3
 _KILL_INTERVAL = 0.05
 _REAP_INTERVAL = 5
 """A tracer that detaches from the runner can swallow a SIGCHLD, which must not leave the run hanging."""
+_SHORT_RUN_SECONDS = 0.1
 _SHELL_FAILURES = (126, 127)
 
 
@@ -133,7 +134,7 @@ class Runner:
         own_memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss + 1024
 
         for number in order.numbers:
-            if not record.make_room():  # The rest is handed back.
+            if not record.has_room():  # The rest is handed back.
                 break
             record.append(spool.Began(number))
             start_time, began = time.time(), time.monotonic()
@@ -179,8 +180,10 @@ class Runner:
 
     def _supervise(self, run: Run, order: Start, record: spool.Writer) -> bool:
         now = time.monotonic()
+        reserve_at = now + _SHORT_RUN_SECONDS
         while True:
-            ready = self._poll.poll(max(0, min(run.wake_at, self._report_at, now + _REAP_INTERVAL) - now) * 1000)
+            wake_at = min(run.wake_at, self._report_at, reserve_at, now + _REAP_INTERVAL)
+            ready = self._poll.poll(max(0, wake_at - now) * 1000)
             for descriptor, _ in ready:
                 if descriptor == self._children:
                     os.read(descriptor, 4096)
@@ -192,6 +195,9 @@ class Runner:
             if not run.alive:
                 return True
             now = time.monotonic()
+            if now >= reserve_at:
+                record.make_room()
+                reserve_at = math.inf
             if now >= self._report_at:
                 self._lingering, self._report_at = True, math.inf
                 record.append(spool.Lingering())

@@ -2,7 +2,9 @@
 
 The node manager writes the header and hands the runner a descriptor. Records are length-prefixed msgpack, and a torn
 last one is ignored. Nothing is synced: a spool need only outlast a process, since a reboot is noticed otherwise.
-The room for a result is reserved before its run starts, so a disk that fills up meanwhile does not lose it.
+
+Room for a result is reserved, so that a disk that fills up does not lose it. That costs a tenth of a short job, so on
+a disk that is far from full it is put off until the run has proved not to be short.
 """
 
 import ctypes
@@ -23,7 +25,8 @@ _LENGTH = struct.Struct("<I")
 MESSAGE_CHARACTERS = 2000
 _RUN_BYTES = 10 * 1024
 """The most that one run adds: two excerpts or a long message, and the small records."""
-_FIRST_ROOM, _MORE_ROOM = 12 * 1024, 64 * 1024
+_ROOM = 16 * 1024
+_AMPLE_BYTES = 2**30
 _FULL = (errno.ENOSPC, errno.EDQUOT)
 _KEEP_SIZE = 1
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -72,7 +75,8 @@ _decode_assignment = msgspec.msgpack.Decoder(Assignment).decode
 
 def begin(spool: int, assignment: Assignment) -> None:
     data = _frame(Header(VERSION, msgspec.Raw(_encode(assignment))))
-    _reserve(spool, 0, len(data) + _FIRST_ROOM)
+    if not _is_ample(spool):
+        _reserve(spool, 0, len(data) + _ROOM)
     while data:
         data = data[os.write(spool, data) :]
 
@@ -81,16 +85,22 @@ class Writer:
     """The runner's end of a spool that has been begun."""
 
     def __init__(self, spool: int) -> None:
-        self._spool, self._room = spool, _FIRST_ROOM
+        self._spool, self._room = spool, 0
+        self._ample = _is_ample(spool)
+
+    def has_room(self) -> bool:
+        """Whether another run may start."""
+        return self._ample or self.make_room()
 
     def make_room(self) -> bool:
         """Whether the records of one more run are sure to fit."""
+        self._ample = False
         if self._room < _RUN_BYTES:
             try:
-                _reserve(self._spool, os.fstat(self._spool).st_size, _MORE_ROOM)
+                _reserve(self._spool, os.fstat(self._spool).st_size, _ROOM)
             except OSError:
                 return False
-            self._room = _MORE_ROOM
+            self._room = _ROOM
         return True
 
     def append(self, record: Record) -> None:
@@ -108,6 +118,11 @@ class Writer:
 def _frame(record: Record) -> bytes:
     body = _encode(record)
     return _LENGTH.pack(len(body)) + body
+
+
+def _is_ample(spool: int) -> bool:
+    disk = os.fstatvfs(spool)
+    return disk.f_bavail * disk.f_frsize > _AMPLE_BYTES
 
 
 def _reserve(spool: int, offset: int, size: int) -> None:
