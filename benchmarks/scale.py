@@ -33,8 +33,10 @@ def simulated_cluster(nodes: int, task_seconds: float) -> Iterator[psutil.Proces
             address = f"127.0.0.1:{probe.getsockname()[1]}"
         token = command("packhorse", "head", "--listen", address, "--setup-only").split()[1]
 
+        log = stack.enter_context(open(f"{folder}/log", "wb"))
+
         def start(*words: object) -> subprocess.Popen[bytes]:
-            process = stack.enter_context(subprocess.Popen(list(map(str, words)), stdin=subprocess.PIPE))
+            process = stack.enter_context(subprocess.Popen(list(map(str, words)), stdin=subprocess.PIPE, stderr=log))
             stack.callback(process.kill)
             return process
 

@@ -230,3 +230,13 @@ def test_a_mistake_is_explained_and_starts_no_cluster(cluster, words, advice):
     (cluster.work / "binary").write_bytes(b"first\nsec\0ond\n")
     done = cluster.packhorse("run", *words, "--", "true", status=None)
     assert (done.returncode in (1, 2), advice in done.stderr, cluster.home.exists()) == (True, True, False), done
+
+
+def test_tasks_get_the_callers_umask(shared):
+    assert shared.packhorse("run", "--", "sh", "-c", "umask", umask=0o077).stdout == "0077\n"
+    assert shared.packhorse("run", "--", "sh", "-c", "umask", umask=0o002).stdout == "0002\n"
+
+
+def test_dev_stdout_as_a_stream_file_is_the_tasks_own(shared):
+    shared.wait(job := shared.submit("/stdout:both", "/stderr:/dev/stdout", "echo out; echo error >&2"))
+    assert (shared.lines("both"), shared.results(job)[0].output) == (["out", "error"], b"")

@@ -1,10 +1,8 @@
 """`packhorse run`, `retry` and `wait`: the commands that stay with a job until it ends."""
 
 import os
-import signal
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from shutil import which
 from typing import BinaryIO, NoReturn
@@ -14,9 +12,10 @@ import click
 from packhorse.cli import follow, inputs, reasons
 from packhorse.cli.options import connect, job_argument, json_option, print_json, scheduler_option, seconds
 from packhorse.client.calls import Client
+from packhorse.client.interrupts import CtrlC
 from packhorse.model import api, grammar
 from packhorse.model.api import JobInfo, Receipt
-from packhorse.model.errors import InvalidRequest, WrongState
+from packhorse.model.errors import InvalidRequest
 from packhorse.model.placeholders import has_placeholder
 from packhorse.model.properties import parse_value
 from packhorse.model.specs import JobSpec, TaskSpec
@@ -138,31 +137,14 @@ def _see_through(
     if detach:
         print(start().job_id)
         return
-    # Ctrl-C only counts, so that one which lands while the job is being submitted still cancels it.
-    presses = handled = 0
-
-    def count(*_: object) -> None:
-        nonlocal presses
-        presses += 1
-        if presses > 2:
-            raise KeyboardInterrupt
-
-    def cancel_if_asked() -> None:
-        nonlocal handled
-        if presses > handled:
-            handled = presses
-            with suppress(WrongState):
-                client.stop_job(job_id, "cancel", api.JobStop(force=presses > 1, message="Ctrl-C"))
-            print(
-                f"\nCanceling job {job_id}.{' Ctrl-C again skips the grace period.' * (presses == 1)}", file=sys.stderr
-            )
-
-    if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:  # As it is for a script's background commands.
-        signal.signal(signal.SIGINT, count)
+    ctrl_c = CtrlC()
     job_id = start().job_id
     try:
         job = follow.watch(
-            client, job_id, output or follow.Output(client, job_id, live_limit=1), each_round=cancel_if_asked
+            client,
+            job_id,
+            output or follow.Output(client, job_id, live_limit=1),
+            each_round=lambda: ctrl_c.cancel_if_pressed(client, job_id),
         )
     except BrokenPipeError:
         print(f"Nothing reads the output any more. Job {job_id} runs on unless you cancel it.", file=sys.stderr)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import resource
 import signal
 import ssl
 import sys
@@ -40,6 +41,12 @@ def start_logging() -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("packhorse").setLevel(logging.INFO)
     logging.raiseExceptions = False  # The log may be on the disk that is full.
+
+
+def allow_more_descriptors() -> None:
+    """Each node costs the head one, and each running task costs its node manager one."""
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 def stop_on_signal() -> asyncio.Event:
@@ -88,6 +95,7 @@ async def serve_node(node: Node, head: str | RemoteHead, stop: asyncio.Event) ->
     node.hardware = _steady_hardware(node)
     output = OutputStore(node.folder / "output")
     executor = PosixExecutor(node.folder, node.sockets, node.hardware, system, output, job_files=node.job_files)
+    allow_more_descriptors()  # Tasks keep the limit that the fork server has just inherited.
     # Only now, so that the fork server starts up while this process imports its HTTP client.
     from aiohttp import TCPConnector, UnixConnector
 

@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import resource
 import socket
 import sys
 from collections.abc import Coroutine
@@ -132,8 +131,7 @@ async def _serve_head(folder: Path, setup: HeadSetup, old: HeadSetup | None, set
         print("The head is set up. For the next hour, this joins a node:", file=sys.stderr)
         print(_join_command(setup.address, token), flush=True)
     if not setup_only:
-        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))  # Each node takes one.
+        services.allow_more_descriptors()
         await server.serve(config, stop)
 
 

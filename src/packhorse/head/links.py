@@ -75,7 +75,7 @@ class Links:
         link = _Link(hello.name, request, socket, self._callers)
         pump = asyncio.create_task(link.pump())
         self._head.tell(events.NodeConnected(hello), link)
-        log.debug("%s connected", link.name)
+        log.info("%s connected", link.name)
         try:
             while (message := await _receive(socket)) and not isinstance(message, Hello):
                 self._head.tell(events.NodeSpoke(link.name, message), link)

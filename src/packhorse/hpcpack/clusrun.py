@@ -1,46 +1,24 @@
 """The `clusrun` command."""
 
-import signal
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from packhorse.client.calls import Client
+from packhorse.client.interrupts import CtrlC
 from packhorse.hpcpack import ids, selection
 from packhorse.hpcpack.clusrun_report import Report
 from packhorse.hpcpack.specs import TASK_FLAGS, task_spec
 from packhorse.hpcpack.syntax import Arguments, Flag, Subcommand, some_of
 from packhorse.hpcpack.tool import ACCOUNT, PASSWORD, connect
 from packhorse.model import api, grammar
-from packhorse.model.errors import InvalidRequest, WrongState
+from packhorse.model.errors import InvalidRequest
 from packhorse.model.specs import JobSpec
 from packhorse.model.states import JobType, NodeState
 
 _POLL_SECONDS = 0.2
 _SELECTORS = ("nodes", "nodegroup", "job", "task")
-
-
-class _CtrlC:
-    """Only counts, so that a press which lands while the job is being submitted still cancels it."""
-
-    def __init__(self) -> None:
-        self._presses = self._handled = 0
-        if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:  # As it is for a script's background commands.
-            signal.signal(signal.SIGINT, self._count)
-
-    def cancel_if_pressed(self, client: Client, job_id: int) -> None:
-        if self._presses > self._handled:
-            self._handled, force = self._presses, self._presses > 1
-            with suppress(WrongState):
-                client.stop_job(job_id, "cancel", api.JobStop(force=force, message="Ctrl-C"))
-            print(f"\nCanceling job {job_id}.{' Ctrl-C again skips the grace period.' * (not force)}", file=sys.stderr)
-
-    def _count(self, *_: object) -> None:
-        self._presses += 1
-        if self._presses > 2:
-            raise KeyboardInterrupt
 
 
 def _run(arguments: Arguments) -> None:
@@ -56,7 +34,7 @@ def _run(arguments: Arguments) -> None:
     )
     if folder := Path(values["outputdir"]) if values.get("outputdir") else None:
         folder.mkdir(parents=True, exist_ok=True)
-    ctrl_c = _CtrlC()
+    ctrl_c = CtrlC()
     job_id = client.create_job(request).job_id
     report = Report(client, job_id, nodes, folder, interleaved=values.get("interleaved", False))
     try:

@@ -35,7 +35,7 @@ def _advance(cluster: Cluster, job: Job) -> None:
 def start(cluster: Cluster, job: Job) -> None:
     cluster.move(job, JobState.RUNNING)
     cluster.note(job, "Started")
-    job.start_time = job.start_time or cluster.wall
+    job.start_time = job.start_time or max(cluster.wall, job.submit_time or 0)
     job.running_since, job.started_at = cluster.wall, cluster.now
     set_alarms(cluster, job)
 
@@ -117,7 +117,7 @@ def _arrive(cluster: Cluster, job: Job, state: JobState) -> None:
 
 def close(cluster: Cluster, job: Job) -> None:
     """The last rites for a job that has reached a final state."""
-    job.end_time = cluster.wall
+    job.end_time = max(cluster.wall, job.start_time or job.submit_time or 0)  # The clock may have stepped back.
     cluster.note(job, f"Job {job.state}")
     for task in job.special.values():
         if task.spec.type.per_node and not task.fate.ended:

@@ -163,7 +163,7 @@ def _update_state(cluster: Cluster, job: Job, task: Task) -> None:
     state = _state(task)
     if state is not task.state:
         task.state = state
-        task.end_time = cluster.wall if state.ended else None
+        task.end_time = max(cluster.wall, task.start_time or 0) if state.ended else None
         cluster.changes.tasks[job.id, task.id] = task
     if state is task.counted_as or task.spec.type.per_node:
         return

@@ -18,6 +18,10 @@ from packhorse.node.posix.spool import Assignment
 
 _WRITING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
 _STREAMS = ((os.O_RDONLY, "input file"), (_WRITING, "output file"), (_WRITING, "error file"))
+_OWN_STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2} | {
+    f"{folder}/fd/{n}": n for folder in ("/dev", "/proc/self") for n in (1, 2)
+}
+"""These must mean the task's streams. Opened here, they would be the runner's, which are the node's log."""
 
 
 class Process(Struct):
@@ -33,6 +37,7 @@ class Launcher:
         """`pipes` are the write ends for captured output: one, or one for each stream."""
         self._order = order = assignment.order
         self._account = user
+        os.umask(order.umask)
         system = account.system_variables()
         below = {**system, **assignment.host.system, "HOME": user.home, "USER": user.name}
         personal = account.user_variables(user.home, below)
@@ -66,9 +71,12 @@ class Launcher:
         opened: dict[int, int] = {}
         try:
             for target, path in enumerate(paths):
-                if path:
+                if path and path not in _OWN_STREAMS:
                     opened[target] = _open(path, *_STREAMS[target], workdir)
             streams |= opened
+            for target, path in enumerate(paths):
+                if target and path in _OWN_STREAMS:
+                    streams[target] = streams[_OWN_STREAMS[path]]
             if 1 in opened and 2 in opened and os.path.sameopenfile(opened[1], opened[2]):
                 streams[2] = opened[1]
             return Process(self._spawn(command, self._encoded | _encode(variables), streams), paths[1:])
