@@ -304,4 +304,5 @@ def test_a_restored_head_starts_nothing_twice_that_is_not_rerunnable_and_reuses_
 def test_systemd_accepts_the_unit_file(shared, service):
     (path := shared.folder / f"packhorse-{service}.service").write_text(shared.packhorse("unit", service).stdout)
     said = shared.run(needs_program("systemd-analyze"), "verify", "--man=no", path)
-    assert "packhorse" not in said.stdout + said.stderr
+    complaints = [line for line in (said.stdout + said.stderr).splitlines() if "packhorse" in line]
+    assert all("DelegateSubgroup" in line for line in complaints)  # That is news to a systemd before 254.

@@ -23,6 +23,7 @@ def open_database(path: Path, *, network_file_system: bool = False, set_up: bool
         # WAL needs memory that is shared between all users of the file, which a network file system cannot give.
         connection.execute(f"PRAGMA journal_mode={'TRUNCATE' if network_file_system else 'WAL'}")
         connection.execute("PRAGMA synchronous=FULL")
+        connection.execute("PRAGMA temp_store=MEMORY")  # Or a statement of many rows journals to a file.
         connection.execute(f"PRAGMA journal_size_limit={16 * 2**20}")
 
     @event.listens_for(engine, "begin")
