@@ -8,7 +8,7 @@ demo: $(VENV)/.ready
 	@PATH="$(abspath $(BIN)):$$PATH" sh examples/pi/demo.sh
 
 test: $(VENV)/.ready
-	$(BIN)/python -m pytest -n 3 --dist loadfile
+	PATH="$$PATH:$(abspath $(BIN))" $(BIN)/python -m pytest -n 3 --dist loadfile
 
 lint: $(VENV)/.ready
 	$(BIN)/ruff check

@@ -80,6 +80,8 @@ def page():
         ["A request, with all of its inputs", f"{values.MAX_REQUEST_BYTES // 2**20} MiB"],
         ["A command line, an argument, a path or a variable's value", f"{values.MAX_TEXT:,} characters"],
         ["A name or a message", "1,024 characters"],
+        ["Nodes, dependencies or parent jobs in a list", f"{values.MAX_LISTED:,}"],
+        ["Node groups of a job", f"{values.MAX_NODE_GROUPS}"],
         ["Jobs of one user that have not ended", "`MaxJobsPerUser`"],
         ["Tokens of one user", f"{MAX_TOKENS_PER_USER:,}"],
         ["Failed logins from one address", f"{MAX_FAILED_LOGINS} in {FAILED_LOGIN_SECONDS} s"],

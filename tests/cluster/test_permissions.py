@@ -268,7 +268,7 @@ def test_administrative_requests_are_recorded_without_their_secrets(callers):
         ("root", 'PATCH /cluster/variables {"values":["KEY"]}'),
         ("root", 'PATCH /cluster/variables {"values":["KEY"]}'),
         (operator, f"POST /jobs/{job}/cancel"),
-        ("root", f"Asked for a job that runs as {other}"),
+        ("root", f"Asked to run as {other}: true"),
         (other, f"DELETE /tokens/{masked}"),
         (other, f"Refused with status 404: DELETE /tokens/{masked}"),
     ]

@@ -175,3 +175,33 @@ def test_a_user_may_have_only_so_many_unended_jobs():
         world.submit("true")
     world.cancel(first)
     assert world.job(world.submit("true")).state == "Finished"
+
+
+def test_a_job_that_cannot_do_without_a_failing_node_does_not_wait_for_it():
+    world = World(nodes=2)
+    job = world.submit(TaskSpec("sleep 0.2 exit 1 on n2 at once", sweep=Sweep(1, 200)), resources=Resources(4, 4))
+    world.advance(25)
+    assert world.job(job).counts.ended == 200
+
+
+def test_a_job_that_names_a_removed_node_can_still_be_changed():
+    world = World(nodes=4)
+    job = world.submit("sleep 99", requested_nodes=("n1", "n4"), excluded_nodes=("n3",))
+    for name in ("n3", "n4"):
+        world.nodes[name].kill_manager()
+        tell(world, events.RemoveNode(name))
+    world.modify(job, runtime=60, excluded_nodes=["n3", "n2"])
+    assert (world.job(job).spec.runtime, world.job(job).spec.excluded_nodes) == (60, ("n3", "n2"))
+
+
+def test_a_name_that_grows_in_lower_case_can_be_read_back():
+    world, name = World(), "\u0130" * 600
+    assert world.job(world.submit(submit=False, requested_nodes=(name,))).spec.requested_nodes == (name,)
+
+
+def test_a_change_of_account_changes_the_stamp_that_the_jobs_token_is_made_from():
+    world = World()
+    job = world.submit(submit=False)
+    before = world.scheduler.live_job(job).stamp
+    world.do(events.ModifyJob, job, api.JobChange(run_as="root"))
+    assert world.scheduler.live_job(job).stamp != before

@@ -240,3 +240,9 @@ def test_tasks_get_the_callers_umask(shared):
 def test_dev_stdout_as_a_stream_file_is_the_tasks_own(shared):
     shared.wait(job := shared.submit("/stdout:both", "/stderr:/dev/stdout", "echo out; echo error >&2"))
     assert (shared.lines("both"), shared.results(job)[0].output) == (["out", "error"], b"")
+
+
+def test_terminal_codes_in_a_name_are_spelt_out(shared):
+    shared.wait(job := shared.submit("/jobname:a\x1b[31mb", "true"))
+    for shown in (shared.job("view", job), shared.packhorse("show", job)):
+        assert "a\\x1b[31mb" in shown.stdout

@@ -11,7 +11,7 @@ from packhorse.model.api import HistoryEntry, JobInfo, Receipt, Result, TaskInfo
 from packhorse.model.errors import NotAllowed, NotFound
 from packhorse.model.excerpts import from_excerpt
 from packhorse.model.messages import SendOutput
-from packhorse.model.specs import TaskSpec
+from packhorse.model.specs import TaskSpec, show_command
 from packhorse.model.states import JobState, JobType, TaskState
 from packhorse.scheduler import events
 from packhorse.store import queries, recovery
@@ -25,6 +25,10 @@ _SUBTASK = _TASK + "/subtasks/{subtask_id}"
 async def create_job(call: Call, body: api.NewJob) -> Receipt:
     """Create a job, and normally submit it."""
     body.run_as = await _account(call, body.run_as, body.spec.type)
+    if body.run_as not in ("", call.user) or body.spec.type is JobType.ADMIN:
+        commands = "; ".join(dict.fromkeys(show_command(task.command) for task in body.tasks[:100]))
+        nodes = ",".join(node for task in body.tasks[:100] for node in task.required_nodes)
+        await call.audit(f"Asked to run as {body.run_as or call.user}: {commands[:500]}" + f" on {nodes}" * bool(nodes))
     return await call.change(events.CreateJob(call.user, body, call.caller.job_id))
 
 
@@ -59,6 +63,8 @@ async def get_job(call: Call, job_id: int, query: api.Wait) -> JobInfo:
 async def modify_job(call: Call, job_id: int, body: api.JobChange) -> Receipt:
     """Change a job's properties."""
     body.run_as = await _account(call, body.run_as, body.spec.get("type"))
+    if body.run_as not in ("", call.user) or body.spec.get("type") == JobType.ADMIN:
+        await call.audit(f"Asked to run job {job_id} as {body.run_as or call.user}")
     return await call.change(events.ModifyJob(job_id, call.user, body))
 
 
@@ -211,8 +217,4 @@ async def _account(call: Call, run_as: str, job_type: object) -> str:
     """The system's name for the account that a request asks to run as, if the caller may."""
     name = run_as and (await call.site.callers.account(run_as))[0]
     permissions.authorise_settings(call.caller, name, job_type)
-    if name not in ("", call.user) or job_type == JobType.ADMIN:
-        await call.audit(
-            f"Asked for {'an Admin' if job_type == JobType.ADMIN else 'a'} job that runs as {name or call.user}"
-        )
     return name

@@ -97,6 +97,9 @@ class Route:
             arguments["query"] = self._parse_query(request)
         if self.body:
             arguments["body"] = await self._parse_body(request)
+            if job:  # The caller chooses how long its body takes, and the job may have changed hands meanwhile.
+                call.caller = caller = await site.callers.identify(request)
+                permissions.authorise(caller, self.access, job := _job(site, job.id))
         if self.streams:
             return await _stream(request, self.handler(call, **arguments))
         if self.method != "GET" and permissions.is_administrative(caller, self.access, job):

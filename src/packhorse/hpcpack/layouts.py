@@ -1,5 +1,6 @@
 """What the commands print. Scripts parse this, so the keys, their order and the padding are fixed."""
 
+import re
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
@@ -15,6 +16,7 @@ from packhorse.model.values import Resources
 Fields = dict[str, object]
 
 _KEY_WIDTH = 33
+_TERMINAL_CODES = re.compile("[\x00-\x08\x0e-\x1f\x7f-\x9f]")
 JOB_COLUMNS = ("Id", "Owner", "Name", "State", "Priority", "Resource Request")
 TASK_COLUMNS = ("Task Id", "State", "Task Name", "Exit Code", "Command Line")
 
@@ -172,4 +174,5 @@ def _duration(seconds: float, *, precise: bool = False) -> str:
 
 
 def _text(value: object) -> str:
-    return "" if value is None else grammar.show_moment(value) if isinstance(value, datetime) else str(value)
+    shown = "" if value is None else grammar.show_moment(value) if isinstance(value, datetime) else str(value)
+    return _TERMINAL_CODES.sub(lambda found: f"\\x{ord(found[0]):02x}", shown)  # The text may be another user's.

@@ -99,4 +99,5 @@ def _check_order(least: int | None, most: int | None) -> None:
 
 
 def _node_names(names: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(name.lower() for name in names))
+    # No node's name goes beyond ASCII, where lowering can lengthen a name past what the store reads back.
+    return tuple(dict.fromkeys(name.lower() if name.isascii() else name for name in names))

@@ -1,6 +1,7 @@
 """Errors whose text is written for the user."""
 
 from collections.abc import Iterable
+from itertools import islice
 
 
 class PackhorseError(Exception):
@@ -69,7 +70,8 @@ def suggestion(word: str, choices: Iterable[str], prefix: str = "") -> str:
     """A sentence to append to an error when `word` looks like a slip for one of `choices`."""
     import difflib  # Only the failing path pays for the import.
 
-    spellings = {choice.lower(): choice for choice in choices}
+    # Comparing is quadratic, and the head does it on its event loop.
+    spellings = {choice.lower(): choice for choice in islice(choices, 500) if max(len(choice), len(word)) <= 40}
     close = difflib.get_close_matches(word.lower(), spellings, n=1)
     close = close or [choice for choice in spellings if len(word) > 2 and word.lower() in choice]
     return f" Did you mean {prefix}{spellings[close[0]]}?" if close else ""

@@ -52,8 +52,8 @@ class JobRecord(Record, kw_only=True):
 
     @property
     def stamp(self) -> str:
-        """Differs after a requeue, and if a restored backup gives the id to another job."""
-        return f"{self.create_time}/{self.requeue_count}"
+        """Differs after a requeue or a change of account, and if a restored backup gives the id to another job."""
+        return f"{self.create_time}/{self.requeue_count}/{self.run_as}"
 
 
 class TaskRecord(Record, kw_only=True):

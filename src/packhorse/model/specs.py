@@ -9,12 +9,15 @@ from packhorse.model import grammar as g
 from packhorse.model.properties import Table, Until, prop
 from packhorse.model.states import GroupOperator, JobType, Syntax, TaskType, Unit
 from packhorse.model.values import (
+    MAX_LISTED,
+    MAX_NODE_GROUPS,
     MAX_SUBTASKS,
     Bounds,
     Count,
     Duration,
     Id,
     Name,
+    Names,
     Resources,
     Sweep,
     Text,
@@ -34,7 +37,9 @@ _Umask = Annotated[int, Meta(ge=0, le=0o777)]
 _Priority = Annotated[int, Meta(ge=0, le=4000)]
 _Moment = Annotated[datetime, Meta(tz=True)]
 _SubtaskCount = Annotated[int, Meta(ge=1, le=MAX_SUBTASKS)]
-_Order = tuple[Literal["memory", "-memory", "cores", "-cores"], ...]
+_Order = Annotated[tuple[Literal["memory", "-memory", "cores", "-cores"], ...], Meta(max_length=2)]
+_Groups = Annotated[tuple[Name, ...], Meta(max_length=MAX_NODE_GROUPS)]
+_Parents = Annotated[tuple[Id, ...], Meta(max_length=MAX_LISTED)]
 _RUNNING, _ALWAYS = Until.RUNNING, Until.ALWAYS
 
 
@@ -62,15 +67,15 @@ class JobSpec(Table, frozen=True, kw_only=True):
         "IsExclusive", g.BOOLEAN, "No other job shares the job's nodes.", "exclusive")] = False
     single_node: Annotated[bool, prop(
         "SingleNode", g.BOOLEAN, "All of the job's resources are on one node.", "singlenode")] = False
-    node_groups: Annotated[tuple[Name, ...], prop(
+    node_groups: Annotated[_Groups, prop(
         "NodeGroups", g.NAMES, "Use only nodes in these groups. Every node is in ComputeNodes and LinuxNodes.",
         "nodegroup")] = ()
     node_group_op: Annotated[GroupOperator, prop(
         "NodeGroupOp", g.choice(GroupOperator), "Nodes in every group, in any, or all in the first one that has room.",
         "nodegroupop")] = GroupOperator.INTERSECT
-    requested_nodes: Annotated[tuple[Name, ...], prop(
+    requested_nodes: Annotated[Names, prop(
         "RequestedNodes", g.NAMES, "Use only these nodes.", "requestednodes askednodes")] = ()
-    excluded_nodes: Annotated[tuple[Name, ...], prop(
+    excluded_nodes: Annotated[Names, prop(
         "ExcludedNodes", g.NAMES, "Keep off these nodes; tasks running there are requeued.", until=_RUNNING)] = ()
     cores_per_node: Annotated[Bounds | None, prop(
         "CoresPerNode", g.BOUNDS, "Use only nodes with this many cores.", "corespernode")] = None
@@ -88,7 +93,7 @@ class JobSpec(Table, frozen=True, kw_only=True):
     retries: Annotated[Count, prop(
         "TaskExecutionFailureRetryLimit", g.INTEGER, "How often a task runs again after a bad exit code.",
         "taskexecutionfailureretrylimit")] = 0
-    parent_jobs: Annotated[tuple[Id, ...], prop(
+    parent_jobs: Annotated[_Parents, prop(
         "ParentJobIds", g.IDS, "Wait until these jobs are Finished.", "parentjobids", Until.CONFIGURING)] = ()
     hold_until: Annotated[_Moment | None, prop(
         "HoldUntil", g.MOMENT, "Do not start before this time.", "holduntil")] = None
@@ -108,7 +113,7 @@ class JobSpec(Table, frozen=True, kw_only=True):
     type: Annotated[JobType, prop(
         "JobType", g.choice(JobType), "An Admin job, as `clusrun` makes, skips the queue and holds no cores.",
         until=Until.CONFIGURING)] = JobType.BATCH
-    licenses: Annotated[tuple[Name, ...], prop(
+    licenses: Annotated[Names, prop(
         "SoftwareLicense", g.LICENSES, "Licences that the job uses.", "license", inert=True)] = ()
     email_address: Annotated[Name, prop(
         "EmailAddress", g.TEXT, "Where notices go.", "emailaddress", _RUNNING, inert=True)] = ""
@@ -140,11 +145,11 @@ class TaskSpec(_Command, frozen=True, kw_only=True):
         "Resources", _CORES, "What each run gets; one of the job's units if not set.", _RESOURCE_FLAGS)] = None
     single_node: Annotated[bool, prop(
         "SingleNode", g.BOOLEAN, "All of a run's resources are on one node.")] = False
-    required_nodes: Annotated[tuple[Name, ...], prop(
+    required_nodes: Annotated[Names, prop(
         "RequiredNodes", g.NAMES, "Run on all of these nodes, with nothing else on them.", "requirednodes")] = ()
     exclusive: Annotated[bool, prop(
         "IsExclusive", g.BOOLEAN, "No other task shares the task's nodes.", "exclusive")] = False
-    depends_on: Annotated[tuple[Name, ...], prop(
+    depends_on: Annotated[Names, prop(
         "DependsOn", g.NAMES, "Wait until every task with one of these names has ended.", "depend")] = ()
     env: Annotated[Variables, prop(
         "EnvironmentVariables", g.VARIABLES, "Variables for this task.", "env")] = {}

@@ -9,6 +9,8 @@ from packhorse.model.states import Unit
 INT32_MAX = 2**31 - 1
 MAX_SUBTASKS = 1_000_000
 MAX_TASKS_PER_JOB = 100_000
+MAX_LISTED = 10_000
+MAX_NODE_GROUPS = 64
 MAX_REQUEST_BYTES = 64 * 2**20
 MAX_TEXT = 131_000  # Just under what Linux passes as one argument or variable.
 BUILT_IN_GROUPS = ("ComputeNodes", "LinuxNodes")
@@ -23,6 +25,7 @@ Name = Annotated[str, Meta(max_length=1024)]
 NodeName = Annotated[str, Meta(pattern=r"^[a-z0-9_][a-z0-9_.-]{0,62}\Z")]
 GroupName = Annotated[str, Meta(pattern=r"^[^,\x00-\x1f]{1,64}\Z")]
 Text = Annotated[str, Meta(max_length=MAX_TEXT)]
+Names = Annotated[tuple[Name, ...], Meta(max_length=MAX_LISTED)]
 Variables = dict[Name, Text | None]
 """A variable whose value is None is unset, whatever a lower level says."""
 

@@ -8,6 +8,7 @@ from packhorse.model.api import JobChange, JobStop, NewJob, NewStep, NodeChange,
 from packhorse.model.messages import Heartbeat, Hello, Report, Reports
 from packhorse.model.specs import TaskSpec
 from packhorse.model.states import JobState, TaskState
+from packhorse.model.values import MAX_LISTED
 
 
 class Instant(Struct, frozen=True):
@@ -46,7 +47,7 @@ class ModifyJob(JobEvent):
 
     def mentions(self) -> Iterable[int]:
         parents = self.change.spec.get("parent_jobs")
-        listed = parents if isinstance(parents, list | tuple) else ()
+        listed = parents[:MAX_LISTED] if isinstance(parents, list | tuple) else ()
         return (self.job_id, *(parent for parent in listed if isinstance(parent, int) and 0 < parent <= 2**53))
 
 

@@ -91,7 +91,7 @@ def needs(cluster: Cluster, job: Job) -> tuple[Need, ...]:
         return ()
     room, found = _room(cluster, job), dict[Need, None]()
     upcoming = [job.task(task_id) for task_id in job.ready[:LOOK_AHEAD]]
-    for selector in _selectors(job):
+    for selector in _selectors(cluster, job):
         for task in (task for task in upcoming if task.spec.unit_range[0] <= room):
             avoid = "" if suspects.has_fresh(task) else _node_to_avoid(cluster, job, task, selector)
             narrowed = selector.without([avoid] if avoid else ())
@@ -101,8 +101,15 @@ def needs(cluster: Cluster, job: Job) -> tuple[Need, ...]:
     return tuple(found)
 
 
-def _selectors(job: Job) -> list[Selector]:
-    return [selector.without(job.benched_nodes) for selector in Selector.choices(job)]
+def _selectors(cluster: Cluster, job: Job) -> list[Selector]:
+    """The job's choices of nodes, without those that it has benched unless it cannot do without them."""
+
+    def sparing(selector: Selector) -> Selector:
+        narrowed, task = selector.without(job.benched_nodes), job.task(job.ready[0]).spec if job.ready else None
+        need = placement.need_for(job.spec, task, narrowed, job.unit, job.minimum)
+        return narrowed if placement.is_possible(cluster, need) else selector
+
+    return list(map(sparing, Selector.choices(job))) if job.benched_nodes else Selector.choices(job)
 
 
 def _node_to_avoid(cluster: Cluster, job: Job, task: Task, selector: Selector) -> str:
@@ -125,7 +132,7 @@ def _room(cluster: Cluster, job: Job) -> int:
 
 def _serve(cluster: Cluster, job: Job, claims: Claims, budget: int) -> None:
     floor = 0
-    for selector in _selectors(job) if _may_run(cluster, job) else ():
+    for selector in _selectors(cluster, job) if _may_run(cluster, job) else ():
         _make_way(cluster, job, selector, claims)
         offers = Offers(cluster, job, selector, claims.on)
         if job.spec.single_node:

@@ -43,7 +43,7 @@ def check_references(cluster: Cluster, spec: JobSpec, before: JobSpec) -> None:
         for parent in set(spec.parent_jobs) - cluster.jobs.keys():
             raise InvalidRequest(f"The parent job {parent} does not exist.")
     if spec.excluded_nodes != before.excluded_nodes:
-        _check_nodes_exist(cluster, spec.excluded_nodes)
+        _check_nodes_exist(cluster, set(spec.excluded_nodes) - set(before.excluded_nodes))
         if len(spec.excluded_nodes) > (limit := cluster.settings.excluded_nodes_limit):
             raise InvalidRequest(f"A job can exclude at most {limit} nodes (ExcludedNodesLimit).")
     if spec.node_groups != before.node_groups and not cluster.settings.skip_resource_validation:
@@ -65,7 +65,8 @@ def check_submission(cluster: Cluster, job: Job, spec: JobSpec) -> None:
     reserved = release_seconds(cluster, job)
     if spec.runtime and spec.runtime <= reserved:
         raise InvalidRequest(f"Its run time leaves nothing beside the {show_number(reserved)} s kept for Node Release.")
-    _check_nodes_exist(cluster, spec.requested_nodes)
+    accepted = () if job.state is JobState.VALIDATING else job.spec.requested_nodes  # Some may have been removed since.
+    _check_nodes_exist(cluster, set(spec.requested_nodes).difference(accepted))
     _check_dependencies(specs)
     unit = unit_of(spec, specs) if job.state is not JobState.RUNNING else job.unit
     unfinished = [task.spec for task in job.tasks if task.state is not TaskState.FINISHED]
@@ -134,7 +135,7 @@ def _check_task_fits(cluster: Cluster, job: JobSpec, unit: Unit, task: TaskSpec)
 
 
 def _check_nodes_exist(cluster: Cluster, names: Iterable[str]) -> None:
-    for name in names:
+    for name in sorted(names):
         if name not in cluster.nodes and not cluster.settings.skip_resource_validation:
             raise InvalidRequest(f"There is no node {name}.{suggestion(name, cluster.nodes)}")
 

@@ -1,6 +1,6 @@
 """Reads back what the scheduler needs: all live work at a start, and an ended job when someone wants to change it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 from msgspec import Struct
@@ -45,8 +45,9 @@ def load_snapshot(connection: Connection) -> Snapshot:
     return Snapshot(load_cluster(connection), nodes, _load(connection, LIVE))
 
 
-def load_jobs(connection: Connection, job_ids: Iterable[int]) -> list[StoredJob]:
-    return _load(connection, schema.jobs.c.id.in_(job_ids))
+def load_jobs(connection: Connection, job_ids: Sequence[int]) -> list[StoredJob]:
+    blocks = (job_ids[first : first + 1000] for first in range(0, len(job_ids), 1000))  # SQL limits a list's length.
+    return [job for block in blocks for job in _load(connection, schema.jobs.c.id.in_(block))]
 
 
 def load_job_record(connection: Connection, job_id: int) -> JobRecord | None:
