@@ -12,7 +12,7 @@ import pytest
 from packhorse import JobSpec, TaskSpec, Unavailable
 from packhorse.client.calls import Client
 from packhorse.client.endpoints import LocalEndpoint
-from packhorse.client.home import Home
+from packhorse.client.home import Home, open_socket_path
 from packhorse.model.api import NewJob
 
 
@@ -32,7 +32,7 @@ class Proxy:
         self.home, self.to_drop, self.dropped = home, 0, 0
         self._head = LocalEndpoint(real_home, may_start=False)
         os.makedirs(home.run)
-        path, folder = home.open_socket_path()
+        path, folder = open_socket_path(home.run)
         self._listener = socket.create_server(path, family=socket.AF_UNIX)
         os.close(folder)
         self._thread = threading.Thread(target=self._serve)
