@@ -1,6 +1,6 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.support")
+pytest.register_assert_rewrite("tests.support", "tests.hpcpack.helpers")
 
 from tests.support.cluster import RealCluster  # noqa: E402
 

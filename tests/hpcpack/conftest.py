@@ -2,9 +2,7 @@ from functools import partial
 
 import pytest
 
-pytest.register_assert_rewrite("tests.hpcpack.helpers")
-
-from tests.hpcpack.helpers import end_all_jobs  # noqa: E402
+from tests.hpcpack.helpers import end_all_jobs
 
 
 @pytest.fixture

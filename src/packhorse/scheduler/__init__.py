@@ -2,6 +2,6 @@
 
 From the bottom up: `state` holds the live objects; `allocation` moves cores between nodes and jobs; `tasks` tracks
 sub-tasks and dependencies; `leases` sends work out and takes results in; `membership` has jobs join and leave nodes;
-`lifecycle` moves jobs through their states; `placement` finds room; `policy` says who gets it. `requests`, `nodes`
-and `configuration` handle events, and `core` is the one door to all of it.
+`lifecycle` moves jobs through their states; `placement` finds room; `policy` says who gets it. The `*_requests`,
+`nodes`, `steps` and `configuration` modules handle events, and `core` is the one door to all of it.
 """
