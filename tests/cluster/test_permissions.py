@@ -154,7 +154,7 @@ def test_every_route_has_a_row():
             return self if name == "links" else self.handler
 
         async def handler(self, request):
-            raise NotImplementedError
+            """Only the routes are listed, so nothing calls it."""
 
     routes = server.application(Unused()).router.routes()
     assert {f"{each.method} {each.resource.canonical.removeprefix(PREFIX)}" for each in routes} == ADMITTED.keys()

@@ -10,11 +10,6 @@ from packhorse.model.states import JobState
 from tests.support.cluster import fields, wait_until
 
 
-def until(name):
-    """A shell line that ends when the file exists."""
-    return f"until [ -e {name} ]; do sleep 0.05; done"
-
-
 def write_script(path, body, first_line="#!/bin/sh\n"):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(f"{first_line}{body}\n")

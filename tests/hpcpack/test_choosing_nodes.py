@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.hpcpack.helpers import job_view, refusal, until, wait_for_lines
+from tests.hpcpack.helpers import job_view, refusal, wait_for_lines
+from tests.support.cluster import until_file
 
 
 @pytest.fixture
@@ -34,13 +35,13 @@ def test_uniform_takes_every_node_from_the_first_group_that_has_room(grouped):
     flags = "/nodegroup:GPGPU Nodes,Big", "/nodegroupop:Uniform"
     assert nodes_used(grouped, *flags, "/numnodes:2-3") == ["node1", "node2"]
     assert "failed validation" in refusal(grouped.job, "submit", *flags, "/numnodes:3", "true")
-    grouped.submit("/requestednodes:node1", f"echo > started; {until('never')}")
+    grouped.submit("/requestednodes:node1", f"echo > started; {until_file('never')}")
     wait_for_lines(grouped, "started")
     assert nodes_used(grouped, *flags, "/numnodes:2") == ["node2", "node3"]
 
 
 def test_a_running_job_leaves_an_excluded_node_and_returns_when_it_is_readmitted(shared):
-    job = shared.submit("/requestednodes:node1,node2", f"echo $PACKHORSE_NODE >> started; {until('go')}")
+    job = shared.submit("/requestednodes:node1,node2", f"echo $PACKHORSE_NODE >> started; {until_file('go')}")
     (first,) = wait_for_lines(shared, "started")
     (other,) = {"node1", "node2"} - {first}
     shared.job("modify", job, f"/addexcludednodes:{first.upper()}")
@@ -57,7 +58,7 @@ def test_a_running_job_leaves_an_excluded_node_and_returns_when_it_is_readmitted
 def test_the_limit_on_excluded_nodes_is_checked_only_when_the_list_changes(cluster):
     cluster.up(nodes=3, ExcludedNodesLimit=2)
     job = cluster.new()
-    cluster.add(job, f"echo $PACKHORSE_NODE > started; {until('go')}")
+    cluster.add(job, f"echo $PACKHORSE_NODE > started; {until_file('go')}")
     assert "at most 2 nodes" in refusal(cluster.job, "modify", job, "/addexcludednodes:node1,node2,node3")
     cluster.job("modify", job, "/addexcludednodes:node1,node2")
     cluster.cluscfg("setparams", "ExcludedNodesLimit=0")

@@ -3,8 +3,8 @@
 import pytest
 
 from packhorse.client.home import host_name
-from tests.hpcpack.helpers import assert_silent, refusal, until, wait_for_lines
-from tests.support.cluster import fields, wait_until
+from tests.hpcpack.helpers import assert_silent, refusal, wait_for_lines
+from tests.support.cluster import fields, until_file, wait_until
 
 
 def parameters(cluster):
@@ -18,7 +18,7 @@ def variables(cluster):
 def test_view_counts_nodes_cores_jobs_and_tasks(shared):
     shared.wait(shared.submit("true"))
     shared.submit("/holduntil:60", "/parametric:1-5", "true")
-    shared.submit("/numcores:2", f"echo > started; {until('never')}")
+    shared.submit("/numcores:2", f"echo > started; {until_file('never')}")
     wait_for_lines(shared, "started")
     text = shared.cluscfg("view", "/scheduler:localhost").stdout
     assert all(line.count(": ") == 1 and line.index(": ") == 33 for line in text.splitlines())

@@ -4,8 +4,8 @@ import re
 import signal
 from functools import partial
 
-from tests.hpcpack.helpers import job_view, refusal, rows, task_view, until, wait_for_lines
-from tests.support.cluster import fields, is_alive, wait_until
+from tests.hpcpack.helpers import job_view, refusal, rows, task_view, wait_for_lines
+from tests.support.cluster import fields, is_alive, until_file, wait_until
 
 RULE = "-" * 26
 
@@ -60,7 +60,7 @@ def test_nodes_are_chosen_by_name_wildcard_and_group(clusrun, node):
 def test_it_runs_on_busy_and_offline_nodes_and_chooses_by_state_job_and_task(shared, clusrun, node):
     job = shared.new("/numnodes:2")
     for name in ("node1", "node3"):
-        shared.add(job, f"/requirednodes:{name}", f"echo >> started; {until('never')}")
+        shared.add(job, f"/requirednodes:{name}", f"echo >> started; {until_file('never')}")
     shared.job("submit", f"/id:{job}")
     wait_for_lines(shared, "started", 2)
     node("offline", "node2")
@@ -105,7 +105,7 @@ def test_long_output_is_shown_and_saved_whole_and_never_through_a_link(shared, c
 
 
 def test_interleaved_shows_whole_lines_while_the_command_runs(shared):
-    line = f"printf 'early\\nhalf'; {until('go')}; printf ' and half\\nlast'"
+    line = f"printf 'early\\nhalf'; {until_file('go')}; printf ' and half\\nlast'"
     with shared.started("packhorse", "clusrun", "/interleaved", "/exclude:node3", "/workdir:.", line) as process:
         assert {process.stdout.readline(), process.stdout.readline()} == {b"node1 -> early\n", b"node2 -> early\n"}
         (shared.work / "go").touch()
@@ -118,7 +118,7 @@ def test_interleaved_shows_whole_lines_while_the_command_runs(shared):
 
 
 def test_ctrl_c_cancels_the_command_on_every_node(shared):
-    with shared.started("packhorse", "clusrun", "/workdir:.", f"echo $$ >> pids; {until('never')}") as process:
+    with shared.started("packhorse", "clusrun", "/workdir:.", f"echo $$ >> pids; {until_file('never')}") as process:
         pids = wait_for_lines(shared, "pids", 3)
         process.send_signal(signal.SIGINT)
         output, errors = (stream.decode() for stream in process.communicate(timeout=30))

@@ -2,18 +2,10 @@
 
 import pytest
 
-from tests.hpcpack.helpers import (
-    assert_silent,
-    job_view,
-    refusal,
-    submit_tasks,
-    task_view,
-    until,
-    wait_for_lines,
-)
-from tests.support.cluster import is_alive, wait_until
+from tests.hpcpack.helpers import assert_silent, job_view, refusal, submit_tasks, task_view, wait_for_lines
+from tests.support.cluster import is_alive, until_file, wait_until
 
-WAITS = f"echo $$ >> pids; {until('go')}"
+WAITS = f"echo $$ >> pids; {until_file('go')}"
 
 
 def states(cluster, job):
@@ -138,7 +130,7 @@ def test_stopping_a_task_frees_its_core_for_the_next(shared, words, state):
 
 
 def test_a_subtask_is_named_by_its_position_and_can_be_stopped_alone(shared):
-    job = shared.submit("/numcores:1", "/parametric:10-40:10", f"echo * >> runs; test * != 10 || {until('go')}")
+    job = shared.submit("/numcores:1", "/parametric:10-40:10", f"echo * >> runs; test * != 10 || {until_file('go')}")
     wait_for_lines(shared, "runs")
     shared.task("cancel", f"{job}.1.3")
     shared.task("finish", f"{job}.1.1")

@@ -4,8 +4,8 @@ from datetime import timedelta
 
 import pytest
 
-from tests.hpcpack.helpers import assert_silent, refusal, rows, until, wait_for_lines
-from tests.support.cluster import fields, wait_until
+from tests.hpcpack.helpers import assert_silent, refusal, rows, wait_for_lines
+from tests.support.cluster import fields, until_file, wait_until
 
 
 @pytest.fixture
@@ -16,7 +16,7 @@ def node(node):
 
 def occupy(cluster, *flags):
     """A job that runs until the file `go` exists. Each start adds its node to the file `started`."""
-    job = cluster.submit(*flags, f"echo $PACKHORSE_NODE >> started; {until('go')}")
+    job = cluster.submit(*flags, f"echo $PACKHORSE_NODE >> started; {until_file('go')}")
     wait_for_lines(cluster, "started")
     return job
 

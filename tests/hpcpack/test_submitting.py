@@ -13,10 +13,10 @@ from tests.hpcpack.helpers import (
     refusal,
     submit_tasks,
     task_view,
-    until,
     wait_for_lines,
     write_script,
 )
+from tests.support.cluster import until_file
 
 USER = current_account().name
 
@@ -180,7 +180,7 @@ def test_a_task_waits_for_every_task_with_a_name_it_depends_on(shared):
 
 
 def test_a_job_waits_for_its_parent_jobs(shared):
-    parents = [shared.submit(f"{until('go')}; echo {name} >> parents") for name in "ab"]
+    parents = [shared.submit(f"{until_file('go')}; echo {name} >> parents") for name in "ab"]
     child = shared.submit(f"/parentjobids:{parents[0]},{parents[1]}", "sort parents")
     view = job_view(shared, child)
     assert view["State"] == "Queued"

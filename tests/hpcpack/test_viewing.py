@@ -5,8 +5,8 @@ import re
 import pytest
 
 from packhorse.node.posix.account import current_account
-from tests.hpcpack.helpers import job_view, refusal, submit_tasks, task_view, until, wait_for_lines
-from tests.support.cluster import fields, wait_until
+from tests.hpcpack.helpers import job_view, refusal, submit_tasks, task_view, wait_for_lines
+from tests.support.cluster import fields, until_file, wait_until
 
 USER = current_account().name
 MOMENT = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d"
@@ -109,7 +109,7 @@ def test_long_output_is_shown_as_its_two_ends(shared):
 
 
 def test_history_tells_the_jobs_life_unless_details_are_asked_for(shared):
-    job = shared.submit("/requestednodes:node1", "/numcores:2", f"echo > started; {until('never')}")
+    job = shared.submit("/requestednodes:node1", "/numcores:2", f"echo > started; {until_file('never')}")
     wait_for_lines(shared, "started")
     shared.job("modify", job, "/jobname:renamed")
     shared.job("cancel", job, "/force")
@@ -135,7 +135,7 @@ def test_job_list_shows_waiting_and_running_jobs_as_a_table(shared):
         shared.job("list").stdout
         == "Id Owner Name State Priority Resource Request\n-- ----- ---- ----- -------- ----------------\n"
     )
-    running = shared.submit("/jobname:busy", "/numnodes:1", f"echo > started; {until('never')}")
+    running = shared.submit("/jobname:busy", "/numnodes:1", f"echo > started; {until_file('never')}")
     held = shared.submit("/jobname:held", "/holduntil:60", "/priority:Highest", "true")
     wait_for_lines(shared, "started")
     header, _, *rows = shared.job("list").stdout.splitlines()
@@ -182,7 +182,7 @@ def test_listtasks_can_expand_sweeps_filter_by_state_and_print_a_table(shared):
 
 
 def test_peekoutput_shows_the_last_4_kib_of_a_running_task(shared):
-    job = shared.submit(f"seq 10000; echo oops >&2; {until('go')}")
+    job = shared.submit(f"seq 10000; echo oops >&2; {until_file('go')}")
     expected = ("".join(f"{number}\n" for number in range(1, 10001)) + "oops\n")[-4096:]
     wait_until(lambda: shared.task("view", f"{job}.1", "/peekoutput").stdout == expected, "the output")
     view = task_view(shared, f"{job}.1")
@@ -194,7 +194,9 @@ def test_peekoutput_shows_the_last_4_kib_of_a_running_task(shared):
 
 
 def test_peekoutput_reads_a_subtask_and_the_files_it_writes(shared):
-    job = shared.submit("/parametric:1-2", "/stdout:out*", "/stderr:err*", f"echo out*; echo err* >&2; {until('go')}")
+    job = shared.submit(
+        "/parametric:1-2", "/stdout:out*", "/stderr:err*", f"echo out*; echo err* >&2; {until_file('go')}"
+    )
     wait_for_lines(shared, "err2")
     wait_until(lambda: shared.task("view", f"{job}.1.2", "/peekoutput").stdout == "out2\nerr2\n")
     assert f"as in {job}.1.1" in refusal(shared.task, "view", f"{job}.1", "/peekoutput")

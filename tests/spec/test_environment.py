@@ -13,8 +13,8 @@ from packhorse.client.home import host_name
 from packhorse.model.messages import Start
 from packhorse.node import environment
 from packhorse.node.posix import account
-from tests.hpcpack.helpers import output_of, refusal, submit_tasks, until, wait_for_lines, write_script
-from tests.support.cluster import fields
+from tests.hpcpack.helpers import output_of, refusal, submit_tasks, wait_for_lines, write_script
+from tests.support.cluster import fields, until_file
 
 DUMP = "env -0 > env-$CCP_TASKCONTEXT"
 HOME = account.current_account().home
@@ -110,7 +110,7 @@ def test_cluster_variables_are_defaults_that_jobs_and_tasks_override_or_unset(cl
 
 
 def test_a_job_variable_that_is_modified_reaches_the_tasks_that_start_later(shared):
-    first = ["/name:first", f"{DUMP}; echo > started; {until('go')}"]
+    first = ["/name:first", f"{DUMP}; echo > started; {until_file('go')}"]
     job = submit_tasks(shared, first, ["/depend:first", DUMP], job=["/jobenv:KEPT=1;CHANGED=old;GONE=1"])
     wait_for_lines(shared, "started")
     shared.job("modify", job, "/jobenv:", "CHANGED=new;GONE=")
@@ -308,7 +308,7 @@ def test_ccp_task_notify_picks_the_signal_and_the_task_has_time_to_act_on_it(clu
         ("/jobenv:CCP_TASK_NOTIFY=CTRL_C", "/env:CCP_TASK_NOTIFY=CTRL_BREAK"): "TERM",
         ("/env:CCP_TASK_NOTIFY=SIGUSR1",): "USR1",
     }
-    jobs = [cluster.submit(*flags, f"{traps}; echo >> started; {until('never')}") for flags in choices]
+    jobs = [cluster.submit(*flags, f"{traps}; echo >> started; {until_file('never')}") for flags in choices]
     heedless = cluster.submit("echo >> started; exec sleep 600")
     wait_for_lines(cluster, "started", 6)
     for job in (*jobs, heedless):
@@ -345,7 +345,7 @@ def test_affinity_type_decides_whose_tasks_are_pinned_to_their_cores(cluster):
 
 
 def test_tasks_that_share_a_node_are_given_different_cores(shared):
-    shared.submit("/requestednodes:node1", "/parametric:1-2", f"echo $CCP_COREIDS >> cores; {until('never')}")
+    shared.submit("/requestednodes:node1", "/parametric:1-2", f"echo $CCP_COREIDS >> cores; {until_file('never')}")
     assert len(set(map(int, wait_for_lines(shared, "cores", 2)))) == 2
 
 

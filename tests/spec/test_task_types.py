@@ -5,17 +5,8 @@ from collections import Counter
 import pytest
 
 from packhorse import JobSpec, TaskSpec, TaskType
-from tests.hpcpack.helpers import (
-    job_view,
-    output_of,
-    outputs,
-    refusal,
-    submit_tasks,
-    task_view,
-    until,
-    wait_for_lines,
-)
-from tests.support.cluster import is_alive, wait_until
+from tests.hpcpack.helpers import job_view, output_of, outputs, refusal, submit_tasks, task_view, wait_for_lines
+from tests.support.cluster import is_alive, until_file, wait_until
 
 NODES = ["node1", "node2", "node3"]
 FOREVER = "sleep 600"
@@ -80,7 +71,7 @@ def test_the_index_is_filled_into_all_three_stream_paths(shared):
 
 
 def test_the_steps_of_a_sweep_run_together_on_as_many_cores_as_are_free(shared):
-    job = shared.submit("/parametric:1-8", f"{log('*')}; {until('go')}")
+    job = shared.submit("/parametric:1-8", f"{log('*')}; {until_file('go')}")
     wait_for_lines(shared, "log", 6)
     assert {node: len(words) for node, words in logged(shared).items()} == dict.fromkeys(NODES, 2)
     (shared.work / "go").touch()
@@ -108,7 +99,7 @@ def test_a_task_has_at_most_a_million_subtasks(shared):
 
 
 def test_every_node_is_prepared_before_its_work_and_released_after_it(shared):
-    sweep = ["/parametric:1-3", f"{log('work')}; {until('go')}"]
+    sweep = ["/parametric:1-3", f"{log('work')}; {until_file('go')}"]
     job = submit_tasks(shared, RELEASE, sweep, ["/type:NodePrep", f"sleep 0.2; {log('prep')}"], job=["/numnodes:3"])
     wait_for_lines(shared, "log", 6)
     (shared.work / "go").touch()
@@ -123,7 +114,9 @@ def test_an_asterisk_is_the_subtask_id_in_preparation_and_release(shared):
 
 
 def test_a_node_that_a_job_grows_onto_is_prepared_and_one_it_shrinks_from_is_released(shared):
-    job = submit_tasks(shared, PREP, RELEASE, ["/numnodes:1", f"{log('first')}; {until('go')}"], job=["/numnodes:1-2"])
+    job = submit_tasks(
+        shared, PREP, RELEASE, ["/numnodes:1", f"{log('first')}; {until_file('go')}"], job=["/numnodes:1-2"]
+    )
     wait_for_lines(shared, "log", 2)
     (first,) = logged(shared)
     shared.add(job, "/numnodes:1", log("second"))
@@ -138,7 +131,7 @@ def test_a_node_that_a_job_grows_onto_is_prepared_and_one_it_shrinks_from_is_rel
 
 def test_a_node_whose_preparation_fails_is_left_out_of_the_job(shared):
     prep = ["/type:NodePrep", f"{log('prep')}; test $PACKHORSE_NODE != node2"]
-    job = submit_tasks(shared, prep, ["/parametric:1-6", f"{log('work')}; {until('go')}"])
+    job = submit_tasks(shared, prep, ["/parametric:1-6", f"{log('work')}; {until_file('go')}"])
     wait_until(lambda: any(result.state == "Failed" for result in shared.results(job)), "preparation to fail")
     (shared.work / "go").touch()
     shared.wait(job)
@@ -224,7 +217,7 @@ def test_a_service_that_exits_is_started_again(shared, code):
 
 
 def test_a_service_starts_on_resources_that_its_job_gains(shared):
-    other = shared.submit("/numnodes:2", f"echo > started; {until('go')}")
+    other = shared.submit("/numnodes:2", f"echo > started; {until_file('go')}")
     wait_for_lines(shared, "started")
     shared.submit("/type:Service", "/numnodes:1-3", f"{log('serve')}; {FOREVER}")
     assert len(wait_for_lines(shared, "log")) == 1

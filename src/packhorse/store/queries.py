@@ -13,7 +13,7 @@ from packhorse.model.errors import NotFound
 from packhorse.model.excerpts import from_excerpt
 from packhorse.model.states import JobState, TaskState, TaskType
 from packhorse.store import schema
-from packhorse.store.recovery import LIVE
+from packhorse.store.recovery import LIVE, ONE_JOB
 
 _job, _task, _subtask, _lease = schema.jobs.c, schema.tasks.c, schema.subtasks.c, schema.leases.c
 
@@ -21,7 +21,6 @@ _TALLIES = ("total", "running", "finished", "failed", "canceled")
 _SUMS = [_task.fate, *(func.sum(_task[name]).label(name) for name in _TALLIES)]
 
 # Built once, because SQLAlchemy takes longer to build a statement than SQLite takes to run it.
-_ONE_JOB = select(schema.jobs).where(_job.id == bindparam("job"))
 _JOB_EXISTS = select(_job.id).where(_job.id == bindparam("job"))
 _COUNTS = (
     select(_task.job_id, *_SUMS)
@@ -46,7 +45,7 @@ _RECEIPT = select(schema.requests.c.receipt).where(schema.requests.c.key == bind
 
 
 def job(connection: Connection, job_id: int) -> JobInfo:
-    rows = connection.execute(_ONE_JOB, {"job": job_id}).all()
+    rows = connection.execute(ONE_JOB, {"job": job_id}).all()
     if not rows:
         raise NotFound(f"There is no job {job_id}.")
     return _job_infos(connection, rows)[0]

@@ -29,7 +29,7 @@ from packhorse.store import schema
 Stored = TypeVar("Stored", bound=Struct)
 
 LIVE = schema.jobs.c.state.in_([state for state in JobState if not state.ended])
-_ONE_JOB = select(schema.jobs).where(schema.jobs.c.id == bindparam("job"))
+ONE_JOB = select(schema.jobs).where(schema.jobs.c.id == bindparam("job"))
 
 
 def is_new(connection: Connection) -> bool:
@@ -51,7 +51,7 @@ def load_jobs(connection: Connection, job_ids: Sequence[int]) -> list[StoredJob]
 
 
 def load_job_record(connection: Connection, job_id: int) -> JobRecord | None:
-    row = connection.execute(_ONE_JOB, {"job": job_id}).first()
+    row = connection.execute(ONE_JOB, {"job": job_id}).first()
     return _record(JobRecord, row, state=JobState(row.state)) if row else None
 
 
