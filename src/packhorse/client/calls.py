@@ -183,6 +183,18 @@ class Client:
     def remove_node(self, name: str) -> None:
         self._change("DELETE", f"/nodes/{quote(name)}")
 
+    def reservations(self) -> list[api.Reservation]:
+        return self._transport.call("GET", "/reservations", list[api.Reservation])
+
+    def create_reservation(self, reservation: api.Reservation) -> Receipt:
+        return self._change("POST", "/reservations", reservation)
+
+    def replace_reservation(self, reservation: api.Reservation) -> Receipt:
+        return self._change("PUT", f"/reservations/{quote(reservation.name)}", reservation)
+
+    def delete_reservation(self, name: str) -> None:
+        self._change("DELETE", f"/reservations/{quote(name)}")
+
     def start_step(self, job_id: int, step: api.NewStep) -> Receipt:
         return self._change("POST", f"/jobs/{job_id}/steps", step)
 

@@ -8,14 +8,18 @@ from msgspec import Meta, Struct
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import JobState, NodeState, Role, TaskState, TokenKind
 from packhorse.model.values import (
+    MAX_LISTED,
     MAX_TASKS_PER_JOB,
     Count,
     Duration,
+    Element,
     GroupName,
     Id,
     Index,
     Name,
+    Names,
     NodeName,
+    Positive,
     Seconds,
     Text,
     Variables,
@@ -31,12 +35,20 @@ class Request(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=Tr
     pass
 
 
+class Array(Request, kw_only=True):
+    """One copy of the job for each index, of which at most `limit` run at a time. The receipt names the first."""
+
+    indices: Annotated[list[Count], Meta(min_length=1, max_length=MAX_LISTED)]
+    limit: Positive | None = None
+
+
 class NewJob(Request, kw_only=True):
     """A job to create. Unless `submit` is false it is also submitted."""
 
     spec: JobSpec = JobSpec()
     tasks: Annotated[list[TaskSpec], Meta(max_length=MAX_TASKS_PER_JOB)] = []
     submit: bool = True
+    array: Array | None = None
     run_as: Name = ""
 
 
@@ -120,6 +132,21 @@ class NodeChange(Request, kw_only=True):
     remote: bool | None = None
 
 
+class Reservation(Request, kw_only=True):
+    """Nodes that are held for `users` from `start_time` to `end_time`.
+
+    A job that names the reservation waits for it and keeps to its nodes. The users' other jobs may use them too,
+    unless it is for `maintenance`.
+    """
+
+    name: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.+-]{0,63}\Z")]
+    nodes: Annotated[tuple[Name, ...], Meta(min_length=1, max_length=MAX_LISTED)]
+    start_time: Annotated[datetime, Meta(tz=True)]
+    end_time: Annotated[datetime, Meta(tz=True)]
+    users: Names = ()
+    maintenance: bool = False
+
+
 class RunFilter(Request, kw_only=True):
     """Latest first. With `at`, in seconds since 1970, only the runs that were under way then."""
 
@@ -141,7 +168,10 @@ class StreamChoice(Request, kw_only=True):
 
 
 class JobFilter(Request, kw_only=True):
-    """Newest first. `name` may end in `*`, and `before` is the last id of the previous page."""
+    """Newest first. `name` may end in `*`, and `before` is the last id of the previous page.
+
+    `node` asks for the jobs that hold cores there now, and `ended_within` leaves out those that ended more seconds ago.
+    """
 
     state: list[JobState] = []
     owner: Name | None = None
@@ -149,6 +179,9 @@ class JobFilter(Request, kw_only=True):
     name: Name | None = None
     project: Name | None = None
     days: Seconds | None = None
+    ended_within: Seconds | None = None
+    array: Id | None = None
+    node: Name | None = None
     before: Id | None = None
     limit: _PageSize = PAGE_SIZE
 
@@ -282,6 +315,13 @@ class JobInfo(Struct, kw_only=True):
     """The most cores that the job has held on each node."""
     allocation: dict[str, int]
     """The cores that it holds now."""
+    element: Element | None = None
+    awaited_jobs: list[int] = []
+    running_since: datetime | None = None
+    """When it last left the queue, while it holds cores."""
+    restarts: int = 0
+    exit_status: int = 0
+    """The highest among its tasks, in the form of wait(2): 256 times the exit code, or else the signal."""
 
 
 class Result(Struct, kw_only=True):

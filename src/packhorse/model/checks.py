@@ -11,7 +11,8 @@ from packhorse.model.placeholders import fill_command
 from packhorse.model.properties import parse_value, properties
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import GroupOperator, TaskType
-from packhorse.model.values import MAX_SUBTASKS, Resources, Sweep
+from packhorse.model.text import plural
+from packhorse.model.values import INT32_MAX, MAX_SUBTASKS, Layout, Resources, Sweep
 
 _NOT_PER_RESOURCE = ("resources", "required_nodes", "exclusive", "rerunnable", "depends_on", "sweep", "inputs")
 _NOTIFY_ALIASES = {"CTRL_BREAK": "SIGTERM", "CTRL_C": "SIGINT"}
@@ -26,7 +27,14 @@ def checked_job(spec: JobSpec) -> JobSpec:
     if spec.node_group_op is not GroupOperator.INTERSECT and not spec.node_groups:
         raise InvalidRequest(f"NodeGroupOp is {spec.node_group_op}, but no node group is given.")
     parse_value("JobValidExitCodes", grammar.EXIT_CODES, spec.valid_exit_codes)
+    parse_value("Constraint", grammar.CONSTRAINT, spec.constraint)
     check_variables(spec.env)
+    if spec.parent_conditions.keys() - set(spec.parent_jobs):
+        raise InvalidRequest("ParentConditions names a job that ParentJobIds does not.")
+    if spec.layout:
+        check_layout(spec.layout)
+        if spec.resources or spec.single_node or spec.run_until_canceled:
+            raise InvalidRequest("A job with a Layout cannot also have Resources, SingleNode or RunUntilCanceled.")
     return replace(
         spec,
         template="Default",
@@ -41,6 +49,10 @@ def checked_task(spec: TaskSpec) -> TaskSpec:
     program = spec.command if isinstance(spec.command, str) else "".join(spec.command[:1])
     if not program.strip():
         raise InvalidRequest("A task needs a command.")
+    if spec.script and not (isinstance(spec.command, list) and spec.script.startswith("#!")):
+        raise InvalidRequest("A Script must begin with #!, and its command must be a list of arguments.")
+    if spec.allocation_only and (spec.type is not TaskType.BASIC or spec.sweep or spec.inputs):
+        raise InvalidRequest("Only a Basic task can be AllocationOnly.")
     if "," in spec.name:
         raise InvalidRequest(f"A task's name cannot hold a comma, as {spec.name!r} does.")
     if spec.type.per_resource:
@@ -64,6 +76,16 @@ def checked_task(spec: TaskSpec) -> TaskSpec:
         valid_exit_codes=spec.valid_exit_codes.strip(),
         single_node=spec.single_node or (spec.env.get("CCP_TASK_ON_SINGLE_NODE") or "").lower() == "true",
     )
+
+
+def check_layout(layout: Layout) -> None:
+    if layout.cores > INT32_MAX:
+        raise InvalidRequest(f"{layout.cores:,} cores are more than any cluster has.")
+    if layout.nodes and not layout.nodes <= layout.tasks <= layout.nodes * (layout.tasks_per_node or layout.tasks):
+        most = f" with at most {layout.tasks_per_node} on each" if layout.tasks_per_node else ""
+        raise InvalidRequest(
+            f"{plural(layout.tasks, 'task')} cannot be spread over {plural(layout.nodes, 'node')}{most}."
+        )
 
 
 def check_variables(variables: Mapping[str, str | None]) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from packhorse.model.states import Unit
+from packhorse.model.states import PrologFlag, Unit
 from packhorse.model.values import INT32_MAX, Bounds, Resources, Sweep
 
 
@@ -210,6 +210,34 @@ def _parse_path_map(text: str) -> dict[str, str]:
     return {pair[1]: pair[2] for pair in pairs}
 
 
+def _parse_scripts(text: str) -> tuple[str, ...]:
+    paths = _parse_names(text)
+    if not all(path.startswith("/") for path in paths):
+        raise ValueError("a path must be absolute")
+    return paths
+
+
+def _parse_scratch(text: str) -> dict[str, str]:
+    if "=" not in text:
+        return {"TMPDIR": "/tmp", "RAMDISK": "/dev/shm"} if text.strip() and _parse_boolean(text) else {}
+    pairs = (_match(r"([a-z_]\w*)=(/.*)", pair) for pair in text.split(";") if pair.strip())
+    return {pair[1]: pair[2] for pair in pairs}
+
+
+@lru_cache(maxsize=256)
+def constraint_choices(text: str) -> tuple[tuple[str, ...], ...]:
+    """The sets of node groups that `a&b|c` names. A node must be in all of one set."""
+    choices = tuple(tuple(map(str.strip, re.split("[&,]", choice))) for choice in text.split("|"))
+    if text.strip() and (re.search(r"[*()\[\]]", text) or not all(map(all, choices))):
+        raise ValueError("counts, brackets and empty names are not supported")
+    return choices if text.strip() else ()
+
+
+def _parse_constraint(text: str) -> str:
+    constraint_choices(text)
+    return text.strip()
+
+
 def choice(kind: type[StrEnum]) -> Grammar:
     def parse(text: str) -> StrEnum:
         for member in kind:
@@ -240,3 +268,9 @@ MOMENT = Grammar("minutes from now, or YYYY-MM-DD HH:MM", _parse_moment, show_mo
 LICENSES = Grammar("feature:count[,feature:count...]", _parse_licenses, ",".join)
 ORDER = Grammar("[-]memory|[-]cores[,...]", _parse_order, ",".join)
 PATH_MAP = Grammar(r"\\server\share=/mount[;D:=/mount...]", _parse_path_map, _show_variables)
+SCRIPTS = Grammar("/path[,/path...], which may be patterns", _parse_scripts, ",".join)
+SCRATCH = Grammar("true, false or NAME=/folder[;NAME=/folder...]", _parse_scratch, _show_variables)
+CONSTRAINT = Grammar("group[&group...][|group...]", _parse_constraint)
+PROLOG_FLAGS = Grammar(
+    "Alloc[,NoHold]", lambda text: tuple(map(choice(PrologFlag).parse, _parse_names(text))), ",".join
+)

@@ -19,7 +19,7 @@ _SHELLS = frozenset({"sh", "bash", "dash", "ksh", "zsh"})
 
 def fill(spec: TaskSpec, text: str, number: int, value: str | None = None) -> str:
     """`text` as sub-task `number` sees it. `value` is its input, in a sweep over inputs."""
-    if spec.type is TaskType.BASIC:
+    if spec.type is TaskType.BASIC or spec.syntax is Syntax.SLURM:
         return text
     if "*" not in text and "^" not in text and "{" not in text:
         return text

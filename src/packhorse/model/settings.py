@@ -6,10 +6,11 @@ from msgspec import Meta
 
 from packhorse.model import grammar as g
 from packhorse.model.properties import Table, prop
-from packhorse.model.states import Affinity
+from packhorse.model.states import Affinity, PrologFlag
 from packhorse.model.values import Count, Name, Positive, Seconds, Text
 
 _Interval = Annotated[float, Meta(ge=0.05, le=86_400)]
+_Scripts = Annotated[tuple[Name, ...], Meta(max_length=64)]
 _Days = Annotated[float, Meta(ge=0, le=1_000_000)]
 
 
@@ -57,6 +58,50 @@ class Settings(Table, frozen=True, kw_only=True):
         "OperatorGroups", g.NAMES, "System groups whose members are operators.")] = ()
     user_groups: Annotated[tuple[Name, ...], prop(
         "UserGroups", g.NAMES, "System groups whose members are users. If empty, every account is.")] = ()
+    prolog: Annotated[_Scripts, prop(
+        "Prolog", g.SCRIPTS, "Runs on a node before a job's first work there.")] = ()
+    epilog: Annotated[_Scripts, prop(
+        "Epilog", g.SCRIPTS, "Runs on a node as a job leaves it.")] = ()
+    head_prolog: Annotated[_Scripts, prop(
+        "PrologSlurmctld", g.SCRIPTS, "Runs on the head when a job gets its first cores.")] = ()
+    head_epilog: Annotated[_Scripts, prop(
+        "EpilogSlurmctld", g.SCRIPTS, "Runs on the head when a job has left its nodes.")] = ()
+    srun_prolog: Annotated[_Scripts, prop(
+        "SrunProlog", g.SCRIPTS, "`srun` runs this before its tasks.")] = ()
+    srun_epilog: Annotated[_Scripts, prop(
+        "SrunEpilog", g.SCRIPTS, "`srun` runs this after its tasks.")] = ()
+    task_prolog: Annotated[_Scripts, prop(
+        "TaskProlog", g.SCRIPTS, "Runs as the job's user before each task.")] = ()
+    task_epilog: Annotated[_Scripts, prop(
+        "TaskEpilog", g.SCRIPTS, "Runs as the job's user after each task.")] = ()
+    reservation_prolog: Annotated[_Scripts, prop(
+        "ResvProlog", g.SCRIPTS, "Runs on the head when a reservation begins.")] = ()
+    reservation_epilog: Annotated[_Scripts, prop(
+        "ResvEpilog", g.SCRIPTS, "Runs on the head when a reservation ends.")] = ()
+    health_check: Annotated[_Scripts, prop(
+        "HealthCheckProgram", g.SCRIPTS, "Runs on every node. While it fails, the node is drained.")] = ()
+    health_check_interval: Annotated[Seconds, prop(
+        "HealthCheckInterval", g.NUMBER, "Seconds between health checks. 0 switches them off.")] = 300
+    health_check_timeout: Annotated[_Interval, prop(
+        "HealthCheckTimeout", g.NUMBER, "Seconds after which a health check has failed.")] = 60
+    plugins: Annotated[_Scripts, prop(
+        "TaskPlugin", g.NAMES, "The Python plugins that are switched on.")] = ()
+    node_hook_user: Annotated[Name, prop(
+        "SlurmdUser", g.TEXT, "Who runs Prolog and Epilog, if not the node manager's own account.")] = ""
+    head_hook_user: Annotated[Name, prop(
+        "SlurmctldUser", g.TEXT, "Who runs the head's hooks, if not the head's own account.")] = ""
+    prolog_flags: Annotated[tuple[PrologFlag, ...], prop(
+        "PrologFlags", g.PROLOG_FLAGS,
+        "Alloc runs Prolog on all of a job's nodes at once. With NoHold, `salloc` does not wait for that.")] = ()
+    hook_timeout: Annotated[Seconds, prop(
+        "PrologEpilogTimeout", g.NUMBER, "Seconds after which a hook has failed. 0 is no limit.")] = 1800
+    batch_start_timeout: Annotated[Seconds, prop(
+        "BatchStartTimeout", g.NUMBER,
+        "Seconds that a job waits for Prolog before it is requeued. 0 is no limit.")] = 0
+    scratch: Annotated[dict[Name, Name], prop(
+        "JobScratch", g.SCRATCH, "Private folders for each job. `true` is TMPDIR=/tmp;RAMDISK=/dev/shm.")] = {}
+    inactive_limit: Annotated[Seconds, prop(
+        "InactiveLimit", g.NUMBER, "Seconds after which a silent `srun` or `salloc` loses its work. 0 is never.")] = 120
     inert: dict[Name, Text] = {}
     """The values that were given to INERT_PARAMETERS."""
 # fmt: on

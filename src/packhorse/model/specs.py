@@ -7,15 +7,17 @@ from msgspec import Meta
 
 from packhorse.model import grammar as g
 from packhorse.model.properties import Table, Until, prop
-from packhorse.model.states import GroupOperator, JobType, Syntax, TaskType, Unit
+from packhorse.model.states import Condition, GroupOperator, JobType, Syntax, TaskType, Unit
 from packhorse.model.values import (
     MAX_LISTED,
     MAX_NODE_GROUPS,
+    MAX_SCRIPT,
     MAX_SUBTASKS,
     Bounds,
     Count,
     Duration,
     Id,
+    Layout,
     Name,
     Names,
     Resources,
@@ -32,6 +34,7 @@ _RESOURCE_FLAGS = {
     "numprocessors": _CORES,
 }
 _COMMAND = g.Grammar("text", str, lambda command: show_command(command))
+_CONDITIONS = g.Grammar("", str, lambda conditions: ",".join(f"{job}:{state}" for job, state in conditions.items()))
 _Percent = Annotated[int, Meta(ge=0, le=100)]
 _Umask = Annotated[int, Meta(ge=0, le=0o777)]
 _Priority = Annotated[int, Meta(ge=0, le=4000)]
@@ -40,6 +43,9 @@ _SubtaskCount = Annotated[int, Meta(ge=1, le=MAX_SUBTASKS)]
 _Order = Annotated[tuple[Literal["memory", "-memory", "cores", "-cores"], ...], Meta(max_length=2)]
 _Groups = Annotated[tuple[Name, ...], Meta(max_length=MAX_NODE_GROUPS)]
 _Parents = Annotated[tuple[Id, ...], Meta(max_length=MAX_LISTED)]
+_Conditions = Annotated[dict[Id, Condition], Meta(max_length=MAX_LISTED)]
+_Options = Annotated[dict[Name, Name | None], Meta(max_length=64)]
+_Script = Annotated[str, Meta(max_length=MAX_SCRIPT)]
 _RUNNING, _ALWAYS = Until.RUNNING, Until.ALWAYS
 
 
@@ -51,6 +57,8 @@ class JobSpec(Table, frozen=True, kw_only=True):
         "Name", g.TEXT, "The job's name.", "jobname", _RUNNING)] = ""
     project: Annotated[Name, prop(
         "Project", g.TEXT, "A label for finding related jobs.", "projectname", _RUNNING)] = ""
+    comment: Annotated[Name, prop(
+        "Comment", g.TEXT, "A note, which hooks can read too.", "comment", _RUNNING)] = ""
     template: Annotated[Name, prop(
         "JobTemplate", g.TEXT, "The job template. Only Default exists.", "jobtemplate")] = "Default"
     priority: Annotated[_Priority, prop(
@@ -58,6 +66,9 @@ class JobSpec(Table, frozen=True, kw_only=True):
     resources: Annotated[Resources | None, prop(
         "Resources", _CORES, "How much the job holds at once. `*` is calculated from its tasks.",
         _RESOURCE_FLAGS)] = None
+    layout: Annotated[Layout | None, prop(
+        "Layout", g.TEXT, "How the cores of each run are spread over nodes, as Slurm's `-n`, `-c` and `-N` say.",
+        until=Until.CONFIGURING)] = None
     runtime: Annotated[Duration | None, prop(
         "RuntimeSeconds", g.RUN_TIME, "The job is canceled when it has run this long.", "runtime", _RUNNING)] = None
     run_until_canceled: Annotated[bool, prop(
@@ -73,6 +84,10 @@ class JobSpec(Table, frozen=True, kw_only=True):
     node_group_op: Annotated[GroupOperator, prop(
         "NodeGroupOp", g.choice(GroupOperator), "Nodes in every group, in any, or all in the first one that has room.",
         "nodegroupop")] = GroupOperator.INTERSECT
+    constraint: Annotated[Name, prop(
+        "Constraint", g.CONSTRAINT, "Use only nodes whose groups also meet this.", "constraint")] = ""
+    reservation: Annotated[Name, prop(
+        "Reservation", g.TEXT, "Wait for this reservation, and use only its nodes.", "reservation")] = ""
     requested_nodes: Annotated[Names, prop(
         "RequestedNodes", g.NAMES, "Use only these nodes.", "requestednodes askednodes")] = ()
     excluded_nodes: Annotated[Names, prop(
@@ -95,6 +110,9 @@ class JobSpec(Table, frozen=True, kw_only=True):
         "taskexecutionfailureretrylimit")] = 0
     parent_jobs: Annotated[_Parents, prop(
         "ParentJobIds", g.IDS, "Wait until these jobs are Finished.", "parentjobids", Until.CONFIGURING)] = ()
+    parent_conditions: Annotated[_Conditions, prop(
+        "ParentConditions", _CONDITIONS, "Parents that must be Started, Ended or Unsuccessful instead of Finished.",
+        until=Until.CONFIGURING)] = {}
     hold_until: Annotated[_Moment | None, prop(
         "HoldUntil", g.MOMENT, "Do not start before this time.", "holduntil")] = None
     env: Annotated[Variables, prop(
@@ -110,6 +128,10 @@ class JobSpec(Table, frozen=True, kw_only=True):
     process_memory: Annotated[Count, prop(
         "EstimatedProcessMemory", g.INTEGER, "MB set aside for each unit. A run that uses more is killed.",
         "estimatedprocessmemory")] = 0
+    node_memory: Annotated[Count, prop(
+        "NodeMemory", g.INTEGER, "MB set aside on each of its nodes. A run that uses more is killed.")] = 0
+    plugin_options: Annotated[_Options, prop(
+        "PluginOptions", g.VARIABLES, "Values for the options that plugins add.", "pluginoptions")] = {}
     type: Annotated[JobType, prop(
         "JobType", g.choice(JobType), "An Admin job, as `clusrun` makes, skips the queue and holds no cores.",
         until=Until.CONFIGURING)] = JobType.BATCH
@@ -134,6 +156,10 @@ class TaskSpec(_Command, frozen=True, kw_only=True):
 
     name: Annotated[Name, prop(
         "Name", g.TEXT, "The name by which other tasks depend on this one.", "name")] = ""
+    script: Annotated[_Script, prop(
+        "Script", g.TEXT, "A program's text, which runs in the place of the first argument of the command.")] = ""
+    allocation_only: Annotated[bool, prop(
+        "AllocationOnly", g.BOOLEAN, "Run nothing, and hold the cores for a client such as `salloc`.")] = False
     type: Annotated[TaskType, prop(
         "Type", g.choice(TaskType), "How the command is run. A sweep range or inputs imply ParametricSweep.",
         "type")] = TaskType.BASIC
@@ -161,6 +187,8 @@ class TaskSpec(_Command, frozen=True, kw_only=True):
         "StdOutFilePath", g.PATH, "The file that standard output overwrites.", "stdout")] = ""
     stderr: Annotated[Text, prop(
         "StdErrFilePath", g.PATH, "The file that standard error overwrites.", "stderr")] = ""
+    append: Annotated[bool, prop(
+        "AppendOutput", g.BOOLEAN, "Add to the output files instead of overwriting them.")] = False
     split_streams: Annotated[bool, prop(
         "SplitStreams", g.BOOLEAN, "Capture standard error apart from standard output.")] = False
     runtime: Annotated[Duration | None, prop(
@@ -175,11 +203,11 @@ class TaskSpec(_Command, frozen=True, kw_only=True):
         "FailJobOnFailureCount", g.INTEGER, "Stop and fail the job when this many sub-tasks have failed.",
         "failjobonfailurecount")] = None
     syntax: Annotated[Syntax, prop(
-        "Syntax", g.choice(Syntax), "Whose placeholders the text holds: {}, or * and %NAME%.")] = Syntax.NATIVE
+        "Syntax", g.choice(Syntax), "Whose placeholders the text holds: {}, * and %NAME%, or %j.")] = Syntax.NATIVE
 
     @property
     def is_rerunnable(self) -> bool:
-        return self.rerunnable is not False and not self.type.per_resource
+        return self.rerunnable is not False and not self.type.per_resource and not self.allocation_only
 
     @property
     def runs_alone(self) -> bool:

@@ -89,6 +89,21 @@ class Syntax(StrEnum):
 
     NATIVE = "Native"  # {} and {:04}
     HPC_PACK = "HpcPack"  # * and %NAME%, and Windows paths
+    SLURM = "Slurm"  # %j and the like, in stream paths only. The task gets the SLURM_* variables.
+
+
+class Condition(StrEnum):
+    """What a job waits for its parent to be."""
+
+    FINISHED = "Finished"
+    STARTED = "Started"  # Or ended without starting.
+    ENDED = "Ended"
+    UNSUCCESSFUL = "Unsuccessful"
+
+
+class PrologFlag(StrEnum):
+    ALLOC = "Alloc"
+    NO_HOLD = "NoHold"
 
 
 class NodeState(StrEnum):

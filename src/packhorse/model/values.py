@@ -1,5 +1,6 @@
 """The value types that properties are made of, with their limits."""
 
+from collections.abc import Sequence
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -13,6 +14,8 @@ MAX_LISTED = 10_000
 MAX_NODE_GROUPS = 64
 MAX_REQUEST_BYTES = 64 * 2**20
 MAX_TEXT = 131_000  # Just under what Linux passes as one argument or variable.
+MAX_SCRIPT = 4 * 2**20
+MAX_LAUNCH_TASKS = 10_000
 BUILT_IN_GROUPS = ("ComputeNodes", "LinuxNodes")
 
 Count = Annotated[int, Meta(ge=0, le=INT32_MAX)]
@@ -63,3 +66,48 @@ class Sweep(Value, frozen=True):
     def index(self, number: int) -> int:
         """The index of the sub-task with this id, which counts from 1."""
         return self.start + (number - 1) * self.step
+
+
+class Layout(Value, frozen=True):
+    """Slurm's way to ask for cores: so many tasks, each within one node."""
+
+    tasks: Positive = 1
+    cores_per_task: Positive = 1
+    nodes: Positive | None = None
+    """Exactly this many. If not set, as few as will do."""
+    tasks_per_node: Positive | None = None
+    """At most this many."""
+
+    @property
+    def cores(self) -> int:
+        return self.tasks * self.cores_per_task
+
+    def room(self, cores: int) -> int:
+        """How many tasks a node with so many cores can take."""
+        return min(cores // self.cores_per_task, self.tasks_per_node or self.tasks)
+
+    def spread(self, cores: Sequence[int]) -> list[int] | None:
+        """The tasks on each node that is used, of nodes with these cores in order of preference. None if too few."""
+        rooms, left = [self.room(count) for count in cores[: self.nodes]], self.tasks
+        if sum(rooms) < left or (self.nodes and (len(rooms) < self.nodes or not all(rooms))):
+            return None
+        counts = [0] * len(rooms)
+        # Without a count of nodes, each is filled in turn. With one, the tightest takes its even share first.
+        order = sorted(range(len(rooms)), key=lambda each: (rooms[each], -each) if self.nodes else (0, each))
+        for served, position in enumerate(order):
+            counts[position] = min(rooms[position], left // (len(rooms) - served) if self.nodes else left)
+            left -= counts[position]
+        return counts
+
+
+class Element(Value, frozen=True):
+    """A job's place in an array, whose id is that of its first job."""
+
+    array_id: Id
+    index: Count
+    count: Positive
+    first: Count
+    last: Count
+    step: Positive
+    limit: Positive | None = None
+    """The most jobs of the array that may run at a time."""
