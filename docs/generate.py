@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 import msgspec
 
-from packhorse.cli import HPC_PACK_TOOLS
+from packhorse.cli import HPC_PACK_TOOLS, TOOLS
 from packhorse.cli.commands import packhorse
 from packhorse.head.callers import FAILED_LOGIN_SECONDS, MAX_FAILED_LOGINS
 from packhorse.hpcpack.specs import JOB_FLAGS, TASK_FLAGS
@@ -34,7 +34,7 @@ def own_commands(group, title):
     for name, command in group.commands.items():
         if isinstance(command, click.Group):
             yield from own_commands(command, f"{title} {name}")
-        elif name not in HPC_PACK_TOOLS and not command.hidden:
+        elif name not in TOOLS and not command.hidden:
             context = click.Context(command, info_name=f"{title} {name}", terminal_width=110, help_option_names=[])
             yield f"### {title} {name}\n\n```\n{command.get_help(context)}\n```"
 

@@ -12,10 +12,20 @@ HPC_PACK_TOOLS = {
     "clusrun": "Run a command on many nodes at once, in HPC Pack's syntax.",
     "hpccred": "Save and forget tokens, in HPC Pack's syntax.",
 }
+SLURM_TOOLS = {
+    "sbatch": "Submit a batch script, in Slurm's syntax.",
+    "srun": "Run parallel tasks and show their output, in Slurm's syntax.",
+    "salloc": "Hold cores while a command runs, in Slurm's syntax.",
+    "squeue": "List jobs, in Slurm's syntax.",
+    "scancel": "Cancel jobs, in Slurm's syntax.",
+    "sinfo": "List nodes and partitions, in Slurm's syntax.",
+    "scontrol": "Show and change nodes, jobs and reservations, in Slurm's syntax.",
+}
+TOOLS = HPC_PACK_TOOLS | SLURM_TOOLS
 
 
 def main() -> None:
-    if sys.argv[1:2] and sys.argv[1].lower() in HPC_PACK_TOOLS:
+    if sys.argv[1:2] and sys.argv[1].lower() in TOOLS:
         guarded(lambda: run_tool(sys.argv[1].lower(), sys.argv[2:]))
     else:
         from packhorse.cli.commands import packhorse
@@ -36,6 +46,13 @@ def clusrun() -> None:
 
 
 def run_tool(name: str, words: list[str]) -> None:
+    if name in SLURM_TOOLS:
+        from packhorse.slurm.tool import run
+
+        status = run(name, words)
+        print(end="", flush=True)  # Here, where a closed pipe is still caught.
+        sys.exit(status)
+
     from importlib import import_module
 
     from packhorse.hpcpack import tool

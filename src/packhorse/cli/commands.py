@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 from click.shell_completion import get_completion_class
 
-from packhorse.cli import HPC_PACK_TOOLS, access, cluster, guarded, jobs, run, run_tool, system
+from packhorse.cli import SLURM_TOOLS, TOOLS, access, cluster, guarded, jobs, run, run_tool, system
 from packhorse.cli.options import scheduler_named, scheduler_option
 from packhorse.model.errors import PackhorseError
 
@@ -36,12 +36,12 @@ def packhorse() -> None:
 @packhorse.command()
 @click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
 def shims(folder: Path) -> None:
-    """Write HPC Pack's commands into DIR under their bare names."""
+    """Write HPC Pack's and Slurm's commands into DIR under their bare names."""
     folder.mkdir(parents=True, exist_ok=True)
-    for path in (folder / name for name in HPC_PACK_TOOLS):
+    for path in (folder / name for name in TOOLS):
         if path.exists() and b"packhorse" not in path.read_bytes():
             raise PackhorseError(f"{path} is another program, and was left alone. Choose another folder.")
-    for name in HPC_PACK_TOOLS:
+    for name in TOOLS:
         (folder / name).unlink(missing_ok=True)
         script = f'#!/bin/sh\n{_SHIM_MARK}\nexec {shlex.quote(sys.executable)} -P -m packhorse {name} "$@"\n'
         (folder / name).write_text(script)
@@ -63,10 +63,14 @@ def completion(shell: str) -> None:
 def _passing_through(name: str, about: str) -> click.Command:
     """`main` runs these before click is loaded. They are here for help, completion and `--scheduler H job ...`."""
 
-    @click.command(name, help=about, add_help_option=False, context_settings={"ignore_unknown_options": True})
+    settings = {"ignore_unknown_options": True, "allow_interspersed_args": name not in SLURM_TOOLS}
+
+    @click.command(name, help=about, add_help_option=False, context_settings=settings)
     @click.argument("words", nargs=-1, type=click.UNPROCESSED)
     def command(words: tuple[str, ...]) -> None:
         named = scheduler_named()
+        if name in SLURM_TOOLS:
+            run_tool(name, [*([f"--scheduler={named}"] if named else []), *words])
         at = 0 if name == "clusrun" else 1  # After the subcommand, if there is one.
         run_tool(name, [*words[:at], *([f"/scheduler:{named}"] if named and words else []), *words[at:]])
 
@@ -75,5 +79,5 @@ def _passing_through(name: str, about: str) -> click.Command:
 
 for _command in (*cluster.COMMANDS, *run.COMMANDS, *jobs.COMMANDS, *access.COMMANDS, *system.COMMANDS):
     packhorse.add_command(_command)
-for _name, _about in HPC_PACK_TOOLS.items():
+for _name, _about in TOOLS.items():
     packhorse.add_command(_passing_through(_name, _about))

@@ -1,0 +1,210 @@
+"""The options that sbatch, srun and salloc share, and the job that they ask for."""
+
+import os
+import re
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from packhorse.client.calls import Client
+from packhorse.model import grammar, hostlists, plugins
+from packhorse.model.errors import InvalidRequest
+from packhorse.model.specs import JobSpec, TaskSpec
+from packhorse.model.states import Condition, GroupOperator, Syntax
+from packhorse.model.values import Layout, Resources
+from packhorse.slurm import dependencies, units
+from packhorse.slurm.options import Arguments, Command, Failure, unsupported
+
+Value = TypeVar("Value")
+
+OPTIONS = {
+    "-A,--account=NAME": "The job's project.",
+    "-b,--begin=TIME": "Do not start before this time, such as 16:00, now+1hour or 2030-01-20T12:00.",
+    "-D,--chdir=DIR": "Run in this folder instead of the current one.",
+    "--comment=TEXT": "A note, which hooks can read too.",
+    "-C,--constraint=GROUPS": "Use only nodes in these node groups, joined by & and |.",
+    "-c,--cpus-per-task=N": "Cores for each task.",
+    "-d,--dependency=TYPE:ID,...": "Wait for other jobs: after, afterany, afterok, afternotok or singleton.",
+    "-x,--exclude=NODES": "Keep off these nodes.",
+    "--exclusive": "Share no node with another job.",
+    "-J,--job-name=NAME": "The job's name.",
+    "--mem=SIZE": "Memory on each node, in MB or with K, M, G or T.",
+    "--mem-per-cpu=SIZE": "Memory for each core.",
+    "-w,--nodelist=NODES": "Run on these nodes.",
+    "-N,--nodes=N": "The number of nodes. Of MIN-MAX, the job gets MIN.",
+    "-n,--ntasks=N": "The number of tasks.",
+    "--ntasks-per-node=N": "The most tasks on each node.",
+    "-p,--partition=GROUP,...": "Run in this node group, or in the first of several that has room.",
+    "-Q,--quiet": "Print only errors.",
+    "--reservation=NAME": "Wait for this reservation, and use its nodes.",
+    "-t,--time=LIMIT": "Cancel the job after MIN, MIN:SEC, H:MIN:SEC or DAYS-H[:MIN[:SEC]].",
+}
+UNSUPPORTED = (
+    "--acctg-freq --bb --bbf --cluster-constraint -M,--clusters --container --contiguous -S,--core-spec "
+    "--cores-per-socket --cpu-freq --cpus-per-gpu --deadline --delay-boot -m,--distribution -B,--extra-node-info "
+    "--get-user-env --gid --gpu-bind --gpu-freq -G,--gpus --gpus-per-node --gpus-per-socket --gpus-per-task --gres "
+    "--gres-flags --hint -H,--hold -L,--licenses --mail-type --mail-user --mcs-label --mem-bind --mem-per-gpu "
+    "--mincpus --network --nice -k,--no-kill -F,--nodefile --ntasks-per-core --ntasks-per-gpu --ntasks-per-socket "
+    "-O,--overcommit -s,--oversubscribe --power --prefer --priority --profile --propagate -q,--qos --reboot --signal "
+    "--sockets-per-node --spread-job --switches --test-only --thread-spec --threads-per-core --time-min --tmp --uid "
+    "--use-min-nodes -v,--verbose --wckey --x11"
+)
+"""Slurm's other options for a job. A command that lists one among its own supports it."""
+ALIASES = {"tasks-per-node": "ntasks-per-node"}
+
+_ENCLOSING_JOB = re.compile(
+    r"SLURM_(JOB|STEP|ARRAY_|SUBMIT_|SRUN_COMM_|LAUNCH_NODE_|PTY_|MEM_PER_|CPU_BIND|NTASKS|CPUS_).*|SLURMD_NODENAME|"
+    r"SLURM_(NODELIST|NNODES|NPROCS|TASKS_PER_NODE|PROCID|LOCALID|NODEID|GTIDS|TASK_PID|RESTART_COUNT|SCRIPT_CONTEXT)"
+)
+
+
+def job_spec(command: Command, arguments: Arguments, client: Client, default_name: str) -> JobSpec:
+    """The job that these options ask for. Its variables follow `--export`, if the command has that."""
+    values = arguments.values
+    options = plugin_options(command, arguments, client)
+    name, shape = values.get("job-name") or default_name, layout(command, arguments)
+    partitions = grammar.NAMES.parse(values.get("partition", ""))
+    memory = arguments.last_of("mem", "mem-per-cpu")
+    megabytes = (memory and value_of(arguments, memory, units.parse_megabytes)) or 0
+    variables = exported(values.get("export", "ALL"), os.environ)
+    variables = {key: value for key, value in variables.items() if not _ENCLOSING_JOB.fullmatch(key)}
+    variables |= {"SLURM_SUBMIT_DIR": current_folder(), "SLURM_SUBMIT_HOST": os.uname().nodename}
+    variables |= _requested_variables(arguments, shape)
+    if megabytes:
+        variables["SLURM_MEM_PER_NODE" if memory == "mem" else "SLURM_MEM_PER_CPU"] = str(megabytes)
+    parents = dependencies.resolve(client, values.get("dependency", ""), name)
+    return JobSpec(
+        name=name,
+        project=values.get("account", ""),
+        comment=values.get("comment", ""),
+        layout=shape,
+        runtime=value_of(arguments, "time", units.parse_limit),
+        exclusive="exclusive" in values,
+        node_groups=partitions,
+        node_group_op=GroupOperator.UNIFORM if len(partitions) > 1 else GroupOperator.INTERSECT,
+        constraint=value_of(arguments, "constraint", grammar.CONSTRAINT.parse) or "",
+        reservation=values.get("reservation", ""),
+        requested_nodes=node_names(arguments, "nodelist"),
+        excluded_nodes=node_names(arguments, "exclude"),
+        parent_jobs=tuple(parents),
+        parent_conditions={job: each for job, each in parents.items() if each is not Condition.FINISHED},
+        hold_until=value_of(arguments, "begin", units.parse_moment),
+        env=dict(variables),
+        umask=_umask(),
+        node_memory=megabytes if memory == "mem" else 0,
+        process_memory=megabytes if memory == "mem-per-cpu" else 0,
+        plugin_options=dict(options),
+    )
+
+
+def task_spec(arguments: Arguments, job: JobSpec, words: list[str], **fields: Any) -> TaskSpec:
+    """The one task of a job from `job_spec`, which holds all of its cores. `fields` are more of TaskSpec's."""
+    cores = (job.layout or Layout()).cores
+    return TaskSpec(words, syntax=Syntax.SLURM, resources=Resources(cores, cores), workdir=workdir(arguments), **fields)
+
+
+def layout(command: Command, arguments: Arguments) -> Layout:
+    tasks, per_task, per_node = (
+        value_of(arguments, name, units.parse_count) for name in ("ntasks", "cpus-per-task", "ntasks-per-node")
+    )
+    listed = len(node_names(arguments, "nodelist"))
+    nodes, most = value_of(arguments, "nodes", _parse_node_range) or (listed, listed)
+    if listed and nodes > listed:
+        raise unsupported("Asking for more --nodes than --nodelist names")
+    if tasks and nodes > tasks:
+        warning = f"can't run {tasks} processes on {nodes} nodes, setting nnodes to {tasks}"
+        print(f"{command.name}: Warning: {warning}", file=sys.stderr)
+        nodes = tasks
+    if tasks and per_node and nodes:
+        nodes = min(most, max(nodes, -(-tasks // per_node)))
+    return Layout(tasks or (nodes or 1) * (per_node or 1), per_task or 1, nodes or None, per_node)
+
+
+def plugin_options(command: Command, arguments: Arguments, client: Client) -> dict[str, str]:
+    """The options that are not Slurm's, once it is known that each is a plugin's."""
+    if not arguments.foreign:
+        return {}
+    from importlib.metadata import entry_points
+
+    # Where no plugin is installed, a slip of the finger need not reach the head, or start one.
+    names = client.parameters().get("TaskPlugin", "") if entry_points(group=plugins.GROUP) else ""
+    known = plugins.options(grammar.NAMES.parse(names))
+    for name, value in arguments.foreign.items():
+        if name not in known:
+            raise command.misuse(f"unrecognized option '--{name}{value and '='}{value}'")
+    return arguments.foreign
+
+
+def exported(choice: str, environment: Mapping[str, str]) -> dict[str, str]:
+    """The variables that a value of `--export` passes on. As in Slurm, the SLURM_* ones always go."""
+    items = re.findall(r"""(?:"[^"]*"|'[^']*'|[^,])+""", choice)
+    everything = any(item.upper() == "ALL" for item in items)
+    chosen = {name: value for name, value in environment.items() if everything or name.startswith("SLURM_")}
+    for item in items:
+        name, equals, value = item.partition("=")
+        if equals:
+            chosen[name] = re.sub(r"""(?s)\A(["'])(.*)\1\Z""", r"\2", value)
+        elif name in environment:
+            chosen[name] = environment[name]
+    return {name: value for name, value in chosen.items() if name and name != "PACKHORSE_TOKEN"}
+
+
+def value_of(arguments: Arguments, name: str, parse: Callable[[str], Value]) -> Value | None:
+    """The parsed value of an option, if it was given."""
+    if (text := arguments.values.get(name)) is None:
+        return None
+    try:
+        return parse(text)
+    except ValueError as error:
+        if parse is units.parse_count:
+            raise Failure(f'Invalid numeric value "{text}" for --{name}.') from None
+        raise Failure(f"Invalid --{name} specification{f': {error}' if str(error) else ''}", 255) from None
+
+
+def node_names(arguments: Arguments, name: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(map(str.lower, value_of(arguments, name, _expand) or ())))
+
+
+def workdir(arguments: Arguments) -> str:
+    chosen = arguments.values.get("chdir")
+    return os.path.normpath(os.path.join(current_folder(), chosen)) if chosen else current_folder()
+
+
+def current_folder() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        raise InvalidRequest("The current folder has been removed.") from None
+
+
+def _expand(text: str) -> list[str]:
+    if "/" not in text:
+        return hostlists.expand(text)
+    with open(text, encoding="utf-8-sig", errors="replace") as file:  # As in Slurm, a slash makes it a file's name.
+        return hostlists.expand(re.sub("#.*", "", file.read()))
+
+
+def _parse_node_range(text: str) -> tuple[int, int]:
+    least, dash, most = text.partition("-")
+    ends = units.parse_count(least), units.parse_count(most if dash else least)
+    if ends[0] > ends[1]:
+        raise ValueError("the minimum is above the maximum")
+    return ends
+
+
+def _requested_variables(arguments: Arguments, shape: Layout) -> dict[str, str]:
+    """Those that Slurm sets only if their option was given."""
+    variables = {}
+    if arguments.last_of("ntasks", "ntasks-per-node"):
+        variables |= {"SLURM_NTASKS": shape.tasks, "SLURM_NPROCS": shape.tasks}
+    if shape.tasks_per_node:
+        variables["SLURM_NTASKS_PER_NODE"] = shape.tasks_per_node
+    if "cpus-per-task" in arguments.values:
+        variables["SLURM_CPUS_PER_TASK"] = shape.cores_per_task
+    return {name: str(value) for name, value in variables.items()}
+
+
+def _umask() -> int:
+    mask = os.umask(0)
+    os.umask(mask)
+    return mask

@@ -1,0 +1,43 @@
+"""What the commands share: reaching the head, and reporting in Slurm's manner."""
+
+import sys
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from packhorse.model.errors import PackhorseError
+from packhorse.slurm.options import Arguments, Failure
+
+if TYPE_CHECKING:
+    from packhorse.client.calls import Client
+    from packhorse.model.api import Receipt
+
+
+def run(name: str, words: list[str]) -> int:
+    try:
+        status: int = import_module(f"packhorse.slurm.{name}").main(words)
+    except BrokenPipeError:
+        raise
+    except (PackhorseError, OSError) as error:
+        return report(name, error)
+    return status
+
+
+def report(name: str, error: Exception) -> int:
+    """Print an error, and return the exit status that it calls for."""
+    failure = error if isinstance(error, Failure) else Failure(str(error))
+    print(failure if failure.bare else f"{name}: error: {failure}", file=sys.stderr, flush=True)
+    return failure.exit_status
+
+
+def connect(arguments: Arguments) -> "Client":
+    """Nothing is opened, and no personal cluster started, before the first call."""
+    from packhorse.client import endpoints
+    from packhorse.client.calls import Client
+
+    return Client(endpoints.find(arguments.values.get("scheduler")))
+
+
+def show_notes(name: str, receipt: "Receipt") -> "Receipt":
+    for note in receipt.notes:
+        print(f"{name}: {note}", file=sys.stderr, flush=True)
+    return receipt

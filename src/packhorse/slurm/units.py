@@ -1,0 +1,94 @@
+"""Slurm's spellings of durations, moments and sizes. A parser raises ValueError, with the cause if it knows more."""
+
+import re
+from datetime import UTC, datetime, time, timedelta
+
+from packhorse.model.values import INT32_MAX
+
+_SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
+_NAMED_HOURS = {"midnight": 0, "elevenses": 11, "noon": 12, "fika": 15, "teatime": 16}
+_NAMED_DAYS = {"today": 0, "tomorrow": 1}
+_KILOBYTES = {"k": 1, "m": 2**10, "g": 2**20, "t": 2**30}
+
+
+def _match(pattern: str, text: str) -> re.Match[str]:
+    if (found := re.fullmatch(pattern, text.strip().lower(), re.ASCII)) is None:
+        raise ValueError
+    return found
+
+
+def parse_count(text: str) -> int:
+    number, thousands = _match(r"\+?(\d{1,10})(k?)", text).groups()
+    if not 0 < (count := int(number) * (1024 if thousands else 1)) <= INT32_MAX:
+        raise ValueError
+    return count
+
+
+def parse_megabytes(text: str) -> int:
+    number, unit = _match(r"(\d{1,15})(?:([kmgt])b?)?", text).groups()
+    if (megabytes := -(-int(number) * _KILOBYTES[unit or "m"] // 1024)) > INT32_MAX:
+        raise ValueError
+    return megabytes
+
+
+def parse_limit(text: str) -> int | None:
+    """Seconds, rounded up to whole minutes as Slurm does. None is no limit."""
+    if text.strip().lower() in ("infinite", "unlimited", "-1"):
+        return None
+    days, clock = _match(r"(?:(\d{1,6})-)?(\d{1,9}(?::\d{1,9}){0,2})", text).groups()
+    parts = list(map(int, clock.split(":")))
+    weights = (3600, 60, 1) if days or len(parts) == 3 else (60, 1)
+    seconds = int(days or 0) * 86_400 + sum(part * weight for part, weight in zip(parts, weights, strict=False))
+    return -(-seconds // 60) * 60 or None
+
+
+def parse_moment(text: str, now: datetime | None = None) -> datetime:
+    """In local time. A time of day alone means the next such time."""
+    now = (now or datetime.now(UTC)).astimezone()
+    try:
+        return _parse_moment(text.strip().lower(), now).astimezone(UTC)
+    except (OverflowError, OSError):
+        raise ValueError("that date is out of range") from None
+
+
+def _parse_moment(text: str, now: datetime) -> datetime:
+    if text.startswith("now"):
+        count, unit = _match(rf"now(?:([+-]\d{{1,10}}) ?(?:({'|'.join(_SECONDS)})s?)?)?", text).groups()
+        return now + timedelta(seconds=int(count or 0) * _SECONDS[unit or "second"])
+    day, clock = _match(r"(\d{4}-\d\d-\d\d|\d\d/\d\d/\d\d|today|tomorrow)?(?(1)[t -]?)(.*)", text).groups()
+    if not day:
+        moment = datetime.combine(now.date(), _parse_clock(clock))
+        return moment if moment.astimezone() > now else moment + timedelta(days=1)
+    if day in _NAMED_DAYS:
+        date = now.date() + timedelta(days=_NAMED_DAYS[day])
+    else:
+        date = datetime.strptime(day, "%m/%d/%y" if "/" in day else "%Y-%m-%d").date()
+    return datetime.combine(date, _parse_clock(clock) if clock else time())
+
+
+def _parse_clock(text: str) -> time:
+    if text in _NAMED_HOURS:
+        return time(_NAMED_HOURS[text])
+    hour, minute, second, half = _match(r"(\d\d?):(\d\d)(?::(\d\d))? ?([ap]m)?", text).groups()
+    return time(int(hour) % 12 + 12 * (half == "pm") if half else int(hour), int(minute), int(second or 0))
+
+
+def show_moment(moment: datetime | None, missing: str = "N/A") -> str:
+    return moment.astimezone().strftime("%Y-%m-%dT%H:%M:%S") if moment else missing
+
+
+def show_duration(seconds: float | None, *, padded: bool = False) -> str:
+    """As squeue prints it, or with `padded` as scontrol does."""
+    if seconds is None:
+        return "UNLIMITED"
+    minutes, second = divmod(max(0, int(seconds)), 60)
+    hours, minute = divmod(minutes, 60)
+    days, hour = divmod(hours, 24)
+    if days or padded:
+        return f"{f'{days}-' if days else ''}{hour:02}:{minute:02}:{second:02}"
+    return f"{hour}:{minute:02}:{second:02}" if hour else f"{minute}:{second:02}"
+
+
+def show_megabytes(megabytes: int) -> str:
+    unit = next(unit for unit in "tgm" if megabytes * 1024 % _KILOBYTES[unit] == 0)
+    return f"{megabytes * 1024 // _KILOBYTES[unit]}{unit.upper()}" if megabytes else "0"
