@@ -9,7 +9,7 @@ import click
 from click.shell_completion import get_completion_class
 
 from packhorse.cli import SLURM_TOOLS, TOOLS, access, cluster, guarded, jobs, run, run_tool, system
-from packhorse.cli.options import scheduler_named, scheduler_option
+from packhorse.cli.options import connect, scheduler_named, scheduler_option
 from packhorse.model.errors import PackhorseError
 
 _SHIM_MARK = "# Written by `packhorse shims`."
@@ -46,6 +46,24 @@ def shims(folder: Path) -> None:
         script = f'#!/bin/sh\n{_SHIM_MARK}\nexec {shlex.quote(sys.executable)} -P -m packhorse {name} "$@"\n'
         (folder / name).write_text(script)
         (folder / name).chmod(0o755)
+
+
+@packhorse.command("import-slurm-conf")
+@click.argument("path", metavar="FILE", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--dry-run", is_flag=True, help="Only show what would be set.")
+@scheduler_option
+def import_slurm_conf(path: Path, dry_run: bool) -> None:
+    """Set the hook parameters that a slurm.conf has, and list its other lines."""
+    from packhorse.slurm.conf import Import
+
+    found = Import(path)
+    notes = connect().set_parameters(found.values).notes if found.values and not dry_run else []
+    for name, value in found.values.items():
+        print(f"{'Would set' if dry_run else 'Set'} {name}={value}")
+    for line in found.ignored:
+        print(f"Ignored {line.place}: {line.text}")
+    for note in notes if found.values else [f"{path} has no hook settings."]:
+        print(f"Note: {note}", file=sys.stderr)
 
 
 @packhorse.command()

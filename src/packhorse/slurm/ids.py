@@ -3,7 +3,7 @@
 import re
 
 from packhorse.client.calls import Client
-from packhorse.model import api
+from packhorse.model import api, hostlists
 from packhorse.model.api import JobInfo
 from packhorse.model.errors import NotFound
 from packhorse.model.values import INT32_MAX, MAX_LISTED
@@ -51,3 +51,8 @@ def find(client: Client, text: str) -> list[JobInfo]:
 
 def show(job: JobInfo) -> str:
     return f"{job.element.array_id}_{job.element.index}" if job.element else str(job.id)
+
+
+def show_indices(indices: list[int]) -> str:
+    folded = hostlists.fold(map(str, indices))
+    return folded.removeprefix("[").removesuffix("]")

@@ -88,7 +88,7 @@ def job_spec(command: Command, arguments: Arguments, client: Client, default_nam
         excluded_nodes=node_names(arguments, "exclude"),
         parent_jobs=tuple(parents),
         parent_conditions={job: each for job, each in parents.items() if each is not Condition.FINISHED},
-        hold_until=value_of(arguments, "begin", units.parse_moment),
+        hold_until=value_of(arguments, "begin", units.parse_start),
         env=dict(variables),
         umask=_umask(),
         node_memory=megabytes if memory == "mem" else 0,
@@ -194,7 +194,7 @@ def _parse_node_range(text: str) -> tuple[int, int]:
 
 def _requested_variables(arguments: Arguments, shape: Layout) -> dict[str, str]:
     """Those that Slurm sets only if their option was given."""
-    variables = {}
+    variables: dict[str, int] = {}
     if arguments.last_of("ntasks", "ntasks-per-node"):
         variables |= {"SLURM_NTASKS": shape.tasks, "SLURM_NPROCS": shape.tasks}
     if shape.tasks_per_node:

@@ -29,12 +29,12 @@ def report(name: str, error: Exception) -> int:
     return failure.exit_status
 
 
-def connect(arguments: Arguments) -> "Client":
+def connect(arguments: Arguments, **patience: float) -> "Client":
     """Nothing is opened, and no personal cluster started, before the first call."""
     from packhorse.client import endpoints
     from packhorse.client.calls import Client
 
-    return Client(endpoints.find(arguments.values.get("scheduler")))
+    return Client(endpoints.find(arguments.values.get("scheduler")), **patience)
 
 
 def show_notes(name: str, receipt: "Receipt") -> "Receipt":

@@ -51,6 +51,12 @@ def parse_moment(text: str, now: datetime | None = None) -> datetime:
         raise ValueError("that date is out of range") from None
 
 
+def parse_start(text: str) -> datetime | None:
+    """None if the moment has passed, so that there is nothing to wait for."""
+    moment = parse_moment(text)
+    return moment if moment > datetime.now(UTC) else None
+
+
 def _parse_moment(text: str, now: datetime) -> datetime:
     if text.startswith("now"):
         count, unit = _match(rf"now(?:([+-]\d{{1,10}}) ?(?:({'|'.join(_SECONDS)})s?)?)?", text).groups()

@@ -1,0 +1,219 @@
+"""A job as Slurm would describe it, and the choice of jobs by the filters of `squeue` and `scancel`."""
+
+import pwd
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+
+from packhorse.client.calls import Client
+from packhorse.model import api, grammar, hostlists
+from packhorse.model.api import JobInfo
+from packhorse.model.errors import NotAllowed, NotFound
+from packhorse.model.specs import TaskSpec
+from packhorse.model.states import JobState
+from packhorse.model.values import BUILT_IN_GROUPS, Layout
+from packhorse.slurm import ids
+from packhorse.slurm.dependencies import UNFINISHED
+from packhorse.slurm.nodes import expand
+from packhorse.slurm.options import Arguments, Failure
+
+DEFAULT_PARTITION = BUILT_IN_GROUPS[0]
+MIN_JOB_AGE = 300
+"""The seconds for which an ended job is still listed."""
+STATES = {
+    "PENDING": "PD",
+    "RUNNING": "R",
+    "COMPLETING": "CG",
+    "COMPLETED": "CD",
+    "CANCELLED": "CA",
+    "FAILED": "F",
+    "TIMEOUT": "TO",
+}
+LIVE_STATES = frozenset({"PENDING", "RUNNING", "COMPLETING"})
+
+_STATE_NAMES = {
+    JobState.RUNNING: "RUNNING",
+    JobState.FINISHING: "COMPLETING",
+    JobState.CANCELING: "COMPLETING",
+    JobState.FINISHED: "COMPLETED",
+    JobState.FAILED: "FAILED",
+    JobState.CANCELED: "CANCELLED",
+}
+# A filter may name these, though no job is ever in one.
+_OTHER_STATES = (
+    "SUSPENDED S CONFIGURING CF NODE_FAIL NF PREEMPTED PR BOOT_FAIL BF DEADLINE DL OUT_OF_MEMORY OOM RESIZING RS "
+    "RESV_DEL_HOLD RD REQUEUED RQ REQUEUE_FED RF REQUEUE_HOLD RH REVOKED RV SIGNALING SI SPECIAL_EXIT SE STAGE_OUT SO "
+    "STOPPED ST"
+)
+_PARENTS_CHECKED = 10
+
+
+class Listing:
+    """What the jobs of one listing share."""
+
+    def __init__(self, client: Client, jobs: Iterable[JobInfo]) -> None:
+        self.client, self.now = client, datetime.now(UTC)
+        self.jobs = [Job(info, self) for info in jobs]
+        self._ended = {job.info.id: job.info.state.ended for job in self.jobs}
+        self.active_elements = Counter(
+            job.info.element.array_id for job in self.jobs if job.info.element and job.info.allocation
+        )
+
+    def has_ended(self, job_id: int) -> bool:
+        if job_id not in self._ended:
+            self._ended[job_id] = False
+            with suppress(NotAllowed, NotFound):
+                self._ended[job_id] = self.client.job(job_id).state.ended
+        return self._ended[job_id]
+
+
+class Job:
+    def __init__(self, info: JobInfo, listing: Listing) -> None:
+        self.info, self.spec, self._listing = info, info.spec, listing
+        self.indices = [info.element.index] if info.element else []
+        """More than one if it stands for several waiting elements."""
+        self.state = _STATE_NAMES.get(info.state, "PENDING")
+        if info.state is JobState.CANCELED and info.error_message == "Its run time was used up.":
+            self.state = "TIMEOUT"
+        self.pending = self.state == "PENDING"
+        self.partitions = self.spec.node_groups or (DEFAULT_PARTITION,)
+        self.nodes = info.used_nodes if info.state.ended else info.allocation
+        self.layout = self.spec.layout or Layout(tasks=self.cores)
+
+    @property
+    def array_id(self) -> int:
+        return self.info.element.array_id if self.info.element else self.info.id
+
+    @property
+    def shown_indices(self) -> str:
+        if self.info.element is None:
+            return "N/A"
+        limit = self.info.element.limit if len(self.indices) > 1 else None
+        return ids.show_indices(self.indices) + (f"%{limit}" if limit else "")
+
+    @property
+    def shown_id(self) -> str:
+        return f"{self.array_id}_[{self.shown_indices}]" if len(self.indices) > 1 else ids.show(self.info)
+
+    @property
+    def node_list(self) -> str:
+        return hostlists.fold(self.nodes)
+
+    @property
+    def node_count(self) -> int:
+        return len(self.nodes) or self.layout.nodes or 1
+
+    @property
+    def cores(self) -> int:
+        asked = self.spec.layout.cores if self.spec.layout else self.spec.resources and self.spec.resources.min
+        return sum(self.nodes.values()) or asked or 1
+
+    @property
+    def start(self) -> datetime | None:
+        return self.spec.hold_until if self.pending else self.info.running_since or self.info.start_time
+
+    @property
+    def end(self) -> datetime | None:
+        """When it ended, or will at the latest."""
+        if self.info.end_time or self.pending or not (self.start and self.spec.runtime):
+            return self.info.end_time
+        return self.start + timedelta(seconds=min(self.spec.runtime, 1e10))
+
+    @property
+    def seconds(self) -> int:
+        if self.pending or self.start is None:
+            return 0
+        return int(((self.info.end_time or self._listing.now) - self.start).total_seconds())
+
+    @property
+    def exit_code(self) -> str:
+        return f"{self.info.exit_status >> 8}:{self.info.exit_status & 127}"
+
+    @cached_property
+    def reason(self) -> str:
+        """One word, since programs split lines on spaces. `packhorse why` has the whole story."""
+        info, listing = self.info, self._listing
+        if not self.pending:
+            failure = "NonZeroExitCode" if info.exit_status else "JobLaunchFailure"
+            return {"TIMEOUT": "TimeLimit", "FAILED": failure}.get(self.state, "None")
+        if info.state is JobState.CONFIGURING:
+            return "JobHeldUser"
+        if info.awaited_jobs:
+            doomed = any(map(listing.has_ended, info.awaited_jobs[:_PARENTS_CHECKED]))
+            return "DependencyNeverSatisfied" if doomed else "Dependency"
+        if self.spec.hold_until and self.spec.hold_until > listing.now:
+            return "BeginTime"
+        if info.element and info.element.limit and listing.active_elements[self.array_id] >= info.element.limit:
+            return "JobArrayTaskLimit"
+        return "Reservation" if self.spec.reservation else "Resources"
+
+    @cached_property
+    def task(self) -> TaskSpec:
+        """Its first task, or a blank one if it has none or the caller may not see it."""
+        try:
+            return self._listing.client.task(self.info.id, 1).spec
+        except (NotAllowed, NotFound):
+            return TaskSpec("")
+
+    @cached_property
+    def user_id(self) -> str:
+        try:
+            return str(pwd.getpwnam(self.info.run_as).pw_uid)
+        except KeyError:
+            return "N/A"
+
+
+def parse_states(text: str) -> frozenset[str]:
+    names = {name.upper() for name in grammar.NAMES.parse(text)}
+    if "ALL" in names:
+        return frozenset(STATES)
+    for name in sorted(names.difference(STATES, STATES.values(), _OTHER_STATES.split())):
+        raise Failure(f"Invalid job state specified: {name}. Valid job states include: {','.join(STATES)}")
+    return frozenset(state for state, code in STATES.items() if {state, code} & names)
+
+
+def fetch(client: Client, arguments: Arguments, states: frozenset[str]) -> list[JobInfo]:
+    """Oldest first. The head applies the filters that it can, and `matching` must still be applied."""
+    users, nodes = _users(arguments), _nodes(arguments)
+    wanted = api.JobFilter(
+        state=UNFINISHED if states <= LIVE_STATES else [],
+        ended_within=None if states <= LIVE_STATES else MIN_JOB_AGE,
+        mine="me" in arguments.values and not users,
+        node=next(iter(nodes)) if len(nodes) == 1 else None,
+    )
+    return list(client.jobs(wanted))[::-1]
+
+
+def matching(jobs: Iterable[Job], arguments: Arguments, states: frozenset[str]) -> list[Job]:
+    users, nodes = _users(arguments), _nodes(arguments)
+    names, accounts, partitions, reservations = (
+        set(filter(None, arguments.values.get(option, "").lower().split(",")))
+        for option in ("name", "account", "partition", "reservation")
+    )
+    return [
+        job
+        for job in jobs
+        if job.state in states
+        and (not users or job.info.run_as in users)
+        and (not nodes or nodes.intersection(job.nodes))
+        and (not names or job.spec.name.lower() in names)
+        and (not accounts or job.spec.project.lower() in accounts)
+        and (not partitions or partitions.intersection(map(str.lower, job.partitions)))
+        and (not reservations or job.spec.reservation.lower() in reservations)
+    ]
+
+
+def _users(arguments: Arguments) -> set[str]:
+    return set(map(_user_name, grammar.NAMES.parse(arguments.values.get("user", ""))))
+
+
+def _user_name(user: str) -> str:
+    with suppress(KeyError, ValueError, OverflowError):
+        return pwd.getpwuid(int(user)).pw_name
+    return user
+
+
+def _nodes(arguments: Arguments) -> set[str]:
+    return set(expand(arguments.values.get("nodelist", "").lower()))

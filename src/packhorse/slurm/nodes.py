@@ -1,0 +1,72 @@
+"""Nodes, partitions and reservations as Slurm would describe them."""
+
+from datetime import UTC, datetime
+
+from packhorse.client.calls import Client
+from packhorse.model import hostlists
+from packhorse.model.api import NodeInfo, Reservation
+from packhorse.model.states import NodeState
+from packhorse.model.values import BUILT_IN_GROUPS
+from packhorse.slurm.columns import natural
+from packhorse.slurm.options import Failure
+
+STATES = {
+    "alloc": "allocated",
+    "down*": "down*",
+    "drain": "drained",
+    "drng": "draining",
+    "idle": "idle",
+    "maint": "maint",
+    "mix": "mixed",
+    "resv": "reserved",
+}
+OUT_OF_SERVICE = ("down*", "drain", "drng")
+
+_STATE_NAMES = {
+    NodeState.UNREACHABLE: "down*",
+    NodeState.DRAINING: "drng",
+    NodeState.DRAINED: "drain",
+    NodeState.OFFLINE: "drain",
+}
+
+
+def in_order(client: Client) -> list[NodeInfo]:
+    return sorted(client.nodes(), key=lambda node: natural(node.name))
+
+
+def state(node: NodeInfo, reservations: list[Reservation]) -> str:
+    """One of STATES."""
+    if node.state in _STATE_NAMES:
+        return _STATE_NAMES[node.state]
+    if node.busy_cores:
+        return "alloc" if node.busy_cores >= node.cores else "mix"
+    holding = [each for each in reservations if is_active(each) and node.name in each.nodes]
+    return "maint" if any(each.maintenance for each in holding) else "resv" if holding else "idle"
+
+
+def reason(node: NodeInfo) -> str:
+    return node.reason or ("Not responding" if node.state is NodeState.UNREACHABLE else "")
+
+
+def features(node: NodeInfo) -> str:
+    return ",".join(group for group in node.groups if group not in BUILT_IN_GROUPS) or "(null)"
+
+
+def partitions(nodes: list[NodeInfo]) -> dict[str, list[NodeInfo]]:
+    """The default partition comes first."""
+    members: dict[str, list[NodeInfo]] = {BUILT_IN_GROUPS[0]: []}
+    for node in nodes:
+        for group in node.groups:
+            members.setdefault(group, []).append(node)
+    return members
+
+
+def is_active(reservation: Reservation) -> bool:
+    return reservation.start_time <= datetime.now(UTC) < reservation.end_time
+
+
+def expand(text: str) -> list[str]:
+    try:
+        return hostlists.expand(text)
+    except ValueError as error:
+        raise Failure(f"Invalid node list {text[:200]!r}: {error}") from None

@@ -1,0 +1,173 @@
+"""What `scontrol show` prints: records of Key=value, in Slurm's order and under its names."""
+
+import os
+import re
+from datetime import UTC, datetime
+
+from packhorse.client.calls import Client
+from packhorse.model import hostlists
+from packhorse.model.api import NodeInfo, Reservation
+from packhorse.model.specs import show_command
+from packhorse.model.values import MAX_LISTED
+from packhorse.slurm import dependencies, ids, jobs, nodes
+from packhorse.slurm.columns import printable
+from packhorse.slurm.jobs import Job
+from packhorse.slurm.options import SLURM_VERSION, Arguments, Failure
+from packhorse.slurm.units import show_duration, show_megabytes, show_moment
+
+Record = list[dict[str, object]]
+"""A dictionary for each line. None leaves a key out, and empty text is shown as (null)."""
+
+_NODE_STATES = {
+    "down*": "DOWN+NOT_RESPONDING",
+    "drain": "IDLE+DRAIN",
+    "maint": "IDLE+MAINTENANCE+RESERVED",
+    "resv": "IDLE+RESERVED",
+}
+
+
+def show(record: Record, *, one_line: bool) -> str:
+    lines = [
+        " ".join(f"{key}={printable(str(value)) or '(null)'}" for key, value in line.items() if value is not None)
+        for line in record
+    ]
+    return " ".join(filter(None, lines)) if one_line else "\n   ".join(filter(None, lines)) + "\n"
+
+
+def configuration(client: Client) -> list[str]:
+    own = {"MaxArraySize": MAX_LISTED + 1, "MinJobAge": f"{jobs.MIN_JOB_AGE} sec", "SLURM_VERSION": SLURM_VERSION}
+    values = sorted({**client.parameters(), **own}.items(), key=lambda item: item[0].lower())
+    lines = (f"{name:<23} = {value or '(null)'}" for name, value in values)
+    return [f"Configuration data as of {show_moment(datetime.now(UTC))}", *lines]
+
+
+def of_jobs(client: Client, name: str) -> list[Record]:
+    found = ids.find(client, name) if name else jobs.fetch(client, Arguments(), frozenset(jobs.STATES))
+    if name and not found:
+        raise Failure("slurm_load_jobs error: Invalid job id specified", bare=True)
+    return [_job(job) for job in jobs.Listing(client, found).jobs]
+
+
+def of_nodes(client: Client, names: str) -> list[Record]:
+    known, reservations = {node.name: node for node in nodes.in_order(client)}, client.reservations()
+    wanted = nodes.expand(names.lower()) or list(known)
+    for name in wanted:
+        if name not in known:
+            raise Failure(f"Node {name} not found", bare=True)
+    return [_node(known[name], reservations) for name in wanted]
+
+
+def of_partitions(client: Client, name: str) -> list[Record]:
+    found = [each for each in nodes.partitions(nodes.in_order(client)).items() if name.lower() in ("", each[0].lower())]
+    if not found:
+        raise Failure(f"Partition {name} not found", bare=True)
+    return [
+        [
+            {"PartitionName": group},
+            {"AllowGroups": "ALL", "AllowAccounts": "ALL", "AllowQos": "ALL"},
+            {"AllocNodes": "ALL", "Default": "YES" if group == jobs.DEFAULT_PARTITION else "NO"},
+            {"DefaultTime": "NONE", "MaxNodes": "UNLIMITED", "MaxTime": "UNLIMITED"},
+            {"Nodes": hostlists.fold(node.name for node in members)},
+            {"State": "UP", "TotalCPUs": sum(node.cores for node in members), "TotalNodes": len(members)},
+        ]
+        for group, members in found
+    ]
+
+
+def of_reservations(client: Client, name: str) -> list[Record]:
+    found = [each for each in client.reservations() if name in ("", each.name)]
+    if name and not found:
+        raise Failure(f"Reservation {name} not found", bare=True)
+    return [
+        [
+            {
+                "ReservationName": each.name,
+                "StartTime": show_moment(each.start_time),
+                "EndTime": show_moment(each.end_time),
+                "Duration": show_duration((each.end_time - each.start_time).total_seconds(), padded=True),
+            },
+            {
+                "Nodes": hostlists.fold(each.nodes),
+                "NodeCnt": len(each.nodes),
+                "Flags": "MAINT,SPEC_NODES" if each.maintenance else "SPEC_NODES",
+            },
+            {"Users": ",".join(each.users), "State": "ACTIVE" if nodes.is_active(each) else "INACTIVE"},
+        ]
+        for each in found
+    ]
+
+
+def _node(node: NodeInfo, reservations: list[Reservation]) -> Record:
+    state = nodes.state(node, reservations)
+    draining = "ALLOCATED+DRAIN" if node.busy_cores >= node.cores else "MIXED+DRAIN"
+    return [
+        {"NodeName": node.name, "CoresPerSocket": node.cores // max(1, node.sockets)},
+        {"CPUAlloc": node.busy_cores, "CPUEfctv": node.cores, "CPUTot": node.cores},
+        {"AvailableFeatures": nodes.features(node)},
+        {"ActiveFeatures": nodes.features(node)},
+        {"Gres": ""},
+        {"NodeHostName": node.name},
+        {"RealMemory": node.memory_mb, "AllocMem": node.memory_mb - node.free_memory_mb, "Sockets": node.sockets},
+        {"State": draining if state == "drng" else _NODE_STATES.get(state) or nodes.STATES[state].upper()},
+        {"Partitions": ",".join(node.groups)},
+        {"Reason": nodes.reason(node) or None},
+    ]
+
+
+def _job(job: Job) -> Record:
+    info, spec, task, element = job.info, job.spec, job.task, job.info.element
+    memory = "MinMemoryCPU" if spec.process_memory else "MinMemoryNode"
+    return [
+        {
+            "JobId": info.id,
+            "ArrayJobId": element and element.array_id,
+            "ArrayTaskId": element and element.index,
+            "ArrayTaskThrottle": element and element.limit,
+            "JobName": spec.name,
+        },
+        {"UserId": f"{info.run_as}({job.user_id})"},
+        {"Priority": spec.priority, "Account": spec.project},
+        {"JobState": job.state, "Reason": job.reason, "Dependency": dependencies.show(info)},
+        {
+            "Requeue": int(task.is_rerunnable) if task.command else None,
+            "Restarts": info.restarts,
+            "BatchFlag": int(not task.allocation_only) if task.command else None,
+            "ExitCode": job.exit_code,
+        },
+        {"RunTime": show_duration(job.seconds, padded=True), "TimeLimit": show_duration(spec.runtime, padded=True)},
+        {"SubmitTime": show_moment(info.submit_time, "Unknown")},
+        {"StartTime": show_moment(job.start, "Unknown"), "EndTime": show_moment(job.end, "Unknown")},
+        {"Partition": ",".join(job.partitions)},
+        {"ReqNodeList": hostlists.fold(spec.requested_nodes), "ExcNodeList": hostlists.fold(spec.excluded_nodes)},
+        {"NodeList": job.node_list},
+        {"BatchHost": next(iter(job.nodes), None)},
+        {
+            "NumNodes": job.node_count,
+            "NumCPUs": job.cores,
+            "NumTasks": job.layout.tasks,
+            "CPUs/Task": job.layout.cores_per_task,
+        },
+        {memory: show_megabytes(spec.process_memory or spec.node_memory)},
+        {"Features": spec.constraint},
+        {"Reservation": spec.reservation or None},
+        {"OverSubscribe": "NO" if spec.exclusive else "OK"},
+        {"Command": show_command(task.command)},
+        {"WorkDir": task.workdir},
+        {"Comment": spec.comment or None},
+        {"StdErr": _stream(job, task.stderr)},
+        {"StdIn": _stream(job, task.stdin or os.devnull)},
+        {"StdOut": _stream(job, task.stdout)},
+    ]
+
+
+def _stream(job: Job, path: str) -> str | None:
+    """The file's whole name, as far as it is known yet."""
+    known = {"j": job.info.id, "J": job.info.id, "A": job.array_id, "u": job.info.run_as, "x": job.spec.name, "%": "%"}
+    known |= {"a": job.indices[0]} if job.indices else {}
+    known |= {"N": next(iter(job.nodes))} if job.nodes else {}
+
+    def fill(found: re.Match[str]) -> str:
+        value = known.get(found[2], found[0])
+        return str(value).zfill(min(int(found[1] or 0), 10) if isinstance(value, int) else 0)
+
+    return os.path.join(job.task.workdir, re.sub(r"%([0-9]{0,4})(.)", fill, path)) if path else None

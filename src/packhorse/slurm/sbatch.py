@@ -1,0 +1,153 @@
+"""`sbatch`: submits a script, with the options of its command line, of SBATCH_* variables and of #SBATCH lines."""
+
+import os
+import shlex
+import sys
+
+from packhorse.client.calls import Client
+from packhorse.model import api
+from packhorse.model.errors import InvalidRequest, NotAllowed, NotFound
+from packhorse.model.states import JobState
+from packhorse.model.values import MAX_SCRIPT
+from packhorse.slurm import files, ids, requests, tool, units
+from packhorse.slurm.options import Arguments, Command, Failure, unsupported
+
+COMMAND = Command(
+    "sbatch",
+    "[SCRIPT [ARGUMENT...]]",
+    "Submit a batch script, from a file or from standard input.",
+    requests.OPTIONS
+    | {
+        "-a,--array=INDICES[%LIMIT]": "One job for each index, as in 0-15:4,20, with at most LIMIT running.",
+        "-e,--error=FILE": "Where standard error goes, if not with the output.",
+        "--export=WHICH": "The variables to pass on: ALL, NONE, or a list of NAME and NAME=VALUE.",
+        "--ignore-pbs": "Do not warn that #PBS and #BSUB lines are ignored.",
+        "-i,--input=FILE": "What the script reads.",
+        "--no-requeue": "Never run the job again once it has begun.",
+        "--open-mode=append|truncate": "Whether the output files are added to or overwritten.",
+        "-o,--output=FILE": "Where output goes. By default slurm-%j.out, or slurm-%A_%a.out for an array.",
+        "--parsable": "Print only the job's id.",
+        "--requeue": "Let the job run again after a fault. This is the default.",
+        "--signal=SIGNAL@SECONDS": "Only without --time, where no signal is ever due.",
+        "-W,--wait": "Wait for the job, and exit as it does.",
+        "--wrap=LINE": "Run this with sh instead of a script.",
+    },
+    f"{requests.UNSUPPORTED} --batch --export-file --kill-on-invalid-dep --wait-all-nodes",
+    aliases=requests.ALIASES,
+    submits=True,
+)
+
+_PLAINLY_NAMED = (
+    "account clusters constraint exclusive export gpus gpus-per-node gpus-per-task gres ignore-pbs job-name "
+    "mem-per-cpu no-kill no-requeue open-mode partition qos requeue reservation signal wait input output error"
+)
+_VARIABLES = {f"SBATCH_{name.upper().replace('-', '_')}": name for name in _PLAINLY_NAMED.split()} | {
+    "SBATCH_ARRAY_INX": "array",
+    "SBATCH_MEM_PER_NODE": "mem",
+    "SBATCH_TIMELIMIT": "time",
+}
+
+
+def main(words: list[str]) -> int:
+    typed = COMMAND.read(words)
+    path, script = _script(typed)
+    arguments = typed.over(COMMAND.from_variables(os.environ, _VARIABLES)).over(directives(script))
+    if "ignore-pbs" not in arguments.values and any(line.startswith(("#PBS", "#BSUB")) for line in _preamble(script)):
+        print("sbatch: Warning: #PBS and #BSUB lines are ignored", file=sys.stderr)
+    client = tool.connect(arguments)
+    request = new_job(arguments, client, path, script)
+    try:
+        job_id = tool.show_notes("sbatch", client.create_job(request)).job_id
+    except (InvalidRequest, NotAllowed, NotFound) as error:
+        raise Failure(f"Batch job submission failed: {error}") from None
+    if "quiet" not in arguments.values:
+        print(job_id if "parsable" in arguments.values else f"Submitted batch job {job_id}", flush=True)
+    return _wait(client, job_id) if "wait" in arguments.values else 0
+
+
+def directives(script: str) -> Arguments:
+    found = Arguments()
+    for number, line in enumerate(_preamble(script), 1):
+        if not line.startswith("#SBATCH"):
+            continue
+        try:
+            arguments = COMMAND.parse(shlex.split(line.removeprefix("#SBATCH"), comments=True))
+        except ValueError:
+            raise Failure(f"line {number}: Unmatched quote or backslash in `{line.strip()}`", 255) from None
+        if arguments.operands or "wrap" in arguments.values:
+            # A plugin's option is not known to take a value, so it cannot take the next word.
+            stray = arguments.operands[0] if arguments.operands else "--wrap"
+            hint = "".join(f" (after the unknown option --{name})" for name in arguments.foreign)
+            raise Failure(f"line {number}: Invalid directive found in batch script: {stray}{hint}", 255)
+        found = arguments.over(found)
+    return found
+
+
+def new_job(arguments: Arguments, client: Client, path: str, script: str) -> api.NewJob:
+    values = arguments.values
+    array = requests.value_of(arguments, "array", _parse_array)
+    job = requests.job_spec(COMMAND, arguments, client, default_name=os.path.basename(path))
+    if "signal" in values and job.runtime:
+        raise unsupported("--signal together with a time limit")
+    output = values.get("output") or ("slurm-%A_%a.out" if array else "slurm-%j.out")
+    task = requests.task_spec(
+        arguments,
+        job,
+        [path, *arguments.operands[1:]],
+        script=script,
+        stdin=values.get("input", ""),
+        stdout=output,
+        stderr=values.get("error") or output,
+        append=requests.value_of(arguments, "open-mode", _parse_open_mode) or False,
+        rerunnable=False if arguments.last_of("requeue", "no-requeue") == "no-requeue" else None,
+    )
+    return api.NewJob(spec=job, tasks=[task], array=array)
+
+
+def _script(arguments: Arguments) -> tuple[str, str]:
+    """The script's name and its text."""
+    if "wrap" in arguments.values:
+        if arguments.operands:
+            raise Failure("Script arguments not permitted with --wrap option")
+        return "wrap", f"#!/bin/sh\n{arguments.values['wrap']}\n"
+    path = arguments.operands[0] if arguments.operands else None
+    try:
+        with open(0 if path is None else path, "rb") as file:
+            data = file.read(MAX_SCRIPT + 1)
+    except OSError as error:
+        raise Failure(f"Unable to open file {path or 'on standard input'}: {error.strerror}") from None
+    script = files.decode(data)
+    if len(data) > MAX_SCRIPT:
+        raise Failure(f"A batch script can be at most {MAX_SCRIPT // 2**20} MiB.")
+    if not script.strip():
+        raise Failure("Batch script is empty!")
+    if "\0" in script:
+        raise Failure("Batch script contains a NUL character. To run a program, use --wrap.")
+    if not script.startswith("#!"):
+        raise Failure("This does not look like a batch script. Its first line must start with #!, as in #!/bin/sh")
+    return "sbatch" if path is None else os.path.abspath(path), script
+
+
+def _preamble(script: str) -> list[str]:
+    """The lines before the first command."""
+    lines = script.split("\n")
+    commands = (number for number, line in enumerate(lines) if line.strip() and not line.lstrip().startswith("#"))
+    return lines[: next(commands, None)]
+
+
+def _parse_array(text: str) -> api.Array:
+    indices, limited, limit = text.partition("%")
+    unlimited = not limited or limit == "0"
+    return api.Array(indices=ids.parse_indices(indices), limit=None if unlimited else units.parse_count(limit))
+
+
+def _parse_open_mode(text: str) -> bool:
+    if not text or not any(mode.startswith(text.lower()) for mode in ("append", "truncate")):
+        raise ValueError("expected append or truncate")
+    return text[0] in "aA"
+
+
+def _wait(client: Client, job_id: int) -> int:
+    """The highest exit code among the jobs. One that ended badly without a code counts as 1."""
+    ended = (job if job.state.ended else client.wait(job.id) for job in ids.find(client, str(job_id)))
+    return max((job.exit_status >> 8 & 255 or int(job.state is not JobState.FINISHED) for job in ended), default=1)

@@ -1,0 +1,61 @@
+"""`scancel`: cancels jobs by id or by filter."""
+
+from packhorse.model import api
+from packhorse.model.errors import NotAllowed, NotFound, WrongState
+from packhorse.slurm import ids, jobs, tool
+from packhorse.slurm.options import Command, Failure, unsupported
+
+COMMAND = Command(
+    "scancel",
+    "[ID[_INDEX]...]",
+    "Cancel the jobs that are named and that pass every filter. An array's id names all of its elements.",
+    {
+        "-A,--account=NAME": "Only jobs of this project.",
+        "--me": "Only your own jobs.",
+        "-n,--name=NAME": "Only jobs with this name.",
+        "-w,--nodelist=NODES": "Only jobs on these nodes.",
+        "-p,--partition=GROUP": "Only jobs that asked for this node group.",
+        "-Q,--quiet": "Do not report jobs that have ended or do not exist, as without it.",
+        "-R,--reservation=NAME": "Only jobs of this reservation.",
+        "-s,--signal=KILL": "Skip the grace period. No other signal is supported.",
+        "-t,--state=STATE": "Only PENDING or only RUNNING jobs.",
+        "-u,--user=USER": "Only jobs of this user.",
+    },
+    "-b,--batch -M,--clusters --ctld -f,--full -H,--hurry -i,--interactive -q,--qos --sibling -v,--verbose --wckey",
+    aliases={"jobname": "name"},
+)
+
+_FILTERS = ("account", "name", "nodelist", "partition", "reservation", "state", "user")
+
+
+def main(words: list[str]) -> int:
+    arguments = COMMAND.read(words)
+    values, names = arguments.values, ids.split(",".join(arguments.operands))
+    for option in _FILTERS:
+        if option in values and not values[option].strip(", "):  # An unset shell variable must not mean every job.
+            raise Failure(f"--{option} is empty")
+    if not names and not arguments.last_of("me", *_FILTERS):
+        raise Failure("No job identification provided")
+    if values.get("signal", "9").upper() not in ("9", "KILL", "SIGKILL"):
+        raise unsupported(f"--signal={values['signal']}")
+    if steps := [name for name in names if "." in name]:
+        raise unsupported(f"Canceling a step, such as {steps[0]},")
+    states = jobs.LIVE_STATES & jobs.parse_states(values.get("state", "all"))
+    client = tool.connect(arguments)
+    if names:
+        me = client.identity().user if "me" in values else None
+        found = [job for name in names for job in ids.find(client, name) if me in (None, job.owner)]
+    else:
+        found = jobs.fetch(client, arguments, states)
+    chosen = jobs.matching(jobs.Listing(client, found).jobs, arguments, states)
+    status = 0
+    # Those that wait go first, and the latest of them first, or each cancel would let another of them start.
+    for job in sorted(chosen, key=lambda job: (not job.pending, -job.info.id)):
+        try:
+            client.stop_job(job.info.id, "cancel", api.JobStop(force="signal" in values))
+        except (WrongState, NotFound):
+            continue  # It has ended meanwhile.
+        except NotAllowed as error:
+            if names or "user" in values:  # A filter alone means those of its jobs that the caller may cancel.
+                status = tool.report("scancel", Failure(f"Kill job error on job id {job.shown_id}: {error}"))
+    return status

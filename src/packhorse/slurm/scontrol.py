@@ -1,0 +1,165 @@
+"""`scontrol`: chooses among its subcommands, whose words may be in any letter case and cut short."""
+
+import os
+from collections.abc import Callable, Mapping
+
+from packhorse.client.calls import Client
+from packhorse.model import hostlists
+from packhorse.model.errors import Unavailable
+from packhorse.slurm import changes, columns, ids, nodes, records, tool
+from packhorse.slurm.options import Arguments, Command, Failure, unsupported
+
+COMMAND = Command(
+    "scontrol",
+    "SUBCOMMAND",
+    """Show and change nodes, jobs and reservations.
+
+  show node|job|partition|reservation [NAME]
+  show config
+  show hostnames [NODES]
+  show hostlist|hostlistsorted NAME,...
+  update NodeName=NODES State=DRAIN|DOWN|RESUME|IDLE|UNDRAIN [Reason=TEXT]
+  update JobId=ID [Account=] [Comment=] [ExcNodeList=] [Features=] [JobName=] [Partition=] [Priority=]
+                  [ReqNodeList=] [ReservationName=] [StartTime=] [TimeLimit=[+|-]]
+  requeue ID,...
+  create reservation [ReservationName=] Nodes=NODES|ALL StartTime= EndTime=|Duration= [Users=] [Flags=MAINT]
+  update ReservationName=NAME [the same]
+  delete ReservationName=NAME
+  ping""",
+    {
+        "-a,--all": "Show all partitions, as without it.",
+        "-o,--oneliner": "One line for each record.",
+        "-Q,--quiet": "Do not print what `create` and `update` did.",
+    },
+    "-M,--clusters -d,--details --federation -F,--future --hide --json --local --sibling -u,--uid -v,--verbose --yaml",
+)
+
+_OTHER_SUBCOMMANDS = (
+    "abort cancel_reboot completing errnumstr fsdampeningfactor getaddrs hold listpids notify pidinfo reboot "
+    "reconfigure release requeuehold resume schedloglevel setdebug setdebugflags shutdown suspend takeover token top "
+    "uhold wait_job write"
+)
+_OTHER_ENTITIES = (
+    "aliases assoc_mgr bbstat burstbuffer daemons dwstat federation frontend licenses slurmd steps topology"
+)
+_RECORDS: dict[str, Callable[[Client, str], list[records.Record]]] = {
+    "jobs": records.of_jobs,
+    "jobid": records.of_jobs,
+    "nodes": records.of_nodes,
+    "nodename": records.of_nodes,
+    "partitions": records.of_partitions,
+    "partitionname": records.of_partitions,
+    "reservations": records.of_reservations,
+    "reservationname": records.of_reservations,
+}
+
+
+def main(words: list[str]) -> int:
+    arguments = COMMAND.read(words)
+    if not arguments.operands:
+        raise unsupported("scontrol without a subcommand")
+    word, *rest = arguments.operands
+    if word.lower() in ("help", "version"):
+        COMMAND.read([f"--{word.lower()}"])
+    name = _completed(word, _SUBCOMMANDS, _OTHER_SUBCOMMANDS, f"invalid keyword: {word}")
+    return _SUBCOMMANDS[name](arguments, rest) or 0
+
+
+def _completed(word: str, known: Mapping[str, object], others: str, complaint: str) -> str:
+    for name in (*known, *others.split()):
+        if name.startswith(word.lower()) and word:
+            if name not in known:
+                raise unsupported(f"`{name}`")
+            return name
+    raise Failure(complaint, bare=True)
+
+
+def _show(arguments: Arguments, words: list[str]) -> None:
+    word, _, joined = "".join(words[:1]).partition("=")
+    name = ",".join(filter(None, [joined, *words[1:]]))
+    entities = dict.fromkeys([*_RECORDS, "config", "hostnames", "hostlist", "hostlistsorted"])
+    match _completed(word, entities, _OTHER_ENTITIES, f"invalid entity:{word} for keyword:show"):
+        case "hostnames":
+            lines = _hosts(name or os.environ.get("SLURM_JOB_NODELIST") or os.environ.get("SLURM_NODELIST", ""))
+        case "hostlist":
+            lines = [hostlists.fold(_hosts(name))]
+        case "hostlistsorted":
+            lines = [hostlists.fold(sorted(_hosts(name), key=columns.natural))]
+        case "config":
+            lines = records.configuration(tool.connect(arguments))
+        case entity:
+            found = _RECORDS[entity](tool.connect(arguments), name)
+            lines = [records.show(record, one_line="oneliner" in arguments.values) for record in found]
+            lines = lines or [f"No {entity.removesuffix('name').removesuffix('id').removesuffix('s')}s in the system"]
+    for line in lines:
+        print(line)
+
+
+def _hosts(text: str) -> list[str]:
+    if text.startswith("/"):
+        with open(text, encoding="utf-8-sig", errors="replace") as file:
+            text = file.read()
+    if not (names := nodes.expand(text)):
+        raise Failure("host list is empty")
+    return names
+
+
+def _update(arguments: Arguments, words: list[str]) -> None:
+    settings, client = changes.parse(words), tool.connect(arguments)
+    if "nodename" in settings:
+        changes.update_nodes(client, settings)
+    elif "jobid" in settings:
+        changes.update_jobs(client, settings)
+    elif "reservationname" in settings:
+        changes.update_reservation(client, settings)
+        _say(arguments, "Reservation updated.")
+    else:
+        raise unsupported("An update without NodeName=, JobId= or ReservationName=")
+
+
+def _create(arguments: Arguments, words: list[str]) -> None:
+    settings = changes.parse(words)
+    if "reservationname" not in settings:
+        raise unsupported("Creating anything but a reservation")
+    _say(arguments, f"Reservation created: {changes.create_reservation(tool.connect(arguments), settings)}")
+
+
+def _delete(arguments: Arguments, words: list[str]) -> None:
+    settings = changes.parse(words)
+    if settings.keys() != {"reservationname"} or not settings["reservationname"]:
+        raise unsupported("Deleting anything but a named reservation")
+    tool.connect(arguments).delete_reservation(settings["reservationname"])
+
+
+def _requeue(arguments: Arguments, words: list[str]) -> int:
+    names = ids.split(",".join(word.rpartition("=")[2] for word in words))
+    if not names:
+        raise Failure("too few arguments for keyword:requeue", bare=True)
+    client = tool.connect(arguments)
+    return max(changes.requeue(client, name) for name in names)
+
+
+def _ping(arguments: Arguments, words: list[str]) -> int:
+    host = arguments.values.get("scheduler") or os.environ.get("CCP_SCHEDULER") or os.uname().nodename
+    try:
+        tool.connect(arguments, retry_seconds=0).parameters()
+    except Unavailable:
+        print(f"Slurmctld(primary) at {host} is DOWN")
+        return 1
+    print(f"Slurmctld(primary) at {host} is UP")
+    return 0
+
+
+def _say(arguments: Arguments, line: str) -> None:
+    if "quiet" not in arguments.values:
+        print(line)
+
+
+_SUBCOMMANDS: dict[str, Callable[[Arguments, list[str]], int | None]] = {
+    "show": _show,
+    "update": _update,
+    "create": _create,
+    "delete": _delete,
+    "requeue": _requeue,
+    "ping": _ping,
+}

@@ -1,0 +1,166 @@
+"""Options, #SBATCH lines and values, up to the request that they make. No cluster takes part."""
+
+import os
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from packhorse.model.values import Layout
+from packhorse.slurm import files, ids, requests, sbatch, tool, units
+from packhorse.slurm.options import Failure
+
+
+def request(*words, script="#!/bin/sh\n"):
+    return sbatch.new_job(sbatch.COMMAND.parse(words).over(sbatch.directives(script)), None, "job.sh", script)
+
+
+@pytest.mark.parametrize(
+    "line", ["-QWJa -n2", "-Q -W -J a -n 2", "--qui --wait --job-name=a --ntasks 2", "-n9 -QW --job a --ntasks=2"]
+)
+def test_every_spelling_of_getopt_is_read_up_to_the_script(line):
+    arguments = sbatch.COMMAND.parse([*line.split(), "job.sh", "-n", "--bogus"])
+    assert arguments.values == {"quiet": "", "wait": "", "job-name": "a", "ntasks": "2"}
+    assert arguments.operands == ["job.sh", "-n", "--bogus"]
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "message"),
+    [
+        ("sbatch --wrap=x --bogus", 255, "sbatch: unrecognized option '--bogus'\nTry \"sbatch --help\""),
+        ("sbatch -Y", 255, "sbatch: invalid option -- 'Y'"),
+        ("sbatch --no", 255, "is ambiguous; possibilities: '--no-kill' '--no-requeue' '--nodefile'"),
+        ("sbatch -J", 255, "option requires an argument -- 'J'"),
+        ("sbatch --wait=3", 255, "option '--wait' doesn't allow an argument"),
+        ("sbatch --gres=gpu:1", 255, "sbatch: error: --gres is not supported"),
+        ("sbatch -QG1", 255, "-G (--gpus) is not supported"),
+        ("sbatch --exclusive=user", 255, "--exclusive=user is not supported"),
+        ("sbatch --wrap=x -t soon", 255, "sbatch: error: Invalid --time specification"),
+        ("sbatch --wrap=x -n 0", 1, 'Invalid numeric value "0" for --ntasks.'),
+        ("sbatch --wrap=x -a 5-1", 255, "Invalid --array specification"),
+        ("sbatch --wrap=x -a 0-2000000000", 255, "at most 10,000"),
+        ("sbatch --wrap=x -C [a|b]", 255, "brackets"),
+        ("sbatch --wrap=x -d aftercorr:1", 1, "aftercorr is not supported"),
+        ("sbatch --wrap=x -d afterok:1?afterok:2", 1, "`?` is not supported"),
+        ("sbatch --wrap=x -N3 -w a,b", 1, "more --nodes than --nodelist"),
+        ("sbatch --wrap=x -t5 --signal B:USR2@30", 1, "--signal together with a time limit"),
+        ("sbatch --wrap=x job.sh", 1, "Script arguments not permitted"),
+        ("sbatch /dev/null", 1, "Batch script is empty!"),
+        (f"sbatch {__file__}", 1, "does not look like a batch script"),
+        ("sbatch no-such-script", 1, "Unable to open file no-such-script"),
+        ("squeue --bogus", 1, "squeue: unrecognized option"),
+        ("squeue -t zz", 1, "Invalid job state specified"),
+        ("squeue -o %W", 1, "The field %W is not supported"),
+        ("squeue -j x", 1, "Invalid job id x"),
+        ("scancel", 1, "No job identification provided"),
+        ("scancel --name=", 1, "--name is empty"),
+        ("scancel 1 --signal USR2", 1, "--signal=USR2 is not supported"),
+        ("scontrol foo", 1, "invalid keyword: foo"),
+        ("scontrol suspend 1", 1, "`suspend` is not supported"),
+        ("scontrol update nodename=n1 state=drain", 1, "You must specify a reason"),
+        ("scontrol update jobid=1 qos=high", 1, "qos= is not supported"),
+        ("scontrol show hostnames n[2-1]", 1, "rising range"),
+    ],
+)
+def test_a_mistake_is_refused_by_name_without_starting_a_cluster(line, status, message, capsys, monkeypatch, tmp_path):
+    monkeypatch.setenv("PACKHORSE_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("PACKHORSE_SYSTEM_DIR", str(tmp_path / "system"))
+    monkeypatch.setenv("CCP_SCHEDULER", "localhost")
+    name, *words = line.split()
+    assert tool.run(name, words) == status
+    assert message in capsys.readouterr().err
+
+
+def test_the_version_is_one_that_launchers_accept(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        tool.run("sinfo", ["-V"])
+    assert capsys.readouterr().out.startswith("slurm 22.05.8 (Packhorse ")
+
+
+@pytest.mark.parametrize(
+    ("line", "layout"),
+    [
+        ("", Layout()),
+        ("-N2", Layout(2, 1, 2)),
+        ("-N2-4 -c3", Layout(2, 3, 2)),
+        ("-N2 --ntasks-per-node=4", Layout(8, 1, 2, 4)),
+        ("-N1-4 -n6 --tasks-per-node=2", Layout(6, 1, 3, 2)),
+        ("-N3 -n2", Layout(2, 1, 2)),
+        ("-w n[1-3]", Layout(3, 1, 3)),
+    ],
+)
+def test_counts_that_are_left_out_follow_from_the_others(line, layout):
+    job = request(*line.split())
+    assert (job.spec.layout, job.tasks[0].resources.min) == (layout, layout.cores)
+
+
+def test_directives_end_at_the_first_command_and_lose_to_the_command_line():
+    script = """#!/bin/sh
+#SBATCH --job-name="two words" -A lab  # why
+\t
+ #SBATCH --comment=indented
+##SBATCH --comment=disabled
+#SBATCH --mem=1G --no-requeue -t 5
+true
+#SBATCH --comment=late
+"""
+    job = request("--mem-per-cpu=1500k", "--requeue", "-t0", script=script)
+    assert (job.spec.name, job.spec.project, job.spec.comment, job.spec.runtime) == ("two words", "lab", "", None)
+    assert (job.spec.node_memory, job.spec.process_memory, job.tasks[0].is_rerunnable) == (0, 2, True)
+
+
+@pytest.mark.parametrize("line", ["#SBATCH -J 'open", "#SBATCH --time = 5", "#SBATCH \N{EN DASH}n 2"])
+def test_a_broken_directive_is_named_by_its_line(line):
+    with pytest.raises(Failure, match="line 2: "):
+        sbatch.directives(f"#!/bin/sh\n{line}\n")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_a_script_from_another_system_reads_the_same(encoding, ending):
+    script = "#!/bin/sh\n#SBATCH -J café\necho\n"
+    assert files.decode(script.replace("\n", ending).encode(encoding)) == script
+
+
+def test_a_unix_script_keeps_every_byte():
+    assert os.fsencode(files.decode(b"#!/bin/sh\necho '\xe9\r\n'")) == b"#!/bin/sh\necho '\xe9\r\n'"
+
+
+def test_export_chooses_the_variables():
+    environment = {"A": "1", "B": "2", "SLURM_TASK_PROLOG": "/p", "PACKHORSE_TOKEN": "secret"}
+    assert requests.exported("NONE", environment) == {"SLURM_TASK_PROLOG": "/p"}
+    assert requests.exported("A,C='x,y',D", environment) == {"SLURM_TASK_PROLOG": "/p", "A": "1", "C": "x,y"}
+    assert requests.exported("ALL,B=3", environment) == {"SLURM_TASK_PROLOG": "/p", "A": "1", "B": "3"}
+
+
+def test_a_job_does_not_inherit_the_variables_of_the_job_that_submits_it(monkeypatch):
+    for name in ("SLURM_JOB_ID", "SLURM_ARRAY_TASK_ID", "SLURM_NTASKS", "SLURM_MEM_PER_NODE", "SLURM_TASK_EPILOG"):
+        monkeypatch.setenv(name, "7")
+    names = {name for name in request("-c2").spec.env if name.startswith("SLURM_")} - {"SLURM_CONF"}
+    assert names == {"SLURM_TASK_EPILOG", "SLURM_CPUS_PER_TASK", "SLURM_SUBMIT_DIR", "SLURM_SUBMIT_HOST"}
+
+
+def test_time_limits_round_up_to_minutes():
+    minutes = {"5": 5, "0:01": 1, "1:30": 2, "0:10:0": 10, "2-3": 3060, "1-0:5": 1445, "1-00:00:01": 1441}
+    assert {text: units.parse_limit(text) / 60 for text in minutes} == minutes
+    assert [units.parse_limit(text) for text in ("0", "UNLIMITED")] == [None, None]
+    assert list(map(units.show_duration, (3, 3600, 90_000))) == ["0:03", "1:00:00", "1-01:00:00"]
+
+
+def test_a_time_of_day_is_the_next_such_time():
+    now = datetime(2030, 1, 20, 13).astimezone()
+    hours = {
+        "now+2hours": 2,
+        "now+3600": 1,
+        "teatime": 3,
+        "noon": 23,
+        "2:00 PM": 1,
+        "tomorrow": 11,
+        "01/21/30-01:00": 12,
+    }
+    assert {text: (units.parse_moment(text, now) - now) / timedelta(hours=1) for text in hours} == hours
+    assert request("--begin=2001-01-01T10:00").spec.hold_until is None
+    assert request("--begin=now+1hour").spec.hold_until > datetime.now(UTC)
+
+
+def test_indices_fold_back_into_ranges():
+    assert ids.show_indices(ids.parse_indices("8-11,0-4:2,9")) == "0,2,4,8-11"
