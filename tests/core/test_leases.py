@@ -102,6 +102,7 @@ def test_prefetched_work_on_a_lost_node_costs_no_retry():
     world.advance(0.4)
     assert len(next(iter(world.scheduler.cluster.leases.values())).numbers) > 2
     world.nodes["n1"].reboot()
+    world.nodes["n1"].runners.clear()
     world.nodes["n1"].start_manager()
     world.advance(5)
     assert world.job(job).counts == Counts(finished=100)

@@ -1,6 +1,7 @@
 """Random users and random faults against both cores. A failure names its seed, and the seed replays it."""
 
 import os
+import random
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -8,11 +9,13 @@ import pytest
 
 from packhorse.model import api
 from packhorse.model.errors import PackhorseError
+from packhorse.model.hooks import Hook
+from packhorse.model.messages import RunHook
 from packhorse.model.specs import JobSpec, TaskSpec
-from packhorse.model.states import GroupOperator, JobState, JobType, TaskState, TaskType, Unit
-from packhorse.model.values import Resources, Sweep
+from packhorse.model.states import Condition, GroupOperator, JobState, JobType, PrologFlag, TaskState, TaskType, Unit
+from packhorse.model.values import Layout, Resources, Sweep
 from packhorse.node.core import NodeCore
-from packhorse.scheduler import core, events, nodes
+from packhorse.scheduler import allocation, core, events, hook_outcomes, hooks, nodes
 from packhorse.store import queries
 from tests.support.world import USER, HeadCrash, World
 
@@ -78,12 +81,54 @@ def random_job(world, known):
         chosen |= {"node_groups": ("old", "new"), "node_group_op": rng.choice(list(GroupOperator))}
     elif rng.random() < 0.05:
         chosen, tasks = {"type": JobType.ADMIN}, [TaskSpec("sleep 1", required_nodes=(name,)) for name in world.nodes]
+    elif rng.random() < 0.25:
+        return random_slurm_job(world, known)
     return events.CreateJob(USER, api.NewJob(spec=JobSpec(**chosen), tasks=tasks))
+
+
+def random_slurm_job(world, known):
+    rng = world.random
+    layout = rng.choice([Layout(), Layout(3), Layout(2, 2), Layout(2, nodes=2), Layout(5, nodes=3)])
+    parents = {parent: rng.choice(list(Condition)) for parent in rng.sample(known, min(rng.randint(0, 1), len(known)))}
+    job = JobSpec(
+        layout=layout,
+        node_memory=rng.choice([0, 600]),
+        exclusive=rng.random() < 0.1,
+        parent_jobs=tuple(parents),
+        parent_conditions=parents,
+        reservation="r" * (rng.random() < 0.1),
+    )
+    command, cores = rng.choice(["sleep 1", "sleep 6", "exit 1"]), Resources(layout.cores, layout.cores)
+    task = TaskSpec(command, resources=cores, allocation_only=rng.random() < 0.2)
+    array = api.Array(indices=[1, 2, 3], limit=rng.choice([None, 1])) if rng.random() < 0.2 else None
+    return events.CreateJob(USER, api.NewJob(spec=job, tasks=[task], array=array))
+
+
+def random_launch_request(world, lease):
+    rng, job = world.random, lease.job_id
+    if not lease.launches or rng.random() < 0.2:
+        program = api.Program(arguments=[rng.choice(["true", "sleep 2", "sleep 99 ignore"])])
+        return events.CreateLaunch(job, USER, api.NewLaunch(program=program, overlap=rng.random() < 0.3))
+    number = max(lease.launches)
+    others = [events.CancelLaunch(job, USER, number, False), events.ReleaseJob(job, USER, rng.choice([0, 256]))]
+    return rng.choice([events.StartLaunch(job, USER, number)] * 5 + others)
+
+
+def random_hooks(rng):
+    """Most are sound, or no node would be left to run anything."""
+    script = ["true", "true", "sleep 0.3 export", "sleep 2", "exit 1 on n2", "sleep 9 ignore"]
+    settings = {name: (rng.choice(script),) for name in ("prolog", "epilog", "head_prolog", "head_epilog")}
+    settings |= {"health_check": ("true",), "scratch": {"TMPDIR": "/tmp"}, "batch_start_timeout": 1}
+    settings = {name: value for name, value in settings.items() if rng.random() < (0.3 if "_" in name else 0.8)}
+    flags = rng.choice([(), (), (PrologFlag.ALLOC,), tuple(PrologFlag)])
+    return settings | {"hook_timeout": 4, "health_check_interval": 5, "prolog_flags": flags}
 
 
 def random_administration(world):
     rng = world.random
     name, group = rng.choice(list(world.nodes)), [rng.choice(["old", "new"])]
+    moments = (world.now + world.wall_offset + ahead for ahead in (rng.choice([0, 3]), 9))
+    period = dict(zip(("start_time", "end_time"), (datetime.fromtimestamp(each, UTC) for each in moments), strict=True))
     return rng.choice(
         [
             events.TakeOffline(name, api.NodeOutage(force=rng.random() < 0.5)),
@@ -91,6 +136,7 @@ def random_administration(world):
             *[events.ChangeNode(name, api.NodeChange(add_groups=group))] * 2,
             events.ChangeNode(name, api.NodeChange(remove_groups=group, remote=True)),
             events.RemoveNode(name),
+            events.Reserve(api.Reservation(name="r", nodes=(name,), users=(rng.choice([USER, "bob"]),), **period)),
         ]
     )
 
@@ -104,6 +150,8 @@ def random_request(world, known):
             attempt=f"{lease.id}.1", node=list(lease.cores)[-1], command=rng.choice(["true", "sleep 99"])
         )
         return events.StartStep(lease.job_id, USER, step)
+    if (laid_out := [lease for lease in leases if lease.job.spec.layout]) and rng.random() < 0.5:
+        return random_launch_request(world, rng.choice(laid_out))
     if rng.random() < 0.12:
         return random_administration(world)
     if not known or rng.random() < 0.35:
@@ -158,6 +206,10 @@ def calm_down(world):
     world.noise = world.crash_rate = 0
     world.advance(20)
     world.start_head()
+    bring_all_online(world)
+
+
+def bring_all_online(world):
     for name in world.nodes:
         with suppress(PackhorseError):
             world.ask(events.BringOnline(name))
@@ -169,32 +221,41 @@ def run_dry(world):
         live = list(world.scheduler.cluster.jobs.values())
         if not live:
             break
+        bring_all_online(world)
         for job in live:
             orphaned = any(not world.scheduler.knows(parent) for parent in job.awaited_jobs)
             impossible = "that it may use" in (why := world.why(job.id)) or "It requires" in why
-            if job.spec.run_until_canceled or TaskType.SERVICE in job.special or orphaned or impossible:
+            endless = job.spec.run_until_canceled or TaskType.SERVICE in job.special
+            if endless or orphaned or (impossible and "drained" not in why):
                 with suppress(PackhorseError):
                     world.cancel(job.id)
         world.advance(3)
     assert not live, [(job.id, job.state, world.why(job.id)) for job in live]
-    world.advance(3)
+    world.ask(events.SetParameters({"HealthCheckInterval": "0"}))
+    world.advance(10)
+    assert not world.scheduler.cluster.hooks
     assert all(len(node.free) == len(node.hardware.cores) for node in world.scheduler.cluster.nodes.values())
     assert not any(node.runners or node.core.heartbeat().reports for node in world.nodes.values())
 
 
 def chaos(seed):
-    world, known = new_world(seed, shrink=seed % 10 != 1, grow=seed % 10 != 2), []
+    scripts = random_hooks(random.Random(seed)) if seed % 2 else {}
+    world, known = new_world(seed, shrink=seed % 10 != 1, grow=seed % 10 != 2, inactive_limit=8, **scripts), []
+    removed = set()
     for _ in range(40):
         if world.random.random() < 0.2:
             random_fault(world, gentle=False)
         with suppress(HeadCrash, PackhorseError):
             event = random_request(world, known)
+            if isinstance(event, events.RemoveNode):
+                removed.add(event.name)
             reply = world.ask(event)
             if isinstance(event, events.CreateJob):
                 known.append(reply.job_id)
         world.advance(world.random.choice([0, 0.002, 0.1, 1, 2]))
     calm_down(world)
     run_dry(world)
+    check_hooks(world, scripts, removed)
     assert len(set(known)) == len(known)
     for job_id in known:
         assert world.job(job_id).state.ended
@@ -203,6 +264,24 @@ def chaos(seed):
                 states = [result.state.lower() for result in world.subtasks(job_id, task.id)]
                 assert task.counts == api.Counts(**{state: states.count(state) for state in states})
     return world
+
+
+def check_hooks(world, settings, removed):
+    """Wherever a prolog began its epilog runs, and no task runs without a prolog. A removed node owes nothing."""
+    pairs = {Hook.EPILOG: Hook.PROLOG} if {"epilog", "scratch"} & settings.keys() else {}
+    pairs |= {Hook.HEAD_EPILOG: Hook.HEAD_PROLOG} if "head_epilog" in settings else {}
+    open_visits = set()
+    for run in sorted((*world.hook_runs, *world.launches), key=lambda run: run.time):
+        if run.node in removed:
+            continue
+        if not isinstance(run.order, RunHook):
+            exempt = run.order.task.allocation_only or not run.order.cores or "prolog" not in settings
+            assert exempt or (Hook.PROLOG, run.job_id, run.node) in open_visits, "a task ran without a Prolog"
+        elif run.order.command.hook in pairs:
+            open_visits.discard((pairs[run.order.command.hook], run.job_id, run.node))
+        else:
+            open_visits.add((run.order.command.hook, run.job_id, run.node))
+    assert not [visit for visit in open_visits if visit[0] in pairs.values()], "a prolog was left without its epilog"
 
 
 def crashes_only(seed):
@@ -256,7 +335,19 @@ def overlook_a_reboot(patch):
     patch.setitem(core._HANDLERS, events.NodeConnected, forgetful)
 
 
-@pytest.mark.parametrize("plant", [believe_late_orders, never_repeat_an_order, overlook_a_reboot])
+def forgive_an_epilog(patch):
+    lose = hook_outcomes.lose
+    patch.setattr(hook_outcomes, "lose", lambda *given: (lose(*given), forget_debts(given[0])))
+
+
+def forget_debts(cluster):
+    for node in cluster.nodes.values():
+        if node.debt:
+            hooks.forget(cluster, node.debt)
+            allocation.index_node(cluster, node)
+
+
+@pytest.mark.parametrize("plant", [believe_late_orders, never_repeat_an_order, overlook_a_reboot, forgive_an_epilog])
 def test_the_simulation_catches_a_planted_bug(plant, monkeypatch):
     plant(monkeypatch)
     with pytest.raises(AssertionError):

@@ -205,8 +205,8 @@ class Site(RealCluster):
         try:
             for name in self.daemons:
                 self.stop(name)
-                if (node := self.system_dir(name) / "node").is_dir():
-                    assert not end_everything(node, node / "runners")
+                for folder in (self.system_dir(name) / "node", self.system_dir(name) / "head" / "hooks"):
+                    assert not (folder.is_dir() and end_everything(folder, folder / "runners"))
             logs = "".join(map(self.log, self.daemons))
             assert "Traceback" not in logs or self.expects_tracebacks, logs
         finally:

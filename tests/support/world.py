@@ -2,6 +2,7 @@
 
 A task's command says how it behaves: `sleep 5`, `exit 1`, `exit 1 on n2`, `exit 1 if 3` (the sub-task's id),
 `at once` (when it fails), `ignore` (the cancel signal) and `immortal`, in any combination.
+A hook's first script says the same, and `export` makes it print a variable.
 """
 
 import heapq
@@ -18,10 +19,11 @@ from sqlalchemy import StaticPool, create_engine
 
 from packhorse.model import api, messages
 from packhorse.model.errors import PackhorseError
-from packhorse.model.messages import Core, Hardware, Hello, Orders, Outcome, Report, Result, Start, Stop
+from packhorse.model.hooks import HEAD_HOST, TIMED_OUT, Hook, ScriptResult
+from packhorse.model.messages import Core, Hardware, Hello, Orders, Outcome, Report, Result, RunHook, Start, Stop
 from packhorse.model.records import Changes, ClusterRecord
 from packhorse.model.settings import Settings
-from packhorse.model.specs import JobSpec, TaskSpec
+from packhorse.model.specs import JobSpec, TaskSpec, show_command
 from packhorse.model.states import JobState
 from packhorse.node import core
 from packhorse.scheduler import events
@@ -38,13 +40,19 @@ class Launch(msgspec.Struct):
 
     time: float
     node: str
-    order: Start
+    order: Start | RunHook
     number: int
     end_time: float | None = None
 
     @property
     def name(self):
         return self.order.task.name
+
+    @property
+    def job_id(self):
+        if isinstance(self.order, Start):
+            return self.order.job_id
+        return int(self.order.command.variables.get("SLURM_JOB_ID", 0)) or None
 
     @property
     def subtask(self):
@@ -69,7 +77,9 @@ class FakeRunner:
         return Report(self.order.lease, list(self.results), self.launch and self.launch.number)
 
     def says(self, pattern):
-        return re.search(pattern, self.order.step.line if self.order.step else self.order.task.command)
+        task, step = self.order.task, self.order.step
+        line = step and step.line
+        return re.search(pattern, line or ("sleep 1000000" if task.allocation_only else show_command(task.command)))
 
     def start_next(self):
         self.launch = self.outcome = None
@@ -90,10 +100,12 @@ class FakeRunner:
         if launch is self.launch and not self.dead:
             launch.end_time = self.world.now
             seconds = self.world.now - launch.time
-            self.results.append(
-                Result(launch.number, self.outcome or Outcome.EXITED, exit_code, "", launch.time, seconds)
-            )
+            result = Result(launch.number, self.outcome or Outcome.EXITED, exit_code, "", launch.time, seconds)
+            self.results.append(self.with_scripts(result))
             self.start_next()
+
+    def with_scripts(self, result):
+        return result
 
     def interrupt(self, launch, outcome, grace):
         if launch is self.launch:
@@ -113,6 +125,21 @@ class FakeRunner:
 
     def last_report(self, outcome):
         return Report(self.order.lease, self.results + ([Result(self.launch.number, outcome)] if self.launch else []))
+
+
+class FakeHookRunner(FakeRunner):
+    def __init__(self, node, order):
+        super().__init__(node, msgspec.structs.replace(order, runtime=order.limit))
+
+    def says(self, pattern):
+        return re.search(pattern, "".join(self.order.command.scripts[:1]))
+
+    def with_scripts(self, result):
+        failures = {Outcome.TIMED_OUT: TIMED_OUT, Outcome.STOPPED: "stopped"}
+        failure = failures.get(result.outcome) or (f"exit code {result.exit_code}" if result.exit_code else "")
+        result.scripts = (ScriptResult(self.order.command.hook, "/script", result.seconds, failure, "last words"),)
+        result.exports = {"PLACE": self.node.name} if self.says("export") else None
+        return result
 
 
 class FakeNode:
@@ -166,9 +193,10 @@ class FakeNode:
             match effect:
                 case core.Send(message) if self.link:
                     self.link.to_head(message)
-                case Start():
+                case Start() | RunHook():
                     assert effect.lease not in self.runners
-                    self.runners[effect.lease] = FakeRunner(self, effect)
+                    kind = FakeRunner if isinstance(effect, Start) else FakeHookRunner
+                    self.runners[effect.lease] = kind(self, effect)
                 case Stop():
                     self.runners[effect.lease].stop(effect)
                 case core.Forget(lease):
@@ -221,6 +249,7 @@ class World:
         self.scheduler, self.nodes = None, {}
         self.store = _empty_store()
         self._commit(Changes(cluster=ClusterRecord(settings=Settings(**settings), env={})))
+        self.hook_runs, self.own_host = [], FakeNode(self, HEAD_HOST, 1, 1, 0)
         self.start_head()
         for number in range(1, nodes + 1):
             self.add_node(f"n{number}", cores, sockets)
@@ -253,11 +282,13 @@ class World:
         if self.scheduler is None:
             self.scheduler = Scheduler(self.read(recovery.load_snapshot), f"e{next(self._epochs)}", self._instant())
             self.tell(events.Tick())
-            for node in self.nodes.values():
+            self.own_host.start_manager()
+            for node in (self.own_host, *self.nodes.values()):
                 node.dial()
 
     def kill_head(self):
         self.scheduler, self._inbox, self._links = None, [], {}
+        self.own_host.kill_manager()
         for node in self.nodes.values():
             node.hang_up()
 
@@ -351,14 +382,29 @@ class World:
 
     def note_launch(self, node, runner, launch):
         order = launch.order
+        if isinstance(order, RunHook):
+            self.note_hook(node, runner, launch)
+            return
         assert (order.lease, launch.number) not in self.attempts, "an attempt started twice"
         self.attempts.add((order.lease, launch.number))
         self.launches.append(launch)
         self.starts[launch.subtask] += not order.step
         assert order.task.rerunnable is not False or self.starts[launch.subtask] <= 1, "unrerunnable work ran twice"
         for other in node.runners.values():
-            if other is not runner and other.launch and not other.dead and not (order.step and other.order.step):
-                assert not set(other.order.cores) & set(order.cores), "two tasks share a core"
+            if other is not runner and other.launch and not other.dead and isinstance(other.order, Start):
+                kin = other.order.job_id == order.job_id and (order.step or other.order.step)
+                assert kin or not set(other.order.cores) & set(order.cores), "two tasks share a core"
+
+    def note_hook(self, node, runner, launch):
+        self.hook_runs.append(launch)
+        if launch.order.command.hook is Hook.EPILOG:
+            for other in node.runners.values():
+                if other is not runner and other.launch and not other.dead:
+                    assert other.launch.job_id != launch.job_id, "an Epilog ran beside its job"
+
+    def hooks(self, job_id=None):
+        """What has run for a job, or for none, as `Prolog n1`."""
+        return [f"{run.order.command.hook} {run.node}" for run in self.hook_runs if run.job_id == job_id]
 
     # What a user does and sees.
 

@@ -15,6 +15,7 @@ from packhorse.client import personal
 from packhorse.client.home import Home
 from packhorse.model.api import NodeInfo
 from packhorse.model.errors import PackhorseError, WrongState
+from packhorse.model.hooks import HEAD_HOST
 from packhorse.model.states import NodeState
 from packhorse.model.text import plural
 
@@ -120,7 +121,7 @@ def _stop(home: Home, layout: personal.Layout) -> None:
         limits = client.parameters()
         client.shut_down(float(limits["TaskCancelGracePeriod"]) + float(limits["NodeReleaseTaskTimeout"]) + 5)
     _end_daemons(home, layout.daemons)
-    folders = [(Path(home.node(name)), Path(home.runner_sockets(name))) for name in layout.node_names]
+    folders = [(Path(home.node(name)), Path(home.runner_sockets(name))) for name in (*layout.node_names, HEAD_HOST)]
     survivors = [pid for folder, sockets in folders if folder.is_dir() for pid in end_everything(folder, sockets)]
     if survivors:
         raise PackhorseError(f"These processes could not be killed: {' '.join(map(str, survivors))}.")

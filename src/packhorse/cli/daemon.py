@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import uvloop
@@ -14,6 +15,7 @@ from packhorse.cli import services
 from packhorse.client import personal
 from packhorse.client.home import Home, host_name, open_socket_path
 from packhorse.model.errors import PackhorseError
+from packhorse.model.hooks import HEAD_HOST
 
 log = logging.getLogger("packhorse")
 
@@ -28,15 +30,17 @@ async def _serve_head(home: Home, layout: personal.Layout, stop: asyncio.Event) 
     from packhorse.model.settings import Settings
     from packhorse.node.posix.account import current_account
 
-    folder = Path(home.state)
+    folder, socket_path, own = Path(home.state), open_socket_path(home.run)[0], Path(home.node(HEAD_HOST))
+    sockets = Path(home.runner_sockets(HEAD_HOST))
     config = HeadConfig(
         name=host_name(),
         folder=folder,
         network_file_system=personal.is_on_network(home.state),
-        socket_path=open_socket_path(home.run)[0],
+        socket_path=socket_path,
         listen=layout.listen,
         keys=own_keys(folder, services.own_names(*(layout.listen or ())[:1])),
         defaults=services.new_cluster(folder, Settings(history_days=_PERSONAL_HISTORY_DAYS), "127.0.0.0/255.0.0.0"),
+        own_host=partial(services.serve_own_host, own, sockets, own / "jobs", _variables(home), socket_path),
         sole_user=current_account().name,
         node_names=layout.node_names,
     )
@@ -53,10 +57,14 @@ async def _serve_node(home: Home, layout: personal.Layout, name: str, stop: asyn
         folder=folder,
         sockets=Path(home.runner_sockets(name)),
         job_files=folder / "jobs",
-        # With PACKHORSE_HOME, `job` finds this cluster when a task runs it.
-        variables={"CCP_DATA": home.state, "CCP_SCHEDULER": host_name(), "PACKHORSE_HOME": home.root},
+        variables=_variables(home),
     )
     await services.serve_node(node, open_socket_path(home.run)[0], stop)
+
+
+def _variables(home: Home) -> dict[str, str]:
+    """With PACKHORSE_HOME, `job` finds this cluster when a task runs it."""
+    return {"CCP_DATA": home.state, "CCP_SCHEDULER": host_name(), "PACKHORSE_HOME": home.root}
 
 
 async def _watch(home: Home, lock: int, stop: asyncio.Event) -> None:

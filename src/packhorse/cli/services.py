@@ -15,7 +15,8 @@ from msgspec import Struct
 
 from packhorse.client.home import host_name
 from packhorse.model import text
-from packhorse.model.messages import PROTOCOL_VERSION, Hardware, Heartbeat, Hello
+from packhorse.model.hooks import HEAD_HOST
+from packhorse.model.messages import PROTOCOL_VERSION, Core, Hardware, Heartbeat, Hello
 from packhorse.model.records import ClusterRecord
 from packhorse.model.settings import Settings
 
@@ -81,6 +82,24 @@ def _steady_hardware(node: Node) -> Hardware:
     with suppress(OSError):
         memo.write_bytes(msgspec.json.encode(node.hardware))
     return node.hardware
+
+
+async def serve_own_host(
+    folder: Path, sockets: Path, job_files: Path, variables: dict[str, str], socket_path: str, wanted: asyncio.Event
+) -> None:
+    """The node manager inside a head, which runs the head's hooks. It offers nothing, and the scheduler knows that."""
+    if not any((folder / "spools").glob("*")):
+        await wanted.wait()
+    hardware = Hardware((Core(0, 0, ()),), 0)
+    node = Node(
+        name=HEAD_HOST, hardware=hardware, folder=folder, sockets=sockets, job_files=job_files, variables=variables
+    )
+    while True:
+        try:
+            await serve_node(node, socket_path, asyncio.Event())
+        except OSError as error:  # A full disk must not end the head.
+            logging.getLogger("packhorse").error("cannot run the head's hooks: %s", error)
+            await asyncio.sleep(5)
 
 
 async def serve_node(node: Node, head: str | RemoteHead, stop: asyncio.Event) -> None:

@@ -5,6 +5,7 @@ import os
 import socket
 import sys
 from collections.abc import Coroutine
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -143,11 +144,19 @@ def _head_config(folder: Path, setup: HeadSetup) -> "HeadConfig":
 
     names = services.own_names((endpoints.remote_address(setup.address) or setup.listen)[0])
     settings = Settings(administrator_groups=("packhorse-admin",), operator_groups=("packhorse-operator",))
+    socket_path, own = open_socket_path(system_folder())[0], folder / "hooks"
+    # The head's hooks call it with their token, by an address that is sure to be this machine's.
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(setup.listen[0], setup.listen[0])
+    address = setup.address if setup.site_keys else endpoints.show_address((host, setup.listen[1]))
+    variables = {"CCP_DATA": str(folder.parent), "CCP_SCHEDULER": address}
     return server.HeadConfig(
         name=host_name(),
         folder=folder,
         network_file_system=is_on_network(str(folder)),
-        socket_path=open_socket_path(system_folder())[0],
+        socket_path=socket_path,
+        own_host=partial(
+            services.serve_own_host, own, own / "runners", folder.parent / "head-hooks", variables, socket_path
+        ),
         listen=setup.listen,
         keys=tls.site_keys(*setup.site_keys) if setup.site_keys else tls.own_keys(folder, names),
         defaults=services.new_cluster(folder.parent, settings, "0.0.0.0/0.0.0.0"),

@@ -206,6 +206,25 @@ class Client:
     def step_output(self, job_id: int, step_id: str, stderr: bool) -> Iterator[bytes]:
         return self._transport.stream(f"/jobs/{job_id}/steps/{step_id}/output", api.StreamChoice(stderr=stderr))
 
+    def stay(self, job_id: int, launch: int | None = None) -> api.Allocation:
+        return self._transport.call("POST", f"/jobs/{job_id}/presence", api.Allocation, api.Presence(launch=launch))
+
+    def release(self, job_id: int, exit_status: int) -> None:
+        self._change("POST", f"/jobs/{job_id}/release", api.Release(exit_status=exit_status))
+
+    def create_launch(self, job_id: int, launch: api.NewLaunch) -> Receipt:
+        return self._change("POST", f"/jobs/{job_id}/launches", launch)
+
+    def start_launch(self, job_id: int, number: int) -> None:
+        self._change("POST", f"/jobs/{job_id}/launches/{number}/start")
+
+    def cancel_launch(self, job_id: int, number: int, *, force: bool = False) -> None:
+        self._change("POST", f"/jobs/{job_id}/launches/{number}/cancel", api.LaunchStop(force=force))
+
+    def launch(self, job_id: int, number: int, wait: float = 0) -> api.LaunchInfo:
+        path = f"/jobs/{job_id}/launches/{number}"
+        return self._transport.call("GET", path, api.LaunchInfo, api.Wait(wait=wait), wait=wait)
+
     def _change(self, method: str, path: str, body: Struct | None = None, key: str | None = None) -> Receipt:
         receipt = self._transport.call(method, path, Receipt, body, key=key)
         if receipt.rejection:

@@ -20,6 +20,7 @@ from msgspec import Struct
 
 from packhorse.head.service import Head
 from packhorse.model.errors import LimitReached, NotAllowed, NotFound, Unauthenticated
+from packhorse.model.hooks import HEAD_HOST
 from packhorse.model.settings import Settings
 from packhorse.model.states import Role, TokenKind
 from packhorse.model.tokens import TokenParts, pin_of
@@ -28,7 +29,7 @@ from packhorse.store import access
 MAX_FAILED_LOGINS = 10
 FAILED_LOGIN_SECONDS = 60
 _LONGEST_TOKEN_SECONDS = 100 * 365 * 86_400  # Any expiry must be a date that can be shown.
-_JOB_TOKEN_MARK = "j"  # No stored id holds this letter.
+_JOB_TOKEN_MARK, _HOOK_TOKEN_MARK = "j", "h"  # No stored id holds these letters.
 _BARRED = f"Too many failed logins from this address. Try again in {FAILED_LOGIN_SECONDS} s."
 _ADVICE = "`packhorse token create` on the head makes one, and `packhorse login` saves it."
 
@@ -37,6 +38,7 @@ class Kind(Enum):
     NOBODY = auto()
     USER = auto()
     JOB = auto()
+    HOOK = auto()
     JOINING_NODE = auto()
     NODE = auto()
 
@@ -49,6 +51,14 @@ class Caller(Struct, frozen=True):
     """For a job, the role of its account. That gives it nothing, but a privileged account's job may not submit."""
     job_id: int | None = None
     local: bool = False
+    jobs: frozenset[int] = frozenset()
+    """For a hook, the jobs on its node, and the one that it runs for."""
+
+    def sees_node(self, name: str) -> bool:
+        return self.kind is not Kind.HOOK or self.name in (HEAD_HOST, name.lower())
+
+    def is_hook_for(self, job_id: int) -> bool:
+        return self.kind is Kind.HOOK and (self.name == HEAD_HOST or job_id in self.jobs)
 
 
 class Callers:
@@ -92,8 +102,14 @@ class Callers:
 
     def job_token(self, job_id: int, stamp: str) -> str:
         """It is derived rather than stored, and is valid only while the head knows the job by this stamp."""
-        secret = hmac.digest(self._secret, f"{job_id}/{stamp}".encode(), "sha256").hex()[:48]
-        return TokenParts(f"{_JOB_TOKEN_MARK}{job_id}", secret, self._pin).text
+        return self._derive(f"{_JOB_TOKEN_MARK}{job_id}", f"{job_id}/{stamp}")
+
+    def hook_token(self, run_id: str) -> str:
+        """Valid only until the run has ended."""
+        return self._derive(_HOOK_TOKEN_MARK + run_id.replace("-", "x"), f"hook/{run_id}")
+
+    def _derive(self, token_id: str, subject: str) -> str:
+        return TokenParts(token_id, hmac.digest(self._secret, subject.encode(), "sha256").hex()[:48], self._pin).text
 
     async def _by_token(self, text: str, address: str | None) -> Caller:
         if time.monotonic() > self._failures_since + FAILED_LOGIN_SECONDS:
@@ -108,7 +124,7 @@ class Callers:
             if barred:
                 raise LimitReached(_BARRED) from None
             raise
-        if barred and caller.kind not in (Kind.NODE, Kind.JOB):
+        if barred and caller.kind not in (Kind.NODE, Kind.JOB, Kind.HOOK):
             raise LimitReached(_BARRED)
         if len(self._proven) > 100_000:
             self._proven.clear()
@@ -121,6 +137,13 @@ class Callers:
             if job is None or not hmac.compare_digest(token.text, self.job_token(job.id, job.stamp)):
                 raise Unauthenticated("This job's token is wrong, or has died with the job.")
             return Caller(Kind.JOB, *await self.account(job.run_as, exact=True), job_id=job.id)
+        if token and token.id[0] == _HOOK_TOKEN_MARK:
+            run = self._head.live_hook(token.id[1:].replace("x", "-"))
+            if run is None or not hmac.compare_digest(token.text, self.hook_token(run.id)):
+                raise Unauthenticated("This hook's token is wrong, or has died with its run.")
+            return Caller(
+                Kind.HOOK, run.host, jobs=frozenset(filter(None, (run.job_id, *self._head.jobs_on(run.host))))
+            )
         stored = token and self._head.store.look_up(access.token, token.id)
         if not token or not stored or not hmac.compare_digest(stored.digest, _digest(token.secret)):
             raise Unauthenticated(f"This needs a valid token, and that one is wrong or was revoked. {_ADVICE}")

@@ -6,7 +6,7 @@ import sqlite3
 import tempfile
 import time
 
-from packhorse.head import archive, retention
+from packhorse.head import archive, hook_checks, retention
 from packhorse.head.permissions import Access
 from packhorse.head.routing import Bytes, Call, route
 from packhorse.model import api
@@ -36,7 +36,7 @@ async def get_cluster(call: Call) -> ClusterInfo:
     )
 
 
-@route("GET", "/cluster/parameters", Access.USER)
+@route("GET", "/cluster/parameters", Access.SEE_CLUSTER)
 async def get_parameters(call: Call) -> dict[str, str]:
     """Every parameter, as `cluscfg listparams` shows it."""
     settings = (await call.site.head.store.read(recovery.load_cluster)).settings
@@ -45,8 +45,9 @@ async def get_parameters(call: Call) -> dict[str, str]:
 
 @route("PATCH", "/cluster/parameters", Access.ADMINISTRATOR)
 async def set_parameters(call: Call, body: api.ParameterChange) -> Receipt:
-    """Set parameters. They apply at once."""
-    return await call.change(events.SetParameters(body.values))
+    """Set parameters. They apply at once. A hook that none of its machines could run is refused."""
+    notes = await hook_checks.check(call.site, body.values)
+    return Receipt(notes=notes + (await call.change(events.SetParameters(body.values))).notes)
 
 
 @route("GET", "/cluster/variables", Access.USER)
@@ -80,7 +81,7 @@ async def shut_down(call: Call) -> Receipt:
         deadline = time.monotonic() + head.settings.grace_period + head.settings.release_timeout
         while time.monotonic() < deadline + _SHUTDOWN_SLACK_SECONDS:
             nodes: list[NodeInfo] = await head.ask(events.DescribeNodes())
-            if not any(node.busy_cores and node.connected for node in nodes):
+            if not any(node.busy_cores and node.connected for node in nodes) and not head.runs_own_hooks:
                 break
             await asyncio.sleep(0.01)
     finally:

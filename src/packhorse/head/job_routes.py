@@ -4,12 +4,14 @@ import asyncio
 from contextlib import suppress
 
 from packhorse.head import permissions
+from packhorse.head.callers import Kind
 from packhorse.head.permissions import Access
 from packhorse.head.routing import Bytes, Call, route
 from packhorse.model import api
 from packhorse.model.api import HistoryEntry, JobInfo, Receipt, Result, TaskInfo
 from packhorse.model.errors import NotAllowed, NotFound
 from packhorse.model.excerpts import from_excerpt
+from packhorse.model.hooks import HEAD_HOST
 from packhorse.model.messages import SendOutput
 from packhorse.model.specs import TaskSpec, show_command
 from packhorse.model.states import JobState, JobType, TaskState
@@ -32,15 +34,19 @@ async def create_job(call: Call, body: api.NewJob) -> Receipt:
     return await call.change(events.CreateJob(call.user, body, call.caller.job_id))
 
 
-@route("GET", "/jobs", Access.USER)
+@route("GET", "/jobs", Access.SEE_CLUSTER)
 async def list_jobs(call: Call, query: api.JobFilter) -> list[JobInfo]:
-    """List jobs, newest first."""
+    """List jobs, newest first. A job sees itself and those that it submitted, and a hook those on its node."""
+    if call.caller.kind is Kind.HOOK and call.caller.name != HEAD_HOST:
+        if query.node and not call.caller.sees_node(query.node):
+            return []
+        query.node = call.caller.name
     if query.owner:
         with suppress(NotFound, NotAllowed):  # Jobs outlive their owner's account.
             query.owner = (await call.site.callers.account(query.owner))[0]
     elif query.mine:
         query.owner = call.user
-    jobs = await call.site.head.store.read(queries.jobs, query)
+    jobs = await call.site.head.store.read(queries.jobs, query, call.caller.job_id)
     return [job if permissions.owns(call.caller, job) else permissions.redacted(job) for job in jobs]
 
 

@@ -4,8 +4,10 @@ import asyncio
 import logging
 import secrets
 import time
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable
 from contextlib import aclosing, suppress
+from itertools import count
+from typing import TypeVar
 
 import msgspec
 from aiohttp import WSCloseCode, WSMsgType, web
@@ -14,16 +16,18 @@ from packhorse.head import permissions
 from packhorse.head.callers import Caller, Callers, Kind
 from packhorse.head.service import Head
 from packhorse.model import messages
-from packhorse.model.messages import Hello, Order, Orders, SendOutput, Start
+from packhorse.model.messages import Answer, CheckHooks, Hello, Inquiry, Order, Orders, RunHook, SendOutput, Start
 from packhorse.scheduler import events
 
 log = logging.getLogger(__name__)
+
+Content = TypeVar("Content")
 
 _DECODER = msgspec.msgpack.Decoder(messages.ToHead)
 _MAX_MESSAGE_BYTES = 256 * 2**20
 _ABSENCE_SECONDS = 60
 _STREAM_SECONDS = 5
-"""How long a node may leave a bulk stream unopened or silent."""
+"""How long a node may leave an inquiry unanswered, or a bulk stream unopened or silent."""
 
 
 class _Link:
@@ -40,10 +44,12 @@ class _Link:
             if isinstance(order, Start) and not self._callers.sole_user:
                 order.token = tokens.get(order.job_id) or self._callers.job_token(order.job_id, order.job_stamp)
                 tokens[order.job_id] = order.token
+            elif isinstance(order, RunHook) and not self._callers.sole_user:
+                order.token = self._callers.hook_token(order.lease)
         self._serial += 1
         self._outbox.put_nowait(Orders(self._serial, orders))
 
-    def request(self, message: SendOutput) -> None:
+    def request(self, message: SendOutput | Inquiry) -> None:
         self._outbox.put_nowait(message)
 
     def drop(self) -> None:
@@ -60,6 +66,8 @@ class Links:
     def __init__(self, head: Head, callers: Callers) -> None:
         self._head, self._callers = head, callers
         self._streams: dict[str, tuple[str, asyncio.Queue[bytes | None]]] = {}
+        self._inquiries: dict[tuple[str, int], asyncio.Future[msgspec.Raw]] = {}
+        self._inquiry_ids = count()
 
     async def serve_link(self, request: web.Request) -> web.WebSocketResponse:
         caller = await self._admit(request)
@@ -78,7 +86,10 @@ class Links:
         log.info("%s connected", link.name)
         try:
             while (message := await _receive(socket)) and not isinstance(message, Hello):
-                self._head.tell(events.NodeSpoke(link.name, message), link)
+                if not isinstance(message, Answer):
+                    self._head.tell(events.NodeSpoke(link.name, message), link)
+                elif waiting := self._inquiries.pop((link.name, message.id), None):
+                    waiting.set_result(message.content)
         finally:
             pump.cancel()
             self._head.tell(events.NodeDisconnected(link.name), link)
@@ -98,6 +109,25 @@ class Links:
             # An empty frame marks the true end. The queue is short, so a slow reader slows the node.
             await chunks.put(frame.data or None)
         return socket
+
+    async def inquire(self, nodes: Iterable[str], subject: CheckHooks, kind: type[Content]) -> dict[str, Content]:
+        """The answers of those nodes that give one in good time."""
+        inquiry, loop = Inquiry(next(self._inquiry_ids), subject), asyncio.get_running_loop()
+        waiting = {name: loop.create_future() for name in nodes if name in self._head.links}
+        for name, future in waiting.items():
+            self._inquiries[name, inquiry.id] = future
+            self._head.links[name].request(inquiry)
+        try:
+            if waiting:
+                await asyncio.wait(waiting.values(), timeout=_STREAM_SECONDS)
+        finally:
+            for name in waiting:
+                self._inquiries.pop((name, inquiry.id), None)
+        answers = {}
+        for name, future in waiting.items():
+            with suppress(asyncio.InvalidStateError, msgspec.DecodeError):
+                answers[name] = msgspec.msgpack.decode(future.result(), type=kind)
+        return answers
 
     async def fetch(self, node: str, request: SendOutput, *, patient: bool) -> AsyncIterator[bytes]:
         """What the node sends for `request`. If `patient`, it waits for a node that is briefly away, and resumes."""

@@ -13,14 +13,14 @@ from packhorse.store import access, queries
 _NODE = "/nodes/{name}"
 
 
-@route("GET", "/nodes", Access.USER)
+@route("GET", "/nodes", Access.SEE_NODE)
 async def list_nodes(call: Call) -> list[NodeInfo]:
     """List the nodes by name."""
     nodes: list[NodeInfo] = await call.site.head.ask(events.DescribeNodes())
-    return sorted(nodes, key=lambda node: node.name)
+    return sorted((node for node in nodes if call.caller.sees_node(node.name)), key=lambda node: node.name)
 
 
-@route("GET", _NODE, Access.USER)
+@route("GET", _NODE, Access.SEE_NODE)
 async def get_node(call: Call, name: str) -> NodeInfo:
     """Show a node."""
     nodes: list[NodeInfo] = await call.site.head.ask(events.DescribeNodes(name))
@@ -40,13 +40,13 @@ async def list_past_runs(call: Call, name: str, query: api.RunFilter) -> list[ap
     return await call.site.head.store.read(queries.past_runs, name.lower(), query)
 
 
-@route("POST", _NODE + "/online", Access.OPERATOR)
+@route("POST", _NODE + "/online", Access.DRAIN_NODE)
 async def bring_online(call: Call, name: str) -> Receipt:
     """Let a node take work again."""
     return await call.change(events.BringOnline(name))
 
 
-@route("POST", _NODE + "/offline", Access.OPERATOR)
+@route("POST", _NODE + "/offline", Access.DRAIN_NODE)
 async def take_offline(call: Call, name: str, body: api.NodeOutage) -> Receipt:
     """Give a node no new work."""
     return await call.change(events.TakeOffline(name, body))

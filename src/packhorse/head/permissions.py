@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from packhorse.head.callers import Caller, Kind
 from packhorse.model.api import HistoryEntry, JobInfo, Result, TaskInfo
 from packhorse.model.errors import NotAllowed
+from packhorse.model.hooks import LAST_OUTPUT
 from packhorse.model.records import JobRecord
 from packhorse.model.states import JobType, Role
 
@@ -17,10 +18,13 @@ class Access(Enum):
 
     PUBLIC = "anyone"
     CALLER = "a user or a job"
+    SEE_CLUSTER = "a user, a job or a hook"
+    SEE_NODE = "a user, or a hook of that node"
+    DRAIN_NODE = "an operator, an administrator, or a hook of that node"
     USER = "a user"
     SUBMIT = "a user, or an ordinary user's job"
-    SEE_JOB = "a user, or the job itself"
-    STOP_JOB = "the job's owner or an operator"
+    SEE_JOB = "a user, the job itself, or a hook where it runs"
+    STOP_JOB = "the job's owner, an operator, or a hook where it runs"
     OWN_JOB = "the job's owner or an administrator"
     COPY_JOB = "the job's owner or an administrator, in person"
     OPERATOR = "an operator or an administrator"
@@ -29,11 +33,10 @@ class Access(Enum):
     NODE = "a node's credential"
 
 
-def authorise(caller: Caller, access: Access, job: JobRecord | None) -> None:
-    if not _admits(caller, access, job):
-        subject = (
-            "A job's token" if caller.kind is Kind.JOB else caller.name if caller.kind is Kind.USER else "This token"
-        )
+def authorise(caller: Caller, access: Access, job: JobRecord | None, node: str | None = None) -> None:
+    if not _admits(caller, access, job, node):
+        subjects = {Kind.JOB: "A job's token", Kind.HOOK: f"A hook on {caller.name}", Kind.USER: caller.name}
+        subject = subjects.get(caller.kind, "This token")
         raise NotAllowed(f"{subject} may not do this{f' to job {job.id}' if job else ''}. It takes {access.value}.")
 
 
@@ -52,8 +55,8 @@ def authorise_settings(caller: Caller, run_as: str, job_type: object) -> None:
 def is_administrative(caller: Caller, access: Access, job: JobRecord | None) -> bool:
     """Whether a change belongs in the audit trail."""
     if job:
-        return caller.kind is Kind.USER and caller.name != job.owner
-    return access in (Access.USER, Access.OPERATOR, Access.ADMINISTRATOR, Access.JOIN)
+        return caller.kind is Kind.HOOK or (caller.kind is Kind.USER and caller.name != job.owner)
+    return access in (Access.USER, Access.OPERATOR, Access.DRAIN_NODE, Access.ADMINISTRATOR, Access.JOIN)
 
 
 def owns(caller: Caller, job: JobRecord | JobInfo) -> bool:
@@ -70,15 +73,19 @@ def redacted(value: Any) -> Any:
         case JobInfo():
             return replace(value, spec=replace(value.spec, env={}), error_message="", pending_reason="")
         case TaskInfo():
-            return replace(value, spec=replace(value.spec, env={}), error_message="", result=redacted(value.result))
+            spec = replace(value.spec, env={}, script="")
+            return replace(value, spec=spec, error_message="", result=redacted(value.result))
         case Result():
             return replace(value, output=b"", error_output=b"", error_message="", input=None)
-        case HistoryEntry() | None:
+        case HistoryEntry():
+            return replace(value, text=value.text.partition(LAST_OUTPUT)[0])
+        case None:
             return value
     raise AssertionError(f"nobody has decided what others may see of a {type(value).__name__}")
 
 
-def _admits(caller: Caller, access: Access, job: JobRecord | None) -> bool:
+def _admits(caller: Caller, access: Access, job: JobRecord | None, node: str | None) -> bool:
+    hook = caller.kind is Kind.HOOK and (not job or caller.is_hook_for(job.id)) and (not node or caller.sees_node(node))
     person = caller.kind is Kind.USER
     operator = person and caller.role is not Role.USER
     owner = job is not None and owns(caller, job)
@@ -88,10 +95,13 @@ def _admits(caller: Caller, access: Access, job: JobRecord | None) -> bool:
     return {
         Access.PUBLIC: True,
         Access.CALLER: person or caller.kind is Kind.JOB,
+        Access.SEE_CLUSTER: person or hook or caller.kind is Kind.JOB,
+        Access.SEE_NODE: person or hook,
+        Access.DRAIN_NODE: operator or hook,
         Access.USER: person,
         Access.SUBMIT: person or (caller.kind is Kind.JOB and caller.role is Role.USER),
-        Access.SEE_JOB: person or owner,
-        Access.STOP_JOB: operator or owner,
+        Access.SEE_JOB: person or owner or hook,
+        Access.STOP_JOB: operator or owner or hook,
         Access.OWN_JOB: editor,
         Access.COPY_JOB: editor and person,
         Access.OPERATOR: operator,

@@ -59,7 +59,7 @@ class Call(Struct):
 
     @property
     def user(self) -> str:
-        return self.caller.name
+        return f"a hook on {self.caller.name}" if self.caller.kind is Kind.HOOK else self.caller.name
 
     async def audit(self, action: str) -> None:
         """A token may have been given in the place of its id, and the text will be shown on a terminal."""
@@ -73,8 +73,9 @@ class Call(Struct):
 
 
 class Route:
-    def __init__(self, method: str, path: str, access: Access, handler: Callable[..., Any]) -> None:
+    def __init__(self, method: str, path: str, access: Access, handler: Callable[..., Any], audited: bool) -> None:
         hints = get_type_hints(handler)
+        self.audited = audited and method != "GET"
         self.method, self.path, self.access, self.handler = method, PREFIX + path, access, handler
         self.path_types = {name: hints[name] for name in re.findall(r"\{(\w+)\}", path)}
         self.body: Any = hints.get("body")
@@ -92,7 +93,7 @@ class Route:
             for name, text in request.match_info.items()
         }
         job = _job(site, arguments["job_id"]) if "job_id" in arguments else None
-        permissions.authorise(caller, self.access, job)
+        permissions.authorise(caller, self.access, job, arguments.get("name"))
         if self.query:
             arguments["query"] = self._parse_query(request)
         if self.body:
@@ -102,7 +103,7 @@ class Route:
                 permissions.authorise(caller, self.access, job := _job(site, job.id))
         if self.streams:
             return await _stream(request, self.handler(call, **arguments))
-        if self.method != "GET" and permissions.is_administrative(caller, self.access, job):
+        if self.audited and permissions.is_administrative(caller, self.access, job):
             reply = await self._audited(call, request.path.removeprefix(PREFIX), arguments)
         else:
             reply = await self.handler(call, **arguments)
@@ -148,9 +149,9 @@ class Route:
 ROUTES: list[Route] = []
 
 
-def route(method: str, path: str, access: Access) -> Callable[[Handler], Handler]:
+def route(method: str, path: str, access: Access, *, audited: bool = True) -> Callable[[Handler], Handler]:
     def register(handler: Handler) -> Handler:
-        ROUTES.append(Route(method, path, access, handler))
+        ROUTES.append(Route(method, path, access, handler, audited))
         return handler
 
     return register
@@ -218,7 +219,8 @@ def _summary(body: Struct | None) -> str:
 
 def _id(name: str, text: str) -> int:
     limit = 2**53 if name == "job_id" else INT32_MAX
-    if not (text.isascii() and text.isdigit() and len(text) < 20 and 0 < int(text) <= limit):
+    first = 0 if name == "number" else 1  # Slurm counts its steps from 0.
+    if not (text.isascii() and text.isdigit() and len(text) < 20 and first <= int(text) <= limit):
         raise NotFound(f"There is no {name.removesuffix('_id')} {text[:40]!a}.")
     return int(text)
 

@@ -2,15 +2,26 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Callable, Collection
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from aiohttp import web
 from msgspec import Struct
 
-from packhorse.head import access_routes, archive, cluster_routes, job_routes, node_routes, openapi, retention  # noqa: F401
+from packhorse.head import (  # noqa: F401
+    access_routes,
+    archive,
+    cluster_routes,
+    job_routes,
+    launch_routes,
+    node_routes,
+    openapi,
+    reservation_routes,
+    retention,
+)
 from packhorse.head.callers import Callers
 from packhorse.head.links import Links
 from packhorse.head.routing import ROUTES, Site, errors_as_json
@@ -32,6 +43,8 @@ class HeadConfig(Struct, frozen=True, kw_only=True):
     listen: tuple[str, int] | None
     keys: Keys
     defaults: ClusterRecord
+    own_host: Callable[[asyncio.Event], Coroutine[Any, Any, None]]
+    """Serves as the node manager for the head's own hooks, from when it is wanted until it is canceled."""
     sole_user: str | None = None
     node_names: Collection[str] | None = None
     """If given, stored nodes with other names are forgotten."""
@@ -71,6 +84,7 @@ async def serve(config: HeadConfig, stop: asyncio.Event) -> None:
                 raise Unavailable(f"Cannot listen on {host}:{port}: {error.strerror}.") from None
         await web.UnixSite(runner, config.socket_path, backlog=4096).start()
         os.chmod(config.socket_path, 0o600 if config.sole_user else 0o666)
+        workers.append(group.create_task(config.own_host(head.own_host_wanted)))
         await stop.wait()
         await runner.cleanup()
         for worker in workers:

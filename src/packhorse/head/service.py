@@ -8,7 +8,7 @@ import gc
 import logging
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, Protocol
 
@@ -17,8 +17,9 @@ from sqlalchemy.exc import DBAPIError
 
 from packhorse.model.api import Receipt
 from packhorse.model.errors import PackhorseError, Unavailable
-from packhorse.model.messages import Order, SendOutput
-from packhorse.model.records import Changes, ClusterRecord, JobRecord
+from packhorse.model.hooks import HEAD_HOST
+from packhorse.model.messages import Inquiry, Order, SendOutput
+from packhorse.model.records import Changes, ClusterRecord, HookRecord, JobRecord
 from packhorse.model.settings import Settings
 from packhorse.scheduler import events
 from packhorse.scheduler.core import Decisions, Scheduler
@@ -30,6 +31,7 @@ log = logging.getLogger(__name__)
 
 _PAUSE_AFTER_FAILURE_SECONDS = 0.5
 _PROBE_SECONDS = 1
+_OWN_HOST_SECONDS = 10
 
 
 class NodeLink(Protocol):
@@ -37,7 +39,7 @@ class NodeLink(Protocol):
 
     def order(self, orders: list[Order]) -> None: ...
 
-    def request(self, message: SendOutput) -> None: ...
+    def request(self, message: SendOutput | Inquiry) -> None: ...
 
     def drop(self) -> None: ...
 
@@ -56,6 +58,8 @@ class Head:
         """Changes in step with the scheduler's view, so an order never reaches a link that it was not meant for."""
         self.problem = ""
         """Why it is read-only, if it is."""
+        self.own_host_wanted = asyncio.Event()
+        """Most heads never run a hook, so the node manager that would is not started until then."""
         self._scheduler = scheduler
         self._inbox = [_Pending(events.Tick())]
         self._news = asyncio.Event()
@@ -86,6 +90,22 @@ class Head:
     def live_job(self, job_id: int) -> JobRecord | None:
         return self._scheduler.live_job(job_id)
 
+    def live_hook(self, run_id: str) -> HookRecord | None:
+        return self._scheduler.live_hook(run_id)
+
+    def jobs_on(self, node: str) -> Collection[int]:
+        return self._scheduler.jobs_on(node)
+
+    @property
+    def runs_own_hooks(self) -> bool:
+        return bool(self._scheduler.cluster.head.hooks)
+
+    async def reach_own_host(self) -> None:
+        self.own_host_wanted.set()
+        deadline = time.monotonic() + _OWN_HOST_SECONDS
+        while HEAD_HOST not in self.links and time.monotonic() < deadline:
+            await asyncio.sleep(0.01)
+
     def tell(self, event: events.Event, link: NodeLink | None = None) -> None:
         self._enqueue(_Pending(event, link=link))
 
@@ -107,7 +127,7 @@ class Head:
 
     @contextmanager
     def watching(self, subject: int | str) -> Iterator[asyncio.Event]:
-        """An event that is set when the end of a job or a step has been committed."""
+        """An event that is set when the end of a job, a step or a task of a launch has been committed."""
         ended = asyncio.Event()
         self._watchers.setdefault(subject, set()).add(ended)
         try:
@@ -190,11 +210,10 @@ class Head:
         for name, orders in decisions.orders.items():
             if link := self.links.get(name):
                 link.order(orders)
-        for job in decisions.changes.jobs.values():
-            for ended in self._watchers.get(job.id, ()) if job.state.ended else ():
-                ended.set()
-        for step_id, step in decisions.changes.steps.items():
-            for ended in self._watchers.get(step_id, ()) if step is None or step.result else ():
+        if self.runs_own_hooks:
+            self.own_host_wanted.set()
+        for subject in _ended(decisions.changes) if self._watchers else ():
+            for ended in self._watchers.get(subject, ()):
                 ended.set()
         self._wake_at(decisions.wake_at)
 
@@ -259,6 +278,16 @@ class Head:
         while self.links:
             self.links.popitem()[1].drop()
         self._scheduler = await _load(self.store)
+
+
+def _ended(changes: Changes) -> Iterator[int | str]:
+    yield from (job.id for job in changes.jobs.values() if job.state.ended)
+    yield from (f"{job_id}.{number}" for job_id, number in changes.launches)
+    for step_id, step in changes.steps.items():
+        if step is None or step.result:
+            yield step_id
+        if step and step.result and step.launch is not None:
+            yield f"{step.job_id}.{step.launch}"
 
 
 async def _load(store: Store) -> Scheduler:

@@ -28,6 +28,7 @@ from packhorse.model.values import (
 PAGE_SIZE = 1000
 _PageSize = Annotated[int, Meta(ge=1, le=PAGE_SIZE)]
 _Cursor = Annotated[int, Meta(ge=0, le=2**53)]
+_Limits = Annotated[dict[Name, Index], Meta(max_length=32)]
 _Wait = Annotated[float, Meta(ge=0, le=300)]
 
 
@@ -160,7 +161,57 @@ class NewStep(Request, kw_only=True):
     attempt: Name
     node: Name
     command: Text
-    limits: Annotated[dict[Name, Index], Meta(max_length=32)] = {}
+    limits: _Limits = {}
+
+
+class Program(Request, kw_only=True):
+    """What each task of a launch runs. A stream without a file is attached to the client."""
+
+    arguments: Annotated[list[Text], Meta(min_length=1)]
+    env: Variables = {}
+    workdir: Text = ""
+    stdin: Text = ""
+    stdout: Text = ""
+    stderr: Text = ""
+    append: bool = False
+    umask: Annotated[int, Meta(ge=0, le=0o777)] = 0o022
+    limits: _Limits = {}
+    runtime: Duration | None = None
+    terminal: bool = False
+    """Gives the first task a pseudo-terminal."""
+
+
+class NewLaunch(Request, kw_only=True):
+    """Sets cores of a job's one running task aside for copies of a program, as `srun` does.
+
+    By default there is one copy on each node. With `overlap`, it shares cores with other launches. If they leave too
+    few, the receipt has a note and no `step_id`.
+    """
+
+    program: Program
+    tasks: Positive | None = None
+    cores_per_task: Positive | None = None
+    nodes: Positive | None = None
+    tasks_per_node: Positive | None = None
+    only_nodes: Names = ()
+    excluded_nodes: Names = ()
+    overlap: bool = False
+
+
+class LaunchStop(Request, kw_only=True):
+    force: bool = False
+
+
+class Presence(Request, kw_only=True):
+    """Says that the client of a launch, or else of an AllocationOnly task, is still there."""
+
+    launch: Count | None = None
+
+
+class Release(Request, kw_only=True):
+    """Ends an AllocationOnly task as if it had this status, in the form of wait(2)."""
+
+    exit_status: Annotated[int, Meta(ge=0, le=0xFFFF)] = 0
 
 
 class StreamChoice(Request, kw_only=True):
@@ -272,6 +323,30 @@ class StepInfo(Struct):
     ended: bool
     exit_code: int | None
     error_message: str
+
+
+class LaunchedTask(Struct):
+    node: str
+    step_id: str = ""
+    """Empty until the launch has been started."""
+    ended: bool = False
+    exit_code: int | None = None
+    signal: int = 0
+    error_message: str = ""
+
+
+class LaunchInfo(Struct):
+    ended: bool
+    tasks: list[LaunchedTask]
+    """By rank."""
+    variables: dict[str, str]
+
+
+class Allocation(Struct):
+    """`variables` are empty until the job's one task runs. The next sign of presence is due in `seconds`."""
+
+    variables: dict[str, str]
+    seconds: float
 
 
 class Counts(Struct):

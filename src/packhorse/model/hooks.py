@@ -11,6 +11,7 @@ HEAD_HOST = "@head"
 """The head runs its own hooks through a node manager of this name, which no node can have."""
 LAST_OUTPUT = " Last output: "
 OUTPUT_CHARACTERS = 300
+TIMED_OUT = "timed out"
 USER_PROLOG, USER_EPILOG = "SLURM_TASK_PROLOG", "SLURM_TASK_EPILOG"
 """The variables in which a user names task hooks."""
 

@@ -11,6 +11,12 @@ _NUMBERED = re.compile(r"(.*?)([0-9]{1,18})")
 _ITEM = re.compile(r"(?:[^\s,\[\]]|\[[0-9,-]+\])+")
 
 
+def natural_order(name: str) -> tuple[str, int, str]:
+    """A key that puts n2 before n10."""
+    found = _NUMBERED.fullmatch(name)
+    return (found[1], int(found[2]), name) if found else (name, -1, name)
+
+
 def fold(names: Iterable[str]) -> str:
     parts = (found.groups() if (found := _NUMBERED.fullmatch(name)) else (name, "") for name in names)
     items = []

@@ -7,12 +7,13 @@ lists all that the node holds, so a repeat is harmless and the next heartbeat me
 from enum import IntEnum
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Raw, Struct
 
+from packhorse.model.hooks import HookCommand, ScriptResult, TaskHooks
 from packhorse.model.specs import TaskSpec
-from packhorse.model.values import Count, GroupName, Index, Name, NodeName, Seconds
+from packhorse.model.values import Count, GroupName, HostName, Index, Name, Seconds, Variables
 
-PROTOCOL_VERSION = 1
+PROTOCOL_VERSION = 2
 EXCERPT_BYTES = 2048
 """A result carries this much of the start of a stream, and as much of its end."""
 
@@ -69,6 +70,15 @@ class Result(Struct, array_like=True, gc=False):
     peak_memory_kb: _Size = 0
     stdout: Captured | None = None
     stderr: Captured | None = None
+    signal: Annotated[int, Meta(ge=0, le=127)] = 0
+    """The one that ended it. The exit code is then 128 more."""
+    scripts: Annotated[tuple[ScriptResult, ...], Meta(max_length=1000)] = ()
+    exports: Variables | None = None
+    """What a Prolog printed for the job's tasks."""
+
+    @property
+    def wait_status(self) -> int:
+        return self.signal or (self.exit_code or 0) % 256 * 256
 
 
 # From a node.
@@ -103,7 +113,7 @@ class Heartbeat(Struct, tag=True):
 
 class Hello(Struct, tag=True):
     version: int
-    name: NodeName
+    name: HostName
     pid: int
     hardware: Hardware
     records: Name
@@ -112,6 +122,11 @@ class Hello(Struct, tag=True):
     groups: list[GroupName] = []
     remote: bool = False
     """This and `groups` count only when the head first meets the node."""
+
+
+class Answer(Struct, tag=True):
+    id: int
+    content: Raw
 
 
 # From the head.
@@ -133,28 +148,53 @@ class Retry(Struct, frozen=True):
 
 
 class StepCommand(Struct, frozen=True):
-    """What a running task has asked to run on another of its nodes."""
+    """What has been asked to run on one node of a running task."""
 
     line: str
+    """Empty for a task of a launch. Its order names the command, and its streams are attached to a client."""
     limits: dict[str, int] = {}
     """The asker's soft resource limits, by their names in the `resource` module."""
+    terminal: bool = False
 
 
-class Start(Struct, tag=True, kw_only=True, omit_defaults=True):
-    """Run these sub-tasks one after another. The lease and a number together are the id of an attempt."""
+class Work(Struct, tag=True, kw_only=True, omit_defaults=True):
+    """What a node needs in order to watch over any kind of run."""
 
     lease: str
     numbers: list[int]
+    """The runs, to be made one after another. The lease and a number together are the id of an attempt."""
+    job_id: int
+    user: str
+    """The account to run as; empty for the node manager's own."""
+    node: str
+    memory_mb: int = 0
+    """The most that it may use on this node; 0 for no limit."""
+    runtime: float | None
+    grace: float
+    output_limit: int = 0
+    report_after: float | None = None
+    """If the lease lasts longer than this, report and hand back what has not started."""
+    token: str = ""
+    """The job's or the hook's own. The head's shell adds it, since the scheduler holds no secret."""
+
+
+class RunHook(Work, kw_only=True):
+    command: HookCommand
+    job_user: str
+    limit: float
+    """Seconds for all of its scripts; 0 for no limit."""
+
+
+class Start(Work, kw_only=True):
+    """Run these sub-tasks."""
+
     inputs: list[str]
     retries: dict[int, Retry]
     requeue_count: int
-    job_id: int
     job_name: str
     job_runtime: float | None
     job_stamp: str
     """Differs between any two lives of a job id."""
-    user: str
-    """The account to run as."""
     task_id: int
     system_id: int
     task: TaskSpec
@@ -162,24 +202,19 @@ class Start(Struct, tag=True, kw_only=True, omit_defaults=True):
     job_env: dict[str, str | None]
     cluster_env: dict[str, str]
     path_map: dict[str, str]
-    node: str
     cores: list[int]
     """Positions in this node's Hardware.cores. An Admin job has none."""
     nodes: list[tuple[str, int]]
     """Every node of the run with its count of cores. The first runs the task's command."""
-    memory_mb: int
-    """The most that it may use on this node; 0 for no limit."""
     exclusive: bool
     pin: bool
-    runtime: float | None
-    grace: float
-    output_limit: int
-    report_after: float | None
-    """If the lease lasts longer than this, report and hand back what has not started."""
     step: StepCommand | None = None
     """Run this in the place of the task's command, with its environment and folder but not its stream files."""
-    token: str = ""
-    """The job's own token. The head's shell adds it, since the scheduler holds no secret."""
+    hooks: TaskHooks | None = None
+    exports: dict[str, str | None] = {}
+    """What Prolog printed on this node."""
+    slurm: dict[str, str] = {}
+    """The SLURM_* variables that the head knows, if the task or a hook of it will see them."""
 
 
 class Stop(Struct, tag=True):
@@ -188,6 +223,8 @@ class Stop(Struct, tag=True):
     lease: str
     victims: list[int] | None
     grace: float
+    clean_up: float = 0
+    """Seconds for the task's epilogs, after the grace period."""
 
 
 class Acknowledge(Struct, tag=True):
@@ -203,7 +240,7 @@ class Ping(Struct, tag=True):
     output_seconds: float
 
 
-Order = Start | Stop | Acknowledge | Ping
+Order = Start | RunHook | Stop | Acknowledge | Ping
 
 
 class Orders(Struct, tag=True):
@@ -224,5 +261,20 @@ class SendOutput(Struct, tag=True):
     """Instead, the end of what a running sub-task has written, to files too."""
 
 
-ToHead = Hello | Heartbeat | Report | Reports
-ToNode = Orders | SendOutput
+class CheckHooks(Struct, tag=True):
+    """Answered with a sentence for each thing that could not run on the node."""
+
+    scripts: list[str]
+    plugins: list[str]
+    users: list[str]
+
+
+class Inquiry(Struct, tag=True):
+    """Asks for an Answer about the machine. The scheduler sees neither."""
+
+    id: int
+    subject: CheckHooks
+
+
+ToHead = Hello | Heartbeat | Report | Reports | Answer
+ToNode = Orders | SendOutput | Inquiry

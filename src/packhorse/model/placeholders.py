@@ -1,4 +1,4 @@
-"""Fills in the placeholders of a sub-task: HPC Pack's `*` and `%NAME%`, and our own `{}`."""
+"""Fills in the placeholders of a sub-task: HPC Pack's `*` and `%NAME%`, Slurm's `%j`, and our own `{}`."""
 
 import re
 from collections.abc import Mapping
@@ -12,6 +12,7 @@ INPUT_VARIABLE = "PACKHORSE_INPUT"
 _ASTERISKS = re.compile(r"\^([*^])|\*+")
 _BRACES = re.compile(r"\{\{\}\}|\{(?::(0?[0-9]{1,2})d?)?\}")
 _PERCENT = re.compile(r"%([^\W\d][\w.()-]+)%")
+_SLURM_FIELD = re.compile("%([0-9]{0,2})([%AaJjNnstux])")
 _SHELL_TOKENS = re.compile(r"\{\{\}\}|\{\}|\$?\(\(|\$\(|<<<?|\\[^{]|.", re.DOTALL)
 _OPTION_WITH_VALUE = re.compile("[-+][a-zA-Z]*[oO]|--rcfile|--init-file")
 _SHELLS = frozenset({"sh", "bash", "dash", "ksh", "zsh"})
@@ -61,6 +62,31 @@ def expand_variables(text: str, variables: Mapping[str, str]) -> str:
         pieces.append(text[position:end] if value is None else text[position : found.start()] + value)
         position = end
     return "".join(pieces) + text[position:]
+
+
+def fill_slurm_path(pattern: str, variables: Mapping[str, str]) -> str:
+    """The file that a pattern such as `out-%A_%3a.txt` names. As in Slurm, a backslash switches the fields off."""
+    job, step = variables.get("SLURM_JOB_ID", ""), variables.get("SLURM_STEP_ID")
+    fields = {
+        "%": "%",
+        "A": variables.get("SLURM_ARRAY_JOB_ID", job),
+        "a": variables.get("SLURM_ARRAY_TASK_ID", "4294967294"),
+        "J": f"{job}.{step}" if step else job,
+        "j": job,
+        "N": variables.get("SLURMD_NODENAME", ""),
+        "n": variables.get("SLURM_NODEID", "0"),
+        "s": step or "batch",
+        "t": variables.get("SLURM_PROCID", "0"),
+        "u": variables.get("SLURM_JOB_USER", ""),
+        "x": variables.get("SLURM_JOB_NAME", ""),
+    }
+
+    def fill_field(found: re.Match[str]) -> str:
+        first, dot, rest = fields[found[2]].partition(".")
+        padded = found[2] in "AaJjnst" and first.isdigit()
+        return first.zfill(min(int(found[1] or 0), 10) * padded) + dot + rest
+
+    return pattern.replace("\\", "") if "\\" in pattern else _SLURM_FIELD.sub(fill_field, pattern)
 
 
 def _brace_value(found: re.Match[str], index: int, value: str | None) -> str:

@@ -4,11 +4,14 @@ from enum import StrEnum
 
 from msgspec import Struct, field
 
+from packhorse.model.api import Program, Reservation
+from packhorse.model.hooks import HookCommand
 from packhorse.model.messages import Hardware, Result, Retry, StepCommand
 from packhorse.model.ranges import RangeSet
 from packhorse.model.settings import Settings
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import JobState, TaskState
+from packhorse.model.values import Element
 
 
 class Record(Struct, eq=False):
@@ -49,6 +52,13 @@ class JobRecord(Record, kw_only=True):
     """The group that a Uniform job keeps to while it runs."""
     unprepared_nodes: dict[str, str] = {}
     """Why Node Preparation failed, by node."""
+    element: Element | None = None
+    restarts: int = 0
+    """How often it has gone back to the queue after it had started."""
+    exit_status: int = 0
+    step_status: int = 0
+    """The highest wait status of its tasks, and the same of its steps."""
+    launch_count: int = 0
 
     @property
     def stamp(self) -> str:
@@ -176,12 +186,43 @@ class StepRecord(Record, kw_only=True):
     node: str
     command: StepCommand
     result: Result | None = None
+    launch: int | None = None
+    rank: int = 0
+
+
+class LaunchRecord(Record, kw_only=True):
+    """Steps that run one program together, which Slurm calls a job step."""
+
+    job_id: int
+    number: int
+    lease: str
+    program: Program
+    places: list[str]
+    """The node of each rank."""
+    cores_per_task: int
+    """0 if it shares cores with other launches."""
+    halt: Halt | None = None
 
 
 class Stage(StrEnum):
+    """What a job does on a node, in order. Most jobs are Ready at once, and leave at once."""
+
+    WAITING = "Waiting"  # For PrologSlurmctld. Nothing has touched the node.
+    PROLOG = "Prolog"
     PREPARING = "Preparing"
     READY = "Ready"
     RELEASING = "Releasing"
+    EPILOG = "Epilog"
+
+
+LEAVING = (Stage.RELEASING, Stage.EPILOG)
+
+
+class Setup(Struct, frozen=True):
+    """What Prolog has done on a node."""
+
+    scratch: dict[str, str]
+    exports: dict[str, str | None] = {}
 
 
 class HoldingRecord(Record, kw_only=True):
@@ -191,6 +232,27 @@ class HoldingRecord(Record, kw_only=True):
     node: str
     cores: set[int]
     stage: Stage
+    setup: Setup | None = None
+
+
+class HookRecord(Record, kw_only=True):
+    """A run of a hook whose outcome is not known yet. It holds all that its order does, as it may outlive its job."""
+
+    id: str
+    host: str
+    job_id: int | None
+    job_user: str
+    command: HookCommand
+    awaited: bool
+    """Its job waits for it. An Epilog that is not awaited is a debt, and its node takes no work until that is paid."""
+    halt: Halt | None = None
+    losses: int = 0
+
+
+class ReservationRecord(Record, kw_only=True):
+    name: str
+    terms: Reservation
+    begun: bool = False
 
 
 class NodeRecord(Record, kw_only=True):
@@ -230,6 +292,9 @@ class Changes(Struct):
     subtasks: list[SubtaskRecord | Erasure] = []
     leases: dict[str, LeaseRecord | None] = {}
     steps: dict[str, StepRecord | None] = {}
+    launches: dict[tuple[int, int], LaunchRecord | None] = {}
+    hooks: dict[str, HookRecord | None] = {}
+    reservations: dict[str, ReservationRecord | None] = {}
     holdings: dict[tuple[int, str], HoldingRecord | None] = {}
     nodes: dict[str, NodeRecord | None] = {}
     history: list[HistoryRecord] = []
@@ -246,6 +311,7 @@ class StoredJob(Struct):
     holdings: list[HoldingRecord] = []
     leases: list[LeaseRecord] = []
     steps: list[StepRecord] = []
+    launches: list[LaunchRecord] = []
 
 
 class Snapshot(Struct):
@@ -253,3 +319,5 @@ class Snapshot(Struct):
     nodes: list[NodeRecord] = []
     jobs: list[StoredJob] = []
     """The jobs that have not ended."""
+    hooks: list[HookRecord] = []
+    reservations: list[ReservationRecord] = []

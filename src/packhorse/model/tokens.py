@@ -11,7 +11,7 @@ from msgspec import Struct
 
 AUTHORITY_NAME = "Packhorse cluster authority"
 
-_TOKEN = re.compile("ph_([0-9a-z]{1,20})_([0-9a-f]{48})_([0-9a-f]{32})")
+_TOKEN = re.compile("ph_([0-9a-z]{1,40})_([0-9a-f]{48})_([0-9a-f]{32})")
 
 
 class TokenParts(Struct, frozen=True):

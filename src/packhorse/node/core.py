@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from packhorse.model.messages import Acknowledge, Heartbeat, Order, Orders, Ping, Report, Start, Stop
+from packhorse.model.messages import Acknowledge, Heartbeat, Order, Orders, Ping, Report, RunHook, Start, Stop
 from packhorse.model.timers import Timers
 
 PATIENCE_SECONDS = 5
@@ -26,7 +26,7 @@ class Tick(Struct):
     pass
 
 
-# Effects, besides a Start, Stop or Ping for the executor.
+# Effects, besides a Start, RunHook, Stop or Ping for the executor.
 
 
 class Send(Struct):
@@ -54,7 +54,7 @@ class Forget(Struct):
 
 
 Event = Connected | Orders | Report | Faltered | Abandoned | Tick
-Effect = Send | Start | Stop | Ping | Destroy | Abandon | Forget
+Effect = Send | Start | RunHook | Stop | Ping | Destroy | Abandon | Forget
 
 
 class _Lease(Struct):
@@ -112,7 +112,7 @@ class NodeCore:
             return [Send(self.heartbeat()), order]
         held = self._leases.get(order.lease)
         match order:
-            case Start() if held is None:
+            case Start() | RunHook() if held is None:
                 self._leases[order.lease] = _Lease()
                 return [order]
             case Stop() if held is None:  # Its Start was lost, and the head will not send another.
@@ -148,7 +148,7 @@ class NodeCore:
         if stop is None or stop.lease in self._deadlines:
             return
         if stop.victims is None or (held.report and held.report.running in stop.victims):
-            self._deadlines.set(stop.lease, now + stop.grace + PATIENCE_SECONDS)
+            self._deadlines.set(stop.lease, now + stop.grace + stop.clean_up + PATIENCE_SECONDS)
 
     def _escalate(self, lease: str, now: float) -> Effect:
         held = self._leases[lease]

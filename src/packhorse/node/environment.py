@@ -1,10 +1,11 @@
-"""Builds a task's environment. Nothing else decides what a task sees."""
+"""Builds the environments of tasks and hooks. Nothing else decides what they see."""
 
 from collections.abc import Mapping
 
 from msgspec import Struct
 
-from packhorse.model.messages import Start
+from packhorse.model.hooks import HEAD_HOST, Hook
+from packhorse.model.messages import RunHook, Start
 from packhorse.model.placeholders import INPUT_VARIABLE
 from packhorse.model.states import Syntax, TaskType
 from packhorse.model.values import INT32_MAX
@@ -12,6 +13,15 @@ from packhorse.node import mpi
 
 ATTEMPT_VARIABLE = "PACKHORSE_ATTEMPT"
 NODE_LIST_LIMIT = 8150
+HOOK_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+_FOR_FINDING_THE_HEAD = ("CCP_SCHEDULER", "CCP_DATA", "PACKHORSE_HOME")
+_CONTEXTS = {
+    Hook.PROLOG: "prolog_slurmd",
+    Hook.EPILOG: "epilog_slurmd",
+    Hook.HEAD_PROLOG: "prolog_slurmctld",
+    Hook.HEAD_EPILOG: "epilog_slurmctld",
+}
 
 # Set only for some tasks. They must not reach the others from a job that was submitted by a task.
 _OPTIONAL = (
@@ -37,6 +47,16 @@ class Host(Struct, frozen=True):
     """Where to pin the lease's tasks; empty for no pinning."""
     mpi_setup: mpi.Setup = mpi.Setup()
     token_file: str = ""
+    script: str = ""
+    """The file that holds the task's script."""
+    tools: str = ""
+    """A folder with Slurm's commands."""
+
+
+class Identity(Struct, frozen=True):
+    uid: int
+    gid: int
+    group: str
 
 
 class Account(Struct, frozen=True):
@@ -60,7 +80,7 @@ def lease_environment(
     user = {"HOME": account.home, "USER": account.name, "LOGNAME": account.name, "SHELL": account.shell, **user_files}
     if spec.syntax is Syntax.HPC_PACK:
         user["USERPROFILE"] = account.home
-    levels = {**system, **user, **order.cluster_env, **job_env, **spec.env}
+    levels = {**system, **user, **order.cluster_env, **job_env, **spec.env, **order.exports}
     variables = {name: value for name, value in levels.items() if value is not None and name not in _OPTIONAL}
     if netmask := mpi.without_netmask(spec.command)[1]:
         variables[mpi.NETMASK_VARIABLE] = netmask
@@ -91,6 +111,36 @@ def lease_environment(
     if spec.required_nodes:
         variables["CCP_REQUIREDNODES"] = ",".join(spec.required_nodes)
     return variables
+
+
+def slurm_variables(
+    order: Start, host: Host, identity: Identity | None, variables: Mapping[str, str]
+) -> dict[str, str]:
+    """What Slurm adds to a task's `variables`. Only the hooks see these of a task that came by another way."""
+    folders = (folder for folder in variables.get("PATH", HOOK_PATH).split(":") if folder != host.tools)
+    found = order.slurm | _identity_variables(identity)
+    found |= {"SLURMD_NODENAME": order.node, "PATH": ":".join([host.tools, *folders])}
+    return found | {"TMPDIR": variables.get("TMPDIR", "/tmp")} | ({"HOSTNAME": order.node} if order.task.script else {})
+
+
+def hook_environment(order: RunHook, number: int, host: Host, owner: Identity | None) -> dict[str, str]:
+    """It holds nothing of the node manager's own, and the job's variables only under a prefix."""
+    variables = order.command.variables | _identity_variables(owner)
+    variables |= {name: value for name, value in host.system.items() if name in _FOR_FINDING_THE_HEAD}
+    variables |= {"PATH": f"{host.tools}:{HOOK_PATH}", ATTEMPT_VARIABLE: f"{order.lease}.{number}"}
+    optional = {
+        "SLURM_SCRIPT_CONTEXT": _CONTEXTS.get(order.command.hook, ""),
+        "SLURMD_NODENAME": "" if order.node == HEAD_HOST else order.node,
+        "SLURM_UID": str(owner.uid) if owner and order.node != HEAD_HOST else "",
+        "PACKHORSE_TOKEN_FILE": host.token_file,
+    }
+    return variables | {name: value for name, value in optional.items() if value}
+
+
+def _identity_variables(identity: Identity | None) -> dict[str, str]:
+    if identity is None:
+        return {}
+    return {"SLURM_JOB_UID": str(identity.uid), "SLURM_JOB_GID": str(identity.gid), "SLURM_JOB_GROUP": identity.group}
 
 
 def run_variables(order: Start, number: int, value: str | None) -> dict[str, str]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Protocol
 
-from packhorse.model.messages import Report, Start, Stop
+from packhorse.model.messages import CheckHooks, Report, RunHook, Start, Stop
 from packhorse.node.core import Faltered
 
 Listener = Callable[[Report | Faltered], None]
@@ -13,7 +13,7 @@ class Executor(Protocol):
     def adopt(self, listener: Listener) -> dict[str, Report | None]:
         """Take over the leases that an earlier node manager left. All later news goes to `listener`."""
 
-    def start(self, order: Start) -> None: ...
+    def start(self, order: Start | RunHook) -> None: ...
 
     def stop(self, order: Stop) -> None: ...
 
@@ -28,6 +28,9 @@ class Executor(Protocol):
 
     async def peek(self, lease: str) -> bytes:
         """The end of what the running sub-task has written."""
+
+    def inspect(self, subject: CheckHooks) -> object:
+        """The answer to an inquiry. It is called in a thread."""
 
     def forget(self, lease: str) -> None: ...
 

@@ -14,7 +14,7 @@ import msgspec
 
 from packhorse.model import messages
 from packhorse.model.errors import Unauthenticated
-from packhorse.model.messages import Hello, Ping, Report, Reports, SendOutput, Start, Stop
+from packhorse.model.messages import Answer, Hello, Inquiry, Ping, Report, Reports, RunHook, SendOutput, Start, Stop
 from packhorse.node import core
 from packhorse.node.executor import Executor
 from packhorse.node.output import OutputStore
@@ -74,6 +74,8 @@ class NodeManager:
                     message = _DECODER.decode(frame.data)
                     if isinstance(message, SendOutput):
                         self._spawn(self._send_output(session, message))
+                    elif isinstance(message, Inquiry):
+                        self._spawn(self._answer(outbox, message))
                     else:
                         self._handle(message)
                 log.warning("lost the head%s", f": {frame.extra}" if frame.extra else "")
@@ -99,7 +101,7 @@ class NodeManager:
         match effect:
             case core.Send(message) if self._outbox:
                 self._outbox.put_nowait(message)
-            case Start():
+            case Start() | RunHook():
                 self._executor.start(effect)
             case core.Forget(lease):
                 self._executor.forget(lease)
@@ -120,6 +122,10 @@ class NodeManager:
             await asyncio.to_thread(self._output.prune, limits.output_bytes, limits.output_seconds)
         finally:
             self._pruning = False
+
+    async def _answer(self, outbox: asyncio.Queue[messages.ToHead], inquiry: Inquiry) -> None:
+        content = await asyncio.to_thread(self._executor.inspect, inquiry.subject)
+        outbox.put_nowait(Answer(inquiry.id, msgspec.Raw(msgspec.msgpack.encode(content))))
 
     async def _send_output(self, session: aiohttp.ClientSession, request: SendOutput) -> None:
         with suppress(aiohttp.ClientError, OSError):  # The reader has gone.

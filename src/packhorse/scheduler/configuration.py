@@ -11,7 +11,7 @@ from packhorse.model.properties import changed, parse_value, properties
 from packhorse.model.records import Verdict
 from packhorse.model.settings import INERT_PARAMETERS, Settings
 from packhorse.model.states import JobState, TaskState
-from packhorse.scheduler import events, lifecycle, nodes
+from packhorse.scheduler import events, hooks, lifecycle, nodes
 from packhorse.scheduler.state import Cluster
 
 
@@ -32,6 +32,8 @@ def set_parameters(cluster: Cluster, event: events.SetParameters) -> Receipt:
     cluster.save()
     if "heartbeat_interval" in changes:
         nodes.schedule_roll_call(cluster)
+    if changes.keys() & {"health_check", "health_check_interval"}:
+        hooks.check_all_nodes(cluster)
     for job in cluster.jobs.values():
         if job.holdings:
             lifecycle.set_alarms(cluster, job)

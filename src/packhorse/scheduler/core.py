@@ -1,31 +1,37 @@
 """The one door to the scheduler: events go in through `handle`, and decisions come out through `flush`."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, TypeVar
 
 from msgspec import Struct
 
 from packhorse.model.messages import Order
-from packhorse.model.records import Changes, JobRecord, Snapshot, StoredJob
+from packhorse.model.records import Changes, HookRecord, JobRecord, Snapshot, StoredJob
 from packhorse.model.settings import Settings
 from packhorse.model.states import JobState, TaskState
 from packhorse.scheduler import (
     allocation,
     configuration,
     events,
+    hook_outcomes,
+    hooks,
     job_requests,
+    launches,
     leases,
     lifecycle,
     node_requests,
     nodes,
     policy,
+    precedence,
+    presence,
+    reservations,
     steps,
     suspects,
     task_requests,
     tasks,
     validation,
 )
-from packhorse.scheduler.state import Alarm, Cluster, Job, Lease, Node, Step, Task
+from packhorse.scheduler.state import Alarm, Cluster, HookRun, Job, Launch, Lease, Node, Reserved, Step, Task
 
 Live = TypeVar("Live", bound=Struct)
 
@@ -45,9 +51,17 @@ class Scheduler:
         self.cluster = cluster = _extend(snapshot.cluster, Cluster, epoch=epoch, now=now.monotonic, wall=now.wall)
         for record in snapshot.nodes:
             cluster.nodes[record.name] = _extend(record, Node, free=set(range(len(record.hardware.cores))))
+        for reserved in snapshot.reservations:
+            cluster.reservations[reserved.name] = _extend(reserved, Reserved, nodes=frozenset(reserved.terms.nodes))
         for stored in snapshot.jobs:
             self.restore(stored)
+        for job in cluster.jobs.values():
+            precedence.admit(cluster, job)
+        for run in snapshot.hooks:
+            hooks.attach(cluster, _extend(run, HookRun))
         nodes.schedule_roll_call(cluster)
+        hooks.check_all_nodes(cluster)
+        cluster.timers.set((Alarm.RESERVATION, 0), cluster.now)
 
     @property
     def settings(self) -> Settings:
@@ -56,6 +70,12 @@ class Scheduler:
     def live_job(self, job_id: int) -> JobRecord | None:
         job = self.cluster.jobs.get(job_id)
         return job if job and not job.state.ended else None
+
+    def live_hook(self, run_id: str) -> HookRecord | None:
+        return self.cluster.hooks.get(run_id)
+
+    def jobs_on(self, node: str) -> Collection[int]:
+        return self.cluster.nodes[node].holdings.keys() if node in self.cluster.nodes else ()
 
     def assume_connected(self, names: Iterable[str]) -> None:
         """For a scheduler that will only be asked questions, so that its answers show the links that stand."""
@@ -100,13 +120,15 @@ class Scheduler:
         for held in stored.holdings:
             allocation.grant(cluster, job, cluster.nodes[held.node], held.cores)
             allocation.set_stage(cluster, job, job.holdings[held.node], held.stage)
-            job.holdings[held.node].announced = len(held.cores)
+            job.holdings[held.node].announced, job.holdings[held.node].setup = len(held.cores), held.setup
         for leased in stored.leases:
             lease = _extend(leased, Lease, job=job, task=job.task(leased.task_id), sent=True)
             leases.attach(cluster, lease)
             cluster.nodes[lease.node].leases[lease.id] = lease
             for number in lease.numbers:
                 lease.task.ledger.pending.discard(number)
+        for launch in stored.launches:
+            launches.attach(cluster, _extend(launch, Launch, parent=job.leases[launch.lease]))
         for step in stored.steps:
             steps.attach(cluster, _extend(step, Step, parent=job.leases[step.lease]))
         cluster.changes = unchanged
@@ -117,7 +139,11 @@ class Scheduler:
             cluster.ended[job.id] = job
         else:
             cluster.jobs_by_owner[job.owner] += 1
-            lifecycle.await_parents(cluster, job, job.awaited_jobs)
+            precedence.await_parents(cluster, job, job.awaited_jobs)
+        if job.submitted:
+            precedence.line_up(cluster, job)
+        if any(task.spec.allocation_only for task in job.tasks):
+            cluster.attended[job.id] = None
         lifecycle.set_alarms(cluster, job)
         tasks.settle(cluster, job)
         cluster.touch(job)
@@ -131,6 +157,13 @@ def _tick(cluster: Cluster, _: events.Tick) -> None:
     for alarm, subject in cluster.timers.pop_due(cluster.now):
         if alarm is Alarm.ROLL_CALL:
             nodes.roll_call(cluster)
+            presence.roll_call(cluster)
+        elif alarm is Alarm.HEALTH_CHECK:
+            hooks.check_all_nodes(cluster)
+        elif alarm is Alarm.RESERVATION:
+            reservations.review(cluster)
+        elif alarm is Alarm.HOOK:
+            hook_outcomes.give_up(cluster, cluster.hooks[str(subject)])
         elif isinstance(subject, str):
             leases.send_if_ready(cluster, cluster.leases[subject])
         elif alarm is Alarm.BENCH:
@@ -167,5 +200,13 @@ _HANDLERS: dict[type[events.Event], Callable[[Cluster, Any], Any]] = {
     events.DescribeNodes: node_requests.describe,
     events.DescribeCores: node_requests.describe_cores,
     events.StartStep: steps.start,
+    events.CreateLaunch: launches.create,
+    events.StartLaunch: launches.start,
+    events.CancelLaunch: launches.cancel,
+    events.DescribeLaunch: launches.describe,
+    events.Stay: presence.stay,
+    events.ReleaseJob: task_requests.release,
+    events.Reserve: reservations.reserve,
+    events.Unreserve: reservations.unreserve,
     events.Tick: _tick,
 }

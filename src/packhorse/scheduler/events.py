@@ -4,7 +4,17 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from packhorse.model.api import JobChange, JobStop, NewJob, NewStep, NodeChange, NodeOutage, TaskAction
+from packhorse.model.api import (
+    JobChange,
+    JobStop,
+    NewJob,
+    NewLaunch,
+    NewStep,
+    NodeChange,
+    NodeOutage,
+    Reservation,
+    TaskAction,
+)
 from packhorse.model.messages import Heartbeat, Hello, Report, Reports
 from packhorse.model.specs import TaskSpec
 from packhorse.model.states import JobState, TaskState
@@ -93,6 +103,44 @@ class RequeueTask(JobEvent):
 
 class StartStep(JobEvent):
     step: NewStep
+
+
+class CreateLaunch(JobEvent):
+    launch: NewLaunch
+
+
+class StartLaunch(JobEvent):
+    number: int
+
+
+class CancelLaunch(JobEvent):
+    number: int
+    force: bool
+
+
+class DescribeLaunch(Question):
+    job_id: int
+    number: int
+
+
+class Stay(Question):
+    """All that it changes is a count of silence, which is not stored."""
+
+    job_id: int
+    launch: int | None
+
+
+class ReleaseJob(JobEvent):
+    exit_status: int
+
+
+class Reserve(Event):
+    terms: Reservation
+    replacing: bool = False
+
+
+class Unreserve(Event):
+    name: str
 
 
 class PurgeJobs(Event):

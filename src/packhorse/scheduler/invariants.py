@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from packhorse.model.records import Stage
+from packhorse.model.records import LEAVING, Stage
 from packhorse.model.states import JobState, TaskState
 from packhorse.scheduler.state import Cluster, Job, Node, Task
 
@@ -15,6 +15,13 @@ def check_invariants(cluster: Cluster) -> None:
         _check_job(cluster, job)
     assert cluster.leases == {lease.id: lease for job in cluster.jobs.values() for lease in job.leases.values()}
     assert +cluster.jobs_by_owner == Counter(job.owner for job in cluster.jobs.values() if not job.state.ended)
+    assert cluster.hooks == {
+        run.id: run for node in (cluster.head, *cluster.nodes.values()) for run in node.hooks.values()
+    }
+    for throttle in cluster.throttles.values():
+        assert len(throttle.admitted) == throttle.limit or (
+            0 < len(throttle.admitted) < throttle.limit and not throttle.waiting
+        )
     for parent, children in cluster.children.items():
         assert children and all(parent in cluster.jobs[child].awaited_jobs for child in children)
 
@@ -26,6 +33,7 @@ def _check_node(cluster: Cluster, node: Node) -> None:
     assert all(lease.sent and lease.node == node.name for lease in node.leases.values())
     jobs = [(cluster.jobs[job_id], holding) for job_id, holding in node.holdings.items()]
     reserved = sum(node.count(job.unit, holding.cores) * job.spec.process_memory for job, holding in jobs)
+    reserved += sum(job.spec.node_memory for job, _ in jobs)
     assert node.reserved_mb == reserved <= node.hardware.memory_mb, f"{node.name} has lost or overbooked memory"
     assert all(cluster.leases[step.lease] is step.parent and not step.result for step in node.steps.values())
     work = [lease for holding in node.holdings.values() for lease in holding.leases.values()]
@@ -42,17 +50,21 @@ def _check_job(cluster: Cluster, job: Job) -> None:
         used = [core for lease in holding.leases.values() for core in lease.cores[name]]
         assert node.holdings[job.id] is holding
         assert holding.cores and sorted([*used, *holding.idle]) == sorted(holding.cores)
-        assert holding.stage is Stage.READY or not any(lease.sent for lease in holding.leases.values())
-        assert (name in job.idle_holdings) == (bool(holding.idle) and holding.stage is not Stage.RELEASING)
-        held += node.count(job.unit, holding.cores) * (holding.stage is not Stage.RELEASING)
+        running = (lease for lease in holding.leases.values() if lease.sent and not lease.task.spec.allocation_only)
+        assert holding.stage is Stage.READY or not any(lease.node == name for lease in running)
+        assert holding.hook is None or cluster.hooks[holding.hook.id].job is job
+        assert (name in job.idle_holdings) == (bool(holding.idle) and holding.stage not in LEAVING)
+        held += node.count(job.unit, holding.cores) * (holding.stage not in LEAVING)
         busy += node.count(job.unit, used)
     assert (job.held, job.busy) == (held, busy)
     assert job.busy <= job.maximum
     assert not job.spec.single_node or len(job.holdings) <= 1
     if job.state in (JobState.CONFIGURING, JobState.QUEUED) or job.state.ended:
-        assert not job.holdings and not job.leases and not job.ending, f"job {job.id} is {job.state} but holds cores"
+        assert not (job.holdings or job.leases or job.hook or job.ending), (
+            f"job {job.id} is {job.state} but holds cores"
+        )
     if job.state in (JobState.CANCELING, JobState.FINISHING):
-        assert job.ending and (job.holdings or job.leases), f"job {job.id} is stuck in {job.state}"
+        assert job.ending and (job.holdings or job.leases or job.hook), f"job {job.id} is stuck in {job.state}"
     assert not job.stale
     for task in job.tasks:
         _check_task(job, task)

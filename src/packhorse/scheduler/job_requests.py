@@ -1,17 +1,20 @@
 """What users ask of jobs. Each handler raises before it changes anything, so a refusal leaves no trace."""
 
+from itertools import pairwise
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
-from packhorse.model.api import Receipt
+from packhorse.model.api import NewJob, Receipt
 from packhorse.model.checks import checked_job, checked_task
 from packhorse.model.errors import InvalidRequest, LimitReached, WrongState
 from packhorse.model.properties import Until, changed, inert_notes, properties
 from packhorse.model.records import Verdict
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import JobState, TaskState
-from packhorse.scheduler import events, lifecycle, membership, policy, tasks, validation
+from packhorse.model.values import MAX_REQUEST_BYTES, Element
+from packhorse.scheduler import events, lifecycle, membership, policy, precedence, reservations, tasks, validation
 from packhorse.scheduler.state import Cluster, Job
 
 _STAGES = {
@@ -21,7 +24,11 @@ _STAGES = {
     JobState.CANCELED: Until.QUEUED,
     JobState.RUNNING: Until.RUNNING,
 }
-_ALWAYS_VALID = frozenset({"name", "project", "priority", "env", "custom_properties", "progress", "progress_message"})
+MAX_ARRAY_BYTES = 4 * MAX_REQUEST_BYTES
+
+_ALWAYS_VALID = frozenset(
+    {"name", "project", "comment", "priority", "env", "custom_properties", "progress", "progress_message"}
+)
 
 
 def create(cluster: Cluster, event: events.CreateJob) -> Receipt:
@@ -30,15 +37,34 @@ def create(cluster: Cluster, event: events.CreateJob) -> Receipt:
     task_specs = [checked_task(task) for task in request.tasks]
     validation.check_company((task.type for task in task_specs), len(task_specs))
     validation.check_references(cluster, spec, JobSpec())
-    job = _new_job(cluster, event.user, spec, task_specs, _unfinished(cluster, spec.parent_jobs))
-    job.run_as, job.origin_job = request.run_as or event.user, event.origin_job
-    return Receipt(job.id, notes=inert_notes(spec), rejection=_submit(cluster, job) if request.submit else "")
+    reservations.check_use(cluster, spec, request.run_as or event.user)
+    parents, first_id, rejection = precedence.unmet(cluster, spec, spec.parent_jobs), cluster.last_job_id + 1, ""
+    elements = _elements(request, first_id)
+    _check_admission(cluster, event.user, len(elements))
+    for element in elements:
+        job = _new_job(cluster, event.user, spec, task_specs, list(parents))
+        job.run_as, job.origin_job, job.element = request.run_as or event.user, event.origin_job, element
+        if request.submit and (rejection := _submit(cluster, job)):
+            break  # The rest of an array would fail alike.
+    return Receipt(first_id, notes=inert_notes(spec), rejection=rejection)
+
+
+def _elements(request: NewJob, array_id: int) -> list[Element | None]:
+    if request.array is None:
+        return [None]
+    indices = sorted(set(request.array.indices))
+    if len(indices) * len(msgspec.json.encode((request.spec, request.tasks))) > MAX_ARRAY_BYTES:
+        raise InvalidRequest(f"The jobs of an array can take {MAX_ARRAY_BYTES // 2**20} MiB in all. Use a sweep.")
+    strides = {later - earlier for earlier, later in pairwise(indices)}
+    shape = len(indices), indices[0], indices[-1], strides.pop() if len(strides) == 1 else 1, request.array.limit
+    return [Element(array_id, index, *shape) for index in indices]
 
 
 def clone(cluster: Cluster, event: events.CloneJob) -> Receipt:
     source = cluster.job(event.job_id)
     spec = replace(source.spec, hold_until=None, progress=None, progress_message="")
-    parents = _unfinished(cluster, tuple(source.awaited_jobs))
+    parents = precedence.unmet(cluster, spec, source.awaited_jobs)
+    _check_admission(cluster, event.user)
     job = _new_job(cluster, event.user, spec, [task.spec for task in source.tasks], parents)
     job.run_as = source.run_as
     return Receipt(job.id)
@@ -63,16 +89,19 @@ def requeue(cluster: Cluster, event: events.RequeueJob) -> Receipt:
     if job.tasks and all(task.spec.type.per_node for task in reopening) and not job.spec.run_until_canceled:
         raise WrongState(f"Job {job.id} has nothing to run again: its tasks finished or are not rerunnable.")
     if job.state.ended:
-        _admit(cluster, job.owner)
+        _check_admission(cluster, job.owner)
+        cluster.jobs_by_owner[job.owner] += 1
+        job.restarts += job.start_time is not None
     for task in reopening:
         tasks.reopen(cluster, job, task)
     cluster.note(job, f"Requeued by {event.user}")
     job.requeue_count += 1
     job.fault_count, job.unprepared_nodes, job.end_time, job.error_message = 0, {}, None, ""
+    job.exit_status = job.step_status = 0
     rejection = ""
     if job.state.ended:
         del cluster.ended[job.id]
-        lifecycle.await_parents(cluster, job, _unfinished(cluster, tuple(job.awaited_jobs)))
+        precedence.await_parents(cluster, job, precedence.unmet(cluster, job.spec, job.awaited_jobs))
         rejection = _submit(cluster, job)
     else:
         lifecycle.interrupt(cluster, job, Verdict(TaskState.QUEUED, "The job was requeued."))
@@ -109,6 +138,8 @@ def modify(cluster: Cluster, event: events.ModifyJob) -> Receipt:
     if event.change.run_as not in ("", job.run_as) and _STAGES.get(job.state, Until.ALWAYS) > Until.QUEUED:
         raise WrongState(f"The account cannot change while job {job.id} is {job.state}.")
     validation.check_references(cluster, spec, before)
+    if spec.reservation != before.reservation:
+        reservations.check_use(cluster, spec, event.change.run_as or job.run_as)
     if job.submitted and any(known.field not in _ALWAYS_VALID for known in different):
         validation.check_submission(cluster, job, spec)
 
@@ -117,8 +148,8 @@ def modify(cluster: Cluster, event: events.ModifyJob) -> Receipt:
     cluster.touch(job)
     if noted := [known.name for known in different if known.until is not Until.ALWAYS]:
         cluster.note(job, f"Modified by {event.user}: {', '.join(noted)}")
-    if spec.parent_jobs != before.parent_jobs:
-        lifecycle.await_parents(cluster, job, _unfinished(cluster, spec.parent_jobs))
+    if (spec.parent_jobs, spec.parent_conditions) != (before.parent_jobs, before.parent_conditions):
+        precedence.await_parents(cluster, job, precedence.unmet(cluster, spec, spec.parent_jobs))
     if not job.holdings:
         job.unit = validation.unit_of(spec, (task.spec for task in job.tasks))
     if spec.fail_dependent_tasks != before.fail_dependent_tasks:
@@ -159,25 +190,20 @@ def _modified_spec(job: Job, event: events.ModifyJob) -> JobSpec:
     return checked_job(replace(spec, excluded_nodes=tuple(excluded), **merged))
 
 
-def _unfinished(cluster: Cluster, parents: tuple[int, ...]) -> list[int]:
-    known = (cluster.jobs[parent] for parent in dict.fromkeys(parents) if parent in cluster.jobs)
-    return [parent.id for parent in known if parent.state is not JobState.FINISHED]
-
-
-def _admit(cluster: Cluster, owner: str) -> None:
-    if cluster.jobs_by_owner[owner] >= (limit := cluster.settings.jobs_per_user):
-        raise LimitReached(f"{owner} has {limit:,} jobs that have not ended, which is all that MaxJobsPerUser allows.")
-    cluster.jobs_by_owner[owner] += 1
+def _check_admission(cluster: Cluster, owner: str, more: int = 1) -> None:
+    if (count := cluster.jobs_by_owner[owner]) + more > (limit := cluster.settings.jobs_per_user):
+        allowance = "which is all that MaxJobsPerUser allows" if count >= limit else f"and MaxJobsPerUser is {limit:,}"
+        raise LimitReached(f"{owner} has {count:,} jobs that have not ended, {allowance}.")
 
 
 def _new_job(cluster: Cluster, owner: str, spec: JobSpec, task_specs: list[TaskSpec], parents: list[int]) -> Job:
-    _admit(cluster, owner)
+    cluster.jobs_by_owner[owner] += 1
     cluster.last_job_id += 1
     cluster.save()
     job = Job(id=cluster.last_job_id, owner=owner, run_as=owner, spec=spec, create_time=cluster.wall)
     cluster.jobs[job.id] = cluster.changes.defined_jobs[job.id] = job
     cluster.note(job, f"Created by {owner}")
-    lifecycle.await_parents(cluster, job, parents)
+    precedence.await_parents(cluster, job, parents)
     for task in task_specs:
         tasks.create(cluster, job, task)
     cluster.touch(job)
@@ -213,4 +239,6 @@ def _submit(cluster: Cluster, job: Job) -> str:
         return job.error_message
     cluster.move(job, JobState.QUEUED)
     lifecycle.set_alarms(cluster, job)
+    precedence.line_up(cluster, job)
+    precedence.admit(cluster, job)
     return ""

@@ -6,13 +6,13 @@ Only then can it go out again, and the cores are idle only when the lease is emp
 
 from collections.abc import Iterable
 
-from packhorse.model.messages import Outcome, Report, Result
+from packhorse.model.messages import Acknowledge, Outcome, Report, Result
 from packhorse.model.records import Halt, Stage, SubtaskRecord, Verdict
-from packhorse.model.states import JobType, TaskState, TaskType
+from packhorse.model.states import JobType, PrologFlag, TaskState, TaskType
 from packhorse.scheduler import allocation, steps, suspects, tasks
 from packhorse.scheduler.orders import LEASE_SECONDS, current_order
 from packhorse.scheduler.outcomes import judge
-from packhorse.scheduler.state import Alarm, Cluster, Job, Lease, Task
+from packhorse.scheduler.state import Alarm, Cluster, Holding, Job, Lease, Task
 
 MAX_LEASE_SIZE = 1000
 STEADY_SERVICE_SECONDS = 10
@@ -27,9 +27,8 @@ def open_lease(cluster: Cluster, job: Job, task: Task, cores: dict[str, list[int
     node = next(iter(cores))
     # Steps belong to a whole lease, so one that spans nodes must hold a single run.
     size = 1 if len(cores) > 1 or suspects.is_on_trial(task, node) else _size(job, task)
-    cluster.leases_opened += 1
     lease = Lease(
-        id=f"{cluster.epoch}-{cluster.leases_opened}",
+        id=cluster.new_id(),
         job_id=job.id,
         task_id=task.id,
         numbers=suspects.take_fresh(task, node, size) if fresh else task.ledger.pending.take(size),
@@ -69,8 +68,10 @@ def send_if_ready(cluster: Cluster, lease: Lease) -> None:
     job, task = lease.job, lease.task
     if lease.sent or (Alarm.RESTART, lease.id) in cluster.timers:
         return
-    for name in _occupied(lease) if job.special and not task.spec.type.per_node else ():
-        if job.holdings[name].stage is not Stage.READY:
+    for name in () if task.spec.type.per_node else _occupied(lease):
+        stage = job.holdings[name].stage
+        if stage is not Stage.READY and (stage is not Stage.PROLOG or awaits_prolog(cluster, lease, name)):
+            allocation.revisit(cluster, job, job.holdings[name])
             return
     if task.spec.type.per_resource:
         task.total += 1
@@ -81,6 +82,23 @@ def send_if_ready(cluster: Cluster, lease: Lease) -> None:
     cluster.nodes[lease.node].leases[lease.id] = cluster.changes.leases[lease.id] = lease
     cluster.save_task(job, task)
     cluster.send(lease.node, current_order(cluster, lease))
+
+
+def awaits_prolog(cluster: Cluster, lease: Lease, node: str) -> bool:
+    """As in Slurm, a node on which nothing runs yet has its Prolog only when its first step comes."""
+    flags = cluster.settings.prolog_flags
+    if lease.job.special or (flags and PrologFlag.NO_HOLD not in flags):
+        return True
+    return node == lease.node and not lease.task.spec.allocation_only
+
+
+def make_ready(cluster: Cluster, job: Job, holding: Holding) -> None:
+    allocation.set_stage(cluster, job, holding, Stage.READY)
+    for lease in list(holding.leases.values()):
+        for step in lease.live_steps.values():
+            if step.node == holding.node:
+                steps.send(cluster, step)
+        send_if_ready(cluster, lease)
 
 
 def stop(
@@ -108,6 +126,17 @@ def stop(
         _close(cluster, lease, None)
 
 
+def hear(cluster: Cluster, lease: Lease, report: Report) -> None:
+    """A lease outlasts its steps, so that its cores are empty, and their epilogs done, when it ends."""
+    if report.ended and lease.live_steps:
+        lease.last_report = report
+        steps.stop_with(cluster, lease)
+        return
+    take_report(cluster, lease, report)
+    if report.ended:
+        cluster.send(lease.node, Acknowledge(lease.id))
+
+
 def take_report(cluster: Cluster, lease: Lease, report: Report) -> None:
     job, task = lease.job, lease.task
     if not report.ended and (report.running not in lease.numbers or (task.confirmed and len(lease.numbers) == 1)):
@@ -120,6 +149,8 @@ def take_report(cluster: Cluster, lease: Lease, report: Report) -> None:
             del remaining[result.number]
             last = judge(cluster, lease, result, nodes)
             tasks.record(cluster, job, task, last)
+            if result.scripts:
+                cluster.note_scripts(job.id, result.scripts, f"for {tasks.label(task, result.number)} on {lease.node}")
             suspects.count(task, lease.node, result, last)
             measured += 1
             seconds += result.seconds
@@ -141,7 +172,7 @@ def take_report(cluster: Cluster, lease: Lease, report: Report) -> None:
 
 def lose(cluster: Cluster, lease: Lease, reason: str, known: Iterable[Result] = ()) -> None:
     """Give up on a lease. The first sub-task without a `known` result counts as started; the rest were prefetched."""
-    results = list(known)
+    results = list(lease.last_report.results if lease.last_report else known)
     done = {result.number for result in results}
     first = next((number for number in lease.numbers if number not in done), None)
     if first is not None:
@@ -190,18 +221,16 @@ def _close_chore(cluster: Cluster, lease: Lease, last: SubtaskRecord | None) -> 
     if (last is None or last.state is TaskState.CANCELED) and lease.halt is None:
         allocation.save(cluster, job, holding)  # The cluster failed it, so it is due again.
     elif holding.stage is Stage.RELEASING:
-        allocation.drop(cluster, job, holding)
+        allocation.wind_up(cluster, job, holding)
     elif job.ending or (last and last.state is TaskState.FINISHED):
-        allocation.set_stage(cluster, job, holding, Stage.READY)
-        for waiting in list(holding.leases.values()):
-            send_if_ready(cluster, waiting)
+        make_ready(cluster, job, holding)
     else:
         job.unprepared_nodes[holding.node] = _failure(last)
         cluster.note(job, f"Node Preparation failed on {holding.node}")
         cluster.save_job(job)
         for waiting in list(holding.leases.values()):
             stop(cluster, waiting, None)
-        allocation.drop(cluster, job, holding)
+        allocation.wind_up(cluster, job, holding)
 
 
 def _failure(record: SubtaskRecord | None) -> str:

@@ -3,7 +3,7 @@
 from packhorse.model.records import Ending, Verdict
 from packhorse.model.states import JobState, JobType, TaskState, TaskType
 from packhorse.model.text import plural
-from packhorse.scheduler import allocation, leases, tasks
+from packhorse.scheduler import allocation, hooks, leases, precedence, tasks
 from packhorse.scheduler.membership import release_seconds
 from packhorse.scheduler.state import Alarm, Cluster, Job
 
@@ -21,7 +21,13 @@ def settle(cluster: Cluster) -> None:
 def _advance(cluster: Cluster, job: Job) -> None:
     fatal, job.fatal = job.fatal, ""
     if job.ending:
-        if not job.holdings and not job.leases:
+        if job.holdings or job.leases or job.hook:
+            return
+        if job.running_since is not None and hooks.begin_head_epilog(cluster, job):
+            job.running_since = None
+            cluster.save_job(job)
+            set_alarms(cluster, job)
+        else:
             _arrive(cluster, job, job.ending.state)
     elif fatal:
         end(cluster, job, JobState.FAILED, fatal)
@@ -29,7 +35,8 @@ def _advance(cluster: Cluster, job: Job) -> None:
         failure = _failure(job)
         _head_for(cluster, job, Ending(JobState.FAILED if failure else JobState.FINISHED), failure)
     elif job.state is JobState.RUNNING and not job.holdings and job.spec.type is JobType.BATCH:
-        _arrive(cluster, job, JobState.QUEUED)
+        job.ending = Ending(JobState.QUEUED)
+        cluster.save_job(job)
 
 
 def start(cluster: Cluster, job: Job) -> None:
@@ -38,6 +45,8 @@ def start(cluster: Cluster, job: Job) -> None:
     job.start_time = job.start_time or max(cluster.wall, job.submit_time or 0)
     job.running_since, job.started_at = cluster.wall, cluster.now
     set_alarms(cluster, job)
+    hooks.begin_head_prolog(cluster, job)
+    precedence.free_children(cluster, job)
 
 
 def set_alarms(cluster: Cluster, job: Job) -> None:
@@ -71,10 +80,12 @@ def end(
             fate = TaskState.FINISHED if finishing and lasting and not graceful else TaskState.CANCELED
             tasks.set_fate(cluster, job, task, fate, verdict.message)
     _stop_leases(cluster, job, None if graceful else verdict, force=force)
+    if not graceful:
+        hooks.stop_prologs(cluster, job, force=force)
 
 
 def interrupt(cluster: Cluster, job: Job, verdict: Verdict) -> None:
-    """Take a job off its nodes and put it back in the queue."""
+    """Take a job off its nodes and put it back in the queue. A Prolog runs on, as it may be what asked for this."""
     job.ending, job.error_message = Ending(JobState.QUEUED), ""
     cluster.save_job(job)
     _stop_leases(cluster, job, verdict, force=False)
@@ -102,10 +113,12 @@ def _head_for(cluster: Cluster, job: Job, ending: Ending, message: str) -> None:
 def _arrive(cluster: Cluster, job: Job, state: JobState) -> None:
     if job.state is not state:
         cluster.move(job, state)
-    job.ending = job.running_since = job.chosen_group = None
+    job.ending = job.running_since = job.chosen_group = job.allotted_variables = None
+    job.allotted, job.launch_count = {}, 0
     cluster.save_job(job)
     if state is JobState.QUEUED:
         cluster.note(job, "Queued again")
+        job.restarts += job.start_time is not None
         for task in job.tasks:
             if task.confirmed:
                 task.confirmed = False
@@ -126,28 +139,7 @@ def close(cluster: Cluster, job: Job) -> None:
     cluster.timers.cancel((Alarm.BENCH, job.id))
     cluster.ended[job.id] = job
     cluster.jobs_by_owner[job.owner] -= 1
-    for parent in job.awaited_jobs:
-        forget_child(cluster, parent, job)
-    if job.state is JobState.FINISHED:
-        for child_id in sorted(cluster.children.pop(job.id, ())):
-            child = cluster.jobs[child_id]
-            child.awaited_jobs.remove(job.id)
-            cluster.save_job(child)
-
-
-def await_parents(cluster: Cluster, job: Job, parents: list[int]) -> None:
-    for parent in job.awaited_jobs:
-        forget_child(cluster, parent, job)
-    job.awaited_jobs = parents
-    for parent in parents:
-        cluster.children.setdefault(parent, set()).add(job.id)
-
-
-def forget_child(cluster: Cluster, parent: int, child: Job) -> None:
-    children = cluster.children.get(parent, set())
-    children.discard(child.id)
-    if not children:
-        cluster.children.pop(parent, None)
+    precedence.step_aside(cluster, job)
 
 
 def _failure(job: Job) -> str:

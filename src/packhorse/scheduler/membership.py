@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from packhorse.model.records import Stage, Verdict
+from packhorse.model.records import LEAVING, Stage, Verdict
 from packhorse.model.states import TaskState, TaskType
-from packhorse.scheduler import allocation, leases
+from packhorse.scheduler import allocation, hooks, leases
 from packhorse.scheduler.state import Cluster, Holding, Job, Node
 
 _CHORES = {Stage.PREPARING: TaskType.NODE_PREP, Stage.RELEASING: TaskType.NODE_RELEASE}
@@ -23,11 +23,13 @@ def shrink(cluster: Cluster, job: Job, floor: int, where: Callable[[Node], bool]
         idle = node.units(job.unit, holding.idle)
         spare = idle[max(0, len(idle) - (job.held - floor)) :]
         leaving = len(spare) == len(idle) and not holding.leases
-        if leaving:
-            spare = spare[1:]  # The last unit stays for Node Release.
+        if leaving:  # One unit stays for Node Release. Epilog keeps them all, as it may have yet to clean up there.
+            spare = [] if allocation.owes_epilog(cluster, holding) else spare[1:]
         if spare:
             allocation.give_back(cluster, job, holding, [core for unit in spare for core in unit])
-        if leaving:
+        if leaving and holding.stage in (Stage.WAITING, Stage.PROLOG):
+            allocation.wind_up(cluster, job, holding)
+        elif leaving:
             allocation.set_stage(cluster, job, holding, Stage.RELEASING)
         if job.held <= floor:
             return
@@ -41,12 +43,12 @@ def evict(cluster: Cluster, job: Job, node: str, reason: str) -> None:
 
 
 def follow_up(cluster: Cluster, job: Job) -> None:
-    """Start the chores that changed holdings call for, and write the changes into the job's history."""
+    """Start the hooks and chores that changed holdings call for, and write the changes into the job's history."""
     while job.changed_holdings:
         batch, job.changed_holdings = list(job.changed_holdings.values()), {}
         for holding in batch:
-            if holding.cores and holding.stage in _CHORES and not holding.chore:
-                _begin_chore(cluster, job, holding)
+            if holding.cores and holding.stage is not Stage.READY and not (holding.chore or holding.hook):
+                _proceed(cluster, job, holding)
             _announce(cluster, job, holding)
 
 
@@ -57,24 +59,62 @@ def release_seconds(cluster: Cluster, job: Job) -> float:
     return min(task.spec.runtime or timeout, timeout) if task else 0
 
 
+def _proceed(cluster: Cluster, job: Job, holding: Holding) -> None:
+    match holding.stage:
+        case Stage.WAITING if not (job.hook or job.ending):
+            allocation.set_stage(cluster, job, holding, Stage.PROLOG)
+        case Stage.PROLOG if has_use_for(job, holding):
+            _begin_prolog(cluster, job, holding)
+        case Stage.PREPARING | Stage.RELEASING:
+            _begin_chore(cluster, job, holding)
+        case Stage.EPILOG if not holding.leases:
+            if allocation.owes_epilog(cluster, holding):
+                hooks.begin_epilog(cluster, job, holding)
+            else:
+                allocation.drop(cluster, job, holding)
+
+
+def has_use_for(job: Job, holding: Holding) -> bool:
+    """A job that ends gracefully lets its runs go on, and they may yet start steps on the node."""
+    return not job.ending or any(not lease.verdict_on(0) for lease in holding.leases.values())
+
+
+def pass_prolog(cluster: Cluster, job: Job, holding: Holding) -> None:
+    if allocation.stage_after_prolog(job) is Stage.READY:
+        leases.make_ready(cluster, job, holding)
+    else:
+        allocation.set_stage(cluster, job, holding, Stage.PREPARING)
+
+
+def _begin_prolog(cluster: Cluster, job: Job, holding: Holding) -> None:
+    settings, work = cluster.settings, list(holding.leases.values())
+    awaited = any(leases.awaits_prolog(cluster, lease, holding.node) for lease in work)
+    stepped = any(step.node == holding.node for lease in work for step in lease.live_steps.values())
+    if not (settings.prolog or settings.scratch):
+        pass_prolog(cluster, job, holding)
+        return
+    if awaited or stepped or settings.prolog_flags or job.special:
+        hooks.begin_prolog(cluster, job, holding)
+    for lease in work:
+        leases.send_if_ready(cluster, lease)
+
+
 def _begin_chore(cluster: Cluster, job: Job, holding: Holding) -> None:
     task = job.chore_task(_CHORES[holding.stage])
     releasing = holding.stage is Stage.RELEASING
     if releasing and (task is None or not release_seconds(cluster, job) or (job.ending and job.ending.force)):
-        allocation.drop(cluster, job, holding)
+        allocation.wind_up(cluster, job, holding)
     elif task:
         node = cluster.nodes[holding.node]
         if node.connected and not node.strays:  # Else a step of the job may still be alive. It is due again later.
             leases.open_lease(cluster, job, task, {holding.node: sorted(holding.cores)})
     else:  # The user has canceled Node Preparation.
-        allocation.set_stage(cluster, job, holding, Stage.READY)
-        for waiting in list(holding.leases.values()):
-            leases.send_if_ready(cluster, waiting)
+        leases.make_ready(cluster, job, holding)
 
 
 def _announce(cluster: Cluster, job: Job, holding: Holding) -> None:
     before, now, name = holding.announced, len(holding.cores), holding.node
-    if now == before or (now and holding.stage is Stage.RELEASING):
+    if now == before or (now and holding.stage in LEAVING):
         return
     holding.announced = now
     if not now:

@@ -4,7 +4,7 @@ from packhorse.model.api import CoreInfo, NodeInfo, Receipt
 from packhorse.model.errors import InvalidRequest, WrongState
 from packhorse.model.states import NodeState, Unit
 from packhorse.model.values import BUILT_IN_GROUPS
-from packhorse.scheduler import allocation, events, membership, nodes, tasks
+from packhorse.scheduler import allocation, events, hooks, membership, nodes, tasks
 from packhorse.scheduler.state import Cluster, Node, Selector
 
 
@@ -21,7 +21,7 @@ def take_offline(cluster: Cluster, event: events.TakeOffline) -> Receipt:
 def bring_online(cluster: Cluster, event: events.BringOnline) -> Receipt:
     node = cluster.node(event.name)
     if not node.offline:
-        raise WrongState(f"{node.name} is already online." + f" It reports that {node.problem}." * bool(node.problem))
+        raise WrongState(f"{node.name} is already online." + f" It reports that {node.trouble}." * bool(node.trouble))
     node.offline, node.reason = False, ""
     return _changed(cluster, node)
 
@@ -48,6 +48,8 @@ def remove(cluster: Cluster, event: events.RemoveNode) -> Receipt:
     node.connected = False
     cluster.hang_ups.append(node.name)
     nodes.lose(cluster, node, "The node was removed.", [])
+    for run in list(node.hooks.values()):
+        hooks.forget(cluster, run)
     del cluster.nodes[node.name]
     cluster.changes.nodes[node.name] = None
     allocation.availability_changed(cluster, node)
@@ -68,7 +70,7 @@ def describe(cluster: Cluster, event: events.DescribeNodes) -> list[NodeInfo]:
             free_memory_mb=node.hardware.memory_mb - node.reserved_mb,
             groups=[*BUILT_IN_GROUPS, *node.groups],
             remote=node.remote,
-            reason=node.reason or node.problem,
+            reason=node.trouble,
         )
         for node in ([cluster.node(event.name)] if event.name else cluster.nodes.values())
     ]
@@ -92,7 +94,7 @@ def _state(node: Node) -> NodeState:
         return NodeState.UNREACHABLE
     if node.offline and node.holdings:
         return NodeState.DRAINING
-    return NodeState.DRAINED if node.reason or node.problem else NodeState.OFFLINE if node.offline else NodeState.ONLINE
+    return NodeState.DRAINED if node.trouble else NodeState.OFFLINE if node.offline else NodeState.ONLINE
 
 
 def _changed(cluster: Cluster, node: Node) -> Receipt:

@@ -1,17 +1,18 @@
 """Nodes come, go and report. A dropped connection costs nothing; only missed heartbeats make a node unreachable."""
 
+from packhorse.model.hooks import HEAD_HOST
 from packhorse.model.messages import Acknowledge, Heartbeat, Ping, Report, Reports, Stop
 from packhorse.model.records import Verdict
 from packhorse.model.states import JobState, TaskState, TaskType
-from packhorse.scheduler import allocation, events, leases, steps, validation
-from packhorse.scheduler.orders import current_order, step_order
-from packhorse.scheduler.state import Alarm, Cluster, Job, Node
+from packhorse.scheduler import allocation, events, hook_outcomes, hooks, leases, steps, validation
+from packhorse.scheduler.orders import current_order, step_halt
+from packhorse.scheduler.state import Alarm, Cluster, Job, Node, Step
 
 
 def connect(cluster: Cluster, event: events.NodeConnected) -> None:
     hello = event.hello
-    node = cluster.nodes.get(hello.name)
-    if node is None or (node.records, node.hardware) != (hello.records, hello.hardware):
+    node = cluster.host(hello.name)
+    if node is None or (hello.name != HEAD_HOST and (node.records, node.hardware) != (hello.records, hello.hardware)):
         if node:
             lose(cluster, node, "The node was restarted.", hello.heartbeat.reports)
         else:
@@ -26,16 +27,17 @@ def connect(cluster: Cluster, event: events.NodeConnected) -> None:
     _take_heartbeat(cluster, node, hello.heartbeat)
     allocation.availability_changed(cluster, node)
     cluster.send(node.name, _ping(cluster))
+    hooks.check_health(cluster, node)
 
 
 def disconnect(cluster: Cluster, event: events.NodeDisconnected) -> None:
-    if node := cluster.nodes.get(event.name):
+    if node := cluster.host(event.name):
         node.connected, node.pid = False, None
         allocation.availability_changed(cluster, node)
 
 
 def hear(cluster: Cluster, event: events.NodeSpoke) -> None:
-    node = cluster.nodes.get(event.name)
+    node = cluster.host(event.name)
     if node is None or not node.connected:
         return
     before = node.problem, bool(node.strays)
@@ -46,6 +48,8 @@ def hear(cluster: Cluster, event: events.NodeSpoke) -> None:
             _take_report(cluster, node, report)
     if (node.problem, bool(node.strays)) != before:
         allocation.availability_changed(cluster, node)
+        for run in node.hooks.values():
+            hooks.send(cluster, run)
 
 
 def roll_call(cluster: Cluster) -> None:
@@ -63,6 +67,8 @@ def roll_call(cluster: Cluster) -> None:
         node.missed_heartbeats += 1
         if node.connected:
             cluster.send(node.name, ping)
+    if cluster.head.connected:
+        cluster.send(HEAD_HOST, ping)
     schedule_roll_call(cluster)
 
 
@@ -78,7 +84,7 @@ def _take_heartbeat(cluster: Cluster, node: Node, heartbeat: Heartbeat) -> None:
     node.missed_heartbeats, node.problem = 0, heartbeat.problem
     held = set(heartbeat.leases)
     # A stray that is not listed may still be on its way there, so only its own report clears it.
-    node.strays |= held - node.leases.keys() - node.steps.keys()
+    node.strays |= held - node.leases.keys() - node.steps.keys() - node.hooks.keys()
     for stray in sorted(node.strays):
         cluster.send(node.name, Stop(stray, None, 0))
     for report in heartbeat.reports:
@@ -87,20 +93,31 @@ def _take_heartbeat(cluster: Cluster, node: Node, heartbeat: Heartbeat) -> None:
         if lease.halt or lease.id not in held:
             cluster.send(node.name, current_order(cluster, lease))
     for step in node.steps.values():
-        if step.parent.halt or step.id not in held:
-            cluster.send(node.name, step_order(cluster, step))
+        if step.id not in held or step_halt(step):
+            steps.send(cluster, step)
+    for run in node.hooks.values():
+        if run.halt or run.id not in held:
+            hooks.send(cluster, run)
 
 
 def _take_report(cluster: Cluster, node: Node, report: Report) -> None:
     if lease := node.leases.get(report.lease):
-        leases.take_report(cluster, lease, report)
+        leases.hear(cluster, lease, report)
         if lease.task.spec.type is TaskType.NODE_PREP and node.name in lease.job.unprepared_nodes:
             lease.job.fatal = lease.job.fatal or validation.preparation_failure(cluster, lease.job) or ""
-    elif step := node.steps.get(report.lease):
-        steps.take_report(cluster, step, report)
-    if report.ended:
+    elif report.ended:
+        if step := node.steps.get(report.lease):
+            _end_step(cluster, step, report)
+        elif run := node.hooks.get(report.lease):
+            hook_outcomes.take_report(cluster, run, report)
         node.strays.discard(report.lease)
         cluster.send(node.name, Acknowledge(report.lease))
+
+
+def _end_step(cluster: Cluster, step: Step, report: Report) -> None:
+    steps.end(cluster, step, report)
+    if (parent := step.parent).last_report and not parent.live_steps:
+        leases.hear(cluster, parent, parent.last_report)
 
 
 def lose(cluster: Cluster, node: Node, reason: str, reports: list[Report]) -> None:
@@ -111,9 +128,11 @@ def lose(cluster: Cluster, node: Node, reason: str, reports: list[Report]) -> No
         for lease in [lease for lease in job.holdings[node.name].leases.values() if not lease.sent]:
             leases.stop(cluster, lease, None)
     for step in list(node.steps.values()):
-        steps.take_report(cluster, step, Report(step.id))
+        _end_step(cluster, step, Report(step.id))
     for lease in list(node.leases.values()):
         leases.lose(cluster, lease, reason, known.get(lease.id, ()))
+    for run in list(node.hooks.values()):
+        hook_outcomes.lose(cluster, run, reason)
     for job in jobs:
         if node.name in job.holdings:
             _cut_off(cluster, job, node, reason)
@@ -127,7 +146,10 @@ def _cut_off(cluster: Cluster, job: Job, node: Node, reason: str) -> None:
         allocation.vacate(cluster, lease, node.name)
         del lease.cores[node.name]
         cluster.changes.leases[lease.id] = lease
-    allocation.drop(cluster, job, holding)
+    if allocation.owes_epilog(cluster, holding):
+        hook_outcomes.lose(cluster, hooks.begin_epilog(cluster, job, holding), reason)
+    else:
+        allocation.drop(cluster, job, holding)
     if not job.holdings and job.state is JobState.RUNNING:
         job.fault_count += 1
         cluster.save_job(job)

@@ -1,30 +1,69 @@
 """Writes the orders for a lease from the present state, so that any order can be given again."""
 
+from collections.abc import Collection
+
 from msgspec.structs import replace
 
+from packhorse.model.hooks import USER_EPILOG, USER_PROLOG, TaskHooks
 from packhorse.model.messages import Retry, Start, Stop
-from packhorse.model.states import Affinity, TaskType
-from packhorse.scheduler.state import Cluster, Lease, Step
+from packhorse.model.records import Halt
+from packhorse.model.specs import TaskSpec
+from packhorse.model.states import Affinity, JobType, Syntax, TaskType
+from packhorse.scheduler import variables
+from packhorse.scheduler.state import Cluster, Launch, Lease, Step
 
 LEASE_SECONDS = 0.1
 """How much work a lease holds, by the measured durations of its task."""
 CONFIRM_SECONDS = 0.02
 """A first run that ends sooner goes from Dispatching straight to its end, which saves a commit."""
+CLEAN_UP_SECONDS = 30
+"""What the epilogs of a task get once it has been told to stop."""
 
 
 def current_order(cluster: Cluster, lease: Lease) -> Start | Stop:
     halt = lease.halt
     if halt is None:
         return _start(cluster, lease, lease.node)
-    return Stop(lease.id, None if halt.verdict else list(halt.verdicts), 0 if halt.force else _grace(cluster, lease))
+    victims, grace = None if halt.verdict else list(halt.verdicts), 0 if halt.force else _grace(cluster, lease)
+    return Stop(lease.id, victims, grace, _clean_up(cluster, lease))
+
+
+def step_halt(step: Step) -> Halt | None:
+    """A step is stopped with its parent or its launch. One that its parent just leaves behind gets no grace."""
+    parent = step.parent
+    halts = [parent.halt if parent.halt and (parent.halt.verdict or parent.halt.verdicts) else None]
+    halts.append(None if step.launch is None else parent.launches[step.launch].halt)
+    if any(halts):
+        return Halt(force=any(halt.force for halt in halts if halt))
+    return Halt(force=True) if parent.last_report else None
 
 
 def step_order(cluster: Cluster, step: Step) -> Start | Stop:
-    """A step is stopped with its parent."""
-    order = current_order(cluster, step.parent)
-    if isinstance(order, Stop) and (order.victims is None or order.victims):
-        return Stop(step.id, None, order.grace)
-    return replace(_start(cluster, step.parent, step.node), lease=step.id, step=step.command, report_after=None)
+    parent = step.parent
+    launch = None if step.launch is None else parent.launches[step.launch]
+    if halt := step_halt(step):
+        return Stop(step.id, None, 0 if halt.force else _grace(cluster, parent), _clean_up(cluster, parent, launch))
+    order = replace(_start(cluster, parent, step.node), lease=step.id, step=step.command, report_after=None)
+    if launch is None:
+        return replace(order, task=replace(order.task, script="", allocation_only=False))
+    program = launch.program
+    task = TaskSpec(
+        program.arguments,
+        workdir=program.workdir,
+        stdin=program.stdin,
+        stdout=program.stdout,
+        stderr=program.stderr,
+        append=program.append,
+        syntax=Syntax.SLURM,
+    )
+    return replace(
+        order,
+        task=task,
+        job_env=program.env,
+        umask=program.umask,
+        runtime=program.runtime,
+        slurm=variables.of_rank(cluster, launch, step),
+    )
 
 
 def _start(cluster: Cluster, lease: Lease, node: str) -> Start:
@@ -34,6 +73,8 @@ def _start(cluster: Cluster, lease: Lease, node: str) -> Start:
         runtime = min(runtime or settings.release_timeout, settings.release_timeout)
     exempt = settings.affinity is Affinity.NON_EXCLUSIVE_JOBS and job.spec.exclusive
     prefetched, memory = len(lease.numbers) > 1, job.spec.process_memory
+    hooks, holding = _hooks(cluster, lease), job.holdings.get(node)
+    as_slurm = hooks or spec.syntax is Syntax.SLURM or _names_hook(job.spec.env, spec.env, cluster.env)
     return Start(
         lease=lease.id,
         numbers=lease.numbers,
@@ -54,7 +95,7 @@ def _start(cluster: Cluster, lease: Lease, node: str) -> Start:
         path_map=settings.path_map,
         node=node,
         cores=lease.cores[node],
-        memory_mb=memory and memory * cluster.nodes[node].count(job.unit, lease.cores[node]),
+        memory_mb=job.spec.node_memory + (memory and memory * cluster.nodes[node].count(job.unit, lease.cores[node])),
         nodes=[(name, len(cores)) for name, cores in lease.cores.items()],
         exclusive=task.spec.runs_alone,
         pin=settings.affinity is not Affinity.NO_JOBS and not exempt,
@@ -62,7 +103,32 @@ def _start(cluster: Cluster, lease: Lease, node: str) -> Start:
         grace=_grace(cluster, lease),
         output_limit=settings.output_limit * 2**20,
         report_after=2 * LEASE_SECONDS if prefetched else None if task.confirmed else CONFIRM_SECONDS,
+        hooks=hooks,
+        exports=holding.setup.exports if holding and holding.setup else {},
+        slurm=variables.of_task(cluster, lease, node) if as_slurm else {},
     )
+
+
+def _hooks(cluster: Cluster, lease: Lease) -> TaskHooks | None:
+    settings, job = cluster.settings, lease.job.spec
+    if not (settings.task_prolog or settings.task_epilog or settings.plugins) or job.type is JobType.ADMIN:
+        return None
+    return TaskHooks(
+        prologs=settings.task_prolog,
+        epilogs=settings.task_epilog,
+        plugins=settings.plugins,
+        options={name: value or "" for name, value in job.plugin_options.items()},
+        limit=settings.hook_timeout,
+    )
+
+
+def _names_hook(*levels: Collection[str]) -> bool:
+    return any(USER_PROLOG in level or USER_EPILOG in level for level in levels)
+
+
+def _clean_up(cluster: Cluster, lease: Lease, launch: Launch | None = None) -> float:
+    levels = [launch.program.env] if launch else [lease.job.spec.env, lease.task.spec.env]
+    return CLEAN_UP_SECONDS if _hooks(cluster, lease) or _names_hook(cluster.env, *levels) else 0
 
 
 def _grace(cluster: Cluster, lease: Lease) -> float:

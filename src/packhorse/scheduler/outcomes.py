@@ -5,7 +5,7 @@ import signal
 from packhorse.model.grammar import exit_code_spans
 from packhorse.model.messages import Outcome, Result, Retry
 from packhorse.model.records import SubtaskRecord, Verdict
-from packhorse.model.states import TaskState
+from packhorse.model.states import Syntax, TaskState
 from packhorse.scheduler.state import Cluster, Lease
 
 _FIRST_ATTEMPT = Retry()
@@ -45,7 +45,18 @@ def judge(cluster: Cluster, lease: Lease, result: Result, nodes: str) -> Subtask
         _apply(cluster, lease, lease.verdict_on(result.number) or fault, record)
     else:
         record.state, record.error_message = TaskState.FAILED, f"On {lease.node}: {result.message}"
+    if result.exit_code and record.state.ended and result.outcome in (Outcome.EXITED, Outcome.NOT_STARTED):
+        _keep_status(cluster, lease, result.wait_status)
     return record
+
+
+def _keep_status(cluster: Cluster, lease: Lease, status: int) -> None:
+    job, spec = lease.job, lease.task.spec
+    if status > job.exit_status and not spec.type.per_node:
+        job.exit_status = status
+        if spec.syntax is not Syntax.SLURM:  # What HPC Pack calls a task, Slurm would call a step.
+            job.step_status = max(job.step_status, status)
+        cluster.save_job(job)
 
 
 def _judge_exit(lease: Lease, result: Result, record: SubtaskRecord) -> None:

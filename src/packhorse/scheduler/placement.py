@@ -2,16 +2,17 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from typing import Literal
 
 from msgspec.structs import replace
 
-from packhorse.model.records import Stage
+from packhorse.model.hostlists import natural_order
+from packhorse.model.records import LEAVING
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import Unit
 from packhorse.model.text import plural
-from packhorse.model.values import INT32_MAX
+from packhorse.model.values import INT32_MAX, Layout
 from packhorse.scheduler.state import Cluster, Cores, Job, Need, Node, Selector, Task
 
 Pick = dict[str, list[Cores]]
@@ -27,7 +28,7 @@ def need_for(job: JobSpec, task: TaskSpec | None, selector: Selector, unit: Unit
     total = max(minimum, busy + least)
     together = total if job.single_node else least if task.single_node else 1
     alone: Literal["", "job", "task"] = "task" if task.runs_alone else "job" if job.exclusive else ""
-    return Need(unit, total, together, selector, task.required_nodes, alone)
+    return Need(unit, total, together, selector, task.required_nodes, alone, None if task.type.per_node else job.layout)
 
 
 def shortfall(need: Need, nodes: Iterable[Node], why_not: Callable[[Node], str | None]) -> str | None:
@@ -48,7 +49,9 @@ def shortfall(need: Need, nodes: Iterable[Node], why_not: Callable[[Node], str |
             return f"It requires {name}, which is {reason}."
     if _suffices(need, sizes):
         return None
-    if sizes and max(sizes) < need.together:
+    if need.layout and _capacity(sizes, 1) >= need.total:
+        lack = f"It needs {describe(need.layout)}, which do not fit on the nodes that it may use"
+    elif sizes and max(sizes) < need.together:
         lack = (
             f"It needs {need.unit.amount(need.together)} on one node, and the largest that it may use has {max(sizes)}"
         )
@@ -58,6 +61,12 @@ def shortfall(need: Need, nodes: Iterable[Node], why_not: Callable[[Node], str |
         lack += f" with {need.selector.mb_per_unit:,} MB each"
     others = ", ".join(f"{plural(count, 'node')} {reason}" for reason, count in refusals.items())
     return f"{lack} ({others})." if others else f"{lack}."
+
+
+def describe(layout: Layout) -> str:
+    nodes = f" on {plural(layout.nodes, 'node')}" if layout.nodes else ""
+    most = f", at most {layout.tasks_per_node} to a node" if layout.tasks_per_node else ""
+    return f"{plural(layout.tasks, 'task')} of {plural(layout.cores_per_task, 'core')}{nodes}{most}"
 
 
 def is_possible(cluster: Cluster, need: Need) -> bool:
@@ -78,8 +87,8 @@ def why_not_now(selector: Selector, node: Node) -> str | None:
         return reason
     if node.usable:
         return None
-    if node.reason or node.problem:
-        return f"drained ({node.reason or node.problem})"
+    if node.trouble:
+        return f"drained ({node.trouble})"
     return "offline" if node.offline else "ending old work" if node.connected else "not connected"
 
 
@@ -88,6 +97,9 @@ def _is_big_enough(need: Need, required: Node) -> bool:
 
 
 def _suffices(need: Need, sizes: Counter[int]) -> bool:
+    if layout := need.layout:
+        largest = chain.from_iterable(repeat(size, sizes[size]) for size in sorted(sizes, reverse=True))
+        return layout.spread(list(islice(largest, layout.nodes or layout.tasks))) is not None
     if need.together > 1 and need.total % need.together == 0:
         return _capacity(sizes, need.together) >= need.total
     return _capacity(sizes, 1) >= need.total and max(sizes) >= need.together
@@ -146,6 +158,8 @@ class Offers:
         most = min(most, room)
         if most < least:
             return None
+        if self._job.spec.layout:
+            return self._lay_out(self._job.spec.layout, avoid)
         required = [self._cluster.nodes.get(name) for name in task.spec.required_nodes]
         found = [(node, units) for node in required if node and (units := self._on(node, alone=True))]
         if len(found) < len(required):
@@ -170,6 +184,25 @@ class Offers:
                 most -= len(taken)
         return pick if sum(map(len, pick.values())) >= least else None
 
+    def _lay_out(self, layout: Layout, avoid: str) -> Pick | None:
+        nodes = layout.nodes or 1
+        roomy: list[tuple[str, list[Cores]]] = []
+        tight: list[tuple[str, list[Cores]]] = []
+        for node, units in self._all():
+            if node.name != avoid and (room := layout.room(len(units))):
+                (roomy if room * nodes >= layout.tasks else tight).append((node.name, units))
+            if len(roomy) == nodes:
+                break
+        found = roomy + sorted(tight, key=lambda offer: -len(offer[1]))
+        counts = layout.spread([len(units) for _, units in found])
+        if counts is None:
+            return None
+        whole = self._job.spec.exclusive
+        shares = sorted(zip(found, counts, strict=False), key=lambda share: natural_order(share[0][0]))
+        return {
+            name: units[: None if whole else count * layout.cores_per_task] for (name, units), count in shares if count
+        }
+
     def exhausted(self) -> bool:
         return next(self._all(), None) is None
 
@@ -188,13 +221,14 @@ class Offers:
         shared = len(node.holdings) > bool(holding)
         if (shared and (alone or job.spec.exclusive)) or (alone and holding and holding.leases):
             return []
-        if holding and holding.stage is Stage.RELEASING:
+        if holding and holding.stage in LEAVING:
             return []
         own = node.units(job.unit, holding.idle) if holding else []
-        if not node.free or self._is_claimed(node):
+        spare_mb = node.hardware.memory_mb - node.reserved_mb - (0 if holding else job.spec.node_memory)
+        if not node.free or spare_mb < 0 or self._is_claimed(node):
             return own
         free, each = node.units(job.unit, node.free), job.spec.process_memory
-        return own + (free[: (node.hardware.memory_mb - node.reserved_mb) // each] if each else free)
+        return own + (free[: spare_mb // each] if each else free)
 
 
 def _size(node: Node, key: str) -> int:
@@ -209,4 +243,5 @@ def free_count(cluster: Cluster, selector: Selector, unit: Unit) -> int:
         min(node.count(unit, node.free), (node.hardware.memory_mb - node.reserved_mb) // each if each else INT32_MAX)
         for node in nodes
         if not node.sole_job and not selector.why_not(node)
+        if node.hardware.memory_mb - node.reserved_mb >= selector.mb_per_node
     )

@@ -9,7 +9,17 @@ import heapq
 
 from packhorse.model.grammar import show_moment
 from packhorse.model.states import GroupOperator, JobState, JobType, TaskState
-from packhorse.scheduler import allocation, leases, lifecycle, membership, placement, suspects, tasks
+from packhorse.scheduler import (
+    allocation,
+    leases,
+    lifecycle,
+    membership,
+    placement,
+    precedence,
+    reservations,
+    suspects,
+    tasks,
+)
 from packhorse.scheduler.placement import Offers, Pick
 from packhorse.scheduler.state import Alarm, Cluster, Job, Need, Node, Selector, Task
 
@@ -109,7 +119,10 @@ def _selectors(cluster: Cluster, job: Job) -> list[Selector]:
         need = placement.need_for(job.spec, task, narrowed, job.unit, job.minimum)
         return narrowed if placement.is_possible(cluster, need) else selector
 
-    return list(map(sparing, Selector.choices(job))) if job.benched_nodes else Selector.choices(job)
+    choices = Selector.choices(job)
+    if cluster.reservations:
+        choices = [reservations.narrow(cluster, job, selector) for selector in choices]
+    return list(map(sparing, choices)) if job.benched_nodes else choices
 
 
 def _node_to_avoid(cluster: Cluster, job: Job, task: Task, selector: Selector) -> str:
@@ -122,7 +135,8 @@ def _node_to_avoid(cluster: Cluster, job: Job, task: Task, selector: Selector) -
 
 def _may_run(cluster: Cluster, job: Job) -> bool:
     waiting = job.ending or job.awaited_jobs or (Alarm.HOLD, job.id) in cluster.timers
-    return job.submitted and not waiting and not cluster.suspended
+    deferred = precedence.is_throttled(cluster, job) or reservations.awaited(cluster, job)
+    return job.submitted and not (waiting or deferred or cluster.suspended)
 
 
 def _room(cluster: Cluster, job: Job) -> int:
@@ -203,7 +217,7 @@ def _start_work(cluster: Cluster, job: Job, offers: Offers, selector: Selector, 
 
 def _renew(cluster: Cluster, job: Job, task: Task, offers: Offers, most: int) -> int:
     """The common case, without the search: runs of one unit go straight onto the job's own idle units."""
-    if task.spec.unit_range != (1, 1) or task.spec.runs_alone or task.ledger.retries:
+    if task.spec.unit_range != (1, 1) or task.spec.runs_alone or task.ledger.retries or job.spec.layout:
         return 0
     opened = 0
     for name, unit in offers.idle_units():
@@ -228,7 +242,11 @@ def explain(cluster: Cluster, job: Job) -> str:
     if job.spec.hold_until and (Alarm.HOLD, job.id) in cluster.timers:
         return f"It is held until {show_moment(job.spec.hold_until)}."
     if job.awaited_jobs:
-        return " ".join(_explain_parent(cluster, parent) for parent in job.awaited_jobs[:5])
+        return " ".join(precedence.explain(cluster, job, parent) for parent in job.awaited_jobs[:5])
+    if job.element and precedence.is_throttled(cluster, job):
+        return f"Its array may run only {job.element.limit} at a time."
+    if reserved := reservations.awaited(cluster, job):
+        return f"Its reservation {reserved.name} begins at {show_moment(reserved.terms.start_time)}."
     wanted = needs(cluster, job)
     if not wanted:
         return _explain_pause(cluster, job)
@@ -248,20 +266,19 @@ def explain(cluster: Cluster, job: Job) -> str:
     alone = " on nodes of its own" if need.alone else " on one node" if need.together > 1 else ""
     if need.selector.mb_per_unit:
         alone += f" with {need.selector.mb_per_unit:,} MB each"
+    if need.selector.mb_per_node:
+        alone += f" and {need.selector.mb_per_node:,} MB on each node"
+    if need.layout and need.total > 1:
+        alone += f" for {placement.describe(need.layout)}"
     if shunned := sorted(need.selector.excluded - Selector.choices(job)[0].excluded):
         alone += f", away from {', '.join(shunned)} where it has failed"
     free = placement.free_count(cluster, selector, need.unit)
     return f"It needs {need.unit.amount(need.total - job.busy)}{alone}; other work leaves {free} free."
 
 
-def _explain_parent(cluster: Cluster, parent_id: int) -> str:
-    parent = cluster.jobs.get(parent_id)
-    if parent and not parent.state.ended:
-        return f"It waits for its parent job {parent_id} to finish."
-    return f"Its parent job {parent_id} failed or was canceled. Requeue that job, or cancel this one."
-
-
 def _explain_pause(cluster: Cluster, job: Job) -> str:
+    for run in filter(None, (job.hook, *(holding.hook for holding in job.holdings.values()))):
+        return f"It waits for {run.command.hook}" + ("." if run is job.hook else f" on {run.host}.")
     for lease in job.leases.values():
         if (Alarm.RESTART, lease.id) in cluster.timers:
             return "Its service keeps exiting, so each restart is delayed."

@@ -4,7 +4,7 @@ Collections whose order matters are dicts, never sets of objects, so that the sa
 """
 
 from collections import Counter, OrderedDict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from enum import Enum, auto
 from typing import Literal
 
@@ -12,16 +12,21 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from packhorse.model.errors import NotFound, suggestion
-from packhorse.model.messages import Order
+from packhorse.model.grammar import constraint_choices
+from packhorse.model.hooks import HEAD_HOST, Hook, ScriptResult
+from packhorse.model.messages import Hardware, Order, Report
 from packhorse.model.records import (
     Changes,
     ClusterRecord,
     HistoryRecord,
     HoldingRecord,
+    HookRecord,
     JobRecord,
+    LaunchRecord,
     LeaseRecord,
     Ledger,
     NodeRecord,
+    ReservationRecord,
     StepRecord,
     TaskRecord,
     Verdict,
@@ -29,7 +34,7 @@ from packhorse.model.records import (
 from packhorse.model.specs import JobSpec
 from packhorse.model.states import JOB_MOVES, GroupOperator, JobState, TaskState, TaskType, Unit
 from packhorse.model.timers import Timers
-from packhorse.model.values import BUILT_IN_GROUPS, INT32_MAX, MAX_SUBTASKS, Bounds
+from packhorse.model.values import BUILT_IN_GROUPS, INT32_MAX, MAX_SUBTASKS, Bounds, Layout
 from packhorse.scheduler.queue import Queue, Rank
 
 Cores = tuple[int, ...]
@@ -49,13 +54,25 @@ class Node(NodeRecord, kw_only=True):
     """The leases that were sent to it."""
     steps: dict[str, "Step"] = {}
     """Those that have not ended."""
+    hooks: dict[str, "HookRun"] = {}
     reserved_mb: int = 0
     sole_job: "Job | None" = None
     sole_lease: "Lease | None" = None
 
     @property
     def usable(self) -> bool:
-        return self.connected and not (self.offline or self.problem or self.strays)
+        return self.connected and not (self.offline or self.problem or self.strays or (self.hooks and self.debt))
+
+    @property
+    def debt(self) -> "HookRun | None":
+        return next((run for run in self.hooks.values() if run.command.hook is Hook.EPILOG and not run.awaited), None)
+
+    @property
+    def trouble(self) -> str:
+        """Why it is drained, if it is."""
+        if self.reason or self.problem or not (debt := self.debt):
+            return self.reason or self.problem
+        return f"the Epilog of job {debt.job_id} is overdue" + ("" if self.connected else ": node unreachable")
 
     def is_in(self, group: str) -> bool:
         return any(group.lower() == own.lower() for own in (*self.groups, *BUILT_IN_GROUPS))
@@ -81,6 +98,7 @@ class Holding(HoldingRecord, kw_only=True):
     """The job's own work on this node."""
     chore: "Lease | None" = None
     """Its Node Preparation or Node Release run. That borrows the cores and does not occupy them."""
+    hook: "HookRun | None" = None
     announced: int = 0
     """The count of cores that the job's history last gave."""
 
@@ -89,6 +107,12 @@ class Lease(LeaseRecord, kw_only=True):
     job: "Job"
     task: "Task"
     steps: dict[str, "Step"] = {}
+    live_steps: dict[str, "Step"] = {}
+    launches: dict[int, "Launch"] = {}
+    variables: dict[str, str] | None = None
+    """A cache."""
+    last_report: Report | None = None
+    """Set aside, and not acknowledged, until the steps have ended too."""
     sent: bool = False
     """Until then it only earmarks cores, while a node is prepared or a crashing service waits, and is not stored."""
 
@@ -98,6 +122,37 @@ class Lease(LeaseRecord, kw_only=True):
 
 class Step(StepRecord, kw_only=True):
     parent: Lease
+
+
+class Launch(LaunchRecord, kw_only=True):
+    parent: Lease
+    steps: dict[int, Step] = {}
+    """By rank. Empty until it is started."""
+    running: int = 0
+    silent_seconds: float = 0
+    variables: dict[str, str] = {}
+    """A cache."""
+
+    @property
+    def ended(self) -> bool:
+        return not self.running and bool(self.steps or self.halt)
+
+
+class HookRun(HookRecord, kw_only=True):
+    job: "Job | None" = None
+    """Set while it is awaited."""
+
+
+class Reserved(ReservationRecord, kw_only=True):
+    nodes: frozenset[str]
+
+
+class Throttle(Struct):
+    """The unfinished jobs of an array with a limit."""
+
+    limit: int
+    admitted: set[int] = set()
+    waiting: dict[int, "Job"] = {}
 
 
 class Task(TaskRecord, kw_only=True):
@@ -142,6 +197,14 @@ class Job(JobRecord, kw_only=True):
     """`running_since` on the monotonic clock."""
     fatal: str = ""
     """A failure that is about to end the job."""
+    hook: HookRun | None = None
+    """The head's hook that it waits for."""
+    silent_seconds: float = 0
+    """Since the client of its AllocationOnly task last spoke."""
+    allotted: dict[str, int] = {}
+    """The most cores that it has held on each node since it left the queue."""
+    allotted_variables: dict[str, str] | None = None
+    """A cache."""
 
     stale: dict[int, Task] = {}
     """Tasks whose state must be worked out again."""
@@ -200,6 +263,12 @@ class Selector(Struct, frozen=True):
     mb_per_unit: int = 0
     only: str | None = None
     """The node that SingleNode has tied the work to."""
+    mb_per_node: int = 0
+    constraint: str = ""
+    within: frozenset[str] | None = None
+    """The nodes of the job's reservation."""
+    barred: tuple[tuple[str, frozenset[str]], ...] = ()
+    """Reservations that it must keep out of, as a reason and their nodes."""
 
     @classmethod
     def choices(cls, job: Job, spec: JobSpec | None = None) -> list["Selector"]:
@@ -218,6 +287,8 @@ class Selector(Struct, frozen=True):
                 spec.node_group_op is GroupOperator.UNION,
                 spec.process_memory,
                 next(iter(job.holdings or job.required_nodes), None) if spec.single_node else None,
+                spec.node_memory,
+                spec.constraint,
             )
             for each in groups
         ]
@@ -228,7 +299,8 @@ class Selector(Struct, frozen=True):
     def size(self, node: Node, unit: Unit) -> int:
         """How many units the job could have on the node if it were empty."""
         units = len(node.hardware.cores) if unit is Unit.CORE else len(node.units(unit))
-        return min(units, node.hardware.memory_mb // self.mb_per_unit) if self.mb_per_unit else units
+        spare_mb = node.hardware.memory_mb - self.mb_per_node
+        return min(units, spare_mb // self.mb_per_unit) if self.mb_per_unit else units
 
     def why_not(self, node: Node) -> str | None:
         if self.requested and node.name not in self.requested:
@@ -239,12 +311,19 @@ class Selector(Struct, frozen=True):
             return "excluded"
         if self.groups and not (any if self.in_any_group else all)(map(node.is_in, self.groups)):
             return f"not in {(' or ' if self.in_any_group else ' and ').join(self.groups)}"
-        if node.hardware.memory_mb < self.mb_per_unit:
-            return f"without {self.mb_per_unit:,} MB of memory"
+        if self.constraint and not any(all(map(node.is_in, each)) for each in constraint_choices(self.constraint)):
+            return f"without {self.constraint}"
+        if self.within is not None and node.name not in self.within:
+            return "outside its reservation"
+        if node.hardware.memory_mb < self.mb_per_unit + self.mb_per_node:
+            return f"without {self.mb_per_unit + self.mb_per_node:,} MB of memory"
         if self.cores and not self.cores.min <= len(node.hardware.cores) <= self.cores.max:
             return "of another size in cores"
         if self.memory and not self.memory.min <= node.hardware.memory_mb <= self.memory.max:
             return "of another size in memory"
+        for reason, nodes in self.barred:
+            if node.name in nodes:
+                return reason
         return None
 
 
@@ -260,6 +339,7 @@ class Need(Struct, frozen=True):
     required: tuple[str, ...] = ()
     alone: Literal["", "job", "task"] = ""
     """Who must have the nodes to itself."""
+    layout: Layout | None = None
 
 
 class Alarm(Enum):
@@ -268,6 +348,9 @@ class Alarm(Enum):
     HOLD = auto()
     RESTART = auto()
     BENCH = auto()
+    HOOK = auto()
+    HEALTH_CHECK = auto()
+    RESERVATION = auto()
 
 
 class Cluster(ClusterRecord, kw_only=True):
@@ -281,6 +364,13 @@ class Cluster(ClusterRecord, kw_only=True):
     jobs: dict[int, Job] = {}
     nodes: dict[str, Node] = {}
     leases: dict[str, Lease] = {}
+    head: Node = field(default_factory=lambda: Node(name=HEAD_HOST, hardware=Hardware((), 0), records=""))
+    """Where the head's own hooks run. It is none of `nodes`, and is not stored."""
+    hooks: dict[str, HookRun] = {}
+    reservations: dict[str, Reserved] = {}
+    throttles: dict[int, Throttle] = {}
+    attended: dict[int, None] = {}
+    """The jobs that may have a client whose silence would end something."""
     jobs_by_owner: Counter[str] = field(default_factory=Counter)
     children: dict[int, set[int]] = {}
     open_nodes: OrderedDict[str, Node] = field(default_factory=OrderedDict)
@@ -312,6 +402,14 @@ class Cluster(ClusterRecord, kw_only=True):
             raise NotFound(f"There is no node {name}.{suggestion(name, self.nodes)}")
         return self.nodes[name.lower()]
 
+    def host(self, name: str) -> Node | None:
+        return self.head if name == HEAD_HOST else self.nodes.get(name)
+
+    def new_id(self) -> str:
+        """For anything that a node will treat as a lease."""
+        self.leases_opened += 1
+        return f"{self.epoch}-{self.leases_opened}"
+
     def touch(self, job: Job) -> None:
         self.unsettled[job.id] = self.touched[job.id] = job
         self.dirty = True
@@ -334,6 +432,9 @@ class Cluster(ClusterRecord, kw_only=True):
 
     def note(self, job: Job, text: str) -> None:
         self.changes.history.append(HistoryRecord(job.id, self.wall, text))
+
+    def note_scripts(self, job_id: int, results: Iterable[ScriptResult], place: str) -> None:
+        self.changes.history += (HistoryRecord(job_id, self.wall, result.describe(place)) for result in results)
 
     def send(self, node: str, order: Order) -> None:
         self.outbox.setdefault(node, []).append(order)

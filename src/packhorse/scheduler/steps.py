@@ -1,13 +1,18 @@
-"""A step runs a command on another node of a running task, as MPI's launchers need.
+"""A step runs a command on a node of a running task, as `srun` and MPI's launchers need.
 
 To the node it is one more lease, so it survives a restart of either end. It uses its parent's cores, and ends with it.
 """
 
+from itertools import islice
+
+from msgspec.structs import replace
+
 from packhorse.model.api import Receipt
 from packhorse.model.errors import InvalidRequest, WrongState
 from packhorse.model.messages import Outcome, Report, Result, StepCommand, Stop
+from packhorse.model.records import Stage
 from packhorse.scheduler import allocation, events
-from packhorse.scheduler.orders import step_order
+from packhorse.scheduler.orders import step_halt, step_order
 from packhorse.scheduler.state import Cluster, Lease, Step
 
 MAX_STEPS_PER_NODE = 256
@@ -17,7 +22,7 @@ MAX_STEPS_PER_NODE = 256
 def start(cluster: Cluster, event: events.StartStep) -> Receipt:
     job, request = cluster.job(event.job_id), event.step
     parent, name = job.leases.get(request.attempt.rpartition(".")[0]), request.node.lower()
-    if parent is None or not parent.sent or parent.verdict_on(parent.numbers[0]):
+    if parent is None or not accepts_steps(parent):
         raise WrongState(f"The run {request.attempt} of job {job.id} has ended or is being stopped.")
     if name not in parent.cores or len(parent.cores) == 1:
         raise InvalidRequest(f"{name} is not another node of this task, which has {', '.join(parent.cores)}.")
@@ -25,50 +30,87 @@ def start(cluster: Cluster, event: events.StartStep) -> Receipt:
     if sum(step.parent is parent for step in node.steps.values()) >= MAX_STEPS_PER_NODE:
         raise InvalidRequest(f"A task can run at most {MAX_STEPS_PER_NODE} steps on one node at a time.")
     if len(parent.steps) >= 2 * MAX_STEPS_PER_NODE * len(parent.cores):
-        oldest = next(step for step in parent.steps.values() if step.result)
-        del parent.steps[oldest.id]
-        cluster.changes.steps[oldest.id] = None
-    cluster.leases_opened += 1
+        for oldest in list(islice((step for step in parent.steps.values() if step.result and step.launch is None), 1)):
+            forget(cluster, oldest)
+    return Receipt(job.id, step_id=begin(cluster, parent, name, StepCommand(request.command or ":", request.limits)).id)
+
+
+def begin(
+    cluster: Cluster, parent: Lease, node: str, command: StepCommand, launch: int | None = None, rank: int = 0
+) -> Step:
     step = Step(
-        id=f"{cluster.epoch}-{cluster.leases_opened}",
-        job_id=job.id,
+        id=cluster.new_id(),
+        job_id=parent.job_id,
         lease=parent.id,
-        node=name,
-        command=StepCommand(request.command, request.limits),
+        node=node,
+        command=command,
+        launch=launch,
+        rank=rank,
         parent=parent,
     )
     attach(cluster, step)
     cluster.changes.steps[step.id] = step
-    cluster.send(name, step_order(cluster, step))
-    return Receipt(job.id, step_id=step.id)
+    send(cluster, step)
+    return step
+
+
+def accepts_steps(lease: Lease) -> bool:
+    return lease.sent and not lease.last_report and not lease.verdict_on(lease.numbers[0])
 
 
 def attach(cluster: Cluster, step: Step) -> None:
-    step.parent.steps[step.id] = step
+    parent = step.parent
+    parent.steps[step.id] = step
     if step.result is None:
-        cluster.nodes[step.node].steps[step.id] = step
+        cluster.nodes[step.node].steps[step.id] = parent.live_steps[step.id] = step
+    if step.launch is not None:
+        parent.launches[step.launch].steps[step.rank] = step
+        parent.launches[step.launch].running += step.result is None
 
 
-def take_report(cluster: Cluster, step: Step, report: Report) -> None:
-    if report.ended:
-        step.result = report.results[0] if report.results else Result(0, Outcome.LOST, message="it was lost.")
-        del cluster.nodes[step.node].steps[step.id]
-        cluster.changes.steps[step.id] = step
+def send(cluster: Cluster, step: Step) -> None:
+    """A step that comes before the job's Prolog on its node sets that off, and is sent after it."""
+    job = step.parent.job
+    holding = job.holdings.get(step.node)
+    if holding and holding.stage is not Stage.READY and not step_halt(step):
+        allocation.revisit(cluster, job, holding)
+    else:
+        cluster.send(step.node, step_order(cluster, step))
+
+
+def end(cluster: Cluster, step: Step, report: Report) -> None:
+    parent, job = step.parent, step.parent.job
+    unknown = Result(0, Outcome.STOPPED) if step_halt(step) else Result(0, Outcome.LOST, message="it was lost.")
+    result = report.results[0] if report.results else unknown
+    step.result = replace(result, scripts=())
+    del cluster.nodes[step.node].steps[step.id], parent.live_steps[step.id]
+    cluster.changes.steps[step.id] = step
+    subject = "a step" if step.launch is None else f"task {step.rank} of step {step.launch}"
+    cluster.note_scripts(job.id, result.scripts, f"for {subject} on {step.node}")
+    if step.launch is not None:
+        parent.launches[step.launch].running -= 1
+    if result.wait_status > job.step_status and result.outcome is not Outcome.STOPPED:
+        job.step_status = result.wait_status
+        cluster.save_job(job)
+
+
+def forget(cluster: Cluster, step: Step) -> None:
+    del step.parent.steps[step.id]
+    cluster.changes.steps[step.id] = None
 
 
 def stop_with(cluster: Cluster, parent: Lease) -> None:
-    for step in parent.steps.values():
-        if step.result is None:
-            cluster.send(step.node, step_order(cluster, step))
+    for step in parent.live_steps.values():
+        send(cluster, step)
 
 
 def end_with(cluster: Cluster, parent: Lease) -> None:
-    """A step that outlasts its parent becomes a stray, so its node takes no work until it has been killed."""
-    for step in parent.steps.values():
-        cluster.changes.steps[step.id] = None
-        if step.result is None:
-            node = cluster.nodes[step.node]
-            del node.steps[step.id]
-            node.strays.add(step.id)
-            allocation.availability_changed(cluster, node)
-            cluster.send(node.name, Stop(step.id, None, 0))
+    """A step whose parent was lost becomes a stray, so its node takes no work until it has been killed."""
+    cluster.changes.steps.update(dict.fromkeys(parent.steps))
+    cluster.changes.launches.update(((parent.job_id, number), None) for number in parent.launches)
+    for step in parent.live_steps.values():
+        node = cluster.nodes[step.node]
+        del node.steps[step.id]
+        node.strays.add(step.id)
+        allocation.availability_changed(cluster, node)
+        cluster.send(node.name, Stop(step.id, None, 0))

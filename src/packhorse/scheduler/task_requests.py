@@ -41,6 +41,23 @@ def stop(cluster: Cluster, event: events.StopTask) -> Receipt:
     return Receipt(job.id, task.id)
 
 
+def release(cluster: Cluster, event: events.ReleaseJob) -> Receipt:
+    job, status = cluster.job(event.job_id), event.exit_status
+    held = [task for task in job.tasks if task.spec.allocation_only]
+    if not held:
+        raise InvalidRequest(f"Job {job.id} has no AllocationOnly task.")
+    cause = f"signal {status % 128}" if status % 128 else f"exit code {status // 256}"
+    verdict = (
+        Verdict(TaskState.FAILED, f"Its client ended with {cause}.") if status else Verdict(TaskState.FINISHED, "")
+    )
+    for task in held:
+        if not task.state.ended and not task.fate.ended:
+            job.exit_status = max(job.exit_status, status)
+            cluster.save_job(job)
+            _stop_task(cluster, job, task, verdict, force=True)
+    return Receipt(job.id)
+
+
 def _stop_task(cluster: Cluster, job: Job, task: Task, verdict: Verdict, force: bool) -> None:
     dormant = task.spec.type.per_node and not task.fate.ended  # Between nodes, it only looks ended.
     if task.state.ended and not dormant:

@@ -30,6 +30,8 @@ def create(cluster: Cluster, job: Job, spec: TaskSpec) -> Task:
     cluster.last_system_id += 1 if spec.type is TaskType.BASIC else 1 + (total or MAX_SUBTASKS)
     cluster.save()
     cluster.changes.new_tasks[job.id, task.id] = task
+    if spec.allocation_only:
+        cluster.attended[job.id] = None
     attach(job, task)
     return task
 

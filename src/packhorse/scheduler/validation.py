@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable
 from graphlib import CycleError, TopologicalSorter
+from itertools import chain
 
 from packhorse.model.errors import InvalidRequest, suggestion
-from packhorse.model.grammar import show_number
+from packhorse.model.grammar import constraint_choices, show_number
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import JobState, JobType, TaskState, TaskType, Unit
 from packhorse.model.values import BUILT_IN_GROUPS, MAX_TASKS_PER_JOB, Resources
+from packhorse.scheduler import reservations
 from packhorse.scheduler.membership import release_seconds
 from packhorse.scheduler.placement import is_possible, need_for, shortfall
 from packhorse.scheduler.state import Cluster, Job, Selector
@@ -46,9 +48,12 @@ def check_references(cluster: Cluster, spec: JobSpec, before: JobSpec) -> None:
         _check_nodes_exist(cluster, set(spec.excluded_nodes) - set(before.excluded_nodes))
         if len(spec.excluded_nodes) > (limit := cluster.settings.excluded_nodes_limit):
             raise InvalidRequest(f"A job can exclude at most {limit} nodes (ExcludedNodesLimit).")
-    if spec.node_groups != before.node_groups and not cluster.settings.skip_resource_validation:
+    if spec.plugin_options != before.plugin_options and spec.plugin_options and not cluster.settings.plugins:
+        raise InvalidRequest("PluginOptions would have no effect, as the parameter TaskPlugin names no plugin.")
+    regrouped = (spec.node_groups, spec.constraint) != (before.node_groups, before.constraint)
+    if regrouped and not cluster.settings.skip_resource_validation:
         known = {*BUILT_IN_GROUPS, *(group for node in cluster.nodes.values() for group in node.groups)}
-        for group in spec.node_groups:
+        for group in chain(spec.node_groups, *constraint_choices(spec.constraint)):
             if group.lower() not in map(str.lower, known):
                 listing = f" The groups are {', '.join(sorted(known)[:20])}."
                 raise InvalidRequest(f"There is no node group {group!r}.{suggestion(group, known) or listing}")
@@ -112,7 +117,7 @@ def _check_resources(cluster: Cluster, job: Job, spec: JobSpec, unit: Unit, task
         )
         return next(filter(None, lacks), None)
 
-    if all(lacks := [lack(selector) for selector in Selector.choices(job, spec)]):
+    if all(lacks := [lack(reservations.confine(cluster, spec, selector)) for selector in Selector.choices(job, spec)]):
         raise InvalidRequest(lacks[0])
 
 
@@ -121,6 +126,10 @@ def _check_task_fits(cluster: Cluster, job: JobSpec, unit: Unit, task: TaskSpec)
     subject = f"Task {task.name}" if task.name else "A task"
     if job.type is JobType.ADMIN and (task.type is not TaskType.BASIC or len(task.required_nodes) != 1):
         raise InvalidRequest(f"{subject} of an Admin job must be Basic, with one required node.")
+    if job.layout and not task.type.per_node:
+        cores = job.layout.cores
+        if (unit, least, most) != (Unit.CORE, cores, cores) or task.runs_alone or task.single_node:
+            raise InvalidRequest(f"{subject} must ask for just the {Unit.CORE.amount(cores)} of the job's Layout.")
     if task.resources and task.resources.unit is not unit:
         raise InvalidRequest(f"{subject} counts in {task.resources.unit.lower()}s and its job in {unit.lower()}s.")
     if task.resources and asked.min and least > asked.min:

@@ -12,6 +12,7 @@ from packhorse.model.api import Counts, HistoryEntry, JobInfo, Receipt, Result, 
 from packhorse.model.errors import NotFound
 from packhorse.model.excerpts import from_excerpt
 from packhorse.model.states import JobState, TaskState, TaskType
+from packhorse.model.values import MAX_LISTED
 from packhorse.store import schema
 from packhorse.store.recovery import LIVE, ONE_JOB
 
@@ -51,7 +52,8 @@ def job(connection: Connection, job_id: int) -> JobInfo:
     return _job_infos(connection, rows)[0]
 
 
-def jobs(connection: Connection, wanted: api.JobFilter) -> list[JobInfo]:
+def jobs(connection: Connection, wanted: api.JobFilter, family: int | None = None) -> list[JobInfo]:
+    """`family` keeps to one job and those that it submitted."""
     query = select(schema.jobs).order_by(_job.id.desc()).limit(wanted.limit)
     if wanted.state:
         query = query.where(_job.state.in_(wanted.state))
@@ -64,6 +66,15 @@ def jobs(connection: Connection, wanted: api.JobFilter) -> list[JobInfo]:
         query = query.where(_job.name.startswith(name[:-1], autoescape=True) if name[-1:] == "*" else _job.name == name)
     if wanted.days is not None:
         query = query.where(_job.submit_time >= time.time() - wanted.days * 86_400)
+    if wanted.ended_within is not None:
+        ended = _job.state.in_([state for state in JobState if state.ended])
+        query = query.where(LIVE | (ended & (_job.end_time >= time.time() - wanted.ended_within)))
+    if wanted.array:
+        query = query.where(_job.id.between(wanted.array, wanted.array + MAX_LISTED), _job.array_id == wanted.array)
+    if wanted.node is not None:
+        query = query.where(_job.id.in_(select(schema.holdings.c.job_id).filter_by(node=wanted.node.lower())))
+    if family:
+        query = query.where((_job.id == family) | (_job.origin_job == family))
     if wanted.before:
         query = query.where(_job.id < wanted.before)
     return _job_infos(connection, connection.execute(query).all())
@@ -246,6 +257,11 @@ def _job_info(row: Row[Any], counts: Counts, allocation: dict[str, int]) -> JobI
         requeue_count=row.requeue_count,
         used_nodes=row.used_nodes,
         allocation=allocation,
+        element=row.element,
+        awaited_jobs=row.awaited_jobs,
+        running_since=_moment(row.running_since),
+        restarts=row.restarts,
+        exit_status=row.exit_status,
     )
 
 

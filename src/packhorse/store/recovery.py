@@ -12,10 +12,13 @@ from packhorse.model.ranges import RangeSet
 from packhorse.model.records import (
     ClusterRecord,
     HoldingRecord,
+    HookRecord,
     JobRecord,
+    LaunchRecord,
     LeaseRecord,
     Ledger,
     NodeRecord,
+    ReservationRecord,
     Snapshot,
     Stage,
     StepRecord,
@@ -42,7 +45,13 @@ def load_cluster(connection: Connection) -> ClusterRecord:
 
 def load_snapshot(connection: Connection) -> Snapshot:
     nodes = [_record(NodeRecord, row) for row in connection.execute(select(schema.nodes))]
-    return Snapshot(load_cluster(connection), nodes, _load(connection, LIVE))
+    hooks = [_record(HookRecord, row) for row in connection.execute(select(schema.hooks))]
+    return Snapshot(load_cluster(connection), nodes, _load(connection, LIVE), hooks, load_reservations(connection))
+
+
+def load_reservations(connection: Connection) -> list[ReservationRecord]:
+    rows = connection.execute(select(schema.reservations).order_by(schema.reservations.c.name))
+    return [_record(ReservationRecord, row) for row in rows]
 
 
 def load_jobs(connection: Connection, job_ids: Sequence[int]) -> list[StoredJob]:
@@ -84,6 +93,8 @@ def _load(connection: Connection, which: ColumnElement[bool]) -> list[StoredJob]
         jobs[row.job_id].leases.append(_record(LeaseRecord, row))
     for row in rows_of(schema.steps):
         jobs[row.job_id].steps.append(_record(StepRecord, row))
+    for row in rows_of(schema.launches):
+        jobs[row.job_id].launches.append(_record(LaunchRecord, row))
     return list(jobs.values())
 
 

@@ -18,11 +18,13 @@ from sqlalchemy import (
     TypeDecorator,
 )
 
-from packhorse.model.api import Receipt
+from packhorse.model.api import Program, Receipt, Reservation
+from packhorse.model.hooks import HookCommand
 from packhorse.model.messages import Hardware, Result, StepCommand
-from packhorse.model.records import Ending, Halt
+from packhorse.model.records import Ending, Halt, Setup
 from packhorse.model.settings import Settings
 from packhorse.model.specs import JobSpec, TaskSpec
+from packhorse.model.values import Element
 
 INPUTS_PER_ROW = 1000
 
@@ -58,6 +60,10 @@ def _key(name: str, kind: Any = _Id) -> Column[Any]:
 
 def _required(name: str, kind: Any) -> Column[Any]:
     return Column(name, kind, nullable=False)
+
+
+def _counter(name: str) -> Column[Any]:
+    return Column(name, Integer, nullable=False, server_default="0")
 
 
 metadata = MetaData()
@@ -108,6 +114,12 @@ jobs = Table(
     _required("used_nodes", Json(dict[str, int])),
     Column("chosen_group", Text),
     _required("unprepared_nodes", Json(dict[str, str])),
+    Column("element", Json(Element)),
+    _counter("restarts"),
+    _counter("exit_status"),
+    _counter("step_status"),
+    _counter("launch_count"),
+    Column("array_id", BigInteger),
     # Two properties are copied out of the spec, in lower case, for filtering.
     _required("name", Text),
     _required("project", Text),
@@ -200,6 +212,41 @@ steps = Table(
     _required("node", Text),
     _required("command", Json(StepCommand)),
     Column("result", Json(Result)),
+    Column("launch", Integer),
+    _counter("rank"),
+)
+
+launches = Table(
+    "launches",
+    metadata,
+    _key("job_id"),
+    _key("number", Integer),
+    _required("lease", Text),
+    _required("program", Json(Program)),
+    _required("places", Json(list[str])),
+    _required("cores_per_task", Integer),
+    Column("halt", Json(Halt)),
+)
+
+hooks = Table(
+    "hooks",
+    metadata,
+    _key("id", Text),
+    _required("host", Text),
+    Column("job_id", BigInteger),
+    _required("job_user", Text),
+    _required("command", Json(HookCommand)),
+    _required("awaited", Boolean),
+    Column("halt", Json(Halt)),
+    _required("losses", Integer),
+)
+
+reservations = Table(
+    "reservations",
+    metadata,
+    _key("name", Text),
+    _required("terms", Json(Reservation)),
+    _required("begun", Boolean),
 )
 
 holdings = Table(
@@ -209,6 +256,7 @@ holdings = Table(
     _key("node", Text),
     _required("cores", Json(set[int])),
     _required("stage", Text),
+    Column("setup", Json(Setup)),
 )
 
 history = Table(

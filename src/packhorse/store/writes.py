@@ -46,10 +46,13 @@ class _Rows:
 
 
 _NODES = _Rows(schema.nodes)
-_JOBS = _Rows(schema.jobs, extra=3)
+_JOBS = _Rows(schema.jobs, extra=4)
 _TASKS = _Rows(schema.tasks, extra=2)
 _LEASES = _Rows(schema.leases)
 _STEPS = _Rows(schema.steps)
+_LAUNCHES = _Rows(schema.launches)
+_HOOKS = _Rows(schema.hooks)
+_RESERVATIONS = _Rows(schema.reservations)
 _HOLDINGS = _Rows(schema.holdings)
 _PUT_CLUSTER = Prepared(insert(schema.cluster).prefix_with("OR REPLACE"), schema.cluster.columns.keys())
 _PUT_SUBTASK = Prepared(insert(schema.subtasks).prefix_with("OR REPLACE"), SubtaskRecord.__struct_fields__)
@@ -80,6 +83,9 @@ def write(connection: Connection, changes: Changes, receipts: Mapping[str, Recei
     _write_subtasks(connection, changes.subtasks)
     _LEASES.mirror(connection, changes.leases)
     _STEPS.mirror(connection, changes.steps)
+    _LAUNCHES.mirror(connection, changes.launches)
+    _HOOKS.mirror(connection, changes.hooks)
+    _RESERVATIONS.mirror(connection, changes.reservations)
     _HOLDINGS.mirror(connection, changes.holdings)
     _ADD_HISTORY.run(connection, map(astuple, changes.history))
     _ADD_REQUEST.run(connection, ((key, receipt.job_id, receipt) for key, receipt in receipts.items()))
@@ -112,7 +118,8 @@ def probe(connection: Connection) -> None:
 
 
 def _whole_job(job: JobRecord) -> Row:
-    return *_JOBS.row(job), job.spec.name.lower(), job.spec.project.lower(), job.spec
+    array_id = job.element and job.element.array_id
+    return *_JOBS.row(job), array_id, job.spec.name.lower(), job.spec.project.lower(), job.spec
 
 
 def _add_tasks(connection: Connection, tasks: list[TaskRecord]) -> None:

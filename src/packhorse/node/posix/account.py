@@ -1,15 +1,16 @@
 """Accounts, and the user and system levels of a task's environment, as Linux keeps them."""
 
+import grp
 import os
 import pwd
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 from msgspec.structs import replace
 
 from packhorse.model import text
-from packhorse.node.environment import Account
+from packhorse.node.environment import Account, Identity
 from packhorse.node.posix import processes
 from packhorse.node.posix.paths import LaunchError
 
@@ -26,10 +27,23 @@ def current_account() -> Account:
         return _account(pwd.struct_passwd((str(uid), "", uid, 0, "", os.environ.get("HOME", "/"), "")))
 
 
-def become(user: str) -> Account:
-    """Take on the user's identity for good."""
+def identity(user: str) -> Identity | None:
+    try:
+        entry = pwd.getpwnam(text.unescape(user))
+        uid, gid = entry.pw_uid, entry.pw_gid
+    except (KeyError, ValueError):
+        if user != current_account().name:
+            return None
+        uid, gid = os.getuid(), os.getgid()
+    with suppress(KeyError):
+        return Identity(uid, gid, text.escape(grp.getgrgid(gid).gr_name))
+    return Identity(uid, gid, str(gid))
+
+
+def become(user: str, *, keep_root: bool = False) -> Account:
+    """Take on the user's identity. With `keep_root`, root stays the saved user, which no executed program inherits."""
     own = current_account()
-    if user == own.name:
+    if user in (own.name, ""):
         return own
     if os.getuid():
         raise LaunchError(f"its node manager is not root, so it runs jobs as {own.name} only, and not as {user}.")
@@ -40,11 +54,28 @@ def become(user: str) -> Account:
     try:
         os.initgroups(entry.pw_name, entry.pw_gid)
         os.setresgid(entry.pw_gid, entry.pw_gid, entry.pw_gid)
-        os.setresuid(entry.pw_uid, entry.pw_uid, entry.pw_uid)
+        os.setresuid(entry.pw_uid, entry.pw_uid, 0 if keep_root else entry.pw_uid)
     except OSError as error:
         raise LaunchError(f"cannot switch to the account {user}: {error.strerror}.") from None
     processes.forbid_inspection()
     return replace(_account(entry), name=user)  # A directory service may spell the name otherwise.
+
+
+@contextmanager
+def root_for_the_last_time() -> Iterator[None]:
+    """Be root if `become` kept that possible, and afterwards the user for good."""
+    (uid, _, saved), gid = os.getresuid(), os.getgid()
+    if saved == uid:
+        yield
+        return
+    os.setresuid(0, 0, 0)
+    try:
+        os.setresgid(0, 0, 0)
+        yield
+    finally:
+        os.setresgid(gid, gid, gid)
+        os.setresuid(uid, uid, uid)
+        processes.forbid_inspection()
 
 
 def _account(entry: pwd.struct_passwd) -> Account:

@@ -13,12 +13,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from packhorse.model import text
-from packhorse.model.messages import Hardware, Outcome, Report, Result, Start, Stop
+from packhorse.model.messages import CheckHooks, Hardware, Outcome, Report, Result, RunHook, Start, Stop
 from packhorse.node.core import Faltered
 from packhorse.node.environment import ATTEMPT_VARIABLE, Host
 from packhorse.node.executor import Listener
 from packhorse.node.output import OutputStore
-from packhorse.node.posix import channel, limits, processes, spool
+from packhorse.node.posix import channel, inspection, limits, processes, spool
 from packhorse.node.posix.jobfiles import JobFiles
 from packhorse.node.posix.pool import RunnerHandle, RunnerPool
 
@@ -82,11 +82,11 @@ class PosixExecutor:
             else:
                 runner.lease, adopted[lease] = lease, None
         hosts = {lease: self._host(held) for lease, held in self._leases.items() if not held.ended}
-        self._files.adopt({lease: (host.mpi_setup, host.token_file) for lease, host in hosts.items() if host})
+        self._files.adopt({lease: host for lease, host in hosts.items() if host})
         self._pool.prepare_spare()
         return adopted
 
-    def start(self, order: Start) -> None:
+    def start(self, order: Start | RunHook) -> None:
         try:
             self._hand_over(order)
         except OSError as error:
@@ -98,13 +98,25 @@ class PosixExecutor:
             self._output.seal(Report(order.lease))
             asyncio.get_running_loop().call_soon(self._listener, Report(order.lease, [lost]))
 
-    def _hand_over(self, order: Start) -> None:
+    def _prepare(self, order: Start | RunHook) -> Host:
+        files, uid = self._files, _uid(order.user)
+        if isinstance(order, RunHook):
+            return Host(self._system, [], [], token_file=files.token(order, uid), tools=files.tools())
         cores = [self._hardware.cores[position] for position in order.cores]
-        cpus = [cpu for core in cores for cpu in core.cpus] if order.pin else []
-        token_file = self._files.token(order, _uid(order.user))
-        host = Host(self._system, [core.id for core in cores], cpus, self._files.mpi_setup(order), token_file)
+        return Host(
+            self._system,
+            [core.id for core in cores],
+            [cpu for core in cores for cpu in core.cpus] if order.pin else [],
+            files.mpi_setup(order),
+            files.token(order, uid),
+            files.script(order, uid),
+            files.tools() if order.slurm else "",
+        )
+
+    def _hand_over(self, order: Start | RunHook) -> None:
+        host, is_step = self._prepare(order), isinstance(order, Start) and order.step
         # A step runs once, however many sub-tasks its parent's lease holds.
-        order = replace(order, token="", numbers=order.numbers[:1] if order.step else order.numbers)
+        order = replace(order, token="", numbers=order.numbers[:1] if is_step else order.numbers)
         runner, run = self._pool.acquire(order)
         path = f"{self._spools}/{order.lease}@{runner.name}"
         self._leases[order.lease] = _Lease(path, runner, order.numbers[0], Outcome.BROKEN)
@@ -112,7 +124,7 @@ class PosixExecutor:
         try:
             spool.begin(descriptors[0], spool.Assignment(order, host))
             descriptors.append(self._output.create(order.lease, error_stream=False))
-            if order.task.split_streams or order.step:
+            if is_step or (isinstance(order, Start) and order.task.split_streams):
                 descriptors.append(self._output.create(order.lease, error_stream=True))
             runner.lease = order.lease
             runner.send(run, descriptors)
@@ -149,6 +161,9 @@ class PosixExecutor:
         with suppress(TimeoutError):
             return await asyncio.wait_for(answer, _PEEK_SECONDS)
         return b""
+
+    def inspect(self, subject: CheckHooks) -> object:
+        return inspection.check_hooks(subject)
 
     def forget(self, lease: str) -> None:
         if held := self._leases.pop(lease, None):

@@ -1,4 +1,4 @@
-"""The files that a node writes for its tasks to read: host files, MPI's launch agent, and job tokens.
+"""The files that a node writes for its tasks to read: host files, MPI's launch agent, scripts, tokens and commands.
 
 Only the node manager can write to the folder, so no user can put a link where it writes. Each file is named after its
 contents, so leases share it, and it has the same path on every node: MPICH gives all ranks the first node's variables.
@@ -6,6 +6,7 @@ contents, so leases share it, and it has the same path on every node: MPICH give
 
 import hashlib
 import os
+import shlex
 import socket
 import sys
 from collections import Counter
@@ -16,8 +17,11 @@ from pathlib import Path
 import psutil
 
 from packhorse.model import text
-from packhorse.model.messages import Start
+from packhorse.model.messages import Start, Work
 from packhorse.node import mpi
+from packhorse.node.environment import Host
+
+_SLURM_COMMANDS = ("sbatch", "srun", "salloc", "squeue", "scancel", "sinfo", "scontrol")
 
 
 class JobFiles:
@@ -30,21 +34,44 @@ class JobFiles:
         """The paths that each lease needs."""
         self._alone: dict[tuple[str, int], mpi.Setup] = {}
         """Runs on one node differ only in their count of cores, so their files are written once and kept."""
+        self._tools = ""
 
-    def adopt(self, running: dict[str, tuple[mpi.Setup, str]]) -> None:
+    def adopt(self, running: dict[str, Host]) -> None:
         """Keep what was given to the leases that still run, and remove the rest."""
         paths = [f"{self._folder}/{name}" for name in os.listdir(self._folder)]
-        for lease, (setup, token_file) in running.items():
-            stems = tuple(filter(None, (setup.hosts, setup.launch_hosts, setup.agent, token_file)))
+        for lease, host in running.items():
+            setup = host.mpi_setup
+            stems = tuple(filter(None, (setup.hosts, setup.launch_hosts, setup.agent, host.token_file, host.script)))
             self._held[lease] = [path for path in paths if text.escape(path).startswith(stems)]
             self._holders.update(self._held[lease])
         _remove(path for path in paths if path not in self._holders)
 
-    def token(self, order: Start, uid: int) -> str:
-        """The path of a file with the job's token, which only the job's user can read."""
+    def token(self, order: Work, uid: int) -> str:
+        """The path of a file with the order's token, which only its user can read."""
         if not order.token:
             return ""
         return self._hold(order.lease, f"token-{_digest(order.token + order.user)}", order.token, 0o600, uid)
+
+    def script(self, order: Start, uid: int) -> str:
+        content = text.unescape(order.task.script)
+        return content and self._hold(order.lease, f"script-{_digest(content + order.user)}", content, 0o500, uid)
+
+    def tools(self) -> str:
+        """A folder with Slurm's commands. They ignore the caller's Python settings, and leave them as they are."""
+        if not self._tools:
+            folder = f"{self._folder}/bin"
+            os.makedirs(folder, exist_ok=True)
+            os.chmod(folder, 0o755)
+            program = (
+                f"import sys; sys.path[:] = {list(filter(None, sys.path))!a}; from packhorse.cli import main; main()"
+            )
+            for name in _SLURM_COMMANDS:
+                script = f'#!/bin/sh\nexec {shlex.join([sys.executable, "-I", "-c", program, name])} "$@"\n'
+                _remove([draft := f"{folder}/.{name}"])
+                _write(draft, os.fsencode(script), 0o755, -1)
+                os.replace(draft, f"{folder}/{name}")
+            self._tools = text.escape(folder)
+        return self._tools
 
     def mpi_setup(self, order: Start) -> mpi.Setup:
         if len(order.nodes) == 1:

@@ -3,21 +3,25 @@
 import errno
 import os
 import signal
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 
 from msgspec import Struct
 
 from packhorse.model import placeholders, text
 from packhorse.model.checks import notify_signal
-from packhorse.model.messages import StepCommand
+from packhorse.model.messages import Start
 from packhorse.model.states import Syntax
+from packhorse.model.values import INT32_MAX
 from packhorse.node import environment, mpi
 from packhorse.node.posix import account, limits, shell
+from packhorse.node.posix.child import Child, Journal
 from packhorse.node.posix.paths import LaunchError, local_path, with_local_program
-from packhorse.node.posix.spool import Assignment
+from packhorse.node.posix.task_hooks import Surroundings
 
-_WRITING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
-_STREAMS = ((os.O_RDONLY, "input file"), (_WRITING, "output file"), (_WRITING, "error file"))
+Execute = Callable[[bytes, list[bytes], dict[bytes, bytes]], int]
+
+_ROLES = ("input file", "output file", "error file")
 _OWN_STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2} | {
     f"{folder}/fd/{n}": n for folder in ("/dev", "/proc/self") for n in (1, 2)
 }
@@ -28,24 +32,43 @@ class Process(Struct):
     pid: int
     files: list[str]
     """The files that its streams write."""
+    children: list[Child] = []
+    """The runner's own, which have something to tell at the end."""
+    epilogs: Callable[[int | None], Child] | None = None
+    """Starts what follows the task, given its exit code."""
+    epilog_seconds: float = 0
+    descriptors: list[int] = []
+    """To be closed at the end."""
 
 
 class Launcher:
     """Made once for a lease, so that what its runs share is worked out once."""
 
-    def __init__(self, assignment: Assignment, user: environment.Account, pipes: list[int]) -> None:
+    def __init__(
+        self,
+        order: Start,
+        host: environment.Host,
+        user: environment.Account,
+        plugins: Mapping[str, object],
+        pipes: list[int],
+    ) -> None:
         """`pipes` are the write ends for captured output: one, or one for each stream."""
-        self._order = order = assignment.order
-        self._account = user
+        self._order, self._host, self._account, self._plugins = order, host, user, plugins
         os.umask(order.umask)
         system = account.system_variables()
-        below = {**system, **assignment.host.system, "HOME": user.home, "USER": user.name}
+        below = {**system, **host.system, "HOME": user.home, "USER": user.name}
         personal = account.user_variables(user.home, below)
         try:
-            self._variables = environment.lease_environment(order, assignment.host, user, system, personal)
+            self._variables = environment.lease_environment(order, host, user, system, personal)
         except ValueError as error:
             raise LaunchError(str(error)) from None
-        self._encoded = _encode(self._variables)
+        self._for_hooks: dict[str, str] = {}
+        if order.slurm:
+            self._for_hooks = environment.slurm_variables(order, host, account.identity(order.user), self._variables)
+        if order.task.syntax is Syntax.SLURM:
+            self._variables |= self._for_hooks
+            self._for_hooks = {}
+        self._encoded = encode(self._variables)
         self._inputs = dict(zip(order.numbers, order.inputs, strict=False))
         self._may_skip_shell = not shell.is_steered(self._variables)
         self._programs: dict[bytes, bytes] = {}
@@ -53,49 +76,93 @@ class Launcher:
         self.cancel_signal = notify_signal(self._variables.get("CCP_TASK_NOTIFY", "")) or signal.SIGTERM
 
     def launch(self, number: int) -> Process:
-        spec, value = self._order.task, self._inputs.get(number)
-        variables = environment.run_variables(self._order, number, value)
+        order, spec, value = self._order, self._order.task, self._inputs.get(number)
+        variables = environment.run_variables(order, number, value)
+        if spec.allocation_only:
+            return self._hold_cores(variables)
         workdir = self._enter(self._path(spec.workdir, variables))
         paths = [spec.stdin, spec.stdout, spec.stderr]
-        if any(paths):
+        if any(paths) and spec.syntax is Syntax.SLURM:
+            paths = [placeholders.fill_slurm_path(path, self._variables) for path in paths]
+        elif any(paths):
             paths = [self._path(placeholders.fill(spec, path, number, value), variables) for path in paths]
         variables |= environment.path_variables(workdir, *paths)
-        if self._order.step:
-            return Process(self._spawn_step(self._order.step, self._encoded | _encode(variables)), [])
-        command = self._command(placeholders.fill_command(spec, number, value), variables)
-        if mpi.NETMASK_VARIABLE in self._variables:
-            command = mpi.without_netmask(command)[0]
+        if order.step and order.step.line:
+            paths = []
 
-        # The runner's own standard input is /dev/null, so a task without an input file just inherits it.
-        streams = {1: self._pipes[0], 2: self._pipes[-1]}
         opened: dict[int, int] = {}
         try:
-            for target, path in enumerate(paths):
-                if path and path not in _OWN_STREAMS:
-                    opened[target] = _open(path, *_STREAMS[target], workdir)
-            streams |= opened
-            for target, path in enumerate(paths):
-                if target and path in _OWN_STREAMS:
-                    streams[target] = streams[_OWN_STREAMS[path]]
-            if 1 in opened and 2 in opened and os.path.sameopenfile(opened[1], opened[2]):
-                streams[2] = opened[1]
-            return Process(self._spawn(command, self._encoded | _encode(variables), streams), paths[1:])
+            streams = self._open_streams(paths, workdir, opened)
+            if order.slurm or order.step:
+                process = self._fork(number, self._variables | variables, streams)
+                process.files, process.descriptors, opened = paths[1:], list(opened.values()), {}
+                return process
+            actions = [(os.POSIX_SPAWN_DUP2, descriptor, target) for target, descriptor in streams.items()]
+            spawn = partial(os.posix_spawn, file_actions=actions, setsid=True)
+            return Process(
+                self._run(self._command(number, variables), self._encoded | encode(variables), spawn), paths[1:]
+            )
         finally:
             for descriptor in opened.values():
                 os.close(descriptor)
 
+    def _open_streams(self, paths: list[str], workdir: str, opened: dict[int, int]) -> dict[int, int]:
+        """The descriptors that become the task's. The caller closes those that are entered in `opened`."""
+        # The runner's own standard input is /dev/null, so a task without an input file just inherits it.
+        streams = {1: self._pipes[0], 2: self._pipes[-1]}
+        for target, path in enumerate(paths):
+            if path and path not in _OWN_STREAMS:
+                flags = os.O_WRONLY | os.O_CREAT | (os.O_APPEND if self._order.task.append else os.O_TRUNC)
+                opened[target] = _open(path, flags if target else os.O_RDONLY, _ROLES[target], workdir)
+        streams |= opened
+        for target, path in enumerate(paths):
+            if target and path in _OWN_STREAMS:
+                streams[target] = streams[_OWN_STREAMS[path]]
+        if 1 in opened and 2 in opened and os.path.sameopenfile(opened[1], opened[2]):
+            streams[2] = opened[1]
+        return streams
+
+    def _hold_cores(self, variables: Mapping[str, str]) -> Process:
+        """No hook has run, so nothing of the user's may: not even through the environment."""
+        marked = {b"PATH": os.defpath.encode(), **encode(variables)}
+        return Process(self._run(["sleep", str(INT32_MAX)], marked, partial(os.posix_spawn, setsid=True)), [])
+
+    def _fork(self, number: int, variables: dict[str, str], streams: dict[int, int]) -> Process:
+        """The slower way, by which hooks can change the task's process, and its limits never bind the runner."""
+        around, step = Surroundings(self._order, self._plugins, variables, self._for_hooks), self._order.step
+
+        def become_task(journal: Journal) -> int:
+            if self._order.task.syntax is Syntax.SLURM:
+                variables["SLURM_TASK_PID"] = str(os.getpid())
+            self._variables = around.before(journal, self.cancel_signal)
+            self._may_skip_shell = not shell.is_steered(self._variables) and not (step and step.line)
+            command = step.line if step and step.line else self._command(number, {})
+            encoded = encode(self._variables)
+            limits.apply(step.limits if step else {})
+            return self._run(command, encoded, os.execve)
+
+        child = Child(become_task, streams)
+        process = Process(child.pid, [], [child], epilog_seconds=around.limit)
+        if around.has_epilogs:
+            process.epilogs = lambda exit_code: Child(partial(around.after, child.pid, exit_code), streams)
+        return process
+
     def _path(self, path: str, variables: Mapping[str, str]) -> str:
-        if not path or self._order.task.syntax is Syntax.NATIVE:
+        if not path or self._order.task.syntax is not Syntax.HPC_PACK:
             return path
         path = local_path(self._expand(path, variables), self._order.path_map)
         return self._account.home + path[1:] if path == "~" or path.startswith("~/") else path
 
-    def _command(self, command: str | list[str], variables: Mapping[str, str]) -> str | list[str]:
-        if self._order.task.syntax is Syntax.NATIVE:
-            return command
-        if isinstance(command, list):
-            return [self._expand(word, variables) for word in command]
-        return with_local_program(self._expand(command, variables), self._order.path_map)
+    def _command(self, number: int, variables: Mapping[str, str]) -> str | list[str]:
+        spec = self._order.task
+        command = placeholders.fill_command(spec, number, self._inputs.get(number))
+        if spec.syntax is Syntax.HPC_PACK and isinstance(command, list):
+            command = [self._expand(word, variables) for word in command]
+        elif spec.syntax is Syntax.HPC_PACK and isinstance(command, str):
+            command = with_local_program(self._expand(command, variables), self._order.path_map)
+        if self._host.script:
+            return [self._host.script, *command[1:]]
+        return mpi.without_netmask(command)[0] if mpi.NETMASK_VARIABLE in self._variables else command
 
     def _expand(self, template: str, variables: Mapping[str, str]) -> str:
         return (
@@ -111,8 +178,7 @@ class Launcher:
         # PWD keeps the links that the user named, unless `..` would make it untrue.
         return text.from_bytes(os.getcwdb()) if ".." in workdir else os.path.normpath(workdir)
 
-    def _spawn(self, command: str | list[str], variables: dict[bytes, bytes], streams: dict[int, int]) -> int:
-        actions = [(os.POSIX_SPAWN_DUP2, descriptor, target) for target, descriptor in streams.items()]
+    def _run(self, command: str | list[str], variables: dict[bytes, bytes], execute: Execute) -> int:
         words = command if isinstance(command, list) else self._may_skip_shell and shell.plain_words(command)
         through_shell = [shell.SHELL, "-c", command] if isinstance(command, str) else []
         arguments = [text.to_bytes(word) for word in words or through_shell]
@@ -120,34 +186,15 @@ class Launcher:
             program = self._find(arguments[0], variables)
             as_if_by_shell = {b"_": program, b"SHLVL": b"0"} if words and through_shell else {}
             try:
-                return os.posix_spawn(program, arguments, variables | as_if_by_shell, file_actions=actions, setsid=True)
+                return execute(program, arguments, variables | as_if_by_shell)
             except OSError as error:
                 if error.errno != errno.ENOEXEC:
                     raise
                 # It is a script without #!, which only a shell can run.
                 arguments = [*map(text.to_bytes, through_shell)] or [shell.SHELL.encode(), program, *arguments[1:]]
-                return os.posix_spawn(arguments[0], arguments, variables, file_actions=actions, setsid=True)
+                return execute(arguments[0], arguments, variables)
         except OSError as error:
             raise self._explain(arguments[0], error) from None
-
-    def _spawn_step(self, step: StepCommand, variables: dict[bytes, bytes]) -> int:
-        """It forks, so that the step's limits never bind the runner."""
-        try:
-            if pid := os.fork():
-                return pid
-        except OSError as error:
-            raise self._explain(shell.SHELL.encode(), error) from None
-        try:
-            os.setsid()
-            os.dup2(self._pipes[0], 1)
-            os.dup2(self._pipes[-1], 2)
-            arguments = [shell.SHELL.encode(), b"-c", text.to_bytes(step.line)]
-            limits.apply(step.limits)
-            os.execve(arguments[0], arguments, variables)
-        except (OSError, ValueError, MemoryError) as error:
-            os.write(2, f"cannot run {shell.SHELL}: {error}\n".encode())
-        finally:
-            os._exit(126)
 
     def _find(self, name: bytes, variables: Mapping[bytes, bytes]) -> bytes:
         if b"/" in name:
@@ -171,7 +218,7 @@ class Launcher:
         return LaunchError(f"cannot run {text.from_bytes(path)}: {error.strerror}.{advice}", 127 if missing else 126)
 
 
-def _encode(variables: Mapping[str, str]) -> dict[bytes, bytes]:
+def encode(variables: Mapping[str, str]) -> dict[bytes, bytes]:
     if "".join(variables.values()).isascii() and "".join(variables).isascii():
         return dict(zip(map(str.encode, variables), map(str.encode, variables.values()), strict=True))
     return {text.to_bytes(name): text.to_bytes(value) for name, value in variables.items()}

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from packhorse.model.messages import Start
+from packhorse.model.messages import Start, Work
 from packhorse.node.posix import cgroups, channel, limits, processes
 from packhorse.node.posix.memory import MemoryLimits
 
@@ -30,8 +30,8 @@ class RunnerHandle:
         self.channel: socket.socket | None = None
         self.job_id: int | None = None
         self.born = time.monotonic()
-        self.terms = "", 0
-        """The user and the memory limit, which its first lease settles for good."""
+        self.terms: tuple[str, int, tuple[str, ...]] = "", 0, ()
+        """The user, the memory limit and the plugins, which its first lease settles for good."""
         self.memory_group = ""
         self.lease: str | None = None
         self.idle_timer: asyncio.TimerHandle | None = None
@@ -80,9 +80,10 @@ class RunnerPool:
         self._cgroups.tidy(keep_root=True)
         return dict(self._runners)
 
-    def acquire(self, order: Start) -> tuple[RunnerHandle, channel.Run]:
+    def acquire(self, order: Work) -> tuple[RunnerHandle, channel.Run]:
         """A runner for this lease, and the message that takes it to its cgroups."""
-        job_id, terms = order.job_id, (order.user, order.memory_mb)
+        plugins = order.hooks.plugins if isinstance(order, Start) and order.hooks else ()
+        job_id, terms = order.job_id, (order.user, order.memory_mb, plugins)
         crew = self._crews.get(job_id, [])
         idle = next((runner for runner in crew if runner.idle_timer and runner.terms == terms), None)
         if idle is None and not crew:

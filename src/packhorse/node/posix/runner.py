@@ -9,12 +9,15 @@ import socket
 import time
 from contextlib import suppress
 
-from packhorse.model import text
+from packhorse.model import plugins, text
+from packhorse.model.errors import InvalidRequest
 from packhorse.model.grammar import show_number
-from packhorse.model.messages import Outcome, Result, Start, Stop
+from packhorse.model.hooks import TIMED_OUT
+from packhorse.model.messages import Outcome, Result, RunHook, Stop, Work
 from packhorse.node.environment import Account
 from packhorse.node.posix import account, channel, limits, processes, spool
 from packhorse.node.posix.capture import PEEK_BYTES, Capture, end_of_file
+from packhorse.node.posix.job_hooks import HookLauncher
 from packhorse.node.posix.launch import Launcher, Process
 from packhorse.node.posix.paths import LaunchError
 
@@ -25,25 +28,59 @@ _REAP_INTERVAL = 5
 """A tracer that detaches from the runner can swallow a SIGCHLD, which must not leave the run hanging."""
 _SHORT_RUN_SECONDS = 0.1
 _SHELL_FAILURES = (126, 127)
+_MOST_SCRIPTS = 1000
 
 
 class Run:
     """One attempt, from its start until the last of its descendants has gone."""
 
-    def __init__(self, number: int, process: Process, order: Start, outputs: list[int], cancel_signal: int) -> None:
+    def __init__(self, number: int, process: Process, order: Work, outputs: list[int], cancel_signal: int) -> None:
         self.number, self.process = number, process
         self.captures = [Capture(file, order.output_limit) for file in outputs]
         self.result = Result(number, Outcome.EXITED)
         self.alive = True
         self._order, self._cancel_signal = order, cancel_signal
         self._limit_at = time.monotonic() + order.runtime if order.runtime else math.inf
-        self._kill_at = self._give_up_at = math.inf
+        self._kill_at = self._give_up_at = self._clean_up_by = math.inf
+        self._epilog_pid = 0
 
     @property
     def wake_at(self) -> float:
         return min(self._limit_at, self._kill_at)
 
-    def interrupt(self, outcome: Outcome, grace: float) -> None:
+    def stop(self, order: Stop) -> None:
+        self._clean_up_by = min(self._clean_up_by, time.monotonic() + order.grace + max(order.clean_up, 1))
+        if self._epilog_pid:
+            self._kill_at = min(self._kill_at, self._clean_up_by)
+        else:
+            self._interrupt(Outcome.STOPPED, order.grace)
+
+    def begin_epilogs(self) -> bool:
+        """Once the task has gone. Nothing that becomes of them changes its result."""
+        if self.process.epilogs is None:
+            return False
+        with suppress(LaunchError):
+            self.process.children.append(child := self.process.epilogs(self.result.exit_code))
+            self._epilog_pid, self.alive, self._limit_at, self._give_up_at = child.pid, True, math.inf, math.inf
+            self._kill_at = min(self._clean_up_by, time.monotonic() + self.process.epilog_seconds + _KILL_SECONDS)
+        return self.alive
+
+    def collect(self) -> None:
+        """Enter what the runner's own children had to tell."""
+        result = self.result
+        for child in self.process.children:
+            stopped = result.outcome is Outcome.STOPPED and child.pid != self._epilog_pid
+            late = result.outcome is Outcome.TIMED_OUT or child.pid == self._epilog_pid
+            found = child.findings("stopped" if stopped else TIMED_OUT if late else "killed")
+            result.scripts += tuple(found.scripts[: _MOST_SCRIPTS // 2])
+            result.exports = found.exports
+            if found.refusal and child.pid == self.process.pid and result.outcome is Outcome.EXITED:
+                result.outcome, result.exit_code = Outcome.NOT_STARTED, found.refusal[1]
+                result.message = found.refusal[0][: spool.MESSAGE_CHARACTERS]
+        for descriptor in self.process.descriptors:
+            os.close(descriptor)
+
+    def _interrupt(self, outcome: Outcome, grace: float) -> None:
         if self._kill_at == math.inf:
             self.result.outcome, self._limit_at = outcome, math.inf
             if grace:
@@ -60,11 +97,14 @@ class Run:
                 result.user_seconds += usage.ru_utime
                 result.kernel_seconds += usage.ru_stime
                 result.peak_memory_kb = max(result.peak_memory_kb, usage.ru_maxrss)
-                if pid == self.process.pid:
+                if pid == self.process.pid and not self._epilog_pid:
                     code = os.waitstatus_to_exitcode(status)
                     result.exit_code = code if code >= 0 else 128 - code
+                    result.signal = max(0, -code)
                     if result.outcome is Outcome.EXITED:  # What it left behind goes at once.
                         self._kill_at, self._limit_at = 0, math.inf
+                elif pid == self._epilog_pid:
+                    self._kill_at = 0
         except ChildProcessError:
             self.alive = False
 
@@ -72,7 +112,7 @@ class Run:
         """False if some process will not die."""
         if now >= self._limit_at:
             self.result.message = f"its run time of {show_number(self._order.runtime or 0)} s was used up."
-            self.interrupt(Outcome.TIMED_OUT, self._order.grace)
+            self._interrupt(Outcome.TIMED_OUT, self._order.grace)
         if now >= self._kill_at:
             processes.send(processes.descendants(os.getpid()), signal.SIGKILL)
             self._kill_at, self._give_up_at = now + _KILL_INTERVAL, min(self._give_up_at, now + _KILL_SECONDS)
@@ -97,6 +137,7 @@ class Runner:
         self._poll.register(manager, select.POLLIN)
         self._all_cpus = os.sched_getaffinity(0)
         self._account: Account | None = None
+        self._plugins: dict[str, object] = {}
         self._memory_events: int | None = None
         self._lingering = False
         self._report_at = math.inf
@@ -139,13 +180,15 @@ class Runner:
             record.append(spool.Began(number))
             start_time, began = time.time(), time.monotonic()
             try:
-                launcher = launcher or Launcher(assignment, self._become(order.user), self._writers)
+                launcher = launcher or self._launcher(assignment)
                 run = Run(number, launcher.launch(number), order, outputs, launcher.cancel_signal)
             except LaunchError as error:
                 message = str(error)[: spool.MESSAGE_CHARACTERS]
                 result, clean = Result(number, Outcome.NOT_STARTED, error.exit_code, message), True
             else:
                 clean = self._supervise(run, order, record)
+                if clean and run.begin_epilogs():
+                    clean = self._supervise(run, order, record)
                 result = self._conclude(run, own_memory)
             if self._memory_events is not None and limits.killed_for_memory(self._memory_events):
                 self._report_at = 0  # The group's count of kills cannot be reset, so this run is the last in it.
@@ -167,10 +210,19 @@ class Runner:
             os.close(each)
         return True
 
-    def _become(self, user: str) -> Account:
-        self._account = self._account or account.become(user)
-        assert self._account.name == user, "a runner serves one user"
-        return self._account
+    def _launcher(self, assignment: spool.Assignment) -> Launcher | HookLauncher:
+        order = assignment.order
+        if self._account is None:
+            names = order.hooks.plugins if not isinstance(order, RunHook) and order.hooks else ()
+            try:
+                self._plugins = {name: plugins.load(name) for name in names}  # The user may be unable to read them.
+            except InvalidRequest as error:
+                raise LaunchError(f"{error}.") from None
+            self._account = account.become(order.user, keep_root=bool(names))
+        assert order.user in (self._account.name, ""), "a runner serves one user"
+        if isinstance(order, RunHook):
+            return HookLauncher(order, assignment.host, self._writers)
+        return Launcher(order, assignment.host, self._account, self._plugins, self._writers)
 
     def _open_pipes(self, count: int) -> None:
         self._readers, self._writers = map(list, zip(*(os.pipe() for _ in range(count)), strict=True))
@@ -178,7 +230,7 @@ class Runner:
             os.set_blocking(reader, False)
             self._poll.register(reader, select.POLLIN)
 
-    def _supervise(self, run: Run, order: Start, record: spool.Writer) -> bool:
+    def _supervise(self, run: Run, order: Work, record: spool.Writer) -> bool:
         now = time.monotonic()
         reserve_at = now + _SHORT_RUN_SECONDS
         while True:
@@ -215,6 +267,7 @@ class Runner:
                 self._read(run, descriptor, 2**20)  # No pipe holds more.
         for writer in self._writers:
             os.set_blocking(writer, True)  # The task may have changed that, and the next one shares the pipe.
+        run.collect()
         result = run.result
         result.stdout = run.captures[0].result()
         result.stderr = run.captures[1].result() if len(run.captures) > 1 else None
@@ -244,7 +297,7 @@ class Runner:
         elif isinstance(message, Stop) and message.lease == lease:
             self._report_at = 0
             if message.victims is None or run.number in message.victims:
-                run.interrupt(Outcome.STOPPED, message.grace)
+                run.stop(message)
 
     def _say(self, packet: bytes) -> None:
         if self._manager:

@@ -17,7 +17,7 @@ from collections.abc import Iterator
 import msgspec
 from msgspec import Struct
 
-from packhorse.model.messages import Result, Start
+from packhorse.model.messages import Result, RunHook, Start
 from packhorse.node.environment import Host
 
 VERSION = 1
@@ -40,7 +40,7 @@ class Header(Struct, tag=0, array_like=True):
 
 
 class Assignment(Struct):
-    order: Start
+    order: Start | RunHook
     host: Host
 
 

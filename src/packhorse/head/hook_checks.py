@@ -1,0 +1,53 @@
+"""Tries new hook settings on the machines that will use them, before they apply."""
+
+import asyncio
+from collections.abc import Mapping
+
+from packhorse.head.routing import Site
+from packhorse.model.errors import InvalidRequest
+from packhorse.model.hooks import HEAD_HOST
+from packhorse.model.hostlists import fold
+from packhorse.model.messages import CheckHooks
+from packhorse.model.properties import parse_value, properties
+from packhorse.model.settings import Settings
+
+# srun may run anywhere. The nodes are the only such places that the head can ask.
+_ON_NODES = ("prolog", "epilog", "task_prolog", "task_epilog", "srun_prolog", "srun_epilog", "health_check")
+_ON_HEAD = ("head_prolog", "head_epilog", "reservation_prolog", "reservation_epilog")
+_CHECKED = (*_ON_NODES, *_ON_HEAD, "plugins", "node_hook_user", "head_hook_user")
+
+
+async def check(site: Site, values: Mapping[str, str]) -> list[str]:
+    """Notes on what is amiss on some machines. What no machine that answers could run is refused."""
+    given = {name.lower(): text for name, text in values.items()}
+    checks = (
+        _check(site, field, known.name, value)
+        for field, known in properties(Settings).items()
+        if field in _CHECKED and (value := parse_value(known.name, known.grammar, given.get(known.name.lower(), "")))
+    )
+    return [note for notes in await asyncio.gather(*checks) for note in notes]
+
+
+async def _check(site: Site, field: str, name: str, value: str | tuple[str, ...]) -> list[str]:
+    listed = [value] if isinstance(value, str) else list(value[:100])
+    subject = CheckHooks(
+        listed * (field in _ON_NODES + _ON_HEAD), listed * (field == "plugins"), listed * ("user" in field)
+    )
+    if field in (*_ON_HEAD, "head_hook_user"):
+        await site.head.reach_own_host()
+        hosts = [HEAD_HOST]
+    else:
+        hosts = [host for host in site.head.links if host != HEAD_HOST]
+    answers = await site.links.inquire(hosts, subject, list[str])
+    places: dict[str, list[str]] = {}
+    for host, problems in sorted(answers.items()):
+        for problem in problems:
+            places.setdefault(problem[:1000], []).append("the head" if host == HEAD_HOST else host)
+    notes = [f"{name}: on {fold(where)[:200]}, {problem}." for problem, where in list(places.items())[:20]]
+    # A folder of hooks may be empty for now, and srun's own machine may have what the nodes lack.
+    tolerable = field.startswith("srun") or all(problem.endswith("no executable file") for problem in places)
+    if answers and all(answers.values()) and not tolerable:
+        raise InvalidRequest(f"{' '.join(notes)} Nothing was changed.")
+    if silent := sorted(set(hosts) - answers.keys()):
+        notes.append(f"{name} was not checked on {fold(silent)[:200]}, which did not answer.")
+    return notes if hosts else [f"{name} was not checked, as no node is connected."]

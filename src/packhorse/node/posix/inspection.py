@@ -1,0 +1,23 @@
+"""Answers the head's questions about this machine. It may block, so it runs in a thread."""
+
+import os
+
+from packhorse.model import plugins
+from packhorse.model.errors import InvalidRequest
+from packhorse.model.messages import CheckHooks
+from packhorse.node.posix import account, scripts
+
+
+def check_hooks(subject: CheckHooks) -> list[str]:
+    problems = [problem for pattern in subject.scripts for problem in scripts.problems(pattern)]
+    for name in subject.plugins:
+        try:
+            plugins.load(name)
+        except InvalidRequest as error:
+            problems.append(ascii(str(error))[1:-1] if not str(error).isprintable() else str(error))
+    for user in subject.users:
+        if (found := account.identity(user)) is None:
+            problems.append(f"there is no account {user}")
+        elif os.getuid() not in (0, found.uid):
+            problems.append(f"only root can run hooks as {user}")
+    return problems

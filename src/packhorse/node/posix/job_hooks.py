@@ -1,0 +1,84 @@
+"""Runs the hooks that the head orders one by one: Prolog, Epilog, the head's own and the health check."""
+
+import math
+import os
+import signal
+import time
+from functools import partial
+
+from packhorse.model import text
+from packhorse.model.hooks import Hook
+from packhorse.model.messages import RunHook
+from packhorse.node import environment
+from packhorse.node.posix import account, scripts
+from packhorse.node.posix.child import Child, Journal
+from packhorse.node.posix.launch import Process, encode
+
+_SCRATCH = "JobScratch"
+# Without root's rights, a folder that the job closed must be opened first. Root never follows a name that it left.
+_REMOVE = '[ "$(id -u)" = 0 ] || chmod -R u+rwx -- "$0" 2>/dev/null; exec rm -rf --one-file-system -- "$0"'
+_TRIES = 20
+
+
+class HookLauncher:
+    cancel_signal = signal.SIGTERM
+
+    def __init__(self, order: RunHook, host: environment.Host, pipes: list[int]) -> None:
+        self._order, self._host, self._pipes = order, host, pipes
+
+    def launch(self, number: int) -> Process:
+        child = Child(partial(self._run, number), {1: self._pipes[0], 2: self._pipes[-1]})
+        return Process(child.pid, [], [child])
+
+    def _run(self, number: int, journal: Journal) -> int:
+        order, command = self._order, self._order.command
+        deadline = time.monotonic() + (order.limit or math.inf)
+        journal.outlast([self.cancel_signal])
+        os.chdir("/")
+        os.umask(0o022)
+        owner = account.identity(order.job_user) if order.job_user else None
+        variables = encode(environment.hook_environment(order, number, self._host, owner))
+        folders = {name: _own_path(path, order.node) for name, path in command.scratch.items()}
+        exports: dict[str, str | None] = {}
+
+        for name, path in folders.items() if owner and command.hook is Hook.PROLOG else ():
+            assert owner
+            if journal.record(_SCRATCH, path, partial(_make, path, owner, variables, deadline)).failure:
+                return 1
+            exports[name] = text.escape(path)
+        for script in scripts.matches(command.scripts):
+            if journal.interrupted or time.monotonic() >= deadline:
+                break
+            run = partial(scripts.run, [script, *command.arguments], variables, deadline)
+            ending = journal.record(command.hook, script, run)
+            if ending.failure and not command.hook.cleans_up:
+                return 1
+            exports |= {name: value for verb, name, value in scripts.commands(ending.stdout) if verb != "print"}
+        for path in folders.values() if command.hook is Hook.EPILOG else ():
+            journal.record(_SCRATCH, path, partial(_remove, path, variables, math.inf))
+        journal.findings.exports = exports if command.hook is Hook.PROLOG else None
+        journal.save()
+        return int(time.monotonic() >= deadline)
+
+
+def _own_path(path: str, node: str) -> str:
+    """The path is the same on every machine, as MPICH needs, unless this node may share its machine with another."""
+    return text.unescape(path if node == os.uname().nodename.partition(".")[0].lower() else f"{path}-{node}")
+
+
+def _make(path: str, owner: environment.Identity, variables: dict[bytes, bytes], deadline: float) -> scripts.Ending:
+    for _ in range(_TRIES):
+        try:
+            os.mkdir(path, 0o700)
+            os.chown(path, owner.uid, owner.gid, follow_symlinks=False)
+        except FileExistsError:  # Anyone may have put something there.
+            _remove(path, variables, deadline)
+        except OSError as error:
+            return scripts.Ending(1, f"cannot make it: {error.strerror}")
+        else:
+            return scripts.Ending(0)
+    return scripts.Ending(1, "something else keeps taking its name")
+
+
+def _remove(path: str, variables: dict[bytes, bytes], deadline: float) -> scripts.Ending:
+    return scripts.run(["/bin/sh", "-c", _REMOVE, path], variables, deadline)

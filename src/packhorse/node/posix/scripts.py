@@ -1,0 +1,129 @@
+"""Finds and runs a site's hook scripts. This happens in a child of a runner, which may block."""
+
+import glob
+import os
+import re
+import select
+import signal
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+
+from msgspec import Struct
+
+from packhorse.model import text
+from packhorse.model.hooks import OUTPUT_CHARACTERS, TIMED_OUT
+from packhorse.model.values import MAX_TEXT
+
+MAX_MATCHES = 100
+_KEPT_BYTES = 2**20
+_COMMAND = re.compile(rb"^(export|unset|print) (.*)$", re.MULTILINE)
+
+
+class Ending(Struct):
+    exit_code: int
+    failure: str = ""
+    stdout: bytes = b""
+    """Its first megabyte."""
+    stderr: bytes = b""
+    """Its last."""
+
+    @property
+    def last_output(self) -> str:
+        """The last lines that were meant for people, as one."""
+        said = (_COMMAND.sub(b"", self.stdout[-4096:]).strip() + b"\n" + self.stderr[-4096:]).decode(errors="replace")
+        lines = ["".join(filter(str.isprintable, " ".join(line.split()))) for line in said.splitlines() if line.strip()]
+        return " / ".join(lines[-3:])[-OUTPUT_CHARACTERS:]
+
+
+def matches(patterns: Iterable[str]) -> Iterator[str]:
+    """In Slurm's order, which is backwards. A path or a folder that is missing is passed on, to fail when it is run."""
+    for pattern in map(text.unescape, patterns):
+        folder = os.path.dirname(pattern)
+        if not _is_pattern(pattern) or not (_is_pattern(folder) or os.path.isdir(folder)):
+            yield pattern
+        else:
+            found = (path for path in glob.glob(pattern) if os.path.isfile(path) and os.stat(path).st_mode & 0o111)
+            yield from sorted(found, reverse=True)[:MAX_MATCHES]
+
+
+def problems(pattern: str) -> list[str]:
+    """Whatever can be told without running anything."""
+    found = list(matches([pattern]))
+    if len(found) == MAX_MATCHES:
+        return [f"{pattern} matches {MAX_MATCHES} files or more"]
+    causes = [f"{text.escape(path)} {cause}" for path in found if (cause := _problem(path))]
+    return causes if found else [f"{pattern} matches no executable file"]
+
+
+def run(arguments: Sequence[str], variables: Mapping[bytes, bytes], deadline: float) -> Ending:
+    """`deadline` is on the monotonic clock. Whatever the script leaves running is the runner's to end."""
+    (out_reader, out_writer), (error_reader, error_writer) = os.pipe(), os.pipe()
+    actions: list[tuple[object, ...]] = [(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)]
+    actions += [(os.POSIX_SPAWN_DUP2, out_writer, 1), (os.POSIX_SPAWN_DUP2, error_writer, 2)]
+    try:
+        pid = os.posix_spawn(arguments[0], list(arguments), variables, file_actions=actions, setpgroup=0)
+        return _watch(pid, out_reader, error_reader, deadline)
+    except OSError as error:
+        return Ending(127, f"it {_problem(arguments[0]) or f'cannot be run: {error.strerror}'}")
+    finally:
+        for descriptor in (out_reader, out_writer, error_reader, error_writer):
+            os.close(descriptor)
+
+
+def commands(stdout: bytes) -> Iterator[tuple[str, str, str | None]]:
+    """The `export`, `unset` and `print` lines, as the verb, a name or the text, and the value. Others mean nothing."""
+    for verb, rest in _COMMAND.findall(stdout):
+        name, equals, value = text.from_bytes(rest).partition("=")
+        if verb == b"print":
+            yield "print", text.from_bytes(rest), None
+        elif b"\0" in rest or not 0 < len(name.strip()) <= 1024 or len(rest) > MAX_TEXT:
+            continue
+        elif bool(equals) == (verb == b"export"):
+            yield verb.decode(), name.strip(), value if equals else None
+
+
+def _watch(pid: int, out_reader: int, error_reader: int, deadline: float) -> Ending:
+    ending, exited, poll = Ending(0), os.pidfd_open(pid), select.poll()
+    for descriptor in (exited, out_reader, error_reader):
+        poll.register(descriptor, select.POLLIN)
+    ready: set[int] = set()
+    while exited not in ready:  # Not until the pipes close, since a child of the script may hold them open.
+        if not ending.failure and time.monotonic() >= deadline:
+            ending.failure = TIMED_OUT
+            with suppress(OSError):
+                os.killpg(pid, signal.SIGKILL)
+        ready = {each for each, _ in poll.poll(min(max(deadline - time.monotonic(), 0.01), 60) * 1000)}
+        if exited in ready:
+            ready |= {each for each, _ in poll.poll(0)}
+        if out_reader in ready:
+            ending.stdout += os.read(out_reader, _KEPT_BYTES)[: _KEPT_BYTES - len(ending.stdout)]
+        if error_reader in ready:
+            ending.stderr = (ending.stderr + os.read(error_reader, _KEPT_BYTES))[-_KEPT_BYTES:]
+    os.close(exited)
+    code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    ending.exit_code = code if code >= 0 else 128 - code
+    if code and not ending.failure:
+        ending.failure = f"exit code {code}" if code > 0 else f"killed by signal {-code}"
+    return ending
+
+
+def _is_pattern(path: str) -> bool:
+    return bool(re.search(r"[*?\[]", path))
+
+
+def _problem(path: str) -> str:
+    if not os.path.isfile(path):
+        return "is not a file" if os.path.exists(path) else "does not exist"
+    if not os.access(path, os.X_OK):
+        return "is not executable"
+    with suppress(OSError), open(path, "rb") as file:
+        line = file.readline(256).removesuffix(b"\n")
+        interpreter = b"".join(line[2:].split()[:1])
+        if not line.startswith((b"#!", b"\x7fELF")):
+            return "does not begin with #!"
+        if line.startswith(b"#!") and line.endswith(b"\r"):
+            return "has Windows line endings"
+        if line.startswith(b"#!") and not os.access(interpreter, os.X_OK):
+            return f"needs {interpreter.decode(errors='replace').replace(chr(0), '')}, which is missing"
+    return ""

@@ -1,0 +1,144 @@
+"""What follows from the end of a hook, or from the lack of one."""
+
+from msgspec.structs import replace
+
+from packhorse.model.hooks import HEAD_HOST, TIMED_OUT, Hook, ScriptResult
+from packhorse.model.messages import Outcome, Report, Result, Stop
+from packhorse.model.records import Setup, Stage, Verdict
+from packhorse.model.states import JobState, TaskState
+from packhorse.scheduler import allocation, hooks, leases, lifecycle, membership
+from packhorse.scheduler.state import Cluster, HookRun, Job, Node
+
+MAX_LOSSES = 3
+"""How often an epilog is run again because the node lost track of it, before that counts as its failure."""
+
+_REASON_CHARACTERS = 1000
+
+
+def take_report(cluster: Cluster, run: HookRun, report: Report) -> None:
+    hook, job, node = run.command.hook, run.job, hooks.host_of(cluster, run)
+    result = report.results[0] if report.results else Result(1, Outcome.STOPPED if run.halt else Outcome.LOST)
+    hooks.forget(cluster, run)
+    if result.outcome is Outcome.LOST and hook.cleans_up and run.losses < MAX_LOSSES:
+        hooks.issue(cluster, replace(run, id=cluster.new_id(), losses=run.losses + 1))
+        return
+    scripts = _scripts(run, result)
+    failed = next((script for script in scripts if script.failure), None)
+    if run.job_id:
+        cluster.note_scripts(run.job_id, scripts, _place(run))
+
+    if hook is Hook.HEALTH_CHECK and result.outcome is not Outcome.LOST:
+        _judge_health(cluster, node, failed)
+    elif hook is Hook.EPILOG:
+        if failed:
+            _drain(cluster, node, failed.describe(f"for job {run.job_id}"))
+        if job:
+            allocation.drop(cluster, job, job.holdings[node.name])
+        else:
+            allocation.availability_changed(cluster, node)
+    elif job and not hook.cleans_up:
+        impatient = failed and failed.failure.startswith(TIMED_OUT) and hooks.is_hurried(cluster, run)
+        if failed and hook is Hook.PROLOG and not (run.halt or impatient or result.outcome is Outcome.LOST):
+            _drain(cluster, node, failed.describe(f"for job {job.id}"))
+        if failed:
+            cause = failed.describe(_place(run))
+            _turn_away(cluster, job, run, f"BatchStartTimeout ran out. {cause}" if impatient else cause)
+        else:
+            _let_in(cluster, job, run, result.exports or {})
+
+
+def give_up(cluster: Cluster, run: HookRun) -> None:
+    """The run's time is long past, and its host has not said so."""
+    node, job = hooks.host_of(cluster, run), run.job
+    assert job
+    cause = "it timed out, and the node does not answer" if node.connected else "node unreachable"
+    if not run.command.hook.cleans_up:
+        node.strays.add(run.id)
+        cluster.send(node.name, Stop(run.id, None, 0))
+    lose(cluster, run, cause)
+    if not run.command.hook.cleans_up:
+        _turn_away(cluster, job, run, f"{run.command.hook} {_place(run)} did not end: {cause}.")
+    allocation.availability_changed(cluster, node)
+
+
+def lose(cluster: Cluster, run: HookRun, cause: str) -> None:
+    """Stop waiting for a run. An epilog stays due, and is run or heard from when its host is back."""
+    job, hook = run.job, run.command.hook
+    if job:
+        cluster.note(job, f"{hook} {_place(run)} is {'overdue' if hook.cleans_up else 'given up'}: {cause.rstrip('.')}")
+    if not hook.cleans_up:
+        hooks.forget(cluster, run)
+        return
+    hooks.detach(cluster, run)
+    run.awaited = False
+    cluster.changes.hooks[run.id] = run
+    if job and hook is Hook.EPILOG:
+        allocation.drop(cluster, job, job.holdings[run.host])
+
+
+def _scripts(run: HookRun, result: Result) -> list[ScriptResult]:
+    """What the run reported, and an entry for whatever cut it short."""
+    scripts = list(result.scripts)
+    if (result.outcome is not Outcome.EXITED or result.exit_code) and not any(script.failure for script in scripts):
+        words = {
+            Outcome.TIMED_OUT: TIMED_OUT,
+            Outcome.STOPPED: "stopped",
+            Outcome.EXITED: f"exit code {result.exit_code}",
+        }
+        cause = words.get(result.outcome) or result.message.rstrip(".") or "it was lost"
+        scripts.append(ScriptResult(run.command.hook, ",".join(run.command.scripts)[:200], result.seconds, cause))
+    return scripts
+
+
+def _let_in(cluster: Cluster, job: Job, run: HookRun, exports: dict[str, str | None]) -> None:
+    if run.host == HEAD_HOST:
+        job.changed_holdings.update(job.holdings)
+        return
+    holding = job.holdings[run.host]
+    holding.setup = Setup(run.command.scratch, exports)
+    allocation.save(cluster, job, holding)
+    if holding.stage is Stage.PROLOG and membership.has_use_for(job, holding):
+        membership.pass_prolog(cluster, job, holding)
+
+
+def _turn_away(cluster: Cluster, job: Job, run: HookRun, cause: str) -> None:
+    """Only the work that needed that node moves. If there is no other, the whole job starts afresh, which counts."""
+    verdict = Verdict(TaskState.QUEUED, cause, requeues=1)
+    if holding := job.holdings.get(run.host):
+        for lease in list(holding.leases.values()):
+            if not lease.verdict_on(0):
+                leases.stop(cluster, lease, verdict)
+        allocation.wind_up(cluster, job, holding)
+    if job.ending or (holding and any(not lease.halt for lease in job.leases.values())):
+        return
+    job.fault_count += 1
+    if job.fault_count > cluster.settings.job_retry_count:
+        lifecycle.end(cluster, job, JobState.FAILED, f"JobRetryCount is used up. {cause}")
+    else:
+        lifecycle.interrupt(cluster, job, verdict)
+
+
+def _judge_health(cluster: Cluster, node: Node, failed: ScriptResult | None) -> None:
+    """The check owns the reasons that begin with its name, and no others."""
+    if node.offline and not node.reason.startswith(f"{Hook.HEALTH_CHECK}: "):
+        return
+    said = failed and f"{failed.output or 'no output'} ({failed.script}, {failed.failure})"
+    reason = f"{Hook.HEALTH_CHECK}: {said}"[:_REASON_CHARACTERS] if said else ""
+    if reason != node.reason:
+        _set_reason(cluster, node, reason)
+
+
+def _drain(cluster: Cluster, node: Node, reason: str) -> None:
+    """A reason that is there already is kept, unless the next health check could lift it."""
+    if not node.reason or node.reason.startswith(f"{Hook.HEALTH_CHECK}: "):
+        _set_reason(cluster, node, reason[:_REASON_CHARACTERS])
+
+
+def _set_reason(cluster: Cluster, node: Node, reason: str) -> None:
+    node.offline, node.reason = bool(reason), reason
+    cluster.changes.nodes[node.name] = node
+    allocation.availability_changed(cluster, node)
+
+
+def _place(run: HookRun) -> str:
+    return "on the head" if run.host == HEAD_HOST else f"on {run.host}"

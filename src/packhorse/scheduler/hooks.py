@@ -1,0 +1,153 @@
+"""Orders the runs of hooks. To a node each is one more lease, so it survives a restart of either end."""
+
+import hashlib
+
+from packhorse.model.hooks import HEAD_HOST, Hook, HookCommand
+from packhorse.model.messages import RunHook, Stop
+from packhorse.model.records import Halt, Setup
+from packhorse.model.states import JobType
+from packhorse.scheduler import allocation, variables
+from packhorse.scheduler.state import Alarm, Cluster, Holding, HookRun, Job, Node
+
+KILL_SECONDS = 2
+"""A run enforces its own limit. This much later its runner does."""
+SLACK_SECONDS = 8
+"""And this much after its limit, counted from the request, the head stops waiting."""
+
+
+def begin_head_prolog(cluster: Cluster, job: Job) -> None:
+    if cluster.settings.head_prolog and job.spec.type is JobType.BATCH:
+        _begin_for(cluster, job, HEAD_HOST, Hook.HEAD_PROLOG, cluster.settings.head_prolog, {})
+
+
+def begin_head_epilog(cluster: Cluster, job: Job) -> bool:
+    if cluster.settings.head_epilog and job.spec.type is JobType.BATCH:
+        _begin_for(cluster, job, HEAD_HOST, Hook.HEAD_EPILOG, cluster.settings.head_epilog, {})
+    return job.hook is not None
+
+
+def begin_prolog(cluster: Cluster, job: Job, holding: Holding) -> None:
+    name = f"packhorse-{job.id}-{hashlib.sha256(job.stamp.encode()).hexdigest()[:8]}"
+    scratch = {variable: f"{folder.rstrip('/')}/{name}" for variable, folder in cluster.settings.scratch.items()}
+    holding.setup = Setup(scratch)
+    allocation.save(cluster, job, holding)
+    _begin_for(cluster, job, holding.node, Hook.PROLOG, cluster.settings.prolog, scratch)
+
+
+def begin_epilog(cluster: Cluster, job: Job, holding: Holding) -> HookRun:
+    scratch = holding.setup.scratch if holding.setup else {}
+    return _begin_for(cluster, job, holding.node, Hook.EPILOG, cluster.settings.epilog, scratch)
+
+
+def stop_prologs(cluster: Cluster, job: Job, *, force: bool) -> None:
+    for run in filter(None, (job.hook, *(holding.hook for holding in job.holdings.values()))):
+        if not run.command.hook.cleans_up and (run.halt is None or force):
+            run.halt = Halt(force=force)
+            cluster.changes.hooks[run.id] = run
+            send(cluster, run)
+
+
+def check_all_nodes(cluster: Cluster) -> None:
+    settings = cluster.settings
+    cluster.timers.cancel((Alarm.HEALTH_CHECK, 0))
+    if settings.health_check and settings.health_check_interval:
+        cluster.timers.set((Alarm.HEALTH_CHECK, 0), cluster.now + max(settings.health_check_interval, 0.05))
+        for node in cluster.nodes.values():
+            check_health(cluster, node)
+
+
+def check_health(cluster: Cluster, node: Node) -> None:
+    if (Alarm.HEALTH_CHECK, 0) not in cluster.timers or not node.connected or node is cluster.head or cluster.suspended:
+        return
+    if not any(run.command.hook is Hook.HEALTH_CHECK for run in node.hooks.values()):
+        begin(cluster, node.name, HookCommand(hook=Hook.HEALTH_CHECK, scripts=cluster.settings.health_check))
+
+
+def begin(cluster: Cluster, host: str, command: HookCommand, job: Job | None = None) -> HookRun:
+    job_id, job_user = (job.id, job.run_as) if job else (None, "")
+    run = HookRun(id=cluster.new_id(), host=host, job_id=job_id, job_user=job_user, command=command, awaited=bool(job))
+    issue(cluster, run)
+    return run
+
+
+def issue(cluster: Cluster, run: HookRun) -> None:
+    attach(cluster, run)
+    cluster.changes.hooks[run.id] = run
+    send(cluster, run)
+
+
+def attach(cluster: Cluster, run: HookRun) -> None:
+    cluster.hooks[run.id] = host_of(cluster, run).hooks[run.id] = run
+    if run.awaited and run.job_id:
+        run.job = cluster.jobs[run.job_id]
+        _waiter(run, run.job).hook = run
+        if seconds := limit(cluster, run):
+            cluster.timers.set((Alarm.HOOK, run.id), cluster.now + seconds + SLACK_SECONDS)
+
+
+def detach(cluster: Cluster, run: HookRun) -> None:
+    """Let the job go on without the run."""
+    cluster.timers.cancel((Alarm.HOOK, run.id))
+    if job := run.job:
+        _waiter(run, job).hook = run.job = None
+        cluster.touch(job)
+
+
+def forget(cluster: Cluster, run: HookRun) -> None:
+    detach(cluster, run)
+    del cluster.hooks[run.id], host_of(cluster, run).hooks[run.id]
+    cluster.changes.hooks[run.id] = None
+
+
+def send(cluster: Cluster, run: HookRun) -> None:
+    settings, seconds = cluster.settings, limit(cluster, run)
+    if run.halt:
+        cluster.send(run.host, Stop(run.id, None, 0 if run.halt.force else settings.grace_period))
+    elif run.command.hook is not Hook.EPILOG or _is_clear(host_of(cluster, run)):
+        users = {Hook.PROLOG: settings.node_hook_user, Hook.EPILOG: settings.node_hook_user, Hook.HEALTH_CHECK: ""}
+        order = RunHook(
+            lease=run.id,
+            numbers=[1],
+            job_id=0,
+            user=users.get(run.command.hook, settings.head_hook_user),
+            node=run.host,
+            runtime=seconds + KILL_SECONDS if seconds else None,
+            grace=0,
+            command=run.command,
+            job_user=run.job_user,
+            limit=seconds,
+        )
+        cluster.send(run.host, order)
+
+
+def limit(cluster: Cluster, run: HookRun) -> float:
+    settings = cluster.settings
+    if run.command.hook is Hook.HEALTH_CHECK:
+        return settings.health_check_timeout
+    return settings.batch_start_timeout if is_hurried(cluster, run) else settings.hook_timeout
+
+
+def is_hurried(cluster: Cluster, run: HookRun) -> bool:
+    """Whether the job's patience runs out before the hook's own time does."""
+    patience, own = cluster.settings.batch_start_timeout, cluster.settings.hook_timeout
+    return run.command.hook is Hook.PROLOG and patience > 0 and (patience < own or not own)
+
+
+def host_of(cluster: Cluster, run: HookRun) -> Node:
+    return cluster.head if run.host == HEAD_HOST else cluster.nodes[run.host]
+
+
+def _is_clear(node: Node) -> bool:
+    """Whether nothing that the head has given up on can still be alive there. An Epilog must come after all of it."""
+    return node.connected and not node.strays
+
+
+def _begin_for(
+    cluster: Cluster, job: Job, host: str, hook: Hook, scripts: tuple[str, ...], scratch: dict[str, str]
+) -> HookRun:
+    command = HookCommand(hook=hook, scripts=scripts, variables=variables.of_hook(cluster, job, hook), scratch=scratch)
+    return begin(cluster, host, command, job)
+
+
+def _waiter(run: HookRun, job: Job) -> Job | Holding:
+    return job if run.host == HEAD_HOST else job.holdings[run.host]

@@ -1,0 +1,38 @@
+"""Ends the work of an `srun` or `salloc` that has vanished. As for nodes, silence is counted in roll calls."""
+
+from packhorse.model.api import Allocation
+from packhorse.model.states import JobState
+from packhorse.scheduler import events, launches, lifecycle, variables
+from packhorse.scheduler.state import Cluster, Job
+
+_LONGEST_PAUSE_SECONDS = 30
+
+
+def stay(cluster: Cluster, event: events.Stay) -> Allocation:
+    job = cluster.jobs.get(event.job_id)
+    if event.launch is not None:
+        launches.find(cluster, event.job_id, event.launch).silent_seconds = 0
+    elif job:
+        job.silent_seconds = 0
+    lease = job and launches.sole_lease(job)
+    pause = min(cluster.settings.inactive_limit / 4 or _LONGEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
+    return Allocation(variables.of_allocation(cluster, lease) if lease else {}, pause)
+
+
+def roll_call(cluster: Cluster) -> None:
+    cluster.attended = {job_id: None for job_id in cluster.attended if job_id in cluster.jobs}
+    for job_id in cluster.attended if cluster.settings.inactive_limit else ():
+        _count_silence(cluster, cluster.jobs[job_id])
+
+
+def _count_silence(cluster: Cluster, job: Job) -> None:
+    limit, interval = cluster.settings.inactive_limit, cluster.settings.heartbeat_interval
+    for launch in [launch for lease in job.leases.values() for launch in lease.launches.values() if not launch.ended]:
+        if launch.silent_seconds >= limit and not launch.halt:
+            cluster.note(job, f"Step {launch.number} is canceled, as its client has been silent for InactiveLimit")
+            launches.stop(cluster, launch, force=False)
+        launch.silent_seconds += interval
+    if job.submitted and any(task.spec.allocation_only and not task.fate.ended for task in job.tasks):
+        if job.silent_seconds >= limit:
+            lifecycle.end(cluster, job, JobState.CANCELED, "Its client has been silent for longer than InactiveLimit.")
+        job.silent_seconds += interval
