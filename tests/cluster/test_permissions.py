@@ -18,8 +18,9 @@ from packhorse.model.messages import PROTOCOL_VERSION, Core, Hardware, Heartbeat
 from tests.support.cluster import wait_until
 from tests.support.site import Site
 
+# `hook` is that of a health check on node1, where the job in question is not.
 # `job` is the token of the job that submitted the one in question, and `other_job` that of another of its owner's.
-CALLERS = {"nobody", "other", "owner", "operator", "node", "join", "job", "other_job", "administrator"}
+CALLERS = {"nobody", "other", "owner", "operator", "node", "join", "job", "other_job", "administrator", "hook"}
 PEOPLE = {"other", "owner", "operator", "administrator"}
 OPERATORS = {"operator", "administrator"}
 ADMINISTRATORS = {"administrator"}
@@ -41,14 +42,14 @@ ADMITTED = {
     "GET /link": {"node"},
     "GET /link/streams/{stream}": {"node"},
     "GET /cluster": PEOPLE,
-    "GET /cluster/parameters": PEOPLE | {"job", "other_job"},
+    "GET /cluster/parameters": PEOPLE | {"job", "other_job", "hook"},
     "PATCH /cluster/parameters": ADMINISTRATORS,
     "GET /cluster/variables": PEOPLE,
     "PATCH /cluster/variables": ADMINISTRATORS,
     "POST /cluster/purge": ADMINISTRATORS,
     "POST /cluster/shutdown": ADMINISTRATORS,
     "GET /cluster/backup": ADMINISTRATORS,
-    "GET /nodes": PEOPLE,
+    "GET /nodes": PEOPLE | {"hook"},
     "GET /nodes/{name}": PEOPLE,
     "GET /nodes/{name}/cores": PEOPLE,
     "GET /nodes/{name}/runs": PEOPLE,
@@ -56,12 +57,12 @@ ADMITTED = {
     "POST /nodes/{name}/offline": OPERATORS,
     "PATCH /nodes/{name}": ADMINISTRATORS,
     "DELETE /nodes/{name}": ADMINISTRATORS,
-    "GET /reservations": PEOPLE,
+    "GET /reservations": PEOPLE | {"hook"},
     "POST /reservations": OPERATORS,
     "PUT /reservations/{name}": OPERATORS,
     "DELETE /reservations/{name}": OPERATORS,
     "POST /jobs": PEOPLE | {"job", "other_job"},
-    "GET /jobs": PEOPLE | {"job", "other_job"},
+    "GET /jobs": PEOPLE | {"job", "other_job", "hook"},
     "GET /jobs/{job_id}": SEERS,
     "PATCH /jobs/{job_id}": OWNERS,
     "POST /jobs/{job_id}/submit": OWNERS,
@@ -84,6 +85,7 @@ ADMITTED = {
     "POST /jobs/{job_id}/steps": OWNERS,
     "GET /jobs/{job_id}/steps/{step_id}": OWNERS,
     "GET /jobs/{job_id}/steps/{step_id}/output": OWNERS,
+    "POST /jobs/{job_id}/hook-runs": OWNERS,
     "POST /jobs/{job_id}/presence": OWNERS,
     "POST /jobs/{job_id}/release": OWNERS,
     "POST /jobs/{job_id}/launches": OWNERS,
@@ -117,6 +119,13 @@ class Callers:
         self.tokens["node"] = self.ask("join", "POST /join", {"name": "spare", "version": PROTOCOL_VERSION})["token"]
         self.start_job("job", "owner")
         self.start_job("other_job", "owner")
+        check = site.folder / "check"
+        check.write_text(
+            f'#!/bin/sh\ncd {site.work}; cp "$PACKHORSE_TOKEN_FILE" hook.new; mv hook.new hook; sleep 600\n'
+        )
+        check.chmod(0o755)
+        site.cluscfg("setparams", f"HealthCheckProgram={check}", "HealthCheckTimeout=600")
+        self.tokens["hook"] = wait_until(lambda: site.lines("hook"), "the hook's token")[0]
 
     def send(self, caller, request, body=None):
         method, path = request.split(" ")
@@ -232,6 +241,17 @@ def test_the_token_of_an_administrators_job_has_no_rank_and_dies_with_the_job(ca
     callers.ask("roots_job", f"POST /jobs/{job}/cancel")
     callers.site.wait(job, "Canceled")
     assert callers.status("roots_job", "GET /login") == 401
+
+
+def test_lists_show_a_job_its_own_family_and_a_hook_its_own_node(callers):
+    def ids(caller, query=""):
+        return {job["id"] for job in callers.ask(caller, f"GET /jobs{query}")}
+
+    child = callers.submit("other_job", "true", submit=False)
+    assert {2, child} <= ids("other_job") and 1 not in ids("other_job")
+    assert {1, 2} <= ids("hook") and child not in ids("hook") and not ids("hook", "?node=spare")
+    assert [node["name"] for node in callers.ask("hook", "GET /nodes")] == ["node1"]
+    assert callers.status("hook", "GET /nodes/NODE1") == callers.status("hook", "GET /jobs/1") == 200
 
 
 def test_a_user_reaches_only_their_own_tokens(callers):

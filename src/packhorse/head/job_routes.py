@@ -110,6 +110,12 @@ async def list_history(call: Call, job_id: int, query: api.Page) -> list[History
     return await call.site.head.store.read(queries.history, job_id, query)
 
 
+@route("POST", _JOB + "/hook-runs", Access.OWN_JOB)
+async def note_hook_runs(call: Call, job_id: int, body: api.HookRuns) -> Receipt:
+    """Add runs of SrunProlog and SrunEpilog to a job's history."""
+    return await call.change(events.NoteScripts(job_id, call.user, body.scripts))
+
+
 @route("GET", _JOB + "/results", Access.SEE_JOB)
 async def list_results(call: Call, job_id: int, query: api.ResultFilter) -> list[Result]:
     """The runs of a job that have ended, in that order."""

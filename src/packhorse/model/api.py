@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
+from packhorse.model.hooks import ScriptResult
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import JobState, NodeState, Role, TaskState, TokenKind
 from packhorse.model.values import (
@@ -212,6 +213,12 @@ class Release(Request, kw_only=True):
     """Ends an AllocationOnly task as if it had this status, in the form of wait(2)."""
 
     exit_status: Annotated[int, Meta(ge=0, le=0xFFFF)] = 0
+
+
+class HookRuns(Request, kw_only=True):
+    """Hooks that a client has run itself, for the job's history."""
+
+    scripts: Annotated[list[ScriptResult], Meta(max_length=100)]
 
 
 class StreamChoice(Request, kw_only=True):

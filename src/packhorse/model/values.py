@@ -1,5 +1,6 @@
 """The value types that properties are made of, with their limits."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -92,12 +93,13 @@ class Layout(Value, frozen=True):
         rooms, left = [self.room(count) for count in cores[: self.nodes]], self.tasks
         if sum(rooms) < left or (self.nodes and (len(rooms) < self.nodes or not all(rooms))):
             return None
-        counts = [0] * len(rooms)
-        # Without a count of nodes, each is filled in turn. With one, the tightest takes its even share first.
-        order = sorted(range(len(rooms)), key=lambda each: (rooms[each], -each) if self.nodes else (0, each))
-        for served, position in enumerate(order):
-            counts[position] = min(rooms[position], left // (len(rooms) - served) if self.nodes else left)
-            left -= counts[position]
+        # With a count of nodes, all are filled to one level and the first get one more. Else each is in turn.
+        level = bisect_left(range(left), left, key=lambda level: sum(min(room, level) for room in rooms)) - 1
+        counts = [min(room, level) if self.nodes else 0 for room in rooms]
+        left -= sum(counts)
+        for position, room in enumerate(rooms):
+            more = min(room - counts[position], left, 1 if self.nodes else left)
+            counts[position], left = counts[position] + more, left - more
         return counts
 
 

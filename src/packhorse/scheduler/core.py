@@ -183,6 +183,7 @@ _HANDLERS: dict[type[events.Event], Callable[[Cluster, Any], Any]] = {
     events.StopJob: job_requests.stop,
     events.RequeueJob: job_requests.requeue,
     events.ExplainJob: job_requests.explain,
+    events.NoteScripts: job_requests.note_scripts,
     events.PurgeJobs: job_requests.purge,
     events.AddTask: task_requests.add,
     events.StopTask: task_requests.stop,

@@ -15,6 +15,7 @@ from packhorse.model.api import (
     Reservation,
     TaskAction,
 )
+from packhorse.model.hooks import ScriptResult
 from packhorse.model.messages import Heartbeat, Hello, Report, Reports
 from packhorse.model.specs import TaskSpec
 from packhorse.model.states import JobState, TaskState
@@ -132,6 +133,10 @@ class Stay(Question):
 
 class ReleaseJob(JobEvent):
     exit_status: int
+
+
+class NoteScripts(JobEvent):
+    scripts: list[ScriptResult]
 
 
 class Reserve(Event):

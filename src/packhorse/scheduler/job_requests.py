@@ -160,6 +160,16 @@ def modify(cluster: Cluster, event: events.ModifyJob) -> Receipt:
     return Receipt(job.id, notes=inert_notes(spec, event.change.spec))
 
 
+def note_scripts(cluster: Cluster, event: events.NoteScripts) -> Receipt:
+    job = cluster.job(event.job_id)
+    for script in event.scripts:
+        # Administrators read the history, so a client must not be able to speak for a hook of the site's own.
+        if not script.hook.startswith(("Srun", "--")) or not script.describe().isprintable():
+            raise InvalidRequest("A client can report only the hooks of srun, in printable text.")
+    cluster.note_scripts(job.id, event.scripts, "at srun")
+    return Receipt(job.id)
+
+
 def explain(cluster: Cluster, event: events.ExplainJob) -> str:
     job = cluster.jobs.get(event.job_id)
     return policy.explain(cluster, job) if job and job.submitted and not job.ending else ""

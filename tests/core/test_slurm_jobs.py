@@ -1,0 +1,121 @@
+"""Layouts, arrays, conditions on parents, and launches."""
+
+import pytest
+
+from packhorse import InvalidRequest, JobSpec, Resources, TaskSpec
+from packhorse.model import api
+from packhorse.model.states import Condition
+from packhorse.model.values import Layout
+from packhorse.scheduler import events
+from tests.support.world import USER, World
+
+
+def submit(world, layout, command="sleep 100", held=False, **job):
+    task = TaskSpec(command, resources=Resources(layout.cores, layout.cores), allocation_only=held)
+    return world.submit(task, layout=layout, **job)
+
+
+def launch(world, job, command, **shape):
+    number = world.do(
+        events.CreateLaunch, job, api.NewLaunch(program=api.Program(arguments=[command]), **shape)
+    ).step_id
+    if number:
+        world.do(events.StartLaunch, job, int(number))
+    return number and [task.node for task in world.ask(events.DescribeLaunch(job, int(number))).tasks]
+
+
+@pytest.fixture
+def uneven():
+    world = World(0)
+    for name, cores in (("n1", 2), ("n2", 6), ("n3", 3)):
+        world.add_node(name, cores)
+    return world
+
+
+@pytest.mark.parametrize(
+    ("layout", "allocation"),
+    [
+        (Layout(2, 2), {"n2": 4}),
+        (Layout(4, 2), {"n2": 6, "n3": 2}),
+        (Layout(3, nodes=2), {"n1": 2, "n2": 1}),
+        (Layout(9, nodes=2), {"n2": 6, "n3": 3}),
+        (Layout(5, tasks_per_node=2), {"n1": 1, "n2": 2, "n3": 2}),
+    ],
+)
+def test_a_layout_is_met(uneven, layout, allocation):
+    assert uneven.job(submit(uneven, layout)).allocation == allocation
+
+
+def test_a_layout_that_could_never_be_met_fails_although_there_are_cores_enough(uneven):
+    assert "3 tasks of 3 cores on 3 nodes" in uneven.job(submit(uneven, Layout(3, 3, nodes=3))).error_message
+
+
+def test_an_exclusive_layout_takes_whole_nodes_and_memory_is_set_aside_for_each_node():
+    world = World(2, cores=4)
+    assert world.cores_of(submit(world, Layout(), exclusive=True)) == 4
+    first, second = (submit(world, Layout(2), node_memory=600) for _ in range(2))
+    assert (world.launched(first)[0].order.memory_mb, world.job(second).state) == (600, "Queued")
+
+
+def test_an_array_keeps_to_its_limit_across_a_restart():
+    world = World(cores=8)
+    request = api.NewJob(spec=JobSpec(), tasks=[TaskSpec("sleep 1")], array=api.Array(indices=[0, 2, 4, 6, 8], limit=2))
+    assert world.ask(events.CreateJob(USER, request)).job_id == 1
+    world.advance(0.5)
+    assert world.why(3) == "Its array may run only 2 at a time."
+    world.kill_head()
+    world.start_head()
+    world.advance(5)
+    assert [int(each.time) for each in world.launches] == [0, 0, 1, 1, 2]
+    assert (world.job(5).element.index, world.job(5).element.step, world.job(5).element.array_id) == (8, 2, 1)
+
+
+@pytest.mark.parametrize(
+    ("command", "ran"),
+    [("sleep 1", ["Started", "Finished", "Ended"]), ("sleep 1 exit 1", ["Started", "Ended", "Unsuccessful"])],
+)
+def test_conditions_on_a_parent(command, ran):
+    world = World(cores=8)
+    parent = world.submit(command)
+    for condition in Condition:
+        world.submit(TaskSpec("true", name=condition), parent_jobs=(parent,), parent_conditions={parent: condition})
+    world.advance(2)
+    assert [each.name for each in world.launches[1:]] == ran
+
+
+def test_launches_share_out_the_cores_of_their_job():
+    world = World(2)
+    job = submit(world, Layout(4, nodes=2), held=True)
+    assert launch(world, job, "true") == ["n1", "n2"]
+    assert launch(world, job, "true", tasks=3) == ["n1", "n1", "n2"]
+    assert [launch(world, job, "sleep 5", tasks=1) for _ in range(5)] == [["n1"], ["n2"], ["n1"], ["n2"], ""]
+    assert launch(world, job, "true", tasks=4, overlap=True)
+    with pytest.raises(InvalidRequest, match="too few"):
+        launch(world, job, "true", tasks=5)
+    world.advance(5)
+    assert launch(world, job, "exit 2", tasks=1, only_nodes=("N2",)) == ["n2"]
+    world.do(events.ReleaseJob, job, 768)
+    assert (world.job(job).state, world.job(job).exit_status) == ("Failed", 768)
+
+
+def test_a_canceled_job_gives_its_steps_the_grace_period_although_its_script_dies_at_once():
+    world = World(2, grace_period=5)
+    job = submit(world, Layout(2, nodes=2))
+    launch(world, job, "sleep 99 ignore")
+    world.cancel(job)
+    world.advance(4)
+    assert (world.job(job).state, world.cores_of(job)) == ("Canceling", 2)
+    world.advance(2)
+    assert world.job(job).state == "Canceled"
+
+
+def test_work_ends_when_its_client_falls_silent():
+    world = World(inactive_limit=60, heartbeat_interval=10)
+    job = submit(world, Layout(), held=True)
+    launch(world, job, "sleep 999")
+    for _ in range(10):
+        world.advance(15)
+        world.ask(events.Stay(job, None))
+    assert (world.job(job).state, world.ask(events.DescribeLaunch(job, 0)).ended) == ("Running", True)
+    world.advance(75)
+    assert "silent" in world.job(job).error_message
