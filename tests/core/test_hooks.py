@@ -96,7 +96,7 @@ def test_a_job_that_fails_every_prolog_cannot_drain_the_cluster():
 
 
 def test_a_bad_node_does_not_interrupt_a_sweep_on_the_others():
-    world = World(3, prolog=("sleep 0.5 exit 1 on n2",), job_retry_count=0)
+    world = World(3, prolog=("sleep 0.5 exit 1 on n2 at once",), job_retry_count=1)
     job = world.submit(TaskSpec("sleep 1", sweep=Sweep(1, 20)))
     world.advance(20)
     assert (world.job(job).state, world.job(job).restarts, set(world.starts.values())) == ("Finished", 0, {1})

@@ -102,19 +102,24 @@ def _let_in(cluster: Cluster, job: Job, run: HookRun, exports: dict[str, str | N
 
 
 def _turn_away(cluster: Cluster, job: Job, run: HookRun, cause: str) -> None:
-    """Only the work that needed that node moves. If there is no other, the whole job starts afresh, which counts."""
+    """Only the work that needed that node moves. If there is no other, the whole job starts afresh.
+
+    It counts against the job unless the job runs elsewhere. Prologs that began together count once.
+    """
     verdict = Verdict(TaskState.QUEUED, cause, requeues=1)
     if holding := job.holdings.get(run.host):
         for lease in list(holding.leases.values()):
             if not lease.verdict_on(0):
                 leases.stop(cluster, lease, verdict)
         allocation.wind_up(cluster, job, holding)
-    if job.ending or (holding and any(not lease.halt for lease in job.leases.values())):
+    others = [lease for lease in job.leases.values() if holding and not lease.halt]
+    if job.ending or any(lease.sent for lease in others):
         return
-    job.fault_count += 1
+    job.fault_count = max(job.fault_count, run.faults_before + 1)
+    cluster.save_job(job)
     if job.fault_count > cluster.settings.job_retry_count:
         lifecycle.end(cluster, job, JobState.FAILED, f"JobRetryCount is used up. {cause}")
-    else:
+    elif not others:
         lifecycle.interrupt(cluster, job, verdict)
 
 

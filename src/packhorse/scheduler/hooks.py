@@ -80,6 +80,7 @@ def attach(cluster: Cluster, run: HookRun) -> None:
     cluster.hooks[run.id] = host_of(cluster, run).hooks[run.id] = run
     if run.awaited and run.job_id:
         run.job = cluster.jobs[run.job_id]
+        run.faults_before = run.job.fault_count
         _waiter(run, run.job).hook = run
         if seconds := limit(cluster, run):
             cluster.timers.set((Alarm.HOOK, run.id), cluster.now + seconds + SLACK_SECONDS)

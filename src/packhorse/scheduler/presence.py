@@ -32,7 +32,7 @@ def _count_silence(cluster: Cluster, job: Job) -> None:
             cluster.note(job, f"Step {launch.number} is canceled, as its client has been silent for InactiveLimit")
             launches.stop(cluster, launch, force=False)
         launch.silent_seconds += interval
-    if job.submitted and any(task.spec.allocation_only and not task.fate.ended for task in job.tasks):
+    if job.submitted and any(task.spec.allocation_only and not task.state.ended for task in job.tasks):
         if job.silent_seconds >= limit:
             lifecycle.end(cluster, job, JobState.CANCELED, "Its client has been silent for longer than InactiveLimit.")
         job.silent_seconds += interval

@@ -141,6 +141,8 @@ class Launch(LaunchRecord, kw_only=True):
 class HookRun(HookRecord, kw_only=True):
     job: "Job | None" = None
     """Set while it is awaited."""
+    faults_before: int = 0
+    """The job's count when it began."""
 
 
 class Reserved(ReservationRecord, kw_only=True):

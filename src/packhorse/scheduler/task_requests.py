@@ -51,7 +51,7 @@ def release(cluster: Cluster, event: events.ReleaseJob) -> Receipt:
         Verdict(TaskState.FAILED, f"Its client ended with {cause}.") if status else Verdict(TaskState.FINISHED, "")
     )
     for task in held:
-        if not task.state.ended and not task.fate.ended:
+        if not task.state.ended and not any(lease.verdict_on(1) for lease in task.leases.values()):
             job.exit_status = max(job.exit_status, status)
             cluster.save_job(job)
             _stop_task(cluster, job, task, verdict, force=True)
