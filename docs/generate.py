@@ -1,12 +1,13 @@
 """Writes reference.md from the property tables and the commands' own definitions."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
 import click
 import msgspec
 
-from packhorse.cli import HPC_PACK_TOOLS, TOOLS
+from packhorse.cli import HPC_PACK_TOOLS, SLURM_TOOLS, TOOLS
 from packhorse.cli.commands import packhorse
 from packhorse.head.callers import FAILED_LOGIN_SECONDS, MAX_FAILED_LOGINS
 from packhorse.hpcpack.specs import JOB_FLAGS, TASK_FLAGS
@@ -49,6 +50,22 @@ def hpc_pack_commands():
             title = usage(f"{tool} {name}".strip(), subcommand).replace(" [options]", "")
             rows.append([code(title), subcommand.about, ", ".join([*groups, *own])])
     return table(["Command", "Does", "Flags"], rows)
+
+
+def slurm_commands():
+    for tool in SLURM_TOOLS:
+        if find_spec(f"packhorse.slurm.{tool}") is None:
+            continue
+        module = import_module(f"packhorse.slurm.{tool}")
+        command = module.COMMAND
+        about, _, subcommands = command.about.partition("\n\n")
+        yield f"### {tool}\n\n{code(command.usage)}. {about}"
+        if subcommands:
+            yield f"```\n{subcommands}\n```"
+        yield table(["Option", "Meaning"], [[code(each), text] for each, text in command.options.items()])
+        if fields := getattr(module, "FIELDS", None):
+            shown = (" ".join(filter(None, [field.letter and f"`%{field.letter}`", field.name])) for field in fields)
+            yield f"Fields for `-o` and `-O`: {', '.join(shown)}."
 
 
 def default(spec, known):
@@ -94,6 +111,9 @@ def page():
         "Subcommands and flags ignore letter case, `-flag` is `/flag`, and `/?` gives help. All take `/scheduler:`. "
         "The exit status is 0, or 1 with the error on standard error.",
         hpc_pack_commands(),
+        "## Slurm's commands",
+        "All take `--scheduler HOST`, `--version` and `--help`. Slurm's other options are refused by name.",
+        *slurm_commands(),
         "## Job properties",
         f"Field is the name in Python and JSON. Until is the last stage in which it may change ({stages}); "
         "a Failed or Canceled job counts as Queued.",
