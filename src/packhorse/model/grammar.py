@@ -89,7 +89,7 @@ def _parse_ends(text: str) -> tuple[int | None, int | None]:
 
 
 def show_resources(resources: Resources) -> str:
-    return f"{resources.min or 'Auto'}-{resources.max or 'Auto'} {resources.unit.lower()}s"
+    return f"{resources.min or 'Auto'}-{resources.max or 'Auto'} {resources.unit.noun}s"
 
 
 def resources(unit: Unit) -> Grammar:
@@ -198,6 +198,28 @@ def _parse_licenses(text: str) -> tuple[str, ...]:
     return _parse_names(text)
 
 
+@lru_cache(maxsize=256)
+def license_counts(items: tuple[str, ...]) -> dict[str, int | None]:
+    """By feature, in lower case. None is one for each unit that the job holds."""
+    pairs = (item.rpartition(":") for item in items)
+    return {
+        name.strip().lower(): int(count) if re.fullmatch("[0-9]{1,10}", count) else None for name, _, count in pairs
+    }
+
+
+def _parse_counts(text: str) -> dict[str, int]:
+    pairs = [_match(r"([^:]+?)\s*:\s*(\d{1,9})", item).groups() for item in text.split(",") if item.strip()]
+    if len({name.lower() for name, _ in pairs}) < len(pairs):
+        raise ValueError("a name is listed twice")
+    return {name: int(count) for name, count in pairs}
+
+
+def _parse_program(text: str) -> str:
+    if text.strip() and not text.strip().startswith("/"):
+        raise ValueError("the path must be absolute")
+    return text.strip()
+
+
 def _parse_order(text: str) -> tuple[str, ...]:
     keys = tuple(_match("-?(memory|cores)", key)[0].lower() for key in text.split(",") if key.strip())
     if len({key.lstrip("-") for key in keys}) < len(keys):
@@ -273,4 +295,8 @@ SCRATCH = Grammar("true, false or NAME=/folder[;NAME=/folder...]", _parse_scratc
 CONSTRAINT = Grammar("group[&group...][|group...]", _parse_constraint)
 PROLOG_FLAGS = Grammar(
     "Alloc[,NoHold]", lambda text: tuple(map(choice(PrologFlag).parse, _parse_names(text))), ",".join
+)
+PROGRAM = Grammar("/path", _parse_program)
+COUNTS = Grammar(
+    "name:number[,name:number...]", _parse_counts, lambda counts: ",".join(f"{name}:{n}" for name, n in counts.items())
 )

@@ -1,16 +1,20 @@
 """The cluster's parameters: the table behind `cluscfg listparams` and `setparams`."""
 
+from contextlib import suppress
 from typing import Annotated
 
 from msgspec import Meta
+from msgspec.structs import replace
 
 from packhorse.model import grammar as g
-from packhorse.model.properties import Table, prop
-from packhorse.model.states import Affinity, PrologFlag
-from packhorse.model.values import Count, Name, Positive, Seconds, Text
+from packhorse.model.errors import InvalidRequest
+from packhorse.model.properties import Table, changed, parse_value, prop, properties
+from packhorse.model.states import Affinity, Bias, Mode, Preemption, PrologFlag
+from packhorse.model.values import Count, Index, Name, Positive, Seconds, Text
 
 _Interval = Annotated[float, Meta(ge=0.05, le=86_400)]
 _Scripts = Annotated[tuple[Name, ...], Meta(max_length=64)]
+_Level = Annotated[int, Meta(ge=0, le=1000)]
 _Days = Annotated[float, Meta(ge=0, le=1_000_000)]
 
 
@@ -102,6 +106,52 @@ class Settings(Table, frozen=True, kw_only=True):
         "JobScratch", g.SCRATCH, "Private folders for each job. `true` is TMPDIR=/tmp;RAMDISK=/dev/shm.")] = {}
     inactive_limit: Annotated[Seconds, prop(
         "InactiveLimit", g.NUMBER, "Seconds after which a silent `srun` or `salloc` loses its work. 0 is never.")] = 120
+    console_enabled: Annotated[bool, prop(
+        "CreateConsoleEnabled", g.BOOLEAN, "Jobs may use HPC_CREATECONSOLE.")] = False
+    console_command: Annotated[Name, prop(
+        "ConsoleCommand", g.TEXT, "The display server for that.")] = "Xvfb -screen 0 1920x1080x24"
+    mode: Annotated[Mode, prop(
+        "SchedulingMode", g.choice(Mode), "Give each job in turn all that it can use, or share among all.")] = Mode.QUEUED
+    preemption: Annotated[Preemption, prop(
+        "PreemptionType", g.choice(Preemption), "How a job takes resources from one of lower priority, in Queued mode."
+        )] = Preemption.GRACEFUL
+    preempt_tasks: Annotated[bool, prop(
+        "TaskImmediatePreemptionEnabled", g.BOOLEAN, "Immediate preemption stops single runs, not whole jobs.")] = True
+    grow_by_preemption: Annotated[bool, prop(
+        "GrowByPreemptionEnabled", g.BOOLEAN, "A job that has its minimum may still preempt others.")] = True
+    balanced_preemption: Annotated[Preemption, prop(
+        "PreemptionBalancedMode", g.choice(Preemption), "How a job gets its share in Balanced mode."
+        )] = Preemption.IMMEDIATE
+    bias: Annotated[Bias, prop(
+        "PriorityBias", g.choice(Bias), "In Balanced mode, a priority band gets 1, 2 or 10 times the share of the next."
+        )] = Bias.MEDIUM
+    bias_level: Annotated[_Level, prop(
+        "PriorityBiasLevel", g.INTEGER, "If above 0, that factor, in the place of PriorityBias.")] = 0
+    rebalancing_interval: Annotated[_Interval, prop(
+        "ReBalancingInterval", g.NUMBER, "Seconds after which the shares are worked out again.")] = 10
+    backfill_depth: Annotated[Index, prop(
+        "BackfillLookAhead", g.INTEGER, "How many waiting jobs backfill looks at. 0 is none, and -1 all.")] = 100
+    pools_enabled: Annotated[bool, prop(
+        "EnablePools", g.BOOLEAN, "Guarantee each pool its share of the cores.")] = False
+    pools: Annotated[dict[Name, Count], prop(
+        "Pools", g.COUNTS, "The resource pools, with their weights. Default has 0 unless it is listed.")] = {}
+    licenses: Annotated[dict[Name, Count], prop(
+        "Licenses", g.COUNTS, "How many licences of each feature the cluster has.")] = {}
+    fair_share: Annotated[bool, prop(
+        "FairShare", g.BOOLEAN,
+        "Within a priority, the user who has used least goes first. A system-wide cluster starts with true.")] = False
+    fair_share_days: Annotated[_Interval, prop(
+        "FairShareHalfLife", g.NUMBER, "Days after which past use counts half.")] = 7
+    submission_filter: Annotated[Name, prop(
+        "SubmissionFilterProgram", g.PROGRAM, "Runs on the head, and may change or refuse each submitted job.")] = ""
+    submission_filter_timeout: Annotated[_Interval, prop(
+        "SubmissionFilterTimeout", g.NUMBER, "Seconds after which that counts as a refusal.")] = 15
+    activation_filter: Annotated[Name, prop(
+        "ActivationFilterProgram", g.PROGRAM, "Runs on the head, and decides whether a job may start or grow.")] = ""
+    activation_filter_timeout: Annotated[_Interval, prop(
+        "ActivationFilterTimeout", g.NUMBER, "Seconds after which that counts as \"not now\".")] = 15
+    hold_duration: Annotated[_Interval, prop(
+        "DefaultHoldDuration", g.NUMBER, "Seconds for which an activation filter's exit code 3 holds a job.")] = 900
     inert: dict[Name, Text] = {}
     """The values that were given to INERT_PARAMETERS."""
 # fmt: on
@@ -109,17 +159,26 @@ class Settings(Table, frozen=True, kw_only=True):
 
 # HPC Pack's other parameters. Scripts that set them keep running, and are told that nothing changes.
 INERT_PARAMETERS = (  # noqa: SIM905
-    "ActivationFilterProgram ActivationFilterTimeout AllocationHistoryTtl AllowNewUserConnections AzureLogsToBlob "
-    "AzureLogsToBlobInterval AzureLogsToBlobThrottling BackfillLoadPeriod BackfillLookAhead CollectCounters "
-    "ConcurrencyTestRunNumber DataExtensibilityEnabled DataExtensibilityTtl DefaultHoldDuration "
+    "AllocationHistoryTtl AllowNewUserConnections AzureLogsToBlob AzureLogsToBlobInterval AzureLogsToBlobThrottling "
+    "BackfillLoadPeriod CollectCounters ConcurrencyTestRunNumber DataExtensibilityEnabled DataExtensibilityTtl "
     "DisableCredentialReuse EmailFromAddress EmailNotificationEnabled EmailSmtpServer EmailUseAsciiEncoding "
-    "EmailUseSsl EnableGrowShrink EnablePools EventLogLevel ExcludeNodeGroups ExtraNodesGrowRatio "
-    "GetAzureBatchTaskOutput GrowByMin GrowByPreemptionEnabled GrowInterval GrowThreshold GrowTimeout HpcSoftCard "
-    "HpcSoftCardTemplate IdleNodePool JobCleanUpDayOfWeek JobCleanUpHour "
-    "JobCostCacheRefreshInterval JobRuntime NettcpOver443 NodeCoolDownTime OperationArchive OperationRetention "
-    "PerfCounterUpdateInterval PreemptionBalancedMode PreemptionType PriorityBias PriorityBiasLevel "
-    "ReBalancingInterval RunCleanUpHour SchedulerWebServiceEnabled SchedulerWebServicePort SchedulingMode "
-    "ShrinkIdleTimes ShrinkInterval SoaJobGrowThreshold SoaRequestsPerCore SoftCardExpirationWarning SpoolDir "
-    "SubmissionFilterProgram SubmissionFilterTimeout TaskImmediatePreemptionEnabled TasksPerResourceUnit "
-    "TtlCompletedRuns"
+    "EmailUseSsl EnableGrowShrink EventLogLevel ExcludeNodeGroups ExtraNodesGrowRatio GetAzureBatchTaskOutput "
+    "GrowByMin GrowInterval GrowThreshold GrowTimeout HpcSoftCard HpcSoftCardTemplate IdleNodePool "
+    "JobCleanUpDayOfWeek JobCleanUpHour JobCostCacheRefreshInterval JobRuntime NettcpOver443 NodeCoolDownTime "
+    "OperationArchive OperationRetention PerfCounterUpdateInterval RunCleanUpHour SchedulerWebServiceEnabled "
+    "SchedulerWebServicePort ShrinkIdleTimes ShrinkInterval SoaJobGrowThreshold SoaRequestsPerCore "
+    "SoftCardExpirationWarning SpoolDir TasksPerResourceUnit TtlCompletedRuns "
 ).split()
+
+
+def with_inert_adopted(settings: Settings) -> Settings:
+    """A parameter that had no effect when it was set has one now, unless its value makes no sense here."""
+    for known in properties(Settings).values() if settings.inert else ():
+        if known.name in settings.inert:
+            with suppress(InvalidRequest):
+                value = parse_value(known.name, known.grammar, settings.inert[known.name])
+                settings = changed(settings, {known.field: value})
+            settings = replace(
+                settings, inert={name: text for name, text in settings.inert.items() if name != known.name}
+            )
+    return settings

@@ -7,7 +7,7 @@ from msgspec import Meta
 
 from packhorse.model import grammar as g
 from packhorse.model.properties import Table, Until, prop
-from packhorse.model.states import Condition, GroupOperator, JobType, Syntax, TaskType, Unit
+from packhorse.model.states import Condition, Forwarding, GroupOperator, JobType, Syntax, TaskType, Unit
 from packhorse.model.values import (
     MAX_LISTED,
     MAX_NODE_GROUPS,
@@ -31,6 +31,7 @@ _RESOURCE_FLAGS = {
     "numcores": _CORES,
     "numsockets": g.resources(Unit.SOCKET),
     "numnodes": g.resources(Unit.NODE),
+    "numgpus": g.resources(Unit.GPU),
     "numprocessors": _CORES,
 }
 _COMMAND = g.Grammar("text", str, lambda command: show_command(command))
@@ -135,8 +136,15 @@ class JobSpec(Table, frozen=True, kw_only=True):
     type: Annotated[JobType, prop(
         "JobType", g.choice(JobType), "An Admin job, as `clusrun` makes, skips the queue and holds no cores.",
         until=Until.CONFIGURING)] = JobType.BATCH
+    x11: Annotated[Forwarding | None, prop(
+        "X11", g.choice(Forwarding), "The nodes on which its tasks get the display of a client that serves it.")] = None
+    preemptable: Annotated[bool, prop(
+        "Preemptable", g.BOOLEAN, "Other jobs may take its resources. Its template decides.")] = True
+    pool: Annotated[Name, prop(
+        "Pool", g.TEXT, "The resource pool that it counts against. Its template decides.")] = "Default"
     licenses: Annotated[Names, prop(
-        "SoftwareLicense", g.LICENSES, "Licences that the job uses.", "license", inert=True)] = ()
+        "SoftwareLicense", g.LICENSES, "Licences that it holds while it runs. `*` is one for each unit.",
+        "license")] = ()
     email_address: Annotated[Name, prop(
         "EmailAddress", g.TEXT, "Where notices go.", "emailaddress", _RUNNING, inert=True)] = ""
     notify_on_start: Annotated[bool, prop(
@@ -169,6 +177,8 @@ class TaskSpec(_Command, frozen=True, kw_only=True):
         "Inputs", g.NAMES, "Run the command once for each of these values.")] = []
     resources: Annotated[Resources | None, prop(
         "Resources", _CORES, "What each run gets; one of the job's units if not set.", _RESOURCE_FLAGS)] = None
+    gpus: Annotated[Count, prop(
+        "GpusPerNode", g.INTEGER, "GPUs that each run gets beside its cores, on each of its nodes.", "gpus")] = 0
     single_node: Annotated[bool, prop(
         "SingleNode", g.BOOLEAN, "All of a run's resources are on one node.")] = False
     required_nodes: Annotated[Names, prop(

@@ -79,9 +79,14 @@ class Unit(StrEnum):
     CORE = "Core"
     SOCKET = "Socket"
     NODE = "Node"
+    GPU = "Gpu"
+
+    @property
+    def noun(self) -> str:
+        return "GPU" if self is Unit.GPU else self.lower()
 
     def amount(self, count: int) -> str:
-        return f"{count} {self.lower()}{'' if count == 1 else 's'}"
+        return f"{count} {self.noun}{'' if count == 1 else 's'}"
 
 
 class Syntax(StrEnum):
@@ -104,6 +109,32 @@ class Condition(StrEnum):
 class PrologFlag(StrEnum):
     ALLOC = "Alloc"
     NO_HOLD = "NoHold"
+
+
+class Forwarding(StrEnum):
+    """On which of a job's nodes its tasks get the submitter's X11 display."""
+
+    BATCH = "batch"  # The first, as for "first".
+    FIRST = "first"
+    LAST = "last"
+    ALL = "all"
+
+
+class Mode(StrEnum):
+    QUEUED = "Queued"
+    BALANCED = "Balanced"
+
+
+class Preemption(StrEnum):
+    NONE = "None"
+    GRACEFUL = "Graceful"
+    IMMEDIATE = "Immediate"
+
+
+class Bias(StrEnum):
+    NONE = "NoBias"
+    MEDIUM = "MediumBias"
+    HIGH = "HighBias"
 
 
 class NodeState(StrEnum):

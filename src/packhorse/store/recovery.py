@@ -26,6 +26,7 @@ from packhorse.model.records import (
     SubtaskRecord,
     TaskRecord,
 )
+from packhorse.model.settings import with_inert_adopted
 from packhorse.model.states import JobState, TaskState
 from packhorse.store import schema
 
@@ -40,7 +41,8 @@ def is_new(connection: Connection) -> bool:
 
 
 def load_cluster(connection: Connection) -> ClusterRecord:
-    return _record(ClusterRecord, connection.execute(select(schema.cluster)).one())
+    row = connection.execute(select(schema.cluster)).one()
+    return _record(ClusterRecord, row, settings=with_inert_adopted(row.settings))
 
 
 def load_snapshot(connection: Connection) -> Snapshot:
