@@ -20,12 +20,22 @@ _CHECKED = (*_ON_NODES, *_ON_HEAD, "plugins", "node_hook_user", "head_hook_user"
 async def check(site: Site, values: Mapping[str, str]) -> list[str]:
     """Notes on what is amiss on some machines. What no machine that answers could run is refused."""
     given = {name.lower(): text for name, text in values.items()}
+    _check_scratch(site, given)
     checks = (
         _check(site, field, known.name, value)
         for field, known in properties(Settings).items()
         if field in _CHECKED and (value := parse_value(known.name, known.grammar, given.get(known.name.lower(), "")))
     )
     return [note for notes in await asyncio.gather(*checks) for note in notes]
+
+
+def _check_scratch(site: Site, given: Mapping[str, str]) -> None:
+    """Such a pair would fail the Prolog of every other user's job, and so drain node after node."""
+    settings, known = site.head.settings, properties(Settings)["scratch"]
+    scratch = parse_value(known.name, known.grammar, given["jobscratch"]) if "jobscratch" in given else settings.scratch
+    user = given.get("slurmduser", settings.node_hook_user).strip()
+    if given.keys() & {"jobscratch", "slurmduser"} and scratch and user not in ("", "root", site.callers.sole_user):
+        raise InvalidRequest(f"JobScratch needs SlurmdUser to be root, since {user} cannot give a folder to a job.")
 
 
 async def _check(site: Site, field: str, name: str, value: str | tuple[str, ...]) -> list[str]:

@@ -40,6 +40,8 @@ def take_report(cluster: Cluster, run: HookRun, report: Report) -> None:
         impatient = failed and failed.failure.startswith(TIMED_OUT) and hooks.is_hurried(cluster, run)
         if failed and hook is Hook.PROLOG and not (run.halt or impatient or result.outcome is Outcome.LOST):
             _drain(cluster, node, failed.describe(f"for job {job.id}"))
+        if impatient:
+            cluster.note(job, f"BatchStartTimeout ran out {_place(run)}")
         if failed:
             cause = failed.describe(_place(run))
             _turn_away(cluster, job, run, f"BatchStartTimeout ran out. {cause}" if impatient else cause)

@@ -16,7 +16,7 @@ from packhorse.model.hooks import OUTPUT_CHARACTERS, TIMED_OUT
 from packhorse.model.values import MAX_TEXT
 
 MAX_MATCHES = 100
-_KEPT_BYTES = 2**20
+_KEPT_BYTES, _TAIL_BYTES = 2**20, 4096
 _COMMAND = re.compile(rb"^(export|unset|print) (.*)$", re.MULTILINE)
 
 
@@ -27,11 +27,13 @@ class Ending(Struct):
     """Its first megabyte."""
     stderr: bytes = b""
     """Its last."""
+    stdout_tail: bytes = b""
 
     @property
     def last_output(self) -> str:
         """The last lines that were meant for people, as one."""
-        said = (_COMMAND.sub(b"", self.stdout[-4096:]).strip() + b"\n" + self.stderr[-4096:]).decode(errors="replace")
+        tails = _COMMAND.sub(b"", self.stdout_tail).strip(), self.stderr[-_TAIL_BYTES:]
+        said = b"\n".join(tails).decode(errors="replace")
         lines = ["".join(filter(str.isprintable, " ".join(line.split()))) for line in said.splitlines() if line.strip()]
         return " / ".join(lines[-3:])[-OUTPUT_CHARACTERS:]
 
@@ -97,7 +99,9 @@ def _watch(pid: int, out_reader: int, error_reader: int, deadline: float) -> End
         if exited in ready:
             ready |= {each for each, _ in poll.poll(0)}
         if out_reader in ready:
-            ending.stdout += os.read(out_reader, _KEPT_BYTES)[: _KEPT_BYTES - len(ending.stdout)]
+            data = os.read(out_reader, _KEPT_BYTES)
+            ending.stdout += data[: _KEPT_BYTES - len(ending.stdout)]
+            ending.stdout_tail = (ending.stdout_tail + data)[-_TAIL_BYTES:]
         if error_reader in ready:
             ending.stderr = (ending.stderr + os.read(error_reader, _KEPT_BYTES))[-_KEPT_BYTES:]
     os.close(exited)

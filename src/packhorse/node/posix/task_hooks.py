@@ -3,6 +3,7 @@
 import math
 import os
 import signal
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -13,6 +14,7 @@ from msgspec import Struct
 from packhorse.model import text
 from packhorse.model.hooks import USER_EPILOG, USER_PROLOG, TaskHooks
 from packhorse.model.messages import Start
+from packhorse.node.environment import HOOK_PATH
 from packhorse.node.posix import account, scripts
 from packhorse.node.posix.child import Journal
 from packhorse.node.posix.paths import LaunchError
@@ -54,6 +56,7 @@ class Surroundings:
     def before(self, journal: Journal, cancel_signal: int) -> dict[str, str]:
         """Returns the task's variables."""
         task = self._task(None)
+        self._drop_inherited_variables()
         with account.root_for_the_last_time():
             self._call("pre_launch_priv", task, journal)
         self._call("pre_launch", task, journal)
@@ -83,9 +86,16 @@ class Surroundings:
             ending = journal.record(hook, script, partial(scripts.run, [script], seen, deadline))
             complaint = f"{hook} {text.escape(script)} failed: {ending.failure}\n" * bool(ending.failure)
             _say(2, ending.stderr + text.to_bytes(complaint))
+        self._drop_inherited_variables()
         with account.root_for_the_last_time(), suppress(LaunchError):
             self._call("post_term", self._task(exit_code), journal)
         return 0
+
+    def _drop_inherited_variables(self) -> None:
+        """The job's user could read the node manager's variables in any program that a plugin starts."""
+        if self._plugins:
+            os.environ.clear()
+            os.environ["PATH"] = HOOK_PATH
 
     def _scripts(self, hook: str, patterns: tuple[str, ...], own_hook: str, own: str) -> list[tuple[str, str]]:
         """The user's own is nearest to the task."""
@@ -129,6 +139,10 @@ def _guarded(function: Callable[[PluginTask], object], task: PluginTask) -> scri
         function(task)
     except (Exception, SystemExit) as error:
         return scripts.Ending(1, "".join(filter(str.isprintable, f"{type(error).__name__}: {error}")))
+    finally:
+        for stream in (sys.stdout, sys.stderr):  # This process ends by exec or _exit, and neither flushes.
+            with suppress(OSError, ValueError):
+                stream.flush()
     return scripts.Ending(0)
 
 
