@@ -2,9 +2,9 @@
 
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
 from packhorse.client.endpoints import Endpoint
@@ -12,9 +12,13 @@ from packhorse.client.transport import Transport, quote
 from packhorse.model import api
 from packhorse.model.api import ClusterInfo, HistoryEntry, JobInfo, Receipt, Result, TaskInfo
 from packhorse.model.errors import Rejected, Unavailable, WrongState
-from packhorse.model.messages import EXCERPT_BYTES
+from packhorse.model.hooks import ScriptResult
+from packhorse.model.messages import EXCERPT_BYTES, Purpose
 from packhorse.model.specs import TaskSpec
 from packhorse.model.states import JobState
+
+if TYPE_CHECKING:
+    from packhorse.client.websocket import WebSocket
 
 Item = TypeVar("Item")
 
@@ -224,6 +228,19 @@ class Client:
     def launch(self, job_id: int, number: int, wait: float = 0) -> api.LaunchInfo:
         path = f"/jobs/{job_id}/launches/{number}"
         return self._transport.call("GET", path, api.LaunchInfo, api.Wait(wait=wait), wait=wait)
+
+    def note_scripts(self, job_id: int, scripts: list[ScriptResult]) -> None:
+        self._change("POST", f"/jobs/{job_id}/hook-runs", api.HookRuns(scripts=scripts))
+
+    def splice(self, job_id: int, node: str, purpose: Purpose) -> "WebSocket":
+        """A connection through the head to a node of the job. It lasts only as long as all three do."""
+        splice = self._transport.upgrade(f"/jobs/{job_id}/nodes/{quote(node)}/splice")
+        try:
+            splice.send(msgpack.encode(purpose))
+        except OSError:
+            splice.close()
+            raise
+        return splice
 
     def _change(self, method: str, path: str, body: Struct | None = None, key: str | None = None) -> Receipt:
         receipt = self._transport.call(method, path, Receipt, body, key=key)

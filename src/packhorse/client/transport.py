@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterator
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -14,6 +14,9 @@ from packhorse.model import text
 from packhorse.model.api import Problem
 from packhorse.model.errors import InvalidRequest, Unavailable, error_for
 from packhorse.model.values import MAX_REQUEST_BYTES
+
+if TYPE_CHECKING:
+    from packhorse.client.websocket import WebSocket
 
 Reply = TypeVar("Reply")
 
@@ -72,6 +75,22 @@ class Transport:
                 connection.close()
         except OSError as error:
             raise self._unavailable(error, in_doubt=False) from None
+
+    def upgrade(self, path: str) -> "WebSocket":
+        """One attempt at a WebSocket, on which the client must speak first. Raises OSError if the head is away."""
+        from packhorse.client.websocket import WebSocket, upgrade_headers
+
+        connection = Connection(opened := self._endpoint.open())
+        try:
+            headers = self._endpoint.headers | upgrade_headers()
+            status = connection.request("GET", _target(path, None), headers, b"", self._reply_seconds)
+            if status != 101:
+                _check(status, b"".join(connection.body()))
+                raise Unavailable(f"What answers as {self._endpoint.description} does not offer WebSockets.")
+            return WebSocket(opened, connection.close)
+        except BaseException:
+            connection.close()
+            raise
 
     def close(self) -> None:
         while self._idle:

@@ -30,7 +30,7 @@ _STREAM_SECONDS = 5
 """How long a node may leave an inquiry unanswered, or a bulk stream unopened or silent."""
 
 
-class _Link:
+class Link:
     def __init__(self, name: str, request: web.Request, socket: web.WebSocketResponse, callers: Callers) -> None:
         self.name, self._callers = name, callers
         self._request, self._socket = request, socket
@@ -49,7 +49,7 @@ class _Link:
         self._serial += 1
         self._outbox.put_nowait(Orders(self._serial, orders))
 
-    def request(self, message: SendOutput | Inquiry) -> None:
+    def request(self, message: SendOutput | messages.OpenSplice | Inquiry) -> None:
         self._outbox.put_nowait(message)
 
     def drop(self) -> None:
@@ -69,18 +69,22 @@ class Links:
         self._inquiries: dict[tuple[str, int], asyncio.Future[msgspec.Raw]] = {}
         self._inquiry_ids = count()
 
+    def to(self, node: str) -> Link | None:
+        link = self._head.links.get(node)
+        return link if isinstance(link, Link) else None
+
     async def serve_link(self, request: web.Request) -> web.WebSocketResponse:
-        caller = await self._admit(request)
+        caller = await self.admit(request)
         socket = web.WebSocketResponse(max_msg_size=_MAX_MESSAGE_BYTES, compress=False)
         await socket.prepare(request)
         hello = await _receive(socket)
         if not isinstance(hello, Hello) or hello.version != messages.PROTOCOL_VERSION:
             await socket.close(code=WSCloseCode.PROTOCOL_ERROR, message=b"the head runs another version of Packhorse")
             return socket
-        if not _speaks_for(caller, hello.name):
+        if not speaks_for(caller, hello.name):
             await socket.close(code=WSCloseCode.POLICY_VIOLATION, message=b"that credential is another node's")
             return socket
-        link = _Link(hello.name, request, socket, self._callers)
+        link = Link(hello.name, request, socket, self._callers)
         pump = asyncio.create_task(link.pump())
         self._head.tell(events.NodeConnected(hello), link)
         log.info("%s connected", link.name)
@@ -97,9 +101,9 @@ class Links:
         return socket
 
     async def serve_stream(self, request: web.Request) -> web.WebSocketResponse:
-        caller, stream = await self._admit(request), request.match_info["stream"]
+        caller, stream = await self.admit(request), request.match_info["stream"]
         node, chunks = self._streams.get(stream, ("", None))
-        if chunks is None or not _speaks_for(caller, node):
+        if chunks is None or not speaks_for(caller, node):
             raise web.HTTPNotFound
         socket = web.WebSocketResponse(compress=False)
         await socket.prepare(request)
@@ -159,13 +163,13 @@ class Links:
             while not chunks.empty():  # Lets a blocked `serve_stream` see that nobody reads any more.
                 chunks.get_nowait()
 
-    async def _admit(self, request: web.Request) -> Caller:
+    async def admit(self, request: web.Request) -> Caller:
         caller = await self._callers.identify(request)
         permissions.authorise(caller, permissions.Access.NODE, None)
         return caller
 
 
-def _speaks_for(caller: Caller, node: str) -> bool:
+def speaks_for(caller: Caller, node: str) -> bool:
     return caller.kind is not Kind.NODE or caller.name == node
 
 

@@ -21,6 +21,7 @@ from packhorse.head import (  # noqa: F401
     openapi,
     reservation_routes,
     retention,
+    splices,
 )
 from packhorse.head.callers import Callers
 from packhorse.head.links import Links
@@ -97,4 +98,7 @@ def application(site: Site) -> web.Application:
         served.router.add_route(each.method, each.path, partial(each.serve, site))
     served.router.add_route("GET", "/link", site.links.serve_link)
     served.router.add_route("GET", "/link/streams/{stream}", site.links.serve_stream)
+    splicer = splices.Splices(site)
+    served.router.add_route("GET", splices.CLIENT_PATH, splicer.serve_client)
+    served.router.add_route("GET", splices.NODE_PATH, splicer.serve_node)
     return served

@@ -16,6 +16,7 @@ from packhorse.model.values import Count, GroupName, HostName, Index, Name, Seco
 PROTOCOL_VERSION = 2
 EXCERPT_BYTES = 2048
 """A result carries this much of the start of a stream, and as much of its end."""
+MAX_SPLICE_FRAME = 2**20
 
 # What a node says is stored, so its types admit only what can be.
 _Size = Annotated[int, Meta(ge=0, le=2**62)]
@@ -155,6 +156,8 @@ class StepCommand(Struct, frozen=True):
     limits: dict[str, int] = {}
     """The asker's soft resource limits, by their names in the `resource` module."""
     terminal: bool = False
+    launch: int | None = None
+    rank: int = 0
 
 
 class Work(Struct, tag=True, kw_only=True, omit_defaults=True):
@@ -261,6 +264,25 @@ class SendOutput(Struct, tag=True):
     """Instead, the end of what a running sub-task has written, to files too."""
 
 
+class LaunchStreams(Struct, tag=True, forbid_unknown_fields=True):
+    """The streams of a launch's tasks on one node, in the messages of `model.streams`."""
+
+    launch: Count
+
+
+Purpose = LaunchStreams
+"""What a client can want of a splice."""
+
+
+class OpenSplice(Struct, tag=True):
+    """Open the WebSocket `splice`, which the head joins to one from the job's owner."""
+
+    splice: str
+    job_id: int
+    job_stamp: str
+    purpose: Purpose
+
+
 class CheckHooks(Struct, tag=True):
     """Answered with a sentence for each thing that could not run on the node."""
 
@@ -277,4 +299,4 @@ class Inquiry(Struct, tag=True):
 
 
 ToHead = Hello | Heartbeat | Report | Reports | Answer
-ToNode = Orders | SendOutput | Inquiry
+ToNode = Orders | SendOutput | OpenSplice | Inquiry

@@ -3,10 +3,20 @@
 from collections.abc import Callable
 from typing import Protocol
 
-from packhorse.model.messages import CheckHooks, Report, RunHook, Start, Stop
+from packhorse.model.messages import CheckHooks, OpenSplice, Report, RunHook, Start, Stop
 from packhorse.node.core import Faltered
 
 Listener = Callable[[Report | Faltered], None]
+
+
+class Peer(Protocol):
+    """The client at the far end of a splice."""
+
+    async def send(self, frame: bytes) -> None:
+        """Waits while the client is behind."""
+
+    async def receive(self) -> bytes | None:
+        """None once the splice has broken."""
 
 
 class Executor(Protocol):
@@ -28,6 +38,12 @@ class Executor(Protocol):
 
     async def peek(self, lease: str) -> bytes:
         """The end of what the running sub-task has written."""
+
+    async def splice(self, request: OpenSplice, peer: Peer) -> None:
+        """Serve the request's purpose for as long as the splice lasts."""
+
+    def prune(self) -> None:
+        """Delete what has long waited for a client."""
 
     def inspect(self, subject: CheckHooks) -> object:
         """The answer to an inquiry. It is called in a thread."""

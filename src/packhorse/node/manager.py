@@ -26,6 +26,18 @@ _TIMEOUT = aiohttp.ClientTimeout(total=60, connect=10)
 _FIRST_REDIAL_SECONDS, _LONGEST_REDIAL_SECONDS = 0.02, 1
 
 
+class _Peer:
+    def __init__(self, splice: aiohttp.ClientWebSocketResponse) -> None:
+        self._splice = splice
+
+    async def send(self, frame: bytes) -> None:
+        await self._splice.send_bytes(frame)
+
+    async def receive(self) -> bytes | None:
+        frame = await self._splice.receive()
+        return frame.data if frame.type is aiohttp.WSMsgType.BINARY else None
+
+
 class NodeManager:
     def __init__(self, hello: Hello, executor: Executor, output: OutputStore) -> None:
         """`hello` introduces the node. Its heartbeat is filled in on each connect."""
@@ -74,6 +86,8 @@ class NodeManager:
                     message = _DECODER.decode(frame.data)
                     if isinstance(message, SendOutput):
                         self._spawn(self._send_output(session, message))
+                    elif isinstance(message, messages.OpenSplice):
+                        self._spawn(self._splice(session, message))
                     elif isinstance(message, Inquiry):
                         self._spawn(self._answer(outbox, message))
                     else:
@@ -119,6 +133,7 @@ class NodeManager:
 
     async def _prune(self, limits: Ping) -> None:
         try:
+            self._executor.prune()
             await asyncio.to_thread(self._output.prune, limits.output_bytes, limits.output_seconds)
         finally:
             self._pruning = False
@@ -141,6 +156,12 @@ class NodeManager:
                     await stream.send_bytes(chunk)
                     await asyncio.sleep(0)  # A fast reader must not keep the link waiting.
                 await stream.send_bytes(b"")
+
+    async def _splice(self, session: aiohttp.ClientSession, request: messages.OpenSplice) -> None:
+        with suppress(aiohttp.ClientError, OSError):  # The client will ask again.
+            async with session.ws_connect(f"/link/splices/{request.splice}") as splice:
+                _detect_dead_peer(splice.get_extra_info("socket"))
+                await self._executor.splice(request, _Peer(splice))
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work)

@@ -61,7 +61,7 @@ def start(cluster: Cluster, event: events.StartLaunch) -> Receipt:
     if launch.halt or not steps.accepts_steps(launch.parent):
         raise WrongState(f"Step {launch.job_id}.{launch.number} or its job has been stopped.")
     for rank, node in enumerate(() if launch.steps else launch.places):
-        command = StepCommand("", launch.program.limits, terminal=launch.program.terminal and not rank)
+        command = StepCommand("", launch.program.limits, launch.program.terminal and not rank, launch.number, rank)
         steps.begin(cluster, launch.parent, node, command, launch.number, rank)
     return Receipt(launch.job_id)
 

@@ -13,6 +13,7 @@ POKE = b"!"
 PEEKED = b"="
 """From a runner: the rest of the packet answers a Peek."""
 MAX_PACKET = 64 * 1024
+_MAX_DESCRIPTORS = 7
 
 
 class Fork(Struct, tag=True):
@@ -23,7 +24,7 @@ class Fork(Struct, tag=True):
 
 
 class Run(Struct, tag=True):
-    """With the lease's spool and output files."""
+    """With the lease's spool and output files, and then those of its attached streams if it has any."""
 
     cgroup: str
     """Where to move first, if anywhere."""
@@ -50,7 +51,7 @@ def send(channel: socket.socket, message: Message, descriptors: list[int] | None
 def receive(channel: socket.socket) -> tuple[Message | None, list[int]]:
     """The next message, or None when the other end has gone."""
     try:
-        packet, descriptors, _, _ = socket.recv_fds(channel, MAX_PACKET, 3)
+        packet, descriptors, _, _ = socket.recv_fds(channel, MAX_PACKET, _MAX_DESCRIPTORS)
     except ConnectionResetError:  # It left packets of ours unread. What it sent before is still queued.
         return receive(channel)
     for descriptor in descriptors:

@@ -13,14 +13,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from packhorse.model import text
-from packhorse.model.messages import CheckHooks, Hardware, Outcome, Report, Result, RunHook, Start, Stop
+from packhorse.model.messages import CheckHooks, Hardware, OpenSplice, Outcome, Report, Result, RunHook, Start, Stop
 from packhorse.node.core import Faltered
 from packhorse.node.environment import ATTEMPT_VARIABLE, Host
-from packhorse.node.executor import Listener
+from packhorse.node.executor import Listener, Peer
 from packhorse.node.output import OutputStore
 from packhorse.node.posix import channel, inspection, limits, processes, spool
 from packhorse.node.posix.jobfiles import JobFiles
 from packhorse.node.posix.pool import RunnerHandle, RunnerPool
+from packhorse.node.posix.switchboard import Switchboard
 
 _PEEK_SECONDS = 2
 _UID_SECONDS = 10
@@ -60,6 +61,7 @@ class PosixExecutor:
     ) -> None:
         """`job_files` is for what tasks must read, so every user must be able to reach it."""
         self._files = JobFiles(job_files)
+        self._switchboard = Switchboard(folder / "streams")
         self._spools = folder / "spools"
         self._spools.mkdir(parents=True, exist_ok=True)
         self._hardware, self._system, self._output = hardware, system, output
@@ -72,17 +74,20 @@ class PosixExecutor:
         names = dict(path.name.split("@") for path in self._spools.iterdir())
         runners = self._pool.adopt(set(names.values()))
         adopted: dict[str, Report | None] = {}
+        hosts: dict[str, Host] = {}
         for lease, name in names.items():
             runner = runners[name]
             death = Outcome.BROKEN if runner.channel else Outcome.LOST
             self._leases[lease] = held = _Lease(f"{self._spools}/{lease}@{name}", runner, None, death)
-            contents = self._read(held)
+            contents, assignment = self._read(held), self._assignment(held)
+            if assignment and isinstance(assignment.order, Start):
+                self._switchboard.adopt(assignment.order)
             if contents.closed or not runner.channel:
                 adopted[lease] = self._end(lease, contents)
             else:
                 runner.lease, adopted[lease] = lease, None
-        hosts = {lease: self._host(held) for lease, held in self._leases.items() if not held.ended}
-        self._files.adopt({lease: host for lease, host in hosts.items() if host})
+                hosts |= {lease: assignment.host} if assignment else {}
+        self._files.adopt(hosts)
         self._pool.prepare_spare()
         return adopted
 
@@ -96,6 +101,7 @@ class PosixExecutor:
                 self._pool.release(held.runner, reusable=False)  # It was never told of its cgroups.
             self._files.release(order.lease)
             self._output.seal(Report(order.lease))
+            self._switchboard.end(Report(order.lease, [lost]))
             asyncio.get_running_loop().call_soon(self._listener, Report(order.lease, [lost]))
 
     def _prepare(self, order: Start | RunHook) -> Host:
@@ -126,6 +132,8 @@ class PosixExecutor:
             descriptors.append(self._output.create(order.lease, error_stream=False))
             if is_step or (isinstance(order, Start) and order.task.split_streams):
                 descriptors.append(self._output.create(order.lease, error_stream=True))
+            if is_step and isinstance(order, Start):
+                descriptors += self._switchboard.create(order)
             runner.lease = order.lease
             runner.send(run, descriptors)
         finally:
@@ -161,6 +169,12 @@ class PosixExecutor:
         with suppress(TimeoutError):
             return await asyncio.wait_for(answer, _PEEK_SECONDS)
         return b""
+
+    async def splice(self, request: OpenSplice, peer: Peer) -> None:
+        await self._switchboard.serve(request, peer)
+
+    def prune(self) -> None:
+        self._switchboard.prune()
 
     def inspect(self, subject: CheckHooks) -> object:
         return inspection.check_hooks(subject)
@@ -204,6 +218,7 @@ class PosixExecutor:
         self._files.release(lease)
         report = self._final_report(lease, contents)
         self._output.seal(report)
+        self._switchboard.end(report)
         return report
 
     def _final_report(self, lease: str, contents: spool.Contents) -> Report:
@@ -222,10 +237,9 @@ class PosixExecutor:
             return spool.contents(file.fileno())
         return spool.Contents()
 
-    def _host(self, held: _Lease) -> Host | None:
+    def _assignment(self, held: _Lease) -> spool.Assignment | None:
         with open(held.path, "rb", buffering=0) as file:
-            assignment = spool.assignment(file.fileno())
-        return assignment.host if assignment else None
+            return spool.assignment(file.fileno())
 
 
 def _uid(user: str) -> int:

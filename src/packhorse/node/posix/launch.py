@@ -14,7 +14,7 @@ from packhorse.model.messages import Start
 from packhorse.model.states import Syntax
 from packhorse.model.values import INT32_MAX
 from packhorse.node import environment, mpi
-from packhorse.node.posix import account, limits, shell
+from packhorse.node.posix import account, attachment, limits, shell
 from packhorse.node.posix.child import Child, Journal
 from packhorse.node.posix.paths import LaunchError, local_path, with_local_program
 from packhorse.node.posix.task_hooks import Surroundings
@@ -51,6 +51,7 @@ class Launcher:
         user: environment.Account,
         plugins: Mapping[str, object],
         pipes: list[int],
+        attached: attachment.Attachment | None = None,
     ) -> None:
         """`pipes` are the write ends for captured output: one, or one for each stream."""
         self._order, self._host, self._account, self._plugins = order, host, user, plugins
@@ -72,7 +73,7 @@ class Launcher:
         self._inputs = dict(zip(order.numbers, order.inputs, strict=False))
         self._may_skip_shell = not shell.is_steered(self._variables)
         self._programs: dict[bytes, bytes] = {}
-        self._pipes = pipes
+        self._pipes, self._attached = pipes, attached
         self.cancel_signal = notify_signal(self._variables.get("CCP_TASK_NOTIFY", "")) or signal.SIGTERM
 
     def launch(self, number: int) -> Process:
@@ -110,10 +111,16 @@ class Launcher:
         """The descriptors that become the task's. The caller closes those that are entered in `opened`."""
         # The runner's own standard input is /dev/null, so a task without an input file just inherits it.
         streams = {1: self._pipes[0], 2: self._pipes[-1]}
+        attached, append = self._attached, self._order.task.append
+        if attached and self._order.step:
+            streams = attached.open(self._variables, terminal=self._order.step.terminal)
         for target, path in enumerate(paths):
             if path and path not in _OWN_STREAMS:
-                flags = os.O_WRONLY | os.O_CREAT | (os.O_APPEND if self._order.task.append else os.O_TRUNC)
+                # The tasks of a launch may share a file, and must not overwrite each other.
+                flags = os.O_WRONLY | os.O_CREAT | (os.O_APPEND if append or attached else os.O_TRUNC)
                 opened[target] = _open(path, flags if target else os.O_RDONLY, _ROLES[target], workdir)
+                if target and attached and not append:
+                    attached.empty_once(opened[target])
         streams |= opened
         for target, path in enumerate(paths):
             if target and path in _OWN_STREAMS:
@@ -138,6 +145,8 @@ class Launcher:
             self._may_skip_shell = not shell.is_steered(self._variables) and not (step and step.line)
             command = step.line if step and step.line else self._command(number, {})
             encoded = encode(self._variables)
+            if step and step.terminal:
+                attachment.take_terminal()
             limits.apply(step.limits if step else {})
             return self._run(command, encoded, os.execve)
 

@@ -1,0 +1,116 @@
+"""One attempt in a runner: its processes, its deadlines and its result."""
+
+import math
+import os
+import signal
+import time
+from contextlib import suppress
+
+from packhorse.model import text
+from packhorse.model.grammar import show_number
+from packhorse.model.hooks import TIMED_OUT
+from packhorse.model.messages import Outcome, Result, Stop, Work
+from packhorse.node.posix import processes, spool
+from packhorse.node.posix.capture import PEEK_BYTES, Capture, end_of_file
+from packhorse.node.posix.launch import Process
+from packhorse.node.posix.paths import LaunchError
+
+_KILL_SECONDS = 3
+"""A process that survives SIGKILL for this long is left to the fork server and the node manager."""
+_KILL_INTERVAL = 0.05
+_MOST_SCRIPTS = 1000
+
+
+class Run:
+    """One attempt, from its start until the last of its descendants has gone."""
+
+    def __init__(self, number: int, process: Process, order: Work, outputs: list[int], cancel_signal: int) -> None:
+        self.number, self.process = number, process
+        self.captures = [Capture(file, order.output_limit) for file in outputs]
+        self.result = Result(number, Outcome.EXITED)
+        self.alive = True
+        self._order, self._cancel_signal = order, cancel_signal
+        self._limit_at = time.monotonic() + order.runtime if order.runtime else math.inf
+        self._kill_at = self._give_up_at = self._clean_up_by = math.inf
+        self._epilog_pid = 0
+
+    @property
+    def wake_at(self) -> float:
+        return min(self._limit_at, self._kill_at)
+
+    def stop(self, order: Stop) -> None:
+        self._clean_up_by = min(self._clean_up_by, time.monotonic() + order.grace + max(order.clean_up, 1))
+        if self._epilog_pid:
+            self._kill_at = min(self._kill_at, self._clean_up_by)
+        else:
+            self._interrupt(Outcome.STOPPED, order.grace)
+
+    def begin_epilogs(self) -> bool:
+        """Once the task has gone. Nothing that becomes of them changes its result."""
+        if self.process.epilogs is None:
+            return False
+        with suppress(LaunchError):
+            self.process.children.append(child := self.process.epilogs(self.result.exit_code))
+            self._epilog_pid, self.alive, self._limit_at, self._give_up_at = child.pid, True, math.inf, math.inf
+            self._kill_at = min(self._clean_up_by, time.monotonic() + self.process.epilog_seconds + _KILL_SECONDS)
+        return self.alive
+
+    def collect(self) -> None:
+        """Enter what the runner's own children had to tell."""
+        result = self.result
+        for child in self.process.children:
+            stopped = result.outcome is Outcome.STOPPED and child.pid != self._epilog_pid
+            late = result.outcome is Outcome.TIMED_OUT or child.pid == self._epilog_pid
+            found = child.findings("stopped" if stopped else TIMED_OUT if late else "killed")
+            result.scripts += tuple(found.scripts[: _MOST_SCRIPTS // 2])
+            result.exports = found.exports
+            if found.refusal and child.pid == self.process.pid and result.outcome is Outcome.EXITED:
+                result.outcome, result.exit_code = Outcome.NOT_STARTED, found.refusal[1]
+                result.message = found.refusal[0][: spool.MESSAGE_CHARACTERS]
+        for descriptor in self.process.descriptors:
+            os.close(descriptor)
+
+    def _interrupt(self, outcome: Outcome, grace: float) -> None:
+        if self._kill_at == math.inf:
+            self.result.outcome, self._limit_at = outcome, math.inf
+            if grace:
+                everyone = processes.descendants(os.getpid())
+                processes.send(everyone, self._cancel_signal)
+                processes.send(everyone, signal.SIGCONT)  # A stopped process could not act on the signal.
+        self._kill_at = min(self._kill_at, time.monotonic() + grace)
+
+    def reap(self) -> None:
+        result = self.result
+        try:
+            while (ended := os.wait4(-1, os.WNOHANG))[0]:
+                pid, status, usage = ended
+                result.user_seconds += usage.ru_utime
+                result.kernel_seconds += usage.ru_stime
+                result.peak_memory_kb = max(result.peak_memory_kb, usage.ru_maxrss)
+                if pid == self.process.pid and not self._epilog_pid:
+                    code = os.waitstatus_to_exitcode(status)
+                    result.exit_code = code if code >= 0 else 128 - code
+                    result.signal = max(0, -code)
+                    if result.outcome is Outcome.EXITED:  # What it left behind goes at once.
+                        self._kill_at, self._limit_at = 0, math.inf
+                elif pid == self._epilog_pid:
+                    self._kill_at = 0
+        except ChildProcessError:
+            self.alive = False
+
+    def enforce_deadlines(self, now: float) -> bool:
+        """False if some process will not die."""
+        if now >= self._limit_at:
+            self.result.message = f"its run time of {show_number(self._order.runtime or 0)} s was used up."
+            self._interrupt(Outcome.TIMED_OUT, self._order.grace)
+        if now >= self._kill_at:
+            processes.send(processes.descendants(os.getpid()), signal.SIGKILL)
+            self._kill_at, self._give_up_at = now + _KILL_INTERVAL, min(self._give_up_at, now + _KILL_SECONDS)
+        return now < self._give_up_at
+
+    def peek(self) -> bytes:
+        ends = [capture.end for capture in self.captures] + [
+            end_of_file(text.to_bytes(path)) for path in dict.fromkeys(self.process.files)
+        ]
+        ends = [end for end in ends if end]
+        return b"".join(end[-PEEK_BYTES // len(ends) :] for end in ends)

@@ -1,0 +1,249 @@
+"""The node manager's end of attached streams: it keeps each task's rings, and serves them to the launch's client.
+
+A launch has a folder, and each of its tasks has there its rings, two bells and, at last, a note of how it ended. All
+that matters is in those files, so a new node manager or a new splice goes on from where the last one stopped.
+"""
+
+import asyncio
+import hashlib
+import os
+import shutil
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import msgspec
+
+from packhorse.model import streams
+from packhorse.model.messages import OpenSplice, Outcome, Report, Result, Start
+from packhorse.model.streams import CHUNK_BYTES, OUTPUTS
+from packhorse.node.executor import Peer
+from packhorse.node.posix.rings import WINDOW_BYTES, Rings
+
+_KEPT_SECONDS = 24 * 3600
+"""How long the last output of a launch waits for a client that has gone."""
+_FOR_RUNNER, _FOR_MANAGER, _END, _EMPTIED = ".runner", ".manager", ".end", "emptied"
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(streams.FromClient).decode
+
+
+class Switchboard:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._running: dict[str, Path] = {}
+        """The rings of each lease."""
+        self._sessions: dict[Path, _Session] = {}
+
+    def adopt(self, order: Start) -> Path | None:
+        """Returns the path of the lease's rings, if it has any."""
+        if order.step is None or order.step.launch is None:
+            return None
+        path = self._launch(order.job_id, order.job_stamp, order.step.launch) / str(order.step.rank)
+        self._running[order.lease] = path
+        return path
+
+    def create(self, order: Start) -> list[int]:
+        """The descriptors for the runner's Attachment, if the lease has one. The caller closes them."""
+        if (path := self.adopt(order)) is None:
+            return []
+        self._folder.mkdir(mode=0o700, exist_ok=True)
+        path.parent.mkdir(exist_ok=True)
+        _remove(path)
+        for bell in (_FOR_RUNNER, _FOR_MANAGER):
+            os.mkfifo(path.with_suffix(bell), 0o600)
+        for file in (path, path.parent / _EMPTIED):
+            file.touch(0o600)
+        self._stir(path.parent)
+        return _open(path, path.with_suffix(_FOR_RUNNER), path.with_suffix(_FOR_MANAGER), path.parent / _EMPTIED)
+
+    def end(self, report: Report) -> None:
+        path = self._running.pop(report.lease, None)
+        if path and path.exists():
+            result = report.results[0] if report.results else Result(0, Outcome.STOPPED)
+            ended = streams.Ended(int(path.name), result.outcome, result.exit_code, result.signal, result.message)
+            with suppress(OSError):  # The client also hears it from the head.
+                path.with_suffix(_END).write_bytes(_encode(ended))
+            self._stir(path.parent)
+
+    def prune(self) -> None:
+        in_use = {path.parent for path in self._running.values()} | self._sessions.keys()
+        with suppress(OSError):
+            for launch in set(self._folder.iterdir()) - in_use:
+                if launch.stat().st_mtime < time.time() - _KEPT_SECONDS:
+                    shutil.rmtree(launch)
+
+    async def serve(self, request: OpenSplice, peer: Peer) -> None:
+        """Until the splice breaks, or the client asks for another."""
+        launch = self._launch(request.job_id, request.job_stamp, request.purpose.launch)
+        if replaced := self._sessions.get(launch):
+            replaced.cancel()
+        self._sessions[launch] = session = _Session(launch, peer)
+        try:
+            await session.run()
+        finally:
+            if self._sessions.get(launch) is session:
+                del self._sessions[launch]
+
+    def _launch(self, job_id: int, stamp: str, number: int) -> Path:
+        return self._folder / f"{job_id}.{number}-{hashlib.sha256(stamp.encode()).hexdigest()[:16]}"
+
+    def _stir(self, launch: Path) -> None:
+        if session := self._sessions.get(launch):
+            session.look_again()
+
+
+class _Task:
+    """What one splice has been told of one task."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.rank = path, int(path.name)
+        self.rings = Rings(*_open(path, path.with_suffix(_FOR_MANAGER), path.with_suffix(_FOR_RUNNER)))
+        self.sent = {stream: self.rings.streams[stream].taken.get() for stream in OUTPUTS}
+        self.asked: int | None = None
+        self.ended: streams.Ended | None = None
+        self.told_of_end = False
+
+    def look_for_end(self) -> None:
+        with suppress(FileNotFoundError, msgspec.DecodeError):
+            self.ended = self.ended or msgspec.msgpack.decode(
+                self.path.with_suffix(_END).read_bytes(), type=streams.Ended
+            )
+
+    def news(self) -> list[streams.ToClient]:
+        found: list[streams.ToClient] = []
+        for stream in OUTPUTS:
+            if data := self.rings.streams[stream].read(self.sent[stream], CHUNK_BYTES):
+                found.append(streams.Output(self.rank, stream, self.sent[stream], data))
+                self.sent[stream] += len(data)
+        ring = self.rings.streams[0]
+        if self.ended and not found and not self.told_of_end:
+            self.told_of_end = True
+            found.append(self.ended)
+        elif not self.ended and ring.held < WINDOW_BYTES and (offset := ring.written.get()) != self.asked:
+            self.asked = offset
+            found.append(streams.Wanted(self.rank, offset))
+        return found
+
+    def hear(self, message: streams.Taken | streams.Input | streams.Resize) -> None:
+        rings = self.rings
+        match message:
+            case streams.Taken(_, stream, offset) if rings.streams[stream].taken.get() < offset <= self.sent[stream]:
+                rings.streams[stream].taken.set(offset)
+            case streams.Input(_, offset, b"") if offset == self.asked == rings.streams[0].written.get():
+                rings.input_ended.set(1)
+            case streams.Input(_, offset, data) if offset == self.asked == rings.streams[0].written.get():
+                rings.streams[0].write(data)
+            case streams.Resize(_, rows, columns):
+                rings.window_size.set(rows * 2**16 + columns)
+        rings.notify()
+
+
+class _Session:
+    def __init__(self, launch: Path, peer: Peer) -> None:
+        self._launch, self._peer = launch, peer
+        self._loop = asyncio.get_running_loop()
+        self._tasks: dict[int, _Task] = {}
+        self._stirred: dict[int, None] = {}
+        """The ranks that may have news, in the order of their turns."""
+        self._wake = asyncio.Event()
+        self._stale, self._finishing = True, False
+        self._halves: list[asyncio.Task[None]] = []
+
+    async def run(self) -> None:
+        self._halves += [asyncio.create_task(self._speak()), asyncio.create_task(self._listen())]
+        try:
+            for half in (await asyncio.wait(self._halves, return_when=asyncio.FIRST_COMPLETED))[0]:
+                with suppress(asyncio.CancelledError, msgspec.DecodeError):
+                    half.result()
+        finally:
+            self.cancel()
+
+    def cancel(self) -> None:
+        for half in self._halves:
+            half.cancel()
+        for rank in list(self._tasks):
+            self._drop(rank)
+
+    def look_again(self) -> None:
+        self._stale = True
+        self._wake.set()
+
+    async def _speak(self) -> None:
+        while True:
+            self._wake.clear()
+            if self._stale:
+                self._scan()
+            if self._stirred:
+                del self._stirred[rank := next(iter(self._stirred))]
+                for message in self._tasks[rank].news():
+                    self._stirred[rank] = None
+                    await self._peer.send(_encode(message))
+                    if rank not in self._tasks:
+                        break
+                await asyncio.sleep(0)  # A fast task must not keep the link waiting.
+            elif self._finishing and not any(task.ended for task in self._tasks.values()):
+                self._finishing = False
+                await self._peer.send(_encode(streams.Drained()))
+            else:
+                await self._wake.wait()
+
+    async def _listen(self) -> None:
+        while (frame := await self._peer.receive()) is not None:
+            message = _decode(frame)
+            if isinstance(message, streams.Finish):
+                self._finishing = True
+                self.look_again()
+            elif task := self._tasks.get(message.rank):
+                if not isinstance(message, streams.Forget):
+                    task.hear(message)
+                    self._stir(task)
+                elif task.ended:
+                    self._forget(task)
+
+    def _scan(self) -> None:
+        self._stale = False
+        for name in os.listdir(self._launch) if self._launch.exists() else ():
+            if name.isdigit() and int(name) not in self._tasks:
+                self._tasks[int(name)] = task = _Task(self._launch / name)
+                self._loop.add_reader(task.rings.bell, self._answer_bell, task)
+                task.rings.notify()  # The last node manager may have died between a change and the bell.
+        for task in self._tasks.values():
+            task.look_for_end()
+            self._stirred[task.rank] = None
+
+    def _answer_bell(self, task: _Task) -> None:
+        task.rings.silence_bell()
+        self._stir(task)
+
+    def _stir(self, task: _Task) -> None:
+        self._stirred[task.rank] = None
+        self._wake.set()
+
+    def _forget(self, task: _Task) -> None:
+        self._drop(task.rank)
+        _remove(task.path)
+        if not self._tasks and os.listdir(self._launch) == [_EMPTIED]:
+            shutil.rmtree(self._launch)
+        self._wake.set()
+
+    def _drop(self, rank: int) -> None:
+        rings = self._tasks.pop(rank).rings
+        self._stirred.pop(rank, None)
+        self._loop.remove_reader(rings.bell)
+        rings.close()
+
+
+def _open(*paths: Path) -> list[int]:
+    """A FIFO that is open for both reading and writing never blocks, and never finds its other end gone."""
+    with ExitStack() as undo:
+        opened = []
+        for path in paths:
+            opened.append(os.open(path, os.O_RDWR | os.O_NONBLOCK | os.O_APPEND * (path.name == _EMPTIED)))
+            undo.callback(os.close, opened[-1])
+        undo.pop_all()
+    return opened
+
+
+def _remove(path: Path) -> None:
+    for suffix in ("", _FOR_RUNNER, _FOR_MANAGER, _END):
+        path.with_suffix(suffix).unlink(missing_ok=True)

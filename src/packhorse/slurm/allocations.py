@@ -1,0 +1,158 @@
+"""What `srun` and `salloc` share: a job that holds cores for as long as its client is there."""
+
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from queue import Empty, SimpleQueue
+from typing import TypeVar
+
+from msgspec import Struct
+
+from packhorse.client.calls import Client
+from packhorse.model import api
+from packhorse.model.errors import InvalidRequest, NotAllowed, NotFound, PackhorseError, Unavailable, WrongState
+from packhorse.model.specs import JobSpec
+from packhorse.model.states import JobState
+from packhorse.slurm import requests, tool
+from packhorse.slurm.options import Arguments, Failure
+
+Reply = TypeVar("Reply")
+
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.005, 0.5
+_IMPATIENT_SIGNALS = 3
+
+
+class Voice(Struct, frozen=True):
+    """A command's own messages."""
+
+    name: str
+    quiet: bool
+
+    def say(self, text: str) -> None:
+        if not self.quiet:
+            self._print(text)
+
+    def complain(self, text: str) -> None:
+        self._print(f"error: {text}")
+
+    def _print(self, text: str) -> None:
+        with suppress(OSError):  # A terminal that has hung up must not stop the cleaning up.
+            print(f"{self.name}: {text}\n", end="", file=sys.stderr, flush=True)
+
+
+class Signals:
+    """Only notes the signals that ask for an end, so that one which lands in mid-request leaves nothing behind."""
+
+    def __init__(self) -> None:
+        self.received: list[int] = []
+        self.listener: Callable[[int], None] = self._wake
+        self._news: SimpleQueue[int] = SimpleQueue()
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) is not signal.SIG_IGN:  # As under nohup, or in a script's background.
+                signal.signal(number, lambda number, _: self.listener(number))
+
+    def note(self, number: int) -> None:
+        self.received.append(number)
+        if len(self.received) >= _IMPATIENT_SIGNALS:  # The head may be away. InactiveLimit will clean up.
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
+
+    def pauses(self) -> Iterator[None]:
+        """Yields at once and then at growing intervals, until a signal has come."""
+        pause = _FIRST_PAUSE_SECONDS
+        while not self.received:
+            yield
+            with suppress(Empty):
+                self._news.get(timeout=pause)
+            pause = min(pause * 1.3, _LONGEST_PAUSE_SECONDS)
+
+    def _wake(self, number: int) -> None:
+        self.note(number)
+        self._news.put(number)
+
+
+class Allocation(Struct):
+    job_id: int
+    variables: dict[str, str]
+    wait_status: int | None = None
+    """What the job is to end with. Without one, it is canceled."""
+
+
+def connect(arguments: Arguments) -> Client:
+    """The tasks do not need the head, so once it has been reached its absence, however long, is waited out."""
+    return tool.connect(arguments, retry_seconds=float("inf"))
+
+
+@contextmanager
+def allocated(
+    client: Client, arguments: Arguments, spec: JobSpec, words: list[str], voice: Voice, signals: Signals
+) -> Iterator[Allocation]:
+    task = requests.task_spec(arguments, spec, words, allocation_only=True, rerunnable=False)
+    try:
+        job_id = tool.show_notes(voice.name, client.create_job(api.NewJob(spec=spec, tasks=[task]))).job_id
+    except (InvalidRequest, NotAllowed, NotFound) as error:
+        raise Failure(f"Unable to allocate resources: {error}") from None
+    allocation = Allocation(job_id, {})
+    try:
+        with present(client, job_id):
+            allocation.variables = _await_cores(client, job_id, voice, signals)
+            yield allocation
+    finally:
+        with suppress(WrongState, NotFound):  # It has ended already.
+            if allocation.wait_status is None:
+                client.stop_job(job_id, "cancel", api.JobStop(message=f"Its {voice.name} gave it up."))
+            else:
+                client.release(job_id, allocation.wait_status)
+
+
+@contextmanager
+def present(client: Client, job_id: int, launch: int | None = None) -> Iterator[None]:
+    """Keeps telling the head that the job's or the launch's client is there."""
+    gone = threading.Event()
+
+    def stay() -> None:
+        pause = 0.0
+        while not gone.wait(pause):
+            pause = 1
+            with suppress(PackhorseError):
+                pause = client.stay(job_id, launch).seconds
+
+    threading.Thread(target=stay, daemon=True).start()
+    try:
+        yield
+    finally:
+        gone.set()
+
+
+def patiently(call: Callable[[], Reply], voice: Voice) -> Reply:
+    """For a call that is safe to repeat."""
+    complained = False
+    while True:
+        try:
+            return call()
+        except Unavailable as error:
+            if not complained:
+                voice.say(f"{error} Trying again.")
+            complained = True
+            time.sleep(1)
+
+
+def _await_cores(client: Client, job_id: int, voice: Voice, signals: Signals) -> dict[str, str]:
+    queued = False
+    for _ in signals.pauses():
+        if variables := patiently(lambda: client.stay(job_id), voice).variables:
+            if queued:
+                voice.say(f"job {job_id} has been allocated resources")
+            return variables
+        job = patiently(lambda: client.job(job_id), voice)
+        if job.state.ended:
+            raise Failure(f"Job allocation {job_id} has been revoked. {job.error_message}".strip())
+        if job.state is JobState.QUEUED and not job.allocation and not queued:
+            if voice.name == "salloc":
+                voice.say(f"Pending job allocation {job_id}")
+            voice.say(f"job {job_id} queued and waiting for resources")
+            queued = True
+    raise Failure(f"{voice.name}: Job allocation {job_id} has been revoked.", 128 + signals.received[0], bare=True)

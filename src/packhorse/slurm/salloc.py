@@ -1,0 +1,112 @@
+"""`salloc`: holds cores while a command, or the user's shell, runs on this machine."""
+
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from packhorse.client.calls import Client
+from packhorse.model.errors import PackhorseError
+from packhorse.slurm import allocations, requests
+from packhorse.slurm.allocations import Signals, Voice
+from packhorse.slurm.options import Command, Failure
+
+COMMAND = Command(
+    "salloc",
+    "[COMMAND [ARGUMENT...]]",
+    "Hold cores while a command, by default your shell, runs here. `srun` starts tasks on them.",
+    requests.OPTIONS,
+    f"{requests.UNSUPPORTED} --bell -I,--immediate -K,--kill-command --no-bell --no-shell --wait-all-nodes",
+    aliases=requests.ALIASES,
+    submits=True,
+)
+
+_PLAINLY_NAMED = "account clusters constraint exclusive gpus gres mem-per-cpu partition qos reservation"
+_VARIABLES = {f"SALLOC_{name.upper().replace('-', '_')}": name for name in _PLAINLY_NAMED.split()} | {
+    "SALLOC_MEM_PER_NODE": "mem",
+    "SALLOC_TIMELIMIT": "time",
+}
+_TOOLS = ("sbatch", "srun", "salloc", "squeue", "scancel", "sinfo", "scontrol")
+_HANG_UP_SECONDS = 5
+
+
+def main(words: list[str]) -> int:
+    arguments = COMMAND.read(words).over(COMMAND.from_variables(os.environ, _VARIABLES))
+    command = arguments.operands or [os.environ.get("SHELL") or "/bin/sh"]
+    client, voice = allocations.connect(arguments), Voice("salloc", "quiet" in arguments.values)
+    name = os.path.basename(command[0]) if arguments.operands else "interactive"
+    spec, signals = requests.job_spec(COMMAND, arguments, client, default_name=name), Signals()
+    with allocations.allocated(client, arguments, spec, command, voice, signals) as allocation, _tools() as tools:
+        voice.say(f"Granted job allocation {allocation.job_id}")
+        variables = {name: value for name, value in spec.env.items() if value is not None} | allocation.variables
+        variables["PATH"] = f"{tools}:{os.environ.get('PATH', os.defpath)}"
+        variables |= {name: os.environ[name] for name in os.environ.keys() & {"PACKHORSE_TOKEN"}}
+        if scheduler := arguments.values.get("scheduler"):
+            variables["CCP_SCHEDULER"] = scheduler
+        finished = threading.Event()
+        threading.Thread(target=_watch, args=[client, allocation.job_id, voice, finished], daemon=True).start()
+        code = _run(command, variables, requests.workdir(arguments), signals)
+        finished.set()
+        allocation.wait_status = -code if code < 0 else code * 256
+        voice.say(f"Relinquishing job allocation {allocation.job_id}")
+    return 128 - code if code < 0 else code
+
+
+def _run(command: list[str], variables: dict[str, str], folder: str, signals: Signals) -> int:
+    """The command's exit code, or minus its signal."""
+    if signals.received:
+        return -signals.received[0]
+    try:
+        process = subprocess.Popen(command, env=variables, cwd=folder, close_fds=False)
+    except OSError as error:
+        raise Failure(f'Unable to exec command "{command[0]}": {error.filename}: {error.strerror}') from None
+
+    def pass_on(number: int) -> None:
+        if number != signal.SIGINT:  # The terminal sends that to the command too, which may mean to go on.
+            process.send_signal(number)
+            raise _Dismissed(number)
+
+    earlier = signals.listener
+    signal.signal(signal.SIGQUIT, signal.SIG_IGN)
+    try:
+        signals.listener = pass_on
+        for number in signals.received:
+            pass_on(number)
+        return process.wait()
+    except _Dismissed as dismissal:
+        signals.listener = earlier
+        if os.isatty(0):  # An interactive shell ignores SIGTERM.
+            process.send_signal(signal.SIGHUP)
+        with suppress(subprocess.TimeoutExpired):
+            return process.wait(_HANG_UP_SECONDS)
+        return -int(dismissal.args[0])
+    finally:
+        signals.listener = earlier
+
+
+class _Dismissed(Exception):
+    """A signal has told salloc itself to end."""
+
+
+def _watch(client: Client, job_id: int, voice: Voice, finished: threading.Event) -> None:
+    with suppress(PackhorseError):
+        job = allocations.patiently(lambda: client.wait(job_id), voice)
+        if not finished.is_set():
+            voice.say(f"Job allocation {job_id} has been revoked. {job.error_message}".strip())
+
+
+@contextmanager
+def _tools() -> Iterator[str]:
+    """A folder with Slurm's commands, so that `srun` is ours even where no shims are installed."""
+    program = f"import sys; sys.path[:] = {list(filter(None, sys.path))!a}; from packhorse.cli import main; main()"
+    with tempfile.TemporaryDirectory(prefix="packhorse-salloc-") as folder:
+        for name in _TOOLS:
+            with open(os.open(f"{folder}/{name}", os.O_WRONLY | os.O_CREAT, 0o700), "wb") as file:
+                line = shlex.join([sys.executable, "-I", "-c", program, name])
+                file.write(os.fsencode(f'#!/bin/sh\nexec {line} "$@"\n'))
+        yield folder

@@ -1,0 +1,209 @@
+"""`srun`: runs tasks on the cores of a job, or of an allocation of its own, with their streams attached."""
+
+import os
+import resource
+from collections.abc import Mapping
+from contextlib import suppress
+
+from packhorse.client.calls import Client
+from packhorse.model import api, streams
+from packhorse.model.errors import InvalidRequest, NotAllowed, NotFound, PackhorseError, WrongState
+from packhorse.model.hooks import USER_EPILOG, USER_PROLOG
+from packhorse.model.values import Layout
+from packhorse.slurm import allocations, requests, units
+from packhorse.slurm.allocations import Signals, Voice
+from packhorse.slurm.options import Arguments, Command, Failure, unsupported
+from packhorse.slurm.srun_console import Choices, Console, window_size
+from packhorse.slurm.srun_hooks import Hooks
+from packhorse.slurm.srun_step import Step, exit_code
+
+COMMAND = Command(
+    "srun",
+    "COMMAND [ARGUMENT...]",
+    "Run tasks on the cores of the job that this is part of, or else of a new one.",
+    requests.OPTIONS
+    | {
+        "--cpu-bind=none|quiet": "Accepted. Tasks keep to the job's cores, and are bound no further.",
+        "--epilog=SCRIPT": "Run this here after the tasks, instead of SrunEpilog. `none` runs nothing.",
+        "-e,--error=WHERE": "Where standard error goes, if not with the output.",
+        "--exact": "Take only the cores that the tasks ask for. A step always does.",
+        "--export=WHICH": "The variables to pass on: ALL, NONE, or a list of NAME and NAME=VALUE.",
+        "-i,--input=WHERE": "Who reads srun's input: all, none or one rank. Or a file for all to read.",
+        "--jobid=ID": "Use the cores of this job, instead of SLURM_JOB_ID's.",
+        "-K,--kill-on-bad-exit[=0|1]": "Kill the other tasks when one fails.",
+        "-l,--label": "Begin each line with its task's rank.",
+        "--mpi=none": "Accepted. MPI programs are started with mpiexec.",
+        "--open-mode=append|truncate": "Whether the output files are added to or overwritten.",
+        "-o,--output=WHERE": "Whose output to show: all, none or one rank. Or a file, such as out-%j-%t.txt.",
+        "--overlap": "Share cores with the job's other steps, instead of waiting for them.",
+        "--prolog=SCRIPT": "Run this here before the tasks, instead of SrunProlog. `none` runs nothing.",
+        "--pty": "Give the first task a terminal.",
+        "--task-epilog=SCRIPT": "Run this after each task, before TaskEpilog.",
+        "--task-prolog=SCRIPT": "Run this before each task, after TaskProlog.",
+        "-u,--unbuffered": "Pass output on as it comes, instead of in whole lines.",
+    },
+    f"{requests.UNSUPPORTED} --accel-bind --bcast --bcast-exclude --compress -X,--disable-status -E,--preserve-env "
+    "--het-group -I,--immediate --msg-timeout --multi-prog -Z,--no-allocate --quit-on-interrupt -r,--relative "
+    "--resv-ports --send-libs --slurmd-debug -T,--threads -W,--wait --whole",
+    aliases=requests.ALIASES | {"cpu_bind": "cpu-bind"},
+    submits=True,
+)
+
+_VARIABLES = {
+    "SLURM_EPILOG": "epilog",
+    "SLURM_EXPORT_ENV": "export",
+    "SLURM_KILL_BAD_EXIT": "kill-on-bad-exit",
+    "SLURM_LABELIO": "label",
+    "SLURM_MPI_TYPE": "mpi",
+    "SLURM_OVERLAP": "overlap",
+    "SLURM_PROLOG": "prolog",
+    "SLURM_UNBUFFEREDIO": "unbuffered",
+    "SRUN_CPUS_PER_TASK": "cpus-per-task",
+    "SRUN_EXPORT_ENV": "export",
+}
+_INHERITED = {"SLURM_NTASKS": "ntasks", "SLURM_NTASKS_PER_NODE": "ntasks-per-node"}
+_LIMITS = ("AS", "CORE", "CPU", "DATA", "FSIZE", "MEMLOCK", "NOFILE", "NPROC", "RSS", "STACK")
+
+
+def main(words: list[str]) -> int:
+    arguments = COMMAND.read(words).over(COMMAND.from_variables(os.environ, _VARIABLES))
+    _check(arguments)
+    choices, job_id = Choices(arguments), _job_id(arguments)
+    client, voice = allocations.connect(arguments), Voice("srun", "quiet" in arguments.values)
+    variables = requests.exported(arguments.values.get("export", "ALL"), os.environ)
+    if job_id:
+        requests.plugin_options(COMMAND, arguments, client)
+        request = _within_job(arguments, job_id, _program(arguments, choices, variables, timed=True))
+        return exit_code(_run_step(client, job_id, request, arguments, choices, voice, Signals()))
+
+    spec = requests.job_spec(COMMAND, arguments, client, default_name=os.path.basename(arguments.operands[0]))
+    layout, signals = spec.layout or Layout(), Signals()
+    request = api.NewLaunch(
+        program=_program(arguments, choices, spec.env, timed=False),
+        tasks=layout.tasks,
+        nodes=layout.nodes,
+        tasks_per_node=layout.tasks_per_node,
+    )
+    with allocations.allocated(client, arguments, spec, arguments.operands, voice, signals) as allocation:
+        try:
+            status = _run_step(client, allocation.job_id, request, arguments, choices, voice, signals)
+        except Failure:
+            allocation.wait_status = None if signals.received else 256
+            raise
+        allocation.wait_status = None if signals.received else status
+    return exit_code(status)
+
+
+def _check(arguments: Arguments) -> None:
+    values = arguments.values
+    if not arguments.operands:
+        raise Failure("srun: fatal: No command given to execute.", bare=True)
+    if values.get("mpi", "none") != "none":
+        raise Failure(f"--mpi={values['mpi']} is not supported by Packhorse. Start MPI programs with mpiexec.")
+    if not set(values.get("cpu-bind", "none").lower().split(",")) <= {"none", "no", "quiet", "q"}:
+        raise unsupported(f"--cpu-bind={values['cpu-bind']}")
+    if not (values.get("kill-on-bad-exit") or "1").isdecimal():
+        raise Failure(f'Invalid numeric value "{values["kill-on-bad-exit"]}" for --kill-on-bad-exit.')
+
+
+def _job_id(arguments: Arguments) -> int | None:
+    named = arguments.values.get("jobid") or os.environ.get("SLURM_JOB_ID") or os.environ.get("SLURM_JOBID")
+    if named and not (named.isascii() and named.isdigit() and 0 < len(named.lstrip("0")) < 16):
+        raise Failure(f'Invalid job id "{named}".')
+    return int(named) if named else None
+
+
+def _within_job(arguments: Arguments, job_id: int, program: api.Program) -> api.NewLaunch:
+    if not arguments.last_of(*_INHERITED.values()) and os.environ.get("SLURM_JOB_ID") == str(job_id):
+        arguments = arguments.over(COMMAND.from_variables(os.environ, _INHERITED))
+    values, layout = arguments.values, requests.layout(COMMAND, arguments)
+    return api.NewLaunch(
+        program=program,
+        tasks=layout.tasks if "ntasks" in values else None,
+        cores_per_task=layout.cores_per_task if "cpus-per-task" in values else None,
+        nodes=layout.nodes,
+        tasks_per_node=layout.tasks_per_node,
+        only_nodes=requests.node_names(arguments, "nodelist"),
+        excluded_nodes=requests.node_names(arguments, "exclude"),
+        overlap="overlap" in values,
+    )
+
+
+def _program(arguments: Arguments, choices: Choices, exported: Mapping[str, str | None], *, timed: bool) -> api.Program:
+    """If `timed`, --time is the step's own limit rather than its job's."""
+    values, variables = arguments.values, dict(exported)
+    named = {USER_PROLOG: "task-prolog", USER_EPILOG: "task-epilog", "SLURM_CPUS_PER_TASK": "cpus-per-task"}
+    variables |= {variable: values[option] for variable, option in named.items() if option in values}
+    if choices.terminal:
+        variables[streams.ROWS_VARIABLE], variables[streams.COLUMNS_VARIABLE] = map(str, window_size())
+    os.umask(umask := os.umask(0))
+    limits = {f"RLIMIT_{name}": resource.getrlimit(getattr(resource, f"RLIMIT_{name}"))[0] for name in _LIMITS}
+    return api.Program(
+        arguments=arguments.operands,
+        env=variables,
+        workdir=choices.folder,
+        stdin=choices.opened_by_tasks(0),
+        stdout=choices.opened_by_tasks(1),
+        stderr=choices.opened_by_tasks(2),
+        append=choices.append,
+        umask=umask,
+        limits={name: limit if 0 <= limit < 2**53 else -1 for name, limit in limits.items()},
+        runtime=requests.value_of(arguments, "time", units.parse_limit) if timed else None,
+        terminal=choices.terminal,
+    )
+
+
+def _run_step(
+    client: Client,
+    job_id: int,
+    request: api.NewLaunch,
+    arguments: Arguments,
+    choices: Choices,
+    voice: Voice,
+    signals: Signals,
+) -> int:
+    """Returns a status in the form of wait(2)."""
+    hooks = Hooks(client, job_id, arguments, voice)
+    number = _create(client, job_id, request, voice, signals)
+    launch, status = None, None
+    try:
+        with allocations.present(client, job_id, number):
+            launch = client.launch(job_id, number)
+            if hooks.run("prolog", launch.variables) and not signals.received:
+                _allow_many_files()
+                places = [task.node for task in launch.tasks]
+                step = Step(client, job_id, number, places, Console(choices, places, launch.variables), voice)
+                client.start_launch(job_id, number)
+                kill = bool(int(arguments.values.get("kill-on-bad-exit", "0") or "1"))
+                status = step.run(signals, terminal=choices.terminal, kill_on_bad_exit=kill)
+    finally:
+        if status is None:
+            with suppress(PackhorseError):
+                client.cancel_launch(job_id, number, force=True)
+        if launch:
+            hooks.run("epilog", launch.variables)
+    return status or next(iter(signals.received), 256 if status is None else 0)
+
+
+def _create(client: Client, job_id: int, request: api.NewLaunch, voice: Voice, signals: Signals) -> int:
+    waited = False
+    for _ in signals.pauses():
+        try:
+            number = client.create_launch(job_id, request).step_id
+        except (InvalidRequest, NotAllowed, NotFound, WrongState) as error:
+            raise Failure(f"Unable to create step for job {job_id}: {error}") from None
+        if number:
+            if waited:
+                voice.say(f"Step created for job {job_id}")
+            return int(number)
+        if not waited:
+            voice.say(f"Job {job_id} step creation temporarily disabled, retrying (Requested nodes are busy)")
+        waited = True
+    raise Failure(f"Cancelled pending job step with signal {signals.received[0]}", 128 + signals.received[0])
+
+
+def _allow_many_files() -> None:
+    """Each node takes two descriptors. The tasks' limits have been read by now."""
+    with suppress(OSError, ValueError):
+        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
