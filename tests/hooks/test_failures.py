@@ -1,7 +1,9 @@
 """Hooks that fail, hang or are cut short, and daemons that die while they run."""
 
 import subprocess
+from contextlib import closing
 
+from tests.hooks.bench import Bench
 from tests.support.cluster import busy_cores, is_alive, until_file, wait_until
 
 ON_NODE2 = '[ "$SLURMD_NODENAME" = node2 ] || exit 0'
@@ -49,12 +51,20 @@ def test_batch_start_timeout_requeues_without_draining(personal):
     assert "BatchStartTimeout ran out" in personal.history(job)
 
 
-def test_an_epilog_that_hangs_drains_only_its_node(personal):
-    personal.set(Epilog=personal.gated("epilog", ON_NODE2), PrologEpilogTimeout=1)
-    personal.wait(personal.sbatch("true", "-N2"))
-    assert personal.reasons().keys() == {"node2"}
-    assert "timed out" in personal.reasons()["node2"]
-    assert busy_cores(personal.cluster) == 0
+def test_an_epilog_that_hangs_drains_only_its_node(cluster):
+    with closing(Bench(cluster.up(nodes=4, cores=1))) as bench:
+        bench.set(Epilog=bench.gated("epilog", ON_NODE2), PrologEpilogTimeout=2)
+        bench.wait(bench.sbatch("true", "-N4"))
+        assert bench.reasons().keys() == {"node2"}
+        assert "timed out" in bench.reasons()["node2"]
+        assert busy_cores(cluster) == 0
+
+
+def test_a_task_epilog_that_hangs_is_ended_and_changes_no_result(personal):
+    personal.set(TaskEpilog=personal.gated("epilog"), PrologEpilogTimeout=1)
+    personal.wait(job := personal.submit("true"))
+    assert "timed out" in personal.history(job)
+    assert personal.reasons() == {}
 
 
 def test_an_epilog_holds_only_its_own_jobs_cores(personal):
