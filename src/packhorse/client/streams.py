@@ -36,9 +36,16 @@ class Audience(Protocol):
 
 class NodeStreams:
     def __init__(
-        self, client: Client, job_id: int, launch: int, node: str, ranks: Collection[int], feed: Feed, to: Audience
+        self,
+        client: Client,
+        job_id: int,
+        launch: LaunchStreams,
+        node: str,
+        ranks: Collection[int],
+        feed: Feed,
+        to: Audience,
     ) -> None:
-        self._client, self._job_id, self._purpose, self._node = client, job_id, LaunchStreams(launch), node
+        self._client, self._job_id, self._purpose, self._node = client, job_id, launch, node
         self._feed, self._audience = feed, to
         self._running = set(ranks)
         self._received = {(rank, stream): 0 for rank in ranks for stream in streams.OUTPUTS}

@@ -268,6 +268,8 @@ class LaunchStreams(Struct, tag=True, forbid_unknown_fields=True):
     """The streams of a launch's tasks on one node, in the messages of `model.streams`."""
 
     launch: Count
+    restarts: Count = 0
+    """The job's, as it numbers its launches afresh after each."""
 
 
 Purpose = LaunchStreams

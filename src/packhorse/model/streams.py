@@ -14,6 +14,8 @@ CHUNK_BYTES = 64 * 1024
 OUTPUTS: tuple["Stream", ...] = 1, 2
 ROWS_VARIABLE, COLUMNS_VARIABLE = "SLURM_PTY_WIN_ROW", "SLURM_PTY_WIN_COL"
 """The size that a task's terminal has from its start."""
+USE_MPIEXEC = "srun cannot start the ranks of an MPI program. Use mpiexec in its place."
+RESTARTS_VARIABLE = "SLURM_RESTART_COUNT"
 
 Stream = Literal[1, 2]
 _Length = Annotated[int, Meta(ge=0, le=0xFFFF)]

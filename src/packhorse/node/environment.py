@@ -75,7 +75,8 @@ def lease_environment(
     """
     spec, job_env = order.task, order.job_env
     if ATTEMPT_VARIABLE in job_env:  # It is the whole environment of the task that submitted this job.
-        job_env = {name: value for name, value in job_env.items() if name not in mpi.RUN_VARIABLES}
+        stale = mpi.RUN_VARIABLES | {name for name, value in mpi.REFUSALS.items() if job_env.get(name) == value}
+        job_env = {name: value for name, value in job_env.items() if name not in stale}
     system = {**system_file, **host.system}
     user = {"HOME": account.home, "USER": account.name, "LOGNAME": account.name, "SHELL": account.shell, **user_files}
     if spec.syntax is Syntax.HPC_PACK:
@@ -84,7 +85,10 @@ def lease_environment(
     variables = {name: value for name, value in levels.items() if value is not None and name not in _OPTIONAL}
     if netmask := mpi.without_netmask(spec.command)[1]:
         variables[mpi.NETMASK_VARIABLE] = netmask
-    variables |= {name: value for name, value in mpi.defaults(host.mpi_setup, variables).items() if name not in levels}
+    for_mpi = mpi.defaults(host.mpi_setup, variables)
+    if spec.syntax is Syntax.SLURM or "SLURM_JOBID" in variables:
+        for_mpi = {} if mpi.is_daemon(order) else for_mpi | mpi.IGNORING_SLURM
+    variables |= {name: value for name, value in for_mpi.items() if name not in levels}
 
     nodes = " ".join([str(len(order.nodes)), *(f"{name} {cores}" for name, cores in order.nodes)])
     nodes = nodes if len(nodes) <= NODE_LIST_LIMIT else "OVERFLOW"

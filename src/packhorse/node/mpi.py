@@ -1,11 +1,15 @@
 """The variables and host files that make a plain `mpiexec` use a run's nodes, with steps in the place of ssh."""
 
+import os
 import re
 import shlex
 from collections.abc import Mapping
 from ipaddress import IPv4Address, IPv4Network
 
 from msgspec import Struct
+
+from packhorse.model.messages import Start
+from packhorse.model.states import Syntax
 
 NETMASK_VARIABLE = "MPICH_NETMASK"
 HOST_FILE_FORMATS = {"0": "{0}\n", "1": "{0}:{1}\n", "2": "{0} slots={1}\n", "3": "{0} {1}\n"}
@@ -28,10 +32,19 @@ _THROUGH_STEPS = {
     "OMPI_MCA_orte_keep_fqdn_hostnames": "1",  # The agent needs a node's whole name.
     "PRTE_MCA_prte_keep_fqdn_hostnames": "1",
 }
-RUN_VARIABLES = frozenset((*_HOST_FILES, *_AGENTS, *_NETWORKS, *_INTERFACES))
+IGNORING_SLURM = {
+    "HYDRA_RMK": "user",
+    **{f"{prefix}_MCA_{part}": "^slurm" for prefix in ("OMPI", "PRTE") for part in ("ras", "plm", "ess")},
+}
+"""A launcher that saw SLURM_* variables would pass over its host file and its agent."""
+PMI_VARIABLE = "PMI_FD"
+REFUSALS = {"OMPI_MCA_pml": "srun-cannot-start-MPI-programs--use-mpiexec"}
+"""Open MPI will not start without the component that this names, and quotes the name."""
+RUN_VARIABLES = frozenset((*_HOST_FILES, *_AGENTS, *_NETWORKS, *_INTERFACES, PMI_VARIABLE))
 """Those whose values are true of one run only."""
 
 _LAUNCHER = re.compile(r"(?:^|[\s/;&|(])mpi(?:exec|run)(?:\.\w+)?(?=\s)")
+_DAEMONS = ("orted", "prted", "hydra_pmi_proxy")
 _NETMASK_OPTION = re.compile(rf"""\s+-g?env\s+{NETMASK_VARIABLE}\s+(["']?)([\d.]+/[\d.]+)\1(?![^\s;&|)])""")
 
 
@@ -46,6 +59,31 @@ class Setup(Struct, frozen=True):
     """Empty if the run has one node."""
     interfaces: dict[str, str] = {}
     """The names of the node's interfaces, by their addresses."""
+
+
+def is_daemon(order: Start) -> bool:
+    """Whether it is a task by which an mpiexec under `salloc` reaches a node. That has made its own arrangements."""
+    return bool(order.step and order.step.launch is not None and os.path.basename(order.task.command[0]) in _DAEMONS)
+
+
+def needs_refusal(order: Start) -> bool:
+    """Whether it is one of several tasks of `srun`, each of which MPI would quietly make a world of one rank."""
+    several = order.step and order.step.launch is not None and order.slurm.get("SLURM_STEP_NUM_TASKS") != "1"
+    if not several or (order.step and order.step.terminal):
+        return False
+    return not is_daemon(order) and not _LAUNCHER.search(f"{order.task.command[0]} ")
+
+
+def launch_nodes(order: Start) -> list[tuple[str, int]]:
+    """Where mpiexec is to put ranks, and how many. As localhost, a node needs no agent and no name that resolves."""
+    if order.step and order.step.launch is not None:  # A step cannot start steps.
+        return [("localhost", len(order.cores))]
+    nodes = order.nodes
+    if order.task.syntax is Syntax.SLURM:
+        runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", order.slurm.get("SLURM_TASKS_PER_NODE", ""))
+        counts = [int(count) for count, times in runs for _ in range(int(times or 1))]
+        nodes = [(name, count) for (name, _), count in zip(nodes, counts, strict=False)] or nodes
+    return [("localhost", nodes[0][1])] if len(order.nodes) == 1 else nodes
 
 
 def host_file(nodes: list[tuple[str, int]], style: str) -> str:

@@ -32,6 +32,8 @@ _VARIABLES = {f"SALLOC_{name.upper().replace('-', '_')}": name for name in _PLAI
     "SALLOC_TIMELIMIT": "time",
 }
 _TOOLS = ("sbatch", "srun", "salloc", "squeue", "scancel", "sinfo", "scontrol")
+# Open MPI would bind the ranks of every job to a node's first cores. Unbound, they keep to this job's.
+_UNBOUND = {"OMPI_MCA_hwloc_base_binding_policy": "none", "PRTE_MCA_hwloc_default_binding_policy": "none"}
 _HANG_UP_SECONDS = 5
 
 
@@ -43,7 +45,8 @@ def main(words: list[str]) -> int:
     spec, signals = requests.job_spec(COMMAND, arguments, client, default_name=name), Signals()
     with allocations.allocated(client, arguments, spec, command, voice, signals) as allocation, _tools() as tools:
         voice.say(f"Granted job allocation {allocation.job_id}")
-        variables = {name: value for name, value in spec.env.items() if value is not None} | allocation.variables
+        variables = {name: value for name, value in spec.env.items() if value is not None}
+        variables = _UNBOUND | variables | allocation.variables
         variables["PATH"] = f"{tools}:{os.environ.get('PATH', os.defpath)}"
         variables |= {name: os.environ[name] for name in os.environ.keys() & {"PACKHORSE_TOKEN"}}
         if scheduler := arguments.values.get("scheduler"):

@@ -68,6 +68,7 @@ _LIMITS = ("AS", "CORE", "CPU", "DATA", "FSIZE", "MEMLOCK", "NOFILE", "NPROC", "
 def main(words: list[str]) -> int:
     arguments = COMMAND.read(words).over(COMMAND.from_variables(os.environ, _VARIABLES))
     _check(arguments)
+    _fill_closed_streams()
     choices, job_id = Choices(arguments), _job_id(arguments)
     client, voice = allocations.connect(arguments), Voice("srun", "quiet" in arguments.values)
     variables = requests.exported(arguments.values.get("export", "ALL"), os.environ)
@@ -171,8 +172,7 @@ def _run_step(
             launch = client.launch(job_id, number)
             if hooks.run("prolog", launch.variables) and not signals.received:
                 _allow_many_files()
-                places = [task.node for task in launch.tasks]
-                step = Step(client, job_id, number, places, Console(choices, places, launch.variables), voice)
+                step = Step(client, job_id, number, launch, Console(choices, launch), voice)
                 client.start_launch(job_id, number)
                 kill = bool(int(arguments.values.get("kill-on-bad-exit", "0") or "1"))
                 status = step.run(signals, terminal=choices.terminal, kill_on_bad_exit=kill)
@@ -200,6 +200,13 @@ def _create(client: Client, job_id: int, request: api.NewLaunch, voice: Voice, s
             voice.say(f"Job {job_id} step creation temporarily disabled, retrying (Requested nodes are busy)")
         waited = True
     raise Failure(f"Cancelled pending job step with signal {signals.received[0]}", 128 + signals.received[0])
+
+
+def _fill_closed_streams() -> None:
+    """Or a connection to the head would take the number of one, and be read or written as that stream."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(descriptor)
 
 
 def _allow_many_files() -> None:

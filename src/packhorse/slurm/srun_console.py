@@ -6,11 +6,11 @@ import select
 import termios
 import threading
 import tty
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from packhorse.client.feed import Feed
-from packhorse.model import placeholders
+from packhorse.model import api, placeholders
 from packhorse.model.streams import CHUNK_BYTES, OUTPUTS, Stream
 from packhorse.slurm import requests
 from packhorse.slurm.options import Arguments, Failure
@@ -45,9 +45,9 @@ class Choices:
 class Console:
     """Its methods may be called from any thread."""
 
-    def __init__(self, choices: Choices, places: Sequence[str], variables: Mapping[str, str]) -> None:
-        """`places` has the node of each rank, and `variables` are the step's."""
-        self._choices, self._places, self._variables = choices, places, variables
+    def __init__(self, choices: Choices, launch: api.LaunchInfo) -> None:
+        places = [task.node for task in launch.tasks]
+        self._choices, self._places, self._variables = choices, places, launch.variables
         self._node_ids = {node: str(number) for number, node in enumerate(dict.fromkeys(places))}
         self._files: dict[str, int] = {}
         ranks = range(len(places))

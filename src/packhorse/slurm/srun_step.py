@@ -12,11 +12,13 @@ from packhorse.client.calls import Client
 from packhorse.client.streams import NodeStreams
 from packhorse.model import api, streams, text
 from packhorse.model.errors import NotFound, PackhorseError
-from packhorse.model.messages import Outcome
+from packhorse.model.messages import LaunchStreams, Outcome
 from packhorse.slurm.allocations import Signals, Voice, patiently
 from packhorse.slurm.srun_console import Console, raw_terminal, window_size
 
 _POLL_SECONDS = 30
+_OPEN_MPI_REFUSALS = b'direct launched using "srun"', b"find-available:not-valid"
+"""What version 4 says, and version 5 without its help files. Neither tells the user what to do instead."""
 _EXEC_ERRORS = {127: errno.ENOENT, 126: errno.EACCES}
 """Slurm's exit code for a program that cannot be run is the error's number, where ours is the shell's."""
 
@@ -25,8 +27,10 @@ class Step:
     """Other threads and signal handlers only queue work, which the main thread does."""
 
     def __init__(
-        self, client: Client, job_id: int, number: int, places: list[str], console: Console, voice: Voice
+        self, client: Client, job_id: int, number: int, launch: api.LaunchInfo, console: Console, voice: Voice
     ) -> None:
+        places = [task.node for task in launch.tasks]
+        purpose = LaunchStreams(number, int(launch.variables.get(streams.RESTARTS_VARIABLE, 0)))
         self._client, self._job_id, self._number, self._places = client, job_id, number, places
         self._console, self._voice = console, voice
         self._work: SimpleQueue[Callable[[], None]] = SimpleQueue()
@@ -34,14 +38,14 @@ class Step:
         for rank, node in enumerate(places):
             ranks.setdefault(node, []).append(rank)
         self._nodes = {
-            node: NodeStreams(client, job_id, number, node, own, console.feed, self) for node, own in ranks.items()
+            node: NodeStreams(client, job_id, purpose, node, own, console.feed, self) for node, own in ranks.items()
         }
         self._streaming = set(ranks)
         self._statuses: dict[int, int] = {}
         """By rank, in the form of wait(2)."""
-        self._tasks: list[api.LaunchedTask] = []
+        self._tasks = launch.tasks
         """As the head last showed them."""
-        self._over = self._stopping = self._stopped_by_others = self._kill_on_bad_exit = False
+        self._over = self._stopping = self._stopped_by_others = self._kill_on_bad_exit = self._mpi_failed = False
         self._own_status = 0
         self._held_back: list[str] | None = None
         """Complaints that wait for the terminal to leave raw mode."""
@@ -78,6 +82,8 @@ class Step:
     # From the threads of the nodes.
 
     def write(self, rank: int, stream: streams.Stream, data: bytes) -> None:
+        if stream == 2 and any(sign in data for sign in _OPEN_MPI_REFUSALS):
+            self._mpi_failed = True
         self._output(partial(self._console.write, rank, stream, data))
 
     def task_ended(self, ended: streams.Ended) -> None:
@@ -155,10 +161,12 @@ class Step:
             if rank not in self._statuses:
                 with suppress(OSError):
                     self._console.flush(rank)
-                task = self._tasks[rank] if self._tasks else api.LaunchedTask("")
+                task = self._tasks[rank]
                 message = task.error_message or "it never started, or was lost." * (task.exit_code is None)
                 self._record(streams.Ended(rank, Outcome.LOST, task.exit_code, task.signal, message))
                 self._stopped_by_others |= not task.ended
+        if self._mpi_failed and any(self._statuses.values()):
+            self._complain(streams.USE_MPIEXEC)
         if self._stopped_by_others:
             with suppress(PackhorseError):
                 reason = self._client.job(self._job_id).error_message

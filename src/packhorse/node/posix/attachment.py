@@ -3,12 +3,13 @@
 import fcntl
 import os
 import select
+import socket
 import struct
 import termios
 from collections.abc import Mapping
 from contextlib import suppress
 
-from packhorse.model.streams import CHUNK_BYTES, COLUMNS_VARIABLE, OUTPUTS, ROWS_VARIABLE
+from packhorse.model.streams import CHUNK_BYTES, COLUMNS_VARIABLE, OUTPUTS, ROWS_VARIABLE, USE_MPIEXEC
 from packhorse.node.posix.paths import LaunchError
 from packhorse.node.posix.rings import WINDOW_BYTES, Rings
 
@@ -30,6 +31,7 @@ class Attachment:
         self._writer: int | None = None
         self._terminal: int | None = None
         self._window_size = 0
+        self._pmi: int | None = None
 
     def open(self, variables: Mapping[str, str], *, terminal: bool) -> dict[int, int]:
         """The task's ends, by stream. They are made as its user, who could not otherwise open /dev/stdout."""
@@ -63,6 +65,16 @@ class Attachment:
         finally:
             fcntl.flock(self._emptied, fcntl.LOCK_UN)
 
+    def pose_as_mpi_launcher(self) -> int:
+        """A descriptor for the task to inherit. If MPICH asks there for its rank, the user is told why it gets none."""
+        try:
+            self._pmi, theirs = self._keep(tuple(end.detach() for end in socket.socketpair()))
+        except OSError as error:
+            raise LaunchError(f"cannot make a socket: {error.strerror}.") from None
+        os.set_blocking(self._pmi, False)
+        os.set_inheritable(theirs, True)
+        return theirs
+
     def watches(self, descriptor: int) -> bool:
         return descriptor in self._watched
 
@@ -74,6 +86,8 @@ class Attachment:
         if self._terminal is not None and (size := rings.window_size.get()) != self._window_size:
             self._window_size = size
             self._resize(*divmod(size, 2**16))
+        if self._pmi is not None and not self._refuse_mpi(self._pmi):
+            wanted[self._pmi] = select.POLLIN
         for stream, reader in self._readers.items():
             if rings.streams[stream].held < WINDOW_BYTES:
                 self._store(stream, CHUNK_BYTES)
@@ -92,6 +106,17 @@ class Attachment:
         self._rings.close()
         for descriptor in (self._emptied, *self._own):
             os.close(descriptor)
+
+    def _refuse_mpi(self, pmi: int) -> bool:
+        try:
+            os.read(pmi, CHUNK_BYTES)
+        except BlockingIOError:
+            return False
+        self._unstored[2] += f"srun: error: {USE_MPIEXEC}\n".encode()
+        self._own.remove(pmi)
+        os.close(pmi)
+        self._pmi = None
+        return True
 
     def _store(self, stream: int, most: int) -> bool:
         with suppress(OSError):  # There is nothing to read, or the disk is full and the task must wait.
@@ -130,7 +155,7 @@ class Attachment:
         assert self._terminal is not None
         fcntl.ioctl(self._terminal, termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
 
-    def _keep(self, pair: tuple[int, int]) -> tuple[int, int]:
+    def _keep(self, pair: tuple[int, ...]) -> tuple[int, ...]:
         """The task's ends stay open here too, so that the runner meets neither SIGPIPE nor an end of file."""
         self._own.update(pair)
         return pair

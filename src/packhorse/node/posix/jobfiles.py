@@ -32,7 +32,7 @@ class JobFiles:
         self._holders: Counter[str] = Counter()
         self._held: dict[str, list[str]] = {}
         """The paths that each lease needs."""
-        self._alone: dict[tuple[str, int], mpi.Setup] = {}
+        self._alone: dict[tuple[tuple[str, int], ...], mpi.Setup] = {}
         """Runs on one node differ only in their count of cores, so their files are written once and kept."""
         self._tools = ""
 
@@ -74,15 +74,16 @@ class JobFiles:
         return self._tools
 
     def mpi_setup(self, order: Start) -> mpi.Setup:
+        targets = mpi.launch_nodes(order)
         if len(order.nodes) == 1:
-            if (node := order.nodes[0]) not in self._alone:
-                # As localhost, it needs neither an agent nor a name that resolves.
-                self._alone[node] = mpi.Setup(self._hosts("", [node]), self._hosts("", [("localhost", node[1])]))
-            return self._alone[node]
+            if (key := (order.nodes[0], targets[0])) not in self._alone:
+                self._alone[key] = mpi.Setup(self._hosts("", order.nodes), self._hosts("", targets))
+            return self._alone[key]
         hosts = self._hosts(order.lease, order.nodes)
+        launch_hosts = hosts if targets == order.nodes else self._hosts(order.lease, targets)
         script = mpi.agent_script(sys.executable, os.environ.get("PYTHONPATH", ""))
         agent = self._hold(order.lease, f"agent-{_digest(script)}", script, 0o755)
-        return mpi.Setup(hosts, hosts, agent, _interfaces())
+        return mpi.Setup(hosts, launch_hosts, agent, _interfaces())
 
     def release(self, lease: str) -> None:
         for path in self._held.pop(lease, ()):

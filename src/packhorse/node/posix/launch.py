@@ -94,6 +94,8 @@ class Launcher:
         opened: dict[int, int] = {}
         try:
             streams = self._open_streams(paths, workdir, opened)
+            if self._attached and mpi.needs_refusal(order):
+                variables |= mpi.REFUSALS | {mpi.PMI_VARIABLE: str(self._attached.pose_as_mpi_launcher())}
             if order.slurm or order.step:
                 process = self._fork(number, self._variables | variables, streams)
                 process.files, process.descriptors, opened = paths[1:], list(opened.values()), {}

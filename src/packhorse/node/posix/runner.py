@@ -122,6 +122,8 @@ class Runner:
                 self._plugins = {name: plugins.load(name) for name in names}  # The user may be unable to read them.
             except InvalidRequest as error:
                 raise LaunchError(f"{error}.") from None
+            for writer in self._writers:  # They are still root's, and a task may open /dev/stderr by name.
+                os.fchmod(writer, 0o622)
             self._account = account.become(order.user, keep_root=bool(names))
         assert order.user in (self._account.name, ""), "a runner serves one user"
         if isinstance(order, RunHook):

@@ -15,7 +15,7 @@ from pathlib import Path
 import msgspec
 
 from packhorse.model import streams
-from packhorse.model.messages import OpenSplice, Outcome, Report, Result, Start
+from packhorse.model.messages import LaunchStreams, OpenSplice, Outcome, Report, Result, Start
 from packhorse.model.streams import CHUNK_BYTES, OUTPUTS
 from packhorse.node.executor import Peer
 from packhorse.node.posix.rings import WINDOW_BYTES, Rings
@@ -38,7 +38,8 @@ class Switchboard:
         """Returns the path of the lease's rings, if it has any."""
         if order.step is None or order.step.launch is None:
             return None
-        path = self._launch(order.job_id, order.job_stamp, order.step.launch) / str(order.step.rank)
+        launch = LaunchStreams(order.step.launch, int(order.slurm.get(streams.RESTARTS_VARIABLE, 0)))
+        path = self._launch(order.job_id, order.job_stamp, launch) / str(order.step.rank)
         self._running[order.lease] = path
         return path
 
@@ -74,7 +75,7 @@ class Switchboard:
 
     async def serve(self, request: OpenSplice, peer: Peer) -> None:
         """Until the splice breaks, or the client asks for another."""
-        launch = self._launch(request.job_id, request.job_stamp, request.purpose.launch)
+        launch = self._launch(request.job_id, request.job_stamp, request.purpose)
         if replaced := self._sessions.get(launch):
             replaced.cancel()
         self._sessions[launch] = session = _Session(launch, peer)
@@ -84,8 +85,10 @@ class Switchboard:
             if self._sessions.get(launch) is session:
                 del self._sessions[launch]
 
-    def _launch(self, job_id: int, stamp: str, number: int) -> Path:
-        return self._folder / f"{job_id}.{number}-{hashlib.sha256(stamp.encode()).hexdigest()[:16]}"
+    def _launch(self, job_id: int, stamp: str, which: LaunchStreams) -> Path:
+        return (
+            self._folder / f"{job_id}.{which.launch}-{which.restarts}-{hashlib.sha256(stamp.encode()).hexdigest()[:16]}"
+        )
 
     def _stir(self, launch: Path) -> None:
         if session := self._sessions.get(launch):
