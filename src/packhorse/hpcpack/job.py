@@ -2,53 +2,96 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 from packhorse.client.calls import Client
 from packhorse.hpcpack import ids, layouts
-from packhorse.hpcpack.specs import JOB_FLAGS, TASK_FLAGS, given, task_spec
+from packhorse.hpcpack.specs import JOB_FLAGS, TASK_FLAGS, given, overridden, task_spec
 from packhorse.hpcpack.syntax import Arguments, Flag, Subcommand
-from packhorse.hpcpack.tool import ACCOUNT, PASSWORD, connect, show_notes, state_flags
+from packhorse.hpcpack.tool import (
+    ACCOUNT,
+    EXPORT_FLAGS,
+    PASSWORD,
+    connect,
+    on_demand,
+    print_notes,
+    show_notes,
+    state_flags,
+)
 from packhorse.model import api, grammar
 from packhorse.model.errors import InvalidRequest, Rejected
-from packhorse.model.specs import JobSpec
+from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import JobState, TaskState
 
 _STOP_WAIT_SECONDS = 1
 """A job that stops promptly is in its final state when `job cancel` returns; a slow one does not hold up a script."""
 
 
+def _described(arguments: Arguments) -> tuple[dict[str, Any], list[TaskSpec], list[str]]:
+    """The fields of the job that /jobfile and the flags state, the file's tasks, and the notes on the file."""
+    fields = given(JobSpec, arguments)
+    if "jobfile" not in arguments.values:
+        return fields, [], []
+    from packhorse.hpcpack.jobfiles import load_job
+
+    file = load_job(arguments.values["jobfile"])
+    spec = overridden(file.spec, fields)
+    return {field: getattr(spec, field) for field in {*file.stated, *fields}}, file.tasks, file.notes
+
+
 def _new(arguments: Arguments) -> None:
-    request = api.NewJob(spec=JobSpec(**given(JobSpec, arguments)), submit=False, run_as=_user(arguments))
-    job_id = show_notes(connect(arguments).create_job(request)).job_id
-    ids.remember(job_id)
-    print(f"Created job, ID: {job_id}")
+    fields, tasks, notes = _described(arguments)
+    request = api.NewJob(spec=JobSpec(**fields), tasks=tasks, submit=False, run_as=_user(arguments))
+    receipt = connect(arguments).create_job(request)
+    ids.remember(receipt.job_id)
+    print(f"Created job, ID: {receipt.job_id}")
+    print_notes([*notes, *receipt.notes])
 
 
 def _add(arguments: Arguments) -> None:
     job_id = ids.job_id(arguments.operands[0])
-    receipt = connect(arguments).add_task(job_id, task_spec(arguments, shares_flags_with_job=False))
+    if "taskfile" in arguments.values:
+        from packhorse.hpcpack.jobfiles import load_task
+
+        asked = connect(arguments).job(job_id).spec.resources
+        file = load_task(arguments.values["taskfile"], asked.unit if asked else None)
+        task, notes = task_spec(arguments, shares_flags_with_job=False, base=file.spec), file.notes
+    else:
+        task, notes = task_spec(arguments, shares_flags_with_job=False), []
+    receipt = connect(arguments).add_task(job_id, task)
     print(f"Task {job_id}.{receipt.task_id} added.")
+    print_notes(notes)
 
 
 def _submit(arguments: Arguments) -> None:
     if "id" in arguments.values:
         _submit_existing(arguments)
         return
-    task = task_spec(arguments, shares_flags_with_job=True)
-    request = api.NewJob(spec=JobSpec(**given(JobSpec, arguments)), tasks=[task], run_as=_user(arguments))
+    fields, tasks, notes = _described(arguments)
+    if arguments.command or "jobfile" not in arguments.values:
+        tasks.append(task_spec(arguments, shares_flags_with_job=True))
+    elif for_tasks := _task_flags(arguments):
+        raise InvalidRequest(
+            f"{for_tasks[0]} is for a task, so it needs a command. It does not change the file's tasks."
+        )
+    request = api.NewJob(spec=JobSpec(**fields), tasks=tasks, run_as=_user(arguments))
     try:
-        job_id = show_notes(connect(arguments).create_job(request)).job_id
+        receipt = connect(arguments).create_job(request)
     except Rejected as rejection:
         ids.remember(rejection.job_id)  # Or `job cancel !!` would hit the job before it.
         raise
-    ids.remember(job_id)
-    print(f"Job has been submitted. ID: {job_id}.")
+    ids.remember(receipt.job_id)
+    print(f"Job has been submitted. ID: {receipt.job_id}.")
+    print_notes([*notes, *receipt.notes])
+
+
+def _task_flags(arguments: Arguments) -> list[str]:
+    return [f"/{name}" for name in TASK_FLAGS if name in arguments.values and name not in JOB_FLAGS]
 
 
 def _submit_existing(arguments: Arguments) -> None:
     job_id, client = ids.job_id(arguments.values["id"]), connect(arguments)
-    for_tasks = [f"/{name}" for name in TASK_FLAGS if name in arguments.values and name not in JOB_FLAGS]
+    for_tasks = _task_flags(arguments) + ["/jobfile"] * ("jobfile" in arguments.values)
     if arguments.command or for_tasks:
         raise InvalidRequest(f"{(for_tasks or ['A command'])[0]} cannot be given with /id. `job add` adds a task.")
     change = api.JobChange(spec=given(JobSpec, arguments), run_as=_user(arguments))
@@ -60,13 +103,15 @@ def _submit_existing(arguments: Arguments) -> None:
 
 def _modify(arguments: Arguments) -> None:
     values = arguments.values
+    fields, tasks, notes = _described(arguments)
     change = api.JobChange(
-        spec=given(JobSpec, arguments) | ({"excluded_nodes": ()} if values.get("clearexcludednodes") else {}),
+        spec=fields | ({"excluded_nodes": ()} if values.get("clearexcludednodes") else {}),
         exclude_nodes=list(values.get("addexcludednodes", ())),
         readmit_nodes=list(values.get("removeexcludednodes", ())),
         run_as=_user(arguments),
     )
-    show_notes(connect(arguments).modify_job(ids.job_id(arguments.operands[0]), change))
+    receipt = connect(arguments).modify_job(ids.job_id(arguments.operands[0]), change)
+    print_notes([*notes, *receipt.notes, *["The file's tasks are passed over. `job add` adds a task."] * bool(tasks)])
 
 
 def _stop(action: Literal["cancel", "finish"], arguments: Arguments) -> None:
@@ -144,6 +189,8 @@ _CREDENTIALS = {
     "user": Flag(ACCOUNT, "Who the job runs as. Only an administrator may name someone else."),
     "password": PASSWORD,
 }
+_JOB_FILE = {"jobfile": Flag(grammar.PATH, "Job XML to start from. The other flags override it.")}
+_TASK_FILE = {"taskfile": Flag(grammar.PATH, "Task XML to start from. The other flags and the command override it.")}
 _STOP_FLAGS = {
     "graceful": Flag(grammar.BOOLEAN, "Start no more tasks, but let those that run end by themselves."),
     "message": Flag(grammar.TEXT, "Why, for the job's error message."),
@@ -165,20 +212,23 @@ _LIST_FLAGS = {
 }
 
 SUBCOMMANDS = {
-    "new": Subcommand(_new, "Create a job without submitting it.", flags=JOB_FLAGS | _CREDENTIALS),
-    "add": Subcommand(_add, "Add a task to a job.", "JOB", TASK_FLAGS, takes_command=True),
+    "new": Subcommand(_new, "Create a job without submitting it.", flags=JOB_FLAGS | _JOB_FILE | _CREDENTIALS),
+    "add": Subcommand(_add, "Add a task to a job.", "JOB", TASK_FLAGS | _TASK_FILE, takes_command=True),
     "submit": Subcommand(
         _submit,
-        "Submit a job of one task, or with /id a job that `job new` created.",
+        "Submit a job of one task, a job file, or with /id a job that `job new` created.",
         flags={
             "id": Flag(grammar.Grammar("job", str), "The job to submit."),
             **TASK_FLAGS,
             **JOB_FLAGS,
+            **_JOB_FILE,
             **_CREDENTIALS,
         },
         takes_command=True,
     ),
-    "modify": Subcommand(_modify, "Change a job's properties.", "JOB", JOB_FLAGS | _MODIFY_FLAGS | _CREDENTIALS),
+    "modify": Subcommand(
+        _modify, "Change a job's properties.", "JOB", JOB_FLAGS | _JOB_FILE | _MODIFY_FLAGS | _CREDENTIALS
+    ),
     "cancel": Subcommand(
         partial(_stop, "cancel"),
         "Cancel a job.",
@@ -188,6 +238,8 @@ SUBCOMMANDS = {
     "finish": Subcommand(partial(_stop, "finish"), "Stop a job, and count it as Finished.", "JOB", _STOP_FLAGS),
     "requeue": Subcommand(_requeue, "Run again whatever of a job did not finish.", "JOB"),
     "clone": Subcommand(_clone, "Copy a job and its tasks, without submitting the copy.", "JOB"),
+    "export": Subcommand(on_demand("jobfiles", "export_job"), "Write a job and its tasks as XML.", "JOB", EXPORT_FLAGS),
+    "check": Subcommand(on_demand("migration", "check"), "Say what job XML files need to run here.", "FILE..."),
     "list": Subcommand(_list, "List jobs.", flags=_LIST_FLAGS),
     "listtasks": Subcommand(
         _list_tasks,

@@ -2,7 +2,7 @@
 
 import os
 import re
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -13,6 +13,10 @@ from packhorse.model.errors import InvalidRequest
 from packhorse.model.properties import properties
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import Syntax, TaskType
+
+Spec = TypeVar("Spec", JobSpec, TaskSpec)
+
+_NO_TASK = TaskSpec("", syntax=Syntax.HPC_PACK)
 
 
 def _flags(spec: type[Struct]) -> dict[str, Flag]:
@@ -34,11 +38,17 @@ def given(spec: type[Struct], arguments: Arguments) -> dict[str, Any]:
     return {field: arguments.values[key] for field, key in keys.items() if key in arguments.values}
 
 
-def task_spec(arguments: Arguments, *, shares_flags_with_job: bool) -> TaskSpec:
-    if not arguments.command:
+def overridden(base: Spec, fields: dict[str, Any]) -> Spec:
+    """What a file says, with the flags laid over it. Variables are merged."""
+    merged = {field: getattr(base, field) | value for field, value in fields.items() if isinstance(value, dict)}
+    return replace(base, **(fields | merged))
+
+
+def task_spec(arguments: Arguments, *, shares_flags_with_job: bool, base: TaskSpec = _NO_TASK) -> TaskSpec:
+    if not arguments.command and not base.command:
         raise InvalidRequest("Missing the task's command, which follows the options.")
     fields = given(TaskSpec, arguments)
-    kind = fields.get("type", TaskType.BASIC)
+    kind = fields.get("type", base.type)
     if kind is TaskType.BASIC and "type" in fields and "sweep" in fields:
         raise InvalidRequest("/parametric cannot be used with /type:Basic.")
     asked = fields.get("resources")
@@ -51,5 +61,9 @@ def task_spec(arguments: Arguments, *, shares_flags_with_job: bool) -> TaskSpec:
     # The node would take a relative folder from the home folder, which is not what someone at a prompt means.
     if (workdir := fields.get("workdir")) and not re.match(r"[/\\%~]|[A-Za-z]:", workdir):
         fields["workdir"] = os.path.normpath(os.path.join(os.getcwd(), workdir))
-    line = shell_line(arguments.command, has_placeholders=kind is not TaskType.BASIC or "sweep" in fields)
-    return TaskSpec(line, syntax=Syntax.HPC_PACK, **fields)
+    if "type" in fields and kind is not TaskType.SWEEP:
+        base = replace(base, sweep=None, inputs=[])
+    if arguments.command:
+        line = shell_line(arguments.command, has_placeholders=kind is not TaskType.BASIC or "sweep" in fields)
+        base = replace(base, command=line, script="")
+    return overridden(base, fields)

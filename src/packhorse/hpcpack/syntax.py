@@ -17,12 +17,7 @@ _DASHES = "-\u2010\u2011\u2012\u2013\u2014\u2212"  # Commands get pasted from we
 _CURLY_QUOTES = ("\u201c", "\u201d")
 _OPTION = re.compile(rf"(?:/|[{_DASHES}]{{1,2}})([\w?][\w-]*)(?:([:=])(.*))?", re.DOTALL)
 _MAPPINGS = (grammar.VARIABLES, grammar.CUSTOM_PROPERTIES)
-_NOT_YET = {
-    "jobfile": "job files",
-    "taskfile": "task files",
-    "numgpus": "GPUs",
-    "softcard": "smart cards",
-}
+_NOT_YET = {"softcard": "smart cards"}
 
 
 class Flag(Struct, frozen=True):
@@ -70,7 +65,8 @@ def parse(words: Sequence[str], subcommand: Subcommand, flags: Mapping[str, Flag
         option = _OPTION.fullmatch(word)
         if option and option[1].lower() in ("?", "help", "h"):
             return Arguments(wants_help=True)
-        if option and (option[1].lower() in flags or not (subcommand.takes_command and os.path.isfile(word))):
+        may_be_file = subcommand.takes_command or subcommand.operand.startswith("FILE")
+        if option and (option[1].lower() in flags or not (may_be_file and os.path.isfile(word))):
             name, flag = _look_up(option, flags)
             text = _value(name, flag, option[3], rest, subcommand, parsed)
             key, value = flag.key or name, parse_value(f"/{name}", flag.grammar, text)

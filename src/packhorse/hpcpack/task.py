@@ -6,7 +6,7 @@ from typing import Literal
 
 from packhorse.hpcpack import ids, layouts
 from packhorse.hpcpack.syntax import Arguments, Flag, Subcommand
-from packhorse.hpcpack.tool import connect
+from packhorse.hpcpack.tool import EXPORT_FLAGS, connect, on_demand
 from packhorse.model import api, grammar
 from packhorse.model.errors import InvalidRequest
 
@@ -49,6 +49,7 @@ SUBCOMMANDS = {
         partial(_act, "finish"), "Stop a task or a sub-task, and count it as Finished.", _ID, _MESSAGE
     ),
     "requeue": Subcommand(partial(_act, "requeue"), "Run a task or a sub-task of a running job again.", _ID),
+    "export": Subcommand(on_demand("jobfiles", "export_task"), "Write a task as XML.", "JOB.TASK", EXPORT_FLAGS),
     "view": Subcommand(
         _view,
         "Show a task or a sub-task.",

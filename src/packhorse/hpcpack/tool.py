@@ -1,8 +1,9 @@
 """What the commands share: choosing a subcommand, help, and reaching the head."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import StrEnum
+from importlib import import_module
 
 from packhorse.client import endpoints
 from packhorse.client.calls import Client
@@ -20,6 +21,7 @@ PASSWORD = Flag(
     grammar.Grammar("token|*", str),
     "A token for a remote head; * asks for it on a terminal. A head on this machine needs none.",
 )
+EXPORT_FLAGS = {"file": Flag(grammar.PATH, "The file to write, instead of standard output.")}
 
 
 def run(tool: str, subcommands: Mapping[str, Subcommand], words: Sequence[str]) -> None:
@@ -53,10 +55,20 @@ def state_flags(kind: type[StrEnum]) -> dict[str, Flag]:
     return {"state": flag, "status": flag, "format": Flag(grammar.choice(Format), "A block for each, or a row.")}
 
 
+def on_demand(module: str, function: str) -> Callable[[Arguments], None]:
+    """A subcommand whose module the others should not have to import."""
+    return lambda arguments: getattr(import_module(f"packhorse.hpcpack.{module}"), function)(arguments)
+
+
 def show_notes(receipt: Receipt) -> Receipt:
-    for note in receipt.notes:
-        print(f"Note: {note}", file=sys.stderr, flush=True)
+    print_notes(receipt.notes)
     return receipt
+
+
+def print_notes(notes: Iterable[str]) -> None:
+    sys.stdout.flush()  # Scripts take the first number on either stream as the job's id.
+    for note in dict.fromkeys(notes):
+        print(f"Note: {note}", file=sys.stderr, flush=True)
 
 
 def usage(title: str, subcommand: Subcommand) -> str:

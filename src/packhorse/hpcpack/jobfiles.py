@@ -1,0 +1,80 @@
+"""The parts of `job` and `task` that use XML files. They import this module only when they need it."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from itertools import chain
+
+from msgspec.structs import replace
+
+from packhorse.client.calls import Client
+from packhorse.hpcpack import ids, jobxml, xmltree
+from packhorse.hpcpack.syntax import Arguments
+from packhorse.hpcpack.tool import connect
+from packhorse.model.api import TaskInfo
+from packhorse.model.errors import InvalidRequest
+from packhorse.model.specs import TaskSpec
+from packhorse.model.states import TaskType, Unit
+
+
+def load_job(path: str) -> jobxml.JobFile:
+    with _blaming(path):
+        file = jobxml.read_job(xmltree.read_file(path))
+    if file.spec.hold_until and file.spec.hold_until < datetime.now(UTC):  # Saved jobs are submitted as they are.
+        return replace(
+            file,
+            spec=replace(file.spec, hold_until=None),
+            stated=file.stated - {"hold_until"},
+            notes=[*file.notes, "HoldUntil has no effect, as that time has passed."],
+        )
+    return file
+
+
+def load_task(path: str, unit: Unit | None) -> jobxml.TaskFile:
+    with _blaming(path):
+        return jobxml.read_task(xmltree.read_file(path), unit)
+
+
+def export_job(arguments: Arguments) -> None:
+    job_id, client = ids.job_id(arguments.operands[0]), connect(arguments)
+    job = client.job(job_id)
+    _save(arguments, jobxml.write_job(job, [_whole_spec(client, task) for task in client.tasks(job_id)]))
+
+
+def export_task(arguments: Arguments) -> None:
+    job_id, task_id, number = ids.task_id(arguments.operands[0])
+    if number:
+        raise InvalidRequest(f"A sub-task cannot be exported. Its task is {job_id}.{task_id}.")
+    client = connect(arguments)
+    task = _whole_spec(client, client.task(job_id, task_id))
+    _save(arguments, jobxml.write_task(task, jobxml.unit_of(client.job(job_id).spec, [task])))
+
+
+@contextmanager
+def _blaming(path: str) -> Iterator[None]:
+    if not path:
+        raise InvalidRequest("The name of the XML file is empty.")
+    try:
+        yield
+    except InvalidRequest as error:
+        raise InvalidRequest(f"{path}: {error}") from None
+
+
+def _whole_spec(client: Client, task: TaskInfo) -> TaskSpec:
+    """The head lists a task's inputs only with its sub-tasks."""
+    subtasks = client.subtasks(task.job_id, task.id) if task.spec.type is TaskType.SWEEP else iter(())
+    first = next(subtasks, None)
+    if first is None or first.input is None:
+        return task.spec
+    return replace(task.spec, inputs=[subtask.input or "" for subtask in chain([first], subtasks)])
+
+
+def _save(arguments: Arguments, document: bytes) -> None:
+    if not (path := arguments.values.get("file")):
+        sys.stdout.buffer.write(document + b"\n")
+        return
+    # A job's variables may hold secrets.
+    with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(document)
