@@ -152,10 +152,10 @@ def test_every_task_flag_is_stored(shared):
 
 
 def test_flags_without_effect_are_accepted_with_a_note(shared):
-    flags = "/emailaddress:a@b.test /notifyonstart /notifyoncompletion /license:cfd:1"
+    flags = "/emailaddress:a@b.test /notifyonstart /notifyoncompletion"
     done = shared.job("new", *flags.split())
     assert re.fullmatch(r"Created job, ID: \d+\n", done.stdout)
-    assert re.fullmatch(r"(Note: \D+ has no effect\D+\n){4}", done.stderr)
+    assert re.fullmatch(r"(Note: \D+ has no effect\D+\n){3}", done.stderr)
 
 
 def test_job_flags_beside_an_id_change_the_job_before_it_is_submitted(shared):

@@ -145,8 +145,12 @@ def _list(arguments: Arguments) -> None:
         project=values.get("project"),
         days=values.get("submittime"),
     )
-    in_default = all(values.get(key, "default").lower() == "default" for key in ("jobtemplate", "pool"))
-    jobs = list(connect(arguments).jobs(wanted)) if in_default else []
+    template, pool = (values.get(key, "").lower() for key in ("jobtemplate", "pool"))
+    jobs = [
+        job
+        for job in connect(arguments).jobs(wanted)
+        if template in ("", job.spec.template.lower()) and pool in ("", job.spec.pool.lower())
+    ]
     rows = ({key: fields[key] for key in layouts.JOB_COLUMNS} for fields in map(layouts.job_fields, reversed(jobs)))
     layouts.print_listing(layouts.JOB_COLUMNS, rows, values.get("format"))
 
@@ -204,8 +208,8 @@ _LIST_FLAGS = {
     "all": Flag(grammar.BOOLEAN, "List everyone's jobs in every state, and not just yours that wait or run."),
     "jobname": Flag(grammar.TEXT, "Only jobs with this name, which may end in *."),
     "project": Flag(grammar.TEXT, "Only jobs of this project."),
-    "jobtemplate": Flag(grammar.TEXT, "Only jobs with this template. Every job has Default."),
-    "pool": Flag(grammar.TEXT, "Only jobs in this pool. Every job is in Default."),
+    "jobtemplate": Flag(grammar.TEXT, "Only jobs with this template."),
+    "pool": Flag(grammar.TEXT, "Only jobs in this pool."),
     "submittime": Flag(grammar.NUMBER, "Only jobs submitted within this many days."),
     "user": Flag(grammar.TEXT, "The jobs of this owner instead of yours; * is anyone."),
     **state_flags(JobState),
