@@ -97,7 +97,7 @@ def test_memory_limits_how_many_runs_share_a_node():
     sweep = world.submit(TaskSpec("sleep 10", sweep=Sweep(1, 3)), process_memory=400)
     assert [launch.order.memory_mb for launch in world.launches] == [400, 400]
     late = world.submit("true", process_memory=300)
-    assert world.why(late) == "It needs 1 core with 300 MB each; other work leaves 0 free."
+    assert world.why(late).startswith("It needs 1 core with 300 MB each; of 1 node, 1 has too little memory free.")
     assert "without 2,000 MB of memory" in world.job(world.submit("true", process_memory=2000)).error_message
     world.advance(21)
     assert (world.job(sweep).state, world.job(late).state) == ("Finished", "Finished")

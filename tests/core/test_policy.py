@@ -24,8 +24,10 @@ def test_a_job_that_does_not_fit_yet_is_not_overtaken():
     world = World()
     world.submit("sleep 5")
     big, small = world.submit(wide("true", 2)), world.submit("true")
-    assert world.why(big) == "It needs 2 cores; other work leaves 1 free."
-    assert world.why(small) == "Job 2 was submitted earlier and is waiting for the same nodes."
+    assert world.why(big) == "It needs 2 cores; of 1 node, 1 has 1 free. It starts when enough work ends."
+    assert world.why(small) == (
+        "Job 2 was submitted earlier and is waiting for the same nodes. A higher priority would let this one start now."
+    )
     world.advance(6)
     assert [launch.order.job_id for launch in world.launches[1:]] == [big, small]
 

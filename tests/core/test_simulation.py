@@ -234,7 +234,7 @@ def run_dry(world):
     world.ask(events.SetParameters({"HealthCheckInterval": "0"}))
     world.advance(10)
     assert not world.scheduler.cluster.hooks
-    assert all(len(node.free) == len(node.hardware.cores) for node in world.scheduler.cluster.nodes.values())
+    assert all(node.free == node.slots for node in world.scheduler.cluster.nodes.values())
     assert not any(node.runners or node.core.heartbeat().reports for node in world.nodes.values())
 
 

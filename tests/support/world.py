@@ -20,7 +20,7 @@ from sqlalchemy import StaticPool, create_engine
 from packhorse.model import api, messages
 from packhorse.model.errors import PackhorseError
 from packhorse.model.hooks import HEAD_HOST, TIMED_OUT, Hook, ScriptResult
-from packhorse.model.messages import Core, Hardware, Hello, Orders, Outcome, Report, Result, RunHook, Start, Stop
+from packhorse.model.messages import Core, Gpu, Hardware, Hello, Orders, Outcome, Report, Result, RunHook, Start, Stop
 from packhorse.model.records import Changes, ClusterRecord
 from packhorse.model.settings import Settings
 from packhorse.model.specs import JobSpec, TaskSpec, show_command
@@ -132,7 +132,7 @@ class FakeHookRunner(FakeRunner):
         super().__init__(node, msgspec.structs.replace(order, runtime=order.limit))
 
     def says(self, pattern):
-        return re.search(pattern, "".join(self.order.command.scripts[:1]))
+        return re.search(pattern, "".join(self.order.command.scripts[:1]).replace("Xvfb", "sleep 1000000"))
 
     def with_scripts(self, result):
         failures = {Outcome.TIMED_OUT: TIMED_OUT, Outcome.STOPPED: "stopped"}
@@ -145,9 +145,14 @@ class FakeHookRunner(FakeRunner):
 class FakeNode:
     """A machine, and the node manager on it. Runners outlive the manager, but not a reboot."""
 
-    def __init__(self, world, name, cores, sockets, memory_mb):
+    def __init__(self, world, name, cores, sockets, memory_mb, gpus=0):
         self.world, self.name = world, name
-        self.hardware = Hardware(tuple(Core(n, n * sockets // cores, (n,)) for n in range(cores)), memory_mb)
+        self.hardware = Hardware(
+            tuple(Core(n, n * sockets // cores, (n,)) for n in range(cores)),
+            memory_mb,
+            tuple(Gpu(str(n)) for n in range(gpus)),
+        )
+        self.desktops = ()
         self.runners, self.boots = {}, 0
         self.core = self.link = None
         self.cut_off = False
@@ -214,6 +219,8 @@ class Link:
         self.node, self.world, self.serial = node, node.world, 0
 
     def to_head(self, message):
+        if isinstance(message, messages.Heartbeat):
+            message.desktops = self.node.desktops
         self._carry(
             message, messages.ToHead, lambda copy: self.world.tell(events.NodeSpoke(self.node.name, copy), self)
         )
@@ -247,6 +254,7 @@ class World:
         self._agenda, self._order, self._alarms = [], count(), {}
         self._inbox, self._links, self._epochs = [], {}, count()
         self.scheduler, self.nodes = None, {}
+        self.consultations, self.filter = [], lambda question: (0.01, 0)  # Seconds, the exit code, and any edit.
         self.store = _empty_store()
         self._commit(Changes(cluster=ClusterRecord(settings=Settings(**settings), env={})))
         self.hook_runs, self.own_host = [], FakeNode(self, HEAD_HOST, 1, 1, 0)
@@ -349,6 +357,12 @@ class World:
         for name, orders in decisions.orders.items():
             if name in self._links:
                 self._links[name].to_node(orders)
+        for question in decisions.consultations:
+            self.consultations.append(question)
+            seconds, exit_code, *edited = self.filter(question)
+            self.after(
+                seconds, self.tell, events.FilterSpoke(question.id, question.job_id, exit_code, "Remark.", *edited)
+            )
         self.alarm("head", decisions.wake_at, lambda: self.tell(events.Tick()))
         return reply
 
@@ -376,8 +390,8 @@ class World:
 
     # The machines.
 
-    def add_node(self, name, cores, sockets=1, memory_mb=1024):
-        self.nodes[name] = FakeNode(self, name, cores, sockets, memory_mb)
+    def add_node(self, name, cores, sockets=1, memory_mb=1024, gpus=0):
+        self.nodes[name] = FakeNode(self, name, cores, sockets, memory_mb, gpus)
         self.advance(0.01)
 
     def note_launch(self, node, runner, launch):
@@ -394,6 +408,7 @@ class World:
             if other is not runner and other.launch and not other.dead and isinstance(other.order, Start):
                 kin = other.order.job_id == order.job_id and (order.step or other.order.step)
                 assert kin or not set(other.order.cores) & set(order.cores), "two tasks share a core"
+                assert kin or not set(other.order.gpus) & set(order.gpus), "two tasks share a GPU"
 
     def note_hook(self, node, runner, launch):
         self.hook_runs.append(launch)
@@ -408,9 +423,9 @@ class World:
 
     # What a user does and sees.
 
-    def submit(self, *tasks, submit=True, **job):
+    def submit(self, *tasks, submit=True, user=USER, **job):
         specs = [TaskSpec(task) if isinstance(task, str) else task for task in tasks]
-        job_id = self.ask(events.CreateJob(USER, api.NewJob(spec=JobSpec(**job), tasks=specs, submit=submit))).job_id
+        job_id = self.ask(events.CreateJob(user, api.NewJob(spec=JobSpec(**job), tasks=specs, submit=submit))).job_id
         self.advance(0.05)
         return job_id
 

@@ -38,7 +38,7 @@ def test_why_says_what_a_job_waits_for(shared):
     wait_until(lambda: shared.info(hog).counts.running == 6)
     queued, child, draft = detach(shared, "true"), shared.submit(f"/parentjobids:{hog}", "true"), shared.new()
     assert shared.packhorse("why", hog).stdout == f"Job {hog} is Running. Its tasks: 6 running.\n"
-    assert "is Queued. It needs 1 core; other work leaves" in shared.packhorse("why", queued).stdout
+    assert "is Queued. It needs 1 core; of 3 nodes, 3 are busy." in shared.packhorse("why", queued).stdout
     assert f"parent job {hog}" in as_json(shared, "why", child)["explanation"]
     assert f"job submit /id:{draft}" in shared.packhorse("why", draft).stdout
     (shared.work / "go").touch()

@@ -25,6 +25,7 @@ _PERSONAL_HISTORY_DAYS = 365
 
 
 async def _serve_head(home: Home, layout: personal.Layout, stop: asyncio.Event) -> None:
+    from packhorse.cli.head_parts import EXTENSIONS
     from packhorse.head.server import HeadConfig, serve
     from packhorse.head.tls import own_keys
     from packhorse.model.settings import Settings
@@ -41,6 +42,7 @@ async def _serve_head(home: Home, layout: personal.Layout, stop: asyncio.Event) 
         keys=own_keys(folder, services.own_names(*(layout.listen or ())[:1])),
         defaults=services.new_cluster(folder, Settings(history_days=_PERSONAL_HISTORY_DAYS), "127.0.0.0/255.0.0.0"),
         own_host=partial(services.serve_own_host, own, sockets, own / "jobs", _variables(home), socket_path),
+        extensions=EXTENSIONS,
         sole_user=current_account().name,
         node_names=layout.node_names,
     )

@@ -138,12 +138,15 @@ async def _serve_head(folder: Path, setup: HeadSetup, old: HeadSetup | None, set
 
 def _head_config(folder: Path, setup: HeadSetup) -> "HeadConfig":
     from packhorse.cli import services
+    from packhorse.cli.head_parts import EXTENSIONS
     from packhorse.client.personal import is_on_network
     from packhorse.head import server, tls
     from packhorse.model.settings import Settings
 
     names = services.own_names((endpoints.remote_address(setup.address) or setup.listen)[0])
-    settings = Settings(administrator_groups=("packhorse-admin",), operator_groups=("packhorse-operator",))
+    settings = Settings(
+        administrator_groups=("packhorse-admin",), operator_groups=("packhorse-operator",), fair_share=True
+    )
     socket_path, own = open_socket_path(system_folder())[0], folder / "hooks"
     # The head's hooks call it with their token, by an address that is sure to be this machine's.
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(setup.listen[0], setup.listen[0])
@@ -157,6 +160,7 @@ def _head_config(folder: Path, setup: HeadSetup) -> "HeadConfig":
         own_host=partial(
             services.serve_own_host, own, own / "runners", folder.parent / "head-hooks", variables, socket_path
         ),
+        extensions=EXTENSIONS,
         listen=setup.listen,
         keys=tls.site_keys(*setup.site_keys) if setup.site_keys else tls.own_keys(folder, names),
         defaults=services.new_cluster(folder.parent, settings, "0.0.0.0/0.0.0.0"),

@@ -1,4 +1,4 @@
-"""One method for each route of /api/v1. Lists arrive page by page, behind an iterator."""
+"""One method for each everyday route of /api/v1. Lists arrive page by page, behind an iterator."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -27,19 +27,19 @@ _LONG_POLL_SECONDS = 30
 
 class Client:
     def __init__(self, endpoint: Endpoint, retry_seconds: float = 45, reply_seconds: float = 120) -> None:
-        self._transport = Transport(endpoint, retry_seconds, reply_seconds)
+        self.transport = Transport(endpoint, retry_seconds, reply_seconds)
 
     def close(self) -> None:
-        self._transport.close()
+        self.transport.close()
 
     def create_job(self, job: api.NewJob, key: str | None = None) -> Receipt:
-        return self._change("POST", "/jobs", job, key)
+        return self.change("POST", "/jobs", job, key)
 
     def modify_job(self, job_id: int, change: api.JobChange) -> Receipt:
-        return self._change("PATCH", f"/jobs/{job_id}", change)
+        return self.change("PATCH", f"/jobs/{job_id}", change)
 
     def act_on_job(self, job_id: int, action: Literal["submit", "requeue", "clone"]) -> Receipt:
-        return self._change("POST", f"/jobs/{job_id}/{action}")
+        return self.change("POST", f"/jobs/{job_id}/{action}")
 
     def retry(self, job_id: int) -> Receipt:
         """Requeue a job that has ended. Requeueing one that runs would interrupt it."""
@@ -51,18 +51,18 @@ class Client:
         return self.act_on_job(job_id, "requeue")
 
     def stop_job(self, job_id: int, action: Literal["cancel", "finish"], how: api.JobStop) -> Receipt:
-        return self._change("POST", f"/jobs/{job_id}/{action}", how)
+        return self.change("POST", f"/jobs/{job_id}/{action}", how)
 
     def add_task(self, job_id: int, spec: TaskSpec) -> Receipt:
-        return self._change("POST", f"/jobs/{job_id}/tasks", spec)
+        return self.change("POST", f"/jobs/{job_id}/tasks", spec)
 
     def act_on_task(
         self, job_id: int, task_id: int, action: Literal["cancel", "finish", "requeue"], how: api.TaskAction
     ) -> Receipt:
-        return self._change("POST", f"/jobs/{job_id}/tasks/{task_id}/{action}", how)
+        return self.change("POST", f"/jobs/{job_id}/tasks/{task_id}/{action}", how)
 
     def job(self, job_id: int, wait: float = 0) -> JobInfo:
-        return self._transport.call("GET", f"/jobs/{job_id}", JobInfo, api.Wait(wait=wait), wait=wait)
+        return self.transport.call("GET", f"/jobs/{job_id}", JobInfo, api.Wait(wait=wait), wait=wait)
 
     def wait(self, job_id: int, timeout: float | None = None) -> JobInfo:
         """The job once it has ended, or as it stands when the time is up."""
@@ -82,20 +82,20 @@ class Client:
         return self._pages(f"/jobs/{job_id}/tasks", list[TaskInfo], api.Page(), lambda last: {"after": last.id})
 
     def task(self, job_id: int, task_id: int) -> TaskInfo:
-        return self._transport.call("GET", f"/jobs/{job_id}/tasks/{task_id}", TaskInfo)
+        return self.transport.call("GET", f"/jobs/{job_id}/tasks/{task_id}", TaskInfo)
 
     def subtasks(self, job_id: int, task_id: int) -> Iterator[Result]:
         path = f"/jobs/{job_id}/tasks/{task_id}/subtasks"
         return self._pages(path, list[Result], api.Page(), lambda last: {"after": last.subtask_id})
 
     def subtask(self, job_id: int, task_id: int, number: int) -> Result:
-        return self._transport.call("GET", f"/jobs/{job_id}/tasks/{task_id}/subtasks/{number}", Result)
+        return self.transport.call("GET", f"/jobs/{job_id}/tasks/{task_id}/subtasks/{number}", Result)
 
     def results(self, job_id: int, wanted: api.ResultFilter) -> Iterator[Result]:
         return self._pages(f"/jobs/{job_id}/results", list[Result], wanted, lambda last: {"after": last.sequence})
 
     def running(self, job_id: int) -> list[Result]:
-        return self._transport.call("GET", f"/jobs/{job_id}/running", list[Result])
+        return self.transport.call("GET", f"/jobs/{job_id}/running", list[Result])
 
     def output(self, job_id: int, run: Result, query: api.OutputQuery) -> Iterator[bytes]:
         excerpt, size = (run.error_output, run.error_output_size) if query.stderr else (run.output, run.output_size)
@@ -106,7 +106,7 @@ class Client:
     def _resuming(self, job_id: int, path: str, query: api.OutputQuery) -> Iterator[bytes]:
         for breaks_left in reversed(range(10)):
             try:
-                for chunk in self._transport.stream(path, query):
+                for chunk in self.transport.stream(path, query):
                     query = replace(query, offset=query.offset + len(chunk))
                     yield chunk
                 return
@@ -116,125 +116,125 @@ class Client:
                 self.job(job_id)  # This waits for the head to come back, or says that it has not.
 
     def cluster(self) -> ClusterInfo:
-        return self._transport.call("GET", "/cluster", ClusterInfo)
+        return self.transport.call("GET", "/cluster", ClusterInfo)
 
     def parameters(self) -> dict[str, str]:
-        return self._transport.call("GET", "/cluster/parameters", dict[str, str])
+        return self.transport.call("GET", "/cluster/parameters", dict[str, str])
 
     def set_parameters(self, values: dict[str, str]) -> Receipt:
-        return self._change("PATCH", "/cluster/parameters", api.ParameterChange(values=values))
+        return self.change("PATCH", "/cluster/parameters", api.ParameterChange(values=values))
 
     def variables(self) -> dict[str, str]:
-        return self._transport.call("GET", "/cluster/variables", dict[str, str])
+        return self.transport.call("GET", "/cluster/variables", dict[str, str])
 
     def set_variables(self, values: dict[str, str | None]) -> Receipt:
-        return self._change("PATCH", "/cluster/variables", api.VariableChange(values=values))
+        return self.change("PATCH", "/cluster/variables", api.VariableChange(values=values))
 
     def purge(self, days: float | None) -> None:
-        self._change("POST", "/cluster/purge", api.Purge(days=days))
+        self.change("POST", "/cluster/purge", api.Purge(days=days))
 
     def shut_down(self, patience: float) -> None:
-        self._transport.call("POST", "/cluster/shutdown", Receipt, wait=patience)
+        self.transport.call("POST", "/cluster/shutdown", Receipt, wait=patience)
 
     def backup(self) -> Iterator[bytes]:
-        return self._transport.stream("/cluster/backup", api.Request())
+        return self.transport.stream("/cluster/backup", api.Request())
 
     def audit(self) -> Iterator[api.AuditEntry]:
         return self._pages("/audit", list[api.AuditEntry], api.Page(), lambda last: {"after": last.id})
 
     def identity(self) -> api.Identity:
-        return self._transport.call("GET", "/login", api.Identity)
+        return self.transport.call("GET", "/login", api.Identity)
 
     def create_token(self, user: str = "", seconds: float | None = None) -> str:
-        return self._transport.call("POST", "/tokens", api.Token, api.NewToken(user=user, seconds=seconds)).token
+        return self.transport.call("POST", "/tokens", api.Token, api.NewToken(user=user, seconds=seconds)).token
 
     def create_join_token(self, seconds: float | None = None) -> str:
-        return self._transport.call("POST", "/join-tokens", api.Token, api.NewJoinToken(seconds=seconds)).token
+        return self.transport.call("POST", "/join-tokens", api.Token, api.NewJoinToken(seconds=seconds)).token
 
     def tokens(self) -> list[api.TokenInfo]:
-        return self._transport.call("GET", "/tokens", list[api.TokenInfo])
+        return self.transport.call("GET", "/tokens", list[api.TokenInfo])
 
     def expire_token(self, token_id: str, seconds: float) -> None:
-        self._change("PATCH", f"/tokens/{quote(token_id)}", api.TokenExpiry(seconds=seconds))
+        self.change("PATCH", f"/tokens/{quote(token_id)}", api.TokenExpiry(seconds=seconds))
 
     def revoke_token(self, token_id: str) -> None:
-        self._change("DELETE", f"/tokens/{quote(token_id)}")
+        self.change("DELETE", f"/tokens/{quote(token_id)}")
 
     def join(self, request: api.Join) -> str:
-        return self._transport.call("POST", "/join", api.Token, request).token
+        return self.transport.call("POST", "/join", api.Token, request).token
 
     def nodes(self) -> list[api.NodeInfo]:
-        return self._transport.call("GET", "/nodes", list[api.NodeInfo])
+        return self.transport.call("GET", "/nodes", list[api.NodeInfo])
 
     def node(self, name: str) -> api.NodeInfo:
-        return self._transport.call("GET", f"/nodes/{quote(name)}", api.NodeInfo)
+        return self.transport.call("GET", f"/nodes/{quote(name)}", api.NodeInfo)
 
     def cores(self, name: str) -> list[api.CoreInfo]:
-        return self._transport.call("GET", f"/nodes/{quote(name)}/cores", list[api.CoreInfo])
+        return self.transport.call("GET", f"/nodes/{quote(name)}/cores", list[api.CoreInfo])
 
     def past_runs(self, name: str, wanted: api.RunFilter) -> list[api.PastRun]:
-        return self._transport.call("GET", f"/nodes/{quote(name)}/runs", list[api.PastRun], wanted)
+        return self.transport.call("GET", f"/nodes/{quote(name)}/runs", list[api.PastRun], wanted)
 
     def bring_online(self, name: str) -> None:
-        self._change("POST", f"/nodes/{quote(name)}/online")
+        self.change("POST", f"/nodes/{quote(name)}/online")
 
     def take_offline(self, name: str, how: api.NodeOutage) -> None:
-        self._change("POST", f"/nodes/{quote(name)}/offline", how)
+        self.change("POST", f"/nodes/{quote(name)}/offline", how)
 
     def change_node(self, name: str, change: api.NodeChange) -> None:
-        self._change("PATCH", f"/nodes/{quote(name)}", change)
+        self.change("PATCH", f"/nodes/{quote(name)}", change)
 
     def remove_node(self, name: str) -> None:
-        self._change("DELETE", f"/nodes/{quote(name)}")
+        self.change("DELETE", f"/nodes/{quote(name)}")
 
     def reservations(self) -> list[api.Reservation]:
-        return self._transport.call("GET", "/reservations", list[api.Reservation])
+        return self.transport.call("GET", "/reservations", list[api.Reservation])
 
     def create_reservation(self, reservation: api.Reservation) -> Receipt:
-        return self._change("POST", "/reservations", reservation)
+        return self.change("POST", "/reservations", reservation)
 
     def replace_reservation(self, reservation: api.Reservation) -> Receipt:
-        return self._change("PUT", f"/reservations/{quote(reservation.name)}", reservation)
+        return self.change("PUT", f"/reservations/{quote(reservation.name)}", reservation)
 
     def delete_reservation(self, name: str) -> None:
-        self._change("DELETE", f"/reservations/{quote(name)}")
+        self.change("DELETE", f"/reservations/{quote(name)}")
 
     def start_step(self, job_id: int, step: api.NewStep) -> Receipt:
-        return self._change("POST", f"/jobs/{job_id}/steps", step)
+        return self.change("POST", f"/jobs/{job_id}/steps", step)
 
     def step(self, job_id: int, step_id: str, wait: float = 0) -> api.StepInfo:
-        return self._transport.call(
+        return self.transport.call(
             "GET", f"/jobs/{job_id}/steps/{step_id}", api.StepInfo, api.Wait(wait=wait), wait=wait
         )
 
     def step_output(self, job_id: int, step_id: str, stderr: bool) -> Iterator[bytes]:
-        return self._transport.stream(f"/jobs/{job_id}/steps/{step_id}/output", api.StreamChoice(stderr=stderr))
+        return self.transport.stream(f"/jobs/{job_id}/steps/{step_id}/output", api.StreamChoice(stderr=stderr))
 
     def stay(self, job_id: int, launch: int | None = None) -> api.Allocation:
-        return self._transport.call("POST", f"/jobs/{job_id}/presence", api.Allocation, api.Presence(launch=launch))
+        return self.transport.call("POST", f"/jobs/{job_id}/presence", api.Allocation, api.Presence(launch=launch))
 
     def release(self, job_id: int, exit_status: int) -> None:
-        self._change("POST", f"/jobs/{job_id}/release", api.Release(exit_status=exit_status))
+        self.change("POST", f"/jobs/{job_id}/release", api.Release(exit_status=exit_status))
 
     def create_launch(self, job_id: int, launch: api.NewLaunch) -> Receipt:
-        return self._change("POST", f"/jobs/{job_id}/launches", launch)
+        return self.change("POST", f"/jobs/{job_id}/launches", launch)
 
     def start_launch(self, job_id: int, number: int) -> None:
-        self._change("POST", f"/jobs/{job_id}/launches/{number}/start")
+        self.change("POST", f"/jobs/{job_id}/launches/{number}/start")
 
     def cancel_launch(self, job_id: int, number: int, *, force: bool = False) -> None:
-        self._change("POST", f"/jobs/{job_id}/launches/{number}/cancel", api.LaunchStop(force=force))
+        self.change("POST", f"/jobs/{job_id}/launches/{number}/cancel", api.LaunchStop(force=force))
 
     def launch(self, job_id: int, number: int, wait: float = 0) -> api.LaunchInfo:
         path = f"/jobs/{job_id}/launches/{number}"
-        return self._transport.call("GET", path, api.LaunchInfo, api.Wait(wait=wait), wait=wait)
+        return self.transport.call("GET", path, api.LaunchInfo, api.Wait(wait=wait), wait=wait)
 
     def note_scripts(self, job_id: int, scripts: list[ScriptResult]) -> None:
-        self._change("POST", f"/jobs/{job_id}/hook-runs", api.HookRuns(scripts=scripts))
+        self.change("POST", f"/jobs/{job_id}/hook-runs", api.HookRuns(scripts=scripts))
 
     def splice(self, job_id: int, node: str, purpose: Purpose) -> "WebSocket":
         """A connection through the head to a node of the job. It lasts only as long as all three do."""
-        splice = self._transport.upgrade(f"/jobs/{job_id}/nodes/{quote(node)}/splice")
+        splice = self.transport.upgrade(f"/jobs/{job_id}/nodes/{quote(node)}/splice")
         try:
             splice.send(msgpack.encode(purpose))
         except OSError:
@@ -242,8 +242,8 @@ class Client:
             raise
         return splice
 
-    def _change(self, method: str, path: str, body: Struct | None = None, key: str | None = None) -> Receipt:
-        receipt = self._transport.call(method, path, Receipt, body, key=key)
+    def change(self, method: str, path: str, body: Struct | None = None, key: str | None = None) -> Receipt:
+        receipt = self.transport.call(method, path, Receipt, body, key=key)
         if receipt.rejection:
             error = Rejected(f"Job {receipt.job_id} failed validation. {receipt.rejection}")
             error.job_id = receipt.job_id
@@ -258,7 +258,7 @@ class Client:
         beyond: Callable[[Item], dict[str, Any]],
     ) -> Iterator[Item]:
         while True:
-            items = self._transport.call("GET", path, page, query)
+            items = self.transport.call("GET", path, page, query)
             yield from items
             if len(items) < query.limit:
                 return

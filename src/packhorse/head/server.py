@@ -22,6 +22,7 @@ from packhorse.head import (  # noqa: F401
     reservation_routes,
     retention,
     splices,
+    template_routes,
 )
 from packhorse.head.callers import Callers
 from packhorse.head.links import Links
@@ -46,6 +47,8 @@ class HeadConfig(Struct, frozen=True, kw_only=True):
     defaults: ClusterRecord
     own_host: Callable[[asyncio.Event], Coroutine[Any, Any, None]]
     """Serves as the node manager for the head's own hooks, from when it is wanted until it is canceled."""
+    extensions: Collection[Callable[[Site], Coroutine[Any, Any, None]]] = ()
+    """Parts that speak another system's formats. They run beside the head until it stops."""
     sole_user: str | None = None
     node_names: Collection[str] | None = None
     """If given, stored nodes with other names are forgotten."""
@@ -74,6 +77,7 @@ async def serve(config: HeadConfig, stop: asyncio.Event) -> None:
         runner = web.AppRunner(application(site), access_log=None, shutdown_timeout=0.05)
         await runner.setup()
         workers = [group.create_task(head.run()), group.create_task(retention.keep_purging(head))]
+        workers += (group.create_task(extension(site)) for extension in config.extensions)
         for node in await head.ask(events.DescribeNodes()) if config.node_names else ():
             if node.name not in (config.node_names or ()):
                 await head.ask(events.RemoveNode(node.name))

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 
 from packhorse.model.hooks import ScriptResult
 from packhorse.model.specs import JobSpec, TaskSpec
-from packhorse.model.states import JobState, NodeState, Role, TaskState, TokenKind
+from packhorse.model.states import Forwarding, JobState, NodeState, Role, TaskState, TokenKind
 from packhorse.model.values import (
     MAX_LISTED,
     MAX_TASKS_PER_JOB,
@@ -180,6 +180,8 @@ class Program(Request, kw_only=True):
     runtime: Duration | None = None
     terminal: bool = False
     """Gives the first task a pseudo-terminal."""
+    x11: Forwarding | None = None
+    """If not set, as the job says."""
 
 
 class NewLaunch(Request, kw_only=True):
@@ -402,6 +404,9 @@ class JobInfo(Struct, kw_only=True):
     running_since: datetime | None = None
     """When it last left the queue, while it holds cores."""
     restarts: int = 0
+    backfilled: bool = False
+    gpus: dict[str, int] = {}
+    """The GPUs that it holds now."""
     exit_status: int = 0
     """The highest among its tasks, in the form of wait(2): 256 times the exit code, or else the signal."""
 
@@ -455,6 +460,13 @@ class HistoryEntry(Struct):
     text: str
 
 
+class GpuInfo(Struct):
+    id: str
+    model: str
+    memory_mb: int
+    job_id: int | None
+
+
 class NodeInfo(Struct, kw_only=True):
     name: str
     state: NodeState
@@ -468,6 +480,7 @@ class NodeInfo(Struct, kw_only=True):
     groups: list[str]
     remote: bool
     reason: str
+    gpus: list[GpuInfo] = []
 
 
 class CoreInfo(Struct):

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from packhorse.model import grammar
+from packhorse.model.desktops import check_wishes
 from packhorse.model.errors import InvalidRequest
 from packhorse.model.placeholders import fill_command
 from packhorse.model.properties import parse_value, properties
@@ -14,7 +15,7 @@ from packhorse.model.states import GroupOperator, TaskType
 from packhorse.model.text import plural
 from packhorse.model.values import INT32_MAX, MAX_SUBTASKS, Layout, Resources, Sweep
 
-_NOT_PER_RESOURCE = ("resources", "required_nodes", "exclusive", "rerunnable", "depends_on", "sweep", "inputs")
+_NOT_PER_RESOURCE = ("resources", "gpus", "required_nodes", "exclusive", "rerunnable", "depends_on", "sweep", "inputs")
 _NOTIFY_ALIASES = {"CTRL_BREAK": "SIGTERM", "CTRL_C": "SIGINT"}
 
 
@@ -92,6 +93,7 @@ def check_variables(variables: Mapping[str, str | None]) -> None:
     for name in variables:
         if not name or "=" in name:
             raise InvalidRequest(f"{name!r} cannot be the name of a variable.")
+    check_wishes(variables)
     notify = variables.get("CCP_TASK_NOTIFY")
     if notify and notify_signal(notify) is None:
         raise InvalidRequest(f"CCP_TASK_NOTIFY cannot be {notify!r}. Expected CTRL_BREAK, CTRL_C or a signal's name.")

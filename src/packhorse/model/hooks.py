@@ -26,6 +26,7 @@ class Hook(StrEnum):
     RESERVATION_PROLOG = "ResvProlog"
     RESERVATION_EPILOG = "ResvEpilog"
     HEALTH_CHECK = "HealthCheckProgram"
+    CONSOLE = "ConsoleCommand"  # It runs as the job's user until it is stopped, and its one script is a command line.
 
     @property
     def cleans_up(self) -> bool:

@@ -9,6 +9,7 @@ from typing import Annotated
 
 from msgspec import Meta, Raw, Struct
 
+from packhorse.model.desktops import Desktop
 from packhorse.model.hooks import HookCommand, ScriptResult, TaskHooks
 from packhorse.model.specs import TaskSpec
 from packhorse.model.values import Count, GroupName, HostName, Index, Name, Seconds, Variables
@@ -30,9 +31,17 @@ class Core(Struct, frozen=True):
     """The hardware threads that a task on this core is pinned to."""
 
 
+class Gpu(Struct, frozen=True):
+    id: Name
+    """As CUDA_VISIBLE_DEVICES names it."""
+    model: Name = ""
+    memory_mb: Count = 0
+
+
 class Hardware(Struct, frozen=True):
     cores: Annotated[tuple[Core, ...], Meta(min_length=1, max_length=4096)]
     memory_mb: Count
+    gpus: Annotated[tuple[Gpu, ...], Meta(max_length=1024)] = ()
 
 
 class Outcome(IntEnum):
@@ -110,6 +119,7 @@ class Heartbeat(Struct, tag=True):
     """The latest report on each lease that the head has not acknowledged."""
     problem: Name = ""
     """Why the node can take no work, if it cannot."""
+    desktops: Annotated[tuple[Desktop, ...], Meta(max_length=4096)] = ()
 
 
 class Hello(Struct, tag=True):
@@ -213,6 +223,14 @@ class Start(Work, kw_only=True):
     pin: bool
     step: StepCommand | None = None
     """Run this in the place of the task's command, with its environment and folder but not its stream files."""
+    gpus: list[int] = []
+    """Positions in this node's Hardware.gpus."""
+    spare_gpus: list[int] = []
+    """Those that no run has."""
+    has_node: bool = False
+    """No other job shares the node."""
+    x11: bool = False
+    """It gets the display of the client that serves the job's."""
     hooks: TaskHooks | None = None
     exports: dict[str, str | None] = {}
     """What Prolog printed on this node."""

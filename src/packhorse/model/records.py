@@ -59,6 +59,8 @@ class JobRecord(Record, kw_only=True):
     step_status: int = 0
     """The highest wait status of its tasks, and the same of its steps."""
     launch_count: int = 0
+    backfilled: bool = False
+    """It has passed a waiting job on the promise of its run time, which can therefore not be raised."""
 
     @property
     def stamp(self) -> str:
@@ -226,13 +228,15 @@ class Setup(Struct, frozen=True):
 
 
 class HoldingRecord(Record, kw_only=True):
-    """A job's share of one node."""
+    """A job's share of one node. Here and in a lease, `cores` are slots, which may be GPUs too."""
 
     job_id: int
     node: str
     cores: set[int]
     stage: Stage
     setup: Setup | None = None
+    since: float | None = None
+    """Its use is in the totals up to this time."""
 
 
 class HookRecord(Record, kw_only=True):
@@ -272,6 +276,44 @@ class HistoryRecord(Struct):
     text: str
 
 
+HOUR = 3600
+
+
+class Usage(Struct, gc=False):
+    """What to add to the totals of a period, which is counted in hours since 1970. Use is spread evenly over it."""
+
+    end_hour: int
+    start_hour: int
+    user: str
+    project: str
+    node: str
+    core_seconds: float = 0
+    gpu_seconds: float = 0
+    wait_seconds: float = 0
+    jobs_started: int = 0
+    jobs_ended: int = 0
+    jobs_failed: int = 0
+    runs_failed: int = 0
+
+
+class Notice(Struct):
+    """A mail that is due. It is stored with the change that it tells of, and deleted once it is sent."""
+
+    job_id: int
+    time: float
+    address: str
+    subject: str
+    text: str
+
+
+class ShareRecord(Record, kw_only=True):
+    """A user's recent use at one time."""
+
+    user: str
+    use: float = 0
+    time: float = 0
+
+
 class ClusterRecord(Record, kw_only=True):
     settings: Settings
     env: dict[str, str]
@@ -288,6 +330,7 @@ class Changes(Struct):
     """Jobs that are new, or whose spec changed. `jobs` has those of which only the status did."""
     jobs: dict[int, JobRecord] = {}
     new_tasks: dict[tuple[int, int], TaskRecord] = {}
+    redefined_tasks: list[TaskRecord] = []
     tasks: dict[tuple[int, int], TaskRecord] = {}
     subtasks: list[SubtaskRecord | Erasure] = []
     leases: dict[str, LeaseRecord | None] = {}
@@ -298,6 +341,9 @@ class Changes(Struct):
     holdings: dict[tuple[int, str], HoldingRecord | None] = {}
     nodes: dict[str, NodeRecord | None] = {}
     history: list[HistoryRecord] = []
+    usage: dict[tuple[int, int, str, str, str], Usage] = {}
+    shares: dict[str, ShareRecord | None] = {}
+    notices: list[Notice] = []
     purged_jobs: list[int] = []
 
     def __bool__(self) -> bool:
@@ -321,3 +367,4 @@ class Snapshot(Struct):
     """The jobs that have not ended."""
     hooks: list[HookRecord] = []
     reservations: list[ReservationRecord] = []
+    shares: list[ShareRecord] = []

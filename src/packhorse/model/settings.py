@@ -111,7 +111,7 @@ class Settings(Table, frozen=True, kw_only=True):
     console_command: Annotated[Name, prop(
         "ConsoleCommand", g.TEXT, "The display server for that.")] = "Xvfb -screen 0 1920x1080x24"
     mode: Annotated[Mode, prop(
-        "SchedulingMode", g.choice(Mode), "Give each job in turn all that it can use, or share among all.")] = Mode.QUEUED
+        "SchedulingMode", g.choice(Mode), "Give each job in turn all it can use, or share among all.")] = Mode.QUEUED
     preemption: Annotated[Preemption, prop(
         "PreemptionType", g.choice(Preemption), "How a job takes resources from one of lower priority, in Queued mode."
         )] = Preemption.GRACEFUL
@@ -123,7 +123,7 @@ class Settings(Table, frozen=True, kw_only=True):
         "PreemptionBalancedMode", g.choice(Preemption), "How a job gets its share in Balanced mode."
         )] = Preemption.IMMEDIATE
     bias: Annotated[Bias, prop(
-        "PriorityBias", g.choice(Bias), "In Balanced mode, a priority band gets 1, 2 or 10 times the share of the next."
+        "PriorityBias", g.choice(Bias), "In Balanced mode, a band gets 1, 2 or 10 times the share of the one below."
         )] = Bias.MEDIUM
     bias_level: Annotated[_Level, prop(
         "PriorityBiasLevel", g.INTEGER, "If above 0, that factor, in the place of PriorityBias.")] = 0

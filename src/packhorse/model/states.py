@@ -4,7 +4,7 @@ from enum import StrEnum
 
 
 class JobState(StrEnum):
-    """Validation takes no time, so no reader ever sees a job or a task between Configuring and Queued."""
+    """Only a submission filter takes time, so readers see no other state between Configuring and Queued."""
 
     CONFIGURING = "Configuring"
     SUBMITTED = "Submitted"
@@ -45,7 +45,8 @@ _ENDED = frozenset({"Finished", "Failed", "Canceled"})
 
 JOB_MOVES: dict[JobState, set[JobState]] = {
     JobState.CONFIGURING: {JobState.SUBMITTED, JobState.CANCELING},
-    JobState.SUBMITTED: {JobState.VALIDATING},
+    JobState.SUBMITTED: {JobState.VALIDATING, JobState.EXTERNAL_VALIDATION},
+    JobState.EXTERNAL_VALIDATION: {JobState.VALIDATING, JobState.FAILED, JobState.CANCELING},
     JobState.VALIDATING: {JobState.QUEUED, JobState.FAILED},
     JobState.QUEUED: {JobState.RUNNING, JobState.FINISHING, JobState.CANCELING},
     JobState.RUNNING: {JobState.QUEUED, JobState.FINISHING, JobState.CANCELING},

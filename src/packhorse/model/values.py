@@ -18,6 +18,8 @@ MAX_TEXT = 131_000  # Just under what Linux passes as one argument or variable.
 MAX_SCRIPT = 4 * 2**20
 MAX_LAUNCH_TASKS = 10_000
 BUILT_IN_GROUPS = ("ComputeNodes", "LinuxNodes")
+GPU_GROUP = "GpuNodes"
+"""Every node with a GPU is in it."""
 
 Count = Annotated[int, Meta(ge=0, le=INT32_MAX)]
 Positive = Annotated[int, Meta(ge=1, le=INT32_MAX)]

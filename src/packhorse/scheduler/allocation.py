@@ -1,29 +1,32 @@
-"""The bookkeeping of cores. Each is free, or idle in one job's holding, or busy with one of that job's leases."""
+"""The bookkeeping of slots. Each is free, or idle in one job's holding, or busy with one of that job's leases."""
 
 from collections.abc import Collection
 
 from packhorse.model.records import LEAVING, Stage
-from packhorse.model.states import TaskType
-from packhorse.scheduler.state import Cluster, Holding, Job, Lease, Node
+from packhorse.model.slots import core_count, width
+from packhorse.model.states import Mode, TaskType
+from packhorse.scheduler import accounting, fair_share, licenses, pools
+from packhorse.scheduler.state import Alarm, Cluster, Holding, Job, Lease, Node
 
 
-def grant(cluster: Cluster, job: Job, node: Node, cores: Collection[int]) -> None:
-    """Move free cores into the job's holding, where they are idle."""
+def grant(cluster: Cluster, job: Job, node: Node, cores: Collection[int], *, gated: bool = False) -> None:
+    """Move free slots into the job's holding, where they are idle. If `gated`, nothing starts there yet."""
     holding = job.holdings.get(node.name)
     if holding is None:
         settings = cluster.settings
-        gated = job.hook or settings.head_prolog or settings.prolog or settings.scratch
+        gated = gated or bool(job.hook or settings.head_prolog or settings.prolog or settings.scratch)
         stage = Stage.WAITING if gated else stage_after_prolog(job)
         holding = Holding(job_id=job.id, node=node.name, cores=set(), stage=stage)
         job.holdings[node.name] = node.holdings[job.id] = holding
         node.reserved_mb += job.spec.node_memory
         if job.spec.exclusive:
             node.sole_job = job
+    _charge(cluster, job, holding, cores, 1)
     node.free.difference_update(cores)
     holding.cores.update(cores)
     holding.idle.update(cores)
-    if len(holding.cores) > job.allotted.get(node.name, 0):
-        job.allotted[node.name], job.allotted_variables = len(holding.cores), None
+    if width(holding.cores) > job.allotted.get(node.name, 0):
+        job.allotted[node.name], job.allotted_variables = width(holding.cores), None
     job.held += node.count(job.unit, cores)
     node.reserved_mb += node.count(job.unit, cores) * job.spec.process_memory
     save(cluster, job, holding)
@@ -42,7 +45,7 @@ def owes_epilog(cluster: Cluster, holding: Holding) -> bool:
 
 def wind_up(cluster: Cluster, job: Job, holding: Holding) -> None:
     """The job has no more to do on the node. It leaves once its runs there have ended, and Epilog has."""
-    if holding.leases or holding.hook or owes_epilog(cluster, holding):
+    if holding.leases or holding.hook or holding.uses_console or owes_epilog(cluster, holding):
         set_stage(cluster, job, holding, Stage.EPILOG)
         cluster.touch(job)
     else:
@@ -55,6 +58,7 @@ def give_back(cluster: Cluster, job: Job, holding: Holding, cores: Collection[in
     if holding.stage not in LEAVING:
         job.held -= node.count(job.unit, cores)
     node.reserved_mb -= node.count(job.unit, cores) * job.spec.process_memory
+    _charge(cluster, job, holding, cores, -1)
     node.free.update(cores)
     holding.idle.difference_update(cores)
     holding.cores.difference_update(cores)
@@ -63,6 +67,7 @@ def give_back(cluster: Cluster, job: Job, holding: Holding, cores: Collection[in
         node.reserved_mb -= job.spec.node_memory
         if node.sole_job is job:
             node.sole_job = None
+        index_job(cluster, job)
     save(cluster, job, holding)
     index_node(cluster, node)
     cluster.dirty = True
@@ -86,11 +91,12 @@ def occupy(cluster: Cluster, lease: Lease) -> None:
     for name, cores in lease.cores.items():
         holding, node = job.holdings[name], cluster.nodes[name]
         holding.idle.difference_update(cores)
-        holding.leases[lease.id] = lease
-        job.busy += node.count(job.unit, cores)
+        holding.leases[lease.id], holding.preempted = lease, False
+        lease.units += node.count(job.unit, cores)
         if lease.task.spec.runs_alone:
             node.sole_lease = lease
         _index_holding(job, holding)
+    job.busy += lease.units
 
 
 def vacate(cluster: Cluster, lease: Lease, name: str) -> None:
@@ -99,7 +105,8 @@ def vacate(cluster: Cluster, lease: Lease, name: str) -> None:
     holding, node = job.holdings[name], cluster.nodes[name]
     holding.idle.update(cores)
     del holding.leases[lease.id]
-    job.busy -= node.count(job.unit, cores)
+    units = node.count(job.unit, cores)
+    job.busy, lease.units = job.busy - units, lease.units - units
     if node.sole_lease is lease:
         node.sole_lease = None
     if holding.stage is Stage.EPILOG:
@@ -111,6 +118,8 @@ def save(cluster: Cluster, job: Job, holding: Holding) -> None:
     cluster.changes.holdings[job.id, holding.node] = holding if holding.cores else None
     job.changed_holdings[holding.node] = holding
     _index_holding(job, holding)
+    if job.spec.licenses:
+        licenses.recount(cluster, job)
 
 
 def revisit(cluster: Cluster, job: Job, holding: Holding) -> None:
@@ -122,16 +131,48 @@ def revisit(cluster: Cluster, job: Job, holding: Holding) -> None:
 def availability_changed(cluster: Cluster, node: Node) -> None:
     index_node(cluster, node)
     cluster.node_sizes.clear()
+    cluster.known_capacity = None
     cluster.dirty = True
     for job_id, holding in node.holdings.items():
         revisit(cluster, cluster.jobs[job_id], holding)
 
 
 def index_node(cluster: Cluster, node: Node) -> None:
-    if node.free and node.usable:
-        cluster.open_nodes[node.name] = node
-    else:
-        cluster.open_nodes.pop(node.name, None)
+    free = node.free if node.usable else ()
+    cores = core_count(free) if node.hardware.gpus else len(free)
+    gpus = len(free) - cores
+    cluster.free_cores += cores - node.offered[0]
+    cluster.free_gpus += gpus - node.offered[1]
+    node.offered = cores, gpus
+    for count, index in ((cores, cluster.open_nodes), (gpus, cluster.open_gpu_nodes)):
+        if count:
+            index[node.name] = node
+        else:
+            index.pop(node.name, None)
+
+
+def index_job(cluster: Cluster, job: Job) -> None:
+    priority = job.spec.priority if job.holdings else None
+    if priority != job.listed_priority:
+        if job.listed_priority is not None:
+            del cluster.running[job.listed_priority][job.id]
+            if not cluster.running[job.listed_priority]:
+                del cluster.running[job.listed_priority]
+        if priority is not None:
+            cluster.running.setdefault(priority, {})[job.id] = job
+        job.listed_priority = priority
+    if bool(job.holdings and job.ready) != (job.id in cluster.elastic):
+        if cluster.elastic.pop(job.id, None) is None:
+            cluster.elastic[job.id] = job
+        job.target = 0
+        cluster.timers.cancel((Alarm.BALANCE, 0))  # The shares are out of date.
+        cluster.dirty |= cluster.settings.mode is Mode.BALANCED
+
+
+def _charge(cluster: Cluster, job: Job, holding: Holding, slots: Collection[int], sign: int) -> None:
+    accounting.accrue(cluster, job, holding)
+    fair_share.charge(cluster, job.run_as, sign * len(slots))
+    cluster.pool_cores[pools.name_of(job)] += sign * core_count(slots)
 
 
 def _index_holding(job: Job, holding: Holding) -> None:

@@ -11,8 +11,10 @@ from packhorse.model.properties import changed, parse_value, properties
 from packhorse.model.records import Verdict
 from packhorse.model.settings import INERT_PARAMETERS, Settings
 from packhorse.model.states import JobState, TaskState
-from packhorse.scheduler import events, hooks, lifecycle, nodes
-from packhorse.scheduler.state import Cluster
+from packhorse.scheduler import events, fair_share, hooks, lifecycle, nodes
+from packhorse.scheduler.state import Alarm, Cluster
+
+_SHAPING_THE_QUEUE = {"mode", "pools_enabled", "fair_share"}
 
 
 def set_parameters(cluster: Cluster, event: events.SetParameters) -> Receipt:
@@ -28,14 +30,17 @@ def set_parameters(cluster: Cluster, event: events.SetParameters) -> Receipt:
         else:
             names = [*(known.name for known in active.values()), *INERT_PARAMETERS]
             raise InvalidRequest(f"There is no cluster parameter {name!r}.{suggestion(name, names)}")
+    fair_share.save(cluster)  # Past use has faded by the old half-life.
     cluster.settings = replace(changed(cluster.settings, changes), inert=cluster.settings.inert | inert)
     cluster.save()
     if "heartbeat_interval" in changes:
         nodes.schedule_roll_call(cluster)
     if changes.keys() & {"health_check", "health_check_interval"}:
         hooks.check_all_nodes(cluster)
+    cluster.timers.cancel((Alarm.BALANCE, 0))
+    cluster.dirty = True
     for job in cluster.jobs.values():
-        if job.holdings:
+        if job.holdings or (job.submitted and changes.keys() & _SHAPING_THE_QUEUE):
             lifecycle.set_alarms(cluster, job)
             cluster.touch(job)
     return Receipt(notes=[f"{name} is stored, but has no effect in this version of Packhorse." for name in inert])

@@ -12,7 +12,10 @@ from packhorse.model.states import JobState, TaskState
 from packhorse.scheduler import (
     allocation,
     configuration,
+    desktops,
     events,
+    fair_share,
+    filters,
     hook_outcomes,
     hooks,
     job_requests,
@@ -26,12 +29,13 @@ from packhorse.scheduler import (
     presence,
     reservations,
     steps,
+    submission,
     suspects,
     task_requests,
     tasks,
     validation,
 )
-from packhorse.scheduler.state import Alarm, Cluster, HookRun, Job, Launch, Lease, Node, Reserved, Step, Task
+from packhorse.scheduler.state import Alarm, Cluster, HookRun, Job, Launch, Lease, Node, Reserved, Share, Step, Task
 
 Live = TypeVar("Live", bound=Struct)
 
@@ -42,6 +46,7 @@ class Decisions(Struct):
     orders: dict[str, list[Order]]
     hang_ups: list[str]
     """Nodes whose links are to be dropped."""
+    consultations: list[events.Consultation]
     wake_at: float
     """When to send a Tick, on the monotonic clock."""
 
@@ -50,15 +55,22 @@ class Scheduler:
     def __init__(self, snapshot: Snapshot, epoch: str, now: events.Instant) -> None:
         self.cluster = cluster = _extend(snapshot.cluster, Cluster, epoch=epoch, now=now.monotonic, wall=now.wall)
         for record in snapshot.nodes:
-            cluster.nodes[record.name] = _extend(record, Node, free=set(range(len(record.hardware.cores))))
+            cluster.nodes[record.name] = node = _extend(record, Node)
+            node.free = node.slots
+        for share in snapshot.shares:
+            cluster.shares[share.user] = _extend(share, Share, as_of=cluster.now - max(0, cluster.wall - share.time))
         for reserved in snapshot.reservations:
             cluster.reservations[reserved.name] = _extend(reserved, Reserved, nodes=frozenset(reserved.terms.nodes))
         for stored in snapshot.jobs:
             self.restore(stored)
-        for job in cluster.jobs.values():
+        for job in list(cluster.jobs.values()):
             precedence.admit(cluster, job)
+            if job.state is JobState.EXTERNAL_VALIDATION:
+                submission.resume(cluster, job)
         for run in snapshot.hooks:
             hooks.attach(cluster, _extend(run, HookRun))
+        for node in cluster.nodes.values():
+            desktops.recall_console(cluster, node)
         nodes.schedule_roll_call(cluster)
         hooks.check_all_nodes(cluster)
         cluster.timers.set((Alarm.RESERVATION, 0), cluster.now)
@@ -105,7 +117,8 @@ class Scheduler:
             del cluster.jobs[job.id]
         wake_at = cluster.now if cluster.dirty else cluster.timers.earliest()
         assert wake_at is not None, "a roll call is always due"
-        decisions = Decisions(cluster.changes, cluster.outbox, cluster.hang_ups, wake_at)
+        decisions = Decisions(cluster.changes, cluster.outbox, cluster.hang_ups, cluster.consultations, wake_at)
+        cluster.consultations = []
         cluster.changes, cluster.outbox, cluster.hang_ups, cluster.ended = Changes(), {}, [], {}
         return decisions
 
@@ -119,8 +132,11 @@ class Scheduler:
         job.unit = validation.unit_of(job.spec, (task.spec for task in job.tasks))
         for held in stored.holdings:
             allocation.grant(cluster, job, cluster.nodes[held.node], held.cores)
-            allocation.set_stage(cluster, job, job.holdings[held.node], held.stage)
-            job.holdings[held.node].announced, job.holdings[held.node].setup = len(held.cores), held.setup
+            holding = job.holdings[held.node]
+            allocation.set_stage(cluster, job, holding, held.stage)
+            holding.announced, holding.setup = len(held.cores) * (job.running_since is not None), held.setup
+            holding.changed_at = cluster.now - max(0, cluster.wall - (held.since or cluster.wall))
+            holding.since = held.since
         for leased in stored.leases:
             lease = _extend(leased, Lease, job=job, task=job.task(leased.task_id), sent=True)
             leases.attach(cluster, lease)
@@ -146,6 +162,7 @@ class Scheduler:
             cluster.attended[job.id] = None
         lifecycle.set_alarms(cluster, job)
         tasks.settle(cluster, job)
+        allocation.index_job(cluster, job)
         cluster.touch(job)
 
 
@@ -158,6 +175,9 @@ def _tick(cluster: Cluster, _: events.Tick) -> None:
         if alarm is Alarm.ROLL_CALL:
             nodes.roll_call(cluster)
             presence.roll_call(cluster)
+            fair_share.save(cluster)
+        elif alarm is Alarm.BALANCE:
+            cluster.dirty |= bool(cluster.elastic)
         elif alarm is Alarm.HEALTH_CHECK:
             hooks.check_all_nodes(cluster)
         elif alarm is Alarm.RESERVATION:
@@ -168,6 +188,9 @@ def _tick(cluster: Cluster, _: events.Tick) -> None:
             leases.send_if_ready(cluster, cluster.leases[subject])
         elif alarm is Alarm.BENCH:
             suspects.pardon(cluster, cluster.jobs[subject])
+        elif alarm is Alarm.FILTER:
+            filters.withdraw(cluster, cluster.jobs[subject])
+            cluster.touch(cluster.jobs[subject])
         elif alarm is Alarm.HOLD:
             lifecycle.set_alarms(cluster, cluster.jobs[subject])
             cluster.touch(cluster.jobs[subject])
@@ -184,6 +207,7 @@ _HANDLERS: dict[type[events.Event], Callable[[Cluster, Any], Any]] = {
     events.RequeueJob: job_requests.requeue,
     events.ExplainJob: job_requests.explain,
     events.NoteScripts: job_requests.note_scripts,
+    events.FilterSpoke: job_requests.hear_filter,
     events.PurgeJobs: job_requests.purge,
     events.AddTask: task_requests.add,
     events.StopTask: task_requests.stop,

@@ -1,6 +1,7 @@
 """Everything that can happen to the scheduler."""
 
 from collections.abc import Iterable
+from enum import StrEnum
 
 from msgspec import Struct
 
@@ -17,7 +18,7 @@ from packhorse.model.api import (
 )
 from packhorse.model.hooks import ScriptResult
 from packhorse.model.messages import Heartbeat, Hello, Report, Reports
-from packhorse.model.specs import TaskSpec
+from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import JobState, TaskState
 from packhorse.model.values import MAX_LISTED
 
@@ -146,6 +147,34 @@ class Reserve(Event):
 
 class Unreserve(Event):
     name: str
+
+
+class Filter(StrEnum):
+    SUBMISSION = "submission"
+    ACTIVATION = "activation"
+
+
+class Consultation(Struct):
+    """An effect: run these in turn on the job's XML until one objects, and answer with a FilterSpoke."""
+
+    id: str
+    job_id: int
+    kind: Filter
+    programs: tuple[str, ...]
+    arguments: tuple[str, ...]
+    """They follow the path of the XML."""
+    seconds: float
+    """For each program."""
+
+
+class FilterSpoke(Event):
+    id: str
+    job_id: int
+    exit_code: int | None
+    """None if a program could not be run, or ran out of time."""
+    message: str = ""
+    """A sentence for the job's owner."""
+    edited: tuple[JobSpec, list[TaskSpec]] | None = None
 
 
 class PurgeJobs(Event):

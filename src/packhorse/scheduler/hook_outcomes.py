@@ -6,7 +6,7 @@ from packhorse.model.hooks import HEAD_HOST, TIMED_OUT, Hook, ScriptResult
 from packhorse.model.messages import Outcome, Report, Result, Stop
 from packhorse.model.records import Setup, Stage, Verdict
 from packhorse.model.states import JobState, TaskState
-from packhorse.scheduler import allocation, hooks, leases, lifecycle, membership
+from packhorse.scheduler import allocation, desktops, hooks, leases, lifecycle, membership
 from packhorse.scheduler.state import Cluster, HookRun, Job, Node
 
 MAX_LOSSES = 3
@@ -29,6 +29,8 @@ def take_report(cluster: Cluster, run: HookRun, report: Report) -> None:
 
     if hook is Hook.HEALTH_CHECK and result.outcome is not Outcome.LOST:
         _judge_health(cluster, node, failed)
+    elif hook is Hook.CONSOLE:
+        desktops.console_ended(cluster, node, "" if run.halt else failed.describe() if failed else "It exited.")
     elif hook is Hook.EPILOG:
         if failed:
             _drain(cluster, node, failed.describe(f"for job {run.job_id}"))

@@ -5,6 +5,7 @@ import hashlib
 from packhorse.model.hooks import HEAD_HOST, Hook, HookCommand
 from packhorse.model.messages import RunHook, Stop
 from packhorse.model.records import Halt, Setup
+from packhorse.model.slots import gpus_in
 from packhorse.model.states import JobType
 from packhorse.scheduler import allocation, variables
 from packhorse.scheduler.state import Alarm, Cluster, Holding, HookRun, Job, Node
@@ -70,6 +71,10 @@ def begin(cluster: Cluster, host: str, command: HookCommand, job: Job | None = N
     return run
 
 
+def begin_console(cluster: Cluster, host: str, user: str, command: HookCommand) -> None:
+    issue(cluster, HookRun(id=cluster.new_id(), host=host, job_id=None, job_user=user, command=command, awaited=False))
+
+
 def issue(cluster: Cluster, run: HookRun) -> None:
     attach(cluster, run)
     cluster.changes.hooks[run.id] = run
@@ -78,6 +83,8 @@ def issue(cluster: Cluster, run: HookRun) -> None:
 
 def attach(cluster: Cluster, run: HookRun) -> None:
     cluster.hooks[run.id] = host_of(cluster, run).hooks[run.id] = run
+    if run.command.hook is Hook.CONSOLE:
+        host_of(cluster, run).console = run
     if run.awaited and run.job_id:
         run.job = cluster.jobs[run.job_id]
         run.faults_before = run.job.fault_count
@@ -98,6 +105,8 @@ def forget(cluster: Cluster, run: HookRun) -> None:
     detach(cluster, run)
     del cluster.hooks[run.id], host_of(cluster, run).hooks[run.id]
     cluster.changes.hooks[run.id] = None
+    if run.command.hook is Hook.CONSOLE:
+        host_of(cluster, run).console = None
 
 
 def send(cluster: Cluster, run: HookRun) -> None:
@@ -106,6 +115,7 @@ def send(cluster: Cluster, run: HookRun) -> None:
         cluster.send(run.host, Stop(run.id, None, 0 if run.halt.force else settings.grace_period))
     elif run.command.hook is not Hook.EPILOG or _is_clear(host_of(cluster, run)):
         users = {Hook.PROLOG: settings.node_hook_user, Hook.EPILOG: settings.node_hook_user, Hook.HEALTH_CHECK: ""}
+        users[Hook.CONSOLE] = run.job_user
         order = RunHook(
             lease=run.id,
             numbers=[1],
@@ -123,6 +133,8 @@ def send(cluster: Cluster, run: HookRun) -> None:
 
 def limit(cluster: Cluster, run: HookRun) -> float:
     settings = cluster.settings
+    if run.command.hook is Hook.CONSOLE:
+        return 0
     if run.command.hook is Hook.HEALTH_CHECK:
         return settings.health_check_timeout
     return settings.batch_start_timeout if is_hurried(cluster, run) else settings.hook_timeout
@@ -146,7 +158,11 @@ def _is_clear(node: Node) -> bool:
 def _begin_for(
     cluster: Cluster, job: Job, host: str, hook: Hook, scripts: tuple[str, ...], scratch: dict[str, str]
 ) -> HookRun:
-    command = HookCommand(hook=hook, scripts=scripts, variables=variables.of_hook(cluster, job, hook), scratch=scratch)
+    told = variables.of_hook(cluster, job, hook)
+    if host in job.holdings and (gpus := gpus_in(job.holdings[host].cores)):
+        devices = ",".join(cluster.nodes[host].hardware.gpus[gpu].id for gpu in gpus)
+        told |= dict.fromkeys(("SLURM_JOB_GPUS", "CUDA_VISIBLE_DEVICES"), devices)
+    command = HookCommand(hook=hook, scripts=scripts, variables=told, scratch=scratch)
     return begin(cluster, host, command, job)
 
 

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from packhorse.model.records import LEAVING, Stage
-from packhorse.model.states import JobState, TaskState
+from packhorse.model.states import JobState, TaskState, Unit
 from packhorse.scheduler.state import Cluster, Job, Node, Task
 
 
@@ -22,14 +22,19 @@ def check_invariants(cluster: Cluster) -> None:
         assert len(throttle.admitted) == throttle.limit or (
             0 < len(throttle.admitted) < throttle.limit and not throttle.waiting
         )
+    assert cluster.free_cores == sum(node.count(Unit.CORE, node.free) for node in cluster.open_nodes.values())
+    assert cluster.licenses_out == sum((Counter(job.licenses_held) for job in cluster.jobs.values()), Counter())
+    assert cluster.endings == sorted((job.ends_at, job.id) for job in cluster.jobs.values() if job.ends_at is not None)
+    assert all(job.holdings for jobs in (cluster.elastic, *cluster.running.values()) for job in jobs.values())
     for parent, children in cluster.children.items():
         assert children and all(parent in cluster.jobs[child].awaited_jobs for child in children)
 
 
 def _check_node(cluster: Cluster, node: Node) -> None:
     owned = [*node.free, *(core for holding in node.holdings.values() for core in holding.cores)]
-    assert sorted(owned) == list(range(len(node.hardware.cores))), f"{node.name} has lost or shared a core"
-    assert (node.name in cluster.open_nodes) == (bool(node.free) and node.usable)
+    assert sorted(owned) == sorted(node.slots), f"{node.name} has lost or shared a core"
+    assert (node.name in cluster.open_nodes) == bool(node.count(Unit.CORE, node.free) and node.usable)
+    assert not node.console or any(each.uses_console for each in node.holdings.values()), "a console was left open"
     assert all(lease.sent and lease.node == node.name for lease in node.leases.values())
     jobs = [(cluster.jobs[job_id], holding) for job_id, holding in node.holdings.items()]
     reserved = sum(node.count(job.unit, holding.cores) * job.spec.process_memory for job, holding in jobs)
@@ -59,7 +64,9 @@ def _check_job(cluster: Cluster, job: Job) -> None:
     assert (job.held, job.busy) == (held, busy)
     assert job.busy <= job.maximum
     assert not job.spec.single_node or len(job.holdings) <= 1
-    if job.state in (JobState.CONFIGURING, JobState.QUEUED) or job.state.ended:
+    if job.state is JobState.QUEUED:  # It may wait for the activation filter.
+        assert all(each.stage is Stage.WAITING for each in job.holdings.values()) and not job.hook
+    if not job.submitted:
         assert not (job.holdings or job.leases or job.hook or job.ending), (
             f"job {job.id} is {job.state} but holds cores"
         )

@@ -1,5 +1,6 @@
 """What users ask of jobs. Each handler raises before it changes anything, so a refusal leaves no trace."""
 
+import math
 from itertools import pairwise
 from typing import Any
 
@@ -14,7 +15,19 @@ from packhorse.model.records import Verdict
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import JobState, TaskState
 from packhorse.model.values import MAX_REQUEST_BYTES, Element
-from packhorse.scheduler import events, lifecycle, membership, policy, precedence, reservations, tasks, validation
+from packhorse.scheduler import (
+    accounting,
+    events,
+    explanations,
+    filters,
+    lifecycle,
+    membership,
+    precedence,
+    reservations,
+    submission,
+    tasks,
+    validation,
+)
 from packhorse.scheduler.state import Cluster, Job
 
 _STAGES = {
@@ -44,7 +57,7 @@ def create(cluster: Cluster, event: events.CreateJob) -> Receipt:
     for element in elements:
         job = _new_job(cluster, event.user, spec, task_specs, list(parents))
         job.run_as, job.origin_job, job.element = request.run_as or event.user, event.origin_job, element
-        if request.submit and (rejection := _submit(cluster, job)):
+        if request.submit and (rejection := submission.submit(cluster, job)):
             break  # The rest of an array would fail alike.
     return Receipt(first_id, notes=inert_notes(spec), rejection=rejection)
 
@@ -77,7 +90,7 @@ def submit(cluster: Cluster, event: events.SubmitJob) -> Receipt:
             f"Job {job.id} is {job.state}; only a Configuring job can be submitted. "
             "Use `job requeue` to run what did not finish, or `job clone` for a new copy."
         )
-    return Receipt(job.id, rejection=_submit(cluster, job))
+    return Receipt(job.id, rejection=submission.submit(cluster, job))
 
 
 def requeue(cluster: Cluster, event: events.RequeueJob) -> Receipt:
@@ -91,7 +104,7 @@ def requeue(cluster: Cluster, event: events.RequeueJob) -> Receipt:
     if job.state.ended:
         _check_admission(cluster, job.owner)
         cluster.jobs_by_owner[job.owner] += 1
-        job.restarts += job.start_time is not None
+        job.restarts, job.backfilled = job.restarts + (job.start_time is not None), False
     for task in reopening:
         tasks.reopen(cluster, job, task)
     cluster.note(job, f"Requeued by {event.user}")
@@ -102,10 +115,10 @@ def requeue(cluster: Cluster, event: events.RequeueJob) -> Receipt:
     if job.state.ended:
         del cluster.ended[job.id]
         precedence.await_parents(cluster, job, precedence.unmet(cluster, job.spec, job.awaited_jobs))
-        rejection = _submit(cluster, job)
+        rejection = submission.submit(cluster, job)
     else:
         lifecycle.interrupt(cluster, job, Verdict(TaskState.QUEUED, "The job was requeued."))
-    job.position = -_next_position(cluster)  # First among the jobs of its priority.
+    job.position = -submission.next_position(cluster)  # First among the jobs of its priority.
     return Receipt(job.id, rejection=rejection)
 
 
@@ -116,7 +129,7 @@ def stop(cluster: Cluster, event: events.StopJob) -> Receipt:
         raise InvalidRequest("A job cannot be stopped both by force and gracefully.")
     if job.state is event.state:
         return Receipt(job.id)
-    if job.state.ended or (not canceling and job.state in (JobState.CONFIGURING, JobState.CANCELING)):
+    if job.state.ended or (not canceling and (not job.submitted or job.state is JobState.CANCELING)):
         raise WrongState(f"Job {job.id} is {job.state}, so it cannot be {event.state.lower()}.")
     if job.ending is None or job.ending.state is JobState.QUEUED or (how.force and not job.ending.force):
         request = "Cancel requested" if canceling else "Finish requested"
@@ -143,6 +156,16 @@ def modify(cluster: Cluster, event: events.ModifyJob) -> Receipt:
     if job.submitted and any(known.field not in _ALWAYS_VALID for known in different):
         validation.check_submission(cluster, job, spec)
 
+    if job.backfilled and job.submitted and before.runtime and (spec.runtime or math.inf) > before.runtime:
+        raise WrongState(f"Job {job.id} was backfilled on the strength of its run time, so that cannot be raised.")
+
+    reshaped = event.change.run_as or any(known.field not in (*_ALWAYS_VALID, "hold_until") for known in different)
+    if reshaped and job.state is JobState.QUEUED:  # An activation filter is asked again, about the job as it now is.
+        filters.withdraw(cluster, job)
+        job.consultation = ""
+    for holding in job.holdings.values() if spec.project != before.project else ():
+        accounting.accrue(cluster, job, holding)
+        cluster.changes.holdings[job.id, holding.node] = holding
     job.spec, job.run_as = spec, event.change.run_as or job.run_as
     cluster.changes.defined_jobs[job.id] = job
     cluster.touch(job)
@@ -172,7 +195,19 @@ def note_scripts(cluster: Cluster, event: events.NoteScripts) -> Receipt:
 
 def explain(cluster: Cluster, event: events.ExplainJob) -> str:
     job = cluster.jobs.get(event.job_id)
-    return policy.explain(cluster, job) if job and job.submitted and not job.ending else ""
+    waiting = job and (job.submitted or job.state is JobState.EXTERNAL_VALIDATION) and not job.ending
+    return explanations.explain(cluster, job) if job and waiting else ""
+
+
+def hear_filter(cluster: Cluster, event: events.FilterSpoke) -> None:
+    job = cluster.jobs.get(event.job_id)
+    if job and job.consultation == event.id:
+        job.consultation = ""
+        cluster.touch(job)
+        if job.state is JobState.EXTERNAL_VALIDATION:
+            submission.take_verdict(cluster, job, event)
+        elif not job.ending:
+            filters.take_activation(cluster, job, event)
 
 
 def purge(cluster: Cluster, event: events.PurgeJobs) -> Receipt:
@@ -218,37 +253,3 @@ def _new_job(cluster: Cluster, owner: str, spec: JobSpec, task_specs: list[TaskS
         tasks.create(cluster, job, task)
     cluster.touch(job)
     return job
-
-
-def _next_position(cluster: Cluster) -> int:
-    cluster.last_position += 1
-    cluster.save()
-    return cluster.last_position
-
-
-def _submit(cluster: Cluster, job: Job) -> str:
-    """Validate a job and queue it. Returns why it failed instead, if it did."""
-    cluster.move(job, JobState.SUBMITTED)
-    cluster.note(job, "Submitted")
-    job.submit_time, job.position = cluster.wall, _next_position(cluster)
-    job.unit = validation.unit_of(job.spec, (task.spec for task in job.tasks))
-    cluster.move(job, JobState.VALIDATING)
-    for task in job.tasks:
-        if task.fate is TaskState.CONFIGURING:
-            tasks.set_fate(cluster, job, task, TaskState.QUEUED)
-    tasks.settle(cluster, job)
-    try:
-        validation.check_submission(cluster, job, job.spec)
-    except InvalidRequest as error:
-        job.error_message = str(error)
-        for task in job.tasks:
-            if not task.state.ended:
-                tasks.set_fate(cluster, job, task, TaskState.FAILED, "Its job failed validation.")
-        cluster.move(job, JobState.FAILED)
-        lifecycle.close(cluster, job)
-        return job.error_message
-    cluster.move(job, JobState.QUEUED)
-    lifecycle.set_alarms(cluster, job)
-    precedence.line_up(cluster, job)
-    precedence.admit(cluster, job)
-    return ""

@@ -12,6 +12,7 @@ from packhorse.model.errors import InvalidRequest, NotFound, WrongState
 from packhorse.model.hostlists import fold
 from packhorse.model.messages import StepCommand
 from packhorse.model.records import Halt
+from packhorse.model.slots import width
 from packhorse.model.values import MAX_LAUNCH_TASKS, Layout
 from packhorse.scheduler import events, placement, steps, variables
 from packhorse.scheduler.state import Cluster, Job, Launch, Lease
@@ -114,7 +115,7 @@ def _usable_cores(parent: Lease, request: NewLaunch) -> Counter[str]:
         raise InvalidRequest(
             f"{foreign[0]} is not a node of job {parent.job_id}, which has {fold(parent.cores)[:200]}."
         )
-    return Counter({name: len(parent.cores[name]) for name in only or parent.cores if name not in excluded})
+    return Counter({name: width(parent.cores[name]) for name in only or parent.cores if name not in excluded})
 
 
 def _layouts(job: Job, request: NewLaunch, available: int) -> list[Layout]:

@@ -8,8 +8,9 @@ from collections.abc import Iterable
 
 from packhorse.model.messages import Acknowledge, Outcome, Report, Result
 from packhorse.model.records import Halt, Stage, SubtaskRecord, Verdict
+from packhorse.model.slots import width
 from packhorse.model.states import JobType, PrologFlag, TaskState, TaskType
-from packhorse.scheduler import allocation, steps, suspects, tasks
+from packhorse.scheduler import accounting, allocation, desktops, steps, suspects, tasks
 from packhorse.scheduler.orders import LEASE_SECONDS, current_order
 from packhorse.scheduler.outcomes import judge
 from packhorse.scheduler.state import Alarm, Cluster, Holding, Job, Lease, Task
@@ -52,6 +53,8 @@ def attach(cluster: Cluster, lease: Lease) -> None:
         lease.job.holdings[lease.node].chore = lease
     elif lease.job.spec.type is JobType.BATCH:
         allocation.occupy(cluster, lease)
+    for name in _occupied(lease) if desktops.creates_console(cluster, lease.job, lease.task) else ():
+        lease.job.holdings[name].uses_console = True
 
 
 def _size(job: Job, task: Task) -> int:
@@ -81,6 +84,7 @@ def send_if_ready(cluster: Cluster, lease: Lease) -> None:
     task.start_time = task.start_time or cluster.wall
     cluster.nodes[lease.node].leases[lease.id] = cluster.changes.leases[lease.id] = lease
     cluster.save_task(job, task)
+    desktops.open_console(cluster, job, task, lease.node)
     cluster.send(lease.node, current_order(cluster, lease))
 
 
@@ -142,13 +146,15 @@ def take_report(cluster: Cluster, lease: Lease, report: Report) -> None:
     if not report.ended and (report.running not in lease.numbers or (task.confirmed and len(lease.numbers) == 1)):
         return  # It repeats what is known.
     remaining = dict.fromkeys(lease.numbers)
-    nodes = " ".join(f"{name} {len(cores)}" for name, cores in lease.cores.items())
+    nodes = " ".join(f"{name} {width(cores)}" for name, cores in lease.cores.items())
     last, measured, seconds = None, 0, 0.0
     for result in report.results:
         if result.number in remaining and result.number != report.running:
             del remaining[result.number]
             last = judge(cluster, lease, result, nodes)
             tasks.record(cluster, job, task, last)
+            if last.state is not TaskState.FINISHED and result.outcome not in (Outcome.STOPPED, Outcome.LOST):
+                accounting.count_failed_run(cluster, job, lease.node)
             if result.scripts:
                 cluster.note_scripts(job.id, result.scripts, f"for {tasks.label(task, result.number)} on {lease.node}")
             suspects.count(task, lease.node, result, last)

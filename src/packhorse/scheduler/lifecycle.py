@@ -1,9 +1,11 @@
 """Moves a job through its states. However it ends, it gets an Ending, leaves its nodes, and only then arrives."""
 
+from bisect import bisect_left, insort
+
 from packhorse.model.records import Ending, Verdict
 from packhorse.model.states import JobState, JobType, TaskState, TaskType
 from packhorse.model.text import plural
-from packhorse.scheduler import allocation, hooks, leases, precedence, tasks
+from packhorse.scheduler import accounting, allocation, hooks, leases, precedence, tasks
 from packhorse.scheduler.membership import release_seconds
 from packhorse.scheduler.state import Alarm, Cluster, Job
 
@@ -42,6 +44,9 @@ def _advance(cluster: Cluster, job: Job) -> None:
 def start(cluster: Cluster, job: Job) -> None:
     cluster.move(job, JobState.RUNNING)
     cluster.note(job, "Started")
+    if job.start_time is None:
+        accounting.count_start(cluster, job)
+    job.changed_holdings.update(job.holdings)
     job.start_time = job.start_time or max(cluster.wall, job.submit_time or 0)
     job.running_since, job.started_at = cluster.wall, cluster.now
     set_alarms(cluster, job)
@@ -53,7 +58,12 @@ def set_alarms(cluster: Cluster, job: Job) -> None:
     spec, timers = job.spec, cluster.timers
     timers.cancel((Alarm.RUN_TIME, job.id))
     timers.cancel((Alarm.HOLD, job.id))
+    if job.ends_at is not None:
+        del cluster.endings[bisect_left(cluster.endings, (job.ends_at, job.id))]
+        job.ends_at = None
     if spec.runtime and job.running_since is not None:
+        job.ends_at = job.started_at + spec.runtime + cluster.settings.grace_period
+        insort(cluster.endings, (job.ends_at, job.id))
         timers.set((Alarm.RUN_TIME, job.id), job.started_at + spec.runtime - release_seconds(cluster, job))
     if spec.hold_until and job.submitted and (remaining := spec.hold_until.timestamp() - cluster.wall) > 0:
         # A hold names a time on the wall clock, which may step, so look again every minute.
@@ -114,11 +124,13 @@ def _arrive(cluster: Cluster, job: Job, state: JobState) -> None:
     if job.state is not state:
         cluster.move(job, state)
     job.ending = job.running_since = job.chosen_group = job.allotted_variables = None
-    job.allotted, job.launch_count = {}, 0
+    job.allotted, job.launch_count, job.preempted_by = {}, 0, None
+    job.consultation, job.blocks_queue, job.approved_units = "", False, 0
+    cluster.timers.cancel((Alarm.FILTER, job.id))
     cluster.save_job(job)
     if state is JobState.QUEUED:
         cluster.note(job, "Queued again")
-        job.restarts += job.start_time is not None
+        job.restarts, job.backfilled = job.restarts + (job.start_time is not None), False
         for task in job.tasks:
             if task.confirmed:
                 task.confirmed = False
@@ -132,6 +144,7 @@ def close(cluster: Cluster, job: Job) -> None:
     """The last rites for a job that has reached a final state."""
     job.end_time = max(cluster.wall, job.start_time or job.submit_time or 0)  # The clock may have stepped back.
     cluster.note(job, f"Job {job.state}")
+    accounting.count_end(cluster, job)
     for task in job.special.values():
         if task.spec.type.per_node and not task.fate.ended:
             tasks.set_fate(cluster, job, task, TaskState.CANCELED)

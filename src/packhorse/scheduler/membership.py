@@ -3,8 +3,9 @@
 from collections.abc import Callable
 
 from packhorse.model.records import LEAVING, Stage, Verdict
-from packhorse.model.states import TaskState, TaskType
-from packhorse.scheduler import allocation, hooks, leases
+from packhorse.model.slots import core_count
+from packhorse.model.states import JobState, TaskState, TaskType, Unit
+from packhorse.scheduler import allocation, desktops, hooks, leases
 from packhorse.scheduler.state import Cluster, Holding, Job, Node
 
 _CHORES = {Stage.PREPARING: TaskType.NODE_PREP, Stage.RELEASING: TaskType.NODE_RELEASE}
@@ -61,13 +62,13 @@ def release_seconds(cluster: Cluster, job: Job) -> float:
 
 def _proceed(cluster: Cluster, job: Job, holding: Holding) -> None:
     match holding.stage:
-        case Stage.WAITING if not (job.hook or job.ending):
+        case Stage.WAITING if job.state is JobState.RUNNING and not (job.hook or job.ending):
             allocation.set_stage(cluster, job, holding, Stage.PROLOG)
         case Stage.PROLOG if has_use_for(job, holding):
             _begin_prolog(cluster, job, holding)
         case Stage.PREPARING | Stage.RELEASING:
             _begin_chore(cluster, job, holding)
-        case Stage.EPILOG if not holding.leases:
+        case Stage.EPILOG if not holding.leases and desktops.leave_console(cluster, holding):
             if allocation.owes_epilog(cluster, holding):
                 hooks.begin_epilog(cluster, job, holding)
             else:
@@ -102,7 +103,8 @@ def _begin_prolog(cluster: Cluster, job: Job, holding: Holding) -> None:
 def _begin_chore(cluster: Cluster, job: Job, holding: Holding) -> None:
     task = job.chore_task(_CHORES[holding.stage])
     releasing = holding.stage is Stage.RELEASING
-    if releasing and (task is None or not release_seconds(cluster, job) or (job.ending and job.ending.force)):
+    hurried = holding.preempted or (job.ending and job.ending.force)
+    if releasing and (task is None or hurried or not release_seconds(cluster, job)):
         allocation.wind_up(cluster, job, holding)
     elif task:
         node = cluster.nodes[holding.node]
@@ -114,15 +116,16 @@ def _begin_chore(cluster: Cluster, job: Job, holding: Holding) -> None:
 
 def _announce(cluster: Cluster, job: Job, holding: Holding) -> None:
     before, now, name = holding.announced, len(holding.cores), holding.node
-    if now == before or (now and holding.stage in LEAVING):
+    if now == before or (now and holding.stage in LEAVING) or (not before and job.running_since is None):
         return
-    holding.announced = now
+    holding.announced, cores = now, core_count(holding.cores)
+    amount = f"{cores} cores" + f" and {Unit.GPU.amount(now - cores)}" * (now > cores)
     if not now:
         cluster.note(job, f"Ended on {name}")
     elif not before:
-        cluster.note(job, f"Started on {name} with {now} cores")
+        cluster.note(job, f"Started on {name} with {amount}")
     else:
-        cluster.note(job, f"Allocation {'increased' if now > before else 'reduced'} to {now} cores on {name}")
-    if now > job.used_nodes.get(name, 0):
-        job.used_nodes[name] = now
+        cluster.note(job, f"Allocation {'increased' if now > before else 'reduced'} to {amount} on {name}")
+    if now and cores > job.used_nodes.get(name, -1):
+        job.used_nodes[name] = cores
         cluster.changes.jobs[job.id] = job

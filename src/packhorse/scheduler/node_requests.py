@@ -1,10 +1,11 @@
 """What administrators ask of nodes."""
 
-from packhorse.model.api import CoreInfo, NodeInfo, Receipt
+from packhorse.model.api import CoreInfo, GpuInfo, NodeInfo, Receipt
 from packhorse.model.errors import InvalidRequest, WrongState
+from packhorse.model.slots import core_count, cores_in, gpus_in
 from packhorse.model.states import NodeState, Unit
 from packhorse.model.values import BUILT_IN_GROUPS
-from packhorse.scheduler import allocation, events, hooks, membership, nodes, tasks
+from packhorse.scheduler import allocation, desktops, events, hooks, membership, nodes, tasks
 from packhorse.scheduler.state import Cluster, Node, Selector
 
 
@@ -50,6 +51,7 @@ def remove(cluster: Cluster, event: events.RemoveNode) -> Receipt:
     nodes.lose(cluster, node, "The node was removed.", [])
     for run in list(node.hooks.values()):
         hooks.forget(cluster, run)
+    desktops.learn(cluster, node, ())
     del cluster.nodes[node.name]
     cluster.changes.nodes[node.name] = None
     allocation.availability_changed(cluster, node)
@@ -64,13 +66,14 @@ def describe(cluster: Cluster, event: events.DescribeNodes) -> list[NodeInfo]:
             connected=node.connected,
             pid=node.pid,
             cores=len(node.hardware.cores),
-            busy_cores=len(node.hardware.cores) - len(node.free),
+            busy_cores=len(node.hardware.cores) - core_count(node.free),
             sockets=len(node.units(Unit.SOCKET)),
             memory_mb=node.hardware.memory_mb,
             free_memory_mb=node.hardware.memory_mb - node.reserved_mb,
-            groups=[*BUILT_IN_GROUPS, *node.groups],
+            groups=list(node.all_groups),
             remote=node.remote,
             reason=node.trouble,
+            gpus=_describe_gpus(node),
         )
         for node in ([cluster.node(event.name)] if event.name else cluster.nodes.values())
     ]
@@ -80,13 +83,18 @@ def describe_cores(cluster: Cluster, event: events.DescribeCores) -> list[CoreIn
     node = cluster.node(event.name)
     cores = [CoreInfo(node.name, core.id, node.usable) for core in node.hardware.cores]
     for holding in node.holdings.values():
-        for position in holding.cores:
+        for position in cores_in(holding.cores):
             cores[position].job_id = holding.job_id
         for lease in holding.leases.values():
-            for position in lease.cores[node.name]:
+            for position in cores_in(lease.cores[node.name]):
                 cores[position].run = tasks.label(lease.task, lease.numbers[0]) if lease.numbers else lease.task.label
                 cores[position].running = lease.sent
     return cores
+
+
+def _describe_gpus(node: Node) -> list[GpuInfo]:
+    users = {gpu: each.job_id for each in node.holdings.values() if node.hardware.gpus for gpu in gpus_in(each.cores)}
+    return [GpuInfo(gpu.id, gpu.model, gpu.memory_mb, users.get(index)) for index, gpu in enumerate(node.hardware.gpus)]
 
 
 def _state(node: Node) -> NodeState:

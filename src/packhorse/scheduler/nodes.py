@@ -4,7 +4,7 @@ from packhorse.model.hooks import HEAD_HOST
 from packhorse.model.messages import Acknowledge, Heartbeat, Ping, Report, Reports, Stop
 from packhorse.model.records import Verdict
 from packhorse.model.states import JobState, TaskState, TaskType
-from packhorse.scheduler import allocation, events, hook_outcomes, hooks, leases, steps, validation
+from packhorse.scheduler import allocation, desktops, events, hook_outcomes, hooks, leases, steps, validation
 from packhorse.scheduler.orders import current_order, step_halt
 from packhorse.scheduler.state import Alarm, Cluster, Job, Node, Step
 
@@ -18,7 +18,7 @@ def connect(cluster: Cluster, event: events.NodeConnected) -> None:
         else:
             node = Node(name=hello.name, hardware=hello.hardware, records="", groups=hello.groups, remote=hello.remote)
         node.hardware, node.records = hello.hardware, hello.records
-        node.free = set(range(len(hello.hardware.cores)))
+        node.free = node.slots
         cluster.nodes[node.name] = cluster.changes.nodes[node.name] = node
     if not node.reachable:
         node.reachable = True
@@ -82,6 +82,7 @@ def _ping(cluster: Cluster) -> Ping:
 
 def _take_heartbeat(cluster: Cluster, node: Node, heartbeat: Heartbeat) -> None:
     node.missed_heartbeats, node.problem = 0, heartbeat.problem
+    desktops.learn(cluster, node, heartbeat.desktops)
     held = set(heartbeat.leases)
     # A stray that is not listed may still be on its way there, so only its own report clears it.
     node.strays |= held - node.leases.keys() - node.steps.keys() - node.hooks.keys()

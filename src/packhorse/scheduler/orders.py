@@ -7,8 +7,9 @@ from msgspec.structs import replace
 from packhorse.model.hooks import USER_EPILOG, USER_PROLOG, TaskHooks
 from packhorse.model.messages import Retry, Start, Stop
 from packhorse.model.records import Halt
+from packhorse.model.slots import cores_in, gpus_in, width
 from packhorse.model.specs import TaskSpec
-from packhorse.model.states import Affinity, JobType, Syntax, TaskType
+from packhorse.model.states import Affinity, Forwarding, JobType, Syntax, TaskType
 from packhorse.scheduler import variables
 from packhorse.scheduler.state import Cluster, Launch, Lease, Step
 
@@ -61,6 +62,7 @@ def step_order(cluster: Cluster, step: Step) -> Start | Stop:
         task=task,
         job_env=program.env,
         umask=program.umask,
+        x11=_forwards(program.x11, launch.places, step.node) if program.x11 else order.x11,
         runtime=program.runtime,
         slurm=variables.of_rank(cluster, launch, step),
     )
@@ -73,7 +75,7 @@ def _start(cluster: Cluster, lease: Lease, node: str) -> Start:
         runtime = min(runtime or settings.release_timeout, settings.release_timeout)
     exempt = settings.affinity is Affinity.NON_EXCLUSIVE_JOBS and job.spec.exclusive
     prefetched, memory = len(lease.numbers) > 1, job.spec.process_memory
-    hooks, holding = _hooks(cluster, lease), job.holdings.get(node)
+    hooks, holding, host = _hooks(cluster, lease), job.holdings.get(node), cluster.nodes[node]
     as_slurm = hooks or spec.syntax is Syntax.SLURM or _names_hook(job.spec.env, spec.env, cluster.env)
     return Start(
         lease=lease.id,
@@ -94,15 +96,19 @@ def _start(cluster: Cluster, lease: Lease, node: str) -> Start:
         cluster_env=cluster.env,
         path_map=settings.path_map,
         node=node,
-        cores=lease.cores[node],
-        memory_mb=job.spec.node_memory + (memory and memory * cluster.nodes[node].count(job.unit, lease.cores[node])),
-        nodes=[(name, len(cores)) for name, cores in lease.cores.items()],
+        cores=cores_in(lease.cores[node]) if host.hardware.gpus else lease.cores[node],
+        memory_mb=job.spec.node_memory + (memory and memory * host.count(job.unit, lease.cores[node])),
+        nodes=[(name, width(cores)) for name, cores in lease.cores.items()],
         exclusive=task.spec.runs_alone,
         pin=settings.affinity is not Affinity.NO_JOBS and not exempt,
         runtime=runtime,
         grace=_grace(cluster, lease),
         output_limit=settings.output_limit * 2**20,
         report_after=2 * LEASE_SECONDS if prefetched else None if task.confirmed else CONFIRM_SECONDS,
+        gpus=gpus_in(lease.cores[node]) if host.hardware.gpus else [],
+        spare_gpus=gpus_in(host.free.union(holding.idle if holding else ())) if host.hardware.gpus else [],
+        has_node=bool(host.hardware.gpus) and (job.spec.exclusive or spec.runs_alone or job.spec.type is JobType.ADMIN),
+        x11=_forwards(job.spec.x11, lease.cores, node),
         hooks=hooks,
         exports=holding.setup.exports if holding and holding.setup else {},
         slurm=variables.of_task(cluster, lease, node) if as_slurm else {},
@@ -120,6 +126,12 @@ def _hooks(cluster: Cluster, lease: Lease) -> TaskHooks | None:
         options={name: value or "" for name, value in job.plugin_options.items()},
         limit=settings.hook_timeout,
     )
+
+
+def _forwards(choice: Forwarding | None, nodes: Collection[str], node: str) -> bool:
+    if choice in (None, Forwarding.ALL):
+        return choice is not None
+    return node == list(nodes)[-1 if choice is Forwarding.LAST else 0]
 
 
 def _names_hook(*levels: Collection[str]) -> bool:

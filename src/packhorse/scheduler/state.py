@@ -11,6 +11,7 @@ from typing import Literal
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from packhorse.model.desktops import Desktop
 from packhorse.model.errors import NotFound, suggestion
 from packhorse.model.grammar import constraint_choices
 from packhorse.model.hooks import HEAD_HOST, Hook, ScriptResult
@@ -27,18 +28,21 @@ from packhorse.model.records import (
     Ledger,
     NodeRecord,
     ReservationRecord,
+    ShareRecord,
     StepRecord,
     TaskRecord,
     Verdict,
 )
+from packhorse.model.slots import all_slots, core_count, cores_in
 from packhorse.model.specs import JobSpec
 from packhorse.model.states import JOB_MOVES, GroupOperator, JobState, TaskState, TaskType, Unit
 from packhorse.model.timers import Timers
-from packhorse.model.values import BUILT_IN_GROUPS, INT32_MAX, MAX_SUBTASKS, Bounds, Layout
+from packhorse.model.values import BUILT_IN_GROUPS, GPU_GROUP, INT32_MAX, MAX_SUBTASKS, Bounds, Layout
+from packhorse.scheduler.events import Consultation
 from packhorse.scheduler.queue import Queue, Rank
 
 Cores = tuple[int, ...]
-"""The cores that make up one unit."""
+"""The slots that make up one unit."""
 
 
 class Node(NodeRecord, kw_only=True):
@@ -55,6 +59,10 @@ class Node(NodeRecord, kw_only=True):
     steps: dict[str, "Step"] = {}
     """Those that have not ended."""
     hooks: dict[str, "HookRun"] = {}
+    console: "HookRun | None" = None
+    desktops: tuple[Desktop, ...] = ()
+    offered: tuple[int, int] = (0, 0)
+    """The free cores and GPUs that the cluster's counts include."""
     reserved_mb: int = 0
     sole_job: "Job | None" = None
     sole_lease: "Lease | None" = None
@@ -74,22 +82,36 @@ class Node(NodeRecord, kw_only=True):
             return self.reason or self.problem
         return f"the Epilog of job {debt.job_id} is overdue" + ("" if self.connected else ": node unreachable")
 
+    @property
+    def slots(self) -> set[int]:
+        return all_slots(len(self.hardware.cores), len(self.hardware.gpus))
+
+    @property
+    def all_groups(self) -> tuple[str, ...]:
+        by_hardware = (GPU_GROUP,) if self.hardware.gpus and GPU_GROUP not in self.groups else ()
+        return *BUILT_IN_GROUPS, *by_hardware, *self.groups
+
     def is_in(self, group: str) -> bool:
-        return any(group.lower() == own.lower() for own in (*self.groups, *BUILT_IN_GROUPS))
+        return group.lower() in map(str.lower, self.all_groups)
 
     def units(self, unit: Unit, among: Collection[int] | None = None) -> list[Cores]:
-        """The whole units that can be made of the cores `among`; by default, of all."""
-        everything = range(len(self.hardware.cores))
-        among = everything if among is None else among
+        """The whole units that can be made of the slots `among`; by default, of all. A whole node includes its GPUs."""
+        among = self.slots if among is None else among
         if unit is Unit.CORE:
-            return [(core,) for core in sorted(among)]
+            return [(core,) for core in sorted(cores_in(among) if self.hardware.gpus else among)]
+        if unit is Unit.GPU:
+            return [(slot,) for slot in sorted(among, reverse=True) if slot < 0]
         groups: dict[int, list[int]] = {}
-        for core in everything:
-            groups.setdefault(self.hardware.cores[core].socket if unit is Unit.SOCKET else 0, []).append(core)
+        for position, core in enumerate(self.hardware.cores):
+            groups.setdefault(core.socket if unit is Unit.SOCKET else 0, []).append(position)
+        if unit is Unit.NODE:
+            groups[0] += (~gpu for gpu in range(len(self.hardware.gpus)))
         return [tuple(group) for group in groups.values() if all(core in among for core in group)]
 
     def count(self, unit: Unit, among: Collection[int]) -> int:
-        return len(among) if unit is Unit.CORE else len(self.units(unit, among))
+        if unit is Unit.CORE:
+            return core_count(among) if self.hardware.gpus else len(among)
+        return len(self.units(unit, among))
 
 
 class Holding(HoldingRecord, kw_only=True):
@@ -100,13 +122,19 @@ class Holding(HoldingRecord, kw_only=True):
     """Its Node Preparation or Node Release run. That borrows the cores and does not occupy them."""
     hook: "HookRun | None" = None
     announced: int = 0
-    """The count of cores that the job's history last gave."""
+    """The count of slots that the job's history last gave."""
+    changed_at: float = 0
+    """`since` on the monotonic clock."""
+    uses_console: bool = False
+    preempted: bool = False
+    """A run here was stopped for another job, which Node Release would keep waiting."""
 
 
 class Lease(LeaseRecord, kw_only=True):
     job: "Job"
     task: "Task"
     steps: dict[str, "Step"] = {}
+    units: int = 0
     live_steps: dict[str, "Step"] = {}
     launches: dict[int, "Launch"] = {}
     variables: dict[str, str] | None = None
@@ -147,6 +175,12 @@ class HookRun(HookRecord, kw_only=True):
 
 class Reserved(ReservationRecord, kw_only=True):
     nodes: frozenset[str]
+
+
+class Share(ShareRecord, kw_only=True):
+    as_of: float
+    slots: int = 0
+    unsaved: bool = False
 
 
 class Throttle(Struct):
@@ -203,6 +237,22 @@ class Job(JobRecord, kw_only=True):
     """The head's hook that it waits for."""
     silent_seconds: float = 0
     """Since the client of its AllocationOnly task last spoke."""
+    takes_gpus: bool = False
+    """Some task asks for GPUs beside its cores."""
+    licenses_held: dict[str, int] = {}
+    target: int = 0
+    """Its share in Balanced mode."""
+    ends_at: float | None = None
+    """When its run time and the grace period will be over."""
+    listed_priority: int | None = None
+    """Where `Cluster.running` has it."""
+    preempted_by: int | None = None
+    consultation: str = ""
+    """The id of the question that a filter has yet to answer."""
+    asked_units: int = 0
+    approved_units: int = 0
+    blocks_queue: bool = False
+    filter_remark: str = ""
     allotted: dict[str, int] = {}
     """The most cores that it has held on each node since it left the queue."""
     allotted_variables: dict[str, str] | None = None
@@ -241,7 +291,7 @@ class Job(JobRecord, kw_only=True):
 
     @property
     def submitted(self) -> bool:
-        return self.state is not JobState.CONFIGURING and not self.state.ended
+        return self.state not in (JobState.CONFIGURING, JobState.EXTERNAL_VALIDATION) and not self.state.ended
 
     def task(self, task_id: int) -> Task:
         if not 1 <= task_id <= len(self.tasks):
@@ -270,7 +320,11 @@ class Selector(Struct, frozen=True):
     within: frozenset[str] | None = None
     """The nodes of the job's reservation."""
     barred: tuple[tuple[str, frozenset[str]], ...] = ()
-    """Reservations that it must keep out of, as a reason and their nodes."""
+    """Nodes that it must keep off for now, with the reasons."""
+    gpus: int = 0
+    """For each run, on each node."""
+    desktops: frozenset[str] | None = None
+    """The nodes that have the session that the work asks for."""
 
     @classmethod
     def choices(cls, job: Job, spec: JobSpec | None = None) -> list["Selector"]:
@@ -312,7 +366,11 @@ class Selector(Struct, frozen=True):
         if node.name in self.excluded:
             return "excluded"
         if self.groups and not (any if self.in_any_group else all)(map(node.is_in, self.groups)):
-            return f"not in {(' or ' if self.in_any_group else ' and ').join(self.groups)}"
+            return f"not in group {(' or ' if self.in_any_group else ' and ').join(self.groups)}"
+        if len(node.hardware.gpus) < self.gpus:
+            return f"without {Unit.GPU.amount(self.gpus)}"
+        if self.desktops is not None and node.name not in self.desktops:
+            return "without the session"
         if self.constraint and not any(all(map(node.is_in, each)) for each in constraint_choices(self.constraint)):
             return f"without {self.constraint}"
         if self.within is not None and node.name not in self.within:
@@ -344,6 +402,24 @@ class Need(Struct, frozen=True):
     layout: Layout | None = None
 
 
+class Line(Struct, frozen=True):
+    """What the jobs in one line of the queue have in common."""
+
+    needs: tuple[Need, ...]
+    user: str
+    pool: str
+    licenses: tuple[str, ...]
+    job_id: int
+    """0 unless the line is for one job alone."""
+
+
+class Capacity(Struct, frozen=True):
+    """Of the nodes that can be used."""
+
+    cores: int
+    largest_node: int
+
+
 class Alarm(Enum):
     ROLL_CALL = auto()
     RUN_TIME = auto()
@@ -353,6 +429,8 @@ class Alarm(Enum):
     HOOK = auto()
     HEALTH_CHECK = auto()
     RESERVATION = auto()
+    FILTER = auto()
+    BALANCE = auto()
 
 
 class Cluster(ClusterRecord, kw_only=True):
@@ -377,9 +455,24 @@ class Cluster(ClusterRecord, kw_only=True):
     children: dict[int, set[int]] = {}
     open_nodes: OrderedDict[str, Node] = field(default_factory=OrderedDict)
     """Usable nodes with free cores."""
+    open_gpu_nodes: OrderedDict[str, Node] = field(default_factory=OrderedDict)
+    free_cores: int = 0
+    free_gpus: int = 0
+    running: dict[int, dict[int, Job]] = {}
+    """The jobs that hold anything, by priority."""
+    elastic: dict[int, Job] = {}
+    """Those of them that have work waiting."""
+    endings: list[tuple[float, int]] = []
+    """Those that have a run-time limit, as `ends_at` and id, in order."""
+    shares: dict[str, Share] = {}
+    pool_cores: Counter[str] = field(default_factory=Counter)
+    licenses_out: Counter[str] = field(default_factory=Counter)
+    desktops: dict[Desktop, frozenset[str]] = {}
+    passes: int = 0
+    known_capacity: Capacity | None = None
     node_sizes: dict[tuple[Selector, Unit], Counter[int]] = {}
-    """A cache, dropped whenever a node comes or goes."""
-    queue: Queue[tuple[Need, ...]] = field(default_factory=Queue)
+    """These two are caches, dropped whenever a node comes or goes."""
+    queue: Queue[Line] = field(default_factory=Queue)
     timers: Timers[tuple[Alarm, int | str]] = field(default_factory=Timers)
 
     unsettled: dict[int, Job] = {}
@@ -393,6 +486,17 @@ class Cluster(ClusterRecord, kw_only=True):
     changes: Changes = field(default_factory=Changes)
     outbox: dict[str, list[Order]] = {}
     hang_ups: list[str] = []
+    consultations: list[Consultation] = []
+
+    @property
+    def capacity(self) -> Capacity:
+        if self.known_capacity is None:
+            sizes = [len(node.hardware.cores) for node in self.nodes.values() if node.usable]
+            self.known_capacity = Capacity(sum(sizes), max(sizes, default=0))
+        return self.known_capacity
+
+    def open_for(self, unit: Unit) -> OrderedDict[str, Node]:
+        return self.open_gpu_nodes if unit is Unit.GPU else self.open_nodes
 
     def job(self, job_id: int) -> Job:
         if job_id not in self.jobs:

@@ -11,7 +11,7 @@ from packhorse.model.api import Receipt
 from packhorse.model.errors import InvalidRequest, WrongState
 from packhorse.model.messages import Outcome, Report, Result, StepCommand, Stop
 from packhorse.model.records import Stage
-from packhorse.scheduler import allocation, events
+from packhorse.scheduler import allocation, desktops, events
 from packhorse.scheduler.orders import step_halt, step_order
 from packhorse.scheduler.state import Cluster, Lease, Step
 
@@ -75,6 +75,8 @@ def send(cluster: Cluster, step: Step) -> None:
     if holding and holding.stage is not Stage.READY and not step_halt(step):
         allocation.revisit(cluster, job, holding)
     else:
+        if not step_halt(step):
+            desktops.open_console(cluster, job, step.parent.task, step.node)
         cluster.send(step.node, step_order(cluster, step))
 
 

@@ -11,7 +11,7 @@ from packhorse.scheduler.state import Cluster, Job, Lease, Task
 
 def add(cluster: Cluster, event: events.AddTask) -> Receipt:
     job, spec = cluster.job(event.job_id), checked_task(event.spec)
-    if job.state in (JobState.FINISHED, JobState.FINISHING, JobState.CANCELING):
+    if job.state in (JobState.FINISHED, JobState.FINISHING, JobState.CANCELING, JobState.EXTERNAL_VALIDATION):
         raise WrongState(f"Job {job.id} is {job.state}, so no task can be added.")
     if spec.type.per_resource and job.state is not JobState.CONFIGURING:
         raise WrongState(f"A {spec.type} task can be added only while its job is Configuring.")

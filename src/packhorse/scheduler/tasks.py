@@ -40,10 +40,21 @@ def attach(job: Job, task: Task) -> None:
     job.tasks.append(task)
     job.stale[task.id] = task
     job.required_nodes.update(dict.fromkeys(task.spec.required_nodes))
+    job.takes_gpus |= bool(task.spec.gpus)
     if task.spec.type.per_resource:
         job.special[task.spec.type] = task
     for name in task.spec.depends_on:
         job.dependents.setdefault(name, []).append(task)
+
+
+def redefine(cluster: Cluster, job: Job, task: Task, spec: TaskSpec) -> None:
+    """For a task that has no lease. Its name, type and sweep stay as they are."""
+    if _is_unfinished(task.counted_as) and not spec.type.per_node:
+        _tally(job.unfinished_minimums, task.spec.unit_range[0], -1)
+        _tally(job.unfinished_minimums, spec.unit_range[0], 1)
+    task.spec = spec
+    job.takes_gpus |= bool(spec.gpus)
+    cluster.changes.redefined_tasks.append(task)
 
 
 def set_fate(cluster: Cluster, job: Job, task: Task, fate: TaskState, message: str = "") -> None:

@@ -4,12 +4,13 @@ from collections.abc import Iterable
 from graphlib import CycleError, TopologicalSorter
 from itertools import chain
 
+from packhorse.model.desktops import wishes
 from packhorse.model.errors import InvalidRequest, suggestion
 from packhorse.model.grammar import constraint_choices, show_number
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import JobState, JobType, TaskState, TaskType, Unit
 from packhorse.model.values import BUILT_IN_GROUPS, MAX_TASKS_PER_JOB, Resources
-from packhorse.scheduler import reservations
+from packhorse.scheduler import desktops, licenses, reservations
 from packhorse.scheduler.membership import release_seconds
 from packhorse.scheduler.placement import is_possible, need_for, shortfall
 from packhorse.scheduler.state import Cluster, Job, Selector
@@ -52,7 +53,7 @@ def check_references(cluster: Cluster, spec: JobSpec, before: JobSpec) -> None:
         raise InvalidRequest("PluginOptions would have no effect, as the parameter TaskPlugin names no plugin.")
     regrouped = (spec.node_groups, spec.constraint) != (before.node_groups, before.constraint)
     if regrouped and not cluster.settings.skip_resource_validation:
-        known = {*BUILT_IN_GROUPS, *(group for node in cluster.nodes.values() for group in node.groups)}
+        known = {*BUILT_IN_GROUPS, *(group for node in cluster.nodes.values() for group in node.all_groups)}
         for group in chain(spec.node_groups, *constraint_choices(spec.constraint)):
             if group.lower() not in map(str.lower, known):
                 listing = f" The groups are {', '.join(sorted(known)[:20])}."
@@ -104,6 +105,9 @@ def _check_resources(cluster: Cluster, job: Job, spec: JobSpec, unit: Unit, task
     required = {*job.required_nodes, *(name for task in tasks for name in task.required_nodes)}
     if spec.single_node and len(required) > 1:
         raise InvalidRequest("Its tasks require several nodes, but SingleNode is set.")
+    for feature, count, total in () if cluster.settings.skip_resource_validation else licenses.counted(cluster, spec):
+        if (count or (spec.resources or Resources()).min or 1) > total:
+            raise InvalidRequest(f"It needs more {feature} licences than the {total} that the cluster has.")
     if not cluster.nodes or cluster.settings.skip_resource_validation or spec.type is JobType.ADMIN:
         return
     minimum = (spec.resources or Resources()).min or 1
@@ -126,12 +130,16 @@ def _check_task_fits(cluster: Cluster, job: JobSpec, unit: Unit, task: TaskSpec)
     subject = f"Task {task.name}" if task.name else "A task"
     if job.type is JobType.ADMIN and (task.type is not TaskType.BASIC or len(task.required_nodes) != 1):
         raise InvalidRequest(f"{subject} of an Admin job must be Basic, with one required node.")
+    if task.gpus and (unit is Unit.GPU or job.type is JobType.ADMIN):
+        raise InvalidRequest(f"{subject} cannot ask for GPUs beside its cores, as it holds no cores.")
+    if not cluster.settings.console_enabled and any(wish.creates for wish in wishes(cluster.env, job.env, task.env)):
+        raise InvalidRequest(desktops.DISABLED)
     if job.layout and not task.type.per_node:
         cores = job.layout.cores
         if (unit, least, most) != (Unit.CORE, cores, cores) or task.runs_alone or task.single_node:
             raise InvalidRequest(f"{subject} must ask for just the {Unit.CORE.amount(cores)} of the job's Layout.")
     if task.resources and task.resources.unit is not unit:
-        raise InvalidRequest(f"{subject} counts in {task.resources.unit.lower()}s and its job in {unit.lower()}s.")
+        raise InvalidRequest(f"{subject} counts in {task.resources.unit.noun}s and its job in {unit.noun}s.")
     if task.resources and asked.min and least > asked.min:
         raise InvalidRequest(f"{subject} needs {unit.amount(least)}, more than the job's minimum of {asked.min}.")
     if asked.max and most > asked.max:

@@ -7,6 +7,7 @@ from itertools import islice
 
 from packhorse.model.hooks import Hook
 from packhorse.model.hostlists import fold, fold_counts
+from packhorse.model.slots import width
 from packhorse.model.states import JobState, Syntax
 from packhorse.model.values import BUILT_IN_GROUPS, MAX_TEXT
 from packhorse.scheduler.state import Cluster, Job, Launch, Lease, Step
@@ -47,7 +48,7 @@ def of_hook(cluster: Cluster, job: Job, hook: Hook) -> dict[str, str]:
 
 def of_allocation(cluster: Cluster, lease: Lease) -> dict[str, str]:
     if lease.variables is None:
-        job, cores = lease.job, {name: len(each) for name, each in lease.cores.items()}
+        job, cores = lease.job, {name: width(each) for name, each in lease.cores.items()}
         tasks = job.spec.layout and job.spec.layout.spread(list(cores.values()))
         found = _of_job(cluster, job) | _of_nodes(cores)
         found |= {"SLURM_NNODES": str(len(cores)), "SLURM_TASKS_PER_NODE": fold_counts(tasks or cores.values())}
@@ -62,7 +63,7 @@ def of_allocation(cluster: Cluster, lease: Lease) -> dict[str, str]:
 
 def of_task(cluster: Cluster, lease: Lease, node: str) -> dict[str, str]:
     own = dict.fromkeys(("SLURM_PROCID", "SLURM_LOCALID", "SLURM_GTIDS"), "0")
-    own |= {"SLURM_NODEID": str(list(lease.cores).index(node)), "SLURM_CPUS_ON_NODE": str(len(lease.cores[node]))}
+    own |= {"SLURM_NODEID": str(list(lease.cores).index(node)), "SLURM_CPUS_ON_NODE": str(width(lease.cores[node]))}
     if lease.task.spec.script and lease.task.spec.syntax is Syntax.SLURM:
         own["ENVIRONMENT"] = "BATCH"
     return of_allocation(cluster, lease) | own
@@ -88,7 +89,7 @@ def of_rank(cluster: Cluster, launch: Launch, step: Step) -> dict[str, str]:
         "SLURM_LOCALID": str(step.rank - first),
         "SLURM_NODEID": str(len(set(launch.places[:first]))),
         "SLURM_GTIDS": ",".join(map(str, range(first, first + count))),
-        "SLURM_CPUS_ON_NODE": str(len(launch.parent.cores[step.node])),
+        "SLURM_CPUS_ON_NODE": str(width(launch.parent.cores[step.node])),
     }
 
 

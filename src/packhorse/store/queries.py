@@ -11,6 +11,7 @@ from packhorse.model import api
 from packhorse.model.api import Counts, HistoryEntry, JobInfo, Receipt, Result, TaskInfo
 from packhorse.model.errors import NotFound
 from packhorse.model.excerpts import from_excerpt
+from packhorse.model.slots import core_count, gpus_in, width
 from packhorse.model.states import JobState, TaskState, TaskType
 from packhorse.model.values import MAX_LISTED
 from packhorse.store import schema
@@ -230,14 +231,14 @@ def _job_infos(connection: Connection, rows: Sequence[Row[Any]]) -> list[JobInfo
     sums: dict[int, list[Row[Any]]] = {row.id: [] for row in rows}
     for tally in connection.execute(_COUNTS, {"jobs": list(sums)}):
         sums[tally.job_id].append(tally)
-    allocations: dict[int, dict[str, int]] = {row.id: {} for row in rows}
+    allocations: dict[int, dict[str, set[int]]] = {row.id: {} for row in rows}
     if live := [row.id for row in rows if row.end_time is None]:
         for holding in connection.execute(_HOLDINGS, {"jobs": live}):
-            allocations[holding.job_id][holding.node] = len(holding.cores)
+            allocations[holding.job_id][holding.node] = holding.cores
     return [_job_info(row, _count(sums[row.id]), allocations[row.id]) for row in rows]
 
 
-def _job_info(row: Row[Any], counts: Counts, allocation: dict[str, int]) -> JobInfo:
+def _job_info(row: Row[Any], counts: Counts, slots: dict[str, set[int]]) -> JobInfo:
     state = JobState(row.state)
     share = 100 if state is JobState.FINISHED else 100 * (counts.finished + counts.failed) // max(counts.total, 1)
     return JobInfo(
@@ -256,7 +257,9 @@ def _job_info(row: Row[Any], counts: Counts, allocation: dict[str, int]) -> JobI
         error_message=row.error_message,
         requeue_count=row.requeue_count,
         used_nodes=row.used_nodes,
-        allocation=allocation,
+        allocation={name: core_count(each) for name, each in slots.items()},
+        gpus={name: len(gpus) for name, each in slots.items() if (gpus := gpus_in(each))},
+        backfilled=row.backfilled,
         element=row.element,
         awaited_jobs=row.awaited_jobs,
         running_since=_moment(row.running_since),
@@ -281,7 +284,7 @@ def _result(task: Row[Any], number: int, record: Row[Any] | None, lease: Row[Any
         result.retries = record.failures + record.faults + record.requeues
     if lease:
         result.state = TaskState(task.state)
-        result.nodes = {name: len(cores) for name, cores in lease.cores.items()}
+        result.nodes = {name: width(cores) for name, cores in lease.cores.items()}
         result.start_time, result.attempt = _moment(lease.start_time), f"{lease.id}.{number}"
         result.seconds = max(0, time.time() - lease.start_time)
     elif record:

@@ -19,6 +19,7 @@ from packhorse.model.records import (
     Ledger,
     NodeRecord,
     ReservationRecord,
+    ShareRecord,
     Snapshot,
     Stage,
     StepRecord,
@@ -48,7 +49,9 @@ def load_cluster(connection: Connection) -> ClusterRecord:
 def load_snapshot(connection: Connection) -> Snapshot:
     nodes = [_record(NodeRecord, row) for row in connection.execute(select(schema.nodes))]
     hooks = [_record(HookRecord, row) for row in connection.execute(select(schema.hooks))]
-    return Snapshot(load_cluster(connection), nodes, _load(connection, LIVE), hooks, load_reservations(connection))
+    shares = [_record(ShareRecord, row) for row in connection.execute(select(schema.shares))]
+    jobs = _load(connection, LIVE)
+    return Snapshot(load_cluster(connection), nodes, jobs, hooks, load_reservations(connection), shares)
 
 
 def load_reservations(connection: Connection) -> list[ReservationRecord]:

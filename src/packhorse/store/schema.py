@@ -16,6 +16,7 @@ from sqlalchemy import (
     Table,
     Text,
     TypeDecorator,
+    false,
 )
 
 from packhorse.model.api import Program, Receipt, Reservation
@@ -119,6 +120,7 @@ jobs = Table(
     _counter("exit_status"),
     _counter("step_status"),
     _counter("launch_count"),
+    Column("backfilled", Boolean, nullable=False, server_default=false()),
     Column("array_id", BigInteger),
     # Two properties are copied out of the spec, in lower case, for filtering.
     _required("name", Text),
@@ -257,7 +259,29 @@ holdings = Table(
     _required("cores", Json(set[int])),
     _required("stage", Text),
     Column("setup", Json(Setup)),
+    Column("since", Double),
 )
+
+shares = Table("shares", metadata, _key("user", Text), _required("use", Double), _required("time", Double))
+
+notices = Table(
+    "notices",
+    metadata,
+    Column("id", _Id, primary_key=True),
+    _required("job_id", BigInteger),
+    _required("time", Double),
+    *(_required(name, Text) for name in ("address", "subject", "text")),
+)
+
+usage = Table(
+    "usage",
+    metadata,
+    *(_key(name, BigInteger) for name in ("end_hour", "start_hour")),
+    *(_key(name, Text) for name in ("user", "project", "node")),
+    *(_required(name, Double) for name in ("core_seconds", "gpu_seconds", "wait_seconds")),
+    *(_required(name, BigInteger) for name in ("jobs_started", "jobs_ended", "jobs_failed", "runs_failed")),
+)
+"""It names no job, and so outlives the purge."""
 
 history = Table(
     "history",

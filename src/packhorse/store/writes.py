@@ -10,7 +10,16 @@ from sqlalchemy import Connection, Table, bindparam, delete, insert, select, upd
 from sqlalchemy.dialects import sqlite
 
 from packhorse.model.api import Receipt
-from packhorse.model.records import Changes, ClusterRecord, Erasure, HistoryRecord, JobRecord, SubtaskRecord, TaskRecord
+from packhorse.model.records import (
+    Changes,
+    ClusterRecord,
+    Erasure,
+    HistoryRecord,
+    JobRecord,
+    Notice,
+    SubtaskRecord,
+    TaskRecord,
+)
 from packhorse.store import schema
 from packhorse.store.prepared import Prepared, Row
 
@@ -45,6 +54,13 @@ class _Rows:
             self.put(connection, (self.row(record) for record in records.values() if record is not None))
 
 
+def _adding(table: Table) -> Prepared:
+    """Inserts a row, or adds its numbers to the one that has its key."""
+    upsert, keys = sqlite.insert(table), [column.name for column in table.primary_key]
+    sums = {column.name: column + upsert.excluded[column.name] for column in table.columns if column.name not in keys}
+    return Prepared(upsert.on_conflict_do_update(keys, set_=sums), table.columns.keys())
+
+
 _NODES = _Rows(schema.nodes)
 _JOBS = _Rows(schema.jobs, extra=4)
 _TASKS = _Rows(schema.tasks, extra=2)
@@ -53,11 +69,13 @@ _STEPS = _Rows(schema.steps)
 _LAUNCHES = _Rows(schema.launches)
 _HOOKS = _Rows(schema.hooks)
 _RESERVATIONS = _Rows(schema.reservations)
+_SHARES = _Rows(schema.shares)
 _HOLDINGS = _Rows(schema.holdings)
 _PUT_CLUSTER = Prepared(insert(schema.cluster).prefix_with("OR REPLACE"), schema.cluster.columns.keys())
 _PUT_SUBTASK = Prepared(insert(schema.subtasks).prefix_with("OR REPLACE"), SubtaskRecord.__struct_fields__)
 _ADD_INPUTS = Prepared(insert(schema.inputs), schema.inputs.columns.keys())
 _ADD_HISTORY = Prepared(insert(schema.history), HistoryRecord.__struct_fields__)
+_ADD_NOTICE = Prepared(insert(schema.notices), Notice.__struct_fields__)
 _ADD_REQUEST = Prepared(insert(schema.requests), schema.requests.columns.keys())
 _ERASE_SUBTASKS = Prepared(
     delete(schema.subtasks).where(
@@ -68,6 +86,7 @@ _ERASE_SUBTASKS = Prepared(
     ["job", "task", "first", "last"],
     [],
 )
+_ADD_USAGE = _adding(schema.usage)
 _cluster_row = attrgetter(*ClusterRecord.__struct_fields__)
 
 
@@ -79,6 +98,7 @@ def write(connection: Connection, changes: Changes, receipts: Mapping[str, Recei
     _JOBS.put(connection, map(_whole_job, changes.defined_jobs.values()))
     _JOBS.update(connection, (job for key, job in changes.jobs.items() if key not in changes.defined_jobs))
     _add_tasks(connection, list(changes.new_tasks.values()))
+    _TASKS.put(connection, map(_whole_task, changes.redefined_tasks))
     _TASKS.update(connection, (task for key, task in changes.tasks.items() if key not in changes.new_tasks))
     _write_subtasks(connection, changes.subtasks)
     _LEASES.mirror(connection, changes.leases)
@@ -87,6 +107,9 @@ def write(connection: Connection, changes: Changes, receipts: Mapping[str, Recei
     _HOOKS.mirror(connection, changes.hooks)
     _RESERVATIONS.mirror(connection, changes.reservations)
     _HOLDINGS.mirror(connection, changes.holdings)
+    _SHARES.mirror(connection, changes.shares)
+    _ADD_USAGE.run(connection, map(astuple, changes.usage.values()))
+    _ADD_NOTICE.run(connection, map(astuple, changes.notices))
     _ADD_HISTORY.run(connection, map(astuple, changes.history))
     _ADD_REQUEST.run(connection, ((key, receipt.job_id, receipt) for key, receipt in receipts.items()))
     if changes.purged_jobs:
@@ -122,15 +145,18 @@ def _whole_job(job: JobRecord) -> Row:
     return *_JOBS.row(job), array_id, job.spec.name.lower(), job.spec.project.lower(), job.spec
 
 
+def _whole_task(task: TaskRecord) -> Row:
+    return *_TASKS.row(task), task.spec.type.per_node, replace(task.spec, inputs=[])
+
+
 def _add_tasks(connection: Connection, tasks: list[TaskRecord]) -> None:
     size = schema.INPUTS_PER_ROW
-    rows = ((*_TASKS.row(task), task.spec.type.per_node, replace(task.spec, inputs=[])) for task in tasks)
     blocks = (
         (task.job_id, task.id, first // size, task.spec.inputs[first : first + size])
         for task in tasks
         for first in range(0, len(task.spec.inputs), size)
     )
-    _TASKS.put(connection, rows)
+    _TASKS.put(connection, map(_whole_task, tasks))
     _ADD_INPUTS.run(connection, blocks)
 
 

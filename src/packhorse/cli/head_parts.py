@@ -1,0 +1,3 @@
+"""What plugs into a head, although the head does not import it."""
+
+EXTENSIONS = ()

@@ -1,0 +1,177 @@
+"""Why a job waits, by the same tests that a pass applies, and what would end the wait."""
+
+from collections import Counter
+from datetime import UTC, datetime
+
+from packhorse.model.grammar import show_moment
+from packhorse.model.hostlists import fold, natural_order
+from packhorse.model.states import JobState, Mode, Unit
+from packhorse.model.text import plural
+from packhorse.scheduler import filters, licenses, placement, pools, precedence, reservations, wants
+from packhorse.scheduler.claims import Claim, Claims
+from packhorse.scheduler.forecast import Forecast
+from packhorse.scheduler.state import Alarm, Cluster, Job, Need, Node, Selector
+from packhorse.scheduler.turns import Order, Round, Turn
+
+_MOST_GROUPS = 6
+
+
+def explain(cluster: Cluster, job: Job) -> str:
+    """Empty if it does not wait."""
+    if reason := _explain_deferral(cluster, job):
+        return reason
+    needs = wants.needs(cluster, job)
+    if not needs:
+        return _explain_pause(cluster, job)
+    need = next((need for need in needs if placement.is_possible(cluster, need)), needs[0])
+    if lack := placement.shortfall(
+        need, cluster.nodes.values(), lambda node: placement.why_not_now(need.selector, node)
+    ):
+        failures = (f" Node Preparation failed on {name}: {error}" for name, error in job.unprepared_nodes.items())
+        return lack + next(failures, "") + _remedy(cluster, job, need)
+
+    order, claims = Order(cluster), Claims(cluster)
+    own = order.turn(job)
+    for turn in sorted(order.turn(cluster.jobs[rank[-1]]) for rank in cluster.queue.fronts()):
+        line = cluster.queue.shape_of(turn.job_id)
+        if turn < own and line and (turn.round is not Round.REST or cluster.settings.mode is Mode.QUEUED):
+            claims.stake(cluster.jobs[turn.job_id], line.needs, turn)
+    if licenses.most_units(cluster, job, claims.licenses) < need.total:
+        return _explain_licenses(cluster, job, need, claims)
+    candidates = (node for node in cluster.nodes.values() if not placement.why_not_now(need.selector, node))
+    kinds = {job.unit is Unit.GPU, bool(need.selector.gpus) or job.unit is Unit.GPU}
+    if ahead := next(filter(None, (claims.first_on(node, gpus) for node in candidates for gpus in kinds)), None):
+        return _explain_claim(cluster, job, need, own, ahead)
+    estimate = _estimate(cluster, job, need)
+    ending = (
+        f"By the run-time limits it should start by {estimate}." if estimate else "It starts when enough work ends."
+    )
+    return f"It needs {_describe(job, need)}; {_census(cluster, job, need)}. {ending}{_remedy(cluster, job, need)}"
+
+
+def _explain_deferral(cluster: Cluster, job: Job) -> str:
+    if cluster.suspended:
+        return "The cluster is stopping."
+    if job.state is JobState.EXTERNAL_VALIDATION:
+        return "It waits for the submission filter."
+    if job.spec.hold_until and (Alarm.HOLD, job.id) in cluster.timers:
+        cause = f" The activation filter said: {job.filter_remark}" * bool(job.filter_remark)
+        return f"It is held until {show_moment(job.spec.hold_until)}.{cause}"
+    if job.awaited_jobs:
+        return " ".join(precedence.explain(cluster, job, parent) for parent in job.awaited_jobs[:5])
+    if job.element and precedence.is_throttled(cluster, job):
+        return f"Its array may run only {job.element.limit} at a time."
+    if reserved := reservations.awaited(cluster, job):
+        return f"Its reservation {reserved.name} begins at {show_moment(reserved.terms.start_time)}."
+    if job.state is JobState.QUEUED and filters.is_undecided(cluster, job):
+        return f"It waits for the activation filter. {job.filter_remark}".strip()
+    return ""
+
+
+def _explain_pause(cluster: Cluster, job: Job) -> str:
+    for run in filter(None, (job.hook, *(holding.hook for holding in job.holdings.values()))):
+        return f"It waits for {run.command.hook}" + ("." if run is job.hook else f" on {run.host}.")
+    for lease in job.leases.values():
+        if (Alarm.RESTART, lease.id) in cluster.timers:
+            return "Its service keeps exiting, so each restart is delayed."
+        if not lease.sent:
+            return "It waits for Node Preparation."
+    return "It has no task to run, and RunUntilCanceled is set." if job.spec.run_until_canceled and not job.busy else ""
+
+
+def _explain_licenses(cluster: Cluster, job: Job, need: Need, claims: Claims) -> str:
+    sentences = []
+    for feature, count, total in licenses.counted(cluster, job.spec):
+        wanted, out, claimed = count or need.total, cluster.licenses_out[feature], claims.licenses[feature]
+        if wanted - job.licenses_held.get(feature, 0) > total - out - claimed:
+            earlier = f", and jobs before it wait for {claimed}" * bool(claimed)
+            sentences.append(f"It needs {plural(wanted, f'{feature} licence')}; of {total}, {out} are in use{earlier}.")
+    return " ".join([*sentences, "It starts when a job that holds some ends, or the parameter Licenses is raised."])
+
+
+def _explain_claim(cluster: Cluster, job: Job, need: Need, own: Turn, ahead: Claim) -> str:
+    other, theirs = ahead.job, ahead.turn
+    if other.blocks_queue:
+        return f"The activation filter has blocked the queue until job {other.id} may start."
+    if theirs.borrows < own.borrows:
+        cause = (
+            f"is within the {plural(pools.guarantee(cluster, pools.name_of(other)), 'core')} of pool {other.spec.pool}"
+        )
+    elif theirs.round < own.round:
+        cause = "has less than its share"
+    elif other.spec.priority > job.spec.priority:
+        cause = "has a higher priority"
+    elif theirs.standing < own.standing:
+        cause = f"belongs to {other.run_as}, who has used less lately,"
+    else:
+        cause = "was submitted earlier"
+    text = f"Job {other.id} {cause} and is waiting for the same nodes."
+    if estimate := _estimate(cluster, other, ahead.need):
+        text += f" By the run-time limits that job should start by {estimate}."
+    if not Forecast(cluster, job, need).suffices():
+        return f"{text} This one needs {_describe(job, need)}; {_census(cluster, job, need)}."
+    if estimate and cluster.settings.backfill_depth and cluster.settings.mode is Mode.QUEUED:
+        return f"{text} With a run time that ends before then, this one could start now."
+    return f"{text} A higher priority would let this one start now." if theirs[:2] == own[:2] else text
+
+
+def _describe(job: Job, need: Need) -> str:
+    selector = need.selector
+    text = need.unit.amount(need.total - job.busy)
+    text += " on nodes of its own" if need.alone else " on one node" if need.together > 1 else ""
+    text += f" with {selector.mb_per_unit:,} MB each" * bool(selector.mb_per_unit)
+    beside = [f"{selector.mb_per_node:,} MB"] * bool(selector.mb_per_node) + [Unit.GPU.amount(selector.gpus)] * bool(
+        selector.gpus
+    )
+    text += f" and {' and '.join(beside)} on each node" * bool(beside)
+    if need.layout and need.total > 1:
+        text += f" for {placement.describe(need.layout)}"
+    shunned = sorted(selector.excluded - Selector.choices(job)[0].excluded)
+    return text + f", away from {', '.join(shunned)} where it has failed" * bool(shunned)
+
+
+def _census(cluster: Cluster, job: Job, need: Need) -> str:
+    forecast = Forecast(cluster, job, need)
+    groups = Counter(_condition(node, job, need, forecast.units_on(node)) for node in cluster.nodes.values())
+    listed = groups.most_common(_MOST_GROUPS)
+    parts = [f"{count:,} {verbs[count > 1]} {rest}" for (verbs, rest), count in listed]
+    others = len(cluster.nodes) - sum(count for _, count in listed)
+    return f"of {plural(len(cluster.nodes), 'node')}, {', '.join(parts)}" + f", and {others:,} differ" * bool(others)
+
+
+def _condition(node: Node, job: Job, need: Need, free: int) -> tuple[tuple[str, str], str]:
+    """The verb for one node and for several, and what follows it."""
+    being, having = ("is", "are"), ("has", "have")
+    if reason := placement.why_not_now(need.selector, node):
+        return being, reason
+    if free:
+        return having, f"{free} free"
+    if node.sole_job not in (None, job) or node.sole_lease:
+        return being, "held exclusively"
+    if not node.count(job.unit, node.free) or need.alone:
+        return being, "busy"
+    return having, "too few GPUs free" if node.count(
+        Unit.GPU, node.free
+    ) < need.selector.gpus else "too little memory free"
+
+
+def _estimate(cluster: Cluster, job: Job, need: Need) -> str:
+    when = Forecast(cluster, job, need).earliest(cluster.endings)
+    if when is None or not 0 < when - cluster.now < 100 * 365 * 86_400:
+        return ""
+    return show_moment(datetime.fromtimestamp(cluster.wall + when - cluster.now, UTC))
+
+
+def _remedy(cluster: Cluster, job: Job, need: Need) -> str:
+    """Says so if the nodes that are out of service would be enough."""
+    out = [node for node in cluster.nodes.values() if not node.usable and not need.selector.why_not(node)]
+    forecast = Forecast(cluster, job, need, lambda node: True)
+    for node in out:
+        forecast.consider(node)
+    if not out or (placement.is_possible(cluster, need) and not forecast.suffices()):
+        return ""
+    if placement.shortfall(need, cluster.nodes.values(), need.selector.why_not):
+        return ""
+    return (
+        f" Bringing {fold(sorted((node.name for node in out), key=natural_order))[:200]} back online would let it run."
+    )

@@ -1,0 +1,99 @@
+"""A job's way into the queue: past the submission filter, if there is one, and then validation."""
+
+from msgspec.structs import replace
+
+from packhorse.model.checks import checked_job, checked_task
+from packhorse.model.errors import InvalidRequest
+from packhorse.model.specs import JobSpec, TaskSpec
+from packhorse.model.states import JobState, TaskState
+from packhorse.scheduler import events, filters, lifecycle, precedence, reservations, tasks, validation
+from packhorse.scheduler.events import Filter
+from packhorse.scheduler.state import Cluster, Job
+
+_FIXED = ("type", "sweep", "inputs", "name", "depends_on", "required_nodes", "allocation_only")
+"""What a filter cannot change in a task, because the job's bookkeeping rests on it."""
+
+
+def submit(cluster: Cluster, job: Job) -> str:
+    """Returns why the job failed instead, if that is known at once."""
+    cluster.move(job, JobState.SUBMITTED)
+    cluster.note(job, "Submitted")
+    job.submit_time, job.position = cluster.wall, next_position(cluster)
+    if filters.consult(cluster, job, Filter.SUBMISSION):
+        cluster.move(job, JobState.EXTERNAL_VALIDATION)
+        return ""
+    return _validate(cluster, job)
+
+
+def resume(cluster: Cluster, job: Job) -> None:
+    """After a restart."""
+    if not filters.consult(cluster, job, Filter.SUBMISSION):
+        _validate(cluster, job)
+
+
+def take_verdict(cluster: Cluster, job: Job, answer: events.FilterSpoke) -> None:
+    try:
+        if answer.exit_code not in (0, 1):
+            raise InvalidRequest(answer.message)
+        if answer.edited:
+            _edit(cluster, job, *answer.edited)
+    except InvalidRequest as error:
+        _reject(cluster, job, f"The submission filter refused it. {error}")
+    else:
+        _validate(cluster, job)
+
+
+def next_position(cluster: Cluster) -> int:
+    cluster.last_position += 1
+    cluster.save()
+    return cluster.last_position
+
+
+def _edit(cluster: Cluster, job: Job, spec: JobSpec, task_specs: list[TaskSpec]) -> None:
+    spec = checked_job(replace(spec, type=job.spec.type))
+    if len(task_specs) != len(job.tasks) or spec.parent_jobs != job.spec.parent_jobs:
+        raise InvalidRequest("A filter cannot add or remove tasks or parent jobs.")
+    validation.check_references(cluster, spec, job.spec)
+    if spec.reservation != job.spec.reservation:
+        reservations.check_use(cluster, spec, job.run_as)
+    pairs = [
+        (task, checked_task(replace(new, inputs=task.spec.inputs)))
+        for task, new in zip(job.tasks, task_specs, strict=True)
+    ]
+    for task, new in pairs:
+        if fixed := [field for field in _FIXED if getattr(new, field) != getattr(task.spec, field)]:
+            raise InvalidRequest(f"A filter cannot change the {fixed[0]} of task {task.id}.")
+    job.spec = spec
+    cluster.changes.defined_jobs[job.id] = job
+    cluster.note(job, "Modified by the submission filter")
+    for task, new in pairs:
+        if new != task.spec:
+            tasks.redefine(cluster, job, task, new)
+
+
+def _validate(cluster: Cluster, job: Job) -> str:
+    job.unit = validation.unit_of(job.spec, (task.spec for task in job.tasks))
+    cluster.move(job, JobState.VALIDATING)
+    for task in job.tasks:
+        if task.fate is TaskState.CONFIGURING:
+            tasks.set_fate(cluster, job, task, TaskState.QUEUED)
+    tasks.settle(cluster, job)
+    try:
+        validation.check_submission(cluster, job, job.spec)
+    except InvalidRequest as error:
+        return _reject(cluster, job, str(error))
+    cluster.move(job, JobState.QUEUED)
+    lifecycle.set_alarms(cluster, job)
+    precedence.line_up(cluster, job)
+    precedence.admit(cluster, job)
+    return ""
+
+
+def _reject(cluster: Cluster, job: Job, reason: str) -> str:
+    job.error_message = reason
+    for task in job.tasks:
+        if not task.state.ended:
+            tasks.set_fate(cluster, job, task, TaskState.FAILED, "Its job failed validation.")
+    cluster.move(job, JobState.FAILED)
+    lifecycle.close(cluster, job)
+    return reason

@@ -1,0 +1,70 @@
+"""What a job could use next, and on which nodes."""
+
+from msgspec.structs import replace
+
+from packhorse.model.specs import TaskSpec
+from packhorse.model.states import JobState, JobType, Unit
+from packhorse.scheduler import desktops, filters, placement, precedence, reservations, suspects
+from packhorse.scheduler.state import Alarm, Cluster, Job, Need, Selector, Task
+
+LOOK_AHEAD = 32
+"""How many of a job's tasks may fail to fit before the rest wait too."""
+
+_ANYTHING = Need(Unit.CORE, 1, 1, Selector())
+
+
+def needs(cluster: Cluster, job: Job) -> tuple[Need, ...]:
+    """The distinct things that the job could use next."""
+    if not may_run(cluster, job) or job.spec.type is JobType.ADMIN:
+        return ()
+    if job.state is JobState.QUEUED and filters.is_undecided(cluster, job):
+        return (_ANYTHING,) if job.blocks_queue else ()
+    space, found = room(cluster, job), dict[Need, None]()
+    upcoming = [job.task(task_id) for task_id in job.ready[:LOOK_AHEAD]]
+    for selector in selectors(cluster, job):
+        for task in (task for task in upcoming if task.spec.unit_range[0] <= space):
+            loosest = preferences(cluster, job, task, selector)[-1]
+            found[placement.need_for(job.spec, task.spec, loosest, job.unit, job.minimum, job.busy)] = None
+        if not upcoming and job.spec.run_until_canceled and job.held < job.minimum:
+            found[placement.need_for(job.spec, None, selector, job.unit, job.minimum)] = None
+    return tuple(found)
+
+
+def may_run(cluster: Cluster, job: Job) -> bool:
+    waiting = job.ending or job.awaited_jobs or (Alarm.HOLD, job.id) in cluster.timers
+    deferred = precedence.is_throttled(cluster, job) or reservations.awaited(cluster, job)
+    return job.submitted and not (waiting or deferred or cluster.suspended)
+
+
+def room(cluster: Cluster, job: Job) -> int:
+    """How many more units it may have busy."""
+    frozen = job.state is JobState.RUNNING and (not cluster.settings.grow or filters.is_undecided(cluster, job))
+    return max(min(job.held, job.maximum) if frozen else job.maximum, job.minimum) - job.busy
+
+
+def selectors(cluster: Cluster, job: Job) -> list[Selector]:
+    """The job's choices of nodes, without those that it has benched unless it cannot do without them."""
+    choices = Selector.choices(job)
+    if cluster.reservations:
+        choices = [reservations.narrow(cluster, job, selector) for selector in choices]
+    if job.benched_nodes:
+        task = job.task(job.ready[0]).spec if job.ready else None
+        choices = [_if_possible(cluster, job, task, each.without(job.benched_nodes)) or each for each in choices]
+    return choices
+
+
+def preferences(cluster: Cluster, job: Job, task: Task, selector: Selector) -> list[Selector]:
+    """Where the task's next run may go, best first. It waits for the last rather than going anywhere else."""
+    choices = [desktops.clear_of_consoles(cluster, job, task, selector)]
+    for nodes, insists in desktops.hosts(cluster, job, task):
+        if attached := _if_possible(cluster, job, task.spec, replace(choices[-1], desktops=nodes)):
+            choices = [attached] if insists else [attached, *choices]
+    if (node := suspects.failed_on(task)) and _if_possible(cluster, job, task.spec, choices[-1].without([node])):
+        # A sub-task that has not failed there may go there instead.
+        choices = [each.without([node]) for each in choices] + choices * suspects.has_fresh(task)
+    return choices
+
+
+def _if_possible(cluster: Cluster, job: Job, task: TaskSpec | None, selector: Selector) -> Selector | None:
+    need = placement.need_for(job.spec, task, selector, job.unit, job.minimum)
+    return selector if placement.is_possible(cluster, need) else None
