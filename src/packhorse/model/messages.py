@@ -290,7 +290,16 @@ class LaunchStreams(Struct, tag=True, forbid_unknown_fields=True):
     """The job's, as it numbers its launches afresh after each."""
 
 
-Purpose = LaunchStreams
+class DisplayRelay(Struct, tag=True, forbid_unknown_fields=True):
+    """The X clients of the job's runs on one node, as `model.x11` describes."""
+
+    relay: Name = ""
+    """Empty for the job's own."""
+    visitor: Name = ""
+    """The X client to fetch. With none, the node names each one as it comes."""
+
+
+Purpose = LaunchStreams | DisplayRelay
 """What a client can want of a splice."""
 
 

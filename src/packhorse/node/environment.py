@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
+from packhorse.model import x11
 from packhorse.model.hooks import HEAD_HOST, Hook
 from packhorse.model.messages import RunHook, Start
 from packhorse.model.placeholders import INPUT_VARIABLE
@@ -34,7 +35,19 @@ _OPTIONAL = (
     "PACKHORSE_INDEX",
     "PACKHORSE_TOKEN_FILE",
     INPUT_VARIABLE,
+    x11.RELAY_VARIABLE,
 )
+
+
+class ForwardedDisplay(Struct, frozen=True):
+    port: int
+    authority: str
+    """The file that holds the cookie."""
+    cookie: bytes
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return {"DISPLAY": f"127.0.0.1:{self.port - x11.FIRST_PORT}.0", "XAUTHORITY": self.authority}
 
 
 class Host(Struct, frozen=True):
@@ -51,6 +64,7 @@ class Host(Struct, frozen=True):
     """The file that holds the task's script."""
     tools: str = ""
     """A folder with Slurm's commands."""
+    display: ForwardedDisplay | None = None
 
 
 class Identity(Struct, frozen=True):
@@ -76,6 +90,8 @@ def lease_environment(
     spec, job_env = order.task, order.job_env
     if ATTEMPT_VARIABLE in job_env:  # It is the whole environment of the task that submitted this job.
         stale = mpi.RUN_VARIABLES | {name for name, value in mpi.REFUSALS.items() if job_env.get(name) == value}
+        if x11.AUTHORITY_PREFIX in (job_env.get("XAUTHORITY") or ""):
+            stale = stale.union(x11.DISPLAY_VARIABLES)
         job_env = {name: value for name, value in job_env.items() if name not in stale}
     system = {**system_file, **host.system}
     user = {"HOME": account.home, "USER": account.name, "LOGNAME": account.name, "SHELL": account.shell, **user_files}
@@ -110,6 +126,8 @@ def lease_environment(
     }
     if host.token_file:
         variables["PACKHORSE_TOKEN_FILE"] = host.token_file
+    if host.display:
+        variables |= host.display.variables
     if order.job_name:
         variables["CCP_JOBNAME"] = order.job_name
     if spec.required_nodes:

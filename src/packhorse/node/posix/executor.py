@@ -13,12 +13,24 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from packhorse.model import text
-from packhorse.model.messages import CheckHooks, Hardware, OpenSplice, Outcome, Report, Result, RunHook, Start, Stop
+from packhorse.model.messages import (
+    CheckHooks,
+    DisplayRelay,
+    Hardware,
+    OpenSplice,
+    Outcome,
+    Report,
+    Result,
+    RunHook,
+    Start,
+    Stop,
+)
 from packhorse.node.core import Faltered
 from packhorse.node.environment import ATTEMPT_VARIABLE, Host
 from packhorse.node.executor import Listener, Peer
 from packhorse.node.output import OutputStore
 from packhorse.node.posix import channel, inspection, limits, processes, spool
+from packhorse.node.posix.displays import Displays
 from packhorse.node.posix.jobfiles import JobFiles
 from packhorse.node.posix.pool import RunnerHandle, RunnerPool
 from packhorse.node.posix.switchboard import Switchboard
@@ -61,6 +73,7 @@ class PosixExecutor:
     ) -> None:
         """`job_files` is for what tasks must read, so every user must be able to reach it."""
         self._files = JobFiles(job_files)
+        self._displays = Displays(job_files / "displays")
         self._switchboard = Switchboard(folder / "streams")
         self._spools = folder / "spools"
         self._spools.mkdir(parents=True, exist_ok=True)
@@ -87,7 +100,10 @@ class PosixExecutor:
             else:
                 runner.lease, adopted[lease] = lease, None
                 hosts |= {lease: assignment.host} if assignment else {}
+                if assignment and assignment.host.display and isinstance(assignment.order, Start):
+                    self._displays.adopt(assignment.order, assignment.host.display, _uid(assignment.order.user))
         self._files.adopt(hosts)
+        self._displays.remove_unadopted()
         self._pool.prepare_spare()
         return adopted
 
@@ -100,6 +116,7 @@ class PosixExecutor:
                 held.ended = True
                 self._pool.release(held.runner, reusable=False)  # It was never told of its cgroups.
             self._files.release(order.lease)
+            self._displays.release(order.lease)
             self._output.seal(Report(order.lease))
             self._switchboard.end(Report(order.lease, [lost]))
             asyncio.get_running_loop().call_soon(self._listener, Report(order.lease, [lost]))
@@ -117,6 +134,7 @@ class PosixExecutor:
             files.token(order, uid),
             files.script(order, uid),
             files.tools() if order.slurm else "",
+            display=self._displays.open(order, uid) if order.x11 else None,
         )
 
     def _hand_over(self, order: Start | RunHook) -> None:
@@ -171,7 +189,10 @@ class PosixExecutor:
         return b""
 
     async def splice(self, request: OpenSplice, peer: Peer) -> None:
-        await self._switchboard.serve(request, peer)
+        if isinstance(request.purpose, DisplayRelay):
+            await self._displays.serve(request, request.purpose, peer)
+        else:
+            await self._switchboard.serve(request, peer)
 
     def prune(self) -> None:
         self._switchboard.prune()
@@ -216,6 +237,7 @@ class PosixExecutor:
             processes.send(processes.carrying(f"\0{ATTEMPT_VARIABLE}={lease}.".encode(), "environ"), signal.SIGKILL)
         self._leases[lease].ended = True
         self._files.release(lease)
+        self._displays.release(lease)
         report = self._final_report(lease, contents)
         self._output.seal(report)
         self._switchboard.end(report)

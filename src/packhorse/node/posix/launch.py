@@ -14,7 +14,7 @@ from packhorse.model.messages import Start
 from packhorse.model.states import Syntax
 from packhorse.model.values import INT32_MAX
 from packhorse.node import environment, mpi
-from packhorse.node.posix import account, attachment, limits, shell
+from packhorse.node.posix import account, attachment, display_ports, limits, shell
 from packhorse.node.posix.child import Child, Journal
 from packhorse.node.posix.paths import LaunchError, local_path, with_local_program
 from packhorse.node.posix.task_hooks import Surroundings
@@ -55,6 +55,7 @@ class Launcher:
     ) -> None:
         """`pipes` are the write ends for captured output: one, or one for each stream."""
         self._order, self._host, self._account, self._plugins = order, host, user, plugins
+        self._display_port = host.display and display_ports.Hold(host.display.port)
         os.umask(order.umask)
         system = account.system_variables()
         below = {**system, **host.system, "HOME": user.home, "USER": user.name}
