@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench bench-scale soak docs requirements
+.PHONY: demo test lint bench bench-scale bench-policy soak docs requirements
 
 demo: $(VENV)/.ready
 	@PATH="$(abspath $(BIN)):$$PATH" sh examples/pi/demo.sh
@@ -21,6 +21,9 @@ bench: $(VENV)/.ready
 
 bench-scale: $(VENV)/.ready
 	$(BIN)/python benchmarks/scale.py
+
+bench-policy: $(VENV)/.ready
+	$(BIN)/python benchmarks/policy.py
 
 soak: $(VENV)/.ready
 	PACKHORSE_TEST_SEEDS=10000 $(BIN)/python -m pytest -n auto --timeout 0 tests/core/test_simulation.py

@@ -12,13 +12,25 @@ from packhorse.model.errors import PackhorseError
 from packhorse.model.hooks import Hook
 from packhorse.model.messages import RunHook
 from packhorse.model.specs import JobSpec, TaskSpec
-from packhorse.model.states import Condition, GroupOperator, JobState, JobType, PrologFlag, TaskState, TaskType, Unit
+from packhorse.model.states import (
+    Condition,
+    GroupOperator,
+    JobState,
+    JobType,
+    Mode,
+    Preemption,
+    PrologFlag,
+    TaskState,
+    TaskType,
+    Unit,
+)
 from packhorse.model.values import Layout, Resources, Sweep
 from packhorse.node.core import NodeCore
 from packhorse.scheduler import allocation, core, events, hook_outcomes, hooks, nodes
 from packhorse.store import queries
 from tests.support.world import USER, HeadCrash, World
 
+COMMON = ("priority", "resources", "pool", "runtime")
 SEEDS = int(os.environ.get("PACKHORSE_TEST_SEEDS", "60"))
 
 
@@ -39,8 +51,10 @@ def random_task(rng, names, unit):
         "required_nodes": tuple(rng.sample(["n1", "n2", "n3"], rng.randint(1, 2))),
         "depends_on": tuple(name for name in names if name < fields["name"])[:2],
         "fail_job_on_failure": True,
+        "gpus": int(unit is not Unit.GPU),
+        "env": rng.choice([{"HPC_CREATECONSOLE": "true"}, {"HPC_ATTACHTOCONSOLE": "try"}]),
     }
-    chance = {"depends_on": 0.5, "rerunnable": 0.2}
+    chance = {"gpus": 0.1, "depends_on": 0.5, "rerunnable": 0.2}
     return TaskSpec(
         command, **fields, **{key: value for key, value in rare.items() if rng.random() < chance.get(key, 0.05)}
     )
@@ -48,7 +62,7 @@ def random_task(rng, names, unit):
 
 def random_job(world, known):
     rng = world.random
-    unit = rng.choice([Unit.CORE] * 4 + [Unit.SOCKET, Unit.NODE])
+    unit = rng.choice([Unit.CORE] * 4 + [Unit.SOCKET, Unit.NODE, Unit.GPU])
     tasks = []
     if rng.random() < 0.1:
         tasks.append(TaskSpec(rng.choice(["exit 1", "sleep 3"]), type=TaskType.SERVICE))
@@ -71,19 +85,20 @@ def random_job(world, known):
         "requested_nodes": ("n1", "n3"),
         "order_by": ("cores",),
         "process_memory": 400,
+        "pool": rng.choice("ab"),
+        "preemptable": False,
+        "licenses": (rng.choice(["x:1", "x:3", "x:*"]),),
         "parent_jobs": tuple(rng.sample(known, min(1, len(known)))),
         "hold_until": datetime.fromtimestamp(world.now + world.wall_offset + 2, UTC),
     }
-    chosen = {
-        key: value for key, value in rare.items() if rng.random() < (0.3 if key in ("priority", "resources") else 0.07)
-    }
+    chosen = {key: value for key, value in rare.items() if rng.random() < (0.3 if key in COMMON else 0.07)}
     if rng.random() < 0.15:
         chosen |= {"node_groups": ("old", "new"), "node_group_op": rng.choice(list(GroupOperator))}
     elif rng.random() < 0.05:
         chosen, tasks = {"type": JobType.ADMIN}, [TaskSpec("sleep 1", required_nodes=(name,)) for name in world.nodes]
     elif rng.random() < 0.25:
         return random_slurm_job(world, known)
-    return events.CreateJob(USER, api.NewJob(spec=JobSpec(**chosen), tasks=tasks))
+    return events.CreateJob(rng.choice([USER, USER, "bob"]), api.NewJob(spec=JobSpec(**chosen), tasks=tasks))
 
 
 def random_slurm_job(world, known):
@@ -122,6 +137,22 @@ def random_hooks(rng):
     settings = {name: value for name, value in settings.items() if rng.random() < (0.3 if "_" in name else 0.8)}
     flags = rng.choice([(), (), (PrologFlag.ALLOC,), tuple(PrologFlag)])
     return settings | {"hook_timeout": 4, "health_check_interval": 5, "prolog_flags": flags}
+
+
+def random_policy(rng):
+    choices = {
+        "mode": Mode.BALANCED,
+        "preemption": rng.choice([Preemption.IMMEDIATE, Preemption.IMMEDIATE, Preemption.NONE]),
+        "balanced_preemption": Preemption.GRACEFUL,
+        "preempt_tasks": False,
+        "grow_by_preemption": False,
+        "pools_enabled": True,
+        "fair_share": True,
+        "submission_filter": "/filter",
+        "activation_filter": "/filter",
+    }
+    chosen = {name: value for name, value in choices.items() if rng.random() < (0.6 if name == "preemption" else 0.3)}
+    return chosen | {"pools": {"a": 2, "b": 1}, "licenses": {"x": 3}, "console_enabled": True, "hold_duration": 3}
 
 
 def random_administration(world):
@@ -194,8 +225,9 @@ def random_fault(world, *, gentle):
 
 def new_world(seed, **settings):
     world = World(0, seed=seed, heartbeat_interval=1, grace_period=1, release_timeout=2, **settings)
-    for name, cores, sockets in (("n1", 2, 1), ("n2", 4, 2), ("n3", 3, 1)):
-        world.add_node(name, cores, sockets)
+    for name, cores, sockets, gpus in (("n1", 2, 1, 0), ("n2", 4, 2, 2), ("n3", 3, 1, 1)):
+        world.add_node(name, cores, sockets, gpus=gpus)
+    world.filter = lambda _: (world.random.choice([0.01, 1]), world.random.choice([0] * 25 + [1, 2, 3, 4, None]))
     for name, groups in (("n1", ["old"]), ("n2", ["old", "new"]), ("n3", ["new"])):
         world.ask(events.ChangeNode(name, api.NodeChange(add_groups=groups)))
     world.noise, world.crash_rate = world.random.choice([0.02, 0.2]), 0.005
@@ -225,8 +257,9 @@ def run_dry(world):
         for job in live:
             orphaned = any(not world.scheduler.knows(parent) for parent in job.awaited_jobs)
             impossible = "that it may use" in (why := world.why(job.id)) or "It requires" in why
+            impossible = impossible and "back online" not in why
             endless = job.spec.run_until_canceled or TaskType.SERVICE in job.special
-            if endless or orphaned or (impossible and "drained" not in why):
+            if endless or orphaned or impossible:
                 with suppress(PackhorseError):
                     world.cancel(job.id)
         world.advance(3)
@@ -240,7 +273,11 @@ def run_dry(world):
 
 def chaos(seed):
     scripts = random_hooks(random.Random(seed)) if seed % 2 else {}
-    world, known = new_world(seed, shrink=seed % 10 != 1, grow=seed % 10 != 2, inactive_limit=8, **scripts), []
+    policy = random_policy(random.Random(-seed)) if seed % 3 else {}
+    world, known = (
+        new_world(seed, **policy, shrink=seed % 10 != 1, grow=seed % 10 != 2, inactive_limit=8, **scripts),
+        [],
+    )
     removed = set()
     for _ in range(40):
         if world.random.random() < 0.2:
@@ -284,6 +321,30 @@ def check_hooks(world, settings, removed):
     assert not [visit for visit in open_visits if visit[0] in pairs.values()], "a prolog was left without its epilog"
 
 
+def contention(seed):
+    """Nothing new arrives and nothing ends, so whatever is stopped after the start has gone round in a circle."""
+    rng = random.Random(seed)
+    policy = random_policy(rng) | {"preemption": Preemption.IMMEDIATE, "submission_filter": "", "activation_filter": ""}
+    world = new_world(seed, **policy, task_retry_count=1000, job_retry_count=1000, inactivity_count=1000)
+    world.noise = world.crash_rate = 0
+    for _ in range(8):
+        unit = rng.choice([Unit.CORE] * 5 + [Unit.SOCKET, Unit.NODE, Unit.GPU])
+        size, gpus = rng.choice([1, 1, 2, 3]), int(unit is Unit.CORE and rng.random() < 0.2)
+        task = TaskSpec(
+            "sleep 9999", sweep=Sweep(1, rng.choice([1, 2, 9])), resources=Resources(size, size, unit), gpus=gpus
+        )
+        wishes = {"exclusive": True, "single_node": True, "node_groups": ("old",), "licenses": ("x:2",)}
+        wishes = {name: value for name, value in wishes.items() if rng.random() < 0.15}
+        world.submit(
+            task, priority=rng.choice([1000, 2000, 3000]), pool=rng.choice("abc"), user=rng.choice("uv"), **wishes
+        )
+    world.advance(40)
+    settled = len(world.launches)
+    world.advance(60)
+    assert len(world.launches) == settled, "preemption goes in circles"
+    assert any(launch.end_time is None for launch in world.launches)
+
+
 def crashes_only(seed):
     world, known = new_world(seed, inactivity_count=1000), []
     for _ in range(8):
@@ -309,6 +370,11 @@ def test_every_job_ends_whatever_users_and_machines_do(seed):
 @pytest.mark.parametrize("seed", range(SEEDS // 4))
 def test_crashes_and_a_noisy_link_run_everything_exactly_once(seed):
     crashes_only(seed)
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_nothing_preempts_in_circles(seed):
+    contention(seed)
 
 
 def test_a_seed_replays_the_same_history():

@@ -47,7 +47,7 @@ def pick(variables, names):
 def order(**changes):
     """A lease's order, in which what the test does not name is of no interest."""
     plain = dict.fromkeys(Start.__struct_fields__, 0) | {"task": TaskSpec("true"), "nodes": [("node1", 1)]}
-    return Start(**plain | {"job_env": {}, "cluster_env": {}} | changes)
+    return Start(**plain | {"job_env": {}, "cluster_env": {}, "exports": {}} | changes)
 
 
 def lease_environment(start, system=(), user=()):

@@ -12,6 +12,7 @@ from contextlib import closing, suppress
 import pytest
 
 from packhorse import Resources, TaskSpec
+from packhorse.cli import TOOLS
 from tests.support.cluster import is_alive, needs_program, until_file, wait_until
 
 
@@ -150,7 +151,7 @@ def test_shims_run_the_commands_under_their_bare_names_and_replace_no_other_prog
     folder = shared.work / "my bin"
     for _ in ("written", "written again"):
         shared.packhorse("shims", folder)
-    assert sorted(os.listdir(folder)) == ["cluscfg", "clusrun", "hpccred", "job", "node", "task"]
+    assert sorted(os.listdir(folder)) == sorted(TOOLS) and {"job", "node", "sbatch"} <= TOOLS.keys()
     assert "node2 returns 0" in shared.run(folder / "clusrun", "/nodes:node2", "true").stdout
     job_id = int(shared.run(folder / "job", "submit", "echo", "by shim").stdout.split()[-1].rstrip("."))
     shared.wait(job_id)

@@ -1,6 +1,6 @@
 """Balanced mode: every job has its minimum, and the rest of the cluster is shared out by priority."""
 
-from packhorse.model.states import Bias, TaskType, Unit
+from packhorse.model.states import Bias, Mode, TaskType, Unit
 from packhorse.model.values import INT32_MAX
 from packhorse.scheduler.state import Alarm, Cluster, Job
 
@@ -15,6 +15,10 @@ def demand(job: Job) -> int:
         runs = INT32_MAX if task.spec.type is TaskType.SERVICE else len(task.ledger.pending)
         total += runs * task.spec.unit_range[1]
     return min(total, job.maximum)
+
+
+def is_due(cluster: Cluster) -> bool:
+    return cluster.settings.mode is Mode.BALANCED and (Alarm.BALANCE, 0) not in cluster.timers
 
 
 def share_out(cluster: Cluster) -> None:

@@ -120,9 +120,8 @@ def _describe(job: Job, need: Need) -> str:
     text = need.unit.amount(need.total - job.busy)
     text += " on nodes of its own" if need.alone else " on one node" if need.together > 1 else ""
     text += f" with {selector.mb_per_unit:,} MB each" * bool(selector.mb_per_unit)
-    beside = [f"{selector.mb_per_node:,} MB"] * bool(selector.mb_per_node) + [Unit.GPU.amount(selector.gpus)] * bool(
-        selector.gpus
-    )
+    beside = [f"{selector.mb_per_node:,} MB"] if selector.mb_per_node else []
+    beside += [Unit.GPU.amount(selector.gpus)] if selector.gpus and need.unit is not Unit.GPU else []
     text += f" and {' and '.join(beside)} on each node" * bool(beside)
     if need.layout and need.total > 1:
         text += f" for {placement.describe(need.layout)}"

@@ -18,7 +18,9 @@ def need_for(job: JobSpec, task: TaskSpec | None, selector: Selector, unit: Unit
     """What a job must have to start a run of `task` beside its `busy` units; with no task, just to exist."""
     if task is None:
         return Need(unit, minimum, minimum if job.single_node else 1, selector, alone="job" if job.exclusive else "")
-    least, selector = task.unit_range[0], replace(selector, gpus=task.gpus) if task.gpus else selector
+    if gpus := task.gpus or int(unit is Unit.GPU):
+        selector = replace(selector, gpus=gpus)
+    least = task.unit_range[0]
     total = max(minimum, busy + least)
     together = total if job.single_node else least if task.single_node else 1
     alone: Literal["", "job", "task"] = "task" if task.runs_alone else "job" if job.exclusive else ""

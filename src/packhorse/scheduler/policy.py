@@ -24,7 +24,7 @@ from packhorse.scheduler import (
 from packhorse.scheduler.claims import Claim, Claims
 from packhorse.scheduler.events import Filter
 from packhorse.scheduler.offers import Offers, Pick, kinds_used
-from packhorse.scheduler.state import Alarm, Cluster, Job, Line, Node, Selector, Task
+from packhorse.scheduler.state import Cluster, Job, Line, Node, Selector, Task
 from packhorse.scheduler.turns import Order, Round, Turn, line_of
 
 PASS_BUDGET = 2000
@@ -35,7 +35,7 @@ def place(cluster: Cluster) -> None:
     """Run passes until nothing more moves or the budget is spent, in which case the cluster stays dirty."""
     budget = PASS_BUDGET
     while cluster.dirty and budget > 0:
-        if cluster.settings.mode is Mode.BALANCED and (Alarm.BALANCE, 0) not in cluster.timers:
+        if balance.is_due(cluster):
             balance.share_out(cluster)
             lifecycle.settle(cluster)
         budget = _pass(cluster, budget)
@@ -51,34 +51,46 @@ def _pass(cluster: Cluster, budget: int) -> int:
             lifecycle.settle(cluster)
         _file(cluster, job)
     # A job that holds nothing is reached through its line.
-    jobs = {rank[-1]: cluster.jobs[rank[-1]] for rank in queue.fronts()}
-    jobs |= {job.id: job for job in touched.values() if job.holdings or job.changed_holdings}
-    order, claims, index = Order(cluster), Claims(cluster), 0
-    turns = list(map(order.turn, jobs.values()))
+    restless = {job.id for job in touched.values() if job.holdings or job.changed_holdings}
+    listed = restless.union(rank[-1] for rank in queue.fronts())
+    order, claims, index, pruned = Order(cluster), Claims(cluster), 0, False
+    turns = [order.turn(cluster.jobs[job_id]) for job_id in listed]
     heapq.heapify(turns)
-    while turns and budget > 0:
+    # Jobs that have just had their minimum must be given their shares before anyone takes the rest.
+    while turns and budget > 0 and not (turns[0].round is not Round.MINIMUM and balance.is_due(cluster)):
         turn, index = heapq.heappop(turns), index + 1
         job = cluster.jobs[turn.job_id]
-        line = wanted = queue.shape_of(job.id)
-        if (job.id in touched and (job.holdings or job.changed_holdings)) or not claims.rule_out(
-            job, line.needs if line else ()
-        ):
+        line = queue.shape_of(job.id)
+        if job.id in restless or not claims.rule_out(job, line.needs if line else ()):
             held_before, opened_before = job.held, cluster.leases_opened
             _serve(cluster, job, turn, claims, budget, index)
-            lifecycle.settle(cluster)
             budget -= cluster.leases_opened - opened_before + (job.held != held_before)
-            wanted = _file(cluster, job)
-            if wanted and all(need.total > turn.cap for need in wanted.needs):
+            if _wants_another_turn(cluster, job, turn, claims):
                 heapq.heappush(turns, order.turn(job, after=turn))
-            elif wanted and (turn.round is not Round.REST or cluster.settings.mode is Mode.QUEUED or job.blocks_queue):
-                _insist(cluster, claims.stake(job, wanted.needs, turn), claims)
-        follower = line and (wanted != line or (claims and claims.look_further)) and queue.behind(job.rank, line)
-        if follower and follower[-1] not in jobs:
-            jobs[follower[-1]] = cluster.jobs[follower[-1]]
-            heapq.heappush(turns, order.turn(jobs[follower[-1]]))
-    if budget <= 0:
+        looking = claims and claims.look_further
+        follower = line and (looking or queue.shape_of(job.id) != line) and queue.behind(job.rank, line)
+        if follower and follower[-1] not in listed:
+            listed.add(follower[-1])
+            heapq.heappush(turns, order.turn(cluster.jobs[follower[-1]]))
+        if claims.cover_all_cores and not (looking or pruned):
+            turns = sorted(
+                each for each in turns if each.job_id in restless or cluster.jobs[each.job_id].unit is Unit.GPU
+            )
+            pruned = True
+    if turns or budget <= 0:
         cluster.touched, cluster.dirty = touched | cluster.touched, True
     return budget
+
+
+def _wants_another_turn(cluster: Cluster, job: Job, turn: Turn, claims: Claims) -> bool:
+    """True if only the cap of its turn stopped the job. If it lacked anything else, it stakes its claim."""
+    lifecycle.settle(cluster)
+    line = _file(cluster, job)
+    if line and all(need.total > turn.cap for need in line.needs):
+        return True
+    if line and (turn.round is not Round.REST or cluster.settings.mode is Mode.QUEUED or job.blocks_queue):
+        _insist(cluster, claims.stake(job, line.needs, turn), claims)
+    return False
 
 
 def _file(cluster: Cluster, job: Job) -> Line | None:
