@@ -10,6 +10,7 @@ HPC_PACK_TOOLS = {
     "node": "Show and manage nodes, in HPC Pack's syntax.",
     "cluscfg": "Show and set parameters and variables, in HPC Pack's syntax.",
     "clusrun": "Run a command on many nodes at once, in HPC Pack's syntax.",
+    "jobtemplate": "Show and manage job templates, in HPC Pack's syntax.",
     "hpccred": "Save and forget tokens, in HPC Pack's syntax.",
 }
 SLURM_TOOLS = {

@@ -1,7 +1,7 @@
 """The classes of the public Python API. `packhorse/__init__.py` lists all that it promises."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from types import TracebackType
 from typing import Self
@@ -70,13 +70,17 @@ class Cluster:
     def __init__(self, scheduler: str | None = None, *, token: str | None = None) -> None:
         self._client = Client(endpoints.find(scheduler, token))
 
-    def submit(self, *tasks: TaskSpec, job: JobSpec | None = None, request_key: str | None = None) -> Job:
+    def submit(
+        self, *tasks: TaskSpec, job: JobSpec | None = None, stated: Iterable[str] = (), request_key: str | None = None
+    ) -> Job:
         """Submit one job made of `tasks`, and return when it is durable.
 
         A second submit with the same `request_key` returns the first job. Without one, a key is made for this call,
         which covers the retries that it makes itself.
+
+        A field of `job` that is at its default takes the default of the job's template, unless `stated` names it.
         """
-        request = api.NewJob(spec=job or JobSpec(), tasks=[_located(task) for task in tasks])
+        request = api.NewJob(spec=job or JobSpec(), stated=tuple(stated), tasks=[_located(task) for task in tasks])
         return Job(self._client, self._client.create_job(request, request_key).job_id)
 
     def job(self, job_id: int) -> Job:

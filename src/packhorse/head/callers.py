@@ -23,6 +23,7 @@ from packhorse.model.errors import LimitReached, NotAllowed, NotFound, Unauthent
 from packhorse.model.hooks import HEAD_HOST
 from packhorse.model.settings import Settings
 from packhorse.model.states import Role, TokenKind
+from packhorse.model.templates import EVERYONE, GROUP_MARK
 from packhorse.model.tokens import TokenParts, pin_of
 from packhorse.store import access
 
@@ -93,6 +94,13 @@ class Callers:
             raise NotAllowed(f"A personal cluster serves only its owner, {self.sole_user}, and not {name}.")
         return self.sole_user, Role.ADMINISTRATOR
 
+    async def groups_of(self, account: str) -> set[str]:
+        return set() if self.sole_user else await asyncio.to_thread(lambda: _groups(_entry(account, exact=True)))
+
+    async def principal(self, name: str) -> str:
+        """An account, `@group` or Everyone, as a template's access entries spell it."""
+        return await asyncio.to_thread(_principal, name)
+
     async def issue(self, kind: TokenKind, user: str, seconds: float | None) -> str:
         token, now = TokenParts(secrets.token_hex(6), secrets.token_hex(24), self._pin), time.time()
         expiry = seconds and now + min(seconds, _LONGEST_TOKEN_SECONDS)
@@ -156,10 +164,7 @@ class Callers:
 
 def _look_up(name: str | int, exact: bool, settings: Settings) -> tuple[str, Role]:
     entry = _entry(name, exact)
-    groups = set()
-    for gid in os.getgrouplist(entry.pw_name, entry.pw_gid):
-        with suppress(KeyError):
-            groups.add(grp.getgrgid(gid).gr_name)
+    groups = _groups(entry)
     if entry.pw_uid in (0, os.getuid()) or groups.intersection(settings.administrator_groups):
         return entry.pw_name, Role.ADMINISTRATOR
     if groups.intersection(settings.operator_groups):
@@ -167,6 +172,28 @@ def _look_up(name: str | int, exact: bool, settings: Settings) -> tuple[str, Rol
     if settings.user_groups and groups.isdisjoint(settings.user_groups):
         raise NotAllowed(f"{entry.pw_name} is in none of the cluster's UserGroups.")
     return entry.pw_name, Role.USER
+
+
+def _groups(entry: pwd.struct_passwd) -> set[str]:
+    groups = set()
+    for gid in os.getgrouplist(entry.pw_name, entry.pw_gid):
+        with suppress(KeyError):
+            groups.add(grp.getgrgid(gid).gr_name)
+    return groups
+
+
+def _principal(name: str) -> str:
+    if name.lower() in (EVERYONE.lower(), "*"):
+        return EVERYONE
+    if not name.startswith(GROUP_MARK):
+        with suppress(NotFound):
+            return _entry(name, exact=False).pw_name
+    group = name.removeprefix(GROUP_MARK)
+    bare = group.rpartition("\\")[2]
+    for spelling in (group, bare, bare.lower()):
+        with suppress(KeyError, ValueError):
+            return GROUP_MARK + grp.getgrnam(spelling).gr_name
+    raise NotFound(f"The head has no account or group {name}.")
 
 
 def _entry(name: str | int, exact: bool) -> pwd.struct_passwd:

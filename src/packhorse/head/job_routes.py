@@ -7,6 +7,7 @@ from packhorse.head import permissions
 from packhorse.head.callers import Kind
 from packhorse.head.permissions import Access
 from packhorse.head.routing import Bytes, Call, route
+from packhorse.head.template_routes import authorise_use
 from packhorse.model import api
 from packhorse.model.api import HistoryEntry, JobInfo, Receipt, Result, TaskInfo
 from packhorse.model.errors import NotAllowed, NotFound
@@ -14,7 +15,7 @@ from packhorse.model.excerpts import from_excerpt
 from packhorse.model.hooks import HEAD_HOST
 from packhorse.model.messages import SendOutput
 from packhorse.model.specs import TaskSpec, show_command
-from packhorse.model.states import JobState, JobType, TaskState
+from packhorse.model.states import JobState, JobType, Role, TaskState
 from packhorse.scheduler import events
 from packhorse.store import queries, recovery
 
@@ -27,6 +28,7 @@ _SUBTASK = _TASK + "/subtasks/{subtask_id}"
 async def create_job(call: Call, body: api.NewJob) -> Receipt:
     """Create a job, and normally submit it."""
     body.run_as = await _account(call, body.run_as, body.spec.type)
+    await authorise_use(call, body.spec.template)
     if body.run_as not in ("", call.user) or body.spec.type is JobType.ADMIN:
         commands = "; ".join(dict.fromkeys(show_command(task.command) for task in body.tasks[:100]))
         nodes = ",".join(node for task in body.tasks[:100] for node in task.required_nodes)
@@ -69,6 +71,8 @@ async def get_job(call: Call, job_id: int, query: api.Wait) -> JobInfo:
 async def modify_job(call: Call, job_id: int, body: api.JobChange) -> Receipt:
     """Change a job's properties."""
     body.run_as = await _account(call, body.run_as, body.spec.get("type"))
+    if isinstance(template := body.spec.get("template"), str):
+        await authorise_use(call, template)
     if body.run_as not in ("", call.user) or body.spec.get("type") == JobType.ADMIN:
         await call.audit(f"Asked to run job {job_id} as {body.run_as or call.user}")
     return await call.change(events.ModifyJob(job_id, call.user, body))
@@ -77,6 +81,7 @@ async def modify_job(call: Call, job_id: int, body: api.JobChange) -> Receipt:
 @route("POST", _JOB + "/submit", Access.OWN_JOB)
 async def submit_job(call: Call, job_id: int) -> Receipt:
     """Submit a Configuring job."""
+    await _authorise_own_template(call, job_id)
     return await call.change(events.SubmitJob(job_id, call.user))
 
 
@@ -95,12 +100,14 @@ async def finish_job(call: Call, job_id: int, body: api.JobStop) -> Receipt:
 @route("POST", _JOB + "/requeue", Access.STOP_JOB)
 async def requeue_job(call: Call, job_id: int) -> Receipt:
     """Run again whatever of a job did not finish."""
+    await _authorise_own_template(call, job_id)
     return await call.change(events.RequeueJob(job_id, call.user))
 
 
 @route("POST", _JOB + "/clone", Access.COPY_JOB)
 async def clone_job(call: Call, job_id: int) -> Receipt:
     """Make a Configuring copy of a job."""
+    await _authorise_own_template(call, job_id)
     return await call.change(events.CloneJob(job_id, call.user))
 
 
@@ -131,6 +138,7 @@ async def list_running(call: Call, job_id: int) -> list[Result]:
 @route("POST", _JOB + "/tasks", Access.OWN_JOB)
 async def add_task(call: Call, job_id: int, body: TaskSpec) -> Receipt:
     """Add a task. In a job that is queued or running, it is queued at once."""
+    await _authorise_own_template(call, job_id)
     return await call.change(events.AddTask(job_id, call.user, body))
 
 
@@ -223,6 +231,15 @@ async def get_step_output(call: Call, job_id: int, step_id: str, query: api.Stre
                 position += len(chunk)
                 yield chunk
         yield from_excerpt(captured.excerpt, captured.size, position)
+
+
+async def _authorise_own_template(call: Call, job_id: int) -> None:
+    """The right to submit may have gone since the job was made. An operator who requeues it needs none."""
+    head, caller = call.site.head, call.caller
+    if caller.kind is not Kind.HOOK and caller.role is not Role.ADMINISTRATOR:
+        job = head.live_job(job_id) or head.store.look_up(recovery.load_job_record, job_id)
+        if job and job.owner == caller.name:
+            await authorise_use(call, job.spec.template)
 
 
 async def _account(call: Call, run_as: str, job_type: object) -> str:

@@ -1,5 +1,6 @@
 """Who may do what. Every route names one Access, and this is the only place that judges it."""
 
+from collections.abc import Collection
 from enum import Enum
 from typing import Any
 
@@ -9,8 +10,10 @@ from packhorse.head.callers import Caller, Kind
 from packhorse.model.api import HistoryEntry, JobInfo, Result, TaskInfo
 from packhorse.model.errors import NotAllowed
 from packhorse.model.hooks import LAST_OUTPUT
-from packhorse.model.records import JobRecord
+from packhorse.model.records import JobRecord, TemplateRecord
 from packhorse.model.states import JobType, Role
+from packhorse.model.template_items import programs_of
+from packhorse.model.templates import EVERYONE, GROUP_MARK, Right, Template
 
 
 class Access(Enum):
@@ -50,6 +53,26 @@ def authorise_settings(caller: Caller, run_as: str, job_type: object) -> None:
         raise NotAllowed(f"Only an administrator may run a job as another user, such as {run_as}.")
     if job_type == JobType.ADMIN and not is_administrator(caller):
         raise NotAllowed("Only an administrator may run an Admin job, as `clusrun` does.")
+
+
+def authorise_template(caller: Caller, groups: Collection[str], record: TemplateRecord, right: Right) -> None:
+    """A job's token has the rights of its account. No route but those that submit admits one."""
+    if caller.role is Role.ADMINISTRATOR:
+        return
+    principals = {EVERYONE, caller.name, *(GROUP_MARK + group for group in groups)}
+    entries = [entry for entry in record.access if entry.right is right and entry.principal in principals]
+    denial = next((entry for entry in entries if not entry.allow), None)
+    if denial or not entries:
+        cause = f" It is denied to {denial.principal}." if denial else ""
+        raise NotAllowed(f"{caller.name} lacks the right {right} on the job template {record.template.name}.{cause}")
+
+
+def authorise_programs(caller: Caller, before: Template, after: Template) -> None:
+    """Filters run on the head, and a template's tasks run as whoever submits with it."""
+    old, new = programs_of(before), programs_of(after)
+    different = [name for name in old | new if old.get(name) != new.get(name)]
+    if different and not is_administrator(caller):
+        raise NotAllowed(f"Only an administrator may change the {different[0]} of a job template.")
 
 
 def is_administrative(caller: Caller, access: Access, job: JobRecord | None) -> bool:

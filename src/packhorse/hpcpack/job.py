@@ -39,9 +39,17 @@ def _described(arguments: Arguments) -> tuple[dict[str, Any], list[TaskSpec], li
     return {field: getattr(spec, field) for field in {*file.stated, *fields}}, file.tasks, file.notes
 
 
+def _stated(fields: dict[str, Any]) -> tuple[str, ...]:
+    """Those that the head could not otherwise tell from fields that were left to the template."""
+    blank = JobSpec()
+    return tuple(field for field, value in fields.items() if value == getattr(blank, field))
+
+
 def _new(arguments: Arguments) -> None:
     fields, tasks, notes = _described(arguments)
-    request = api.NewJob(spec=JobSpec(**fields), tasks=tasks, submit=False, run_as=_user(arguments))
+    request = api.NewJob(
+        spec=JobSpec(**fields), stated=_stated(fields), tasks=tasks, submit=False, run_as=_user(arguments)
+    )
     receipt = connect(arguments).create_job(request)
     ids.remember(receipt.job_id)
     print(f"Created job, ID: {receipt.job_id}")
@@ -74,7 +82,7 @@ def _submit(arguments: Arguments) -> None:
         raise InvalidRequest(
             f"{for_tasks[0]} is for a task, so it needs a command. It does not change the file's tasks."
         )
-    request = api.NewJob(spec=JobSpec(**fields), tasks=tasks, run_as=_user(arguments))
+    request = api.NewJob(spec=JobSpec(**fields), stated=_stated(fields), tasks=tasks, run_as=_user(arguments))
     try:
         receipt = connect(arguments).create_job(request)
     except Rejected as rejection:

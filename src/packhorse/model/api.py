@@ -45,9 +45,13 @@ class Array(Request, kw_only=True):
 
 
 class NewJob(Request, kw_only=True):
-    """A job to create. Unless `submit` is false it is also submitted."""
+    """A job to create. Unless `submit` is false it is also submitted.
+
+    Its template's defaults replace those fields of `spec` that are at their own defaults, unless `stated` names them.
+    """
 
     spec: JobSpec = JobSpec()
+    stated: Annotated[tuple[Name, ...], Meta(max_length=100)] = ()
     tasks: Annotated[list[TaskSpec], Meta(max_length=MAX_TASKS_PER_JOB)] = []
     submit: bool = True
     array: Array | None = None

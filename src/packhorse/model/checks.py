@@ -20,8 +20,6 @@ _NOTIFY_ALIASES = {"CTRL_BREAK": "SIGTERM", "CTRL_C": "SIGINT"}
 
 
 def checked_job(spec: JobSpec) -> JobSpec:
-    if spec.template.lower() != "default":
-        raise InvalidRequest(f"There is no job template {spec.template!r}. This version has only Default.")
     for bounds in (spec.resources, spec.cores_per_node, spec.memory_per_node):
         if bounds:
             _check_order(bounds.min, bounds.max)
@@ -38,7 +36,6 @@ def checked_job(spec: JobSpec) -> JobSpec:
             raise InvalidRequest("A job with a Layout cannot also have Resources, SingleNode or RunUntilCanceled.")
     return replace(
         spec,
-        template="Default",
         node_groups=tuple(group.strip() for group in spec.node_groups),
         valid_exit_codes=spec.valid_exit_codes.strip(),
         requested_nodes=_node_names(spec.requested_nodes),

@@ -11,6 +11,7 @@ from packhorse.model.ranges import RangeSet
 from packhorse.model.settings import Settings
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import JobState, TaskState
+from packhorse.model.templates import DEFAULT, OPEN_TO_ALL, AccessEntry, Template
 from packhorse.model.values import Element
 
 
@@ -61,6 +62,10 @@ class JobRecord(Record, kw_only=True):
     launch_count: int = 0
     backfilled: bool = False
     """It has passed a waiting job on the promise of its run time, which can therefore not be raised."""
+    stated: tuple[str, ...] | None = None
+    """The fields that its template's defaults leave alone. None means those that are not at their own defaults."""
+    ceiling: int | None = None
+    """The most units that its template lets it hold."""
 
     @property
     def stamp(self) -> str:
@@ -259,6 +264,21 @@ class ReservationRecord(Record, kw_only=True):
     begun: bool = False
 
 
+class TemplateRecord(Record, kw_only=True):
+    key: str
+    """Its name in lower case."""
+    id: int
+    template: Template
+    access: tuple[AccessEntry, ...] = OPEN_TO_ALL
+    create_time: float | None = None
+    change_time: float | None = None
+
+
+def built_in_template() -> TemplateRecord:
+    """Default, which is stored only once it has been changed."""
+    return TemplateRecord(key=DEFAULT.lower(), id=1, template=Template(name=DEFAULT))
+
+
 class NodeRecord(Record, kw_only=True):
     name: str
     hardware: Hardware
@@ -338,6 +358,7 @@ class Changes(Struct):
     launches: dict[tuple[int, int], LaunchRecord | None] = {}
     hooks: dict[str, HookRecord | None] = {}
     reservations: dict[str, ReservationRecord | None] = {}
+    templates: dict[str, TemplateRecord | None] = {}
     holdings: dict[tuple[int, str], HoldingRecord | None] = {}
     nodes: dict[str, NodeRecord | None] = {}
     history: list[HistoryRecord] = []
@@ -368,3 +389,4 @@ class Snapshot(Struct):
     hooks: list[HookRecord] = []
     reservations: list[ReservationRecord] = []
     shares: list[ShareRecord] = []
+    templates: list[TemplateRecord] = []

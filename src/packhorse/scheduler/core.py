@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from msgspec import Struct
 
 from packhorse.model.messages import Order
-from packhorse.model.records import Changes, HookRecord, JobRecord, Snapshot, StoredJob
+from packhorse.model.records import Changes, HookRecord, JobRecord, Snapshot, StoredJob, built_in_template
 from packhorse.model.settings import Settings
 from packhorse.model.states import JobState, TaskState
 from packhorse.scheduler import (
@@ -33,6 +33,7 @@ from packhorse.scheduler import (
     suspects,
     task_requests,
     tasks,
+    template_requests,
     validation,
 )
 from packhorse.scheduler.state import Alarm, Cluster, HookRun, Job, Launch, Lease, Node, Reserved, Share, Step, Task
@@ -61,6 +62,8 @@ class Scheduler:
             cluster.shares[share.user] = _extend(share, Share, as_of=cluster.now - max(0, cluster.wall - share.time))
         for reserved in snapshot.reservations:
             cluster.reservations[reserved.name] = _extend(reserved, Reserved, nodes=frozenset(reserved.terms.nodes))
+        cluster.templates = {record.key: record for record in (built_in_template(), *snapshot.templates)}
+        template_requests.derive_rules(cluster)
         for stored in snapshot.jobs:
             self.restore(stored)
         for job in list(cluster.jobs.values()):
@@ -233,5 +236,8 @@ _HANDLERS: dict[type[events.Event], Callable[[Cluster, Any], Any]] = {
     events.ReleaseJob: task_requests.release,
     events.Reserve: reservations.reserve,
     events.Unreserve: reservations.unreserve,
+    events.PutTemplate: template_requests.put,
+    events.DeleteTemplate: template_requests.delete,
+    events.ChangeTemplateAccess: template_requests.change_access,
     events.Tick: _tick,
 }

@@ -20,6 +20,7 @@ from packhorse.model.hooks import ScriptResult
 from packhorse.model.messages import Heartbeat, Hello, Report, Reports
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import JobState, TaskState
+from packhorse.model.templates import AccessChange, Template
 from packhorse.model.values import MAX_LISTED
 
 
@@ -147,6 +148,20 @@ class Reserve(Event):
 
 class Unreserve(Event):
     name: str
+
+
+class PutTemplate(Event):
+    template: Template
+    replacing: bool = False
+
+
+class DeleteTemplate(Event):
+    name: str
+
+
+class ChangeTemplateAccess(Event):
+    name: str
+    change: AccessChange
 
 
 class Filter(StrEnum):

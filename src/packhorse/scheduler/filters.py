@@ -27,8 +27,14 @@ class Activation(IntEnum):
 
 def programs(cluster: Cluster, job: Job, kind: Filter) -> tuple[str, ...]:
     """In the order in which they run."""
-    own = cluster.settings.submission_filter if kind is Filter.SUBMISSION else cluster.settings.activation_filter
-    return (own,) if own and job.spec.type is JobType.BATCH else ()
+    rules, settings = cluster.rules.get(job.spec.template.lower()), cluster.settings
+    if rules is None or job.spec.type is not JobType.BATCH:  # A job that has ended may have outlived its template.
+        return ()
+    if kind is Filter.SUBMISSION:
+        first, last = rules.submission_filters, settings.submission_filter
+    else:
+        first, last = rules.activation_filters, settings.activation_filter
+    return (*first, last) if last else first
 
 
 def consult(cluster: Cluster, job: Job, kind: Filter, arguments: tuple[str, ...] = ()) -> bool:

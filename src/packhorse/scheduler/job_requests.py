@@ -9,11 +9,12 @@ from msgspec.structs import replace
 
 from packhorse.model.api import NewJob, Receipt
 from packhorse.model.checks import checked_job, checked_task
-from packhorse.model.errors import InvalidRequest, LimitReached, WrongState
+from packhorse.model.errors import InvalidRequest, LimitReached, WrongState, suggestion
 from packhorse.model.properties import Until, changed, inert_notes, properties
 from packhorse.model.records import Verdict
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import JobState, TaskState
+from packhorse.model.template_rules import stated_in
 from packhorse.model.values import MAX_REQUEST_BYTES, Element
 from packhorse.scheduler import (
     accounting,
@@ -26,6 +27,7 @@ from packhorse.scheduler import (
     reservations,
     submission,
     tasks,
+    templates,
     validation,
 )
 from packhorse.scheduler.state import Cluster, Job
@@ -46,7 +48,11 @@ _ALWAYS_VALID = frozenset(
 
 def create(cluster: Cluster, event: events.CreateJob) -> Receipt:
     request = event.request
-    spec = checked_job(request.spec)
+    for field in request.stated:
+        if field not in (known := properties(JobSpec)):
+            raise InvalidRequest(f"There is no property {field!r}.{suggestion(field, known)}")
+    stated = stated_in(request.spec, request.stated)
+    spec = checked_job(templates.with_defaults(cluster, request.spec, stated))
     task_specs = [checked_task(task) for task in request.tasks]
     validation.check_company((task.type for task in task_specs), len(task_specs))
     validation.check_references(cluster, spec, JobSpec())
@@ -57,6 +63,7 @@ def create(cluster: Cluster, event: events.CreateJob) -> Receipt:
     for element in elements:
         job = _new_job(cluster, event.user, spec, task_specs, list(parents))
         job.run_as, job.origin_job, job.element = request.run_as or event.user, event.origin_job, element
+        job.stated = stated
         if request.submit and (rejection := submission.submit(cluster, job)):
             break  # The rest of an array would fail alike.
     return Receipt(first_id, notes=inert_notes(spec), rejection=rejection)
@@ -79,7 +86,7 @@ def clone(cluster: Cluster, event: events.CloneJob) -> Receipt:
     parents = precedence.unmet(cluster, spec, source.awaited_jobs)
     _check_admission(cluster, event.user)
     job = _new_job(cluster, event.user, spec, [task.spec for task in source.tasks], parents)
-    job.run_as = source.run_as
+    job.run_as, job.stated = source.run_as, templates.stated_by(source)
     return Receipt(job.id)
 
 
@@ -105,6 +112,8 @@ def requeue(cluster: Cluster, event: events.RequeueJob) -> Receipt:
         _check_admission(cluster, job.owner)
         cluster.jobs_by_owner[job.owner] += 1
         job.restarts, job.backfilled = job.restarts + (job.start_time is not None), False
+    else:  # It will not pass through validation again.
+        templates.check(cluster, job, job.spec)
     for task in reopening:
         tasks.reopen(cluster, job, task)
     cluster.note(job, f"Requeued by {event.user}")
@@ -141,7 +150,7 @@ def stop(cluster: Cluster, event: events.StopJob) -> Receipt:
 
 def modify(cluster: Cluster, event: events.ModifyJob) -> Receipt:
     job = cluster.job(event.job_id)
-    before, spec = job.spec, _modified_spec(job, event)
+    before, spec = job.spec, _modified_spec(cluster, job, event)
     different = [
         known for field, known in properties(JobSpec).items() if getattr(spec, field) != getattr(before, field)
     ]
@@ -153,6 +162,8 @@ def modify(cluster: Cluster, event: events.ModifyJob) -> Receipt:
     validation.check_references(cluster, spec, before)
     if spec.reservation != before.reservation:
         reservations.check_use(cluster, spec, event.change.run_as or job.run_as)
+    fields = [known.field for known in different]
+    ceiling = templates.check_change(cluster, job, spec, fields) if job.submitted else job.ceiling
     if job.submitted and any(known.field not in _ALWAYS_VALID for known in different):
         validation.check_submission(cluster, job, spec)
 
@@ -166,6 +177,7 @@ def modify(cluster: Cluster, event: events.ModifyJob) -> Receipt:
     for holding in job.holdings.values() if spec.project != before.project else ():
         accounting.accrue(cluster, job, holding)
         cluster.changes.holdings[job.id, holding.node] = holding
+    job.stated, job.ceiling = templates.stated_by(job, *event.change.spec), ceiling
     job.spec, job.run_as = spec, event.change.run_as or job.run_as
     cluster.changes.defined_jobs[job.id] = job
     cluster.touch(job)
@@ -221,7 +233,7 @@ def purge(cluster: Cluster, event: events.PurgeJobs) -> Receipt:
     return Receipt()
 
 
-def _modified_spec(job: Job, event: events.ModifyJob) -> JobSpec:
+def _modified_spec(cluster: Cluster, job: Job, event: events.ModifyJob) -> JobSpec:
     spec = changed(job.spec, event.change.spec)
     merged: dict[str, Any] = {}
     for field in event.change.spec.keys() & {"env", "custom_properties"}:
@@ -232,7 +244,8 @@ def _modified_spec(job: Job, event: events.ModifyJob) -> JobSpec:
         merged[field] = {name: value for name, value in (old | new).items() if value is not None or name not in new}
     readmitted = {name.lower() for name in event.change.readmit_nodes}
     excluded = (name for name in (*spec.excluded_nodes, *event.change.exclude_nodes) if name.lower() not in readmitted)
-    return checked_job(replace(spec, excluded_nodes=tuple(excluded), **merged))
+    spec = replace(spec, excluded_nodes=tuple(excluded), **merged)
+    return checked_job(templates.modified(cluster, job, spec, event.change.spec))
 
 
 def _check_admission(cluster: Cluster, owner: str, more: int = 1) -> None:

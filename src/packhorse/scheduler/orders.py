@@ -10,6 +10,8 @@ from packhorse.model.records import Halt
 from packhorse.model.slots import cores_in, gpus_in, width
 from packhorse.model.specs import TaskSpec
 from packhorse.model.states import Affinity, Forwarding, JobType, Syntax, TaskType
+from packhorse.model.templates import DEFAULT
+from packhorse.model.values import Variables
 from packhorse.scheduler import variables
 from packhorse.scheduler.state import Cluster, Launch, Lease, Step
 
@@ -19,6 +21,7 @@ CONFIRM_SECONDS = 0.02
 """A first run that ends sooner goes from Dispatching straight to its end, which saves a commit."""
 CLEAN_UP_SECONDS = 30
 """What the epilogs of a task get once it has been told to stop."""
+_TEMPLATE_VARIABLE = "CCP_JOBTEMPLATE"
 
 
 def current_order(cluster: Cluster, lease: Lease) -> Start | Stop:
@@ -60,7 +63,7 @@ def step_order(cluster: Cluster, step: Step) -> Start | Stop:
     return replace(
         order,
         task=task,
-        job_env=program.env,
+        job_env=_with_template(program.env, parent.job.spec.template),
         umask=program.umask,
         x11=_forwards(program.x11, launch.places, step.node) if program.x11 else order.x11,
         runtime=program.runtime,
@@ -92,7 +95,7 @@ def _start(cluster: Cluster, lease: Lease, node: str) -> Start:
         system_id=task.system_id,
         task=replace(spec, inputs=[]) if spec.inputs else spec,
         umask=job.spec.umask,
-        job_env=job.spec.env,
+        job_env=_with_template(job.spec.env, job.spec.template),
         cluster_env=cluster.env,
         path_map=settings.path_map,
         node=node,
@@ -113,6 +116,11 @@ def _start(cluster: Cluster, lease: Lease, node: str) -> Start:
         exports=holding.setup.exports if holding and holding.setup else {},
         slurm=variables.of_task(cluster, lease, node) if as_slurm else {},
     )
+
+
+def _with_template(env: Variables, template: str) -> Variables:
+    """A node says Default by itself. A job that a task submitted may have brought that task's value along."""
+    return env if template == DEFAULT and _TEMPLATE_VARIABLE not in env else env | {_TEMPLATE_VARIABLE: template}
 
 
 def _hooks(cluster: Cluster, lease: Lease) -> TaskHooks | None:

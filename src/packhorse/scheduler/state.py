@@ -31,11 +31,13 @@ from packhorse.model.records import (
     ShareRecord,
     StepRecord,
     TaskRecord,
+    TemplateRecord,
     Verdict,
 )
 from packhorse.model.slots import all_slots, core_count, cores_in
 from packhorse.model.specs import JobSpec
 from packhorse.model.states import JOB_MOVES, GroupOperator, JobState, TaskState, TaskType, Unit
+from packhorse.model.template_rules import Rules
 from packhorse.model.timers import Timers
 from packhorse.model.values import BUILT_IN_GROUPS, GPU_GROUP, INT32_MAX, MAX_SUBTASKS, Bounds, Layout
 from packhorse.scheduler.events import Consultation
@@ -287,7 +289,7 @@ class Job(JobRecord, kw_only=True):
     @property
     def maximum(self) -> int:
         asked = self.spec.resources
-        return asked.max or INT32_MAX if asked else INT32_MAX
+        return (asked.max if asked else None) or self.ceiling or INT32_MAX
 
     @property
     def submitted(self) -> bool:
@@ -448,6 +450,9 @@ class Cluster(ClusterRecord, kw_only=True):
     """Where the head's own hooks run. It is none of `nodes`, and is not stored."""
     hooks: dict[str, HookRun] = {}
     reservations: dict[str, Reserved] = {}
+    templates: dict[str, TemplateRecord] = {}
+    rules: dict[str, Rules] = {}
+    """These two are by name in lower case."""
     throttles: dict[int, Throttle] = {}
     attended: dict[int, None] = {}
     """The jobs that may have a client whose silence would end something."""

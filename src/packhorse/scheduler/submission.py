@@ -6,7 +6,8 @@ from packhorse.model.checks import checked_job, checked_task
 from packhorse.model.errors import InvalidRequest
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import JobState, TaskState
-from packhorse.scheduler import events, filters, lifecycle, precedence, reservations, tasks, validation
+from packhorse.model.template_rules import GOVERNED
+from packhorse.scheduler import events, filters, lifecycle, precedence, reservations, tasks, templates, validation
 from packhorse.scheduler.events import Filter
 from packhorse.scheduler.state import Cluster, Job
 
@@ -19,7 +20,9 @@ def submit(cluster: Cluster, job: Job) -> str:
     cluster.move(job, JobState.SUBMITTED)
     cluster.note(job, "Submitted")
     job.submit_time, job.position = cluster.wall, next_position(cluster)
-    if filters.consult(cluster, job, Filter.SUBMISSION):
+    if filters.programs(cluster, job, Filter.SUBMISSION):
+        _complete(cluster, job)  # The filters see the defaults. Validation will report what is wrong.
+        filters.consult(cluster, job, Filter.SUBMISSION)
         cluster.move(job, JobState.EXTERNAL_VALIDATION)
         return ""
     return _validate(cluster, job)
@@ -63,7 +66,8 @@ def _edit(cluster: Cluster, job: Job, spec: JobSpec, task_specs: list[TaskSpec])
     for task, new in pairs:
         if fixed := [field for field in _FIXED if getattr(new, field) != getattr(task.spec, field)]:
             raise InvalidRequest(f"A filter cannot change the {fixed[0]} of task {task.id}.")
-    job.spec = spec
+    edited = (field for field in GOVERNED if getattr(spec, field) != getattr(job.spec, field))
+    job.stated, job.spec = templates.stated_by(job, *edited), spec
     cluster.changes.defined_jobs[job.id] = job
     cluster.note(job, "Modified by the submission filter")
     for task, new in pairs:
@@ -71,14 +75,27 @@ def _edit(cluster: Cluster, job: Job, spec: JobSpec, task_specs: list[TaskSpec])
             tasks.redefine(cluster, job, task, new)
 
 
+def _complete(cluster: Cluster, job: Job) -> str:
+    """Returns what is wrong with the job's template, or with the job once it has those defaults."""
+    try:
+        templates.complete(cluster, job)
+    except InvalidRequest as error:
+        return str(error)
+    return ""
+
+
 def _validate(cluster: Cluster, job: Job) -> str:
+    problem = _complete(cluster, job)
     job.unit = validation.unit_of(job.spec, (task.spec for task in job.tasks))
     cluster.move(job, JobState.VALIDATING)
     for task in job.tasks:
         if task.fate is TaskState.CONFIGURING:
             tasks.set_fate(cluster, job, task, TaskState.QUEUED)
     tasks.settle(cluster, job)
+    if problem:
+        return _reject(cluster, job, problem)
     try:
+        job.ceiling = templates.check(cluster, job, job.spec)
         validation.check_submission(cluster, job, job.spec)
     except InvalidRequest as error:
         return _reject(cluster, job, str(error))

@@ -5,7 +5,7 @@ from packhorse.model.checks import checked_task
 from packhorse.model.errors import InvalidRequest, NotFound, WrongState
 from packhorse.model.records import SubtaskRecord, Verdict
 from packhorse.model.states import JobState, TaskState, TaskType
-from packhorse.scheduler import events, leases, tasks, validation
+from packhorse.scheduler import events, leases, tasks, templates, validation
 from packhorse.scheduler.state import Cluster, Job, Lease, Task
 
 
@@ -19,6 +19,7 @@ def add(cluster: Cluster, event: events.AddTask) -> Receipt:
     validation.check_company([*ordinary, *job.special, spec.type], len(job.tasks) + 1)
     if job.submitted:
         validation.check_late_task(cluster, job, spec)
+        templates.admit_late_task(cluster, job, spec)
     task = tasks.create(cluster, job, spec)
     tasks.set_fate(cluster, job, task, TaskState.QUEUED if job.submitted else TaskState.CONFIGURING)
     return Receipt(job.id, task.id)

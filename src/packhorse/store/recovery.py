@@ -26,15 +26,19 @@ from packhorse.model.records import (
     StoredJob,
     SubtaskRecord,
     TaskRecord,
+    TemplateRecord,
+    built_in_template,
 )
 from packhorse.model.settings import with_inert_adopted
 from packhorse.model.states import JobState, TaskState
+from packhorse.model.templates import DEFAULT
 from packhorse.store import schema
 
 Stored = TypeVar("Stored", bound=Struct)
 
 LIVE = schema.jobs.c.state.in_([state for state in JobState if not state.ended])
 ONE_JOB = select(schema.jobs).where(schema.jobs.c.id == bindparam("job"))
+_ONE_TEMPLATE = select(schema.templates).where(schema.templates.c.key == bindparam("template"))
 
 
 def is_new(connection: Connection) -> bool:
@@ -51,7 +55,20 @@ def load_snapshot(connection: Connection) -> Snapshot:
     hooks = [_record(HookRecord, row) for row in connection.execute(select(schema.hooks))]
     shares = [_record(ShareRecord, row) for row in connection.execute(select(schema.shares))]
     jobs = _load(connection, LIVE)
-    return Snapshot(load_cluster(connection), nodes, jobs, hooks, load_reservations(connection), shares)
+    reservations, templates = load_reservations(connection), load_templates(connection)
+    return Snapshot(load_cluster(connection), nodes, jobs, hooks, reservations, shares, templates)
+
+
+def load_templates(connection: Connection) -> list[TemplateRecord]:
+    rows = connection.execute(select(schema.templates).order_by(schema.templates.c.id))
+    records = [built_in_template(), *(_record(TemplateRecord, row) for row in rows)]
+    return list({record.key: record for record in records}.values())
+
+
+def load_template(connection: Connection, name: str) -> TemplateRecord | None:
+    if row := connection.execute(_ONE_TEMPLATE, {"template": name.lower()}).first():
+        return _record(TemplateRecord, row)
+    return built_in_template() if name.lower() == DEFAULT.lower() else None
 
 
 def load_reservations(connection: Connection) -> list[ReservationRecord]:

@@ -25,6 +25,7 @@ from packhorse.model.messages import Hardware, Result, StepCommand
 from packhorse.model.records import Ending, Halt, Setup
 from packhorse.model.settings import Settings
 from packhorse.model.specs import JobSpec, TaskSpec
+from packhorse.model.templates import AccessEntry, Template
 from packhorse.model.values import Element
 
 INPUTS_PER_ROW = 1000
@@ -121,6 +122,8 @@ jobs = Table(
     _counter("step_status"),
     _counter("launch_count"),
     Column("backfilled", Boolean, nullable=False, server_default=false()),
+    Column("stated", Json(tuple[str, ...])),
+    Column("ceiling", Integer),
     Column("array_id", BigInteger),
     # Two properties are copied out of the spec, in lower case, for filtering.
     _required("name", Text),
@@ -249,6 +252,17 @@ reservations = Table(
     _key("name", Text),
     _required("terms", Json(Reservation)),
     _required("begun", Boolean),
+)
+
+templates = Table(
+    "templates",
+    metadata,
+    _key("key", Text),
+    _required("id", Integer),
+    _required("template", Json(Template)),
+    _required("access", Json(tuple[AccessEntry, ...])),
+    Column("create_time", Double),
+    Column("change_time", Double),
 )
 
 holdings = Table(
