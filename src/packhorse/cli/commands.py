@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 from click.shell_completion import get_completion_class
 
-from packhorse.cli import SLURM_TOOLS, TOOLS, access, cluster, guarded, jobs, run, run_tool, system
+from packhorse.cli import SLURM_TOOLS, TOOLS, access, cluster, guarded, jobs, report, run, run_tool, system
 from packhorse.cli.options import connect, scheduler_named, scheduler_option
 from packhorse.model.errors import PackhorseError
 
@@ -97,5 +97,6 @@ def _passing_through(name: str, about: str) -> click.Command:
 
 for _command in (*cluster.COMMANDS, *run.COMMANDS, *jobs.COMMANDS, *access.COMMANDS, *system.COMMANDS):
     packhorse.add_command(_command)
+packhorse.add_command(report.report)
 for _name, _about in TOOLS.items():
     packhorse.add_command(_passing_through(_name, _about))

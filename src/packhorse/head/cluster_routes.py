@@ -45,9 +45,12 @@ async def get_parameters(call: Call) -> dict[str, str]:
 
 @route("PATCH", "/cluster/parameters", Access.ADMINISTRATOR)
 async def set_parameters(call: Call, body: api.ParameterChange) -> Receipt:
-    """Set parameters. They apply at once. A hook that none of its machines could run is refused."""
+    """Set parameters. They apply at once. A hook or filter that none of its machines could run is refused."""
     notes = await hook_checks.check(call.site, body.values)
-    return Receipt(notes=notes + (await call.change(events.SetParameters(body.values))).notes)
+    notes += (await call.change(events.SetParameters(body.values))).notes
+    if any(name.lower().startswith("email") for name in body.values):
+        call.site.head.mail_due.set()
+    return Receipt(notes=notes)
 
 
 @route("GET", "/cluster/variables", Access.USER)

@@ -1,4 +1,4 @@
-"""Tries new hook settings on the machines that will use them, before they apply."""
+"""Tries new hook and filter settings on the machines that will use them, before they apply."""
 
 import asyncio
 from collections.abc import Mapping
@@ -13,7 +13,8 @@ from packhorse.model.settings import Settings
 
 # srun may run anywhere. The nodes are the only such places that the head can ask.
 _ON_NODES = ("prolog", "epilog", "task_prolog", "task_epilog", "srun_prolog", "srun_epilog", "health_check")
-_ON_HEAD = ("head_prolog", "head_epilog", "reservation_prolog", "reservation_epilog")
+_FILTERS = ("submission_filter", "activation_filter")
+_ON_HEAD = ("head_prolog", "head_epilog", "reservation_prolog", "reservation_epilog", *_FILTERS)
 _CHECKED = (*_ON_NODES, *_ON_HEAD, "plugins", "node_hook_user", "head_hook_user")
 
 

@@ -26,6 +26,7 @@ from packhorse.model.records import JobRecord
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.text import map_strings
 from packhorse.model.values import INT32_MAX, MAX_REQUEST_BYTES
+from packhorse.scheduler import notices
 from packhorse.scheduler.events import Event
 from packhorse.store import access as trail
 from packhorse.store import recovery
@@ -67,9 +68,12 @@ class Call(Struct):
         await self.site.head.store.write(trail.record_action, time.time(), self.user, text)
 
     async def change(self, event: Event) -> Receipt:
-        """Carry out a request, at most once for each request key."""
+        """Carry out a request, at most once for each request key. One that submits waits for the submission filter."""
         head = self.site.head
-        return await (head.ask_once(event, f"{self.user}:{self.key}") if self.key else head.ask(event))
+        receipt = await (head.ask_once(event, f"{self.user}:{self.key}") if self.key else head.ask(event))
+        if warnings := notices.warnings(head.settings, event):
+            receipt = msgspec.structs.replace(receipt, notes=receipt.notes + warnings)
+        return await head.verdicts.complete(receipt)
 
 
 class Route:

@@ -19,6 +19,7 @@ from packhorse.head import (  # noqa: F401
     launch_routes,
     node_routes,
     openapi,
+    report_routes,
     reservation_routes,
     retention,
     splices,
@@ -33,6 +34,7 @@ from packhorse.model.errors import Unavailable
 from packhorse.model.records import ClusterRecord
 from packhorse.model.values import MAX_REQUEST_BYTES
 from packhorse.scheduler import events
+from packhorse.store import notices
 from packhorse.store.database import open_database
 from packhorse.store.threads import Store
 
@@ -77,6 +79,7 @@ async def serve(config: HeadConfig, stop: asyncio.Event) -> None:
         runner = web.AppRunner(application(site), access_log=None, shutdown_timeout=0.05)
         await runner.setup()
         workers = [group.create_task(head.run()), group.create_task(retention.keep_purging(head))]
+        workers.append(group.create_task(_keep_mailing(site)))
         workers += (group.create_task(extension(site)) for extension in config.extensions)
         for node in await head.ask(events.DescribeNodes()) if config.node_names else ():
             if node.name not in (config.node_names or ()):
@@ -94,6 +97,15 @@ async def serve(config: HeadConfig, stop: asyncio.Event) -> None:
         await runner.cleanup()
         for worker in workers:
             worker.cancel()
+
+
+async def _keep_mailing(site: Site) -> None:
+    """Most heads never send mail, so its libraries are loaded only when some is due."""
+    if not await site.head.store.read(notices.unsent, 0, 1):
+        await site.head.mail_due.wait()
+    from packhorse.head.mail import Mailer
+
+    await Mailer(site.head, site.name).run()
 
 
 def application(site: Site) -> web.Application:

@@ -13,8 +13,10 @@ from contextlib import contextmanager, suppress
 from typing import Any, Protocol
 
 from msgspec import Struct
+from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 
+from packhorse.head import verdicts
 from packhorse.model.api import Receipt
 from packhorse.model.errors import PackhorseError, Unavailable
 from packhorse.model.hooks import HEAD_HOST
@@ -60,6 +62,10 @@ class Head:
         """Why it is read-only, if it is."""
         self.own_host_wanted = asyncio.Event()
         """Most heads never run a hook, so the node manager that would is not started until then."""
+        self.consultations: asyncio.Queue[events.Consultation] = asyncio.Queue()
+        self.verdicts = verdicts.Verdicts()
+        self.verdicts.expect(scheduler.cluster.consultations)
+        self.mail_due = asyncio.Event()
         self._scheduler = scheduler
         self._inbox = [_Pending(events.Tick())]
         self._news = asyncio.Event()
@@ -92,6 +98,10 @@ class Head:
 
     def live_hook(self, run_id: str) -> HookRecord | None:
         return self._scheduler.live_hook(run_id)
+
+    def awaits(self, question: events.Consultation) -> bool:
+        job = self._scheduler.cluster.jobs.get(question.job_id)
+        return job is not None and job.consultation == question.id and not job.state.ended
 
     def jobs_on(self, node: str) -> Collection[int]:
         return self._scheduler.jobs_on(node)
@@ -163,13 +173,18 @@ class Head:
         now = _now()
         answers = [(pending, self._handle(pending, now)) for pending in batch]
         decisions = self._scheduler.flush()
+        self.verdicts.expect(decisions.consultations)
+        for pending, answer in answers if decisions.consultations else ():
+            self.verdicts.mark(pending.event, answer)
+        reached = self.verdicts.reached(decisions.changes)
         receipts = {
             pending.key: answer
             for pending, answer in answers
             if pending.key and isinstance(answer, Receipt) and answer.job_id
         }
         if decisions.changes or receipts:
-            await self.store.write(writes.write, decisions.changes, receipts)
+            await self.store.write(_commit, decisions.changes, receipts, reached)
+        self.verdicts.announce(reached)
         self._act(decisions)
         for pending, answer in answers:
             _answer(pending, answer)
@@ -212,6 +227,10 @@ class Head:
                 link.order(orders)
         if self.runs_own_hooks:
             self.own_host_wanted.set()
+        for question in decisions.consultations:
+            self.consultations.put_nowait(question)
+        if decisions.changes.notices:
+            self.mail_due.set()
         for subject in _ended(decisions.changes) if self._watchers else ():
             for ended in self._watchers.get(subject, ()):
                 ended.set()
@@ -278,6 +297,11 @@ class Head:
         while self.links:
             self.links.popitem()[1].drop()
         self._scheduler = await _load(self.store)
+
+
+def _commit(connection: Connection, changes: Changes, receipts: dict[str, Receipt], reached: dict[int, str]) -> None:
+    writes.write(connection, changes, receipts)
+    verdicts.store(connection, reached)
 
 
 def _ended(changes: Changes) -> Iterator[int | str]:

@@ -7,6 +7,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from packhorse.model import grammar as g
+from packhorse.model import mail
 from packhorse.model.errors import InvalidRequest
 from packhorse.model.properties import Table, changed, parse_value, prop, properties
 from packhorse.model.states import Affinity, Bias, Mode, Preemption, PrologFlag
@@ -93,7 +94,7 @@ class Settings(Table, frozen=True, kw_only=True):
     node_hook_user: Annotated[Name, prop(
         "SlurmdUser", g.TEXT, "Who runs Prolog and Epilog, if not the node manager's own account.")] = ""
     head_hook_user: Annotated[Name, prop(
-        "SlurmctldUser", g.TEXT, "Who runs the head's hooks, if not the head's own account.")] = ""
+        "SlurmctldUser", g.TEXT, "Who runs the head's hooks and filters, if not its own account.")] = ""
     prolog_flags: Annotated[tuple[PrologFlag, ...], prop(
         "PrologFlags", g.PROLOG_FLAGS,
         "Alloc runs Prolog on all of a job's nodes at once. With NoHold, `salloc` does not wait for that.")] = ()
@@ -152,8 +153,20 @@ class Settings(Table, frozen=True, kw_only=True):
         "ActivationFilterTimeout", g.NUMBER, "Seconds after which that counts as \"not now\".")] = 15
     hold_duration: Annotated[_Interval, prop(
         "DefaultHoldDuration", g.NUMBER, "Seconds for which an activation filter's exit code 3 holds a job.")] = 900
+    mail_enabled: Annotated[bool, prop(
+        "EmailNotificationEnabled", g.BOOLEAN, "Send the mail that jobs ask for.")] = False
+    mail_server: Annotated[Name, prop(
+        "EmailSmtpServer", mail.SERVER, "The server that takes it, on port 25 if none is given.")] = ""
+    mail_sender: Annotated[Name, prop(
+        "EmailFromAddress", mail.SENDER, "Whom it comes from, if not packhorse at the head's name.")] = ""
+    mail_over_tls: Annotated[bool, prop(
+        "EmailUseSsl", g.BOOLEAN, "Insist on TLS: from the start on port 465, and by STARTTLS on any other.")] = False
     inert: dict[Name, Text] = {}
     """The values that were given to INERT_PARAMETERS."""
+
+    @property
+    def sends_mail(self) -> bool:
+        return self.mail_enabled and bool(self.mail_server)
 # fmt: on
 
 
@@ -161,8 +174,8 @@ class Settings(Table, frozen=True, kw_only=True):
 INERT_PARAMETERS = (  # noqa: SIM905
     "AllocationHistoryTtl AllowNewUserConnections AzureLogsToBlob AzureLogsToBlobInterval AzureLogsToBlobThrottling "
     "BackfillLoadPeriod CollectCounters ConcurrencyTestRunNumber DataExtensibilityEnabled DataExtensibilityTtl "
-    "DisableCredentialReuse EmailFromAddress EmailNotificationEnabled EmailSmtpServer EmailUseAsciiEncoding "
-    "EmailUseSsl EnableGrowShrink EventLogLevel ExcludeNodeGroups ExtraNodesGrowRatio GetAzureBatchTaskOutput "
+    "DisableCredentialReuse EmailUseAsciiEncoding "
+    "EnableGrowShrink EventLogLevel ExcludeNodeGroups ExtraNodesGrowRatio GetAzureBatchTaskOutput "
     "GrowByMin GrowInterval GrowThreshold GrowTimeout HpcSoftCard HpcSoftCardTemplate IdleNodePool "
     "JobCleanUpDayOfWeek JobCleanUpHour JobCostCacheRefreshInterval JobRuntime NettcpOver443 NodeCoolDownTime "
     "OperationArchive OperationRetention PerfCounterUpdateInterval RunCleanUpHour SchedulerWebServiceEnabled "

@@ -61,7 +61,7 @@ class JobSpec(Table, frozen=True, kw_only=True):
     comment: Annotated[Name, prop(
         "Comment", g.TEXT, "A note, which hooks can read too.", "comment", _RUNNING)] = ""
     template: Annotated[Name, prop(
-        "JobTemplate", g.TEXT, "The job template. Only Default exists.", "jobtemplate")] = "Default"
+        "JobTemplate", g.TEXT, "The template that gives the job its defaults and limits.", "jobtemplate")] = "Default"
     priority: Annotated[_Priority, prop(
         "Priority", g.PRIORITY, "Higher runs first; equals run in order of submission.", "priority", _RUNNING)] = 2000
     resources: Annotated[Resources | None, prop(
@@ -146,12 +146,11 @@ class JobSpec(Table, frozen=True, kw_only=True):
         "SoftwareLicense", g.LICENSES, "Licences that it holds while it runs. `*` is one for each unit.",
         "license")] = ()
     email_address: Annotated[Name, prop(
-        "EmailAddress", g.TEXT, "Where notices go.", "emailaddress", _RUNNING, inert=True)] = ""
+        "EmailAddress", g.TEXT, "Where mail goes, if not to the owner.", "emailaddress", _RUNNING)] = ""
     notify_on_start: Annotated[bool, prop(
-        "NotifyOnStart", g.BOOLEAN, "Mail a notice at the start.", "notifyonstart", inert=True)] = False
+        "NotifyOnStart", g.BOOLEAN, "Mail a notice at the start.", "notifyonstart")] = False
     notify_on_completion: Annotated[bool, prop(
-        "NotifyOnCompletion", g.BOOLEAN, "Mail a notice at the end.", "notifyoncompletion", _RUNNING,
-        inert=True)] = False
+        "NotifyOnCompletion", g.BOOLEAN, "Mail a notice at the end.", "notifyoncompletion", _RUNNING)] = False
 
 
 class _Command(Table, frozen=True):  # Apart, so that it alone can be given without its name.

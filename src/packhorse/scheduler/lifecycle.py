@@ -5,7 +5,7 @@ from bisect import bisect_left, insort
 from packhorse.model.records import Ending, Verdict
 from packhorse.model.states import JobState, JobType, TaskState, TaskType
 from packhorse.model.text import plural
-from packhorse.scheduler import accounting, allocation, hooks, leases, precedence, tasks
+from packhorse.scheduler import accounting, allocation, hooks, leases, notices, precedence, tasks
 from packhorse.scheduler.membership import release_seconds
 from packhorse.scheduler.state import Alarm, Cluster, Job
 
@@ -45,9 +45,10 @@ def start(cluster: Cluster, job: Job) -> None:
     cluster.move(job, JobState.RUNNING)
     cluster.note(job, "Started")
     if job.start_time is None:
+        job.start_time = max(cluster.wall, job.submit_time or 0)
         accounting.count_start(cluster, job)
+        notices.tell_of_start(cluster, job)
     job.changed_holdings.update(job.holdings)
-    job.start_time = job.start_time or max(cluster.wall, job.submit_time or 0)
     job.running_since, job.started_at = cluster.wall, cluster.now
     set_alarms(cluster, job)
     hooks.begin_head_prolog(cluster, job)
@@ -145,6 +146,7 @@ def close(cluster: Cluster, job: Job) -> None:
     job.end_time = max(cluster.wall, job.start_time or job.submit_time or 0)  # The clock may have stepped back.
     cluster.note(job, f"Job {job.state}")
     accounting.count_end(cluster, job)
+    notices.tell_of_end(cluster, job)
     for task in job.special.values():
         if task.spec.type.per_node and not task.fate.ended:
             tasks.set_fate(cluster, job, task, TaskState.CANCELED)

@@ -1,0 +1,47 @@
+"""The question and the answer of /api/v1/report."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+_Moment = Annotated[datetime, Meta(tz=True)]
+
+
+class Grouping(StrEnum):
+    USER = "user"
+    PROJECT = "project"
+    NODE = "node"
+
+
+class ReportQuery(Struct, kw_only=True, forbid_unknown_fields=True):
+    """The period is widened to whole hours of UTC. Without `by`, there is one row for the whole cluster."""
+
+    by: list[Grouping] = []
+    since: _Moment | None = None
+    until: _Moment | None = None
+
+
+class ReportRow(Struct, kw_only=True):
+    """`user`, `project` and `node` are null unless the report is grouped by them."""
+
+    user: str | None = None
+    project: str | None = None
+    node: str | None = None
+    core_hours: float
+    gpu_hours: float
+    jobs_started: int
+    mean_wait_seconds: float | None
+    jobs_ended: int
+    jobs_failed: int
+    runs_failed: int
+
+
+class Report(Struct):
+    """`since` and `until` are the period after rounding. The rows that used most come first."""
+
+    since: datetime | None
+    until: datetime | None
+    rows: list[ReportRow]
+    total: ReportRow

@@ -1,0 +1,87 @@
+"""Adds up use over a period: the stored totals, and what running jobs have used since those were written."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import Connection, Double, case, cast, func, select
+
+from packhorse.model.errors import InvalidRequest
+from packhorse.model.records import HOUR
+from packhorse.model.reports import Grouping, Report, ReportQuery, ReportRow
+from packhorse.model.slots import core_count
+from packhorse.store import schema
+
+_AMOUNTS = [column for column in schema.usage.columns if not column.primary_key]
+_LAST_HOUR = int(datetime(9999, 1, 1, tzinfo=UTC).timestamp()) // HOUR
+
+_Part = tuple[tuple[str, ...], Mapping[str, Any]]
+"""The names of a group, and amounts to add to it."""
+
+
+def report(connection: Connection, query: ReportQuery, now: float) -> Report:
+    if query.since and query.until and query.since >= query.until:
+        raise InvalidRequest("The period must begin before it ends.")
+    first = _within_calendar(math.floor(query.since.timestamp() / HOUR)) if query.since else 0
+    end = _within_calendar(math.ceil(query.until.timestamp() / HOUR)) if query.until else _LAST_HOUR
+    by = list(dict.fromkeys(query.by))
+    groups: defaultdict[tuple[str, ...], Counter[str]] = defaultdict(Counter)
+    total: Counter[str] = Counter()
+    for names, amounts in (*_stored(connection, by, first, end), *_running(connection, by, first, end, now)):
+        groups[names].update(amounts)
+        total.update(amounts)
+    rows = [_row(dict(zip(by, names, strict=True)), groups[names]) for names in sorted(groups)]
+    rows.sort(key=lambda row: (-row.core_hours, -row.gpu_hours))
+    return Report(query.since and _moment(first), query.until and _moment(end), rows, _row({}, total))
+
+
+def _stored(connection: Connection, by: Sequence[Grouping], first: int, end: int) -> Iterator[_Part]:
+    """A row that the period cuts counts in proportion. Only use has rows of more than an hour, so counts stay whole."""
+    row = schema.usage.c
+    begins = case((row.start_hour < first, first), else_=row.start_hour)
+    ends = case((row.end_hour > end, end), else_=row.end_hour)
+    share = cast(ends - begins, Double) / (row.end_hour - row.start_hour)
+    keys = [row[grouping.value] for grouping in by]
+    sums = [func.coalesce(func.sum(column * share), 0).label(column.name) for column in _AMOUNTS]
+    for found in connection.execute(
+        select(*keys, *sums).where(row.end_hour > first, row.start_hour < end).group_by(*keys)
+    ):
+        yield tuple(found[: len(keys)]), {column.name: found._mapping[column.name] for column in _AMOUNTS}
+
+
+def _running(connection: Connection, by: Sequence[Grouping], first: int, end: int, now: float) -> Iterator[_Part]:
+    job = schema.jobs.c
+    holders = select(job.id, job.run_as, job.spec).where(job.id.in_(select(schema.holdings.c.job_id)))
+    accounts = {each.id: {"user": each.run_as, "project": each.spec.project} for each in connection.execute(holders)}
+    for holding in connection.execute(select(schema.holdings)):
+        seconds = min(now, end * HOUR) - max(holding.since or now, first * HOUR)
+        if seconds > 0:
+            names, cores = accounts[holding.job_id] | {"node": holding.node}, core_count(holding.cores)
+            amounts = {"core_seconds": seconds * cores, "gpu_seconds": seconds * (len(holding.cores) - cores)}
+            yield tuple(names[grouping] for grouping in by), amounts
+
+
+def _row(names: Mapping[Grouping, str], amounts: Mapping[str, float]) -> ReportRow:
+    started = round(amounts["jobs_started"])
+    return ReportRow(
+        user=names.get(Grouping.USER),
+        project=names.get(Grouping.PROJECT),
+        node=names.get(Grouping.NODE),
+        core_hours=amounts["core_seconds"] / HOUR,
+        gpu_hours=amounts["gpu_seconds"] / HOUR,
+        jobs_started=started,
+        mean_wait_seconds=amounts["wait_seconds"] / started if started else None,
+        jobs_ended=round(amounts["jobs_ended"]),
+        jobs_failed=round(amounts["jobs_failed"]),
+        runs_failed=round(amounts["runs_failed"]),
+    )
+
+
+def _within_calendar(hour: int) -> int:
+    return min(max(hour, 0), _LAST_HOUR)
+
+
+def _moment(hour: int) -> datetime:
+    return datetime.fromtimestamp(hour * HOUR, UTC)
