@@ -28,6 +28,7 @@ def world_with(**items):
     world = World(nodes=3, cores=4, sockets=2)
     for node, group in (("n1", "Batch"), ("n2", "Batch"), ("n3", "Fast")):
         world.ask(events.ChangeNode(node, api.NodeChange(add_groups=[group])))
+    put(world, "Default")
     put(world, **items)
     return world
 

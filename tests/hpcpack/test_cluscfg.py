@@ -72,10 +72,10 @@ def test_setparams_takes_several_pairs_and_ignores_the_case_of_names(shared):
 
 
 def test_a_parameter_without_effect_is_kept_with_a_note(shared):
-    done = shared.cluscfg("setparams", "submissionfilterprogram=/srv/filters/check quota")
+    done = shared.cluscfg("setparams", "hpcsoftcardtemplate=Smart card")
     assert done.stdout == ""
-    assert done.stderr.startswith("Note: SubmissionFilterProgram is stored, but has no effect")
-    assert parameters(shared)["SubmissionFilterProgram"] == "/srv/filters/check quota"
+    assert done.stderr.startswith("Note: HpcSoftCardTemplate is stored, but has no effect")
+    assert parameters(shared)["HpcSoftCardTemplate"] == "Smart card"
 
 
 @pytest.mark.parametrize(

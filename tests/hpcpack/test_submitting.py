@@ -151,11 +151,11 @@ def test_every_task_flag_is_stored(shared):
     assert [(key, view[key]) for key, _ in expected.values()] == list(expected.values())
 
 
-def test_flags_without_effect_are_accepted_with_a_note(shared):
+def test_mail_flags_are_accepted_with_a_note_while_mail_is_off(shared):
     flags = "/emailaddress:a@b.test /notifyonstart /notifyoncompletion"
     done = shared.job("new", *flags.split())
     assert re.fullmatch(r"Created job, ID: \d+\n", done.stdout)
-    assert re.fullmatch(r"(Note: \D+ has no effect\D+\n){3}", done.stderr)
+    assert re.fullmatch(r"Note: No mail will be sent\D+\n", done.stderr)
 
 
 def test_job_flags_beside_an_id_change_the_job_before_it_is_submitted(shared):

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from packhorse import Bounds, InvalidRequest, JobSpec, Resources, Sweep, TaskSpec, Unit
-from packhorse.hpcpack import cluscfg, hpccred, ids, job, node, task, tool
+from packhorse.hpcpack import cluscfg, hpccred, ids, job, jobtemplate, node, task, tool
 from packhorse.hpcpack.specs import given, task_spec
 from packhorse.hpcpack.syntax import parse
 
@@ -15,6 +15,7 @@ TOOLS = {
     "task": task.SUBCOMMANDS,
     "cluscfg": cluscfg.SUBCOMMANDS,
     "node": node.SUBCOMMANDS,
+    "jobtemplate": jobtemplate.SUBCOMMANDS,
     "hpccred": hpccred.SUBCOMMANDS,
 }
 
