@@ -1,7 +1,6 @@
 """Writes reference.md from the property tables and the commands' own definitions."""
 
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 
 import click
@@ -54,8 +53,6 @@ def hpc_pack_commands():
 
 def slurm_commands():
     for tool in SLURM_TOOLS:
-        if find_spec(f"packhorse.slurm.{tool}") is None:
-            continue
         module = import_module(f"packhorse.slurm.{tool}")
         command = module.COMMAND
         about, _, subcommands = command.about.partition("\n\n")

@@ -19,8 +19,9 @@ from packhorse.model.errors import InvalidRequest
 from packhorse.model.placeholders import has_placeholder
 from packhorse.model.properties import parse_value
 from packhorse.model.specs import JobSpec, TaskSpec
-from packhorse.model.states import JobState
+from packhorse.model.states import Forwarding, JobState
 from packhorse.model.values import INT32_MAX, Resources
+from packhorse.model.x11 import DISPLAY_VARIABLES
 
 _TIMED_OUT = 124
 _COUNT = click.IntRange(1, INT32_MAX)
@@ -32,6 +33,7 @@ _detach_option = click.option("--detach", is_flag=True, help="Print the job's id
 @click.option("--each", metavar="GLOB", help="Run once for each file that matches. Quote it. {} is the file.")
 @click.option("--each-line", metavar="FILE", type=click.File("rb"), help="Run once for each line; - is standard input.")
 @click.option("--cores", metavar="N", type=_COUNT, default=1, help="Cores for each run, on one node.")
+@click.option("--gpus", metavar="N", type=click.IntRange(0, INT32_MAX), default=0, help="GPUs for each run.")
 @click.option("--max-parallel", metavar="N", type=_COUNT, help="The most runs at a time.")
 @click.option("--retries", metavar="N", type=click.IntRange(0, INT32_MAX), default=0, help="Reruns after a bad exit.")
 @click.option("--timeout", metavar="TIME", type=seconds, help="Limit for each run: seconds, or 10m, 2h, 7d.")
@@ -42,6 +44,7 @@ _detach_option = click.option("--detach", is_flag=True, help="Print the job's id
 @click.option("--group", "groups", multiple=True, help="Use only nodes in this node group. May be repeated.")
 @click.option("--name", help="The job's name. By default, the program's.")
 @click.option("--priority", default="Normal", help="0 to 4000, or Lowest, BelowNormal, Normal, AboveNormal, Highest.")
+@click.option("--x11", is_flag=True, help="Show the runs' windows on your display.")
 @_detach_option
 @scheduler_option
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
@@ -50,6 +53,7 @@ def run(
     each: str | None,
     each_line: BinaryIO | None,
     cores: int,
+    gpus: int,
     max_parallel: int | None,
     retries: int,
     timeout: float | None,
@@ -58,6 +62,7 @@ def run(
     groups: tuple[str, ...],
     name: str | None,
     priority: str,
+    x11: bool,
     detach: bool,
     command: tuple[str, ...],
 ) -> None:
@@ -80,6 +85,7 @@ def run(
         sweep=indices,
         inputs=values,
         resources=Resources(cores, cores),
+        gpus=gpus,
         single_node=True,
         workdir=_current_folder(),
         stdout=f"{stem}.out" if stem else "",
@@ -87,6 +93,7 @@ def run(
         split_streams=True,
         runtime=timeout,
     )
+    variables = {name: value for name, value in os.environ.items() if name and name != "PACKHORSE_TOKEN"}
     job = JobSpec(
         name=os.path.basename(command[0])[:80] if name is None else name,
         priority=parse_value("--priority", grammar.PRIORITY, priority),
@@ -95,10 +102,11 @@ def run(
         process_memory=-(-(memory or 0) // cores),
         node_groups=groups,
         umask=_umask(),
-        env={name: value for name, value in os.environ.items() if name and name != "PACKHORSE_TOKEN"},
+        env={**variables, **dict.fromkeys(DISPLAY_VARIABLES if x11 else ())},
+        x11=Forwarding.ALL if x11 else None,
     )
     client = connect()
-    _see_through(client, lambda: client.create_job(api.NewJob(spec=job, tasks=[task])), detach=detach)
+    _see_through(client, lambda: client.create_job(api.NewJob(spec=job, tasks=[task])), detach=detach, x11=x11)
 
 
 @click.command()
@@ -111,7 +119,8 @@ def retry(job_id: int, detach: bool) -> None:
     output = follow.Output(client, job_id, live_limit=1)
     if not detach:
         output.skip_past()
-    _see_through(client, lambda: client.retry(job_id), detach=detach, output=output)
+    x11 = client.job(job_id).spec.x11 is not None
+    _see_through(client, lambda: client.retry(job_id), detach=detach, x11=x11, output=output)
 
 
 @click.command()
@@ -132,8 +141,9 @@ def wait(job_id: int, timeout: float | None, as_json: bool) -> None:
 
 
 def _see_through(
-    client: Client, start: Callable[[], Receipt], *, detach: bool, output: follow.Output | None = None
+    client: Client, start: Callable[[], Receipt], *, detach: bool, x11: bool, output: follow.Output | None = None
 ) -> None:
+    start = _with_relay(client, start) if x11 else start
     if detach:
         print(start().job_id)
         return
@@ -150,6 +160,21 @@ def _see_through(
         print(f"Nothing reads the output any more. Job {job_id} runs on unless you cancel it.", file=sys.stderr)
         raise
     _exit_as(client, job)
+
+
+def _with_relay(client: Client, start: Callable[[], Receipt]) -> Callable[[], Receipt]:
+    """The relay is a process of its own even while we wait, as closing the terminal does not end the job."""
+    from packhorse.client import relay
+    from packhorse.client.display import Display
+
+    display = Display.from_environment()
+
+    def start_both() -> Receipt:
+        receipt = start()
+        relay.leave_behind(client, display, receipt.job_id)
+        return receipt
+
+    return start_both
 
 
 def _exit_as(client: Client, job: JobInfo) -> NoReturn:

@@ -27,6 +27,7 @@ _LONG_POLL_SECONDS = 30
 
 class Client:
     def __init__(self, endpoint: Endpoint, retry_seconds: float = 45, reply_seconds: float = 120) -> None:
+        self.endpoint = endpoint
         self.transport = Transport(endpoint, retry_seconds, reply_seconds)
 
     def close(self) -> None:

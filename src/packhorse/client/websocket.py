@@ -25,6 +25,7 @@ class WebSocket:
         self._unread = bytearray()
         if upgraded.family != socket.AF_UNIX:  # A head that loses its power says nothing, and a task may be as quiet.
             upgraded.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            upgraded.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             for option in ("TCP_KEEPIDLE", "TCP_KEEPINTVL"):
                 upgraded.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), 5)
 

@@ -157,6 +157,18 @@ class Job:
         except (NotAllowed, NotFound):
             return TaskSpec("")
 
+    @property
+    def gres(self) -> str | None:
+        """Of another user's job, only what it holds can be seen."""
+        gpus = max(self.info.gpus.values(), default=0) or self.task.gpus
+        return f"gres:gpu:{gpus}" if gpus else None
+
+    @property
+    def mail_types(self) -> str | None:
+        return (
+            ",".join(["BEGIN"] * self.spec.notify_on_start + ["END", "FAIL"] * self.spec.notify_on_completion) or None
+        )
+
     @cached_property
     def user_id(self) -> str:
         try:

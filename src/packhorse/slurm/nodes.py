@@ -52,6 +52,14 @@ def features(node: NodeInfo) -> str:
     return ",".join(group for group in node.groups if group not in BUILT_IN_GROUPS) or "(null)"
 
 
+def gres(node: NodeInfo) -> str:
+    return f"gpu:{len(node.gpus)}" if node.gpus else "(null)"
+
+
+def gres_used(node: NodeInfo) -> str:
+    return f"gpu:{sum(gpu.job_id is not None for gpu in node.gpus)}" if node.gpus else "(null)"
+
+
 def partitions(nodes: list[NodeInfo]) -> dict[str, list[NodeInfo]]:
     """The default partition comes first."""
     members: dict[str, list[NodeInfo]] = {BUILT_IN_GROUPS[0]: []}

@@ -199,6 +199,6 @@ class Command:
         return Failure(f"{what} is not supported by Packhorse. {advice}", 255 if self.submits else 1)
 
 
-def unsupported(what: str) -> Failure:
+def unsupported(what: str, advice: str = "") -> Failure:
     """The refusal of a value, a field or a subcommand that real Slurm takes."""
-    return Failure(f"{what} is not supported by Packhorse.")
+    return Failure(f"{what} is not supported by Packhorse. {advice}".rstrip())

@@ -105,7 +105,7 @@ def _node(node: NodeInfo, reservations: list[Reservation]) -> Record:
         {"CPUAlloc": node.busy_cores, "CPUEfctv": node.cores, "CPUTot": node.cores},
         {"AvailableFeatures": nodes.features(node)},
         {"ActiveFeatures": nodes.features(node)},
-        {"Gres": ""},
+        {"Gres": nodes.gres(node)},
         {"NodeHostName": node.name},
         {"RealMemory": node.memory_mb, "AllocMem": node.memory_mb - node.free_memory_mb, "Sockets": node.sockets},
         {"State": draining if state == "drng" else _NODE_STATES.get(state) or nodes.STATES[state].upper()},
@@ -150,13 +150,15 @@ def _job(job: Job) -> Record:
         {memory: show_megabytes(spec.process_memory or spec.node_memory)},
         {"Features": spec.constraint},
         {"Reservation": spec.reservation or None},
-        {"OverSubscribe": "NO" if spec.exclusive else "OK"},
+        {"OverSubscribe": "NO" if spec.exclusive else "OK", "Licenses": ",".join(spec.licenses) or None},
         {"Command": show_command(task.command)},
         {"WorkDir": task.workdir},
         {"Comment": spec.comment or None},
         {"StdErr": _stream(job, task.stderr)},
         {"StdIn": _stream(job, task.stdin or os.devnull)},
         {"StdOut": _stream(job, task.stdout)},
+        {"TresPerNode": job.gres},
+        {"MailUser": spec.email_address or None, "MailType": job.mail_types},
     ]
 
 

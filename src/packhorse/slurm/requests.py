@@ -6,13 +6,15 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
+
 from packhorse.client.calls import Client
 from packhorse.model import grammar, hostlists, plugins
 from packhorse.model.errors import InvalidRequest
 from packhorse.model.specs import JobSpec, TaskSpec
-from packhorse.model.states import Condition, GroupOperator, Syntax
+from packhorse.model.states import Condition, Forwarding, GroupOperator, Syntax
 from packhorse.model.values import Layout, Resources
-from packhorse.slurm import dependencies, units
+from packhorse.slurm import dependencies, extras, forwarding, units
 from packhorse.slurm.options import Arguments, Command, Failure, unsupported
 
 Value = TypeVar("Value")
@@ -27,7 +29,13 @@ OPTIONS = {
     "-d,--dependency=TYPE:ID,...": "Wait for other jobs: after, afterany, afterok, afternotok or singleton.",
     "-x,--exclude=NODES": "Keep off these nodes.",
     "--exclusive": "Share no node with another job.",
+    "-G,--gpus=N": "GPUs in all, the same number on each node.",
+    "--gpus-per-node=N": "GPUs on each node.",
+    "--gres=gpu[:N]": "The same.",
     "-J,--job-name=NAME": "The job's name.",
+    "-L,--licenses=NAME[:N],...": "Licences to hold while the job runs.",
+    "--mail-type=TYPE,...": "When to send mail: BEGIN, END (which covers FAIL), ALL or NONE.",
+    "--mail-user=ADDRESS": "Where to send it.",
     "--mem=SIZE": "Memory on each node, in MB or with K, M, G or T.",
     "--mem-per-cpu=SIZE": "Memory for each core.",
     "-w,--nodelist=NODES": "Run on these nodes.",
@@ -38,40 +46,51 @@ OPTIONS = {
     "-Q,--quiet": "Print only errors.",
     "--reservation=NAME": "Wait for this reservation, and use its nodes.",
     "-t,--time=LIMIT": "Cancel the job after MIN, MIN:SEC, H:MIN:SEC or DAYS-H[:MIN[:SEC]].",
+    "--x11[=batch|first|last|all]": "Show the windows of tasks on these nodes on your display.",
 }
 UNSUPPORTED = (
     "--acctg-freq --bb --bbf --cluster-constraint -M,--clusters --container --contiguous -S,--core-spec "
     "--cores-per-socket --cpu-freq --cpus-per-gpu --deadline --delay-boot -m,--distribution -B,--extra-node-info "
-    "--get-user-env --gid --gpu-bind --gpu-freq -G,--gpus --gpus-per-node --gpus-per-socket --gpus-per-task --gres "
-    "--gres-flags --hint -H,--hold -L,--licenses --mail-type --mail-user --mcs-label --mem-bind --mem-per-gpu "
+    "--get-user-env --gid --gpu-bind --gpu-freq --gpus-per-socket --gpus-per-task "
+    "--gres-flags --hint -H,--hold --mcs-label --mem-bind --mem-per-gpu "
     "--mincpus --network --nice -k,--no-kill -F,--nodefile --ntasks-per-core --ntasks-per-gpu --ntasks-per-socket "
     "-O,--overcommit -s,--oversubscribe --power --prefer --priority --profile --propagate -q,--qos --reboot --signal "
     "--sockets-per-node --spread-job --switches --test-only --thread-spec --threads-per-core --time-min --tmp --uid "
-    "--use-min-nodes -v,--verbose --wckey --x11"
+    "--use-min-nodes -v,--verbose --wckey"
 )
 """Slurm's other options for a job. A command that lists one among its own supports it."""
 ALIASES = {"tasks-per-node": "ntasks-per-node"}
 
 _ENCLOSING_JOB = re.compile(
     r"SLURM_(JOB|STEP|ARRAY_|SUBMIT_|SRUN_COMM_|LAUNCH_NODE_|PTY_|MEM_PER_|CPU_BIND|NTASKS|CPUS_).*|SLURMD_NODENAME|"
-    r"SLURM_(NODELIST|NNODES|NPROCS|TASKS_PER_NODE|PROCID|LOCALID|NODEID|GTIDS|TASK_PID|RESTART_COUNT|SCRIPT_CONTEXT)"
+    r"SLURM_(NODELIST|NNODES|NPROCS|TASKS_PER_NODE|PROCID|LOCALID|NODEID|GTIDS|TASK_PID|RESTART_COUNT|SCRIPT_CONTEXT)|"
+    r"SLURM_GPUS(_PER_NODE)?"
 )
 
 
-def job_spec(command: Command, arguments: Arguments, client: Client, default_name: str) -> JobSpec:
+def job_spec(
+    command: Command, arguments: Arguments, client: Client, default_name: str, default_x11: Forwarding = Forwarding.ALL
+) -> JobSpec:
     """The job that these options ask for. Its variables follow `--export`, if the command has that."""
     values = arguments.values
     options = plugin_options(command, arguments, client)
     name, shape = values.get("job-name") or default_name, layout(command, arguments)
+    if not shape.nodes and arguments.last_of("gpus", "gpus-per-node", "gres") == "gpus" and gpus_per_node(arguments, 1):
+        # A total can be divided only among a known number of nodes.
+        shape = replace(shape, nodes=-(-shape.tasks // (shape.tasks_per_node or shape.tasks)))
     partitions = grammar.NAMES.parse(values.get("partition", ""))
     memory = arguments.last_of("mem", "mem-per-cpu")
     megabytes = (memory and value_of(arguments, memory, units.parse_megabytes)) or 0
     variables = exported(values.get("export", "ALL"), os.environ)
     variables = {key: value for key, value in variables.items() if not _ENCLOSING_JOB.fullmatch(key)}
-    variables |= {"SLURM_SUBMIT_DIR": current_folder(), "SLURM_SUBMIT_HOST": os.uname().nodename}
+    variables |= submitter_variables()
     variables |= _requested_variables(arguments, shape)
     if megabytes:
         variables["SLURM_MEM_PER_NODE" if memory == "mem" else "SLURM_MEM_PER_CPU"] = str(megabytes)
+    x11 = forwarding.choice(arguments, default_x11)
+    mail = value_of(arguments, "mail-type", extras.parse_mail_types) or frozenset()
+    if "array" in values and mail & {"BEGIN", "END"} and "ARRAY_TASKS" not in mail:
+        raise unsupported("One mail for a whole array", "Add ARRAY_TASKS to --mail-type to get mail from each job.")
     parents = dependencies.resolve(client, values.get("dependency", ""), name)
     return JobSpec(
         name=name,
@@ -89,18 +108,38 @@ def job_spec(command: Command, arguments: Arguments, client: Client, default_nam
         parent_jobs=tuple(parents),
         parent_conditions={job: each for job, each in parents.items() if each is not Condition.FINISHED},
         hold_until=value_of(arguments, "begin", units.parse_start),
-        env=dict(variables),
+        env={**variables, **(forwarding.UNSET if x11 else {})},
         umask=_umask(),
         node_memory=megabytes if memory == "mem" else 0,
         process_memory=megabytes if memory == "mem-per-cpu" else 0,
         plugin_options=dict(options),
+        x11=x11,
+        licenses=value_of(arguments, "licenses", extras.parse_licenses) or (),
+        email_address=values.get("mail-user", ""),
+        notify_on_start="BEGIN" in mail,
+        notify_on_completion="END" in mail,
     )
 
 
 def task_spec(arguments: Arguments, job: JobSpec, words: list[str], **fields: Any) -> TaskSpec:
     """The one task of a job from `job_spec`, which holds all of its cores. `fields` are more of TaskSpec's."""
-    cores = (job.layout or Layout()).cores
-    return TaskSpec(words, syntax=Syntax.SLURM, resources=Resources(cores, cores), workdir=workdir(arguments), **fields)
+    shape = job.layout or Layout()
+    return TaskSpec(
+        words,
+        syntax=Syntax.SLURM,
+        resources=Resources(shape.cores, shape.cores),
+        gpus=gpus_per_node(arguments, shape.nodes or 1),
+        workdir=workdir(arguments),
+        **fields,
+    )
+
+
+def gpus_per_node(arguments: Arguments, nodes: int) -> int:
+    option = arguments.last_of("gpus", "gpus-per-node", "gres")
+    count = (option and value_of(arguments, option, extras.parse_gres if option == "gres" else extras.parse_gpus)) or 0
+    if option == "gpus" and count % nodes:
+        raise unsupported(f"Sharing --gpus={count} unevenly among {nodes} nodes", "Use --gpus-per-node.")
+    return count // nodes if option == "gpus" else count
 
 
 def layout(command: Command, arguments: Arguments) -> Layout:
@@ -170,6 +209,10 @@ def workdir(arguments: Arguments) -> str:
     return os.path.normpath(os.path.join(current_folder(), chosen)) if chosen else current_folder()
 
 
+def submitter_variables() -> dict[str, str]:
+    return {"SLURM_SUBMIT_DIR": current_folder(), "SLURM_SUBMIT_HOST": os.uname().nodename}
+
+
 def current_folder() -> str:
     try:
         return os.getcwd()
@@ -201,7 +244,9 @@ def _requested_variables(arguments: Arguments, shape: Layout) -> dict[str, str]:
         variables["SLURM_NTASKS_PER_NODE"] = shape.tasks_per_node
     if "cpus-per-task" in arguments.values:
         variables["SLURM_CPUS_PER_TASK"] = shape.cores_per_task
-    return {name: str(value) for name, value in variables.items()}
+    named = {"SLURM_GPUS": "gpus", "SLURM_GPUS_PER_NODE": "gpus-per-node"}
+    given = {name: arguments.values[option] for name, option in named.items() if option in arguments.values}
+    return given | {name: str(value) for name, value in variables.items()}
 
 
 def _umask() -> int:

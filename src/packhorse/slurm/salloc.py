@@ -12,7 +12,8 @@ from contextlib import contextmanager, suppress
 
 from packhorse.client.calls import Client
 from packhorse.model.errors import PackhorseError
-from packhorse.slurm import allocations, requests
+from packhorse.model.x11 import DISPLAY_VARIABLES
+from packhorse.slurm import allocations, forwarding, requests
 from packhorse.slurm.allocations import Signals, Voice
 from packhorse.slurm.options import Command, Failure
 
@@ -26,10 +27,11 @@ COMMAND = Command(
     submits=True,
 )
 
-_PLAINLY_NAMED = "account clusters constraint exclusive gpus gres mem-per-cpu partition qos reservation"
+_PLAINLY_NAMED = "account clusters constraint exclusive gpus gpus-per-node gres mem-per-cpu partition qos reservation"
 _VARIABLES = {f"SALLOC_{name.upper().replace('-', '_')}": name for name in _PLAINLY_NAMED.split()} | {
     "SALLOC_MEM_PER_NODE": "mem",
     "SALLOC_TIMELIMIT": "time",
+    forwarding.CHOICE_VARIABLE: "x11",
 }
 _TOOLS = ("sbatch", "srun", "salloc", "squeue", "scancel", "sinfo", "scontrol")
 # Open MPI would bind the ranks of every job to a node's first cores. Unbound, they keep to this job's.
@@ -43,12 +45,17 @@ def main(words: list[str]) -> int:
     client, voice = allocations.connect(arguments), Voice("salloc", "quiet" in arguments.values)
     name = os.path.basename(command[0]) if arguments.operands else "interactive"
     spec, signals = requests.job_spec(COMMAND, arguments, client, default_name=name), Signals()
+    display = forwarding.display() if spec.x11 else None
     with allocations.allocated(client, arguments, spec, command, voice, signals) as allocation, _tools() as tools:
         voice.say(f"Granted job allocation {allocation.job_id}")
+        if display:
+            from packhorse.client.relay import Relay
+
+            threading.Thread(target=Relay(client, display).follow, args=[allocation.job_id], daemon=True).start()
         variables = {name: value for name, value in spec.env.items() if value is not None}
         variables = _UNBOUND | variables | allocation.variables
         variables["PATH"] = f"{tools}:{os.environ.get('PATH', os.defpath)}"
-        variables |= {name: os.environ[name] for name in os.environ.keys() & {"PACKHORSE_TOKEN"}}
+        variables |= {name: os.environ[name] for name in os.environ.keys() & {"PACKHORSE_TOKEN", *DISPLAY_VARIABLES}}
         if scheduler := arguments.values.get("scheduler"):
             variables["CCP_SCHEDULER"] = scheduler
         finished = threading.Event()

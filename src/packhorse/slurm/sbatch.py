@@ -7,9 +7,9 @@ import sys
 from packhorse.client.calls import Client
 from packhorse.model import api
 from packhorse.model.errors import InvalidRequest, NotAllowed, NotFound
-from packhorse.model.states import JobState
+from packhorse.model.states import Forwarding, JobState
 from packhorse.model.values import MAX_SCRIPT
-from packhorse.slurm import files, ids, requests, tool, units
+from packhorse.slurm import files, forwarding, ids, requests, tool, units
 from packhorse.slurm.options import Arguments, Command, Failure, unsupported
 
 COMMAND = Command(
@@ -45,6 +45,7 @@ _VARIABLES = {f"SBATCH_{name.upper().replace('-', '_')}": name for name in _PLAI
     "SBATCH_ARRAY_INX": "array",
     "SBATCH_MEM_PER_NODE": "mem",
     "SBATCH_TIMELIMIT": "time",
+    forwarding.CHOICE_VARIABLE: "x11",
 }
 
 
@@ -56,17 +57,22 @@ def main(words: list[str]) -> int:
         print("sbatch: Warning: #PBS and #BSUB lines are ignored", file=sys.stderr)
     client = tool.connect(arguments)
     request = new_job(arguments, client, path, script)
+    display = forwarding.display() if request.spec.x11 else None
     try:
         job_id = tool.show_notes("sbatch", client.create_job(request)).job_id
     except (InvalidRequest, NotAllowed, NotFound) as error:
         raise Failure(f"Batch job submission failed: {error}") from None
+    if display:
+        from packhorse.client import relay
+
+        relay.leave_behind(client, display, job_id, array=request.array is not None)
     if "quiet" not in arguments.values:
         print(job_id if "parsable" in arguments.values else f"Submitted batch job {job_id}", flush=True)
     return _wait(client, job_id) if "wait" in arguments.values else 0
 
 
 def directives(script: str) -> Arguments:
-    found = Arguments()
+    found = forwarding.directives(_preamble(script))
     for number, line in enumerate(_preamble(script), 1):
         if not line.startswith("#SBATCH"):
             continue
@@ -86,7 +92,9 @@ def directives(script: str) -> Arguments:
 def new_job(arguments: Arguments, client: Client, path: str, script: str) -> api.NewJob:
     values = arguments.values
     array = requests.value_of(arguments, "array", _parse_array)
-    job = requests.job_spec(COMMAND, arguments, client, default_name=os.path.basename(path))
+    job = requests.job_spec(
+        COMMAND, arguments, client, default_name=os.path.basename(path), default_x11=Forwarding.BATCH
+    )
     if "signal" in values and job.runtime:
         raise unsupported("--signal together with a time limit")
     output = values.get("output") or ("slurm-%A_%a.out" if array else "slurm-%j.out")
@@ -98,7 +106,7 @@ def new_job(arguments: Arguments, client: Client, path: str, script: str) -> api
         stdin=values.get("input", ""),
         stdout=output,
         stderr=values.get("error") or output,
-        append=requests.value_of(arguments, "open-mode", _parse_open_mode) or False,
+        append=requests.value_of(arguments, "open-mode", units.parse_open_mode) or False,
         rerunnable=False if arguments.last_of("requeue", "no-requeue") == "no-requeue" else None,
     )
     return api.NewJob(spec=job, tasks=[task], array=array)
@@ -139,12 +147,6 @@ def _parse_array(text: str) -> api.Array:
     indices, limited, limit = text.partition("%")
     unlimited = not limited or limit == "0"
     return api.Array(indices=ids.parse_indices(indices), limit=None if unlimited else units.parse_count(limit))
-
-
-def _parse_open_mode(text: str) -> bool:
-    if not text or not any(mode.startswith(text.lower()) for mode in ("append", "truncate")):
-        raise ValueError("expected append or truncate")
-    return text[0] in "aA"
 
 
 def _wait(client: Client, job_id: int) -> int:

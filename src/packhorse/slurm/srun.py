@@ -4,18 +4,25 @@ import os
 import resource
 from collections.abc import Mapping
 from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from packhorse.client.calls import Client
-from packhorse.model import api, streams
+from packhorse.model import api, limits, streams, x11
 from packhorse.model.errors import InvalidRequest, NotAllowed, NotFound, PackhorseError, WrongState
 from packhorse.model.hooks import USER_EPILOG, USER_PROLOG
+from packhorse.model.states import Forwarding
 from packhorse.model.values import Layout
-from packhorse.slurm import allocations, requests, units
+from packhorse.slurm import allocations, forwarding, requests, units
 from packhorse.slurm.allocations import Signals, Voice
 from packhorse.slurm.options import Arguments, Command, Failure, unsupported
 from packhorse.slurm.srun_console import Choices, Console, window_size
 from packhorse.slurm.srun_hooks import Hooks
 from packhorse.slurm.srun_step import Step, exit_code
+
+if TYPE_CHECKING:
+    from packhorse.client.relay import Relay
 
 COMMAND = Command(
     "srun",
@@ -60,9 +67,9 @@ _VARIABLES = {
     "SLURM_UNBUFFEREDIO": "unbuffered",
     "SRUN_CPUS_PER_TASK": "cpus-per-task",
     "SRUN_EXPORT_ENV": "export",
+    forwarding.CHOICE_VARIABLE: "x11",
 }
 _INHERITED = {"SLURM_NTASKS": "ntasks", "SLURM_NTASKS_PER_NODE": "ntasks-per-node"}
-_LIMITS = ("AS", "CORE", "CPU", "DATA", "FSIZE", "MEMLOCK", "NOFILE", "NPROC", "RSS", "STACK")
 
 
 def main(words: list[str]) -> int:
@@ -74,10 +81,12 @@ def main(words: list[str]) -> int:
     variables = requests.exported(arguments.values.get("export", "ALL"), os.environ)
     if job_id:
         requests.plugin_options(COMMAND, arguments, client)
-        request = _within_job(arguments, job_id, _program(arguments, choices, variables, timed=True))
-        return exit_code(_run_step(client, job_id, request, arguments, choices, voice, Signals()))
+        program, relay = _forward_step(client, job_id, arguments, _program(arguments, choices, variables, timed=True))
+        request = _within_job(arguments, job_id, program)
+        return exit_code(_run_step(client, job_id, request, arguments, choices, voice, Signals(), relay))
 
     spec = requests.job_spec(COMMAND, arguments, client, default_name=os.path.basename(arguments.operands[0]))
+    relay = _relay(client) if spec.x11 else None
     layout, signals = spec.layout or Layout(), Signals()
     request = api.NewLaunch(
         program=_program(arguments, choices, spec.env, timed=False),
@@ -87,7 +96,7 @@ def main(words: list[str]) -> int:
     )
     with allocations.allocated(client, arguments, spec, arguments.operands, voice, signals) as allocation:
         try:
-            status = _run_step(client, allocation.job_id, request, arguments, choices, voice, signals)
+            status = _run_step(client, allocation.job_id, request, arguments, choices, voice, signals, relay)
         except Failure:
             allocation.wait_status = None if signals.received else 256
             raise
@@ -130,6 +139,26 @@ def _within_job(arguments: Arguments, job_id: int, program: api.Program) -> api.
     )
 
 
+def _forward_step(
+    client: Client, job_id: int, arguments: Arguments, program: api.Program
+) -> tuple[api.Program, "Relay | None"]:
+    """A step that asks for X11 brings a display of its own. Any other gets its job's, if that has one."""
+    if choice := forwarding.choice(arguments, Forwarding.ALL):
+        name = os.urandom(8).hex()
+        variables = {**program.env, **forwarding.UNSET, x11.RELAY_VARIABLE: name}
+        return replace(program, x11=choice, env=variables), _relay(client, name)
+    with suppress(NotAllowed, NotFound):  # Creating the step will say so.
+        if "DISPLAY" in program.env and client.job(job_id).spec.x11:
+            return replace(program, env={**program.env, **forwarding.UNSET}), None
+    return program, None
+
+
+def _relay(client: Client, name: str = "") -> "Relay":
+    from packhorse.client.relay import Relay
+
+    return Relay(client, forwarding.display(), name)
+
+
 def _program(arguments: Arguments, choices: Choices, exported: Mapping[str, str | None], *, timed: bool) -> api.Program:
     """If `timed`, --time is the step's own limit rather than its job's."""
     values, variables = arguments.values, dict(exported)
@@ -138,7 +167,6 @@ def _program(arguments: Arguments, choices: Choices, exported: Mapping[str, str 
     if choices.terminal:
         variables[streams.ROWS_VARIABLE], variables[streams.COLUMNS_VARIABLE] = map(str, window_size())
     os.umask(umask := os.umask(0))
-    limits = {f"RLIMIT_{name}": resource.getrlimit(getattr(resource, f"RLIMIT_{name}"))[0] for name in _LIMITS}
     return api.Program(
         arguments=arguments.operands,
         env=variables,
@@ -148,7 +176,7 @@ def _program(arguments: Arguments, choices: Choices, exported: Mapping[str, str 
         stderr=choices.opened_by_tasks(2),
         append=choices.append,
         umask=umask,
-        limits={name: limit if 0 <= limit < 2**53 else -1 for name, limit in limits.items()},
+        limits=limits.soft_limits(),
         runtime=requests.value_of(arguments, "time", units.parse_limit) if timed else None,
         terminal=choices.terminal,
     )
@@ -162,6 +190,7 @@ def _run_step(
     choices: Choices,
     voice: Voice,
     signals: Signals,
+    relay: "Relay | None",
 ) -> int:
     """Returns a status in the form of wait(2)."""
     hooks = Hooks(client, job_id, arguments, voice)
@@ -172,6 +201,8 @@ def _run_step(
             launch = client.launch(job_id, number)
             if hooks.run("prolog", launch.variables) and not signals.received:
                 _allow_many_files()
+                if relay:
+                    relay.cover_launch(job_id, launch)
                 step = Step(client, job_id, number, launch, Console(choices, launch), voice)
                 client.start_launch(job_id, number)
                 kill = bool(int(arguments.values.get("kill-on-bad-exit", "0") or "1"))

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from packhorse.client.feed import Feed
 from packhorse.model import api, placeholders
 from packhorse.model.streams import CHUNK_BYTES, OUTPUTS, Stream
-from packhorse.slurm import requests
+from packhorse.slurm import requests, units
 from packhorse.slurm.options import Arguments, Failure
 
 _VARIES_BY_TASK = re.compile(r"%\d*[tnN]")
@@ -30,7 +30,7 @@ class Choices:
         output = values.get("output") or usual
         chosen = values.get("input") or usual, output, values.get("error") or output
         self.streams = [each.lower() if each.lower() in ("all", "none") else each for each in chosen]
-        self.append = requests.value_of(arguments, "open-mode", _parse_open_mode) or False
+        self.append = requests.value_of(arguments, "open-mode", units.parse_open_mode) or False
         self.folder = requests.workdir(arguments)
 
     def opened_by_tasks(self, stream: int) -> str:
@@ -141,9 +141,3 @@ def raw_terminal() -> Iterator[None]:
     finally:
         with suppress(termios.error):  # It has hung up.
             termios.tcsetattr(0, termios.TCSADRAIN, saved)
-
-
-def _parse_open_mode(text: str) -> bool:
-    if not text or not any(mode.startswith(text.lower()) for mode in ("append", "truncate")):
-        raise ValueError("expected append or truncate")
-    return text[0] in "aA"

@@ -1,36 +1,36 @@
 """SrunProlog and SrunEpilog, which srun itself runs round a step."""
 
-import glob
 import os
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 
 from packhorse.client.calls import Client
-from packhorse.model import grammar, text
+from packhorse.model import grammar, script_patterns, text
 from packhorse.model.errors import PackhorseError
 from packhorse.model.hooks import OUTPUT_CHARACTERS, ScriptResult
 from packhorse.model.streams import CHUNK_BYTES
+from packhorse.slurm import requests
 from packhorse.slurm.allocations import Voice
 from packhorse.slurm.options import Arguments
 from packhorse.slurm.srun_console import write_all
-
-_MAX_MATCHES = 100
 
 
 class Hooks:
     def __init__(self, client: Client, job_id: int, arguments: Arguments, voice: Voice) -> None:
         self._client, self._job_id, self._arguments, self._voice = client, job_id, arguments, voice
         self._settings = client.parameters()
+        # Within a job, srun's own environment has the job's.
+        self._as_submitter = {"SLURM_JOB_UID": str(os.getuid()), **requests.submitter_variables()}
 
     def run(self, kind: str, variables: Mapping[str, str]) -> bool:
         """`kind` is `prolog` or `epilog`. False if a script failed, which stops the other prologs but no epilog."""
         hook, results = f"Srun{kind.title()}", []
-        seen = {**os.environ, **variables, "SLURM_SCRIPT_CONTEXT": f"{kind}_srun"}
+        seen = {**self._as_submitter, **os.environ, **variables, "SLURM_SCRIPT_CONTEXT": f"{kind}_srun"}
         if (own := self._arguments.values.get(kind)) is None:
-            scripts = list(_matches(self._settings.get(hook, "")))
+            scripts = list(script_patterns.matches(grammar.SCRIPTS.parse(self._settings.get(hook, ""))))
         else:
             hook, scripts = f"--{kind}", [] if own.lower() in ("", "none") else [os.path.join(".", own)]
         for script in scripts:
@@ -43,17 +43,6 @@ class Hooks:
             with suppress(PackhorseError):  # The history is not worth the step.
                 self._client.note_scripts(self._job_id, results)
         return not any(result.failure for result in results)
-
-
-def _matches(setting: str) -> Iterator[str]:
-    """As on a node: backwards, and only executable files. What is missing is passed on, to fail when it is run."""
-    for pattern in grammar.SCRIPTS.parse(setting):
-        folder = os.path.dirname(pattern)
-        if glob.escape(pattern) == pattern or (glob.escape(folder) == folder and not os.path.isdir(folder)):
-            yield pattern
-        else:
-            found = (path for path in glob.glob(pattern) if os.path.isfile(path) and os.stat(path).st_mode & 0o111)
-            yield from sorted(found, reverse=True)[:_MAX_MATCHES]
 
 
 def _run(hook: str, script: str, command: list[str], variables: Mapping[str, str]) -> ScriptResult:

@@ -17,6 +17,13 @@ def _match(pattern: str, text: str) -> re.Match[str]:
     return found
 
 
+def parse_open_mode(text: str) -> bool:
+    """Whether to append."""
+    if not text or not any(mode.startswith(text.lower()) for mode in ("append", "truncate")):
+        raise ValueError("expected append or truncate")
+    return text[0] in "aA"
+
+
 def parse_count(text: str) -> int:
     number, thousands = _match(r"\+?(\d{1,10})(k?)", text).groups()
     if not 0 < (count := int(number) * (1024 if thousands else 1)) <= INT32_MAX:

@@ -68,8 +68,8 @@ class Displays:
         self._displays: dict[_Key, _Display] = {}
         self._leases: dict[str, _Key] = {}
         self._visitors: dict[str, _Visitor] = {}
-        self._relays: dict[_Key, asyncio.Queue[str]] = {}
-        """The visitors that each relay has yet to be told of."""
+        self._relays: dict[_Key, list[asyncio.Queue[str]]] = {}
+        """The visitors that each relay has yet to be told of. A splice may linger after the next has come."""
         self._receptions: set[asyncio.Task[None]] = set()
 
     def open(self, order: Start, uid: int) -> ForwardedDisplay:
@@ -127,7 +127,7 @@ class Displays:
                 await _until_either_ends(self._upload(connection, peer), self._download(peer, connection))
 
     async def _announce(self, key: _Key, peer: Peer) -> None:
-        self._relays[key] = untold = asyncio.Queue[str]()
+        self._relays.setdefault(key, []).append(untold := asyncio.Queue[str]())
         for name, visitor in self._visitors.items():
             if visitor.key == key:
                 untold.put_nowait(name)
@@ -139,7 +139,8 @@ class Displays:
         try:
             await _until_either_ends(tell(), peer.receive())
         finally:
-            if self._relays.get(key) is untold:
+            self._relays[key].remove(untold)
+            if not self._relays[key]:
                 del self._relays[key]
 
     def _watch(self, key: _Key) -> None:
@@ -195,7 +196,7 @@ class Displays:
             with suppress(TimeoutError):
                 async with asyncio.timeout(self._patience):
                     while not visitor.fetched.is_set():
-                        if untold := self._relays.get(visitor.key):
+                        for untold in self._relays.get(visitor.key, ()):
                             untold.put_nowait(name)
                         with suppress(TimeoutError):  # The relay's splice for it may break before it gets here.
                             await asyncio.wait_for(visitor.fetched.wait(), self._patience / 4)

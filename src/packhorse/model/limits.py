@@ -1,0 +1,13 @@
+"""The resource limits that a step inherits from whoever asked for it."""
+
+import resource
+
+PASSED_ON = tuple(
+    f"RLIMIT_{name}" for name in ("AS", "CORE", "CPU", "DATA", "FSIZE", "MEMLOCK", "NOFILE", "NPROC", "RSS", "STACK")
+)
+
+
+def soft_limits() -> dict[str, int]:
+    """-1 is no limit, and so is any too large to be sent."""
+    limits = {name: resource.getrlimit(getattr(resource, name))[0] for name in PASSED_ON}
+    return {name: limit if 0 <= limit < 2**53 else -1 for name, limit in limits.items()}

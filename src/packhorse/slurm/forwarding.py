@@ -1,0 +1,44 @@
+"""How `--x11`, its variables and its directive ask for X11 forwarding."""
+
+import os
+import re
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from packhorse.model.states import Forwarding
+from packhorse.model.x11 import DISPLAY_VARIABLES
+from packhorse.slurm.options import Arguments, Failure
+
+if TYPE_CHECKING:
+    from packhorse.client.display import Display
+
+CHOICE_VARIABLE, DISPLAY_VARIABLE = "SLURM_SPANK_X11", "SPANK_X11"
+UNSET = dict.fromkeys((*DISPLAY_VARIABLES, CHOICE_VARIABLE, DISPLAY_VARIABLE))
+"""They speak of the submitter's machine, and would be wrong on a node."""
+
+_DIRECTIVE = re.compile(r"#\s*@\s*x11\s*=\s*(\S*)\s*(#.*)?", re.IGNORECASE)
+_YES, _NO = ("", "1", "yes"), ("0", "no")
+
+
+def choice(arguments: Arguments, default: Forwarding) -> Forwarding | None:
+    value = arguments.values.get("x11", "" if os.environ.get(DISPLAY_VARIABLE) else "no").lower()
+    if value in (*_YES, *_NO):
+        return default if value in _YES else None
+    if value not in list(Forwarding):
+        raise Failure("Invalid --x11 specification: expected batch, first, last or all", 255)
+    return Forwarding(value)
+
+
+def directives(preamble: Iterable[str]) -> Arguments:
+    """What `#@ x11 = 1` asks for."""
+    arguments = Arguments()
+    for found in filter(None, map(_DIRECTIVE.fullmatch, preamble)):
+        arguments.set("x11", found[1])
+    return arguments
+
+
+def display() -> "Display":
+    from packhorse.client.display import Display
+
+    named = os.environ.get(DISPLAY_VARIABLE)
+    return Display.from_xauth_name(named) if named else Display.from_environment()
