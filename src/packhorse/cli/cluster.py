@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import click
+import msgspec
+from msgspec.structs import replace
 
 from packhorse.cli import display
 from packhorse.cli.options import json_option, listen_address, print_json
@@ -15,7 +17,9 @@ from packhorse.client import personal
 from packhorse.client.home import Home
 from packhorse.model.api import NodeInfo
 from packhorse.model.errors import PackhorseError, WrongState
+from packhorse.model.gpus import declaration
 from packhorse.model.hooks import HEAD_HOST
+from packhorse.model.messages import Hardware
 from packhorse.model.states import NodeState
 from packhorse.model.text import plural
 
@@ -29,8 +33,11 @@ def _address(text: str) -> tuple[str, int] | str:
 @click.command()
 @click.option("--nodes", metavar="N", type=click.IntRange(1, 256), help="Run N node managers, named node1 and so on.")
 @click.option("--cores", metavar="C", type=click.IntRange(1, 4096), help="Cores that each node offers.")
+@click.option(
+    "--gpus", metavar="N|IDS|auto", type=declaration, help="GPUs for each node, or ids to deal out among the nodes."
+)
 @click.option("--listen", metavar="HOST:PORT", type=_address, help="Serve the API over HTTPS too; `off` stops that.")
-def up(nodes: int | None, cores: int | None, listen: tuple[str, int] | str | None) -> None:
+def up(nodes: int | None, cores: int | None, gpus: str | None, listen: tuple[str, int] | str | None) -> None:
     """Start whatever of your cluster is not running.
 
     The options are remembered for later starts.
@@ -39,9 +46,9 @@ def up(nodes: int | None, cores: int | None, listen: tuple[str, int] | str | Non
     with personal.exclusively(home):
         old = personal.read_layout(home)
         address = old.listen if listen is None else listen if isinstance(listen, tuple) else None
-        new = personal.Layout(nodes or old.nodes, cores or old.cores, address)
-        if new.cores != old.cores or not set(old.node_names) <= set(new.node_names):
-            if any(node.busy_cores for node in _nodes(home)):
+        new = personal.Layout(nodes or old.nodes, cores or old.cores, address, gpus or old.gpus)
+        if _replaces_nodes(home, old, new):
+            if any(node.busy_cores or any(gpu.job_id for gpu in node.gpus) for node in _nodes(home)):
                 raise WrongState("Jobs are running on nodes that this would replace. Run `packhorse down` first.")
             _stop(home, old)
             for name in old.node_names:
@@ -53,14 +60,28 @@ def up(nodes: int | None, cores: int | None, listen: tuple[str, int] | str | Non
             personal.start_missing(home)
         except PackhorseError:
             # An address that cannot be used must not keep every later command from starting the head.
-            personal.write_layout(home, personal.Layout(new.nodes, new.cores, old.listen))
+            personal.write_layout(home, replace(new, listen=old.listen))
             if personal.running_pid(home, personal.HEAD) is None and new.listen != old.listen:
                 personal.start_missing(home)
             raise
     running = _nodes(home)
-    print(f"Packhorse is up: {plural(len(running), 'node')}, {plural(sum(node.cores for node in running), 'core')}.")
+    counts = {"node": len(running), "core": sum(node.cores for node in running)}
+    counts |= {"GPU": found} if (found := sum(len(node.gpus) for node in running)) else {}
+    print(f"Packhorse is up: {', '.join(plural(count, noun) for noun, count in counts.items())}.")
     if new.listen:
         print(f"It serves https://{new.listen[0]}:{new.listen[1]} with the certificate {home.certificate}.")
+
+
+def _replaces_nodes(home: Home, old: personal.Layout, new: personal.Layout) -> bool:
+    if (new.cores, new.gpus) != (old.cores, old.gpus) or not set(old.node_names) <= set(new.node_names):
+        return True
+    if new.nodes == old.nodes or new.gpus.isdigit():
+        return False
+    # More nodes mean a new deal, in which one of them would get a device that another still offers.
+    with suppress(OSError, msgspec.DecodeError):
+        memo = Path(home.node(old.node_names[0]), "hardware.json")
+        return bool(msgspec.json.decode(memo.read_bytes(), type=Hardware).gpus)
+    return False
 
 
 @click.command()

@@ -50,16 +50,18 @@ async def _serve_head(home: Home, layout: personal.Layout, stop: asyncio.Event) 
 
 
 async def _serve_node(home: Home, layout: personal.Layout, name: str, stop: asyncio.Event) -> None:
+    from packhorse.node import nvml
     from packhorse.node.posix import machine
 
-    folder = Path(home.node(name))
+    folder, position = Path(home.node(name)), layout.node_names.index(name)
     node = services.Node(
         name=name,
-        hardware=machine.hardware(layout.cores, layout.node_names.index(name)),
+        hardware=machine.hardware(layout.cores, position, nvml.offered(layout.gpus, position, len(layout.node_names))),
         folder=folder,
         sockets=Path(home.runner_sockets(name)),
         job_files=folder / "jobs",
         variables=_variables(home),
+        personal=True,
     )
     await services.serve_node(node, open_socket_path(home.run)[0], stop)
 

@@ -30,6 +30,7 @@ class Node(Struct, kw_only=True):
     variables: dict[str, str]
     groups: list[str] = []
     remote: bool = False
+    personal: bool = False
 
 
 class RemoteHead(Struct):
@@ -113,7 +114,9 @@ async def serve_node(node: Node, head: str | RemoteHead, stop: asyncio.Event) ->
     system = text.map_strings(text.escape, system | node.variables)
     node.hardware = _steady_hardware(node)
     output = OutputStore(node.folder / "output")
-    executor = PosixExecutor(node.folder, node.sockets, node.hardware, system, output, job_files=node.job_files)
+    executor = PosixExecutor(
+        node.folder, node.sockets, node.hardware, system, output, job_files=node.job_files, personal=node.personal
+    )
     allow_more_descriptors()  # Tasks keep the limit that the fork server has just inherited.
     # Only now, so that the fork server starts up while this process imports its HTTP client.
     from aiohttp import TCPConnector, UnixConnector

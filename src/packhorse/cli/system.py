@@ -15,6 +15,7 @@ import msgspec
 from msgspec import Struct
 
 from packhorse.cli.options import listen_address, read_token, scheduler_named, scheduler_option, seconds
+from packhorse.cli.sessions import sessions
 from packhorse.client import endpoints
 from packhorse.client.calls import Client
 from packhorse.client.files import write_private
@@ -28,6 +29,7 @@ from packhorse.model.errors import (
     WrongCertificate,
     WrongState,
 )
+from packhorse.model.gpus import AUTOMATIC, declaration
 from packhorse.model.messages import PROTOCOL_VERSION
 from packhorse.model.states import TokenKind
 from packhorse.model.tokens import TokenParts
@@ -58,6 +60,7 @@ class NodeSetup(Struct):
     cores: int | None
     groups: list[str]
     remote: bool
+    gpus: str = AUTOMATIC
 
 
 @click.command()
@@ -171,11 +174,18 @@ def _head_config(folder: Path, setup: HeadSetup) -> "HeadConfig":
 @click.argument("address", metavar="[HEAD]", required=False)
 @click.option("--name", help="The node's name, if not its host name.")
 @click.option("--cores", metavar="C", type=click.IntRange(1, 4096), help="Cores to offer, if not the physical ones.")
+@click.option("--gpus", metavar="N|IDS|auto", type=declaration, help="GPUs to offer, if not all that the driver finds.")
 @click.option("--group", "groups", multiple=True, help="A node group to be in. May be repeated.")
 @click.option("--remote", is_flag=True, help="Allow it InactivityCountAzure missed heartbeats.")
 @_setup_only_option
 def join(
-    address: str | None, name: str | None, cores: int | None, groups: tuple[str, ...], remote: bool, setup_only: bool
+    address: str | None,
+    name: str | None,
+    cores: int | None,
+    gpus: str | None,
+    groups: tuple[str, ...],
+    remote: bool,
+    setup_only: bool,
 ) -> None:
     """Run this machine as a node. With HEAD, first join that head with the join token on standard input.
 
@@ -195,7 +205,7 @@ def join(
         or remote > setup.remote
     ):
         raise WrongState(f"This machine has joined as {setup.name}. `packhorse node modify` changes a node that has.")
-    setup.cores = cores or setup.cores
+    setup.cores, setup.gpus = cores or setup.cores, gpus or setup.gpus
     if setup != _load(path, NodeSetup):
         folder.mkdir(0o700, exist_ok=True)
         write_private(path, msgspec.json.encode(setup))
@@ -248,11 +258,12 @@ def _authority(address: tuple[str, int], token: TokenParts) -> str:
 async def _serve_node(folder: Path, setup: NodeSetup) -> None:
     from packhorse.cli import services
     from packhorse.client import trust
+    from packhorse.node import nvml
     from packhorse.node.posix import machine
 
     node = services.Node(
         name=setup.name,
-        hardware=machine.hardware(setup.cores),
+        hardware=machine.hardware(setup.cores, gpus=nvml.offered(setup.gpus)),
         folder=folder,
         sockets=folder / "runners",
         job_files=folder.parent / "jobs",
@@ -348,4 +359,4 @@ def _run(service: Coroutine[Any, Any, None]) -> None:
         raise error from None
 
 
-COMMANDS = (head, join, unit)
+COMMANDS = (head, join, unit, sessions)

@@ -21,6 +21,7 @@ from packhorse.client.calls import Client
 from packhorse.client.endpoints import LocalEndpoint
 from packhorse.client.home import Home, host_name
 from packhorse.model.errors import PackhorseError, Unavailable
+from packhorse.model.gpus import AUTOMATIC
 
 HEAD = "head"
 FAILURE_PREFIX = "cannot start: "
@@ -28,7 +29,10 @@ FAILURE_PREFIX = "cannot start: "
 
 _START_SECONDS = 120
 _NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "afs", "9p", "fuse.", "panfs")
-_INHERITED = ("PATH", "HOME", "LANG", "LC_ALL", "TZ", "PYTHONPATH", "PYTHONUSERBASE", "LD_LIBRARY_PATH")
+_INHERITED = (
+    *("PATH", "HOME", "LANG", "LC_ALL", "TZ"),
+    *("PYTHONPATH", "PYTHONUSERBASE", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES"),
+)
 
 
 class Layout(Struct, frozen=True):
@@ -37,6 +41,7 @@ class Layout(Struct, frozen=True):
     nodes: int | None = None
     cores: int | None = None
     listen: tuple[str, int] | None = None
+    gpus: str = AUTOMATIC
 
     @property
     def node_names(self) -> list[str]:

@@ -16,7 +16,8 @@ from packhorse.head import permissions
 from packhorse.head.callers import Caller, Callers, Kind
 from packhorse.head.service import Head
 from packhorse.model import messages
-from packhorse.model.messages import Answer, CheckHooks, Hello, Inquiry, Order, Orders, RunHook, SendOutput, Start
+from packhorse.model.hooks import Hook
+from packhorse.model.messages import Answer, Hello, Inquiry, Order, Orders, RunHook, SendOutput, Start, Subject
 from packhorse.scheduler import events
 
 log = logging.getLogger(__name__)
@@ -44,7 +45,8 @@ class Link:
             if isinstance(order, Start) and not self._callers.sole_user:
                 order.token = tokens.get(order.job_id) or self._callers.job_token(order.job_id, order.job_stamp)
                 tokens[order.job_id] = order.token
-            elif isinstance(order, RunHook) and not self._callers.sole_user:
+            # A console is the user's process, and must not have the powers of a hook.
+            elif isinstance(order, RunHook) and not self._callers.sole_user and order.command.hook is not Hook.CONSOLE:
                 order.token = self._callers.hook_token(order.lease)
         self._serial += 1
         self._outbox.put_nowait(Orders(self._serial, orders))
@@ -114,7 +116,7 @@ class Links:
             await chunks.put(frame.data or None)
         return socket
 
-    async def inquire(self, nodes: Iterable[str], subject: CheckHooks, kind: type[Content]) -> dict[str, Content]:
+    async def inquire(self, nodes: Iterable[str], subject: Subject, kind: type[Content]) -> dict[str, Content]:
         """The answers of those nodes that give one in good time."""
         inquiry, loop = Inquiry(next(self._inquiry_ids), subject), asyncio.get_running_loop()
         waiting = {name: loop.create_future() for name in nodes if name in self._head.links}

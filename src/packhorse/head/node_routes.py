@@ -2,11 +2,16 @@
 
 from contextlib import suppress
 
+from msgspec.structs import asdict
+
 from packhorse.head.permissions import Access
 from packhorse.head.routing import Call, route
 from packhorse.model import api
 from packhorse.model.api import NodeInfo, Receipt
+from packhorse.model.desktops import NodeSessions, Session
 from packhorse.model.errors import NotFound, WrongState
+from packhorse.model.gpus import GpuDetails, GpuUse
+from packhorse.model.messages import ListSessions, MeasureGpus
 from packhorse.scheduler import events
 from packhorse.store import access, queries
 
@@ -32,6 +37,32 @@ async def list_cores(call: Call, name: str) -> list[api.CoreInfo]:
     """Who has each core of a node."""
     cores: list[api.CoreInfo] = await call.site.head.ask(events.DescribeCores(name))
     return cores
+
+
+@route("GET", _NODE + "/gpus", Access.USER)
+async def list_gpus(call: Call, name: str) -> list[GpuDetails]:
+    """A node's GPUs, and their use at this moment if the node can measure it."""
+    node = await get_node(call, name)
+    answers = await call.site.links.inquire([node.name] if node.gpus else [], MeasureGpus(), list[GpuUse])
+    uses = {use.id: use for use in answers.get(node.name, ())}
+    return [GpuDetails(**asdict(gpu) | asdict(uses.get(gpu.id, GpuUse(gpu.id)))) for gpu in node.gpus]
+
+
+@route("GET", "/sessions", Access.USER)
+async def list_sessions(call: Call) -> list[NodeSessions]:
+    """The graphical sessions on every node."""
+    return await _sessions(call, await list_nodes(call))
+
+
+@route("GET", _NODE + "/sessions", Access.USER)
+async def list_node_sessions(call: Call, name: str) -> NodeSessions:
+    """The graphical sessions on a node."""
+    return (await _sessions(call, [await get_node(call, name)]))[0]
+
+
+async def _sessions(call: Call, nodes: list[NodeInfo]) -> list[NodeSessions]:
+    answers = await call.site.links.inquire((node.name for node in nodes), ListSessions(), list[Session])
+    return [NodeSessions(node.name, answers.get(node.name)) for node in nodes]
 
 
 @route("GET", _NODE + "/runs", Access.USER)

@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 from itertools import islice
 
+from packhorse.client import nodes as node_calls
 from packhorse.client.calls import Client
 from packhorse.hpcpack import ids, layouts, selection
 from packhorse.hpcpack.layouts import Fields
@@ -12,6 +13,7 @@ from packhorse.hpcpack.tool import connect, state_flags
 from packhorse.model import api, grammar
 from packhorse.model.api import CoreInfo, NodeInfo
 from packhorse.model.errors import InvalidRequest
+from packhorse.model.gpus import GpuDetails
 from packhorse.model.states import NodeState
 
 _NODE_COLUMNS = ("Node Name", "State", "Max", "Run", "Idle")
@@ -74,7 +76,8 @@ def _view(arguments: Arguments) -> None:
     elif view == "taskhistory":
         layouts.print_table(_RUN_COLUMNS, map(_run_fields, reversed(_runs(client, node.name, when, count))))
     else:
-        layouts.print_fields(_node_fields(node) | (_details(node) if view else {}))
+        gpus = node_calls.gpus(client, node.name) if node.gpus else []
+        layouts.print_fields(_node_fields(node) | (_details(node) if view else {}) | _gpu_fields(gpus))
 
 
 def _jobs(client: Client, node: str, when: datetime | None, count: int) -> list[api.JobInfo]:
@@ -118,6 +121,21 @@ def _details(node: NodeInfo) -> Fields:
         "Connected": node.connected,
         "Process Id": node.pid,
     }
+
+
+def _gpu_fields(gpus: list[GpuDetails]) -> Fields:
+    fields: Fields = {}
+    for position, gpu in enumerate(gpus):
+        used = "" if gpu.used_memory_mb is None else f"{gpu.used_memory_mb} of "
+        facts = [
+            "" if gpu.id.isdigit() else gpu.id,  # A UUID is too long for a field's name.
+            gpu.model,
+            f"{used}{gpu.memory_mb} MB" if gpu.memory_mb else "",
+            "" if gpu.busy_percent is None else f"{gpu.busy_percent}% busy",
+            f"job {gpu.job_id}" if gpu.job_id else "not allocated",
+        ]
+        fields[f"GPU {gpu.id}" if gpu.id.isdigit() else f"GPU #{position}"] = ", ".join(filter(None, facts))
+    return fields
 
 
 def _core_fields(core: CoreInfo) -> Fields:

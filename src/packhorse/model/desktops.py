@@ -9,6 +9,8 @@ from packhorse.model.errors import InvalidRequest
 from packhorse.model.values import Name
 
 CREATE_CONSOLE = "HPC_CREATECONSOLE"
+SESSION_VARIABLES = ("DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY", "XDG_RUNTIME_DIR")
+"""Those that lead a program to a session."""
 
 
 class Seat(StrEnum):
@@ -21,6 +23,23 @@ class Desktop(Struct, frozen=True, array_like=True):
 
     seat: Seat
     user: Name
+
+
+class Session(Struct, frozen=True, kw_only=True):
+    seat: Seat
+    user: Name
+    id: Name = ""
+    """As loginctl knows it. A created console has none."""
+    display: Name = ""
+    """The X display, where logind has been told it."""
+    created: bool = False
+    """It was made for HPC_CREATECONSOLE."""
+
+
+class NodeSessions(Struct):
+    node: str
+    sessions: list[Session] | None
+    """None if the node did not answer."""
 
 
 class Wish(Struct, frozen=True):

@@ -320,11 +320,22 @@ class CheckHooks(Struct, tag=True):
     users: list[str]
 
 
+class MeasureGpus(Struct, tag=True):
+    """Answered with a GpuUse for each device that the driver knows."""
+
+
+class ListSessions(Struct, tag=True):
+    """Answered with each graphical Session."""
+
+
+Subject = CheckHooks | MeasureGpus | ListSessions
+
+
 class Inquiry(Struct, tag=True):
     """Asks for an Answer about the machine. The scheduler sees neither."""
 
     id: int
-    subject: CheckHooks
+    subject: Subject
 
 
 ToHead = Hello | Heartbeat | Report | Reports | Answer

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from packhorse.model.desktops import Desktop
 from packhorse.model.messages import Acknowledge, Heartbeat, Order, Orders, Ping, Report, RunHook, Start, Stop
 from packhorse.model.timers import Timers
 
@@ -20,6 +21,10 @@ class Faltered(Struct):
     """The lease's runner has died. A Report follows when all that it started has gone."""
 
     lease: str
+
+
+class DesktopsSeen(Struct):
+    desktops: tuple[Desktop, ...]
 
 
 class Tick(Struct):
@@ -53,7 +58,7 @@ class Forget(Struct):
     lease: str
 
 
-Event = Connected | Orders | Report | Faltered | Abandoned | Tick
+Event = Connected | Orders | Report | Faltered | Abandoned | DesktopsSeen | Tick
 Effect = Send | Start | RunHook | Stop | Ping | Destroy | Abandon | Forget
 
 
@@ -75,6 +80,7 @@ class NodeCore:
         self._leases = {lease: _Lease(report) for lease, report in adopted.items()}
         self._deadlines: Timers[str] = Timers()
         self._last_serial = 0
+        self._desktops: tuple[Desktop, ...] = ()
 
     @property
     def wake_at(self) -> float | None:
@@ -86,6 +92,7 @@ class NodeCore:
             leases=[lease for lease, held in self._leases.items() if not held.ended],
             reports=[held.report for held in self._leases.values() if held.report and not held.acknowledged],
             problem="a process of an ended task cannot be killed" if stuck else "",
+            desktops=self._desktops,
         )
 
     def handle(self, event: Event, now: float) -> list[Effect]:
@@ -103,6 +110,9 @@ class NodeCore:
             case Abandoned(report):
                 self._leases[report.lease].report, self._leases[report.lease].stuck = report, True
                 return [Send(self.heartbeat())]  # One message, so that the cores are never seen to be free.
+            case DesktopsSeen(desktops) if desktops != self._desktops:
+                self._desktops = desktops
+                return [Send(self.heartbeat())]
             case Tick():
                 return [self._escalate(lease, now) for lease in self._deadlines.pop_due(now)]
         return []

@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from packhorse.model import x11
+from packhorse.model.desktops import Wish, wishes
 from packhorse.model.hooks import HEAD_HOST, Hook
 from packhorse.model.messages import RunHook, Start
 from packhorse.model.placeholders import INPUT_VARIABLE
 from packhorse.model.states import Syntax, TaskType
 from packhorse.model.values import INT32_MAX
-from packhorse.node import mpi
+from packhorse.node import gpus, hydra, mpi
 
 ATTEMPT_VARIABLE = "PACKHORSE_ATTEMPT"
 NODE_LIST_LIMIT = 8150
@@ -36,6 +37,8 @@ _OPTIONAL = (
     "PACKHORSE_TOKEN_FILE",
     INPUT_VARIABLE,
     x11.RELAY_VARIABLE,
+    gpus.OWN,
+    *gpus.SLURM_VARIABLES,
 )
 
 
@@ -65,6 +68,11 @@ class Host(Struct, frozen=True):
     tools: str = ""
     """A folder with Slurm's commands."""
     display: ForwardedDisplay | None = None
+    gpu_share: gpus.Share | None = None
+    console: str = ""
+    """The file of the console that the lease runs."""
+    awaited_console: str = ""
+    """The same for the one that its tasks run in."""
 
 
 class Identity(Struct, frozen=True):
@@ -87,23 +95,23 @@ def lease_environment(
 
     Raises ValueError if a run on several nodes has a bad netmask.
     """
-    spec, job_env = order.task, order.job_env
-    if ATTEMPT_VARIABLE in job_env:  # It is the whole environment of the task that submitted this job.
-        stale = mpi.RUN_VARIABLES | {name for name, value in mpi.REFUSALS.items() if job_env.get(name) == value}
-        if x11.AUTHORITY_PREFIX in (job_env.get("XAUTHORITY") or ""):
-            stale = stale.union(x11.DISPLAY_VARIABLES)
-        job_env = {name: value for name, value in job_env.items() if name not in stale}
+    spec, job_env = order.task, _job_variables(order.job_env)
     system = {**system_file, **host.system}
     user = {"HOME": account.home, "USER": account.name, "LOGNAME": account.name, "SHELL": account.shell, **user_files}
     if spec.syntax is Syntax.HPC_PACK:
         user["USERPROFILE"] = account.home
-    levels = {**system, **user, **order.cluster_env, **job_env, **spec.env, **order.exports}
+    levels = {**system, **user, **order.cluster_env, **job_env, **spec.env}
+    if order.step:
+        levels |= hydra.unpack(order.step.line)[0]
+    levels |= order.exports
     variables = {name: value for name, value in levels.items() if value is not None and name not in _OPTIONAL}
     if netmask := mpi.without_netmask(spec.command)[1]:
         variables[mpi.NETMASK_VARIABLE] = netmask
     for_mpi = mpi.defaults(host.mpi_setup, variables)
     if spec.syntax is Syntax.SLURM or "SLURM_JOBID" in variables:
         for_mpi = {} if mpi.is_daemon(order) else for_mpi | mpi.IGNORING_SLURM
+    if host.mpi_setup.agent and (host.gpu_share or gpus.VISIBLE in variables or session_wishes(order)):
+        for_mpi |= hydra.PASSING_NOTHING
     variables |= {name: value for name, value in for_mpi.items() if name not in levels}
 
     nodes = " ".join([str(len(order.nodes)), *(f"{name} {cores}" for name, cores in order.nodes)])
@@ -126,6 +134,8 @@ def lease_environment(
     }
     if host.token_file:
         variables["PACKHORSE_TOKEN_FILE"] = host.token_file
+    if host.gpu_share:
+        variables |= gpu_variables(order, host)
     if host.display:
         variables |= host.display.variables
     if order.job_name:
@@ -135,12 +145,34 @@ def lease_environment(
     return variables
 
 
+def _job_variables(given: dict[str, str | None]) -> dict[str, str | None]:
+    """If they are the whole environment of a task that submitted the job, some are true of that task only."""
+    if ATTEMPT_VARIABLE not in given:
+        return given
+    ours = mpi.REFUSALS | hydra.PASSING_NOTHING
+    stale = mpi.RUN_VARIABLES | {name for name, value in ours.items() if given.get(name) == value}
+    if x11.AUTHORITY_PREFIX in (given.get("XAUTHORITY") or ""):
+        stale = stale.union(x11.DISPLAY_VARIABLES)
+    if gpus.OWN in given:
+        stale |= {gpus.VISIBLE}
+    return {name: value for name, value in given.items() if name not in stale}
+
+
+def session_wishes(order: Start) -> tuple[Wish, ...]:
+    return wishes(order.cluster_env, order.job_env, order.task.env)
+
+
+def gpu_variables(order: Start, host: Host, *, in_session: bool = False) -> dict[str, str]:
+    asked = {**order.cluster_env, **_job_variables(order.job_env), **order.task.env, **order.exports}.get(gpus.VISIBLE)
+    return gpus.variables(host.gpu_share, asked, in_session=in_session)
+
+
 def slurm_variables(
     order: Start, host: Host, identity: Identity | None, variables: Mapping[str, str]
 ) -> dict[str, str]:
     """What Slurm adds to a task's `variables`. Only the hooks see these of a task that came by another way."""
     folders = (folder for folder in variables.get("PATH", HOOK_PATH).split(":") if folder != host.tools)
-    found = order.slurm | _identity_variables(identity)
+    found = order.slurm | _identity_variables(identity) | gpus.slurm_variables(host.gpu_share)
     found |= {"SLURMD_NODENAME": order.node, "PATH": ":".join([host.tools, *folders])}
     return found | {"TMPDIR": variables.get("TMPDIR", "/tmp")} | ({"HOSTNAME": order.node} if order.task.script else {})
 
@@ -150,6 +182,7 @@ def hook_environment(order: RunHook, number: int, host: Host, owner: Identity | 
     variables = order.command.variables | _identity_variables(owner)
     variables |= {name: value for name, value in host.system.items() if name in _FOR_FINDING_THE_HEAD}
     variables |= {"PATH": f"{host.tools}:{HOOK_PATH}", ATTEMPT_VARIABLE: f"{order.lease}.{number}"}
+    variables |= gpus.BUS_ORDER if gpus.VISIBLE in variables else {}
     optional = {
         "SLURM_SCRIPT_CONTEXT": _CONTEXTS.get(order.command.hook, ""),
         "SLURMD_NODENAME": "" if order.node == HEAD_HOST else order.node,
@@ -157,6 +190,10 @@ def hook_environment(order: RunHook, number: int, host: Host, owner: Identity | 
         "PACKHORSE_TOKEN_FILE": host.token_file,
     }
     return variables | {name: value for name, value in optional.items() if value}
+
+
+def console_environment(order: RunHook, number: int, account: Account) -> dict[str, str]:
+    return {"PATH": HOOK_PATH, "HOME": account.home, "USER": account.name, ATTEMPT_VARIABLE: f"{order.lease}.{number}"}
 
 
 def _identity_variables(identity: Identity | None) -> dict[str, str]:

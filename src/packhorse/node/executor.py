@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Protocol
 
-from packhorse.model.messages import CheckHooks, OpenSplice, Report, RunHook, Start, Stop
-from packhorse.node.core import Faltered
+from packhorse.model.messages import OpenSplice, Report, RunHook, Start, Stop, Subject
+from packhorse.node.core import DesktopsSeen, Faltered
 
-Listener = Callable[[Report | Faltered], None]
+Listener = Callable[[Report | Faltered | DesktopsSeen], None]
 
 
 class Peer(Protocol):
@@ -22,6 +22,9 @@ class Peer(Protocol):
 class Executor(Protocol):
     def adopt(self, listener: Listener) -> dict[str, Report | None]:
         """Take over the leases that an earlier node manager left. All later news goes to `listener`."""
+
+    def watch_desktops(self) -> None:
+        """Tell the listener of the graphical sessions, now and whenever they may have changed."""
 
     def start(self, order: Start | RunHook) -> None: ...
 
@@ -45,7 +48,7 @@ class Executor(Protocol):
     def prune(self) -> None:
         """Delete what has long waited for a client."""
 
-    def inspect(self, subject: CheckHooks) -> object:
+    def inspect(self, subject: Subject) -> object:
         """The answer to an inquiry. It is called in a thread."""
 
     def forget(self, lease: str) -> None: ...

@@ -14,6 +14,7 @@ import msgspec
 
 from packhorse.model import messages
 from packhorse.model.errors import Unauthenticated
+from packhorse.model.hooks import HEAD_HOST
 from packhorse.model.messages import Answer, Hello, Inquiry, Ping, Report, Reports, RunHook, SendOutput, Start, Stop
 from packhorse.node import core
 from packhorse.node.executor import Executor
@@ -48,6 +49,8 @@ class NodeManager:
         self._alarm: asyncio.TimerHandle | None = None
         self._side_tasks: set[asyncio.Task[None]] = set()
         self._pruning = False
+        if hello.name != HEAD_HOST:
+            executor.watch_desktops()
 
     async def run(self, connector: aiohttp.BaseConnector, head: str, credential: str = "") -> None:
         """Serve the head until canceled, dialling again whenever the link drops."""

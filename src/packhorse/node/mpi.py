@@ -143,6 +143,7 @@ if [ "$1" = "$PACKHORSE_NODE" ]; then
     # MPICH would call back by the host's name, which need not resolve.
     exec /bin/sh -c "$(printf '%s' "$*" | /bin/sed 's/ --control-port [^ :]*:/ --control-port 127.0.0.1:/')"
 fi
+case "$HYDRA_ENV $2" in none*hydra_pmi_proxy*) module=hydra_step;; *) module=step;; esac
 unset PYTHONHOME
-PYTHONPATH={shlex.quote(python_path)} exec {shlex.quote(python)} -P -m packhorse.cli.step "$@"
+PYTHONPATH={shlex.quote(python_path)} exec {shlex.quote(python)} -P -m packhorse.cli.$module "$@"
 """

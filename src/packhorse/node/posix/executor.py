@@ -13,8 +13,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from packhorse.model import text
+from packhorse.model.hooks import Hook
 from packhorse.model.messages import (
-    CheckHooks,
     DisplayRelay,
     Hardware,
     OpenSplice,
@@ -24,12 +24,15 @@ from packhorse.model.messages import (
     RunHook,
     Start,
     Stop,
+    Subject,
 )
-from packhorse.node.core import Faltered
-from packhorse.node.environment import ATTEMPT_VARIABLE, Host
+from packhorse.node import gpus
+from packhorse.node.core import DesktopsSeen, Faltered
+from packhorse.node.environment import ATTEMPT_VARIABLE, Host, session_wishes
 from packhorse.node.executor import Listener, Peer
 from packhorse.node.output import OutputStore
-from packhorse.node.posix import channel, inspection, limits, processes, spool
+from packhorse.node.posix import channel, console, inspection, limits, processes, spool
+from packhorse.node.posix.desktop_watch import DesktopWatch
 from packhorse.node.posix.displays import Displays
 from packhorse.node.posix.jobfiles import JobFiles
 from packhorse.node.posix.pool import RunnerHandle, RunnerPool
@@ -70,6 +73,7 @@ class PosixExecutor:
         output: OutputStore,
         *,
         job_files: Path,
+        personal: bool = False,
     ) -> None:
         """`job_files` is for what tasks must read, so every user must be able to reach it."""
         self._files = JobFiles(job_files)
@@ -80,6 +84,10 @@ class PosixExecutor:
         self._hardware, self._system, self._output = hardware, system, output
         self._pool = RunnerPool(folder, sockets, poked=self._poked, hung_up=self._hung_up, gone=self._gone)
         self._leases: dict[str, _Lease] = {}
+        self._personal = personal
+        self._consoles: dict[str, str] = {}
+        """The users of the leases that run one."""
+        self._desktop_watch: DesktopWatch | None = None
         self._listener: Listener = lambda _: None
 
     def adopt(self, listener: Listener) -> dict[str, Report | None]:
@@ -100,12 +108,16 @@ class PosixExecutor:
             else:
                 runner.lease, adopted[lease] = lease, None
                 hosts |= {lease: assignment.host} if assignment else {}
+                self._consoles |= {lease: assignment.order.user} if assignment and assignment.host.console else {}
                 if assignment and assignment.host.display and isinstance(assignment.order, Start):
                     self._displays.adopt(assignment.order, assignment.host.display, _uid(assignment.order.user))
         self._files.adopt(hosts)
         self._displays.remove_unadopted()
         self._pool.prepare_spare()
         return adopted
+
+    def watch_desktops(self) -> None:
+        self._desktop_watch = DesktopWatch(lambda desktops: self._listener(DesktopsSeen(desktops)))
 
     def start(self, order: Start | RunHook) -> None:
         try:
@@ -115,14 +127,17 @@ class PosixExecutor:
             if held := self._leases.get(order.lease):
                 held.ended = True
                 self._pool.release(held.runner, reusable=False)  # It was never told of its cgroups.
-            self._files.release(order.lease)
-            self._displays.release(order.lease)
+            self._release(order.lease)
             self._output.seal(Report(order.lease))
             self._switchboard.end(Report(order.lease, [lost]))
             asyncio.get_running_loop().call_soon(self._listener, Report(order.lease, [lost]))
 
     def _prepare(self, order: Start | RunHook) -> Host:
         files, uid = self._files, _uid(order.user)
+        if isinstance(order, RunHook) and order.command.hook is Hook.CONSOLE:
+            console.make_socket_folder()
+            self._consoles[order.lease] = order.user
+            return Host(self._system, [], [], console=files.console(order, uid))
         if isinstance(order, RunHook):
             return Host(self._system, [], [], token_file=files.token(order, uid), tools=files.tools())
         cores = [self._hardware.cores[position] for position in order.cores]
@@ -135,6 +150,8 @@ class PosixExecutor:
             files.script(order, uid),
             files.tools() if order.slurm else "",
             display=self._displays.open(order, uid) if order.x11 else None,
+            gpu_share=gpus.share(order, self._hardware, personal=self._personal),
+            awaited_console=files.console_path(order.user) if session_wishes(order) else "",
         )
 
     def _hand_over(self, order: Start | RunHook) -> None:
@@ -192,13 +209,16 @@ class PosixExecutor:
         if isinstance(request.purpose, DisplayRelay):
             await self._displays.serve(request, request.purpose, peer)
         else:
-            await self._switchboard.serve(request, peer)
+            await self._switchboard.serve(request, request.purpose, peer)
 
     def prune(self) -> None:
         self._switchboard.prune()
+        if self._desktop_watch:
+            self._desktop_watch.retry()
 
-    def inspect(self, subject: CheckHooks) -> object:
-        return inspection.check_hooks(subject)
+    def inspect(self, subject: Subject) -> object:
+        users = list(self._consoles.values())  # In one step, as the loop may change them meanwhile.
+        return inspection.answer(subject, {self._files.console_path(user): user for user in users})
 
     def forget(self, lease: str) -> None:
         if held := self._leases.pop(lease, None):
@@ -207,6 +227,8 @@ class PosixExecutor:
         self._pool.prepare_spare()
 
     async def close(self) -> None:
+        if self._desktop_watch:
+            self._desktop_watch.close()
         await self._pool.close()
 
     def _poked(self, runner: RunnerHandle) -> None:
@@ -236,12 +258,16 @@ class PosixExecutor:
             # If the fork server died as well, and there is no cgroup, only their environment marks the orphans.
             processes.send(processes.carrying(f"\0{ATTEMPT_VARIABLE}={lease}.".encode(), "environ"), signal.SIGKILL)
         self._leases[lease].ended = True
-        self._files.release(lease)
-        self._displays.release(lease)
+        self._release(lease)
         report = self._final_report(lease, contents)
         self._output.seal(report)
         self._switchboard.end(report)
         return report
+
+    def _release(self, lease: str) -> None:
+        self._files.release(lease)
+        self._displays.release(lease)
+        self._consoles.pop(lease, None)
 
     def _final_report(self, lease: str, contents: spool.Contents) -> Report:
         held, results = self._leases[lease], contents.results

@@ -1,14 +1,30 @@
 """Answers the head's questions about this machine. It may block, so it runs in a thread."""
 
 import os
+from collections.abc import Mapping
 
 from packhorse.model import plugins
+from packhorse.model.desktops import Seat, Session
 from packhorse.model.errors import InvalidRequest
-from packhorse.model.messages import CheckHooks
-from packhorse.node.posix import account, scripts
+from packhorse.model.messages import CheckHooks, ListSessions, MeasureGpus, Subject
+from packhorse.node import nvml
+from packhorse.node.posix import account, console, logind, scripts
 
 
-def check_hooks(subject: CheckHooks) -> list[str]:
+def answer(subject: Subject, consoles: Mapping[str, str]) -> object:
+    """`consoles` are the users of those that the node runs, by their files."""
+    match subject:
+        case MeasureGpus():
+            return nvml.measure()
+        case ListSessions():
+            return [login.describe() for login in logind.logins()] + [
+                Session(seat=Seat.CONSOLE, user=user, display=console.display(path), created=True)
+                for path, user in consoles.items()
+            ]
+    return _check_hooks(subject)
+
+
+def _check_hooks(subject: CheckHooks) -> list[str]:
     problems = [problem for pattern in subject.scripts for problem in scripts.problems(pattern)]
     for name in subject.plugins:
         try:

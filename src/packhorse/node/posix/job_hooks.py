@@ -1,4 +1,4 @@
-"""Runs the hooks that the head orders one by one: Prolog, Epilog, the head's own and the health check."""
+"""Runs the hooks that the head orders one by one: Prolog, Epilog, the head's own, health checks and consoles."""
 
 import math
 import os
@@ -10,7 +10,7 @@ from packhorse.model import text
 from packhorse.model.hooks import Hook
 from packhorse.model.messages import RunHook
 from packhorse.node import environment
-from packhorse.node.posix import account, scripts
+from packhorse.node.posix import account, console, scripts
 from packhorse.node.posix.child import Child, Journal
 from packhorse.node.posix.launch import Process, encode
 
@@ -36,6 +36,9 @@ class HookLauncher:
         journal.outlast([self.cancel_signal])
         os.chdir("/")
         os.umask(0o022)
+        if command.hook is Hook.CONSOLE:
+            own = environment.console_environment(order, number, account.current_account())
+            return console.serve(command.scripts[0], self._host.console, encode(own), journal)
         owner = account.identity(order.job_user) if order.job_user else None
         variables = encode(environment.hook_environment(order, number, self._host, owner))
         folders = {name: _own_path(path, order.node) for name, path in command.scratch.items()}

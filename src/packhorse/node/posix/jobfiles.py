@@ -1,4 +1,4 @@
-"""The files that a node writes for its tasks to read: host files, MPI's launch agent, scripts, tokens and commands.
+"""The files that a node writes for its tasks to read: host files, MPI's launch agent, scripts, secrets and commands.
 
 Only the node manager can write to the folder, so no user can put a link where it writes. Each file is named after its
 contents, so leases share it, and it has the same path on every node: MPICH gives all ranks the first node's variables.
@@ -20,6 +20,7 @@ from packhorse.model import text
 from packhorse.model.messages import Start, Work
 from packhorse.node import mpi
 from packhorse.node.environment import Host
+from packhorse.node.posix import console
 
 _SLURM_COMMANDS = ("sbatch", "srun", "salloc", "squeue", "scancel", "sinfo", "scontrol")
 
@@ -41,7 +42,8 @@ class JobFiles:
         paths = [f"{self._folder}/{name}" for name in os.listdir(self._folder)]
         for lease, host in running.items():
             setup = host.mpi_setup
-            stems = tuple(filter(None, (setup.hosts, setup.launch_hosts, setup.agent, host.token_file, host.script)))
+            given = setup.hosts, setup.launch_hosts, setup.agent, host.token_file, host.script, host.console
+            stems = tuple(filter(None, given))
             self._held[lease] = [path for path in paths if text.escape(path).startswith(stems)]
             self._holders.update(self._held[lease])
         _remove(path for path in paths if path not in self._holders)
@@ -55,6 +57,16 @@ class JobFiles:
     def script(self, order: Start, uid: int) -> str:
         content = text.unescape(order.task.script)
         return content and self._hold(order.lease, f"script-{_digest(content + order.user)}", content, 0o500, uid)
+
+    def console(self, order: Work, uid: int) -> str:
+        """Makes the files of a console that the lease will run."""
+        name = _console_name(order.user)
+        self._hold(order.lease, name + console.AUTHORITY, os.fsdecode(console.new_authority()), 0o600, uid)
+        return self._hold(order.lease, name, "", 0o600, uid)
+
+    def console_path(self, user: str) -> str:
+        """A task may be started before its console is ordered, so the path depends on the user alone."""
+        return text.escape(f"{self._folder}/{_console_name(user)}")
 
     def tools(self) -> str:
         """A folder with Slurm's commands. They ignore the caller's Python settings, and leave them as they are."""
@@ -125,6 +137,10 @@ def _remove(paths: Iterable[str]) -> None:
     for path in paths:
         with suppress(OSError):
             os.unlink(path)
+
+
+def _console_name(user: str) -> str:
+    return f"console-{_digest(user)}"
 
 
 def _digest(content: str) -> str:

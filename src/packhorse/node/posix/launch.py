@@ -10,11 +10,12 @@ from msgspec import Struct
 
 from packhorse.model import placeholders, text
 from packhorse.model.checks import notify_signal
+from packhorse.model.desktops import SESSION_VARIABLES
 from packhorse.model.messages import Start
 from packhorse.model.states import Syntax
 from packhorse.model.values import INT32_MAX
-from packhorse.node import environment, mpi
-from packhorse.node.posix import account, attachment, display_ports, limits, shell
+from packhorse.node import environment, hydra, mpi
+from packhorse.node.posix import account, attachment, display_ports, limits, sessions, shell
 from packhorse.node.posix.child import Child, Journal
 from packhorse.node.posix.paths import LaunchError, local_path, with_local_program
 from packhorse.node.posix.task_hooks import Surroundings
@@ -70,6 +71,7 @@ class Launcher:
         if order.task.syntax is Syntax.SLURM:
             self._variables |= self._for_hooks
             self._for_hooks = {}
+        self._wishes = environment.session_wishes(order)
         self._encoded = encode(self._variables)
         self._inputs = dict(zip(order.numbers, order.inputs, strict=False))
         self._may_skip_shell = not shell.is_steered(self._variables)
@@ -97,7 +99,7 @@ class Launcher:
             streams = self._open_streams(paths, workdir, opened)
             if self._attached and mpi.needs_refusal(order):
                 variables |= mpi.REFUSALS | {mpi.PMI_VARIABLE: str(self._attached.pose_as_mpi_launcher())}
-            if order.slurm or order.step:
+            if order.slurm or order.step or self._wishes:
                 process = self._fork(number, self._variables | variables, streams)
                 process.files, process.descriptors, opened = paths[1:], list(opened.values()), {}
                 return process
@@ -138,15 +140,17 @@ class Launcher:
         return Process(self._run(["sleep", str(INT32_MAX)], marked, partial(os.posix_spawn, setsid=True)), [])
 
     def _fork(self, number: int, variables: dict[str, str], streams: dict[int, int]) -> Process:
-        """The slower way, by which hooks can change the task's process, and its limits never bind the runner."""
+        """The slower way, by which hooks can change the task's process, and its limits and waits spare the runner."""
         around, step = Surroundings(self._order, self._plugins, variables, self._for_hooks), self._order.step
 
         def become_task(journal: Journal) -> int:
             if self._order.task.syntax is Syntax.SLURM:
                 variables["SLURM_TASK_PID"] = str(os.getpid())
+            if self._wishes:
+                self._join_session(variables)
             self._variables = around.before(journal, self.cancel_signal)
             self._may_skip_shell = not shell.is_steered(self._variables) and not (step and step.line)
-            command = step.line if step and step.line else self._command(number, {})
+            command = hydra.unpack(step.line)[1] if step and step.line else self._command(number, {})
             encoded = encode(self._variables)
             if step and step.terminal:
                 attachment.take_terminal()
@@ -158,6 +162,12 @@ class Launcher:
         if around.has_epilogs:
             process.epilogs = lambda exit_code: Child(partial(around.after, child.pid, exit_code), streams)
         return process
+
+    def _join_session(self, variables: dict[str, str]) -> None:
+        if found := sessions.attach(self._wishes, self._account, self._host.awaited_console):
+            for name in SESSION_VARIABLES:
+                variables.pop(name, None)
+            variables |= found | environment.gpu_variables(self._order, self._host, in_session=True)
 
     def _path(self, path: str, variables: Mapping[str, str]) -> str:
         if not path or self._order.task.syntax is not Syntax.HPC_PACK:

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import psutil
 
-from packhorse.model.messages import Core, Hardware
+from packhorse.model.messages import Core, Gpu, Hardware
 from packhorse.node.posix.cgroups import own_cgroup
 
 
-def hardware(cores: int | None = None, position: int = 0) -> Hardware:
+def hardware(cores: int | None = None, position: int = 0, gpus: tuple[Gpu, ...] = ()) -> Hardware:
     """The physical cores within this process's affinity and quota, or else any number of `cores`.
 
     Node managers that share the machine pass their `position`, so that they take different cores while there are any.
@@ -26,7 +26,7 @@ def hardware(cores: int | None = None, position: int = 0) -> Hardware:
         offered = [real[(position * cores + index) % len(real)] for index in range(cores)]
         if cores > len(real):
             offered = [Core(index, core.socket, core.cpus) for index, core in enumerate(offered)]
-    return Hardware(tuple(sorted(offered, key=lambda core: core.id)), psutil.virtual_memory().total // 2**20)
+    return Hardware(tuple(sorted(offered, key=lambda core: core.id)), psutil.virtual_memory().total // 2**20, gpus)
 
 
 def records_identity(folder: Path) -> str:

@@ -52,6 +52,16 @@ def carrying(text: bytes, part: str) -> list[int]:
     return found
 
 
+def owned_by(uid: int) -> list[int]:
+    """From the oldest."""
+    found = []
+    for pid in _all_pids():
+        with suppress(OSError, IndexError):
+            if os.stat(f"/proc/{pid}").st_uid == uid:
+                found.append((int(_status(pid)[19]), pid))
+    return [pid for _, pid in sorted(found)]
+
+
 def send(pids: Iterable[int], number: int) -> None:
     for pid in pids:
         with suppress(ProcessLookupError, PermissionError):

@@ -73,9 +73,9 @@ class Switchboard:
                 if launch.stat().st_mtime < time.time() - _KEPT_SECONDS:
                     shutil.rmtree(launch)
 
-    async def serve(self, request: OpenSplice, peer: Peer) -> None:
+    async def serve(self, request: OpenSplice, purpose: LaunchStreams, peer: Peer) -> None:
         """Until the splice breaks, or the client asks for another."""
-        launch = self._launch(request.job_id, request.job_stamp, request.purpose)
+        launch = self._launch(request.job_id, request.job_stamp, purpose)
         if replaced := self._sessions.get(launch):
             replaced.cancel()
         self._sessions[launch] = session = _Session(launch, peer)

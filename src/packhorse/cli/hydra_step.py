@@ -1,0 +1,18 @@
+"""`packhorse.cli.step` for an `mpiexec` of MPICH whose environment must go with the step, as `node.hydra` explains."""
+
+import os
+import sys
+from pathlib import Path
+
+from packhorse.cli import guarded, step
+from packhorse.node import hydra
+
+
+def main() -> None:
+    # The parent's, since this process has had its own changed for the sake of Python.
+    environ = Path(f"/proc/{os.getppid()}/environ").read_bytes()
+    sys.exit(step.run(sys.argv[1], [hydra.pack(environ), *sys.argv[2:]]))
+
+
+if __name__ == "__main__":
+    guarded(main)

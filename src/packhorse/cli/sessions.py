@@ -1,0 +1,32 @@
+"""`packhorse sessions`."""
+
+from collections.abc import Iterator
+
+import click
+
+from packhorse.cli import display
+from packhorse.cli.options import connect, json_option, print_json, scheduler_option
+from packhorse.client import nodes
+from packhorse.model.desktops import NodeSessions
+
+
+@click.command()
+@click.argument("node", required=False)
+@json_option
+@scheduler_option
+def sessions(node: str | None, as_json: bool) -> None:
+    """List the graphical sessions on the nodes, and their owners."""
+    found = nodes.sessions(connect(), node or None)
+    if as_json:
+        print_json(found)
+    else:
+        display.print_table(
+            ("Node", "Session", "User", "Id", "Display"), (row for each in found for row in _rows(each))
+        )
+
+
+def _rows(found: NodeSessions) -> Iterator[tuple[str, ...]]:
+    if not found.sessions:
+        yield found.node, "no answer" if found.sessions is None else "none", "", "", ""
+    for each in found.sessions or ():
+        yield found.node, "created console" if each.created else each.seat, each.user, each.id, each.display

@@ -1,0 +1,43 @@
+"""Which of a node's GPUs a task sees."""
+
+from msgspec import Struct
+
+from packhorse.model.messages import Hardware, Start
+
+VISIBLE = "CUDA_VISIBLE_DEVICES"
+OWN = "CCP_GPUIDS"
+BUS_ORDER = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+"""The order in which the node has numbered them."""
+SLURM_VARIABLES = ("SLURM_JOB_GPUS", "SLURM_GPUS_ON_NODE")
+
+
+class Share(Struct, frozen=True):
+    """The ids of a run's own devices, and of those that nobody had when it started."""
+
+    own: list[str]
+    spare: list[str]
+    sees_spare: bool
+
+
+def share(order: Start, hardware: Hardware, *, personal: bool) -> Share | None:
+    if not hardware.gpus:
+        return None
+    own, spare = ([hardware.gpus[position].id for position in each] for each in (order.gpus, order.spare_gpus))
+    return Share(own, spare, personal or order.has_node)
+
+
+def variables(share: Share | None, asked: str | None, *, in_session: bool = False) -> dict[str, str]:
+    """`asked` is the task's own CUDA_VISIBLE_DEVICES, which can only choose among spare devices."""
+    if share is None:
+        return {}
+    visible = share.own
+    if not visible and (share.sees_spare or in_session):
+        named = share.spare if asked is None else dict.fromkeys(map(str.strip, asked.split(",")))
+        visible = [each for each in named if each in share.spare]
+    return {OWN: " ".join(share.own), VISIBLE: ",".join(visible), **BUS_ORDER}
+
+
+def slurm_variables(share: Share | None) -> dict[str, str]:
+    if share is None or not share.own:
+        return {}
+    return dict(zip(SLURM_VARIABLES, (",".join(share.own), str(len(share.own))), strict=True))

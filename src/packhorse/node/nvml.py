@@ -1,0 +1,127 @@
+"""Finds and measures NVIDIA's GPUs. Every call may block on the driver."""
+
+import ctypes
+import logging
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+from packhorse.model.gpus import GpuUse, declared
+from packhorse.model.messages import Gpu
+
+log = logging.getLogger(__name__)
+
+Figure = TypeVar("Figure")
+
+_LIBRARY = "libnvidia-ml.so.1"
+
+
+class _Device(Struct):
+    gpu: Gpu
+    uuid: str
+    use: GpuUse
+
+    def is_named(self, name: str) -> bool:
+        """CUDA also takes the first characters of a UUID."""
+        return name == self.gpu.id or (name.startswith("GPU-") and self.uuid.startswith(name))
+
+
+def offered(declaration: str, position: int = 0, sharers: int = 1) -> tuple[Gpu, ...]:
+    """The GPUs of the node manager at `position` among the `sharers` of this machine. No two get the same."""
+    wanted = declared(declaration)
+    if wanted == 0:
+        return ()
+    devices = _devices()
+    allowed = _allowed(devices, os.environ.get("CUDA_VISIBLE_DEVICES"))
+    if wanted is None:
+        return tuple(allowed[position::sharers])
+    if isinstance(wanted, list):
+        return tuple(dict.fromkeys(_gpu(devices, name) for name in wanted))[position::sharers]
+    if not devices:
+        allowed = [Gpu(str(index)) for index in range(wanted * sharers)]
+    elif len(allowed) < wanted * sharers:
+        log.warning("--gpus asks for %d GPUs, and the driver allows only %d", wanted * sharers, len(allowed))
+    return tuple(allowed[position * wanted : (position + 1) * wanted])
+
+
+def measure() -> list[GpuUse]:
+    return [device.use for device in _devices()]
+
+
+def _gpu(devices: list[_Device], name: str) -> Gpu:
+    return next((device.gpu for device in devices if device.is_named(name)), Gpu(name))
+
+
+def _allowed(devices: list[_Device], visible: str | None) -> list[Gpu]:
+    """As CUDA reads CUDA_VISIBLE_DEVICES: up to the first name that it does not know."""
+    if visible is None:
+        return [device.gpu for device in devices]
+    found = []
+    for name in map(str.strip, visible.split(",") if devices else ()):
+        if name.isdecimal() and int(name) < len(devices):
+            found.append(devices[int(name)].gpu)
+        elif name.startswith("MIG-") or any(device.is_named(name) for device in devices):
+            found.append(_gpu(devices, name))
+        else:
+            break
+    return list(dict.fromkeys(found))
+
+
+def _devices() -> list[_Device]:
+    """In the order of the PCI bus, which tasks are told to use too. Left alone, CUDA counts from the fastest."""
+    with _driver() as nvml:
+        if nvml is None:
+            return []
+
+        def ask(question: Callable[[Any], Figure], subject: object) -> Figure | None:
+            try:
+                return question(subject)
+            except nvml.NVMLError:
+                return None
+
+        count = ask(lambda _: int(nvml.nvmlDeviceGetCount()), None) or 0
+        places = []
+        for handle in filter(None, (ask(nvml.nvmlDeviceGetHandleByIndex, index) for index in range(count))):
+            if uuid := ask(nvml.nvmlDeviceGetUUID, handle):
+                bus = ask(nvml.nvmlDeviceGetPciInfo, handle)
+                places.append(((bus.domain, bus.bus, bus.device) if bus else (), uuid, handle))
+        # Nobody can say whether CUDA counts a device that is lost or barred. A UUID needs no counting.
+        countable = len(places) == count and all(place for place, _, _ in places)
+        devices = []
+        for index, (_, uuid, handle) in enumerate(sorted(places, key=lambda each: each[0])):
+            name = str(index) if countable else uuid
+            memory, rates = ask(nvml.nvmlDeviceGetMemoryInfo, handle), ask(nvml.nvmlDeviceGetUtilizationRates, handle)
+            gpu = Gpu(name, ask(nvml.nvmlDeviceGetName, handle) or "", memory.total // 2**20 if memory else 0)
+            use = GpuUse(name, memory.used // 2**20 if memory else None, rates.gpu if rates else None)
+            devices.append(_Device(gpu, uuid, use))
+        return devices
+
+
+@contextmanager
+def _driver() -> Iterator[Any]:
+    """It is let go after each use, since an open handle would keep a GPU from being reset."""
+    nvml = _initialised()
+    try:
+        yield nvml
+    finally:
+        if nvml:
+            nvml.nvmlShutdown()
+
+
+def _initialised() -> Any:
+    try:
+        ctypes.CDLL(_LIBRARY)  # Most machines stop here, and are spared an import of 15 ms.
+    except OSError:
+        return None
+    import pynvml
+
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError as error:
+        if error.value != pynvml.NVML_ERROR_DRIVER_NOT_LOADED:
+            log.warning("cannot ask NVIDIA's driver for its GPUs: %s", error)
+        return None
+    return pynvml

@@ -1,0 +1,43 @@
+/* As much of libnvidia-ml as Packhorse calls. It has three devices, and lists them against the order of the bus. */
+#include <stdio.h>
+#include <stdlib.h>
+
+typedef struct { int bus; } Device;
+typedef struct { char legacy_id[16]; unsigned domain, bus, device; } Pci;
+typedef struct { unsigned long long total, free, used; } Memory;
+typedef struct { unsigned gpu, memory; } Rates;
+
+enum { OK = 0, NOT_SUPPORTED = 3, DRIVER_NOT_LOADED = 9, GPU_IS_LOST = 15 };
+static Device devices[] = {{3}, {2}, {1}};
+
+int nvmlInitWithFlags(unsigned flags) { return getenv("FAKE_NVML_NO_DRIVER") ? DRIVER_NOT_LOADED : OK; }
+int nvmlShutdown(void) { return OK; }
+int nvmlDeviceGetCount_v2(unsigned *count) { *count = 3; return OK; }
+
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, Device **device) {
+    *device = &devices[index];
+    return index == 1 && getenv("FAKE_NVML_LOST") ? GPU_IS_LOST : OK;
+}
+
+int nvmlDeviceGetUUID(Device *device, char *text, unsigned size) {
+    snprintf(text, size, "GPU-%d%d%d-abc", device->bus, device->bus, device->bus);
+    return OK;
+}
+
+int nvmlDeviceGetName(Device *device, char *text, unsigned size) {
+    snprintf(text, size, "Model %d", device->bus);
+    return OK;
+}
+
+int nvmlDeviceGetPciInfo_v3(Device *device, Pci *pci) { pci->bus = device->bus; return OK; }
+
+int nvmlDeviceGetMemoryInfo(Device *device, Memory *memory) {
+    memory->total = (8192ULL << 20) * device->bus;
+    memory->used = (100ULL << 20) * device->bus;
+    return OK;
+}
+
+int nvmlDeviceGetUtilizationRates(Device *device, Rates *rates) {
+    rates->gpu = 10 * device->bus;
+    return device->bus == 3 ? NOT_SUPPORTED : OK;
+}
