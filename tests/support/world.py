@@ -21,10 +21,11 @@ from packhorse.model import api, messages
 from packhorse.model.errors import PackhorseError
 from packhorse.model.hooks import HEAD_HOST, TIMED_OUT, Hook, ScriptResult
 from packhorse.model.messages import Core, Gpu, Hardware, Hello, Orders, Outcome, Report, Result, RunHook, Start, Stop
-from packhorse.model.records import Changes, ClusterRecord
+from packhorse.model.records import Changes, ClusterRecord, TemplateRecord
 from packhorse.model.settings import Settings
 from packhorse.model.specs import JobSpec, TaskSpec, show_command
 from packhorse.model.states import JobState
+from packhorse.model.templates import Item, Template
 from packhorse.node import core
 from packhorse.scheduler import events
 from packhorse.scheduler.core import Scheduler
@@ -33,6 +34,11 @@ from packhorse.store import queries, recovery, writes
 from packhorse.store.database import open_database
 
 USER = "ann"
+_FREE_CHOICES = {
+    "Pool": Item(default="Default", allowed=("Default", "a", "b", "c", "art", "physics")),
+    "Preemptable": Item(default="True", allowed=("True", "False")),
+}
+"""The template Default of every world, so that a test can state these on a job."""
 
 
 class Launch(msgspec.Struct):
@@ -256,7 +262,9 @@ class World:
         self.scheduler, self.nodes = None, {}
         self.consultations, self.filter = [], lambda question: (0.01, 0)  # Seconds, the exit code, and any edit.
         self.store = _empty_store()
-        self._commit(Changes(cluster=ClusterRecord(settings=Settings(**settings), env={})))
+        default = TemplateRecord(key="default", id=1, template=Template(name="Default", items=_FREE_CHOICES))
+        cluster = ClusterRecord(settings=Settings(**settings), env={})
+        self._commit(Changes(cluster=cluster, templates={default.key: default}))
         self.hook_runs, self.own_host = [], FakeNode(self, HEAD_HOST, 1, 1, 0)
         self.start_head()
         for number in range(1, nodes + 1):
