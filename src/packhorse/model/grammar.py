@@ -111,7 +111,7 @@ def _parse_sweep(text: str) -> Sweep:
 def parse_variable(text: str) -> tuple[str, str | None]:
     name, equals, value = text.partition("=")
     if not name.strip() or not equals:
-        raise ValueError(f"{text!r} is not NAME=VALUE")
+        raise ValueError(f"{text[:200]!r} is not NAME=VALUE")
     return name.strip(), value or None
 
 
@@ -188,7 +188,10 @@ def _parse_date(text: str) -> datetime:
 
 
 def show_moment(moment: datetime) -> str:
-    return moment.astimezone().strftime("%Y-%m-%d %H:%M:%S")
+    try:
+        return moment.astimezone().strftime("%Y-%m-%d %H:%M:%S")
+    except (OverflowError, ValueError):  # In this zone it is beyond the calendar's first or last day.
+        return moment.isoformat(" ", "seconds")
 
 
 def _parse_licenses(text: str) -> tuple[str, ...]:
@@ -208,7 +211,7 @@ def license_counts(items: tuple[str, ...]) -> dict[str, int | None]:
 
 
 def _parse_counts(text: str) -> dict[str, int]:
-    pairs = [_match(r"([^:]+?)\s*:\s*(\d{1,9})", item).groups() for item in text.split(",") if item.strip()]
+    pairs = [_match(r"([^:]*[^:\s])\s*:\s*(\d{1,9})", item).groups() for item in text.split(",") if item.strip()]
     if len({name.lower() for name, _ in pairs}) < len(pairs):
         raise ValueError("a name is listed twice")
     return {name: int(count) for name, count in pairs}
