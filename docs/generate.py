@@ -15,6 +15,7 @@ from packhorse.model import values
 from packhorse.model.properties import Until, properties
 from packhorse.model.settings import INERT_PARAMETERS, Settings
 from packhorse.model.specs import JobSpec, TaskSpec
+from packhorse.scheduler.job_requests import MAX_WAITS
 from packhorse.scheduler.steps import MAX_STEPS_PER_NODE
 from packhorse.store.access import MAX_TOKENS_PER_USER
 
@@ -99,6 +100,9 @@ def page():
         ["Jobs of one user that have not ended", "`MaxJobsPerUser`"],
         ["Tokens of one user", f"{MAX_TOKENS_PER_USER:,}"],
         ["Failed logins from one address", f"{MAX_FAILED_LOGINS} in {FAILED_LOGIN_SECONDS} s"],
+        ["Jobs in an array, and those times their parents", f"{values.MAX_LISTED:,} and {MAX_WAITS:,}"],
+        ["Tasks of one `srun`", f"{values.MAX_LAUNCH_TASKS:,}"],
+        ["A batch script", f"{values.MAX_SCRIPT:,} characters"],
         ["Steps of one task on one node at a time", f"{MAX_STEPS_PER_NODE}"],
     ]
     stages = ", ".join(stage.name.capitalize() for stage in Until)

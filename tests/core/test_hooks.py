@@ -213,3 +213,30 @@ def test_a_client_cannot_write_the_sites_hooks_into_the_history():
     with pytest.raises(InvalidRequest):
         world.ask(events.NoteScripts(job, USER, [ScriptResult("Prolog", "/theirs")]))
     assert history(world, job).endswith("SrunProlog /mine at srun took 0.00 s: ok.")
+
+
+def test_an_allocation_that_awaits_its_prologs_moves_and_one_that_was_handed_over_fails_with_the_cause():
+    world = World(3, prolog=("exit 1 on n2",))
+    moved = spread(world, "srun", 2, allocation_only=True, awaits_prologs=True)
+    assert world.ask(events.Stay(moved, None)).variables["SLURM_JOB_NODELIST"] == "n[1,3]"
+    world.cancel(moved)
+    world.ask(events.BringOnline("n2"))
+    job = spread(world, "salloc", 3, allocation_only=True)
+    world.do(events.CreateLaunch, job, api.NewLaunch(program=api.Program(arguments=["true"])))
+    world.do(events.StartLaunch, job, 0)
+    assert (world.job(job).state, world.job(job).error_message[:27]) == ("Failed", "Prolog /script on n2 failed")
+
+
+def test_a_prolog_can_requeue_a_job_that_is_not_rerunnable():
+    world = World(2, prolog=("sleep 1",))
+    job = world.submit(TaskSpec("true", rerunnable=False))
+    world.ask(events.TakeOffline("n1", api.NodeOutage(reason="bad disk")))
+    world.ask(events.RequeueJob(job, "a hook"))
+    world.advance(5)
+    assert [launch.node for launch in world.launches] == ["n2"]
+
+
+def test_removing_the_health_check_lifts_its_drains():
+    world = World(health_check=("exit 1",))
+    world.ask(events.SetParameters({"HealthCheckProgram": ""}))
+    assert node(world, "n1").state == "Online"

@@ -76,3 +76,12 @@ def test_refusals():
         world.submit("true", reservation="r")
     with pytest.raises(InvalidRequest, match="no reservation"):
         world.submit("true", reservation="typo")
+
+
+def test_a_job_cannot_raise_its_run_time_into_it():
+    world = World()
+    reserve(world, 100, 200)
+    job = world.submit("sleep 999", runtime=50)
+    world.modify(job, runtime=90)
+    with pytest.raises(WrongState, match="reservation r"):
+        world.modify(job, runtime=None)

@@ -7,6 +7,7 @@ from packhorse.model import api
 from packhorse.model.states import Condition
 from packhorse.model.values import Layout
 from packhorse.scheduler import events
+from packhorse.store import recovery
 from tests.support.world import USER, World
 
 
@@ -119,3 +120,23 @@ def test_work_ends_when_its_client_falls_silent():
     assert (world.job(job).state, world.ask(events.DescribeLaunch(job, 0)).ended) == ("Running", True)
     world.advance(75)
     assert "silent" in world.job(job).error_message
+
+
+def test_a_launch_is_bounded_and_keeps_no_variables_once_it_has_ended():
+    world = World()
+    job = submit(world, Layout(), held=True)
+    large = api.Program(arguments=["true"], env={f"V{number}": "x" * 100_000 for number in range(21)})
+    with pytest.raises(InvalidRequest, match="2 MiB"):
+        world.do(events.CreateLaunch, job, api.NewLaunch(program=large))
+    world.do(events.CreateLaunch, job, api.NewLaunch(program=api.Program(arguments=["true"], env={"A": "b"})))
+    world.do(events.StartLaunch, job, 0)
+    assert world.read(recovery.load_jobs, [job])[0].launches[0].program.env == {}
+
+
+def test_an_array_that_would_wait_for_too_much_is_refused():
+    world = World(0)
+    parents = tuple(world.submit("true") for _ in range(11))
+    array = api.Array(indices=list(range(10_000)))
+    request = api.NewJob(spec=JobSpec(parent_jobs=parents), tasks=[TaskSpec("true")], array=array)
+    with pytest.raises(InvalidRequest, match="one small job"):
+        world.ask(events.CreateJob(USER, request))

@@ -14,8 +14,8 @@ from packhorse.client import endpoints
 from packhorse.client.calls import Client
 from packhorse.model import api, text
 from packhorse.model.errors import InvalidRequest, Unavailable
+from packhorse.model.limits import soft_limits
 from packhorse.node.environment import ATTEMPT_VARIABLE
-from packhorse.node.posix.limits import soft_limits
 
 Reply = TypeVar("Reply")
 

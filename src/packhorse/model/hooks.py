@@ -12,6 +12,9 @@ HEAD_HOST = "@head"
 LAST_OUTPUT = " Last output: "
 OUTPUT_CHARACTERS = 300
 TIMED_OUT = "timed out"
+SCRATCH = "JobScratch"
+SCRATCH_SECONDS = 600
+"""For the removal of a job's scratch folders, whatever its Epilog has used."""
 USER_PROLOG, USER_EPILOG = "SLURM_TASK_PROLOG", "SLURM_TASK_EPILOG"
 """The variables in which a user names task hooks."""
 

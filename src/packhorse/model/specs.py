@@ -167,6 +167,8 @@ class TaskSpec(_Command, frozen=True, kw_only=True):
         "Script", g.TEXT, "A program's text, which runs in the place of the first argument of the command.")] = ""
     allocation_only: Annotated[bool, prop(
         "AllocationOnly", g.BOOLEAN, "Run nothing, and hold the cores for a client such as `salloc`.")] = False
+    awaits_prologs: Annotated[bool, prop(
+        "AwaitsPrologs", g.BOOLEAN, "Start only after Prolog has passed on all of its nodes.")] = False
     type: Annotated[TaskType, prop(
         "Type", g.choice(TaskType), "How the command is run. A sweep range or inputs imply ParametricSweep.",
         "type")] = TaskType.BASIC

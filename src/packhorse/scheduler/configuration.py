@@ -11,7 +11,7 @@ from packhorse.model.properties import changed, parse_value, properties
 from packhorse.model.records import Verdict
 from packhorse.model.settings import INERT_PARAMETERS, Settings
 from packhorse.model.states import JobState, TaskState
-from packhorse.scheduler import events, fair_share, hooks, lifecycle, nodes
+from packhorse.scheduler import events, fair_share, hook_outcomes, hooks, lifecycle, nodes
 from packhorse.scheduler.state import Alarm, Cluster
 
 _SHAPING_THE_QUEUE = {"mode", "pools_enabled", "fair_share"}
@@ -37,6 +37,8 @@ def set_parameters(cluster: Cluster, event: events.SetParameters) -> Receipt:
         nodes.schedule_roll_call(cluster)
     if changes.keys() & {"health_check", "health_check_interval"}:
         hooks.check_all_nodes(cluster)
+    if changes.get("health_check") == ():
+        hook_outcomes.lift_health_drains(cluster)
     cluster.timers.cancel((Alarm.BALANCE, 0))
     cluster.dirty = True
     for job in cluster.jobs.values():

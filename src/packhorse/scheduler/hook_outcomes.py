@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from packhorse.model.hooks import HEAD_HOST, TIMED_OUT, Hook, ScriptResult
+from packhorse.model.hooks import HEAD_HOST, SCRATCH, TIMED_OUT, Hook, ScriptResult
 from packhorse.model.messages import Outcome, Report, Result, Stop
 from packhorse.model.records import Setup, Stage, Verdict
 from packhorse.model.states import JobState, TaskState
@@ -27,12 +27,14 @@ def take_report(cluster: Cluster, run: HookRun, report: Report) -> None:
     if run.job_id:
         cluster.note_scripts(run.job_id, scripts, _place(run))
 
-    if hook is Hook.HEALTH_CHECK and result.outcome is not Outcome.LOST:
-        _judge_health(cluster, node, failed)
+    if hook is Hook.HEALTH_CHECK:
+        if result.outcome is not Outcome.LOST and cluster.settings.health_check:
+            _judge_health(cluster, node, failed)
     elif hook is Hook.CONSOLE:
         desktops.console_ended(cluster, node, "" if run.halt else failed.describe() if failed else "It exited.")
     elif hook is Hook.EPILOG:
-        if failed:
+        # A user can keep a scratch folder from being removed, and must not be able to drain nodes that way.
+        if failed := next((script for script in scripts if script.failure and script.hook != SCRATCH), None):
             _drain(cluster, node, failed.describe(f"for job {run.job_id}"))
         if job:
             allocation.drop(cluster, job, job.holdings[node.name])
@@ -111,7 +113,9 @@ def _turn_away(cluster: Cluster, job: Job, run: HookRun, cause: str) -> None:
     It counts against the job unless the job runs elsewhere. Prologs that began together count once.
     """
     verdict = Verdict(TaskState.QUEUED, cause, requeues=1)
-    if holding := job.holdings.get(run.host):
+    holding = job.holdings.get(run.host)
+    doomed = holding and any(lease.sent and not lease.task.spec.is_rerunnable for lease in holding.leases.values())
+    if holding:
         for lease in list(holding.leases.values()):
             if not lease.verdict_on(0):
                 leases.stop(cluster, lease, verdict)
@@ -119,12 +123,21 @@ def _turn_away(cluster: Cluster, job: Job, run: HookRun, cause: str) -> None:
     others = [lease for lease in job.leases.values() if holding and not lease.halt]
     if job.ending or any(lease.sent for lease in others):
         return
+    if doomed and len(job.tasks) == 1:
+        lifecycle.end(cluster, job, JobState.FAILED, cause)
+        return
     job.fault_count = max(job.fault_count, run.faults_before + 1)
     cluster.save_job(job)
     if job.fault_count > cluster.settings.job_retry_count:
         lifecycle.end(cluster, job, JobState.FAILED, f"JobRetryCount is used up. {cause}")
     elif not others:
         lifecycle.interrupt(cluster, job, verdict)
+
+
+def lift_health_drains(cluster: Cluster) -> None:
+    """For when no check will run again that could."""
+    for node in cluster.nodes.values():
+        _judge_health(cluster, node, None)
 
 
 def _judge_health(cluster: Cluster, node: Node, failed: ScriptResult | None) -> None:

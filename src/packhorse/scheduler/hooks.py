@@ -2,7 +2,7 @@
 
 import hashlib
 
-from packhorse.model.hooks import HEAD_HOST, Hook, HookCommand
+from packhorse.model.hooks import HEAD_HOST, SCRATCH_SECONDS, Hook, HookCommand
 from packhorse.model.messages import RunHook, Stop
 from packhorse.model.records import Halt, Setup
 from packhorse.model.slots import gpus_in
@@ -122,7 +122,7 @@ def send(cluster: Cluster, run: HookRun) -> None:
             job_id=0,
             user=users.get(run.command.hook, settings.head_hook_user),
             node=run.host,
-            runtime=seconds + KILL_SECONDS if seconds else None,
+            runtime=seconds + KILL_SECONDS + SCRATCH_SECONDS * bool(run.command.scratch) if seconds else None,
             grace=0,
             command=run.command,
             job_user=run.job_user,

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from packhorse.model.api import NewJob, Receipt
 from packhorse.model.checks import checked_job, checked_task
 from packhorse.model.errors import InvalidRequest, LimitReached, WrongState, suggestion
-from packhorse.model.properties import Until, changed, inert_notes, properties
+from packhorse.model.properties import Until, changed, properties
 from packhorse.model.records import Verdict
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import JobState, TaskState
@@ -39,6 +39,8 @@ _STAGES = {
     JobState.CANCELED: Until.QUEUED,
     JobState.RUNNING: Until.RUNNING,
 }
+MAX_WAITS = 100_000
+"""The jobs of an array times their parents."""
 MAX_ARRAY_BYTES = 4 * MAX_REQUEST_BYTES
 
 _ALWAYS_VALID = frozenset(
@@ -59,6 +61,11 @@ def create(cluster: Cluster, event: events.CreateJob) -> Receipt:
     reservations.check_use(cluster, spec, request.run_as or event.user)
     parents, first_id, rejection = precedence.unmet(cluster, spec, spec.parent_jobs), cluster.last_job_id + 1, ""
     elements = _elements(request, first_id)
+    if len(elements) * len(parents) > MAX_WAITS:
+        raise InvalidRequest(
+            f"{len(elements):,} jobs that each wait for {len(parents):,} are more than {MAX_WAITS:,} waits. "
+            "Let one small job wait for those parents, and the array for that job."
+        )
     _check_admission(cluster, event.user, len(elements))
     for element in elements:
         job = _new_job(cluster, event.user, spec, task_specs, list(parents))
@@ -66,7 +73,7 @@ def create(cluster: Cluster, event: events.CreateJob) -> Receipt:
         job.stated = stated
         if request.submit and (rejection := submission.submit(cluster, job)):
             break  # The rest of an array would fail alike.
-    return Receipt(first_id, notes=inert_notes(spec), rejection=rejection)
+    return Receipt(first_id, rejection=rejection)
 
 
 def _elements(request: NewJob, array_id: int) -> list[Element | None]:
@@ -167,6 +174,7 @@ def modify(cluster: Cluster, event: events.ModifyJob) -> Receipt:
     if job.submitted and any(known.field not in _ALWAYS_VALID for known in different):
         validation.check_submission(cluster, job, spec)
 
+    reservations.check_run_time(cluster, job, spec.runtime)
     if job.backfilled and job.submitted and before.runtime and (spec.runtime or math.inf) > before.runtime:
         raise WrongState(f"Job {job.id} was backfilled on the strength of its run time, so that cannot be raised.")
 
@@ -192,7 +200,7 @@ def modify(cluster: Cluster, event: events.ModifyJob) -> Receipt:
     lifecycle.set_alarms(cluster, job)
     for name in spec.excluded_nodes:
         membership.evict(cluster, job, name, f"{name} was excluded.")
-    return Receipt(job.id, notes=inert_notes(spec, event.change.spec))
+    return Receipt(job.id)
 
 
 def note_scripts(cluster: Cluster, event: events.NoteScripts) -> Receipt:

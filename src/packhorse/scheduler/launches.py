@@ -6,17 +6,21 @@ It is created first and started later, because SrunProlog runs in between and mu
 from collections import Counter
 from itertools import islice
 
+import msgspec
+
 from packhorse.model.api import LaunchedTask, LaunchInfo, NewLaunch, Receipt
 from packhorse.model.checks import check_layout, check_variables
+from packhorse.model.desktops import CREATE_CONSOLE, wishes
 from packhorse.model.errors import InvalidRequest, NotFound, WrongState
 from packhorse.model.hostlists import fold
 from packhorse.model.messages import StepCommand
 from packhorse.model.records import Halt
 from packhorse.model.slots import width
 from packhorse.model.values import MAX_LAUNCH_TASKS, Layout
-from packhorse.scheduler import events, placement, steps, variables
+from packhorse.scheduler import desktops, events, placement, steps, variables
 from packhorse.scheduler.state import Cluster, Job, Launch, Lease
 
+MAX_PROGRAM_BYTES = 2 * 2**20
 MAX_OVERLAPPING = 256
 KEPT = 1024
 """How many launches that have ended a task keeps, for clients that have yet to ask how."""
@@ -25,9 +29,15 @@ KEPT = 1024
 def create(cluster: Cluster, event: events.CreateLaunch) -> Receipt:
     job, request = cluster.job(event.job_id), event.launch
     check_variables(request.program.env)
+    if len(msgspec.json.encode(request.program)) > MAX_PROGRAM_BYTES:
+        raise InvalidRequest(f"A step's arguments and variables can take at most {MAX_PROGRAM_BYTES // 2**20} MiB.")
     parent = sole_lease(job)
     if parent is None:
         raise WrongState(f"Job {job.id} is {job.state}, and a launch needs it to be running exactly one task.")
+    if any(wish.creates for wish in wishes(request.program.env)) and not desktops.creates_console(
+        cluster, job, parent.task
+    ):
+        raise InvalidRequest(f"{CREATE_CONSOLE} must be set for the whole job, and not for one step.")
     cores = _usable_cores(parent, request)
     layouts = _layouts(job, request, len(cores))
     if not _place(layouts, cores):
@@ -79,6 +89,7 @@ def stop(cluster: Cluster, launch: Launch, *, force: bool) -> None:
         for step in launch.steps.values():
             if step.result is None:
                 steps.send(cluster, step)
+        steps.slim_if_ended(cluster, launch)
 
 
 def describe(cluster: Cluster, event: events.DescribeLaunch) -> LaunchInfo:

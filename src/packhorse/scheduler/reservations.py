@@ -1,5 +1,7 @@
 """Nodes that are held for some users, or for maintenance, over a period."""
 
+import math
+
 from msgspec.structs import replace
 
 from packhorse.model.api import Receipt, Reservation
@@ -57,6 +59,17 @@ def check_use(cluster: Cluster, spec: JobSpec, user: str) -> None:
         raise InvalidRequest(f"The reservation {spec.reservation} is not for {user}.")
 
 
+def check_run_time(cluster: Cluster, job: Job, runtime: float | None) -> None:
+    """A job that was let onto reserved nodes because it would end in time cannot take that back."""
+    if job.running_since is None or not job.spec.runtime:
+        return
+    for reserved in cluster.reservations.values():
+        ahead = reserved.terms.start_time.timestamp() - cluster.wall + cluster.now - job.started_at
+        present = not reserved.nodes.isdisjoint(job.holdings) and not _is_welcome(job, reserved.terms)
+        if present and job.spec.runtime <= ahead < (runtime or math.inf):
+            raise WrongState(f"With that run time, job {job.id} would run into the reservation {reserved.name}.")
+
+
 def awaited(cluster: Cluster, job: Job) -> Reserved | None:
     reserved = cluster.reservations.get(job.spec.reservation)
     return reserved if reserved and not reserved.begun else None
@@ -76,9 +89,13 @@ def narrow(cluster: Cluster, job: Job, selector: Selector) -> Selector:
     return replace(confine(cluster, job.spec, selector), barred=barred)
 
 
+def _is_welcome(job: Job, terms: Reservation) -> bool:
+    return job.run_as in terms.users and (job.spec.reservation == terms.name or not terms.maintenance)
+
+
 def _must_keep_out(cluster: Cluster, job: Job, reserved: Reserved) -> bool:
     terms = reserved.terms
-    if job.run_as in terms.users and (job.spec.reservation == terms.name or not terms.maintenance):
+    if _is_welcome(job, terms):
         return False
     if own := cluster.reservations.get(job.spec.reservation):  # A later one must not make this one useless.
         return terms.start_time < own.terms.end_time and (reserved.begun or _could_last_until(cluster, job, terms))

@@ -7,13 +7,13 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from packhorse.model.api import Receipt
+from packhorse.model.api import Program, Receipt
 from packhorse.model.errors import InvalidRequest, WrongState
 from packhorse.model.messages import Outcome, Report, Result, StepCommand, Stop
 from packhorse.model.records import Stage
 from packhorse.scheduler import allocation, desktops, events
 from packhorse.scheduler.orders import step_halt, step_order
-from packhorse.scheduler.state import Cluster, Lease, Step
+from packhorse.scheduler.state import Cluster, Launch, Lease, Step
 
 MAX_STEPS_PER_NODE = 256
 """For each node of a run, the most steps that may run at once, and the most ended ones whose results are kept."""
@@ -91,9 +91,17 @@ def end(cluster: Cluster, step: Step, report: Report) -> None:
     cluster.note_scripts(job.id, result.scripts, f"for {subject} on {step.node}")
     if step.launch is not None:
         parent.launches[step.launch].running -= 1
+        slim_if_ended(cluster, parent.launches[step.launch])
     if result.wait_status > job.step_status and result.outcome is not Outcome.STOPPED:
         job.step_status = result.wait_status
         cluster.save_job(job)
+
+
+def slim_if_ended(cluster: Cluster, launch: Launch) -> None:
+    """Many ended launches are kept, and nobody asks again what they ran."""
+    if launch.ended:
+        launch.program = Program(arguments=[""])
+        cluster.changes.launches[launch.job_id, launch.number] = launch
 
 
 def forget(cluster: Cluster, step: Step) -> None:

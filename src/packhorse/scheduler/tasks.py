@@ -103,7 +103,8 @@ def can_reopen(task: Task) -> bool:
         return False
     ledger = task.ledger
     repeatable = task.spec.is_rerunnable and (ledger.failed or ledger.interrupted or task.leases)
-    return bool(task.spec.type.per_resource or ledger.pending or repeatable)
+    unbegun = any(not lease.sent for lease in task.leases.values())
+    return bool(task.spec.type.per_resource or ledger.pending or repeatable or unbegun)
 
 
 def reopen(cluster: Cluster, job: Job, task: Task) -> None:

@@ -132,8 +132,11 @@ def _check_task_fits(cluster: Cluster, job: JobSpec, unit: Unit, task: TaskSpec)
         raise InvalidRequest(f"{subject} of an Admin job must be Basic, with one required node.")
     if task.gpus and (unit is Unit.GPU or job.type is JobType.ADMIN):
         raise InvalidRequest(f"{subject} cannot ask for GPUs beside its cores, as it holds no cores.")
-    if not cluster.settings.console_enabled and any(wish.creates for wish in wishes(cluster.env, job.env, task.env)):
-        raise InvalidRequest(desktops.DISABLED)
+    if any(wish.creates for wish in wishes(cluster.env, job.env, task.env)):
+        if job.type is JobType.ADMIN:
+            raise InvalidRequest("An Admin job holds no node, so it cannot have a console created.")
+        if not cluster.settings.console_enabled:
+            raise InvalidRequest(desktops.DISABLED)
     if job.layout and not task.type.per_node:
         cores = job.layout.cores
         if (unit, least, most) != (Unit.CORE, cores, cores) or task.runs_alone or task.single_node:

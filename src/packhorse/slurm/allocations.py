@@ -88,9 +88,18 @@ def connect(arguments: Arguments) -> Client:
 
 @contextmanager
 def allocated(
-    client: Client, arguments: Arguments, spec: JobSpec, words: list[str], voice: Voice, signals: Signals
+    client: Client,
+    arguments: Arguments,
+    spec: JobSpec,
+    words: list[str],
+    voice: Voice,
+    signals: Signals,
+    *,
+    awaits_prologs: bool = False,
 ) -> Iterator[Allocation]:
-    task = requests.task_spec(arguments, spec, words, allocation_only=True, rerunnable=False)
+    task = requests.task_spec(
+        arguments, spec, words, allocation_only=True, awaits_prologs=awaits_prologs, rerunnable=False
+    )
     try:
         job_id = tool.show_notes(voice.name, client.create_job(api.NewJob(spec=spec, tasks=[task]))).job_id
     except (InvalidRequest, NotAllowed, NotFound) as error:

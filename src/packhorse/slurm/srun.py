@@ -18,7 +18,7 @@ from packhorse.slurm import allocations, forwarding, requests, units
 from packhorse.slurm.allocations import Signals, Voice
 from packhorse.slurm.options import Arguments, Command, Failure, unsupported
 from packhorse.slurm.srun_console import Choices, Console, window_size
-from packhorse.slurm.srun_hooks import Hooks
+from packhorse.slurm.srun_hooks import Hooks, has_prolog
 from packhorse.slurm.srun_step import Step, exit_code
 
 if TYPE_CHECKING:
@@ -94,7 +94,11 @@ def main(words: list[str]) -> int:
         nodes=layout.nodes,
         tasks_per_node=layout.tasks_per_node,
     )
-    with allocations.allocated(client, arguments, spec, arguments.operands, voice, signals) as allocation:
+    # Until a job has been given to its client, a failed Prolog can move it. But in Slurm's order SrunProlog is first.
+    early = not has_prolog(client, arguments)
+    with allocations.allocated(
+        client, arguments, spec, arguments.operands, voice, signals, awaits_prologs=early
+    ) as allocation:
         try:
             status = _run_step(client, allocation.job_id, request, arguments, choices, voice, signals, relay)
         except Failure:

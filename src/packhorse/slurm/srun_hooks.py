@@ -45,6 +45,11 @@ class Hooks:
         return not any(result.failure for result in results)
 
 
+def has_prolog(client: Client, arguments: Arguments) -> bool:
+    own = arguments.values.get("prolog")
+    return bool(client.parameters().get("SrunProlog")) if own is None else own.lower() not in ("", "none")
+
+
 def _run(hook: str, script: str, command: list[str], variables: Mapping[str, str]) -> ScriptResult:
     began, said = time.monotonic(), b""
     # Files, because a daemon that the script starts would hold a pipe open.

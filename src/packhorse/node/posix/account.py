@@ -68,14 +68,21 @@ def root_for_the_last_time() -> Iterator[None]:
     if saved == uid:
         yield
         return
+    # The user chose the folder and the mask, and neither may steer what root does.
     os.setresuid(0, 0, 0)
+    folder, mask = os.open("/proc/self/cwd", os.O_PATH), os.umask(0o022)
     try:
         os.setresgid(0, 0, 0)
+        os.chdir("/")
         yield
     finally:
         os.setresgid(gid, gid, gid)
         os.setresuid(uid, uid, uid)
         processes.forbid_inspection()
+        os.umask(mask)
+        with suppress(OSError):  # A task may have closed its own folder before its epilogs run.
+            os.fchdir(folder)
+        os.close(folder)
 
 
 def _account(entry: pwd.struct_passwd) -> Account:

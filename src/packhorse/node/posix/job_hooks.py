@@ -7,16 +7,22 @@ import time
 from functools import partial
 
 from packhorse.model import text
-from packhorse.model.hooks import Hook
+from packhorse.model.hooks import SCRATCH, SCRATCH_SECONDS, Hook
 from packhorse.model.messages import RunHook
 from packhorse.node import environment
 from packhorse.node.posix import account, console, scripts
 from packhorse.node.posix.child import Child, Journal
 from packhorse.node.posix.launch import Process, encode
 
-_SCRATCH = "JobScratch"
 # Without root's rights, a folder that the job closed must be opened first. Root never follows a name that it left.
-_REMOVE = '[ "$(id -u)" = 0 ] || chmod -R u+rwx -- "$0" 2>/dev/null; exec rm -rf --one-file-system -- "$0"'
+# The folder is renamed first, so that another process of its user that writes there by name does so in vain.
+_REMOVE = """
+for try in 1 2 3; do
+    [ -e "$0.old" ] || mv -T -- "$0" "$0.old" 2>/dev/null
+    [ "$(id -u)" = 0 ] || chmod -R u+rwx -- "$0" "$0.old" 2>/dev/null
+    rm -rf --one-file-system -- "$0" "$0.old" && exit
+done
+"""
 _TRIES = 20
 
 
@@ -46,7 +52,7 @@ class HookLauncher:
 
         for name, path in folders.items() if owner and command.hook is Hook.PROLOG else ():
             assert owner
-            if journal.record(_SCRATCH, path, partial(_make, path, owner, variables, deadline)).failure:
+            if journal.record(SCRATCH, path, partial(_make, path, owner, variables, deadline)).failure:
                 return 1
             exports[name] = text.escape(path)
         for script in scripts.matches(command.scripts):
@@ -57,11 +63,12 @@ class HookLauncher:
             if ending.failure and not command.hook.cleans_up:
                 return 1
             exports |= {name: value for verb, name, value in scripts.commands(ending.stdout) if verb != "print"}
+        late, deadline = time.monotonic() >= deadline, time.monotonic() + SCRATCH_SECONDS
         for path in folders.values() if command.hook is Hook.EPILOG else ():
-            journal.record(_SCRATCH, path, partial(_remove, path, variables, math.inf))
+            journal.record(SCRATCH, path, partial(_remove, path, variables, deadline))
         journal.findings.exports = exports if command.hook is Hook.PROLOG else None
         journal.save()
-        return int(time.monotonic() >= deadline)
+        return int(late)
 
 
 def _own_path(path: str, node: str) -> str:

@@ -6,16 +6,9 @@ import resource
 from collections.abc import Mapping
 from contextlib import suppress
 
-PASSED_ON = tuple(
-    f"RLIMIT_{name}" for name in ("AS", "CORE", "CPU", "DATA", "FSIZE", "MEMLOCK", "NOFILE", "NPROC", "RSS", "STACK")
-)
+from packhorse.model.limits import PASSED_ON
+
 _KILLS = re.compile(rb"^oom_kill [1-9]", re.MULTILINE)
-
-
-def soft_limits() -> dict[str, int]:
-    """-1 is no limit, and so is any too large to be sent."""
-    limits = {name: resource.getrlimit(getattr(resource, name))[0] for name in PASSED_ON}
-    return {name: limit if 0 <= limit <= 2**53 else -1 for name, limit in limits.items()}
 
 
 def apply(limits: Mapping[str, int]) -> None:

@@ -1,6 +1,5 @@
 """Finds and runs a site's hook scripts. This happens in a child of a runner, which may block."""
 
-import glob
 import os
 import re
 import select
@@ -11,11 +10,11 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from packhorse.model import text
+from packhorse.model import script_patterns, text
 from packhorse.model.hooks import OUTPUT_CHARACTERS, TIMED_OUT
+from packhorse.model.script_patterns import MAX_MATCHES
 from packhorse.model.values import MAX_TEXT
 
-MAX_MATCHES = 100
 _KEPT_BYTES, _TAIL_BYTES = 2**20, 4096
 _COMMAND = re.compile(rb"^(export|unset|print) (.*)$", re.MULTILINE)
 
@@ -39,14 +38,7 @@ class Ending(Struct):
 
 
 def matches(patterns: Iterable[str]) -> Iterator[str]:
-    """In Slurm's order, which is backwards. A path or a folder that is missing is passed on, to fail when it is run."""
-    for pattern in map(text.unescape, patterns):
-        folder = os.path.dirname(pattern)
-        if not _is_pattern(pattern) or not (_is_pattern(folder) or os.path.isdir(folder)):
-            yield pattern
-        else:
-            found = (path for path in glob.glob(pattern) if os.path.isfile(path) and os.stat(path).st_mode & 0o111)
-            yield from sorted(found, reverse=True)[:MAX_MATCHES]
+    return script_patterns.matches(map(text.unescape, patterns))
 
 
 def problems(pattern: str) -> list[str]:
@@ -110,10 +102,6 @@ def _watch(pid: int, out_reader: int, error_reader: int, deadline: float) -> End
     if code and not ending.failure:
         ending.failure = f"exit code {code}" if code > 0 else f"killed by signal {-code}"
     return ending
-
-
-def _is_pattern(path: str) -> bool:
-    return bool(re.search(r"[*?\[]", path))
 
 
 def _problem(path: str) -> str:

@@ -83,7 +83,10 @@ class Surroundings:
         deadline, seen = time.monotonic() + self.limit, self._seen(self._variables, pid, "epilog_task")
         signal.signal(signal.SIGPIPE, lambda *_: None)  # Whoever read the task's errors may have gone.
         for hook, script in self._scripts("TaskEpilog", self._hooks.epilogs, "--task-epilog", self._own_epilog):
-            ending = journal.record(hook, script, partial(scripts.run, [script], seen, deadline))
+            until = (
+                deadline if hook == "TaskEpilog" else deadline - self._hooks.limit / 2
+            )  # Half is kept for the site's.
+            ending = journal.record(hook, script, partial(scripts.run, [script], seen, until))
             complaint = f"{hook} {text.escape(script)} failed: {ending.failure}\n" * bool(ending.failure)
             _say(2, ending.stderr + text.to_bytes(complaint))
         self._drop_inherited_variables()
