@@ -37,11 +37,11 @@ def test_gpus_as_a_unit_take_no_cores_and_each_goes_to_one_run(world):
     assert "It needs 3 GPUs" in world.job(world.submit(TaskSpec("true", resources=gpus(3)))).error_message
 
 
-def test_a_job_that_waits_for_a_gpu_does_not_keep_cores_idle(world):
+def test_a_job_that_waits_for_a_gpu_keeps_only_its_own_core_idle(world):
     world.submit(TaskSpec("sleep 9", sweep=Sweep(1, 9), gpus=1))
     waiting = world.submit(TaskSpec("true", gpus=2))
-    assert world.cores_of(world.submit(TaskSpec("sleep 9", sweep=Sweep(1, 9)))) == 6
-    assert "1 is without 2 GPUs, 1 is busy" in world.why(waiting)
+    assert world.cores_of(world.submit(TaskSpec("sleep 9", sweep=Sweep(1, 9)))) == 5
+    assert "1 is without 2 GPUs, 1 has too few GPUs free" in world.why(waiting)
 
 
 def test_a_gpu_beside_cores_goes_back_with_its_run(world):

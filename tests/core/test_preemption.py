@@ -4,17 +4,8 @@ import pytest
 
 from packhorse import Resources, Sweep, TaskSpec, TaskType
 from packhorse.model.states import Bias, Mode, Preemption
+from tests.support.work import IMMEDIATE, sweep, wide
 from tests.support.world import World
-
-IMMEDIATE = {"preemption": Preemption.IMMEDIATE, "grace_period": 1}
-
-
-def sweep(world, seconds=10, count=10_000, *more, **job):
-    return world.submit(TaskSpec(f"sleep {seconds}", sweep=Sweep(1, count)), *more, **job)
-
-
-def wide(world, cores, seconds=10, **job):
-    return world.submit(TaskSpec(f"sleep {seconds}", resources=Resources(cores, cores)), **job)
 
 
 def shares(world, *jobs):

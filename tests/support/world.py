@@ -189,6 +189,7 @@ class FakeNode:
             self.link = Link(self)
             self.hear(core.Connected())
             hello = Hello(1, self.name, 1, self.hardware, f"boot{self.boots}", self.core.heartbeat())
+            hello.heartbeat.desktops = self.desktops
             self.world.tell(events.NodeConnected(_copy(hello, Hello)), self.link)
 
     def hang_up(self):

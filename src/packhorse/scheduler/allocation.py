@@ -143,6 +143,8 @@ def index_node(cluster: Cluster, node: Node) -> None:
     gpus = len(free) - cores
     cluster.free_cores += cores - node.offered[0]
     cluster.free_gpus += gpus - node.offered[1]
+    cluster.openings[node.offered[0]] -= 1
+    cluster.openings[cores] += 1
     node.offered = cores, gpus
     for count, index in ((cores, cluster.open_nodes), (gpus, cluster.open_gpu_nodes)):
         if count:
@@ -171,6 +173,8 @@ def index_job(cluster: Cluster, job: Job) -> None:
 
 def _charge(cluster: Cluster, job: Job, holding: Holding, slots: Collection[int], sign: int) -> None:
     accounting.accrue(cluster, job, holding)
+    if job.spec.exclusive:  # It has all of the node, from its first slot to its last.
+        slots = cluster.nodes[holding.node].slots if len(holding.cores) == (0 if sign > 0 else len(slots)) else ()
     fair_share.charge(cluster, job.run_as, sign * len(slots))
     cluster.pool_cores[pools.name_of(job)] += sign * core_count(slots)
 

@@ -2,7 +2,8 @@
 
 from packhorse.model.states import Bias, Mode, TaskType, Unit
 from packhorse.model.values import INT32_MAX
-from packhorse.scheduler.state import Alarm, Cluster, Job
+from packhorse.scheduler import placement
+from packhorse.scheduler.state import Alarm, Cluster, Job, Selector
 
 _FACTORS = {Bias.NONE: 1, Bias.MEDIUM: 2, Bias.HIGH: 10}
 _MOST_TASKS_COUNTED = 10_000
@@ -26,20 +27,34 @@ def share_out(cluster: Cluster) -> None:
     cluster.timers.set((Alarm.BALANCE, 0), cluster.now + cluster.settings.rebalancing_interval)
     for gpus in (False, True):
         jobs = [job for job in cluster.elastic.values() if (job.unit is Unit.GPU) == gpus]
-        sizes = {job.id: _unit_size(cluster, job) for job in jobs}
-        surplus: float = cluster.free_gpus if gpus else cluster.free_cores
-        surplus += sum((job.held - job.minimum) * sizes[job.id] for job in jobs)
-        wanted = {job.id: max(0, demand(job) - job.minimum) * sizes[job.id] for job in jobs}
-        weights = {job.id: _weight(cluster, job) for job in jobs}
-        total = sum(weights.values())
-        # The most easily satisfied go first, and leave what they do not want to the others.
-        for job in sorted(jobs, key=lambda job: (wanted[job.id] / weights[job.id], job.rank)):
-            share = min(wanted[job.id], max(0, surplus) * weights[job.id] / max(total, weights[job.id]))
-            extra = round(share / sizes[job.id])
-            surplus, total = surplus - extra * sizes[job.id], total - weights[job.id]
-            if job.target != job.minimum + extra:
-                job.target = job.minimum + extra
+        sizes = {job: _unit_size(cluster, job) for job in jobs}
+        wanted = {job: max(0, demand(job) - job.minimum) * sizes[job] for job in jobs}
+        # Jobs that are confined to the same nodes can want no more together than those have.
+        alike: dict[tuple[Selector, Unit], list[Job]] = {}
+        for job in jobs:
+            alike.setdefault((Selector.choices(job)[0], job.unit), []).append(job)
+        for (selector, unit), group in alike.items():
+            units = sum(size * count for size, count in placement.sizes_of(cluster, selector, unit).items())
+            surplus = (units - sum(job.minimum for job in group)) * sizes[group[0]]
+            wanted |= _divide(cluster, surplus, {job: wanted[job] for job in group}, sizes)
+        surplus = (cluster.free_gpus if gpus else cluster.free_cores) + sum(
+            (job.held - job.minimum) * sizes[job] for job in jobs
+        )
+        for job, share in _divide(cluster, surplus, wanted, sizes).items():
+            if job.target != (target := job.minimum + round(share / sizes[job])):
+                job.target = target
                 cluster.touch(job)
+
+
+def _divide(cluster: Cluster, surplus: float, wanted: dict[Job, float], sizes: dict[Job, float]) -> dict[Job, float]:
+    """By weight, in whole units. The most easily satisfied go first, and leave what they do not want to the others."""
+    weights = {job: _weight(cluster, job) for job in wanted}
+    total, shares = sum(weights.values()), {}
+    for job in sorted(wanted, key=lambda job: (wanted[job] / weights[job], job.rank)):
+        due = max(0, surplus) * weights[job] / max(total, weights[job])
+        shares[job] = round(min(wanted[job], due) / sizes[job]) * sizes[job]
+        surplus, total = surplus - shares[job], total - weights[job]
+    return shares
 
 
 def _weight(cluster: Cluster, job: Job) -> float:

@@ -9,12 +9,11 @@ from itertools import chain
 from msgspec import Struct
 
 from packhorse.model.states import JobState, Mode, Unit
-from packhorse.scheduler import licenses, placement, preemption
+from packhorse.scheduler import filters, licenses, placement, preemption
+from packhorse.scheduler.events import Filter
 from packhorse.scheduler.forecast import Forecast
-from packhorse.scheduler.state import Cluster, Job, Need, Node, Selector
+from packhorse.scheduler.state import Cluster, Job, Need, Node
 from packhorse.scheduler.turns import Turn
-
-_UNRESTRICTED = Selector()
 
 
 class Claim(Struct, eq=False):
@@ -33,7 +32,7 @@ class Claim(Struct, eq=False):
             return True
         if gpus:
             return need.unit is Unit.GPU or need.selector.gpus > 0
-        # Cores would stand idle for nothing while the job waits for a GPU.
+        # While it waits for a GPU, all the cores would stand idle for nothing. `kept_on` has the few that it needs.
         return need.unit is not Unit.GPU and node.count(Unit.GPU, node.free) >= need.selector.gpus
 
 
@@ -62,7 +61,9 @@ class Claims:
         if not licensed or (self.cover_all_cores and need.unit is not Unit.GPU and not need.selector.gpus):
             return None
         self._claims.append(claim := Claim(job, need, turn, self._cluster.now if job.blocks_queue else None))
-        self.cover_all_cores |= need.selector == _UNRESTRICTED and not need.required and need.unit is not Unit.GPU
+        if not need.required and not need.selector.gpus:
+            admitted = placement.sizes_of(self._cluster, need.selector, need.unit).total()
+            self.cover_all_cores |= admitted == self._cluster.capacity.nodes
         return claim
 
     def first_on(self, node: Node, gpus: bool) -> Claim | None:
@@ -76,6 +77,15 @@ class Claims:
         claim = self.first_on(node, gpus)
         may_try = claim and (job.backfilled or self.look_further) and job.spec.runtime and self._backfills
         return None if claim and may_try and self._is_gone_before(job, claim) else claim
+
+    def kept_on(self, node: Node) -> tuple[int, int]:
+        """The cores and the MB that must be left for the first job that waits for one of the node's GPUs."""
+        for claim in self._claims:
+            need = claim.need
+            if claim.covers(node, True) and claim.job.id not in node.holdings:
+                units = need.layout.cores_per_task if need.layout else need.total - claim.job.busy
+                return units * (need.unit is Unit.CORE), need.selector.mb_per_node + units * need.selector.mb_per_unit
+        return 0, 0
 
     @property
     def look_further(self) -> bool:
@@ -98,13 +108,9 @@ class Claims:
     def _is_gone_before(self, job: Job, claim: Claim) -> bool:
         cluster = self._cluster
         if claim.starts_at is None:
-            # A job that must give way may do so at any moment. Where no limits say when, no wait is certain.
-            yielding = (
-                each
-                for each in cluster.elastic.values()
-                if preemption.floor(cluster, each, claim.job, claim.turn) < each.held
-            )
-            endings = chain(((cluster.now, each.id) for each in yielding), cluster.endings)
+            soon = ((cluster.now, each.id) for each in preemption.yielding(cluster, claim.job, claim.turn))
+            endings = chain(soon, cluster.endings)  # Where no limits say when, no wait is certain.
             claim.starts_at = Forecast(cluster, claim.job, claim.need).earliest(endings) or cluster.now
-        began = job.started_at if job.state is JobState.RUNNING else cluster.now
+        asking = len(filters.programs(cluster, job, Filter.ACTIVATION)) * cluster.settings.activation_filter_timeout
+        began = job.started_at if job.state is JobState.RUNNING else cluster.now + asking
         return began + (job.spec.runtime or 0) + cluster.settings.grace_period <= claim.starts_at

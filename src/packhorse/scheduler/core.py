@@ -57,7 +57,7 @@ class Scheduler:
         self.cluster = cluster = _extend(snapshot.cluster, Cluster, epoch=epoch, now=now.monotonic, wall=now.wall)
         for record in snapshot.nodes:
             cluster.nodes[record.name] = node = _extend(record, Node)
-            node.free = node.slots
+            node.free, node.expected = node.slots, node.reachable
         for share in snapshot.shares:
             cluster.shares[share.user] = _extend(share, Share, as_of=cluster.now - max(0, cluster.wall - share.time))
         for reserved in snapshot.reservations:
@@ -75,6 +75,7 @@ class Scheduler:
         for node in cluster.nodes.values():
             desktops.recall_console(cluster, node)
         nodes.schedule_roll_call(cluster)
+        cluster.timers.set((Alarm.MUSTER, 0), cluster.now + nodes.MUSTER_SECONDS)
         hooks.check_all_nodes(cluster)
         cluster.timers.set((Alarm.RESERVATION, 0), cluster.now)
 
@@ -179,6 +180,8 @@ def _tick(cluster: Cluster, _: events.Tick) -> None:
             nodes.roll_call(cluster)
             presence.roll_call(cluster)
             fair_share.save(cluster)
+        elif alarm is Alarm.MUSTER:
+            nodes.close_muster(cluster)
         elif alarm is Alarm.BALANCE:
             cluster.dirty |= bool(cluster.elastic)
         elif alarm is Alarm.HEALTH_CHECK:

@@ -11,7 +11,7 @@ from packhorse.model.desktops import CREATE_CONSOLE, Desktop, Seat, Wish, wishes
 from packhorse.model.hooks import Hook, HookCommand
 from packhorse.model.records import LEAVING, Halt
 from packhorse.scheduler import allocation, hooks
-from packhorse.scheduler.state import Cluster, Holding, Job, Node, Selector, Task
+from packhorse.scheduler.state import Alarm, Cluster, Holding, Job, Node, Selector, Task
 
 DISABLED = f"{CREATE_CONSOLE} needs an administrator to set the parameter CreateConsoleEnabled."
 
@@ -37,7 +37,9 @@ def hosts(cluster: Cluster, job: Job, task: Task) -> Iterator[tuple[frozenset[st
             )
             if others := frozenset().union(*taken):
                 yield frozenset(cluster.nodes) - others, True
-        elif nodes := frozenset().union(*(cluster.desktops.get(Desktop(each.seat, job.run_as), ()) for each in asked)):
+        elif nodes := _unheard(cluster).union(
+            *(cluster.desktops.get(Desktop(each.seat, job.run_as), ()) for each in asked)
+        ):
             yield nodes, any(each.insists for each in asked)
 
 
@@ -91,6 +93,12 @@ def console_ended(cluster: Cluster, node: Node, failure: str) -> None:
         if failure and holding.uses_console and holding.stage not in LEAVING:
             job.fatal = job.fatal or f"Its console on {node.name} could not be created, or has closed. {failure}"
     allocation.availability_changed(cluster, node)
+
+
+def _unheard(cluster: Cluster) -> frozenset[str]:
+    """Nodes that may have any session, for all that the head knows yet."""
+    mustering = (Alarm.MUSTER, 0) in cluster.timers
+    return frozenset(name for name, node in cluster.nodes.items() if node.expected) if mustering else frozenset()
 
 
 def _console_user(cluster: Cluster, node: Node) -> str | None:

@@ -111,7 +111,9 @@ def _explain_claim(cluster: Cluster, job: Job, need: Need, own: Turn, ahead: Cla
     if not Forecast(cluster, job, need).suffices():
         return f"{text} This one needs {_describe(job, need)}; {_census(cluster, job, need)}."
     if estimate and cluster.settings.backfill_depth and cluster.settings.mode is Mode.QUEUED:
-        return f"{text} With a run time that ends before then, this one could start now."
+        depth = cluster.settings.backfill_depth
+        limit = f" if it is among the next {depth:,} (BackfillLookAhead)" * (0 < depth < len(cluster.jobs))
+        return f"{text} With a run time that ends before then, this one would be backfilled{limit}."
     return f"{text} A higher priority would let this one start now." if theirs[:2] == own[:2] else text
 
 

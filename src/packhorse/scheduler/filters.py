@@ -64,6 +64,7 @@ def is_undecided(cluster: Cluster, job: Job) -> bool:
 def take_activation(cluster: Cluster, job: Job, answer: events.FilterSpoke) -> None:
     code, running = answer.exit_code, job.state is JobState.RUNNING
     job.blocks_queue = code == Activation.BLOCK_QUEUE and not running
+    job.refused = code != Activation.START
     job.filter_remark = "" if code == Activation.START else answer.message
     if code == Activation.START and running:
         job.approved_units = job.held + job.asked_units

@@ -72,7 +72,7 @@ class Forecast:
         job, need, freed = self._job, self._need, self._freed.get(node.name, {})
         own = node.holdings.get(job.id)
         slots, spare_mb = set(node.free), node.hardware.memory_mb - node.reserved_mb
-        if own and own.stage in LEAVING:
+        if own and (own.stage in LEAVING or (own.leases and (need.alone == "task" or node.sole_lease))):
             return 0
         if own:
             slots |= own.idle

@@ -27,9 +27,9 @@ def most_units(cluster: Cluster, job: Job, claimed: Mapping[str, int]) -> int:
     """How many units the job may hold with the licences that are neither out nor `claimed` by jobs before it."""
     most = INT32_MAX
     for feature, count, total in counted(cluster, job.spec) if job.spec.licenses else ():
-        left = max(0, total - cluster.licenses_out[feature] - claimed.get(feature, 0))
+        left = total - cluster.licenses_out[feature] - claimed.get(feature, 0)
         if count is None:
-            most = min(most, job.held + left)
+            most = min(most, max(0, job.held + left))
         elif left < count and not job.holdings:
             most = 0
     return most

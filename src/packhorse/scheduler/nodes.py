@@ -8,6 +8,9 @@ from packhorse.scheduler import allocation, desktops, events, hook_outcomes, hoo
 from packhorse.scheduler.orders import current_order, step_halt
 from packhorse.scheduler.state import Alarm, Cluster, Job, Node, Step
 
+MUSTER_SECONDS = 15
+"""How long after its start the head counts on the nodes that have yet to dial it."""
+
 
 def connect(cluster: Cluster, event: events.NodeConnected) -> None:
     hello = event.hello
@@ -23,7 +26,7 @@ def connect(cluster: Cluster, event: events.NodeConnected) -> None:
     if not node.reachable:
         node.reachable = True
         cluster.changes.nodes[node.name] = node
-    node.connected, node.pid = True, hello.pid
+    node.connected, node.expected, node.pid = True, False, hello.pid
     _take_heartbeat(cluster, node, hello.heartbeat)
     allocation.availability_changed(cluster, node)
     cluster.send(node.name, _ping(cluster))
@@ -59,7 +62,7 @@ def roll_call(cluster: Cluster) -> None:
         limit = cluster.settings.remote_inactivity_count if node.remote else cluster.settings.inactivity_count
         if node.reachable and node.missed_heartbeats >= limit:
             # It must come back with a Hello, so that nothing that is still in transit can be taken for news.
-            node.reachable = node.connected = False
+            node.reachable = node.connected = node.expected = False
             cluster.hang_ups.append(node.name)
             cluster.changes.nodes[node.name] = node
             lose(cluster, node, "The node became unreachable.", [])
@@ -70,6 +73,13 @@ def roll_call(cluster: Cluster) -> None:
     if cluster.head.connected:
         cluster.send(HEAD_HOST, ping)
     schedule_roll_call(cluster)
+
+
+def close_muster(cluster: Cluster) -> None:
+    for node in cluster.nodes.values():
+        if node.expected:
+            node.expected = False
+            allocation.availability_changed(cluster, node)
 
 
 def schedule_roll_call(cluster: Cluster) -> None:

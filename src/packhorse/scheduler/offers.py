@@ -1,6 +1,6 @@
 """Finds room for one job's work among the slots that are free at this moment."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
 from msgspec.structs import replace
@@ -10,12 +10,11 @@ from packhorse.model.records import LEAVING
 from packhorse.model.specs import TaskSpec
 from packhorse.model.states import Unit
 from packhorse.model.values import Layout
+from packhorse.scheduler.claims import Claims
 from packhorse.scheduler.state import Cluster, Cores, Job, Node, Selector, Task
 
 Pick = dict[str, list[Cores]]
 
-ClaimTest = Callable[[Job, Node, bool], object]
-"""Whether a job must keep off a node's free GPUs (True) or cores (False)."""
 
 _MOST_NODES_AT_ONCE = 256
 
@@ -28,8 +27,8 @@ def kinds_used(job: Job) -> tuple[bool, ...]:
 class Offers:
     """The units that one job could use at this moment: its own idle ones first, then free ones."""
 
-    def __init__(self, cluster: Cluster, job: Job, selector: Selector, is_claimed: ClaimTest | None) -> None:
-        self._cluster, self._job, self._selector, self._is_claimed = cluster, job, selector, is_claimed
+    def __init__(self, cluster: Cluster, job: Job, selector: Selector, claims: Claims) -> None:
+        self._cluster, self._job, self._selector, self._claims = cluster, job, selector, claims
         self._sorted = None
         if order := job.spec.order_by:
             self._sorted = sorted(
@@ -39,6 +38,7 @@ class Offers:
     def confine(self, task: Task | None, choices: list[Selector]) -> None:
         """Choose the one node of a SingleNode job that is not yet tied to any."""
         if self._selector.only is None:
+            choices = choices if self._could_be_together(self._job.minimum) else []
             offers = (offer for choice in choices for offer in self._for(task.spec if task else None, choice))
             fitting = (node.name for node, units in offers if len(units) >= self._job.minimum)
             self._selector = replace(self._selector, only=next(fitting, ""))
@@ -85,10 +85,12 @@ class Offers:
         """As many as the run can use within `room`, on as few nodes as possible."""
         least, most = task.spec.unit_range
         most = min(most, room)
-        if most < least:
+        layout = self._job.spec.layout
+        together = layout.cores_per_task if layout else least if task.spec.single_node else 1
+        if most < least or not self._could_be_together(together):
             return None
-        if self._job.spec.layout:
-            return self._lay_out(self._job.spec.layout, self._for(task.spec, choice))
+        if layout:
+            return self._lay_out(layout, self._for(task.spec, choice))
         required = [self._cluster.nodes.get(name) for name in task.spec.required_nodes]
         suited = (
             node for node in required if node and self._has_gpus(node, task.spec.gpus) and not choice.why_not(node)
@@ -143,15 +145,21 @@ class Offers:
             ):
                 yield node, units
 
+    def _could_be_together(self, units: int) -> bool:
+        """Spares a search of every open node where none has cores enough."""
+        if units == 1 or self._job.idle_holdings or self._job.unit is not Unit.CORE:
+            return True
+        return any(count > 0 for free, count in self._cluster.openings.items() if free >= units)
+
     def _has_gpus(self, node: Node, count: int) -> bool:
         if not count or self._job.unit is Unit.NODE:
             return len(node.hardware.gpus) >= count
-        return node.count(Unit.GPU, node.free) >= count and not (
-            self._is_claimed and self._is_claimed(self._job, node, True)
-        )
+        return node.count(Unit.GPU, node.free) >= count and not self._claims.against(self._job, node, True)
 
     def _all(self, *, alone: bool = False) -> Iterator[tuple[Node, list[Cores]]]:
         cluster, own = self._cluster, self._job.idle_holdings
+        if self._selector.only == "":  # `confine` found no node.
+            return
         others = cluster.open_for(self._job.unit).values() if self._sorted is None else self._sorted
         for node in chain((cluster.nodes[name] for name in own), (node for node in others if node.name not in own)):
             if units := self._on(node, alone=alone):
@@ -171,9 +179,14 @@ class Offers:
         spare_mb = node.hardware.memory_mb - node.reserved_mb - (0 if holding else job.spec.node_memory)
         if not node.free or spare_mb < 0:
             return own
-        if self._is_claimed and any(self._is_claimed(job, node, gpus) for gpus in kinds_used(job)):
+        if self._claims and any(self._claims.against(job, node, gpus) for gpus in kinds_used(job)):
             return own
         free, each = node.units(job.unit, node.free), job.spec.process_memory
+        if node.hardware.gpus and self._claims.against(job, node, True):
+            cores, megabytes = self._claims.kept_on(node)
+            free, spare_mb = free[cores if job.unit is Unit.CORE else bool(cores) :], spare_mb - megabytes
+            if spare_mb < 0:
+                return own
         return own + (free[: spare_mb // each] if each else free)
 
 

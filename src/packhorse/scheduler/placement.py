@@ -66,16 +66,21 @@ def describe(layout: Layout) -> str:
 
 
 def is_possible(cluster: Cluster, need: Need) -> bool:
-    """The quick form of `shortfall`, over the nodes that can be used now."""
-    key = need.selector, need.unit
-    if key not in cluster.node_sizes:
+    """The quick form of `shortfall`, over the nodes that are present."""
+    for node in map(cluster.nodes.get, need.required):
+        if not (node and node.present and not need.selector.why_not(node) and _is_big_enough(need, node)):
+            return False
+    return suffices(need, sizes_of(cluster, need.selector, need.unit))
+
+
+def sizes_of(cluster: Cluster, selector: Selector, unit: Unit) -> Counter[int]:
+    """How many of the present nodes that the selector admits could give each count of units."""
+    if (selector, unit) not in cluster.node_sizes:
         if len(cluster.node_sizes) > 1000:
             cluster.node_sizes.clear()
-        candidates = (node for node in cluster.nodes.values() if not why_not_now(need.selector, node))
-        cluster.node_sizes[key] = Counter(need.selector.size(node, need.unit) for node in candidates)
-    required = (cluster.nodes.get(name) for name in need.required)
-    present = all(node and not why_not_now(need.selector, node) and _is_big_enough(need, node) for node in required)
-    return present and suffices(need, cluster.node_sizes[key])
+        candidates = (node for node in cluster.nodes.values() if node.present and not selector.why_not(node))
+        cluster.node_sizes[selector, unit] = Counter(selector.size(node, unit) for node in candidates)
+    return cluster.node_sizes[selector, unit]
 
 
 def why_not_now(selector: Selector, node: Node) -> str | None:

@@ -102,11 +102,14 @@ def _insist(cluster: Cluster, claim: Claim | None, claims: Claims) -> None:
     if claim is None or preemption.manner(cluster) is not Preemption.IMMEDIATE:
         return
 
+    kinds = {*kinds_used(claim.job), *[True] * bool(claim.need.selector.gpus)}
+    cap = min(claim.turn.cap, licenses.most_units(cluster, claim.job, {}))
+
     def is_its_own(node: Node) -> bool:
         """What was freed on a node that an earlier job has claimed would go to that one."""
-        return node.usable and all(claims.first_on(node, gpus) in (claim, None) for gpus in (False, True))
+        return node.usable and all(claims.first_on(node, gpus) in (claim, None) for gpus in kinds)
 
-    if preemption.strike(cluster, claim.job, claim.need, claim.turn, is_its_own):
+    if preemption.strike(cluster, claim.job, claim.need, claim.turn._replace(cap=cap), is_its_own):
         claim.starts_at = cluster.now
     lifecycle.settle(cluster)
 
@@ -118,7 +121,7 @@ def _serve(cluster: Cluster, job: Job, turn: Turn, claims: Claims, budget: int, 
     floor = 0
     for selector in wants.selectors(cluster, job) if wants.may_run(cluster, job) else ():
         _make_way(cluster, job, selector, claims)
-        offers = Offers(cluster, job, selector, claims.against if claims else None)
+        offers = Offers(cluster, job, selector, claims)
         if job.spec.single_node and job.ready:
             offers.confine(job.task(job.ready[0]), wants.preferences(cluster, job, job.task(job.ready[0]), selector))
         elif job.spec.single_node:
@@ -168,6 +171,8 @@ def _make_way(cluster: Cluster, job: Job, selector: Selector, claims: Claims) ->
     membership.shrink(cluster, job, 0, lambda node: bool(node.offline or selector.why_not(node)))
     if job.ready:
         _return_idle_gpus(cluster, job)
+    if claims.licenses and job.spec.preemptable:
+        membership.shrink(cluster, job, max(job.minimum, licenses.most_units(cluster, job, claims.licenses)))
     claimed: dict[Claim, set[str]] = {}
     for name in job.idle_holdings if claims else ():
         node = cluster.nodes[name]

@@ -21,4 +21,7 @@ def unused(cluster: Cluster, job: Job) -> int:
     if job.unit is Unit.GPU:
         return min(cores, 0)
     # Taking each unit for the largest errs on the side of claiming less, so that pools never take turns preempting.
-    return cores // (1 if job.unit is Unit.CORE and not job.spec.exclusive else cluster.capacity.largest_node or 1)
+    nodes = cores // cluster.capacity.largest_node
+    if job.unit is not Unit.CORE:
+        return nodes
+    return nodes * cluster.capacity.smallest_node if job.spec.exclusive else cores

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterator
 from msgspec import Struct
 
 from packhorse.model.records import LEAVING, Verdict
-from packhorse.model.states import JobState, Mode, Preemption, TaskState, TaskType
+from packhorse.model.states import JobState, Mode, Preemption, TaskState, TaskType, Unit
 from packhorse.model.values import INT32_MAX
 from packhorse.scheduler import balance, fair_share, leases, lifecycle, pools
 from packhorse.scheduler.forecast import Forecast
@@ -50,7 +50,7 @@ def floor(cluster: Cluster, job: Job, claimant: Job, turn: Turn) -> int:
 
 def strike(cluster: Cluster, job: Job, need: Need, turn: Turn, allowed: Callable[[Node], bool]) -> bool:
     """Stop as few runs as will let the job go on. True if it will, by these or by those that are ending already."""
-    if manner(cluster) is not Preemption.IMMEDIATE or job.blocks_queue:
+    if manner(cluster) is not Preemption.IMMEDIATE or job.refused:  # The filter might refuse it again and again.
         return False
     forecast, victims = Forecast(cluster, job, need, allowed), list[Victim]()
     rivals = [(other, other.held - _floor_by_force(cluster, other, job, turn)) for other in _rivals(cluster, job, turn)]
@@ -59,6 +59,8 @@ def strike(cluster: Cluster, job: Job, need: Need, turn: Turn, allowed: Callable
     candidates.sort(key=lambda each: (_would_fail(cluster, each), each.job.spec.priority, -_began(each)))
     appetite = min(turn.cap, balance.demand(job)) - job.busy if need.total == job.busy + 1 and not need.alone else 0
     if not cluster.settings.grow_by_preemption and cluster.settings.mode is Mode.QUEUED:
+        appetite = 0
+    if need.selector.gpus and need.unit is not Unit.GPU:  # Cores alone are of no use to it, so it goes run by run.
         appetite = 0
     excess = {other.id: excess - (other.held - _staying(other)) for other, excess in rivals}
     borrowed = {other.id: _borrowed(cluster, other, job) for other, _ in rivals}
@@ -72,7 +74,10 @@ def strike(cluster: Cluster, job: Job, need: Need, turn: Turn, allowed: Callable
         spared = _would_fail(cluster, victim) and (cluster.settings.mode is Mode.BALANCED or forecast.suffices())
         if enough and not spared and taken[pools.name_of(other)] < borrowed[other.id]:
             excess[other.id] -= size
-            taken[pools.name_of(other)] += sum(map(len, victim.slots.values()))
+            taken[pools.name_of(other)] += sum(
+                len(cluster.nodes[name].hardware.cores if other.spec.exclusive else slots)
+                for name, slots in victim.slots.items()
+            )
             victims.append(victim)
             _apply(forecast.free, victim)
     if not forecast.suffices():
@@ -84,6 +89,14 @@ def strike(cluster: Cluster, job: Job, need: Need, turn: Turn, allowed: Callable
             _apply(forecast.free, victim)
             _stop(cluster, victim, job)
     return True
+
+
+def yielding(cluster: Cluster, claimant: Job, turn: Turn) -> Iterator[Job]:
+    """The jobs that may give the claimant something at any moment, whatever their run times."""
+    yield from (job for job in cluster.elastic.values() if floor(cluster, job, claimant, turn) < job.held)
+    if manner(cluster) is Preemption.IMMEDIATE:
+        rivals = _rivals(cluster, claimant, turn)
+        yield from (job for job in rivals if _floor_by_force(cluster, job, claimant, turn) < job.held)
 
 
 def _floor_by_force(cluster: Cluster, job: Job, claimant: Job, turn: Turn) -> int:
@@ -150,6 +163,8 @@ def _victims(cluster: Cluster, job: Job, excess: int, forecast: Forecast) -> Ite
     for lease in job.leases.values():
         victim = Victim(job, lease, dict(lease.cores))
         if lease.task.spec.type.per_node or not any(map(forecast.is_of_use, lease.cores)):
+            continue
+        if any(job.holdings[name].chore for name in lease.cores):  # It cannot leave until Node Preparation has ended.
             continue
         if _is_ending(lease):
             _apply(forecast.free, victim)

@@ -61,6 +61,8 @@ class Node(NodeRecord, kw_only=True):
     steps: dict[str, "Step"] = {}
     """Those that have not ended."""
     hooks: dict[str, "HookRun"] = {}
+    expected: bool = False
+    """The head has just started, and the node has yet to dial it."""
     console: "HookRun | None" = None
     desktops: tuple[Desktop, ...] = ()
     offered: tuple[int, int] = (0, 0)
@@ -72,6 +74,11 @@ class Node(NodeRecord, kw_only=True):
     @property
     def usable(self) -> bool:
         return self.connected and not (self.offline or self.problem or self.strays or (self.hooks and self.debt))
+
+    @property
+    def present(self) -> bool:
+        """Whether to count on it. Else the first node back after a restart would pass for the whole cluster."""
+        return self.usable or (self.expected and not self.offline)
 
     @property
     def debt(self) -> "HookRun | None":
@@ -254,6 +261,8 @@ class Job(JobRecord, kw_only=True):
     asked_units: int = 0
     approved_units: int = 0
     blocks_queue: bool = False
+    refused: bool = False
+    """The activation filter's last answer was no."""
     filter_remark: str = ""
     allotted: dict[str, int] = {}
     """The most cores that it has held on each node since it left the queue."""
@@ -416,9 +425,11 @@ class Line(Struct, frozen=True):
 
 
 class Capacity(Struct, frozen=True):
-    """Of the nodes that can be used."""
+    """Of the nodes that are present."""
 
+    nodes: int
     cores: int
+    smallest_node: int
     largest_node: int
 
 
@@ -433,6 +444,7 @@ class Alarm(Enum):
     RESERVATION = auto()
     FILTER = auto()
     BALANCE = auto()
+    MUSTER = auto()
 
 
 class Cluster(ClusterRecord, kw_only=True):
@@ -463,6 +475,8 @@ class Cluster(ClusterRecord, kw_only=True):
     open_gpu_nodes: OrderedDict[str, Node] = field(default_factory=OrderedDict)
     free_cores: int = 0
     free_gpus: int = 0
+    openings: Counter[int] = field(default_factory=Counter)
+    """How many usable nodes have each count of free cores."""
     running: dict[int, dict[int, Job]] = {}
     """The jobs that hold anything, by priority."""
     elastic: dict[int, Job] = {}
@@ -496,8 +510,8 @@ class Cluster(ClusterRecord, kw_only=True):
     @property
     def capacity(self) -> Capacity:
         if self.known_capacity is None:
-            sizes = [len(node.hardware.cores) for node in self.nodes.values() if node.usable]
-            self.known_capacity = Capacity(sum(sizes), max(sizes, default=0))
+            sizes = [len(node.hardware.cores) for node in self.nodes.values() if node.present]
+            self.known_capacity = Capacity(len(sizes), sum(sizes), min(sizes, default=1), max(sizes, default=1))
         return self.known_capacity
 
     def open_for(self, unit: Unit) -> OrderedDict[str, Node]:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from packhorse.model.states import Mode
 from packhorse.model.values import INT32_MAX
 from packhorse.scheduler import fair_share, placement, pools
+from packhorse.scheduler.queue import Rank
 from packhorse.scheduler.state import Cluster, Job, Line, Need
 
 
@@ -56,13 +57,14 @@ class Order:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._standings: dict[str, float] = {}
-        self._oversized: dict[str, int] = {}
-        """For each pool, the highest priority of a job that waits for more than the pool is sure of."""
+        self._oversized: dict[str, Rank] = {}
+        """For each pool, the first job that waits for more than the pool is sure of."""
         for rank in cluster.queue.fronts() if cluster.settings.pools_enabled else ():
             job = cluster.jobs[rank[-1]]
             possible = (need.total for need in self._needs(job) if placement.is_possible(cluster, need))
             if min(possible, default=0) > job.held + max(0, pools.unused(cluster, job)):
-                self._oversized[pools.name_of(job)] = max(job.spec.priority, self._oversized.get(pools.name_of(job), 0))
+                pool = pools.name_of(job)
+                self._oversized[pool] = min(rank, self._oversized.get(pool, rank))
 
     def turn(self, job: Job, after: Turn | None = None) -> Turn:
         """The job's first turn that is of any use to it, or its next."""
@@ -80,8 +82,8 @@ class Order:
     def _entitlements(self, job: Job) -> Iterator[tuple[bool, Round, int]]:
         settings = self._cluster.settings
         rounds = [(Round.MINIMUM, job.minimum), (Round.SHARE, job.target)] if settings.mode is Mode.BALANCED else []
-        # A job does not use its pool's guarantee to pass one of its own pool that could then preempt it.
-        if settings.pools_enabled and job.spec.priority >= self._oversized.get(pools.name_of(job), 0):
+        # A job does not use its pool's guarantee to pass one of its own pool, which would starve or preempt it.
+        if settings.pools_enabled and job.rank <= self._oversized.get(pools.name_of(job), job.rank):
             assured = job.held + pools.unused(self._cluster, job)
             yield from ((False, each, min(cap, assured)) for each, cap in (*rounds, (Round.REST, assured)))
         yield from ((True, each, cap) for each, cap in rounds)

@@ -106,16 +106,19 @@ def _check_resources(cluster: Cluster, job: Job, spec: JobSpec, unit: Unit, task
     if spec.single_node and len(required) > 1:
         raise InvalidRequest("Its tasks require several nodes, but SingleNode is set.")
     for feature, count, total in () if cluster.settings.skip_resource_validation else licenses.counted(cluster, spec):
-        if (count or (spec.resources or Resources()).min or 1) > total:
+        units = max([(spec.resources or Resources()).min or 1, *(task.unit_range[0] for task in tasks)])
+        if (count or units) > total:
             raise InvalidRequest(f"It needs more {feature} licences than the {total} that the cluster has.")
     if not cluster.nodes or cluster.settings.skip_resource_validation or spec.type is JobType.ADMIN:
         return
     minimum = (spec.resources or Resources()).min or 1
 
     def lack(selector: Selector) -> str | None:
-        needs = dict.fromkeys(need_for(spec, task, selector, unit, minimum) for task in (*tasks, None))
+        needs = dict.fromkeys(
+            need_for(spec, task, selector, unit, 1 if task and task.gpus else minimum) for task in (*tasks, None)
+        )
         lacks = (
-            shortfall(need, cluster.nodes.values(), selector.why_not)
+            shortfall(need, cluster.nodes.values(), need.selector.why_not)
             for need in needs
             if not is_possible(cluster, need)
         )

@@ -24,7 +24,16 @@ def needs(cluster: Cluster, job: Job) -> tuple[Need, ...]:
     for selector in selectors(cluster, job):
         for task in (task for task in upcoming if task.spec.unit_range[0] <= space):
             loosest = preferences(cluster, job, task, selector)[-1]
-            found[placement.need_for(job.spec, task.spec, loosest, job.unit, job.minimum, job.busy)] = None
+            need = placement.need_for(job.spec, task.spec, loosest, job.unit, job.minimum, job.busy)
+            # Only the run itself must be where GPUs are. The rest of the job's minimum may be anywhere.
+            if (
+                task.spec.gpus
+                and need.total - job.busy > task.spec.unit_range[0]
+                and not placement.is_possible(cluster, need)
+            ):
+                own = placement.need_for(job.spec, task.spec, loosest, job.unit, 1)
+                need = replace(need, selector=loosest) if placement.is_possible(cluster, own) else own
+            found[need] = None
         if not upcoming and job.spec.run_until_canceled and job.held < job.minimum:
             found[placement.need_for(job.spec, None, selector, job.unit, job.minimum)] = None
     return tuple(found)
