@@ -28,6 +28,10 @@ TOOLS = HPC_PACK_TOOLS | SLURM_TOOLS
 def main() -> None:
     if sys.argv[1:2] and sys.argv[1].lower() in TOOLS:
         guarded(lambda: run_tool(sys.argv[1].lower(), sys.argv[2:]))
+    elif sys.argv[1:] == ["powershell-bridge"]:
+        from packhorse.hpcpack.powershell import bridge
+
+        guarded(bridge.main)
     else:
         from packhorse.cli.commands import packhorse
 

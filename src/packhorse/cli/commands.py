@@ -48,6 +48,17 @@ def shims(folder: Path) -> None:
         (folder / name).chmod(0o755)
 
 
+@packhorse.command()
+def powershell() -> None:
+    """Print the path of the PowerShell module.
+
+    In PowerShell: Import-Module (packhorse powershell)
+    """
+    from packhorse.hpcpack.powershell import MANIFEST
+
+    print(MANIFEST)
+
+
 @packhorse.command("import-slurm-conf")
 @click.argument("path", metavar="FILE", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option("--dry-run", is_flag=True, help="Only show what would be set.")

@@ -23,11 +23,11 @@ from packhorse.model.errors import InvalidRequest, Rejected
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import JobState, TaskState
 
-_STOP_WAIT_SECONDS = 1
+STOP_WAIT_SECONDS = 1
 """A job that stops promptly is in its final state when `job cancel` returns; a slow one does not hold up a script."""
 
 
-def _described(arguments: Arguments) -> tuple[dict[str, Any], list[TaskSpec], list[str]]:
+def described(arguments: Arguments) -> tuple[dict[str, Any], list[TaskSpec], list[str]]:
     """The fields of the job that /jobfile and the flags state, the file's tasks, and the notes on the file."""
     fields = given(JobSpec, arguments)
     if "jobfile" not in arguments.values:
@@ -39,16 +39,16 @@ def _described(arguments: Arguments) -> tuple[dict[str, Any], list[TaskSpec], li
     return {field: getattr(spec, field) for field in {*file.stated, *fields}}, file.tasks, file.notes
 
 
-def _stated(fields: dict[str, Any]) -> tuple[str, ...]:
+def stated(fields: dict[str, Any]) -> tuple[str, ...]:
     """Those that the head could not otherwise tell from fields that were left to the template."""
     blank = JobSpec()
     return tuple(field for field, value in fields.items() if value == getattr(blank, field))
 
 
 def _new(arguments: Arguments) -> None:
-    fields, tasks, notes = _described(arguments)
+    fields, tasks, notes = described(arguments)
     request = api.NewJob(
-        spec=JobSpec(**fields), stated=_stated(fields), tasks=tasks, submit=False, run_as=_user(arguments)
+        spec=JobSpec(**fields), stated=stated(fields), tasks=tasks, submit=False, run_as=_user(arguments)
     )
     receipt = connect(arguments).create_job(request)
     ids.remember(receipt.job_id)
@@ -75,14 +75,14 @@ def _submit(arguments: Arguments) -> None:
     if "id" in arguments.values:
         _submit_existing(arguments)
         return
-    fields, tasks, notes = _described(arguments)
+    fields, tasks, notes = described(arguments)
     if arguments.command or "jobfile" not in arguments.values:
         tasks.append(task_spec(arguments, shares_flags_with_job=True))
     elif for_tasks := _task_flags(arguments):
         raise InvalidRequest(
             f"{for_tasks[0]} is for a task, so it needs a command. It does not change the file's tasks."
         )
-    request = api.NewJob(spec=JobSpec(**fields), stated=_stated(fields), tasks=tasks, run_as=_user(arguments))
+    request = api.NewJob(spec=JobSpec(**fields), stated=stated(fields), tasks=tasks, run_as=_user(arguments))
     try:
         receipt = connect(arguments).create_job(request)
     except Rejected as rejection:
@@ -111,7 +111,7 @@ def _submit_existing(arguments: Arguments) -> None:
 
 def _modify(arguments: Arguments) -> None:
     values = arguments.values
-    fields, tasks, notes = _described(arguments)
+    fields, tasks, notes = described(arguments)
     change = api.JobChange(
         spec=fields | ({"excluded_nodes": ()} if values.get("clearexcludednodes") else {}),
         exclude_nodes=list(values.get("addexcludednodes", ())),
@@ -129,7 +129,7 @@ def _stop(action: Literal["cancel", "finish"], arguments: Arguments) -> None:
     )
     client.stop_job(job_id, action, how)
     if not how.graceful:
-        client.wait(job_id, _STOP_WAIT_SECONDS)
+        client.wait(job_id, STOP_WAIT_SECONDS)
 
 
 def _requeue(arguments: Arguments) -> None:

@@ -1,0 +1,218 @@
+"""The cmdlets for jobs."""
+
+import os
+import time
+from fnmatch import fnmatchcase
+from typing import Any
+
+from packhorse.client.calls import Client
+from packhorse.hpcpack import jobfiles
+from packhorse.hpcpack.job import STOP_WAIT_SECONDS, described, stated
+from packhorse.hpcpack.powershell.cmdlets import (
+    FIRST_BY_NAME,
+    ID,
+    Call,
+    Cmdlet,
+    Parameter,
+    file,
+    head_of,
+    one_of,
+    several,
+    switch,
+)
+from packhorse.hpcpack.powershell.objects import write_job
+from packhorse.hpcpack.powershell.parameters import as_flags, node_sizes, parameters_of
+from packhorse.hpcpack.syntax import Arguments, some_of
+from packhorse.model import api, grammar
+from packhorse.model.errors import InvalidRequest
+from packhorse.model.specs import JobSpec
+from packhorse.model.states import JobState
+
+
+def _new(call: Call) -> None:
+    if call.targets:
+        _copy(call)
+        return
+    arguments = as_flags(JobSpec, call.values)
+    if "JobFile" in call.values:
+        arguments.values["jobfile"] = call.values["JobFile"]
+    fields, tasks, notes = described(arguments)
+    fields |= node_sizes(JobSpec(**fields), call.values)
+    client = call.client()
+    receipt = client.create_job(api.NewJob(spec=JobSpec(**fields), stated=stated(fields), tasks=tasks, submit=False))
+    call.note([*notes, *receipt.notes])
+    write_job(client, client.job(receipt.job_id))
+
+
+def _copy(call: Call) -> None:
+    if "JobFile" in call.values:
+        raise InvalidRequest("Use only one of -Job and -JobFile.")
+    if any(head_of(call.client(target)) != target.scheduler for target in call.targets):
+        raise InvalidRequest("A job is copied on its own head. Use Export-HpcJob and -JobFile to take it to another.")
+    fields = _fields(call)
+    call.each(
+        call.targets, lambda client, job: _change(call, client, client.act_on_job(int(job), "clone").job_id, fields)
+    )
+
+
+def _set(call: Call) -> None:
+    fields = _fields(call) | ({"excluded_nodes": ()} if call.values.get("ClearExcludedNodes") else {})
+    call.each(call.named("Id"), lambda client, job: _change(call, client, int(job), fields))
+
+
+def _fields(call: Call) -> dict[str, Any]:
+    return described(as_flags(JobSpec, call.values))[0]
+
+
+def _change(call: Call, client: Client, job_id: int, fields: dict[str, Any]) -> None:
+    change = api.JobChange(
+        spec=fields | node_sizes(client.job(job_id).spec, call.values),
+        exclude_nodes=list(call.values.get("AddExcludedNodes", ())),
+        readmit_nodes=list(call.values.get("RemoveExcludedNodes", ())),
+        run_as=call.user,
+    )
+    if change != api.JobChange():
+        call.note(client.modify_job(job_id, change).notes)
+    write_job(client, client.job(job_id))
+
+
+def _submit(call: Call) -> None:
+    def submit(client: Client, job: str) -> None:
+        before = client.job(int(job))
+        if call.user:
+            client.modify_job(before.id, api.JobChange(run_as=call.user))
+        again = before.state in (JobState.CANCELED, JobState.FAILED)
+        call.note(client.act_on_job(before.id, "requeue" if again else "submit").notes)
+        write_job(client, client.job(before.id))
+
+    call.each(call.named("Id"), submit)
+
+
+def _stop(call: Call) -> None:
+    values = call.values
+    how = api.JobStop(**{key.lower(): values[key] for key in ("Force", "Graceful", "Message") if key in values})
+
+    def stop(client: Client, job: str) -> None:
+        client.stop_job(int(job), "finish" if values.get("State") == "Finished" else "cancel", how)
+
+    stopped = call.each(call.named("Id"), stop)
+    deadline = time.monotonic() + (0 if how.graceful else STOP_WAIT_SECONDS)
+    call.each(stopped, lambda client, job: write_job(client, client.wait(int(job), deadline - time.monotonic())))
+
+
+def _get(call: Call) -> None:
+    values, client = call.values, call.client()
+    if "Id" in values:
+
+        def show(client: Client, job_id: str) -> None:
+            if _matches(job := client.job(int(job_id)), values):
+                write_job(client, job)
+
+        call.each(call.named("Id"), show)
+        return
+    owners = [owner.rpartition("\\")[2] for owner in values.get("Owner", ())]
+    wanted = api.JobFilter(
+        state=values.get("State", [JobState.QUEUED, JobState.RUNNING]),
+        mine=not owners,
+        owner=owners[0] if len(owners) == 1 and not set(owners[0]) & set("*?") else None,
+    )
+    for job in reversed([job for job in client.jobs(wanted) if _matches(job, values)]):
+        write_job(client, job)
+
+
+def _matches(job: api.JobInfo, values: dict[str, Any]) -> bool:
+    texts = {
+        "Name": [job.spec.name],
+        "Project": [job.spec.project],
+        "TemplateName": [job.spec.template],
+        "Pool": [job.spec.pool],
+        "NodeName": list(job.used_nodes),
+        "Owner": [job.owner, job.owner.rpartition("\\")[2]],
+    }
+    for name in texts.keys() & values.keys():
+        patterns = [each.rpartition("\\")[2] for each in values[name]] if name == "Owner" else values[name]
+        if not any(is_like(text, pattern) for text in texts[name] for pattern in patterns):
+            return False
+    begin, end, submitted = values.get("BeginSubmitDate"), values.get("EndSubmitDate"), job.submit_time
+    if (begin or end) and not (submitted and (begin or submitted) <= submitted <= (end or submitted)):
+        return False
+    return job.state in values.get("State", [job.state])
+
+
+def is_like(text: str, pattern: str) -> bool:
+    """Only * and ? are wildcards, so that a name such as `run[1]` finds itself."""
+    return fnmatchcase(text.lower(), pattern.lower().replace("[", "[[]"))
+
+
+def _export(call: Call) -> None:
+    targets, path = call.named("Id"), call.values["Path"]
+    if len(targets) > 1:
+        raise InvalidRequest("A file holds one job. Export each to a -Path of its own.")
+    if os.path.lexists(path) and not call.values.get("Force"):
+        raise InvalidRequest(f"{path} exists. -Force overwrites it.")
+    jobfiles.export_job(Arguments({"file": path, "scheduler": head_of(call.client(targets[0]))}, [targets[0].id]))
+
+
+_PROPERTIES = parameters_of(JobSpec)
+_ID = {"Id": several("The ids of jobs.", ID, FIRST_BY_NAME)}
+_CREDENTIAL = {
+    "Credential": Parameter(
+        grammar.TEXT, "Who the job runs as. Its password is a token, which only a remote head needs.", "pscredential"
+    )
+}
+STOP_PARAMETERS = {
+    "Force": switch("Kill at once, without the grace period."),
+    "Message": Parameter(grammar.TEXT, "Why, for the error message."),
+    "State": Parameter(one_of("Canceled", "Finished"), "How it counts; Canceled if not set."),
+}
+
+CMDLETS = {
+    "New-HpcJob": Cmdlet(
+        _new,
+        "Create a job without submitting it: a new one, one from a file, or a copy of a job.",
+        _PROPERTIES | {"JobFile": file("Job XML to start from. The other parameters override it.")},
+        "Job",
+    ),
+    "Set-HpcJob": Cmdlet(
+        _set,
+        "Change the properties of jobs.",
+        {
+            **_ID,
+            **_PROPERTIES,
+            "AddExcludedNodes": Parameter(grammar.NAMES, "Keep off these nodes too.", "string[]", joined=True),
+            "RemoveExcludedNodes": Parameter(grammar.NAMES, "Use these nodes again.", "string[]", joined=True),
+            "ClearExcludedNodes": switch("Use every node again."),
+            **_CREDENTIAL,
+        },
+        "Job",
+    ),
+    "Get-HpcJob": Cmdlet(
+        _get,
+        "Get jobs: by default your own that are Queued or Running. Names may hold * and ?.",
+        {
+            "Id": several("These jobs, whatever their owner and state.", ID, "Position = 0"),
+            "Name": several("Only jobs with one of these names."),
+            "Owner": several("The jobs of these owners instead of yours; * is anyone."),
+            "Project": several("Only jobs of these projects."),
+            "State": Parameter(some_of(JobState), "The jobs in these states.", "string[]", joined=True),
+            "TemplateName": several("Only jobs with these templates."),
+            "Pool": several("Only jobs in these pools."),
+            "NodeName": several("Only jobs that use or have used one of these nodes."),
+            "BeginSubmitDate": Parameter(grammar.MOMENT, "Only jobs submitted since then.", "datetime"),
+            "EndSubmitDate": Parameter(grammar.MOMENT, "Only jobs submitted until then.", "datetime"),
+        },
+    ),
+    "Submit-HpcJob": Cmdlet(_submit, "Submit jobs, or requeue Canceled and Failed ones.", _ID | _CREDENTIAL, "Job"),
+    "Stop-HpcJob": Cmdlet(
+        _stop,
+        "Cancel or finish jobs.",
+        _ID | STOP_PARAMETERS | {"Graceful": switch("Start no more tasks, but let those that run end by themselves.")},
+        "Job",
+    ),
+    "Export-HpcJob": Cmdlet(
+        _export,
+        "Write a job and its tasks as XML.",
+        _ID | {"Path": file("The file to write.", "Mandatory = $true"), "Force": switch("Overwrite the file.")},
+        "Job",
+    ),
+}

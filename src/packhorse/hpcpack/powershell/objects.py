@@ -1,0 +1,130 @@
+"""The properties of the objects that the cmdlets return."""
+
+from datetime import datetime
+from math import ceil
+
+from packhorse.client.calls import Client
+from packhorse.hpcpack import layouts
+from packhorse.hpcpack.powershell.cmdlets import head_of, write
+from packhorse.hpcpack.powershell.parameters import name_of
+from packhorse.model import grammar
+from packhorse.model.api import Counts, JobInfo, NodeInfo, Result, TaskInfo
+from packhorse.model.properties import Property, properties
+from packhorse.model.specs import JobSpec, TaskSpec
+from packhorse.model.states import NodeState
+from packhorse.model.values import Resources
+
+HEALTH_STATES = {
+    NodeState.ONLINE: "OK",
+    NodeState.OFFLINE: "OK",
+    NodeState.DRAINING: "Transitional",
+    NodeState.DRAINED: "Warning",
+    NodeState.UNREACHABLE: "Error",
+}
+
+
+def write_job(client: Client, job: JobInfo) -> None:
+    status = {
+        "State": job.state,
+        "Owner": job.owner,
+        "UserName": job.run_as,
+        "Template": job.spec.template,
+        "ExpandedPriority": job.spec.priority,
+        "Progress": job.progress,
+        "CreateTime": job.create_time,
+        "SubmitTime": job.submit_time,
+        "StartTime": job.start_time,
+        "EndTime": job.end_time,
+        "AllocatedNodes": list(job.used_nodes),
+        "CurrentAllocation": sum(job.allocation.values()),
+        "RequeueCount": job.requeue_count,
+        "PendingReason": job.pending_reason,
+        "ErrorMessage": job.error_message,
+        "NumberOfTasks": job.counts.total,
+        **{f"{state.capitalize()}Tasks": getattr(job.counts, state) for state in Counts.__struct_fields__},
+        "Scheduler": head_of(client),
+    }
+    write("HpcJob", {"Id": job.id, **_properties(job.spec), **_size(job.spec.resources or Resources()), **status})
+
+
+def write_task(client: Client, task: TaskInfo, subtask: Result | None = None) -> None:
+    shown, run, spec = layouts.task_fields(task, subtask), subtask or task.result, task.spec
+    identity = {
+        "Id": shown["Task Id"],
+        "JobId": task.job_id,
+        "TaskId": task.id,
+        "SubTaskId": subtask and subtask.subtask_id,
+    }
+    status = {
+        "Name": shown["Task Name"],
+        "CommandLine": shown["Command Line"],
+        "IsRerunnable": spec.is_rerunnable,
+        "Rerunnable": spec.is_rerunnable,
+        "StartValue": spec.sweep and spec.sweep.start,
+        "EndValue": spec.sweep and spec.sweep.end,
+        "IncrementValue": spec.sweep and spec.sweep.step,
+        **{key.replace(" ", ""): shown[key] for key in ("State", "Exit Code", "Error Message", "Output")},
+        "StartTime": shown["Start Time"],
+        "EndTime": shown["End Time"],
+        "AllocatedNodes": list(run.nodes) if run else [],
+        "RequeueCount": task.requeue_count,
+        "Scheduler": head_of(client),
+    }
+    size = _size(Resources(*spec.unit_range, (spec.resources or Resources()).unit))
+    write("HpcTask", {**identity, **_properties(spec), **size, **status})
+
+
+def write_node(client: Client, node: NodeInfo) -> None:
+    write(
+        "HpcNode",
+        {
+            **dict.fromkeys(("Id", "Name", "NetBiosName"), node.name),
+            "NodeState": node_state(node),
+            "HealthState": HEALTH_STATES[node.state],
+            "NodeHealth": node_health(node),
+            "Reason": node.reason,
+            "Groups": ",".join(node.groups),
+            "ProcessorCores": node.cores,
+            "BusyCores": node.busy_cores,
+            "Sockets": node.sockets,
+            "Memory": node.memory_mb,
+            "Gpus": len(node.gpus),
+            "Scheduler": head_of(client),
+        },
+    )
+
+
+def node_state(node: NodeInfo) -> NodeState:
+    """HPC Pack has no Drained, and its scripts wait for Offline."""
+    return NodeState.OFFLINE if node.state is NodeState.DRAINED else node.state
+
+
+def node_health(node: NodeInfo) -> str:
+    return "Unreachable" if node.state is NodeState.UNREACHABLE else "OK"
+
+
+def _properties(spec: JobSpec | TaskSpec) -> dict[str, object]:
+    """Each under its own name, and under that of its parameter."""
+    known = [each for field, each in properties(type(spec)).items() if field not in ("resources", "sweep", "inputs")]
+    values = {name: _typed(each, spec) for each in known for name in (each.name, name_of(each))}
+    return values | {"RunTime": _run_time(spec.runtime)}
+
+
+def _typed(known: Property, spec: JobSpec | TaskSpec) -> object:
+    value = getattr(spec, known.field)
+    if known.grammar in (grammar.VARIABLES, grammar.CUSTOM_PROPERTIES):
+        return [f"{name}={text or ''}" for name, text in value.items()]
+    is_plain = value is None or isinstance(value, int | float | tuple | datetime)
+    return value if is_plain and known.grammar is not grammar.PRIORITY else known.show(spec)
+
+
+def _run_time(seconds: float | None) -> str:
+    """As -RunTime takes it."""
+    if seconds is None:
+        return "Infinite"
+    minutes = ceil(seconds / 60)
+    return f"{minutes // 1440}:{minutes // 60 % 24:02}:{minutes % 60:02}"
+
+
+def _size(asked: Resources) -> dict[str, object]:
+    return {"UnitType": asked.unit, f"Min{asked.unit}s": asked.min, f"Max{asked.unit}s": asked.max}
