@@ -74,6 +74,7 @@ ADMITTED = {
     "PATCH /templates/{template}/access": PEOPLE,
     "POST /jobs": PEOPLE | {"job", "other_job"},
     "GET /jobs": PEOPLE | {"job", "other_job", "hook"},
+    "GET /job-search": PEOPLE | {"job", "other_job", "hook"},
     "GET /jobs/{job_id}": SEERS,
     "PATCH /jobs/{job_id}": OWNERS,
     "POST /jobs/{job_id}/submit": OWNERS,
@@ -86,7 +87,9 @@ ADMITTED = {
     "GET /jobs/{job_id}/running": SEERS,
     "POST /jobs/{job_id}/tasks": OWNERS,
     "GET /jobs/{job_id}/tasks": SEERS,
+    "GET /jobs/{job_id}/task-search": SEERS,
     "GET /jobs/{job_id}/tasks/{task_id}": SEERS,
+    "PATCH /jobs/{job_id}/tasks/{task_id}": OWNERS,
     "POST /jobs/{job_id}/tasks/{task_id}/cancel": STOPPERS,
     "POST /jobs/{job_id}/tasks/{task_id}/finish": STOPPERS,
     "POST /jobs/{job_id}/tasks/{task_id}/requeue": STOPPERS,
@@ -188,7 +191,8 @@ def test_every_route_has_a_row():
             """Only the routes are listed, so nothing calls it."""
 
     routes = server.application(Unused()).router.routes()
-    assert {f"{each.method} {each.resource.canonical.removeprefix(PREFIX)}" for each in routes} == ADMITTED.keys()
+    listed = {f"{each.method} {each.resource.canonical.removeprefix(PREFIX)}" for each in routes}
+    assert listed - {"* /{mounted}"} == ADMITTED.keys()  # tests/rest tries what is mounted.
 
 
 @pytest.mark.parametrize("route", ADMITTED)

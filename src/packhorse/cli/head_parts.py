@@ -1,5 +1,7 @@
 """What plugs into a head, although the head does not import it."""
 
+from aiohttp import web
+
 from packhorse.head.routing import Site
 
 
@@ -11,4 +13,15 @@ async def _run_filters(site: Site) -> None:
     await consultant(site).run(first)
 
 
-EXTENSIONS = (_run_filters,)
+async def _mount_rest(site: Site) -> None:
+    site.mounts.update(hpc=_serve_rest, windowshpc=_serve_rest)
+
+
+async def _serve_rest(site: Site, request: web.Request) -> web.StreamResponse:
+    """Most heads never hear from a client of HPC Pack's, so nothing is loaded until one calls."""
+    from packhorse.hpcpack.rest.server import serve
+
+    return await serve(site, request)
+
+
+EXTENSIONS = (_run_filters, _mount_rest)

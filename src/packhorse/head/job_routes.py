@@ -14,10 +14,11 @@ from packhorse.model.errors import NotAllowed, NotFound
 from packhorse.model.excerpts import from_excerpt
 from packhorse.model.hooks import HEAD_HOST
 from packhorse.model.messages import SendOutput
+from packhorse.model.searches import FoundJobs, FoundTasks, JobSearch, TaskSearch
 from packhorse.model.specs import TaskSpec, show_command
 from packhorse.model.states import JobState, JobType, Role, TaskState
 from packhorse.scheduler import events
-from packhorse.store import queries, recovery
+from packhorse.store import queries, recovery, searches
 
 _JOB = "/jobs/{job_id}"
 _TASK = _JOB + "/tasks/{task_id}"
@@ -39,17 +40,21 @@ async def create_job(call: Call, body: api.NewJob) -> Receipt:
 @route("GET", "/jobs", Access.SEE_CLUSTER)
 async def list_jobs(call: Call, query: api.JobFilter) -> list[JobInfo]:
     """List jobs, newest first. A job sees itself and those that it submitted, and a hook those on its node."""
-    if call.caller.kind is Kind.HOOK and call.caller.name != HEAD_HOST:
-        if query.node and not call.caller.sees_node(query.node):
-            return []
-        query.node = call.caller.name
-    if query.owner:
-        with suppress(NotFound, NotAllowed):  # Jobs outlive their owner's account.
-            query.owner = (await call.site.callers.account(query.owner))[0]
-    elif query.mine:
-        query.owner = call.user
+    if not await _narrow(call, query):
+        return []
     jobs = await call.site.head.store.read(queries.jobs, query, call.caller.job_id)
     return [job if permissions.owns(call.caller, job) else permissions.redacted(job) for job in jobs]
+
+
+@route("GET", "/job-search", Access.SEE_CLUSTER)
+async def search_jobs(call: Call, query: JobSearch) -> FoundJobs:
+    """List the same jobs in any order, from any offset, and count them."""
+    if not await _narrow(call, query):
+        return FoundJobs([], False, 0)
+    found = await call.site.head.store.read(searches.jobs, query, call.caller.job_id)
+    for row in found.rows:
+        row.job = row.job if permissions.owns(call.caller, row.job) else permissions.redacted(row.job)
+    return found
 
 
 @route("GET", _JOB, Access.SEE_JOB)
@@ -148,6 +153,19 @@ async def list_tasks(call: Call, job_id: int, query: api.Page) -> list[TaskInfo]
     return await call.site.head.store.read(queries.tasks, job_id, query)
 
 
+@route("GET", _JOB + "/task-search", Access.SEE_JOB)
+async def search_tasks(call: Call, job_id: int, query: TaskSearch) -> FoundTasks:
+    """List a job's tasks and sub-tasks in any order, from any offset, and count them."""
+    return await call.site.head.store.read(searches.tasks, job_id, query)
+
+
+@route("PATCH", _TASK, Access.OWN_JOB)
+async def modify_task(call: Call, job_id: int, task_id: int, body: api.TaskChange) -> Receipt:
+    """Change a task that neither runs nor has finished."""
+    await _authorise_own_template(call, job_id)
+    return await call.change(events.ModifyTask(job_id, call.user, task_id, body))
+
+
 @route("GET", _TASK, Access.SEE_JOB)
 async def get_task(call: Call, job_id: int, task_id: int) -> TaskInfo:
     """Show a task."""
@@ -231,6 +249,20 @@ async def get_step_output(call: Call, job_id: int, step_id: str, query: api.Stre
                 position += len(chunk)
                 yield chunk
         yield from_excerpt(captured.excerpt, captured.size, position)
+
+
+async def _narrow(call: Call, query: api.JobFilter) -> bool:
+    """Keep a query to what the caller may list. False if that leaves nothing."""
+    if call.caller.kind is Kind.HOOK and call.caller.name != HEAD_HOST:
+        if query.node and not call.caller.sees_node(query.node):
+            return False
+        query.node = call.caller.name
+    if query.owner:
+        with suppress(NotFound, NotAllowed):  # Jobs outlive their owner's account.
+            query.owner = (await call.site.callers.account(query.owner))[0]
+    elif query.mine:
+        query.owner = call.user
+    return True
 
 
 async def _authorise_own_template(call: Call, job_id: int) -> None:

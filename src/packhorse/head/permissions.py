@@ -11,6 +11,7 @@ from packhorse.model.api import HistoryEntry, JobInfo, Result, TaskInfo
 from packhorse.model.errors import NotAllowed
 from packhorse.model.hooks import LAST_OUTPUT
 from packhorse.model.records import JobRecord, TemplateRecord
+from packhorse.model.searches import FoundTask, FoundTasks
 from packhorse.model.states import JobType, Role
 from packhorse.model.template_items import programs_of
 from packhorse.model.templates import EVERYONE, GROUP_MARK, Right, Template
@@ -53,6 +54,11 @@ def authorise_settings(caller: Caller, run_as: str, job_type: object) -> None:
         raise NotAllowed(f"Only an administrator may run a job as another user, such as {run_as}.")
     if job_type == JobType.ADMIN and not is_administrator(caller):
         raise NotAllowed("Only an administrator may run an Admin job, as `clusrun` does.")
+
+
+def authorise_acting_as_another(caller: Caller) -> None:
+    if not is_administrator(caller):
+        raise NotAllowed("Only an administrator may act as another user.")
 
 
 def authorise_template(caller: Caller, groups: Collection[str], record: TemplateRecord, right: Right) -> None:
@@ -100,6 +106,10 @@ def redacted(value: Any) -> Any:
             return replace(value, spec=spec, error_message="", result=redacted(value.result))
         case Result():
             return replace(value, output=b"", error_output=b"", error_message="", input=None)
+        case FoundTasks():
+            return replace(value, rows=redacted(value.rows), tasks=redacted(value.tasks))
+        case FoundTask():
+            return replace(value, subtask=redacted(value.subtask))
         case HistoryEntry():
             return replace(value, text=value.text.partition(LAST_OUTPUT)[0])
         case None:

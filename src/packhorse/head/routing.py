@@ -4,10 +4,10 @@ import inspect
 import json
 import re
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing, suppress
 from pathlib import Path
-from typing import Any, TypeVar, get_origin, get_type_hints
+from typing import Any, Concatenate, ParamSpec, TypeVar, get_origin, get_type_hints
 
 import msgspec
 from aiohttp import web
@@ -34,12 +34,15 @@ from packhorse.store.database import is_disk_trouble
 
 PREFIX = "/api/v1"
 KEY_HEADER = "Idempotency-Key"
+CHALLENGE = {"WWW-Authenticate": 'Basic realm="Packhorse"'}
 _MAX_KEY_LENGTH = 255
 _SUSPECT_ESCAPE = re.compile(rb"\\u(0000|[dD][89a-fA-F])")
 _TOKEN_SECRET = re.compile("(?<=_)[0-9a-f]{48}(?=_)")
 
 Bytes = AsyncGenerator[bytes, None]
 Handler = TypeVar("Handler", bound=Callable[..., Any])
+Arguments = ParamSpec("Arguments")
+Answer = TypeVar("Answer")
 
 
 class Site(Struct, frozen=True):
@@ -51,6 +54,8 @@ class Site(Struct, frozen=True):
     callers: Callers
     folder: Path
     stop: Callable[[], None]
+    mounts: dict[str, Callable[["Site", web.Request], Awaitable[web.StreamResponse]]] = {}
+    """The extension that serves the paths under each first segment, which is in lower case."""
 
 
 class Call(Struct):
@@ -67,6 +72,14 @@ class Call(Struct):
         text = "".join(each if each.isprintable() else "?" for each in _TOKEN_SECRET.sub("...", action)[:1000])
         await self.site.head.store.write(trail.record_action, time.time(), self.user, text)
 
+    async def on_behalf_of(self, account: str, action: str | None) -> "Call":
+        """A call with just that account's rights. An `action` is audited, as the account's own would not be."""
+        permissions.authorise_acting_as_another(self.caller)
+        caller = Caller(Kind.USER, *await self.site.callers.account(account))
+        if action:
+            await self.audit(f"As {caller.name}: {action}")
+        return Call(self.site, caller, self.key)
+
     async def change(self, event: Event) -> Receipt:
         """Carry out a request, at most once for each request key. One that submits waits for the submission filter."""
         head = self.site.head
@@ -82,6 +95,7 @@ class Route:
         self.audited = audited and method != "GET"
         self.method, self.path, self.access, self.handler = method, PREFIX + path, access, handler
         self.path_types = {name: hints[name] for name in re.findall(r"\{(\w+)\}", path)}
+        self.parameters = list(inspect.signature(handler).parameters)[1:]
         self.body: Any = hints.get("body")
         self.query: Any = hints.get("query")
         self.reply: Any = hints["return"]
@@ -92,28 +106,54 @@ class Route:
     async def serve(self, site: Site, request: web.Request) -> web.StreamResponse:
         caller = Caller(Kind.NOBODY) if self.access is Access.PUBLIC else await site.callers.identify(request)
         call = Call(site, caller, _key(request))
-        arguments: dict[str, Any] = {
-            name: _id(name, text) if self.path_types[name] is int else _storable(text)
-            for name, text in request.match_info.items()
-        }
-        job = _job(site, arguments["job_id"]) if "job_id" in arguments else None
-        permissions.authorise(caller, self.access, job, arguments.get("name"))
+        arguments, job = self._admit(call, request.match_info)
         if self.query:
-            arguments["query"] = self._parse_query(request)
+            given = request.query
+            arguments["query"] = self._parse_query(
+                {name: given.getall(name) if name in self._lists else text for name, text in given.items()}
+            )
         if self.body:
-            arguments["body"] = await self._parse_body(request)
+            arguments["body"] = self._parse_body(await read_body(request) or b"{}")
             if job:  # The caller chooses how long its body takes, and the job may have changed hands meanwhile.
-                call.caller = caller = await site.callers.identify(request)
-                permissions.authorise(caller, self.access, job := _job(site, job.id))
+                call.caller = await site.callers.identify(request)
+                permissions.authorise(call.caller, self.access, job := _job(site, job.id))
         if self.streams:
             return await _stream(request, self.handler(call, **arguments))
-        if self.audited and permissions.is_administrative(caller, self.access, job):
-            reply = await self._audited(call, request.path.removeprefix(PREFIX), arguments)
+        reply = await self._carry_out(call, arguments, job, request.match_info)
+        return json_response(reply, 422 if isinstance(reply, Receipt) and reply.rejection else 200)
+
+    async def invoke(self, call: Call, given: Mapping[str, Any]) -> Any:
+        """Like `serve`. Making a struct checks nothing, so each is parsed afresh, as if it had been sent."""
+        place = {name: str(given[name]) for name in self.path_types}
+        arguments, job = self._admit(call, place)
+        if self.query:
+            arguments["query"] = self._parse_query(msgspec.to_builtins(given["query"]))
+        if self.body:
+            try:
+                arguments["body"] = self._parse_body(msgspec.json.encode(given["body"]))
+            except UnicodeEncodeError as error:
+                raise _unstorable(error.object) from None
+        return await self._carry_out(call, arguments, job, place)
+
+    def _admit(self, call: Call, place: Mapping[str, str]) -> tuple[dict[str, Any], JobRecord | None]:
+        """The arguments in the path, and the job that they name."""
+        arguments: dict[str, Any] = {
+            name: _id(name, text) if self.path_types[name] is int else storable(text) for name, text in place.items()
+        }
+        job = _job(call.site, arguments["job_id"]) if "job_id" in arguments else None
+        permissions.authorise(call.caller, self.access, job, arguments.get("name"))
+        return arguments, job
+
+    async def _carry_out(
+        self, call: Call, arguments: dict[str, Any], job: JobRecord | None, place: Mapping[str, str]
+    ) -> Any:
+        if self.audited and permissions.is_administrative(call.caller, self.access, job):
+            reply = await self._audited(call, self.path.removeprefix(PREFIX).format_map(place), arguments)
         else:
             reply = await self.handler(call, **arguments)
-        if job and self.access is Access.SEE_JOB and not permissions.owns(caller, job):
-            reply = permissions.redacted(reply)
-        return json_response(reply, 422 if isinstance(reply, Receipt) and reply.rejection else 200)
+        if job and self.access is Access.SEE_JOB and not permissions.owns(call.caller, job):
+            return permissions.redacted(reply)
+        return reply
 
     async def _audited(self, call: Call, path: str, arguments: dict[str, Any]) -> Any:
         """The entry comes first, so that no crash can leave a change without one."""
@@ -125,23 +165,17 @@ class Route:
                 await call.audit(f"Refused with status {refusal.status}: {self.method} {path}")
             raise
 
-    def _parse_query(self, request: web.Request) -> Any:
-        given = {
-            name: request.query.getall(name) if name in self._lists else text for name, text in request.query.items()
-        }
+    def _parse_query(self, given: dict[str, Any]) -> Any:
         try:
-            return msgspec.convert(map_strings(_storable, given), self.query, strict=False)
+            return msgspec.convert(map_strings(storable, given), self.query, strict=False)
         except msgspec.ValidationError as error:
             raise invalid_value(error) from None
 
-    async def _parse_body(self, request: web.Request) -> Any:
-        if (request.content_length or 0) > MAX_REQUEST_BYTES:
-            raise web.HTTPRequestEntityTooLarge(MAX_REQUEST_BYTES, request.content_length or 0)
-        data = await request.read() or b"{}"
+    def _parse_body(self, data: bytes) -> Any:
         try:
             if _SUSPECT_ESCAPE.search(data):
                 with suppress(ValueError):  # msgspec has the better message for bad syntax.
-                    map_strings(_storable, json.loads(data))
+                    map_strings(storable, json.loads(data))
             return msgspec.json.decode(data, type=self.body)
         except msgspec.DecodeError as error:
             in_task = self.body is TaskSpec or "$.tasks" in str(error)
@@ -151,14 +185,39 @@ class Route:
 
 
 ROUTES: list[Route] = []
+_BY_HANDLER: dict[Callable[..., Any], Route] = {}
 
 
 def route(method: str, path: str, access: Access, *, audited: bool = True) -> Callable[[Handler], Handler]:
     def register(handler: Handler) -> Handler:
         ROUTES.append(Route(method, path, access, handler, audited))
+        _BY_HANDLER[handler] = ROUTES[-1]
         return handler
 
     return register
+
+
+async def invoke(
+    handler: Callable[Concatenate[Call, Arguments], Awaitable[Answer]],
+    call: Call,
+    *args: Arguments.args,
+    **kwargs: Arguments.kwargs,
+) -> Answer:
+    """Call a route from within the head, with the same authorisation, checks, audit and redaction as over HTTP."""
+    found = _BY_HANDLER[handler]
+    reply: Answer = await found.invoke(call, dict(zip(found.parameters, args, strict=False), **kwargs))
+    return reply
+
+
+def authorise_for(handler: Callable[..., Any], call: Call, job_id: int | None) -> None:
+    job = None if job_id is None else _job(call.site, _id("job_id", str(job_id)))
+    permissions.authorise(call.caller, _BY_HANDLER[handler].access, job)
+
+
+async def read_body(request: web.Request) -> bytes:
+    if (request.content_length or 0) > MAX_REQUEST_BYTES:
+        raise web.HTTPRequestEntityTooLarge(MAX_REQUEST_BYTES, request.content_length or 0)
+    return await request.read()
 
 
 def json_response(value: Any, status: int = 200) -> web.Response:
@@ -171,19 +230,24 @@ async def errors_as_json(
 ) -> web.StreamResponse:
     try:
         return await handler(request)
-    except PackhorseError as error:
-        response = json_response(Problem(str(error)), error.status)
-        if error.status == 401:
-            response.headers["WWW-Authenticate"] = 'Basic realm="Packhorse"'
+    except (PackhorseError, DBAPIError, web.HTTPClientError) as error:
+        status, message = explained(error, request)
+        response = json_response(Problem(message), status)
+        if status == 401:
+            response.headers.update(CHALLENGE)
         return response
-    except DBAPIError as error:
+
+
+def explained(error: PackhorseError | DBAPIError | web.HTTPClientError, request: web.Request) -> tuple[int, str]:
+    if isinstance(error, PackhorseError):
+        return error.status, str(error)
+    if isinstance(error, DBAPIError):
         if is_disk_trouble(error):
-            return json_response(Problem(f"The head cannot write to its disk ({error.orig})."), 503)
-        return json_response(Problem(f"The head cannot use its database: {error.orig}."), 503)
-    except web.HTTPRequestEntityTooLarge as error:
-        return json_response(Problem(f"A request can be at most {MAX_REQUEST_BYTES // 2**20} MiB."), error.status)
-    except web.HTTPClientError as error:
-        return json_response(Problem(f"{error.reason}: {request.method} {request.raw_path[:200]!a}"), error.status)
+            return 503, f"The head cannot write to its disk ({error.orig})."
+        return 503, f"The head cannot use its database: {error.orig}."
+    if isinstance(error, web.HTTPRequestEntityTooLarge):
+        return error.status, f"A request can be at most {MAX_REQUEST_BYTES // 2**20} MiB."
+    return error.status, f"{error.reason}: {request.method} {request.raw_path[:200]!a}"
 
 
 async def _stream(request: web.Request, chunks: Bytes) -> web.StreamResponse:
@@ -236,7 +300,11 @@ def _key(request: web.Request) -> str | None:
     return key
 
 
-def _storable(text: str) -> str:
+def storable(text: str) -> str:
     if "\0" in text or any("\ud800" <= character <= "\udfff" for character in text):
-        raise InvalidRequest(f"Text cannot hold a NUL character or half of a surrogate pair, as {text[:60]!a} does.")
+        raise _unstorable(text)
     return text
+
+
+def _unstorable(text: str) -> InvalidRequest:
+    return InvalidRequest(f"Text cannot hold a NUL character or half of a surrogate pair, as {text[:60]!a} does.")

@@ -117,4 +117,12 @@ def application(site: Site) -> web.Application:
     splicer = splices.Splices(site)
     served.router.add_route("GET", splices.CLIENT_PATH, splicer.serve_client)
     served.router.add_route("GET", splices.NODE_PATH, splicer.serve_node)
+    served.router.add_route("*", "/{mounted:(?!api/|link)(?s:.*)}", partial(_serve_mounted, site))
     return served
+
+
+async def _serve_mounted(site: Site, request: web.Request) -> web.StreamResponse:
+    serve_below = site.mounts.get(request.rel_url.raw_path.lstrip("/").partition("/")[0].lower())
+    if serve_below is None:
+        raise web.HTTPNotFound
+    return await serve_below(site, request)

@@ -30,10 +30,10 @@ from packhorse.model.text import plural
 from packhorse.model.values import INT32_MAX, MAX_TASKS_PER_JOB
 
 NAMESPACE = "http://schemas.microsoft.com/HPCS2008R2/scheduler/"
+VERSION = "3.000"
 
 Spec = TypeVar("Spec", JobSpec, TaskSpec)
 
-_VERSION = "3.000"
 _BLANK: dict[type[Struct], Any] = {JobSpec: JobSpec(), TaskSpec: TaskSpec("", syntax=Syntax.HPC_PACK)}
 _ORDER: dict[type[Struct], list[str]] = {JobSpec: xmlnames.JOB_ORDER.split(), TaskSpec: xmlnames.TASK_ORDER.split()}
 # Filters count on finding these, so they are written even at their defaults.
@@ -60,7 +60,7 @@ class TaskFile(Struct, frozen=True):
     notes: list[str]
 
 
-def read_job(document: bytes | str) -> JobFile:
+def read_job(document: bytes | str | Element) -> JobFile:
     job = Attributes(_first("Job", document))
     context, elements = Context(unit_in(job)), _task_elements(job.element)
     stated, tasks = _read(JobSpec, job, context), [_read_task(element, context.unit) for element in elements]
@@ -120,8 +120,8 @@ def unit_of(spec: JobSpec, tasks: Sequence[TaskSpec]) -> Unit:
     return spec.resources.unit if spec.resources else next(stated, Unit.CORE)
 
 
-def _first(name: str, document: bytes | str) -> Element:
-    root = xmltree.parse(document)
+def _first(name: str, document: bytes | str | Element) -> Element:
+    root = document if isinstance(document, Element) else xmltree.parse(document)
     found = next((element for element in root.walk() if element.name == name), None)
     if found is None:
         raise root.error(f"there is no {name} element. The document is a {root.name[:64]}.")
@@ -207,7 +207,7 @@ def _is_ours(spec: type[Struct], field: str) -> bool:
 
 def _element(name: str, values: JobSpec | TaskSpec, context: Context, status: dict[str, object]) -> Element:
     spec = type(values)
-    attributes = {"Version": _VERSION}
+    attributes = {"Version": VERSION}
     for field in forms(spec):
         value = getattr(values, field)
         if field in _ALWAYS_WRITTEN[spec] or value != getattr(_BLANK[spec], field):

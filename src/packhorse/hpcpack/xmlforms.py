@@ -83,7 +83,7 @@ def _show(grammar: g.Grammar, value: Any) -> str:
     return str(value).lower() if isinstance(value, bool) else grammar.show(value)
 
 
-def _single(name: str, grammar: g.Grammar, *older_names: str) -> Form:
+def single(name: str, grammar: g.Grammar, *older_names: str) -> Form:
     def read(found: Attributes, _context: Context) -> Any:
         is_empty = not found.text(name, *older_names) and grammar not in (g.BOOLEAN, g.INTEGER, _COUNT)
         return None if is_empty else found.value(grammar, name, *older_names)
@@ -174,35 +174,35 @@ def _write_kind(kind: TaskType, _context: Context) -> dict[str, str]:
     return {"Type": kind, "IsParametric": "true"} if kind is TaskType.SWEEP else {"Type": kind}
 
 
-_RUNTIME = Form(("RuntimeSeconds", "Runtime"), _read_runtime, _single("RuntimeSeconds", _SECONDS).write)
+_RUNTIME = Form(("RuntimeSeconds", "Runtime"), _read_runtime, single("RuntimeSeconds", _SECONDS).write)
 _JOB_SIZE_NAMES = ("UnitType", "AutoCalculateMin", "AutoCalculateMax", *size_names(*Unit))
 _SPECIAL: dict[type[Struct], dict[str, Form]] = {
     JobSpec: {
-        "priority": _single("Priority", g.PRIORITY, "ExpandedPriority"),
+        "priority": single("Priority", g.PRIORITY, "ExpandedPriority"),
         "resources": Form(_JOB_SIZE_NAMES, _read_job_resources, _write_job_resources),
         "runtime": _RUNTIME,
-        "node_group_op": _single("NodeGroupOp", _OPERATOR),
+        "node_group_op": single("NodeGroupOp", _OPERATOR),
         "cores_per_node": _bounds("CoresPerNode"),
         "memory_per_node": _bounds("Memory"),
-        "hold_until": _single("HoldUntil", _TIME),
-        "progress": _only_written(_single("Progress", g.INTEGER)),
-        "progress_message": _only_written(_single("ProgressMessage", g.TEXT)),
-        "type": _only_written(_single("JobType", g.TEXT)),
-        "preemptable": _only_written(_single("Preemptable", g.BOOLEAN)),
-        "pool": _only_written(_single("Pool", g.TEXT)),
+        "hold_until": single("HoldUntil", _TIME),
+        "progress": _only_written(single("Progress", g.INTEGER)),
+        "progress_message": _only_written(single("ProgressMessage", g.TEXT)),
+        "type": _only_written(single("JobType", g.TEXT)),
+        "preemptable": _only_written(single("Preemptable", g.BOOLEAN)),
+        "pool": _only_written(single("Pool", g.TEXT)),
     },
     TaskSpec: {
         "type": Form(("Type", "IsParametric"), lambda _found, context: context.kind, _write_kind),
         "sweep": Form(SWEEP_NAMES, _read_sweep, _write_sweep),
         "resources": _only_for_work(Form(size_names(*Unit), _read_task_resources, _write_task_resources)),
-        "exclusive": _only_for_work(_single("IsExclusive", g.BOOLEAN)),
-        "rerunnable": _only_for_work(_single("IsRerunnable", g.BOOLEAN)),
-        "depends_on": _single("DependsOn", g.NAMES, "Depend"),
-        "stdin": _single("StdInFilePath", g.PATH, "Stdin"),
-        "stdout": _single("StdOutFilePath", g.PATH, "Stdout"),
-        "stderr": _single("StdErrFilePath", g.PATH, "Stderr"),
+        "exclusive": _only_for_work(single("IsExclusive", g.BOOLEAN)),
+        "rerunnable": _only_for_work(single("IsRerunnable", g.BOOLEAN)),
+        "depends_on": single("DependsOn", g.NAMES, "Depend"),
+        "stdin": single("StdInFilePath", g.PATH, "Stdin"),
+        "stdout": single("StdOutFilePath", g.PATH, "Stdout"),
+        "stderr": single("StdErrFilePath", g.PATH, "Stderr"),
         "runtime": _RUNTIME,
-        "fail_job_on_failure_count": _single("FailJobOnFailureCount", _COUNT),
+        "fail_job_on_failure_count": single("FailJobOnFailureCount", _COUNT),
     },
 }
 IN_ELEMENTS = ("env", "custom_properties")
@@ -213,6 +213,6 @@ def forms(spec: type[Struct]) -> dict[str, Form]:
     """By field, for every property that is written in attributes."""
 
     def form(known: Property) -> Form:
-        return _SPECIAL[spec].get(known.field) or _single(known.name, known.grammar)
+        return _SPECIAL[spec].get(known.field) or single(known.name, known.grammar)
 
     return {field: form(known) for field, known in properties(spec).items() if field not in IN_ELEMENTS}

@@ -75,12 +75,19 @@ class JobStop(Request, kw_only=True):
     message: Name = ""
 
 
+class TaskChange(Request, kw_only=True):
+    """New values for some fields of TaskSpec. Variables are merged, and null removes one."""
+
+    spec: dict[str, Any] = {}
+
+
 class TaskAction(Request, kw_only=True):
-    """Applies to the whole task, or to one sub-task."""
+    """Applies to the whole task, or to one sub-task. With `fail_running`, a run that a cancel cuts short is Failed."""
 
     subtask: Id | None = None
     force: bool = False
     message: Name = ""
+    fail_running: bool = False
 
 
 class ParameterChange(Request, kw_only=True):

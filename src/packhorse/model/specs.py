@@ -190,6 +190,8 @@ class TaskSpec(_Command, frozen=True, kw_only=True):
         "DependsOn", g.NAMES, "Wait until every task with one of these names has ended.", "depend")] = ()
     env: Annotated[Variables, prop(
         "EnvironmentVariables", g.VARIABLES, "Variables for this task.", "env")] = {}
+    custom_properties: Annotated[Variables, prop(
+        "CustomProperties", g.CUSTOM_PROPERTIES, "Your own labels.")] = {}
     workdir: Annotated[Text, prop(
         "WorkDirectory", g.PATH, "Where the command runs; the home folder if not set.", "workdir")] = ""
     stdin: Annotated[Text, prop(

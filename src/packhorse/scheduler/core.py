@@ -216,6 +216,7 @@ _HANDLERS: dict[type[events.Event], Callable[[Cluster, Any], Any]] = {
     events.FilterSpoke: job_requests.hear_filter,
     events.PurgeJobs: job_requests.purge,
     events.AddTask: task_requests.add,
+    events.ModifyTask: task_requests.modify,
     events.StopTask: task_requests.stop,
     events.RequeueTask: task_requests.requeue,
     events.SetParameters: configuration.set_parameters,

@@ -15,6 +15,7 @@ from packhorse.model.api import (
     NodeOutage,
     Reservation,
     TaskAction,
+    TaskChange,
 )
 from packhorse.model.hooks import ScriptResult
 from packhorse.model.messages import Heartbeat, Hello, Report, Reports
@@ -91,6 +92,11 @@ class ExplainJob(Question):
 
 class AddTask(JobEvent):
     spec: TaskSpec
+
+
+class ModifyTask(JobEvent):
+    task_id: int
+    change: TaskChange
 
 
 class StopTask(JobEvent):

@@ -1,17 +1,26 @@
 """What users ask of tasks and sub-tasks. Each handler raises before it changes anything."""
 
-from packhorse.model.api import Receipt
+from msgspec.structs import replace
+
+from packhorse.model.api import Receipt, TaskChange
 from packhorse.model.checks import checked_task
 from packhorse.model.errors import InvalidRequest, NotFound, WrongState
+from packhorse.model.properties import changed, properties
 from packhorse.model.records import SubtaskRecord, Verdict
+from packhorse.model.specs import TaskSpec
 from packhorse.model.states import JobState, TaskState, TaskType
-from packhorse.scheduler import events, leases, tasks, templates, validation
+from packhorse.scheduler import events, filters, leases, tasks, templates, validation
 from packhorse.scheduler.state import Cluster, Job, Lease, Task
+
+_CLOSED = (JobState.FINISHED, JobState.FINISHING, JobState.CANCELING, JobState.EXTERNAL_VALIDATION)
+_AT_REST = (TaskState.CONFIGURING, TaskState.QUEUED, TaskState.FAILED, TaskState.CANCELED)
+_SHAPE = ("type", "sweep", "name", "depends_on", "required_nodes")
+"""The fields on which a job's bookkeeping rests, once the task has been submitted."""
 
 
 def add(cluster: Cluster, event: events.AddTask) -> Receipt:
     job, spec = cluster.job(event.job_id), checked_task(event.spec)
-    if job.state in (JobState.FINISHED, JobState.FINISHING, JobState.CANCELING, JobState.EXTERNAL_VALIDATION):
+    if job.state in _CLOSED:
         raise WrongState(f"Job {job.id} is {job.state}, so no task can be added.")
     if spec.type.per_resource and job.state is not JobState.CONFIGURING:
         raise WrongState(f"A {spec.type} task can be added only while its job is Configuring.")
@@ -25,14 +34,72 @@ def add(cluster: Cluster, event: events.AddTask) -> Receipt:
     return Receipt(job.id, task.id)
 
 
+def modify(cluster: Cluster, event: events.ModifyTask) -> Receipt:
+    job = cluster.job(event.job_id)
+    task = job.task(event.task_id)
+    if job.state in _CLOSED:
+        raise WrongState(f"Job {job.id} is {job.state}, so its tasks cannot change.")
+    if task.leases or task.state not in _AT_REST:
+        raise WrongState(
+            f"Task {task.label} is {TaskState.RUNNING if task.leases else task.state}, so it cannot change."
+        )
+    before, spec = task.spec, _modified_spec(task.spec, event.change)
+    different = [
+        known for field, known in properties(TaskSpec).items() if getattr(spec, field) != getattr(before, field)
+    ]
+    untouched = task.fate is TaskState.CONFIGURING and not (task.finished or task.failed or task.canceled)
+    for known in different:
+        if known.field in ("inputs", "allocation_only"):
+            raise InvalidRequest(f"{known.name} cannot change. Add another task.")
+        # A template may prescribe the tasks that run per node, and holds a job to that only as it is submitted.
+        if (known.field in _SHAPE and not untouched) or (job.submitted and before.type.per_resource):
+            raise WrongState(f"{known.name} cannot change once task {task.label} has been submitted or stopped.")
+    if not different:
+        return Receipt(job.id, task.id)
+    if spec.type is not before.type:
+        validation.check_company((spec.type if each is task else each.spec.type for each in job.tasks), len(job.tasks))
+    if job.submitted:
+        validation.check_late_task(cluster, job, spec)
+        # Its own GPUs are in the job's sum already.
+        templates.admit_late_task(cluster, job, replace(spec, gpus=0) if _is_same_size(spec, before) else spec)
+
+    if job.state is JobState.QUEUED:  # An activation filter is asked again, about the job as it now is.
+        filters.withdraw(cluster, job)
+        job.consultation = ""
+    (tasks.reshape if untouched else tasks.redefine)(cluster, job, task, spec)
+    task.mean_seconds = task.runs_measured = 0
+    cluster.save_task(job, task)
+    cluster.note(job, f"Task {task.id} modified by {event.user}: {', '.join(known.name for known in different)}")
+    return Receipt(job.id, task.id)
+
+
+def _modified_spec(before: TaskSpec, change: TaskChange) -> TaskSpec:
+    spec, spellings = changed(before, change.spec), {name.lower(): name for name in before.custom_properties}
+    labels = {spellings.get(name.lower(), name): value for name, value in spec.custom_properties.items()}
+    merged = {
+        field: {
+            name: text for name, text in (getattr(before, field) | new).items() if text is not None or name not in new
+        }
+        for field, new in (("env", spec.env), ("custom_properties", labels))
+        if field in change.spec
+    }
+    return checked_task(replace(spec, **merged))
+
+
+def _is_same_size(spec: TaskSpec, before: TaskSpec) -> bool:
+    return (spec.gpus, spec.resources, spec.single_node) == (before.gpus, before.resources, before.single_node)
+
+
 def stop(cluster: Cluster, event: events.StopTask) -> Receipt:
     job, how = cluster.job(event.job_id), event.how
     task, number = _target(job, event.task_id, how.subtask)
     verdict = Verdict(event.state, f"{event.state} by {event.user}" + (f": {how.message}" if how.message else "."))
+    failing = how.fail_running and event.state is TaskState.CANCELED
+    for_runs = replace(verdict, state=TaskState.FAILED) if failing else verdict
     if number is None:
-        _stop_task(cluster, job, task, verdict, how.force)
+        _stop_task(cluster, job, task, verdict, for_runs, how.force)
     elif lease := _lease_of(task, number):
-        leases.stop(cluster, lease, verdict, force=how.force, only=number)
+        leases.stop(cluster, lease, for_runs, force=how.force, only=number)
     elif number in task.ledger.pending and not task.fate.ended:
         task.ledger.pending.discard(number)
         tasks.record(cluster, job, task, SubtaskRecord(job.id, task.id, number, verdict.state, verdict.message))
@@ -55,11 +122,11 @@ def release(cluster: Cluster, event: events.ReleaseJob) -> Receipt:
         if not task.state.ended and not any(lease.verdict_on(1) for lease in task.leases.values()):
             job.exit_status = max(job.exit_status, status)
             cluster.save_job(job)
-            _stop_task(cluster, job, task, verdict, force=True)
+            _stop_task(cluster, job, task, verdict, verdict, force=True)
     return Receipt(job.id)
 
 
-def _stop_task(cluster: Cluster, job: Job, task: Task, verdict: Verdict, force: bool) -> None:
+def _stop_task(cluster: Cluster, job: Job, task: Task, verdict: Verdict, for_runs: Verdict, force: bool) -> None:
     dormant = task.spec.type.per_node and not task.fate.ended  # Between nodes, it only looks ended.
     if task.state.ended and not dormant:
         if task.state is not verdict.state:
@@ -69,7 +136,7 @@ def _stop_task(cluster: Cluster, job: Job, task: Task, verdict: Verdict, force: 
         task.withdrawn = True
         tasks.set_fate(cluster, job, task, verdict.state, verdict.message)
     for lease in list(task.leases.values()):
-        leases.stop(cluster, lease, verdict, force=force)
+        leases.stop(cluster, lease, for_runs, force=force)
 
 
 def requeue(cluster: Cluster, event: events.RequeueTask) -> Receipt:

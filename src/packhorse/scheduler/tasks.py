@@ -17,18 +17,8 @@ Key = TypeVar("Key")
 
 
 def create(cluster: Cluster, job: Job, spec: TaskSpec) -> Task:
-    total = 0 if spec.type.per_resource else spec.sweep.count if spec.sweep else 1
-    task = Task(
-        job_id=job.id,
-        id=len(job.tasks) + 1,
-        system_id=cluster.last_system_id + 1,
-        spec=spec,
-        total=total,
-        ledger=Ledger(pending=RangeSet.span(1, total)),
-    )
-    # Sub-tasks take the ids that follow their task's.
-    cluster.last_system_id += 1 if spec.type is TaskType.BASIC else 1 + (total or MAX_SUBTASKS)
-    cluster.save()
+    system_id, total, ledger = _lay_out(cluster, spec)
+    task = Task(job_id=job.id, id=len(job.tasks) + 1, system_id=system_id, spec=spec, total=total, ledger=ledger)
     cluster.changes.new_tasks[job.id, task.id] = task
     if spec.allocation_only:
         cluster.attended[job.id] = None
@@ -36,9 +26,25 @@ def create(cluster: Cluster, job: Job, spec: TaskSpec) -> Task:
     return task
 
 
+def _lay_out(cluster: Cluster, spec: TaskSpec) -> tuple[int, int, Ledger]:
+    """A new system id, the count of sub-tasks, and a ledger in which all of them wait."""
+    system_id, total = (
+        cluster.last_system_id + 1,
+        0 if spec.type.per_resource else spec.sweep.count if spec.sweep else 1,
+    )
+    # Sub-tasks take the ids that follow their task's.
+    cluster.last_system_id += 1 if spec.type is TaskType.BASIC else 1 + (total or MAX_SUBTASKS)
+    cluster.save()
+    return system_id, total, Ledger(pending=RangeSet.span(1, total))
+
+
 def attach(job: Job, task: Task) -> None:
     job.tasks.append(task)
     job.stale[task.id] = task
+    _index(job, task)
+
+
+def _index(job: Job, task: Task) -> None:
     job.required_nodes.update(dict.fromkeys(task.spec.required_nodes))
     job.takes_gpus |= bool(task.spec.gpus)
     if task.spec.type.per_resource:
@@ -55,6 +61,18 @@ def redefine(cluster: Cluster, job: Job, task: Task, spec: TaskSpec) -> None:
     task.spec = spec
     job.takes_gpus |= bool(spec.gpus)
     cluster.changes.redefined_tasks.append(task)
+
+
+def reshape(cluster: Cluster, job: Job, task: Task, spec: TaskSpec) -> None:
+    """Like `redefine`, for a Configuring task. No tally has it yet, so anything may change."""
+    before = task.spec
+    redefine(cluster, job, task, spec)
+    if (spec.type, spec.sweep) != (before.type, before.sweep):
+        task.system_id, task.total, task.ledger = _lay_out(cluster, spec)
+    if (spec.type, spec.depends_on, spec.required_nodes) != (before.type, before.depends_on, before.required_nodes):
+        job.special, job.dependents, job.required_nodes = {}, {}, {}
+        for each in job.tasks:
+            _index(job, each)
 
 
 def set_fate(cluster: Cluster, job: Job, task: Task, fate: TaskState, message: str = "") -> None:

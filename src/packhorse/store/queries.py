@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import Connection, Row, bindparam, func, select
+from sqlalchemy import ColumnElement, Connection, Row, Select, bindparam, func, select
 
 from packhorse.model import api
 from packhorse.model.api import Counts, HistoryEntry, JobInfo, Receipt, Result, TaskInfo
@@ -50,12 +50,16 @@ def job(connection: Connection, job_id: int) -> JobInfo:
     rows = connection.execute(ONE_JOB, {"job": job_id}).all()
     if not rows:
         raise NotFound(f"There is no job {job_id}.")
-    return _job_infos(connection, rows)[0]
+    return job_infos(connection, rows)[0]
 
 
 def jobs(connection: Connection, wanted: api.JobFilter, family: int | None = None) -> list[JobInfo]:
+    query = narrowed(select(schema.jobs).order_by(_job.id.desc()).limit(wanted.limit), wanted, family)
+    return job_infos(connection, connection.execute(query).all())
+
+
+def narrowed(query: Select[Any], wanted: api.JobFilter, family: int | None) -> Select[Any]:
     """`family` keeps to one job and those that it submitted."""
-    query = select(schema.jobs).order_by(_job.id.desc()).limit(wanted.limit)
     if wanted.state:
         query = query.where(_job.state.in_(wanted.state))
     if wanted.owner is not None:
@@ -78,7 +82,7 @@ def jobs(connection: Connection, wanted: api.JobFilter, family: int | None = Non
         query = query.where((_job.id == family) | (_job.origin_job == family))
     if wanted.before:
         query = query.where(_job.id < wanted.before)
-    return _job_infos(connection, connection.execute(query).all())
+    return query
 
 
 def history(connection: Connection, job_id: int, page: api.Page) -> list[HistoryEntry]:
@@ -90,9 +94,12 @@ def history(connection: Connection, job_id: int, page: api.Page) -> list[History
 
 
 def tasks(connection: Connection, job_id: int, page: api.Page) -> list[TaskInfo]:
+    return chosen_tasks(connection, job_id, _task.id.between(page.after + 1, page.after + page.limit))
+
+
+def chosen_tasks(connection: Connection, job_id: int, which: ColumnElement[bool]) -> list[TaskInfo]:
     _require(connection, job_id)
-    own = (_task.job_id == job_id) & _task.id.between(page.after + 1, page.after + page.limit)
-    rows = connection.execute(select(schema.tasks).where(own).order_by(_task.id)).all()
+    rows = connection.execute(select(schema.tasks).where(_task.job_id == job_id, which).order_by(_task.id)).all()
     basic = [row.id for row in rows if row.spec.type is TaskType.BASIC]
     recorded = select(schema.subtasks).where(_subtask.job_id == job_id, _subtask.task_id.in_(basic))
     records = {row.task_id: row for row in connection.execute(recorded)}
@@ -127,8 +134,7 @@ def subtasks(connection: Connection, job_id: int, task_id: int, page: api.Page) 
     row = _task_row(connection, job_id, task_id)
     own = (_subtask.job_id == job_id) & (_subtask.task_id == task_id)
     first = page.after + 1
-    leased = connection.execute(_LEASES.where(_lease.task_id == task_id), {"job": job_id}).all()
-    leases = {lease.numbers[0]: lease for lease in leased}
+    leases = _leases_by_number(connection, row)
     if row.spec.type is TaskType.SERVICE:  # Old instances have no record.
         oldest = connection.scalar(select(func.min(_subtask.number)).where(own, _subtask.number >= first))
         numbers = sorted(
@@ -136,11 +142,12 @@ def subtasks(connection: Connection, job_id: int, task_id: int, page: api.Page) 
         )
     else:
         numbers = list(range(first, row.total + 1)[: page.limit])
-    numbers = numbers[: page.limit]
-    found = connection.execute(select(schema.subtasks).where(own, _subtask.number.in_(numbers)))
-    records = {record.number: record for record in found}
-    results = [_result(row, number, records.get(number), leases.get(number)) for number in numbers]
-    return _with_inputs(connection, job_id, results)
+    return _subtask_results(connection, row, numbers[: page.limit], leases)
+
+
+def numbered_subtasks(connection: Connection, job_id: int, task_id: int, numbers: list[int]) -> list[Result]:
+    row = _task_row(connection, job_id, task_id)
+    return _subtask_results(connection, row, numbers, _leases_by_number(connection, row))
 
 
 def subtask(connection: Connection, job_id: int, task_id: int, number: int) -> Result:
@@ -222,12 +229,26 @@ def _task_row(connection: Connection, job_id: int, task_id: int) -> Row[Any]:
     return row
 
 
+def _leases_by_number(connection: Connection, task: Row[Any]) -> dict[int, Row[Any]]:
+    leased = connection.execute(_LEASES.where(_lease.task_id == task.id), {"job": task.job_id})
+    return {lease.numbers[0]: lease for lease in leased}
+
+
+def _subtask_results(
+    connection: Connection, task: Row[Any], numbers: list[int], leases: dict[int, Row[Any]]
+) -> list[Result]:
+    wanted = _subtask.job_id == task.job_id, _subtask.task_id == task.id, _subtask.number.in_(numbers)
+    records = {record.number: record for record in connection.execute(select(schema.subtasks).where(*wanted))}
+    results = [_result(task, number, records.get(number), leases.get(number)) for number in numbers]
+    return _with_inputs(connection, task.job_id, results)
+
+
 def _tasks_by_id(connection: Connection, job_id: int, rows: Sequence[Row[Any]]) -> dict[int, Row[Any]]:
     wanted = list({row.task_id for row in rows})
     return {row.id: row for row in connection.execute(_TASKS, {"job": job_id, "tasks": wanted})} if wanted else {}
 
 
-def _job_infos(connection: Connection, rows: Sequence[Row[Any]]) -> list[JobInfo]:
+def job_infos(connection: Connection, rows: Sequence[Row[Any]]) -> list[JobInfo]:
     sums: dict[int, list[Row[Any]]] = {row.id: [] for row in rows}
     for tally in connection.execute(_COUNTS, {"jobs": list(sums)}):
         sums[tally.job_id].append(tally)

@@ -1,0 +1,1 @@
+"""HPC Pack's REST API, under /hpc and /WindowsHPC. It only translates: the native routes do all of the work."""

@@ -1,0 +1,77 @@
+"""The routes that tell of the cluster as a whole, and those that have no counterpart here."""
+
+from aiohttp import web
+
+from packhorse.head.access_routes import log_in
+from packhorse.hpcpack.rest import values
+from packhorse.hpcpack.rest.exchange import Exchange, endpoint
+from packhorse.hpcpack.rest.node_routes import CORES_IN_USE
+from packhorse.hpcpack.rest.node_views import VERSION
+from packhorse.hpcpack.rest.replies import Objects, Rows
+from packhorse.model.errors import InvalidRequest
+from packhorse.model.states import Role
+
+_ROLES = {Role.USER: [], Role.OPERATOR: ["JobOperator"], Role.ADMINISTRATOR: ["Administrator", "JobAdministrator"]}
+
+
+@endpoint("GET", "/cluster/version", "/Version")
+async def get_version(exchange: Exchange) -> str:
+    exchange.require(log_in)
+    return VERSION
+
+
+@endpoint("GET", "/portal/version")
+async def get_portal_version(exchange: Exchange) -> web.Response:
+    return web.Response(text=await get_version(exchange))
+
+
+@endpoint("GET", "/cluster/activeHeadNode", "/ActiveHeadnode")
+async def get_head(exchange: Exchange) -> str:
+    exchange.require(log_in)
+    return exchange.call.site.name
+
+
+@endpoint("GET", None, "/Clusters")
+async def list_clusters(exchange: Exchange) -> Rows:
+    name = await get_head(exchange)
+    if not exchange.states_version:
+        raise InvalidRequest("This needs an api-version, as a header or in the query.")
+    return Rows([{"Name": name}])
+
+
+@endpoint("GET", "/cluster/info/dateTimeFormat", "/Info/DateTimeFormat")
+async def get_time_format(exchange: Exchange) -> str:
+    exchange.require(log_in)
+    return values.TIME_FORMAT
+
+
+@endpoint("GET", "/cluster/info")
+async def get_deployment(exchange: Exchange) -> Objects:
+    exchange.require(log_in)
+    return Objects("ClusterInfo", dict.fromkeys(("SubscriptionId", "DeploymentId", "Location"), ""))
+
+
+@endpoint("GET", "/cluster/userRoles")
+async def list_roles(exchange: Exchange) -> list[str]:
+    return ["User", *_ROLES[(await exchange.native(log_in)).role]]
+
+
+@endpoint("GET", "/cluster/metrics/definitions")
+async def list_metric_definitions(exchange: Exchange) -> Objects:
+    exchange.require(log_in)
+    metric = {"Name": CORES_IN_USE, "DisplayName": "Cores in use", "Description": "The cores that jobs hold."}
+    return Objects("MetricDefinition", [metric])
+
+
+@endpoint("GET", "/cluster/metrics/jobs")
+@endpoint("GET", "/cluster/metrics/history/{name}")
+async def refuse_metric_history(exchange: Exchange, name: str = "") -> None:
+    exchange.require(log_in)
+    raise InvalidRequest("Packhorse keeps no history of metrics. `packhorse report` shows past use.")
+
+
+@endpoint("GET", "/cluster/operations")
+@endpoint("GET", "/cluster/operations/{name}")
+async def refuse_operations(exchange: Exchange, name: str = "") -> None:
+    exchange.require(log_in)
+    raise InvalidRequest("Packhorse keeps no log of operations. `packhorse audit` lists administrative requests.")

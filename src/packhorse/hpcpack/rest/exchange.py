@@ -1,0 +1,93 @@
+"""One request as its handler sees it, and the table that finds that handler."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from aiohttp import web
+from msgspec import Struct
+
+from packhorse.head import routing
+from packhorse.head.routing import Call
+from packhorse.hpcpack.credentials import names_account
+from packhorse.hpcpack.rest.replies import Reply
+
+Arguments = ParamSpec("Arguments")
+Answer = TypeVar("Answer")
+Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Reply | web.Response | None]])
+
+_SMALL_BODY_BYTES = 2**14
+
+
+class Exchange(Struct):
+    call: Call
+    query: dict[str, str]
+    """By name, in lower case."""
+    body: bytes
+    login: str
+    """The name that the client gave for the account that acts."""
+    states_version: bool
+
+    async def native(
+        self,
+        handler: Callable[Concatenate[Call, Arguments], Awaitable[Answer]],
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> Answer:
+        return await routing.invoke(handler, self.call, *args, **kwargs)
+
+    def require(self, handler: Callable[..., Any], job_id: int | None = None) -> None:
+        """Refuse a caller whom that native route would, before anything else is said about the request."""
+        routing.authorise_for(handler, self.call, job_id)
+
+    async def read(self, parse: Callable[[bytes], Answer]) -> Answer:
+        return parse(self.body) if len(self.body) <= _SMALL_BODY_BYTES else await asyncio.to_thread(parse, self.body)
+
+    def spelled(self, account: str) -> str:
+        """Clients find their own jobs by comparing Owner with their login, which often has a domain."""
+        return self.login if account == self.call.caller.name and names_account(self.login, account) else account
+
+
+class Endpoint(Struct):
+    method: str
+    path: str
+    old: bool
+    """It lies under /WindowsHPC rather than /hpc."""
+    handler: Callable[..., Awaitable[Reply | web.Response | None]]
+    segments: list[str]
+
+    def arguments(self, segments: Sequence[str]) -> dict[str, Any] | None:
+        """None if the path is not this one."""
+        if len(segments) != len(self.segments):
+            return None
+        found: dict[str, Any] = {}
+        for own, given in zip(self.segments, segments, strict=True):
+            if own.endswith("_id}") and given.isascii() and given.isdigit() and len(given) < 20:
+                found[own[1:-1]] = int(given)
+            elif own.startswith("{") and not own.endswith("_id}"):
+                found[own[1:-1]] = given
+            elif own != given.lower() or own.startswith("{"):
+                return None
+        return found
+
+
+ENDPOINTS: list[Endpoint] = []
+
+
+def endpoint(method: str, path: str | None, old_path: str | None = None) -> Callable[[Handler], Handler]:
+    def register(handler: Handler) -> Handler:
+        for old, each in ((False, path), (True, old_path)):
+            if each:
+                ENDPOINTS.append(Endpoint(method, each, old, handler, each.lower().split("/")[1:]))
+        ENDPOINTS.sort(key=lambda each: each.path.count("{"))  # A fixed segment beats a parameter.
+        return handler
+
+    return register
+
+
+def matches(old: bool, segments: Sequence[str]) -> Iterator[tuple[Endpoint, dict[str, Any]]]:
+    """Best first. Before 2016, the old paths began with the name of the cluster."""
+    for rest in (segments, segments[1:]) if old else (segments,):
+        for each in ENDPOINTS:
+            if each.old == old and (arguments := each.arguments(rest)) is not None:
+                yield each, arguments

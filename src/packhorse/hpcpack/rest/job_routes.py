@@ -1,0 +1,216 @@
+"""The routes of jobs."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+
+from aiohttp import web
+from msgspec.structs import replace
+
+from packhorse.head import job_routes as native
+from packhorse.head.template_routes import list_templates
+from packhorse.hpcpack.rest import bodies, changes, exports, listing, values, views
+from packhorse.hpcpack.rest.exchange import Exchange, endpoint
+from packhorse.hpcpack.rest.listing import Paging
+from packhorse.hpcpack.rest.replies import Properties, Rows
+from packhorse.hpcpack.rest.views import JobView
+from packhorse.model import grammar
+from packhorse.model.api import JobChange, JobInfo, JobStop, NewJob, Wait
+from packhorse.model.errors import WrongState
+from packhorse.model.searches import BY_ID, FoundJob, JobSearch
+from packhorse.model.specs import JobSpec
+from packhorse.model.states import JobState
+
+JOB, OLD_JOB = "/jobs/{job_id}", "/Job/{job_id}"
+
+_FILTERS = {"JobState": listing.states(JobState), "NodeGroup": grammar.TEXT, "ChangeTimeFrom": listing.SINCE}
+
+
+@endpoint("GET", "/jobs", "/Jobs")
+async def list_jobs(exchange: Exchange) -> Rows:
+    query = exchange.query
+    if nodes := values.listed(query.get("nodenames", "")):
+        return await _jobs_on(exchange, nodes)
+    names = listing.chosen(query, views.JOB_NAMES, "job", views.JOB_DEFAULTS)
+    wanted, paging = listing.parse_filter(query.get("$filter", ""), _FILTERS), Paging.asked(query)
+    sort = views.sort_key(JobSpec, query.get("sortjobsby", ""))
+    descending = sort == BY_ID if paging.ascending is None else not paging.ascending
+    last = paging.last[0] if sort == BY_ID and paging.last[0] else None
+    search = JobSearch(
+        state=wanted.get("JobState", []),
+        group=wanted.get("NodeGroup"),
+        changed_since=wanted.get("ChangeTimeFrom"),
+        owner=query.get("owner", "").strip() or None,
+        sort=sort,
+        descending=descending,
+        before=last if descending else None,
+        after=None if descending else last,
+        offset=0 if last else paging.offset,
+        limit=paging.limit,
+        count=paging.counted,
+    )
+    found = await exchange.native(native.search_jobs, search)
+    rows = await _rows(exchange, found.rows, names)
+    return paging.page(rows, found.more, found.total, (found.rows[-1].job.id if rows else 0, 0))
+
+
+@endpoint("POST", "/jobs", "/Jobs")
+async def create_job(exchange: Exchange) -> int:
+    exchange.require(native.create_job)
+    asked = changes.of_job(await exchange.read(bodies.pairs), JobSpec())
+    children = await _children(exchange, asked.children)
+    new = NewJob(spec=JobSpec(**asked.fields), stated=tuple(asked.fields), run_as=asked.run_as, submit=False)
+    job_id = (await exchange.native(native.create_job, new)).job_id
+    await _adopt(exchange, job_id, children)
+    return job_id
+
+
+@endpoint("POST", "/jobs/jobFile", "/Jobs/JobFile")
+async def create_job_from_file(exchange: Exchange) -> int:
+    exchange.require(native.create_job)
+    file = await exchange.read(bodies.job_file)
+    spec, stated = file.spec, file.stated
+    if spec.hold_until and spec.hold_until < datetime.now(UTC):  # Saved jobs are posted as they are.
+        spec, stated = replace(spec, hold_until=None), stated - {"hold_until"}
+    new = NewJob(spec=spec, stated=tuple(stated), tasks=file.tasks, submit=False)
+    return (await exchange.native(native.create_job, new)).job_id
+
+
+@endpoint("GET", "/jobs/templates", "/JobTemplates")
+async def list_template_names(exchange: Exchange) -> list[str]:
+    return [each.template.name for each in await exchange.native(list_templates)]
+
+
+@endpoint("GET", JOB, OLD_JOB)
+async def get_job(exchange: Exchange, job_id: int) -> Properties | web.Response:
+    job, names = await job_info(exchange, job_id), listing.chosen(exchange.query, views.JOB_NAMES, "job")
+    if exports.is_asked(exchange) and not exchange.query.get("properties"):
+        return await exports.whole_job(exchange, job)
+    view = JobView(job, None, exchange.spelled)
+    if "ChangeTime" in names:
+        found = await exchange.native(native.search_jobs, JobSearch(before=job_id + 1, after=job_id - 1 or None))
+        view.change_time = found.rows[0].change_time if found.rows else None
+    shown = views.job_values(view, names)
+    return exports.excerpt("Job", shown) if exports.is_asked(exchange) else Properties(shown)
+
+
+@endpoint("PUT", JOB, OLD_JOB)
+async def change_job(exchange: Exchange, job_id: int) -> None:
+    exchange.require(native.modify_job, job_id)
+    pairs, job = await exchange.read(bodies.pairs), await job_info(exchange, job_id)
+    asked = changes.of_job(pairs, job.spec)
+    if job.state is JobState.CANCELED and "name" in asked.fields:
+        raise WrongState(f"Name cannot change while job {job_id} is {job.state}.")
+    await _change(exchange, job_id, asked)
+
+
+@endpoint("POST", JOB + "/submit", OLD_JOB + "/Submit")
+async def submit_job(exchange: Exchange, job_id: int) -> None:
+    """A job that fails validation is no error here. The client learns of it from the job's state."""
+    exchange.require(native.submit_job, job_id)
+    pairs, job = await exchange.read(bodies.pairs), await job_info(exchange, job_id)
+    if job.state is JobState.CONFIGURING:
+        await _change(exchange, job_id, changes.of_job(pairs, job.spec))
+    await exchange.native(native.submit_job, job_id)
+
+
+@endpoint("POST", JOB + "/cancel", OLD_JOB + "/Cancel")
+async def cancel_job(exchange: Exchange, job_id: int) -> None:
+    exchange.require(native.cancel_job, job_id)
+    how = JobStop(force=bool(listing.switch(exchange.query, "forced")), message=await exchange.read(bodies.message))
+    if (await job_info(exchange, job_id)).state is JobState.CANCELED:
+        raise WrongState(f"Job {job_id} is already Canceled.")
+    await exchange.native(native.cancel_job, job_id, how)
+
+
+@endpoint("POST", JOB + "/finish")
+async def finish_job(exchange: Exchange, job_id: int) -> None:
+    exchange.require(native.finish_job, job_id)
+    await exchange.native(native.finish_job, job_id, JobStop(message=await exchange.read(bodies.message)))
+
+
+@endpoint("POST", JOB + "/requeue", OLD_JOB + "/Requeue")
+async def requeue_job(exchange: Exchange, job_id: int) -> None:
+    exchange.require(native.requeue_job, job_id)
+    state = (await job_info(exchange, job_id)).state
+    if state not in (JobState.CANCELING, JobState.CANCELED, JobState.FAILED):
+        raise WrongState(f"Job {job_id} is {state}; only a Canceled or Failed job can be requeued.")
+    await exchange.native(native.requeue_job, job_id)
+
+
+@endpoint("GET", JOB + "/envVariables", OLD_JOB + "/EnvVariables")
+async def get_variables(exchange: Exchange, job_id: int) -> Properties:
+    return named(exchange, (await job_info(exchange, job_id)).spec.env)
+
+
+@endpoint("POST", JOB + "/envVariables", OLD_JOB + "/EnvVariables")
+async def set_variables(exchange: Exchange, job_id: int) -> None:
+    await _merge(exchange, job_id, "env")
+
+
+@endpoint("GET", JOB + "/customProperties", OLD_JOB + "/CustomProperties")
+async def get_custom_properties(exchange: Exchange, job_id: int) -> Properties:
+    return named(exchange, (await job_info(exchange, job_id)).spec.custom_properties)
+
+
+@endpoint("POST", JOB + "/customProperties", OLD_JOB + "/CustomProperties")
+async def set_custom_properties(exchange: Exchange, job_id: int) -> None:
+    await _merge(exchange, job_id, "custom_properties")
+
+
+async def job_info(exchange: Exchange, job_id: int) -> JobInfo:
+    return await exchange.native(native.get_job, job_id, Wait())
+
+
+def named(exchange: Exchange, pairs: Mapping[str, str | None]) -> Properties:
+    """Those of `pairs` that the query names, or else all. A name's letter case counts only where two differ by it."""
+    spellings = values.spellings(pairs)
+    typed = values.listed(exchange.query.get("names", ""))
+    names = [name if name in pairs else spellings.get(name.lower(), name) for name in typed]
+    return Properties({name: pairs.get(name) or "" for name in names or pairs})
+
+
+async def _jobs_on(exchange: Exchange, nodes: list[str]) -> Rows:
+    found: dict[int, FoundJob] = {}
+    for node in nodes:
+        search = JobSearch(node=node)
+        while rows := (await exchange.native(native.search_jobs, search)).rows:
+            found |= {row.job.id: row for row in rows}
+            search = replace(search, after=rows[-1].job.id)
+    newest_first = [found[job_id] for job_id in sorted(found, reverse=True)]
+    return Rows(await _rows(exchange, newest_first, list(views.JOB_NAMES.values())))
+
+
+async def _rows(exchange: Exchange, found: Sequence[FoundJob], names: Sequence[str]) -> list[dict[str, str]]:
+    rows = (views.job_values(JobView(each.job, each.change_time, exchange.spelled), names) for each in found)
+    return await asyncio.to_thread(lambda: list(rows))
+
+
+async def _change(exchange: Exchange, job_id: int, asked: changes.JobChanges) -> None:
+    children = await _children(exchange, asked.children)
+    if asked.fields or asked.run_as:
+        await exchange.native(native.modify_job, job_id, JobChange(spec=asked.fields, run_as=asked.run_as))
+    await _adopt(exchange, job_id, children)
+
+
+async def _children(exchange: Exchange, job_ids: Sequence[int]) -> list[JobInfo]:
+    """They are checked first, so that a refusal leaves nothing half done."""
+    children = []
+    for job_id in job_ids:
+        exchange.require(native.modify_job, job_id)
+        children.append(child := await job_info(exchange, job_id))
+        if child.state is not JobState.CONFIGURING:
+            raise WrongState(f"Job {job_id} is {child.state}; only a Configuring job can be in ChildJobIds.")
+    return children
+
+
+async def _adopt(exchange: Exchange, parent: int, children: Sequence[JobInfo]) -> None:
+    for child in children:
+        parents = list(dict.fromkeys((*child.spec.parent_jobs, parent)))
+        await exchange.native(native.modify_job, child.id, JobChange(spec={"parent_jobs": parents}))
+
+
+async def _merge(exchange: Exchange, job_id: int, field: str) -> None:
+    exchange.require(native.modify_job, job_id)
+    pairs = changes.variables(await exchange.read(bodies.pairs))
+    await exchange.native(native.modify_job, job_id, JobChange(spec={field: pairs}))

@@ -1,0 +1,203 @@
+"""The routes of nodes and their groups."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import msgspec
+from aiohttp import web
+
+from packhorse.head import node_routes as native
+from packhorse.hpcpack.rest import bodies, listing, node_views, values
+from packhorse.hpcpack.rest.exchange import Exchange, endpoint
+from packhorse.hpcpack.rest.job_routes import job_info
+from packhorse.hpcpack.rest.listing import Paging
+from packhorse.hpcpack.rest.replies import Objects, Properties, Rows
+from packhorse.model import grammar
+from packhorse.model.api import NodeChange, NodeInfo, NodeOutage
+from packhorse.model.errors import InvalidRequest, NotFound, WrongState
+from packhorse.model.properties import parse_value
+from packhorse.model.states import NodeState
+from packhorse.model.values import GroupName
+
+CORES_IN_USE = "HPCCoresInUse"
+
+_GROUP = "/cluster/nodeGroups/{group}"
+_STATES, _HEALTHS = values.spellings(node_views.STATES), values.spellings(node_views.HEALTHS)
+_OPERATIONS = values.spellings(("bringOnline", "takeOffline", "start", "stop", "reboot", "shutdown"))
+
+
+@endpoint("GET", "/nodes", "/Nodes")
+async def list_nodes(exchange: Exchange) -> Rows:
+    nodes, query = await exchange.native(native.list_nodes), exchange.query
+    names, paging = listing.chosen(query, node_views.NAMES, "node"), Paging.asked(query)
+    typed = listing.parse_filter(query.get("$filter", ""), {"NodeState": grammar.TEXT}).get("NodeState", "")
+    states = {values.canonical(state, _STATES, "node state") for state in values.listed(typed)}
+    key = node_views.NAMES.get(query.get("sortnodesby", "").strip().lower(), "Id")
+
+    def page() -> Rows:
+        every = (node_views.node_values(node, number) for number, node in enumerate(nodes, start=1))
+        found = [row for row in every if not states or row["State"] in states]
+        found.sort(key=lambda row: row[key], reverse=paging.ascending is False)
+        end = paging.offset + paging.limit
+        return paging.page([_shown(row, names) for row in found[paging.offset : end]], end < len(found), len(found))
+
+    return await asyncio.to_thread(page)
+
+
+@endpoint("GET", "/nodes/{node}", "/Node/{node}")
+async def get_node(exchange: Exchange, node: str) -> Properties:
+    found = await exchange.native(native.get_node, node)
+    number = sum(other.name <= found.name for other in await exchange.native(native.list_nodes))
+    names = listing.chosen(exchange.query, node_views.NAMES, "node")
+    return Properties(_shown(node_views.node_values(found, number), names))
+
+
+@endpoint("GET", "/nodes/groups", "/NodeGroups")
+async def list_groups(exchange: Exchange) -> Rows:
+    groups = node_views.groups(await exchange.native(native.list_nodes))
+    return Rows([{"Name": group, "Description": ""} for group in groups])
+
+
+@endpoint("GET", "/nodes/groups/{group}", "/NodeGroup/{group}")
+@endpoint("GET", _GROUP + "/nodes")
+async def list_members(exchange: Exchange, group: str) -> list[str]:
+    return node_views.members(await exchange.native(native.list_nodes), group)
+
+
+@endpoint("GET", "/cluster/nodes")
+async def list_node_objects(exchange: Exchange) -> Objects:
+    nodes, query = await exchange.native(native.list_nodes), exchange.query
+    if names := values.spellings(values.listed(query.get("names", ""))):
+        nodes = [node for node in nodes if node.name in names]
+    if jobs := parse_value("jobs", grammar.IDS, query.get("jobs", "")):
+        used = {name for job_id in jobs for name in (await job_info(exchange, job_id)).used_nodes}
+        nodes = [node for node in nodes if node.name in used]
+    if group := query.get("group"):
+        nodes = [node for node in nodes if node_views.members([node], group)]
+    for name, known, read in (("state", _STATES, node_views.state), ("health", _HEALTHS, node_views.health)):
+        if query.get(name):
+            wanted = values.canonical(query[name], known, f"node {name}")
+            nodes = [node for node in nodes if read(node) == wanted]
+    return Objects("Node", [node_views.node_object(node) for node in nodes])
+
+
+@endpoint("GET", "/cluster/nodes/{node}")
+async def get_node_object(exchange: Exchange, node: str) -> Objects:
+    return Objects("Node", node_views.node_object(await exchange.native(native.get_node, node)))
+
+
+@endpoint("POST", "/cluster/nodes/{node}/operations/{operation}")
+async def operate(exchange: Exchange, node: str, operation: str) -> web.Response:
+    operation = values.canonical(operation, _OPERATIONS, "node operation")
+    if operation == "bringOnline":
+        await exchange.native(native.bring_online, node)
+    elif operation == "takeOffline":
+        await exchange.native(native.take_offline, node, NodeOutage())
+    else:
+        raise InvalidRequest(f"Packhorse cannot {operation} a machine. Only bringOnline and takeOffline work here.")
+    return web.Response(status=202)
+
+
+@endpoint("GET", "/cluster/nodes/stats/state")
+async def count_by_state(exchange: Exchange) -> Objects:
+    return _counts(node_views.STATES, map(node_views.state, await exchange.native(native.list_nodes)))
+
+
+@endpoint("GET", "/cluster/nodes/stats/health")
+async def count_by_health(exchange: Exchange) -> Objects:
+    return _counts(node_views.HEALTHS, map(node_views.health, await exchange.native(native.list_nodes)))
+
+
+@endpoint("GET", "/cluster/nodes/metrics")
+async def list_metrics(exchange: Exchange) -> Objects:
+    def metrics(node: NodeInfo) -> dict[str, int]:
+        return {} if node.state is NodeState.UNREACHABLE else {CORES_IN_USE: node.busy_cores}
+
+    nodes = await exchange.native(native.list_nodes)
+    if CORES_IN_USE.lower() not in values.listed(exchange.query.get("metricnames", "").lower()):
+        raise InvalidRequest(f"metricNames must include {CORES_IN_USE}, which is the only metric here.")
+    return Objects("NodeMetric", [{"NodeName": node.name, "Metrics": metrics(node)} for node in nodes])
+
+
+@endpoint("GET", "/cluster/nodeGroups")
+async def list_group_objects(exchange: Exchange) -> Objects:
+    groups = node_views.groups(await exchange.native(native.list_nodes))
+    return Objects("NodeGroup", [node_views.group_object(group) for group in groups])
+
+
+@endpoint("POST", "/cluster/nodeGroups")
+async def create_group(exchange: Exchange) -> Objects:
+    """A group exists while it has a member, so there is nothing to store yet."""
+    exchange.require(native.change_node)
+    return Objects("NodeGroup", node_views.group_object(await _new_name(exchange)))
+
+
+@endpoint("GET", _GROUP)
+async def get_group(exchange: Exchange, group: str) -> Objects:
+    known = values.spellings(node_views.groups(await exchange.native(native.list_nodes)))
+    if group.lower() not in known:
+        raise NotFound(f"There is no node group {group[:100]!r}. A group exists while it has a member.")
+    return Objects("NodeGroup", node_views.group_object(known[group.lower()]))
+
+
+@endpoint("PUT", _GROUP)
+async def rename_group(exchange: Exchange, group: str) -> Objects:
+    _require_changeable(exchange, group)
+    name = await _new_name(exchange, group)
+    if name.lower() != group.lower():
+        await _change(exchange, await list_members(exchange, group), add_groups=[name], remove_groups=[group])
+    return Objects("NodeGroup", node_views.group_object(name))
+
+
+@endpoint("DELETE", _GROUP)
+async def delete_group(exchange: Exchange, group: str) -> None:
+    _require_changeable(exchange, group)
+    await _change(exchange, await list_members(exchange, group), remove_groups=[group])
+
+
+@endpoint("PATCH", _GROUP + "/nodes")
+async def change_members(exchange: Exchange, group: str) -> list[str]:
+    exchange.require(native.change_node)
+    given = await exchange.read(bodies.members)
+    operation, names = str(given.get("operation")).lower(), given.get("nodenames") or []
+    if operation not in ("add", "remove") or not isinstance(names, list):
+        raise InvalidRequest("The body needs an Operation, which is add or remove, and a list of NodeNames.")
+    known = values.spellings(node.name for node in await exchange.native(native.list_nodes))
+    nodes = dict.fromkeys(values.canonical(str(name), known, "node") for name in names)
+    await _change(exchange, nodes, **{f"{operation}_groups": [group]})
+    return await list_members(exchange, group)
+
+
+def _shown(row: dict[str, Any], names: Sequence[str]) -> dict[str, str]:
+    return {name: values.show(row[name]) for name in names}
+
+
+def _counts(names: Sequence[str], found: Iterable[str]) -> Objects:
+    counts = Counter(found)
+    return Objects("Count", [{"Name": name, "Value": counts[name]} for name in names])
+
+
+def _require_changeable(exchange: Exchange, group: str) -> None:
+    exchange.require(native.change_node)
+    if node_views.group_object(group)["Managed"]:
+        raise InvalidRequest(f"The group {group} is built in.")
+
+
+async def _new_name(exchange: Exchange, old_name: str = "") -> str:
+    name = (await exchange.read(bodies.members)).get("name") or old_name
+    try:
+        checked: str = msgspec.convert(name, GroupName)
+        checked.encode()
+    except (msgspec.ValidationError, UnicodeError):
+        raise InvalidRequest("A group needs a Name of 1 to 64 characters, without a comma.") from None
+    taken = values.spellings(node_views.groups(await exchange.native(native.list_nodes)))
+    if checked.lower() != old_name.lower() and checked.lower() in taken:
+        raise WrongState(f"There is already a node group {checked}.")
+    return checked
+
+
+async def _change(exchange: Exchange, nodes: Iterable[str], **change: Any) -> None:
+    for node in nodes:
+        await exchange.native(native.change_node, node, NodeChange(**change))

@@ -1,0 +1,96 @@
+"""Serves a request under /hpc or /WindowsHPC. Importing a module of routes registers them."""
+
+import asyncio
+import base64
+from contextlib import suppress
+from typing import Any
+from urllib.parse import unquote
+
+from aiohttp import web
+from sqlalchemy.exc import DBAPIError
+
+from packhorse.head import routing
+from packhorse.head.routing import Call, Site, storable
+from packhorse.hpcpack.rest import cluster_routes, job_routes, node_routes, replies, task_routes  # noqa: F401
+from packhorse.hpcpack.rest.exchange import Endpoint, Exchange, matches
+from packhorse.hpcpack.rest.listing import DEFAULT_ROWS
+from packhorse.hpcpack.rest.replies import Fault, Reply, Rows
+from packhorse.model.errors import NotFound, PackhorseError
+
+_AS_USER = "x-ms-as-user"
+# HPC Pack's numbers for its errors.
+_INVALID_IDS = {"task_id": 0x80040207, "job_id": 0x80040206, "node": 0x8004020E}
+_PERMISSION_DENIED, _INVALID_OPERATION = 0x8004020B, 0x8004020F
+
+
+async def serve(site: Site, request: web.Request) -> web.StreamResponse:
+    family, *segments = (unquote(part) for part in request.rel_url.raw_path.split("/") if part)
+    old, query = family.lower() != "hpc", {name.lower(): text for name, text in request.query.items()}
+    xml = old or _prefers_xml(request.headers.get("Accept", ""))
+    states_version = bool(request.headers.get("api-version") or query.get("api-version"))
+    arguments: dict[str, Any] = {}
+    try:
+        if request.body_exists:  # A stranger's body is never read, and a token may die while a slow one arrives.
+            await site.callers.identify(request)
+        body = await routing.read_body(request)
+        call, login = await _caller(site, request)
+        found, arguments = _find(request, old, list(map(storable, segments)))
+        exchange = Exchange(call, {name: storable(text) for name, text in query.items()}, body, login, states_version)
+        reply = await found.handler(exchange, **arguments)
+    except (PackhorseError, DBAPIError, web.HTTPClientError) as error:
+        status, message = routing.explained(error, request)
+        message = replies.printable(message)
+        problem = message if old and not states_version else Fault(_code(status, message, arguments), message)
+        return await _response(problem, xml, status, routing.CHALLENGE if status == 401 else {})
+    if reply is None:
+        return web.Response(status=200 if old else 204)
+    if isinstance(reply, web.Response):
+        return reply
+    return await _response(reply, xml, 200, reply.headers if isinstance(reply, Rows) else {})
+
+
+async def _caller(site: Site, request: web.Request) -> tuple[Call, str]:
+    """Who acts, and by what name the client knows that account."""
+    call = Call(site, await site.callers.identify(request), None)
+    if other := request.headers.get(_AS_USER, "").strip():
+        action = None if request.method == "GET" else f"{request.method} {request.path}"
+        return await call.on_behalf_of(storable(other), action), other
+    scheme, _, credentials = request.headers.get("Authorization", "").partition(" ")
+    with suppress(ValueError):
+        return call, base64.b64decode(credentials).decode().partition(":")[0] if scheme.lower() == "basic" else ""
+    return call, ""
+
+
+def _find(request: web.Request, old: bool, segments: list[str]) -> tuple[Endpoint, dict[str, Any]]:
+    allowed = []
+    for each, arguments in matches(old, segments):
+        if each.method == request.method:
+            return each, arguments
+        allowed.append(each.method)
+    if allowed:
+        raise web.HTTPMethodNotAllowed(request.method, allowed)
+    if not old and segments and segments[0].lower() in ("signalr", "negotiate"):
+        raise NotFound("Packhorse sends no SignalR events. Poll the job's State instead.")
+    raise web.HTTPNotFound
+
+
+def _prefers_xml(accept: str) -> bool:
+    kinds = (kind.partition(";")[0].strip().lower() for kind in accept.split(","))
+    return next((kind.endswith("/xml") for kind in kinds if kind.endswith(("/xml", "/json"))), False)
+
+
+def _code(status: int, message: str, arguments: dict[str, Any]) -> int:
+    """As a signed number of 32 bits."""
+    code = _PERMISSION_DENIED if status in (401, 403) else _INVALID_OPERATION
+    if status == 404:
+        named = (name for name in _INVALID_IDS if name in arguments and name.removesuffix("_id") in message)
+        code = _INVALID_IDS.get(next(named, ""), code)
+    return code - 2**32
+
+
+async def _response(reply: Reply, xml: bool, status: int, headers: dict[str, str]) -> web.Response:
+    write = replies.as_xml if xml else replies.as_json
+    is_long = isinstance(reply, Rows) and len(reply.rows) > DEFAULT_ROWS
+    body = await asyncio.to_thread(write, reply) if is_long else write(reply)
+    kind = "application/xml" if xml else "application/json"
+    return web.Response(body=body, status=status, headers=headers, content_type=kind, charset="utf-8")

@@ -1,0 +1,193 @@
+"""Sorts, skips and counts jobs and sub-tasks inside the database, so that only the page asked for is loaded."""
+
+from collections import defaultdict
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Select,
+    case,
+    column,
+    exists,
+    func,
+    literal,
+    select,
+    table,
+    text,
+    true,
+    tuple_,
+    union_all,
+)
+
+from packhorse.model.errors import InvalidRequest
+from packhorse.model.properties import properties
+from packhorse.model.searches import BY_ID, FoundJob, FoundJobs, FoundTask, FoundTasks, JobSearch, TaskSearch
+from packhorse.model.specs import JobSpec, TaskSpec
+from packhorse.model.states import TaskState, TaskType
+from packhorse.store import queries, schema
+
+Expression = ColumnElement[Any]
+
+_job, _task, _record, _lease = schema.jobs.c, schema.tasks.c, schema.subtasks.c, schema.leases.c
+_SECRET_FIELDS = ("env", "script")  # An order would tell others about what they may not see.
+_LAST_ENTRY = select(schema.history.c.time).filter_by(job_id=_job.id).order_by(schema.history.c.id.desc()).limit(1)
+_JOB_CHANGE = func.coalesce(_LAST_ENTRY.scalar_subquery(), _job.create_time)
+_JOB_COLUMNS = ("id", "owner", "run_as", "state", "requeue_count", "create_time", "submit_time", "start_time")
+_JOB_KEYS: dict[str, Expression] = {name: _job[name] for name in (*_JOB_COLUMNS, "end_time", "name", "project")}
+_kind = func.coalesce(func.json_extract(_task.spec, "$.type"), TaskType.BASIC.value)
+_IS_BASIC: Expression = _kind == TaskType.BASIC.value
+_IS_SERVICE: Expression = _kind == TaskType.SERVICE.value
+
+
+def jobs(connection: Connection, wanted: JobSearch, family: int | None) -> FoundJobs:
+    query = queries.narrowed(select(_job.id), wanted, family)
+    if wanted.after:
+        query = query.where(_job.id > wanted.after)
+    if wanted.changed_since is not None:
+        query = query.where(literal(wanted.changed_since) <= _JOB_CHANGE)
+    if wanted.group is not None:
+        groups = func.json_each(_job.spec, "$.node_groups").table_valued("value")
+        query = query.where(exists().where(groups.c.value.collate("NOCASE") == wanted.group))
+    keys = [_key(wanted.sort, _JOB_KEYS | {"change_time": _JOB_CHANGE}, _job.spec, JobSpec()), _job.id]
+    ordered = query.order_by(*_directed(keys[wanted.sort == BY_ID :], wanted.descending))
+    ids = connection.scalars(ordered.offset(wanted.offset).limit(wanted.limit + 1)).all()
+    page = select(schema.jobs, _JOB_CHANGE.label("change_time")).where(_job.id.in_(ids[: wanted.limit]))
+    rows = connection.execute(page).all()
+    found = {
+        row.id: FoundJob(job, datetime.fromtimestamp(row.change_time, UTC))
+        for row, job in zip(rows, queries.job_infos(connection, rows), strict=True)
+    }
+    total = _count(connection, query) if wanted.count else None
+    return FoundJobs([found[job_id] for job_id in ids[: wanted.limit]], len(ids) > wanted.limit, total)
+
+
+def tasks(connection: Connection, job_id: int, wanted: TaskSearch) -> FoundTasks:
+    own = (_task.job_id == job_id) & (_task.id.in_(wanted.task) if wanted.task else _task.id > 0)
+    # The sub-task ids of each task's rows, from `first` to `last`.
+    last = case((~_IS_BASIC, _task.total), else_=0) if wanted.expand else literal(0)
+    spans = select(_task.id, func.min(last, 1).label("first"), last.label("last")).where(own).subquery()
+    # A Service task shares its job with at most two others.
+    has_service = bool(connection.scalar(select(_task.id).where(own, _task.id <= 3, _IS_SERVICE)))
+    sifted = bool(wanted.state or wanted.subtask or wanted.changed_since is not None or has_service)
+    start, offset, total = None, wanted.offset, None
+    if wanted.count and sifted:
+        total = _count(connection, _task_rows(job_id, wanted, spans, None, has_service))
+    elif wanted.count:
+        total = connection.scalar(select(func.sum(spans.c.last - spans.c.first + 1))) or 0
+    if wanted.sort == BY_ID and wanted.last_task:
+        start = wanted.last_task, wanted.last_subtask + (-1 if wanted.descending else 1)
+    elif wanted.sort == BY_ID and offset and not sifted:
+        start, offset = _row_at(connection, spans, offset, wanted.descending), 0
+    near = select(spans)
+    if start:
+        near = near.where(spans.c.id <= start[0] if wanted.descending else spans.c.id >= start[0])
+    if wanted.sort == BY_ID and not sifted:  # Each task but the first gives at least one row.
+        near = near.order_by(*_directed([spans.c.id], wanted.descending)).limit(offset + wanted.limit + 2)
+    query = _task_rows(job_id, wanted, near.subquery(), start, has_service)
+    places = [(row.task_id, row.number) for row in connection.execute(query.offset(offset).limit(wanted.limit + 1))]
+    page = places[: wanted.limit]
+    numbers: dict[int, list[int]] = defaultdict(list)
+    for task_id, number in page:
+        numbers[task_id] += [number] if number else []
+    runs = {
+        (task_id, run.subtask_id): run
+        for task_id, listed in numbers.items()
+        if listed
+        for run in queries.numbered_subtasks(connection, job_id, task_id, listed)
+    }
+    rows = [FoundTask(task_id, runs.get((task_id, number))) for task_id, number in page]
+    return FoundTasks(rows, queries.chosen_tasks(connection, job_id, _task.id.in_(numbers)), page != places, total)
+
+
+def _row_at(connection: Connection, spans: Any, offset: int, descending: bool) -> tuple[int, int]:
+    """Without a filter, a row can be found by adding up the tasks, and no sub-task need be visited."""
+    size = spans.c.last - spans.c.first + 1
+    passed = func.sum(size).over(order_by=_directed([spans.c.id], descending)) - size
+    counted = select(spans, size.label("size"), passed.label("passed")).subquery()
+    left = offset - counted.c.passed
+    number = counted.c.last - left if descending else counted.c.first + left
+    row = connection.execute(select(counted.c.id, number).where(left >= 0, left < counted.c.size).limit(1)).first()
+    return (row[0], row[1]) if row else (0 if descending else 2**53, 0)
+
+
+def _task_rows(
+    job_id: int, wanted: TaskSearch, spans: Any, start: tuple[int, int] | None, service: bool
+) -> Select[Any]:
+    """The ids of task and sub-task of each row that matches."""
+    rows = _counted_out(spans, start, wanted.descending)
+    number, is_whole = rows.c.number, rows.c.number == 0
+    # The one run of a Basic task is recorded as its sub-task 1.
+    recorded = case((is_whole, case((_IS_BASIC, 1), else_=0)), else_=number)
+    joined = rows.outerjoin(schema.tasks, (_task.job_id == job_id) & (_task.id == rows.c.task_id)).outerjoin(
+        schema.subtasks, (_record.job_id == job_id) & (_record.task_id == rows.c.task_id) & (_record.number == recorded)
+    )
+    running = func.json_extract(_lease.numbers, "$[0]")
+    leased = tuple_(rows.c.task_id, number).in_(select(_lease.task_id, running).filter_by(job_id=job_id))
+    lease_start = select(_lease.start_time).filter_by(job_id=job_id, task_id=rows.c.task_id).where(running == number)
+    state = case(
+        (is_whole | leased, _task.state), (_record.state != TaskState.QUEUED.value, _record.state), else_=_task.fate
+    )
+    began = case((is_whole, _task.start_time), (leased, lease_start.scalar_subquery()), else_=_record.start_time)
+    run_end = case((~leased & (_record.state != TaskState.QUEUED.value), _record.start_time + _record.seconds))
+    ended = case((is_whole, _task.end_time), else_=run_end)
+    joined_job = select(func.coalesce(_job.submit_time, _job.create_time)).filter_by(id=job_id).scalar_subquery()
+    changed = func.coalesce(ended, began, _task.end_time, joined_job)
+    query = select(rows.c.task_id, number).select_from(joined)
+    if wanted.state:
+        query = query.where(state.in_([each.value for each in wanted.state]))
+    if wanted.subtask:
+        query = query.where(number.in_(wanted.subtask))
+    if wanted.changed_since is not None:
+        query = query.where(changed >= wanted.changed_since)
+    if service:  # Its old instances have no record.
+        query = query.where(~_IS_SERVICE | is_whole | leased | _record.number.is_not(None))
+    if wanted.sort == BY_ID:
+        return query
+    keys: dict[str, Expression] = {"subtask_id": number, "state": state, "exit_code": _record.exit_code}
+    keys |= {"start_time": began, "end_time": ended, "change_time": changed, "requeue_count": _task.requeue_count}
+    key = _key(wanted.sort, keys, _task.spec, TaskSpec(""))
+    return query.order_by(*_directed([key, rows.c.task_id, number], wanted.descending))
+
+
+def _counted_out(spans: Any, start: tuple[int, int] | None, descending: bool) -> Any:
+    """A row for each sub-task, although most have none in any table. The first task's begin at `start`.
+
+    SQLite yields the rows of a recursive query one at a time, in the order that it states. An outer join keeps that
+    order, so the counting stops as soon as a page is full.
+    """
+    first, last = (spans.c.last, spans.c.first) if descending else (spans.c.first, spans.c.last)
+    step = -1 if descending else 1
+    reached: Expression = true()
+    if start:
+        nearer = func.min if descending else func.max
+        first = case((spans.c.id == start[0], nearer(first, start[1])), else_=first)
+        reached = (last - first) * step >= 0
+    seeds = select(spans.c.id.label("task_id"), first.label("number"), last.label("last")).where(reached)
+    row = table("counted", column("task_id"), column("number"), column("last")).c
+    following = select(row.task_id, row.number + step, row.last).where(row.number != row.last)
+    ordered = union_all(seeds, following).order_by(text("1 DESC" if descending else "1"))
+    return ordered.limit(2**53).cte("counted", recursive=True)  # Without a limit, SQLite may drop a subquery's order.
+
+
+def _key(name: str, columns: dict[str, Expression], stored: Expression, blank: Struct) -> Expression:
+    """`name` is one of the columns, a field of the stored spec, or a part of one, such as `resources.min`."""
+    field, dot, part = name.partition(".")
+    if name in columns:
+        return columns[name]
+    if field not in properties(type(blank)) or field in _SECRET_FIELDS or (dot and not part.isidentifier()):
+        raise InvalidRequest(f"Nothing can be sorted by {name[:100]!r}.")
+    default = msgspec.to_builtins(getattr(blank, field))  # A stored spec leaves its defaults out.
+    value = func.coalesce(func.json_extract(stored, f"$.{name}"), default if isinstance(default, int | str) else None)
+    return value.collate("NOCASE")
+
+
+def _directed(keys: list[Expression], descending: bool) -> list[Expression]:
+    return [key.desc() if descending else key for key in keys]
+
+
+def _count(connection: Connection, query: Select[Any]) -> int:
+    return connection.scalar(select(func.count()).select_from(query.order_by(None).subquery())) or 0
