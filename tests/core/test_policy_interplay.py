@@ -3,7 +3,7 @@
 from packhorse import JobSpec, Resources, Sweep, TaskSpec, TaskType, Unit
 from packhorse.model import api
 from packhorse.model.desktops import Desktop, Seat
-from packhorse.model.states import Mode
+from packhorse.model.states import Mode, TaskState
 from packhorse.scheduler import events
 from tests.support.work import IMMEDIATE, sweep, wide
 from tests.support.world import World
@@ -240,3 +240,40 @@ def test_a_wide_job_with_a_small_gpu_task_is_not_called_impossible():
         wide(world, 1, 15)
         world.advance(10)
     assert began(world, job) < 20, said
+
+
+def test_cores_that_were_freed_for_a_gpu_job_are_kept_until_its_gpu_is_free_too():
+    world = World(0, **IMMEDIATE)
+    world.add_node("g1", 4, gpus=1)
+    low = world.submit(
+        TaskSpec("sleep 60 ignore", gpus=1), TaskSpec("sleep 60", sweep=Sweep(1, 3), resources=Resources(3, 3))
+    )
+    world.advance(5)
+    opened = world.scheduler.cluster.leases_opened
+    high = world.submit(TaskSpec("sleep 9", gpus=1, resources=Resources(3, 3)), priority=3000)
+    world.advance(5)
+    assert (began(world, high) < 8, stopped(world, low)) == (True, 2)
+    assert world.scheduler.cluster.leases_opened - opened == 1
+
+
+def test_a_wide_job_with_a_small_gpu_task_preempts_where_the_gpu_is():
+    world = World(2, cores=4, **IMMEDIATE)
+    world.add_node("g1", 2, gpus=1)
+    world.submit(TaskSpec("sleep 600", gpus=1))
+    world.advance(1)
+    sweep(world, 600, 9)
+    world.advance(5)
+    high = world.submit(TaskSpec("sleep 9", gpus=1), resources=Resources(3, 3), priority=3000)
+    world.advance(5)
+    assert began(world, high) < 10, world.why(high)
+
+
+def test_node_preparation_keeps_the_gpu_that_it_was_given():
+    world = World(0)
+    world.add_node("g1", 4, gpus=1)
+    first = world.submit(TaskSpec("sleep 5", gpus=1), TaskSpec("true"), TaskSpec("sleep 20", type=TaskType.NODE_PREP))
+    second = world.submit(TaskSpec("sleep 5", gpus=1))
+    world.advance(1)
+    world.do(events.StopTask, first, 1, TaskState.CANCELED, api.TaskAction())
+    world.advance(60)
+    assert began(world, second) >= began(world, first) + 20

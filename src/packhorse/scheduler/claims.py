@@ -22,10 +22,12 @@ class Claim(Struct, eq=False):
     turn: Turn
     starts_at: float | None = None
     """The soonest that it could start, once someone has asked."""
+    imminent: bool = False
+    """The runs that stand in its way have been told to end."""
 
     def covers(self, node: Node, gpus: bool) -> bool:
         """Whether it claims the node's GPUs, or else its cores."""
-        need = self.need
+        need = (self.need.gpu_part if gpus else None) or self.need
         if node.name not in need.required if need.required else need.selector.why_not(node):
             return False
         if need.alone or need.unit is Unit.NODE or self.job.blocks_queue:
@@ -33,7 +35,7 @@ class Claim(Struct, eq=False):
         if gpus:
             return need.unit is Unit.GPU or need.selector.gpus > 0
         # While it waits for a GPU, all the cores would stand idle for nothing. `kept_on` has the few that it needs.
-        return need.unit is not Unit.GPU and node.count(Unit.GPU, node.free) >= need.selector.gpus
+        return need.unit is not Unit.GPU and (self.imminent or node.count(Unit.GPU, node.free) >= need.selector.gpus)
 
 
 class Claims:
@@ -58,7 +60,7 @@ class Claims:
         licensed = job.blocks_queue or licenses.most_units(self._cluster, job, self.licenses) >= need.total
         if job.spec.licenses:
             self.licenses.update(licenses.lacking(self._cluster, job, need.total))
-        if not licensed or (self.cover_all_cores and need.unit is not Unit.GPU and not need.selector.gpus):
+        if not licensed or (self.cover_all_cores and not need.takes_gpus):
             return None
         self._claims.append(claim := Claim(job, need, turn, self._cluster.now if job.blocks_queue else None))
         if not need.required and not need.selector.gpus:

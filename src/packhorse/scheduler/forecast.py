@@ -23,6 +23,9 @@ class Forecast:
         self._sizes: dict[str, int] = {}
         self._tally: Counter[int] = Counter()
         self.units = 0
+        self._gpu_part = need.gpu_part and Forecast(cluster, job, need.gpu_part, allowed)
+        if self._gpu_part:
+            self._gpu_part._freed = self._freed
         for name in chain(job.idle_holdings, cluster.open_for(job.unit)):
             self.consider(cluster.nodes[name])
 
@@ -44,7 +47,7 @@ class Forecast:
         need = self._need
         if self.units < need.total or not all(self._sizes.get(name) for name in need.required):
             return False
-        return placement.suffices(need, +self._tally)
+        return placement.suffices(need, +self._tally) and (not self._gpu_part or self._gpu_part.suffices())
 
     def earliest(self, endings: Iterable[tuple[float, int]]) -> float | None:
         """The first of these times at which it suffices, if each job's slots are free by its time."""
@@ -61,6 +64,8 @@ class Forecast:
         return self._sizes.get(node.name, 0)
 
     def consider(self, node: Node) -> None:
+        if self._gpu_part:
+            self._gpu_part.consider(node)
         before, size = self._sizes.get(node.name, 0), self._size(node) if self.is_of_use(node.name) else 0
         if size != before:
             self._sizes[node.name] = size

@@ -102,7 +102,7 @@ def _insist(cluster: Cluster, claim: Claim | None, claims: Claims) -> None:
     if claim is None or preemption.manner(cluster) is not Preemption.IMMEDIATE:
         return
 
-    kinds = {*kinds_used(claim.job), *[True] * bool(claim.need.selector.gpus)}
+    kinds = {*kinds_used(claim.job), *[True] * claim.need.takes_gpus}
     cap = min(claim.turn.cap, licenses.most_units(cluster, claim.job, {}))
 
     def is_its_own(node: Node) -> bool:
@@ -110,7 +110,7 @@ def _insist(cluster: Cluster, claim: Claim | None, claims: Claims) -> None:
         return node.usable and all(claims.first_on(node, gpus) in (claim, None) for gpus in kinds)
 
     if preemption.strike(cluster, claim.job, claim.need, claim.turn._replace(cap=cap), is_its_own):
-        claim.starts_at = cluster.now
+        claim.starts_at, claim.imminent = cluster.now, True
     lifecycle.settle(cluster)
 
 
@@ -187,7 +187,7 @@ def _make_way(cluster: Cluster, job: Job, selector: Selector, claims: Claims) ->
 def _return_idle_gpus(cluster: Cluster, job: Job) -> None:
     """A GPU that was taken beside cores belongs to one run."""
     for holding in list(job.idle_holdings.values()) if job.takes_gpus and job.unit in (Unit.CORE, Unit.SOCKET) else ():
-        if idle := gpus_in(holding.idle):
+        if not holding.chore and (idle := gpus_in(holding.idle)):
             allocation.give_back(cluster, job, holding, [~gpu for gpu in idle])
 
 

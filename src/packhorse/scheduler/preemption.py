@@ -60,7 +60,7 @@ def strike(cluster: Cluster, job: Job, need: Need, turn: Turn, allowed: Callable
     appetite = min(turn.cap, balance.demand(job)) - job.busy if need.total == job.busy + 1 and not need.alone else 0
     if not cluster.settings.grow_by_preemption and cluster.settings.mode is Mode.QUEUED:
         appetite = 0
-    if need.selector.gpus and need.unit is not Unit.GPU:  # Cores alone are of no use to it, so it goes run by run.
+    if need.takes_gpus and need.unit is not Unit.GPU:  # Cores alone are of no use to it, so it goes run by run.
         appetite = 0
     excess = {other.id: excess - (other.held - _staying(other)) for other, excess in rivals}
     borrowed = {other.id: _borrowed(cluster, other, job) for other, _ in rivals}

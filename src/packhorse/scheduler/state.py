@@ -411,6 +411,12 @@ class Need(Struct, frozen=True):
     alone: Literal["", "job", "task"] = ""
     """Who must have the nodes to itself."""
     layout: Layout | None = None
+    gpu_part: "Need | None" = None
+    """The part of it that must be where GPUs are, if the rest may be anywhere."""
+
+    @property
+    def takes_gpus(self) -> bool:
+        return bool(self.selector.gpus or self.gpu_part)
 
 
 class Line(Struct, frozen=True):

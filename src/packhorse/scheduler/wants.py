@@ -32,7 +32,8 @@ def needs(cluster: Cluster, job: Job) -> tuple[Need, ...]:
                 and not placement.is_possible(cluster, need)
             ):
                 own = placement.need_for(job.spec, task.spec, loosest, job.unit, 1)
-                need = replace(need, selector=loosest) if placement.is_possible(cluster, own) else own
+                part = replace(own, total=own.total + job.busy)
+                need = replace(need, selector=loosest, gpu_part=part) if placement.is_possible(cluster, own) else own
             found[need] = None
         if not upcoming and job.spec.run_until_canceled and job.held < job.minimum:
             found[placement.need_for(job.spec, None, selector, job.unit, job.minimum)] = None
