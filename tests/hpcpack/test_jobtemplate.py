@@ -45,6 +45,7 @@ def test_a_default_gives_way_to_a_flag_a_job_file_and_the_python_api(shared, job
     assert [shared.info(job).spec.priority for job in jobs] == [1000, 2000, 2000, 1000, 2000]
     shared.wait(plain)
     assert shared.results(plain)[0].output == b"Late\n"
+    assert shared.packhorse("run", "--template", "late", "printenv", "CCP_JOBTEMPLATE").stdout == "Late\n"
     refusal = shared.job("submit", "/jobtemplate:late", "/priority:Highest", "true", status=1).stderr
     assert "The job template Late allows ExpandedPriority from 0 to 2000, and the job has 4000." in refusal
 

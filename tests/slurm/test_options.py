@@ -41,7 +41,7 @@ def test_every_spelling_of_getopt_is_read_up_to_the_script(line):
         ("sbatch --wrap=x -L a:0", 255, "Invalid --licenses specification"),
         ("sbatch --wrap=x --mail-type=FAIL", 1, "FAIL without END is not supported"),
         ("sbatch --wrap=x --mail-type=END,TIME_LIMIT_80", 1, "TIME_LIMIT_80 is not supported"),
-        ("sbatch --wrap=x --mail-type=END -a1-9", 1, "Add ARRAY_TASKS"),
+        ("sbatch --wrap=x --mail-type=END,ARRAY_TASKS -a1-9", 1, "An array sends one mail"),
         ("sbatch --wrap=x --mail-type=soon", 255, "Invalid --mail-type specification"),
         ("sbatch --wrap=x --x11=some", 255, "Invalid --x11 specification"),
         ("sbatch --exclusive=user", 255, "--exclusive=user is not supported"),

@@ -44,6 +44,7 @@ _detach_option = click.option("--detach", is_flag=True, help="Print the job's id
 @click.option("--group", "groups", multiple=True, help="Use only nodes in this node group. May be repeated.")
 @click.option("--name", help="The job's name. By default, the program's.")
 @click.option("--priority", default="Normal", help="0 to 4000, or Lowest, BelowNormal, Normal, AboveNormal, Highest.")
+@click.option("--template", default="Default", help="The job template that sets its limits and its pool.")
 @click.option("--x11", is_flag=True, help="Show the runs' windows on your display.")
 @_detach_option
 @scheduler_option
@@ -62,6 +63,7 @@ def run(
     groups: tuple[str, ...],
     name: str | None,
     priority: str,
+    template: str,
     x11: bool,
     detach: bool,
     command: tuple[str, ...],
@@ -98,6 +100,7 @@ def run(
         name=os.path.basename(command[0])[:80] if name is None else name,
         priority=parse_value("--priority", grammar.PRIORITY, priority),
         resources=Resources(max=min(max_parallel * cores, INT32_MAX)) if max_parallel else None,
+        template=template,
         retries=retries,
         process_memory=-(-(memory or 0) // cores),
         node_groups=groups,

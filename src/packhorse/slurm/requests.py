@@ -89,8 +89,8 @@ def job_spec(
         variables["SLURM_MEM_PER_NODE" if memory == "mem" else "SLURM_MEM_PER_CPU"] = str(megabytes)
     x11 = forwarding.choice(arguments, default_x11)
     mail = value_of(arguments, "mail-type", extras.parse_mail_types) or frozenset()
-    if "array" in values and mail & {"BEGIN", "END"} and "ARRAY_TASKS" not in mail:
-        raise unsupported("One mail for a whole array", "Add ARRAY_TASKS to --mail-type to get mail from each job.")
+    if "array" in values and "ARRAY_TASKS" in mail:
+        raise unsupported("--mail-type=ARRAY_TASKS", "An array sends one mail as it starts and one as it ends.")
     parents = dependencies.resolve(client, values.get("dependency", ""), name)
     return JobSpec(
         name=name,
