@@ -181,6 +181,12 @@ def test_without_a_display_nothing_is_submitted(ann, command):
     assert ann.site.client().cluster().jobs == before
 
 
+@pytest.mark.parametrize("name", ["junk", "a..b:0", "a" * 70 + ":0", "\udcff:0"], ids=["word", "dots", "long", "byte"])
+def test_a_malformed_display_is_reported(ann, name):
+    done = ann.run("packhorse", "run", "--x11", "true", env={"DISPLAY": name}, status=1)
+    assert "is not the name of a display" in done.stderr
+
+
 def test_a_display_that_refuses_the_user_is_reported_at_submission(ann):
     done = ann.run("packhorse", "srun", "--x11", "true", env={"XAUTHORITY": "/dev/null"}, status=1)
     assert f"the display {ann.env['DISPLAY']} refused you: Authorization required" in done.stderr

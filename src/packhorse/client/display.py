@@ -33,6 +33,8 @@ class Display:
                 server.settimeout(_PATIENCE_SECONDS)
                 header = answer.read(8)
                 reason = b"" if header[:1] == _ACCEPTED else answer.read(int.from_bytes(header[1:2]))
+        except UnicodeError:  # The resolver's way to refuse a malformed host name.
+            raise InvalidRequest(f"Cannot forward X11: {name[:100]!a} is not the name of a display.") from None
         except OSError as error:
             raise InvalidRequest(
                 f"Cannot forward X11: cannot open the display {name}: {error.strerror or error}."
