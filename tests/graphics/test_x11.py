@@ -261,3 +261,17 @@ def test_a_client_that_comes_before_the_relay_waits_for_it(ann):
         relay.send_signal(signal.SIGCONT)
     ann.site.wait(job)
     assert ann.site.lines("out")[0].endswith(SHOWN)
+
+
+def test_an_administrator_who_retries_a_job_does_not_lend_it_a_display(ann):
+    site = ann.site
+    line = "test -e again && timeout 5 xdpyinfo >seen; false"
+    site.wait(job := int(ann.run("packhorse", "run", "--x11", "--detach", "sh", "-c", line).stdout), "Failed")
+    wait_until(lambda: not ann.relays(), "the relay of the owner to leave")
+    (site.work / "again").touch()
+    admin = Desk(site, "adm")
+    with admin.xvfb() as number:
+        own = {"DISPLAY": f":{number}", "XAUTHORITY": str(admin.authority)}
+        site.packhorse("retry", job, env=own, status=None)
+    assert not site.lines("seen")
+    site.packhorse("retry", "--detach", job, env={"DISPLAY": ""})

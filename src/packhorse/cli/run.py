@@ -122,7 +122,9 @@ def retry(job_id: int, detach: bool) -> None:
     output = follow.Output(client, job_id, live_limit=1)
     if not detach:
         output.skip_past()
-    x11 = client.job(job_id).spec.x11 is not None
+    job = client.job(job_id)
+    # An administrator who retries another user's job must not hand it their own display.
+    x11 = job.spec.x11 is not None and job.owner == client.identity().user
     _see_through(client, lambda: client.retry(job_id), detach=detach, x11=x11, output=output)
 
 
