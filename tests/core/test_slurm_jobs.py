@@ -140,3 +140,24 @@ def test_an_array_that_would_wait_for_too_much_is_refused():
     request = api.NewJob(spec=JobSpec(parent_jobs=parents), tasks=[TaskSpec("true")], array=array)
     with pytest.raises(InvalidRequest, match="one small job"):
         world.ask(events.CreateJob(USER, request))
+
+
+def test_launches_get_gpus_of_their_own_and_keep_them_over_a_restart():
+    world = World(0)
+    for name in ("g1", "g2"):
+        world.add_node(name, 4, gpus=2)
+    layout = Layout(tasks=8, nodes=2)
+    job = world.submit(TaskSpec("sleep 100", resources=Resources(8, 8), gpus=2), layout=layout)
+    world.advance(1)
+    with pytest.raises(InvalidRequest, match="too few GPUs"):
+        launch(world, job, "true", tasks=1, gpus=3)
+    assert launch(world, job, "sleep 10", gpus_per_node=1) == ["g1", "g2"]
+    world.kill_head()
+    world.start_head()
+    world.advance(1)
+    assert not launch(world, job, "sleep 10", tasks=1, gpus=2)
+    assert launch(world, job, "sleep 10", gpus=2) == ["g1", "g2"]
+    assert not launch(world, job, "sleep 10", tasks=1, gpus=1)
+    assert launch(world, job, "sleep 10", tasks=1, gpus=2, overlap=True) == ["g1"]
+    world.advance(1)
+    assert [run.order.gpus for run in world.launched(job) if run.order.step] == [[0], [0], [1], [1], [0, 1]]

@@ -60,3 +60,12 @@ def test_gpus_are_given_and_shown(cluster):
     (cluster.work / "go").touch()
     for command in (["run", "--gpus", 2], ["srun", "-G2"]):
         assert len(cluster.packhorse(*command, "printenv", "CUDA_VISIBLE_DEVICES").stdout.split(",")) == 2
+
+
+def test_steps_that_run_together_get_different_gpus(cluster):
+    cluster.packhorse("up", "--nodes", 1, "--cores", 2, "--gpus", 2)
+    step = "srun -n1 -G1 sh -c 'touch gpu$CUDA_VISIBLE_DEVICES; until test -e gpu0 -a -e gpu1; do sleep 0.05; done'"
+    script = f"{step} & {step}; wait; srun -n1 printenv CUDA_VISIBLE_DEVICES; ! srun -n1 -G3 true"
+    cluster.packhorse("sbatch", "--wait", "-n2", "-G2", "-oout", "--wrap", script)
+    assert cluster.lines("out")[0] == "0,1"
+    assert "too few GPUs" in cluster.lines("out")[1]

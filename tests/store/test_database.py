@@ -46,7 +46,8 @@ def test_a_purged_job_vanishes_at_once_and_its_rows_go_a_few_at_a_time(monkeypat
     while world.read(writes.purge_some):
         left.append(rows(schema.subtasks))
     assert left == [150, 50, 0]
-    assert {name for name, table in schema.metadata.tables.items() if rows(table)} == {"cluster", "nodes", "usage"}
+    filled = {name for name, table in schema.metadata.tables.items() if rows(table)}
+    assert filled == {"cluster", "nodes", "templates", "usage"}
     world.kill_head()
     world.start_head()
     assert world.submit(TaskSpec("true", sweep=Sweep(1, 2))) == job + 1

@@ -198,8 +198,8 @@ class Program(Request, kw_only=True):
 class NewLaunch(Request, kw_only=True):
     """Sets cores of a job's one running task aside for copies of a program, as `srun` does.
 
-    By default there is one copy on each node. With `overlap`, it shares cores with other launches. If they leave too
-    few, the receipt has a note and no `step_id`.
+    By default there is one copy on each node, which sees all of the task's GPUs there. With `overlap`, it shares cores
+    and GPUs with other launches. If they leave too few, the receipt has a note and no `step_id`.
     """
 
     program: Program
@@ -207,6 +207,8 @@ class NewLaunch(Request, kw_only=True):
     cores_per_task: Positive | None = None
     nodes: Positive | None = None
     tasks_per_node: Positive | None = None
+    gpus: Count = 0
+    gpus_per_node: Count = 0
     only_nodes: Names = ()
     excluded_nodes: Names = ()
     overlap: bool = False

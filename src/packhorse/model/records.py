@@ -207,7 +207,9 @@ class LaunchRecord(Record, kw_only=True):
     places: list[str]
     """The node of each rank."""
     cores_per_task: int
-    """0 if it shares cores with other launches."""
+    """0 if it shares cores and GPUs with other launches."""
+    gpus: dict[str, list[int]] = {}
+    """By node, if it asked for any."""
     halt: Halt | None = None
 
 

@@ -4,7 +4,7 @@ It is created first and started later, because SrunProlog runs in between and mu
 """
 
 from collections import Counter
-from itertools import islice
+from itertools import islice, zip_longest
 
 import msgspec
 
@@ -15,7 +15,7 @@ from packhorse.model.errors import InvalidRequest, NotFound, WrongState
 from packhorse.model.hostlists import fold
 from packhorse.model.messages import StepCommand
 from packhorse.model.records import Halt
-from packhorse.model.slots import width
+from packhorse.model.slots import gpus_in, width
 from packhorse.model.values import MAX_LAUNCH_TASKS, Layout
 from packhorse.scheduler import desktops, events, placement, steps, variables
 from packhorse.scheduler.state import Cluster, Job, Launch, Lease
@@ -42,12 +42,18 @@ def create(cluster: Cluster, event: events.CreateLaunch) -> Receipt:
     layouts = _layouts(job, request, len(cores))
     if not _place(layouts, cores):
         raise InvalidRequest(f"Job {job.id} holds too few cores or nodes for {placement.describe(layouts[-1])}.")
+    gpus = {name: gpus_in(parent.cores[name]) for name in cores}
+    if not _place_with_gpus(layouts, cores, gpus, request):
+        raise InvalidRequest(f"Job {job.id} holds too few GPUs on the nodes that this step could use.")
     live = [launch for launch in parent.launches.values() if not launch.ended]
     for launch in () if request.overlap else live:
         cores.subtract({name: count * launch.cores_per_task for name, count in Counter(launch.places).items()})
-    places = _place(layouts, +cores)
-    if not places or (request.overlap and sum(not launch.cores_per_task for launch in live) >= MAX_OVERLAPPING):
-        return Receipt(notes=[f"Other steps of job {job.id} are using its cores."])
+        for name in launch.gpus.keys() & gpus.keys() if launch.cores_per_task else ():
+            gpus[name] = [gpu for gpu in gpus[name] if gpu not in launch.gpus[name]]
+    placed = _place_with_gpus(layouts, +cores, gpus, request)
+    if not placed or (request.overlap and sum(not launch.cores_per_task for launch in live) >= MAX_OVERLAPPING):
+        return Receipt(notes=[f"Other steps of job {job.id} are using its cores or GPUs."])
+    places, dealt = placed
 
     if len(parent.launches) - len(live) >= KEPT:
         _forget(cluster, next(launch for launch in parent.launches.values() if launch.ended))
@@ -58,6 +64,7 @@ def create(cluster: Cluster, event: events.CreateLaunch) -> Receipt:
         program=request.program,
         places=places,
         cores_per_task=0 if request.overlap else layouts[0].cores_per_task,
+        gpus=dealt,
         parent=parent,
     )
     job.launch_count += 1
@@ -149,6 +156,21 @@ def _place(layouts: list[Layout], cores: Counter[str]) -> list[str]:
         if counts := layout.spread([cores[name] for name in names]):
             return [name for name, count in zip(names, counts, strict=True) for _ in range(count)]
     return []
+
+
+def _place_with_gpus(
+    layouts: list[Layout], cores: Counter[str], gpus: dict[str, list[int]], request: NewLaunch
+) -> tuple[list[str], dict[str, list[int]]] | None:
+    """The node of each rank, and the GPUs, dealt to those nodes in turn."""
+    least = request.gpus_per_node or min(request.gpus, 1)
+    places = _place(layouts, Counter({name: count for name, count in cores.items() if len(gpus[name]) >= least}))
+    dealt: dict[str, list[int]] = {name: [] for name in places if least}
+    wanted = max(request.gpus, request.gpus_per_node * len(dealt))
+    rounds = zip_longest(*([(name, gpu) for gpu in gpus[name]] for name in dealt))
+    taken = list(islice((each for one_round in rounds for each in one_round if each), wanted))
+    for name, gpu in taken:
+        dealt[name].append(gpu)
+    return (places, dealt) if places and len(taken) == wanted else None
 
 
 def _forget(cluster: Cluster, launch: Launch) -> None:

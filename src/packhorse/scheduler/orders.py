@@ -67,6 +67,7 @@ def step_order(cluster: Cluster, step: Step) -> Start | Stop:
         umask=program.umask,
         x11=_forwards(program.x11, launch.places, step.node) if program.x11 else order.x11,
         runtime=program.runtime,
+        gpus=launch.gpus.get(step.node, order.gpus),
         slurm=variables.of_rank(cluster, launch, step),
     )
 

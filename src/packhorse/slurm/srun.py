@@ -131,8 +131,11 @@ def _within_job(arguments: Arguments, job_id: int, program: api.Program) -> api.
     if not arguments.last_of(*_INHERITED.values()) and os.environ.get("SLURM_JOB_ID") == str(job_id):
         arguments = arguments.over(COMMAND.from_variables(os.environ, _INHERITED))
     values, layout = arguments.values, requests.layout(COMMAND, arguments)
+    gpus, in_all = requests.gpus_per_node(arguments, 1), arguments.last_of("gpus", "gpus-per-node", "gres") == "gpus"
     return api.NewLaunch(
         program=program,
+        gpus=gpus if in_all else 0,
+        gpus_per_node=0 if in_all else gpus,
         tasks=layout.tasks if "ntasks" in values else None,
         cores_per_task=layout.cores_per_task if "cpus-per-task" in values else None,
         nodes=layout.nodes,

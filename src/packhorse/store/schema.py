@@ -230,6 +230,7 @@ launches = Table(
     _required("program", Json(Program)),
     _required("places", Json(list[str])),
     _required("cores_per_task", Integer),
+    _required("gpus", Json(dict[str, list[int]])),
     Column("halt", Json(Halt)),
 )
 

@@ -25,6 +25,7 @@ def upgrade() -> None:
         sa.Column("program", sa.Text(), nullable=False),
         sa.Column("places", sa.Text(), nullable=False),
         sa.Column("cores_per_task", sa.Integer(), nullable=False),
+        sa.Column("gpus", sa.Text(), nullable=False),
         sa.Column("halt", sa.Text()),
     )
     op.create_table(
