@@ -79,7 +79,7 @@ def property_table(spec):
             " ".join(code(f"/{flag}") for flag in known.flags),
             code(known.grammar.form) if known.flags else "",
             default(spec, known),
-            known.help + " **No effect in this version.**" * known.inert,
+            known.help,
             *([known.until.name.capitalize()] if spec is JobSpec else []),
         ]
         for known in properties(spec).values()

@@ -23,7 +23,7 @@ from packhorse.hpcpack.xmltree import Element
 from packhorse.hpcpack.xmlvalues import EXACT, Attributes, checked, restored, shown
 from packhorse.model.api import JobInfo
 from packhorse.model.errors import InvalidRequest
-from packhorse.model.properties import inert_notes, properties
+from packhorse.model.properties import properties
 from packhorse.model.specs import JobSpec, TaskSpec, show_command
 from packhorse.model.states import Syntax, TaskType, Unit
 from packhorse.model.text import plural
@@ -65,7 +65,7 @@ def read_job(document: bytes | str | Element) -> JobFile:
     context, elements = Context(unit_in(job)), _task_elements(job.element)
     stated, tasks = _read(JobSpec, job, context), [_read_task(element, context.unit) for element in elements]
     spec = JobSpec(**stated)
-    every_note = [*notes(JobSpec, job, context), *inert_notes(spec), *(note for task in tasks for note in task.notes)]
+    every_note = [*notes(JobSpec, job, context), *(note for task in tasks for note in task.notes)]
     specs = with_group_dependencies(job.element, elements, [task.spec for task in tasks])
     return JobFile(spec, specs, frozenset(stated), list(dict.fromkeys(every_note)))
 

@@ -11,7 +11,7 @@ from packhorse.hpcpack.xmlpairs import LISTINGS
 from packhorse.hpcpack.xmlvalues import EXACT, Attributes
 from packhorse.model.errors import suggestion
 from packhorse.model.properties import properties
-from packhorse.model.specs import JobSpec, TaskSpec
+from packhorse.model.specs import JobSpec
 from packhorse.model.states import TaskType, Unit
 
 _HISTORY = frozenset(xmlnames.HISTORY.lower().split())
@@ -33,8 +33,6 @@ def notes(spec: type[Struct], found: Attributes, context: Context) -> Iterator[s
                 yield f"{name} has no effect, as the job's UnitType is {context.unit}."
     if not is_job and context.kind is TaskType.BASIC and found.text("EndValue") not in (None, "0", "1"):
         yield "StartValue and EndValue have no effect on a task whose Type is Basic."
-    if spec is TaskSpec and LISTINGS["custom_properties"].items(element):
-        yield "ExtendedTerms have no effect on a task."
     for child in element.children:
         if child.name not in _CHILDREN:
             yield f"The element {child.name} has no effect in {owner}."

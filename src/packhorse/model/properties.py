@@ -34,8 +34,6 @@ class Property(Struct, frozen=True):
     help: str
     flags: Mapping[str, Grammar]
     until: Until
-    inert: bool
-    """Accepted and stored, so that existing scripts run, but without effect."""
     field: str = ""
 
     def show(self, spec: Struct) -> str:
@@ -49,12 +47,10 @@ def prop(
     about: str,
     flags: str | Mapping[str, Grammar] = "",
     until: Until = Until.QUEUED,
-    *,
-    inert: bool = False,
 ) -> Meta:
     """The annotation that makes a field a property. `flags` lists its spellings on HPC Pack's command line."""
     spellings = dict.fromkeys(flags.split(), grammar) if isinstance(flags, str) else flags
-    return Meta(description=about, extra={"property": Property(name, grammar, about, spellings, until, inert)})
+    return Meta(description=about, extra={"property": Property(name, grammar, about, spellings, until)})
 
 
 @cache
@@ -96,13 +92,3 @@ def invalid_value(error: msgspec.DecodeError, *specs: type[Struct]) -> InvalidRe
     names = [known.name for spec in specs for field, known in properties(spec).items() if field in fields]
     subject = f"{names[0]} ({path})" if names else path or "the request"
     return InvalidRequest(f"Invalid value for {subject}: {problem.replace('`', '')}.")
-
-
-def inert_notes(spec: Struct, fields: Mapping[str, Any] | None = None) -> list[str]:
-    """A sentence for each property that was set although it does nothing."""
-    untouched = type(spec)()
-    return [
-        f"{known.name} is stored, but has no effect in this version of Packhorse."
-        for field, known in properties(type(spec)).items()
-        if known.inert and (fields is None or field in fields) and getattr(spec, field) != getattr(untouched, field)
-    ]
