@@ -42,7 +42,8 @@ def test_a_pipeline_builds_and_submits_a_job_whose_tasks_come_back_as_objects(po
     (job,) = powershell("""
         New-HpcJob -Name sweep -NumCores 1-2 -Priority Highest -JobEnv 'WORD=a;B=c' |
             Add-HpcTask -Name each -CommandLine 'echo * $WORD' -Parametric -Start 2 -End 6 -Increment 2 |
-            Add-HpcTask -Depend each -CommandLine 'pwd; exit 3' -ValidExitCodes 0,3 -WorkDir . | Submit-HpcJob
+            Add-HpcTask -Depend each -CommandLine 'pwd; exit 3' -ValidExitCodes 0,3 -WorkDir . -CustomProperties k=v |
+            Submit-HpcJob
     """)
     assert (job["Name"], job["Priority"], job["MaxCores"], job["NumberOfTasks"]) == ("sweep", "Highest", 2, 4)
     cluster.wait(job["Id"])
@@ -52,6 +53,7 @@ def test_a_pipeline_builds_and_submits_a_job_whose_tasks_come_back_as_objects(po
         *((1, number, 0, f"{2 * number} a;B=c\n") for number in (1, 2, 3)),
         (2, None, 3, f"{cluster.work}\n"),
     ]
+    assert tasks[-1]["CustomProperties"] == ["k=v"]
     assert powershell(f"(Get-HpcTask -JobId {job['Id']} -TaskId 1 -SubTaskId 3).CommandLine") == ["echo 6 $WORD"]
     assert powershell(f"Get-HpcTask -JobId {job['Id']} -State Failed, Running") == []
     (table,) = powershell(f"Get-HpcJob -Id {job['Id']} | Out-String -Width 120")

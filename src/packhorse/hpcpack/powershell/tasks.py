@@ -15,11 +15,12 @@ from packhorse.hpcpack.powershell.cmdlets import (
 )
 from packhorse.hpcpack.powershell.jobs import STOP_PARAMETERS
 from packhorse.hpcpack.powershell.objects import write_job, write_task
-from packhorse.hpcpack.powershell.parameters import as_flags, parameters_of
-from packhorse.hpcpack.specs import task_spec
+from packhorse.hpcpack.powershell.parameters import as_flags, merged, parameter_for, parameters_of
+from packhorse.hpcpack.specs import overridden, task_spec
 from packhorse.hpcpack.syntax import some_of
 from packhorse.model import api, grammar
 from packhorse.model.errors import InvalidRequest
+from packhorse.model.properties import properties
 from packhorse.model.specs import TaskSpec
 from packhorse.model.states import TaskState
 
@@ -38,6 +39,7 @@ def _add(call: Call) -> None:
             task = task_spec(arguments, shares_flags_with_job=False, base=saved.spec)
         else:
             task = task_spec(arguments, shares_flags_with_job=False)
+        task = overridden(task, {"custom_properties": merged(values.get("CustomProperties", []))})
         call.note(client.add_task(int(job), task).notes)
         write_job(client, client.job(int(job)))
 
@@ -95,6 +97,7 @@ CMDLETS = {
             **_JOB_ID,
             "CommandLine": Parameter(grammar.TEXT, "The shell line to run."),
             **parameters_of(TaskSpec),
+            "CustomProperties": parameter_for(properties(TaskSpec)["custom_properties"]),  # `job add` has no flag.
             "TaskFile": file("Task XML to start from. The other parameters override it."),
         },
         "Job",
