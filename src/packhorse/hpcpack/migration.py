@@ -18,11 +18,21 @@ from packhorse.model.text import plural
 
 _ROOT = re.compile(r"\\\\+[^\\/]+(?:[\\/]+[^\\/]+)?|[A-Za-z]:(?=[\\/]|$)")
 _EMBEDDED_PATH = re.compile(r"""(?<![\w\\])(?:\\\\[\w.$-]+\\|[A-Za-z]:(?:\\|/(?!/)))[^\s"';]*""")
-_WORD = re.compile(r""""([^"]*)"|'([^']*)'|(&&?|\|\|?|;|\n)|((?:[<>]&|[^\s"'&|;])+)""")
-_WINDOWS_FILE = re.compile(r"\.(exe|com|bat|cmd|ps1|vbs|msi)\Z", re.IGNORECASE)
+_WORD = re.compile(r""""([^"]*)"|'([^']*)'|(&&?|\|\|?|[;()\n])|(\d?[<>]+&?|[^\s"'&|;()<>]+)""")
+_QUOTED = re.compile(r""""[^"]*"|'[^']*'""")
+_REDIRECTION = re.compile(r"\d?[<>]+&?")
+_RELATIVE_PATH = re.compile(r"(?<![^\s<>=])[\w.%*-]+(?:\\[\w.%*-]+)+")
+_NULL_DEVICE = re.compile(r"[<>]\s*nul:?(?![^\s&|)])", re.IGNORECASE)
+_WINDOWS_VARIABLE = re.compile(
+    "%(?:cd|date|time|random|errorlevel|temp|tmp|windir|systemroot|systemdrive|comspec|appdata|localappdata"
+    "|programdata|programfiles)%",
+    re.IGNORECASE,
+)
+_WINDOWS_FILE = re.compile(r"\.(exe|bat|cmd|ps1|vbs|msi)\Z", re.IGNORECASE)
+"""Not .com, which among a launcher's arguments is a host."""
 _WINDOWS_PROGRAM = re.compile(
     "cmd|powershell|cscript|wscript|msiexec|copy|xcopy|robocopy|del|erase|ren|move|md|rd|call|start|setx|reg|sc|net"
-    "|wmic|ipconfig|tasklist|taskkill|findstr|systeminfo|icacls|ver|cls|pause|notepad",
+    "|wmic|ipconfig|tasklist|taskkill|findstr|systeminfo|icacls|ver|cls|pause|notepad|@\\w+",
     re.IGNORECASE,
 )
 _OTHER_MEANINGS = {
@@ -31,6 +41,7 @@ _OTHER_MEANINGS = {
     "dir": (r"/[a-z]", "dir has other options on Linux"),
     "cd": (r"/d", "cd /d is cmd's"),
     "timeout": (r"/t", "timeout /t is Windows's; Linux has sleep"),
+    "type": (r".*\.\w+", "type prints no file on Linux; cat does"),
     "if": (r"exist|errorlevel|defined", "this form of if is cmd's"),
     "for": (r"/[a-z]|%%?[a-z]", "this form of for is cmd's"),
 }
@@ -71,7 +82,7 @@ def findings(file: JobFile) -> Findings:
         found[_REFUSED].append(str(error))
     found[_UNMAPPED] += (f"The job: {line}" for line in _paths_in_variables(file.spec.env))
     for number, task in enumerate(file.tasks, start=1):
-        label, obstacles = f"Task {number}" + f" ({task.name})" * bool(task.name), list(_obstacles(task))
+        label, obstacles = f"Task {number}" + f" ({task.name})" * bool(task.name), list(_obstacles(task, file.spec.env))
         for heading, line in obstacles:
             found[heading].append(line if heading == _PATH_MAP else f"{label}: {line}")
         found[_READY] += [] if obstacles else [label]
@@ -79,7 +90,7 @@ def findings(file: JobFile) -> Findings:
     return {heading: list(dict.fromkeys(lines)) for heading, lines in found.items() if lines}
 
 
-def _obstacles(task: TaskSpec) -> Iterator[tuple[str, str]]:
+def _obstacles(task: TaskSpec, job_variables: Mapping[str, str | None]) -> Iterator[tuple[str, str]]:
     try:
         checked_task(task)
     except InvalidRequest as error:
@@ -98,6 +109,16 @@ def _obstacles(task: TaskSpec) -> Iterator[tuple[str, str]]:
         yield _UNMAPPED, f"PathMap does not apply to the argument {path}"
     if "\\" in program and not _ROOT.match(program) and not _WINDOWS_FILE.search(program):
         yield _UNMAPPED, f"the shell does not take the backslashes in {program} as separators"
+    unquoted = _QUOTED.sub("''", task.command.replace(program, "''", 1))
+    for path in _RELATIVE_PATH.findall(unquoted):
+        yield _UNMAPPED, f"the shell does not take the backslashes in {path} as separators"
+    if _NULL_DEVICE.search(unquoted):
+        yield _UNMAPPED, "NUL is an ordinary file on Linux, which has /dev/null"
+    defined = {f"%{name.lower()}%" for name in (*job_variables, *task.env)}
+    for text in (task.command, task.workdir, task.stdin, task.stdout, task.stderr):
+        for variable in _WINDOWS_VARIABLE.findall(text):
+            if variable.lower() not in defined:
+                yield _UNMAPPED, f"Linux does not set {variable}"
     yield from ((_UNMAPPED, line) for line in _paths_in_variables(task.env))
 
 
@@ -110,11 +131,13 @@ def _paths_in_variables(variables: Mapping[str, str | None]) -> Iterator[str]:
 def _commands(line: str) -> list[_Command]:
     """The line's simple commands. A backslash is no escape here, since the line was written for cmd."""
     commands: list[_Command] = []
-    at_start = True
+    at_start, redirected = True, False
     for double_quoted, single_quoted, operator, bare in _WORD.findall(line):
         word = double_quoted or single_quoted or bare
         if operator:
             at_start = True
+        elif redirected or _REDIRECTION.fullmatch(bare):
+            redirected = not redirected
         elif not at_start:
             commands[-1].words.append(word)
         elif not re.match(r"\w+=", word):
@@ -125,7 +148,7 @@ def _commands(line: str) -> list[_Command]:
 
 def _why_windows(command: _Command) -> str | None:
     name = re.split(r"[\\/]", command.program)[-1]
-    if _WINDOWS_PROGRAM.fullmatch(command.program):
+    if _WINDOWS_PROGRAM.fullmatch(command.program) or name.lower().endswith(".com"):
         return f"{name} is a Windows program"
     for word in (name, *(command.words if name.lower() in _LAUNCHERS else ())):
         if _WINDOWS_FILE.search(word):
