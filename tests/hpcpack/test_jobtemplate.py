@@ -54,3 +54,23 @@ def test_it_has_a_shim(shared, tmp_path):
     shared.packhorse("shims", tmp_path)
     listing = subprocess.run([tmp_path / "jobtemplate", "list"], env=shared.env, capture_output=True, check=True)
     assert b"Default" in listing.stdout
+
+
+def test_a_filter_that_the_head_lacks_is_noted(shared, jobtemplate):
+    item = '<TemplateItem PropertyName="ActivationFilters" Default="/bin/sh,/no/such" />'
+    (shared.work / "lost.xml").write_text(f'<JobTemplate Name="Lost">{item}</JobTemplate>')
+    for flags in ([], ["/force"]):
+        said = jobtemplate("add", "lost.xml", *flags).stderr
+        assert "/no/such is no executable file on the head" in said
+        assert "/bin/sh" not in said
+    jobtemplate("delete", "Lost")
+
+
+def test_a_filter_that_removes_its_folder_does_not_hinder_the_next(shared, jobtemplate):
+    (tidy := shared.work / "tidy").write_text('#!/bin/sh\ntest -s "$1" && rm -r "$TMPDIR"\n')
+    tidy.chmod(0o755)
+    item = f'<TemplateItem PropertyName="SubmissionFilters" Default="{tidy},/bin/true" />'
+    (shared.work / "tidy.xml").write_text(f'<JobTemplate Name="Tidy">{item}</JobTemplate>')
+    jobtemplate("add", "tidy.xml")
+    shared.wait(shared.submit("/jobtemplate:Tidy", "true"))
+    jobtemplate("delete", "Tidy")

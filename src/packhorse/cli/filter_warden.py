@@ -41,12 +41,7 @@ def main() -> None:
         return
     threading.Thread(target=_leave_with_head, daemon=True).start()
     while run := _receive():
-        with tempfile.TemporaryDirectory(prefix="packhorse-filter-", ignore_cleanup_errors=True) as folder:
-            try:
-                outcome = _consult(run, own, Path(folder))
-            finally:
-                _end_descendants()
-        _send(outcome)
+        _send(_consult(run, own))
 
 
 def _leave(*_: object) -> None:
@@ -72,32 +67,36 @@ def _send(outcome: FilterOutcome) -> None:
         head.write(frame(outcome))
 
 
-def _consult(run: FilterRun, own: Account, folder: Path) -> FilterOutcome:
+def _consult(run: FilterRun, own: Account) -> FilterOutcome:
+    """Each program has a fresh folder. So an edit counts only if its filter owned up to it, and one may tidy up."""
+    outcome = FilterOutcome(0)
+    for program in run.programs:
+        with tempfile.TemporaryDirectory(prefix="packhorse-filter-", ignore_cleanup_errors=True) as folder:
+            path = Path(folder, "job.xml")
+            path.write_bytes(outcome.document or run.document)
+            ending = _run(program, path, run, own)
+            if ending.exit_code == 1 and run.may_edit and ending.failure != TIMED_OUT:
+                limit = 2 * len(run.document) + MAX_REQUEST_BYTES
+                if not path.is_file() or not 0 < path.stat().st_size <= limit:
+                    return FilterOutcome(None, f"{program} exited with code 1, but left no job file of a usable size.")
+                outcome = FilterOutcome(1, document=path.read_bytes())
+            elif ending.failure:
+                return _objection(program, ending, run.seconds)
+    return outcome
+
+
+def _run(program: str, path: Path, run: FilterRun, own: Account) -> scripts.Ending:
+    folder = path.parent
     variables = run.variables | {"HOME": own.home, "USER": own.name, "LOGNAME": own.name, "TMPDIR": str(folder)}
     if run.token:
         (folder / "token").write_text(run.token)
         variables["PACKHORSE_TOKEN_FILE"] = str(folder / "token")
     os.chdir(folder)
     encoded = {text.to_bytes(name): text.to_bytes(value) for name, value in variables.items()}
-    return _run_in_turn(run, folder / "job.xml", encoded)
-
-
-def _run_in_turn(run: FilterRun, path: Path, variables: dict[bytes, bytes]) -> FilterOutcome:
-    outcome = FilterOutcome(0)
-    for program in run.programs:
-        path.unlink(missing_ok=True)  # An edit counts only if its filter owned up to it.
-        path.write_bytes(outcome.document or run.document)
-        arguments = [text.unescape(program), str(path), *run.arguments]
-        ending = scripts.run(arguments, variables, time.monotonic() + run.seconds)
+    try:
+        return scripts.run([text.unescape(program), str(path), *run.arguments], encoded, time.monotonic() + run.seconds)
+    finally:
         _end_descendants()  # Or one could still write to the file.
-        if ending.exit_code == 1 and run.may_edit and ending.failure != TIMED_OUT:
-            limit = 2 * len(run.document) + MAX_REQUEST_BYTES
-            if not path.is_file() or not 0 < path.stat().st_size <= limit:
-                return FilterOutcome(None, f"{program} exited with code 1, but left no job file of a usable size.")
-            outcome = FilterOutcome(1, document=path.read_bytes())
-        elif ending.failure:
-            return _objection(program, ending, run.seconds)
-    return outcome
 
 
 def _objection(program: str, ending: scripts.Ending, seconds: float) -> FilterOutcome:

@@ -1,5 +1,7 @@
 """/api/v1/templates, and the check that a caller may use one."""
 
+import asyncio
+import shutil
 from datetime import UTC, datetime
 
 from msgspec.structs import replace
@@ -7,6 +9,7 @@ from msgspec.structs import replace
 from packhorse.head import permissions
 from packhorse.head.permissions import Access
 from packhorse.head.routing import Call, route
+from packhorse.model import grammar, text
 from packhorse.model.api import Receipt
 from packhorse.model.errors import InvalidRequest, NotFound, suggestion
 from packhorse.model.records import TemplateRecord
@@ -28,7 +31,7 @@ async def list_templates(call: Call) -> list[TemplateInfo]:
 @route("POST", "/templates", Access.ADMINISTRATOR)
 async def create_template(call: Call, body: Template) -> Receipt:
     """Add a job template, with which everyone may submit."""
-    return await call.change(events.PutTemplate(body))
+    return await _put(call, checked_template(body), replacing=False)
 
 
 @route("GET", _TEMPLATE, Access.CALLER)
@@ -46,7 +49,7 @@ async def replace_template(call: Call, template: str, body: Template) -> Receipt
     if body.name.lower() != record.key:
         raise InvalidRequest("A job template cannot be renamed.")
     permissions.authorise_programs(call.caller, record.template, body)
-    return await call.change(events.PutTemplate(body, replacing=True))
+    return await _put(call, body, replacing=True)
 
 
 @route("DELETE", _TEMPLATE, Access.USER)
@@ -72,6 +75,23 @@ async def authorise_use(call: Call, template: str) -> None:
         return
     if record := call.site.head.store.look_up(recovery.load_template, template):
         await _authorise(call, record, Right.SUBMIT)
+
+
+async def _put(call: Call, template: Template, *, replacing: bool) -> Receipt:
+    """A missing filter is only noted, since a template may be carried over before its programs."""
+    missing = await asyncio.to_thread(_missing_filters, template)
+    receipt = await call.change(events.PutTemplate(template, replacing=replacing))
+    return replace(receipt, notes=[*receipt.notes, *missing])
+
+
+def _missing_filters(template: Template) -> list[str]:
+    return [
+        f"{key}: {program} is no executable file on the head, so jobs with this template will {fate}."
+        for key, fate in (("SubmissionFilters", "fail"), ("ActivationFilters", "not start"))
+        if key in template.items
+        for program in grammar.NAMES.parse(template.items[key].default)
+        if not shutil.which(text.unescape(program))
+    ]
 
 
 async def _authorise(call: Call, record: TemplateRecord, right: Right) -> None:
