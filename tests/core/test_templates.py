@@ -6,7 +6,7 @@ import pytest
 from packhorse.model import api
 from packhorse.model.errors import InvalidRequest, NotFound, WrongState
 from packhorse.model.specs import JobSpec, TaskSpec
-from packhorse.model.states import GroupOperator, JobType, TaskType, Unit
+from packhorse.model.states import GroupOperator, JobType, TaskState, TaskType, Unit
 from packhorse.model.templates import Item, Template
 from packhorse.model.values import Bounds, Layout, Resources, Sweep
 from packhorse.scheduler import events
@@ -288,3 +288,11 @@ def test_an_item_without_a_meaning_here_is_kept_with_a_note():
     world = World()
     assert put(world, ServiceName=Item(default="echo")).notes[0].startswith("ServiceName is stored, but has no effect")
     assert world.scheduler.cluster.templates["small"].template.items == {"ServiceName": Item(default="echo")}
+
+
+def test_a_prescribed_task_cannot_be_stopped():
+    world = world_with(NodePrepareTask=Item(default="prepare", read_only=True), NodeReleaseTask=Item(default="tidy"))
+    job = submit(world)
+    with pytest.raises(InvalidRequest, match="Small prescribes this task"):
+        world.do(events.StopTask, job, 2, TaskState.CANCELED, api.TaskAction())
+    world.do(events.StopTask, job, 3, TaskState.CANCELED, api.TaskAction())

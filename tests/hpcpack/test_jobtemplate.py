@@ -74,3 +74,15 @@ def test_a_filter_that_removes_its_folder_does_not_hinder_the_next(shared, jobte
     jobtemplate("add", "tidy.xml")
     shared.wait(shared.submit("/jobtemplate:Tidy", "true"))
     jobtemplate("delete", "Tidy")
+
+
+def test_slurms_commands_name_a_template_as_their_qos(shared, jobtemplate):
+    item = '<TemplateItem PropertyName="RuntimeSeconds" Default="200" MinVal="1" MaxVal="300"/>'
+    (shared.work / "short.xml").write_text(f'<JobTemplate Name="Short">{item}</JobTemplate>')
+    jobtemplate("add", "short.xml", "/force")
+    job = int(shared.packhorse("sbatch", "--parsable", "--qos=short", "--begin=now+1hour", "--wrap=true").stdout)
+    assert shared.packhorse("squeue", "-h", "-j", job, "-o", "%q %l").stdout == "Short 3:20\n"
+    shared.job("cancel", job)
+    for command in (["sbatch", "--wrap=true"], ["srun", "true"]):
+        refusal = shared.packhorse(command[0], "-qshort", "-t0", command[1], status=1).stderr
+        assert "The job template Short allows RuntimeSeconds" in refusal

@@ -32,7 +32,7 @@ def test_every_spelling_of_getopt_is_read_up_to_the_script(line):
         ("sbatch -J", 255, "option requires an argument -- 'J'"),
         ("sbatch --wait=3", 255, "option '--wait' doesn't allow an argument"),
         ("sbatch --gpus-per-task=1", 255, "sbatch: error: --gpus-per-task is not supported"),
-        ("sbatch -Qqhigh", 255, "-q (--qos) is not supported"),
+        ("sbatch -QMother", 255, "-M (--clusters) is not supported"),
         ("sbatch --wrap=x --gres=gpu:a100:2", 1, "The GPU type a100 is not supported"),
         ("sbatch --wrap=x --gres=gpu:a100", 1, "name that with --constraint"),
         ("sbatch --wrap=x --gres=gpu:1,mps:100", 1, "The generic resource mps is not supported"),

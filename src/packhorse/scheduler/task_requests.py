@@ -93,6 +93,7 @@ def _is_same_size(spec: TaskSpec, before: TaskSpec) -> bool:
 def stop(cluster: Cluster, event: events.StopTask) -> Receipt:
     job, how = cluster.job(event.job_id), event.how
     task, number = _target(job, event.task_id, how.subtask)
+    templates.check_stop(cluster, job, task.spec)
     verdict = Verdict(event.state, f"{event.state} by {event.user}" + (f": {how.message}" if how.message else "."))
     failing = how.fail_running and event.state is TaskState.CANCELED
     for_runs = replace(verdict, state=TaskState.FAILED) if failing else verdict

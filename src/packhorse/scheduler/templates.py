@@ -120,6 +120,13 @@ def admit_late_task(cluster: Cluster, job: Job, task: TaskSpec) -> None:
         cluster.save_job(job)
 
 
+def check_stop(cluster: Cluster, job: Job, task: TaskSpec) -> None:
+    rules = cluster.rules.get(job.spec.template.lower())
+    for key, kind in _CHORES.items():
+        if rules and job.submitted and task.type is kind and (item := rules.items.get(key)) and item.read_only:
+            raise InvalidRequest(f"The job template {rules.name} prescribes this task. Cancel the job instead.")
+
+
 def _work(job: Job) -> list[TaskSpec]:
     return [task.spec for task in job.tasks if task.state is not TaskState.FINISHED]
 

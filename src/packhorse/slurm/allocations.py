@@ -101,7 +101,8 @@ def allocated(
         arguments, spec, words, allocation_only=True, awaits_prologs=awaits_prologs, rerunnable=False
     )
     try:
-        job_id = tool.show_notes(voice.name, client.create_job(api.NewJob(spec=spec, tasks=[task]))).job_id
+        request = api.NewJob(spec=spec, tasks=[task], stated=requests.stated(arguments))
+        job_id = tool.show_notes(voice.name, client.create_job(request)).job_id
     except (InvalidRequest, NotAllowed, NotFound) as error:
         raise Failure(f"Unable to allocate resources: {error}") from None
     allocation = Allocation(job_id, {})

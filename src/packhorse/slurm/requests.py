@@ -13,6 +13,7 @@ from packhorse.model import grammar, hostlists, plugins
 from packhorse.model.errors import InvalidRequest
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import Condition, Forwarding, GroupOperator, Syntax
+from packhorse.model.templates import DEFAULT as DEFAULT_TEMPLATE
 from packhorse.model.values import Layout, Resources
 from packhorse.slurm import dependencies, extras, forwarding, units
 from packhorse.slurm.options import Arguments, Command, Failure, unsupported
@@ -43,6 +44,7 @@ OPTIONS = {
     "-n,--ntasks=N": "The number of tasks.",
     "--ntasks-per-node=N": "The most tasks on each node.",
     "-p,--partition=GROUP,...": "Run in this node group, or in the first of several that has room.",
+    "-q,--qos=NAME": "The job template, which sets defaults, limits and the pool.",
     "-Q,--quiet": "Print only errors.",
     "--reservation=NAME": "Wait for this reservation, and use its nodes.",
     "-t,--time=LIMIT": "Cancel the job after MIN, MIN:SEC, H:MIN:SEC or DAYS-H[:MIN[:SEC]].",
@@ -54,7 +56,7 @@ UNSUPPORTED = (
     "--get-user-env --gid --gpu-bind --gpu-freq --gpus-per-socket --gpus-per-task "
     "--gres-flags --hint -H,--hold --mcs-label --mem-bind --mem-per-gpu "
     "--mincpus --network --nice -k,--no-kill -F,--nodefile --ntasks-per-core --ntasks-per-gpu --ntasks-per-socket "
-    "-O,--overcommit -s,--oversubscribe --power --prefer --priority --profile --propagate -q,--qos --reboot --signal "
+    "-O,--overcommit -s,--oversubscribe --power --prefer --priority --profile --propagate --reboot --signal "
     "--sockets-per-node --spread-job --switches --test-only --thread-spec --threads-per-core --time-min --tmp --uid "
     "--use-min-nodes -v,--verbose --wckey"
 )
@@ -94,6 +96,7 @@ def job_spec(
     parents = dependencies.resolve(client, values.get("dependency", ""), name)
     return JobSpec(
         name=name,
+        template=values.get("qos") or DEFAULT_TEMPLATE,
         project=values.get("account", ""),
         comment=values.get("comment", ""),
         layout=shape,
@@ -119,6 +122,11 @@ def job_spec(
         notify_on_start="BEGIN" in mail,
         notify_on_completion="END" in mail,
     )
+
+
+def stated(arguments: Arguments) -> tuple[str, ...]:
+    """`--time=0` leaves the run time at its default, which a template's must not replace."""
+    return ("runtime",) if "time" in arguments.values else ()
 
 
 def task_spec(arguments: Arguments, job: JobSpec, words: list[str], **fields: Any) -> TaskSpec:

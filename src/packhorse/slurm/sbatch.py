@@ -109,7 +109,7 @@ def new_job(arguments: Arguments, client: Client, path: str, script: str) -> api
         append=requests.value_of(arguments, "open-mode", units.parse_open_mode) or False,
         rerunnable=False if arguments.last_of("requeue", "no-requeue") == "no-requeue" else None,
     )
-    return api.NewJob(spec=job, tasks=[task], array=array)
+    return api.NewJob(spec=job, tasks=[task], array=array, stated=requests.stated(arguments))
 
 
 def _script(arguments: Arguments) -> tuple[str, str]:

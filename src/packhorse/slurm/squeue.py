@@ -7,6 +7,7 @@ from packhorse.client.calls import Client
 from packhorse.model import hostlists
 from packhorse.model.api import JobInfo
 from packhorse.model.specs import show_command
+from packhorse.model.templates import DEFAULT as DEFAULT_TEMPLATE
 from packhorse.slurm import columns, dependencies, ids, jobs, tool
 from packhorse.slurm.columns import Field
 from packhorse.slurm.jobs import Job
@@ -94,7 +95,7 @@ FIELDS = (
     Field("v", "Reservation", "RESERVATION", lambda job: job.spec.reservation or _NULL),
     Field("Q", "PriorityLong", "PRIORITY", lambda job: job.spec.priority),
     Field("p", "Priority", "PRIORITY", lambda job: f"{job.spec.priority / 4000:.14f}"),
-    Field("q", "QOS", "QOS", lambda job: _NULL),
+    Field("q", "QOS", "QOS", lambda job: _NULL if job.spec.template == DEFAULT_TEMPLATE else job.spec.template),
     Field("b", "tres-per-node", "TRES_PER_NODE", lambda job: job.gres or "N/A"),
     Field("W", "Licenses", "LICENSES", lambda job: ",".join(job.spec.licenses) or _NULL),
     Field("o", "Command", "COMMAND", lambda job: show_command(job.task.command) or _NULL),
