@@ -3,7 +3,8 @@
 from packhorse.model.states import Bias, Mode, TaskType, Unit
 from packhorse.model.values import INT32_MAX
 from packhorse.scheduler import placement
-from packhorse.scheduler.state import Alarm, Cluster, Job, Selector
+from packhorse.scheduler.requirements import Selector
+from packhorse.scheduler.state import Alarm, Cluster, Job
 
 _FACTORS = {Bias.NONE: 1, Bias.MEDIUM: 2, Bias.HIGH: 10}
 _MOST_TASKS_COUNTED = 10_000

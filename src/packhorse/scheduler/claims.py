@@ -12,7 +12,8 @@ from packhorse.model.states import JobState, Mode, Unit
 from packhorse.scheduler import filters, licenses, placement, preemption
 from packhorse.scheduler.events import Filter
 from packhorse.scheduler.forecast import Forecast
-from packhorse.scheduler.state import Cluster, Job, Need, Node
+from packhorse.scheduler.requirements import Need
+from packhorse.scheduler.state import Cluster, Job, Node
 from packhorse.scheduler.turns import Turn
 
 

@@ -11,7 +11,8 @@ from packhorse.model.desktops import CREATE_CONSOLE, Desktop, Seat, Wish, wishes
 from packhorse.model.hooks import Hook, HookCommand
 from packhorse.model.records import LEAVING, Halt
 from packhorse.scheduler import allocation, hooks
-from packhorse.scheduler.state import Alarm, Cluster, Holding, Job, Node, Selector, Task
+from packhorse.scheduler.requirements import Selector
+from packhorse.scheduler.state import Alarm, Cluster, Holding, Job, Node, Task
 
 DISABLED = f"{CREATE_CONSOLE} needs an administrator to set the parameter CreateConsoleEnabled."
 

@@ -10,7 +10,8 @@ from packhorse.model.text import plural
 from packhorse.scheduler import filters, licenses, placement, pools, precedence, reservations, wants
 from packhorse.scheduler.claims import Claim, Claims
 from packhorse.scheduler.forecast import Forecast
-from packhorse.scheduler.state import Alarm, Cluster, Job, Need, Node, Selector
+from packhorse.scheduler.requirements import Need, Selector
+from packhorse.scheduler.state import Alarm, Cluster, Job, Node
 from packhorse.scheduler.turns import Order, Round, Turn
 
 _MOST_GROUPS = 6

@@ -10,7 +10,8 @@ from packhorse.model.records import LEAVING
 from packhorse.model.slots import core_count
 from packhorse.model.states import Unit
 from packhorse.scheduler import placement
-from packhorse.scheduler.state import Cluster, Job, Need, Node
+from packhorse.scheduler.requirements import Need
+from packhorse.scheduler.state import Cluster, Job, Node
 
 
 class Forecast:

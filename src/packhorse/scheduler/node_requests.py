@@ -6,7 +6,8 @@ from packhorse.model.slots import core_count, cores_in, gpus_in
 from packhorse.model.states import NodeState, Unit
 from packhorse.model.values import BUILT_IN_GROUPS
 from packhorse.scheduler import allocation, desktops, events, hooks, membership, nodes, tasks
-from packhorse.scheduler.state import Cluster, Node, Selector
+from packhorse.scheduler.requirements import Selector
+from packhorse.scheduler.state import Cluster, Node
 
 
 def take_offline(cluster: Cluster, event: events.TakeOffline) -> Receipt:

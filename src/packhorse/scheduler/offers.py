@@ -11,7 +11,8 @@ from packhorse.model.specs import TaskSpec
 from packhorse.model.states import Unit
 from packhorse.model.values import Layout
 from packhorse.scheduler.claims import Claims
-from packhorse.scheduler.state import Cluster, Cores, Job, Node, Selector, Task
+from packhorse.scheduler.requirements import Selector
+from packhorse.scheduler.state import Cluster, Cores, Job, Node, Task
 
 Pick = dict[str, list[Cores]]
 

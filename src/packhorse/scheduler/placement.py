@@ -11,7 +11,8 @@ from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import Unit
 from packhorse.model.text import plural
 from packhorse.model.values import Layout
-from packhorse.scheduler.state import Cluster, Need, Node, Selector
+from packhorse.scheduler.requirements import Need, Selector
+from packhorse.scheduler.state import Cluster, Node
 
 
 def need_for(job: JobSpec, task: TaskSpec | None, selector: Selector, unit: Unit, minimum: int, busy: int = 0) -> Need:

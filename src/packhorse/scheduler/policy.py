@@ -24,7 +24,8 @@ from packhorse.scheduler import (
 from packhorse.scheduler.claims import Claim, Claims
 from packhorse.scheduler.events import Filter
 from packhorse.scheduler.offers import Offers, Pick, kinds_used
-from packhorse.scheduler.state import Cluster, Job, Line, Node, Selector, Task
+from packhorse.scheduler.requirements import Line, Selector
+from packhorse.scheduler.state import Cluster, Job, Node, Task
 from packhorse.scheduler.turns import Order, Round, Turn, line_of
 
 PASS_BUDGET = 2000

@@ -14,7 +14,8 @@ from packhorse.model.values import INT32_MAX
 from packhorse.scheduler import balance, fair_share, leases, lifecycle, pools
 from packhorse.scheduler.forecast import Forecast
 from packhorse.scheduler.orders import LEASE_SECONDS
-from packhorse.scheduler.state import Cluster, Job, Lease, Need, Node
+from packhorse.scheduler.requirements import Need
+from packhorse.scheduler.state import Cluster, Job, Lease, Node
 from packhorse.scheduler.turns import Round, Turn
 
 

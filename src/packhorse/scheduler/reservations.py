@@ -12,7 +12,8 @@ from packhorse.model.hostlists import fold
 from packhorse.model.specs import JobSpec
 from packhorse.model.states import JobState
 from packhorse.scheduler import events, hooks, lifecycle
-from packhorse.scheduler.state import Alarm, Cluster, Job, Reserved, Selector
+from packhorse.scheduler.requirements import Selector
+from packhorse.scheduler.state import Alarm, Cluster, Job, Reserved
 
 MAX_RESERVATIONS = 1000
 

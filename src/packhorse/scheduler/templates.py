@@ -12,7 +12,8 @@ from packhorse.model.states import JobState, JobType, Syntax, TaskState, TaskTyp
 from packhorse.model.template_rules import GOVERNED, Rules, stated_in
 from packhorse.model.template_sizes import check_size, default_resources
 from packhorse.scheduler import tasks, validation
-from packhorse.scheduler.state import Cluster, Job, Selector
+from packhorse.scheduler.requirements import Selector
+from packhorse.scheduler.state import Cluster, Job
 
 _CHORES = {"NodePrepareTask": TaskType.NODE_PREP, "NodeReleaseTask": TaskType.NODE_RELEASE}
 _SHAPING_THE_SIZE = frozenset({"resources", "single_node", "node_groups", "node_group_op", "requested_nodes"})

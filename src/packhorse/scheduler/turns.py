@@ -11,7 +11,8 @@ from packhorse.model.states import Mode
 from packhorse.model.values import INT32_MAX
 from packhorse.scheduler import fair_share, placement, pools
 from packhorse.scheduler.queue import Rank
-from packhorse.scheduler.state import Cluster, Job, Line, Need
+from packhorse.scheduler.requirements import Line, Need
+from packhorse.scheduler.state import Cluster, Job
 
 
 class Round(IntEnum):

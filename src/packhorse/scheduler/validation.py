@@ -13,7 +13,8 @@ from packhorse.model.values import BUILT_IN_GROUPS, MAX_TASKS_PER_JOB, Resources
 from packhorse.scheduler import desktops, licenses, reservations
 from packhorse.scheduler.membership import release_seconds
 from packhorse.scheduler.placement import is_possible, need_for, shortfall
-from packhorse.scheduler.state import Cluster, Job, Selector
+from packhorse.scheduler.requirements import Selector
+from packhorse.scheduler.state import Cluster, Job
 
 LONGEST_HOLD_SECONDS = 366 * 86_400
 

@@ -5,7 +5,8 @@ from msgspec.structs import replace
 from packhorse.model.specs import TaskSpec
 from packhorse.model.states import JobState, JobType, Unit
 from packhorse.scheduler import desktops, filters, placement, precedence, reservations, suspects
-from packhorse.scheduler.state import Alarm, Cluster, Job, Need, Selector, Task
+from packhorse.scheduler.requirements import Need, Selector
+from packhorse.scheduler.state import Alarm, Cluster, Job, Task
 
 LOOK_AHEAD = 32
 """How many of a job's tasks may fail to fit before the rest wait too."""

@@ -231,8 +231,11 @@ def current_folder() -> str:
 def _expand(text: str) -> list[str]:
     if "/" not in text:
         return hostlists.expand(text)
-    with open(text, encoding="utf-8-sig", errors="replace") as file:  # As in Slurm, a slash makes it a file's name.
-        return hostlists.expand(re.sub("#.*", "", file.read()))
+    try:  # As in Slurm, a slash makes it a file's name.
+        with open(text, encoding="utf-8-sig", errors="replace") as file:
+            return hostlists.expand(re.sub("#.*", "", file.read()))
+    except OSError as error:
+        raise ValueError(f"the file cannot be read: {error.strerror}") from None
 
 
 def _parse_node_range(text: str) -> tuple[int, int]:

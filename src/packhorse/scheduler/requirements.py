@@ -1,0 +1,131 @@
+"""What a job asks of nodes, as values that can be compared, so that jobs which ask the same are handled together."""
+
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from packhorse.model.grammar import constraint_choices
+from packhorse.model.specs import JobSpec
+from packhorse.model.states import GroupOperator, Unit
+from packhorse.model.values import Bounds, Layout
+
+if TYPE_CHECKING:
+    from packhorse.scheduler.state import Job, Node
+
+
+class Selector(Struct, frozen=True):
+    """Which nodes a job may use."""
+
+    requested: frozenset[str] = frozenset()
+    excluded: frozenset[str] = frozenset()
+    cores: Bounds | None = None
+    memory: Bounds | None = None
+    groups: tuple[str, ...] = ()
+    in_any_group: bool = False
+    mb_per_unit: int = 0
+    only: str | None = None
+    """The node that SingleNode has tied the work to."""
+    mb_per_node: int = 0
+    constraint: str = ""
+    within: frozenset[str] | None = None
+    """The nodes of the job's reservation."""
+    barred: tuple[tuple[str, frozenset[str]], ...] = ()
+    """Nodes that it must keep off for now, with the reasons."""
+    gpus: int = 0
+    """For each run, on each node."""
+    desktops: frozenset[str] | None = None
+    """The nodes that have the session that the work asks for."""
+
+    @classmethod
+    def choices(cls, job: "Job", spec: JobSpec | None = None) -> list["Selector"]:
+        """One selector, except for a Uniform job that has yet to choose among its groups."""
+        spec = spec or job.spec
+        groups = [spec.node_groups]
+        if spec.node_group_op is GroupOperator.UNIFORM:
+            groups = [(group,) for group in ([job.chosen_group] if job.chosen_group else spec.node_groups)]
+        return [
+            cls(
+                frozenset(spec.requested_nodes),
+                frozenset((*spec.excluded_nodes, *job.unprepared_nodes)),
+                spec.cores_per_node,
+                spec.memory_per_node,
+                each,
+                spec.node_group_op is GroupOperator.UNION,
+                spec.process_memory,
+                next(iter(job.holdings or job.required_nodes), None) if spec.single_node else None,
+                spec.node_memory,
+                spec.constraint,
+            )
+            for each in groups
+        ]
+
+    def without(self, names: Collection[str]) -> "Selector":
+        return replace(self, excluded=self.excluded.union(names)) if names else self
+
+    def size(self, node: "Node", unit: Unit) -> int:
+        """How many units the job could have on the node if it were empty."""
+        units = len(node.hardware.cores) if unit is Unit.CORE else len(node.units(unit))
+        spare_mb = node.hardware.memory_mb - self.mb_per_node
+        return min(units, spare_mb // self.mb_per_unit) if self.mb_per_unit else units
+
+    def why_not(self, node: "Node") -> str | None:
+        if self.requested and node.name not in self.requested:
+            return "not requested"
+        if self.only not in (None, node.name):
+            return "ruled out by SingleNode"
+        if node.name in self.excluded:
+            return "excluded"
+        if self.groups and not (any if self.in_any_group else all)(map(node.is_in, self.groups)):
+            return f"not in group {(' or ' if self.in_any_group else ' and ').join(self.groups)}"
+        if len(node.hardware.gpus) < self.gpus:
+            return f"without {Unit.GPU.amount(self.gpus)}"
+        if self.desktops is not None and node.name not in self.desktops:
+            return "without the session"
+        if self.constraint and not any(all(map(node.is_in, each)) for each in constraint_choices(self.constraint)):
+            return f"without {self.constraint}"
+        if self.within is not None and node.name not in self.within:
+            return "outside its reservation"
+        if node.hardware.memory_mb < self.mb_per_unit + self.mb_per_node:
+            return f"without {self.mb_per_unit + self.mb_per_node:,} MB of memory"
+        if self.cores and not self.cores.min <= len(node.hardware.cores) <= self.cores.max:
+            return "of another size in cores"
+        if self.memory and not self.memory.min <= node.hardware.memory_mb <= self.memory.max:
+            return "of another size in memory"
+        for reason, nodes in self.barred:
+            if node.name in nodes:
+                return reason
+        return None
+
+
+class Need(Struct, frozen=True):
+    """What a job lacks to take its next step. Jobs with equal needs share their fate in a placement pass."""
+
+    unit: Unit
+    total: int
+    """The units that it must then hold in all."""
+    together: int
+    """How many of them must be on one node."""
+    selector: Selector
+    required: tuple[str, ...] = ()
+    alone: Literal["", "job", "task"] = ""
+    """Who must have the nodes to itself."""
+    layout: Layout | None = None
+    gpu_part: "Need | None" = None
+    """The part of it that must be where GPUs are, if the rest may be anywhere."""
+
+    @property
+    def takes_gpus(self) -> bool:
+        return bool(self.selector.gpus or self.gpu_part)
+
+
+class Line(Struct, frozen=True):
+    """What the jobs in one line of the queue have in common."""
+
+    needs: tuple[Need, ...]
+    user: str
+    pool: str
+    licenses: tuple[str, ...]
+    job_id: int
+    """0 unless the line is for one job alone."""
