@@ -83,3 +83,12 @@ def test_running_work_is_found_by_its_state_and_its_node(rest):
 @pytest.mark.parametrize(("query", "names"), [({}, [["node1"], ["node2"]]), ({"startRow": 1}, [["node2"]])])
 def test_nodes_are_paged_both_ways(rest, query, names):
     assert pages(rest, "nodes", "Name", rowsPerRead=1, sortNodesBy="name", **query) == names
+
+
+def test_a_list_too_long_to_go_through_can_be_paged_but_not_filtered_or_sorted(rest):
+    tasks = rest.new(*[sweep("true", 1_000_000)] * 6) + "/tasks"
+    for query in ({"sortTasksBy": "Name"}, {"filter": "TaskState eq Failed"}):
+        assert "these are 6,000,000" in rest.refusal("GET", tasks, **query)
+        rest.ask("GET", tasks, expandParametric=False, **query)
+    assert len(rest.rows(tasks, startRow=5_999_999)) == 1
+    assert len(rest.rows(tasks, filter="TaskIds eq 6 and TaskState eq Configuring")) == 10

@@ -33,6 +33,8 @@ from packhorse.store import queries, schema
 Expression = ColumnElement[Any]
 
 _job, _task, _record, _lease = schema.jobs.c, schema.tasks.c, schema.subtasks.c, schema.leases.c
+# Going through a million takes a second or two, on one of the few threads that answer everybody's questions.
+MAX_VISITED = 5_000_000
 _SECRET_FIELDS = ("env", "script")  # An order would tell others about what they may not see.
 _LAST_ENTRY = select(schema.history.c.time).filter_by(job_id=_job.id).order_by(schema.history.c.id.desc()).limit(1)
 _JOB_CHANGE = func.coalesce(_LAST_ENTRY.scalar_subquery(), _job.create_time)
@@ -72,12 +74,18 @@ def tasks(connection: Connection, job_id: int, wanted: TaskSearch) -> FoundTasks
     spans = select(_task.id, func.min(last, 1).label("first"), last.label("last")).where(own).subquery()
     # A Service task shares its job with at most two others.
     has_service = bool(connection.scalar(select(_task.id).where(own, _task.id <= 3, _IS_SERVICE)))
-    sifted = bool(wanted.state or wanted.subtask or wanted.changed_since is not None or has_service)
+    filtered = bool(wanted.state or wanted.subtask or wanted.changed_since is not None)
+    sifted = filtered or has_service
+    if (filtered or wanted.sort != BY_ID) and (size := _size(connection, spans)) > MAX_VISITED:
+        raise InvalidRequest(
+            f"At most {MAX_VISITED:,} sub-tasks can be filtered or sorted at once, and these are {size:,}. "
+            "Name some of the job's tasks, or list the tasks without their sub-tasks."
+        )
     start, offset, total = None, wanted.offset, None
     if wanted.count and sifted:
         total = _count(connection, _task_rows(job_id, wanted, spans, None, has_service))
     elif wanted.count:
-        total = connection.scalar(select(func.sum(spans.c.last - spans.c.first + 1))) or 0
+        total = _size(connection, spans)
     if wanted.sort == BY_ID and wanted.last_task:
         start = wanted.last_task, wanted.last_subtask + (-1 if wanted.descending else 1)
     elif wanted.sort == BY_ID and offset and not sifted:
@@ -101,6 +109,10 @@ def tasks(connection: Connection, job_id: int, wanted: TaskSearch) -> FoundTasks
     }
     rows = [FoundTask(task_id, runs.get((task_id, number))) for task_id, number in page]
     return FoundTasks(rows, queries.chosen_tasks(connection, job_id, _task.id.in_(numbers)), page != places, total)
+
+
+def _size(connection: Connection, spans: Any) -> int:
+    return connection.scalar(select(func.sum(spans.c.last - spans.c.first + 1))) or 0
 
 
 def _row_at(connection: Connection, spans: Any, offset: int, descending: bool) -> tuple[int, int]:
