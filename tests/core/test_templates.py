@@ -296,3 +296,13 @@ def test_a_prescribed_task_cannot_be_stopped():
     with pytest.raises(InvalidRequest, match="Small prescribes this task"):
         world.do(events.StopTask, job, 2, TaskState.CANCELED, api.TaskAction())
     world.do(events.StopTask, job, 3, TaskState.CANCELED, api.TaskAction())
+
+
+def test_a_task_that_changes_is_not_counted_beside_its_old_self():
+    world = world_with(MaxGpus=number(2, 1, 2))
+    world.add_node("g1", 4, gpus=4)
+    world.submit(TaskSpec(LONG, gpus=4))
+    job = submit(world, TaskSpec(LONG, gpus=2))
+    world.do(events.ModifyTask, job, 1, api.TaskChange(spec={"gpus": 1}))
+    with pytest.raises(InvalidRequest, match="3 GPUs"):
+        world.do(events.ModifyTask, job, 1, api.TaskChange(spec={"gpus": 3}))

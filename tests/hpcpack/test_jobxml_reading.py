@@ -50,6 +50,7 @@ def test_any_namespace_will_do():
         ('RuntimeSeconds="5" Runtime="1:30"', {"runtime": 5400}),
         ('Runtime="Infinite" RuntimeSeconds="5"', {"runtime": 5}),
         ('MinCores="9" MaxCores="1" AutoCalculateMax="true"', {"resources": Resources(9, None)}),
+        ('MinCores="9" AutoCalculateMax="false"', {"resources": Resources(9, 9)}),
         ('MinCores="9" MaxCores="x" AutoCalculateMin="true" AutoCalculateMax="true"', {}),
         ('UnitType="2" MinCores="8" MinNodes="2" MaxNodes="3"', {"resources": Resources(2, 3, Unit.NODE)}),
         ('UnitType="Gpu" MinGpus="2"', {"resources": Resources(2, None, Unit.GPU)}),

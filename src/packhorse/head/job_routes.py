@@ -51,7 +51,7 @@ async def search_jobs(call: Call, query: JobSearch) -> FoundJobs:
     """List the same jobs in any order, from any offset, and count them."""
     if not await _narrow(call, query):
         return FoundJobs([], False, 0)
-    found = await call.site.head.store.read(searches.jobs, query, call.caller.job_id)
+    found = await call.site.head.store.search(searches.jobs, query, call.caller.job_id)
     for row in found.rows:
         row.job = row.job if permissions.owns(call.caller, row.job) else permissions.redacted(row.job)
     return found
@@ -156,7 +156,7 @@ async def list_tasks(call: Call, job_id: int, query: api.Page) -> list[TaskInfo]
 @route("GET", _JOB + "/task-search", Access.SEE_JOB)
 async def search_tasks(call: Call, job_id: int, query: TaskSearch) -> FoundTasks:
     """List a job's tasks and sub-tasks in any order, from any offset, and count them."""
-    return await call.site.head.store.read(searches.tasks, job_id, query)
+    return await call.site.head.store.search(searches.tasks, job_id, query)
 
 
 @route("PATCH", _TASK, Access.OWN_JOB)

@@ -121,16 +121,17 @@ def _sizes(unit: Unit, least: int, most: int) -> dict[str, str]:
 
 
 def _read_job_resources(found: Attributes, context: Context) -> Resources | None:
-    def read_end(end: str) -> int | None:
+    def read_end(end: str, unstated: int) -> int | None:
         switch = found.latest(f"AutoCalculate{end}", _PROCESSORS[end])
         if switch is None:
             calculated = found.latest(*size_names(*Unit, ends=(end,))) is None
         else:
             calculated = switch.lower().startswith("auto") and found.value(g.BOOLEAN, switch)
         # Under auto-calculation the number is left over from an earlier run.
-        return None if calculated else found.value(_COUNT, *size_names(context.unit, ends=(end,))) or 1
+        return None if calculated else found.value(_COUNT, *size_names(context.unit, ends=(end,))) or unstated
 
-    asked = Resources(read_end("Min"), read_end("Max"), context.unit)
+    least = read_end("Min", 1)
+    asked = Resources(least, read_end("Max", least or 1), context.unit)
     return None if asked == Resources() else asked
 
 

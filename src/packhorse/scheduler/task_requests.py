@@ -60,8 +60,7 @@ def modify(cluster: Cluster, event: events.ModifyTask) -> Receipt:
         validation.check_company((spec.type if each is task else each.spec.type for each in job.tasks), len(job.tasks))
     if job.submitted:
         validation.check_late_task(cluster, job, spec)
-        # Its own GPUs are in the job's sum already.
-        templates.admit_late_task(cluster, job, replace(spec, gpus=0) if _is_same_size(spec, before) else spec)
+        templates.admit_late_task(cluster, job, spec, replacing=task)
 
     if job.state is JobState.QUEUED:  # An activation filter is asked again, about the job as it now is.
         filters.withdraw(cluster, job)
@@ -84,10 +83,6 @@ def _modified_spec(before: TaskSpec, change: TaskChange) -> TaskSpec:
         if field in change.spec
     }
     return checked_task(replace(spec, **merged))
-
-
-def _is_same_size(spec: TaskSpec, before: TaskSpec) -> bool:
-    return (spec.gpus, spec.resources, spec.single_node) == (before.gpus, before.resources, before.single_node)
 
 
 def stop(cluster: Cluster, event: events.StopTask) -> Receipt:

@@ -13,7 +13,7 @@ from packhorse.model.template_rules import GOVERNED, Rules, stated_in
 from packhorse.model.template_sizes import check_size, default_resources
 from packhorse.scheduler import tasks, validation
 from packhorse.scheduler.requirements import Selector
-from packhorse.scheduler.state import Cluster, Job
+from packhorse.scheduler.state import Cluster, Job, Task
 
 _CHORES = {"NodePrepareTask": TaskType.NODE_PREP, "NodeReleaseTask": TaskType.NODE_RELEASE}
 _SHAPING_THE_SIZE = frozenset({"resources", "single_node", "node_groups", "node_group_op", "requested_nodes"})
@@ -106,7 +106,7 @@ def check_change(cluster: Cluster, job: Job, spec: JobSpec, fields: Collection[s
     return check(cluster, job, spec)
 
 
-def admit_late_task(cluster: Cluster, job: Job, task: TaskSpec) -> None:
+def admit_late_task(cluster: Cluster, job: Job, task: TaskSpec, replacing: Task | None = None) -> None:
     rules = rules_for(cluster, job.spec)
     if job.spec.type is JobType.ADMIN:
         return
@@ -114,7 +114,7 @@ def admit_late_task(cluster: Cluster, job: Job, task: TaskSpec) -> None:
     ceiling = None
     if rules.has_sizes:
         # Only GPUs add up over tasks.
-        together = [*_work(job), task] if task.gpus else [task]
+        together = [*_work(job, replacing), task] if task.gpus else [task]
         ceiling = check_size(rules, job.spec, job.unit, together, partial(_measure, cluster, job.spec), late=True)
     if job.ceiling and task.unit_range[1] > job.ceiling:  # The template has been loosened since the submission.
         job.ceiling = ceiling
@@ -128,8 +128,8 @@ def check_stop(cluster: Cluster, job: Job, task: TaskSpec) -> None:
             raise InvalidRequest(f"The job template {rules.name} prescribes this task. Cancel the job instead.")
 
 
-def _work(job: Job) -> list[TaskSpec]:
-    return [task.spec for task in job.tasks if task.state is not TaskState.FINISHED]
+def _work(job: Job, but: Task | None = None) -> list[TaskSpec]:
+    return [task.spec for task in job.tasks if task.state is not TaskState.FINISHED and task is not but]
 
 
 def _check_sharing(rules: Rules, task_specs: Sequence[TaskSpec]) -> None:

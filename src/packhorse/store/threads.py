@@ -17,6 +17,7 @@ class Store:
         self._engine = engine
         self._writer = ThreadPoolExecutor(1, "store-writer")
         self._readers = ThreadPoolExecutor(2, "store-reader")
+        self._searcher = ThreadPoolExecutor(1, "store-searcher")
         self._local = threading.local()
         self._connections: list[Connection] = []
 
@@ -38,6 +39,15 @@ class Store:
         """Run `work` on one consistent view of what has been committed."""
         return self._run(self._readers, lambda connection: work(connection, *args, **kwargs))
 
+    def search(
+        self,
+        work: Callable[Concatenate[Connection, Arguments], Answer],
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> "asyncio.Future[Answer]":
+        """Like `read`, for work that may take seconds. It waits only for its own kind, and holds up nothing else."""
+        return self._run(self._searcher, lambda connection: work(connection, *args, **kwargs))
+
     def look_up(
         self,
         work: Callable[Concatenate[Connection, Arguments], Answer],
@@ -50,6 +60,7 @@ class Store:
     def close(self) -> None:
         self._writer.shutdown()
         self._readers.shutdown()
+        self._searcher.shutdown(cancel_futures=True)
         for connection in self._connections:
             connection.close()
         self._engine.dispose()
