@@ -1,7 +1,6 @@
 """What job and task files mean, in each generation's spelling."""
 
 from datetime import UTC, datetime
-from pathlib import Path
 
 import pytest
 
@@ -11,8 +10,7 @@ from packhorse.model.errors import InvalidRequest
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import GroupOperator, Syntax, TaskType, Unit
 from packhorse.model.values import Bounds, Resources, Sweep
-
-CORPUS = Path(__file__).parents[3] / "shared/corpus/jobxml"
+from tests.support import corpus
 
 
 def job(attributes="", *tasks, more=""):
@@ -148,9 +146,9 @@ def test_an_endless_file_is_refused():
         jobxml.read_job(xmltree.read_file("/dev/zero"))
 
 
-@pytest.mark.skipif(not CORPUS.is_dir(), reason="there is no corpus of real files")
 def test_real_files_import_with_their_meaning():
-    files = {path.stem.removeprefix("job-"): jobxml.read_job(path.read_bytes()) for path in CORPUS.glob("job-*.xml")}
+    folder = corpus.folder("jobxml")
+    files = {path.stem.removeprefix("job-"): jobxml.read_job(path.read_bytes()) for path in folder.glob("job-*.xml")}
     assert all(file.tasks and list(map(checked_task, file.tasks)) == file.tasks for file in files.values())
     expected = {
         "doc-2003-extended-terms": {"exclusive": True, "custom_properties": {"JobTerm1": "1000"}},
@@ -174,4 +172,4 @@ def test_real_files_import_with_their_meaning():
         (sweep.name,),
     ]
     assert (sweep.sweep, sweep.resources) == (Sweep(1, 4), Resources(1, 2))
-    assert jobxml.read_task((CORPUS / "task-doc-no-command.xml").read_bytes()).spec.command == ""
+    assert jobxml.read_task((folder / "task-doc-no-command.xml").read_bytes()).spec.command == ""

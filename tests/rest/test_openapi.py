@@ -1,15 +1,14 @@
 """Every operation in Microsoft's two OpenAPI files, called once and checked against what the file promises."""
 
 import re
-from pathlib import Path
 
 import pytest
 
 from tests.rest.helpers import pairs, sweep
+from tests.support import corpus
 
 jsonschema, yaml = pytest.importorskip("jsonschema"), pytest.importorskip("yaml")
 
-CORPUS = Path(__file__).parents[3] / "shared/corpus/rest"
 NO_COUNTERPART = re.compile("/cluster/(operations|metrics/(history|jobs))")
 BODIES = {
     "post /jobs/jobFile": "<Job/>",
@@ -37,9 +36,7 @@ def prepared_job(rest, path):
 
 @pytest.mark.parametrize("year", [2016, 2019])
 def test_replies_keep_to_the_openapi_file(rest, year):
-    source = CORPUS / f"hpcpack-{year}.swagger.yaml"
-    if not source.exists():
-        pytest.skip("needs the corpus")
+    source = corpus.folder("rest") / f"hpcpack-{year}.swagger.yaml"
     document = yaml.safe_load(source.read_text(encoding="utf-8"))
     for path, methods in document["paths"].items():
         for method, operation in ((key, value) for key, value in methods.items() if key != "parameters"):
