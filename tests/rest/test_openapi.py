@@ -38,6 +38,7 @@ def prepared_job(rest, path):
 def test_replies_keep_to_the_openapi_file(rest, year):
     source = corpus.folder("rest") / f"hpcpack-{year}.swagger.yaml"
     document = yaml.safe_load(source.read_text(encoding="utf-8"))
+    rest.new()  # So that no list is empty.
     for path, methods in document["paths"].items():
         for method, operation in ((key, value) for key, value in methods.items() if key != "parameters"):
             job = prepared_job(rest, path) if "{jobId}" in path else ""
@@ -51,7 +52,7 @@ def test_replies_keep_to_the_openapi_file(rest, year):
             assert answer.status in operation["responses"], (method, path, answer)
             if schema := operation["responses"][answer.status].get("schema"):
                 jsonschema.Draft4Validator(schema | {"definitions": closed(document)}).validate(answer.json)
-                assert answer.json != []
+                assert answer.json != [], (method, path)
             if answer.status == 202:
                 rest.ask("POST", "cluster/nodes/node1/operations/bringOnline", status=202)
             if job and rest.send("POST", f"{job}/cancel").status == 204:
