@@ -31,8 +31,10 @@ class Queue(Generic[Shape]):
             if not line:
                 del self._lines[place[0]]
         if shape is not None:
-            insort(self._lines.setdefault(shape, []), rank)
-            self._places[job_id] = shape, rank
+            line = self._lines.setdefault(shape, [])
+            # A line shares one copy of its shape, which is near a kilobyte.
+            self._places[job_id] = self._places[line[0][-1]][0] if line else shape, rank
+            insort(line, rank)
 
     def fronts(self) -> list[Rank]:
         return [line[0] for line in self._lines.values()]

@@ -270,9 +270,10 @@ class Job(JobRecord, kw_only=True):
     """Tasks whose state must be worked out again."""
     ready: list[int] = []
     """The ids of the tasks that could start a run now, in order."""
-    unfinished_minimums: Counter[int] = field(default_factory=Counter)
-    unfinished_names: Counter[str] = field(default_factory=Counter)
-    unsuccessful_names: Counter[str] = field(default_factory=Counter)
+    unfinished_minimums: dict[int, int] = {}
+    unfinished_names: dict[str, int] = {}
+    unsuccessful_names: dict[str, int] = {}
+    """These three count tasks. An empty Counter would take three times the room, in every job."""
     dependents: dict[str, list[Task]] = {}
 
     holdings: dict[str, Holding] = {}

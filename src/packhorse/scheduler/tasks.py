@@ -1,7 +1,6 @@
 """A task's state follows from its sub-tasks, and whether it may run from the tasks that it depends on."""
 
 from bisect import bisect_left
-from collections import Counter
 from typing import TypeVar
 
 from packhorse.model.ranges import RangeSet
@@ -230,10 +229,11 @@ def _is_unsuccessful(state: TaskState) -> bool:
     return state in (TaskState.FAILED, TaskState.CANCELED)
 
 
-def _tally(counter: Counter[Key], key: Key, change: int) -> bool:
+def _tally(counter: dict[Key, int], key: Key, change: int) -> bool:
     """Adjust a count that is absent when it is zero. True if the key came or went."""
     present = key in counter
-    counter[key] += change
-    if not counter[key]:
+    if count := counter.get(key, 0) + change:
+        counter[key] = count
+    elif present:
         del counter[key]
     return present != (key in counter)
