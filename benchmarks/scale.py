@@ -1,4 +1,4 @@
-"""Measures a real system-wide head under simulated nodes, on loopback. Usage: scale.py [wide] [rate]"""
+"""Measures a real system-wide head under simulated nodes, on loopback. Usage: scale.py [wide] [rate] [queued]"""
 
 import os
 import socket
@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from statistics import median
@@ -15,7 +16,7 @@ import psutil
 from run import BIN, TRUE, command, finish, peak_memory_mb, print_heading, report, seconds, xargs_rate
 
 import packhorse
-from packhorse import Sweep, TaskSpec
+from packhorse import Resources, Sweep, TaskSpec
 from packhorse.client import endpoints
 from packhorse.client.calls import Client
 
@@ -83,6 +84,22 @@ def wide() -> None:
     )
 
 
+def queued() -> None:
+    """Each job is submitted apart, and takes a whole node for longer than the run lasts."""
+    nodes, count = 5000, 100_000
+    task = TaskSpec([TRUE], resources=Resources(SLOTS, SLOTS))
+
+    def submit(share: int) -> None:
+        with packhorse.Cluster() as cluster:
+            for _ in range(share):
+                cluster.submit(task)
+
+    with simulated_cluster(nodes, 86_400) as head, ThreadPoolExecutor(20) as clients:
+        command("cluscfg", "setparams", f"MaxJobsPerUser={nodes + count}")
+        list(clients.map(submit, [(nodes + count) // 20] * 20))
+        report("100,000 queued on 5,000 nodes: memory", "", "", peak_memory_mb(head.pid), "<=", 1000, " MB")
+
+
 def rate() -> None:
     count = 500_000
     task = TaskSpec([TRUE], sweep=Sweep(1, count))
@@ -94,5 +111,5 @@ def rate() -> None:
 
 if __name__ == "__main__":
     print_heading()
-    for name in sys.argv[1:] or ("rate", "wide"):
-        {"rate": rate, "wide": wide}[name]()
+    for name in sys.argv[1:] or ("rate", "wide", "queued"):
+        {"rate": rate, "wide": wide, "queued": queued}[name]()
