@@ -13,7 +13,7 @@ from packhorse.cli import follow, inputs, reasons
 from packhorse.cli.options import connect, job_argument, json_option, print_json, scheduler_option, seconds
 from packhorse.client.calls import Client
 from packhorse.client.interrupts import CtrlC
-from packhorse.model import api, grammar
+from packhorse.model import api, grammar, limits
 from packhorse.model.api import JobInfo, Receipt
 from packhorse.model.errors import InvalidRequest
 from packhorse.model.placeholders import has_placeholder
@@ -104,7 +104,7 @@ def run(
         retries=retries,
         process_memory=-(-(memory or 0) // cores),
         node_groups=groups,
-        umask=_umask(),
+        umask=limits.umask(),
         env={**variables, **dict.fromkeys(DISPLAY_VARIABLES if x11 else ())},
         x11=Forwarding.ALL if x11 else None,
     )
@@ -187,12 +187,6 @@ def _exit_as(client: Client, job: JobInfo) -> NoReturn:
     if not finished or sys.stderr.isatty():
         print(*reasons.explain(client, job), sep="\n", file=sys.stderr)
     sys.exit(0 if finished else 1 if job.state.ended else _TIMED_OUT)
-
-
-def _umask() -> int:
-    mask = os.umask(0)
-    os.umask(mask)
-    return mask
 
 
 def _current_folder() -> str:

@@ -3,21 +3,17 @@
 import os
 import socket
 import sys
-import time
-from collections.abc import Callable
 from contextlib import suppress
 from ipaddress import ip_address
-from typing import TypeVar
 
 from packhorse.cli import guarded
 from packhorse.client import endpoints
 from packhorse.client.calls import Client
+from packhorse.client.patience import patiently
 from packhorse.model import api, text
 from packhorse.model.errors import InvalidRequest, Unavailable
 from packhorse.model.limits import soft_limits
 from packhorse.node.environment import ATTEMPT_VARIABLE
-
-Reply = TypeVar("Reply")
 
 _NO_EXIT_CODE = 255
 """As from ssh."""
@@ -31,9 +27,10 @@ def run(node: str, words: list[str]) -> int:
     client = Client(endpoints.find(), retry_seconds=float("inf"))
     line = text.escape(" ".join(_with_own_address(words)))
     request = api.NewStep(attempt=os.environ[ATTEMPT_VARIABLE], node=node, command=line, limits=soft_limits())
-    _patiently(lambda: client.job(job_id))  # Once it has reached the head, the client repeats a request safely.
+    # Once it has reached the head, the client repeats a request safely.
+    patiently(lambda: client.job(job_id), _complain)
     step_id = client.start_step(job_id, request).step_id
-    while not (step := _patiently(lambda: client.step(job_id, step_id, wait=30))).ended:
+    while not (step := patiently(lambda: client.step(job_id, step_id, wait=30), _complain)).ended:
         pass
     for stream in (sys.stdout, sys.stderr):
         with suppress(Unavailable):  # The exit code matters more.
@@ -44,16 +41,8 @@ def run(node: str, words: list[str]) -> int:
     return _NO_EXIT_CODE if step.exit_code is None else step.exit_code or _NO_EXIT_CODE * bool(step.error_message)
 
 
-def _patiently(call: Callable[[], Reply]) -> Reply:
-    complained = False
-    while True:
-        try:
-            return call()
-        except Unavailable as error:
-            if not complained:
-                print(f"{error} Trying again.", file=sys.stderr, flush=True)
-            complained = True
-            time.sleep(1)
+def _complain(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
 
 
 def _with_own_address(words: list[str]) -> list[str]:

@@ -15,7 +15,7 @@ from packhorse.hpcpack.syntax import Arguments
 from packhorse.hpcpack.tool import connect
 from packhorse.model.api import TaskInfo
 from packhorse.model.errors import InvalidRequest
-from packhorse.model.specs import TaskSpec
+from packhorse.model.specs import TaskSpec, unit_of
 from packhorse.model.states import TaskType, Unit
 
 
@@ -49,7 +49,7 @@ def export_task(arguments: Arguments) -> None:
         raise InvalidRequest(f"A sub-task cannot be exported. Its task is {job_id}.{task_id}.")
     client = connect(arguments)
     task = _whole_spec(client, client.task(job_id, task_id))
-    _save(arguments, jobxml.write_task(task, jobxml.unit_of(client.job(job_id).spec, [task])))
+    _save(arguments, jobxml.write_task(task, unit_of(client.job(job_id).spec, [task])))
 
 
 @contextmanager

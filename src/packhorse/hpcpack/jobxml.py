@@ -24,7 +24,7 @@ from packhorse.hpcpack.xmlvalues import EXACT, Attributes, checked, restored, sh
 from packhorse.model.api import JobInfo
 from packhorse.model.errors import InvalidRequest
 from packhorse.model.properties import properties
-from packhorse.model.specs import JobSpec, TaskSpec, show_command
+from packhorse.model.specs import JobSpec, TaskSpec, show_command, unit_of
 from packhorse.model.states import Syntax, TaskType, Unit
 from packhorse.model.text import plural
 from packhorse.model.values import INT32_MAX, MAX_TASKS_PER_JOB
@@ -113,11 +113,6 @@ def edited(
         results.append(_edited(task, was, found, Context(old_unit, task.type), Context(new_unit, kind_in(found))))
     spec = _edited(spec, old, new, Context(old_unit), Context(new_unit))
     return spec, with_group_dependencies(new.element, elements, results)
-
-
-def unit_of(spec: JobSpec, tasks: Sequence[TaskSpec]) -> Unit:
-    stated = (task.resources.unit for task in tasks if task.resources)
-    return spec.resources.unit if spec.resources else next(stated, Unit.CORE)
 
 
 def _first(name: str, document: bytes | str | Element) -> Element:

@@ -1,5 +1,6 @@
-"""The resource limits that a step inherits from whoever asked for it."""
+"""The resource limits and the umask that work inherits from whoever asked for it."""
 
+import os
 import resource
 
 PASSED_ON = tuple(
@@ -11,3 +12,10 @@ def soft_limits() -> dict[str, int]:
     """-1 is no limit, and so is any too large to be sent."""
     limits = {name: resource.getrlimit(getattr(resource, name))[0] for name in PASSED_ON}
     return {name: limit if 0 <= limit < 2**53 else -1 for name, limit in limits.items()}
+
+
+def umask() -> int:
+    """It can be read only by setting it."""
+    mask = os.umask(0)
+    os.umask(mask)
+    return mask

@@ -1,5 +1,6 @@
 """What a user asks for: the property tables of jobs and tasks. A new property is one more row."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Annotated, Literal
 
@@ -237,6 +238,12 @@ class TaskSpec(_Command, frozen=True, kw_only=True):
         """What a placeholder stands for in the sub-task with this id."""
         return self.sweep.index(number) if self.sweep else number
 # fmt: on
+
+
+def unit_of(spec: JobSpec, tasks: Iterable[TaskSpec]) -> Unit:
+    """The job's own unit, else that of its tasks."""
+    stated = (task.resources.unit for task in tasks if task.resources)
+    return spec.resources.unit if spec.resources else next(stated, Unit.CORE)
 
 
 def show_command(command: str | list[str]) -> str:

@@ -8,6 +8,7 @@ from msgspec import Struct
 from packhorse.model.messages import Order
 from packhorse.model.records import Changes, HookRecord, JobRecord, Snapshot, StoredJob, built_in_template
 from packhorse.model.settings import Settings
+from packhorse.model.specs import unit_of
 from packhorse.model.states import JobState, TaskState
 from packhorse.scheduler import (
     allocation,
@@ -34,7 +35,6 @@ from packhorse.scheduler import (
     task_requests,
     tasks,
     template_requests,
-    validation,
 )
 from packhorse.scheduler.state import Alarm, Cluster, HookRun, Job, Launch, Lease, Node, Reserved, Share, Step, Task
 
@@ -133,7 +133,7 @@ class Scheduler:
         job = cluster.jobs[stored.job.id] = _extend(stored.job, Job)
         for record, ledger in stored.tasks:
             tasks.attach(job, _extend(record, Task, ledger=ledger, confirmed=record.state is TaskState.RUNNING))
-        job.unit = validation.unit_of(job.spec, (task.spec for task in job.tasks))
+        job.unit = unit_of(job.spec, (task.spec for task in job.tasks))
         for held in stored.holdings:
             allocation.grant(cluster, job, cluster.nodes[held.node], held.cores)
             holding = job.holdings[held.node]

@@ -12,7 +12,7 @@ from packhorse.model.checks import checked_job, checked_task
 from packhorse.model.errors import InvalidRequest, LimitReached, WrongState, suggestion
 from packhorse.model.properties import Until, changed, properties
 from packhorse.model.records import Verdict
-from packhorse.model.specs import JobSpec, TaskSpec
+from packhorse.model.specs import JobSpec, TaskSpec, unit_of
 from packhorse.model.states import JobState, TaskState
 from packhorse.model.template_rules import stated_in
 from packhorse.model.values import MAX_REQUEST_BYTES, Element
@@ -194,7 +194,7 @@ def modify(cluster: Cluster, event: events.ModifyJob) -> Receipt:
     if (spec.parent_jobs, spec.parent_conditions) != (before.parent_jobs, before.parent_conditions):
         precedence.await_parents(cluster, job, precedence.unmet(cluster, spec, spec.parent_jobs))
     if not job.holdings:
-        job.unit = validation.unit_of(spec, (task.spec for task in job.tasks))
+        job.unit = unit_of(spec, (task.spec for task in job.tasks))
     if spec.fail_dependent_tasks != before.fail_dependent_tasks:
         job.stale.update((task.id, task) for task in job.tasks)
     lifecycle.set_alarms(cluster, job)

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from packhorse.model.checks import checked_job, checked_task
 from packhorse.model.errors import InvalidRequest
-from packhorse.model.specs import JobSpec, TaskSpec
+from packhorse.model.specs import JobSpec, TaskSpec, unit_of
 from packhorse.model.states import JobState, TaskState
 from packhorse.model.template_rules import GOVERNED
 from packhorse.scheduler import events, filters, lifecycle, precedence, reservations, tasks, templates, validation
@@ -86,7 +86,7 @@ def _complete(cluster: Cluster, job: Job) -> str:
 
 def _validate(cluster: Cluster, job: Job) -> str:
     problem = _complete(cluster, job)
-    job.unit = validation.unit_of(job.spec, (task.spec for task in job.tasks))
+    job.unit = unit_of(job.spec, (task.spec for task in job.tasks))
     cluster.move(job, JobState.VALIDATING)
     for task in job.tasks:
         if task.fate is TaskState.CONFIGURING:

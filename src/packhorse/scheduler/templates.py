@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from packhorse.model.checks import checked_job
 from packhorse.model.errors import InvalidRequest, suggestion
-from packhorse.model.specs import JobSpec, TaskSpec
+from packhorse.model.specs import JobSpec, TaskSpec, unit_of
 from packhorse.model.states import JobState, JobType, Syntax, TaskState, TaskType, Unit
 from packhorse.model.template_rules import GOVERNED, Rules, stated_in
 from packhorse.model.template_sizes import check_size, default_resources
@@ -90,7 +90,7 @@ def check(cluster: Cluster, job: Job, spec: JobSpec, fields: Collection[str] = G
                 raise rules.violation(key, f"only as {item.default!r}", repr(found) if found else "none")
     if not rules.has_sizes:
         return None
-    unit = job.unit if job.state is JobState.RUNNING else validation.unit_of(spec, (task.spec for task in job.tasks))
+    unit = job.unit if job.state is JobState.RUNNING else unit_of(spec, (task.spec for task in job.tasks))
     return check_size(rules, spec, unit, _work(job), partial(_measure, cluster, spec))
 
 

@@ -7,7 +7,7 @@ from itertools import chain
 from packhorse.model.desktops import wishes
 from packhorse.model.errors import InvalidRequest, suggestion
 from packhorse.model.grammar import constraint_choices, show_number
-from packhorse.model.specs import JobSpec, TaskSpec
+from packhorse.model.specs import JobSpec, TaskSpec, unit_of
 from packhorse.model.states import JobState, JobType, TaskState, TaskType, Unit
 from packhorse.model.values import BUILT_IN_GROUPS, MAX_TASKS_PER_JOB, Resources
 from packhorse.scheduler import desktops, licenses, reservations
@@ -17,12 +17,6 @@ from packhorse.scheduler.requirements import Selector
 from packhorse.scheduler.state import Cluster, Job
 
 LONGEST_HOLD_SECONDS = 366 * 86_400
-
-
-def unit_of(spec: JobSpec, tasks: Iterable[TaskSpec]) -> Unit:
-    """The job's own unit, else that of its tasks."""
-    stated = (task.resources.unit for task in tasks if task.resources)
-    return spec.resources.unit if spec.resources else next(stated, Unit.CORE)
 
 
 def check_company(kinds: Iterable[TaskType], count: int) -> None:

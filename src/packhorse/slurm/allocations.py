@@ -3,23 +3,20 @@
 import signal
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from queue import Empty, SimpleQueue
-from typing import TypeVar
 
 from msgspec import Struct
 
 from packhorse.client.calls import Client
+from packhorse.client.patience import patiently
 from packhorse.model import api
-from packhorse.model.errors import InvalidRequest, NotAllowed, NotFound, PackhorseError, Unavailable, WrongState
+from packhorse.model.errors import InvalidRequest, NotAllowed, NotFound, PackhorseError, WrongState
 from packhorse.model.specs import JobSpec
 from packhorse.model.states import JobState
 from packhorse.slurm import requests, tool
 from packhorse.slurm.options import Arguments, Failure
-
-Reply = TypeVar("Reply")
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.005, 0.5
 _IMPATIENT_SIGNALS = 3
@@ -137,27 +134,14 @@ def present(client: Client, job_id: int, launch: int | None = None) -> Iterator[
         gone.set()
 
 
-def patiently(call: Callable[[], Reply], voice: Voice) -> Reply:
-    """For a call that is safe to repeat."""
-    complained = False
-    while True:
-        try:
-            return call()
-        except Unavailable as error:
-            if not complained:
-                voice.say(f"{error} Trying again.")
-            complained = True
-            time.sleep(1)
-
-
 def _await_cores(client: Client, job_id: int, voice: Voice, signals: Signals) -> dict[str, str]:
     queued = False
     for _ in signals.pauses():
-        if variables := patiently(lambda: client.stay(job_id), voice).variables:
+        if variables := patiently(lambda: client.stay(job_id), voice.say).variables:
             if queued:
                 voice.say(f"job {job_id} has been allocated resources")
             return variables
-        job = patiently(lambda: client.job(job_id), voice)
+        job = patiently(lambda: client.job(job_id), voice.say)
         if job.state.ended:
             raise Failure(f"Job allocation {job_id} has been revoked. {job.error_message}".strip())
         if job.state is JobState.QUEUED and not job.allocation and not queued:

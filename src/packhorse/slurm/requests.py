@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from packhorse.client.calls import Client
-from packhorse.model import grammar, hostlists, plugins
+from packhorse.model import grammar, hostlists, limits, plugins
 from packhorse.model.errors import InvalidRequest
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import Condition, Forwarding, GroupOperator, Syntax
@@ -112,7 +112,7 @@ def job_spec(
         parent_conditions={job: each for job, each in parents.items() if each is not Condition.FINISHED},
         hold_until=value_of(arguments, "begin", units.parse_start),
         env={**variables, **(forwarding.UNSET if x11 else {})},
-        umask=_umask(),
+        umask=limits.umask(),
         node_memory=megabytes if memory == "mem" else 0,
         process_memory=megabytes if memory == "mem-per-cpu" else 0,
         plugin_options=dict(options),
@@ -258,9 +258,3 @@ def _requested_variables(arguments: Arguments, shape: Layout) -> dict[str, str]:
     named = {"SLURM_GPUS": "gpus", "SLURM_GPUS_PER_NODE": "gpus-per-node"}
     given = {name: arguments.values[option] for name, option in named.items() if option in arguments.values}
     return given | {name: str(value) for name, value in variables.items()}
-
-
-def _umask() -> int:
-    mask = os.umask(0)
-    os.umask(mask)
-    return mask

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from packhorse.client.calls import Client
+from packhorse.client.patience import patiently
 from packhorse.model.errors import PackhorseError
 from packhorse.model.x11 import DISPLAY_VARIABLES
 from packhorse.slurm import allocations, forwarding, requests
@@ -105,7 +106,7 @@ class _Dismissed(Exception):
 
 def _watch(client: Client, job_id: int, voice: Voice, finished: threading.Event) -> None:
     with suppress(PackhorseError):
-        job = allocations.patiently(lambda: client.wait(job_id), voice)
+        job = patiently(lambda: client.wait(job_id), voice.say)
         if not finished.is_set():
             voice.say(f"Job allocation {job_id} has been revoked. {job.error_message}".strip())
 

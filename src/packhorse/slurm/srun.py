@@ -173,7 +173,6 @@ def _program(arguments: Arguments, choices: Choices, exported: Mapping[str, str 
     variables |= {variable: values[option] for variable, option in named.items() if option in values}
     if choices.terminal:
         variables[streams.ROWS_VARIABLE], variables[streams.COLUMNS_VARIABLE] = map(str, window_size())
-    os.umask(umask := os.umask(0))
     return api.Program(
         arguments=arguments.operands,
         env=variables,
@@ -182,7 +181,7 @@ def _program(arguments: Arguments, choices: Choices, exported: Mapping[str, str 
         stdout=choices.opened_by_tasks(1),
         stderr=choices.opened_by_tasks(2),
         append=choices.append,
-        umask=umask,
+        umask=limits.umask(),
         limits=limits.soft_limits(),
         runtime=requests.value_of(arguments, "time", units.parse_limit) if timed else None,
         terminal=choices.terminal,

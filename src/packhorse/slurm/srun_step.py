@@ -9,11 +9,12 @@ from functools import partial
 from queue import SimpleQueue
 
 from packhorse.client.calls import Client
+from packhorse.client.patience import patiently
 from packhorse.client.streams import NodeStreams
 from packhorse.model import api, streams, text
 from packhorse.model.errors import NotFound, PackhorseError
 from packhorse.model.messages import LaunchStreams, Outcome
-from packhorse.slurm.allocations import Signals, Voice, patiently
+from packhorse.slurm.allocations import Signals, Voice
 from packhorse.slurm.srun_console import Console, raw_terminal, window_size
 
 _POLL_SECONDS = 30
@@ -106,7 +107,7 @@ class Step:
     def _watch(self) -> None:
         ask = partial(self._client.launch, self._job_id, self._number, _POLL_SECONDS)
         try:
-            while not (launch := patiently(ask, self._voice)).ended:
+            while not (launch := patiently(ask, self._voice.say)).ended:
                 self._work.put(partial(self._hear_head, launch.tasks))
             self._work.put(partial(self._hear_head, launch.tasks))
         except NotFound:  # It went with its job.
@@ -190,7 +191,7 @@ class Step:
     def _cancel(self, *, force: bool) -> None:
         self._stopping = True
         with suppress(NotFound):
-            patiently(partial(self._client.cancel_launch, self._job_id, self._number, force=force), self._voice)
+            patiently(partial(self._client.cancel_launch, self._job_id, self._number, force=force), self._voice.say)
 
     def _resize(self) -> None:
         self._nodes[self._places[0]].resize(streams.Resize(0, *window_size()))

@@ -12,7 +12,7 @@ from packhorse.hpcpack.rest.exchange import Exchange
 from packhorse.hpcpack.xmlvalues import shown
 from packhorse.model.api import PAGE_SIZE, JobInfo, Page, TaskInfo
 from packhorse.model.errors import InvalidRequest
-from packhorse.model.specs import TaskSpec
+from packhorse.model.specs import TaskSpec, unit_of
 from packhorse.model.states import TaskType
 
 
@@ -32,7 +32,7 @@ async def whole_job(exchange: Exchange, job: JobInfo) -> web.Response:
 
 async def whole_task(exchange: Exchange, job: JobInfo, task: TaskInfo) -> web.Response:
     spec = await _with_inputs(exchange, task)
-    return _response(await asyncio.to_thread(jobxml.write_task, spec, jobxml.unit_of(job.spec, [spec])))
+    return _response(await asyncio.to_thread(jobxml.write_task, spec, unit_of(job.spec, [spec])))
 
 
 def excerpt(name: str, values: Mapping[str, str]) -> web.Response:
