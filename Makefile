@@ -31,10 +31,9 @@ soak: $(VENV)/.ready
 docs: $(VENV)/.ready
 	$(BIN)/python docs/generate.py
 
-# Needs uv.
 requirements:
-	uv pip compile --quiet --no-header --universal --generate-hashes --python-version 3.11 \
-		--group dev pyproject.toml -o requirements.txt
+	$(BIN)/uv pip compile --quiet --no-header --universal --generate-hashes --python-version 3.11 \
+		--all-extras --group dev pyproject.toml -o requirements.txt
 
 $(VENV)/.ready: requirements.txt pyproject.toml
 	$(PYTHON) -m venv $(VENV)

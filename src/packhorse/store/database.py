@@ -10,7 +10,7 @@ from sqlalchemy.exc import DatabaseError
 from packhorse.model.errors import PackhorseError
 from packhorse.store import wal
 
-SCHEMA_REVISION = "0004"
+SCHEMA_REVISION = "0005"
 
 
 def open_database(path: Path, *, network_file_system: bool = False, set_up: bool = False) -> Engine:

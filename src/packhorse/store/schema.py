@@ -338,5 +338,8 @@ audit = Table(
     _required("action", Text),
 )
 
+documents = Table("documents", metadata, _key("shelf", Text), _key("key", Text), _required("content", Text))
+"""See `shelves`."""
+
 purged_jobs = Table("purged_jobs", metadata, _key("job_id"))
 """Jobs that are gone for every reader, and whose other rows are being deleted a few at a time."""
