@@ -25,6 +25,7 @@ from packhorse.model.records import Changes, ClusterRecord, TemplateRecord
 from packhorse.model.settings import Settings
 from packhorse.model.specs import JobSpec, TaskSpec, show_command
 from packhorse.model.states import JobState
+from packhorse.model.systems import System
 from packhorse.model.templates import Item, Template
 from packhorse.node import core
 from packhorse.scheduler import events
@@ -151,12 +152,13 @@ class FakeHookRunner(FakeRunner):
 class FakeNode:
     """A machine, and the node manager on it. Runners outlive the manager, but not a reboot."""
 
-    def __init__(self, world, name, cores, sockets, memory_mb, gpus=0):
+    def __init__(self, world, name, cores, sockets, memory_mb, gpus=0, system=System.LINUX):
         self.world, self.name = world, name
         self.hardware = Hardware(
             tuple(Core(n, n * sockets // cores, (n,)) for n in range(cores)),
             memory_mb,
             tuple(Gpu(str(n)) for n in range(gpus)),
+            system,
         )
         self.desktops = ()
         self.runners, self.boots = {}, 0
@@ -399,8 +401,8 @@ class World:
 
     # The machines.
 
-    def add_node(self, name, cores, sockets=1, memory_mb=1024, gpus=0):
-        self.nodes[name] = FakeNode(self, name, cores, sockets, memory_mb, gpus)
+    def add_node(self, name, cores, sockets=1, memory_mb=1024, gpus=0, system=System.LINUX):
+        self.nodes[name] = FakeNode(self, name, cores, sockets, memory_mb, gpus, system)
         self.advance(0.01)
 
     def note_launch(self, node, runner, launch):

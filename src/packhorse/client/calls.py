@@ -16,6 +16,7 @@ from packhorse.model.hooks import ScriptResult
 from packhorse.model.messages import EXCERPT_BYTES, Purpose
 from packhorse.model.specs import TaskSpec
 from packhorse.model.states import JobState
+from packhorse.model.systems import THIS_SYSTEM, System
 
 if TYPE_CHECKING:
     from packhorse.client.websocket import WebSocket
@@ -34,6 +35,8 @@ class Client:
         self.transport.close()
 
     def create_job(self, job: api.NewJob, key: str | None = None) -> Receipt:
+        if THIS_SYSTEM is not System.LINUX:
+            job = replace(job, spec=replace(job.spec, submitted_from=THIS_SYSTEM))
         return self.change("POST", "/jobs", job, key)
 
     def modify_job(self, job_id: int, change: api.JobChange) -> Receipt:

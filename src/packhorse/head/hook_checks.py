@@ -10,6 +10,7 @@ from packhorse.model.hostlists import fold
 from packhorse.model.messages import CheckHooks
 from packhorse.model.properties import parse_value, properties
 from packhorse.model.settings import Settings
+from packhorse.model.systems import System, system_of
 
 # srun may run anywhere. The nodes are the only such places that the head can ask.
 _ON_NODES = ("prolog", "epilog", "task_prolog", "task_epilog", "srun_prolog", "srun_epilog", "health_check")
@@ -23,9 +24,10 @@ async def check(site: Site, values: Mapping[str, str]) -> list[str]:
     given = {name.lower(): text for name, text in values.items()}
     _check_scratch(site, given)
     checks = (
-        _check(site, field, known.name, value)
+        _check(site, field, known.name, system, listed)
         for field, known in properties(Settings).items()
         if field in _CHECKED and (value := parse_value(known.name, known.grammar, given.get(known.name.lower(), "")))
+        for system, listed in _by_system(field, value).items()
     )
     return [note for notes in await asyncio.gather(*checks) for note in notes]
 
@@ -39,8 +41,15 @@ def _check_scratch(site: Site, given: Mapping[str, str]) -> None:
         raise InvalidRequest(f"JobScratch needs SlurmdUser to be root, since {user} cannot give a folder to a job.")
 
 
-async def _check(site: Site, field: str, name: str, value: str | tuple[str, ...]) -> list[str]:
-    listed = [value] if isinstance(value, str) else list(value[:100])
+def _by_system(field: str, value: str | tuple[str, ...]) -> dict[System | None, list[str]]:
+    """Each node runs the scripts that are written as paths of its own system. None stands for both."""
+    listed: dict[System | None, list[str]] = {}
+    for each in [value] if isinstance(value, str) else value[:100]:
+        listed.setdefault(system_of(each) if field in _ON_NODES else None, []).append(each)
+    return listed
+
+
+async def _check(site: Site, field: str, name: str, system: System | None, listed: list[str]) -> list[str]:
     subject = CheckHooks(
         listed * (field in _ON_NODES + _ON_HEAD), listed * (field == "plugins"), listed * ("user" in field)
     )
@@ -48,7 +57,7 @@ async def _check(site: Site, field: str, name: str, value: str | tuple[str, ...]
         await site.head.reach_own_host()
         hosts = [HEAD_HOST]
     else:
-        hosts = [host for host in site.head.links if host != HEAD_HOST]
+        hosts = [host for host in site.head.links if host != HEAD_HOST and site.links.runs(host, system)]
     answers = await site.links.inquire(hosts, subject, list[str])
     places: dict[str, list[str]] = {}
     for host, problems in sorted(answers.items()):
@@ -61,4 +70,5 @@ async def _check(site: Site, field: str, name: str, value: str | tuple[str, ...]
         raise InvalidRequest(f"{' '.join(notes)} Nothing was changed.")
     if silent := sorted(set(hosts) - answers.keys()):
         notes.append(f"{name} was not checked on {fold(silent)[:200]}, which did not answer.")
-    return notes if hosts else [f"{name} was not checked, as no node is connected."]
+    kind = f"{system} node" if site.head.links.keys() - {HEAD_HOST} or system is System.WINDOWS else "node"
+    return notes if hosts else [f"{name} was not checked, as no {kind} is connected."]

@@ -18,6 +18,7 @@ from packhorse.head.service import Head
 from packhorse.model import messages
 from packhorse.model.hooks import Hook
 from packhorse.model.messages import Answer, Hello, Inquiry, Order, Orders, RunHook, SendOutput, Start, Subject
+from packhorse.model.systems import System
 from packhorse.scheduler import events
 
 log = logging.getLogger(__name__)
@@ -32,8 +33,8 @@ _STREAM_SECONDS = 5
 
 
 class Link:
-    def __init__(self, name: str, request: web.Request, socket: web.WebSocketResponse, callers: Callers) -> None:
-        self.name, self._callers = name, callers
+    def __init__(self, hello: Hello, request: web.Request, socket: web.WebSocketResponse, callers: Callers) -> None:
+        self.name, self.system, self._callers = hello.name, hello.hardware.system, callers
         self._request, self._socket = request, socket
         self._serial = 0
         self._outbox: asyncio.Queue[messages.ToNode] = asyncio.Queue()  # A frozen node must hold up nobody.
@@ -75,6 +76,10 @@ class Links:
         link = self._head.links.get(node)
         return link if isinstance(link, Link) else None
 
+    def runs(self, node: str, system: System | None) -> bool:
+        link = self.to(node)
+        return link is not None and system in (None, link.system)
+
     async def serve_link(self, request: web.Request) -> web.WebSocketResponse:
         caller = await self.admit(request)
         socket = web.WebSocketResponse(max_msg_size=_MAX_MESSAGE_BYTES, compress=False)
@@ -86,7 +91,7 @@ class Links:
         if not speaks_for(caller, hello.name):
             await socket.close(code=WSCloseCode.POLICY_VIOLATION, message=b"that credential is another node's")
             return socket
-        link = Link(hello.name, request, socket, self._callers)
+        link = Link(hello, request, socket, self._callers)
         pump = asyncio.create_task(link.pump())
         self._head.tell(events.NodeConnected(hello), link)
         log.info("%s connected", link.name)

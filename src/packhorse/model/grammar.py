@@ -10,6 +10,7 @@ from typing import Any
 from msgspec import Struct
 
 from packhorse.model.states import PrologFlag, Unit
+from packhorse.model.systems import system_of
 from packhorse.model.values import INT32_MAX, Bounds, Resources, Sweep
 
 
@@ -242,6 +243,13 @@ def _parse_scripts(text: str) -> tuple[str, ...]:
     return paths
 
 
+def _parse_node_scripts(text: str) -> tuple[str, ...]:
+    paths = _parse_names(text)
+    if not all(map(system_of, paths)):
+        raise ValueError("a path must be absolute")
+    return paths
+
+
 def _parse_scratch(text: str) -> dict[str, str]:
     if "=" not in text:
         return {"TMPDIR": "/tmp", "RAMDISK": "/dev/shm"} if text.strip() and _parse_boolean(text) else {}
@@ -294,6 +302,7 @@ LICENSES = Grammar("feature:count[,feature:count...]", _parse_licenses, ",".join
 ORDER = Grammar("[-]memory|[-]cores[,...]", _parse_order, ",".join)
 PATH_MAP = Grammar(r"\\server\share=/mount[;D:=/mount...]", _parse_path_map, _show_variables)
 SCRIPTS = Grammar("/path[,/path...], which may be patterns", _parse_scripts, ",".join)
+NODE_SCRIPTS = Grammar(r"/path or C:\path[,...], which may be patterns", _parse_node_scripts, ",".join)
 SCRATCH = Grammar("true, false or NAME=/folder[;NAME=/folder...]", _parse_scratch, _show_variables)
 CONSTRAINT = Grammar("group[&group...][|group...]", _parse_constraint)
 PROLOG_FLAGS = Grammar(

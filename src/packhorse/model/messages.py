@@ -12,6 +12,7 @@ from msgspec import Meta, Raw, Struct
 from packhorse.model.desktops import Desktop
 from packhorse.model.hooks import HookCommand, ScriptResult, TaskHooks
 from packhorse.model.specs import TaskSpec
+from packhorse.model.systems import System
 from packhorse.model.values import Count, GroupName, HostName, Index, Name, Seconds, Variables
 
 PROTOCOL_VERSION = 2
@@ -42,6 +43,7 @@ class Hardware(Struct, frozen=True):
     cores: Annotated[tuple[Core, ...], Meta(min_length=1, max_length=4096)]
     memory_mb: Count
     gpus: Annotated[tuple[Gpu, ...], Meta(max_length=1024)] = ()
+    system: System = System.LINUX
 
 
 class Outcome(IntEnum):

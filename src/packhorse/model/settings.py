@@ -64,9 +64,9 @@ class Settings(Table, frozen=True, kw_only=True):
     user_groups: Annotated[tuple[Name, ...], prop(
         "UserGroups", g.NAMES, "System groups whose members are users. If empty, every account is.")] = ()
     prolog: Annotated[_Scripts, prop(
-        "Prolog", g.SCRIPTS, "Runs on a node before a job's first work there.")] = ()
+        "Prolog", g.NODE_SCRIPTS, "Runs on a node before a job's first work there.")] = ()
     epilog: Annotated[_Scripts, prop(
-        "Epilog", g.SCRIPTS, "Runs on a node as a job leaves it.")] = ()
+        "Epilog", g.NODE_SCRIPTS, "Runs on a node as a job leaves it.")] = ()
     head_prolog: Annotated[_Scripts, prop(
         "PrologSlurmctld", g.SCRIPTS, "Runs on the head when a job gets its first cores.")] = ()
     head_epilog: Annotated[_Scripts, prop(
@@ -76,15 +76,15 @@ class Settings(Table, frozen=True, kw_only=True):
     srun_epilog: Annotated[_Scripts, prop(
         "SrunEpilog", g.SCRIPTS, "`srun` runs this after its tasks.")] = ()
     task_prolog: Annotated[_Scripts, prop(
-        "TaskProlog", g.SCRIPTS, "Runs as the job's user before each task.")] = ()
+        "TaskProlog", g.NODE_SCRIPTS, "Runs as the job's user before each task.")] = ()
     task_epilog: Annotated[_Scripts, prop(
-        "TaskEpilog", g.SCRIPTS, "Runs as the job's user after each task.")] = ()
+        "TaskEpilog", g.NODE_SCRIPTS, "Runs as the job's user after each task.")] = ()
     reservation_prolog: Annotated[_Scripts, prop(
         "ResvProlog", g.SCRIPTS, "Runs on the head when a reservation begins.")] = ()
     reservation_epilog: Annotated[_Scripts, prop(
         "ResvEpilog", g.SCRIPTS, "Runs on the head when a reservation ends.")] = ()
     health_check: Annotated[_Scripts, prop(
-        "HealthCheckProgram", g.SCRIPTS, "Runs on every node. While it fails, the node is drained.")] = ()
+        "HealthCheckProgram", g.NODE_SCRIPTS, "Runs on every node. While it fails, the node is drained.")] = ()
     health_check_interval: Annotated[Seconds, prop(
         "HealthCheckInterval", g.NUMBER, "Seconds between health checks. 0 switches them off.")] = 300
     health_check_timeout: Annotated[_Interval, prop(

@@ -9,6 +9,7 @@ from msgspec import Meta
 from packhorse.model import grammar as g
 from packhorse.model.properties import Table, Until, prop
 from packhorse.model.states import Condition, Forwarding, GroupOperator, JobType, Syntax, TaskType, Unit
+from packhorse.model.systems import System
 from packhorse.model.values import (
     MAX_LISTED,
     MAX_NODE_GROUPS,
@@ -81,11 +82,14 @@ class JobSpec(Table, frozen=True, kw_only=True):
     single_node: Annotated[bool, prop(
         "SingleNode", g.BOOLEAN, "All of the job's resources are on one node.", "singlenode")] = False
     node_groups: Annotated[_Groups, prop(
-        "NodeGroups", g.NAMES, "Use only nodes in these groups. Every node is in ComputeNodes and LinuxNodes.",
+        "NodeGroups", g.NAMES, "Use only nodes in these groups, such as the built-in LinuxNodes and WindowsNodes.",
         "nodegroup")] = ()
     node_group_op: Annotated[GroupOperator, prop(
         "NodeGroupOp", g.choice(GroupOperator), "Nodes in every group, in any, or all in the first one that has room.",
         "nodegroupop")] = GroupOperator.INTERSECT
+    submitted_from: Annotated[System, prop(
+        "SubmittedFrom", g.choice(System), "The client's system. Among nodes of both systems, the job keeps to that.",
+        until=Until.CONFIGURING)] = System.LINUX
     constraint: Annotated[Name, prop(
         "Constraint", g.CONSTRAINT, "Use only nodes whose groups also meet this.", "constraint")] = ""
     reservation: Annotated[Name, prop(

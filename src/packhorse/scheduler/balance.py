@@ -2,7 +2,7 @@
 
 from packhorse.model.states import Bias, Mode, TaskType, Unit
 from packhorse.model.values import INT32_MAX
-from packhorse.scheduler import placement
+from packhorse.scheduler import placement, systems
 from packhorse.scheduler.requirements import Selector
 from packhorse.scheduler.state import Alarm, Cluster, Job
 
@@ -33,7 +33,7 @@ def share_out(cluster: Cluster) -> None:
         # Jobs that are confined to the same nodes can want no more together than those have.
         alike: dict[tuple[Selector, Unit], list[Job]] = {}
         for job in jobs:
-            alike.setdefault((Selector.choices(job)[0], job.unit), []).append(job)
+            alike.setdefault((systems.choices(cluster, job)[0], job.unit), []).append(job)
         for (selector, unit), group in alike.items():
             units = sum(size * count for size, count in placement.sizes_of(cluster, selector, unit).items())
             surplus = (units - sum(job.minimum for job in group)) * sizes[group[0]]

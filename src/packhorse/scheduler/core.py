@@ -32,6 +32,7 @@ from packhorse.scheduler import (
     steps,
     submission,
     suspects,
+    systems,
     task_requests,
     tasks,
     template_requests,
@@ -58,6 +59,7 @@ class Scheduler:
         for record in snapshot.nodes:
             cluster.nodes[record.name] = node = _extend(record, Node)
             node.free, node.expected = node.slots, node.reachable
+            systems.learn(cluster, node)
         for share in snapshot.shares:
             cluster.shares[share.user] = _extend(share, Share, as_of=cluster.now - max(0, cluster.wall - share.time))
         for reserved in snapshot.reservations:

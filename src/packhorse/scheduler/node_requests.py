@@ -4,8 +4,9 @@ from packhorse.model.api import CoreInfo, GpuInfo, NodeInfo, Receipt
 from packhorse.model.errors import InvalidRequest, WrongState
 from packhorse.model.slots import core_count, cores_in, gpus_in
 from packhorse.model.states import NodeState, Unit
+from packhorse.model.systems import System
 from packhorse.model.values import BUILT_IN_GROUPS
-from packhorse.scheduler import allocation, desktops, events, hooks, membership, nodes, tasks
+from packhorse.scheduler import allocation, desktops, events, hooks, membership, nodes, systems, tasks
 from packhorse.scheduler.requirements import Selector
 from packhorse.scheduler.state import Cluster, Node
 
@@ -31,14 +32,16 @@ def bring_online(cluster: Cluster, event: events.BringOnline) -> Receipt:
 def change(cluster: Cluster, event: events.ChangeNode) -> Receipt:
     node, wanted = cluster.node(event.name), event.change
     added, removed = ([group.strip() for group in groups] for groups in (wanted.add_groups, wanted.remove_groups))
+    built_in = {group.lower() for group in (*BUILT_IN_GROUPS, System.WINDOWS.group)}
     for group in (*added, *removed):
-        if not group or group.lower() in map(str.lower, BUILT_IN_GROUPS):
+        if not group or (group.lower() in built_in and group.lower() not in map(str.lower, node.groups)):
             raise InvalidRequest(f"{group!r} is built in or blank, so its members cannot be changed.")
     # A group keeps the spelling that it was first given.
     spellings = {group.lower(): group for other in cluster.nodes.values() for group in other.groups}
     groups = dict.fromkeys(spellings.setdefault(group.lower(), group) for group in (*node.groups, *added))
     node.groups = [group for group in groups if group.lower() not in map(str.lower, removed)]
     node.remote = node.remote if wanted.remote is None else wanted.remote
+    systems.learn(cluster, node)
     for job in [cluster.jobs[job_id] for job_id in node.holdings]:
         if reason := Selector.choices(job)[0].why_not(node):
             membership.evict(cluster, job, node.name, f"{node.name} is now {reason}.")
@@ -55,6 +58,7 @@ def remove(cluster: Cluster, event: events.RemoveNode) -> Receipt:
     desktops.learn(cluster, node, ())
     del cluster.nodes[node.name]
     cluster.changes.nodes[node.name] = None
+    systems.learn(cluster, node)
     allocation.availability_changed(cluster, node)
     return Receipt()
 

@@ -12,7 +12,7 @@ from packhorse.model.specs import TaskSpec
 from packhorse.model.states import Affinity, Forwarding, JobType, Syntax, TaskType
 from packhorse.model.templates import DEFAULT
 from packhorse.model.values import Variables
-from packhorse.scheduler import variables
+from packhorse.scheduler import systems, variables
 from packhorse.scheduler.state import Cluster, Launch, Lease, Step
 
 LEASE_SECONDS = 0.1
@@ -81,7 +81,7 @@ def _start(cluster: Cluster, lease: Lease, node: str) -> Start:
     prefetched, memory = len(lease.numbers) > 1, job.spec.process_memory
     hooks, holding, host = _hooks(cluster, lease), job.holdings.get(node), cluster.nodes[node]
     as_slurm = hooks or spec.syntax is Syntax.SLURM or _names_hook(job.spec.env, spec.env, cluster.env)
-    return Start(
+    order = Start(
         lease=lease.id,
         numbers=lease.numbers,
         inputs=[spec.inputs[number - 1] for number in lease.numbers] if spec.inputs else [],
@@ -117,6 +117,8 @@ def _start(cluster: Cluster, lease: Lease, node: str) -> Start:
         exports=holding.setup.exports if holding and holding.setup else {},
         slurm=variables.of_task(cluster, lease, node) if as_slurm else {},
     )
+    system = host.hardware.system
+    return order if system is job.spec.submitted_from else systems.translated(order, system)
 
 
 def _with_template(env: Variables, template: str) -> Variables:

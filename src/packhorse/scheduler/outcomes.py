@@ -39,7 +39,7 @@ def judge(cluster: Cluster, lease: Lease, result: Result, nodes: str) -> Subtask
         record.stderr, record.stderr_size = result.stderr.excerpt, result.stderr.size
 
     if result.outcome is Outcome.EXITED:
-        _judge_exit(lease, result, record)
+        _judge_exit(cluster, lease, result, record)
     elif result.outcome in (Outcome.STOPPED, Outcome.LOST):
         fault = Verdict(TaskState.QUEUED, f"On {lease.node}: {result.message}", faults=1)
         _apply(cluster, lease, lease.verdict_on(result.number) or fault, record)
@@ -59,12 +59,15 @@ def _keep_status(cluster: Cluster, lease: Lease, status: int) -> None:
         cluster.save_job(job)
 
 
-def _judge_exit(lease: Lease, result: Result, record: SubtaskRecord) -> None:
+def _judge_exit(cluster: Cluster, lease: Lease, result: Result, record: SubtaskRecord) -> None:
     job, task, code = lease.job, lease.task, result.exit_code or 0
     valid = task.spec.valid_exit_codes or job.spec.valid_exit_codes
     if any(low <= code <= high for low, high in exit_code_spans(valid)) if valid else code == 0:
         return
-    cause = f" ({_SIGNAL_NAMES[code]})" if code in _SIGNAL_NAMES else ""
+    if lease.node in cluster.windows_nodes:  # Its crashes are known by their codes in hexadecimal.
+        cause = f" (0x{code % 2**32:08X})" if code < -1 else ""
+    else:
+        cause = f" ({_SIGNAL_NAMES[code]})" if code in _SIGNAL_NAMES else ""
     record.error_message = f"Exit code {code}{cause} on {lease.node}. {result.message}".strip()
     if task.spec.is_rerunnable and task.fate is TaskState.QUEUED and record.failures < job.spec.retries:
         record.state = TaskState.QUEUED

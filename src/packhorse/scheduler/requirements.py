@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from packhorse.model.grammar import constraint_choices
 from packhorse.model.specs import JobSpec
 from packhorse.model.states import GroupOperator, Unit
+from packhorse.model.systems import System
 from packhorse.model.values import Bounds, Layout
 
 if TYPE_CHECKING:
@@ -37,6 +38,8 @@ class Selector(Struct, frozen=True):
     """For each run, on each node."""
     desktops: frozenset[str] | None = None
     """The nodes that have the session that the work asks for."""
+    system: System | None = None
+    """The one that it keeps to, if its other choices leave it both."""
 
     @classmethod
     def choices(cls, job: "Job", spec: JobSpec | None = None) -> list["Selector"]:
@@ -79,6 +82,8 @@ class Selector(Struct, frozen=True):
             return "excluded"
         if self.groups and not (any if self.in_any_group else all)(map(node.is_in, self.groups)):
             return f"not in group {(' or ' if self.in_any_group else ' and ').join(self.groups)}"
+        if self.system and node.hardware.system is not self.system:
+            return f"running {node.hardware.system}"
         if len(node.hardware.gpus) < self.gpus:
             return f"without {Unit.GPU.amount(self.gpus)}"
         if self.desktops is not None and node.name not in self.desktops:

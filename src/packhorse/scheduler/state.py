@@ -95,7 +95,7 @@ class Node(NodeRecord, kw_only=True):
     @property
     def all_groups(self) -> tuple[str, ...]:
         by_hardware = (GPU_GROUP,) if self.hardware.gpus and GPU_GROUP not in self.groups else ()
-        return *BUILT_IN_GROUPS, *by_hardware, *self.groups
+        return BUILT_IN_GROUPS[0], self.hardware.system.group, *by_hardware, *self.groups
 
     def is_in(self, group: str) -> bool:
         return group.lower() in map(str.lower, self.all_groups)
@@ -375,6 +375,9 @@ class Cluster(ClusterRecord, kw_only=True):
     pool_cores: Counter[str] = field(default_factory=Counter)
     licenses_out: Counter[str] = field(default_factory=Counter)
     desktops: dict[Desktop, frozenset[str]] = {}
+    windows_nodes: set[str] = set()
+    spans_both: dict[Selector, bool] = {}
+    """A cache: whether the nodes that a selector admits run both systems."""
     passes: int = 0
     known_capacity: Capacity | None = None
     node_sizes: dict[tuple[Selector, Unit], Counter[int]] = {}

@@ -10,7 +10,7 @@ from packhorse.model.grammar import constraint_choices, show_number
 from packhorse.model.specs import JobSpec, TaskSpec, unit_of
 from packhorse.model.states import JobState, JobType, TaskState, TaskType, Unit
 from packhorse.model.values import BUILT_IN_GROUPS, MAX_TASKS_PER_JOB, Resources
-from packhorse.scheduler import desktops, licenses, reservations
+from packhorse.scheduler import desktops, licenses, reservations, systems
 from packhorse.scheduler.membership import release_seconds
 from packhorse.scheduler.placement import is_possible, need_for, shortfall
 from packhorse.scheduler.requirements import Selector
@@ -83,7 +83,7 @@ def check_late_task(cluster: Cluster, job: Job, task: TaskSpec) -> None:
 
 def preparation_failure(cluster: Cluster, job: Job) -> str | None:
     """Says so if failed Node Preparation has left too few nodes for the job ever to go on."""
-    selector = Selector.choices(job)[0]
+    selector = systems.choices(cluster, job)[0]
     work = [task.spec for task in job.tasks if not task.state.ended and not task.spec.type.per_node]
     wanted = [*work, None] if job.spec.run_until_canceled else work
     needs = dict.fromkeys(need_for(job.spec, task, selector, job.unit, job.minimum) for task in wanted)
@@ -119,8 +119,9 @@ def _check_resources(cluster: Cluster, job: Job, spec: JobSpec, unit: Unit, task
         )
         return next(filter(None, lacks), None)
 
-    if all(lacks := [lack(reservations.confine(cluster, spec, selector)) for selector in Selector.choices(job, spec)]):
-        raise InvalidRequest(lacks[0])
+    selectors = systems.choices(cluster, job, spec)
+    if all(lacks := [lack(reservations.confine(cluster, spec, selector)) for selector in selectors]):
+        raise InvalidRequest(f"{lacks[0]}{systems.explain(selectors[0])}")
 
 
 def _check_task_fits(cluster: Cluster, job: JobSpec, unit: Unit, task: TaskSpec) -> None:

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from packhorse.model.specs import TaskSpec
 from packhorse.model.states import JobState, JobType, Unit
-from packhorse.scheduler import desktops, filters, placement, precedence, reservations, suspects
+from packhorse.scheduler import desktops, filters, placement, precedence, reservations, suspects, systems
 from packhorse.scheduler.requirements import Need, Selector
 from packhorse.scheduler.state import Alarm, Cluster, Job, Task
 
@@ -55,7 +55,7 @@ def room(cluster: Cluster, job: Job) -> int:
 
 def selectors(cluster: Cluster, job: Job) -> list[Selector]:
     """The job's choices of nodes, without those that it has benched unless it cannot do without them."""
-    choices = Selector.choices(job)
+    choices = systems.choices(cluster, job)
     if cluster.reservations:
         choices = [reservations.narrow(cluster, job, selector) for selector in choices]
     if job.benched_nodes:
