@@ -8,8 +8,8 @@ from pathlib import Path
 import click
 
 from packhorse.cli import display
+from packhorse.cli.head import join_token
 from packhorse.cli.options import connect, json_option, print_json, read_token, scheduler_option, seconds
-from packhorse.cli.system import join_token
 from packhorse.client import logins
 from packhorse.model.grammar import show_moment
 

@@ -9,7 +9,10 @@ import click
 from click.shell_completion import get_completion_class
 
 from packhorse.cli import SLURM_TOOLS, TOOLS, access, cluster, guarded, jobs, report, run, run_tool, system
+from packhorse.cli.head import head
+from packhorse.cli.join import join
 from packhorse.cli.options import connect, scheduler_named, scheduler_option
+from packhorse.cli.sessions import sessions
 from packhorse.model.errors import PackhorseError
 
 _SHIM_MARK = "# Written by `packhorse shims`."
@@ -106,7 +109,7 @@ def _passing_through(name: str, about: str) -> click.Command:
     return command
 
 
-for _command in (*cluster.COMMANDS, *run.COMMANDS, *jobs.COMMANDS, *access.COMMANDS, *system.COMMANDS):
+for _command in (*cluster.COMMANDS, *run.COMMANDS, *jobs.COMMANDS, *access.COMMANDS, head, join, system.unit, sessions):
     packhorse.add_command(_command)
 packhorse.add_command(report.report)
 for _name, _about in TOOLS.items():

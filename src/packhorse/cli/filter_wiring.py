@@ -59,7 +59,7 @@ def _write_commands(folder: Path) -> None:
 
 def _own_address(site: Site) -> str:
     """Where a system-wide head serves HTTPS, by a name that its certificate has."""
-    from packhorse.cli.system import HeadSetup
+    from packhorse.cli.head import HeadSetup
 
     try:
         setup = msgspec.json.decode((site.folder / "head.json").read_bytes(), type=HeadSetup)

@@ -35,6 +35,7 @@ class Node(Struct, kw_only=True):
 
 class RemoteHead(Struct):
     address: str
+    """HOST:PORT, or several with commas between."""
     context: ssl.SSLContext
     credential: str
 
@@ -129,9 +130,10 @@ async def serve_node(node: Node, head: str | RemoteHead, stop: asyncio.Event) ->
     )
     manager = NodeManager(hello, executor, output)
     if isinstance(head, str):
-        serving = manager.run(UnixConnector(head, limit=0), "http://localhost")
+        serving = manager.run(UnixConnector(head, limit=0), ["http://localhost"])
     else:
-        serving = manager.run(TCPConnector(ssl=head.context, limit=0), f"https://{head.address}", head.credential)
+        urls = [f"https://{address}" for address in head.address.split(",")]
+        serving = manager.run(TCPConnector(ssl=head.context, limit=0), urls, head.credential)
     async with asyncio.TaskGroup() as group:
         running = group.create_task(serving)
         await stop.wait()

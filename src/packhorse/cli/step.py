@@ -55,7 +55,7 @@ def _with_own_address(words: list[str]) -> list[str]:
 
 
 def _address_towards_head() -> str:
-    if head := endpoints.remote_address(os.environ.get("CCP_SCHEDULER", "")):
+    for head in endpoints.remote_addresses(os.environ.get("CCP_SCHEDULER", "")):
         with suppress(OSError), socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
             probe.connect(head)  # This only chooses a route, and sends nothing.
             address: str = probe.getsockname()[0]

@@ -3,6 +3,7 @@
 import os
 import re
 import socket
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Protocol
 
 from packhorse.client.home import Home, host_name, open_socket_path, system_folder
@@ -12,6 +13,10 @@ if TYPE_CHECKING:
     import ssl
 
 DEFAULT_PORT = 443
+SHARED_MARK = "head.shared"
+"""A file in the system folder which says that the head there is one of several."""
+
+Address = tuple[str, int]
 
 
 class Endpoint(Protocol):
@@ -62,13 +67,15 @@ class SystemEndpoint:
         except OSError:
             if self._reached:
                 raise
-            raise Unavailable(f"Cannot reach {self.description}: it is not running.") from None
+            shared = os.path.exists(os.path.join(self._folder, SHARED_MARK))
+            cause = "it stands by, or is not running. Name the cluster's heads to reach the active one"
+            raise Unavailable(f"Cannot reach {self.description}: {cause if shared else 'it is not running'}.") from None
         self._reached = True
         return connection
 
 
 class RemoteEndpoint:
-    def __init__(self, address: tuple[str, int], token: str) -> None:
+    def __init__(self, address: Address, token: str) -> None:
         from packhorse.model.tokens import TokenParts
 
         self.description = f"the head at {show_address(address)}"
@@ -104,15 +111,43 @@ def find(scheduler: str | None = None, token: str | None = None) -> Endpoint:
     """The head that is named, here or by CCP_SCHEDULER; else that of a saved login; else one on this machine."""
     name = (scheduler or os.environ.get("CCP_SCHEDULER") or "").strip().lower()
     logins = _saved_tokens()
-    if address := remote_address(name or next(reversed(logins), "")):
-        return RemoteEndpoint(address, token or _ambient_token() or logins.get(show_address(address), ""))
+    if heads := remote_addresses(name or next(reversed(logins), "")):
+        return remote(heads, token or _ambient_token() or logins.get(login_for(heads, logins), ""))
     if os.path.isdir(os.path.join(system_folder(), "head")) and not Home().runs_this_process():
         return SystemEndpoint()
     return LocalEndpoint(Home(), may_start=not name)
 
 
-def remote_address(name: str) -> tuple[str, int] | None:
-    """The host and port that a scheduler's name means. None for this machine's own name without a port."""
+def remote(heads: Sequence[Address], token: str) -> Endpoint:
+    if len(heads) == 1:
+        return RemoteEndpoint(heads[0], token)
+    from packhorse.client.failover import SeveralHeads
+
+    each = {address: RemoteEndpoint(address, token) for address in heads}
+    return SeveralHeads(show_addresses(heads), each, known_to_exist=_in_task())
+
+
+def login_for(heads: Sequence[Address], saved: Collection[str]) -> str:
+    """The latest of the saved logins that names one of these heads, which may be part of a list, or ""."""
+    names = set(map(show_address, heads))
+    return next((login for login in reversed(list(saved)) if names.intersection(login.split(","))), "")
+
+
+def remote_addresses(names: str) -> list[Address]:
+    """The heads that a scheduler's name means: one, several with commas between, or none if it is this machine."""
+    if "," in names:
+        return addresses(names)
+    return [address] if (address := remote_address(names)) else []
+
+
+def addresses(names: str) -> list[Address]:
+    """Like `remote_addresses`, for a caller that uses the network even to reach this machine."""
+    listed = names.lower().replace(",", " ").split() if "," in names else [names.strip().lower()]
+    return list(dict.fromkeys(remote_address(name) or (name or "localhost", DEFAULT_PORT) for name in listed or [""]))
+
+
+def remote_address(name: str) -> Address | None:
+    """The host and port that one head's name means. None for this machine's own name without a port."""
     name = name.strip().lower()
     if name in ("", "localhost", "127.0.0.1", host_name(), os.uname().nodename.lower()):
         return None
@@ -122,7 +157,11 @@ def remote_address(name: str) -> tuple[str, int] | None:
     return found[1] or found[2], int(found[3] or DEFAULT_PORT)
 
 
-def show_address(address: tuple[str, int]) -> str:
+def show_addresses(heads: Sequence[Address]) -> str:
+    return ",".join(map(show_address, heads))
+
+
+def show_address(address: Address) -> str:
     host, port = address
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 

@@ -39,20 +39,17 @@ def save(address: str, login: Login | None) -> None:
 
 def log_in(head: str, token: str) -> tuple[str, Identity]:
     """Check a token with its head, and save it."""
-    address = _address(head)
-    with closing(Client(endpoints.RemoteEndpoint(address, token))) as client:
+    heads = endpoints.addresses(head)
+    with closing(Client(endpoints.remote(heads, token))) as client:
         identity = client.identity()
-    save(endpoints.show_address(address), Login(identity.user, token.strip()))
-    return endpoints.show_address(address), identity
+    save(endpoints.show_addresses(heads), Login(identity.user, token.strip()))
+    return endpoints.show_addresses(heads), identity
 
 
 def log_out(head: str | None) -> str:
-    address = endpoints.show_address(_address(head)) if head else next(reversed(saved()), "")
-    if address not in saved():
-        raise NotFound(f"There is no saved login{f' for {address}' if address else ''}.")
+    heads = endpoints.addresses(head) if head else []
+    address = endpoints.login_for(heads, saved()) if heads else next(reversed(saved()), "")
+    if not address:
+        raise NotFound(f"There is no saved login{f' for {endpoints.show_addresses(heads)}' if heads else ''}.")
     save(address, None)
     return address
-
-
-def _address(head: str) -> tuple[str, int]:
-    return endpoints.remote_address(head) or (head.strip().lower() or "localhost", endpoints.DEFAULT_PORT)

@@ -14,8 +14,7 @@ _ADVICE = "Give it as /password:TOKEN, or pipe it to `packhorse login`. `packhor
 def remote_head(arguments: Arguments) -> str | None:
     """HOST:PORT of the head that the command means, or None for a head on this machine."""
     named = (arguments.values.get("scheduler") or os.environ.get("CCP_SCHEDULER") or "").strip()
-    address = endpoints.remote_address(named or next(reversed(logins.saved()), ""))
-    return endpoints.show_address(address) if address else None
+    return endpoints.show_addresses(endpoints.remote_addresses(named or next(reversed(logins.saved()), ""))) or None
 
 
 def ask_for_token(head: str) -> str:

@@ -332,6 +332,8 @@ class Health(Struct):
     time: datetime
     authority: str
     problem: str
+    term: int = 0
+    """Grows each time that a head takes charge of a shared database."""
 
 
 class AuditEntry(Struct):

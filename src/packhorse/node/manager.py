@@ -5,7 +5,7 @@ import logging
 import random
 import socket
 import time
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -16,7 +16,7 @@ from packhorse.model import messages
 from packhorse.model.errors import Unauthenticated
 from packhorse.model.hooks import HEAD_HOST
 from packhorse.model.messages import Answer, Hello, Inquiry, Ping, Report, Reports, RunHook, SendOutput, Start, Stop
-from packhorse.node import core
+from packhorse.node import core, heads
 from packhorse.node.executor import Executor
 from packhorse.node.output import OutputStore
 
@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 _DECODER = msgspec.msgpack.Decoder(messages.ToNode)
 _TIMEOUT = aiohttp.ClientTimeout(total=60, connect=10)
+_CLOSING = aiohttp.ClientWSTimeout(ws_close=0.1)  # The head may be frozen.
 _FIRST_REDIAL_SECONDS, _LONGEST_REDIAL_SECONDS = 0.02, 1
 
 
@@ -52,17 +53,18 @@ class NodeManager:
         if hello.name != HEAD_HOST:
             executor.watch_desktops()
 
-    async def run(self, connector: aiohttp.BaseConnector, head: str, credential: str = "") -> None:
-        """Serve the head until canceled, dialling again whenever the link drops."""
+    async def run(self, connector: aiohttp.BaseConnector, urls: Sequence[str], credential: str = "") -> None:
+        """Serve the active head until canceled, dialling again whenever the link drops."""
         delay, complaint = _FIRST_REDIAL_SECONDS, ""
         headers = {"Authorization": f"Bearer {credential}"} if credential else {}
         longest = _LONGEST_REDIAL_SECONDS * (5 if credential else 1)
+        sessions = [aiohttp.ClientSession(url, connector=connector, headers=headers, timeout=_TIMEOUT) for url in urls]
         try:
-            async with aiohttp.ClientSession(head, connector=connector, headers=headers, timeout=_TIMEOUT) as session:
+            async with connector:
                 while True:
                     began = time.monotonic()
                     try:
-                        await self._converse(session)
+                        await (self._follow(sessions) if sessions[1:] else self._converse(sessions[0]))
                     except (aiohttp.ClientError, OSError) as error:
                         # The text of a refusal would quote the request's headers, and with them the credential.
                         status = getattr(error, "status", None)
@@ -76,8 +78,23 @@ class NodeManager:
         finally:
             await self._executor.close()
 
+    async def _follow(self, sessions: list[aiohttp.ClientSession]) -> None:
+        """A head that is frozen or cut off closes no link, so only another's answer shows that it has been replaced."""
+        session, term = await heads.active(sessions)
+        conversation = asyncio.create_task(self._converse(session))
+        takeover = asyncio.create_task(heads.active([each for each in sessions if each is not session], after=term))
+        try:
+            await asyncio.wait((conversation, takeover), return_when=asyncio.FIRST_COMPLETED)
+            if conversation.done():
+                return conversation.result()
+            log.warning("another head has taken over")
+        finally:
+            takeover.cancel()
+            if conversation.cancel():
+                await asyncio.wait((conversation,), timeout=1)  # It stops obeying at once, but may close slowly.
+
     async def _converse(self, session: aiohttp.ClientSession) -> None:
-        async with session.ws_connect("/link", max_msg_size=0) as link:
+        async with session.ws_connect("/link", max_msg_size=0, timeout=_CLOSING) as link:
             _detect_dead_peer(link.get_extra_info("socket"))
             log.info("connected to the head")
             self._handle(core.Connected())

@@ -1,0 +1,158 @@
+"""`packhorse join`: the node manager of a system-wide cluster."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+import msgspec
+from msgspec import Struct
+
+from packhorse.cli import system
+from packhorse.cli.options import read_token
+from packhorse.client import endpoints
+from packhorse.client.calls import Client
+from packhorse.client.files import write_private
+from packhorse.client.home import host_name
+from packhorse.model import api
+from packhorse.model.errors import (
+    InvalidRequest,
+    PackhorseError,
+    Unauthenticated,
+    Unavailable,
+    WrongCertificate,
+    WrongState,
+)
+from packhorse.model.gpus import AUTOMATIC, declaration
+from packhorse.model.messages import PROTOCOL_VERSION
+from packhorse.model.tokens import TokenParts
+from packhorse.model.values import GroupName, NodeName
+
+if TYPE_CHECKING:
+    pass
+
+
+class NodeSetup(Struct):
+    head: str
+    authority: str
+    credential: str
+    name: str
+    cores: int | None
+    groups: list[str]
+    remote: bool
+    gpus: str = AUTOMATIC
+
+
+@click.command()
+@click.argument("address", metavar="[HEAD[,HEAD...]]", required=False)
+@click.option("--name", help="The node's name, if not its host name.")
+@click.option("--cores", metavar="C", type=click.IntRange(1, 4096), help="Cores to offer, if not the physical ones.")
+@click.option("--gpus", metavar="N|IDS|auto", type=declaration, help="GPUs to offer, if not all that the driver finds.")
+@click.option("--group", "groups", multiple=True, help="A node group to be in. May be repeated.")
+@click.option("--remote", is_flag=True, help="Allow it InactivityCountAzure missed heartbeats.")
+@system.setup_only_option
+def join(
+    address: str | None,
+    name: str | None,
+    cores: int | None,
+    gpus: str | None,
+    groups: tuple[str, ...],
+    remote: bool,
+    setup_only: bool,
+) -> None:
+    """Run this machine as a node. With HEAD, first join that head with the join token on standard input.
+
+    A node that has joined ignores the token, so the same command can run at every boot, or give it a new list of heads.
+    """
+    folder = system.claim("node")
+    path, groups = folder / "node.json", tuple(group.strip() for group in groups)
+    setup = system.load(path, NodeSetup)
+    heads = endpoints.addresses(address) if address else []
+    if heads and not (setup and _is_still_joined(setup, heads)):
+        setup = _join(heads, (name or host_name()).lower(), list(groups), remote)
+    elif setup is None:
+        raise WrongState("This machine has not joined a head. `packhorse token join` on the head prints the command.")
+    elif (
+        (name or setup.name).lower() != setup.name
+        or list(groups or setup.groups) != setup.groups
+        or remote > setup.remote
+    ):
+        raise WrongState(f"This machine has joined as {setup.name}. `packhorse node modify` changes a node that has.")
+    setup.head = endpoints.show_addresses(heads) or setup.head
+    setup.cores, setup.gpus = cores or setup.cores, gpus or setup.gpus
+    if setup != system.load(path, NodeSetup):
+        folder.mkdir(0o700, exist_ok=True)
+        write_private(path, msgspec.json.encode(setup))
+    if not setup_only:
+        system.run(_serve_node(folder, setup))
+
+
+def _is_still_joined(setup: NodeSetup, heads: list[endpoints.Address]) -> bool:
+    """Its credential holds the pin of its own cluster, and so is sent to no other."""
+    try:
+        Client(endpoints.remote(heads, setup.credential), retry_seconds=0).identity()
+    except Unavailable:  # A head that it knows will be waited for.
+        return not set(heads).isdisjoint(endpoints.addresses(setup.head))
+    except PackhorseError as error:  # A node may not ask who it is.
+        return not isinstance(error, Unauthenticated | WrongCertificate)
+    return True
+
+
+def _join(heads: list[endpoints.Address], name: str, groups: list[str], remote: bool) -> NodeSetup:
+    try:
+        msgspec.convert((name, groups), tuple[NodeName, list[GroupName]])
+    except msgspec.ValidationError:
+        raise InvalidRequest(
+            "A node's name is up to 63 letters, digits, dots, dashes and underscores, "
+            "and a group's is up to 64 characters without a comma."
+        ) from None
+    token = TokenParts.parse(read_token("Join token"))
+    if token is None:
+        raise InvalidRequest("Wrong token: standard input holds none. `packhorse token join` on the head makes one.")
+    try:
+        client = Client(endpoints.remote(heads, token.text))
+        # First, since a failure after the join would leave the name taken.
+        authority = _authority(client.endpoint, heads[0], token)
+        credential = client.join(api.Join(name=name, version=PROTOCOL_VERSION))
+    except Unauthenticated as error:
+        cause = str(error).partition(" `")[0]
+        raise InvalidRequest(f"Wrong token. {cause} `packhorse token join` on the head makes a new one.") from None
+    print(f"Joined {endpoints.show_addresses(heads)} as {name}.", file=sys.stderr)
+    return NodeSetup(endpoints.show_addresses(heads), authority, credential, name, None, groups, remote)
+
+
+def _authority(endpoint: endpoints.Endpoint, first: endpoints.Address, token: TokenParts) -> str:
+    from packhorse.client import failover, trust
+
+    address = endpoint.active()[0] if isinstance(endpoint, failover.SeveralHeads) else first
+    try:
+        return trust.pinned_authority(address, token)
+    except (OSError, UnicodeError) as error:
+        cause = getattr(error, "strerror", "") or error
+        raise Unavailable(f"Cannot reach the head at {endpoints.show_address(address)}: {cause}.") from None
+
+
+async def _serve_node(folder: Path, setup: NodeSetup) -> None:
+    from packhorse.cli import services
+    from packhorse.client import trust
+    from packhorse.node import nvml
+    from packhorse.node.posix import machine
+
+    node = services.Node(
+        name=setup.name,
+        hardware=machine.hardware(setup.cores, gpus=nvml.offered(setup.gpus)),
+        folder=folder,
+        sockets=folder / "runners",
+        job_files=folder.parent / "jobs",
+        variables={"CCP_DATA": str(folder.parent), "CCP_SCHEDULER": setup.head},
+        groups=setup.groups,
+        remote=setup.remote,
+    )
+    link = services.RemoteHead(setup.head, trust.context_for(setup.authority), setup.credential)
+    try:
+        await services.serve_node(node, link, services.stop_on_signal())
+    except* Unauthenticated:
+        from packhorse.node.posix.teardown import end_everything
+
+        end_everything(node.folder, node.sockets)  # No head will ever tell these tasks to stop.
+        raise
