@@ -20,6 +20,7 @@ from packhorse.model.errors import PackhorseError, WrongState
 from packhorse.model.gpus import declaration
 from packhorse.model.hooks import HEAD_HOST
 from packhorse.model.messages import Hardware
+from packhorse.model.pools import BORROWING_FLAG, GIVE_BACK_SECONDS
 from packhorse.model.states import NodeState
 from packhorse.model.text import plural
 
@@ -31,7 +32,12 @@ def _address(text: str) -> tuple[str, int] | str:
 
 
 @click.command()
-@click.option("--nodes", metavar="N", type=click.IntRange(1, 256), help="Run N node managers, named node1 and so on.")
+@click.option(
+    "--nodes",
+    metavar="N",
+    type=click.IntRange(0, 256),
+    help="Run N node managers, named node1 and so on. 0 is for pools.",
+)
 @click.option("--cores", metavar="C", type=click.IntRange(1, 4096), help="Cores that each node offers.")
 @click.option(
     "--gpus", metavar="N|IDS|auto", type=declaration, help="GPUs for each node, or ids to deal out among the nodes."
@@ -42,11 +48,27 @@ def up(nodes: int | None, cores: int | None, gpus: str | None, listen: tuple[str
 
     The options are remembered for later starts.
     """
+    home, new = Home(), arrange(nodes, cores, gpus, listen)
+    running = _nodes(home)
+    counts = {"node": len(running), "core": sum(node.cores for node in running)}
+    counts |= {"GPU": found} if (found := sum(len(node.gpus) for node in running)) else {}
+    print(f"Packhorse is up: {', '.join(plural(count, noun) for noun, count in counts.items())}.")
+    if new.listen:
+        print(f"It serves https://{new.listen[0]}:{new.listen[1]} with the certificate {home.certificate}.")
+
+
+def arrange(
+    nodes: int | None = None,
+    cores: int | None = None,
+    gpus: str | None = None,
+    listen: tuple[str, int] | str | None = None,
+) -> personal.Layout:
+    """Change the layout, and start whatever is not running."""
     home = Home()
     with personal.exclusively(home):
         old = personal.read_layout(home)
         address = old.listen if listen is None else listen if isinstance(listen, tuple) else None
-        new = personal.Layout(nodes or old.nodes, cores or old.cores, address, gpus or old.gpus)
+        new = personal.Layout(old.nodes if nodes is None else nodes, cores or old.cores, address, gpus or old.gpus)
         if _replaces_nodes(home, old, new):
             if any(node.busy_cores or any(gpu.job_id for gpu in node.gpus) for node in _nodes(home)):
                 raise WrongState("Jobs are running on nodes that this would replace. Run `packhorse down` first.")
@@ -64,18 +86,13 @@ def up(nodes: int | None, cores: int | None, gpus: str | None, listen: tuple[str
             if personal.running_pid(home, personal.HEAD) is None and new.listen != old.listen:
                 personal.start_missing(home)
             raise
-    running = _nodes(home)
-    counts = {"node": len(running), "core": sum(node.cores for node in running)}
-    counts |= {"GPU": found} if (found := sum(len(node.gpus) for node in running)) else {}
-    print(f"Packhorse is up: {', '.join(plural(count, noun) for noun, count in counts.items())}.")
-    if new.listen:
-        print(f"It serves https://{new.listen[0]}:{new.listen[1]} with the certificate {home.certificate}.")
+    return new
 
 
 def _replaces_nodes(home: Home, old: personal.Layout, new: personal.Layout) -> bool:
     if (new.cores, new.gpus) != (old.cores, old.gpus) or not set(old.node_names) <= set(new.node_names):
         return True
-    if new.nodes == old.nodes or new.gpus.isdigit():
+    if new.nodes == old.nodes or not old.node_names or new.gpus.isdigit():
         return False
     # More nodes mean a new deal, in which one of them would get a device that another still offers.
     with suppress(OSError, msgspec.DecodeError):
@@ -86,11 +103,20 @@ def _replaces_nodes(home: Home, old: personal.Layout, new: personal.Layout) -> b
 
 @click.command()
 def down() -> None:
-    """Stop your cluster. Interrupted work runs again at the next start."""
+    """Stop your cluster, and give back what its pools have borrowed. Interrupted work runs again at the next start."""
     home = Home()
     if os.path.isdir(home.state):
         with personal.exclusively(home):
+            borrowing = Path(home.state, BORROWING_FLAG)
+            if borrowing.exists():
+                with suppress(PackhorseError):
+                    personal.start_missing(home)  # Only a head can give allocations back.
             _stop(home, personal.read_layout(home))
+            if borrowing.exists():
+                raise PackhorseError(
+                    "Packhorse is down, but Slurm has not confirmed the end of every allocation. "
+                    "Run `packhorse down` again when it answers. Nodes without a head also end by themselves."
+                )
     print("Packhorse is down.")
 
 
@@ -103,6 +129,7 @@ def status(as_json: bool) -> None:
     head = personal.running_pid(home, personal.HEAD)
     names = personal.read_layout(home).node_names if os.path.isdir(home.state) else []
     nodes = [_describe(name, personal.running_pid(home, personal.node_daemon(name)), known.get(name)) for name in names]
+    nodes += (_describe(node.name, None, node) for node in known.values() if node.pool)
     if as_json:
         print_json(
             {"head": {"pid": head, "state": "Running" if head else "Stopped"}, "nodes": nodes, "folder": home.state}
@@ -119,7 +146,7 @@ def _describe(name: str, pid: int | None, node: NodeInfo | None) -> dict[str, An
     return {
         "name": name,
         "pid": pid,
-        "state": node.state if node and known else "Disconnected" if pid else "Stopped",
+        "state": node.state if node and known else "Disconnected" if pid or (node and node.pool) else "Stopped",
         "cores": node and node.cores,
         "busy_cores": node and node.busy_cores,
         "reason": node.reason if node else "",
@@ -140,7 +167,8 @@ def _stop(home: Home, layout: personal.Layout) -> None:
     # Without a head, the tasks get no grace period. They are requeued all the same when the cluster next starts.
     with suppress(PackhorseError), closing(personal.probe(home)) as client:
         limits = client.parameters()
-        client.shut_down(float(limits["TaskCancelGracePeriod"]) + float(limits["NodeReleaseTaskTimeout"]) + 5)
+        leaving = float(limits["TaskCancelGracePeriod"]) + float(limits["NodeReleaseTaskTimeout"]) + 5
+        client.shut_down(leaving + GIVE_BACK_SECONDS * Path(home.state, BORROWING_FLAG).exists())
     _end_daemons(home, layout.daemons)
     folders = [(Path(home.node(name)), Path(home.runner_sockets(name))) for name in (*layout.node_names, HEAD_HOST)]
     survivors = [pid for folder, sockets in folders if folder.is_dir() for pid in end_everything(folder, sockets)]

@@ -12,6 +12,7 @@ from packhorse.cli import SLURM_TOOLS, TOOLS, access, cluster, guarded, jobs, re
 from packhorse.cli.head import head
 from packhorse.cli.join import join
 from packhorse.cli.options import connect, scheduler_named, scheduler_option
+from packhorse.cli.pools import pool
 from packhorse.cli.sessions import sessions
 from packhorse.model.errors import PackhorseError
 
@@ -112,5 +113,6 @@ def _passing_through(name: str, about: str) -> click.Command:
 for _command in (*cluster.COMMANDS, *run.COMMANDS, *jobs.COMMANDS, *access.COMMANDS, head, join, system.unit, sessions):
     packhorse.add_command(_command)
 packhorse.add_command(report.report)
+packhorse.add_command(pool)
 for _name, _about in TOOLS.items():
     packhorse.add_command(_passing_through(_name, _about))

@@ -12,7 +12,7 @@ from pathlib import Path
 import uvloop
 
 from packhorse.cli import services
-from packhorse.client import personal
+from packhorse.client import endpoints, personal
 from packhorse.client.home import Home, host_name, open_socket_path
 from packhorse.model.errors import PackhorseError
 from packhorse.model.hooks import HEAD_HOST
@@ -39,6 +39,7 @@ async def _serve_head(home: Home, layout: personal.Layout, stop: asyncio.Event) 
         network_file_system=personal.is_on_network(home.state),
         socket_path=socket_path,
         listen=layout.listen,
+        address=_address(layout),
         keys=own_keys(folder, services.own_names(*(layout.listen or ())[:1])),
         defaults=services.new_cluster(folder, Settings(history_days=_PERSONAL_HISTORY_DAYS), "127.0.0.0/255.0.0.0"),
         own_host=partial(services.serve_own_host, own, sockets, own / "jobs", _variables(home), socket_path),
@@ -64,6 +65,14 @@ async def _serve_node(home: Home, layout: personal.Layout, name: str, stop: asyn
         personal=True,
     )
     await services.serve_node(node, open_socket_path(home.run)[0], stop)
+
+
+def _address(layout: personal.Layout) -> str:
+    """On a cluster, the nodes know a login node by its own name, which need not be the one that the world uses."""
+    if layout.listen is None:
+        return ""
+    host, port = layout.listen
+    return endpoints.show_address((os.uname().nodename.lower() if host in ("0.0.0.0", "::") else host, port))
 
 
 def _variables(home: Home) -> dict[str, str]:

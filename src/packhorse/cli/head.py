@@ -138,6 +138,7 @@ def _head_config(folder: Path, setup: HeadSetup) -> "HeadConfig":
         ),
         extensions=EXTENSIONS,
         listen=setup.listen,
+        address=setup.address,
         keys=tls.site_keys(*setup.site_keys) if setup.site_keys else tls.own_keys(folder, names),
         defaults=services.new_cluster(folder.parent, settings, "0.0.0.0/0.0.0.0"),
     )

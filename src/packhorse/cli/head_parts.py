@@ -3,6 +3,7 @@
 from aiohttp import web
 
 from packhorse.head.routing import Site
+from packhorse.model.pools import Pool, Provider
 
 
 async def _run_filters(site: Site) -> None:
@@ -24,4 +25,14 @@ async def _serve_rest(site: Site, request: web.Request) -> web.StreamResponse:
     return await serve(site, request)
 
 
-EXTENSIONS = (_run_filters, _mount_rest)
+async def _keep_pools(site: Site) -> None:
+    await site.pools.run({"slurm": _slurm})
+
+
+def _slurm(pool: Pool) -> Provider:
+    from packhorse.slurm.provider import Slurm
+
+    return Slurm(pool)
+
+
+EXTENSIONS = (_keep_pools, _run_filters, _mount_rest)

@@ -45,7 +45,7 @@ class Layout(Struct, frozen=True):
 
     @property
     def node_names(self) -> list[str]:
-        return [f"node{number}" for number in range(1, self.nodes + 1)] if self.nodes else [host_name()]
+        return [f"node{number}" for number in range(1, self.nodes + 1)] if self.nodes is not None else [host_name()]
 
     @property
     def daemons(self) -> list[str]:

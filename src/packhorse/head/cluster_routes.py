@@ -75,7 +75,7 @@ async def purge_jobs(call: Call, body: api.Purge) -> Receipt:
 
 @route("POST", "/cluster/shutdown", Access.ADMINISTRATOR)
 async def shut_down(call: Call) -> Receipt:
-    """Interrupt and requeue all work, wait for it to leave the nodes, and stop a personal cluster's head."""
+    """Interrupt and requeue all work, wait for it to end, give back borrowed nodes, and stop a personal head."""
     head = call.site.head
     if not call.site.callers.sole_user:
         raise WrongState("A system-wide head is stopped by its service manager, which ends no task.")
@@ -87,6 +87,7 @@ async def shut_down(call: Call) -> Receipt:
             if not any(node.busy_cores and node.connected for node in nodes) and not head.runs_own_hooks:
                 break
             await asyncio.sleep(0.01)
+        await call.site.pools.give_back()
     finally:
         call.site.stop()  # A head that stayed suspended would never start a job again.
     return Receipt()

@@ -16,6 +16,7 @@ from packhorse.head import permissions
 from packhorse.head.callers import Caller, Callers, Kind
 from packhorse.head.service import Head
 from packhorse.model import messages
+from packhorse.model.errors import PackhorseError
 from packhorse.model.hooks import Hook
 from packhorse.model.messages import Answer, Hello, Inquiry, Order, Orders, RunHook, SendOutput, Start, Subject
 from packhorse.model.systems import System
@@ -37,17 +38,18 @@ class Link:
         self.name, self.system, self._callers = hello.name, hello.hardware.system, callers
         self._request, self._socket = request, socket
         self._serial = 0
+        # The tasks on a personal cluster's own machine reach it through its socket.
+        self._with_tokens = request.secure or not callers.sole_user
         self._outbox: asyncio.Queue[messages.ToNode] = asyncio.Queue()  # A frozen node must hold up nobody.
 
     def order(self, orders: list[Order]) -> None:
         tokens: dict[int, str] = {}
         for order in orders:
-            # The tasks of a personal cluster reach it through its socket.
-            if isinstance(order, Start) and not self._callers.sole_user:
+            if isinstance(order, Start) and self._with_tokens:
                 order.token = tokens.get(order.job_id) or self._callers.job_token(order.job_id, order.job_stamp)
                 tokens[order.job_id] = order.token
             # A console is the user's process, and must not have the powers of a hook.
-            elif isinstance(order, RunHook) and not self._callers.sole_user and order.command.hook is not Hook.CONSOLE:
+            elif isinstance(order, RunHook) and self._with_tokens and order.command.hook is not Hook.CONSOLE:
                 order.token = self._callers.hook_token(order.lease)
         self._serial += 1
         self._outbox.put_nowait(Orders(self._serial, orders))
@@ -90,6 +92,11 @@ class Links:
             return socket
         if not speaks_for(caller, hello.name):
             await socket.close(code=WSCloseCode.POLICY_VIOLATION, message=b"that credential is another node's")
+            return socket
+        try:
+            await self.admit(request)  # The caller chose when to say Hello, and may have been removed by then.
+        except PackhorseError:
+            await socket.close(code=WSCloseCode.POLICY_VIOLATION, message=b"that credential has been revoked")
             return socket
         link = Link(hello, request, socket, self._callers)
         pump = asyncio.create_task(link.pump())

@@ -18,6 +18,7 @@ from packhorse.head import permissions
 from packhorse.head.callers import Caller, Callers, Kind
 from packhorse.head.links import Links
 from packhorse.head.permissions import Access
+from packhorse.head.pools.registry import Pools
 from packhorse.head.service import Head
 from packhorse.model.api import Problem, Receipt, VariableChange
 from packhorse.model.errors import InvalidRequest, NotFound, PackhorseError
@@ -54,6 +55,7 @@ class Site(Struct, frozen=True):
     callers: Callers
     folder: Path
     stop: Callable[[], None]
+    pools: Pools
     mounts: dict[str, Callable[["Site", web.Request], Awaitable[web.StreamResponse]]] = {}
     """The extension that serves the paths under each first segment, which is in lower case."""
 

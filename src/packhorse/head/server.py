@@ -27,10 +27,13 @@ from packhorse.head import (  # noqa: F401
 )
 from packhorse.head.callers import Callers
 from packhorse.head.links import Links
+from packhorse.head.pools import routes  # noqa: F401
+from packhorse.head.pools.registry import Pools
 from packhorse.head.routing import ROUTES, Site, errors_as_json
 from packhorse.head.service import Head
 from packhorse.head.tls import JOB_TOKEN_KEY, Keys, job_token_secret
 from packhorse.model.errors import Unavailable
+from packhorse.model.pools import BORROWING_FLAG
 from packhorse.model.records import ClusterRecord
 from packhorse.model.values import MAX_REQUEST_BYTES
 from packhorse.scheduler import events
@@ -51,9 +54,11 @@ class HeadConfig(Struct, frozen=True, kw_only=True):
     """Serves as the node manager for the head's own hooks, from when it is wanted until it is canceled."""
     extensions: Collection[Callable[[Site], Coroutine[Any, Any, None]]] = ()
     """Parts that speak another system's formats. They run beside the head until it stops."""
+    address: str = ""
+    """What nodes call the head, if they can."""
     sole_user: str | None = None
     node_names: Collection[str] | None = None
-    """If given, stored nodes with other names are forgotten."""
+    """If given, stored nodes with other names are forgotten, unless a pool has borrowed them."""
 
 
 @asynccontextmanager
@@ -66,7 +71,8 @@ async def opened(config: HeadConfig, stop: Callable[[], None] = lambda: None) ->
     try:
         head = await Head.open(store, config.defaults)
         callers = Callers(head, job_token_secret(config.folder), config.keys.authority, config.sole_user)
-        yield Site(config.name, head, Links(head, callers), callers, config.folder, stop)
+        pools = Pools(head, callers, config.address, config.folder / BORROWING_FLAG if config.sole_user else None)
+        yield Site(config.name, head, Links(head, callers), callers, config.folder, stop, pools)
     finally:
         store.close()
 
@@ -81,8 +87,8 @@ async def serve(config: HeadConfig, stop: asyncio.Event) -> None:
         workers = [group.create_task(head.run()), group.create_task(retention.keep_purging(head))]
         workers.append(group.create_task(_keep_mailing(site)))
         workers += (group.create_task(extension(site)) for extension in config.extensions)
-        for node in await head.ask(events.DescribeNodes()) if config.node_names else ():
-            if node.name not in (config.node_names or ()):
+        for node in await head.ask(events.DescribeNodes()) if config.node_names is not None else ():
+            if node.name not in (config.node_names or ()) and not node.pool:
                 await head.ask(events.RemoveNode(node.name))
         if config.listen:
             host, port = config.listen

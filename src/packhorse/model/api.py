@@ -496,6 +496,9 @@ class NodeInfo(Struct, kw_only=True):
     remote: bool
     reason: str
     gpus: list[GpuInfo] = []
+    pool: str = ""
+    """The elastic pool that has borrowed it, and until when."""
+    end_time: datetime | None = None
 
 
 class CoreInfo(Struct):

@@ -44,6 +44,8 @@ class Hardware(Struct, frozen=True):
     memory_mb: Count
     gpus: Annotated[tuple[Gpu, ...], Meta(max_length=1024)] = ()
     system: System = System.LINUX
+    end_time: _Moment | None = None
+    """When the machine will be taken away, if it is borrowed."""
 
 
 class Outcome(IntEnum):

@@ -11,6 +11,7 @@ from packhorse.model.ranges import RangeSet
 from packhorse.model.settings import Settings
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import JobState, TaskState
+from packhorse.model.supplies import Supply
 from packhorse.model.templates import DEFAULT, OPEN_TO_ALL, AccessEntry, Template
 from packhorse.model.values import Element
 
@@ -363,6 +364,7 @@ class Changes(Struct):
     templates: dict[str, TemplateRecord | None] = {}
     holdings: dict[tuple[int, str], HoldingRecord | None] = {}
     nodes: dict[str, NodeRecord | None] = {}
+    supplies: dict[str, Supply | None] = {}
     history: list[HistoryRecord] = []
     usage: dict[tuple[int, int, str, str, str], Usage] = {}
     shares: dict[str, ShareRecord | None] = {}
@@ -392,3 +394,4 @@ class Snapshot(Struct):
     reservations: list[ReservationRecord] = []
     shares: list[ShareRecord] = []
     templates: list[TemplateRecord] = []
+    supplies: list[Supply] = []

@@ -64,7 +64,7 @@ def give_back(cluster: Cluster, job: Job, holding: Holding, cores: Collection[in
     holding.cores.difference_update(cores)
     if not holding.cores:
         del job.holdings[node.name], node.holdings[job.id]
-        node.reserved_mb -= job.spec.node_memory
+        node.reserved_mb, node.vacated_at = node.reserved_mb - job.spec.node_memory, cluster.now
         if node.sole_job is job:
             node.sole_job = None
         index_job(cluster, job)

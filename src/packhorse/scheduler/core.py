@@ -13,6 +13,7 @@ from packhorse.model.states import JobState, TaskState
 from packhorse.scheduler import (
     allocation,
     configuration,
+    demand,
     desktops,
     events,
     fair_share,
@@ -31,6 +32,7 @@ from packhorse.scheduler import (
     reservations,
     steps,
     submission,
+    supplies,
     suspects,
     systems,
     task_requests,
@@ -60,6 +62,8 @@ class Scheduler:
             cluster.nodes[record.name] = node = _extend(record, Node)
             node.free, node.expected = node.slots, node.reachable
             systems.learn(cluster, node)
+        for supply in snapshot.supplies:
+            supplies.recall(cluster, supply)
         for share in snapshot.shares:
             cluster.shares[share.user] = _extend(share, Share, as_of=cluster.now - max(0, cluster.wall - share.time))
         for reserved in snapshot.reservations:
@@ -190,6 +194,8 @@ def _tick(cluster: Cluster, _: events.Tick) -> None:
             hooks.check_all_nodes(cluster)
         elif alarm is Alarm.RESERVATION:
             reservations.review(cluster)
+        elif alarm is Alarm.SUPPLY:
+            supplies.review(cluster)
         elif alarm is Alarm.HOOK:
             hook_outcomes.give_up(cluster, cluster.hooks[str(subject)])
         elif isinstance(subject, str):
@@ -231,6 +237,9 @@ _HANDLERS: dict[type[events.Event], Callable[[Cluster, Any], Any]] = {
     events.BringOnline: node_requests.bring_online,
     events.ChangeNode: node_requests.change,
     events.RemoveNode: node_requests.remove,
+    events.PutSupply: node_requests.put_supply,
+    events.RemoveSupply: node_requests.remove_supply,
+    events.GaugeDemand: demand.gauge,
     events.DescribeNodes: node_requests.describe,
     events.DescribeCores: node_requests.describe_cores,
     events.StartStep: steps.start,

@@ -21,6 +21,7 @@ from packhorse.model.hooks import ScriptResult
 from packhorse.model.messages import Heartbeat, Hello, Report, Reports
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import JobState, TaskState
+from packhorse.model.supplies import Supply
 from packhorse.model.templates import AccessChange, Template
 from packhorse.model.values import MAX_LISTED
 
@@ -238,6 +239,36 @@ class ChangeNode(Event):
 
 class RemoveNode(Event):
     name: str
+
+
+class PutSupply(Event):
+    supply: Supply
+
+
+class RemoveSupply(Event):
+    name: str
+
+
+class GaugeDemand(Question):
+    """Answered with a Demand. Nothing that it changes is stored."""
+
+    supply: str
+    status: str
+
+
+class NodeUse(Struct, frozen=True):
+    connected: bool
+    offline: bool
+    busy: bool
+    idle_seconds: float
+    spent: bool
+    """It is too near its end to take work."""
+
+
+class Demand(Struct, frozen=True):
+    more: int
+    """How many nodes the waiting jobs could use beyond those that are present."""
+    nodes: dict[str, NodeUse]
 
 
 class NodeConnected(Event):

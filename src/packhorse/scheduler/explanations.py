@@ -7,7 +7,7 @@ from packhorse.model.grammar import show_moment
 from packhorse.model.hostlists import fold, natural_order
 from packhorse.model.states import JobState, Mode, Unit
 from packhorse.model.text import plural
-from packhorse.scheduler import filters, licenses, placement, pools, precedence, reservations, systems, wants
+from packhorse.scheduler import demand, filters, licenses, placement, pools, precedence, reservations, systems, wants
 from packhorse.scheduler.claims import Claim, Claims
 from packhorse.scheduler.forecast import Forecast
 from packhorse.scheduler.requirements import Need, Selector
@@ -25,7 +25,9 @@ def explain(cluster: Cluster, job: Job) -> str:
     if not needs:
         return _explain_pause(cluster, job)
     need = next((need for need in needs if placement.is_possible(cluster, need)), needs[0])
-    return _explain_need(cluster, job, need) + systems.explain(need.selector)
+    return " ".join(
+        [_explain_need(cluster, job, need) + systems.explain(need.selector), *demand.remarks(cluster, needs)]
+    )
 
 
 def _explain_need(cluster: Cluster, job: Job, need: Need) -> str:

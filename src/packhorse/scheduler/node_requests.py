@@ -1,12 +1,14 @@
 """What administrators ask of nodes."""
 
+from datetime import UTC, datetime
+
 from packhorse.model.api import CoreInfo, GpuInfo, NodeInfo, Receipt
 from packhorse.model.errors import InvalidRequest, WrongState
 from packhorse.model.slots import core_count, cores_in, gpus_in
 from packhorse.model.states import NodeState, Unit
 from packhorse.model.systems import System
 from packhorse.model.values import BUILT_IN_GROUPS
-from packhorse.scheduler import allocation, desktops, events, hooks, membership, nodes, systems, tasks
+from packhorse.scheduler import allocation, desktops, events, hooks, membership, nodes, supplies, systems, tasks
 from packhorse.scheduler.requirements import Selector
 from packhorse.scheduler.state import Cluster, Node
 
@@ -49,10 +51,30 @@ def change(cluster: Cluster, event: events.ChangeNode) -> Receipt:
 
 
 def remove(cluster: Cluster, event: events.RemoveNode) -> Receipt:
-    node = cluster.node(event.name)
+    _forget(cluster, cluster.node(event.name), "The node was removed.")
+    return Receipt()
+
+
+def put_supply(cluster: Cluster, event: events.PutSupply) -> None:
+    _forget_borrowed(cluster, event.supply.name, but=frozenset(event.supply.nodes))
+    supplies.put(cluster, event.supply)
+
+
+def remove_supply(cluster: Cluster, event: events.RemoveSupply) -> None:
+    _forget_borrowed(cluster, event.name, but=frozenset())
+    supplies.remove(cluster, event.name)
+
+
+def _forget_borrowed(cluster: Cluster, supply: str, but: frozenset[str]) -> None:
+    for node in supplies.present(cluster, cluster.sources[supply]) if supply in cluster.sources else ():
+        if node.name not in but:
+            _forget(cluster, node, "Its allocation ended.")
+
+
+def _forget(cluster: Cluster, node: Node, reason: str) -> None:
     node.connected = False
     cluster.hang_ups.append(node.name)
-    nodes.lose(cluster, node, "The node was removed.", [])
+    nodes.lose(cluster, node, reason, [])
     for run in list(node.hooks.values()):
         hooks.forget(cluster, run)
     desktops.learn(cluster, node, ())
@@ -60,7 +82,6 @@ def remove(cluster: Cluster, event: events.RemoveNode) -> Receipt:
     cluster.changes.nodes[node.name] = None
     systems.learn(cluster, node)
     allocation.availability_changed(cluster, node)
-    return Receipt()
 
 
 def describe(cluster: Cluster, event: events.DescribeNodes) -> list[NodeInfo]:
@@ -79,6 +100,8 @@ def describe(cluster: Cluster, event: events.DescribeNodes) -> list[NodeInfo]:
             remote=node.remote,
             reason=node.trouble,
             gpus=_describe_gpus(node),
+            pool=node.source,
+            end_time=datetime.fromtimestamp(end, UTC) if (end := node.hardware.end_time) else None,
         )
         for node in ([cluster.node(event.name)] if event.name else cluster.nodes.values())
     ]

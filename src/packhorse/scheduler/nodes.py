@@ -4,7 +4,18 @@ from packhorse.model.hooks import HEAD_HOST
 from packhorse.model.messages import Acknowledge, Heartbeat, Ping, Report, Reports, Stop
 from packhorse.model.records import Verdict
 from packhorse.model.states import JobState, TaskState, TaskType
-from packhorse.scheduler import allocation, desktops, events, hook_outcomes, hooks, leases, steps, systems, validation
+from packhorse.scheduler import (
+    allocation,
+    desktops,
+    events,
+    hook_outcomes,
+    hooks,
+    leases,
+    steps,
+    supplies,
+    systems,
+    validation,
+)
 from packhorse.scheduler.orders import current_order, step_halt
 from packhorse.scheduler.state import Alarm, Cluster, Job, Node, Step
 
@@ -23,6 +34,7 @@ def connect(cluster: Cluster, event: events.NodeConnected) -> None:
         node.hardware, node.records = hello.hardware, hello.records
         node.free = node.slots
         cluster.nodes[node.name] = cluster.changes.nodes[node.name] = node
+        supplies.welcome(cluster, node)
         systems.learn(cluster, node)
     if not node.reachable:
         node.reachable = True

@@ -161,10 +161,13 @@ def _serve_admin_job(cluster: Cluster, job: Job) -> None:
     while job.ready:
         task = job.task(job.ready[0])
         (name,) = task.spec.required_nodes
-        if name in cluster.nodes and cluster.nodes[name].connected:
-            leases.open_lease(cluster, job, task, {name: []})
-        else:
+        node = cluster.nodes.get(name)
+        if not (node and node.connected):
             tasks.set_fate(cluster, job, task, TaskState.FAILED, f"{name} is not connected.")
+        elif node.user not in ("", job.run_as):
+            tasks.set_fate(cluster, job, task, TaskState.FAILED, f"{name} is kept for {node.user}.")
+        else:
+            leases.open_lease(cluster, job, task, {name: []})
         tasks.settle(cluster, job)
 
 

@@ -4,7 +4,7 @@ When the first of a line cannot be served, neither can the rest, so a pass looks
 """
 
 from bisect import bisect_left, bisect_right, insort
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Generic, TypeVar
 
 Rank = tuple[int, int, int]
@@ -38,6 +38,9 @@ class Queue(Generic[Shape]):
 
     def fronts(self) -> list[Rank]:
         return [line[0] for line in self._lines.values()]
+
+    def members(self, shape: Shape) -> Sequence[Rank]:
+        return self._lines[shape]
 
     def behind(self, rank: Rank, shape: Shape) -> Rank | None:
         line = self._lines.get(shape, [])

@@ -40,6 +40,9 @@ class Selector(Struct, frozen=True):
     """The nodes that have the session that the work asks for."""
     system: System | None = None
     """The one that it keeps to, if its other choices leave it both."""
+    user: str = ""
+    seconds: float = 0
+    """Whose work it is, and how long a run may last. Both are set only while nodes can be borrowed."""
 
     @classmethod
     def choices(cls, job: "Job", spec: JobSpec | None = None) -> list["Selector"]:
@@ -98,6 +101,10 @@ class Selector(Struct, frozen=True):
             return "of another size in cores"
         if self.memory and not self.memory.min <= node.hardware.memory_mb <= self.memory.max:
             return "of another size in memory"
+        if node.user and self.user not in ("", node.user):
+            return f"kept for {node.user}"
+        if node.seconds_left <= self.seconds:
+            return "ending before its run time would" if node.seconds_left > 0 else "about to be given back"
         for reason, nodes in self.barred:
             if node.name in nodes:
                 return reason

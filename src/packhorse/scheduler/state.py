@@ -3,6 +3,7 @@
 Collections whose order matters are dicts, never sets of objects, so that the same events give the same decisions.
 """
 
+import math
 from collections import Counter, OrderedDict
 from collections.abc import Collection, Iterable
 from enum import Enum, auto
@@ -33,6 +34,7 @@ from packhorse.model.records import (
 )
 from packhorse.model.slots import all_slots, core_count, cores_in
 from packhorse.model.states import JOB_MOVES, JobState, TaskState, TaskType, Unit
+from packhorse.model.supplies import Supply
 from packhorse.model.template_rules import Rules
 from packhorse.model.timers import Timers
 from packhorse.model.values import BUILT_IN_GROUPS, GPU_GROUP, INT32_MAX, MAX_SUBTASKS
@@ -67,6 +69,11 @@ class Node(NodeRecord, kw_only=True):
     reserved_mb: int = 0
     sole_job: "Job | None" = None
     sole_lease: "Lease | None" = None
+    source: str = ""
+    """The supply that it is borrowed from. It then runs the jobs of `user` only, and for `seconds_left`."""
+    user: str = ""
+    seconds_left: float = math.inf
+    vacated_at: float = 0
 
     @property
     def usable(self) -> bool:
@@ -181,6 +188,16 @@ class HookRun(HookRecord, kw_only=True):
 
 class Reserved(ReservationRecord, kw_only=True):
     nodes: frozenset[str]
+
+
+class Source(Struct):
+    """A supply, and a node such as it would bring now."""
+
+    supply: Supply
+    sample: Node
+    names: frozenset[str]
+    status: str
+    """What its pool last said that it is doing."""
 
 
 class Share(ShareRecord, kw_only=True):
@@ -333,6 +350,7 @@ class Alarm(Enum):
     FILTER = auto()
     BALANCE = auto()
     MUSTER = auto()
+    SUPPLY = auto()
 
 
 class Cluster(ClusterRecord, kw_only=True):
@@ -350,6 +368,9 @@ class Cluster(ClusterRecord, kw_only=True):
     """Where the head's own hooks run. It is none of `nodes`, and is not stored."""
     hooks: dict[str, HookRun] = {}
     reservations: dict[str, Reserved] = {}
+    sources: dict[str, Source] = {}
+    reviewed_at: float = 0
+    """When the time that borrowed nodes have left was last worked out."""
     templates: dict[str, TemplateRecord] = {}
     rules: dict[str, Rules] = {}
     """These two are by name in lower case."""

@@ -4,13 +4,15 @@ from collections.abc import Iterable
 from graphlib import CycleError, TopologicalSorter
 from itertools import chain
 
+from msgspec.structs import replace
+
 from packhorse.model.desktops import wishes
 from packhorse.model.errors import InvalidRequest, suggestion
 from packhorse.model.grammar import constraint_choices, show_number
 from packhorse.model.specs import JobSpec, TaskSpec, unit_of
 from packhorse.model.states import JobState, JobType, TaskState, TaskType, Unit
 from packhorse.model.values import BUILT_IN_GROUPS, MAX_TASKS_PER_JOB, Resources
-from packhorse.scheduler import desktops, licenses, reservations, systems
+from packhorse.scheduler import desktops, licenses, reservations, supplies, systems
 from packhorse.scheduler.membership import release_seconds
 from packhorse.scheduler.placement import is_possible, need_for, shortfall
 from packhorse.scheduler.requirements import Selector
@@ -48,7 +50,7 @@ def check_references(cluster: Cluster, spec: JobSpec, before: JobSpec) -> None:
         raise InvalidRequest("PluginOptions would have no effect, as the parameter TaskPlugin names no plugin.")
     regrouped = (spec.node_groups, spec.constraint) != (before.node_groups, before.constraint)
     if regrouped and not cluster.settings.skip_resource_validation:
-        known = {*BUILT_IN_GROUPS, *(group for node in cluster.nodes.values() for group in node.all_groups)}
+        known = {*BUILT_IN_GROUPS, *(group for node in supplies.foreseeable(cluster) for group in node.all_groups)}
         for group in chain(spec.node_groups, *constraint_choices(spec.constraint)):
             if group.lower() not in map(str.lower, known):
                 listing = f" The groups are {', '.join(sorted(known)[:20])}."
@@ -104,16 +106,27 @@ def _check_resources(cluster: Cluster, job: Job, spec: JobSpec, unit: Unit, task
         units = max([(spec.resources or Resources()).min or 1, *(task.unit_range[0] for task in tasks)])
         if (count or units) > total:
             raise InvalidRequest(f"It needs more {feature} licences than the {total} that the cluster has.")
-    if not cluster.nodes or cluster.settings.skip_resource_validation or spec.type is JobType.ADMIN:
+    if (
+        not (cluster.nodes or cluster.sources)
+        or cluster.settings.skip_resource_validation
+        or spec.type is JobType.ADMIN
+    ):
         return
     minimum = (spec.resources or Resources()).min or 1
 
+    def narrow(selector: Selector, task: TaskSpec | None) -> Selector:
+        if not cluster.sources:
+            return selector
+        selector = replace(selector, user=job.run_as)
+        return supplies.for_run(cluster, job, spec, task, selector) if task and not task.type.per_node else selector
+
     def lack(selector: Selector) -> str | None:
         needs = dict.fromkeys(
-            need_for(spec, task, selector, unit, 1 if task and task.gpus else minimum) for task in (*tasks, None)
+            need_for(spec, task, narrow(selector, task), unit, 1 if task and task.gpus else minimum)
+            for task in (*tasks, None)
         )
         lacks = (
-            shortfall(need, cluster.nodes.values(), need.selector.why_not)
+            shortfall(need, supplies.foreseeable(cluster), need.selector.why_not)
             for need in needs
             if not is_possible(cluster, need)
         )

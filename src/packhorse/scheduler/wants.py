@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from packhorse.model.specs import TaskSpec
 from packhorse.model.states import JobState, JobType, Unit
-from packhorse.scheduler import desktops, filters, placement, precedence, reservations, suspects, systems
+from packhorse.scheduler import desktops, filters, placement, precedence, reservations, supplies, suspects, systems
 from packhorse.scheduler.requirements import Need, Selector
 from packhorse.scheduler.state import Alarm, Cluster, Job, Task
 
@@ -56,6 +56,8 @@ def room(cluster: Cluster, job: Job) -> int:
 def selectors(cluster: Cluster, job: Job) -> list[Selector]:
     """The job's choices of nodes, without those that it has benched unless it cannot do without them."""
     choices = systems.choices(cluster, job)
+    if cluster.sources:
+        choices = [replace(selector, user=job.run_as) for selector in choices]
     if cluster.reservations:
         choices = [reservations.narrow(cluster, job, selector) for selector in choices]
     if job.benched_nodes:
@@ -66,6 +68,8 @@ def selectors(cluster: Cluster, job: Job) -> list[Selector]:
 
 def preferences(cluster: Cluster, job: Job, task: Task, selector: Selector) -> list[Selector]:
     """Where the task's next run may go, best first. It waits for the last rather than going anywhere else."""
+    if cluster.sources:
+        selector = supplies.for_run(cluster, job, job.spec, task.spec, selector)
     choices = [desktops.clear_of_consoles(cluster, job, task, selector)]
     for nodes, insists in desktops.hosts(cluster, job, task):
         if attached := _if_possible(cluster, job, task.spec, replace(choices[-1], desktops=nodes)):

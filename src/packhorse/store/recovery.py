@@ -31,11 +31,14 @@ from packhorse.model.records import (
 )
 from packhorse.model.settings import with_inert_adopted
 from packhorse.model.states import JobState, TaskState
+from packhorse.model.supplies import Supply
 from packhorse.model.templates import DEFAULT
 from packhorse.store import schema
+from packhorse.store.shelves import Shelf
 
 Stored = TypeVar("Stored", bound=Struct)
 
+SUPPLIES = Shelf("supplies", Supply)
 LIVE = schema.jobs.c.state.in_([state for state in JobState if not state.ended])
 ONE_JOB = select(schema.jobs).where(schema.jobs.c.id == bindparam("job"))
 _ONE_TEMPLATE = select(schema.templates).where(schema.templates.c.key == bindparam("template"))
@@ -56,7 +59,8 @@ def load_snapshot(connection: Connection) -> Snapshot:
     shares = [_record(ShareRecord, row) for row in connection.execute(select(schema.shares))]
     jobs = _load(connection, LIVE)
     reservations, templates = load_reservations(connection), load_templates(connection)
-    return Snapshot(load_cluster(connection), nodes, jobs, hooks, reservations, shares, templates)
+    supplies = list(SUPPLIES.items(connection).values())
+    return Snapshot(load_cluster(connection), nodes, jobs, hooks, reservations, shares, templates, supplies)
 
 
 def load_templates(connection: Connection) -> list[TemplateRecord]:

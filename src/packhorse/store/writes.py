@@ -22,6 +22,7 @@ from packhorse.model.records import (
 )
 from packhorse.store import schema
 from packhorse.store.prepared import Prepared, Row
+from packhorse.store.recovery import SUPPLIES
 
 PURGE_ROWS = 2000
 """How many rows one step of a purge deletes from one table."""
@@ -110,6 +111,8 @@ def write(connection: Connection, changes: Changes, receipts: Mapping[str, Recei
     _TEMPLATES.mirror(connection, changes.templates)
     _HOLDINGS.mirror(connection, changes.holdings)
     _SHARES.mirror(connection, changes.shares)
+    for name, supply in changes.supplies.items():
+        SUPPLIES.put(connection, name, supply) if supply else SUPPLIES.remove(connection, name)
     _ADD_USAGE.run(connection, map(astuple, changes.usage.values()))
     _ADD_NOTICE.run(connection, map(astuple, changes.notices))
     _ADD_HISTORY.run(connection, map(astuple, changes.history))

@@ -1,0 +1,28 @@
+"""All that the scheduler knows of an elastic pool: that nodes of some shape may come, each for a time."""
+
+from msgspec import Struct
+
+
+class Shape(Struct, frozen=True):
+    """What one node has. None means that nobody knows yet."""
+
+    cores: int | None
+    memory_mb: int | None
+    gpus: int
+    sockets: int | None = None
+
+
+class Supply(Struct, frozen=True, kw_only=True):
+    name: str
+    user: str
+    """Its nodes run the jobs of this account only."""
+    groups: tuple[str, ...]
+    seconds: float
+    """How long a node stays."""
+    most: int
+    """How many nodes there can be at a time."""
+    promised: Shape
+    nodes: tuple[str, ...] = ()
+    """Those that are present or have been asked for. A node that leaves this list is forgotten."""
+    seen: Shape | None = None
+    """The largest node that has come. The scheduler fills it in."""

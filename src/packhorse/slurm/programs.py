@@ -1,0 +1,81 @@
+"""Finds and runs the commands of a real Slurm."""
+
+import asyncio
+import os
+import pwd
+import signal
+import subprocess
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+
+from packhorse.model import text
+from packhorse.model.errors import InvalidRequest
+
+COMMAND_SECONDS = 60
+
+
+def real_program(name: str, path: str) -> str | None:
+    """Like `shutil.which`, but it passes over the scripts by which Packhorse stands in for Slurm."""
+    for candidate in (os.path.join(folder, name) for folder in path.split(":") if os.path.isabs(folder)):
+        with suppress(OSError):
+            if os.path.isfile(candidate) and os.access(candidate, os.X_OK) and not _is_ours(candidate):
+                return candidate
+    return None
+
+
+async def run_as(account: pwd.struct_passwd, env: dict[str, str], words: Sequence[str], stdin: bytes) -> str:
+    """What the command prints. If it fails, the error has what it said."""
+    if os.getuid() not in (0, account.pw_uid):
+        raise InvalidRequest(f"The head is not root, so it cannot submit as {account.pw_name}.")
+    outcome: Future[str] = Future()
+
+    def work() -> None:
+        if outcome.set_running_or_notify_cancel():
+            try:
+                outcome.set_result(_run(account, env, words, stdin))
+            except Exception as error:
+                outcome.set_exception(error)
+
+    # uvloop cannot change the user, and a command that hangs must not take up one of the threads that the head shares.
+    threading.Thread(target=work, daemon=True).start()
+    return await asyncio.wrap_future(outcome)
+
+
+def _run(account: pwd.struct_passwd, env: dict[str, str], words: Sequence[str], stdin: bytes) -> str:
+    name, other = os.path.basename(words[0]), account.pw_uid != os.getuid()
+    try:
+        process = subprocess.Popen(
+            list(map(text.unescape, words)),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            cwd="/",
+            env=env,
+            start_new_session=True,
+            user=account.pw_uid if other else None,
+            group=account.pw_gid if other else None,
+            extra_groups=os.getgrouplist(account.pw_name, account.pw_gid) if other else None,
+        )
+    except OSError as error:
+        raise InvalidRequest(f"Cannot run {words[0]}: {error.strerror}.") from None
+    with process:
+        try:
+            output, complaint = (
+                each.decode(errors="replace").replace("\0", "") for each in process.communicate(stdin, COMMAND_SECONDS)
+            )
+        except subprocess.TimeoutExpired:
+            with suppress(OSError):
+                os.killpg(process.pid, signal.SIGKILL)
+            raise InvalidRequest(f"{name} did not answer within {COMMAND_SECONDS} s.") from None
+    if process.returncode:
+        raise InvalidRequest(" ".join(complaint.split())[-600:] or f"{name} ended with status {process.returncode}.")
+    return output
+
+
+def _is_ours(path: str) -> bool:
+    with suppress(PermissionError), open(path, "rb") as file:
+        start = file.read(2**16)
+        return start.startswith(b"#!") and (b" -m packhorse " in start or b"from packhorse.cli import" in start)
+    return False
