@@ -20,9 +20,10 @@ from packhorse.model import text
 from packhorse.model.filters import LENGTH_BYTES, FilterOutcome, FilterRun, frame
 from packhorse.model.hooks import LAST_OUTPUT, TIMED_OUT
 from packhorse.model.values import MAX_REQUEST_BYTES
+from packhorse.node import endings
 from packhorse.node.environment import Account
 from packhorse.node.posix import account, processes, scripts
-from packhorse.node.posix.paths import LaunchError
+from packhorse.node.refusals import LaunchError
 
 _CLEARING_SECONDS = 5
 
@@ -85,7 +86,7 @@ def _consult(run: FilterRun, own: Account) -> FilterOutcome:
     return outcome
 
 
-def _run(program: str, path: Path, run: FilterRun, own: Account) -> scripts.Ending:
+def _run(program: str, path: Path, run: FilterRun, own: Account) -> endings.Ending:
     folder = path.parent
     variables = run.variables | {"HOME": own.home, "USER": own.name, "LOGNAME": own.name, "TMPDIR": str(folder)}
     if run.token:
@@ -99,7 +100,7 @@ def _run(program: str, path: Path, run: FilterRun, own: Account) -> scripts.Endi
         _end_descendants()  # Or one could still write to the file.
 
 
-def _objection(program: str, ending: scripts.Ending, seconds: float) -> FilterOutcome:
+def _objection(program: str, ending: endings.Ending, seconds: float) -> FilterOutcome:
     said = LAST_OUTPUT + ending.last_output if ending.last_output else ""
     if ending.failure == f"exit code {ending.exit_code}":
         return FilterOutcome(ending.exit_code, f"{program} exited with code {ending.exit_code}.{said}")

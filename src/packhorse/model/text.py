@@ -5,7 +5,7 @@ client and the process each such byte B travels as the private-use character U+1
 range travels as its four bytes, which makes the mapping lossless.
 """
 
-import os
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -25,7 +25,7 @@ def escape(text: str) -> str:
 
 
 def unescape(text: str) -> str:
-    return text if text.isascii() else os.fsdecode(to_bytes(text))
+    return text if text.isascii() else to_bytes(text).decode(sys.getfilesystemencoding(), "surrogateescape")
 
 
 def to_bytes(text: str) -> bytes:

@@ -85,6 +85,7 @@ class Account(Struct, frozen=True):
     name: str
     home: str
     shell: str
+    """Empty on Windows, which has other variables for all of these."""
     sid: str
 
 
@@ -97,7 +98,8 @@ def lease_environment(
     """
     spec, job_env = order.task, _job_variables(order.job_env)
     system = {**system_file, **host.system}
-    user = {"HOME": account.home, "USER": account.name, "LOGNAME": account.name, "SHELL": account.shell, **user_files}
+    basics = {"HOME": account.home, "USER": account.name, "LOGNAME": account.name, "SHELL": account.shell}
+    user = {**(basics if account.shell else {}), **user_files}
     if spec.syntax is Syntax.HPC_PACK:
         user["USERPROFILE"] = account.home
     levels = {**system, **user, **order.cluster_env, **job_env, **spec.env}
@@ -107,7 +109,7 @@ def lease_environment(
     variables = {name: value for name, value in levels.items() if value is not None and name not in _OPTIONAL}
     if netmask := mpi.without_netmask(spec.command)[1]:
         variables[mpi.NETMASK_VARIABLE] = netmask
-    for_mpi = mpi.defaults(host.mpi_setup, variables)
+    for_mpi = mpi.defaults(host.mpi_setup, variables) if host.mpi_setup.launch_hosts else {}
     if spec.syntax is Syntax.SLURM or "SLURM_JOBID" in variables:
         for_mpi = {} if mpi.is_daemon(order) else for_mpi | mpi.IGNORING_SLURM
     if host.mpi_setup.agent and (host.gpu_share or gpus.VISIBLE in variables or session_wishes(order)):

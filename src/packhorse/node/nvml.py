@@ -3,6 +3,7 @@
 import ctypes
 import logging
 import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -16,7 +17,7 @@ log = logging.getLogger(__name__)
 
 Figure = TypeVar("Figure")
 
-_LIBRARY = "libnvidia-ml.so.1"
+_LIBRARY = "nvml.dll" if sys.platform == "win32" else "libnvidia-ml.so.1"
 
 
 class _Device(Struct):

@@ -11,6 +11,7 @@ import msgspec
 from packhorse.model.messages import Report
 
 _CHUNK_BYTES = 256 * 1024
+_BINARY: int = getattr(os, "O_BINARY", 0)
 _Extents = dict[int, tuple[int, int | None]]
 """Where each sub-task's output begins and ends in the file. None is "still growing"."""
 
@@ -21,7 +22,14 @@ class OutputStore:
         self._folder = folder
 
     def create(self, lease: str, error_stream: bool) -> int:
-        return os.open(self._path(lease, error_stream), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        return os.open(self._path(lease, error_stream), os.O_WRONLY | os.O_CREAT | os.O_APPEND | _BINARY, 0o600)
+
+    def drop_unsealed(self) -> None:
+        """For a node whose leases cannot outlive its manager."""
+        for path in self._folder.iterdir():
+            if path.suffix != ".index" and not Path(f"{path}.index").exists():
+                with suppress(OSError):
+                    path.unlink()
 
     def seal(self, report: Report) -> None:
         """Keep or drop the files of a lease that has ended."""
@@ -40,14 +48,15 @@ class OutputStore:
     def read(self, lease: str, number: int, error_stream: bool, offset: int, live: Report | None) -> Iterator[bytes]:
         """A sub-task's output from `offset` on. `live` describes the lease if it has not ended."""
         path = self._path(lease, error_stream)
-        with suppress(FileNotFoundError, KeyError, msgspec.DecodeError), open(path, "rb") as file:
+        with suppress(FileNotFoundError, KeyError, msgspec.DecodeError), open(path, "rb", buffering=0) as file:
             if live:
                 begin, end = _extents(live, error_stream)[number]
             else:
                 begin, end = msgspec.msgpack.decode(Path(f"{path}.index").read_bytes(), type=_Extents)[number]
             end = os.fstat(file.fileno()).st_size if end is None else end
             for position in range(begin + offset, end, _CHUNK_BYTES):
-                yield os.pread(file.fileno(), min(_CHUNK_BYTES, end - position), position)
+                file.seek(position)
+                yield file.read(min(_CHUNK_BYTES, end - position))
 
     def prune(self, total_bytes: int, seconds: float) -> None:
         """Delete sealed output that is too old or, oldest first, too much."""
@@ -59,8 +68,9 @@ class OutputStore:
         for modified, size, index in sorted(sealed, reverse=True):
             kept += size
             if kept > total_bytes or modified < oldest:
-                index.with_suffix("").unlink(missing_ok=True)
-                index.unlink(missing_ok=True)
+                with suppress(PermissionError):  # Windows keeps a file that is being read.
+                    index.with_suffix("").unlink(missing_ok=True)
+                    index.unlink(missing_ok=True)
 
     def _path(self, lease: str, error_stream: bool) -> str:
         return f"{self._folder}/{lease}.{'err' if error_stream else 'out'}"

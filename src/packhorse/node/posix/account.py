@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from packhorse.model import text
 from packhorse.node.environment import Account, Identity
 from packhorse.node.posix import processes
-from packhorse.node.posix.paths import LaunchError
+from packhorse.node.refusals import LaunchError
 
 _ASSIGNMENT = re.compile(r"""\s*(?:export\s+)?([A-Za-z_]\w*)\s*=\s*(?:"(.*)"|'(.*)'|(.*?))\s*""")
 _REFERENCE = re.compile(r"\$(?:(\w+)|\{(\w+)(?::([-+])((?:[^{}]|\{\w+\})*))?\})")

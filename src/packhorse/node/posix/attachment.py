@@ -10,8 +10,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from packhorse.model.streams import CHUNK_BYTES, COLUMNS_VARIABLE, OUTPUTS, ROWS_VARIABLE, USE_MPIEXEC
-from packhorse.node.posix.paths import LaunchError
 from packhorse.node.posix.rings import WINDOW_BYTES, Rings
+from packhorse.node.refusals import LaunchError
 
 DESCRIPTORS = 4
 """How many it takes from the node manager."""

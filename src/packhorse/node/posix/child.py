@@ -15,8 +15,8 @@ from msgspec import Struct
 
 from packhorse.model import text
 from packhorse.model.hooks import ScriptResult
-from packhorse.node.posix.paths import LaunchError
-from packhorse.node.posix.scripts import Ending
+from packhorse.node.endings import Ending
+from packhorse.node.refusals import LaunchError
 
 
 class Findings(Struct):

@@ -14,9 +14,10 @@ from functools import partial
 from packhorse.model import text, x11
 from packhorse.model.desktops import Seat
 from packhorse.model.hooks import Hook
+from packhorse.node import endings
 from packhorse.node.posix import logind, scripts
 from packhorse.node.posix.child import Journal
-from packhorse.node.posix.paths import LaunchError
+from packhorse.node.refusals import LaunchError
 
 AUTHORITY = ".authority"
 """After the path of the file with the number, this names the one with the cookie."""
@@ -44,10 +45,10 @@ def serve(line: str, path: str, variables: dict[bytes, bytes], journal: Journal)
     return journal.record(Hook.CONSOLE, text.unescape(line), partial(_run, line, path, variables)).exit_code
 
 
-def _run(line: str, path: str, variables: dict[bytes, bytes]) -> scripts.Ending:
+def _run(line: str, path: str, variables: dict[bytes, bytes]) -> endings.Ending:
     for login in logind.logins():
         if login.seat is Seat.CONSOLE and login.uid != os.getuid():
-            return scripts.Ending(1, f"{login.user} is logged in at the console, and a node has only one")
+            return endings.Ending(1, f"{login.user} is logged in at the console, and a node has only one")
     number = os.open(path := text.unescape(path), os.O_WRONLY | os.O_TRUNC)
     os.set_inheritable(number, True)
     options = "-displayfd", str(number), "-auth", path + AUTHORITY, "-nolisten", "tcp", "-noreset"

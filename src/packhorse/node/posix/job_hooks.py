@@ -9,7 +9,7 @@ from functools import partial
 from packhorse.model import text
 from packhorse.model.hooks import SCRATCH, SCRATCH_SECONDS, Hook
 from packhorse.model.messages import RunHook
-from packhorse.node import environment
+from packhorse.node import endings, environment
 from packhorse.node.posix import account, console, scripts
 from packhorse.node.posix.child import Child, Journal
 from packhorse.node.posix.launch import Process, encode
@@ -62,7 +62,7 @@ class HookLauncher:
             ending = journal.record(command.hook, script, run)
             if ending.failure and not command.hook.cleans_up:
                 return 1
-            exports |= {name: value for verb, name, value in scripts.commands(ending.stdout) if verb != "print"}
+            exports |= {name: value for verb, name, value in endings.commands(ending.stdout) if verb != "print"}
         late, deadline = time.monotonic() >= deadline, time.monotonic() + SCRATCH_SECONDS
         for path in folders.values() if command.hook is Hook.EPILOG else ():
             journal.record(SCRATCH, path, partial(_remove, path, variables, deadline))
@@ -76,7 +76,7 @@ def _own_path(path: str, node: str) -> str:
     return text.unescape(path if node == os.uname().nodename.partition(".")[0].lower() else f"{path}-{node}")
 
 
-def _make(path: str, owner: environment.Identity, variables: dict[bytes, bytes], deadline: float) -> scripts.Ending:
+def _make(path: str, owner: environment.Identity, variables: dict[bytes, bytes], deadline: float) -> endings.Ending:
     for _ in range(_TRIES):
         try:
             os.mkdir(path, 0o700)
@@ -84,11 +84,11 @@ def _make(path: str, owner: environment.Identity, variables: dict[bytes, bytes],
         except FileExistsError:  # Anyone may have put something there.
             _remove(path, variables, deadline)
         except OSError as error:
-            return scripts.Ending(1, f"cannot make it: {error.strerror}")
+            return endings.Ending(1, f"cannot make it: {error.strerror}")
         else:
-            return scripts.Ending(0)
-    return scripts.Ending(1, "something else keeps taking its name")
+            return endings.Ending(0)
+    return endings.Ending(1, "something else keeps taking its name")
 
 
-def _remove(path: str, variables: dict[bytes, bytes], deadline: float) -> scripts.Ending:
+def _remove(path: str, variables: dict[bytes, bytes], deadline: float) -> endings.Ending:
     return scripts.run(["/bin/sh", "-c", _REMOVE, path], variables, deadline)

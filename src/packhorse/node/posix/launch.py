@@ -17,8 +17,9 @@ from packhorse.model.values import INT32_MAX
 from packhorse.node import environment, hydra, mpi
 from packhorse.node.posix import account, attachment, display_ports, limits, sessions, shell
 from packhorse.node.posix.child import Child, Journal
-from packhorse.node.posix.paths import LaunchError, local_path, with_local_program
+from packhorse.node.posix.paths import local_path, with_local_program
 from packhorse.node.posix.task_hooks import Surroundings
+from packhorse.node.refusals import LaunchError
 
 Execute = Callable[[bytes, list[bytes], dict[bytes, bytes]], int]
 

@@ -9,24 +9,15 @@ from pathlib import Path
 import psutil
 
 from packhorse.model.messages import Core, Gpu, Hardware
+from packhorse.node.cores import offered
 from packhorse.node.posix.cgroups import own_cgroup
 
 
 def hardware(cores: int | None = None, position: int = 0, gpus: tuple[Gpu, ...] = ()) -> Hardware:
-    """The physical cores within this process's affinity and quota, or else any number of `cores`.
-
-    Node managers that share the machine pass their `position`, so that they take different cores while there are any.
-    """
+    """The physical cores within this process's affinity and quota, or else any number of `cores`."""
     physical = _physical_cores()
-    if cores is None:
-        offered = physical[: _quota() or len(physical)]
-    else:
-        threads = [Core(cpu, core.socket, (cpu,)) for core in physical for cpu in core.cpus]
-        real = physical if cores <= len(physical) else threads
-        offered = [real[(position * cores + index) % len(real)] for index in range(cores)]
-        if cores > len(real):
-            offered = [Core(index, core.socket, core.cpus) for index, core in enumerate(offered)]
-    return Hardware(tuple(sorted(offered, key=lambda core: core.id)), psutil.virtual_memory().total // 2**20, gpus)
+    count = cores or min(_quota() or len(physical), len(physical))
+    return Hardware(offered(physical, count, position if cores else 0), psutil.virtual_memory().total // 2**20, gpus)
 
 
 def records_identity(folder: Path) -> str:

@@ -6,14 +6,13 @@ import signal
 import time
 from contextlib import suppress
 
-from packhorse.model import text
 from packhorse.model.grammar import show_number
 from packhorse.model.hooks import TIMED_OUT
 from packhorse.model.messages import Outcome, Result, Stop, Work
+from packhorse.node.capture import Capture, latest_output
 from packhorse.node.posix import processes, spool
-from packhorse.node.posix.capture import PEEK_BYTES, Capture, end_of_file
 from packhorse.node.posix.launch import Process
-from packhorse.node.posix.paths import LaunchError
+from packhorse.node.refusals import LaunchError
 
 _KILL_SECONDS = 3
 """A process that survives SIGKILL for this long is left to the fork server and the node manager."""
@@ -109,8 +108,4 @@ class Run:
         return now < self._give_up_at
 
     def peek(self) -> bytes:
-        ends = [capture.end for capture in self.captures] + [
-            end_of_file(text.to_bytes(path)) for path in dict.fromkeys(self.process.files)
-        ]
-        ends = [end for end in ends if end]
-        return b"".join(end[-PEEK_BYTES // len(ends) :] for end in ends)
+        return latest_output(self.captures, self.process.files)

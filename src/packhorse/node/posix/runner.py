@@ -15,8 +15,8 @@ from packhorse.node.environment import Account
 from packhorse.node.posix import account, attachment, channel, limits, processes, spool
 from packhorse.node.posix.job_hooks import HookLauncher
 from packhorse.node.posix.launch import Launcher
-from packhorse.node.posix.paths import LaunchError
 from packhorse.node.posix.run import Run
+from packhorse.node.refusals import LaunchError
 
 _REAP_INTERVAL = 5
 """A tracer that detaches from the runner can swallow a SIGCHLD, which must not leave the run hanging."""

@@ -1,40 +1,16 @@
 """Finds and runs a site's hook scripts. This happens in a child of a runner, which may block."""
 
 import os
-import re
 import select
 import signal
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
-from msgspec import Struct
-
 from packhorse.model import script_patterns, text
-from packhorse.model.hooks import OUTPUT_CHARACTERS, TIMED_OUT
+from packhorse.model.hooks import TIMED_OUT
 from packhorse.model.script_patterns import MAX_MATCHES
-from packhorse.model.values import MAX_TEXT
-
-_KEPT_BYTES, _TAIL_BYTES = 2**20, 4096
-_COMMAND = re.compile(rb"^(export|unset|print) (.*)$", re.MULTILINE)
-
-
-class Ending(Struct):
-    exit_code: int
-    failure: str = ""
-    stdout: bytes = b""
-    """Its first megabyte."""
-    stderr: bytes = b""
-    """Its last."""
-    stdout_tail: bytes = b""
-
-    @property
-    def last_output(self) -> str:
-        """The last lines that were meant for people, as one."""
-        tails = _COMMAND.sub(b"", self.stdout_tail).strip(), self.stderr[-_TAIL_BYTES:]
-        said = b"\n".join(tails).decode(errors="replace")
-        lines = ["".join(filter(str.isprintable, " ".join(line.split()))) for line in said.splitlines() if line.strip()]
-        return " / ".join(lines[-3:])[-OUTPUT_CHARACTERS:]
+from packhorse.node.endings import KEPT_BYTES, Ending
 
 
 def matches(patterns: Iterable[str]) -> Iterator[str]:
@@ -65,18 +41,6 @@ def run(arguments: Sequence[str], variables: Mapping[bytes, bytes], deadline: fl
             os.close(descriptor)
 
 
-def commands(stdout: bytes) -> Iterator[tuple[str, str, str | None]]:
-    """The `export`, `unset` and `print` lines, as the verb, a name or the text, and the value. Others mean nothing."""
-    for verb, rest in _COMMAND.findall(stdout):
-        name, equals, value = text.from_bytes(rest).partition("=")
-        if verb == b"print":
-            yield "print", text.from_bytes(rest), None
-        elif b"\0" in rest or not 0 < len(name.strip()) <= 1024 or len(rest) > MAX_TEXT:
-            continue
-        elif bool(equals) == (verb == b"export"):
-            yield verb.decode(), name.strip(), value if equals else None
-
-
 def _watch(pid: int, out_reader: int, error_reader: int, deadline: float) -> Ending:
     ending, exited, poll = Ending(0), os.pidfd_open(pid), select.poll()
     for descriptor in (exited, out_reader, error_reader):
@@ -91,11 +55,9 @@ def _watch(pid: int, out_reader: int, error_reader: int, deadline: float) -> End
         if exited in ready:
             ready |= {each for each, _ in poll.poll(0)}
         if out_reader in ready:
-            data = os.read(out_reader, _KEPT_BYTES)
-            ending.stdout += data[: _KEPT_BYTES - len(ending.stdout)]
-            ending.stdout_tail = (ending.stdout_tail + data)[-_TAIL_BYTES:]
+            ending.hear_stdout(os.read(out_reader, KEPT_BYTES))
         if error_reader in ready:
-            ending.stderr = (ending.stderr + os.read(error_reader, _KEPT_BYTES))[-_KEPT_BYTES:]
+            ending.hear_stderr(os.read(error_reader, KEPT_BYTES))
     os.close(exited)
     code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
     ending.exit_code = code if code >= 0 else 128 - code

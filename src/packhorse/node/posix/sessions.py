@@ -9,12 +9,7 @@ from packhorse.model.desktops import SESSION_VARIABLES, Seat, Wish
 from packhorse.node.environment import ATTEMPT_VARIABLE, Account
 from packhorse.node.posix import console, logind, processes
 from packhorse.node.posix.logind import Login
-from packhorse.node.posix.paths import LaunchError
-
-_WORDS = {
-    Seat.CONSOLE: ("HPC_ATTACHTOCONSOLE", "console session"),
-    Seat.REMOTE: ("HPC_ATTACHTOSESSION", "remote desktop session"),
-}
+from packhorse.node.refusals import SESSION_WORDS, LaunchError, no_session
 
 
 def attach(wishes: Sequence[Wish], user: Account, own_console: str) -> dict[str, str]:
@@ -27,17 +22,15 @@ def attach(wishes: Sequence[Wish], user: Account, own_console: str) -> dict[str,
         if found := _variables(login, user.home, alone=len(own) == 1):
             return _runtime_folder() | found
     if insisting := next((wish for wish in wishes if wish.insists), None):
-        raise LaunchError(_refusal(insisting.seat, user.name, logins))
+        raise _refusal(insisting.seat, user.name, logins)
     return {}
 
 
-def _refusal(seat: Seat, user: str, logins: list[Login]) -> str:
-    (variable, session), there = _WORDS[seat], [login for login in logins if login.seat is seat]
+def _refusal(seat: Seat, user: str, logins: list[Login]) -> LaunchError:
+    (variable, session), there = SESSION_WORDS[seat], [login for login in logins if login.seat is seat]
     if any(login.uid == os.getuid() for login in there):
-        return f"{variable} is TRUE, but the display of {user}'s {session} cannot be found."
-    owners = ", ".join(sorted({login.user for login in there}))
-    found = f"The only one there belongs to {owners}" if len(there) == 1 else f"Those there belong to {owners}"
-    return f"{variable} is TRUE, but {user} has no {session} on this node. {found if there else 'Nobody has'}."
+        return LaunchError(f"{variable} is TRUE, but the display of {user}'s {session} cannot be found.")
+    return no_session(seat, user, [login.user for login in there])
 
 
 def _variables(login: Login, home: str, *, alone: bool) -> dict[str, str]:

@@ -14,10 +14,11 @@ from msgspec import Struct
 from packhorse.model import text
 from packhorse.model.hooks import USER_EPILOG, USER_PROLOG, TaskHooks
 from packhorse.model.messages import Start
+from packhorse.node import endings
 from packhorse.node.environment import HOOK_PATH
 from packhorse.node.posix import account, scripts
 from packhorse.node.posix.child import Journal
-from packhorse.node.posix.paths import LaunchError
+from packhorse.node.refusals import LaunchError
 
 
 class PluginTask(Struct, kw_only=True):
@@ -65,7 +66,7 @@ class Surroundings:
         for hook, script in self._scripts("TaskProlog", self._hooks.prologs, "--task-prolog", self._own_prolog):
             seen = self._seen(variables, os.getpid(), "prolog_task")
             ending = journal.record(hook, script, partial(scripts.run, [script], seen, math.inf))
-            for verb, name, value in scripts.commands(ending.stdout):
+            for verb, name, value in endings.commands(ending.stdout):
                 if verb == "print":
                     _say(1, text.to_bytes(name) + b"\n")
                 elif value is None:
@@ -137,16 +138,16 @@ class Surroundings:
             raise LaunchError(failed.describe())
 
 
-def _guarded(function: Callable[[PluginTask], object], task: PluginTask) -> scripts.Ending:
+def _guarded(function: Callable[[PluginTask], object], task: PluginTask) -> endings.Ending:
     try:
         function(task)
     except (Exception, SystemExit) as error:
-        return scripts.Ending(1, "".join(filter(str.isprintable, f"{type(error).__name__}: {error}")))
+        return endings.Ending(1, "".join(filter(str.isprintable, f"{type(error).__name__}: {error}")))
     finally:
         for stream in (sys.stdout, sys.stderr):  # This process ends by exec or _exit, and neither flushes.
             with suppress(OSError, ValueError):
                 stream.flush()
-    return scripts.Ending(0)
+    return endings.Ending(0)
 
 
 def _say(descriptor: int, data: bytes) -> None:

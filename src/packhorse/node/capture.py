@@ -4,6 +4,7 @@ import os
 import stat
 from contextlib import suppress
 
+from packhorse.model import text
 from packhorse.model.messages import EXCERPT_BYTES, Captured
 
 PEEK_BYTES = 2 * EXCERPT_BYTES
@@ -29,7 +30,14 @@ class Capture:
         return Captured(excerpt, self._size, self._spooled) if self._size else None
 
 
-def end_of_file(path: bytes) -> bytes:
+def latest_output(captures: list[Capture], files: list[str]) -> bytes:
+    """The ends of a run's streams, whether they are captured or go to files."""
+    ends = [capture.end for capture in captures] + [_end_of_file(text.to_bytes(path)) for path in dict.fromkeys(files)]
+    ends = [end for end in ends if end]
+    return b"".join(end[-PEEK_BYTES // len(ends) :] for end in ends)
+
+
+def _end_of_file(path: bytes) -> bytes:
     with suppress(OSError):
         if stat.S_ISREG((status := os.stat(path)).st_mode):
             with open(path, "rb") as file:
