@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench bench-scale bench-policy soak docs requirements
+.PHONY: demo test lint bench bench-scale bench-policy bench-services soak docs requirements
 
 demo: $(VENV)/.ready
 	@PATH="$(abspath $(BIN)):$$PATH" sh examples/pi/demo.sh
@@ -24,6 +24,9 @@ bench-scale: $(VENV)/.ready
 
 bench-policy: $(VENV)/.ready
 	$(BIN)/python benchmarks/policy.py
+
+bench-services: $(VENV)/.ready
+	$(BIN)/python benchmarks/services.py
 
 soak: $(VENV)/.ready
 	PACKHORSE_TEST_SEEDS=10000 $(BIN)/python -m pytest -n auto --timeout 0 tests/core/test_simulation.py

@@ -12,10 +12,14 @@ if TYPE_CHECKING:
     from packhorse.model.specs import JobSpec, TaskSpec
     from packhorse.model.states import JobState, TaskState, TaskType, Unit
     from packhorse.model.values import Bounds, Resources, Sweep
+    from packhorse.soa.exiting import on_exiting
+    from packhorse.soa.pickling import RemoteError
+    from packhorse.soa.public import Executor, Session
 
 __all__ = [
     "Bounds",
     "Cluster",
+    "Executor",
     "InvalidRequest",
     "Job",
     "JobInfo",
@@ -24,8 +28,10 @@ __all__ = [
     "NotAllowed",
     "NotFound",
     "PackhorseError",
+    "RemoteError",
     "Resources",
     "Result",
+    "Session",
     "Sweep",
     "TaskSpec",
     "TaskState",
@@ -33,16 +39,18 @@ __all__ = [
     "Unavailable",
     "Unit",
     "WrongState",
+    "on_exiting",
 ]
 
 _MODULES = ("model.errors", "model.states", "model.values", "model.specs", "model.api", "client.public")
+_MODULES_OF_SESSIONS = ("soa.exiting", "soa.pickling", "soa.public")
 
 if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.
 
     def __getattr__(name):
         import importlib
 
-        for module in _MODULES if name in __all__ else ():
+        for module in (*_MODULES, *_MODULES_OF_SESSIONS) if name in __all__ else ():
             if found := getattr(importlib.import_module(f"packhorse.{module}"), name, None):
                 globals()[name] = found
                 return found

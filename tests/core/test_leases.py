@@ -210,6 +210,17 @@ def test_a_service_fills_the_job_and_is_restarted_where_it_exits():
     assert [launch.number for launch in world.launches] == list(range(1, 10))
 
 
+def test_a_target_caps_growth_between_the_minimum_and_the_maximum_and_stops_nothing():
+    world = World(nodes=3)
+    job = world.submit(TaskSpec("sleep 20", type=TaskType.SERVICE), resources=Resources(2, 5), target_resources=1)
+    running = []
+    for target, seconds in ((1, 1), (3, 1), (9, 1), (3, 1), (3, 20), (0, 1)):
+        world.modify(job, target_resources=target)
+        world.advance(seconds)
+        running.append(world.job(job).counts.running)
+    assert running == [2, 3, 5, 5, 3, 5]
+
+
 def test_a_crashing_service_waits_longer_each_time_and_can_be_canceled_at_once():
     world = World(cores=1)
     job = world.submit(TaskSpec("exit 1", type=TaskType.SERVICE))

@@ -186,6 +186,7 @@ _SPECIAL: dict[type[Struct], dict[str, Form]] = {
         "cores_per_node": _bounds("CoresPerNode"),
         "memory_per_node": _bounds("Memory"),
         "hold_until": single("HoldUntil", _TIME),
+        "target_resources": _only_written(single("TargetResourceCount", g.INTEGER)),
         "progress": _only_written(single("Progress", g.INTEGER)),
         "progress_message": _only_written(single("ProgressMessage", g.TEXT)),
         "type": _only_written(single("JobType", g.TEXT)),

@@ -69,6 +69,9 @@ class JobSpec(Table, frozen=True, kw_only=True):
     resources: Annotated[Resources | None, prop(
         "Resources", _CORES, "How much the job holds at once. `*` is calculated from its tasks.",
         _RESOURCE_FLAGS)] = None
+    target_resources: Annotated[Count, prop(
+        "TargetResourceCount", g.INTEGER, "Unless 0, a cap on growth that can move while it runs. It stops no run.",
+        until=_ALWAYS)] = 0
     layout: Annotated[Layout | None, prop(
         "Layout", g.TEXT, "How the cores of each run are spread over nodes, as Slurm's `-n`, `-c` and `-N` say.",
         until=Until.CONFIGURING)] = None

@@ -16,7 +16,7 @@ def demand(job: Job) -> int:
     for task in map(job.task, job.ready[:_MOST_TASKS_COUNTED]):
         runs = INT32_MAX if task.spec.type is TaskType.SERVICE else len(task.ledger.pending)
         total += runs * task.spec.unit_range[1]
-    return min(total, job.maximum)
+    return min(total, max(job.growth_limit, job.busy))
 
 
 def is_due(cluster: Cluster) -> bool:

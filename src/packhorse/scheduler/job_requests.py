@@ -44,7 +44,17 @@ MAX_WAITS = 100_000
 MAX_ARRAY_BYTES = 4 * MAX_REQUEST_BYTES
 
 _ALWAYS_VALID = frozenset(
-    {"name", "project", "comment", "priority", "env", "custom_properties", "progress", "progress_message"}
+    {
+        "name",
+        "project",
+        "comment",
+        "priority",
+        "env",
+        "custom_properties",
+        "progress",
+        "progress_message",
+        "target_resources",
+    }
 )
 
 
@@ -89,7 +99,7 @@ def _elements(request: NewJob, array_id: int) -> list[Element | None]:
 
 def clone(cluster: Cluster, event: events.CloneJob) -> Receipt:
     source = cluster.job(event.job_id)
-    spec = replace(source.spec, hold_until=None, progress=None, progress_message="")
+    spec = replace(source.spec, hold_until=None, progress=None, progress_message="", target_resources=0)
     parents = precedence.unmet(cluster, spec, source.awaited_jobs)
     _check_admission(cluster, event.user)
     job = _new_job(cluster, event.user, spec, [task.spec for task in source.tasks], parents)

@@ -316,6 +316,11 @@ class Job(JobRecord, kw_only=True):
         return (asked.max if asked else None) or self.ceiling or INT32_MAX
 
     @property
+    def growth_limit(self) -> int:
+        """Unlike the maximum, it may be less than the job has busy."""
+        return min(self.maximum, max(self.spec.target_resources or INT32_MAX, self.minimum))
+
+    @property
     def submitted(self) -> bool:
         return self.state not in (JobState.CONFIGURING, JobState.EXTERNAL_VALIDATION) and not self.state.ended
 

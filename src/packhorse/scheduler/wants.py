@@ -50,7 +50,7 @@ def may_run(cluster: Cluster, job: Job) -> bool:
 def room(cluster: Cluster, job: Job) -> int:
     """How many more units it may have busy."""
     frozen = job.state is JobState.RUNNING and (not cluster.settings.grow or filters.is_undecided(cluster, job))
-    return max(min(job.held, job.maximum) if frozen else job.maximum, job.minimum) - job.busy
+    return max(min(job.held, job.growth_limit) if frozen else job.growth_limit, job.minimum) - job.busy
 
 
 def selectors(cluster: Cluster, job: Job) -> list[Selector]:

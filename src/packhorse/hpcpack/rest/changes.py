@@ -21,7 +21,7 @@ NO_TASK = TaskSpec("", syntax=Syntax.HPC_PACK)
 
 # Clients send these as a matter of course. The token has proved who calls, so a password has nothing to add.
 _PASSED_OVER: dict[type[Struct], tuple[str, ...]] = {
-    JobSpec: ("Password", "ClientSource", "ServiceName", "TargetResourceCount", "CanGrow", "CanShrink", "HasRuntime"),
+    JobSpec: ("Password", "ClientSource", "ServiceName", "CanGrow", "CanShrink", "HasRuntime"),
     TaskSpec: ("UserBlob", "RequestedNodeGroup", "HasRuntime"),
 }
 _BESIDE_THE_SPEC: dict[type[Struct], tuple[str, ...]] = {JobSpec: ("UserName", "ChildJobIds"), TaskSpec: ("UnitType",)}

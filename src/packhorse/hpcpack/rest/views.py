@@ -164,7 +164,7 @@ _JOB: dict[str, Callable[[JobView], object]] = {
     "AllocatedNodes": lambda view: ",".join(view.job.used_nodes),
     "IsBackfill": lambda view: view.job.backfilled,
     **dict.fromkeys(("CanGrow", "CanShrink"), lambda _view: True),
-    **dict.fromkeys(("ClientSource", "ServiceName", "TargetResourceCount", "ChildJobIds"), _unknown),
+    **dict.fromkeys(("ClientSource", "ServiceName", "ChildJobIds"), _unknown),
     **dict.fromkeys(("EndpointReference", "PlannedCoreCount"), _unknown),
 }
 _TASK: dict[str, Callable[[TaskView], object]] = {

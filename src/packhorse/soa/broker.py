@@ -1,0 +1,146 @@
+"""The broker's process: it submits the session's job, and does what the core says until the job has ended."""
+
+import asyncio
+import os
+import socket
+import sys
+import threading
+import time
+from contextlib import suppress
+from itertools import count
+from typing import cast
+
+from msgspec.structs import replace
+
+from packhorse.client import endpoints
+from packhorse.client.calls import Client
+from packhorse.model import api
+from packhorse.model.errors import PackhorseError, Unavailable
+from packhorse.soa import events
+from packhorse.soa.core import Broker
+from packhorse.soa.messages import TICKET_VARIABLE, Attach, Opening, Plan, from_line, to_line
+from packhorse.soa.steward import Steward, stop_job, warn
+from packhorse.soa.wire import INTRODUCTION_SECONDS, Stranger, Wire, tune
+
+TICK_SECONDS = 0.2
+LAST_WAIT_SECONDS = 60
+
+
+class Shell:
+    def __init__(self, plan: Plan, client: Client, job_id: int) -> None:
+        self.key, self.connections, self.peers = plan.ticket.key, dict[int, "Connection"](), count()
+        self.client_peer: int | None = None
+        self._client, self._job_id, self._parent = client, job_id, os.getppid()
+        self._core = Broker(job_id, plan.policy, time.monotonic())
+        self._loop = asyncio.get_running_loop()
+        self._steward = Steward(client, job_id, lambda event: self._loop.call_soon_threadsafe(self.tell, event))
+        self._end: asyncio.Future[events.End] = self._loop.create_future()
+
+    async def serve(self, listener: socket.socket) -> None:
+        server = await self._loop.create_server(lambda: Connection(self), sock=listener, backlog=socket.SOMAXCONN)
+        threading.Thread(target=self._steward.run, daemon=True).start()
+        while not self._end.done():
+            await asyncio.wait([self._end], timeout=TICK_SECONDS)
+            # A fork of the client may keep its connection open.
+            if self.client_peer in self.connections and os.getppid() != self._parent:
+                self.connections[self.client_peer].transport.abort()
+            self.tell(events.Tick())
+        end = self._end.result()
+        # The job first, as a host that finds no broker would cancel it.
+        await asyncio.to_thread(stop_job, self._client, self._job_id, end.reason, failed=end.failed)
+        server.close()
+        for connection in self.connections.values():
+            connection.transport.close()
+        with suppress(PackhorseError):
+            await asyncio.to_thread(self._client.wait, self._job_id, LAST_WAIT_SECONDS)
+
+    def tell(self, event: events.Event) -> None:
+        for effect in self._core.handle(event, time.monotonic()):
+            match effect:
+                case events.Send(peer, message) if connection := self.connections.get(peer):
+                    if not connection.transport.is_closing():
+                        connection.transport.write(connection.wire.seal(message))
+                case events.HangUp(peer) if connection := self.connections.get(peer):
+                    connection.transport.abort()
+                case events.Resize() | events.Retire() | events.Exclude():
+                    self._steward.orders.put(effect)
+                case events.Warn(text):
+                    warn(self._job_id, text)
+                case events.End():
+                    self._end.set_result(effect)
+
+
+class Connection(asyncio.Protocol):
+    def __init__(self, shell: Shell) -> None:
+        self._shell, self._peer, self.wire = shell, next(shell.peers), Wire(shell.key, "broker")
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+        self._shell.connections[self._peer] = self
+        self._probation = asyncio.get_running_loop().call_later(INTRODUCTION_SECONDS, self.transport.abort)
+        tune(transport.get_extra_info("socket"))
+        self.transport.write(self.wire.greeting)
+
+    def data_received(self, data: bytes) -> None:
+        try:
+            messages = self.wire.feed(data)
+        except Stranger:
+            self.transport.abort()
+            return
+        for message in messages:
+            self._probation.cancel()
+            if isinstance(message, Attach):
+                self._shell.client_peer = self._peer
+            self._shell.tell(events.Heard(self._peer, message))
+
+    def connection_lost(self, _error: Exception | None) -> None:
+        self._probation.cancel()
+        del self._shell.connections[self._peer]
+        self._shell.tell(events.Left(self._peer))
+
+
+def _listen(address: str) -> socket.socket:
+    if sys.platform != "win32":  # Each host takes a descriptor.
+        import resource
+
+        with suppress(ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    try:
+        return socket.create_server((address, 0), family=socket.AF_INET6 if ":" in address else socket.AF_INET)
+    except OSError as error:
+        raise Unavailable(f"The broker cannot listen on {address}: {error.strerror}.") from None
+
+
+def _submit(client: Client, plan: Plan, port: int) -> int:
+    ticket = to_line(replace(plan.ticket, port=port))
+    task = replace(plan.task, env=plan.task.env | {TICKET_VARIABLE: ticket})
+    return client.create_job(api.NewJob(spec=replace(plan.job, target_resources=1), tasks=[task])).job_id
+
+
+def _answer(opening: Opening) -> None:
+    with suppress(OSError):  # If the client has gone already, the core will notice that it never came.
+        os.write(sys.stdout.fileno(), f"{to_line(opening)}\n".encode())
+
+
+async def _serve(plan: Plan, client: Client, job_id: int, listener: socket.socket) -> None:
+    await Shell(plan, client, job_id).serve(listener)
+    os._exit(0)  # The steward's thread has no more use, and must not find its loop closed.
+
+
+def main() -> None:
+    if not (line := sys.stdin.readline()):
+        return
+    plan = from_line(line, Plan)
+    try:
+        client, listener = Client(endpoints.find(plan.scheduler, plan.token)), _listen(plan.listen_on)
+        port = listener.getsockname()[1]
+        job_id = _submit(client, plan, port)
+    except PackhorseError as error:
+        _answer(Opening(status=error.status, error=str(error)))
+    else:
+        _answer(Opening(job_id=job_id, port=port))
+        asyncio.run(_serve(plan, client, job_id, listener))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,214 @@
+"""The broker's decisions, with no I/O and no clock.
+
+A call is in one place at a time: the queue, or the hands of one host. It leaves with one reply, and whatever is heard
+of it from anywhere else is ignored. An idle host gets one batch, sized by how long calls have been taking. The client
+may have two batches here for each host and holds the rest back, which bounds our memory and lets it cancel them.
+"""
+
+from collections import deque
+
+from msgspec import Struct
+
+from packhorse.model.text import plural
+from packhorse.soa import events, messages
+from packhorse.soa.events import Effect, End, Event, HangUp, Resize, Retire, Send
+from packhorse.soa.messages import FULL_BYTES, Call, Outcome, Reply
+from packhorse.soa.registration import Policy
+from packhorse.soa.startups import Startups
+
+BATCH_SECONDS = 0.02
+MAX_BATCH = 500
+GROWTH = 4
+"""Neither a batch nor the job grows by more than this factor on what has been seen to work."""
+ATTACH_SECONDS = 60
+
+
+class _Host(Struct):
+    node: str
+    number: int
+    calls: dict[int, Call] = {}
+
+
+class Broker:
+    def __init__(self, job_id: int, policy: Policy, now: float) -> None:
+        self._job_id, self._policy, self._now = job_id, policy, now
+        self._effects: list[Effect] = []
+        self._startups = Startups(policy.endpoint_not_found_retry_period)
+        self._client: int | None = None
+        self._deadline: float | None = now + ATTACH_SECONDS
+        self._ended = False
+        self._hosts: dict[int, _Host] = {}
+        self._serving: set[int] = set()
+        self._idle_since: dict[int, float] = {}
+        self._queue: deque[Call] = deque()
+        self._losses: dict[int, int] = {}
+        self._replies: list[Reply] = []
+        self._unanswered = self._backlog = self._window = 0
+        self._batch_size = self._target = self._minimum = 1
+        self._was_saturated = False
+
+    def handle(self, event: Event, now: float) -> list[Effect]:
+        if self._ended:
+            return []
+        self._now, self._effects = now, []
+        match event:
+            case events.Heard(peer, message) if peer in self._hosts:
+                self._hear_host(peer, message)
+            case events.Heard(peer, message) if peer == self._client:
+                self._hear_client(message)
+            case events.Heard(peer, message):
+                self._meet(peer, message)
+            case events.Left(peer) if peer in self._hosts:
+                self._lose_host(peer)
+            case events.Left(peer) if peer == self._client:
+                self._lose_client()
+            case events.Tick() if self._deadline is not None and now >= self._deadline:
+                self._end("The session's client has gone.", failed=True)
+            case events.Tick():
+                self._resize()
+            case events.Survey():
+                self._take_survey(event)
+            case events.JobEnded(reason):
+                self._end(reason, failed=True)
+            case events.ExclusionRefused(order, cause):
+                self._end(f"The job cannot do without {order.node}. {cause} {order.reason}", failed=True)
+        if not self._ended:
+            self._deal()
+            self._tell_client()
+        return self._effects
+
+    def _meet(self, peer: int, message: messages.ToBroker) -> None:
+        if isinstance(message, messages.Hello):
+            self._hosts[peer] = _Host(message.node, message.number)
+        elif isinstance(message, messages.Attach) and self._client is None:
+            self._client, self._deadline = peer, None
+        else:
+            return  # The last words of a host that we have given up.
+        self._effects.append(Send(peer, messages.Welcome(self._job_id)))
+
+    def _hear_client(self, message: messages.ToBroker) -> None:
+        match message:
+            case messages.Requests(calls, backlog):
+                self._backlog = backlog
+                self._queue += calls
+                self._unanswered += len(calls)
+            case messages.Close():
+                self._end("The session was closed.", failed=False)
+
+    def _hear_host(self, peer: int, message: messages.ToBroker) -> None:
+        host = self._hosts[peer]
+        if isinstance(message, messages.Ready):
+            self._startups.came_up(host.node, host.number)
+            self._serving.add(peer)
+        elif isinstance(message, messages.Report):
+            for reply in message.replies:
+                if host.calls.pop(reply.id, None):
+                    self._answer(reply)
+            self._queue.extendleft(host.calls.pop(each) for each in reversed(message.unstarted) if each in host.calls)
+            self._learn(message)
+            if message.leaving:
+                self._stop_dealing_to(peer)
+        if not host.calls and peer in self._serving:
+            self._idle_since.setdefault(peer, self._now)
+        elif not host.calls:
+            self._dismiss(peer)
+
+    def _learn(self, report: messages.Report) -> None:
+        if done := len(report.replies):
+            fitting = int(BATCH_SECONDS * done / max(report.seconds, 1e-9))
+            self._batch_size = max(1, min(fitting, max(self._batch_size, GROWTH * done), MAX_BATCH))
+        # What comes after a pause may be quite other work.
+        if report.unstarted or not (self._unanswered or self._backlog):
+            self._batch_size = 1
+
+    def _deal(self) -> None:
+        if self._client is None:  # Nobody would hear the replies.
+            self._unanswered -= len(self._queue)
+            self._queue.clear()
+        while self._queue and self._idle_since:
+            peer, _ = self._idle_since.popitem()  # The latest, so that hosts that are not needed stay idle, and retire.
+            batch = self._next_batch()
+            self._hosts[peer].calls = {call.id: call for call in batch}
+            self._effects.append(Send(peer, messages.Batch(batch)))
+
+    def _next_batch(self) -> list[Call]:
+        """A call that was on a lost host goes alone, so that if it is the one that kills hosts, no other is blamed."""
+        queue = self._queue
+        batch = [queue.popleft()]
+        size, most = len(batch[0].payload), 1 if batch[0].id in self._losses else self._batch_size
+        while queue and len(batch) < most and size < FULL_BYTES and queue[0].id not in self._losses:
+            size += len(queue[0].payload)
+            batch.append(queue.popleft())
+        return batch
+
+    def _answer(self, reply: Reply) -> None:
+        self._losses.pop(reply.id, None)
+        self._unanswered -= 1
+        self._replies.append(reply)
+
+    def _tell_client(self) -> None:
+        replies, self._replies = self._replies, []
+        window = 2 * self._batch_size * len(self._serving)
+        if self._client is not None and (replies or window != self._window):
+            self._window = window
+            self._effects.append(Send(self._client, messages.Replies(replies, window)))
+
+    def _lose_client(self) -> None:
+        self._client, self._backlog, self._deadline = None, 0, self._now + self._policy.session_idle_timeout
+
+    def _lose_host(self, peer: int) -> None:
+        host = self._hosts[peer]
+        self._dismiss(peer)
+        for call in reversed(host.calls.values()):
+            losses = self._losses[call.id] = self._losses.get(call.id, 0) + 1
+            if losses <= self._policy.message_resend_limit:
+                self._queue.appendleft(call)
+            else:
+                problem = (
+                    f"The call lost its host {plural(losses, 'time')}, which is past MessageResendLimit. "
+                    f"See `packhorse task view {self._job_id}.1.{host.number}` for the last, on {host.node}."
+                )
+                self._answer(Reply(call.id, Outcome.LOST, problem.encode()))
+
+    def _stop_dealing_to(self, peer: int) -> None:
+        self._serving.discard(peer)
+        self._idle_since.pop(peer, None)
+
+    def _dismiss(self, peer: int) -> None:
+        self._stop_dealing_to(peer)
+        del self._hosts[peer]
+        self._effects.append(HangUp(peer))
+
+    def _take_survey(self, survey: events.Survey) -> None:
+        self._minimum = survey.minimum
+        ended = {run.number for run in survey.ended}
+        # A node that loses power closes no connection, but the head notices.
+        for peer in [peer for peer, host in self._hosts.items() if host.number in ended]:
+            self._lose_host(peer)
+        self._effects += self._startups.review(survey, self._now)
+
+    def _resize(self) -> None:
+        """Grow while calls wait and no host does. Shrink by the hosts that have been idle for long."""
+        calls = self._unanswered + self._backlog
+        saturated = bool(self._queue or self._backlog) and not self._idle_since
+        stale = self._now - self._policy.service_host_idle_timeout
+        surplus = max(0, len(self._serving) - self._minimum)
+        retiring = [peer for peer, since in self._idle_since.items() if since <= stale][:surplus]
+        staying = len(self._serving) - len(retiring)
+        if saturated and self._was_saturated:
+            target = max(self._target, min(calls, GROWTH * max(staying, 1)))
+        else:
+            target = min(self._target, max(staying, 1 if retiring else calls, 1))
+        self._was_saturated = saturated
+        if target != self._target:  # First, or the scheduler would replace the hosts that retire.
+            self._target = target
+            self._effects.append(Resize(target))
+        for peer in retiring:
+            self._stop_dealing_to(peer)
+            self._effects.append(Retire(self._hosts[peer].number))
+
+    def _end(self, reason: str, *, failed: bool) -> None:
+        self._ended = True
+        if self._client is not None:
+            self._effects.append(Send(self._client, messages.Ended(reason)))
+        self._effects.append(End(reason, failed))

@@ -1,0 +1,165 @@
+"""A host: one sub-task of a session's job. Calls run in its main thread, while another listens to the broker."""
+
+import operator
+import os
+import select
+import signal
+import socket
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from packhorse.model.errors import PackhorseError
+from packhorse.soa import dialing, exiting, loading, pickling
+from packhorse.soa.messages import (
+    FULL_BYTES,
+    TICKET_VARIABLE,
+    Batch,
+    Call,
+    Functions,
+    Hello,
+    Ready,
+    Reply,
+    Report,
+    Ticket,
+    from_line,
+)
+from packhorse.soa.wire import Channel
+
+OVERDUE_SECONDS = 0.1
+"""A batch that takes this long is broken up, so that one long call keeps neither replies nor other calls waiting."""
+
+_STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGINT", "SIGBREAK") if hasattr(signal, name)]
+
+
+class Host:
+    def __init__(self, channel: Channel, node: str) -> None:
+        self._channel, self._node = channel, node
+        self._changed = threading.Condition()
+        self._waiting: deque[Call] = deque()
+        self._replies: list[Reply] = []
+        self._seconds, self._bytes = 0.0, 0
+        self._began: float | None = None
+        self._leaving = False
+        self._callbacks = threading.Thread(target=exiting.run_callbacks)
+
+    def serve(self, service: Callable[..., Any]) -> NoReturn:
+        with self._changed:
+            if not self._leaving:
+                self._channel.send(Ready())
+        while True:
+            with self._changed:
+                if self._replies and (not self._waiting or self._bytes >= FULL_BYTES):
+                    self._report()
+                while not self._waiting:
+                    self._changed.wait()
+                call, began = self._waiting.popleft(), time.perf_counter()
+                self._began = self._began or began
+            reply = pickling.answer(service, call, self._node)
+            with self._changed:
+                self._replies.append(reply)
+                self._seconds += time.perf_counter() - began
+                self._bytes += len(reply.payload)
+
+    def listen(self, signals: socket.socket) -> NoReturn:
+        """The broker hangs up on a host that is leaving once that has no call, and on every host at the end."""
+        with suppress(OSError):
+            while True:
+                self._listen_once(signals)
+        with self._changed:
+            asked_to_leave = self._leaving
+            self._waiting.clear()
+            self._leave()
+        if not asked_to_leave:
+            dialing.cancel_job_if_orphaned(self._channel.address)
+        self._callbacks.join()
+        _exit(0)
+
+    def _listen_once(self, signals: socket.socket) -> None:
+        with self._changed:
+            timeout = OVERDUE_SECONDS if self._waiting or self._replies else None
+        readable, _, _ = select.select([self._channel.fileno(), signals.fileno()], [], [], timeout)
+        if self._channel.fileno() in readable:
+            self._channel.read()
+        stopping = signals.fileno() in readable and any(number in _STOP_SIGNALS for number in signals.recv(256))
+        with self._changed:
+            while self._channel.inbox:
+                batch = self._channel.inbox.popleft()
+                assert isinstance(batch, Batch)
+                self._waiting += batch.calls
+                self._began = None
+            if stopping:
+                self._leave()
+            if self._leaving or (self._began and time.perf_counter() - self._began >= OVERDUE_SECONDS):
+                self._report(hand_back=True)
+            self._changed.notify()
+
+    def _leave(self) -> None:
+        if not self._leaving:
+            self._leaving = True
+            self._callbacks.start()
+
+    def _report(self, *, hand_back: bool = False) -> None:
+        unstarted = [self._waiting.popleft().id for _ in range(len(self._waiting) * hand_back)]
+        self._channel.send(Report(self._replies, self._seconds, unstarted, self._leaving))
+        self._replies, self._seconds, self._bytes = [], 0, 0
+
+
+def _catch_signals() -> socket.socket:
+    """A handler alone would wait for the main thread, which may be deep in a library's call."""
+    reader, writer = socket.socketpair()
+    writer.setblocking(False)
+    signal.set_wakeup_fd(writer.fileno())
+    for number in _STOP_SIGNALS:  # The handler writes too, in case the service takes the descriptor's place.
+        signal.signal(number, lambda number, _frame: writer.send(bytes([number])))
+    if sys.platform != "win32":
+        os.register_at_fork(after_in_child=_release_signals)
+    return reader
+
+
+def _release_signals() -> None:
+    """What a service forks must die of a signal as usual, and not make the host leave."""
+    signal.set_wakeup_fd(-1)
+    for number in _STOP_SIGNALS:
+        signal.signal(number, signal.SIG_DFL)
+
+
+def _load(service: str | Functions) -> Callable[..., Any]:
+    if isinstance(service, str):
+        return loading.load(service)
+    if not sys.version.startswith(f"{service.python}."):
+        raise PackhorseError(f"Functions from Python {service.python} cannot run on {sys.version.split()[0]}.")
+    sys.path[:0] = [folder for folder in service.path if folder not in sys.path]
+    return operator.call
+
+
+def _exit(status: int) -> NoReturn:
+    """It waits neither for a call whose reply nobody wants, nor for a service's threads."""
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(Exception):
+            stream.flush()
+    os._exit(status)
+
+
+def main() -> NoReturn:
+    try:
+        ticket, node = from_line(os.environ.pop(TICKET_VARIABLE), Ticket), os.environ["PACKHORSE_NODE"]
+        host = Host(dialing.reach(ticket, Hello(node, int(os.environ["CCP_TASKINSTANCEID"]))), node)
+        threading.Thread(target=host.listen, args=[_catch_signals()], daemon=True).start()
+        with suppress(OSError):  # On a node without the client's folder, it stays in the home folder.
+            os.chdir(ticket.folder)
+            os.environ["PWD"] = ticket.folder
+        host.serve(_load(ticket.service))
+    except PackhorseError as error:
+        print(error, file=sys.stderr)
+    except BaseException as error:
+        sys.excepthook(type(error), error, error.__traceback__)
+    _exit(1)
+
+
+if __name__ == "__main__":
+    main()

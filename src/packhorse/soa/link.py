@@ -1,0 +1,218 @@
+"""The client's end of a session: its broker's process, the calls that wait for room there, and their futures."""
+
+import atexit
+import os
+import subprocess
+import sys
+import threading
+from collections import OrderedDict
+from concurrent.futures import BrokenExecutor, Future
+from contextlib import suppress
+from itertools import count
+from typing import Any
+
+from packhorse.client.calls import Client
+from packhorse.model.errors import Unavailable, error_for
+from packhorse.soa import messages, pickling
+from packhorse.soa.messages import FULL_BYTES, Call, Opening, Plan, from_line, to_line
+from packhorse.soa.steward import stop_job
+from packhorse.soa.wire import Channel
+
+BACKLOG_SECONDS = 0.1
+"""How soon the broker hears that the backlog has changed, if no call goes to it."""
+
+
+class SessionEnded(Unavailable, BrokenExecutor):
+    pass
+
+
+class _Future(Future[Any]):
+    """It counts as running from when it is sent to the broker."""
+
+    def __init__(self, link: "Link", number: int) -> None:
+        super().__init__()
+        self._link, self._number = link, number
+
+    def cancel(self) -> bool:
+        if canceled := super().cancel():
+            self._link.withdraw(self._number)
+        return canceled
+
+
+class Link:
+    """One thread sends and one receives, so neither a large request nor a caller's callback blocks the other way."""
+
+    def __init__(self, client: Client, plan: Plan, *, finish_at_exit: bool) -> None:
+        self._client, self._pid, self._finish_at_exit = client, os.getpid(), finish_at_exit
+        self._threshold = plan.policy.message_throttle_start_threshold
+        self._broker, self._channel = _start_broker(plan)
+        self.job_id = self._channel.job_id
+        self._lock = threading.RLock()
+        self._sendable, self._roomy = threading.Condition(self._lock), threading.Condition(self._lock)
+        self._numbers = count()
+        self._waiting: OrderedDict[int, tuple[_Future, bytes]] = OrderedDict()
+        self._sent: dict[int, _Future] = {}
+        self._window = self._told_backlog = 0
+        self._closing = self._abandoning = False
+        self._ended = ""
+        self._gone = threading.Event()
+        self._receiver = threading.Thread(target=self._receive, name="packhorse-replies", daemon=True)
+        self._receiver.start()
+        threading.Thread(target=self._send, name="packhorse-requests", daemon=True).start()
+        atexit.register(self._at_exit)
+
+    @property
+    def is_full(self) -> bool:
+        return len(self._waiting) >= self._threshold
+
+    def wait_for_room(self) -> None:
+        # A callback runs in the thread that makes room.
+        if self.is_full and threading.current_thread() is not self._receiver:
+            with self._lock:
+                self._roomy.wait_for(lambda: not self.is_full or self._closing)
+
+    def submit(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Future[Any]:
+        future = _Future(self, number := next(self._numbers))
+        try:
+            payload = pickling.dump((arguments, keywords))
+        except Exception as error:
+            self.check_open()
+            future.set_exception(error)
+            return future
+        with self._lock:
+            self.check_open()
+            self._waiting[number] = future, payload
+            if len(self._waiting) == 1:  # Those that join a backlog are noticed within BACKLOG_SECONDS.
+                self._sendable.notify()
+        return future
+
+    def check_open(self) -> None:
+        if self._closing:
+            raise RuntimeError("The session is closed, and takes no more calls.")
+        if self._ended:
+            raise SessionEnded(self._ended)
+        if self._pid != os.getpid():
+            raise RuntimeError("A session works only in the process that opened it, and not in a fork.")
+
+    def withdraw(self, number: int) -> None:
+        with self._lock:
+            if entry := self._waiting.pop(number, None):
+                entry[0].set_running_or_notify_cancel()
+                self._sendable.notify()
+                self._roomy.notify_all()
+
+    def close(self, *, cancel: bool = False, abandon: bool = False) -> None:
+        """End the session after its calls; with `cancel`, after those that were sent; with `abandon`, now."""
+        if self._pid != os.getpid():
+            return
+        with self._lock:
+            self._closing, self._abandoning = True, self._abandoning or abandon
+            unsent = [future for future, _ in self._waiting.values()] if cancel or abandon else []
+            self._sendable.notify()
+            self._roomy.notify_all()
+        for future in reversed(unsent):
+            future.cancel()
+
+    def wait(self) -> None:
+        """Return when the broker has exited, which it does after the job. Ctrl-C abandons the calls."""
+        if self._pid == os.getpid() and threading.current_thread() is not self._receiver:
+            try:
+                self._gone.wait()
+            except KeyboardInterrupt:
+                self.close(abandon=True)
+                raise
+
+    def _at_exit(self) -> None:
+        self.close(abandon=not self._finish_at_exit)
+        self.wait()
+
+    def _send(self) -> None:
+        message = None
+        while not isinstance(message, messages.Close):
+            with self._lock:
+                message = self._next_message()
+            self._channel.send(message)
+
+    def _next_message(self) -> messages.ToBroker:
+        while not (self._ended or self._abandoning or (self._closing and not self._waiting and not self._sent)):
+            calls = self._take_calls()
+            if calls or len(self._waiting) != self._told_backlog:
+                self._told_backlog = len(self._waiting)
+                return messages.Requests(calls, self._told_backlog)
+            self._sendable.wait(BACKLOG_SECONDS if self._waiting else None)
+        return messages.Close()
+
+    def _take_calls(self) -> list[Call]:
+        calls, size = [], 0
+        while self._waiting and len(self._sent) < self._window and size < FULL_BYTES:
+            number, (future, payload) = self._waiting.popitem(last=False)
+            if future.set_running_or_notify_cancel():
+                self._sent[number] = future
+                calls.append(Call(number, payload))
+                size += len(payload)
+            self._roomy.notify_all()
+        return calls
+
+    def _receive(self) -> None:
+        try:
+            while isinstance(message := self._channel.receive(), messages.Replies):
+                self._take_replies(message)
+            assert isinstance(message, messages.Ended)
+            self._fail_the_rest(message.reason)
+        except OSError:
+            self._fail_the_rest(reason := "The session's broker has gone.")
+            stop_job(self._client, self.job_id, reason)
+        finally:
+            self._channel.close()
+            self._client.close()
+            self._broker.wait()
+            atexit.unregister(self._at_exit)
+            self._gone.set()
+
+    def _take_replies(self, message: messages.Replies) -> None:
+        with self._lock:
+            self._window = message.window
+            futures = [self._sent.pop(reply.id) for reply in message.replies]
+            if self._waiting or self._closing:
+                self._sendable.notify()
+        for future, reply in zip(futures, message.replies, strict=True):
+            pickling.settle(future, reply)
+
+    def _fail_the_rest(self, reason: str) -> None:
+        with self._lock:
+            self._ended = reason
+            unsent = [future for future, _ in self._waiting.values() if future.set_running_or_notify_cancel()]
+            futures = [*self._sent.values(), *unsent]
+            self._waiting.clear()
+            self._sent.clear()
+            self._sendable.notify()
+            self._roomy.notify_all()
+        for future in futures:
+            future.set_exception(SessionEnded(reason))
+
+
+def _start_broker(plan: Plan) -> tuple["subprocess.Popen[str]", Channel]:
+    broker = subprocess.Popen(
+        [sys.executable, "-P", "-m", "packhorse.soa.broker"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+        # Ctrl-C must not reach it, since it is what ends the job.
+        start_new_session=True,
+        creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+    )
+    assert broker.stdin and broker.stdout
+    with suppress(BrokenPipeError), broker.stdin:
+        print(to_line(plan), file=broker.stdin)
+    with broker.stdout:
+        line = broker.stdout.readline()
+    if not line:
+        raise Unavailable(f"The session's broker exited with {broker.wait()} as it started.")
+    if (opening := from_line(line, Opening)).error:
+        broker.wait()
+        raise error_for(opening.status, opening.error)
+    address = plan.listen_on if plan.listen_on in plan.ticket.addresses else "127.0.0.1"
+    try:
+        return broker, Channel(address, opening.port, plan.ticket.key, messages.Attach())
+    except OSError as error:
+        raise Unavailable(f"Cannot reach the session's broker at {address}: {error.strerror or error}.") from None

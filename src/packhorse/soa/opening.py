@@ -1,0 +1,78 @@
+"""Plans a session: what its hosts run, and where its broker listens."""
+
+import os
+import secrets
+import sys
+from contextlib import suppress
+
+from msgspec.structs import asdict, replace
+
+from packhorse.client import endpoints
+from packhorse.client.calls import Client
+from packhorse.model.errors import NotAllowed
+from packhorse.model.specs import JobSpec, TaskSpec
+from packhorse.model.states import TaskType
+from packhorse.soa import network, registration
+from packhorse.soa.link import Link
+from packhorse.soa.messages import Functions, Plan, Ticket
+from packhorse.soa.registration import PATH_VARIABLE, Policy, Registration
+
+EXCLUSION_SECONDS = 30
+"""Ample time for a broker to have a node excluded, once that is due."""
+
+
+def open_service(name: str, job: JobSpec, scheduler: str | None, token: str | None) -> Link:
+    client = Client(endpoints.find(scheduler, token))
+    if PATH_VARIABLE in os.environ and PATH_VARIABLE not in job.env:
+        job = replace(job, env=job.env | {PATH_VARIABLE: ";".join(registration.folders(os.environ[PATH_VARIABLE]))})
+    found = registration.find(name, _variable(PATH_VARIABLE, job, client))
+    return Link(client, _plan(client, name, found, job, scheduler, token), finish_at_exit=False)
+
+
+def open_functions(python: str, job: JobSpec, scheduler: str | None, token: str | None) -> Link:
+    client = Client(endpoints.find(scheduler, token))
+    functions = Functions("{}.{}".format(*sys.version_info), [os.path.abspath(folder) for folder in sys.path])
+    unregistered = Registration(service="", python=python)
+    return Link(client, _plan(client, functions, unregistered, job, scheduler, token), finish_at_exit=True)
+
+
+def _plan(
+    client: Client,
+    service: str | Functions,
+    found: Registration,
+    job: JobSpec,
+    scheduler: str | None,
+    token: str | None,
+) -> Plan:
+    name = service if isinstance(service, str) else "Executor"
+    place = network.choose(_variable(network.PREFIX_VARIABLE, job, client), client.endpoint)
+    variables: dict[str, str | None] = {"CCP_TASK_NOTIFY": "CTRL_BREAK", "PYTHONUNBUFFERED": "1"}
+    if not found.python and os.environ.get("PYTHONPATH") and "PYTHONPATH" not in job.env:
+        # Our own Python may need it to find Packhorse.
+        variables["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, os.environ["PYTHONPATH"].split(os.pathsep)))
+    command = [found.python or sys.executable, "-P", "-m", "packhorse.soa.host"]
+    return Plan(
+        scheduler=scheduler,
+        token=token,
+        job=replace(job, name=job.name or name, custom_properties={"Service": name, **job.custom_properties}),
+        task=TaskSpec(command, name="host", type=TaskType.SERVICE, env={**variables, **found.environment_variables}),
+        ticket=Ticket(
+            addresses=place.addresses,
+            key=secrets.token_bytes(32),
+            patience=found.endpoint_not_found_retry_period + EXCLUSION_SECONDS,
+            folder=os.getcwd(),
+            service=service,
+        ),
+        listen_on=place.listen_on,
+        policy=Policy(**{field: getattr(found, field) for field in asdict(Policy())}),
+    )
+
+
+def _variable(name: str, job: JobSpec, client: Client) -> str:
+    """The job's value, else ours, else the cluster's."""
+    if name in job.env or name in os.environ:
+        return job.env.get(name, os.environ.get(name)) or ""
+    with suppress(NotAllowed):  # A task may not ask, but it has been given the cluster's variables already.
+        return client.variables().get(name, "")
+    client.nodes()  # If it was the caller who was refused, this says so.
+    return ""

@@ -1,0 +1,113 @@
+"""The classes of the public Python API for sessions."""
+
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from concurrent import futures
+from concurrent.futures import Future
+from queue import SimpleQueue
+from types import TracebackType
+from typing import Any, ParamSpec, Self, TypeVar, cast
+
+from msgspec.structs import replace
+
+from packhorse.model.specs import JobSpec
+from packhorse.model.values import Resources
+from packhorse.soa import opening
+from packhorse.soa.pickling import Pickled
+
+Request = TypeVar("Request")
+Value = TypeVar("Value")
+Parameters = ParamSpec("Parameters")
+
+
+class Session:
+    """Calls a registered service, on hosts that are the sub-tasks of a job of its own. Threads may share it.
+
+    `job` gives that job's properties, and `scheduler` and `token` are as for `Cluster`. It does not wait for a host.
+    """
+
+    def __init__(
+        self, service: str, *, job: JobSpec | None = None, scheduler: str | None = None, token: str | None = None
+    ) -> None:
+        self._link = opening.open_service(service, job or JobSpec(), scheduler, token)
+        self.job_id = self._link.job_id
+        weakref.finalize(self, self._link.close).atexit = False
+
+    def submit(self, /, *args: Any, **kwargs: Any) -> Future[Any]:
+        """Call the service with these arguments. It blocks while MessageThrottleStartThreshold calls are waiting."""
+        self._link.wait_for_room()
+        return self._link.submit(args, kwargs)
+
+    def as_completed(self, requests: Iterable[Request]) -> Iterator[tuple[Request, Future[Any]]]:
+        """Call the service with each request, and yield it with its finished future as the reply arrives.
+
+        It reads only so far ahead, so `requests` may be endless. Leaving early cancels what has not been sent.
+        """
+        pending: dict[Future[Any], Request] = {}
+        done: SimpleQueue[Future[Any]] = SimpleQueue()
+        try:
+            for request in requests:
+                pending[future := self._link.submit((request,), {})] = request
+                future.add_done_callback(done.put)
+                while pending and (self._link.is_full or not done.empty()):
+                    yield pending.pop(future := done.get()), future
+            while pending:
+                yield pending.pop(future := done.get()), future
+        finally:
+            for future in reversed(pending):
+                future.cancel()
+
+    def close(self, *, abandon: bool = False) -> None:
+        """Wait for the replies, or `abandon` the calls that have none, and return when the job has ended."""
+        self._link.close(abandon=abandon)
+        self._link.wait()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
+        self.close(abandon=error is not None)
+
+
+class Executor(futures.Executor):
+    """Runs Python functions on the cluster, on up to `max_workers` hosts that come and go with the backlog.
+
+    The hosts run `python`, by default this one. The other arguments are as for `Session`.
+    """
+
+    def __init__(
+        self,
+        max_workers: int | None = None,
+        *,
+        job: JobSpec | None = None,
+        python: str | None = None,
+        scheduler: str | None = None,
+        token: str | None = None,
+    ) -> None:
+        job = job or JobSpec()
+        if max_workers is not None:
+            if max_workers <= 0:
+                raise ValueError("max_workers must be greater than 0")
+            job = replace(job, resources=replace(job.resources or Resources(), max=max_workers))
+        self._link = opening.open_functions(python or "", job, scheduler, token)
+        self.job_id = self._link.job_id
+        weakref.finalize(self, self._link.close).atexit = False
+
+    def submit(
+        self, fn: Callable[Parameters, Value], /, *args: Parameters.args, **kwargs: Parameters.kwargs
+    ) -> Future[Value]:
+        return self._link.submit((fn, *args), kwargs)
+
+    def map(self, fn: Callable[..., Value], *iterables: Iterable[Any], **options: Any) -> Iterator[Value]:
+        """`chunksize` has no effect, as calls are batched by how long they take."""
+        self._link.check_open()
+        return super().map(cast(Callable[..., Value], Pickled(fn)), *iterables, **options)
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        self._link.close(cancel=cancel_futures)
+        if wait:
+            self._link.wait()
+
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
+        self._link.close(abandon=isinstance(error, KeyboardInterrupt))
+        self._link.wait()

@@ -1,0 +1,121 @@
+import os
+import re
+import sys
+import threading
+import time
+from concurrent import futures
+from pathlib import Path
+
+import pytest
+
+from packhorse import Executor, RemoteError
+from tests.support.cluster import wait_until
+
+ROOT = Path(__file__).parent.parent.parent
+SCRIPT = """
+import dataclasses, pathlib, time, packhorse, beside
+
+@dataclasses.dataclass
+class Point:
+    x: int
+
+def moved(point):
+    return Point(point.x + beside.STEP)
+
+def late():
+    time.sleep(0.2)
+    pathlib.Path("late").touch()
+
+executor = packhorse.Executor(1)
+print(executor.submit(moved, Point(1)).result() == Point(3), executor.job_id)
+executor.submit(late)
+"""
+
+
+def holder():
+    """A function that travels by value, as this module cannot be imported by its name."""
+
+    def hold(name):
+        Path("held").touch()
+        while not os.path.exists(name):
+            time.sleep(0.01)
+        return name
+
+    return hold
+
+
+def test_it_runs_functions_as_any_executor_does(services):
+    with Executor(2) as executor:
+        assert isinstance(executor, futures.Executor)
+        assert executor.submit(dict, fn=1, self=2).result() == {"fn": 1, "self": 2}
+        assert list(executor.map(lambda a, b: a * b, range(3000), range(5000), chunksize=7)) == [
+            n * n for n in range(3000)
+        ]
+        results = executor.map(divmod, [1, 1], [1, 0])
+        assert next(results) == (1, 0)
+        with pytest.raises(ZeroDivisionError) as caught:
+            next(results)
+        assert isinstance(caught.value.__cause__, RemoteError)
+        assert executor.submit(sys.exit, 3).exception().code == 3
+        assert "cannot pickle" in str(executor.submit(id, threading.Lock()).exception())
+        assert "cannot pickle" in str(executor.submit(lambda: threading.Lock()).exception())
+
+        chained = futures.Future()
+        executor.submit(abs, -1).add_done_callback(lambda done: chained.set_result(executor.submit(str, done.result())))
+        assert chained.result(60).result(60) == "1"
+        with futures.ThreadPoolExecutor(4) as threads:
+            assert list(threads.map(lambda n: executor.submit(abs, -n).result(), range(200))) == list(range(200))
+        with pytest.raises(TimeoutError):
+            next(executor.map(holder(), ["go"], timeout=0.05))
+        Path("go").touch()
+    for late in (lambda: executor.submit(abs, 1), lambda: executor.map(abs, [])):
+        with pytest.raises(RuntimeError):
+            late()
+    executor.shutdown()
+    assert services.info(executor.job_id).state == "Finished"
+    with pytest.raises(ValueError, match="max_workers"):
+        Executor(0)
+
+
+def test_what_is_canceled_never_runs_and_what_runs_cannot_be_canceled(services):
+    executor = Executor(1)
+    first = executor.submit(holder(), "go")
+    rest = [executor.submit(os.mkdir, f"ran-{number}") for number in range(10)]
+    services.await_files("held")
+    assert (first.running(), first.cancel(), rest[5].cancel()) == (True, False, True)
+    assert futures.wait([rest[5]], timeout=0).done
+    executor.shutdown(wait=False, cancel_futures=True)
+    assert all(future.cancelled() for future in rest[1:])
+    Path("go").touch()
+    wait_until(lambda: services.info(executor.job_id).state == "Finished")
+    executor.shutdown()
+    assert first.result(0) == "go"
+    assert [path.name for path in Path().glob("ran-*")] == ["ran-0"] * (not rest[0].cancelled())
+
+
+def test_a_script_uses_its_own_classes_and_modules_and_its_calls_finish_before_it_exits(services):
+    Path("code").mkdir()
+    Path("code/beside.py").write_text("STEP = 2")
+    Path("code/script.py").write_text(SCRIPT)
+    same, job_id = services.run(sys.executable, "code/script.py").stdout.split()
+    assert (same, Path("late").exists(), services.info(int(job_id)).state) == ("True", True, "Finished")
+
+
+def test_the_examples_in_the_manual_run(services):
+    blocks = re.findall(
+        r"```(?:python|toml)\n(?:# (\S+)\n)?(.*?)```", (ROOT / "docs/services.md").read_text(), re.DOTALL
+    )
+    Path("services").mkdir()
+    for name, text in blocks:
+        if name:
+            Path(name).write_text(text)
+    script = "".join(text for name, text in blocks if not name)
+    done = services.run(sys.executable, "-c", script, env={"CCP_SERVICEREGISTRATION_PATH": "services"})
+    assert done.stdout == "333283335000\nTrue\n1229\n"
+
+
+def test_the_option_prices_agree_with_the_formula(services):
+    rows = services.run(sys.executable, ROOT / "examples/options/price.py", "--paths", 100_000).stdout.splitlines()[1:]
+    assert len(rows) == 5
+    for _strike, simulated, error, exact in (map(float, row.split()) for row in rows):
+        assert abs(simulated - exact) < 4 * error < 0.3

@@ -1,0 +1,44 @@
+"""A service whose first argument names what to do. It leaves its marks in the client's folder."""
+
+import os
+import time
+from pathlib import Path
+
+import packhorse
+
+NODE = os.environ["PACKHORSE_NODE"]
+
+if NODE in os.environ.get("BROKEN_ON", ""):
+    raise ImportError("no solver here")
+while NODE in os.environ.get("HUNG_ON", ""):
+    time.sleep(1)
+
+
+class Private(Exception):
+    """The client cannot import it."""
+
+
+class Toy:
+    def __init__(self):
+        packhorse.on_exiting(Path(f"exited-{os.getpid()}").touch)
+
+    def __call__(self, action, *arguments, **keywords):
+        return getattr(self, action)(*arguments, **keywords) if isinstance(action, str) else action * 2
+
+    def echo(self, value):
+        return value
+
+    def variable(self, name):
+        return os.environ.get(name)
+
+    def fail(self, private=False):
+        raise Private("only here") if private else KeyError("missing")
+
+    def die(self):
+        os._exit(3)
+
+    def hold(self, name="go"):
+        Path(f"held-{os.getpid()}").touch()
+        while not os.path.exists(name):
+            time.sleep(0.01)
+        return NODE, os.getpid()
