@@ -1,0 +1,217 @@
+"""Pools on a real Slurm of four nodes with two CPUs each, for ordinary accounts."""
+
+import json
+import os
+import pwd
+import signal
+import socket
+import time
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.support.cluster import needs_program, until_file, wait_until
+from tests.support.site import Site
+
+SANDBOX = Path(__file__).parents[1] / "support/slurm-sandbox"
+
+
+class Slurm:
+    """The sandbox, and one account's personal cluster beside it."""
+
+    def __init__(self, site):
+        self.site, self.folder = site, site.folder / "slurm"
+        self.user = site.add_user("ann")
+        self.home = Path(pwd.getpwnam(self.user).pw_dir)
+        self.bin = site.folder / "bin"
+        """For scripts that stand before Slurm's commands."""
+        for folder in (self.folder, self.bin):
+            folder.mkdir()
+        (self.folder / "extra.conf").write_text("SchedulerParameters=batch_sched_delay=0\nEpilog=/bin/true\n")
+        # Slurm binds to the address of the host's name, which must be on loopback.
+        named = "unshare", "--uts", "sh", "-c", 'hostname localhost && exec "$@"', "-"
+        site.run(*named, SANDBOX, "start", self.folder, 4, env={"SLURM_SANDBOX_CPUS": "2"})
+        site.env["SLURM_CONF"] = str(self.folder / "slurm.conf")
+        site.packhorse("shims", site.folder / "shims")
+        self.path = f"{site.folder}/shims:{self.bin}:/usr/bin:/bin"
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self.listen = f"127.0.0.1:{probe.getsockname()[1]}"
+
+    def packhorse(self, *words, **options):
+        return self.site.packhorse(*words, user=self.user, env={"PATH": self.path}, **options)
+
+    def json(self, *words):
+        return json.loads(self.packhorse(*words, "--json").stdout)
+
+    def add(self, *words, **options):
+        return self.packhorse("pool", "add", "lab", "--time=10m", f"--listen={self.listen}", *words, **options)
+
+    def detach(self, *words):
+        return int(self.packhorse("run", "--detach", *words).stdout)
+
+    def jobs(self, state="PENDING,RUNNING,COMPLETING"):
+        time.sleep(0.1)  # Paces those who poll.
+        return self.site.run(needs_program("squeue"), "-h", f"--states={state}", "-o", "%i").stdout.split()
+
+    def stand_before(self, program, script):
+        """`$REAL` is the program itself."""
+        (draft := self.bin / ".draft").write_text(f"#!/bin/sh\nREAL={needs_program(program)}\n{script}\n")
+        draft.chmod(0o755)
+        draft.replace(self.bin / program)
+
+    def processes(self):
+        found = psutil.process_iter(["username", "status"])
+        return [each for each in found if each.info["username"] == self.user and each.info["status"] != "zombie"]
+
+    def logs(self):
+        return "".join(path.read_text(errors="replace") for path in self.home.glob(".packhorse/*/*.log"))
+
+
+@pytest.fixture(scope="module")
+def _slurm():
+    for program in ("slurmctld", "slurmd", "munged", "ss", "ps"):
+        needs_program(program)
+    site = Site()
+    try:
+        yield Slurm(site)
+    finally:
+        site.run(SANDBOX, "stop", site.folder / "slurm", status=None)
+        site.close()
+
+
+@pytest.fixture
+def slurm(_slurm):
+    yield _slurm
+    for script in _slurm.bin.iterdir():
+        script.unlink()
+    if _slurm.json("status")["head"]["pid"]:
+        _slurm.packhorse("pool", "remove", "lab", status=None)
+    _slurm.packhorse("down")
+    assert not _slurm.jobs()
+    wait_until(lambda: not _slurm.processes(), "the account's processes to end")
+    assert "Traceback" not in _slurm.logs(), _slurm.logs()
+
+
+def test_a_sweep_grows_from_no_nodes_survives_scancel_and_shrinks_to_none(slurm):
+    site = slurm.site
+    added = slurm.add("--max-nodes=3", "--cores=2", "--memory=1G", "--idle=2s", "--", "--comment", "two words")
+    assert "No job runs on this machine" in added.stderr
+    assert slurm.json("status")["nodes"] == [] == slurm.jobs()
+
+    # The first six steps hold every core, so that the allocation is canceled under running tasks.
+    gate = f"env > env.$1; echo $1 >> began; {until_file('go')}"
+    job = slurm.detach("--sweep=1-20000", "--", "sh", "-c", f"[ -e go ] || {{ {gate}; }}", "-", "{}")
+    wait_until(lambda: len(site.lines("began")) == 6, "three nodes to be busy")
+    nodes = slurm.json("status")["nodes"]
+    assert [(node["cores"], node["state"]) for node in nodes] == [(2, "Online")] * 3
+    outer = [line for line in site.lines(f"env.{site.lines('began')[0]}") if line.startswith(("SLURM", "SBATCH"))]
+    assert outer == [f"SLURM_CONF={site.env['SLURM_CONF']}"]  # That one is the caller's.
+    tickets = list((slurm.home / ".packhorse-pools").glob("*.ticket"))
+    assert [path.stat().st_mode & 0o777 for path in tickets] == [0o600] * 3
+    assert site.run("squeue", "-h", "-o", "%u %k %m").stdout.splitlines() == [f"{slurm.user} two words 1G"] * 3
+
+    site.run("scancel", slurm.jobs()[0])
+    wait_until(lambda: len(site.lines("began")) == 8, "another allocation to take its place")
+    (site.work / "go").touch()
+    slurm.packhorse("wait", job, "--timeout=140")
+    assert "20,000 finished" in slurm.packhorse("why", job).stdout
+
+    wait_until(lambda: not slurm.jobs() and not slurm.json("pool", "show", "lab")["allocations"], "the pool to shrink")
+    assert slurm.json("status")["nodes"] == [] == slurm.json("token", "list")
+    assert not list((slurm.home / ".packhorse-pools").iterdir())
+    assert not list(Path("/tmp").glob(f"packhorse-{nodes[0]['name'].rpartition('-')[0]}-*"))
+    assert all(node["name"] in slurm.packhorse("job", "view", job, "/history").stdout for node in nodes)
+
+
+def test_a_crash_inside_sbatch_and_a_failing_squeue_neither_leak_nor_double_an_allocation(slurm):
+    site = slurm.site
+    slurm.add("--max-nodes=2", "--cores=1", "--idle=1s")
+    head = slurm.json("status")["head"]["pid"]
+    slurm.stand_before("sbatch", f'"$REAL" "$@"; kill -9 {head}')
+    slurm.stand_before("squeue", "echo 'slurm_load_jobs error: Socket timed out' >&2; exit 1")
+    job = slurm.detach("--", "sh", "-c", f"echo >> once; {until_file('go.2')}")
+    wait_until(lambda: not slurm.json("status")["head"]["pid"], "the head to be killed")
+    (slurm.bin / "sbatch").unlink()
+    first = slurm.jobs()
+
+    slurm.packhorse("up")
+    wait_until(lambda: site.lines("once"), "the task to start")
+    assert "Socket timed out" in slurm.packhorse("pool", "list").stdout
+    assert slurm.jobs() == first and len(first) == 1
+    (site.work / "go.2").touch()
+    slurm.packhorse("wait", job)
+    wait_until(lambda: not slurm.jobs(), "the allocation to be canceled without squeue")
+    assert [each["state"] for each in slurm.json("pool", "show", "lab")["allocations"]] == ["Ending"]
+    assert len(site.lines("once")) == 1
+
+
+def test_down_gives_everything_back_even_after_a_crash(slurm):
+    slurm.add("--max-nodes=5", "--cores=2")
+    job = slurm.detach("--sweep=1-5", "--cores=2", "--", "sh", "-c", f"echo >> running; {until_file('go.3')}")
+    wait_until(lambda: len(slurm.site.lines("running")) == 4 and slurm.jobs("PENDING"), "Slurm to be full")
+    os.kill(slurm.json("status")["head"]["pid"], signal.SIGKILL)
+    wait_until(lambda: not slurm.json("status")["head"]["pid"], "the head to die")
+    slurm.packhorse("down")
+    assert not slurm.jobs()
+
+    (slurm.site.work / "go.3").touch()
+    slurm.packhorse("wait", job)
+
+
+def test_a_pool_that_fails_backs_off_and_says_why(slurm):
+    refusal = slurm.add("--max-nodes=2", "--partition=none", status=1)
+    assert "Invalid partition name specified" in refusal.stderr
+    assert "job-name" in slurm.add("--max-nodes=2", "--", "--job-name=mine", status=1).stderr
+    assert slurm.json("pool", "list") == []
+
+    slurm.add("--max-nodes=2", "--python=/no/python")
+    job = slurm.detach("--", "true")
+    wait_until(lambda: "/no/python: not found" in slurm.packhorse("why", job).stdout, "the pilot's last words")
+    slurm.stand_before("sbatch", "echo 'sbatch: error: QOSMaxSubmitJobPerUserLimit' >&2; exit 1")
+
+    def retried():
+        slurm.packhorse("pool", "set", "lab")
+        return "QOSMaxSubmitJobPerUserLimit" in (info := slurm.json("pool", "show", "lab"))["message"] and info
+
+    assert wait_until(retried, "sbatch to fail")["state"] == "BackingOff"
+    slurm.packhorse("job", "cancel", job)
+
+
+def test_a_system_wide_head_lends_nodes_to_one_account(slurm):
+    site, other = slurm.site, slurm.site.add_user("bob")
+    site.start_head(TaskCancelGracePeriod=0)
+    try:
+        words = "pool", "add", "wide", "--time=10", "--max-nodes=2", "--nodes-per-allocation=2", "--head-timeout=3"
+        assert "an administrator" in site.packhorse(*words, user=other, status=1).stderr
+        site.packhorse(*words, f"--user={slurm.user}")
+        assert f"kept for {slurm.user}" in site.packhorse("run", "--", "true", user=other, status=1).stderr
+
+        def as_owner(*words):
+            return site.job(*words, user=slurm.user).stdout.split()[-1].rstrip(".")
+
+        job, folder = as_owner("new", "/numnodes:2"), f"/workdir:{site.work}"
+        as_owner("add", job, folder, "/numnodes:2", "echo $CCP_NODES $(id -un) >> wide; sleep 600")
+        as_owner("add", job, folder, "/type:NodeRelease", "echo $PACKHORSE_NODE >> released")
+        as_owner("submit", f"/id:{job}")
+        wait_until(lambda: site.lines("wide"), "the job to start")
+        one, two = site.client().nodes()
+        assert sorted(site.lines("wide")[0].split()) == sorted(["2", one.name, "2", two.name, "2", slurm.user])
+        assert one.remote and "wide" in one.groups and len(slurm.jobs()) == 1
+        end = datetime.fromisoformat(site.run("squeue", "-h", "-o", "%e").stdout.strip()).timestamp()
+        assert end - 60 < one.end_time.timestamp() <= end + 1
+
+        site.packhorse("pool", "remove", "wide")
+        assert sorted(site.lines("released")) == [one.name, two.name]
+        assert not slurm.jobs() and not site.client().nodes()
+
+        site.packhorse(*words, f"--user={slurm.user}")
+        wait_until(lambda: len(site.lines("wide")) == 2, "the job to start again")
+        site.kill()
+        wait_until(lambda: not slurm.jobs(), "the pilots to give up on their head")
+    finally:
+        with suppress(KeyError):
+            site.kill()
+        (site.system_dir() / "head").rename(site.system_dir() / "was-head")  # Commands find the personal cluster again.
