@@ -73,7 +73,7 @@ def compare(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--calls", type=int, default=4000, help="in each of Dask's runs; ours have ten times as many")
+    parser.add_argument("--calls", type=int, default=3000, help="in each of Dask's runs; ours have ten times as many")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:SLOTS])

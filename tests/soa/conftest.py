@@ -17,18 +17,18 @@ class Services(RealCluster):
         lines = [f"{key} = {value!r}" for key, value in {"Service": target, **settings}.items()]
         (folder / f"{name}.toml").write_text("\n".join(lines))
 
+    def brokers(self, client_pid=None):
+        children = {child.pid for child in psutil.Process(client_pid).children()}
+        found = (each for each in psutil.process_iter(["cmdline"]) if each.pid in children)
+        return [each for each in found if "packhorse.soa.broker" in (each.info["cmdline"] or ())]
+
     def broker(self, client_pid=None):
-        (broker,) = brokers(client_pid)
+        (broker,) = self.brokers(client_pid)
         return broker
 
     def await_files(self, pattern, count=1):
         wait_until(lambda: len(list(self.work.glob(pattern))) >= count, pattern)
         return sorted(self.work.glob(pattern))
-
-
-def brokers(client_pid=None):
-    children = psutil.Process(client_pid).children()
-    return [child for child in children if "packhorse.soa.broker" in child.as_dict(["cmdline"], [])["cmdline"] or ()]
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +42,7 @@ def _services(tmp_path_factory):
             patch.setenv(name, value)
         yield real
     real.close()
-    assert not brokers()
+    assert not real.brokers()
 
 
 @pytest.fixture

@@ -176,7 +176,7 @@ def test_a_trickle_of_calls_keeps_only_one_host():
         bench.request(1)
         bench.drain()
         orders += bench.advance(1)
-    assert orders == [Retire(1), Retire(2)]
+    assert orders == [Resize(1), Retire(1), Retire(2)]
 
 
 def test_a_node_whose_host_hangs_is_excluded_after_the_period():

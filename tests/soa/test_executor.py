@@ -60,6 +60,9 @@ def test_it_runs_functions_as_any_executor_does(services):
         assert "cannot pickle" in str(executor.submit(id, threading.Lock()).exception())
         assert "cannot pickle" in str(executor.submit(lambda: threading.Lock()).exception())
 
+        executor.submit(time.sleep, 0.01).add_done_callback(
+            lambda _: threading.current_thread() is threading.main_thread() or sys.exit()
+        )
         chained = futures.Future()
         executor.submit(abs, -1).add_done_callback(lambda done: chained.set_result(executor.submit(str, done.result())))
         assert chained.result(60).result(60) == "1"

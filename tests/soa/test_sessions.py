@@ -4,6 +4,7 @@ import itertools
 import os
 import signal
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -13,7 +14,7 @@ import packhorse
 from packhorse import JobSpec, RemoteError, Resources, Session, Unavailable
 from packhorse.soa.messages import TICKET_VARIABLE, Hello, Ticket, from_line
 from packhorse.soa.wire import Channel
-from tests.support.cluster import busy_cores, is_alive, wait_until
+from tests.support.cluster import is_alive, wait_until
 
 ONE, TWO = JobSpec(resources=Resources(1, 1)), JobSpec(resources=Resources(2, 2))
 CLIENT = """
@@ -21,8 +22,15 @@ import os, time, packhorse
 session = packhorse.Session("brief", job=packhorse.JobSpec(resources=packhorse.Resources(1, 1)))
 session.submit("hold")
 fork = os.fork()
-print(*[session.job_id, fork] if fork else [], end="\\n" if fork else "", flush=True)
+if fork:
+    print(session.job_id, fork, flush=True)
 time.sleep(300)
+"""
+WAITING_CLIENT = """
+import packhorse
+session = packhorse.Session("toy", job=packhorse.JobSpec(env={"BROKEN_ON": "node1,node2"}))
+print(session.job_id, flush=True)
+session.submit(1).result()
 """
 
 
@@ -79,6 +87,12 @@ def test_only_hosts_unpickle_and_only_a_holder_of_the_key_gets_in(services):
         services.job("submit", f"/id:{copy}")
         assert "It is a copy" in services.wait(copy, "Canceled").error_message
         assert session.submit(4).result() == 8
+
+
+def test_a_service_may_fork_and_terminate_processes_of_its_own(services):
+    with Session("toy", job=ONE) as session:
+        assert session.submit("fork").result() == -signal.SIGTERM
+        assert session.submit("variable", "CCP_TASKINSTANCEID").result() == "1"
 
 
 def test_the_job_grows_with_the_backlog_and_gives_idle_cores_back(services):
@@ -143,7 +157,8 @@ def test_an_exception_in_the_block_abandons_the_calls(services):
         futures = [session.submit("hold") for _ in range(5)]
         held_by(services)
         raise ZeroDivisionError
-    assert (type(futures[0].exception(0)).__mro__[1], futures[-1].cancelled()) == (Unavailable, True)
+    assert isinstance(futures[0].exception(0), Unavailable)
+    assert futures[-1].cancelled()
     assert services.info(session.job_id).state == "Finished"
 
 
@@ -158,9 +173,27 @@ def test_nodes_where_no_host_comes_up_are_excluded_and_past_the_limit_the_job_is
     assert f"{info.spec.excluded_nodes[0]} is excluded" in capfd.readouterr().err
 
 
-def test_a_service_that_does_not_load_says_why_at_once(services, capfd):
-    with Session("toy", job=JobSpec(env={"BROKEN_ON": "node1"}, requested_nodes=("node1",))):
-        assert "ImportError: no solver here" in wait_until(lambda: capfd.readouterr().err)
+def test_a_service_that_does_not_load_says_why_at_once_and_ctrl_c_ends_its_job(services):
+    with services.started(sys.executable, "-c", WAITING_CLIENT, start_new_session=True) as client:
+        job_id = int(client.stdout.readline())
+        assert b"ImportError: no solver here" in client.stderr.readline()
+        os.killpg(client.pid, signal.SIGINT)
+        client.wait(120)
+    assert services.info(job_id).state == "Finished"
+
+
+def test_submit_blocks_while_the_backlog_is_full(services):
+    services.register("narrow", MessageThrottleStartThreshold=3)
+    with Session("narrow", job=ONE) as session, ThreadPoolExecutor(1) as thread:
+        submitted = []
+        feeding = thread.submit(lambda: [submitted.append(session.submit("hold")) for _ in range(20)])
+        held_by(services)
+        wait_until(lambda: len(submitted) >= 5)  # Two are with the broker.
+        with pytest.raises(TimeoutError):
+            feeding.result(0.1)
+        assert len(submitted) == 5
+        Path("go").touch()
+    assert [future.exception(0) for future in submitted] == [None] * 20
 
 
 def test_what_cannot_open_says_why_and_leaves_nothing(services):
@@ -168,7 +201,11 @@ def test_what_cannot_open_says_why_and_leaves_nothing(services):
         Session("toys")
     with pytest.raises(packhorse.InvalidRequest, match="failed validation"):
         Session("toy", job=JobSpec(resources=Resources(3, 3)))
-    assert busy_cores(services) == 0
+    with pytest.raises(packhorse.InvalidRequest, match="Try an Executor"):
+        Session(abs)
+    with pytest.raises(packhorse.InvalidRequest, match="Expected a JobSpec"):
+        Session("toy", job={"priority": 1})
+    assert not services.brokers()
 
 
 def test_calls_go_on_while_the_head_is_away(services):
@@ -184,10 +221,9 @@ def test_calls_go_on_while_the_head_is_away(services):
     assert services.info(session.job_id).state == "Finished"
 
 
-def test_a_killed_broker_fails_the_calls_and_its_job_is_canceled(services):
-    with Session(
-        "toy", job=JobSpec(resources=Resources(1, 1), parent_jobs=(parent := services.submit("sleep 300"),))
-    ) as session:
+def test_a_killed_broker_fails_the_calls_and_the_client_cancels_a_job_that_has_no_host(services):
+    parent = services.submit("sleep 300")
+    with Session("toy", job=JobSpec(parent_jobs=(parent,))) as session:
         future = session.submit(1)
         services.broker().kill()
         assert "broker has gone" in str(future.exception())

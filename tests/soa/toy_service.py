@@ -1,5 +1,6 @@
 """A service whose first argument names what to do. It leaves its marks in the client's folder."""
 
+import multiprocessing
 import os
 import time
 from pathlib import Path
@@ -36,6 +37,15 @@ class Toy:
 
     def die(self):
         os._exit(3)
+
+    def fork(self):
+        started = multiprocessing.Event()
+        child = multiprocessing.get_context("fork").Process(target=lambda: started.set() or time.sleep(300))
+        child.start()
+        started.wait()
+        child.terminate()
+        child.join()
+        return child.exitcode
 
     def hold(self, name="go"):
         Path(f"held-{os.getpid()}").touch()

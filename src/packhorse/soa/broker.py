@@ -47,12 +47,13 @@ class Shell:
             self.tell(events.Tick())
         end = self._end.result()
         # The job first, as a host that finds no broker would cancel it.
-        await asyncio.to_thread(stop_job, self._client, self._job_id, end.reason, failed=end.failed)
+        ending = await asyncio.to_thread(stop_job, self._client, self._job_id, end.reason, failed=end.failed)
         server.close()
         for connection in self.connections.values():
             connection.transport.close()
-        with suppress(PackhorseError):
-            await asyncio.to_thread(self._client.wait, self._job_id, LAST_WAIT_SECONDS)
+        if ending:
+            with suppress(PackhorseError):
+                await asyncio.to_thread(self._client.wait, self._job_id, LAST_WAIT_SECONDS)
 
     def tell(self, event: events.Event) -> None:
         for effect in self._core.handle(event, time.monotonic()):

@@ -200,7 +200,7 @@ class Broker:
         else:
             target = min(self._target, max(staying, 1 if retiring else calls, 1))
         self._was_saturated = saturated
-        if target != self._target:  # First, or the scheduler would replace the hosts that retire.
+        if target != self._target or retiring:  # First, or the scheduler would replace the hosts that retire.
             self._target = target
             self._effects.append(Resize(target))
         for peer in retiring:

@@ -20,6 +20,7 @@ from packhorse.soa.wire import Channel
 
 BACKLOG_SECONDS = 0.1
 """How soon the broker hears that the backlog has changed, if no call goes to it."""
+BACKLOG_BYTES = 256 * 2**20
 
 
 class SessionEnded(Unavailable, BrokenExecutor):
@@ -52,7 +53,7 @@ class Link:
         self._numbers = count()
         self._waiting: OrderedDict[int, tuple[_Future, bytes]] = OrderedDict()
         self._sent: dict[int, _Future] = {}
-        self._window = self._told_backlog = 0
+        self._window = self._told_backlog = self._waiting_bytes = 0
         self._closing = self._abandoning = False
         self._ended = ""
         self._gone = threading.Event()
@@ -63,7 +64,7 @@ class Link:
 
     @property
     def is_full(self) -> bool:
-        return len(self._waiting) >= self._threshold
+        return len(self._waiting) >= self._threshold or self._waiting_bytes >= BACKLOG_BYTES
 
     def wait_for_room(self) -> None:
         # A callback runs in the thread that makes room.
@@ -82,6 +83,7 @@ class Link:
         with self._lock:
             self.check_open()
             self._waiting[number] = future, payload
+            self._waiting_bytes += len(payload)
             if len(self._waiting) == 1:  # Those that join a backlog are noticed within BACKLOG_SECONDS.
                 self._sendable.notify()
         return future
@@ -96,10 +98,9 @@ class Link:
 
     def withdraw(self, number: int) -> None:
         with self._lock:
-            if entry := self._waiting.pop(number, None):
-                entry[0].set_running_or_notify_cancel()
+            if number in self._waiting:
+                self._release(number)
                 self._sendable.notify()
-                self._roomy.notify_all()
 
     def close(self, *, cancel: bool = False, abandon: bool = False) -> None:
         """End the session after its calls; with `cancel`, after those that were sent; with `abandon`, now."""
@@ -145,13 +146,20 @@ class Link:
     def _take_calls(self) -> list[Call]:
         calls, size = [], 0
         while self._waiting and len(self._sent) < self._window and size < FULL_BYTES:
-            number, (future, payload) = self._waiting.popitem(last=False)
-            if future.set_running_or_notify_cancel():
-                self._sent[number] = future
-                calls.append(Call(number, payload))
-                size += len(payload)
-            self._roomy.notify_all()
+            if call := self._release(next(iter(self._waiting))):
+                calls.append(call)
+                size += len(call.payload)
         return calls
+
+    def _release(self, number: int) -> Call | None:
+        """Take a call out of the backlog. Unless it has been canceled, it is now owed a reply."""
+        future, payload = self._waiting.pop(number)
+        self._waiting_bytes -= len(payload)
+        self._roomy.notify_all()
+        if not future.set_running_or_notify_cancel():
+            return None
+        self._sent[number] = future
+        return Call(number, payload)
 
     def _receive(self) -> None:
         try:
@@ -176,19 +184,19 @@ class Link:
             if self._waiting or self._closing:
                 self._sendable.notify()
         for future, reply in zip(futures, message.replies, strict=True):
-            pickling.settle(future, reply)
+            with suppress(SystemExit):  # From a callback. A future guards us against the other exceptions.
+                pickling.settle(future, reply)
 
     def _fail_the_rest(self, reason: str) -> None:
         with self._lock:
             self._ended = reason
-            unsent = [future for future, _ in self._waiting.values() if future.set_running_or_notify_cancel()]
-            futures = [*self._sent.values(), *unsent]
-            self._waiting.clear()
-            self._sent.clear()
+            for number in list(self._waiting):
+                self._release(number)
+            futures, self._sent = list(self._sent.values()), {}
             self._sendable.notify()
-            self._roomy.notify_all()
         for future in futures:
-            future.set_exception(SessionEnded(reason))
+            with suppress(SystemExit):
+                future.set_exception(SessionEnded(reason))
 
 
 def _start_broker(plan: Plan) -> tuple["subprocess.Popen[str]", Channel]:

@@ -10,6 +10,7 @@ from typing import Any, ParamSpec, Self, TypeVar, cast
 
 from msgspec.structs import replace
 
+from packhorse.model.errors import InvalidRequest
 from packhorse.model.specs import JobSpec
 from packhorse.model.values import Resources
 from packhorse.soa import opening
@@ -29,7 +30,9 @@ class Session:
     def __init__(
         self, service: str, *, job: JobSpec | None = None, scheduler: str | None = None, token: str | None = None
     ) -> None:
-        self._link = opening.open_service(service, job or JobSpec(), scheduler, token)
+        if not isinstance(service, str):
+            raise InvalidRequest(f"Expected a service's name, not a {type(service).__name__}. Try an Executor.")
+        self._link = opening.open_service(service, _checked(job), scheduler, token)
         self.job_id = self._link.job_id
         weakref.finalize(self, self._link.close).atexit = False
 
@@ -84,7 +87,7 @@ class Executor(futures.Executor):
         scheduler: str | None = None,
         token: str | None = None,
     ) -> None:
-        job = job or JobSpec()
+        job = _checked(job)
         if max_workers is not None:
             if max_workers <= 0:
                 raise ValueError("max_workers must be greater than 0")
@@ -111,3 +114,9 @@ class Executor(futures.Executor):
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
         self._link.close(abandon=isinstance(error, KeyboardInterrupt))
         self._link.wait()
+
+
+def _checked(job: object) -> JobSpec:
+    if not isinstance(job, JobSpec | None):
+        raise InvalidRequest(f"Expected a JobSpec, not a {type(job).__name__}.")
+    return job or JobSpec()

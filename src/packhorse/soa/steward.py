@@ -8,7 +8,7 @@ from queue import Empty, SimpleQueue
 
 from packhorse.client.calls import Client
 from packhorse.model import api
-from packhorse.model.errors import InvalidRequest, NotFound, PackhorseError, WrongState
+from packhorse.model.errors import InvalidRequest, NotAllowed, NotFound, PackhorseError, WrongState
 from packhorse.model.states import JobState, TaskState
 from packhorse.soa.events import Event, Exclude, ExclusionRefused, JobEnded, Order, Resize, Retire, Run, Survey
 
@@ -43,7 +43,7 @@ class Steward:
                 time.sleep(SURVEY_SECONDS)
 
     def _carry_out(self, order: Order) -> None:
-        with suppress(WrongState, NotFound):  # The job or the host has just ended, as the next survey will say.
+        with suppress(WrongState, NotFound, NotAllowed):  # The next survey will say what has ended.
             match order:
                 case Resize(hosts):
                     self._client.modify_job(self._job_id, api.JobChange(spec={"target_resources": hosts}))
@@ -64,7 +64,7 @@ class Steward:
     def _survey(self) -> None:
         try:
             job = self._client.job(self._job_id)
-        except NotFound as error:
+        except (NotFound, NotAllowed) as error:  # With a token that has been revoked, we would never hear of the end.
             self._tell(JobEnded(str(error)))
             return
         if job.state.ended or job.state in (JobState.CANCELING, JobState.FINISHING):
@@ -77,10 +77,14 @@ class Steward:
         self._tell(Survey(nodes=list(job.allocation), running=_hosts(running), ended=_hosts(ended), minimum=minimum))
 
 
-def stop_job(client: Client, job_id: int, reason: str, *, failed: bool = True) -> None:
-    """If the head is away, the job's next host will find no broker, and try again."""
-    with suppress(PackhorseError):
-        client.stop_job(job_id, "cancel" if failed else "finish", api.JobStop(message=_one_line(reason)))
+def stop_job(client: Client, job_id: int, reason: str, *, failed: bool = True) -> bool:
+    """Whether the job is ending. If the head is away, the job's next host will find no broker, and try again."""
+    try:
+        with suppress(WrongState):
+            client.stop_job(job_id, "cancel" if failed else "finish", api.JobStop(message=_one_line(reason)))
+    except PackhorseError:
+        return False
+    return True
 
 
 def warn(job_id: int, text: str) -> None:

@@ -1,0 +1,49 @@
+"""What a host does when it cannot connect, with a stand-in for the network, the clock and the head."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from packhorse import PackhorseError, Unavailable
+from packhorse.soa import dialing
+from packhorse.soa.messages import Hello, Ticket
+
+TICKET = Ticket(addresses=["192.0.2.1", "192.0.2.2"], key=b"", patience=60, folder="", service="toy")
+
+
+@pytest.fixture
+def world(monkeypatch):
+    world = SimpleNamespace(now=0, head_back_at=0, reachable=None, canceled_at=None)
+
+    def connect(address, *_):
+        if address != world.reachable:
+            raise ConnectionRefusedError  # As from a firewall.
+        return SimpleNamespace(job_id=7, address=address)
+
+    def job(_job_id):
+        if world.now < world.head_back_at:
+            raise Unavailable("It is away.")
+
+    def sleep(seconds):
+        world.now += seconds
+
+    monkeypatch.setenv("CCP_JOBID", "7")
+    monkeypatch.setattr(dialing, "Channel", connect)
+    monkeypatch.setattr(dialing, "time", SimpleNamespace(monotonic=lambda: world.now, sleep=sleep))
+    monkeypatch.setattr(dialing, "endpoints", SimpleNamespace(find=lambda: None))
+    monkeypatch.setattr(dialing, "Client", lambda *_, **__: SimpleNamespace(job=job))
+    monkeypatch.setattr(dialing, "stop_job", lambda *_: setattr(world, "canceled_at", world.now))
+    return world
+
+
+def test_it_tries_each_address(world):
+    world.reachable = "192.0.2.2"
+    assert (dialing.reach(TICKET, Hello("n1", 1)).address, world.now) == ("192.0.2.2", 0)
+
+
+@pytest.mark.parametrize(("head_back_at", "canceled_at"), [(0, 62), (1001, 1062)])
+def test_it_cancels_the_job_only_after_a_live_broker_could_have_excluded_its_node(world, head_back_at, canceled_at):
+    world.head_back_at = head_back_at
+    with pytest.raises(PackhorseError, match="broker has gone"):
+        dialing.reach(TICKET, Hello("n1", 1))
+    assert world.canceled_at == canceled_at
