@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from packhorse.head.pools.planner import Planner
 from packhorse.model import api
 from packhorse.model.errors import PackhorseError
 from packhorse.model.hooks import Hook
@@ -26,8 +27,9 @@ from packhorse.model.states import (
 )
 from packhorse.model.values import Layout, Resources, Sweep
 from packhorse.node.core import NodeCore
-from packhorse.scheduler import allocation, core, events, hook_outcomes, hooks, nodes
+from packhorse.scheduler import allocation, core, events, hook_outcomes, hooks, nodes, supplies
 from packhorse.store import queries
+from tests.support.lender import Lender
 from tests.support.world import USER, HeadCrash, World
 
 COMMON = ("priority", "resources", "pool", "runtime")
@@ -321,6 +323,38 @@ def check_hooks(world, settings, removed):
     assert not [visit for visit in open_visits if visit[0] in pairs.values()], "a prolog was left without its epilog"
 
 
+def borrowing(seed):
+    """The same users and faults, beside a pool whose provider fails too, and whose nodes last a minute."""
+    rng = random.Random(seed)
+    scripts, policy = random_hooks(rng) if seed % 2 else {}, random_policy(rng) if seed % 3 else {}
+    world, known, removed = new_world(seed, **policy, inactive_limit=8, **scripts), [], set()
+    lender = Lender(world, time_limit=60, max_nodes=4, nodes_per_allocation=rng.choice([1, 2]), idle_seconds=8)
+    lender.fault_rate = 0.15
+    for _ in range(30):
+        if rng.random() < 0.15:
+            random_fault(world, gentle=False)
+        if lender.allocations and rng.random() < 0.1:
+            lender.end(rng.choice(list(lender.allocations)))
+        with suppress(HeadCrash, PackhorseError):
+            if rng.random() < 0.2:
+                task = TaskSpec("sleep 15", sweep=Sweep(1, 6), runtime=rng.choice([None, 16, 100]))
+                known.append(world.submit(task, node_groups=("lab",) * (task.runtime != 100)))
+            event = random_request(world, known)
+            removed |= {event.name} if isinstance(event, events.RemoveNode) else set()
+            if (reply := world.ask(event)) and isinstance(event, events.CreateJob):
+                known.append(reply.job_id)
+        world.advance(rng.choice([0, 0.1, 1, 5]))
+    lender.fault_rate = 0
+    calm_down(world)
+    run_dry(world)
+    world.advance(70)
+    assert not (lender.allocations or lender.credited or lender.record.allocations), "an allocation has leaked"
+    assert not any(node.source for node in world.scheduler.cluster.nodes.values())
+    borrowed = {name for names in lender.nodes_of.values() for name in names}
+    assert not [run for run in world.launches if run.node in borrowed and run.order.task.runtime == 100]
+    check_hooks(world, scripts, removed | borrowed)
+
+
 def contention(seed):
     """Nothing new arrives and nothing ends, so whatever is stopped after the start has gone round in a circle."""
     rng = random.Random(seed)
@@ -377,6 +411,11 @@ def test_nothing_preempts_in_circles(seed):
     contention(seed)
 
 
+@pytest.mark.parametrize("seed", range(SEEDS // 3))
+def test_no_allocation_leaks_and_every_job_ends_beside_a_failing_pool(seed):
+    borrowing(seed)
+
+
 def test_a_seed_replays_the_same_history():
     first, second = ([(launch.time, launch.node, launch.subtask) for launch in chaos(7).launches] for _ in range(2))
     assert first == second != []
@@ -419,3 +458,19 @@ def test_the_simulation_catches_a_planted_bug(plant, monkeypatch):
     with pytest.raises(AssertionError):
         for seed in range(200):
             chaos(seed)
+
+
+def believe_a_failed_squeue(patch):
+    patch.setattr(Planner, "survey_failed", lambda self, message, now: self.surveyed({}, now))
+
+
+def overlook_the_end_of_a_node(patch):
+    patch.setattr(supplies, "for_run", lambda cluster, job, spec, task, selector: selector)
+
+
+@pytest.mark.parametrize("plant", [believe_a_failed_squeue, overlook_the_end_of_a_node])
+def test_the_simulation_catches_a_planted_bug_in_borrowing(plant, monkeypatch):
+    plant(monkeypatch)
+    with pytest.raises(AssertionError):
+        for seed in range(200):
+            borrowing(seed)

@@ -37,6 +37,10 @@ def _check_node(cluster: Cluster, node: Node) -> None:
     assert not node.console or any(each.uses_console for each in node.holdings.values()), "a console was left open"
     assert all(lease.sent and lease.node == node.name for lease in node.leases.values())
     jobs = [(cluster.jobs[job_id], holding) for job_id, holding in node.holdings.items()]
+    assert all(node.user in ("", job.run_as) for job, _ in jobs), (
+        f"{node.name} serves an account that did not borrow it"
+    )
+    assert not node.source or node.name in cluster.sources[node.source].names
     reserved = sum(node.count(job.unit, holding.cores) * job.spec.process_memory for job, holding in jobs)
     reserved += sum(job.spec.node_memory for job, _ in jobs)
     assert node.reserved_mb == reserved <= node.hardware.memory_mb, f"{node.name} has lost or overbooked memory"

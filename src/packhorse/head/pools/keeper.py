@@ -17,9 +17,9 @@ from packhorse.head.pools import planner
 from packhorse.head.service import Head
 from packhorse.model.api import NodeOutage
 from packhorse.model.errors import NotFound, PackhorseError, Unavailable, WrongState
-from packhorse.model.pools import AllocationInfo, AllocationState, PoolInfo, PoolRecord, Provider, Ticket
+from packhorse.model.pools import AllocationInfo, PoolInfo, PoolRecord, Provider, Ticket
 from packhorse.model.states import TokenKind
-from packhorse.model.supplies import Shape, Supply
+from packhorse.model.supplies import Supply
 from packhorse.scheduler import events
 from packhorse.store import access
 from packhorse.store.shelves import Shelf
@@ -76,22 +76,11 @@ class Keeper:
         async with self._saving:
             if self._removed:
                 return
-            record, spec = self.record, self.record.spec
-            live = (each for each in record.allocations.values() if each.state is not AllocationState.ENDING)
-            nodes = tuple(name for allocation in live for name in allocation.nodes)
-            if (stored := msgspec.json.encode(record)) != self._stored:
+            supply = self._planner.supply
+            if (stored := msgspec.json.encode(self.record)) != self._stored:
                 copy = msgspec.json.decode(stored, type=PoolRecord)  # The record may change while this is written.
-                await self._head.store.write(_store, copy, self._credited.difference(nodes))
-                self._stored, self._credited = stored, set(nodes)
-            supply = Supply(
-                name=spec.name,
-                user=spec.user,
-                groups=(spec.name, *spec.groups),
-                seconds=spec.time_limit,
-                most=0 if record.removal else spec.max_nodes - spec.max_nodes % spec.nodes_per_allocation,
-                promised=Shape(spec.cores, spec.memory_mb, spec.gpus),
-                nodes=nodes,
-            )
+                await self._head.store.write(_store, copy, self._credited.difference(supply.nodes))
+                self._stored, self._credited = stored, set(supply.nodes)
             if supply != self._supplied:
                 await self._head.ask(events.PutSupply(supply))
                 self._supplied = supply

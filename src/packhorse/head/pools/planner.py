@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from packhorse.model.pools import AllocationRecord, PoolRecord, PoolState, Sighting
 from packhorse.model.pools import AllocationState as State
+from packhorse.model.supplies import Shape, Supply
 from packhorse.model.text import plural
 from packhorse.scheduler.events import Demand
 
@@ -89,6 +90,20 @@ class Planner:
             return PoolState.REMOVING
         return PoolState.BACKING_OFF if self.record.failures else PoolState.ACTIVE
 
+    @property
+    def supply(self) -> Supply:
+        spec = self.record.spec
+        live = (each for each in self.record.allocations.values() if each.state is not State.ENDING)
+        return Supply(
+            name=spec.name,
+            user=spec.user,
+            groups=(spec.name, *spec.groups),
+            seconds=spec.time_limit,
+            most=0 if self.record.removal else spec.max_nodes - spec.max_nodes % spec.nodes_per_allocation,
+            promised=Shape(spec.cores, spec.memory_mb, spec.gpus),
+            nodes=tuple(name for allocation in live for name in allocation.nodes),
+        )
+
     def plan(self, demand: Demand, now: float, wall: float, *, stopping: bool = False) -> list[Effect]:
         """Each effect but Drain is answered, by the method of its name, before the next plan."""
         leaving = stopping or self.record.removal is not None
@@ -152,7 +167,7 @@ class Planner:
         """What the pool is doing, as the rest of a sentence that begins with its name."""
         spec, allocations = self.record.spec, self.record.allocations.values()
         counts = Counter(allocation.state for allocation in allocations)
-        trouble = f" {self.message}" * bool(self._survey_error or self.record.failures)
+        trouble = f" {self.message}" * bool(self.message and (self._survey_error or self.state is not PoolState.ACTIVE))
         if self.record.removal:
             return f"is being removed, and has {plural(len(allocations), 'allocation')} to give back.{trouble}"
         if waiting := [each for each in allocations if each.state in _WAITING]:
