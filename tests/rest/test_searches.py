@@ -6,12 +6,16 @@ from sqlalchemy import insert, select
 from packhorse import InvalidRequest, Sweep, TaskSpec, TaskState, TaskType
 from packhorse.model.searches import JobSearch, TaskSearch
 from packhorse.store import schema, searches
+from tests.support import postgres
 from tests.support.world import World
 
 MOST_STEPS = 20_000
 
 
 def with_steps(world, search, *arguments):
+    if postgres.is_chosen():
+        return world.read(search, *arguments), 0  # Only SQLite counts its steps.
+
     def counted(connection):
         thousands, driver = [], connection.connection.driver_connection
         driver.set_progress_handler(lambda: thousands.append(1), 1000)

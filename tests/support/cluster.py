@@ -58,6 +58,18 @@ class RealCluster:
             "PACKHORSE_SYSTEM_DIR": str(folder / "system"),
             "PATH": f"{BIN}:{os.environ['PATH']}",
         }
+        if os.environ.get("PACKHORSE_TEST_DATABASE") == "postgresql":
+            self.use_postgresql()
+
+    def use_postgresql(self):
+        """Before the cluster first starts."""
+        from packhorse.client.home import Home
+        from packhorse.head.sharing import URL_FILE
+        from tests.support.postgres import shared_server
+
+        state = Path(Home(str(self.home)).state)
+        state.mkdir(0o700, parents=True)
+        (state / URL_FILE).write_text(shared_server().new_database())
 
     def popen(self, *words, env=None, **options):
         defaults = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "cwd": self.work}

@@ -19,6 +19,7 @@ from packhorse.client import endpoints
 from packhorse.client.calls import Client
 from packhorse.node.posix.teardown import end_everything
 from tests.support.cluster import RealCluster, needs_program, wait_until
+from tests.support.postgres import shared_server
 
 
 def needs_root():
@@ -51,6 +52,7 @@ class Site(RealCluster):
         needs_root()
         self.folder = Path(tempfile.mkdtemp(prefix="ph-site-"))
         self.folder.chmod(0o755)
+        self._database = ()
         super().__init__(self.folder)
         self.work.chmod(0o1777)
         self.daemons, self.hosts = {}, {}
@@ -66,12 +68,15 @@ class Site(RealCluster):
 
     # Services.
 
+    def use_postgresql(self):
+        self._database = "--database", shared_server().new_database(by_socket=True)
+
     def system_dir(self, name="head"):
         return self.folder / ("system" if name == "head" else name)
 
     def setup_head(self, *options):
         """Returns the join token that the head prints."""
-        done = self.packhorse("head", "--listen", self.address, "--setup-only", *options)
+        done = self.packhorse("head", "--listen", self.address, "--setup-only", *self._database, *options)
         self.join_token = done.stdout and done.stdout.split()[1]
         return self.join_token
 

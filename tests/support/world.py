@@ -32,7 +32,10 @@ from packhorse.scheduler import events
 from packhorse.scheduler.core import Scheduler
 from packhorse.scheduler.invariants import check_invariants
 from packhorse.store import queries, recovery, writes
-from packhorse.store.database import open_database
+from packhorse.store.database import migrate, open_database
+from packhorse.store.postgres import engine_for, parse
+from packhorse.store.schema import metadata
+from tests.support import postgres
 
 USER = "ann"
 _FREE_CHOICES = {
@@ -487,8 +490,21 @@ def _engine():
     return create_engine("sqlite://", creator=lambda: sqlite3.connect(":memory:"), poolclass=StaticPool)
 
 
+@cache
+def _postgresql():
+    connection = engine_for(parse(postgres.shared_server().new_database())).connect()
+    with connection.begin():
+        migrate(connection, "of the simulation")
+    return connection
+
+
 def _empty_store():
-    """One in-memory database serves every world in turn, so that SQLAlchemy compiles each statement once."""
+    """One database serves every world in turn, so that SQLAlchemy compiles each statement once."""
+    if postgres.is_chosen():
+        _postgresql().rollback()
+        with _postgresql().begin():
+            _postgresql().exec_driver_sql(f"TRUNCATE {', '.join(metadata.tables)} RESTART IDENTITY")
+        return _postgresql()
     connection = _engine().connect()
     _template().driver_connection.backup(connection.connection.driver_connection)
     return connection

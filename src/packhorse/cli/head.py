@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from packhorse.cli import system
-from packhorse.cli.options import listen_address, scheduler_named, scheduler_option, seconds
+from packhorse.cli.options import listen_address, read_token, scheduler_named, scheduler_option, seconds
 from packhorse.client import endpoints
 from packhorse.client.calls import Client
 from packhorse.client.files import write_private
@@ -23,6 +23,8 @@ from packhorse.model.errors import (
 from packhorse.model.states import TokenKind
 
 if TYPE_CHECKING:
+    from sqlalchemy import URL
+
     from packhorse.head.server import HeadConfig
 
 _ADDRESS_FILE = "head.address"
@@ -31,14 +33,15 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 class HeadSetup(Struct):
     address: str
-    """What nodes and users call the head."""
+    """What nodes and users call the head, or all of the cluster's heads with commas between."""
     listen: tuple[str, int]
     site_keys: tuple[str, str, str] | None = None
 
 
 @click.command()
 @click.option("--listen", metavar="HOST:PORT", type=listen_address, help="Where to serve HTTPS. [default: 0.0.0.0:443]")
-@click.option("--address", metavar="HOST[:PORT]", help="What nodes call this head, if not its full host name.")
+@click.option("--address", metavar="HOST[:PORT],...", help="What nodes call the heads, if not this one's full name.")
+@click.option("--database", metavar="URL|-", help="Keep the cluster in PostgreSQL. With -, read the URL from input.")
 @click.option("--certificate", type=_FILE, help="The site's certificate, with its chain, instead of one of its own.")
 @click.option("--key", type=_FILE, help="That certificate's key.")
 @click.option("--authority", type=_FILE, help="The certificate that signs it. Tokens pin this one.")
@@ -47,6 +50,7 @@ class HeadSetup(Struct):
 def head(
     listen: tuple[str, int] | None,
     address: str | None,
+    database: str | None,
     certificate: Path | None,
     key: Path | None,
     authority: Path | None,
@@ -56,8 +60,9 @@ def head(
     """Run a system-wide head. The first run sets it up, and prints the command that joins a node.
 
     The options are remembered. Its state is in /var/lib/packhorse, or in PACKHORSE_SYSTEM_DIR.
+    With --database, it moves its cluster into an empty database, or becomes a standby of the cluster there.
     """
-    from packhorse.head import archive, tls
+    from packhorse.head import archive, sharing, tls
 
     site_keys = tuple(str(path.absolute()) for path in (certificate, key, authority) if path)
     if len(site_keys) not in (0, 3):
@@ -65,7 +70,11 @@ def head(
     if site_keys:
         tls.site_keys(*site_keys)
     if address:
-        endpoints.remote_address(address)  # A bad one is refused before anything is made.
+        endpoints.addresses(address)  # A bad one is refused before anything is made.
+    url = _database_url(database) if database is not None else None
+    stored_keys = sharing.keys_in(url) if url else {}
+    if restore and stored_keys:
+        raise WrongState("That database holds a cluster. A backup is restored only into an empty one.")
     folder = system.claim("head")
     if restore:
         if folder.exists():
@@ -73,38 +82,71 @@ def head(
         archive.restore(restore, folder)
     folder.mkdir(0o700, exist_ok=True)
     old = system.load(folder / "head.json", HeadSetup)
+    if url and stored_keys:
+        if not (old or site_keys or "authority.crt" in stored_keys):
+            raise click.UsageError(
+                "That cluster uses the site's certificates. Add --certificate, --key and --authority."
+            )
+        sharing.share(folder, url, stored_keys, set_up=old is not None)
     listen = listen or (old.listen if old else ("0.0.0.0", endpoints.DEFAULT_PORT))
     if old and not (site_keys or old.site_keys or (folder / "authority.crt").exists()):
         raise PackhorseError(f"{folder}/authority.crt is missing, and no node would trust a new one. Restore a copy.")
     host = socket.getfqdn() if listen[0] in ("0.0.0.0", "::") else listen[0]
     if address:
-        address = address.strip().lower().removeprefix("https://").rstrip("/")
-        address = address if address.rpartition(":")[2].isdigit() and ":" in address else f"{address}:{listen[1]}"
+        address = ",".join(_with_port(each, listen[1]) for each in address.replace(",", " ").split())
     address = address or (old.address if old and old.listen == listen else endpoints.show_address((host, listen[1])))
     setup = HeadSetup(
         address, listen, (site_keys[0], site_keys[1], site_keys[2]) if site_keys else old.site_keys if old else None
     )
-    system.run(_serve_head(folder, setup, old, setup_only))
+    system.run(_serve_head(folder, setup, old, None if stored_keys else url, setup_only))
 
 
-async def _serve_head(folder: Path, setup: HeadSetup, old: HeadSetup | None, setup_only: bool) -> None:
+def _database_url(given: str) -> "URL":
+    from packhorse.store import postgres
+
+    url = postgres.parse(read_token("Database URL") if given == "-" else given)
+    if given != "-" and (url.password or "password" in url.query):
+        print("Note: other users can read a command line. `--database -` keeps a password out of it.", file=sys.stderr)
+    return url
+
+
+def _with_port(name: str, port: int) -> str:
+    name = name.lower().removeprefix("https://").rstrip("/")
+    return name if ":" in name and name.rpartition(":")[2].isdigit() else f"{name}:{port}"
+
+
+async def _serve_head(
+    folder: Path, setup: HeadSetup, old: HeadSetup | None, destination: "URL | None", setup_only: bool
+) -> None:
+    """`destination` is an empty database that the cluster is to move to."""
     from packhorse.cli import services
-    from packhorse.head import server
+    from packhorse.head import server, sharing
     from packhorse.head.access_routes import JOIN_TOKEN_SECONDS
 
     config, stop = _head_config(folder, setup), services.stop_on_signal()
-    if old is None:
+    shared, token = sharing.url_of(folder), ""
+    if old is None and not shared:
         async with server.opened(config) as site:
             token = await site.callers.issue(TokenKind.JOIN, "setup", JOIN_TOKEN_SECONDS)
-    elif setup_only:
+    elif setup_only and not (shared or destination):
         async with server.opened(config):
             pass  # Whatever would keep the service from starting is best said now.
+    if destination:
+        left = sharing.move_in(folder, destination, network_file_system=config.network_file_system)
+        if old:
+            print(f"The cluster is now in PostgreSQL. {left} is no longer used.", file=sys.stderr)
+        else:
+            left.unlink()
     if setup != old:
         write_private(folder / "head.json", msgspec.json.encode(setup))
+    if (shared or destination) and not (mark := folder.parent / endpoints.SHARED_MARK).exists():
+        mark.touch()
     if _published_address() != setup.address:
         write_private(published := folder.parent / _ADDRESS_FILE, setup.address.encode())
         published.chmod(0o644)
-    if old is None:
+    if old is None and shared:
+        print("The head is set up, as one more for the cluster in that database.", file=sys.stderr)
+    elif old is None:
         print("The head is set up. For the next hour, this joins a node:", file=sys.stderr)
         print(_join_command(setup.address, token), flush=True)
     if not setup_only:
@@ -119,7 +161,7 @@ def _head_config(folder: Path, setup: HeadSetup) -> "HeadConfig":
     from packhorse.head import server, tls
     from packhorse.model.settings import Settings
 
-    names = services.own_names((endpoints.remote_address(setup.address) or setup.listen)[0])
+    names = services.own_names(*(host for host, _ in endpoints.addresses(setup.address)))
     settings = Settings(
         administrator_groups=("packhorse-admin",), operator_groups=("packhorse-operator",), fair_share=True
     )

@@ -19,7 +19,9 @@ JOIN_TOKEN_SECONDS = 3600
 @route("GET", "/health", Access.PUBLIC)
 async def get_health(call: Call) -> api.Health:
     """Answers anyone. Clients check the authority against their token's pin before they send that token."""
-    return api.Health(PROTOCOL_VERSION, datetime.now(UTC), call.site.callers.authority, call.site.head.problem)
+    head = call.site.head
+    await head.store.confirm()  # Whoever has a list of heads goes to the one that answers this.
+    return api.Health(PROTOCOL_VERSION, datetime.now(UTC), call.site.callers.authority, head.problem, head.store.term)
 
 
 @route("GET", "/login", Access.CALLER)

@@ -20,7 +20,8 @@ from packhorse.store import backup, recovery, writes
 from packhorse.store.database import open_database
 
 DATABASE = "packhorse.db"
-_COMPANIONS = ("authority.crt", "authority.key", "job-tokens.key", "head.json")
+KEYS = ("authority.crt", "authority.key", "job-tokens.key")
+_COMPANIONS = (*KEYS, "head.json")
 _IN_DOUBT = "The head was restored from a backup, and a task that is not rerunnable may have started since it was made."
 
 

@@ -1,9 +1,9 @@
 """Puts a head together and serves it. Importing a module of routes registers them."""
 
 import asyncio
-import os
+import logging
 from collections.abc import AsyncIterator, Callable, Collection, Coroutine
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,24 +22,30 @@ from packhorse.head import (  # noqa: F401
     report_routes,
     reservation_routes,
     retention,
+    sharing,
     splices,
     template_routes,
 )
 from packhorse.head.callers import Callers
 from packhorse.head.links import Links
+from packhorse.head.listening import serving
 from packhorse.head.pools import routes  # noqa: F401
 from packhorse.head.pools.registry import Pools
+from packhorse.model.pools import BORROWING_FLAG
 from packhorse.head.routing import ROUTES, Site, errors_as_json
 from packhorse.head.service import Head
 from packhorse.head.tls import JOB_TOKEN_KEY, Keys, job_token_secret
-from packhorse.model.errors import Unavailable
-from packhorse.model.pools import BORROWING_FLAG
 from packhorse.model.records import ClusterRecord
 from packhorse.model.values import MAX_REQUEST_BYTES
 from packhorse.scheduler import events
 from packhorse.store import notices
+from packhorse.store.charge import Candidate, Charge
 from packhorse.store.database import open_database
-from packhorse.store.threads import Store
+from packhorse.store.threads import LostDatabase, Store
+
+log = logging.getLogger(__name__)
+
+_STANDBY_SECONDS = 0.2
 
 
 class HeadConfig(Struct, frozen=True, kw_only=True):
@@ -63,46 +69,76 @@ class HeadConfig(Struct, frozen=True, kw_only=True):
 
 @asynccontextmanager
 async def opened(config: HeadConfig, stop: Callable[[], None] = lambda: None) -> AsyncIterator[Site]:
-    """A head with its store, which does nothing until it is served."""
+    """A head with its store, which does nothing until it is served. A standby waits here."""
     # Either file is written only once the database holds a cluster.
     set_up = any((config.folder / name).exists() for name in (JOB_TOKEN_KEY, "head.json"))
-    path = config.folder / archive.DATABASE
-    store = Store(open_database(path, network_file_system=config.network_file_system, set_up=set_up))
-    try:
+    with ExitStack() as stack:
+        if url := sharing.url_of(config.folder):
+            candidate = Candidate(url, set_up=set_up)
+            stack.callback(candidate.withdraw)
+            store = Store(candidate.engine, await _stand_by(candidate))
+        else:
+            path = config.folder / archive.DATABASE
+            store = Store(open_database(path, network_file_system=config.network_file_system, set_up=set_up))
+        stack.callback(store.close)
         head = await Head.open(store, config.defaults)
         callers = Callers(head, job_token_secret(config.folder), config.keys.authority, config.sole_user)
         pools = Pools(head, callers, config.address, config.folder / BORROWING_FLAG if config.sole_user else None)
         yield Site(config.name, head, Links(head, callers), callers, config.folder, stop, pools)
-    finally:
-        store.close()
 
 
 async def serve(config: HeadConfig, stop: asyncio.Event) -> None:
     """Run until `stop` is set. Stopping ends no task."""
+    async with asyncio.TaskGroup() as group:
+        terms = group.create_task(_serve_terms(config, stop))
+        await stop.wait()
+        terms.cancel()
+
+
+async def _serve_terms(config: HeadConfig, stop: asyncio.Event) -> None:
+    """To a head, losing its database is like a crash: it drops everything, and begins again from what is stored."""
+    while not stop.is_set():
+        try:
+            await _serve_term(config, stop.set)
+        except* LostDatabase as losses:
+            log.warning("no longer in charge: %s", losses.exceptions[0])
+
+
+async def _serve_term(config: HeadConfig, stop: Callable[[], None]) -> None:
     # If a worker dies, the group ends the head, which must not linger half alive.
-    async with opened(config, stop.set) as site, asyncio.TaskGroup() as group:
+    async with opened(config, stop) as site, asyncio.TaskGroup() as group, serving(application(site)) as listener:
         head = site.head
-        runner = web.AppRunner(application(site), access_log=None, shutdown_timeout=0.05)
-        await runner.setup()
-        workers = [group.create_task(head.run()), group.create_task(retention.keep_purging(head))]
-        workers.append(group.create_task(_keep_mailing(site)))
-        workers += (group.create_task(extension(site)) for extension in config.extensions)
+        for work in (head.run(), retention.keep_purging(head), _keep_mailing(site)):
+            group.create_task(work)
+        for extension in config.extensions:
+            group.create_task(extension(site))
         for node in await head.ask(events.DescribeNodes()) if config.node_names is not None else ():
             if node.name not in (config.node_names or ()) and not node.pool:
                 await head.ask(events.RemoveNode(node.name))
         if config.listen:
-            host, port = config.listen
-            try:
-                await web.TCPSite(runner, host, port, ssl_context=config.keys.context, backlog=4096).start()
-            except OSError as error:
-                raise Unavailable(f"Cannot listen on {host}:{port}: {error.strerror}.") from None
-        await web.UnixSite(runner, config.socket_path, backlog=4096).start()
-        os.chmod(config.socket_path, 0o600 if config.sole_user else 0o666)
-        workers.append(group.create_task(config.own_host(head.own_host_wanted)))
-        await stop.wait()
-        await runner.cleanup()
-        for worker in workers:
-            worker.cancel()
+            await listener.on_port(*config.listen, config.keys.context)
+        await listener.on_socket(config.socket_path, 0o600 if config.sole_user else 0o666)
+        group.create_task(config.own_host(head.own_host_wanted))
+        await head.store.keep_charge()
+
+
+async def _stand_by(candidate: Candidate) -> Charge:
+    said = ""
+    while isinstance(outcome := await _uninterrupted(candidate.attempt), str):
+        if outcome != said:
+            log.info("standing by: %s", said := outcome)
+        await asyncio.sleep(_STANDBY_SECONDS)
+    log.info("in charge, for term %d", outcome.term)
+    return outcome
+
+
+async def _uninterrupted(attempt: Callable[[], Charge | str]) -> Charge | str:
+    """Its session must not be closed under the thread that is using it."""
+    running = asyncio.ensure_future(asyncio.to_thread(attempt))
+    try:
+        return await asyncio.shield(running)
+    finally:
+        await asyncio.wait((running,))
 
 
 async def _keep_mailing(site: Site) -> None:

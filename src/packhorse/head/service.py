@@ -184,6 +184,8 @@ class Head:
         }
         if decisions.changes or receipts:
             await self.store.write(_commit, decisions.changes, receipts, reached)
+        else:  # A head that has been replaced would take its successor's tasks for strays, and order them killed.
+            await self.store.confirm()
         self.verdicts.announce(reached)
         self._act(decisions)
         for pending, answer in answers:
@@ -256,6 +258,7 @@ class Head:
         self._scheduler.assume_connected(self.links)
         next_probe = time.monotonic() + _PROBE_SECONDS
         while True:
+            await self.store.confirm()
             for pending in batch:
                 if isinstance(pending.event, events.Question):
                     _answer(pending, self._handle(pending, _now()))

@@ -300,6 +300,8 @@ class HistoryRecord(Struct):
 
 
 HOUR = 3600
+PROJECT_CHARACTERS = 500
+"""Use is booked to this much of a project's name, since a key in PostgreSQL can have only 2,700 bytes."""
 
 
 class Usage(Struct, gc=False):

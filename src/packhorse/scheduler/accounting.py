@@ -1,6 +1,6 @@
 """Adds up who has used what, by the hour. The totals are written with the changes that they count, so none is lost."""
 
-from packhorse.model.records import HOUR, Usage
+from packhorse.model.records import HOUR, PROJECT_CHARACTERS, Usage
 from packhorse.model.slots import core_count
 from packhorse.model.states import JobState
 from packhorse.scheduler.state import Cluster, Holding, Job
@@ -44,5 +44,5 @@ def _present_row(cluster: Cluster, job: Job, node: str) -> Usage:
 
 
 def _row(cluster: Cluster, job: Job, node: str, start_hour: int, end_hour: int) -> Usage:
-    key = end_hour, start_hour, job.run_as, job.spec.project, node
+    key = end_hour, start_hour, job.run_as, job.spec.project[:PROJECT_CHARACTERS], node
     return cluster.changes.usage.get(key) or cluster.changes.usage.setdefault(key, Usage(*key))

@@ -5,15 +5,23 @@ from pathlib import Path
 
 from sqlalchemy import Connection, update
 
-from packhorse.store import schema
+from packhorse.store import schema, transfer
+from packhorse.store.database import open_database
 
 JOB_ID_GAP = 1_000_000
 
 
 def copy(connection: Connection, target: Path) -> None:
-    """One consistent state, read without holding up a commit."""
+    """One consistent state as an SQLite file, read without holding up a commit."""
     source = connection.connection.driver_connection
-    assert isinstance(source, sqlite3.Connection)
+    if not isinstance(source, sqlite3.Connection):
+        engine = open_database(target)
+        try:
+            with engine.begin() as copied:
+                transfer.copy_all(connection, copied)
+        finally:
+            engine.dispose()
+        return
     destination = sqlite3.connect(target)
     try:
         source.backup(destination)

@@ -1,4 +1,4 @@
-"""Opens the database, and brings its schema up to date."""
+"""Opens an SQLite database, and brings the schema of either kind up to date."""
 
 import sqlite3
 from pathlib import Path
@@ -11,6 +11,8 @@ from packhorse.model.errors import PackhorseError
 from packhorse.store import wal
 
 SCHEMA_REVISION = "0005"
+
+_POSTGRESQL_DISK_STATES = ("53100", "58030", "25006")  # Full, an I/O error, read-only.
 
 
 def open_database(path: Path, *, network_file_system: bool = False, set_up: bool = False) -> Engine:
@@ -40,8 +42,7 @@ def open_database(path: Path, *, network_file_system: bool = False, set_up: bool
             revision = _revision(connection)
             if set_up and not (revision and connection.scalar(text("SELECT count(*) FROM cluster"))):
                 raise _unusable(path, "it holds no cluster")
-            if revision != SCHEMA_REVISION:
-                _migrate(connection, path)
+            migrate(connection, path)
     except DatabaseError as error:
         if is_disk_trouble(error):
             raise PackhorseError(f"Cannot use the database {path}: {error.orig}. Is its disk full?") from None
@@ -51,7 +52,10 @@ def open_database(path: Path, *, network_file_system: bool = False, set_up: bool
 
 def is_disk_trouble(error: Exception) -> bool:
     """Whether the fault lies with the disk, and not with what was to be written."""
-    code = getattr(getattr(error, "orig", None), "sqlite_errorcode", 0) & 0xFF
+    cause = getattr(error, "orig", None)
+    if getattr(cause, "sqlstate", None) in _POSTGRESQL_DISK_STATES:
+        return True
+    code = getattr(cause, "sqlite_errorcode", 0) & 0xFF
     return code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN)
 
 
@@ -82,7 +86,9 @@ def _revision(connection: Connection) -> str | None:
     return connection.scalar(text("SELECT version_num FROM alembic_version"))  # type: ignore[no-any-return]
 
 
-def _migrate(connection: Connection, path: Path) -> None:
+def migrate(connection: Connection, name: object) -> None:
+    if _revision(connection) == SCHEMA_REVISION:
+        return
     # Imported here, since most starts find the schema current.
     from alembic import command, config, util
 
@@ -91,4 +97,4 @@ def _migrate(connection: Connection, path: Path) -> None:
     try:
         command.upgrade(settings, "head")
     except util.CommandError:
-        raise PackhorseError(f"The database {path} was written by a newer Packhorse. Upgrade this one.") from None
+        raise PackhorseError(f"The database {name} was written by a newer Packhorse. Upgrade this one.") from None

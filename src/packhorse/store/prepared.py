@@ -2,19 +2,25 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from enum import Enum, auto
+from functools import cached_property
 from itertools import chain
+from operator import itemgetter
 from typing import Any
 
-from sqlalchemy import Connection
-from sqlalchemy.dialects import sqlite
+import msgspec
+from sqlalchemy import Connection, Dialect, LargeBinary, Table, Text, bindparam, cast, func, literal_column, select
+from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.dml import UpdateBase
 
+from packhorse.store.dialects import is_postgresql
 from packhorse.store.schema import Json, to_json
 
 Row = tuple[Any, ...]
 
 _BLOCK = 100
+_NUL_IN_JSON = re.compile(r"(?<!\\)((?:\\\\)*)\\u0000")
 
 
 class Prepared:
@@ -22,27 +28,107 @@ class Prepared:
 
     def __init__(self, statement: UpdateBase, names: Sequence[str], columns: Sequence[str] | None = None) -> None:
         """`columns` are those that it sets, if not all of `names` are."""
-        keys = list(names if columns is None else columns)
-        compiled = statement.compile(dialect=sqlite.dialect(), column_keys=keys, for_executemany=True)
-        assert isinstance(compiled, SQLCompiler) and compiled.positiontup == list(names), compiled
+        self._statement, self._names = statement, list(names)
+        self._columns = list(names if columns is None else columns)
+        compiled = self._compile(sqlite.dialect())
         self._sql = str(compiled)
         self._block_sql = _for_a_block(self._sql)
         self._json = [position for position, name in enumerate(names) if isinstance(compiled.binds[name].type, Json)]
 
     def run(self, connection: Connection, rows: Iterable[Row]) -> None:
-        if values := list(map(self._encode, rows) if self._json else rows):
-            # Each statement gives up the interpreter's lock and waits for it again, so rows go in blocks.
-            whole = len(values) - len(values) % _BLOCK if self._block_sql else 0
-            for first in range(0, whole, _BLOCK):
-                connection.exec_driver_sql(self._block_sql, tuple(chain.from_iterable(values[first : first + _BLOCK])))
-            if values[whole:]:
-                connection.exec_driver_sql(self._sql, values[whole:])
+        self.run_encoded(connection, list(map(self._encode, rows) if self._json else rows))
+
+    def run_encoded(self, connection: Connection, rows: list[Row]) -> None:
+        """For rows whose JSON is text already."""
+        if rows:
+            (self._on_postgresql if is_postgresql(connection) else self._on_sqlite)(connection, rows)
+
+    def _on_sqlite(self, connection: Connection, rows: list[Row]) -> None:
+        # Each statement gives up the interpreter's lock and waits for it again, so rows go in blocks.
+        whole = len(rows) - len(rows) % _BLOCK if self._block_sql else 0
+        for first in range(0, whole, _BLOCK):
+            connection.exec_driver_sql(self._block_sql, tuple(chain.from_iterable(rows[first : first + _BLOCK])))
+        if rows[whole:]:
+            connection.exec_driver_sql(self._sql, rows[whole:])
+
+    def _on_postgresql(self, connection: Connection, rows: list[Row]) -> None:
+        connection.exec_driver_sql(self._postgresql_sql, rows)
+
+    @cached_property
+    def _postgresql_sql(self) -> str:
+        return str(self._compile(_postgresql()))
+
+    def _compile(self, dialect: Dialect) -> SQLCompiler:
+        compiled = self._statement.compile(dialect=dialect, column_keys=self._columns, for_executemany=True)
+        assert isinstance(compiled, SQLCompiler) and compiled.positiontup == self._names, compiled
+        return compiled
 
     def _encode(self, row: Row) -> Row:
         values = list(row)
         for position in self._json:
             values[position] = to_json(values[position])
         return tuple(values)
+
+
+class Clash(Enum):
+    """What becomes of the row that already has a new row's key."""
+
+    UPDATE = auto()
+    REPLACE = auto()
+    """The columns that are not given get fresh defaults too."""
+    ADD = auto()
+
+
+class Insertion(Prepared):
+    """PostgreSQL gets all of the rows as one JSON value, which costs a tenth of sending their values one by one."""
+
+    def __init__(
+        self, table: Table, names: Sequence[str] = (), clash: Clash | None = None, key: Sequence[str] = ()
+    ) -> None:
+        """By default `names` are all of the columns, and `key` is the primary key."""
+        self._table, self._clash = table, clash
+        self._key = list(key or table.primary_key.columns.keys())
+        statement = sqlite.insert(table)
+        statement = statement.prefix_with("OR REPLACE") if clash is Clash.REPLACE else self._settling(statement)
+        super().__init__(statement, names or table.columns.keys())
+
+    def _on_postgresql(self, connection: Connection, rows: list[Row]) -> None:
+        if self._clash in (Clash.UPDATE, Clash.REPLACE):  # One statement may not change a row twice.
+            key_of = itemgetter(*map(self._names.index, self._key))
+            last = {key_of(row): position for position, row in enumerate(rows)}
+            rows = rows if len(last) == len(rows) else [rows[position] for position in sorted(last.values())]
+        for first in range(0, len(rows), 50 * _BLOCK):
+            content = msgspec.json.encode(rows[first : first + 50 * _BLOCK]).decode()
+            if "\\u0000" in content:
+                content = _NUL_IN_JSON.sub(r"\1\\ufffd", content)
+            connection.exec_driver_sql(self._postgresql_sql, (content,))
+
+    @cached_property
+    def _postgresql_sql(self) -> str:
+        def value(position: int, name: str) -> Any:
+            text, kind = literal_column(f"(value ->> {position})", Text), self._table.c[name].type
+            return func.decode(text, literal_column("'base64'")) if isinstance(kind, LargeBinary) else cast(text, kind)
+
+        rows = func.jsonb_array_elements(cast(bindparam("rows", type_=Text), postgresql.JSONB))
+        source = select(*(value(position, name) for position, name in enumerate(self._names))).select_from(rows)
+        statement = self._settling(postgresql.insert(self._table).from_select(self._names, source))
+        return str(statement.compile(dialect=_postgresql()))
+
+    def _settling(self, insert: Any) -> Any:
+        if self._clash is None:
+            return insert
+        changes = {
+            column.name: column + insert.excluded[column.name]
+            if self._clash is Clash.ADD
+            else insert.excluded[column.name]
+            for column in self._table.columns
+            if column.name not in self._key
+        }
+        return insert.on_conflict_do_update(index_elements=self._key, set_=changes)
+
+
+def _postgresql() -> Dialect:
+    return postgresql.psycopg.dialect(paramstyle="format")  # type: ignore[no-untyped-call]
 
 
 def _for_a_block(sql: str) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy import Connection, Double, case, cast, func, select
 
 from packhorse.model.errors import InvalidRequest
-from packhorse.model.records import HOUR
+from packhorse.model.records import HOUR, PROJECT_CHARACTERS
 from packhorse.model.reports import Grouping, Report, ReportQuery, ReportRow
 from packhorse.model.slots import core_count
 from packhorse.store import schema
@@ -54,7 +54,10 @@ def _stored(connection: Connection, by: Sequence[Grouping], first: int, end: int
 def _running(connection: Connection, by: Sequence[Grouping], first: int, end: int, now: float) -> Iterator[_Part]:
     job = schema.jobs.c
     holders = select(job.id, job.run_as, job.spec).where(job.id.in_(select(schema.holdings.c.job_id)))
-    accounts = {each.id: {"user": each.run_as, "project": each.spec.project} for each in connection.execute(holders)}
+    accounts = {
+        each.id: {"user": each.run_as, "project": each.spec.project[:PROJECT_CHARACTERS]}
+        for each in connection.execute(holders)
+    }
     for holding in connection.execute(select(schema.holdings)):
         seconds = min(now, end * HOUR) - max(holding.since or now, first * HOUR)
         if seconds > 0:

@@ -53,10 +53,10 @@ class Json(TypeDecorator[Any]):
         return None if value is None else self._decode(value)
 
 
-_Id = BigInteger().with_variant(Integer, "sqlite")  # Only a plain INTEGER key is SQLite's own row id.
+_Integer = BigInteger().with_variant(Integer, "sqlite")  # Only a plain INTEGER key is SQLite's own row id.
 
 
-def _key(name: str, kind: Any = _Id) -> Column[Any]:
+def _key(name: str, kind: Any = _Integer) -> Column[Any]:
     return Column(name, kind, primary_key=True, autoincrement=False)
 
 
@@ -65,7 +65,7 @@ def _required(name: str, kind: Any) -> Column[Any]:
 
 
 def _counter(name: str) -> Column[Any]:
-    return Column(name, Integer, nullable=False, server_default="0")
+    return Column(name, _Integer, nullable=False, server_default="0")
 
 
 metadata = MetaData()
@@ -109,8 +109,8 @@ jobs = Table(
     Column("end_time", Double),
     Column("running_since", Double),
     _required("error_message", Text),
-    _required("requeue_count", Integer),
-    _required("fault_count", Integer),
+    _required("requeue_count", _Integer),
+    _required("fault_count", _Integer),
     Column("ending", Json(Ending)),
     _required("awaited_jobs", Json(list[int])),
     _required("used_nodes", Json(dict[str, int])),
@@ -123,7 +123,7 @@ jobs = Table(
     _counter("launch_count"),
     Column("backfilled", Boolean, nullable=False, server_default=false()),
     Column("stated", Json(tuple[str, ...])),
-    Column("ceiling", Integer),
+    Column("ceiling", _Integer),
     Column("array_id", BigInteger),
     # Two properties are copied out of the spec, in lower case, for filtering.
     _required("name", Text),
@@ -141,15 +141,15 @@ tasks = Table(
     _required("state", Text),
     _required("fate", Text),
     _required("withdrawn", Boolean),
-    _required("total", Integer),
-    _required("running", Integer),
-    _required("finished", Integer),
-    _required("failed", Integer),
-    _required("canceled", Integer),
+    _required("total", _Integer),
+    _required("running", _Integer),
+    _required("finished", _Integer),
+    _required("failed", _Integer),
+    _required("canceled", _Integer),
     Column("start_time", Double),
     Column("end_time", Double),
     _required("error_message", Text),
-    _required("requeue_count", Integer),
+    _required("requeue_count", _Integer),
     _required("subtask_requeues", Json(dict[int, int])),
     _required("per_node", Boolean),
     _required("spec", Json(TaskSpec)),  # Without its inputs.
@@ -168,10 +168,10 @@ subtasks = Table(
     "subtasks",
     metadata,
     # Grows with each write and is never used again, so a reader can ask for what ended since it last looked.
-    Column("sequence", _Id, primary_key=True),
+    Column("sequence", _Integer, primary_key=True),
     _required("job_id", BigInteger),
-    _required("task_id", Integer),
-    _required("number", Integer),
+    _required("task_id", _Integer),
+    _required("number", _Integer),
     _required("state", Text),
     _required("error_message", Text),
     Column("exit_code", BigInteger),
@@ -186,9 +186,9 @@ subtasks = Table(
     _required("stdout_size", BigInteger),
     _required("stderr", LargeBinary),
     _required("stderr_size", BigInteger),
-    _required("failures", Integer),
-    _required("faults", Integer),
-    _required("requeues", Integer),
+    _required("failures", _Integer),
+    _required("faults", _Integer),
+    _required("requeues", _Integer),
     Index("subtasks_by_number", "job_id", "task_id", "number", unique=True),
     Index("subtasks_by_sequence", "job_id", "sequence"),
     sqlite_autoincrement=True,
@@ -199,7 +199,7 @@ leases = Table(
     metadata,
     _key("id", Text),
     _required("job_id", BigInteger),
-    _required("task_id", Integer),
+    _required("task_id", _Integer),
     _required("numbers", Json(list[int])),
     _required("node", Text),
     _required("cores", Json(dict[str, list[int]])),
@@ -217,7 +217,7 @@ steps = Table(
     _required("node", Text),
     _required("command", Json(StepCommand)),
     Column("result", Json(Result)),
-    Column("launch", Integer),
+    Column("launch", _Integer),
     _counter("rank"),
 )
 
@@ -225,11 +225,11 @@ launches = Table(
     "launches",
     metadata,
     _key("job_id"),
-    _key("number", Integer),
+    _key("number", _Integer),
     _required("lease", Text),
     _required("program", Json(Program)),
     _required("places", Json(list[str])),
-    _required("cores_per_task", Integer),
+    _required("cores_per_task", _Integer),
     _required("gpus", Json(dict[str, list[int]])),
     Column("halt", Json(Halt)),
 )
@@ -244,7 +244,7 @@ hooks = Table(
     _required("command", Json(HookCommand)),
     _required("awaited", Boolean),
     Column("halt", Json(Halt)),
-    _required("losses", Integer),
+    _required("losses", _Integer),
 )
 
 reservations = Table(
@@ -259,7 +259,7 @@ templates = Table(
     "templates",
     metadata,
     _key("key", Text),
-    _required("id", Integer),
+    _required("id", _Integer),
     _required("template", Json(Template)),
     _required("access", Json(tuple[AccessEntry, ...])),
     Column("create_time", Double),
@@ -282,7 +282,7 @@ shares = Table("shares", metadata, _key("user", Text), _required("use", Double),
 notices = Table(
     "notices",
     metadata,
-    Column("id", _Id, primary_key=True),
+    Column("id", _Integer, primary_key=True),
     _required("job_id", BigInteger),
     _required("time", Double),
     *(_required(name, Text) for name in ("address", "subject", "text")),
@@ -301,7 +301,7 @@ usage = Table(
 history = Table(
     "history",
     metadata,
-    Column("id", _Id, primary_key=True),
+    Column("id", _Integer, primary_key=True),
     _required("job_id", BigInteger),
     _required("time", Double),
     _required("text", Text),
@@ -332,7 +332,7 @@ tokens = Table(
 audit = Table(
     "audit",
     metadata,
-    Column("id", _Id, primary_key=True),
+    Column("id", _Integer, primary_key=True),
     _required("time", Double),
     _required("user", Text),
     _required("action", Text),

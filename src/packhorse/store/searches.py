@@ -1,18 +1,18 @@
 """Sorts, skips and counts jobs and sub-tasks inside the database, so that only the page asked for is loaded."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 from sqlalchemy import (
-    ColumnElement,
+    BigInteger,
     Connection,
     Select,
     case,
     column,
-    exists,
     func,
     literal,
     select,
@@ -28,9 +28,8 @@ from packhorse.model.properties import properties
 from packhorse.model.searches import BY_ID, FoundJob, FoundJobs, FoundTask, FoundTasks, JobSearch, TaskSearch
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import TaskState, TaskType
-from packhorse.store import queries, schema
-
-Expression = ColumnElement[Any]
+from packhorse.store import dialects, queries, schema
+from packhorse.store.dialects import Expression
 
 _job, _task, _record, _lease = schema.jobs.c, schema.tasks.c, schema.subtasks.c, schema.leases.c
 # Going through a million takes a second or two, on one of the few threads that answer everybody's questions.
@@ -40,9 +39,6 @@ _LAST_ENTRY = select(schema.history.c.time).filter_by(job_id=_job.id).order_by(s
 _JOB_CHANGE = func.coalesce(_LAST_ENTRY.scalar_subquery(), _job.create_time)
 _JOB_COLUMNS = ("id", "owner", "run_as", "state", "requeue_count", "create_time", "submit_time", "start_time")
 _JOB_KEYS: dict[str, Expression] = {name: _job[name] for name in (*_JOB_COLUMNS, "end_time", "name", "project")}
-_kind = func.coalesce(func.json_extract(_task.spec, "$.type"), TaskType.BASIC.value)
-_IS_BASIC: Expression = _kind == TaskType.BASIC.value
-_IS_SERVICE: Expression = _kind == TaskType.SERVICE.value
 
 
 def jobs(connection: Connection, wanted: JobSearch, family: int | None) -> FoundJobs:
@@ -52,10 +48,9 @@ def jobs(connection: Connection, wanted: JobSearch, family: int | None) -> Found
     if wanted.changed_since is not None:
         query = query.where(literal(wanted.changed_since) <= _JOB_CHANGE)
     if wanted.group is not None:
-        groups = func.json_each(_job.spec, "$.node_groups").table_valued("value")
-        query = query.where(exists().where(groups.c.value.collate("NOCASE") == wanted.group))
-    keys = [_key(wanted.sort, _JOB_KEYS | {"change_time": _JOB_CHANGE}, _job.spec, JobSpec()), _job.id]
-    ordered = query.order_by(*_directed(keys[wanted.sort == BY_ID :], wanted.descending))
+        query = query.where(dialects.lists(connection, _job.spec, "node_groups", wanted.group))
+    keys = _keys(connection, wanted.sort, _JOB_KEYS | {"change_time": _JOB_CHANGE}, _job.spec, JobSpec())
+    ordered = query.order_by(*_directed([_job.id], wanted.descending, before=[] if wanted.sort == BY_ID else keys))
     ids = connection.scalars(ordered.offset(wanted.offset).limit(wanted.limit + 1)).all()
     page = select(schema.jobs, _JOB_CHANGE.label("change_time")).where(_job.id.in_(ids[: wanted.limit]))
     rows = connection.execute(page).all()
@@ -70,10 +65,10 @@ def jobs(connection: Connection, wanted: JobSearch, family: int | None) -> Found
 def tasks(connection: Connection, job_id: int, wanted: TaskSearch) -> FoundTasks:
     own = (_task.job_id == job_id) & (_task.id.in_(wanted.task) if wanted.task else _task.id > 0)
     # The sub-task ids of each task's rows, from `first` to `last`.
-    last = case((~_IS_BASIC, _task.total), else_=0) if wanted.expand else literal(0)
-    spans = select(_task.id, func.min(last, 1).label("first"), last.label("last")).where(own).subquery()
+    last = case((~_is(connection, TaskType.BASIC), _task.total), else_=0) if wanted.expand else literal(0, BigInteger)
+    spans = select(_task.id, dialects.least(last, 1).label("first"), last.label("last")).where(own).subquery()
     # A Service task shares its job with at most two others.
-    has_service = bool(connection.scalar(select(_task.id).where(own, _task.id <= 3, _IS_SERVICE)))
+    has_service = bool(connection.scalar(select(_task.id).where(own, _task.id <= 3, _is(connection, TaskType.SERVICE))))
     filtered = bool(wanted.state or wanted.subtask or wanted.changed_since is not None)
     sifted = filtered or has_service
     if (filtered or wanted.sort != BY_ID) and (size := _size(connection, spans)) > MAX_VISITED:
@@ -83,7 +78,7 @@ def tasks(connection: Connection, job_id: int, wanted: TaskSearch) -> FoundTasks
         )
     start, offset, total = None, wanted.offset, None
     if wanted.count and sifted:
-        total = _count(connection, _task_rows(job_id, wanted, spans, None, has_service))
+        total = _count(connection, _task_rows(connection, job_id, wanted, spans, None, has_service))
     elif wanted.count:
         total = _size(connection, spans)
     if wanted.sort == BY_ID and wanted.last_task:
@@ -93,9 +88,10 @@ def tasks(connection: Connection, job_id: int, wanted: TaskSearch) -> FoundTasks
     near = select(spans)
     if start:
         near = near.where(spans.c.id <= start[0] if wanted.descending else spans.c.id >= start[0])
-    if wanted.sort == BY_ID and not sifted:  # Each task but the first gives at least one row.
-        near = near.order_by(*_directed([spans.c.id], wanted.descending)).limit(offset + wanted.limit + 2)
-    query = _task_rows(job_id, wanted, near.subquery(), start, has_service)
+    most = offset + wanted.limit + 2 if wanted.sort == BY_ID and not sifted else None
+    if most:  # Each task but the first gives at least one row.
+        near = near.order_by(*_directed([spans.c.id], wanted.descending)).limit(most)
+    query = _task_rows(connection, job_id, wanted, near.subquery(), start, has_service, most)
     places = [(row.task_id, row.number) for row in connection.execute(query.offset(offset).limit(wanted.limit + 1))]
     page = places[: wanted.limit]
     numbers: dict[int, list[int]] = defaultdict(list)
@@ -127,17 +123,23 @@ def _row_at(connection: Connection, spans: Any, offset: int, descending: bool) -
 
 
 def _task_rows(
-    job_id: int, wanted: TaskSearch, spans: Any, start: tuple[int, int] | None, service: bool
+    connection: Connection,
+    job_id: int,
+    wanted: TaskSearch,
+    spans: Any,
+    start: tuple[int, int] | None,
+    service: bool,
+    most: int | None = None,
 ) -> Select[Any]:
     """The ids of task and sub-task of each row that matches."""
-    rows = _counted_out(spans, start, wanted.descending)
+    rows = _counted_out(connection, spans, start, wanted.descending, most)
     number, is_whole = rows.c.number, rows.c.number == 0
     # The one run of a Basic task is recorded as its sub-task 1.
-    recorded = case((is_whole, case((_IS_BASIC, 1), else_=0)), else_=number)
+    recorded = case((is_whole, case((_is(connection, TaskType.BASIC), 1), else_=0)), else_=number)
     joined = rows.outerjoin(schema.tasks, (_task.job_id == job_id) & (_task.id == rows.c.task_id)).outerjoin(
         schema.subtasks, (_record.job_id == job_id) & (_record.task_id == rows.c.task_id) & (_record.number == recorded)
     )
-    running = func.json_extract(_lease.numbers, "$[0]")
+    running = dialects.first_number(connection, _lease.numbers)
     leased = tuple_(rows.c.task_id, number).in_(select(_lease.task_id, running).filter_by(job_id=job_id))
     lease_start = select(_lease.start_time).filter_by(job_id=job_id, task_id=rows.c.task_id).where(running == number)
     state = case(
@@ -156,28 +158,35 @@ def _task_rows(
     if wanted.changed_since is not None:
         query = query.where(changed >= wanted.changed_since)
     if service:  # Its old instances have no record.
-        query = query.where(~_IS_SERVICE | is_whole | leased | _record.number.is_not(None))
+        query = query.where(~_is(connection, TaskType.SERVICE) | is_whole | leased | _record.number.is_not(None))
+    by_id = [rows.c.task_id, number]
     if wanted.sort == BY_ID:
-        return query
+        return query.order_by(*_directed(by_id, wanted.descending)) if dialects.is_postgresql(connection) else query
     keys: dict[str, Expression] = {"subtask_id": number, "state": state, "exit_code": _record.exit_code}
     keys |= {"start_time": began, "end_time": ended, "change_time": changed, "requeue_count": _task.requeue_count}
-    key = _key(wanted.sort, keys, _task.spec, TaskSpec(""))
-    return query.order_by(*_directed([key, rows.c.task_id, number], wanted.descending))
+    before = _keys(connection, wanted.sort, keys, _task.spec, TaskSpec(""))
+    return query.order_by(*_directed(by_id, wanted.descending, before=before))
 
 
-def _counted_out(spans: Any, start: tuple[int, int] | None, descending: bool) -> Any:
+def _counted_out(
+    connection: Connection, spans: Any, start: tuple[int, int] | None, descending: bool, most: int | None
+) -> Any:
     """A row for each sub-task, although most have none in any table. The first task's begin at `start`.
 
     SQLite yields the rows of a recursive query one at a time, in the order that it states. An outer join keeps that
-    order, so the counting stops as soon as a page is full.
+    order, so the counting stops as soon as a page is full. PostgreSQL counts out every row, so it is told the `most`
+    that a task need give, where that is known.
     """
     first, last = (spans.c.last, spans.c.first) if descending else (spans.c.first, spans.c.last)
     step = -1 if descending else 1
     reached: Expression = true()
     if start:
-        nearer = func.min if descending else func.max
+        nearer = dialects.least if descending else dialects.greatest
         first = case((spans.c.id == start[0], nearer(first, start[1])), else_=first)
         reached = (last - first) * step >= 0
+    if dialects.is_postgresql(connection):
+        last = (dialects.greatest if descending else dialects.least)(last, first + step * most) if most else last
+        return select(spans.c.id.label("task_id"), func.generate_series(first, last, step).label("number")).subquery()
     seeds = select(spans.c.id.label("task_id"), first.label("number"), last.label("last")).where(reached)
     row = table("counted", column("task_id"), column("number"), column("last")).c
     following = select(row.task_id, row.number + step, row.last).where(row.number != row.last)
@@ -185,20 +194,27 @@ def _counted_out(spans: Any, start: tuple[int, int] | None, descending: bool) ->
     return ordered.limit(2**53).cte("counted", recursive=True)  # Without a limit, SQLite may drop a subquery's order.
 
 
-def _key(name: str, columns: dict[str, Expression], stored: Expression, blank: Struct) -> Expression:
+def _is(connection: Connection, kind: TaskType) -> Expression:
+    return func.coalesce(dialects.text_at(connection, _task.spec, "type"), TaskType.BASIC.value) == kind.value
+
+
+def _keys(
+    connection: Connection, name: str, columns: dict[str, Expression], stored: Expression, blank: Struct
+) -> list[Expression]:
     """`name` is one of the columns, a field of the stored spec, or a part of one, such as `resources.min`."""
     field, dot, part = name.partition(".")
     if name in columns:
-        return columns[name]
+        return [columns[name]]
     if field not in properties(type(blank)) or field in _SECRET_FIELDS or (dot and not part.isidentifier()):
         raise InvalidRequest(f"Nothing can be sorted by {name[:100]!r}.")
     default = msgspec.to_builtins(getattr(blank, field))  # A stored spec leaves its defaults out.
-    value = func.coalesce(func.json_extract(stored, f"$.{name}"), default if isinstance(default, int | str) else None)
-    return value.collate("NOCASE")
+    return dialects.sort_keys(connection, stored, name, default if isinstance(default, int | str) else None)
 
 
-def _directed(keys: list[Expression], descending: bool) -> list[Expression]:
-    return [key.desc() if descending else key for key in keys]
+def _directed(ids: list[Expression], descending: bool, before: Sequence[Expression] = ()) -> list[Expression]:
+    """The keys `before` the ids may be NULL, which counts as the least value."""
+    first = [key.desc().nulls_last() if descending else key.nulls_first() for key in before]
+    return [*first, *(key.desc() if descending else key for key in ids)]
 
 
 def _count(connection: Connection, query: Select[Any]) -> int:

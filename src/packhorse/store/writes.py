@@ -7,7 +7,6 @@ from typing import Any
 
 from msgspec.structs import astuple, replace
 from sqlalchemy import Connection, Table, bindparam, delete, insert, select, update
-from sqlalchemy.dialects import sqlite
 
 from packhorse.model.api import Receipt
 from packhorse.model.records import (
@@ -21,7 +20,7 @@ from packhorse.model.records import (
     TaskRecord,
 )
 from packhorse.store import schema
-from packhorse.store.prepared import Prepared, Row
+from packhorse.store.prepared import Clash, Insertion, Prepared, Row
 from packhorse.store.recovery import SUPPLIES
 
 PURGE_ROWS = 2000
@@ -38,10 +37,8 @@ class _Rows:
         changing = [name for name in fields if name not in keys]
         key_names = [f"key_{name}" for name in keys]
         by_key = [table.c[name] == bindparam(f"key_{name}") for name in keys]
-        upsert = sqlite.insert(table)
-        replaced = {name: upsert.excluded[name] for name in names if name not in keys}
         self.row, self._changed_row = attrgetter(*fields), attrgetter(*changing, *keys)
-        self.put = Prepared(upsert.on_conflict_do_update(keys, set_=replaced), names).run
+        self.put = Insertion(table, clash=Clash.UPDATE).run
         self._update = Prepared(update(table).where(*by_key), changing + key_names, changing)
         self._delete = Prepared(delete(table).where(*by_key), key_names, [])
 
@@ -55,13 +52,6 @@ class _Rows:
             self.put(connection, (self.row(record) for record in records.values() if record is not None))
 
 
-def _adding(table: Table) -> Prepared:
-    """Inserts a row, or adds its numbers to the one that has its key."""
-    upsert, keys = sqlite.insert(table), [column.name for column in table.primary_key]
-    sums = {column.name: column + upsert.excluded[column.name] for column in table.columns if column.name not in keys}
-    return Prepared(upsert.on_conflict_do_update(keys, set_=sums), table.columns.keys())
-
-
 _NODES = _Rows(schema.nodes)
 _JOBS = _Rows(schema.jobs, extra=4)
 _TASKS = _Rows(schema.tasks, extra=2)
@@ -73,12 +63,14 @@ _RESERVATIONS = _Rows(schema.reservations)
 _TEMPLATES = _Rows(schema.templates)
 _SHARES = _Rows(schema.shares)
 _HOLDINGS = _Rows(schema.holdings)
-_PUT_CLUSTER = Prepared(insert(schema.cluster).prefix_with("OR REPLACE"), schema.cluster.columns.keys())
-_PUT_SUBTASK = Prepared(insert(schema.subtasks).prefix_with("OR REPLACE"), SubtaskRecord.__struct_fields__)
-_ADD_INPUTS = Prepared(insert(schema.inputs), schema.inputs.columns.keys())
-_ADD_HISTORY = Prepared(insert(schema.history), HistoryRecord.__struct_fields__)
-_ADD_NOTICE = Prepared(insert(schema.notices), Notice.__struct_fields__)
-_ADD_REQUEST = Prepared(insert(schema.requests), schema.requests.columns.keys())
+_PUT_CLUSTER = Insertion(schema.cluster, clash=Clash.UPDATE)
+_PUT_SUBTASK = Insertion(
+    schema.subtasks, SubtaskRecord.__struct_fields__, Clash.REPLACE, ("job_id", "task_id", "number")
+)
+_ADD_INPUTS = Insertion(schema.inputs)
+_ADD_HISTORY = Insertion(schema.history, HistoryRecord.__struct_fields__)
+_ADD_NOTICE = Insertion(schema.notices, Notice.__struct_fields__)
+_ADD_REQUEST = Insertion(schema.requests)
 _ERASE_SUBTASKS = Prepared(
     delete(schema.subtasks).where(
         schema.subtasks.c.job_id == bindparam("job"),
@@ -88,7 +80,7 @@ _ERASE_SUBTASKS = Prepared(
     ["job", "task", "first", "last"],
     [],
 )
-_ADD_USAGE = _adding(schema.usage)
+_ADD_USAGE = Insertion(schema.usage, clash=Clash.ADD)
 _cluster_row = attrgetter(*ClusterRecord.__struct_fields__)
 
 

@@ -1,0 +1,95 @@
+"""Connects to a PostgreSQL database, and makes it behave as the rest of the store expects."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, event, make_url
+from sqlalchemy.exc import ArgumentError, DBAPIError
+
+from packhorse.model.errors import InvalidRequest, PackhorseError, Unavailable
+
+# A server that has gone without a word must be noticed in seconds. The URL may say otherwise.
+_PATIENCE = {"connect_timeout": "5", "tcp_user_timeout": "5000", "keepalives_idle": "5", "keepalives_interval": "1"}
+_SETTINGS = """
+    SET jit = off;
+    SET statement_timeout = 0;
+    SET lock_timeout = 0;
+    SET idle_in_transaction_session_timeout = 0;
+    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
+"""
+
+
+def parse(text: str) -> URL:
+    try:
+        url = make_url(text.strip())
+    except (ArgumentError, ValueError):
+        url = None
+    if url is None or url.get_backend_name() not in ("postgresql", "postgres"):
+        raise InvalidRequest("A database is named as postgresql://USER@HOST:PORT/NAME. Without one, SQLite is used.")
+    return url.set(drivername="postgresql")
+
+
+def show(url: URL) -> str:
+    """Without its password, which may also be among the options."""
+    return url.set(query={}).render_as_string(hide_password=True)
+
+
+def engine_for(url: URL) -> Engine:
+    options = _PATIENCE | {"application_name": "packhorse"} | dict(url.query) | {"client_encoding": "utf8"}
+    engine = create_engine(
+        url.set(drivername="postgresql+psycopg", query=options),
+        connect_args={"context": _adapters()},
+        poolclass=NullPool,
+        isolation_level="REPEATABLE READ",  # So that a reader sees one state, as it does in SQLite.
+        use_native_hstore=False,
+    )
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, _: Any) -> None:
+        connection.execute(_SETTINGS)
+        connection.commit()
+
+    return engine
+
+
+@contextmanager
+def transaction(url: URL) -> Iterator[Connection]:
+    """For a command that sets a head up, and is to stop at the first trouble."""
+    try:
+        with engine_for(url).begin() as connection:
+            yield connection
+    except DBAPIError as error:
+        raise Unavailable(f"Cannot use the database {show(url)}: {cause_of(error)}") from None
+
+
+def cause_of(error: DBAPIError) -> str:
+    return str(error.orig).strip().partition("\n")[0].rstrip(".") + "."
+
+
+@cache
+def _adapters() -> Any:
+    try:
+        import psycopg
+        from psycopg import abc, adapt
+    except ImportError:
+        raise PackhorseError("PostgreSQL needs psycopg, which comes with Packhorse's extra `postgres`.") from None
+
+    class TextWithoutNul(adapt.Dumper):
+        """A message may quote a program's output, and PostgreSQL's text cannot hold a NUL."""
+
+        def dump(self, obj: str) -> bytes:
+            return obj.replace("\0", "\ufffd").encode()
+
+    class PlainNumber(adapt.Loader):
+        """A sum of integers would be a Decimal."""
+
+        def load(self, data: abc.Buffer) -> float:
+            text = bytes(data)
+            return float(text) if b"." in text else int(text)
+
+    adapters = adapt.AdaptersMap(psycopg.adapters)
+    adapters.register_dumper(str, TextWithoutNul)
+    adapters.register_loader("numeric", PlainNumber)
+    return adapters

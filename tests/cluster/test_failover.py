@@ -1,0 +1,156 @@
+"""Two heads on one real PostgreSQL. Tasks keep their own record of what ran."""
+
+import os
+import signal
+import socket
+import threading
+from collections import Counter
+from contextlib import closing, contextmanager, suppress
+
+import psutil
+import pytest
+
+from packhorse import Sweep, TaskSpec
+from packhorse.client import endpoints, trust
+from packhorse.client.calls import Client
+from packhorse.model.api import JobFilter, NewJob
+from tests.support import postgres
+from tests.support.cluster import until_file, wait_until
+from tests.support.site import Site
+
+HEADS = "head", "standby"
+
+
+def free_address():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
+class Pair(Site):
+    def __init__(self, server):
+        super().__init__()
+        self.server, self.url = server, server.new_database()
+        self.places = {"head": self.address, "standby": free_address()}
+        self.heads = ",".join(self.places.values())
+
+    def set_up(self):
+        self.setup_head("--database", self.url, "--address", self.heads)
+        words = "head", "--database", "-", "--listen", self.places["standby"], "--setup-only"
+        self.packhorse(*words, env={"PACKHORSE_SYSTEM_DIR": str(self.system_dir("standby"))}, stdin=self.url.encode())
+        self.start_head()
+        self.token = self.packhorse("token", "create").stdout.strip()
+        self.start("standby")
+        self.address = self.heads
+        self.start_node("node1", cores=4)
+
+    def start(self, name):
+        self._start(name, "head", prefix=())
+
+    def remote(self):
+        return Client(endpoints.remote(endpoints.addresses(self.heads), self.token))
+
+    def active(self):
+        address = endpoints.show_address(self.remote().endpoint.active()[0])
+        return next(name for name in HEADS if self.places[name] == address)
+
+    def term(self, name):
+        with suppress(OSError):
+            return trust.probe(endpoints.remote_address(self.places[name])).term
+
+    def settle(self):
+        """Until one head is active, and the other is ready to take over."""
+
+        def stands_by(name):
+            return self.daemons[name].poll() is None and self.log(name).endswith("another head is in charge\n")
+
+        wait_until(lambda: any(map(stands_by, HEADS)), "a standby")
+        return self.active()
+
+
+@pytest.fixture(scope="module")
+def pair():
+    with closing(postgres.Server()) as server, closing(Pair(server)) as site:
+        site.set_up()
+        yield site
+
+
+@contextmanager
+def work_that_must_come_through(pair):
+    """A long task, a sweep and a stream of submits are all under way inside the block."""
+    for path in pair.work.iterdir():
+        path.unlink()
+    client, accepted, over = pair.remote(), {}, threading.Event()
+
+    def submit(command, **task):
+        return client.create_job(NewJob(tasks=[TaskSpec(command, workdir=str(pair.work), **task)])).job_id
+
+    def keep_submitting():
+        while not over.wait(0.1):
+            accepted[len(accepted)] = submit(f"echo {len(accepted)} >> singles")
+
+    # At its end it calls the head, which by then is another.
+    held = submit(f"echo $$ >> held; {until_file('go')}; job view $CCP_JOBID")
+    second_half = f"[ $PACKHORSE_INDEX -lt 200 ] || {until_file('go')}"
+    sweep = submit(f"echo $PACKHORSE_INDEX >> swept; sleep 0.02; {second_half}", sweep=Sweep(1, 300))
+    wait_until(lambda: pair.lines("held") and len(pair.lines("swept")) > 10, "the work to start")
+    submitter = threading.Thread(target=keep_submitting)
+    submitter.start()
+    try:
+        wait_until(lambda: accepted, "a submit")
+        yield
+        before = len(accepted)
+        wait_until(lambda: len(accepted) > before + 1, "submits to go on")
+    finally:
+        over.set()
+        submitter.join()
+        (pair.work / "go").touch()
+    for job in (held, sweep, *accepted.values()):
+        assert client.wait(job, 60).state == "Finished"
+    assert len(pair.lines("held")) == 1
+    assert Counter(pair.lines("swept")) == Counter(map(str, range(1, 301)))
+    assert Counter(pair.lines("singles")) == Counter(map(str, accepted))
+    assert max(job.id for job in client.jobs(JobFilter())) == max(accepted.values())
+
+
+def other(name):
+    return HEADS[name == "head"]
+
+
+def test_the_standby_takes_over_from_a_head_that_is_killed(pair):
+    victim = pair.settle()
+    with work_that_must_come_through(pair):
+        pair.kill(victim)
+        wait_until(lambda: pair.term(other(victim)), "the takeover")
+    pair.start(victim)
+
+
+def test_a_frozen_head_is_replaced_and_changes_nothing_when_it_wakes(pair):
+    victim = pair.settle()
+    with work_that_must_come_through(pair):
+        os.kill(pair.pid(victim), signal.SIGSTOP)
+        try:
+            term = wait_until(lambda: pair.term(other(victim)), "the takeover")
+            wait_until(lambda: pair.remote().node("node1").connected, "the node to follow")
+        finally:
+            os.kill(pair.pid(victim), signal.SIGCONT)
+        assert pair.settle() == other(victim)
+    assert (pair.term(victim), pair.term(other(victim))) == (None, term)
+    assert "no longer in charge" in pair.log(victim)
+    assert not psutil.Process(pair.pid(victim)).children()
+    local = {"PACKHORSE_SYSTEM_DIR": str(pair.system_dir(victim))}
+    assert "stands by" in pair.job("list", env=local, status=1).stderr
+
+
+def test_work_goes_on_across_a_crash_of_the_database(pair):
+    pair.settle()
+    with work_that_must_come_through(pair):
+        pair.server.stop()
+        wait_until(lambda: not any(map(pair.term, HEADS)), "the head to step down")
+        pair.server.start()
+
+
+def test_a_login_and_a_join_command_name_every_head(pair):
+    elsewhere = {"PACKHORSE_SYSTEM_DIR": os.devnull, "PACKHORSE_HOME": str(pair.folder / "elsewhere")}
+    pair.packhorse("login", pair.heads, env=elsewhere, stdin=pair.token.encode())
+    assert pair.packhorse("token", "join", env=elsewhere).stdout.split()[-1] == pair.heads
+    assert "node1" in pair.packhorse("node", "list", f"/scheduler:{pair.places[pair.active()]}", env=elsewhere).stdout

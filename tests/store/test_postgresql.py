@@ -1,0 +1,184 @@
+"""PostgreSQL gives the answers that SQLite does, and lets one head at a time write."""
+
+import asyncio
+import secrets
+from contextlib import closing
+from itertools import product
+from types import SimpleNamespace
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sqlalchemy import select
+
+from packhorse import PackhorseError, Resources, Sweep, TaskSpec, TaskState, TaskType
+from packhorse.head.service import Head
+from packhorse.model import api
+from packhorse.model.messages import PROTOCOL_VERSION, Core, Hardware, Heartbeat, Hello, Stop
+from packhorse.model.records import Changes, ClusterRecord, HistoryRecord
+from packhorse.model.reports import Grouping, ReportQuery
+from packhorse.model.searches import JobSearch, TaskSearch
+from packhorse.model.settings import Settings
+from packhorse.scheduler import events
+from packhorse.store import charge, database, queries, reports, schema, searches, threads, transfer, writes
+from packhorse.store.postgres import engine_for, parse
+from packhorse.store.shelves import Shelf
+from packhorse.store.threads import LostDatabase, Store
+from tests.support import postgres
+from tests.support.cluster import wait_until
+from tests.support.world import World
+
+NOTES = Shelf("notes", str)
+
+
+@pytest.fixture
+def url():
+    return parse(postgres.shared_server().new_database())
+
+
+@pytest.fixture
+def empty(url):
+    with engine_for(url).connect() as connection:
+        database.migrate(connection, "test")
+        yield connection
+
+
+@pytest.fixture
+def busy_world(monkeypatch):
+    """In SQLite, with jobs and sub-tasks in many states."""
+    monkeypatch.delenv("PACKHORSE_TEST_DATABASE", raising=False)
+    monkeypatch.setattr(queries, "time", SimpleNamespace(time=lambda: 0))
+    world = World(2, 4)
+    world.submit(TaskSpec("exit 1 if 2", inputs=["a", "é", "c"]), name="beta", project="Zinc", priority=900)
+    world.submit(TaskSpec("sleep 99", type=TaskType.SERVICE), name="_x", resources=Resources(1, 2))
+    world.advance(5)
+    tasks = TaskSpec("true", name="b"), TaskSpec("sleep 3", name="A", sweep=Sweep(1, 40)), TaskSpec("exit 1", name="_")
+    world.submit(*tasks, name="Alpha", project="apple", priority=3000, exclusive=False)
+    world.submit(TaskSpec("true"), submit=False, node_groups=("LinuxNodes",), runtime=90.0, exclusive=True)
+    world.advance(10)
+    return world
+
+
+def contents(connection):
+    tables = schema.metadata.tables.items()
+    return {name: connection.execute(select(table).order_by(*table.primary_key)).all() for name, table in tables}
+
+
+def test_the_migrations_build_the_schema_that_the_code_uses(empty):
+    assert compare_metadata(MigrationContext.configure(empty), schema.metadata) == []
+
+
+def test_a_cluster_goes_there_and_back_unchanged(busy_world, empty, tmp_path):
+    before = busy_world.read(contents)
+    busy_world.read(transfer.copy_all, empty)
+    with database.open_database(tmp_path / "db").begin() as back:
+        transfer.copy_all(empty, back)
+        assert contents(back) == contents(empty) == before
+    assert all(before[name] for name in ("jobs", "inputs", "subtasks", "leases", "holdings", "history", "usage"))
+
+
+def test_both_databases_sort_filter_and_add_up_alike(busy_world, empty):
+    busy_world.read(transfer.copy_all, empty)
+    questions = [(queries.totals,), (queries.jobs, api.JobFilter(name="al*")), (reports.report, ReportQuery(), 0)]
+    questions += [
+        (reports.report, ReportQuery(by=list(Grouping)), 0),
+        (searches.jobs, JobSearch(group="linuxnodeS"), None),
+    ]
+    job_keys = "id", "name", "end_time", "priority", "runtime", "exclusive", "resources.max", "comment", "change_time"
+    for sort, descending in product(job_keys, (False, True)):
+        questions.append((searches.jobs, JobSearch(sort=sort, descending=descending, count=True), None))
+    task_keys = "id", "name", "state", "exit_code", "end_time"
+    pages = {}, {"offset": 7}, {"state": [TaskState.RUNNING, TaskState.FAILED]}, {"last_task": 2, "last_subtask": 9}
+    for job, sort, descending, page in product((2, 3), task_keys, (False, True), pages):
+        wanted = TaskSearch(expand=True, sort=sort, descending=descending, count=True, limit=9, **page)
+        questions.append((searches.tasks, job, wanted))
+    for question, *arguments in questions:
+        assert question(empty, *arguments) == busy_world.read(question, *arguments), arguments
+
+
+def test_a_nul_from_a_programs_output_is_stored_as_a_replacement_character(empty):
+    writes.write(empty, Changes(history=[HistoryRecord(1, 0, "a\0b \\u0000 \\\0")]), {})
+    empty.execute(schema.history.insert(), {"job_id": 1, "time": 0, "text": "\0"})
+    assert empty.scalars(select(schema.history.c.text)).all() == ["a\ufffdb \\u0000 \\\ufffd", "\ufffd"]
+
+
+def test_the_longest_project_name_fits_the_index_of_use(empty, monkeypatch):
+    monkeypatch.delenv("PACKHORSE_TEST_DATABASE", raising=False)
+    world = World()
+    world.submit(TaskSpec("true"), project="".join(chr(0x20000 + secrets.randbelow(40_000)) for _ in range(1024)))
+    world.advance(5)
+    world.read(transfer.copy_all, empty)
+    assert reports.report(empty, ReportQuery(by=[Grouping.PROJECT]), 0).total.jobs_ended == 1
+
+
+def test_a_silent_head_is_deposed_and_can_then_commit_nothing(url, monkeypatch):
+    monkeypatch.setattr(charge, "SILENCE_SECONDS", 0.1)
+    first, second = charge.Candidate(url, set_up=False), charge.Candidate(url, set_up=False)
+    old = first.attempt()
+    assert (old.term, second.attempt()) == (1, "another head is in charge")
+    old.session.begin()
+    NOTES.put(old.session, "half", "done")  # It freezes in the middle of a transaction.
+    new = wait_until(lambda: not isinstance(outcome := second.attempt(), str) and outcome, "the takeover")
+
+    async def wake_up():
+        with pytest.raises(Exception, match=r"terminating connection|closed the connection"):
+            old.session.commit()
+        old.session.rollback()
+        with closing(Store(first.engine, old)) as store:
+            for attempt in (lambda: store.write(NOTES.put, "late", "too"), store.confirm, store.keep_charge):
+                with pytest.raises(LostDatabase):
+                    await attempt()
+
+    asyncio.run(wake_up())
+    assert (new.term, NOTES.items(new.session)) == (2, {})
+    first.withdraw()
+    second.withdraw()
+
+
+def test_a_deposed_head_does_not_order_its_successors_tasks_killed(url, monkeypatch):
+    monkeypatch.setattr(threads, "PULSE_SECONDS", 600)  # So it is the node's call that it meets first.
+    candidate, server = charge.Candidate(url, set_up=False), postgres.shared_server()
+
+    def call_of_node(head, orders, *leases):
+        hello = Hello(PROTOCOL_VERSION, "n1", 0, Hardware((Core(0, 0, (0,)),), 1), "boot", Heartbeat(list(leases), []))
+        head.tell(events.NodeConnected(hello), SimpleNamespace(name="n1", order=orders.extend, drop=lambda: None))
+
+    async def scenario():
+        before, after = [], []
+        with closing(Store(candidate.engine, candidate.attempt())) as store:
+            head = await Head.open(store, ClusterRecord(settings=Settings(), env={}))
+            running = asyncio.create_task(head.run())
+            call_of_node(head, before, "stray-1")
+            await head.ask(events.DescribeNodes())
+            holder = "FROM pg_locks WHERE locktype = 'advisory'"
+            server.execute(f"SELECT pg_terminate_backend(pid, 60000) {holder}")
+            call_of_node(head, after, "successor-1")
+            await asyncio.wait(
+                [running, asyncio.create_task(head.ask(events.DescribeNodes()))], return_when="FIRST_COMPLETED"
+            )
+            assert (Stop("stray-1", None, 0) in before, after) == (True, [])
+            assert isinstance(running.exception(), LostDatabase)
+
+    asyncio.run(scenario())
+    candidate.withdraw()
+
+
+def test_a_head_in_a_long_statement_is_not_deposed(url, monkeypatch):
+    monkeypatch.setattr(charge, "SILENCE_SECONDS", 0)
+    first, second = charge.Candidate(url, set_up=False), charge.Candidate(url, set_up=False)
+    driver = first.attempt().session.connection.driver_connection
+    driver.pgconn.send_query(b"SELECT pg_sleep(600)")
+    sleeping = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep'"
+    wait_until(lambda: postgres.shared_server().execute(sleeping), "the statement")
+    assert [second.attempt() for _ in range(5)] == ["another head is in charge"] * 5
+    assert postgres.shared_server().execute(sleeping)
+    driver.cancel()
+    first.withdraw()
+    second.withdraw()
+
+
+def test_a_head_that_has_had_a_cluster_does_not_start_afresh_on_an_empty_database(url):
+    candidate = charge.Candidate(url, set_up=True)
+    with pytest.raises(PackhorseError, match="holds no cluster"):
+        candidate.attempt()
+    candidate.withdraw()

@@ -1,0 +1,63 @@
+"""How a head stops serving."""
+
+import asyncio
+import time
+
+import aiohttp
+from aiohttp import web
+
+from packhorse.head.listening import serving
+
+
+def test_a_request_that_ends_just_as_its_grace_does_logs_nothing(tmp_path, caplog):
+    async def scenario():
+        arrived, stopping = asyncio.Event(), asyncio.Event()
+
+        async def handle(_):
+            arrived.set()
+            await stopping.wait()
+            # A starved process: the end of this request and the end of its grace fall due in one turn of the loop.
+            asyncio.get_running_loop().call_later(0.01, time.sleep, 0.2)
+            await asyncio.sleep(0.02)
+            return web.Response()
+
+        async def note_stop(_):
+            stopping.set()
+
+        application = web.Application()
+        application.router.add_get("/", handle)
+        application.on_shutdown.append(note_stop)
+        async with aiohttp.ClientSession(connector=aiohttp.UnixConnector(str(tmp_path / "s"))) as session:
+            async with serving(application) as listener:
+                await listener.on_socket(str(tmp_path / "s"), 0o600)
+                reply = asyncio.ensure_future(session.get("http://localhost/"))
+                await arrived.wait()
+            await asyncio.gather(reply, return_exceptions=True)
+
+    asyncio.run(scenario())
+    assert caplog.text == ""
+
+
+def test_a_caller_that_hangs_up_in_the_middle_of_its_request_logs_nothing(tmp_path, caplog):
+    async def scenario():
+        arrived, ended = asyncio.Event(), asyncio.Event()
+
+        async def handle(request):
+            arrived.set()
+            try:
+                return web.Response(body=await request.read())
+            finally:
+                ended.set()
+
+        application = web.Application()
+        application.router.add_post("/", handle)
+        async with serving(application) as listener:
+            await listener.on_socket(str(tmp_path / "s"), 0o600)
+            _, writer = await asyncio.open_unix_connection(tmp_path / "s")
+            writer.write(b"POST / HTTP/1.1\r\nHost: h\r\nContent-Length: 9\r\n\r\nhalf")
+            await arrived.wait()
+            writer.close()
+            await ended.wait()
+
+    asyncio.run(scenario())
+    assert caplog.text == ""
