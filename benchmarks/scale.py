@@ -25,14 +25,14 @@ TASK_SECONDS = 10
 
 
 @contextmanager
-def simulated_cluster(nodes: int, task_seconds: float) -> Iterator[psutil.Process]:
+def simulated_cluster(nodes: int, task_seconds: float, *head_options: str) -> Iterator[psutil.Process]:
     """Yields the head's process once every node is connected. A node that is ever dropped fails the run."""
     with tempfile.TemporaryDirectory(prefix="packhorse-bench-") as folder, ExitStack() as stack:
         os.environ |= {"PACKHORSE_SYSTEM_DIR": folder, "PACKHORSE_HOME": f"{folder}/home"}
         os.environ.pop("CCP_SCHEDULER", None)
         with socket.create_server(("127.0.0.1", 0)) as probe:
             address = f"127.0.0.1:{probe.getsockname()[1]}"
-        token = command("packhorse", "head", "--listen", address, "--setup-only").split()[1]
+        token = command("packhorse", "head", "--listen", address, "--setup-only", *head_options).split()[1]
 
         log = stack.enter_context(open(f"{folder}/log", "wb"))
 

@@ -2,74 +2,23 @@
 
 import os
 import signal
-import socket
 import threading
 from collections import Counter
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 
 import psutil
 import pytest
 
 from packhorse import Sweep, TaskSpec
-from packhorse.client import endpoints, trust
-from packhorse.client.calls import Client
 from packhorse.model.api import JobFilter, NewJob
 from tests.support import postgres
 from tests.support.cluster import until_file, wait_until
-from tests.support.site import Site
-
-HEADS = "head", "standby"
-
-
-def free_address():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return f"127.0.0.1:{probe.getsockname()[1]}"
-
-
-class Pair(Site):
-    def __init__(self, server):
-        super().__init__()
-        self.server, self.url = server, server.new_database()
-        self.places = {"head": self.address, "standby": free_address()}
-        self.heads = ",".join(self.places.values())
-
-    def set_up(self):
-        self.setup_head("--database", self.url, "--address", self.heads)
-        words = "head", "--database", "-", "--listen", self.places["standby"], "--setup-only"
-        self.packhorse(*words, env={"PACKHORSE_SYSTEM_DIR": str(self.system_dir("standby"))}, stdin=self.url.encode())
-        self.start_head()
-        self.token = self.packhorse("token", "create").stdout.strip()
-        self.start("standby")
-        self.address = self.heads
-        self.start_node("node1", cores=4)
-
-    def start(self, name):
-        self._start(name, "head", prefix=())
-
-    def remote(self):
-        return Client(endpoints.remote(endpoints.addresses(self.heads), self.token))
-
-    def active(self):
-        address = endpoints.show_address(self.remote().endpoint.active()[0])
-        return next(name for name in HEADS if self.places[name] == address)
-
-    def term(self, name):
-        with suppress(OSError):
-            return trust.probe(endpoints.remote_address(self.places[name])).term
-
-    def settle(self):
-        """Until one head is active, and the other is ready to take over."""
-
-        def stands_by(name):
-            return self.daemons[name].poll() is None and self.log(name).endswith("another head is in charge\n")
-
-        wait_until(lambda: any(map(stands_by, HEADS)), "a standby")
-        return self.active()
+from tests.support.heads import HEADS, TwoHeads
 
 
 @pytest.fixture(scope="module")
 def pair():
-    with closing(postgres.Server()) as server, closing(Pair(server)) as site:
+    with closing(postgres.Server()) as server, closing(TwoHeads(server)) as site:
         site.set_up()
         yield site
 

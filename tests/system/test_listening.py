@@ -1,11 +1,16 @@
 """How a head stops serving."""
 
 import asyncio
+import socket
 import time
+from contextlib import suppress
 
 import aiohttp
+import uvloop
 from aiohttp import web
 
+from packhorse.client import trust
+from packhorse.head import tls
 from packhorse.head.listening import serving
 
 
@@ -61,3 +66,23 @@ def test_a_caller_that_hangs_up_in_the_middle_of_its_request_logs_nothing(tmp_pa
 
     asyncio.run(scenario())
     assert caplog.text == ""
+
+
+def test_a_handshake_that_ends_after_the_stop_is_not_served(tmp_path):
+    async def scenario():
+        keys, application = tls.own_keys(tmp_path, ["localhost"]), web.Application()
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            address = probe.getsockname()
+        async with serving(application) as listener:
+            await listener.on_port(*address, keys.context)
+            early = socket.create_connection(address, 60)
+            await asyncio.to_thread(lambda: trust.connect(address, trust.context_for(keys.authority)).close())
+
+        def call():
+            with suppress(OSError), trust.context_for(keys.authority).wrap_socket(early) as late:
+                late.sendall(b"GET / HTTP/1.1\r\nHost: h\r\n\r\n")
+                return late.recv(100)
+
+        assert not await asyncio.to_thread(call)
+
+    uvloop.run(scenario())

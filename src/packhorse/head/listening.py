@@ -36,9 +36,12 @@ class Listener:
 async def serving(application: web.Application) -> AsyncIterator[Listener]:
     """At the end, requests get a moment to finish, and then their connections are closed."""
     requests: set[asyncio.Task[Any]] = set()
+    ending = asyncio.Event()
 
     @web.middleware
     async def track(request: web.Request, handler: Handler) -> web.StreamResponse:
+        if ending.is_set():  # Its connection was still shaking hands when the others were closed.
+            raise asyncio.CancelledError
         task = asyncio.current_task()
         assert task is not None
         requests.add(task)
@@ -55,6 +58,7 @@ async def serving(application: web.Application) -> AsyncIterator[Listener]:
 
     async def end_requests(_: web.Application) -> None:
         """aiohttp would do this, but logs a traceback for a request that ends just as its time runs out."""
+        ending.set()
         if requests:
             await asyncio.wait(requests, timeout=_GRACE_SECONDS)
         while requests:
