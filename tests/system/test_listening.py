@@ -86,3 +86,22 @@ def test_a_handshake_that_ends_after_the_stop_is_not_served(tmp_path):
         assert not await asyncio.to_thread(call)
 
     uvloop.run(scenario())
+
+
+def test_a_stop_that_is_itself_canceled_still_closes_every_connection(tmp_path):
+    async def scenario():
+        opened = asyncio.Future()
+
+        async def serve():
+            async with serving(web.Application()) as listener:
+                await listener.on_socket(str(tmp_path / "s"), 0o600)
+                reader, writer = await asyncio.open_unix_connection(tmp_path / "s")
+                writer.write(b"HEAD / HTTP/1.1\r\nHost: h\r\n\r\n")
+                await reader.readuntil(b"\r\n\r\n")
+                opened.set_result((reader, writer))
+                asyncio.current_task().cancel()
+
+        await asyncio.wait([asyncio.create_task(serve())])
+        assert await asyncio.wait_for(opened.result()[0].read(), 60) == b""
+
+    asyncio.run(scenario())

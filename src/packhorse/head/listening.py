@@ -10,6 +10,7 @@ from typing import Any
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from packhorse.head.finishing import to_the_end
 from packhorse.model.errors import Unavailable
 from packhorse.store.threads import LostDatabase
 
@@ -73,4 +74,4 @@ async def serving(application: web.Application) -> AsyncIterator[Listener]:
     try:
         yield Listener(runner)
     finally:
-        await runner.cleanup()
+        await to_the_end(runner.cleanup())  # A connection that stayed open would go on being served.

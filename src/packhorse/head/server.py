@@ -27,6 +27,7 @@ from packhorse.head import (  # noqa: F401
     template_routes,
 )
 from packhorse.head.callers import Callers
+from packhorse.head.finishing import to_the_end
 from packhorse.head.links import Links
 from packhorse.head.listening import serving
 from packhorse.head.pools import routes  # noqa: F401
@@ -124,21 +125,13 @@ async def _serve_term(config: HeadConfig, stop: Callable[[], None]) -> None:
 
 async def _stand_by(candidate: Candidate) -> Charge:
     said = ""
-    while isinstance(outcome := await _uninterrupted(candidate.attempt), str):
+    # Its session must not be closed under the thread that is using it.
+    while isinstance(outcome := await to_the_end(asyncio.to_thread(candidate.attempt)), str):
         if outcome != said:
             log.info("standing by: %s", said := outcome)
         await asyncio.sleep(_STANDBY_SECONDS)
     log.info("in charge, for term %d", outcome.term)
     return outcome
-
-
-async def _uninterrupted(attempt: Callable[[], Charge | str]) -> Charge | str:
-    """Its session must not be closed under the thread that is using it."""
-    running = asyncio.ensure_future(asyncio.to_thread(attempt))
-    try:
-        return await asyncio.shield(running)
-    finally:
-        await asyncio.wait((running,))
 
 
 async def _keep_mailing(site: Site) -> None:
