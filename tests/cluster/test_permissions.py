@@ -11,6 +11,7 @@ import aiohttp
 import msgspec
 import pytest
 
+from packhorse.cli import head_parts  # noqa: F401  (It registers the routes of the parts.)
 from packhorse.client import trust
 from packhorse.head import server
 from packhorse.head.routing import PREFIX
@@ -71,6 +72,18 @@ ADMITTED = {
     "PATCH /pools/{name}": ADMINISTRATORS,
     "DELETE /pools/{name}": ADMINISTRATORS,
     "GET /report": PEOPLE,
+    "GET /diagnostics/tests": ADMINISTRATORS,
+    "POST /diagnostics/tests": ADMINISTRATORS,
+    "DELETE /diagnostics/tests/{test_id}": ADMINISTRATORS,
+    "PUT /diagnostics/account": ADMINISTRATORS,
+    "POST /diagnostics/runs": ADMINISTRATORS,
+    "GET /diagnostics/runs": ADMINISTRATORS,
+    "GET /diagnostics/runs/{run_id}": ADMINISTRATORS,
+    "POST /diagnostics/runs/{run_id}/cancel": ADMINISTRATORS,
+    "GET /diagnostics/runs/{run_id}/findings": ADMINISTRATORS,
+    "GET /diagnostics/runs/{run_id}/report": ADMINISTRATORS,
+    "GET /diagnostics/runs/{run_id}/files": ADMINISTRATORS,
+    "PUT /diagnostics/runs/{run_id}/files": ADMINISTRATORS,
     "GET /templates": PEOPLE | {"job", "other_job"},
     "POST /templates": ADMINISTRATORS,
     "GET /templates/{template}": PEOPLE | {"job", "other_job"},

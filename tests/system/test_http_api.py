@@ -8,6 +8,7 @@ from contextlib import closing
 import pytest
 from openapi_spec_validator import validate
 
+from packhorse.cli import head_parts  # noqa: F401  (It registers the routes of the parts.)
 from packhorse.client.endpoints import LocalEndpoint
 from packhorse.client.home import Home
 from packhorse.head import server  # noqa: F401  (It registers the routes.)

@@ -11,6 +11,7 @@ HPC_PACK_TOOLS = {
     "cluscfg": "Show and set parameters and variables, in HPC Pack's syntax.",
     "clusrun": "Run a command on many nodes at once, in HPC Pack's syntax.",
     "jobtemplate": "Show and manage job templates, in HPC Pack's syntax.",
+    "test": "Run diagnostic tests on the nodes, in HPC Pack's syntax.",
     "hpccred": "Save and forget tokens, in HPC Pack's syntax.",
 }
 SLURM_TOOLS = {
@@ -62,7 +63,11 @@ def run_tool(name: str, words: list[str]) -> None:
 
     from packhorse.hpcpack import tool
 
-    tool.run(name, import_module(f"packhorse.hpcpack.{name}").SUBCOMMANDS, words)
+    tool.run(name, import_module(hpc_pack_module(name)).SUBCOMMANDS, words)
+
+
+def hpc_pack_module(tool: str) -> str:
+    return "packhorse.diagnostics.command" if tool == "test" else f"packhorse.hpcpack.{tool}"
 
 
 def guarded(command: Callable[[], None]) -> None:

@@ -2,6 +2,8 @@
 
 from aiohttp import web
 
+from packhorse.diagnostics import routes as diagnostic_routes
+from packhorse.diagnostics.shelves import has_runs
 from packhorse.head.routing import Site
 from packhorse.model.pools import Pool, Provider
 
@@ -12,6 +14,15 @@ async def _run_filters(site: Site) -> None:
     from packhorse.cli.filter_wiring import consultant
 
     await consultant(site).run(first)
+
+
+async def _drive_diagnostics(site: Site) -> None:
+    """Nothing more is loaded until there is a run."""
+    if not site.head.store.look_up(has_runs):
+        await site.wakers[diagnostic_routes.WAKER].wait()
+    from packhorse.diagnostics.driver import keep_driving
+
+    await keep_driving(site)
 
 
 async def _mount_rest(site: Site) -> None:
@@ -35,4 +46,4 @@ def _slurm(pool: Pool) -> Provider:
     return Slurm(pool)
 
 
-EXTENSIONS = (_keep_pools, _run_filters, _mount_rest)
+EXTENSIONS = (_keep_pools, _run_filters, _drive_diagnostics, _mount_rest)

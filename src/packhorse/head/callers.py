@@ -30,7 +30,7 @@ from packhorse.store import access
 MAX_FAILED_LOGINS = 10
 FAILED_LOGIN_SECONDS = 60
 _LONGEST_TOKEN_SECONDS = 100 * 365 * 86_400  # Any expiry must be a date that can be shown.
-_JOB_TOKEN_MARK, _HOOK_TOKEN_MARK = "j", "h"  # No stored id holds these letters.
+_JOB_TOKEN_MARK, _HOOK_TOKEN_MARK, _RUN_TOKEN_MARK = "j", "h", "r"  # No stored id holds these letters.
 _BARRED = f"Too many failed logins from this address. Try again in {FAILED_LOGIN_SECONDS} s."
 _ADVICE = "`packhorse token create` on the head makes one, and `packhorse login` saves it."
 
@@ -44,6 +44,17 @@ class Kind(Enum):
     NODE = auto()
 
 
+class RunGrant(Struct, frozen=True):
+    """What the jobs of a diagnostic run may reach, for as long as it lasts."""
+
+    id: int
+    stamp: str
+    account: str
+    jobs: frozenset[int]
+    main_job: int
+    """The one that they may fill with tasks, until it is submitted."""
+
+
 class Caller(Struct, frozen=True):
     kind: Kind
     name: str = ""
@@ -54,6 +65,8 @@ class Caller(Struct, frozen=True):
     local: bool = False
     jobs: frozenset[int] = frozenset()
     """For a hook, the jobs on its node, and the one that it runs for."""
+    run: RunGrant | None = None
+    """For a job, the diagnostic run that it is a part of."""
 
     def sees_node(self, name: str) -> bool:
         return self.kind is not Kind.HOOK or self.name in (HEAD_HOST, name.lower())
@@ -70,6 +83,8 @@ class Callers:
         self._failures: Counter[str | None] = Counter()
         self._failures_since = 0.0
         self._proven: set[str] = set()
+        self.runs: dict[int, RunGrant] = {}
+        """The diagnostic runs that are under way. The part that drives them keeps this current."""
 
     async def identify(self, request: web.Request) -> Caller:
         peer = request.get_extra_info("socket")
@@ -116,6 +131,10 @@ class Callers:
         """Valid only until the run has ended."""
         return self._derive(_HOOK_TOKEN_MARK + run_id.replace("-", "x"), f"hook/{run_id}")
 
+    def run_token(self, run: RunGrant) -> str:
+        """It is as good as the token of the run's main job, from before that starts until the run has ended."""
+        return self._derive(f"{_RUN_TOKEN_MARK}{run.id}", f"run/{run.id}/{run.stamp}")
+
     def _derive(self, token_id: str, subject: str) -> str:
         return TokenParts(token_id, hmac.digest(self._secret, subject.encode(), "sha256").hex()[:48], self._pin).text
 
@@ -144,7 +163,13 @@ class Callers:
             job = self._head.live_job(int(token.id[1:]))
             if job is None or not hmac.compare_digest(token.text, self.job_token(job.id, job.stamp)):
                 raise Unauthenticated("This job's token is wrong, or has died with the job.")
-            return Caller(Kind.JOB, *await self.account(job.run_as, exact=True), job_id=job.id)
+            grant = next((each for each in self.runs.values() if job.id in each.jobs), None)
+            return Caller(Kind.JOB, *await self.account(job.run_as, exact=True), job_id=job.id, run=grant)
+        if token and token.id[0] == _RUN_TOKEN_MARK and token.id[1:].isdigit():
+            grant = self.runs.get(int(token.id[1:]))
+            if grant is None or not hmac.compare_digest(token.text, self.run_token(grant)):
+                raise Unauthenticated("This test run's credential is wrong, or has died with the run.")
+            return Caller(Kind.JOB, *await self.account(grant.account, exact=True), job_id=grant.main_job, run=grant)
         if token and token.id[0] == _HOOK_TOKEN_MARK:
             run = self._head.live_hook(token.id[1:].replace("x", "-"))
             if run is None or not hmac.compare_digest(token.text, self.hook_token(run.id)):

@@ -12,7 +12,7 @@ from packhorse.model.errors import NotAllowed
 from packhorse.model.hooks import LAST_OUTPUT
 from packhorse.model.records import JobRecord, TemplateRecord
 from packhorse.model.searches import FoundTask, FoundTasks
-from packhorse.model.states import JobType, Role
+from packhorse.model.states import JobState, JobType, Role
 from packhorse.model.template_items import programs_of
 from packhorse.model.templates import EVERYONE, GROUP_MARK, Right, Template
 
@@ -33,12 +33,15 @@ class Access(Enum):
     COPY_JOB = "the job's owner or an administrator, in person"
     OPERATOR = "an operator or an administrator"
     ADMINISTRATOR = "an administrator"
+    DIAGNOSTIC_RUN = "an administrator, or a job of that test run"
     JOIN = "a join token"
     NODE = "a node's credential"
 
 
-def authorise(caller: Caller, access: Access, job: JobRecord | None, node: str | None = None) -> None:
-    if not _admits(caller, access, job, node):
+def authorise(
+    caller: Caller, access: Access, job: JobRecord | None, node: str | None = None, run: int | None = None
+) -> None:
+    if not _admits(caller, access, job, node, run):
         subjects = {Kind.JOB: "A job's token", Kind.HOOK: f"A hook on {caller.name}", Kind.USER: caller.name}
         subject = subjects.get(caller.kind, "This token")
         raise NotAllowed(f"{subject} may not do this{f' to job {job.id}' if job else ''}. It takes {access.value}.")
@@ -90,7 +93,7 @@ def is_administrative(caller: Caller, access: Access, job: JobRecord | None) -> 
 
 def owns(caller: Caller, job: JobRecord | JobInfo) -> bool:
     if caller.kind is Kind.JOB:
-        return caller.job_id in (job.id, job.origin_job)
+        return caller.job_id in (job.id, job.origin_job) or (caller.run is not None and job.id in caller.run.jobs)
     return is_administrator(caller) or (caller.kind is Kind.USER and caller.name == job.owner)
 
 
@@ -117,14 +120,20 @@ def redacted(value: Any) -> Any:
     raise AssertionError(f"nobody has decided what others may see of a {type(value).__name__}")
 
 
-def _admits(caller: Caller, access: Access, job: JobRecord | None, node: str | None) -> bool:
+def _admits(caller: Caller, access: Access, job: JobRecord | None, node: str | None, run: int | None) -> bool:
     hook = caller.kind is Kind.HOOK and (not job or caller.is_hook_for(job.id)) and (not node or caller.sees_node(node))
     person = caller.kind is Kind.USER
     operator = person and caller.role is not Role.USER
     owner = job is not None and owns(caller, job)
     # Whoever can edit a job can run anything as its account, and with an Admin job, anywhere.
     privileged = job is not None and (job.run_as != caller.name or job.spec.type is JobType.ADMIN)
-    editor = owner and (is_administrator(caller) or not privileged)
+    preparing = (
+        job is not None
+        and job.state is JobState.CONFIGURING
+        and caller.run is not None
+        and job.id == caller.run.main_job
+    )
+    editor = owner and (is_administrator(caller) or not privileged or preparing)
     return {
         Access.PUBLIC: True,
         Access.CALLER: person or caller.kind is Kind.JOB,
@@ -139,6 +148,7 @@ def _admits(caller: Caller, access: Access, job: JobRecord | None, node: str | N
         Access.COPY_JOB: editor and person,
         Access.OPERATOR: operator,
         Access.ADMINISTRATOR: is_administrator(caller),
+        Access.DIAGNOSTIC_RUN: is_administrator(caller) or (caller.run is not None and caller.run.id == run),
         Access.JOIN: caller.kind is Kind.JOINING_NODE,
         # The nodes of a personal cluster are its owner's own processes.
         Access.NODE: caller.kind is Kind.NODE or (caller.local and is_administrator(caller)),

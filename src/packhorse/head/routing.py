@@ -1,9 +1,11 @@
 """Turns typed functions into HTTP routes. A handler's annotations say what to parse, and what OpenAPI shows."""
 
+import asyncio
 import inspect
 import json
 import re
 import time
+from collections import defaultdict
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing, suppress
 from pathlib import Path
@@ -58,6 +60,8 @@ class Site(Struct, frozen=True):
     pools: Pools
     mounts: dict[str, Callable[["Site", web.Request], Awaitable[web.StreamResponse]]] = {}
     """The extension that serves the paths under each first segment, which is in lower case."""
+    wakers: defaultdict[str, asyncio.Event] = msgspec.field(default_factory=lambda: defaultdict(asyncio.Event))
+    """By which an extension's routes tell it that they have stored work for it."""
 
 
 class Call(Struct):
@@ -143,7 +147,7 @@ class Route:
             name: _id(name, text) if self.path_types[name] is int else storable(text) for name, text in place.items()
         }
         job = _job(call.site, arguments["job_id"]) if "job_id" in arguments else None
-        permissions.authorise(call.caller, self.access, job, arguments.get("name"))
+        permissions.authorise(call.caller, self.access, job, arguments.get("name"), arguments.get("run_id"))
         return arguments, job
 
     async def _carry_out(

@@ -32,6 +32,8 @@ class Arguments(Struct):
     operands: list[str] = []
     command: list[str] = []
     wants_help: bool = False
+    others: dict[str, str] = {}
+    """The flags that the subcommand does not know, if it takes them."""
 
 
 class Subcommand(Struct, frozen=True):
@@ -41,6 +43,7 @@ class Subcommand(Struct, frozen=True):
     """What the operand is called, if there is one. `NAME...` may be repeated, and `[NAME]` may be left out."""
     flags: Mapping[str, Flag] = {}
     takes_command: bool = False
+    takes_other_flags: bool = False
 
     def wants_operand(self, parsed: Arguments) -> bool:
         return self.operand.endswith("...") or bool(self.operand and not parsed.operands)
@@ -66,7 +69,9 @@ def parse(words: Sequence[str], subcommand: Subcommand, flags: Mapping[str, Flag
         if option and option[1].lower() in ("?", "help", "h"):
             return Arguments(wants_help=True)
         may_be_file = subcommand.takes_command or subcommand.operand.startswith("FILE")
-        if option and (option[1].lower() in flags or not (may_be_file and os.path.isfile(word))):
+        if option and option[1].lower() not in flags and subcommand.takes_other_flags:
+            parsed.others[option[1]] = "true" if option[3] is None else option[3]
+        elif option and (option[1].lower() in flags or not (may_be_file and os.path.isfile(word))):
             name, flag = _look_up(option, flags)
             text = _value(name, flag, option[3], rest, subcommand, parsed)
             key, value = flag.key or name, parse_value(f"/{name}", flag.grammar, text)

@@ -1,10 +1,11 @@
 """Builds the environments of tasks and hooks. Nothing else decides what they see."""
 
+import sys
 from collections.abc import Mapping
 
 from msgspec import Struct
 
-from packhorse.model import x11
+from packhorse.model import text, x11
 from packhorse.model.desktops import Wish, wishes
 from packhorse.model.hooks import HEAD_HOST, Hook
 from packhorse.model.messages import RunHook, Start
@@ -133,6 +134,7 @@ def lease_environment(
         "CCP_OWNER_SID": account.sid,
         "CCP_ENVLIST": ",".join(name for name, value in spec.env.items() if value is not None),
         "PACKHORSE_NODE": order.node,
+        "PACKHORSE_PYTHON": text.escape(sys.executable),
     }
     if host.token_file:
         variables["PACKHORSE_TOKEN_FILE"] = host.token_file

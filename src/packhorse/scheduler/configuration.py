@@ -16,6 +16,8 @@ from packhorse.scheduler.state import Alarm, Cluster
 
 _SHAPING_THE_QUEUE = {"mode", "pools_enabled", "fair_share"}
 
+CLUSTER_STOPPED = "The cluster was stopped."
+
 
 def set_parameters(cluster: Cluster, event: events.SetParameters) -> Receipt:
     active = {known.name.lower(): known for known in properties(Settings).values()}
@@ -64,5 +66,5 @@ def suspend(cluster: Cluster, _: events.Suspend) -> Receipt:
         if job.ending and job.ending.state is not JobState.QUEUED:
             lifecycle.end(cluster, job, job.ending.state, job.error_message)  # A graceful end can wait no longer.
         elif (job.holdings or job.leases) and not job.ending:
-            lifecycle.interrupt(cluster, job, Verdict(TaskState.QUEUED, "The cluster was stopped.", requeues=1))
+            lifecycle.interrupt(cluster, job, Verdict(TaskState.QUEUED, CLUSTER_STOPPED, requeues=1))
     return Receipt()

@@ -1,0 +1,35 @@
+import time
+
+from packhorse.diagnostics.model import NodeFinding
+from packhorse.diagnostics.probing import BuiltIn, Probe, concluded, described, number
+from packhorse.model.api import Health
+
+_SAMPLES = 8
+
+
+def _probe(probe: Probe) -> NodeFinding:
+    doubt, skew = min(_sample(probe) for _ in range(_SAMPLES))
+    message = f"Its clock is {abs(skew):,.0f} ms {'ahead of' if skew > 0 else 'behind'} the head's."
+    beyond_doubt = abs(skew) - doubt > int(probe.values["tolerance"])
+    return concluded([message] * beyond_doubt, facts={"Ahead of the head": f"{skew:,.1f} ± {doubt:,.1f} ms"})
+
+
+def _sample(probe: Probe) -> tuple[float, float]:
+    """In milliseconds. The head read its clock at some time during the call, which bounds the error."""
+    before = time.time()
+    theirs = probe.head.client.transport.call("GET", "/health", Health).time.timestamp()
+    after = time.time()
+    return abs(after - before) / 2 * 1000, ((before + after) / 2 - theirs) * 1000
+
+
+BUILT_IN = BuiltIn(
+    test=described(
+        5,
+        "clockskew",
+        "System",
+        "Clock Skew",
+        "Each node's clock agrees with the head's.",
+        number("tolerance", "The most that they may differ, in milliseconds.", 1000),
+    ),
+    probe=_probe,
+)

@@ -1,0 +1,65 @@
+import hashlib
+import platform
+import shutil
+import subprocess
+import sys
+from contextlib import suppress
+
+from packhorse.diagnostics.model import NodeFinding
+from packhorse.diagnostics.probing import BuiltIn, Probe, by_majority, concluded, described, text
+
+_PACKAGE_LISTS = (
+    ["dpkg-query", "--show", "--showformat=${db:Status-Status} ${binary:Package} ${Version}\n"],
+    ["rpm", "--query", "--all", "--queryformat=installed %{NAME}.%{ARCH} %{VERSION}-%{RELEASE}\n"],
+)
+_BYTES_FOR_PACKAGES = 500_000
+"""In a run with so many nodes that each may deliver less, they compare a digest of their packages."""
+
+
+def _probe(probe: Probe) -> NodeFinding:
+    from importlib import metadata
+
+    facts = {"System": platform.system(), "Kernel": platform.release(), "Processor": platform.machine()}
+    with suppress(OSError):
+        facts["System"] = platform.freedesktop_os_release()["PRETTY_NAME"]
+    facts["Python"] = sys.version.split()[0]
+    packages = _system_packages() | {f"Python package {each.name}": each.version for each in metadata.distributions()}
+    if probe.allowance >= _BYTES_FOR_PACKAGES:
+        facts |= packages
+    else:
+        facts["The digest of all packages"] = _digest(repr(sorted(packages.items())).encode())
+    for name in probe.names("files"):
+        with suppress(OSError), open(shutil.which(name) or name, "rb") as file:
+            facts[f"The digest of {name}"] = hashlib.file_digest(file, "sha256").hexdigest()[:12]
+        if f"The digest of {name}" not in facts:
+            return concluded([f"It has no {name} that can be read."])
+    return concluded([], facts=facts)
+
+
+def _system_packages() -> dict[str, str]:
+    versions: dict[str, list[str]] = {}
+    for command in _PACKAGE_LISTS:
+        if shutil.which(command[0]):
+            for line in subprocess.run(command, capture_output=True, text=True, errors="replace").stdout.splitlines():
+                match line.split():
+                    case ["installed", name, version]:
+                        versions.setdefault(f"Package {name}", []).append(version)
+    return {name: ", ".join(sorted(each)) for name, each in versions.items()}
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:12]
+
+
+BUILT_IN = BuiltIn(
+    test=described(
+        8,
+        "software",
+        "System",
+        "Same Software",
+        "The nodes have the same system, kernel, Python, and dpkg, rpm and Python packages.",
+        text("files", "Programs or files whose contents must be the same too, with commas between."),
+    ),
+    probe=_probe,
+    judge=by_majority,
+)

@@ -1,0 +1,40 @@
+import sys
+from contextlib import suppress
+
+from packhorse.diagnostics.model import NodeFinding, Verdict
+from packhorse.diagnostics.probing import BuiltIn, Probe, by_majority, concluded, described, number, text
+
+_NOBODY = 65_534
+
+
+def _probe(probe: Probe) -> NodeFinding:
+    if sys.platform == "win32":
+        return NodeFinding(Verdict.NO_RESULT, "Windows has no user ids.")
+    import grp
+    import pwd
+
+    ordinary, problems = range(int(probe.values["first"]), 2**32), []
+    users = [user for user in pwd.getpwall() if user.pw_uid in ordinary and user.pw_uid != _NOBODY]
+    for name in probe.names("users"):
+        with suppress(KeyError):
+            users.append(pwd.getpwnam(name))
+            continue
+        problems.append(f"It has no account {name}.")
+    groups = [group for group in grp.getgrall() if group.gr_gid in ordinary and group.gr_gid != _NOBODY]
+    facts = {f"User {user.pw_name}": f"uid {user.pw_uid}, gid {user.pw_gid}" for user in users}
+    return concluded(problems, facts=facts | {f"Group {group.gr_name}": f"gid {group.gr_gid}" for group in groups})
+
+
+BUILT_IN = BuiltIn(
+    test=described(
+        9,
+        "userids",
+        "System",
+        "Same User Ids",
+        "Each account and group has the same ids on every node.",
+        number("first", "Ids below this are the system's own, and may differ.", 1000),
+        text("users", "Accounts to compare too, such as those that a directory does not list, with commas between."),
+    ),
+    probe=_probe,
+    judge=by_majority,
+)

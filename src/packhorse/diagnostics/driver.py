@@ -1,0 +1,262 @@
+"""Carries each run along inside the head. It does what `progress` decides, through the routes that a client would call.
+
+Whatever it asks of the scheduler has a request key or is harmless to repeat, and it holds nothing that is not on a
+shelf. So after a crash at any point it makes the same move again, and no job or task is doubled.
+"""
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from msgspec.structs import replace
+from sqlalchemy.exc import DBAPIError
+
+from packhorse.diagnostics import builtin, reading, shelves, steps, verdicts
+from packhorse.diagnostics.model import DiagnosticFindings, DiagnosticJob, DiagnosticRun, Step, Verdict
+from packhorse.diagnostics.progress import QUEUE_SECONDS, Action, Progress, next_move
+from packhorse.diagnostics.routes import WAKER
+from packhorse.head import job_routes, node_routes
+from packhorse.head.callers import Caller, Kind, RunGrant
+from packhorse.head.routing import Call, Site, invoke
+from packhorse.model import api
+from packhorse.model.api import JobInfo, NodeInfo, TaskInfo
+from packhorse.model.errors import NotFound, PackhorseError, Unavailable, WrongState
+from packhorse.model.states import NodeState, Role
+
+log = logging.getLogger(__name__)
+
+_LOOK_SECONDS = 1
+"""The end of a job is heard at once. This is for a request to cancel, and for a store that was in trouble."""
+_PURGE_SECONDS = 3600
+_LEAST_AGE = timedelta(hours=1)
+_REDIAL_SECONDS = 30
+_REQUESTS_AT_ONCE = 200
+
+
+async def keep_driving(site: Site) -> None:
+    store, woken = site.head.store, site.wakers[WAKER]
+    # Before anything is awaited, so that the head never answers a task without knowing its run.
+    live = store.look_up(shelves.live_runs)
+    drivers = {run.id: _Driver(site, run, progress, resumed=not woken.is_set()) for run, progress in live}
+    async with asyncio.TaskGroup() as group:
+        for driver in drivers.values():
+            group.create_task(driver.drive())
+        while True:
+            woken.clear()
+            pause = _PURGE_SECONDS
+            try:
+                ended = [run_id for run_id, driver in drivers.items() if driver.run.end_time]
+                for run, progress in await store.read(shelves.live_runs):
+                    if run.id not in drivers:
+                        drivers[run.id] = _Driver(site, run, progress, resumed=False)
+                        group.create_task(drivers[run.id].drive())
+                for run_id in ended:
+                    del drivers[run_id]
+                await _purge(site)
+            except (DBAPIError, Unavailable) as error:
+                log.warning("cannot look for test runs: %s", error)
+                pause = _LOOK_SECONDS
+            with suppress(TimeoutError):
+                await asyncio.wait_for(woken.wait(), pause)
+
+
+async def _purge(site: Site) -> None:
+    age = max(timedelta(days=min(site.head.settings.history_days, 36_500)), _LEAST_AGE)
+    while await site.head.store.write(shelves.purge_oldest, datetime.now(UTC) - age):
+        pass
+
+
+class _Driver:
+    def __init__(self, site: Site, run: DiagnosticRun, progress: Progress, *, resumed: bool) -> None:
+        self.run, self._progress = run, progress
+        self._site, self._store = site, site.head.store
+        self._built_in = builtin.by_id().get(run.test_id)
+        self._patient_until = time.monotonic() + _REDIAL_SECONDS * resumed
+        self._grant()
+
+    async def drive(self) -> None:
+        failure = ""
+        while not self.run.end_time:
+            try:
+                if failure:
+                    await self._settle(Verdict.FAILED_TO_RUN, failure)
+                    failure = ""
+                await self._move()
+            except (DBAPIError, Unavailable) as error:
+                log.warning("test run %d must wait: %s", self.run.id, error)
+                await asyncio.sleep(_LOOK_SECONDS)
+            except Exception as error:  # No run may end the head, or stay open for ever.
+                if not isinstance(error, PackhorseError):
+                    log.exception("test run %d failed", self.run.id)
+                failure = str(error) if isinstance(error, PackhorseError) else f"The head failed: {error!r}"
+                await asyncio.sleep(_LOOK_SECONDS * self._progress.settled)
+        self._site.callers.runs.pop(self.run.id, None)
+
+    async def _move(self) -> None:
+        self.run = await self._store.read(shelves.run, self.run.id)
+        progress = await self._store.read(shelves.progress, self.run.id)
+        if progress is None:
+            return
+        self._progress = progress
+        self._grant()
+        jobs = {each.step: await self._job(each.step) for each in self.run.jobs}
+        states = {step: job.state if job else None for step, job in jobs.items()}
+        match next_move(self.run, self._progress, states, time.time()):
+            case Action.CREATE, _:
+                await self._create()
+            case Action.SUBMIT, Step() as step:
+                await self._submit(step)
+            case Action.WAIT, Step() as step:
+                await self._job(step, wait=_LOOK_SECONDS)
+            case Action.READ, Step() as step:
+                await self._read(step, jobs[step])
+            case Action.CANCEL, Step() as step:
+                why = api.JobStop(message=f"Test run {self.run.id} is over.")
+                with suppress(WrongState):
+                    await invoke(job_routes.cancel_job, self._call(), steps.job_id(self.run, step), why)
+            case _:
+                await self._close()
+
+    async def _create(self) -> None:
+        jobs = []
+        try:
+            for step in self._progress.steps:
+                spec = steps.job_spec(self.run, step, queued=self._is_queued(step))
+                request = api.NewJob(spec=spec, submit=False, run_as=self.run.run_as)
+                receipt = await invoke(job_routes.create_job, self._call(f"create/{step}"), request)
+                jobs.append(DiagnosticJob(step, receipt.job_id))
+        except PackhorseError as error:
+            if isinstance(error, Unavailable):
+                raise
+            await self._settle(Verdict.FAILED_TO_RUN, f"Its jobs cannot be created. {error}", jobs=jobs)
+        else:
+            await self._save(jobs=jobs)
+
+    async def _submit(self, step: Step) -> None:
+        run, progress, job_id = self.run, self._progress, steps.job_id(self.run, step)
+        nodes, so_far = await self._nodes(), await self._store.read(shelves.findings, run.id)
+        if time.monotonic() < self._patient_until and any(_is_awaited(nodes.get(name)) for name in progress.plan.nodes):
+            await asyncio.sleep(0.1)  # The head has just started, and a task for a node that is not connected fails.
+            return
+        password = self._site.callers.run_token(self._site.callers.runs[run.id])
+        changes: dict[str, object] = {"env": steps.job_variables(run, progress, step, self._site.name, password)}
+        added = await self._tasks(job_id) if step is Step.RUN else []
+        if self._is_queued(step):
+            online = [name for name in run.nodes if name in nodes and nodes[name].state is NodeState.ONLINE]
+            changes["requested_nodes"] = usable = sorted(set(online).difference(so_far.failed_nodes))
+            if not usable:
+                remark = "No node that passed is online, so the queue was not tried."
+                await self._save(
+                    replace(progress, settled=True), verdicts.summed_up(so_far.nodes, Verdict.WARNING, remark)
+                )
+                return
+            tasks = [steps.queued_task(run)]
+        elif step is Step.RUN:
+            tasks = steps.own_tasks(run, progress, step, progress.plan.nodes)
+        else:
+            node = steps.step_node(progress, nodes, self._site.name, so_far.failed_nodes)
+            tasks = steps.own_tasks(run, progress, step, [node])
+        if not tasks and not added:
+            raise WrongState(f"The test has no RunStep, and its PreStep added no task to job {job_id}.")
+
+        requests = [
+            (job_routes.modify_task, self._call(), job_id, task_id, api.TaskChange(spec=spec))
+            for task_id, spec in steps.adoptions(run, progress, added)
+        ]
+        additions = [(job_routes.add_task, self._call(f"add/{step}/{n}"), job_id, task) for n, task in enumerate(tasks)]
+        await _invoke_all([*requests, *additions])
+        await invoke(job_routes.modify_job, self._call(), job_id, api.JobChange(spec=changes))
+        count = (await invoke(job_routes.get_job, self._call(), job_id, api.Wait())).counts.total
+        deadline = time.time() + QUEUE_SECONDS if self._is_queued(step) else None
+        await self._save(replace(progress, allowance=steps.allowance(step, count), deadline=deadline), step=step)
+        await invoke(job_routes.submit_job, self._call(f"submit/{step}"), job_id)
+
+    async def _read(self, step: Step, job: JobInfo | None) -> None:
+        if job is None:
+            raise NotFound(f"The job of its {step} was purged before it could be read.")
+        files = await self._store.read(shelves.files_of, self.run.id, step)
+        remains = reading.Remains(job, await self._tasks(job.id), files)
+        so_far, progress = await self._store.read(shelves.findings, self.run.id), self._progress
+        found = await asyncio.to_thread(reading.read, self.run, progress, step, remains, so_far, await self._nodes())
+        progress = replace(
+            progress, read=[*progress.read, step], plan=found.plan or progress.plan, settled=found.settled
+        )
+        await self._save(progress, found.findings, step=None)
+
+    async def _settle(self, verdict: Verdict, message: str, **changes: object) -> None:
+        findings = reading.aborted(await self._store.read(shelves.findings, self.run.id), verdict, message).findings
+        await self._save(replace(self._progress, settled=True), findings, **changes)
+
+    async def _close(self) -> None:
+        findings = await self._store.read(shelves.findings, self.run.id)
+        if self.run.canceled_by:
+            findings = replace(findings, result=Verdict.CANCELED, message=f"Canceled by {self.run.canceled_by}.")
+        drained = await self._drain(findings) if self.run.drain and findings.result is Verdict.FAILURE else []
+        self._site.callers.runs.pop(self.run.id, None)  # Before anyone can see that the run has ended.
+        outcome = {"result": findings.result, "message": findings.message, "failed_nodes": findings.failed_nodes}
+        await self._save(None, findings, end_time=datetime.now(UTC), step=None, drained_nodes=drained, **outcome)
+
+    async def _drain(self, findings: DiagnosticFindings) -> list[str]:
+        """A node that someone else has drained keeps their reason."""
+        nodes, mark = await self._nodes(), f"Failed the test {self.run.alias[:64]} in run {self.run.id}."
+        drained = []
+        for name in findings.failed_nodes:
+            if name in nodes and (not nodes[name].reason or nodes[name].reason.startswith(mark)):
+                reason = "".join(each if each.isprintable() else " " for each in findings.nodes[name].message[:300])
+                with suppress(NotFound):
+                    await invoke(
+                        node_routes.take_offline, self._call(), name, api.NodeOutage(reason=f"{mark} {reason}")
+                    )
+                    drained.append(name)
+        return drained
+
+    async def _save(
+        self, progress: Progress | None = None, findings: DiagnosticFindings | None = None, /, **changes: object
+    ) -> None:
+        self.run = await self._store.write(
+            shelves.amend, self.run.id, lambda run: replace(run, **changes), progress, findings
+        )
+        self._progress = progress or self._progress
+
+    def _grant(self) -> None:
+        jobs = {each.step: each.job_id for each in self.run.jobs}
+        if Step.RUN in jobs:
+            grant = RunGrant(
+                self.run.id, self._progress.stamp, self.run.run_as, frozenset(jobs.values()), jobs[Step.RUN]
+            )
+            self._site.callers.runs[grant.id] = grant
+
+    def _is_queued(self, step: Step) -> bool:
+        return self._built_in is not None and step is Step.POST
+
+    def _call(self, key: str = "") -> Call:
+        """As whoever asked for the run, who was an administrator then."""
+        caller = Caller(Kind.USER, self.run.owner, Role.ADMINISTRATOR)
+        return Call(self._site, caller, f"diagnostics/{self._progress.stamp}/{key}" if key else None)
+
+    async def _job(self, step: Step, wait: float = 0) -> JobInfo | None:
+        with suppress(NotFound):
+            return await invoke(job_routes.get_job, self._call(), steps.job_id(self.run, step), api.Wait(wait=wait))
+        return None
+
+    async def _tasks(self, job_id: int) -> list[TaskInfo]:
+        tasks: list[TaskInfo] = []
+        while page := await invoke(job_routes.list_tasks, self._call(), job_id, api.Page(after=len(tasks))):
+            tasks += page
+        return tasks
+
+    async def _nodes(self) -> dict[str, NodeInfo]:
+        return {node.name: node for node in await invoke(node_routes.list_nodes, self._call())}
+
+
+def _is_awaited(node: NodeInfo | None) -> bool:
+    return node is not None and not node.connected and node.state is not NodeState.UNREACHABLE
+
+
+async def _invoke_all(requests: list[tuple[Any, ...]]) -> None:
+    """In order, and many to a commit."""
+    for start in range(0, len(requests), _REQUESTS_AT_ONCE):
+        await asyncio.gather(*(invoke(*request) for request in requests[start : start + _REQUESTS_AT_ONCE]))
