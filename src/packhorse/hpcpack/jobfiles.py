@@ -4,7 +4,6 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
 from itertools import chain
 
 from msgspec.structs import replace
@@ -21,15 +20,7 @@ from packhorse.model.states import TaskType, Unit
 
 def load_job(path: str) -> jobxml.JobFile:
     with _blaming(path):
-        file = jobxml.read_job(xmltree.read_file(path))
-    if file.spec.hold_until and file.spec.hold_until < datetime.now(UTC):  # Saved jobs are submitted as they are.
-        return replace(
-            file,
-            spec=replace(file.spec, hold_until=None),
-            stated=file.stated - {"hold_until"},
-            notes=[*file.notes, "HoldUntil has no effect, as that time has passed."],
-        )
-    return file
+        return jobxml.current(jobxml.read_job(xmltree.read_file(path)))
 
 
 def load_task(path: str, unit: Unit | None) -> jobxml.TaskFile:

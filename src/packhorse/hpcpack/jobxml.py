@@ -7,6 +7,7 @@ value, the true one goes beside it in an `Exact...` attribute, which counts only
 import json
 import re
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from functools import cache
 from typing import Any, TypeVar
 
@@ -68,6 +69,18 @@ def read_job(document: bytes | str | Element) -> JobFile:
     every_note = [*notes(JobSpec, job, context), *(note for task in tasks for note in task.notes)]
     specs = with_group_dependencies(job.element, elements, [task.spec for task in tasks])
     return JobFile(spec, specs, frozenset(stated), list(dict.fromkeys(every_note)))
+
+
+def current(file: JobFile) -> JobFile:
+    """The file without what time has overtaken."""
+    if file.spec.hold_until and file.spec.hold_until < datetime.now(UTC):  # Saved jobs are submitted as they are.
+        return replace(
+            file,
+            spec=replace(file.spec, hold_until=None),
+            stated=file.stated - {"hold_until"},
+            notes=[*file.notes, "HoldUntil has no effect, as that time has passed."],
+        )
+    return file
 
 
 def read_task(document: bytes | str, unit: Unit | None = None) -> TaskFile:

@@ -10,6 +10,7 @@ from msgspec import Meta, Struct
 
 from packhorse.model.errors import InvalidRequest, suggestion
 from packhorse.model.grammar import Grammar
+from packhorse.model.states import JobState
 
 Spec = TypeVar("Spec", bound=Struct)
 
@@ -21,6 +22,19 @@ class Until(IntEnum):
     QUEUED = 1
     RUNNING = 2
     ALWAYS = 3
+
+
+_STAGES = {
+    JobState.CONFIGURING: Until.CONFIGURING,
+    JobState.QUEUED: Until.QUEUED,
+    JobState.FAILED: Until.QUEUED,
+    JobState.CANCELED: Until.QUEUED,
+    JobState.RUNNING: Until.RUNNING,
+}
+
+
+def stage_of(state: JobState) -> Until:
+    return _STAGES.get(state, Until.ALWAYS)
 
 
 class Table(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, forbid_unknown_fields=True):

@@ -12,6 +12,7 @@ from packhorse.model.specs import unit_of
 from packhorse.model.states import JobState, TaskState
 from packhorse.scheduler import (
     allocation,
+    census,
     configuration,
     demand,
     desktops,
@@ -241,6 +242,9 @@ _HANDLERS: dict[type[events.Event], Callable[[Cluster, Any], Any]] = {
     events.RemoveSupply: node_requests.remove_supply,
     events.GaugeDemand: demand.gauge,
     events.DescribeNodes: node_requests.describe,
+    events.SearchNodes: census.search,
+    events.TakeCensus: census.take,
+    events.CountGroups: census.count_groups,
     events.DescribeCores: node_requests.describe_cores,
     events.StartStep: steps.start,
     events.CreateLaunch: launches.create,

@@ -21,6 +21,7 @@ from packhorse.model.hooks import ScriptResult
 from packhorse.model.messages import Heartbeat, Hello, Report, Reports
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import JobState, TaskState
+from packhorse.model.summaries import NodeSearch
 from packhorse.model.supplies import Supply
 from packhorse.model.templates import AccessChange, Template
 from packhorse.model.values import MAX_LISTED
@@ -217,6 +218,18 @@ class Suspend(Event):
 
 class DescribeNodes(Question):
     name: str | None = None
+
+
+class SearchNodes(Question):
+    search: NodeSearch
+
+
+class TakeCensus(Question):
+    pass
+
+
+class CountGroups(Question):
+    pass
 
 
 class DescribeCores(Question):

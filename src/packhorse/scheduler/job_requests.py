@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from packhorse.model.api import NewJob, Receipt
 from packhorse.model.checks import checked_job, checked_task
 from packhorse.model.errors import InvalidRequest, LimitReached, WrongState, suggestion
-from packhorse.model.properties import Until, changed, properties
+from packhorse.model.properties import Until, changed, properties, stage_of
 from packhorse.model.records import Verdict
 from packhorse.model.specs import JobSpec, TaskSpec, unit_of
 from packhorse.model.states import JobState, TaskState
@@ -32,13 +32,6 @@ from packhorse.scheduler import (
 )
 from packhorse.scheduler.state import Cluster, Job
 
-_STAGES = {
-    JobState.CONFIGURING: Until.CONFIGURING,
-    JobState.QUEUED: Until.QUEUED,
-    JobState.FAILED: Until.QUEUED,
-    JobState.CANCELED: Until.QUEUED,
-    JobState.RUNNING: Until.RUNNING,
-}
 MAX_WAITS = 100_000
 """The jobs of an array times their parents."""
 MAX_ARRAY_BYTES = 4 * MAX_REQUEST_BYTES
@@ -172,9 +165,9 @@ def modify(cluster: Cluster, event: events.ModifyJob) -> Receipt:
         known for field, known in properties(JobSpec).items() if getattr(spec, field) != getattr(before, field)
     ]
     for known in different:
-        if known.until < _STAGES.get(job.state, Until.ALWAYS):
+        if known.until < stage_of(job.state):
             raise WrongState(f"{known.name} cannot change while job {job.id} is {job.state}.")
-    if event.change.run_as not in ("", job.run_as) and _STAGES.get(job.state, Until.ALWAYS) > Until.QUEUED:
+    if event.change.run_as not in ("", job.run_as) and stage_of(job.state) > Until.QUEUED:
         raise WrongState(f"The account cannot change while job {job.id} is {job.state}.")
     validation.check_references(cluster, spec, before)
     if spec.reservation != before.reservation:

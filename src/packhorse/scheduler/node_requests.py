@@ -85,26 +85,27 @@ def _forget(cluster: Cluster, node: Node, reason: str) -> None:
 
 
 def describe(cluster: Cluster, event: events.DescribeNodes) -> list[NodeInfo]:
-    return [
-        NodeInfo(
-            name=node.name,
-            state=_state(node),
-            connected=node.connected,
-            pid=node.pid,
-            cores=len(node.hardware.cores),
-            busy_cores=len(node.hardware.cores) - core_count(node.free),
-            sockets=len(node.units(Unit.SOCKET)),
-            memory_mb=node.hardware.memory_mb,
-            free_memory_mb=node.hardware.memory_mb - node.reserved_mb,
-            groups=list(node.all_groups),
-            remote=node.remote,
-            reason=node.trouble,
-            gpus=_describe_gpus(node),
-            pool=node.source,
-            end_time=datetime.fromtimestamp(end, UTC) if (end := node.hardware.end_time) else None,
-        )
-        for node in ([cluster.node(event.name)] if event.name else cluster.nodes.values())
-    ]
+    return [info_of(node) for node in ([cluster.node(event.name)] if event.name else cluster.nodes.values())]
+
+
+def info_of(node: Node) -> NodeInfo:
+    return NodeInfo(
+        name=node.name,
+        state=state_of(node),
+        connected=node.connected,
+        pid=node.pid,
+        cores=len(node.hardware.cores),
+        busy_cores=len(node.hardware.cores) - core_count(node.free),
+        sockets=len(node.units(Unit.SOCKET)),
+        memory_mb=node.hardware.memory_mb,
+        free_memory_mb=node.hardware.memory_mb - node.reserved_mb,
+        groups=list(node.all_groups),
+        remote=node.remote,
+        reason=node.trouble,
+        gpus=_describe_gpus(node),
+        pool=node.source,
+        end_time=datetime.fromtimestamp(end, UTC) if (end := node.hardware.end_time) else None,
+    )
 
 
 def describe_cores(cluster: Cluster, event: events.DescribeCores) -> list[CoreInfo]:
@@ -125,7 +126,13 @@ def _describe_gpus(node: Node) -> list[GpuInfo]:
     return [GpuInfo(gpu.id, gpu.model, gpu.memory_mb, users.get(index)) for index, gpu in enumerate(node.hardware.gpus)]
 
 
-def _state(node: Node) -> NodeState:
+def maybe_unwell(cluster: Cluster) -> list[Node]:
+    """All that are not Online, and perhaps a few that are. It costs far less than `state_of` on each."""
+    every = cluster.nodes.values()
+    return [node for node in every if not node.reachable or node.offline or node.reason or node.problem or node.hooks]
+
+
+def state_of(node: Node) -> NodeState:
     if not node.reachable:
         return NodeState.UNREACHABLE
     if node.offline and node.holdings:

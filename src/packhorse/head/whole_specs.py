@@ -1,0 +1,28 @@
+"""Tasks as they were asked for, from which a copy can be made."""
+
+from msgspec.structs import replace
+
+from packhorse.head.job_routes import list_subtasks, list_tasks
+from packhorse.head.routing import Call, invoke
+from packhorse.model.api import PAGE_SIZE, Page, TaskInfo
+from packhorse.model.specs import TaskSpec
+from packhorse.model.states import TaskType
+
+
+async def task_specs(call: Call, job_id: int) -> list[TaskSpec]:
+    specs: list[TaskSpec] = []
+    while page := await invoke(list_tasks, call, job_id, Page(after=len(specs))):
+        specs += [await with_inputs(call, task) for task in page]
+    return specs
+
+
+async def with_inputs(call: Call, task: TaskInfo) -> TaskSpec:
+    """The head lists a task's inputs only with its sub-tasks."""
+    inputs: list[str] = []
+    while task.spec.type is TaskType.SWEEP and len(inputs) < task.counts.total:
+        page = Page(after=len(inputs), limit=PAGE_SIZE if inputs else 1)
+        subtasks = await invoke(list_subtasks, call, task.job_id, task.id, page)
+        if not subtasks or subtasks[0].input is None:
+            break
+        inputs += (subtask.input or "" for subtask in subtasks)
+    return replace(task.spec, inputs=inputs)

@@ -1,0 +1,141 @@
+"""Sums up jobs at a bounded cost: no call visits more than a fixed number of results."""
+
+import re
+from collections import Counter, defaultdict
+from datetime import UTC, datetime
+from functools import lru_cache
+
+from msgspec.structs import replace
+from sqlalchemy import Connection, func, select
+
+from packhorse.model.errors import InvalidRequest
+from packhorse.model.states import JobState, TaskState, TaskType
+from packhorse.model.summaries import Cause, Cell, Failures, Span, SweepMap
+from packhorse.store import queries, schema
+from packhorse.store.recovery import LIVE
+
+MAX_CELLS = 500
+RESULTS_PER_CALL = 20_000
+MAX_CAUSES = 20
+LISTED_RUNS = 12
+MAX_SPANS = 500
+
+_job, _task, _record = schema.jobs.c, schema.tasks.c, schema.subtasks.c
+_ENDED = (TaskState.FINISHED, TaskState.FAILED, TaskState.CANCELED)
+
+
+class _Digest:
+    """What a job's results add up to, as far as they have been read. Only the store's searcher may touch it."""
+
+    def __init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
+        self.sequence = self.ended = 0
+        self.cells: defaultdict[int, Counter[tuple[int, str]]] = defaultdict(Counter)
+        self.causes: dict[str, Cause] = {}
+
+    def advance(self, connection: Connection, job_id: int) -> bool:
+        """Read the next results. True if there are no more."""
+        unread = (_record.job_id == job_id) & (_record.sequence > self.sequence)
+        following = select(_record.sequence).where(unread).order_by(_record.sequence)
+        last = connection.scalar(following.offset(RESULTS_PER_CALL - 1).limit(1))
+        complete = last is None
+        last = last or connection.scalar(select(func.max(_record.sequence)).where(unread))
+        if last:
+            self._read(connection, job_id, last)
+        tallied = select(func.sum(_task.finished + _task.failed + _task.canceled)).where(_task.job_id == job_id)
+        if self.ended > (connection.scalar(tallied) or 0):  # A requeue has erased results that were counted.
+            self.forget()
+            return self.advance(connection, job_id)
+        return complete
+
+    def _read(self, connection: Connection, job_id: int, last: int) -> None:
+        fresh = (_record.job_id == job_id) & _record.sequence.between(self.sequence + 1, last)
+        total = select(_task.total).where(_task.job_id == job_id, _task.id == _record.task_id).scalar_subquery()
+        cell = (_record.number - 1) // ((total + MAX_CELLS - 1) // MAX_CELLS)
+        placed = select(_record.task_id, cell.label("cell"), _record.state).where(fresh).subquery()
+        any_failed = False
+        for task_id, position, state, count in connection.execute(select(placed, func.count()).group_by(*placed.c)):
+            if state in _ENDED:  # One that is to be retried will be written again.
+                self.cells[task_id][position, state] += count
+                self.ended += count
+                any_failed |= state == TaskState.FAILED
+        failed = select(_record.task_id, _record.number, _record.nodes, _record.error_message)
+        failed = failed.where(fresh, _record.state == TaskState.FAILED.value).order_by(_record.sequence)
+        for task_id, number, nodes, message in connection.execute(failed) if any_failed else ():
+            self._blame((task_id, number), nodes.partition(" ")[0], message)
+        self.sequence = last
+
+    def _blame(self, run: tuple[int, int], node: str, message: str) -> None:
+        message = _without_node(message, node)
+        if message not in self.causes and len(self.causes) >= MAX_CAUSES:
+            message = ""
+        cause = self.causes.get(message) or self.causes.setdefault(message, Cause(message))
+        cause.count += 1
+        if len(cause.runs) < LISTED_RUNS:
+            cause.runs.append(run)
+        if node:
+            cause.nodes[node] = cause.nodes.get(node, 0) + 1
+
+
+def sweep_map(connection: Connection, job_id: int, task_id: int) -> SweepMap:
+    task = queries.task(connection, job_id, task_id)
+    if task.spec.type is not TaskType.SWEEP:
+        raise InvalidRequest(f"Task {job_id}.{task_id} is not a sweep.")
+    total = task.counts.total
+    size = -(-total // MAX_CELLS)
+    if task.counts.finished == total:
+        return SweepMap(size, [Cell(finished=min(size, total - first)) for first in range(0, total, size)], True)
+    digest = _digest_of(connection, job_id)
+    complete = digest.advance(connection, job_id)
+    leased = select(schema.leases.c.numbers).filter_by(job_id=job_id, task_id=task_id).limit(RESULTS_PER_CALL)
+    running = Counter((numbers[0] - 1) // size for numbers in connection.scalars(leased))
+    ended = digest.cells[task_id]
+    cells = [Cell(running[at], *(ended[at, state] for state in _ENDED)) for at in range(-(-total // size))]
+    return SweepMap(size, cells, complete)
+
+
+def failures(connection: Connection, job_id: int) -> Failures:
+    if not connection.scalar(select(func.sum(_task.failed)).where(_task.job_id == job_id)):
+        return Failures([], True)
+    digest = _digest_of(connection, job_id)
+    complete = digest.advance(connection, job_id)
+    causes = [replace(cause, runs=list(cause.runs), nodes=dict(cause.nodes)) for cause in digest.causes.values()]
+    return Failures(sorted(causes, key=lambda cause: (not cause.message, -cause.count)), complete)
+
+
+def timeline(connection: Connection, job_id: int) -> list[Span]:
+    running = [
+        Span(run.task_id, run.subtask_id, run.state, list(run.nodes), run.start_time, run.seconds)
+        for run in queries.running(connection, job_id)[:MAX_SPANS]
+        if run.start_time
+    ]
+    facts = select(_record.task_id, _record.number, _record.state, _record.nodes, _record.start_time, _record.seconds)
+    latest = facts.where(_record.job_id == job_id).order_by(_record.sequence.desc()).limit(MAX_SPANS)
+    return running + [
+        Span(task_id, number, TaskState(state), nodes.split()[::2], datetime.fromtimestamp(start, UTC), seconds)
+        for task_id, number, state, nodes, start, seconds in connection.execute(latest)
+        if start and nodes and state in _ENDED
+    ]
+
+
+def live_jobs(connection: Connection) -> dict[JobState, int]:
+    counted = dict(connection.execute(select(_job.state, func.count()).where(LIVE).group_by(_job.state)).tuples().all())
+    return {state: counted.get(state, 0) for state in JobState if not state.ended}
+
+
+def _digest_of(connection: Connection, job_id: int) -> _Digest:
+    stamp = connection.execute(select(_job.create_time, _job.requeue_count).where(_job.id == job_id)).first()
+    return _kept_digest(job_id, *stamp or ())
+
+
+@lru_cache(maxsize=32)
+def _kept_digest(*stamp: object) -> _Digest:
+    return _Digest()
+
+
+@lru_cache(maxsize=1024)
+def _without_node(message: str, node: str) -> str:
+    name = re.escape(node)
+    return re.sub(rf"^On {name}: | on {name}(?=\.( |$))", "", message)[:500] or "No reason was given."
