@@ -194,8 +194,12 @@ def _head_config(folder: Path, setup: HeadSetup) -> "HeadConfig":
 def join_token(expires: float) -> None:
     """Print the command that joins nodes."""
     endpoint = endpoints.find(scheduler_named())
-    address = endpoint.headers["Host"] if "Authorization" in endpoint.headers else _published_address()
-    print(_join_command(address or "HEAD", Client(endpoint).create_join_token(expires)))
+    print(_join_command(address_of(endpoint) or "HEAD", Client(endpoint).create_join_token(expires)))
+
+
+def address_of(endpoint: endpoints.Endpoint) -> str | None:
+    """Where a system-wide head serves HTTPS. With standbys, it is a list."""
+    return endpoint.headers["Host"] if "Authorization" in endpoint.headers else _published_address()
 
 
 def _published_address() -> str | None:

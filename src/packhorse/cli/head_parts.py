@@ -4,8 +4,10 @@ from aiohttp import web
 
 from packhorse.diagnostics import routes as diagnostic_routes
 from packhorse.diagnostics.shelves import has_runs
+from packhorse.head.loads import keep_sampling
 from packhorse.head.routing import Site
 from packhorse.model.pools import Pool, Provider
+from packhorse.web import entrance
 
 
 async def _run_filters(site: Site) -> None:
@@ -46,4 +48,4 @@ def _slurm(pool: Pool) -> Provider:
     return Slurm(pool)
 
 
-EXTENSIONS = (_keep_pools, _run_filters, _drive_diagnostics, _mount_rest)
+EXTENSIONS = (_keep_pools, _run_filters, _drive_diagnostics, _mount_rest, keep_sampling, entrance.attend)

@@ -65,6 +65,8 @@ class Caller(Struct, frozen=True):
     local: bool = False
     jobs: frozenset[int] = frozenset()
     """For a hook, the jobs on its node, and the one that it runs for."""
+    token_id: str = ""
+    """For a user who came with a token."""
     run: RunGrant | None = None
     """For a job, the diagnostic run that it is a part of."""
 
@@ -95,7 +97,7 @@ class Callers:
             return Caller(Kind.USER, *await self.account(self.sole_user or uid), local=True)
         if "Authorization" not in request.headers:
             raise Unauthenticated(f"This needs a valid token. {_ADVICE}")
-        return await self._by_token(_presented(request.headers["Authorization"]), request.remote)
+        return await self.by_token(_presented(request.headers["Authorization"]), request.remote)
 
     async def account(self, name: str | int, *, exact: bool = False) -> tuple[str, Role]:
         """The system's name for a uid, a name or `DOMAIN\\name`, and its role.
@@ -138,7 +140,7 @@ class Callers:
     def _derive(self, token_id: str, subject: str) -> str:
         return TokenParts(token_id, hmac.digest(self._secret, subject.encode(), "sha256").hex()[:48], self._pin).text
 
-    async def _by_token(self, text: str, address: str | None) -> Caller:
+    async def by_token(self, text: str, address: str | None) -> Caller:
         if time.monotonic() > self._failures_since + FAILED_LOGIN_SECONDS:
             self._failures, self._failures_since = Counter(), time.monotonic()
         # Nodes, jobs and tokens that have worked still get in, or one user could lock out all who share the address.
@@ -183,7 +185,7 @@ class Callers:
         if stored.expire_time and stored.expire_time <= time.time():
             raise Unauthenticated(f"This token has expired. {_ADVICE}")
         if stored.kind is TokenKind.USER:
-            return Caller(Kind.USER, *await self.account(stored.user, exact=True))
+            return Caller(Kind.USER, *await self.account(stored.user, exact=True), token_id=stored.id)
         return Caller(Kind.NODE if stored.kind is TokenKind.NODE else Kind.JOINING_NODE, stored.user)
 
 

@@ -101,7 +101,7 @@ class Links:
         link = Link(hello, request, socket, self._callers)
         pump = asyncio.create_task(link.pump())
         self._head.tell(events.NodeConnected(hello), link)
-        log.info("%s connected", link.name)
+        log.info("%s connected", link.name, extra={"node": link.name})
         try:
             while (message := await _receive(socket)) and not isinstance(message, Hello):
                 if not isinstance(message, Answer):
@@ -111,7 +111,7 @@ class Links:
         finally:
             pump.cancel()
             self._head.tell(events.NodeDisconnected(link.name), link)
-            log.info("%s disconnected", link.name)
+            log.info("%s disconnected", link.name, extra={"node": link.name})
         return socket
 
     async def serve_stream(self, request: web.Request) -> web.WebSocketResponse:

@@ -13,6 +13,7 @@ from packhorse.model.hooks import LAST_OUTPUT
 from packhorse.model.records import JobRecord, TemplateRecord
 from packhorse.model.searches import FoundTask, FoundTasks
 from packhorse.model.states import JobState, JobType, Role
+from packhorse.model.summaries import Span, SweepMap
 from packhorse.model.template_items import programs_of
 from packhorse.model.templates import EVERYONE, GROUP_MARK, Right, Template
 
@@ -115,7 +116,7 @@ def redacted(value: Any) -> Any:
             return replace(value, subtask=redacted(value.subtask))
         case HistoryEntry():
             return replace(value, text=value.text.partition(LAST_OUTPUT)[0])
-        case None:
+        case None | Span() | SweepMap():
             return value
     raise AssertionError(f"nobody has decided what others may see of a {type(value).__name__}")
 

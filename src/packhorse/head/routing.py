@@ -111,7 +111,7 @@ class Route:
 
     async def serve(self, site: Site, request: web.Request) -> web.StreamResponse:
         caller = Caller(Kind.NOBODY) if self.access is Access.PUBLIC else await site.callers.identify(request)
-        call = Call(site, caller, _key(request))
+        call = Call(site, caller, request_key(request))
         arguments, job = self._admit(call, request.match_info)
         if self.query:
             given = request.query
@@ -129,7 +129,14 @@ class Route:
         return json_response(reply, 422 if isinstance(reply, Receipt) and reply.rejection else 200)
 
     async def invoke(self, call: Call, given: Mapping[str, Any]) -> Any:
-        """Like `serve`. Making a struct checks nothing, so each is parsed afresh, as if it had been sent."""
+        return await self._carry_out(call, *self._take(call, given))
+
+    def stream(self, call: Call, given: Mapping[str, Any]) -> Bytes:
+        chunks: Bytes = self.handler(call, **self._take(call, given)[0])
+        return chunks
+
+    def _take(self, call: Call, given: Mapping[str, Any]) -> tuple[dict[str, Any], JobRecord | None, dict[str, str]]:
+        """As `serve` does. Making a struct checks nothing, so each is parsed afresh, as if it had been sent."""
         place = {name: str(given[name]) for name in self.path_types}
         arguments, job = self._admit(call, place)
         if self.query:
@@ -139,7 +146,7 @@ class Route:
                 arguments["body"] = self._parse_body(msgspec.json.encode(given["body"]))
             except UnicodeEncodeError as error:
                 raise _unstorable(error.object) from None
-        return await self._carry_out(call, arguments, job, place)
+        return arguments, job, place
 
     def _admit(self, call: Call, place: Mapping[str, str]) -> tuple[dict[str, Any], JobRecord | None]:
         """The arguments in the path, and the job that they name."""
@@ -213,6 +220,17 @@ async def invoke(
     found = _BY_HANDLER[handler]
     reply: Answer = await found.invoke(call, dict(zip(found.parameters, args, strict=False), **kwargs))
     return reply
+
+
+def invoke_stream(
+    handler: Callable[Concatenate[Call, Arguments], Bytes],
+    call: Call,
+    *args: Arguments.args,
+    **kwargs: Arguments.kwargs,
+) -> Bytes:
+    """The same for a route that streams."""
+    found = _BY_HANDLER[handler]
+    return found.stream(call, dict(zip(found.parameters, args, strict=False), **kwargs))
 
 
 def authorise_for(handler: Callable[..., Any], call: Call, job_id: int | None) -> None:
@@ -299,7 +317,7 @@ def _id(name: str, text: str) -> int:
     return int(text)
 
 
-def _key(request: web.Request) -> str | None:
+def request_key(request: web.Request) -> str | None:
     key = request.headers.get(KEY_HEADER)
     if key and not (key.isascii() and key.isprintable() and len(key) <= _MAX_KEY_LENGTH):
         raise InvalidRequest(f"{KEY_HEADER} must be printable ASCII, at most {_MAX_KEY_LENGTH} characters long.")

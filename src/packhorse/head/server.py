@@ -24,6 +24,7 @@ from packhorse.head import (  # noqa: F401
     retention,
     sharing,
     splices,
+    summary_routes,
     template_routes,
 )
 from packhorse.head.callers import Callers

@@ -1,4 +1,4 @@
-"""How a command gets a browser into the web console."""
+"""The bodies and answers of the routes that the web console brings."""
 
 from typing import Annotated
 
@@ -19,3 +19,12 @@ class Ticket(Struct):
     ticket: str
     loopback_port: int | None
     """For a caller on a personal cluster's socket. Any other uses the head's HTTPS address."""
+
+
+class ServiceInfo(Struct):
+    """A file along CCP_SERVICEREGISTRATION_PATH. It has either the `module:object` that it names, or a problem."""
+
+    name: str
+    file: str
+    service: str
+    problem: str

@@ -328,11 +328,15 @@ class MeasureGpus(Struct, tag=True):
     """Answered with a GpuUse for each device that the driver knows."""
 
 
+class MeasureMachine(Struct, tag=True):
+    """Answered with a MachineUse."""
+
+
 class ListSessions(Struct, tag=True):
     """Answered with each graphical Session."""
 
 
-Subject = CheckHooks | MeasureGpus | ListSessions
+Subject = CheckHooks | MeasureGpus | MeasureMachine | ListSessions
 
 
 class Inquiry(Struct, tag=True):

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from packhorse.model import plugins
 from packhorse.model.desktops import Seat, Session
 from packhorse.model.errors import InvalidRequest
-from packhorse.model.messages import CheckHooks, ListSessions, MeasureGpus, Subject
-from packhorse.node import nvml
+from packhorse.model.messages import CheckHooks, ListSessions, MeasureGpus, MeasureMachine, Subject
+from packhorse.node import nvml, usage
 from packhorse.node.posix import account, console, logind, scripts
 
 
@@ -16,6 +16,8 @@ def answer(subject: Subject, consoles: Mapping[str, str]) -> object:
     match subject:
         case MeasureGpus():
             return nvml.measure()
+        case MeasureMachine():
+            return usage.measure()
         case ListSessions():
             return [login.describe() for login in logind.logins()] + [
                 Session(seat=Seat.CONSOLE, user=user, display=console.display(path), created=True)

@@ -1,0 +1,1 @@
+"""The web console. It runs inside the head, and acts only through the native routes."""

@@ -1,0 +1,43 @@
+"""The `job` commands that do what a form would."""
+
+import shlex
+from collections.abc import Iterable, Sequence
+
+from packhorse.hpcpack.specs import JOB_FLAGS, TASK_FLAGS
+from packhorse.web.fields import Typed
+
+_LAST_JOB = "'!!'"
+
+
+def for_new(job: Typed, tasks: Sequence[Typed], file_name: str | None, *, submit: bool) -> str:
+    flags = _words([("jobfile", file_name)] if file_name else []) + _words(job.flags)
+    # `job submit` gives a flag that both have to the job and to its task.
+    shared = any(flag in JOB_FLAGS and flag in TASK_FLAGS for each in (job, *tasks) for flag, _ in each.flags)
+    if submit and len(tasks) <= 1 and not (tasks and shared):
+        return _line("job submit", *flags, *(word for task in tasks for word in _task_words(task)))
+    lines = [_line("job new", *flags), *(_line("job add", _LAST_JOB, *_task_words(task)) for task in tasks)]
+    return "\n".join(lines + [f"job submit /id:{_LAST_JOB}"] * submit)
+
+
+def for_change(job_id: int, job: Typed, changed: Iterable[int], added: Sequence[Typed], *, submit: bool) -> str:
+    flags = _words(job.flags)
+    if "excluded_nodes" in job.values:
+        names = ",".join(job.values["excluded_nodes"])
+        flags += ["/clearexcludednodes", *_words([("addexcludednodes", names)] if names else [])]
+    lines = [_line(f"job modify {job_id}", *flags)] if flags else []
+    lines += [f"# Task {job_id}.{task_id} changes too, for which `job` has no command." for task_id in changed]
+    lines += [_line(f"job add {job_id}", *_task_words(task)) for task in added]
+    return "\n".join(lines + [f"job submit /id:{job_id}"] * submit) or "# Nothing has been changed yet."
+
+
+def _task_words(task: Typed) -> list[str]:
+    command = task.values.get("command", "")
+    return [*_words(task.flags), *["--"] * command.startswith(("/", "-")), shlex.quote(command) if command else "…"]
+
+
+def _words(flags: Iterable[tuple[str, str]]) -> list[str]:
+    return [f"/{flag}:{shlex.quote(text)}" for flag, text in flags]
+
+
+def _line(*words: str) -> str:
+    return " ".join(words)

@@ -1,0 +1,90 @@
+"""A form as it was sent, and the errors that belong beside its fields."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import msgspec
+from aiohttp import web
+
+from packhorse.model.errors import InvalidRequest, NotFound, WrongState
+from packhorse.model.grammar import Grammar
+from packhorse.model.properties import parse_value
+
+
+class Refused(Exception):
+    """The form has errors."""
+
+
+class Form:
+    def __init__(self, fields: Iterable[tuple[str, object]]) -> None:
+        self.errors: dict[str, str] = {}
+        self._texts: dict[str, list[str]] = {}
+        self._files: dict[str, web.FileField] = {}
+        for name, value in fields:
+            if isinstance(value, web.FileField):
+                self._files[name] = value
+            elif isinstance(value, str):
+                self._texts.setdefault(name, []).append(as_typed(value))
+
+    def text(self, name: str) -> str:
+        return self._texts.get(name, [""])[0]
+
+    def texts(self, name: str) -> list[str]:
+        return self._texts.get(name, [])
+
+    def file(self, name: str) -> tuple[str, bytes] | None:
+        upload = self._files.get(name)
+        return (upload.filename, upload.file.read()) if upload else None
+
+    def parsed(self, name: str, label: str, grammar: Grammar, *, required: bool = False) -> Any:
+        """None if the field is blank or has an error."""
+        with self.blaming(name):
+            if text := self.text(name).strip():
+                return parse_value(label, grammar, text)
+            if required:
+                raise InvalidRequest(f"{label} is needed.")
+        return None
+
+    def pairs(self, name: str) -> dict[str, str]:
+        """The rows of a list of names and values."""
+        pairs: dict[str, str] = {}
+        for key, value in zip(self.texts(f"{name}.name"), self.texts(f"{name}.value"), strict=False):
+            if key.strip() in pairs:
+                self.errors[name] = f"{key.strip()} is listed twice."
+            elif key.strip():
+                pairs[key.strip()] = value
+            elif value:
+                self.errors[name] = f"The value {value[:40]!r} needs a name."
+        return pairs
+
+    def before(self, name: str) -> dict[str, Any]:
+        """What the fields held when the page was made. Sending only what differs keeps others' changes since."""
+        try:
+            return msgspec.json.decode(self.text(f"{name}.before") or "{}", type=dict[str, str | dict[str, str]])
+        except msgspec.DecodeError:
+            raise InvalidRequest("The form is damaged. Load the page again.") from None
+
+    @contextmanager
+    def blaming(self, name: str, clues: Mapping[str, str] | None = None) -> Iterator[None]:
+        """Put a refusal beside a field: the first whose clue is in the message, or else `name`."""
+        try:
+            yield
+        except (InvalidRequest, NotFound, WrongState) as error:
+            named = (field for clue, field in (clues or {}).items() if clue.lower() in str(error).lower())
+            self.errors.setdefault(next(named, name), str(error))
+
+    def check(self) -> None:
+        if self.errors:
+            raise Refused
+
+
+def as_typed(text: str) -> str:
+    """Browsers send every line break as CRLF."""
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def changed_pairs(before: Mapping[str, str], after: Mapping[str, str]) -> dict[str, str | None]:
+    """None removes a name, as a blank value does on the command line."""
+    gone: dict[str, str | None] = dict.fromkeys(name for name in before if name not in after)
+    return gone | {name: value or None for name, value in after.items() if before.get(name) != value}

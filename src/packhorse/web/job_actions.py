@@ -1,0 +1,87 @@
+"""The buttons of a job's pages."""
+
+import asyncio
+
+from aiohttp import web
+
+from packhorse.head import job_routes as native
+from packhorse.head.whole_specs import task_specs
+from packhorse.hpcpack import jobxml
+from packhorse.model import api
+from packhorse.model.api import Receipt
+from packhorse.model.errors import WrongState
+from packhorse.model.states import JobState, TaskState
+from packhorse.model.text import plural
+from packhorse.web.forms import Form
+from packhorse.web.jobs import job_of
+from packhorse.web.visits import Outcome, Visit, action, download, page
+
+_JOB = "/jobs/{job_id}"
+
+
+@action(_JOB + "/cancel")
+async def cancel(visit: Visit, form: Form, job_id: int) -> Outcome:
+    return reported(await visit.ask(native.cancel_job, job_id, _how(form)), f"Canceling job {job_id}.")
+
+
+@action(_JOB + "/finish")
+async def finish(visit: Visit, form: Form, job_id: int) -> Outcome:
+    return reported(await visit.ask(native.finish_job, job_id, _how(form)), f"Finishing job {job_id}.")
+
+
+@action(_JOB + "/submit")
+async def submit(visit: Visit, form: Form, job_id: int) -> Outcome:
+    return reported(await visit.ask(native.submit_job, job_id), f"Job {job_id} has been submitted.")
+
+
+@action(_JOB + "/requeue")
+async def requeue(visit: Visit, form: Form, job_id: int) -> Outcome:
+    return reported(await visit.ask(native.requeue_job, job_id), f"Job {job_id} has been requeued.")
+
+
+@action(_JOB + "/clone")
+async def clone(visit: Visit, form: Form, job_id: int) -> Outcome:
+    copy = (await visit.once().ask(native.clone_job, job_id)).job_id
+    return Outcome(f"Job {copy} is a copy of job {job_id}. It has not been submitted.", f"/jobs/{copy}/modify")
+
+
+@action(_JOB + "/rerun")
+async def rerun(visit: Visit, form: Form, job_id: int) -> Outcome:
+    """Requeueing a job that runs would interrupt it, so there each failed run is requeued by itself."""
+    if (await job_of(visit, job_id)).state is not JobState.RUNNING:
+        return await requeue(visit, form, job_id)
+    failed = await visit.ask(native.list_results, job_id, api.ResultFilter(state=[TaskState.FAILED]))
+    requests = (
+        visit.ask(native.requeue_task, job_id, run.task_id, api.TaskAction(subtask=run.subtask_id)) for run in failed
+    )
+    answers = await asyncio.gather(*requests, return_exceptions=True)
+    refusals = [answer for answer in answers if isinstance(answer, BaseException)]
+    if len(refusals) == len(failed):
+        raise refusals[0] if refusals else WrongState(f"Job {job_id} has no failed run.")
+    rest = " Click again for the rest." * (len(failed) == api.PAGE_SIZE) + "".join(f" {why}" for why in refusals[:1])
+    return Outcome(f"Queued {plural(len(failed) - len(refusals), 'run')} again.{rest}")
+
+
+@action(_JOB + "/tasks/{task_id}/{verb:cancel|finish|requeue}")
+async def act_on_task(visit: Visit, form: Form, job_id: int, task_id: int, verb: str) -> Outcome:
+    route = {"cancel": native.cancel_task, "finish": native.finish_task, "requeue": native.requeue_task}[verb]
+    number = visit.number("subtask") or None
+    receipt = await visit.ask(route, job_id, task_id, api.TaskAction(subtask=number))
+    return reported(receipt, f"Asked to {verb} task {job_id}.{task_id}{f'.{number}' if number else ''}.")
+
+
+@page(_JOB + "/export")
+async def export(visit: Visit, job_id: int) -> web.Response:
+    job, specs = await job_of(visit, job_id), await task_specs(visit.call, job_id)
+    return download(f"job {job_id}", await asyncio.to_thread(jobxml.write_job, job, specs))
+
+
+def reported(receipt: Receipt, message: str, go: str = "") -> Outcome:
+    if receipt.rejection:
+        return Outcome(errors={"": f"Job {receipt.job_id} failed validation. {receipt.rejection}"})
+    return Outcome(" ".join([message, *receipt.notes]), go)
+
+
+def _how(form: Form) -> api.JobStop:
+    how = form.text("how")
+    return api.JobStop(force=how == "force", graceful=how == "graceful", message=form.text("message").strip())

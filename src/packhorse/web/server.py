@@ -1,0 +1,188 @@
+"""Serves the console: who is calling, which page, and its live updates. Importing a module of pages registers them."""
+
+import asyncio
+import hmac
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any, cast
+from urllib.parse import urlencode
+
+import msgspec
+from aiohttp import web
+from sqlalchemy.exc import DBAPIError
+
+from packhorse.head import permissions, routing
+from packhorse.head.routing import Call, Site, json_response
+from packhorse.model.errors import InvalidRequest, NotAllowed, PackhorseError, Unauthenticated
+from packhorse.web import (  # noqa: F401
+    configuration,
+    diagnostics,
+    job_actions,
+    job_form,
+    job_templates,
+    jobs,
+    node_actions,
+    nodes,
+    overview,
+    pools,
+    rendering,
+    runs,
+    sessions,
+)
+from packhorse.web.forms import Form, Refused
+from packhorse.web.visits import ROUTER, Outcome, Page, Visit
+
+HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+_REST_PER_WORK = 50
+"""A live page rests so many times as long as it took to make, which keeps it to 2% of the head's time."""
+_LONGEST_REST_SECONDS = 15
+_MAX_SIGN_IN_BYTES = 4096
+
+
+async def serve(site: Site, request: web.Request) -> web.StreamResponse:
+    try:
+        response = await _respond(site, request)
+    except (PackhorseError, DBAPIError, web.HTTPClientError) as error:
+        response = _refusal(request, *routing.explained(error, request))
+    if not response.prepared:
+        response.headers.update({name: text for name, text in HEADERS.items() if name not in response.headers})
+    return response
+
+
+async def _respond(site: Site, request: web.Request) -> web.StreamResponse:
+    if request.method == "POST":
+        _check_origin(request)
+    if request.path.startswith("/static/"):
+        return rendering.asset(request.path.removeprefix("/static/"))
+    if request.path == "/sign-in":
+        return await _sign_in(site, request)
+    visit = await _visit(site, request)
+    if request.method == "POST" and not _has_csrf_token(visit):
+        raise NotAllowed("This page is from an earlier session, or from another site. Load it again.")
+    if (request.method, request.path) == ("POST", "/sign-out"):
+        return await _sign_out(visit)
+    match = await ROUTER.resolve(request)
+    if match.http_exception:
+        raise match.http_exception
+    parts = {name: int(text) if name.endswith("_id") else text for name, text in match.items()}
+    handler = partial(cast(Callable[..., Awaitable[Any]], match.handler), **parts)
+    if request.method == "POST":
+        return json_response(await _act(site, request, handler))
+    if request.headers.get("Accept") == "text/event-stream":
+        return await _keep_current(site, request, handler)
+    made = await handler(visit)
+    if isinstance(made, Page):
+        return web.Response(text=rendering.render(made, visit), content_type="text/html")
+    return cast(web.StreamResponse, made)
+
+
+async def _visit(site: Site, request: web.Request) -> Visit:
+    secret = request.cookies.get(_cookie_name(request), "")
+    return Visit(request, Call(site, await sessions.identify(site, secret), None), secret)
+
+
+async def _act(site: Site, request: web.Request, handler: Callable[[Visit, Form], Awaitable[Outcome]]) -> Outcome:
+    form = await _form(request)
+    visit = await _visit(site, request)  # The session may have ended while a slow body arrived.
+    with suppress(Refused), form.blaming(""):
+        return await handler(visit, form)
+    return Outcome(errors=form.errors)
+
+
+async def _form(request: web.Request) -> Form:
+    try:
+        return Form((await request.post()).items())
+    except (ValueError, LookupError, AssertionError):  # aiohttp has no error of its own for these.
+        raise InvalidRequest("The body is not a form in UTF-8.") from None
+
+
+async def _keep_current(
+    site: Site, request: web.Request, handler: Callable[[Visit], Awaitable[object]]
+) -> web.StreamResponse:
+    """Sends the page again whenever it differs. The stream ends with the session, or when the page is no more."""
+    response, sent = web.StreamResponse(headers=HEADERS | {"Content-Type": "text/event-stream"}), ""
+    with suppress(ConnectionError):
+        await response.prepare(request)
+        await response.write(b"retry: 2000\n\n")
+        try:
+            while request.transport:
+                began, visit = time.process_time(), await _visit(site, request)
+                made = await handler(visit)
+                if not isinstance(made, Page) or made.refresh is None:
+                    raise InvalidRequest("This page has no live updates.")
+                text = rendering.render(made, visit, bare=True)
+                rest = min(_REST_PER_WORK * (time.process_time() - began), _LONGEST_REST_SECONDS)
+                await response.write(b":\n\n" if text == sent else b"data: %b\n\n" % msgspec.json.encode(text))
+                sent = text
+                await asyncio.sleep(made.refresh and max(made.refresh, rest))
+        except (PackhorseError, DBAPIError) as error:
+            status, message = routing.explained(error, request)
+            if status < 500:  # Otherwise the browser tries again.
+                await response.write(b"event: end\ndata: %b\n\n" % msgspec.json.encode(message))
+    return response
+
+
+async def _sign_in(site: Site, request: web.Request) -> web.Response:
+    if request.method != "POST":
+        page = Page("sign_in.html", {"takes_token": request.secure}, None)
+        return web.Response(text=rendering.render(page, None), content_type="text/html")
+    if not 0 < (request.content_length or 0) <= _MAX_SIGN_IN_BYTES:
+        raise InvalidRequest("That is neither a token nor a ticket.")
+    form = await _form(request)
+    try:
+        if ticket := form.text("ticket"):
+            caller = await sessions.redeem(site, ticket)
+        else:
+            caller = await site.callers.by_token(form.text("token"), request.remote)
+        permissions.authorise(caller, permissions.Access.USER, None)
+    except (NotAllowed, InvalidRequest) as error:
+        return json_response(Outcome(errors={"" if ticket else "token": str(error)}))
+    wanted = request.query.get("next", "")
+    is_ours = wanted[:1] == "/" and wanted[1:2].isalpha()  # Not `//elsewhere`, however a browser may spell that.
+    response = json_response(Outcome(go=wanted if is_ours else "/"))
+    secret = await sessions.begin(site, caller)
+    response.set_cookie(_cookie_name(request), secret, secure=request.secure, httponly=True, samesite="Lax")
+    return response
+
+
+async def _sign_out(visit: Visit) -> web.Response:
+    await sessions.end(visit.call.site, visit.secret)
+    response = json_response(Outcome(go="/sign-in"))
+    response.del_cookie(_cookie_name(visit.request), secure=visit.request.secure)
+    return response
+
+
+def _cookie_name(request: web.Request) -> str:
+    """Cookies ignore ports, and a machine may have several consoles."""
+    port = request.host.rpartition(":")[2]
+    return "__Host-" * request.secure + "packhorse" + f"-{port}" * (port.isascii() and port.isdigit())
+
+
+def _check_origin(request: web.Request) -> None:
+    """SameSite ignores ports too, and signing in has no session to take a token from."""
+    if request.headers.get("Origin", "").partition("://")[2].lower() != request.host.lower():
+        raise NotAllowed("The console takes forms only from its own pages.")
+
+
+def _has_csrf_token(visit: Visit) -> bool:
+    given = visit.request.headers.get("X-CSRF-Token", "")
+    return given.isascii() and hmac.compare_digest(given, sessions.csrf_token(visit.secret))
+
+
+def _refusal(request: web.Request, status: int, message: str) -> web.Response:
+    if request.method == "POST":
+        return json_response(Outcome(errors={"": message}), status)
+    if status == Unauthenticated.status:
+        query = f"?{urlencode({'next': request.raw_path}, errors='replace')}" if request.path != "/" else ""
+        return web.Response(status=303, headers={"Location": f"/sign-in{query}"})
+    page = Page("refusal.html", {"status": status, "message": message}, None)
+    return web.Response(text=rendering.render(page, None), status=status, content_type="text/html")

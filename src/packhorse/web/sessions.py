@@ -1,0 +1,85 @@
+"""Tickets, and the browser sessions that they are traded for. Only the hashes of their secrets are stored."""
+
+import hashlib
+import secrets
+import time
+
+from msgspec import Struct
+from sqlalchemy import Connection
+
+from packhorse.head.callers import Caller, Kind
+from packhorse.head.routing import Site
+from packhorse.model.errors import Unauthenticated
+from packhorse.store import access
+from packhorse.store.shelves import Shelf
+
+TICKET_SECONDS = 60
+SESSION_SECONDS = 12 * 3600
+MAX_PER_USER = 50
+
+
+class Grant(Struct):
+    user: str
+    token_id: str
+    """The token that it came from, and dies with. Empty if it came through the head's socket."""
+    expire_time: float
+
+
+_TICKETS, _SESSIONS = Shelf("web-tickets", Grant), Shelf("web-sessions", Grant)
+
+
+async def issue_ticket(site: Site, caller: Caller) -> str:
+    return await site.head.store.write(_grant, _TICKETS, caller, TICKET_SECONDS)
+
+
+async def redeem(site: Site, ticket: str) -> Caller:
+    store, key = site.head.store, _digest(ticket)
+    grant = store.look_up(_TICKETS.get, key)  # A stranger's guess must not cost a write.
+    if not (grant and _is_valid(site, grant) and await store.write(_TICKETS.remove, key)):
+        raise Unauthenticated("That link has been used, or is over a minute old. `packhorse web` makes another.")
+    return await _caller(site, grant)
+
+
+async def begin(site: Site, caller: Caller) -> str:
+    """The secret for the browser's cookie."""
+    return await site.head.store.write(_grant, _SESSIONS, caller, SESSION_SECONDS)
+
+
+async def identify(site: Site, secret: str) -> Caller:
+    grant = site.head.store.look_up(_SESSIONS.get, _digest(secret))
+    if not (grant and _is_valid(site, grant)):
+        raise Unauthenticated("You are signed out. Sign in again in another tab, and then try this again.")
+    return await _caller(site, grant)
+
+
+async def end(site: Site, secret: str) -> None:
+    await site.head.store.write(_SESSIONS.remove, _digest(secret))
+
+
+def csrf_token(secret: str) -> str:
+    """It can be worked out only from the cookie, and does not give the cookie away."""
+    return _digest(f"csrf/{secret}")
+
+
+def _is_valid(site: Site, grant: Grant) -> bool:
+    token = site.head.store.look_up(access.token, grant.token_id) if grant.token_id else None
+    if grant.token_id and token is None:
+        return False
+    return time.time() < min(grant.expire_time, (token and token.expire_time) or grant.expire_time)
+
+
+async def _caller(site: Site, grant: Grant) -> Caller:
+    return Caller(Kind.USER, *await site.callers.account(grant.user, exact=True), token_id=grant.token_id)
+
+
+def _grant(connection: Connection, shelf: Shelf[Grant], caller: Caller, seconds: float) -> str:
+    secret, now, held = secrets.token_hex(24), time.time(), shelf.items(connection)
+    own = sorted((key for key in held if held[key].user == caller.name), key=lambda key: -held[key].expire_time)
+    for key in {*own[MAX_PER_USER - 1 :], *(key for key in held if held[key].expire_time <= now)}:
+        shelf.remove(connection, key)
+    shelf.put(connection, _digest(secret), Grant(caller.name, caller.token_id, now + seconds))
+    return secret
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()

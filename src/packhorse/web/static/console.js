@@ -1,0 +1,301 @@
+// The console's behaviour. Pages are made on the head; this keeps them current and sends their forms.
+"use strict";
+
+const all = (selector, root = document) => [...root.querySelectorAll(selector)];
+const make = (tag, className, textContent) => Object.assign(document.createElement(tag), { className, textContent });
+
+document.documentElement.dataset.theme = localStorage.getItem("theme") ?? "";
+
+// Times are shown on the reader's own clock.
+
+function localise(root) {
+  const now = new Date();
+  for (const element of all("time", root)) {
+    const time = new Date(element.dateTime);
+    const parts = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
+    if (time.toDateString() === now.toDateString()) parts.second = "2-digit";
+    else Object.assign(parts, { month: "short", day: "numeric" });
+    if (time.getFullYear() !== now.getFullYear()) parts.year = "numeric";
+    element.textContent = time.toLocaleString([], parts);
+    element.title = time.toString();
+  }
+}
+
+// Live updates change a page in place, so that focus, ticks and scrolling stay as they are.
+
+function morph(old, fresh) {
+  if (old.isEqualNode(fresh)) return;
+  if (old.nodeType !== Node.ELEMENT_NODE) return void (old.nodeValue = fresh.nodeValue);
+  for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  // A button must never turn into another one under the pointer or the focus.
+  const key = (node) => node.getAttribute?.("id") ?? node.getAttribute?.("action") ?? node.dataset?.opens;
+  const keyed = new Map([...old.childNodes].filter(key).map((child) => [key(child), child]));
+  const wanted = new Set([...fresh.childNodes].map(key));
+  for (const [name, child] of keyed) if (!wanted.has(name)) child.remove();
+  let place = old.firstChild;
+  for (const child of [...fresh.childNodes]) {
+    const twin = key(child) ? keyed.get(key(child)) : place?.nodeName === child.nodeName && !key(place) && place;
+    keyed.delete(key(child));
+    if (twin) morph(twin, child);
+    if (twin && twin === place) place = place.nextSibling;
+    else if (twin === document.activeElement || twin?.contains?.(document.activeElement)) place = skipTo(place, twin);
+    else old.insertBefore(twin || child, place);
+  }
+  skipTo(place, null);
+}
+
+/** Remove the nodes from `place` up to `node`, since moving that one would cost it the focus. */
+function skipTo(place, node) {
+  while (place && place !== node) {
+    const next = place.nextSibling;
+    place.remove();
+    place = next;
+  }
+  return node?.nextSibling;
+}
+
+let awaitingSelection = null;
+
+function update(html) {
+  const selection = getSelection();
+  const isSelecting = !selection.isCollapsed && selection.anchorNode?.parentElement?.closest("[data-live]");
+  awaitingSelection = isSelecting ? html : null;
+  if (isSelecting) return;
+  const scrolledBack = all("[data-follow]").filter((box) => box.scrollHeight - box.scrollTop - box.clientHeight > 20);
+  const fresh = new DOMParser().parseFromString(html, "text/html");
+  localise(fresh);
+  for (const region of all("[data-live]", fresh)) morph(document.getElementById(region.id), region);
+  follow(scrolledBack);
+}
+
+function follow(except = []) {
+  for (const box of all("[data-follow]")) if (!except.includes(box)) box.scrollTop = box.scrollHeight;
+}
+
+let stream = null;
+
+/** A hidden tab lets go, because a browser keeps only a few connections to each host. */
+function listen() {
+  stream?.close();
+  if (document.hidden || !("stream" in document.body.dataset)) return;
+  const notice = document.getElementById("stale");
+  const warn = (text) => Object.assign(notice, { hidden: !text, textContent: text });
+  const source = (stream = new EventSource(location.pathname + location.search));
+  source.onopen = () => warn("");
+  source.onmessage = (event) => update(JSON.parse(event.data));
+  source.onerror = () => {
+    const again = source.readyState !== EventSource.CLOSED;
+    setTimeout(() => {
+      if (source !== stream || source.readyState === EventSource.OPEN) return;
+      warn(`This page is out of date. ${again ? "The head does not answer; trying again." : "Load it again."}`);
+    }, 1000);
+  };
+  source.addEventListener("end", (event) => {
+    source.close();
+    warn(`This page is out of date. ${JSON.parse(event.data)}`);
+  });
+}
+
+// Forms are sent from here, and the page stays until they succeed. So nothing that was typed is lost.
+
+const requestKeys = new WeakMap();
+const edited = new Set();
+
+async function send(form, data, key) {
+  const headers = { "X-CSRF-Token": document.querySelector("meta[name=csrf-token]").content };
+  if (key) headers["Idempotency-Key"] = key;
+  const body = [...data.values()].some((value) => value.name) ? data : new URLSearchParams([...data].filter(isText));
+  const reply = await fetch(form.getAttribute("action") ?? location.href, { method: "POST", headers, body });
+  return reply.json();
+}
+
+const isText = ([, value]) => typeof value === "string";
+
+async function submit(form, button) {
+  if (form.ariaBusy || (form.dataset.confirm && !confirm(form.dataset.confirm))) return;
+  const data = new FormData(form, button);
+  const { also } = form.dataset;
+  for (const input of also ? all(`[name=${also}]:is(:checked, [type=hidden])`) : []) data.append(also, input.value);
+  // If no answer comes, the next try has the same key, and so cannot make a second job.
+  if (!requestKeys.has(form)) requestKeys.set(form, crypto.randomUUID());
+  previews++;
+  clearTimeout(previewTimer);
+  form.ariaBusy = "true";
+  let outcome = { errors: { "": "The head did not answer. Try again." } };
+  try {
+    outcome = await send(form, data, requestKeys.get(form));
+    requestKeys.delete(form);
+  } catch {
+    // The outcome says so.
+  }
+  form.ariaBusy = null;
+  for (const id of outcome.done ?? []) document.getElementById(id).remove();
+  showErrors(form, outcome.errors ?? {})[0]?.scrollIntoView({ block: "center" });
+  form.querySelector("[aria-invalid]")?.focus({ preventScroll: true });
+  if (outcome.shown !== undefined) form.querySelector("output").value = outcome.shown;
+  if (outcome.errors || outcome.shown !== undefined) return void (outcome.message && toast(outcome.message));
+  edited.clear();
+  sessionStorage.setItem("message", outcome.message ?? "");
+  if (outcome.go) location.assign(outcome.go);
+  else location.reload();
+}
+
+function showErrors(form, errors) {
+  for (const shown of all(".error", form)) shown.remove();
+  for (const input of all("[aria-invalid]", form)) input.ariaInvalid = null;
+  return Object.entries(errors).flatMap(([name, text]) => {
+    const field = (key) => form.querySelector(`[data-field="${CSS.escape(key)}"]`);
+    const place = field(name) ?? field("");
+    if (!place) return toast(text, "bad") ?? [];
+    const error = Object.assign(make("p", "error", text), { role: "alert" });
+    place.append(error);
+    for (let box = place.closest("details"); box; box = box.parentElement.closest("details")) box.open = true;
+    place.hidden = false;
+    if (place.matches(".field")) place.querySelector("input, textarea, select")?.setAttribute("aria-invalid", "true");
+    return [error];
+  });
+}
+
+let previews = 0;
+let previewTimer;
+
+/** Shows the command line, and the errors of the fields that the user has filled in and left. */
+async function preview(form) {
+  const number = ++previews;
+  const data = new FormData(form, form.querySelector(".primary"));
+  data.set("preview", "on");
+  const outcome = await send(form, data).catch(() => null);
+  if (number !== previews || outcome?.shown === undefined) return;
+  form.querySelector("output").value = outcome.shown;
+  const isDue = ([name]) => form.elements[name]?.value && form.elements[name] !== document.activeElement;
+  showErrors(form, Object.fromEntries(Object.entries(outcome.errors ?? {}).filter(isDue)));
+}
+
+function changed(form) {
+  if ("guard" in form.dataset) edited.add(form);
+  markToggles();
+  if (!("preview" in form.dataset)) return;
+  clearTimeout(previewTimer);
+  previewTimer = setTimeout(preview, 250, form);
+}
+
+function toast(text, look = "") {
+  const box = make("p", `toast ${look}`, text);
+  document.getElementById("toasts").append(box);
+  setTimeout(() => box.remove(), 4000 + 60 * text.length);
+}
+
+// Buttons, by the attribute that each has.
+
+const listed = (input) => input.value.split(",").map((name) => name.trim()).filter(Boolean);
+
+function markToggles() {
+  for (const button of all("[data-toggles] button")) {
+    const names = listed(document.getElementById(button.parentElement.dataset.toggles));
+    button.ariaPressed = names.includes(button.value);
+  }
+}
+
+let rowsAdded = 0;
+
+const BUTTONS = {
+  "[data-opens]": (button) => document.getElementById(button.dataset.opens).showModal(),
+  "[data-close]": (button) => button.closest("dialog").close(),
+  "[data-add]": (button) => {
+    const template = button.previousElementSibling;
+    const mark = template.dataset.numbered;
+    const copy = document.createElement("template");
+    const name = mark?.replace("#", ++rowsAdded);
+    copy.innerHTML = mark ? template.innerHTML.replaceAll(mark, name) : template.innerHTML;
+    template.before(copy.content);
+    template.previousElementSibling.querySelector("textarea, input:not([type=hidden])").focus();
+  },
+  "[data-remove]": (button) => {
+    const { form } = button;
+    button.closest(".rows").querySelector(":scope > [data-add]").focus();
+    button.closest("[data-row]").remove();
+    changed(form);
+  },
+  "[data-toggles] button": (button) => {
+    const input = document.getElementById(button.parentElement.dataset.toggles);
+    const others = listed(input).filter((name) => name !== button.value);
+    input.value = (button.ariaPressed === "true" ? others : [...others, button.value]).join(",");
+    changed(input.form);
+  },
+  "[data-all]": (box) => all(`[name=${box.dataset.all}]`).forEach((each) => (each.checked = box.checked)),
+  "[data-copy]": (button) =>
+    navigator.clipboard.writeText(document.getElementById(button.dataset.copy).value).then(
+      () => toast("Copied."),
+      () => toast("The browser refused. Select the text, and copy it.", "bad"),
+    ),
+  "[data-theme-switch]": () => {
+    const { dataset } = document.documentElement;
+    const isDark = dataset.theme ? dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+    localStorage.setItem("theme", (dataset.theme = isDark ? "light" : "dark"));
+  },
+};
+
+/** A map is one stop for the Tab key, and the arrow keys move within it. */
+function moveInGrid(event) {
+  const cells = all("a", event.target.closest("[data-grid]"));
+  const top = (cell) => cell.getBoundingClientRect().top;
+  const columns = cells.filter((cell) => top(cell) === top(cells[0])).length;
+  const step = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -columns, ArrowDown: columns }[event.key];
+  if (!step) return;
+  event.preventDefault();
+  cells[cells.indexOf(event.target) + step]?.focus();
+}
+
+function sift(box) {
+  const words = box.value.toLowerCase();
+  for (const each of all(box.dataset.sift)) each.hidden = !each.textContent.toLowerCase().includes(words);
+}
+
+function signInWithTicket() {
+  const form = document.getElementById("sign-in");
+  if (!form || !location.hash) return;
+  form.elements.ticket.value = location.hash.slice(1);
+  history.replaceState(null, "", location.pathname + location.search);
+  submit(form);
+  form.elements.ticket.value = "";
+}
+
+addEventListener("click", (event) => {
+  for (const [selector, act] of Object.entries(BUTTONS)) {
+    const button = event.target.closest(selector);
+    if (button) act(button);
+  }
+});
+addEventListener("submit", (event) => {
+  if (event.target.getAttribute("method") !== "post") return;
+  event.preventDefault();
+  submit(event.target, event.submitter);
+});
+addEventListener("input", ({ target }) => (target.dataset.sift ? sift(target) : target.form && changed(target.form)));
+addEventListener("change", ({ target }) => target.form && changed(target.form));
+addEventListener("keydown", (event) => {
+  if (event.altKey || event.ctrlKey || event.metaKey) return;
+  if (event.target.closest("[data-grid]")) moveInGrid(event);
+  const search = document.querySelector("[type=search]");
+  if (event.key === "/" && search && !event.target.matches("input, textarea, select")) {
+    event.preventDefault();
+    search.focus();
+  }
+});
+addEventListener("beforeunload", (event) => edited.size && event.preventDefault());
+addEventListener("hashchange", signInWithTicket);
+addEventListener("pageshow", listen);
+document.addEventListener("visibilitychange", listen);
+document.addEventListener("selectionchange", () => awaitingSelection && update(awaitingSelection));
+document.addEventListener("DOMContentLoaded", () => {
+  localise(document);
+  follow();
+  markToggles();
+  signInWithTicket();
+  all("[data-preview]").forEach(preview);
+  document.querySelector("dialog[data-open]")?.showModal();
+  document.querySelector(".tabs [aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });
+  if (sessionStorage.getItem("message")) toast(sessionStorage.getItem("message"));
+  sessionStorage.removeItem("message");
+});
