@@ -5,6 +5,7 @@ was printed as the file OUTPUT. So the nodes need no shared file system.
 """
 
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -23,12 +24,12 @@ from packhorse.diagnostics.calls import Diagnostics
 from packhorse.diagnostics.model import MAX_FILES, RunDelivery, RunFile, RunFileChoice, Step, Verdict
 from packhorse.diagnostics.probing import Probe
 from packhorse.model.errors import LimitReached, PackhorseError
-from packhorse.model.placeholders import expand_variables
 from packhorse.model.properties import properties
 from packhorse.model.settings import Settings
 from packhorse.node.posix import paths, shell
 from packhorse.node.refusals import LaunchError
 
+_IN_DATA = re.compile(rf"{steps.DATA}((?:\\[\w.+%$-]+)*)", re.IGNORECASE)
 _STRAGGLER_SECONDS = 5
 """How long a process that the command left behind may hold its output open."""
 
@@ -46,7 +47,7 @@ def work(step: Step, output_name: str, in_folder: bool, kind: str, words: list[s
     with tempfile.TemporaryDirectory(prefix=f"packhorse-test-{run_id}-", ignore_cleanup_errors=True) as name:
         folder = Path(name).resolve()
         folders.unpack(given.files, folder)
-        words = [expand_variables(word, {"DIAG_DATA": str(folder)}) for word in words]
+        words = [_IN_DATA.sub(lambda found: str(folder) + found[1].replace("\\", os.sep), word) for word in words]
         command = _shell_command(head.client, words, run_id, folder) if kind == "line" else words
         status, output = _run(command, folder, in_folder, given.allowance)
         try:
@@ -77,7 +78,7 @@ def _shell_command(client: Client, words: list[str], run_id: int, folder: Path) 
     if "\\" in line or ":" in line:
         mounts = properties(Settings)["path_map"].grammar.parse(client.parameters()["PathMap"])
         share = rf"\\{os.environ.get('CCP_SCHEDULER', '')}\Diagnostics\{run_id}"
-        line = paths.with_local_program(line.replace(f"{folder}\\", f"{folder}/"), {**mounts, share: str(folder)})
+        line = paths.with_local_program(line, {**mounts, share: str(folder)})
     return [shell.SHELL, "-c", " ".join([line, *map(shlex.quote, arguments)])]
 
 

@@ -91,18 +91,20 @@ class _Driver:
             except Exception as error:  # No run may end the head, or stay open for ever.
                 if not isinstance(error, PackhorseError):
                     log.exception("test run %d failed", self.run.id)
+                if failure or self._progress.settled:
+                    await asyncio.sleep(_LOOK_SECONDS)
                 failure = str(error) if isinstance(error, PackhorseError) else f"The head failed: {error!r}"
-                await asyncio.sleep(_LOOK_SECONDS * self._progress.settled)
         self._site.callers.runs.pop(self.run.id, None)
 
     async def _move(self) -> None:
         self.run = await self._store.read(shelves.run, self.run.id)
+        self._grant()
+        jobs = {each.step: await self._job(each.step) for each in self.run.jobs}
+        # After the jobs, so that it holds what the task of an ended one has delivered.
         progress = await self._store.read(shelves.progress, self.run.id)
         if progress is None:
             return
         self._progress = progress
-        self._grant()
-        jobs = {each.step: await self._job(each.step) for each in self.run.jobs}
         states = {step: job.state if job else None for step, job in jobs.items()}
         match next_move(self.run, self._progress, states, time.time()):
             case Action.CREATE, _:

@@ -1,4 +1,4 @@
-"""What the end of a step means for its run, given how its tasks ended and the files that they left. No I/O."""
+"""What the end of a step means for its run, given how its tasks ended and the files that they left."""
 
 import json
 import re
@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from packhorse.diagnostics import builtin, definitions, resultxml, steps, verdicts
+from packhorse.diagnostics import builtin, definitions, patterns, resultxml, steps, verdicts
 from packhorse.diagnostics.model import DiagnosticFindings, DiagnosticRun, Judging, NodeFinding, RunFile, Step, Verdict
 from packhorse.diagnostics.probing import Evidence
 from packhorse.diagnostics.progress import QUEUE_SECONDS, Plan, Progress
@@ -19,7 +19,7 @@ from packhorse.model.states import JobState, TaskState
 from packhorse.scheduler.configuration import CLUSTER_STOPPED
 
 _SHOWN_CHARACTERS = 2000
-_NODES_LINE = re.compile(r"^\s*Nodes:(.*)$", re.IGNORECASE | re.MULTILINE)
+_NODES_LINE = re.compile(r"^[ \t]*Nodes:(.*)$", re.IGNORECASE | re.MULTILINE)
 
 
 class Remains(Struct):
@@ -126,7 +126,8 @@ def _after_run(
     if test.judging is Judging.CONSISTENCY:
         return verdicts.consistency(found, {name: {"its output": output} for name, output in outputs.items()})
     if test.judging and (expected := definitions.parameter_named(test, test.expected)):
-        return verdicts.comparison(found, outputs, run.parameters[expected.name])
+        pattern = run.parameters[expected.name]
+        return verdicts.comparison(found, outputs, pattern, patterns.matching(pattern, outputs.values()))
     return verdicts.summed_up(found)
 
 

@@ -19,8 +19,8 @@ DATA = "%DIAG_DATA%"
 
 _PYTHON = "%PACKHORSE_PYTHON%"
 _AGENT = [_PYTHON, "-P", "-m", "packhorse.diagnostics.agent"]
-_WITHOUT_DATA: dict[str, str | None] = {"DIAG_DATA": None}
-"""The node leaves an undefined %NAME% as it is, so the agent can put in the folder that it has made."""
+_DATA_UNEXPANDED: dict[str, str | None] = {"DIAG_DATA": DATA}
+"""The node expands in one pass, so this leaves it to the agent to put in the folder that it has made."""
 _IN_DATA = re.compile(re.escape(DATA), re.IGNORECASE)
 _REDIRECTIONS = {"stdin": "<", "stdout": ">", "stderr": "2>"}
 
@@ -103,7 +103,7 @@ def own_tasks(run: DiagnosticRun, progress: Progress, step: Step, nodes: Iterabl
             [*_AGENT, step, STEP_OUTPUTS.get(step) or _output_name(node, 0), "in-folder", *words],
             name=node,
             required_nodes=(node,),
-            env=_WITHOUT_DATA,
+            env=_DATA_UNEXPANDED,
             runtime=run.timeout,
             rerunnable=False,
             syntax=Syntax.HPC_PACK,
@@ -143,7 +143,7 @@ def adoptions(run: DiagnosticRun, progress: Progress, tasks: list[TaskInfo]) -> 
         in_folder = not spec.workdir or bool(_IN_DATA.fullmatch(relocated(spec.workdir)))
         command = [*_AGENT, Step.RUN, output, "in-folder" if in_folder else "in-place", *words]
         changes |= {"command": command, "workdir": "" if in_folder else spec.workdir}
-        yield task.id, changes | {"env": spec.env | _WITHOUT_DATA, "syntax": Syntax.HPC_PACK}
+        yield task.id, changes | {"env": spec.env | _DATA_UNEXPANDED, "syntax": Syntax.HPC_PACK}
 
 
 def output_of(spec: TaskSpec) -> str:

@@ -1,9 +1,8 @@
 """Which nodes are at fault, given what each has found. Nothing here does any I/O."""
 
-import re
 import statistics
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 
 from msgspec.structs import replace
 
@@ -78,11 +77,13 @@ def consistency(nodes: Findings, answers: Mapping[str, Mapping[str, str]]) -> Di
     return summed_up(judged)
 
 
-def comparison(nodes: Findings, outputs: Mapping[str, str], expected: str) -> DiagnosticFindings:
-    """Fails each node whose whole output is neither `expected` nor a match for it."""
+def comparison(
+    nodes: Findings, outputs: Mapping[str, str], expected: str, matches: Container[str]
+) -> DiagnosticFindings:
+    """Fails each node whose output is not among the `matches` for `expected`."""
     judged = dict(nodes)
     for name, output in outputs.items():
-        if output != expected and not _matches(expected, output):
+        if output not in matches:
             judged[name] = marked(nodes[name], Verdict.FAILURE, f"It printed {_shown(output)}, not {_shown(expected)}.")
     return summed_up(judged)
 
@@ -129,13 +130,6 @@ def _slow(pairs: Mapping[Pair, PairFinding]) -> dict[Pair, str]:
     }
     thin = {pair: own for pair, own in rates.items() if own < rate / SLOW_FACTOR}
     return late | {pair: f"{own:,.1f} MB/s against a median of {rate:,.1f}." for pair, own in thin.items()}
-
-
-def _matches(pattern: str, text: str) -> bool:
-    try:
-        return re.fullmatch(pattern, text) is not None
-    except re.error:  # It was meant literally.
-        return False
 
 
 def _difference(question: str, own: str | None, usual: str | None) -> str:

@@ -1,6 +1,7 @@
 from packhorse.diagnostics import verdicts
 from packhorse.diagnostics.model import DiagnosticFindings, NodeFinding, Verdict
 from packhorse.diagnostics.probing import BuiltIn, Evidence, Probe, concluded, described, number
+from packhorse.model.text import plural
 
 
 def _probe(probe: Probe) -> NodeFinding:
@@ -38,7 +39,7 @@ def _judge(evidence: Evidence) -> DiagnosticFindings:
         found, wanted = int(finding.facts["GPUs"]), max(len(whole), bool(offered), int(evidence.values["count"]))
         if found < wanted:
             cause = finding.message if finding.result is Verdict.SUCCESS else ""
-            message = f"It should have {wanted} working GPUs, and has {found}. {cause}"
+            message = f"It should have {plural(wanted, 'working GPU')}, and has {found}. {cause}"
             findings[name] = verdicts.marked(finding, Verdict.FAILURE, message)
         elif found and not offered:
             findings[name] = verdicts.marked(finding, Verdict.WARNING, "It offers none of its GPUs to jobs.")

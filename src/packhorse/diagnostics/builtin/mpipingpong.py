@@ -24,6 +24,7 @@ from packhorse.diagnostics.probing import NETWORK, BuiltIn, Probe, by_pairs, con
 
 _POLL_SECONDS = 0.2
 _ADDRESS_VARIABLE = "PACKHORSE_TEST_ADDRESS"
+_TRIAL = "import mpi4py; mpi4py.rc.initialize = False; import mpi4py.MPI"
 _RANK = """
 import time
 from mpi4py.MPI import COMM_WORLD as world
@@ -41,7 +42,7 @@ latency, seconds = best(1, 50), best(4 * 10**6, 3)
 if world.rank == 0:
     print("pingpong", round(latency * 1e6, 1), round(4 / seconds, 2), flush=True)
 """
-_PATIENT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1", "OMPI_MCA_mpi_yield_when_idle": "1"}
+_OPEN_MPI = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1", "OMPI_MCA_mpi_yield_when_idle": "1"}
 
 
 def _probe(probe: Probe) -> NodeFinding:
@@ -52,15 +53,16 @@ def _probe(probe: Probe) -> NodeFinding:
         return concluded(["This test cannot launch MS-MPI."])
     if mpiexec is None:
         return concluded([f"It has no {probe.values['mpiexec']}. The parameter mpiexec names another."])
-    if subprocess.run([python, "-c", "import mpi4py"], capture_output=True).returncode:
-        return concluded([f"{python} has no mpi4py. Install it, or name another with the parameter python."])
+    if (trial := subprocess.run([python, "-c", _TRIAL], capture_output=True, text=True, errors="replace")).returncode:
+        cause = trial.stderr.strip().rpartition("\n")[2]
+        return concluded([f"{python} cannot load mpi4py and its MPI ({cause}). The parameter python names another."])
     with tempfile.TemporaryDirectory(prefix="packhorse-mpi-") as folder:
         agent, hosts = Path(folder, "agent"), f"{folder}/hosts"
         agent.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, "-P", "-m", __name__])} "$@"\n')
         agent.chmod(0o700)
         netmask = {mpi.NETMASK_VARIABLE: str(probe.network() or "")}
         variables = os.environ | mpi.defaults(mpi.Setup(hosts, hosts, str(agent), probing.interfaces()), netmask)
-        variables |= mpi.IGNORING_SLURM | _PATIENT | {_ADDRESS_VARIABLE: probe.address()}
+        variables |= mpi.IGNORING_SLURM | _OPEN_MPI | {_ADDRESS_VARIABLE: probe.address()}
 
         def measure(peer: str, _card: str) -> PairFinding:
             for style in mpi.HOST_FILE_FORMATS:

@@ -27,7 +27,7 @@ def _probe(probe: Probe) -> NodeFinding:
     if probe.allowance >= _BYTES_FOR_PACKAGES:
         facts |= packages
     else:
-        facts["The digest of all packages"] = _digest(repr(sorted(packages.items())).encode())
+        facts["The digest of all packages"] = hashlib.sha256(repr(sorted(packages.items())).encode()).hexdigest()[:12]
     for name in probe.names("files"):
         with suppress(OSError), open(shutil.which(name) or name, "rb") as file:
             facts[f"The digest of {name}"] = hashlib.file_digest(file, "sha256").hexdigest()[:12]
@@ -45,10 +45,6 @@ def _system_packages() -> dict[str, str]:
                     case ["installed", name, version]:
                         versions.setdefault(f"Package {name}", []).append(version)
     return {name: ", ".join(sorted(each)) for name, each in versions.items()}
-
-
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:12]
 
 
 BUILT_IN = BuiltIn(
