@@ -14,6 +14,7 @@ lint: $(VENV)/.ready
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/mypy --config-file .ci/mypy-windows.ini
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.ready

@@ -36,7 +36,7 @@ def main() -> None:
     else:
         from packhorse.cli.commands import packhorse
 
-        guarded(lambda: packhorse(prog_name="packhorse"))
+        guarded(lambda: packhorse(prog_name="packhorse", windows_expand_args=False))
 
 
 def job() -> None:
@@ -53,6 +53,8 @@ def clusrun() -> None:
 
 def run_tool(name: str, words: list[str]) -> None:
     if name in SLURM_TOOLS:
+        if sys.platform == "win32":
+            sys.exit(f"Error: {name} and Slurm's other commands need Linux. `job` and `packhorse run` work here.")
         from packhorse.slurm.tool import run
 
         status = run(name, words)

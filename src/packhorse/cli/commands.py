@@ -14,12 +14,21 @@ from packhorse.cli.join import join
 from packhorse.cli.options import connect, scheduler_named, scheduler_option
 from packhorse.cli.pools import pool
 from packhorse.cli.sessions import sessions
-from packhorse.model.errors import PackhorseError
+from packhorse.client import endpoints
+from packhorse.model.errors import PackhorseError, WrongState
 
-_SHIM_MARK = "# Written by `packhorse shims`."
+_SHIM_MARK = "Written by `packhorse shims`."
+_LINUX_ONLY = ("up", "down", "status", "head", "unit")
 
 
 class _Commands(click.Group):
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if sys.platform == "win32" and args[0] in _LINUX_ONLY and not ctx.resilient_parsing:
+            raise WrongState(f"`packhorse {args[0]}` needs Linux. {endpoints.NO_HEAD_ON_WINDOWS}")
+        return super().resolve_command(ctx, args)
+
     def invoke(self, ctx: click.Context) -> None:
         # click would answer Ctrl-C and a closed pipe with status 1, which says that a job failed.
         guarded(partial(super().invoke, ctx))
@@ -42,14 +51,21 @@ def packhorse() -> None:
 def shims(folder: Path) -> None:
     """Write HPC Pack's and Slurm's commands into DIR under their bare names."""
     folder.mkdir(parents=True, exist_ok=True)
-    for path in (folder / name for name in TOOLS):
+    scripts = dict(_shim(folder, name) for name in TOOLS if sys.platform != "win32" or name not in SLURM_TOOLS)
+    for path in scripts:
         if path.exists() and b"packhorse" not in path.read_bytes():
             raise PackhorseError(f"{path} is another program, and was left alone. Choose another folder.")
-    for name in TOOLS:
-        (folder / name).unlink(missing_ok=True)
-        script = f'#!/bin/sh\n{_SHIM_MARK}\nexec {shlex.quote(sys.executable)} -P -m packhorse {name} "$@"\n'
-        (folder / name).write_text(script)
-        (folder / name).chmod(0o755)
+    for path, script in scripts.items():
+        path.unlink(missing_ok=True)
+        path.write_text(script, encoding="oem" if sys.platform == "win32" else None)
+        path.chmod(0o755)
+
+
+def _shim(folder: Path, name: str) -> tuple[Path, str]:
+    if sys.platform == "win32":
+        python = sys.executable.replace("%", "%%")
+        return folder / f"{name}.cmd", f'@rem {_SHIM_MARK}\n@"{python}" -P -m packhorse {name} %*\n'
+    return folder / name, f'#!/bin/sh\n# {_SHIM_MARK}\nexec {shlex.quote(sys.executable)} -P -m packhorse {name} "$@"\n'
 
 
 @packhorse.command()
@@ -114,5 +130,6 @@ for _command in (*cluster.COMMANDS, *run.COMMANDS, *jobs.COMMANDS, *access.COMMA
     packhorse.add_command(_command)
 packhorse.add_command(report.report)
 packhorse.add_command(pool)
+packhorse.add_command(system.windows_service)
 for _name, _about in TOOLS.items():
     packhorse.add_command(_passing_through(_name, _about))

@@ -29,7 +29,9 @@ from packhorse.model.tokens import TokenParts
 from packhorse.model.values import GroupName, NodeName
 
 if TYPE_CHECKING:
-    pass
+    from asyncio import Event
+
+_NOT_JOINED = "This machine has not joined a head. `packhorse token join` on the head prints the command."
 
 
 class NodeSetup(Struct):
@@ -41,6 +43,7 @@ class NodeSetup(Struct):
     groups: list[str]
     remote: bool
     gpus: str = AUTOMATIC
+    mapped_users: list[str] = []
 
 
 @click.command()
@@ -50,6 +53,13 @@ class NodeSetup(Struct):
 @click.option("--gpus", metavar="N|IDS|auto", type=declaration, help="GPUs to offer, if not all that the driver finds.")
 @click.option("--group", "groups", multiple=True, help="A node group to be in. May be repeated.")
 @click.option("--remote", is_flag=True, help="Allow it InactivityCountAzure missed heartbeats.")
+@click.option(
+    "--map-user",
+    "mapped_users",
+    metavar="USER",
+    multiple=True,
+    help="On Windows, run this user's jobs under the node manager's own account. May be repeated; '' maps nobody.",
+)
 @system.setup_only_option
 def join(
     address: str | None,
@@ -58,12 +68,15 @@ def join(
     gpus: str | None,
     groups: tuple[str, ...],
     remote: bool,
+    mapped_users: tuple[str, ...],
     setup_only: bool,
 ) -> None:
     """Run this machine as a node. With HEAD, first join that head with the join token on standard input.
 
     A node that has joined ignores the token, so the same command can run at every boot, or give it a new list of heads.
     """
+    if mapped_users and sys.platform != "win32":
+        raise click.UsageError("--map-user is for Windows. On Linux, every job runs under its user's own account.")
     folder = system.claim("node")
     path, groups = folder / "node.json", tuple(group.strip() for group in groups)
     setup = system.load(path, NodeSetup)
@@ -71,7 +84,7 @@ def join(
     if heads and not (setup and _is_still_joined(setup, heads)):
         setup = _join(heads, (name or host_name()).lower(), list(groups), remote)
     elif setup is None:
-        raise WrongState("This machine has not joined a head. `packhorse token join` on the head prints the command.")
+        raise WrongState(_NOT_JOINED)
     elif (
         (name or setup.name).lower() != setup.name
         or list(groups or setup.groups) != setup.groups
@@ -80,11 +93,19 @@ def join(
         raise WrongState(f"This machine has joined as {setup.name}. `packhorse node modify` changes a node that has.")
     setup.head = endpoints.show_addresses(heads) or setup.head
     setup.cores, setup.gpus = cores or setup.cores, gpus or setup.gpus
+    if mapped_users:
+        setup.mapped_users = sorted({user.strip().lower() for user in mapped_users} - {""})
     if setup != system.load(path, NodeSetup):
         folder.mkdir(0o700, exist_ok=True)
         write_private(path, msgspec.json.encode(setup))
     if not setup_only:
-        system.run(_serve_node(folder, setup))
+        system.run(serve_node(folder, setup))
+
+
+def saved_setup(folder: Path) -> NodeSetup:
+    if setup := system.load(folder / "node.json", NodeSetup):
+        return setup
+    raise WrongState(_NOT_JOINED)
 
 
 def _is_still_joined(setup: NodeSetup, heads: list[endpoints.Address]) -> bool:
@@ -132,11 +153,16 @@ def _authority(endpoint: endpoints.Endpoint, first: endpoints.Address, token: To
         raise Unavailable(f"Cannot reach the head at {endpoints.show_address(address)}: {cause}.") from None
 
 
-async def _serve_node(folder: Path, setup: NodeSetup) -> None:
+async def serve_node(folder: Path, setup: NodeSetup, stop: "Event | None" = None) -> None:
     from packhorse.cli import services
     from packhorse.client import trust
     from packhorse.node import nvml
-    from packhorse.node.posix import machine
+
+    if sys.platform == "win32":
+        from packhorse.cli import windows_node
+        from packhorse.node.windows import machine
+    else:
+        from packhorse.node.posix import machine
 
     node = services.Node(
         name=setup.name,
@@ -149,8 +175,12 @@ async def _serve_node(folder: Path, setup: NodeSetup) -> None:
         remote=setup.remote,
     )
     link = services.RemoteHead(setup.head, trust.context_for(setup.authority), setup.credential)
+    stop = stop or services.stop_on_signal()
+    if sys.platform == "win32":
+        await windows_node.serve(node, link, setup.mapped_users, stop)
+        return
     try:
-        await services.serve_node(node, link, services.stop_on_signal())
+        await services.serve_node(node, link, stop)
     except* Unauthenticated:
         from packhorse.node.posix.teardown import end_everything
 

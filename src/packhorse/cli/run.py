@@ -24,6 +24,11 @@ from packhorse.model.values import INT32_MAX, Resources
 from packhorse.model.x11 import DISPLAY_VARIABLES
 
 _TIMED_OUT = 124
+_OF_THIS_LOGON = (  # noqa: SIM905
+    "APPDATA CLIENTNAME COMPUTERNAME HOMEDRIVE HOMEPATH LOCALAPPDATA LOGONSERVER NUMBER_OF_PROCESSORS SESSIONNAME "
+    "TEMP TMP USERDOMAIN USERNAME USERPROFILE"
+).split()
+"""A Windows node has its own values for these."""
 _COUNT = click.IntRange(1, INT32_MAX)
 _detach_option = click.option("--detach", is_flag=True, help="Print the job's id and return at once.")
 
@@ -95,7 +100,8 @@ def run(
         split_streams=True,
         runtime=timeout,
     )
-    variables = {name: value for name, value in os.environ.items() if name and name != "PACKHORSE_TOKEN"}
+    withheld = ("", "PACKHORSE_TOKEN", *(_OF_THIS_LOGON if sys.platform == "win32" else ()))
+    variables = {name: value for name, value in os.environ.items() if name not in withheld}
     job = JobSpec(
         name=os.path.basename(command[0])[:80] if name is None else name,
         priority=parse_value("--priority", grammar.PRIORITY, priority),
@@ -169,6 +175,8 @@ def _see_through(
 
 def _with_relay(client: Client, start: Callable[[], Receipt]) -> Callable[[], Receipt]:
     """The relay is a process of its own even while we wait, as closing the terminal does not end the job."""
+    if sys.platform == "win32":
+        raise InvalidRequest("X11 forwarding needs a Linux client.")
     from packhorse.client import relay
     from packhorse.client.display import Display
 

@@ -3,12 +3,13 @@
 import asyncio
 import logging
 import os
-import resource
 import signal
+import socket
 import ssl
 import sys
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec import Struct
@@ -19,6 +20,12 @@ from packhorse.model.hooks import HEAD_HOST
 from packhorse.model.messages import PROTOCOL_VERSION, Core, Hardware, Heartbeat, Hello
 from packhorse.model.records import ClusterRecord
 from packhorse.model.settings import Settings
+
+if TYPE_CHECKING:
+    from packhorse.node.executor import Executor
+    from packhorse.node.output import OutputStore
+
+LOG_FORMAT = "%(asctime)s %(levelname)s %(message)s"
 
 
 class Node(Struct, kw_only=True):
@@ -41,26 +48,33 @@ class RemoteHead(Struct):
 
 
 def start_logging() -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.basicConfig(format=LOG_FORMAT)
     logging.getLogger("packhorse").setLevel(logging.INFO)
     logging.raiseExceptions = False  # The log may be on the disk that is full.
 
 
 def allow_more_descriptors() -> None:
     """Each node costs the head one, and each running task costs its node manager one."""
-    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    if sys.platform != "win32":
+        import resource
+
+        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 def stop_on_signal() -> asyncio.Event:
-    stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    stop, loop = asyncio.Event(), asyncio.get_running_loop()
+    if sys.platform == "win32":
+        for number in (signal.SIGBREAK, signal.SIGINT):
+            signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
+    else:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, stop.set)
     return stop
 
 
 def own_names(*more: str) -> list[str]:
-    return [host_name(), os.uname().nodename, "localhost", "127.0.0.1", *more]
+    return [host_name(), socket.gethostname(), "localhost", "127.0.0.1", *more]
 
 
 def new_cluster(folder: Path, settings: Settings, netmask: str) -> ClusterRecord:
@@ -111,20 +125,29 @@ async def serve_node(node: Node, head: str | RemoteHead, stop: asyncio.Event) ->
     from packhorse.node.posix.executor import PosixExecutor
 
     node.folder.mkdir(0o700, parents=True, exist_ok=True)
-    system = {"PATH": os.environ.get("PATH", os.defpath), "CCP_HOME": sys.prefix, "CCP_JOBTEMPLATE": "Default"}
-    system = text.map_strings(text.escape, system | node.variables)
+    system = {"PATH": text.escape(os.environ.get("PATH", os.defpath))} | install_variables(node)
     node.hardware = _steady_hardware(node)
     output = OutputStore(node.folder / "output")
     executor = PosixExecutor(
         node.folder, node.sockets, node.hardware, system, output, job_files=node.job_files, personal=node.personal
     )
     allow_more_descriptors()  # Tasks keep the limit that the fork server has just inherited.
+    await manage(node, executor, output, machine.records_identity(node.folder), head, stop)
+
+
+def install_variables(node: Node) -> dict[str, str]:
+    variables = {"CCP_HOME": sys.prefix, "CCP_JOBTEMPLATE": "Default"} | node.variables
+    return {name: text.escape(value) for name, value in variables.items()}
+
+
+async def manage(
+    node: Node, executor: "Executor", output: "OutputStore", records: str, head: str | RemoteHead, stop: asyncio.Event
+) -> None:
     # Only now, so that the fork server starts up while this process imports its HTTP client.
     from aiohttp import TCPConnector, UnixConnector
 
     from packhorse.node.manager import NodeManager
 
-    records = machine.records_identity(node.folder)
     hello = Hello(
         PROTOCOL_VERSION, node.name, os.getpid(), node.hardware, records, Heartbeat([], []), node.groups, node.remote
     )

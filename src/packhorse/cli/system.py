@@ -1,6 +1,5 @@
 """What the two services of a system-wide cluster share. Both run in the foreground."""
 
-import fcntl
 import os
 import sys
 from collections.abc import Coroutine
@@ -34,9 +33,30 @@ def unit(service: str) -> None:
     print(template.replace("/usr/bin/python3", sys.executable), end="")
 
 
+@click.command("windows-service")
+@click.argument("action", type=click.Choice(["install", "remove"]))
+def windows_service(action: str) -> None:
+    """Start the node manager as a Windows service, now and at every boot, or stop and remove that service."""
+    if sys.platform != "win32":
+        raise WrongState("This is for Windows. On Linux, `packhorse unit node` prints a systemd unit.")
+    from packhorse.cli import windows_service as service
+
+    if action == "install":
+        print(f"The service {service.NAME} runs. Its log is {service.install()}.")
+    else:
+        service.remove()
+        print(f"The service {service.NAME} is removed.")
+
+
 def claim(service: str) -> Path:
     """The service's folder, once it is certain that no other process runs the service and no user could tamper."""
     root = Path(system_folder())
+    if sys.platform == "win32":
+        from packhorse.cli import windows_node
+
+        return windows_node.claim(root, service)
+    import fcntl
+
     try:
         if not root.exists():
             root.mkdir(parents=True)
@@ -63,13 +83,16 @@ def load(path: Path, kind: type[Saved]) -> Saved | None:
 
 
 def run(service: Coroutine[Any, Any, None]) -> None:
-    import uvloop
-
     from packhorse.cli import services
+
+    if sys.platform == "win32":
+        import asyncio as event_loop
+    else:
+        import uvloop as event_loop
 
     services.start_logging()
     try:
-        uvloop.run(service)
+        event_loop.run(service)
     except ExceptionGroup as group:
         known, unknown = group.split(PackhorseError)
         if known is None or unknown:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 Item = TypeVar("Item")
 
-_LONG_POLL_SECONDS = 30
+_LONG_POLL_SECONDS = 30 if THIS_SYSTEM is System.LINUX else 2  # On Windows, Ctrl-C cannot interrupt a socket.
 
 
 class Client:

@@ -3,10 +3,11 @@
 import os
 import re
 import socket
+import sys
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Protocol
 
-from packhorse.client.home import Home, host_name, open_socket_path, system_folder
+from packhorse.client.home import Home, full_host_name, host_name, open_socket_path, system_folder
 from packhorse.model.errors import InvalidRequest, Unauthenticated, Unavailable
 
 if TYPE_CHECKING:
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 DEFAULT_PORT = 443
 SHARED_MARK = "head.shared"
 """A file in the system folder which says that the head there is one of several."""
+NO_HEAD_ON_WINDOWS = "Windows has no personal cluster and no head: `packhorse login HEAD` connects to one on Linux."
 
 Address = tuple[str, int]
 
@@ -113,6 +115,8 @@ def find(scheduler: str | None = None, token: str | None = None) -> Endpoint:
     logins = _saved_tokens()
     if heads := remote_addresses(name or next(reversed(logins), "")):
         return remote(heads, token or _ambient_token() or logins.get(login_for(heads, logins), ""))
+    if sys.platform == "win32":
+        raise Unavailable(NO_HEAD_ON_WINDOWS)
     if os.path.isdir(os.path.join(system_folder(), "head")) and not Home().runs_this_process():
         return SystemEndpoint()
     return LocalEndpoint(Home(), may_start=not name)
@@ -149,7 +153,7 @@ def addresses(names: str) -> list[Address]:
 def remote_address(name: str) -> Address | None:
     """The host and port that one head's name means. None for this machine's own name without a port."""
     name = name.strip().lower()
-    if name in ("", "localhost", "127.0.0.1", host_name(), os.uname().nodename.lower()):
+    if name in ("", "localhost", "127.0.0.1", host_name(), full_host_name()):
         return None
     found = re.fullmatch(r"(?:https://)?(?:([\w.-]+)|\[([\da-f:]+)\])(?::(\d{1,5}))?/?", name, re.ASCII)
     if found is None or not 0 < int(found[3] or DEFAULT_PORT) < 65536:
@@ -190,6 +194,8 @@ def _ambient_token() -> str:
 
 
 def _connect(folder: str) -> socket.socket:
+    if sys.platform == "win32":
+        raise Unavailable(NO_HEAD_ON_WINDOWS)
     path, descriptor = open_socket_path(folder)
     connection = socket.socket(socket.AF_UNIX)
     try:

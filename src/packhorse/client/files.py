@@ -1,13 +1,19 @@
 """Writes files that hold secrets."""
 
 import os
-import tempfile
+import sys
 from pathlib import Path
 
 
 def write_private(path: Path, data: bytes) -> None:
-    """The file appears whole or not at all, with mode 0600. A link at `path` is replaced, never followed."""
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    """The file appears whole or not at all, and closed to other users. A link at `path` is replaced, never followed."""
+    draft = path.with_name(f".{path.name}.{os.urandom(8).hex()}")
+    if sys.platform == "win32":
+        from packhorse.client import acls
+
+        descriptor = acls.create_file(draft)
+    else:
+        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     try:
         with open(descriptor, "wb") as file:
             file.write(data)

@@ -1,19 +1,32 @@
 """Where a personal cluster keeps things. Every command imports this, so it keeps to `os.path`."""
 
 import os
+import sys
 
 
 def host_name() -> str:
-    return os.uname().nodename.partition(".")[0].lower() or "localhost"
+    return full_host_name().partition(".")[0] or "localhost"
+
+
+def full_host_name() -> str:
+    if sys.platform == "win32":
+        import socket
+
+        return socket.gethostname().lower()
+    return os.uname().nodename.lower()
 
 
 def system_folder() -> str:
     """Where a system-wide head or node keeps things."""
-    return os.path.abspath(os.environ.get("PACKHORSE_SYSTEM_DIR") or "/var/lib/packhorse")
+    on_windows = os.path.join(os.environ.get("PROGRAMDATA", r"C:\ProgramData"), "Packhorse")
+    usual = on_windows if sys.platform == "win32" else "/var/lib/packhorse"
+    return os.path.abspath(os.environ.get("PACKHORSE_SYSTEM_DIR") or usual)
 
 
 def open_socket_path(folder: str) -> tuple[str, int]:
     """A path to the head's socket that is short enough to use, for as long as the descriptor stays open."""
+    if sys.platform == "win32":
+        raise NotImplementedError("no head runs on Windows")
     descriptor = os.open(folder, os.O_PATH)
     return f"/proc/self/fd/{descriptor}/head.sock", descriptor
 
@@ -48,4 +61,4 @@ class Home:
 def _default_root() -> str:
     import platformdirs
 
-    return platformdirs.user_state_dir("packhorse")
+    return platformdirs.user_state_dir("packhorse", appauthor=False)

@@ -4,7 +4,6 @@ Each daemon holds a lock for as long as it lives. Whoever starts it takes that l
 no moment at which two could be started.
 """
 
-import fcntl
 import os
 import subprocess
 import sys
@@ -22,6 +21,9 @@ from packhorse.client.endpoints import LocalEndpoint
 from packhorse.client.home import Home, host_name
 from packhorse.model.errors import PackhorseError, Unavailable
 from packhorse.model.gpus import AUTOMATIC
+
+if sys.platform != "win32":  # The commands that use this module are listed there too, and then refused.
+    import fcntl
 
 HEAD = "head"
 FAILURE_PREFIX = "cannot start: "

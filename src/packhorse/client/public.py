@@ -15,6 +15,7 @@ from packhorse.model.api import JobInfo, Result
 from packhorse.model.errors import InvalidRequest, WrongState
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import Syntax
+from packhorse.model.systems import THIS_SYSTEM, system_of
 
 
 class Job:
@@ -102,4 +103,6 @@ def _located(task: TaskSpec) -> TaskSpec:
     """The task with its working directory taken from the caller's."""
     if not isinstance(task, TaskSpec):
         raise InvalidRequest(f"Expected a TaskSpec, not a {type(task).__name__}. Try TaskSpec(command).")
-    return replace(task, workdir=os.path.abspath(task.workdir)) if task.syntax is Syntax.NATIVE else task
+    if task.syntax is not Syntax.NATIVE or system_of(os.fspath(task.workdir)) is THIS_SYSTEM.other:
+        return task
+    return replace(task, workdir=os.path.abspath(task.workdir))

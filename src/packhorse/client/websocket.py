@@ -5,6 +5,7 @@ import os
 import socket
 import struct
 from collections.abc import Callable
+from contextlib import suppress
 
 _FINAL, _BINARY, _MASKED = 0x80, 0x02, 0x80
 _LONGER_LENGTHS = {126: 2, 127: 8}
@@ -23,11 +24,13 @@ class WebSocket:
     def __init__(self, upgraded: socket.socket, close: Callable[[], None]) -> None:
         self._socket, self.close = upgraded, close
         self._unread = bytearray()
-        if upgraded.family != socket.AF_UNIX:  # A head that loses its power says nothing, and a task may be as quiet.
+        if upgraded.family in (socket.AF_INET, socket.AF_INET6):
+            # A head that loses its power says nothing, and a task may be as quiet.
             upgraded.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
             upgraded.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             for option in ("TCP_KEEPIDLE", "TCP_KEEPINTVL"):
-                upgraded.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), 5)
+                with suppress(AttributeError, OSError):  # An older Windows keeps to its own times.
+                    upgraded.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), 5)
 
     def fileno(self) -> int:
         return self._socket.fileno()

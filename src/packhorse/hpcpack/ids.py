@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from contextlib import suppress
 
 from packhorse.client.home import Home
@@ -30,7 +31,12 @@ def remember(job: int) -> None:
         # Renamed into place, so that a command running beside this one never reads half an id.
         draft = f"{_path()}.{os.getpid()}"
         with suppress(OSError):
-            os.symlink(str(job), draft)
+            if sys.platform == "win32":  # There a link takes a privilege, and no cluster has made the folder.
+                os.makedirs(Home().state, exist_ok=True)
+                with open(draft, "w") as file:
+                    file.write(str(job))
+            else:
+                os.symlink(str(job), draft)
             os.replace(draft, _path())
 
 
@@ -46,6 +52,9 @@ def _recall() -> str:
     if not _enabled():
         raise InvalidRequest("!! is switched off by CCP_NO_JOB_ID.")
     try:
+        if sys.platform == "win32":
+            with open(_path()) as file:
+                return file.read()
         return os.readlink(_path())
     except OSError:
         raise InvalidRequest("!! stands for the last job that was created or used, and there is none yet.") from None

@@ -13,6 +13,7 @@ from packhorse.model.errors import InvalidRequest
 from packhorse.model.properties import properties
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import Syntax, TaskType
+from packhorse.model.systems import THIS_SYSTEM, System
 
 Spec = TypeVar("Spec", JobSpec, TaskSpec)
 
@@ -64,6 +65,15 @@ def task_spec(arguments: Arguments, *, shares_flags_with_job: bool, base: TaskSp
     if "type" in fields and kind is not TaskType.SWEEP:
         base = replace(base, sweep=None, inputs=[])
     if arguments.command:
-        line = shell_line(arguments.command, has_placeholders=kind is not TaskType.BASIC or "sweep" in fields)
+        has_placeholders = kind is not TaskType.BASIC or "sweep" in fields
+        line = shell_line(arguments.command, _shell_meant(arguments), has_placeholders=has_placeholders)
         base = replace(base, command=line, script="")
     return overridden(base, fields)
+
+
+def _shell_meant(arguments: Arguments) -> System:
+    """This machine's, unless /nodegroup names the other system alone."""
+    groups = arguments.values.get("nodegroup", ())
+    named = {group.strip().lower() for group in ([groups] if isinstance(groups, str) else groups)}
+    meant = [system for system in System if system.group.lower() in named]
+    return meant[0] if len(meant) == 1 else THIS_SYSTEM

@@ -205,7 +205,8 @@ async def next_frames(outbox: asyncio.Queue[messages.ToHead]) -> list[bytes]:
 
 def _detect_dead_peer(connection: socket.socket | None) -> None:
     """A node only answers, so after a partition it would wait for ever on a connection that the head has dropped."""
-    if connection is not None and connection.family != socket.AF_UNIX:
+    if connection is not None and connection.family in (socket.AF_INET, socket.AF_INET6):
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         for option, value in (("KEEPIDLE", 5), ("KEEPINTVL", 5), ("USER_TIMEOUT", 60_000)):
-            connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, f"TCP_{option}"), value)
+            with suppress(AttributeError, OSError):  # Windows lacks the last, and an older one all three.
+                connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, f"TCP_{option}"), value)

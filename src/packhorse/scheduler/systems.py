@@ -4,9 +4,10 @@ from itertools import chain
 
 from msgspec.structs import replace
 
+from packhorse.model.errors import InvalidRequest
 from packhorse.model.grammar import constraint_choices
 from packhorse.model.messages import Start
-from packhorse.model.specs import JobSpec
+from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import Syntax
 from packhorse.model.systems import System, linux_path, system_of, windows_path
 from packhorse.scheduler.requirements import Selector
@@ -38,6 +39,14 @@ def choices(cluster: Cluster, job: Job, spec: JobSpec | None = None) -> list[Sel
         return selectors
     system = _preference(cluster, job, spec)
     return [replace(each, system=system) if _spans_both(cluster, spec, each) else each for each in selectors]
+
+
+def check(cluster: Cluster, selectors: list[Selector], tasks: list[TaskSpec]) -> None:
+    """The node would refuse such a task too, but by then `srun` has been told that it has its cores."""
+    if cluster.windows_nodes and any(task.syntax is Syntax.SLURM or task.allocation_only for task in tasks):
+        admitted = {name for name, node in cluster.nodes.items() for each in selectors if not each.why_not(node)}
+        if admitted and admitted <= cluster.windows_nodes:
+            raise InvalidRequest("Slurm's commands need Linux nodes, and all that it may use run Windows.")
 
 
 def explain(selector: Selector) -> str:

@@ -133,6 +133,7 @@ def _check_resources(cluster: Cluster, job: Job, spec: JobSpec, unit: Unit, task
         return next(filter(None, lacks), None)
 
     selectors = systems.choices(cluster, job, spec)
+    systems.check(cluster, selectors, tasks)
     if all(lacks := [lack(reservations.confine(cluster, spec, selector)) for selector in selectors]):
         raise InvalidRequest(f"{lacks[0]}{systems.explain(selectors[0])}")
 

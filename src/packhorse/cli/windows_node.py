@@ -1,0 +1,43 @@
+"""The Windows side of `packhorse join`."""
+
+import msvcrt
+import os
+import secrets
+from asyncio import Event
+from pathlib import Path
+
+from packhorse.cli import services
+from packhorse.client import acls
+from packhorse.model.errors import WrongState
+
+
+def claim(root: Path, service: str) -> Path:
+    """Keeps the service's folder for this process, and from every other user."""
+    try:
+        if not root.exists():
+            root.parent.mkdir(parents=True, exist_ok=True)
+            acls.create_folder(root, reader=acls.USERS)
+        if acls.others_can_write(root):
+            raise WrongState(f"{root} must belong to this account or the administrators, and be writable by no other.")
+        if not (root / service).exists():
+            acls.create_folder(root / service)
+        lock = os.open(root / service / "lock", os.O_WRONLY | os.O_CREAT)
+    except PermissionError:
+        raise WrongState(
+            f"Cannot write to {root}. Run this as an administrator, or set PACKHORSE_SYSTEM_DIR."
+        ) from None
+    try:
+        msvcrt.locking(lock, msvcrt.LK_NBLCK, 1)
+    except OSError:
+        raise WrongState(f"A {service} is already running in {root}.") from None
+    return root / service
+
+
+async def serve(node: services.Node, head: services.RemoteHead, mapped_users: list[str], stop: Event) -> None:
+    from packhorse.node.output import OutputStore
+    from packhorse.node.windows.executor import WindowsExecutor
+
+    output, system = OutputStore(node.folder / "output"), services.install_variables(node)
+    executor = WindowsExecutor(node.hardware, system, output, job_files=node.job_files, mapped_users=mapped_users)
+    # No task has outlived the last node manager. New records tell the head so, and it queues them again at once.
+    await services.manage(node, executor, output, secrets.token_hex(8), head, stop)

@@ -1,0 +1,125 @@
+"""Turns one sub-task of a lease into a run, with the task hooks round it. Every path is opened as the job's user."""
+
+import math
+import os
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import win32con
+
+from packhorse.model import placeholders
+from packhorse.model.hooks import USER_EPILOG, USER_PROLOG, TaskHooks
+from packhorse.model.messages import Start
+from packhorse.model.states import Syntax
+from packhorse.node import endings, environment, mpi
+from packhorse.node.refusals import LaunchError
+from packhorse.node.windows import streams
+from packhorse.node.windows.attempt import Attempt
+from packhorse.node.windows.errors import explained
+from packhorse.node.windows.programs import RENDERER, Programs
+from packhorse.node.windows.tree import Place
+from packhorse.node.windows.variables import Spellings
+
+_ROLES = ("input file", "output file", "error file")
+
+
+class Launcher:
+    """Made once for a lease, so that what its runs share is worked out once."""
+
+    def __init__(self, order: Start, host: environment.Host, place: Place) -> None:
+        self._spellings, self._place, self._hooks = Spellings(), place, order.hooks or TaskHooks()
+        base = self._spellings.folded(place.logon.variables())
+        base["PATH"] = os.pathsep.join([base.get("PATH", ""), host.tools])
+        self._order, self._home = self._spellings.folded_order(order), base.get("USERPROFILE", "")
+        account = environment.Account(place.logon.name, self._home, "", place.logon.sid)
+        self._variables = environment.lease_environment(self._order, host, account, base, {})
+        self._variables["CCP_ENVLIST"] = ",".join(name for name, value in order.task.env.items() if value is not None)
+        self._inputs = dict(zip(order.numbers, order.inputs, strict=False))
+        hosts = Path(self._variables["CCP_MPI_HOSTFILE"])
+        hosts.write_text(mpi.host_file(order.nodes, hosts.suffix[1:]))
+
+    def launch(self, attempt: Attempt) -> None:
+        spec, result = self._order.task, attempt.result
+        value = self._inputs.get(result.number)
+        variables = self._variables | environment.run_variables(self._order, result.number, value)
+        if variables.get("CCP_TASK_NOTIFY", "").strip().upper() in ("CTRL_C", "SIGINT", "INT"):
+            attempt.event = win32con.CTRL_C_EVENT
+        workdir = os.path.normpath(os.path.join(self._home, self._path(spec.workdir, variables)))
+        named = (placeholders.fill(spec, path, result.number, value) for path in (spec.stdin, spec.stdout, spec.stderr))
+        paths = [self._path(path, variables) for path in named]
+        variables |= environment.path_variables(workdir, *paths)
+        paths = [path if path.upper() in ("", "NUL") else os.path.join(workdir, path) for path in paths]
+        programs = Programs(attempt, self._place, self._spellings, workdir)
+
+        with ExitStack() as stack:
+            descriptors = self._open_streams(stack, attempt, workdir, paths)
+            try:
+                variables = self._run_prologs(attempt, programs, variables, descriptors[1])
+                with self._place.logon.impersonated():
+                    command = RENDERER.task(spec, result.number, value, variables, workdir)
+                result.exit_code = programs.run(command, variables, descriptors)
+            finally:
+                attempt.settle()
+                self._run_epilogs(programs, variables, descriptors[2])
+
+    def _path(self, path: str, variables: Mapping[str, str]) -> str:
+        if self._order.task.syntax is not Syntax.HPC_PACK:
+            return path
+        path = placeholders.expand_variables(path, variables)
+        return self._home + path[1:] if path[:2] in ("~", "~/", "~\\") else path
+
+    def _open_streams(self, stack: ExitStack, attempt: Attempt, workdir: str, paths: list[str]) -> list[int]:
+        pipes = [stack.enter_context(streams.pipe(capture.feed)) for capture in attempt.captures]
+        descriptors = [stack.enter_context(streams.opened(os.devnull)), pipes[0], pipes[-1]]
+        with self._place.logon.impersonated():
+            with explained(f"cannot enter the working directory {workdir}"):
+                os.stat(os.path.join(workdir, ""))
+            for target, path in enumerate(paths):
+                if path:
+                    with explained(f"cannot open the {_ROLES[target]} {path}"):
+                        file = streams.opened(path, write=target > 0, append=self._order.task.append)
+                        descriptors[target] = stack.enter_context(file)
+        if paths[1] and os.path.normcase(os.path.normpath(paths[1])) == os.path.normcase(os.path.normpath(paths[2])):
+            descriptors[2] = descriptors[1]
+        attempt.files = [path for path in paths[1:] if path]
+        return descriptors
+
+    def _run_prologs(self, attempt: Attempt, programs: Programs, given: dict[str, str], stdout: int) -> dict[str, str]:
+        variables = dict(given)
+        site = [("TaskProlog", script) for script in programs.scripts(self._hooks.prologs)]
+        for hook, script in (*site, *_own_hook("--task-prolog", USER_PROLOG, given)):
+            ending = programs.run_script(hook, script, self._seen_by_hooks(variables, "prolog_task"), math.inf)
+            for verb, name, value in endings.commands(ending.stdout):
+                if verb == "print":
+                    _say(stdout, f"{name}\n".encode())
+                else:
+                    changed = variables | self._spellings.folded({name: value})
+                    variables = {name: value for name, value in changed.items() if value is not None}
+            if attempt.interrupted:
+                break
+            if ending.failure:
+                raise LaunchError(attempt.result.scripts[-1].describe(), ending.exit_code)
+        return variables
+
+    def _run_epilogs(self, programs: Programs, variables: dict[str, str], stderr: int) -> None:
+        deadline = time.monotonic() + (self._hooks.limit or math.inf)
+        site = [("TaskEpilog", script) for script in programs.scripts(self._hooks.epilogs)]
+        for hook, script in (*_own_hook("--task-epilog", USER_EPILOG, variables), *site):
+            until = deadline if hook == "TaskEpilog" else deadline - self._hooks.limit / 2  # Half is the site's.
+            ending = programs.run_script(hook, script, self._seen_by_hooks(variables, "epilog_task"), until)
+            _say(stderr, ending.stderr + f"{hook} {script} failed: {ending.failure}\n".encode() * bool(ending.failure))
+
+    def _seen_by_hooks(self, variables: dict[str, str], context: str) -> dict[str, str]:
+        return variables | self._order.slurm | {"SLURMD_NODENAME": self._order.node, "SLURM_SCRIPT_CONTEXT": context}
+
+
+def _own_hook(hook: str, variable: str, variables: Mapping[str, str]) -> list[tuple[str, str]]:
+    script = variables.get(variable, "")
+    return [(hook, os.path.join(variables["CCP_WORKDIR"], script))] if script not in ("", "none") else []
+
+
+def _say(descriptor: int, data: bytes) -> None:
+    with suppress(OSError):
+        os.write(descriptor, data.replace(b"\n", b"\r\n"))

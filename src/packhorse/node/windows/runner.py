@@ -1,0 +1,174 @@
+"""A runner: the thread that makes the attempts of one lease. Whatever may block on a share or a domain happens here."""
+
+import logging
+import os
+import shutil
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+
+from msgspec import Struct
+
+from packhorse.client import acls
+from packhorse.model.messages import Hardware, Outcome, Report, Result, RunHook, Start, Stop
+from packhorse.node import gpus, mpi
+from packhorse.node.capture import latest_output
+from packhorse.node.core import Faltered
+from packhorse.node.environment import Host, session_wishes
+from packhorse.node.refusals import LaunchError
+from packhorse.node.windows import unsupported
+from packhorse.node.windows.attempt import Attempt
+from packhorse.node.windows.errors import FAILURES
+from packhorse.node.windows.job_hooks import HookLauncher
+from packhorse.node.windows.launch import Launcher
+from packhorse.node.windows.logon import Logon, log_on
+from packhorse.node.windows.tree import Place
+from packhorse.node.windows.variables import Spellings
+
+log = logging.getLogger(__name__)
+
+_MESSAGE_CHARACTERS = 2000
+
+
+class Setup(Struct, frozen=True):
+    """What all of a node's runners share."""
+
+    hardware: Hardware
+    system: dict[str, str]
+    """The install variables."""
+    tools: str
+    """The folder with Packhorse's commands."""
+    job_files: Path
+    mapped_users: frozenset[str]
+
+
+class Runner:
+    def __init__(
+        self, order: Start | RunHook, setup: Setup, outputs: list[int], tell: Callable[[Report | Faltered], None]
+    ) -> None:
+        """It closes `outputs`. `tell` is called from any thread, and last with the report that ends the lease."""
+        self._order, self._setup, self._outputs, self._tell = order, setup, outputs, tell
+        self._results: list[Result] = []
+        self._attempt: Attempt | None = self._begin(order.numbers[0])
+        self._logon: Logon | None = None
+        self._is_last = self._has_ended = False
+        self._lock = threading.RLock()
+        threading.Thread(target=self._serve, name=order.lease, daemon=True).start()
+
+    @property
+    def alive(self) -> bool:
+        return bool((attempt := self._attempt) and attempt.alive)
+
+    def progress(self) -> Report:
+        with self._lock:
+            return Report(
+                self._order.lease, list(self._results), self._attempt.result.number if self._attempt else None
+            )
+
+    def hand_back(self) -> None:
+        """Start no more, and say so."""
+        with self._lock:
+            if self._attempt and not (self._is_last or self._has_ended):
+                self._tell(self.progress())
+            self._is_last = True
+
+    def stop(self, order: Stop) -> None:
+        with self._lock:
+            if self._attempt and (order.victims is None or self._attempt.result.number in order.victims):
+                self._attempt.stop(order)
+            self.hand_back()
+
+    def destroy(self) -> None:
+        with self._lock:
+            self._is_last = True
+            if self._attempt:
+                self._attempt.destroy()
+
+    def last_report(self) -> Report:
+        """For when the thread cannot be waited for."""
+        report = self.progress()
+        if report.running is not None:
+            report.results.append(Result(report.running, Outcome.STOPPED, message="it was killed."))
+        return Report(report.lease, report.results)
+
+    def end(self) -> None:
+        with self._lock:
+            if not self._has_ended:
+                self._has_ended = True
+                self._tell(self.last_report())
+
+    def peek(self) -> bytes:
+        attempt, logon = self._attempt, self._logon
+        if attempt and logon:
+            with suppress(LaunchError), logon.impersonated():
+                return latest_output(attempt.captures, attempt.files)
+        return b""
+
+    def _begin(self, number: int) -> Attempt:
+        return Attempt(number, self._order, self._outputs, self._falter)
+
+    def _falter(self) -> None:
+        with self._lock:
+            if not self._has_ended:
+                self._tell(Faltered(self._order.lease))
+
+    def _serve(self) -> None:
+        launcher, upcoming = None, iter(self._order.numbers[1:])
+        with ExitStack() as stack:
+            stack.callback(self.end)
+            for descriptor in self._outputs:
+                stack.callback(os.close, descriptor)
+            while attempt := self._attempt:
+                try:
+                    launcher = launcher or self._prepare(stack)
+                    launcher.launch(attempt)
+                except LaunchError as error:
+                    _fail(attempt, Outcome.NOT_STARTED, str(error), error.exit_code)
+                except FAILURES as error:
+                    _fail(attempt, Outcome.LOST, f"the node could not start it: {error}.")
+                except Exception as error:  # Else the head would wait for this lease for ever.
+                    log.exception("the runner of %s failed", self._order.lease)
+                    _fail(attempt, Outcome.LOST, f"its runner failed: {error!r}.")
+                with self._lock:
+                    self._results.append(attempt.conclude())
+                    number = None if self._is_last else next(upcoming, None)
+                    self._attempt = None if number is None else self._begin(number)
+
+    def _prepare(self, stack: ExitStack) -> Launcher | HookLauncher:
+        order, setup = self._order, self._setup
+        folded = Spellings().folded_order(order) if isinstance(order, Start) else order
+        if reason := unsupported.refusal(folded):
+            raise LaunchError(reason)
+        if isinstance(folded, Start):
+            logon = log_on(order.user, setup.mapped_users, session_wishes(folded))
+        else:  # The head, which is Linux, has another name for the account that may do anything.
+            logon = log_on("" if order.user == "root" else order.user, setup.mapped_users)
+        self._logon = stack.enter_context(closing(logon))
+
+        files, token_file = setup.job_files / order.lease, ""
+        shutil.rmtree(files, ignore_errors=True)  # An earlier attempt may have got this far.
+        acls.create_folder(files, reader=logon.sid)
+        stack.callback(shutil.rmtree, files, ignore_errors=True)
+        if order.token:
+            Path(token_file := str(files / "token")).write_text(order.token)
+        if isinstance(order, RunHook):
+            host = Host(setup.system, [], [], token_file=token_file, tools=setup.tools)
+            return HookLauncher(order, host, Place(logon, files, [], 0))
+        cores = [setup.hardware.cores[position] for position in order.cores]
+        host = Host(
+            setup.system,
+            [core.id for core in cores],
+            [cpu for core in cores for cpu in core.cpus] if order.pin else [],
+            mpi.Setup(str(files / "hosts")),
+            token_file,
+            tools=setup.tools,
+            gpu_share=gpus.share(order, setup.hardware, personal=logon.attached),
+        )
+        return Launcher(order, host, Place(logon, files, host.cpus, order.memory_mb))
+
+
+def _fail(attempt: Attempt, outcome: Outcome, message: str, exit_code: int | None = None) -> None:
+    attempt.settle()
+    if (result := attempt.result).outcome is Outcome.EXITED:  # A cancel or a time limit came first.
+        result.outcome, result.message, result.exit_code = outcome, message[:_MESSAGE_CHARACTERS], exit_code
