@@ -17,7 +17,7 @@ COMMAND = Command(
     "",
     "List partitions, which are node groups, and the states of their nodes.",
     {
-        "-a,--all": "Also list LinuxNodes, which has the same nodes as ComputeNodes.",
+        "-a,--all": "Also list the partition LinuxNodes.",
         "-d,--dead": "Only nodes that do not respond.",
         "-e,--exact": "Group only nodes that are the same in every column, as without it.",
         "-o,--format=FORMAT": "Columns by letter, as in '%N %t %E'.",
