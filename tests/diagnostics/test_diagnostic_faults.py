@@ -18,9 +18,20 @@ hostname host-{name}
 mount -t tmpfs tmpfs /dev/shm
 mount -t sysfs sysfs sys
 for each in class/net devices/virtual/net; do mount --bind sys/$each /sys/$each; done
-for each in hosts passwd nsswitch.conf; do mount --bind {etc}/$each /etc/$each; done
+# A mount on /etc/passwd itself would fall away when another test adds an account.
+mount -t overlay -o lowerdir={etc}:/etc overlay /etc
 if [ {name} = n3 ]; then mount -t tmpfs -o size=1m tmpfs share; mount --bind broken patches; fi
 exec "$@"
+"""
+ASK = """
+import http.client, ssl, sys
+address, authority, *requests = sys.argv[1:]
+headers, context = {"Authorization": "Bearer " + sys.stdin.read()}, ssl.create_default_context(cafile=authority)
+for request in requests:
+    method, path = request.split()
+    connection = http.client.HTTPSConnection(address, context=context)
+    connection.request(method, "/api/v1" + path, headers=headers)
+    print(connection.getresponse().status)
 """
 FIREWALL = """
 add table inet w; add chain inet w i { type filter hook input priority 0; }
@@ -156,34 +167,22 @@ def test_a_prestep_and_the_password_reach_their_own_run_and_nothing_else(lab):
     (password,) = site.lines("password")
     _, main, post = (each.job_id for each in run.jobs)
 
-    def status(method, path, body=None):
-        words = "-X", method, "-H", f"Authorization: Bearer {password}", *(["-d", body] if body else [])
-        trust = "--cacert", site.system_dir() / "head/authority.crt"
-        done = site.run(
-            *site.on("n1"),
-            needs_program("curl"),
-            "-sSo/dev/null",
-            "--noproxy",
-            "*",
-            "-w%{http_code}",
-            *trust,
-            *words,
-            f"https://{site.address}/api/v1{path}",
-        )
-        return int(done.stdout)
+    def statuses(*requests):
+        authority = site.system_dir() / "head/authority.crt"
+        words = *site.on("n1"), sys.executable, "-c", ASK, site.address, authority, *requests
+        return list(map(int, site.run(*words, stdin=password.encode()).stdout.split()))
 
-    assert [status("GET", path) for path in (f"/jobs/{post}", f"/diagnostics/runs/{run_id}/files")] == [200, 200]
-    others = f"/jobs/{earlier.jobs[0].job_id}", f"/diagnostics/runs/{earlier.id}/files", "/diagnostics/runs", "/tokens"
-    assert {status("GET", path) for path in others} == {403}
-    assert {status("POST", f"/jobs/{job}/tasks", '{"command": "id"}') for job in (main, post)} == {403}
-    for user in (site.bob, site.ann):
-        assert password not in site.job("view", main, "/detailed", user=user).stdout
+    own = f"GET /jobs/{post}", f"GET /diagnostics/runs/{run_id}/files"
+    others = f"GET /jobs/{earlier.jobs[0].job_id}", f"GET /diagnostics/runs/{earlier.id}/files"
+    beyond = "GET /diagnostics/runs", "POST /tokens", f"POST /jobs/{main}/tasks", f"POST /jobs/{post}/tasks"
+    assert statuses(*own, *others, *beyond) == [200] * 2 + [403] * 6
+    assert password not in site.job("view", main, "/detailed", user=site.bob).stdout
     assert password in site.job("view", main, "/detailed").stdout
     assert password not in site.packhorse("audit", "--json").stdout
     (site.work / "go").touch()
     assert lab.wait(run_id).result == "Success"
     assert [each.output for each in lab.findings(run_id).nodes.values()] == [site.ann] * 2
-    assert status("GET", "/login") == 401
+    assert statuses("GET /login") == [401]
 
 
 def test_a_node_that_is_down_fails_and_holds_up_no_other(lab):

@@ -3,6 +3,7 @@
 import json
 import re
 import signal
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -11,15 +12,23 @@ from packhorse.diagnostics import model
 from packhorse.model import api
 from packhorse.model.errors import InvalidRequest, WrongState
 from tests.support import corpus
-from tests.support.cluster import fields, until_file, wait_until
+from tests.support.cluster import RealCluster, fields, needs_program, until_file, wait_until
 
 NODES = ["node1", "node2", "node3"]
 XML = 'ResultXml="True"'
 
 
+@pytest.fixture(scope="module")
+def _patient_cluster(tmp_path_factory):
+    """A canceled task has time to remove its files, however busy the machine is."""
+    with closing(RealCluster(tmp_path_factory.mktemp("diagnostics"))) as cluster:
+        yield cluster.up(nodes=3, cores=1, TaskCancelGracePeriod=60)
+
+
 @pytest.fixture
-def tested(shared):
-    return shared
+def tested(_patient_cluster, tmp_path):
+    _patient_cluster.work = tmp_path
+    return _patient_cluster
 
 
 def command(lab, *words, **options):
@@ -179,6 +188,16 @@ def test_ctrl_c_cancels_the_run_and_its_jobs_and_removes_its_files(lab):
     assert lab.states(lab.run(run_id)) == ["Canceled"] * 2 and not Path(folder).exists()
     with pytest.raises(WrongState, match="not under way"):
         lab.deliver(run_id, model.RunDelivery(step=model.Step.RUN, files={}))
+
+
+def test_the_gpu_test_asks_the_driver(lab):
+    source, work = Path(__file__).parents[1] / "graphics/fake_nvml.c", lab.cluster.work
+    lab.cluster.run(needs_program("gcc"), "-shared", "-fPIC", "-o", "libnvidia-ml.so.1", source)
+    lab.client.set_variables({"LD_LIBRARY_PATH": str(work)})
+    _, findings = lab.outcome("gpu", nodes=["node1"], parameters={"count": "4"})
+    lab.client.set_variables({"LD_LIBRARY_PATH": None})
+    found = findings.nodes["node1"]
+    assert (found.message, found.facts["Driver"]) == ("It should have 4 working GPUs, and has 3.", "1.2.3")
 
 
 def test_a_repeated_request_begins_one_run(lab):

@@ -24,6 +24,11 @@ int nvmlDeviceGetUUID(Device *device, char *text, unsigned size) {
     return OK;
 }
 
+int nvmlSystemGetDriverVersion(char *text, unsigned size) {
+    snprintf(text, size, "1.2.3");
+    return OK;
+}
+
 int nvmlDeviceGetName(Device *device, char *text, unsigned size) {
     snprintf(text, size, "Model %d", device->bus);
     return OK;

@@ -208,7 +208,7 @@ def _run_fields(run: DiagnosticRun) -> layouts.Fields:
 
 
 def _describe(parameter: DiagnosticParameter) -> str:
-    choices = f" One of {', '.join(parameter.allowed)}." * bool(parameter.allowed)
+    choices = f" ({' | '.join(parameter.allowed)})" * bool(parameter.allowed)
     return f"{f'/{parameter.name}:{parameter.default}':<21} {parameter.description}{choices}"
 
 

@@ -35,10 +35,12 @@ def summed_up(nodes: Findings, least: Verdict = Verdict.NO_RESULT, remark: str =
     alike = [name for name, finding in nodes.items() if finding.result is result]
     phrases = {Verdict.FAILURE: "failed", Verdict.WARNING: "had a warning"}
     if result in phrases:
-        summary = f"{len(alike)} of {plural(len(nodes), 'node')} {phrases[result]}: {listing(alike)}." if alike else ""
+        summary = (
+            f"{len(alike):,} of {plural(len(nodes), 'node')} {phrases[result]}: {listing(alike)}." if alike else ""
+        )
     else:
         verb = {Verdict.SUCCESS: "passed", Verdict.COMPLETE: "ran it"}.get(result, "gave no result")
-        summary = f"{len(alike)} of {plural(len(nodes), 'node')} {verb}."
+        summary = f"{len(alike):,} of {plural(len(nodes), 'node')} {verb}."
     return DiagnosticFindings(result, f"{summary} {remark}".strip(), dict(nodes))
 
 

@@ -1,0 +1,127 @@
+"""The driver in a real head with its store, whose nodes only pretend to run their tasks."""
+
+import asyncio
+import itertools
+import time
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from packhorse.diagnostics import driver, model, routes, shelves
+from packhorse.diagnostics.model import Step
+from packhorse.head import job_routes, server
+from packhorse.head.callers import Caller, Kind
+from packhorse.head.routing import Call, invoke
+from packhorse.head.tls import own_keys
+from packhorse.model import api, messages
+from packhorse.model.errors import InvalidRequest, NotFound
+from packhorse.model.records import ClusterRecord
+from packhorse.model.settings import Settings
+from packhorse.model.states import Role
+from packhorse.scheduler import events
+
+TEST = model.DiagnosticTest(
+    alias="t", name="T", company="Lab", steps=dict.fromkeys(Step, model.StepDefinition(command="true"))
+)
+
+
+class Crash(BaseException):
+    pass
+
+
+class PretendNode:
+    def __init__(self, name, head):
+        self.name, self._head = name, head
+        hardware = messages.Hardware((messages.Core(0, 0, (0,)),), 1)
+        hello = messages.Hello(messages.PROTOCOL_VERSION, name, 1, hardware, "records", messages.Heartbeat([], []))
+        head.tell(events.NodeConnected(hello), self)
+
+    def order(self, orders):
+        for start in (order for order in orders if isinstance(order, messages.Start)):
+            result = messages.Result(1, messages.Outcome.EXITED, 0, "", time.time(), 0.1)
+            self._head.tell(events.NodeSpoke(self.name, messages.Report(start.lease, [result])), self)
+
+
+def in_a_head(folder, scenario, nodes=2):
+    async def main():
+        config = server.HeadConfig(
+            name="head", folder=folder, network_file_system=False, socket_path="", listen=None, own_host=None,
+            keys=own_keys(folder, ["localhost"]), defaults=ClusterRecord(settings=Settings(), env={}), sole_user="ann",
+        )  # fmt: skip
+        async with server.opened(config) as site, asyncio.TaskGroup() as group:
+            workers = [group.create_task(site.head.run()), group.create_task(drive_through_crashes(site))]
+            for number in range(nodes):
+                PretendNode(f"n{number}", site.head)
+            await scenario(Call(site, Caller(Kind.USER, "ann", Role.ADMINISTRATOR), None))
+            for worker in workers:
+                worker.cancel()
+
+    asyncio.run(main())
+
+
+async def drive_through_crashes(site):
+    while True:
+        try:
+            await driver.keep_driving(site)
+        except* Crash:
+            site.callers.runs.clear()
+
+
+async def add(call, test=TEST, replace=False):
+    return (await invoke(routes.add_diagnostic_tests, call, model.NewDiagnosticTests(tests=[test], replace=replace)))[0]
+
+
+async def run_to_its_end(call):
+    run = await invoke(routes.start_diagnostic_run, call, model.NewDiagnosticRun(test_id=(await add(call)).id))
+    return await invoke(routes.get_diagnostic_run, call, run.id, api.Wait(wait=120))
+
+
+def test_a_crash_before_each_record_of_progress_doubles_no_job_and_no_task(tmp_path, monkeypatch):
+    amend, attempts = shelves.amend, itertools.count()
+
+    def crash_and_then_amend(*arguments):
+        if next(attempts) % 2 == 0:
+            raise Crash
+        return amend(*arguments)
+
+    async def scenario(call):
+        run = await run_to_its_end(call)
+        jobs = await invoke(job_routes.list_jobs, call, api.JobFilter())
+        assert [(job.id, job.counts.total, job.state) for job in reversed(jobs)] == [
+            (each.job_id, count, "Finished") for each, count in zip(run.jobs, (1, 2, 1), strict=True)
+        ]
+        assert (run.result, next(attempts), call.site.callers.runs) == ("Success", 16, {})
+
+    monkeypatch.setattr(shelves, "amend", crash_and_then_amend)
+    in_a_head(tmp_path, scenario)
+
+
+def test_an_old_run_is_purged_with_its_files_and_its_id_is_not_used_again(tmp_path):
+    async def scenario(call):
+        store, run = call.site.head.store, await run_to_its_end(call)
+        await store.write(shelves.add_files, run.id, Step.RUN, {"a": model.RunFile(b"1")})
+        assert not await store.write(shelves.purge_oldest, run.start_time)
+        assert await store.write(shelves.purge_oldest, datetime.now(UTC) + timedelta(days=1))
+        assert not await store.read(shelves.folder, run.id, Step.POST)
+        with pytest.raises(NotFound):
+            await invoke(routes.get_diagnostic_findings, call, run.id)
+        later = await run_to_its_end(call)
+        assert [each.id for each in await store.read(shelves.runs, None, 10)] == [later.id] == [run.id + 1]
+
+    in_a_head(tmp_path, scenario)
+
+
+def test_a_test_is_replaced_only_on_request_and_its_alias_is_its_companys_own(tmp_path):
+    def variant(**changes):
+        return model.DiagnosticTest(**{"alias": "T", "name": "T", "company": "Lab", "steps": TEST.steps} | changes)
+
+    async def scenario(call):
+        assert (await add(call)).id == (await add(call)).id == 101
+        with pytest.raises(InvalidRequest, match="different test with the alias"):
+            await add(call, variant(version="2"))
+        with pytest.raises(InvalidRequest, match="already has a test named"):
+            await add(call, variant(alias="other"))
+        assert (await add(call, variant(version="2"), replace=True)).id == 101
+        assert (await add(call, variant(company="Shop"))).id == 102
+
+    in_a_head(tmp_path, scenario)
