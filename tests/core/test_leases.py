@@ -231,6 +231,16 @@ def test_a_crashing_service_waits_longer_each_time_and_can_be_canceled_at_once()
     assert world.job(job).state == "Canceled"
 
 
+def test_setting_the_target_forgives_a_service_its_crashes():
+    world = World(cores=1)
+    job = world.submit(TaskSpec("exit 1", type=TaskType.SERVICE), target_resources=1)
+    world.advance(5)
+    world.modify(job, target_resources=1)
+    world.advance(4)
+    gaps = [round(later.time - earlier.time, 1) for earlier, later in pairwise(world.launches)]
+    assert gaps == [0, 0.3, 0.5, 1, 2, 4, 0, 0.3, 0.5]
+
+
 def test_a_service_keeps_a_bounded_number_of_records(monkeypatch):
     monkeypatch.setattr(tasks, "SERVICE_RECORDS_KEPT", 50)
     world = World(cores=4)

@@ -200,6 +200,9 @@ def modify(cluster: Cluster, event: events.ModifyJob) -> Receipt:
         job.unit = unit_of(spec, (task.spec for task in job.tasks))
     if spec.fail_dependent_tasks != before.fail_dependent_tasks:
         job.stale.update((task.id, task) for task in job.tasks)
+    if "target_resources" in event.change.spec:  # Whoever steers the job has seen its instances exit, and wants more.
+        for task in job.tasks:
+            task.crash_streaks.clear()
     lifecycle.set_alarms(cluster, job)
     for name in spec.excluded_nodes:
         membership.evict(cluster, job, name, f"{name} was excluded.")
