@@ -12,6 +12,7 @@ from packhorse.head.callers import FAILED_LOGIN_SECONDS, MAX_FAILED_LOGINS
 from packhorse.hpcpack.specs import JOB_FLAGS, TASK_FLAGS
 from packhorse.hpcpack.tool import usage
 from packhorse.model import values
+from packhorse.model.pools import MAX_POOL_NODES, MAX_POOLS
 from packhorse.model.properties import Until, properties
 from packhorse.model.settings import INERT_PARAMETERS, Settings
 from packhorse.model.specs import JobSpec, TaskSpec
@@ -102,6 +103,7 @@ def page():
         ["Failed logins from one address", f"{MAX_FAILED_LOGINS} in {FAILED_LOGIN_SECONDS} s"],
         ["Jobs in an array, and those times their parents", f"{values.MAX_LISTED:,} and {MAX_WAITS:,}"],
         ["Tasks of one `srun`", f"{values.MAX_LAUNCH_TASKS:,}"],
+        ["Elastic pools, and nodes of one", f"{MAX_POOLS} and {MAX_POOL_NODES:,}"],
         ["A batch script", f"{values.MAX_SCRIPT:,} characters"],
         ["Steps of one task on one node at a time", f"{MAX_STEPS_PER_NODE}"],
     ]

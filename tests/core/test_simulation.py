@@ -351,7 +351,8 @@ def borrowing(seed):
     assert not (lender.allocations or lender.credited or lender.record.allocations), "an allocation has leaked"
     assert not any(node.source for node in world.scheduler.cluster.nodes.values())
     borrowed = {name for names in lender.nodes_of.values() for name in names}
-    assert not [run for run in world.launches if run.node in borrowed and run.order.task.runtime == 100]
+    too_long = (run for run in world.launches if run.order.task.runtime == 100 and not run.order.job_runtime)
+    assert borrowed.isdisjoint(run.node for run in too_long)
     check_hooks(world, scripts, removed | borrowed)
 
 

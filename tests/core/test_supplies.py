@@ -104,7 +104,7 @@ def test_a_borrowed_node_runs_one_accounts_jobs_even_after_a_restart():
     [
         (TaskSpec("true", resources=Resources(402, 402)), {}, "have 401"),
         (TaskSpec("true", resources=Resources(9, 9), single_node=True), {}, "the largest that it may use has 8"),
-        (TaskSpec("true", runtime=3590), {"node_groups": ("lab",)}, "ending before its run time would"),
+        (TaskSpec("true", runtime=3590), {"node_groups": ("lab",)}, "A run in pool lab can last 3,529 s."),
         (TaskSpec("true", gpus=3), {}, "without 3 GPUs"),
         (TaskSpec("true"), {"node_groups": ("lap",)}, "Did you mean lab?"),
     ],

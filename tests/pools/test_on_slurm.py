@@ -3,6 +3,8 @@
 import json
 import os
 import pwd
+import re
+import shlex
 import signal
 import socket
 import time
@@ -13,10 +15,11 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support.cluster import needs_program, until_file, wait_until
+from tests.support.cluster import is_alive, needs_program, until_file, wait_until
 from tests.support.site import Site
 
 SANDBOX = Path(__file__).parents[1] / "support/slurm-sandbox"
+COMMENT = r"""it's #1, "a\b" $HOME"""
 
 
 class Slurm:
@@ -97,13 +100,14 @@ def slurm(_slurm):
 
 def test_a_sweep_grows_from_no_nodes_survives_scancel_and_shrinks_to_none(slurm):
     site = slurm.site
-    added = slurm.add("--max-nodes=3", "--cores=2", "--memory=1G", "--idle=2s", "--", "--comment", "two words")
+    added = slurm.add("--max-nodes=3", "--cores=2", "--memory=1G", "--idle=2s", "--", "--comment", COMMENT)
     assert "No job runs on this machine" in added.stderr
     assert slurm.json("status")["nodes"] == [] == slurm.jobs()
 
     # The first six steps hold every core, so that the allocation is canceled under running tasks.
-    gate = f"env > env.$1; echo $1 >> began; {until_file('go')}"
-    job = slurm.detach("--sweep=1-20000", "--", "sh", "-c", f"[ -e go ] || {{ {gate}; }}", "-", "{}")
+    stubborn = "(trap '' TERM; exec setsid sleep 600) &"
+    gate = f"{stubborn} env > env.$!; echo $! >> began; {until_file('go')}"
+    job = slurm.detach("--sweep=1-20000", "--", "sh", "-c", f"[ -e go ] || {{ {gate}; }}")
     wait_until(lambda: len(site.lines("began")) == 6, "three nodes to be busy")
     nodes = slurm.json("status")["nodes"]
     assert [(node["cores"], node["state"]) for node in nodes] == [(2, "Online")] * 3
@@ -111,10 +115,11 @@ def test_a_sweep_grows_from_no_nodes_survives_scancel_and_shrinks_to_none(slurm)
     assert outer == [f"SLURM_CONF={site.env['SLURM_CONF']}"]  # That one is the caller's.
     tickets = list((slurm.home / ".packhorse-pools").glob("*.ticket"))
     assert [path.stat().st_mode & 0o777 for path in tickets] == [0o600] * 3
-    assert site.run("squeue", "-h", "-o", "%u %k %m").stdout.splitlines() == [f"{slurm.user} two words 1G"] * 3
+    assert site.run("squeue", "-h", "-o", "%u %k %m").stdout.splitlines() == [f"{slurm.user} {COMMENT} 1G"] * 3
 
     site.run("scancel", slurm.jobs()[0])
     wait_until(lambda: len(site.lines("began")) == 8, "another allocation to take its place")
+    wait_until(lambda: sum(is_alive(int(pid)) for pid in site.lines("began")) == 6, "its processes to be killed")
     (site.work / "go").touch()
     slurm.packhorse("wait", job, "--timeout=140")
     assert "20,000 finished" in slurm.packhorse("why", job).stdout
@@ -178,6 +183,13 @@ def test_a_pool_that_fails_backs_off_and_says_why(slurm):
 
     assert wait_until(retried, "sbatch to fail")["state"] == "BackingOff"
     slurm.packhorse("job", "cancel", job)
+
+
+def test_the_example_in_the_docs_runs(slurm):
+    example = re.search(r"```sh\n(.*?)```", (SANDBOX.parents[2] / "docs/pools.md").read_text(), re.DOTALL)[1]
+    example = example.replace(" -- --comment", f" --listen {slurm.listen} -- --comment")
+    printed = "".join(slurm.packhorse(*shlex.split(line)[1:]).stdout for line in example.splitlines())
+    assert "step 100\n" in printed and "Removed the pool main." in printed
 
 
 def test_a_system_wide_head_lends_nodes_to_one_account(slurm):

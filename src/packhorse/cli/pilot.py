@@ -25,7 +25,7 @@ from packhorse.model.errors import PackhorseError, Unauthenticated
 from packhorse.model.messages import Core, Hardware
 from packhorse.model.pools import Grant, Ticket
 from packhorse.node import nvml
-from packhorse.node.posix import machine
+from packhorse.node.posix import machine, processes
 from packhorse.node.posix.teardown import end_everything
 from packhorse.slurm import grant as slurm
 
@@ -33,6 +33,7 @@ _PROVIDERS = {"slurm": slurm}
 _FIRST_CONTACT_SECONDS = 120
 _LONGEST_PROBE_GAP = 30
 _HUSH_SECONDS = 3
+_KILL_SECONDS = 5
 
 
 def hardware(grant: Grant, end_time: float) -> Hardware:
@@ -72,6 +73,12 @@ def _leave(node: services.Node, status: int) -> NoReturn:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     signal.signal(signal.SIGCONT, signal.SIG_IGN)
     end_everything(node.folder, node.sockets)
+    deadline = time.monotonic() + _KILL_SECONDS
+    while (
+        orphans := list(filter(processes.is_alive, processes.descendants(os.getpid())))
+    ) and time.monotonic() < deadline:
+        processes.send(orphans, signal.SIGKILL)
+        time.sleep(0.01)
     shutil.rmtree(node.folder.parent, ignore_errors=True)
     os._exit(status)
 
@@ -103,6 +110,7 @@ def _run(provider: str, path: str) -> NoReturn:
     # So these handlers act at once, not through the event loop. Slurm sends SIGCONT to all before SIGTERM to any.
     signal.signal(signal.SIGCONT, lambda *_: time.sleep(_HUSH_SECONDS))
     signal.signal(signal.SIGTERM, lambda *_: _leave(node, 0))
+    processes.become_subreaper()  # That SIGTERM ends the runners, and Slurm may not know what they leave behind.
     status = 1
     try:
         uvloop.run(_serve(node, ticket, credential))

@@ -4,7 +4,8 @@ import os
 import socket
 import sys
 import time
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext
 from typing import Any, TypeVar
 
 import click
@@ -116,9 +117,8 @@ def add(name: str, listen: tuple[str, int] | None, **given: Any) -> None:
     if is_personal or (isinstance(endpoint, endpoints.SystemEndpoint) and not given["user"]):
         given["env"] = {variable: os.environ[variable] for variable in _FOR_SLURM if variable in os.environ}
     spec = _checked(Pool, {"name": name.lower()} | given)
-    if is_personal:
-        _open_to_nodes(listen)
-    Client(endpoint).change("POST", "/pools", spec)
+    with _open_to_nodes(listen) if is_personal else nullcontext():
+        Client(endpoint).change("POST", "/pools", spec)
     print(
         f"Added the pool {spec.name}. While jobs wait, it asks Slurm for up to {text.plural(spec.max_nodes, 'node')}."
     )
@@ -203,7 +203,7 @@ def change(name: str, **given: Any) -> None:
 
 @pool.command()
 @click.argument("name")
-@click.option("--force", is_flag=True, help="Forget it even if Slurm does not answer.")
+@click.option("--force", is_flag=True, help="Wait neither for Node Release nor for Slurm to confirm.")
 @scheduler_option
 def remove(name: str, force: bool) -> None:
     """Give back all of a pool's allocations, and forget it. What runs there is requeued."""
@@ -238,14 +238,23 @@ def _checked(kind: type[Request], given: dict[str, Any]) -> Request:
         raise invalid_value(error) from None
 
 
-def _open_to_nodes(listen: tuple[str, int] | None) -> None:
+@contextmanager
+def _open_to_nodes(listen: tuple[str, int] | None) -> Iterator[None]:
+    """A pool that is refused leaves no port open."""
     known = personal.read_layout(Home()).listen
     if listen is None and known is None:
         with closing(socket.create_server(("0.0.0.0", 0))) as probe:
             listen = probe.getsockname()
-    if listen and listen != known:
-        cluster.arrange(listen=listen)
-        print(f"The head now serves its nodes on {endpoints.show_address(listen)}.", file=sys.stderr)
+    if listen is None or listen == known:
+        yield
+        return
+    cluster.arrange(listen=listen)
+    try:
+        yield
+    except (InvalidRequest, WrongState):
+        cluster.arrange(listen=known or "off")
+        raise
+    print(f"The head now serves its nodes on {endpoints.show_address(listen)}.", file=sys.stderr)
 
 
 def _leave_the_login_node() -> None:

@@ -62,7 +62,7 @@ class PoolChange(Request, kw_only=True):
 
 
 class PoolRemoval(Request, kw_only=True):
-    """`force` forgets the pool after one try to cancel each allocation, whether or not the provider answers."""
+    """`force` waits for no Node Release, and forgets the pool after one try to cancel each allocation."""
 
     force: bool = False
 

@@ -102,6 +102,12 @@ def for_run(cluster: Cluster, job: Job, spec: JobSpec, task: TaskSpec, selector:
     return replace(selector, seconds=min(limits)) if limits else selector
 
 
+def explain(cluster: Cluster, seconds: float) -> str:
+    """For a run with this limit: the supplies whose nodes never last so long."""
+    longest = {name: max(0, math.ceil(source.sample.seconds_left) - 1) for name, source in cluster.sources.items()}
+    return "".join(f" A run in pool {name} can last {most:,} s." for name, most in longest.items() if seconds > most)
+
+
 def present(cluster: Cluster, source: Source) -> list[Node]:
     return list(filter(None, map(cluster.nodes.get, source.supply.nodes)))
 
@@ -110,7 +116,7 @@ def foreseeable(cluster: Cluster) -> list[Node]:
     """The cluster's own nodes, and as many new ones as its supplies can bring."""
     nodes = [node for node in cluster.nodes.values() if not node.source]
     for source in cluster.sources.values():
-        nodes += [source.sample] * source.supply.most
+        nodes += [source.sample] * max(1, source.supply.most)  # One that is held at none may be let grow again.
     return nodes
 
 

@@ -126,11 +126,12 @@ def _check_resources(cluster: Cluster, job: Job, spec: JobSpec, unit: Unit, task
             for task in (*tasks, None)
         )
         lacks = (
-            shortfall(need, supplies.foreseeable(cluster), need.selector.why_not)
+            found + supplies.explain(cluster, need.selector.seconds)
             for need in needs
             if not is_possible(cluster, need)
+            and (found := shortfall(need, supplies.foreseeable(cluster), need.selector.why_not))
         )
-        return next(filter(None, lacks), None)
+        return next(lacks, None)
 
     selectors = systems.choices(cluster, job, spec)
     systems.check(cluster, selectors, tasks)

@@ -21,12 +21,13 @@ _QUEUED = {"PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", 
 _ENDED = {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY"}
 _ENDED |= {"PREEMPTED", "REVOKED", "TIMEOUT"}
 _OWN_OPTIONS = {
-    "job-name -J": "the pool knows its allocations by their names",
-    "output -o error -e": "the pool reads what its allocations print",
-    "time -t": "the pool has a time limit of its own",
-    "nodes -N ntasks -n ntasks-per-node": "the pool says how many nodes an allocation has",
-    "cpus-per-task -c": "the pool says how many cores a node has",
-    "array -a wrap wait -W test-only requeue clusters -M uid export": "the pool would lose track of its allocations",
+    "--job-name -J": "the pool knows its allocations by their names",
+    "--output -o --error -e": "the pool reads what its allocations print",
+    "--time -t": "the pool has a time limit of its own",
+    "--nodes -N --ntasks -n --ntasks-per-node": "the pool says how many nodes an allocation has",
+    "--cpus-per-task -c": "the pool says how many cores a node has",
+    "--array -a --clusters -M --requeue --uid hetjob packjob": "the pool would lose track of its allocations",
+    "--wrap --wait -W --test-only": "the pool submits its own script, and must not wait for it",
 }
 
 
@@ -93,9 +94,8 @@ class Slurm:
     def _script(self, name: str) -> str:
         """The user's options are directives, so none can override a word of the command line or pass for a script."""
         pool = self._pool
-        directives = (
-            ["--exclusive"] * (not pool.cores) + ["--chdir=/"] + [shlex.join(pool.options)] * bool(pool.options)
-        )
+        options = shlex.join(pool.options).replace("\\", "\\\\")  # To sbatch, that is an escape within quotes too.
+        directives = ["--exclusive"] * (not pool.cores) + ["--chdir=/"] + [options] * bool(pool.options)
         pilot = [
             pool.python or text.escape(sys.executable),
             "-P",
@@ -160,7 +160,8 @@ def _sighting(job_id: str, state: str, detail: str) -> Sighting:
 
 
 def _check_option(word: str) -> None:
-    name = word[2:].partition("=")[0] if word.startswith("--") else word[:2] if word.startswith("-") else ""
+    """sbatch takes any beginning of a long option."""
+    given = word.partition("=")[0] if word.startswith("--") else word[:2] if word.startswith("-") else word
     for names, reason in _OWN_OPTIONS.items():
-        if name in names.split():
+        if any(name == given or (given.startswith("--") and name.startswith(given)) for name in names.split()):
             raise InvalidRequest(f"A pool cannot have the sbatch option {word}, as {reason}.")

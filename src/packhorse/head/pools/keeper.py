@@ -67,7 +67,8 @@ class Keeper:
             allocations=allocations,
         )
 
-    def hurry(self) -> None:
+    def hurry(self, *, patient: bool = True) -> None:
+        self._planner.patient &= patient
         self._planner.retry(time.monotonic())
         self._news.set()
 
@@ -112,6 +113,9 @@ class Keeper:
         demand = await self._head.ask(events.GaugeDemand(self.record.spec.name, self._status()))
         effects = self._planner.plan(demand, time.monotonic(), time.time(), stopping=self._head.stopping)
         on_change()
+        if any(isinstance(effect, planner.Cancel) for effect in effects):
+            # Only a commit can tell a head that it has been replaced, and that its strays are its successor's own.
+            self._stored = b""
         await self.save()
         await asyncio.gather(*(self._perform(effect) for effect in effects if effect != planner.Survey()))
         if planner.Survey() in effects:

@@ -69,6 +69,8 @@ class Planner:
     def __init__(self, record: PoolRecord, provider: str, now: float) -> None:
         self.record, self._provider = record, provider
         self.watches = {name: _Watch() for name in record.allocations}
+        self.patient = True
+        """Whether to wait for work to leave a node before its allocation is canceled."""
         self._strays: list[str] = []
         self._survey_at, self._survey_gap, self._survey_error = now, FIRST_SURVEY_GAP, ""
         self._surveyed = False
@@ -224,7 +226,7 @@ class Planner:
                 excess, unwanted = excess - size, unwanted - size
 
     def _wind_down(self, allocation: AllocationRecord, demand: Demand, now: float, leaving: bool) -> list[Effect]:
-        watch, removal = self.watches[allocation.name], self.record.removal
+        watch, forced = self.watches[allocation.name], bool(self.record.removal and self.record.removal.force)
         if allocation.state is State.DRAINING:
             nodes = {name: demand.nodes[name] for name in watch.joined}
             # An idle node is taken offline first, or it could be given work in the moment before it goes.
@@ -232,12 +234,12 @@ class Planner:
                 Drain(name, leaving) for name, node in nodes.items() if not node.offline or (leaving and node.busy)
             ]
             awaited = any(node.busy and (node.connected or not leaving) for node in nodes.values())
-            if awaited or not all(node.offline for node in nodes.values()):
+            if (awaited and self.patient and not forced) or not all(node.offline for node in nodes.values()):
                 return [*drains]
             self._end(allocation, now)
         if allocation.state is not State.ENDING:
             return []
-        if watch.gone or (watch.cancels and removal and removal.force):
+        if watch.gone or (watch.cancels and forced):
             return [Clear(allocation.name)]
         return [Cancel(allocation.name)] if now >= watch.cancel_at else []
 

@@ -85,7 +85,7 @@ class Pools:
         await self._loaded.wait()
         deadline = time.monotonic() + GIVE_BACK_SECONDS
         for keeper in self._keepers.values():
-            keeper.hurry()
+            keeper.hurry(patient=False)
         while self._has_allocations() and time.monotonic() < deadline:
             await asyncio.sleep(0.02)
         for keeper in list(self._keepers.values()):

@@ -1,0 +1,67 @@
+"""What the provider and the pilot make of Slurm's words, where a sandbox cannot produce them."""
+
+import asyncio
+import getpass
+import os
+
+import pytest
+
+from packhorse.cli import pilot
+from packhorse.model.errors import PackhorseError
+from packhorse.model.pools import AllocationState, Grant, Pool, Sighting
+from packhorse.slurm import grant, programs
+from packhorse.slurm.provider import Slurm
+
+
+def script(path, text):
+    path.write_text(f"#!/bin/sh\n{text}\n")
+    path.chmod(0o755)
+
+
+def provider(folder, **fields):
+    env = {"PATH": f"{folder}:{os.defpath}"}
+    return Slurm(Pool(name="a", time_limit=60, max_nodes=1, user=getpass.getuser(), env=env, **fields))
+
+
+def test_other_jobs_and_odd_reasons_do_not_disturb_a_survey(tmp_path):
+    (tmp_path / "queue").write_bytes(
+        b"1 PENDING packhorse-a-1f-1 (ReqNodeNotAvail, UnavailableNodes:n[1-2])\n"
+        b"2 RUNNING my \xff job\nof two lines n1\n"
+        b"3 RUNNING packhorse-a-2e-1 n1\n"
+        b"4 COMPLETING packhorse-a-1f-2 n2\n"
+        b"5 OUT_OF_MEMORY packhorse-a-1f-3 (OutOfMemory)\n"
+        b"6 NEWLY_INVENTED packhorse-a-1f-4 n[3-4]\n"
+    )
+    script(tmp_path / "squeue", f"cat {tmp_path}/queue")
+    assert asyncio.run(provider(tmp_path).survey("a-1f-")) == {
+        "a-1f-1": Sighting("1", AllocationState.QUEUED, "ReqNodeNotAvail, UnavailableNodes:n[1-2]"),
+        "a-1f-2": Sighting("4", AllocationState.ENDING, "COMPLETING"),
+        "a-1f-3": Sighting("5", None, "OUT_OF_MEMORY"),
+        "a-1f-4": Sighting("6", AllocationState.RUNNING, "n[3-4]"),
+    }
+
+
+def test_a_command_that_hangs_is_killed(tmp_path, monkeypatch):
+    monkeypatch.setattr(programs, "COMMAND_SECONDS", 0.1)
+    script(tmp_path / "squeue", "sleep 600")
+    with pytest.raises(PackhorseError, match="squeue did not answer"):
+        asyncio.run(provider(tmp_path).survey("a-1f-"))
+
+
+@pytest.mark.parametrize(
+    "word", ["-Jmine", "--job-name=x", "--array=1-3", "--arr=1-3", "-M", "--wrap", "-t5", "hetjob"]
+)
+def test_options_that_would_hide_an_allocation_are_refused(tmp_path, word):
+    with pytest.raises(PackhorseError, match="cannot have the sbatch option"):
+        asyncio.run(provider(tmp_path, options=("--time-min=5", "--nodelist=n1", word)).check())
+
+
+@pytest.mark.parametrize(("printed", "seconds"), [("59:30", 3570), ("2-01:00:05", 176_405), ("UNLIMITED", None)])
+def test_a_pilot_offers_what_its_allocation_holds(tmp_path, printed, seconds):
+    script(tmp_path / "squeue", f"echo {printed}")
+    variables = {"PATH": str(tmp_path), "SLURM_CPUS_ON_NODE": "3", "SLURM_MEM_PER_CPU": "100", "SLURM_NODEID": "1"}
+    granted = grant.read(variables | {"SLURM_GPUS_ON_NODE": "1", "CUDA_VISIBLE_DEVICES": "2"})
+    assert granted == Grant(rank=1, cores=3, memory_mb=300, gpus="2,", seconds_left=seconds)
+    offered = pilot.hardware(granted, 1000)
+    assert (len(offered.cores), offered.memory_mb, len(offered.gpus), offered.end_time) == (3, 300, 1, 1000)
+    assert not pilot.hardware(grant.read(variables | {"CUDA_VISIBLE_DEVICES": "0,1"}), 1000).gpus
