@@ -78,3 +78,12 @@ def test_with_true_run_times_no_job_starts_later_than_it_would_in_plain_order(se
     plain, backfilled = starts(0), starts(100)
     assert all(new <= old + 1 for old, new in zip(plain, backfilled, strict=True))
     assert sum(backfilled) < sum(plain)
+
+
+def test_a_running_job_grows_by_backfill_as_soon_as_a_core_is_free():
+    world = World(cores=5)
+    job(world, 2, 1000, limit=1000), job(world, 1, 5, limit=9)
+    growing = world.submit(TaskSpec("sleep 100", sweep=Sweep(1, 3)), runtime=300, priority=1000)
+    job(world, 5, 1)
+    world.advance(10)
+    assert [round(launch.time) for launch in world.launched(growing)] == [0, 0, 5]

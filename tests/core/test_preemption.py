@@ -197,3 +197,14 @@ def test_priority_outranks_fair_share():
     bob = sweep(world, 1, user="bob")
     world.advance(100)
     assert shares(world, ann, bob) == [2, 0]
+
+
+@pytest.mark.parametrize(("settings", "job"), [({}, {"priority": 3000}), ({"fair_share": True}, {"user": "bob"})])
+def test_idle_cores_of_a_minimum_go_to_a_claimant_without_waiting_for_a_run_to_end(settings, job):
+    world = World(cores=4, **settings)
+    holder = world.submit(TaskSpec("sleep 9999"), resources=Resources(4, 4))
+    world.advance(10)
+    assert world.cores_of(holder) == 4
+    claimant = wide(world, 3, **job)
+    world.advance(1)
+    assert shares(world, holder, claimant) == [1, 3]

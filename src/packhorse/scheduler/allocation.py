@@ -163,6 +163,10 @@ def index_job(cluster: Cluster, job: Job) -> None:
         if priority is not None:
             cluster.running.setdefault(priority, {})[job.id] = job
         job.listed_priority = priority
+    if job.holdings and job.idle_holdings:
+        cluster.idlers[job.id] = job
+    else:
+        cluster.idlers.pop(job.id, None)
     if bool(job.holdings and job.ready) != (job.id in cluster.elastic):
         if cluster.elastic.pop(job.id, None) is None:
             cluster.elastic[job.id] = job

@@ -43,6 +43,7 @@ class Claims:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._claims: list[Claim] = []
+        self._known, cluster.known_claims = cluster.known_claims, set()
         self.licenses: Counter[str] = Counter()
         self.cover_all_cores = False
         settings = cluster.settings
@@ -68,6 +69,11 @@ class Claims:
             admitted = placement.sizes_of(self._cluster, need.selector, need.unit).total()
             self.cover_all_cores |= admitted == self._cluster.capacity.nodes
         return claim
+
+    def is_new(self, claim: Claim) -> bool:
+        """Whether the last pass had none like it."""
+        self._cluster.known_claims.add(terms := (claim.job.id, claim.need, claim.turn[:3], bool(claim.job.held)))
+        return terms not in self._known
 
     def first_on(self, node: Node, gpus: bool) -> Claim | None:
         for claim in self._claims:
@@ -98,13 +104,12 @@ class Claims:
         return self._backfills and deep_enough and bool(cluster.free_cores or cluster.free_gpus)
 
     def rule_out(self, job: Job, needs: tuple[Need, ...]) -> bool:
-        """A quick way to know that serving a job that holds nothing would be in vain."""
+        """A quick way to know that serving a job with nothing idle would be in vain."""
         self._passed += bool(self._claims)
         if not self.cover_all_cores or job.unit is Unit.GPU:
             return False
-        if not (
-            self.look_further and job.spec.runtime and any(need.total <= self._cluster.free_cores for need in needs)
-        ):
+        fits = (need.total - job.held <= self._cluster.free_cores for need in needs)
+        if not (self.look_further and job.spec.runtime and any(fits)):
             return True
         return len(self._claims) == 1 and not self._is_gone_before(job, self._claims[0])
 

@@ -54,6 +54,7 @@ def _pass(cluster: Cluster, budget: int) -> int:
     # A job that holds nothing is reached through its line.
     restless = {job.id for job in touched.values() if job.holdings or job.changed_holdings}
     listed = restless.union(rank[-1] for rank in queue.fronts())
+    restless |= listed & cluster.idlers.keys()
     order, claims, index, pruned = Order(cluster), Claims(cluster), 0, False
     turns = [order.turn(cluster.jobs[job_id]) for job_id in listed]
     heapq.heapify(turns)
@@ -66,8 +67,16 @@ def _pass(cluster: Cluster, budget: int) -> int:
             held_before, opened_before = job.held, cluster.leases_opened
             _serve(cluster, job, turn, claims, budget, index)
             budget -= cluster.leases_opened - opened_before + (job.held != held_before)
-            if _wants_another_turn(cluster, job, turn, claims):
+            lifecycle.settle(cluster)
+            lacking = _file(cluster, job)
+            if lacking and all(need.total > turn.cap for need in lacking.needs):  # Only its turn's cap stopped it.
                 heapq.heappush(turns, order.turn(job, after=turn))
+            elif lacking and (claim := _stake(cluster, job, lacking, turn, claims)) and claims.is_new(claim):
+                for idler in _idlers_in_the_way(cluster, claim, listed):
+                    if (its_turn := order.turn(idler)) > turn:
+                        listed.add(idler.id)
+                        restless.add(idler.id)
+                        heapq.heappush(turns, its_turn)
         looking = claims and claims.look_further
         follower = line and (looking or queue.shape_of(job.id) != line) and queue.behind(job.rank, line)
         if follower and follower[-1] not in listed:
@@ -83,15 +92,17 @@ def _pass(cluster: Cluster, budget: int) -> int:
     return budget
 
 
-def _wants_another_turn(cluster: Cluster, job: Job, turn: Turn, claims: Claims) -> bool:
-    """True if only the cap of its turn stopped the job. If it lacked anything else, it stakes its claim."""
-    lifecycle.settle(cluster)
-    line = _file(cluster, job)
-    if line and all(need.total > turn.cap for need in line.needs):
-        return True
-    if line and (turn.round is not Round.REST or cluster.settings.mode is Mode.QUEUED or job.blocks_queue):
-        _insist(cluster, claims.stake(job, line.needs, turn), claims)
-    return False
+def _stake(cluster: Cluster, job: Job, line: Line, turn: Turn, claims: Claims) -> Claim | None:
+    if turn.round is Round.REST and cluster.settings.mode is not Mode.QUEUED and not job.blocks_queue:
+        return None
+    _insist(cluster, claim := claims.stake(job, line.needs, turn), claims)
+    return claim
+
+
+def _idlers_in_the_way(cluster: Cluster, claim: Claim, listed: set[int]) -> list[Job]:
+    """A job that wants nothing is in no line, and its next event may be a week away."""
+    unlisted = (job for job in cluster.idlers.values() if job.id not in listed)
+    return [job for job in unlisted if preemption.floor(cluster, job, claim.job, claim.turn) < job.held]
 
 
 def _file(cluster: Cluster, job: Job) -> Line | None:

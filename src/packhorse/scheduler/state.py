@@ -5,7 +5,7 @@ Collections whose order matters are dicts, never sets of objects, so that the sa
 
 import math
 from collections import Counter, OrderedDict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from enum import Enum, auto
 
 from msgspec import Struct, field
@@ -395,6 +395,10 @@ class Cluster(ClusterRecord, kw_only=True):
     """The jobs that hold anything, by priority."""
     elastic: dict[int, Job] = {}
     """Those of them that have work waiting."""
+    idlers: dict[int, Job] = {}
+    """Those that kept idle units when they were last served."""
+    known_claims: set[Hashable] = set()
+    """What the idlers were asked to make way for in the last pass."""
     endings: list[tuple[float, int]] = []
     """Those that have a run-time limit, as `ends_at` and id, in order."""
     shares: dict[str, Share] = {}

@@ -43,12 +43,13 @@ def line_of(cluster: Cluster, job: Job, needs: tuple[Need, ...]) -> Line | None:
         return None
     settings = cluster.settings
     entitlements = settings.pools_enabled or settings.mode is Mode.BALANCED
+    unlike_others = job.blocks_queue or job.idle_holdings or (job.held and (entitlements or job.spec.licenses))
     return Line(
         needs,
         job.run_as if settings.fair_share else "",
         pools.name_of(job) if settings.pools_enabled else "",
         job.spec.licenses,
-        job.id if job.blocks_queue or (job.held and (entitlements or job.spec.licenses)) else 0,
+        job.id if unlike_others else 0,
     )
 
 
