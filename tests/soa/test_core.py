@@ -132,6 +132,15 @@ def test_a_call_that_kills_hosts_fails_alone_past_the_limit():
     assert b"7.1.3" in lost.payload
 
 
+def test_the_target_is_set_again_to_end_the_back_off_only_for_a_host_that_was_lost_in_a_call():
+    bench = Bench(hosts=2)
+    bench.request(1)
+    bench.tell(events.Left(1))
+    assert bench.orders == []
+    bench.tell(events.Left(2))
+    assert bench.orders == [Resize(1)]
+
+
 def test_a_leaving_host_hands_back_for_nothing_and_finishes_its_call():
     bench = Bench(hosts=1, message_resend_limit=0)
     bench.request(20)

@@ -1,5 +1,7 @@
 """What a host does when it cannot connect, with a stand-in for the network, the clock and the head."""
 
+import socket
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
@@ -28,6 +30,7 @@ def world(monkeypatch):
         world.now += seconds
 
     monkeypatch.setenv("CCP_JOBID", "7")
+    monkeypatch.setattr(dialing, "CONNECT_SECONDS", 120)
     monkeypatch.setattr(dialing, "Channel", connect)
     monkeypatch.setattr(dialing, "time", SimpleNamespace(monotonic=lambda: world.now, sleep=sleep))
     monkeypatch.setattr(dialing, "endpoints", SimpleNamespace(find=lambda: None))
@@ -47,3 +50,15 @@ def test_it_cancels_the_job_only_after_a_live_broker_could_have_excluded_its_nod
     with pytest.raises(PackhorseError, match="broker has gone"):
         dialing.reach(TICKET, Hello("n1", 1))
     assert world.canceled_at == canceled_at
+
+
+@pytest.mark.parametrize("dying", [False, True])
+def test_a_listener_is_no_proof_of_a_broker_however_long_it_takes_to_die(world, dying):
+    with ThreadPoolExecutor(1) as thread, socket.create_server(("127.0.0.1", 0)) as listener:
+        probing = thread.submit(dialing.cancel_job_if_orphaned, listener.getsockname())
+        with listener.accept()[0] as connection:
+            listener.close()
+            if not dying:
+                connection.sendall(b"greeting")
+        probing.result()
+    assert (world.canceled_at is not None) == dying

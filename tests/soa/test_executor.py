@@ -1,5 +1,7 @@
+import asyncio
 import os
 import re
+import signal
 import sys
 import threading
 import time
@@ -30,6 +32,12 @@ executor = packhorse.Executor(1)
 print(executor.submit(moved, Point(1)).result() == Point(3), executor.job_id)
 executor.submit(late)
 """
+WAITING_SCRIPT = """
+import packhorse
+executor = packhorse.Executor(1, python="./wrapper")
+print(executor.job_id, flush=True)
+executor.submit(abs, 1).result()
+"""
 
 
 def holder():
@@ -42,6 +50,10 @@ def holder():
         return name
 
     return hold
+
+
+async def in_executor(executor, *call):
+    return await asyncio.get_running_loop().run_in_executor(executor, *call)
 
 
 def test_it_runs_functions_as_any_executor_does(services):
@@ -61,8 +73,9 @@ def test_it_runs_functions_as_any_executor_does(services):
         assert "cannot pickle" in str(executor.submit(lambda: threading.Lock()).exception())
 
         executor.submit(time.sleep, 0.01).add_done_callback(
-            lambda _: threading.current_thread() is threading.main_thread() or sys.exit()
+            lambda _: threading.current_thread() is threading.main_thread() or pytest.fail("Not an Exception")
         )
+        assert asyncio.run(in_executor(executor, abs, -2)) == 2
         chained = futures.Future()
         executor.submit(abs, -1).add_done_callback(lambda done: chained.set_result(executor.submit(str, done.result())))
         assert chained.result(60).result(60) == "1"
@@ -102,6 +115,17 @@ def test_a_script_uses_its_own_classes_and_modules_and_its_calls_finish_before_i
     Path("code/script.py").write_text(SCRIPT)
     same, job_id = services.run(sys.executable, "code/script.py").stdout.split()
     assert (same, Path("late").exists(), services.info(int(job_id)).state) == ("True", True, "Finished")
+
+
+def test_a_python_that_is_no_host_is_reported_and_ctrl_c_does_not_wait_for_the_calls(services):
+    Path("wrapper").write_text("#!/bin/sh\necho No licence")
+    Path("wrapper").chmod(0o755)
+    with services.started(sys.executable, "-c", WAITING_SCRIPT) as client:
+        job_id = int(client.stdout.readline())
+        assert client.stderr.readline().endswith(b"will be tried again: No licence\n")
+        client.send_signal(signal.SIGINT)
+        client.wait(120)
+    assert services.info(job_id).state == "Finished"
 
 
 def test_the_examples_in_the_manual_run(services):

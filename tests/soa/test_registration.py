@@ -37,6 +37,7 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, data):
         (b'Service = "a:b"\nResendLimit = 1', "Did you mean MessageResendLimit"),
         (b'Service = "a:b"\nEndpointNotFoundRetryPeriod = 300000', "EndpointNotFoundRetryPeriod.*in seconds"),
         (b'Service = "a:b"\nEndpointNotFoundRetryPeriod = 0', "> 0"),
+        (b'Service = "a:b"\nEnvironmentVariables.DEBUG = true', "value of DEBUG .* in quotes"),
         (b'Service = "caf\xe9:b"', "Save the file as UTF-8"),
         pytest.param(b"#" * 70_000, "at most 64 KiB", id="large"),
     ],
@@ -45,6 +46,14 @@ def test_a_bad_file_is_refused_with_its_name_and_the_cause(tmp_path, data, probl
     (tmp_path / "bad.toml").write_bytes(data)
     with pytest.raises(InvalidRequest, match=f"bad.toml: .*{problem}"):
         registration.find("bad", str(tmp_path))
+
+
+@pytest.mark.parametrize("python", ["python3", "/usr/bin/python3", "venv/bin/python"])
+def test_a_relative_python_is_beside_the_file_and_a_variable_may_be_a_number(tmp_path, python):
+    (tmp_path / "a.toml").write_text(f'Service = "a:b"\nPython = "{python}"\nEnvironmentVariables.THREADS = 1')
+    found = registration.find("a", str(tmp_path))
+    assert found.python == python.replace("venv", f"{tmp_path}/venv")
+    assert found.environment_variables == {"THREADS": "1"}
 
 
 def test_the_first_folder_that_has_the_name_wins(tmp_path):

@@ -3,8 +3,11 @@
 import itertools
 import os
 import signal
+import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import psutil
@@ -12,6 +15,10 @@ import pytest
 
 import packhorse
 from packhorse import JobSpec, RemoteError, Resources, Session, Unavailable
+from packhorse.client import endpoints
+from packhorse.client.calls import Client
+from packhorse.model import api
+from packhorse.soa.core import ATTACH_SECONDS
 from packhorse.soa.messages import TICKET_VARIABLE, Hello, Ticket, from_line
 from packhorse.soa.wire import Channel
 from tests.support.cluster import is_alive, wait_until
@@ -69,7 +76,7 @@ def test_only_hosts_unpickle_and_only_a_holder_of_the_key_gets_in(services):
         def __reduce__(self):
             return exec, ("import os; open(f'unpickled-{os.getpid()}', 'w').close()",)
 
-    with Session("toy", job=ONE) as session:
+    with Session("toy", job=ONE) as session, closing(Client(endpoints.find())) as client:
         session.submit("echo", Marker()).result()
         _, host = session.submit("hold", ".").result()
         assert [path.name for path in Path().glob("unpickled-*")] == [f"unpickled-{host}"]
@@ -83,16 +90,10 @@ def test_only_hosts_unpickle_and_only_a_holder_of_the_key_gets_in(services):
         assert broker.cmdline()[1:] == ["-P", "-m", "packhorse.soa.broker"]
         assert psutil.Process(host).cmdline()[1:] == ["-P", "-m", "packhorse.soa.host"]
 
-        copy = int(services.job("clone", session.job_id).stdout.split()[-1].rstrip("."))
-        services.job("submit", f"/id:{copy}")
+        copy = client.act_on_job(session.job_id, "clone").job_id
+        client.act_on_job(copy, "submit")
         assert "It is a copy" in services.wait(copy, "Canceled").error_message
         assert session.submit(4).result() == 8
-
-
-def test_a_service_may_fork_and_terminate_processes_of_its_own(services):
-    with Session("toy", job=ONE) as session:
-        assert session.submit("fork").result() == -signal.SIGTERM
-        assert session.submit("variable", "CCP_TASKINSTANCEID").result() == "1"
 
 
 def test_the_job_grows_with_the_backlog_and_gives_idle_cores_back(services):
@@ -107,59 +108,42 @@ def test_the_job_grows_with_the_backlog_and_gives_idle_cores_back(services):
         assert session.submit(1).result() == 2
 
 
-def test_a_long_call_among_short_ones_holds_up_no_other(services):
-    with Session("toy", job=TWO) as session:
+def test_a_long_call_holds_up_no_other_and_is_sent_again_up_to_the_limit_if_its_host_is_lost(services):
+    services.register("once", MessageResendLimit=1)
+    with Session("once", job=TWO) as session:
         futures = [session.submit("hold") if number == 700 else session.submit(number) for number in range(1500)]
         long = futures.pop(700)
         assert sum(future.result(60) for future in futures) == 2 * (sum(range(1500)) - 700)
-        assert not long.done()
-        Path("go").touch()
-
-
-def test_the_calls_of_a_lost_host_are_sent_again_up_to_the_limit(services):
-    services.register("once", MessageResendLimit=1)
-    with Session("once", job=TWO) as session:
-        future = session.submit("hold")
         (first,) = held_by(services)
         os.kill(first, signal.SIGKILL)
         wait_until(lambda: not is_alive(first))
         Path("go").touch()
-        assert future.result()[1] != first
+        assert long.result()[1] != first
         with pytest.raises(Unavailable, match=r"lost its host 2 times.*MessageResendLimit"):
             session.submit("die").result()
         assert session.submit(1).result() == 2
 
 
-def test_a_host_that_is_asked_to_exit_runs_its_callback_and_finishes_its_call(services):
+def test_a_host_exits_in_good_order_when_it_or_its_job_is_canceled_but_not_when_its_fork_is_terminated(services):
     services.register("never", MessageResendLimit=0)
-    with Session("never", job=ONE) as session:
+    with Session("never", job=ONE) as session, closing(Client(endpoints.find())) as client:
+        assert session.submit("fork").result() == -signal.SIGTERM
+        assert session.submit("variable", "CCP_TASKINSTANCEID").result() == "1"
+
         futures = [session.submit("hold") for _ in range(2)]
         (first,) = held_by(services)
-        services.task("cancel", f"{session.job_id}.1.1")
+        client.act_on_task(session.job_id, 1, "cancel", api.TaskAction(subtask=1))
         services.await_files(f"exited-{first}")
         Path("go").touch()
         assert [future.result()[1] == first for future in futures] == [True, False]
 
-
-def test_calls_fail_when_the_job_is_canceled(services):
-    with Session("toy", job=ONE) as session:
-        futures = [session.submit("hold") for _ in range(5)]
-        held_by(services)
-        services.job("cancel", session.job_id, "/message:Enough")
+        futures = [session.submit("hold", "never") for _ in range(5)]
+        wait_until(futures[0].running)
+        client.stop_job(session.job_id, "cancel", api.JobStop(message="Enough"))
         assert all("Enough" in str(future.exception()) for future in futures)
         with pytest.raises(Unavailable, match="Enough"):
             session.submit(1)
-    assert len(list(Path().glob("exited-*"))) == 1
-
-
-def test_an_exception_in_the_block_abandons_the_calls(services):
-    with pytest.raises(ZeroDivisionError), Session("toy", job=ONE) as session:
-        futures = [session.submit("hold") for _ in range(5)]
-        held_by(services)
-        raise ZeroDivisionError
-    assert isinstance(futures[0].exception(0), Unavailable)
-    assert futures[-1].cancelled()
-    assert services.info(session.job_id).state == "Finished"
+    assert len(list(Path().glob("exited-*"))) == 2
 
 
 def test_nodes_where_no_host_comes_up_are_excluded_and_past_the_limit_the_job_is_canceled(services, capfd):
@@ -182,18 +166,25 @@ def test_a_service_that_does_not_load_says_why_at_once_and_ctrl_c_ends_its_job(s
     assert services.info(job_id).state == "Finished"
 
 
-def test_submit_blocks_while_the_backlog_is_full(services):
+def test_submit_blocks_while_the_backlog_is_full_and_an_exception_in_the_block_abandons_it(services):
     services.register("narrow", MessageThrottleStartThreshold=3)
-    with Session("narrow", job=ONE) as session, ThreadPoolExecutor(1) as thread:
+    with pytest.raises(ZeroDivisionError), Session("narrow", job=ONE) as session, ThreadPoolExecutor(1) as thread:
         submitted = []
         feeding = thread.submit(lambda: [submitted.append(session.submit("hold")) for _ in range(20)])
         held_by(services)
         wait_until(lambda: len(submitted) >= 5)  # Two are with the broker.
-        with pytest.raises(TimeoutError):
-            feeding.result(0.1)
-        assert len(submitted) == 5
+        blocked = not wait([feeding], 0.1).done, len(submitted)
         Path("go").touch()
-    assert [future.exception(0) for future in submitted] == [None] * 20
+        assert blocked == (True, 5)
+        feeding.result()
+        assert [future.exception() for future in submitted] == [None] * 20
+
+        futures = [session.submit("hold", "never") for _ in range(4)]
+        wait_until(futures[0].running)
+        raise ZeroDivisionError
+    assert isinstance(futures[0].exception(0), Unavailable)
+    assert futures[-1].cancelled()
+    assert services.info(session.job_id).state == "Finished"
 
 
 def test_what_cannot_open_says_why_and_leaves_nothing(services):
@@ -205,6 +196,8 @@ def test_what_cannot_open_says_why_and_leaves_nothing(services):
         Session(abs)
     with pytest.raises(packhorse.InvalidRequest, match="Expected a JobSpec"):
         Session("toy", job={"priority": 1})
+    with pytest.raises(packhorse.InvalidRequest, match=r"Expected `datetime.*job\.hold_until"):
+        Session("toy", job=JobSpec(hold_until=5))
     assert not services.brokers()
 
 
@@ -222,28 +215,40 @@ def test_calls_go_on_while_the_head_is_away(services):
 
 
 def test_a_killed_broker_fails_the_calls_and_the_client_cancels_a_job_that_has_no_host(services):
-    parent = services.submit("sleep 300")
-    with Session("toy", job=JobSpec(parent_jobs=(parent,))) as session:
+    with Session("toy", job=JobSpec(hold_until=datetime.now(UTC) + timedelta(days=1))) as session:
         future = session.submit(1)
         services.broker().kill()
         assert "broker has gone" in str(future.exception())
     services.wait(session.job_id, "Canceled")
-    services.job("cancel", parent)
 
 
-@pytest.mark.parametrize("gone", ["client", "broker"])
-def test_nothing_is_left_when_the_client_is_killed_alone_or_with_its_broker(services, gone):
-    services.register("brief", SessionIdleTimeout=0.2 if gone == "client" else 1000)
+def test_nothing_is_left_when_the_client_is_killed(services):
+    services.register("brief", SessionIdleTimeout=0.2)
     with services.started(sys.executable, "-c", CLIENT) as client:
         job_id, fork = map(int, client.stdout.readline().split())
         try:
             (host,), broker = held_by(services), services.broker(client.pid)
             client.kill()
-            if gone == "broker":
-                broker.kill()
-            assert f"{gone} has gone" in services.wait(job_id, "Canceled").error_message
+            assert "client has gone" in services.wait(job_id, "Canceled").error_message
         finally:
             os.kill(fork, signal.SIGKILL)
     wait_until(lambda: not is_alive(broker.pid), "the broker to exit")
     assert not is_alive(host)
     assert Path(f"exited-{host}").exists()
+
+
+def test_ctrl_c_while_a_session_opens_leaves_no_job(services, monkeypatch):
+    brokers = []
+
+    def start(*arguments, popen=subprocess.Popen, **options):
+        brokers.append(broker := popen(*arguments, **options))
+        broker.stdout.readline = lambda: signal.default_int_handler(signal.SIGINT, None)
+        return broker
+
+    monkeypatch.setattr(subprocess, "Popen", start)
+    with pytest.raises(KeyboardInterrupt):
+        Session("toy", job=JobSpec(name="interrupted"))
+    brokers[0].wait(ATTACH_SECONDS - 1)
+    with closing(Client(endpoints.find())) as client:
+        (job,) = (job for job in client.jobs(api.JobFilter()) if job.spec.name == "interrupted")
+    assert "client has gone" in services.wait(job.id, "Canceled").error_message

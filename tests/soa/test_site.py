@@ -90,6 +90,7 @@ def test_the_prefix_picks_the_network_and_hosts_end_a_job_whose_client_and_broke
     info = site.client().wait(job_id, 60)
     assert (info.state, "broker has gone" in info.error_message) == ("Canceled", True)
     assert not any(map(is_alive, hosts))
+    assert all((site.work / f"exited-{pid}").exists() for pid in hosts)
 
 
 def test_a_remote_client_is_reached_where_it_reaches_the_head_and_outlasts_a_node(site):

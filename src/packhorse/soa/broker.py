@@ -10,14 +10,15 @@ from contextlib import suppress
 from itertools import count
 from typing import cast
 
+from msgspec import ValidationError
 from msgspec.structs import replace
 
 from packhorse.client import endpoints
 from packhorse.client.calls import Client
 from packhorse.model import api
-from packhorse.model.errors import PackhorseError, Unavailable
+from packhorse.model.errors import InvalidRequest, PackhorseError, Unavailable
 from packhorse.soa import events
-from packhorse.soa.core import Broker
+from packhorse.soa.core import CLIENT_GONE, Broker
 from packhorse.soa.messages import TICKET_VARIABLE, Attach, Opening, Plan, from_line, to_line
 from packhorse.soa.steward import Steward, stop_job, warn
 from packhorse.soa.wire import INTRODUCTION_SECONDS, Stranger, Wire, tune
@@ -60,7 +61,7 @@ class Shell:
             match effect:
                 case events.Send(peer, message) if connection := self.connections.get(peer):
                     if not connection.transport.is_closing():
-                        connection.transport.write(connection.wire.seal(message))
+                        connection.transport.write(memoryview(connection.wire.seal(message)))  # Sliced with no copy.
                 case events.HangUp(peer) if connection := self.connections.get(peer):
                     connection.transport.abort()
                 case events.Resize() | events.Retire() | events.Exclude():
@@ -100,6 +101,13 @@ class Connection(asyncio.Protocol):
         self._shell.tell(events.Left(self._peer))
 
 
+def _read_plan(line: str) -> Plan:
+    try:
+        return from_line(line, Plan)
+    except ValidationError as error:  # Nothing has checked the caller's JobSpec yet.
+        raise InvalidRequest(f"{error}.".replace("$.", "")) from None
+
+
 def _listen(address: str) -> socket.socket:
     if sys.platform != "win32":  # Each host takes a descriptor.
         import resource
@@ -118,9 +126,13 @@ def _submit(client: Client, plan: Plan, port: int) -> int:
     return client.create_job(api.NewJob(spec=replace(plan.job, target_resources=1), tasks=[task])).job_id
 
 
-def _answer(opening: Opening) -> None:
-    with suppress(OSError):  # If the client has gone already, the core will notice that it never came.
+def _answer(opening: Opening) -> bool:
+    """Whether the client is still waiting to hear. Ctrl-C may have ended that."""
+    try:
         os.write(sys.stdout.fileno(), f"{to_line(opening)}\n".encode())
+    except OSError:
+        return False
+    return True
 
 
 async def _serve(plan: Plan, client: Client, job_id: int, listener: socket.socket) -> None:
@@ -131,16 +143,18 @@ async def _serve(plan: Plan, client: Client, job_id: int, listener: socket.socke
 def main() -> None:
     if not (line := sys.stdin.readline()):
         return
-    plan = from_line(line, Plan)
     try:
+        plan = _read_plan(line)
         client, listener = Client(endpoints.find(plan.scheduler, plan.token)), _listen(plan.listen_on)
         port = listener.getsockname()[1]
         job_id = _submit(client, plan, port)
     except PackhorseError as error:
         _answer(Opening(status=error.status, error=str(error)))
     else:
-        _answer(Opening(job_id=job_id, port=port))
-        asyncio.run(_serve(plan, client, job_id, listener))
+        if _answer(Opening(job_id=job_id, port=port)):
+            asyncio.run(_serve(plan, client, job_id, listener))
+        else:
+            stop_job(client, job_id, CLIENT_GONE)
 
 
 if __name__ == "__main__":

@@ -21,6 +21,7 @@ MAX_BATCH = 500
 GROWTH = 4
 """Neither a batch nor the job grows by more than this factor on what has been seen to work."""
 ATTACH_SECONDS = 60
+CLIENT_GONE = "The session's client has gone."
 
 
 class _Host(Struct):
@@ -63,7 +64,7 @@ class Broker:
             case events.Left(peer) if peer == self._client:
                 self._lose_client()
             case events.Tick() if self._deadline is not None and now >= self._deadline:
-                self._end("The session's client has gone.", failed=True)
+                self._end(CLIENT_GONE, failed=True)
             case events.Tick():
                 self._resize()
             case events.Survey():
@@ -159,6 +160,8 @@ class Broker:
     def _lose_host(self, peer: int) -> None:
         host = self._hosts[peer]
         self._dismiss(peer)
+        if host.calls:  # The service did load, so the scheduler must not take this for a crash loop, and back off.
+            self._effects.append(Resize(self._target))
         for call in reversed(host.calls.values()):
             losses = self._losses[call.id] = self._losses.get(call.id, 0) + 1
             if losses <= self._policy.message_resend_limit:

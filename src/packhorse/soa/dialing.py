@@ -51,10 +51,11 @@ def reach(ticket: Ticket, hello: Hello) -> Channel:
 
 def cancel_job_if_orphaned(address: tuple[str, int]) -> None:
     """For a host whose connection has just ended. A refusal from where the broker was leaves no doubt."""
-    for pause in (0, 0.2):  # A process that is dying may still have its listener.
-        time.sleep(pause)
+    for _ in range(2):  # A process that is dying may still have its listener, but resets where a broker would greet.
         try:
-            socket.create_connection(address, CONNECT_SECONDS).close()
+            with socket.create_connection(address, CONNECT_SECONDS) as probe:
+                if probe.recv(1):
+                    return
         except ConnectionRefusedError:
             _give_up(_GONE)
             return

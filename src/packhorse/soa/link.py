@@ -124,7 +124,8 @@ class Link:
                 raise
 
     def _at_exit(self) -> None:
-        self.close(abandon=not self._finish_at_exit)
+        interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt) and not hasattr(sys, "ps1")
+        self.close(abandon=interrupted or not self._finish_at_exit)
         self.wait()
 
     def _send(self) -> None:
@@ -184,7 +185,7 @@ class Link:
             if self._waiting or self._closing:
                 self._sendable.notify()
         for future, reply in zip(futures, message.replies, strict=True):
-            with suppress(SystemExit):  # From a callback. A future guards us against the other exceptions.
+            with suppress(BaseException):  # From a callback. A future guards us only against an Exception.
                 pickling.settle(future, reply)
 
     def _fail_the_rest(self, reason: str) -> None:
@@ -195,7 +196,7 @@ class Link:
             futures, self._sent = list(self._sent.values()), {}
             self._sendable.notify()
         for future in futures:
-            with suppress(SystemExit):
+            with suppress(BaseException):
                 future.set_exception(SessionEnded(reason))
 
 

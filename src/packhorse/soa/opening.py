@@ -32,7 +32,7 @@ def open_service(name: str, job: JobSpec, scheduler: str | None, token: str | No
 def open_functions(python: str, job: JobSpec, scheduler: str | None, token: str | None) -> Link:
     client = Client(endpoints.find(scheduler, token))
     functions = Functions("{}.{}".format(*sys.version_info), [os.path.abspath(folder) for folder in sys.path])
-    unregistered = Registration(service="", python=python)
+    unregistered = Registration(service="", python=registration.anchored(os.fspath(python), os.getcwd()))
     return Link(client, _plan(client, functions, unregistered, job, scheduler, token), finish_at_exit=True)
 
 

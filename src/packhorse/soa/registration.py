@@ -53,6 +53,12 @@ def folders(search_path: str) -> list[str]:
     return list(dict.fromkeys(os.path.abspath(os.path.expanduser(folder)) for folder in named if folder))
 
 
+def anchored(program: str, folder: str) -> str:
+    """A relative path is taken from `folder`, as a host starts elsewhere. A bare name is left to the node's PATH."""
+    relative = os.path.dirname(program) and not program.startswith("/")
+    return os.path.normpath(os.path.join(folder, os.path.expanduser(program))) if relative else program
+
+
 def listing(search_path: str) -> list[Entry]:
     """Every registration, in the order of the search."""
     entries, winners = [], dict[str, str]()
@@ -113,7 +119,7 @@ def _read(file: str) -> Registration:
         raise InvalidRequest(f"Service must be module:object, such as pricing:price, and not {found.service!r}.")
     home = os.path.dirname(file)
     path = [os.path.normpath(os.path.join(home, folder)) for folder in (*found.path, ".")]
-    return msgspec.structs.replace(found, path=path)
+    return msgspec.structs.replace(found, path=path, python=anchored(found.python, home))
 
 
 def _parse(file: str) -> dict[str, Any]:
@@ -141,5 +147,17 @@ def _respelled(table: dict[str, Any]) -> dict[str, Any]:
             raise InvalidRequest(f"There is no setting {key!r}.{suggestion(key, known.values())}")
         if name in respelled:
             raise InvalidRequest(f"{name} is set twice.")
-        respelled[name] = [value] if name == "Path" and isinstance(value, str) else value
+        respelled[name] = _widened(name, value)
     return respelled
+
+
+def _widened(name: str, value: Any) -> Any:
+    """One folder needs no list, and `OMP_NUM_THREADS = 1` no quotes."""
+    if name == "Path" and isinstance(value, str):
+        return [value]
+    if name == "EnvironmentVariables" and isinstance(value, dict):
+        for variable, each in value.items():
+            if type(each) not in (str, int):
+                raise InvalidRequest(f"The value of {variable} in {name} must be in quotes.")
+        return {variable: str(each) for variable, each in value.items()}
+    return value

@@ -105,5 +105,9 @@ def _hosts(results: list[api.Result]) -> list[Run]:
 
 
 def _failure(result: api.Result) -> str:
+    """A host that nobody stopped has failed even if it exits with 0, as a script that stands for Python may."""
+    unasked = result.state is TaskState.FINISHED and not result.error_message
+    if result.state is not TaskState.FAILED and not unasked:
+        return ""
     output = result.output.decode(errors="replace").strip()
-    return f"{result.error_message}\n{output}".strip() if result.state is TaskState.FAILED else ""
+    return f"{result.error_message or 'It exited with 0.'}\n{output}".strip()

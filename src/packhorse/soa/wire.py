@@ -62,8 +62,7 @@ class Wire:
                 raise Stranger("what answers does not have the session's key")
             if len(buffer) < end:
                 break
-            messages.append(self._open(buffer[_LENGTH_BYTES:end]))
-            del buffer[:end]
+            messages.append(self._take_frame(end))
         return messages
 
     def _hear_greeting(self, theirs: bytes) -> None:
@@ -73,9 +72,13 @@ class Wire:
         self._incoming = AESGCM(hmac.digest(self._key, self._other_end + theirs + self.greeting, "sha256"))
         self.greeted = True
 
-    def _open(self, frame: bytearray) -> Any:
+    def _take_frame(self, end: int) -> Any:
+        """It may be a gigabyte, so no more than two copies exist at once."""
         try:
-            message = self._decoder.decode(self._incoming.decrypt(next(self._received).to_bytes(12), frame, None))
+            with memoryview(self._buffer)[_LENGTH_BYTES:end] as frame:
+                opened = self._incoming.decrypt(next(self._received).to_bytes(12), frame, None)
+            del self._buffer[:end]
+            message = self._decoder.decode(opened)
         except (InvalidTag, DecodeError):
             raise Stranger("what answers does not have the session's key") from None
         self._limit = _FRAME_BYTES
