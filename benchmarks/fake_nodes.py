@@ -1,6 +1,7 @@
 """Node managers that run nothing. Each joins over TLS and drives the real node core, so the head cannot tell.
 
 Usage: fake_nodes.py HEAD NODES SLOTS SECONDS, with a join token on standard input. Every sub-task takes SECONDS.
+In a task named "flaky", one in a thousand fails.
 """
 
 import asyncio
@@ -34,7 +35,11 @@ async def run_node(session: aiohttp.ClientSession, gate: asyncio.Semaphore, name
     node, loop, outbox = core.NodeCore({}), asyncio.get_running_loop(), asyncio.Queue()
 
     def finish(order: Start, began: float) -> None:
-        results = [Result(number, Outcome.EXITED, 0, "", began, seconds or INSTANT) for number in order.numbers]
+        flaky = order.task.name == "flaky"
+        results = [
+            Result(number, Outcome.EXITED, int(flaky and number % 1000 == 0), "", began, seconds or INSTANT)
+            for number in order.numbers
+        ]
         handle(Report(order.lease, results))
 
     def handle(event: core.Event) -> None:

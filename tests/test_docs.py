@@ -15,7 +15,7 @@ def test_the_reference_is_current():
 def test_every_link_leads_somewhere():
     for page in PAGES:
         for path, anchor in re.findall(r"\]\(([^)#]*)(?:#([^)]*))?\)", page.read_text()):
-            text = (page.parent / path if path else page).read_text()
+            text = (page.parent / path if path else page).read_text(errors="replace")
             headings = [re.sub(r"[^\w-]", "", title.lower().replace(" ", "-")) for title in re.findall("#+ (.*)", text)]
             assert not anchor or anchor in headings, (page.name, path, anchor)
 

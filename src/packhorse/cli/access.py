@@ -8,7 +8,6 @@ from pathlib import Path
 import click
 
 from packhorse.cli import display
-from packhorse.cli.console import web
 from packhorse.cli.head import join_token
 from packhorse.cli.options import connect, json_option, print_json, read_token, scheduler_option, seconds
 from packhorse.client import logins
@@ -112,4 +111,4 @@ def backup(path: Path) -> None:
 
 
 token.add_command(join_token)
-COMMANDS = (login, logout, web, token, audit, backup)
+COMMANDS = (login, logout, token, audit, backup)

@@ -9,6 +9,7 @@ import click
 from click.shell_completion import get_completion_class
 
 from packhorse.cli import SLURM_TOOLS, TOOLS, access, cluster, guarded, jobs, report, run, run_tool, system
+from packhorse.cli.console import web
 from packhorse.cli.head import head
 from packhorse.cli.join import join
 from packhorse.cli.options import connect, scheduler_named, scheduler_option
@@ -130,6 +131,7 @@ for _command in (*cluster.COMMANDS, *run.COMMANDS, *jobs.COMMANDS, *access.COMMA
     packhorse.add_command(_command)
 packhorse.add_command(report.report)
 packhorse.add_command(pool)
+packhorse.add_command(web)
 packhorse.add_command(system.windows_service)
 for _name, _about in TOOLS.items():
     packhorse.add_command(_passing_through(_name, _about))

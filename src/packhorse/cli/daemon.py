@@ -113,8 +113,8 @@ def main() -> None:
     os.set_inheritable(lock, False)
     os.write(lock, str(os.getpid()).encode())
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    services.start_logging()
     try:
+        services.start_logging()
         uvloop.run(_serve(Home(root), daemon, lock))
     except* PackhorseError as errors:
         log.error("%s%s", personal.FAILURE_PREFIX, errors.exceptions[0])

@@ -1,13 +1,26 @@
-"""A daemon's log as JSON lines."""
+"""The form of a daemon's log: lines of text, or of JSON."""
 
 import json
 import logging
+import os
 from datetime import UTC, datetime
+
+from packhorse.model.errors import InvalidRequest
 
 _STANDARD = vars(logging.makeLogRecord({})).keys() | {"message", "asctime"}
 
 
-class JsonLines(logging.Formatter):
+def chosen_format() -> logging.Formatter:
+    match os.environ.get("PACKHORSE_LOG_FORMAT", "").strip().lower():
+        case "" | "text":
+            return logging.Formatter("%(asctime)s %(levelname)s %(message)s")
+        case "json":
+            return _JsonLines()
+        case other:
+            raise InvalidRequest(f"PACKHORSE_LOG_FORMAT cannot be {other[:40]!r}. Expected text or json.")
+
+
+class _JsonLines(logging.Formatter):
     """Whatever a call passes as `extra` becomes a field."""
 
     def format(self, record: logging.LogRecord) -> str:

@@ -125,8 +125,8 @@ def _run(provider: str, path: str) -> NoReturn:
 
 
 def main() -> None:
-    services.start_logging()
     try:
+        services.start_logging()
         _run(*sys.argv[1:])
     except (PackhorseError, OSError) as error:
         sys.exit(str(error))

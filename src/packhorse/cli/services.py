@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec import Struct
 
+from packhorse.cli import logs
 from packhorse.client.home import host_name
 from packhorse.model import text
 from packhorse.model.hooks import HEAD_HOST
@@ -24,8 +25,6 @@ from packhorse.model.settings import Settings
 if TYPE_CHECKING:
     from packhorse.node.executor import Executor
     from packhorse.node.output import OutputStore
-
-LOG_FORMAT = "%(asctime)s %(levelname)s %(message)s"
 
 
 class Node(Struct, kw_only=True):
@@ -47,8 +46,10 @@ class RemoteHead(Struct):
     credential: str
 
 
-def start_logging() -> None:
-    logging.basicConfig(format=LOG_FORMAT)
+def start_logging(handler: logging.Handler | None = None) -> None:
+    """The first call decides where the log goes; by default, to standard error."""
+    logging.basicConfig(handlers=[handler := handler or logging.StreamHandler()])
+    handler.setFormatter(logs.chosen_format())
     logging.getLogger("packhorse").setLevel(logging.INFO)
     logging.raiseExceptions = False  # The log may be on the disk that is full.
 

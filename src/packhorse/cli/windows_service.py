@@ -79,7 +79,7 @@ class _Service(win32serviceutil.ServiceFramework):
         try:
             folder = system.claim("node")
             handler = RotatingFileHandler(_log_path(folder), maxBytes=2**24, backupCount=1, encoding="utf-8")
-            logging.basicConfig(format=services.LOG_FORMAT, handlers=[handler])
+            services.start_logging(handler)
             system.run(self._serve(folder, join.saved_setup(folder)))
         except PackhorseError as error:  # Starting it again would not help.
             log.error("%s", error)

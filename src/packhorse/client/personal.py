@@ -32,7 +32,7 @@ FAILURE_PREFIX = "cannot start: "
 _START_SECONDS = 120
 _NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "afs", "9p", "fuse.", "panfs")
 _INHERITED = (
-    *("PATH", "HOME", "LANG", "LC_ALL", "TZ"),
+    *("PATH", "HOME", "LANG", "LC_ALL", "TZ", "PACKHORSE_LOG_FORMAT"),
     *("PYTHONPATH", "PYTHONUSERBASE", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES"),
 )
 
@@ -200,5 +200,7 @@ def _is_ready(home: Home, layout: Layout, started: list[str]) -> bool:
 
 def _failure(home: Home, daemon: str) -> str:
     lines = Path(home.log(daemon)).read_text(errors="replace").strip().splitlines() or [""]
+    with suppress(msgspec.DecodeError, KeyError):  # The log may be JSON lines.
+        lines[-1] = msgspec.json.decode(lines[-1], type=dict)["message"]
     _, explained, reason = lines[-1].partition(FAILURE_PREFIX)
     return reason if explained else f"The {daemon} process stopped as it started. See {home.log(daemon)}: {lines[-1]}"

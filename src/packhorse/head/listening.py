@@ -22,11 +22,13 @@ class Listener:
     def __init__(self, runner: web.AppRunner) -> None:
         self._runner = runner
 
-    async def on_port(self, host: str, port: int, context: ssl.SSLContext) -> None:
+    async def on_port(self, host: str, port: int, context: ssl.SSLContext | None) -> int:
+        """Returns the port, which the system chooses if it is 0."""
         try:
             await web.TCPSite(self._runner, host, port, ssl_context=context, backlog=_BACKLOG).start()
         except OSError as error:
             raise Unavailable(f"Cannot listen on {host}:{port}: {error.strerror}.") from None
+        return port or int(self._runner.addresses[-1][1])
 
     async def on_socket(self, path: str, mode: int) -> None:
         await web.UnixSite(self._runner, path, backlog=_BACKLOG).start()

@@ -61,5 +61,5 @@ def over(connection: Connection, period: Period, now: float) -> list[Load]:
     """Every step of the period that has ended, oldest first."""
     seconds, steps = RINGS[period]
     stored = {load.time: load for load in _LOADS.items(connection, f"{period}/").values()}
-    end = int(now - SAMPLE_SECONDS) // seconds * seconds  # A step is written with the first sample of the next.
+    end = int(now - 3 * SAMPLE_SECONDS) // seconds * seconds  # A step is written with a sample of the next.
     return [stored.get(start) or Load(start) for start in range(end - (steps - 1) * seconds, end, seconds)]

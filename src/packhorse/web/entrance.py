@@ -11,25 +11,24 @@ from packhorse.head.routing import Call, Site, route
 from packhorse.head.service import Head
 from packhorse.model import text
 from packhorse.model.console import NewTicket, ServiceInfo, Ticket
-from packhorse.web import sessions
-from packhorse.web.loopback import Loopback
+from packhorse.web import loopback, sessions
 
 SEGMENTS = (
     *("", "jobs", "nodes", "groups", "pools", "reservations", "diagnostics", "configuration"),
     *("sign-in", "sign-out", "static"),
 )
 
-_LOOPBACKS: dict[Head, Loopback] = {}
+_LOOPBACKS: dict[Head, loopback.Loopback] = {}
 """That of each head that this process serves now."""
 
 
 async def attend(site: Site) -> None:
     site.mounts.update(dict.fromkeys(SEGMENTS, _serve_console), metrics=_serve_metrics)
-    _LOOPBACKS[site.head] = Loopback(partial(_serve_console, site))
-    try:
-        await asyncio.Event().wait()
-    finally:
-        await _LOOPBACKS.pop(site.head).close()
+    async with loopback.serving(partial(_serve_console, site)) as _LOOPBACKS[site.head]:
+        try:
+            await asyncio.Event().wait()
+        finally:
+            del _LOOPBACKS[site.head]
 
 
 @route("POST", "/console-tickets", Access.USER)

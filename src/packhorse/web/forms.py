@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
+from packhorse.head.routing import storable
 from packhorse.model.errors import InvalidRequest, NotFound, WrongState
 from packhorse.model.grammar import Grammar
 from packhorse.model.properties import parse_value
@@ -35,7 +36,7 @@ class Form:
 
     def file(self, name: str) -> tuple[str, bytes] | None:
         upload = self._files.get(name)
-        return (upload.filename, upload.file.read()) if upload else None
+        return (storable(upload.filename), upload.file.read()) if upload else None
 
     def parsed(self, name: str, label: str, grammar: Grammar, *, required: bool = False) -> Any:
         """None if the field is blank or has an error."""

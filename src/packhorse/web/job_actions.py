@@ -10,11 +10,11 @@ from packhorse.hpcpack import jobxml
 from packhorse.model import api
 from packhorse.model.api import Receipt
 from packhorse.model.errors import WrongState
-from packhorse.model.states import JobState, TaskState
+from packhorse.model.states import TaskState
 from packhorse.model.text import plural
 from packhorse.web.forms import Form
 from packhorse.web.jobs import job_of
-from packhorse.web.visits import Outcome, Visit, action, download, page
+from packhorse.web.visits import Outcome, Visit, action, attempt_all, download, page
 
 _JOB = "/jobs/{job_id}"
 
@@ -48,18 +48,17 @@ async def clone(visit: Visit, form: Form, job_id: int) -> Outcome:
 @action(_JOB + "/rerun")
 async def rerun(visit: Visit, form: Form, job_id: int) -> Outcome:
     """Requeueing a job that runs would interrupt it, so there each failed run is requeued by itself."""
-    if (await job_of(visit, job_id)).state is not JobState.RUNNING:
+    job = await job_of(visit, job_id)
+    if job.state.ended:
         return await requeue(visit, form, job_id)
     failed = await visit.ask(native.list_results, job_id, api.ResultFilter(state=[TaskState.FAILED]))
-    requests = (
+    if not failed:
+        raise WrongState(f"Job {job_id} has no failed run.")
+    refusals = await attempt_all(
         visit.ask(native.requeue_task, job_id, run.task_id, api.TaskAction(subtask=run.subtask_id)) for run in failed
     )
-    answers = await asyncio.gather(*requests, return_exceptions=True)
-    refusals = [answer for answer in answers if isinstance(answer, BaseException)]
-    if len(refusals) == len(failed):
-        raise refusals[0] if refusals else WrongState(f"Job {job_id} has no failed run.")
-    rest = " Click again for the rest." * (len(failed) == api.PAGE_SIZE) + "".join(f" {why}" for why in refusals[:1])
-    return Outcome(f"Queued {plural(len(failed) - len(refusals), 'run')} again.{rest}")
+    rest = [*refusals[:1], *["Click again for the rest."] * (len(failed) == api.PAGE_SIZE)]
+    return Outcome(" ".join([f"Queued {plural(len(failed) - len(refusals), 'run')} again.", *rest]))
 
 
 @action(_JOB + "/tasks/{task_id}/{verb:cancel|finish|requeue}")

@@ -82,7 +82,8 @@ async def create(visit: Visit, form: Form) -> Outcome:
 @action("/jobs/{job_id}/modify")
 async def modify(visit: Visit, form: Form, job_id: int) -> Outcome:
     job, tasks, submit = fields.read(form, "job", JobSpec), _new_tasks(form), form.text("do") == "submit"
-    edits = {int(text): fields.read(form, f"task{text}", TaskSpec) for text in form.texts("task") if text.isdecimal()}
+    ids = [int(text) for text in form.texts("task") if text.isdecimal() and len(text) < 10]
+    edits = {task_id: fields.read(form, f"task{task_id}", TaskSpec) for task_id in ids}
     edits = {task_id: typed for task_id, typed in edits.items() if typed.values}
     specs = _checked(form, tasks)
     if form.text("preview") or form.errors:

@@ -119,8 +119,7 @@ async def variables(visit: Visit, job_id: int) -> Page:
 @page("/jobs/{job_id}/properties")
 async def properties(visit: Visit, job_id: int) -> Page:
     job = await job_of(visit, job_id)
-    rows = sorted(fields.described(job.spec), key=lambda row: not row.is_set)
-    return job_page(visit, job, "job_properties.html", {"properties": rows})
+    return job_page(visit, job, "job_properties.html", {"properties": list(fields.described(job.spec))})
 
 
 async def job_of(visit: Visit, job_id: int) -> JobInfo:

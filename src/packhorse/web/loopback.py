@@ -8,12 +8,15 @@ import asyncio
 import os
 import socket
 import sys
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
-from packhorse.model.errors import WrongState
+from packhorse.head import listening
+from packhorse.head.listening import Listener
+from packhorse.model.errors import Unavailable, WrongState
 from packhorse.model.values import MAX_REQUEST_BYTES
 
 HOST = "127.0.0.1"
@@ -21,33 +24,37 @@ _ESTABLISHED = "01"
 
 
 class Loopback:
-    def __init__(self, serve: Callable[[web.Request], Awaitable[web.StreamResponse]]) -> None:
-        self._serve = serve
-        self._runner: web.AppRunner | None = None
+    def __init__(self, listener: Listener) -> None:
+        self._listener = listener
+        self._ports: list[int] = []
         self._lock = asyncio.Lock()
-        self._admitted: set[asyncio.BaseTransport] = set()
 
     async def open(self, port: int) -> int:
         """Returns the port. With 0, one that is open already will do."""
         async with self._lock:
-            if self._runner is None:
-                application = web.Application(client_max_size=MAX_REQUEST_BYTES)
-                application.router.add_route("*", "/{path:(?s:.*)}", self._admit)
-                self._runner = web.AppRunner(application, access_log=None, shutdown_timeout=0.05)
-                await self._runner.setup()
-            if not any(port in (0, address[1]) for address in self._runner.addresses):
+            if not any(port in (0, each) for each in self._ports):
                 try:
-                    listener = socket.create_server((HOST, port))
-                except OSError as error:
-                    raise WrongState(f"Cannot listen on {HOST}:{port}: {os.strerror(error.errno or 0)}.") from None
-                await web.SockSite(self._runner, listener).start()
-            return port or int(self._runner.addresses[-1][1])
+                    self._ports.append(await self._listener.on_port(HOST, port, None))
+                except Unavailable as error:  # Which a client would take for a head that is about to return.
+                    raise WrongState(str(error)) from None
+            return port or self._ports[-1]
 
-    async def close(self) -> None:
-        if self._runner:
-            await self._runner.cleanup()
 
-    async def _admit(self, request: web.Request) -> web.StreamResponse:
+@asynccontextmanager
+async def serving(serve: Handler) -> AsyncIterator[Loopback]:
+    """It has no port until it is opened."""
+    application = web.Application(client_max_size=MAX_REQUEST_BYTES)
+    application.router.add_route("*", "/{path:(?s:.*)}", _Guard(serve).admit)
+    async with listening.serving(application) as listener:
+        yield Loopback(listener)
+
+
+class _Guard:
+    def __init__(self, serve: Handler) -> None:
+        self._serve = serve
+        self._admitted: set[asyncio.BaseTransport] = set()
+
+    async def admit(self, request: web.Request) -> web.StreamResponse:
         # Any other name is that of a site which has pointed its own DNS here.
         if request.headers.get("Host", "").partition(":")[0].lower() not in (HOST, "localhost"):
             raise web.HTTPMisdirectedRequest(text=f"This console answers only to {HOST} and localhost.")

@@ -1,6 +1,5 @@
 """The forms of nodes, their groups and their reservations."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import UTC, datetime, timedelta
 
@@ -10,12 +9,12 @@ from packhorse.head import node_routes as native
 from packhorse.head.reservation_routes import create_reservation, delete_reservation
 from packhorse.model import api, hostlists
 from packhorse.model import grammar as g
-from packhorse.model.errors import InvalidRequest, NotFound, WrongState, suggestion
+from packhorse.model.errors import InvalidRequest, suggestion
 from packhorse.model.text import plural
 from packhorse.model.values import GroupName
 from packhorse.web.forms import Form
 from packhorse.web.nodes import members
-from packhorse.web.visits import Outcome, Visit, action
+from packhorse.web.visits import Outcome, Visit, action, attempt_all
 
 NODE_LIST = g.Grammar("names and ranges, such as n[1-3],login", hostlists.expand)
 _LONGEST_RESERVATION_SECONDS = 100 * 365 * 86_400
@@ -104,11 +103,6 @@ async def _regroup(visit: Visit, group: str, joining: Sequence[str], leaving: Se
 
 
 async def _each(names: list[str], change: Callable[[str], Awaitable[object]], done: str) -> Outcome:
-    """Those that can be changed are, although others cannot."""
-    answers = await asyncio.gather(*map(change, names), return_exceptions=True)
-    refusals = [answer for answer in answers if isinstance(answer, BaseException)]
-    for refusal in refusals:
-        if len(refusals) == len(names) or not isinstance(refusal, NotFound | WrongState):
-            raise refusal
+    refusals = await attempt_all(map(change, names))
     subject = names[0] if len(names) == 1 else plural(len(names) - len(refusals), "node")
-    return Outcome(" ".join([f"{done} {subject}.", *map(str, refusals[:3])]))
+    return Outcome(" ".join([f"{done} {subject}.", *refusals[:3]]))

@@ -19,11 +19,16 @@ _RUN = "/jobs/{job_id}/tasks/{task_id}/{subtask_id}"
 
 
 @page("/jobs/{job_id}/output")
-async def latest_output(visit: Visit, job_id: int) -> Page:
+async def latest_output(visit: Visit, job_id: int) -> Page | web.Response:
     """That of the run which has been under way longest, or else of the one that ended last."""
-    if spans := await visit.ask(get_timeline, job_id):
+    spans = await visit.ask(get_timeline, job_id)
+    if not spans:
+        return job_page(visit, await job_of(visit, job_id), "job_output.html", {"run": None})
+    if visit.is_update:
         return await run_page(visit, job_id, spans[0].task_id, spans[0].subtask_id)
-    return job_page(visit, await job_of(visit, job_id), "job_output.html", {"run": None})
+    # At its own address, the run stays on the page when another becomes the latest.
+    place = _RUN.format(job_id=job_id, task_id=spans[0].task_id, subtask_id=spans[0].subtask_id)
+    return web.Response(status=303, headers={"Location": place})
 
 
 @page(_RUN)

@@ -77,7 +77,7 @@ async def _respond(site: Site, request: web.Request) -> web.StreamResponse:
     handler = partial(cast(Callable[..., Awaitable[Any]], match.handler), **parts)
     if request.method == "POST":
         return json_response(await _act(site, request, handler))
-    if request.headers.get("Accept") == "text/event-stream":
+    if visit.is_update:
         return await _keep_current(site, request, handler)
     made = await handler(visit)
     if isinstance(made, Page):
@@ -110,6 +110,7 @@ async def _keep_current(
 ) -> web.StreamResponse:
     """Sends the page again whenever it differs. The stream ends with the session, or when the page is no more."""
     response, sent = web.StreamResponse(headers=HEADERS | {"Content-Type": "text/event-stream"}), ""
+    costs = [0.0]
     with suppress(ConnectionError):
         await response.prepare(request)
         await response.write(b"retry: 2000\n\n")
@@ -120,7 +121,9 @@ async def _keep_current(
                 if not isinstance(made, Page) or made.refresh is None:
                     raise InvalidRequest("This page has no live updates.")
                 text = rendering.render(made, visit, bare=True)
-                rest = min(_REST_PER_WORK * (time.process_time() - began), _LONGEST_REST_SECONDS)
+                # The clock counts the head's other work too, so one dear update proves nothing.
+                costs = [costs[-1], time.process_time() - began]
+                rest = min(_REST_PER_WORK * min(costs), _LONGEST_REST_SECONDS)
                 await response.write(b":\n\n" if text == sent else b"data: %b\n\n" % msgspec.json.encode(text))
                 sent = text
                 await asyncio.sleep(made.refresh and max(made.refresh, rest))

@@ -1,6 +1,7 @@
 """What a page or an action is given, what it returns, and how it is registered."""
 
-from collections.abc import Awaitable, Callable, Mapping
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from aiohttp import web
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 
 from packhorse.head import routing
 from packhorse.head.routing import Call
-from packhorse.model.errors import InvalidRequest, NotAllowed
+from packhorse.model.errors import InvalidRequest, NotAllowed, NotFound, WrongState
 from packhorse.web.forms import Form
 
 Arguments = ParamSpec("Arguments")
@@ -44,8 +45,12 @@ class Visit(Struct):
             return False
         return True
 
+    @property
+    def is_update(self) -> bool:
+        return self.request.headers.get("Accept") == "text/event-stream"
+
     def text(self, name: str) -> str:
-        return self.request.query.get(name, "").strip()
+        return routing.storable(self.request.query.get(name, "").strip())
 
     def number(self, name: str, default: int = 0) -> int:
         text = self.text(name) or str(default)
@@ -101,6 +106,16 @@ def action(path: str) -> Callable[[ActionHandler], ActionHandler]:
 def _register(method: str, path: str, handler: Any) -> Any:
     ROUTER.add_route(method, path.replace("_id}", "_id:[0-9]{1,15}}"), handler)
     return handler
+
+
+async def attempt_all(requests: Iterable[Awaitable[object]]) -> list[str]:
+    """Why some were refused, unless all were. They are made together, so that they share a commit."""
+    answers = await asyncio.gather(*requests, return_exceptions=True)
+    refusals = [answer for answer in answers if isinstance(answer, BaseException)]
+    for refusal in refusals:
+        if len(refusals) == len(answers) or not isinstance(refusal, InvalidRequest | NotFound | WrongState):
+            raise refusal
+    return [str(refusal) for refusal in refusals]
 
 
 def download(name: str, content: bytes) -> web.Response:

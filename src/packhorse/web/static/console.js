@@ -88,7 +88,7 @@ function listen() {
     const again = source.readyState !== EventSource.CLOSED;
     setTimeout(() => {
       if (source !== stream || source.readyState === EventSource.OPEN) return;
-      warn(`This page is out of date. ${again ? "The head does not answer; trying again." : "Load it again."}`);
+      warn(`This page is out of date. ${again ? "The head does not answer. If it has restarted, you may need to run packhorse web again." : "Load it again."}`);
     }, 1000);
   };
   source.addEventListener("end", (event) => {

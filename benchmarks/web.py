@@ -1,0 +1,156 @@
+"""Times the console's pages on a large cluster and on a tenth of it, and a sweep with and without an open console.
+
+Usage: web.py [--scale FRACTION] [pages] [open]. The large cluster has simulated nodes; the sweep runs real processes.
+"""
+
+import argparse
+import json
+import os
+import ssl
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from http.client import HTTPConnection, HTTPResponse, HTTPSConnection
+from socket import SHUT_RDWR
+from statistics import median
+from urllib.parse import urlsplit
+
+from run import SLOTS, TRUE, command, finish, print_heading, report, seconds
+from scale import simulated_cluster
+
+import packhorse
+from packhorse import JobSpec, Resources, Sweep, TaskSpec
+from packhorse.client import endpoints
+from packhorse.client.calls import Client
+from packhorse.model import api
+from packhorse.model.values import MAX_LISTED
+
+ROUNDS = 15
+PAGES = {
+    "Overview": "/",
+    "Jobs": "/jobs",
+    "  queued": "/jobs?state=Queued",
+    "  by a name that one has": "/jobs?name=sweep",
+    "The sweep's job": "/jobs/1",
+    "  its sub-tasks": "/jobs/1/tasks/1?after=500",
+    "  its timeline": "/jobs/1/timeline",
+    "  a run's output": "/jobs/1/tasks/1/1000",
+    "A queued job": "/jobs/2",
+    "New job": "/jobs/new",
+    "Heat map": "/nodes",
+    "List of nodes": "/nodes?view=list",
+    "Groups": "/groups",
+}
+
+
+class Console:
+    """Asks for what a browser would, and draws nothing."""
+
+    def __init__(self) -> None:
+        self._address = address = urlsplit(command("packhorse", "web", "--print").strip())
+        headers = {
+            "Origin": f"{address.scheme}://{address.netloc}",
+            "Content-Type": "application/x-www-form-urlencoded",
+        }
+        self._connection = self._connect()
+        self._connection.request("POST", "/sign-in", f"ticket={address.fragment}", headers)
+        reply = self._connection.getresponse()
+        assert json.load(reply) == {"go": "/"}
+        self._headers = {"Cookie": reply.headers["Set-Cookie"].partition(";")[0]}
+
+    def page(self, path: str) -> bytes:
+        self._connection.request("GET", path, headers=self._headers)
+        reply = self._connection.getresponse()
+        assert reply.status == 200, (path, reply.status)
+        return reply.read()
+
+    @contextmanager
+    def watching(self, path: str) -> Iterator[list[bytes]]:
+        """Yields the updates, as they come."""
+
+        def read(reply: HTTPResponse) -> None:
+            with suppress(Exception):  # It ends by being cut off.
+                updates.extend(line for line in reply if line.startswith(b"data:"))
+
+        updates: list[bytes] = []
+        with closing(self._connect()) as connection:
+            connection.request("GET", path, headers=self._headers | {"Accept": "text/event-stream"})
+            reader = threading.Thread(target=read, args=(connection.getresponse(),))
+            reader.start()
+            yield updates
+            connection.sock.shutdown(SHUT_RDWR)
+            reader.join()
+
+    def _connect(self) -> HTTPConnection:
+        if self._address.scheme == "http":
+            return HTTPConnection(self._address.netloc)
+        context = ssl.create_default_context(cafile=f"{os.environ['PACKHORSE_SYSTEM_DIR']}/head/authority.crt")
+        return HTTPSConnection(self._address.netloc, context=context)
+
+
+def page_times(scale: float) -> tuple[dict[str, float], float]:
+    """The seconds for each page, and until the sweep's map and failures are whole for the first time."""
+    steps, jobs, nodes = (round(scale * count) for count in (1_000_000, 100_000, 5000))
+    with simulated_cluster(nodes, 0), packhorse.Cluster() as cluster:
+        sweep = TaskSpec([TRUE], name="flaky", sweep=Sweep(1, steps))
+        ended = cluster.submit(sweep, job=JobSpec(name="sweep", resources=Resources(max=800))).wait()
+        assert (ended.counts.ended, ended.counts.failed) == (steps, steps // 1000), ended
+        command("cluscfg", "setparams", "DisableResourceValidation=true")
+        waiting = [TaskSpec([TRUE], resources=Resources(10**6, 10**6))]
+        for first in range(0, jobs, MAX_LISTED):
+            array = api.Array(indices=list(range(min(MAX_LISTED, jobs - first))))
+            Client(endpoints.SystemEndpoint()).create_job(api.NewJob(tasks=waiting, array=array))
+        console = Console()
+        console.page("/jobs/2")  # Which compiles the templates.
+        times = {"The sweep's job, never seen before": seconds(lambda: console.page("/jobs/1"))}
+        began = time.perf_counter()
+        with console.watching("/jobs/1") as updates:
+            while not updates or b"data-reading" in updates[-1]:
+                time.sleep(0.001)
+            until_whole = time.perf_counter() - began
+        for title, path in PAGES.items():
+            times[title] = median(seconds(lambda path=path: console.page(path)) for _ in range(ROUNDS))
+        return times, until_whole
+
+
+def pages(scale: float) -> None:
+    (small, small_whole), (large, large_whole) = page_times(scale / 10), page_times(scale)
+    for title in large:
+        shown = (f"{times[title] * 1000:.1f} ms" for times in (large, small))
+        report(title, *shown, large[title] / small[title], "<=", 3)
+    print(f"The first time, the sweep's map is whole after {large_whole:.2f} s; with a tenth, {small_whole:.2f} s.")
+
+
+def open_console(scale: float) -> None:
+    """The sweep's own page and the overview are both open."""
+    count = round(20_000 * scale)
+    with tempfile.TemporaryDirectory(prefix="packhorse-bench-") as folder, ExitStack() as stack:
+        os.environ |= {"PACKHORSE_HOME": folder, "PACKHORSE_SYSTEM_DIR": f"{folder}/none"}
+        os.environ.pop("CCP_SCHEDULER", None)
+        command("packhorse", "up", "--cores", str(SLOTS))
+        stack.callback(command, "packhorse", "down")
+        cluster, console = stack.enter_context(packhorse.Cluster()), Console()
+
+        def sweep(watched: bool) -> None:
+            job = cluster.submit(TaskSpec([TRUE], sweep=Sweep(1, count)))
+            with ExitStack() as tabs:
+                streams = [tabs.enter_context(console.watching(path)) for path in (f"/jobs/{job.id}", "/") if watched]
+                finish(job, count)
+                assert all(streams), "a page got no update"
+
+        sweep(watched=True)
+        pairs = [(seconds(lambda: sweep(watched=True)), seconds(lambda: sweep(watched=False))) for _ in range(5)]
+    rates = (f"{count / median(times):,.0f}/s" for times in zip(*pairs, strict=True))
+    report("A sweep's time with two pages open", *rates, median(ours / alone for ours, alone in pairs), "<=", 1.05)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--scale", type=float, default=1)
+    parser.add_argument("names", nargs="*")
+    arguments = parser.parse_args()
+    print_heading()
+    for name in arguments.names or ("pages", "open"):
+        {"pages": pages, "open": open_console}[name](arguments.scale)

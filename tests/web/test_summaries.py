@@ -1,0 +1,108 @@
+"""What the console's pages are made from, on the simulated cluster."""
+
+import pytest
+
+from packhorse import Sweep, TaskSpec
+from packhorse.head import loads
+from packhorse.model import api
+from packhorse.model.states import NodeState
+from packhorse.model.summaries import Cell, Load, NodeSearch, Period
+from packhorse.scheduler import events
+from packhorse.store import summaries
+from packhorse.web import drawings
+from tests.support.work import sweep, wide
+from tests.support.world import World
+
+
+@pytest.fixture(autouse=True)
+def _small_steps(monkeypatch):
+    monkeypatch.setattr(summaries, "RESULTS_PER_CALL", 8)
+    monkeypatch.setattr(summaries, "MAX_CELLS", 4)
+    summaries._kept_digest.cache_clear()  # Every World has the same clock, and so the same jobs.
+
+
+def whole(world, query, *arguments):
+    """The complete answer, and how many calls it took."""
+    for calls in range(1, 100):
+        if (answer := world.read(query, *arguments)).complete:
+            return answer, calls
+    raise AssertionError("it never completes")
+
+
+def test_a_map_and_the_causes_are_read_a_bounded_part_at_a_time():
+    world = World(nodes=2)
+    job = world.submit(TaskSpec("exit 3", sweep=Sweep(1, 30)), "exit 3", "exit 4", retries=1)
+    world.advance(600)
+    found, calls = whole(world, summaries.sweep_map, job, 1)
+    assert (found.cell_size, found.cells, calls) == (8, [Cell(failed=8)] * 3 + [Cell(failed=6)], 5)
+    failures, calls = whole(world, summaries.failures, job)
+    assert [(cause.message, cause.count) for cause in failures.causes] == [("Exit code 3.", 31), ("Exit code 4.", 1)]
+    assert (sum(failures.causes[0].nodes.values()), failures.causes[1].runs, calls) == (31, [(3, 1)], 1)
+
+
+def test_a_map_follows_a_sub_task_that_is_canceled_and_requeued():
+    world = World(cores=1)
+    job = sweep(world, seconds=10, count=8)
+    world.advance(25)
+    world.do(events.StopTask, job, 1, api.TaskState.CANCELED, api.TaskAction(subtask=8))
+    cells = [Cell(finished=2), Cell(running=1), Cell(), Cell(canceled=1)]
+    assert whole(world, summaries.sweep_map, job, 1)[0].cells == cells
+    world.do(events.RequeueTask, job, 1, api.TaskAction(subtask=8))
+    world.advance(10)
+    assert whole(world, summaries.sweep_map, job, 1)[0].cells == [cells[0], Cell(running=1, finished=1), Cell(), Cell()]
+
+
+def test_rare_causes_share_a_row(monkeypatch):
+    monkeypatch.setattr(summaries, "MAX_CAUSES", 2)
+    world = World(cores=1)
+    job = world.submit(*(f"exit {code}" for code in (1, 2, 2, 3, 4, 5)))
+    world.advance(60)
+    causes = whole(world, summaries.failures, job)[0].causes
+    assert [(cause.message, cause.count) for cause in causes] == [("Exit code 2.", 2), ("Exit code 1.", 1), ("", 3)]
+
+
+def test_runs_that_overlap_get_a_lane_each_on_the_timeline():
+    world = World(nodes=2, cores=2)
+    job = sweep(world, seconds=10, count=8)
+    world.advance(60)
+    timeline = drawings.timeline(world.read(summaries.timeline, job))
+    assert [(row.node, row.lanes, len(row.bars)) for row in timeline.rows] == [("n1", 2, 4), ("n2", 2, 4)]
+    assert timeline.seconds == pytest.approx(20, abs=0.5)
+
+
+def test_the_census_and_the_search_agree_with_the_nodes():
+    world = World(nodes=11, cores=2)
+    world.add_node("gpu", 2, gpus=3)
+    world.advance(1)
+    world.submit(TaskSpec("sleep 100", gpus=2))
+    wide(world, 2, 100, requested_nodes=("n10",))
+    for name, reason in (("n2", "fan"), ("n10", ""), ("n11", "")):
+        world.ask(events.TakeOffline(name, api.NodeOutage(reason=reason)))
+    world.ask(events.ChangeNode("n3", api.NodeChange(add_groups=["Big"])))
+    census = world.ask(events.TakeCensus())
+    assert list(census.nodes.values()) == [9, 1, 1, 1, 0]
+    assert (census.cores, census.busy_cores, census.gpus, census.busy_gpus) == (20, 3, 3, 2)
+    assert world.ask(events.CountGroups()) == {"Big": 1, "ComputeNodes": 12, "GpuNodes": 1, "LinuxNodes": 12}
+
+    def search(**wanted):
+        found = world.ask(events.SearchNodes(NodeSearch(**wanted)))
+        return [node.name for node in found.rows], found.total
+
+    assert search(name="N", offset=8, limit=2) == (["n9", "n10"], 11)
+    assert search(state=[NodeState.DRAINED, NodeState.DRAINING]) == (["n2", "n10"], 2)
+    assert search(group="big", state=[NodeState.ONLINE]) == (["n3"], 1)
+
+
+def test_load_is_averaged_over_longer_steps_and_forgotten_when_its_ring_comes_round():
+    world, start = World(), 1_800_000_000
+
+    def add(connection, *added):
+        for load in added:
+            loads.add(connection, load)
+        return [[load for load in loads.over(connection, period, now) if load.busy_cores] for period in Period]
+
+    now = start + 3590
+    first = [Load(start + 60, 40, 0, 20), Load(start + 90, 20)]
+    assert world.read(add, *first) == [first, [Load(start, 3, 0, 1)], []]
+    now, later = now + 3600, Load(start + 3690, 120)
+    assert world.read(add, later)[0] == [later]
