@@ -12,6 +12,13 @@ from tests.support.cluster import is_alive, needs_program, wait_until
 from tests.support.site import Site
 
 PYTHON = r"C:\packhorse\Scripts\python.exe"
+# Wine gives a service ten seconds to start, which a busy machine can overrun.
+PATIENT_REGISTRY = r"""WINE REGISTRY Version 2
+#arch=win64
+
+[System\\CurrentControlSet\\Control]
+"ServicesPipeTimeout"="120000"
+"""
 
 
 def windows_path(path):
@@ -26,7 +33,9 @@ class Windows:
     def __init__(self, site, base_python):
         self.site, self.prefix, self._base_python, self.manager = site, site.folder / "wine", base_python, None
         self.c = self.prefix / "drive_c"
-        self.env = dict.fromkeys(("PYTHONPATH", "PACKHORSE_HOME", "PACKHORSE_SYSTEM_DIR", "DISPLAY"), "") | {
+        self.bare_python = windows_path(base_python), "-S"  # It starts sooner.
+        unset = "PYTHONPATH", "PYTHONDONTWRITEBYTECODE", "PACKHORSE_HOME", "PACKHORSE_SYSTEM_DIR", "DISPLAY"
+        self.env = dict.fromkeys(unset, "") | {
             "HOME": str(site.folder),
             "LC_ALL": "C.UTF-8",
             "WINEPREFIX": str(self.prefix),
@@ -37,6 +46,7 @@ class Windows:
 
     def boot(self):
         self.prefix.mkdir()
+        (self.prefix / "system.reg").write_text(PATIENT_REGISTRY)
         # Wine's own processes would keep a pipe open. They wait five minutes for more work, should `close` not come.
         for words in (("wineserver", "-p300"), ("wine", "winecfg", "-v", "win10")):
             self.site.popen(*words, env=self.env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL).wait(150)

@@ -9,6 +9,7 @@ import pytest
 
 from packhorse import JobSpec, TaskSpec
 from packhorse.model.states import Forwarding
+from packhorse.model.summaries import MachineUse
 from tests.support.cluster import fields, wait_until
 
 ON_WINDOWS = "/nodegroup:WindowsNodes"
@@ -18,13 +19,13 @@ SHARE = r"\\files\share"
 TREE = """
 import os, subprocess, sys, time
 if sys.argv[2:] == ["parent"]:
-    subprocess.Popen([sys.executable, __file__, sys.argv[1], "orphan"], creationflags=subprocess.DETACHED_PROCESS)
+    subprocess.Popen([sys.executable, "-S", __file__, sys.argv[1], "orphan"], creationflags=subprocess.DETACHED_PROCESS)
     sys.exit()
 if sys.argv[2:] == ["orphan"]:
     open(sys.argv[1] + ".ready", "w").close()
     time.sleep(600)
 if not os.path.exists(sys.argv[1] + ".go"):
-    subprocess.run([sys.executable, __file__, sys.argv[1], "parent"])
+    subprocess.run([sys.executable, "-S", __file__, sys.argv[1], "parent"])
 while not (os.path.exists(sys.argv[1] + ".go") and os.path.exists(sys.argv[1] + ".ready")):
     time.sleep(0.05)
 """
@@ -50,7 +51,7 @@ def lines(result):
 
 
 def start_tree(windows, name, *options):
-    job = submit(windows.site, *options, windows.python, windows.script("tree.py", TREE), f"C:\\{name}")
+    job = submit(windows.site, *options, *windows.bare_python, windows.script("tree.py", TREE), f"C:\\{name}")
     wait_until((windows.c / f"{name}.ready").exists, "the task's tree")
     assert windows.processes(f"{name} orphan")
     return job
@@ -216,7 +217,7 @@ def test_a_cancel_sends_ctrl_c_and_waits_for_the_last_words(site, windows, attac
     site.cluscfg("setparams", "TaskCancelGracePeriod=600")
     try:
         options = "/env:CCP_TASK_NOTIFY=CTRL_C", f"/env:HPC_ATTACHTOCONSOLE={attach}"
-        job = submit(site, *options, windows.python, windows.script("patient.py", program))
+        job = submit(site, *options, *windows.bare_python, windows.script("patient.py", program))
         wait_until(lambda: "ready" in site.task("view", f"{job}.1", "/peekoutput", status=None).stdout, "the task")
         site.job("cancel", job)
         site.wait(job, "Canceled")
@@ -265,6 +266,12 @@ def test_a_failed_prolog_drains_the_node_with_its_last_output(site, windows):
     assert reason.startswith(r"Prolog C:\fails.cmd") and reason.endswith("exit code 5. Last output: the disk is full")
 
 
+def test_diagnostics_and_the_machines_load_reach_a_windows_node(site, windows):
+    assert site.client().transport.call("GET", "/nodes/win/use", MachineUse).used_memory_mb
+    report = site.packhorse("test", "run", "jobsubmission", "/nodes:win").stdout  # It calls `job` with a task's token.
+    assert "1 of 1 node passed." in report
+
+
 # The client.
 
 
@@ -293,6 +300,8 @@ def test_a_windows_client_quotes_for_cmd_and_reaches_both_systems(site, client):
     assert lines(site.results(job)[0]) == [r'"a&b" C:\x', "it's"]
     report = client.packhorse("clusrun", "/interleaved", "echo from %PACKHORSE_NODE%").stdout
     assert "from linux" in report and "from win" in report
+    done = client.packhorse("run", "--", "cmd", "/c", "echo %SEED% %CD% *", env={"SEED": "7"}, cwd=client.c / "shims")
+    assert done.stdout.strip() == r"7 C:\shims *"
     assert "TaskRetryCount" in client.packhorse("cluscfg", "listparams").stdout
 
 
@@ -331,6 +340,7 @@ for words in (*([name, "--help"] for name in packhorse.commands), ["run", "--x11
 # The node manager's life.
 
 
+@pytest.mark.timeout(600)  # Under Wine on a busy machine, each of its five starts of Python can take 20 s.
 def test_tasks_die_with_their_node_manager_and_run_again_under_the_service(site, windows):
     job = start_tree(windows, "interrupted")
     windows.kill_manager()

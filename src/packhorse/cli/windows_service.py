@@ -1,4 +1,7 @@
-"""The node manager as a Windows service. Windows runs `python -m packhorse.cli.windows_service SYSTEM_FOLDER`."""
+"""The node manager as a Windows service. Windows runs `python -m packhorse.cli.windows_service SYSTEM_FOLDER`.
+
+Windows gives that 30 seconds to answer, even during a boot, so the node manager is imported only afterwards.
+"""
 
 import asyncio
 import logging
@@ -17,7 +20,6 @@ import win32service
 import win32serviceutil
 import winerror
 
-from packhorse.cli import join, services, system
 from packhorse.client import acls
 from packhorse.client.home import system_folder
 from packhorse.model.errors import PackhorseError, WrongState
@@ -26,7 +28,7 @@ log = logging.getLogger("packhorse")
 
 NAME = "PackhorseNode"
 _TITLE = "Packhorse node manager"
-_PATIENCE_SECONDS = 60
+_PATIENCE_SECONDS = 120
 _RESTART_MILLISECONDS = 5000
 _ADVICE = {
     winerror.ERROR_ACCESS_DENIED: "Run this as an administrator.",
@@ -36,6 +38,8 @@ _ADVICE = {
 
 def install() -> Path:
     """Registers the service to start at every boot, starts it, and returns the path of its log."""
+    from packhorse.cli import join
+
     folder = Path(system_folder(), "node")
     if not acls.is_administrator():
         raise WrongState("Only an administrator can install a service. Run this as one.")
@@ -65,7 +69,8 @@ def remove() -> None:
         stack.callback(win32service.CloseServiceHandle, service)
         if _settled(service) != win32service.SERVICE_STOPPED:
             win32service.ControlService(service, win32service.SERVICE_CONTROL_STOP)
-            _settled(service, leaving=win32service.SERVICE_RUNNING)
+            if _settled(service, leaving=win32service.SERVICE_RUNNING) != win32service.SERVICE_STOPPED:
+                raise PackhorseError(f"The service {NAME} has not stopped, so it was not removed.")
         win32service.DeleteService(service)
 
 
@@ -76,11 +81,13 @@ class _Service(win32serviceutil.ServiceFramework):
 
     def SvcRun(self) -> None:
         """It counts as running only once it has its folder, so that whoever starts it hears of a failure."""
+        from packhorse.cli import services, system
+
         try:
             folder = system.claim("node")
             handler = RotatingFileHandler(_log_path(folder), maxBytes=2**24, backupCount=1, encoding="utf-8")
             services.start_logging(handler)
-            system.run(self._serve(folder, join.saved_setup(folder)))
+            system.run(self._serve(folder))
         except PackhorseError as error:  # Starting it again would not help.
             log.error("%s", error)
             servicemanager.LogErrorMsg(str(error))
@@ -95,9 +102,18 @@ class _Service(win32serviceutil.ServiceFramework):
         with suppress(RuntimeError):  # It has stopped by itself.
             self._loop.call_soon_threadsafe(self._stop.set)
 
-    SvcShutdown = SvcStop
+    def GetAcceptedControls(self) -> int:
+        return int(win32service.SERVICE_ACCEPT_STOP | win32service.SERVICE_ACCEPT_PRESHUTDOWN)
 
-    async def _serve(self, folder: Path, setup: join.NodeSetup) -> None:
+    def SvcOther(self, control: int) -> None:
+        """It must stop before a shutdown ends the tasks, or it would report them as failed."""
+        if control == win32service.SERVICE_CONTROL_PRESHUTDOWN:
+            self.SvcStop()
+
+    async def _serve(self, folder: Path) -> None:
+        from packhorse.cli import join
+
+        setup = join.saved_setup(folder)
         self._loop, self._stop = asyncio.get_running_loop(), asyncio.Event()
         self.ReportServiceStatus(win32service.SERVICE_RUNNING)
         await join.serve_node(folder, setup, self._stop)

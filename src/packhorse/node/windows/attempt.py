@@ -14,6 +14,7 @@ from packhorse.client.acls import Handle
 from packhorse.model.grammar import show_number
 from packhorse.model.messages import Outcome, Result, Stop, Work
 from packhorse.node.capture import Capture
+from packhorse.node.windows.spawn import Suspended
 from packhorse.node.windows.tree import Tree
 
 _KILL_SECONDS = 3
@@ -71,16 +72,15 @@ class Attempt:
             return None
         with self._lock:
             self._tree = tree
+        first = tree.create(line, streams)
         try:
-            first = tree.create(line, streams)
             if self.interrupted:
                 return None
             win32process.ResumeThread(first.thread)
             self._supervise(tree, first.process, deadline)
         finally:
-            self._end(tree)
-        # HPC Pack shows exit codes as signed, and so its scripts name them.
-        return ctypes.c_int32(win32process.GetExitCodeProcess(first.process)).value
+            exit_code = self._end(tree, first)
+        return exit_code
 
     def conclude(self) -> Result:
         result = self.result
@@ -107,19 +107,27 @@ class Attempt:
             while tree.alive and time.monotonic() < self._kill_at:  # The grace period is for every process of it.
                 time.sleep(_GRACE_POLL)
 
-    def _end(self, tree: Tree) -> None:
+    def _end(self, tree: Tree, first: Suspended) -> int:
         """What the program has left behind goes at once."""
-        give_up_at = time.monotonic() + _KILL_SECONDS
-        while tree.alive:
-            tree.kill()
-            time.sleep(_KILL_POLL if give_up_at < math.inf else 1)
-            if time.monotonic() >= give_up_at:
-                give_up_at = math.inf
-                self._falter()
+        self._kill_until(tree, lambda: win32event.WaitForSingleObject(first.process, 0) == win32event.WAIT_OBJECT_0)
+        exit_code = win32process.GetExitCodeProcess(first.process)
+        for handle in (first.thread, first.process):  # A job may count a process for as long as it has a handle.
+            handle.Close()
+        self._kill_until(tree, lambda: not tree.alive)
         user, kernel, peak_kb = tree.usage()
         self.result.user_seconds += user
         self.result.kernel_seconds += kernel
         self.result.peak_memory_kb = max(self.result.peak_memory_kb, peak_kb)
+        return ctypes.c_int32(exit_code).value  # HPC Pack shows it as signed, and so its scripts name it.
+
+    def _kill_until(self, tree: Tree, gone: Callable[[], bool]) -> None:
+        give_up_at = time.monotonic() + _KILL_SECONDS
+        while not gone():
+            if time.monotonic() >= give_up_at:
+                give_up_at = math.inf
+                self._falter()
+            tree.kill()
+            time.sleep(_KILL_POLL if give_up_at < math.inf else 1)
 
 
 def _milliseconds(seconds: float) -> int:

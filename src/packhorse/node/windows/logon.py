@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 import win32api
+import win32con
 import win32profile
 import win32security
 import win32ts
@@ -38,7 +39,7 @@ class Logon:
     def close(self) -> None:
         if self.token is not None and self._hive is not None:
             with suppress(*FAILURES):
-                win32profile.UnloadUserProfile(self.token, self._hive)
+                win32profile.UnloadUserProfile(self.token, self._hive.Detach())  # It closes the handle.
             self._hive = None
 
     def variables(self) -> dict[str, str]:
@@ -96,7 +97,7 @@ def log_on(user: str, mapped: Collection[str], wishes: Sequence[Wish] = ()) -> L
         name, domain = _names(sid)
         original = borrowed or s4u.log_on(name, domain, local=domain.upper() == win32api.GetComputerName().upper())
         token = win32security.DuplicateTokenEx(
-            original, win32security.SecurityImpersonation, win32security.TOKEN_ALL_ACCESS, win32security.TokenPrimary
+            original, win32security.SecurityImpersonation, win32con.MAXIMUM_ALLOWED, win32security.TokenPrimary
         )
         # In the service's session, the task shows no windows and outlives the user's logoff.
         win32security.SetTokenInformation(token, win32security.TokenSessionId, own_session)

@@ -85,11 +85,11 @@ class Tree:
 
     @property
     def alive(self) -> bool:
-        return bool(self._totals()["ActiveProcesses"])
+        return bool(self._pids())
 
     def usage(self) -> tuple[float, float, int]:
         """Seconds in user mode and in the kernel, and the most KB that were committed at once."""
-        totals = self._totals()
+        totals = win32job.QueryInformationJobObject(self._job, win32job.JobObjectBasicAccountingInformation)
         limits = win32job.QueryInformationJobObject(self._job, win32job.JobObjectExtendedLimitInformation)
         user, kernel = (totals[name] / _TICKS_PER_SECOND for name in ("TotalUserTime", "TotalKernelTime"))
         return user, kernel, limits["PeakJobMemoryUsed"] // 1024
@@ -110,9 +110,6 @@ class Tree:
 
     def _pids(self) -> tuple[int, ...]:
         return tuple(win32job.QueryInformationJobObject(self._job, win32job.JobObjectBasicProcessIdList))
-
-    def _totals(self) -> dict[str, int]:
-        return dict(win32job.QueryInformationJobObject(self._job, win32job.JobObjectBasicAccountingInformation))
 
 
 def _inheritable(descriptor: int, process: Handle) -> int:
