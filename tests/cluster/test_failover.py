@@ -1,7 +1,9 @@
 """Two heads on one real PostgreSQL. Tasks keep their own record of what ran."""
 
+import gc
 import os
 import signal
+import subprocess
 import threading
 from collections import Counter
 from contextlib import closing, contextmanager
@@ -103,3 +105,29 @@ def test_a_login_and_a_join_command_name_every_head(pair):
     pair.packhorse("login", pair.heads, env=elsewhere, stdin=pair.token.encode())
     assert pair.packhorse("token", "join", env=elsewhere).stdout.split()[-1] == pair.heads
     assert "node1" in pair.packhorse("node", "list", f"/scheduler:{pair.places[pair.active()]}", env=elsewhere).stdout
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
+def test_a_client_that_is_dropped_stops_watching_for_a_takeover(pair):
+    before = set(threading.enumerate())
+    pair.remote().nodes()
+    gc.collect()
+    wait_until(lambda: set(threading.enumerate()) <= before, "its threads to end")
+
+
+def test_a_head_that_is_in_charge_again_can_stop_its_hook_and_has_kept_nothing_else(site):
+    site.use_postgresql()
+    prolog = site.folder / "prolog"
+    trap = "trap 'echo $$ >> told; exit' INT TERM"
+    prolog.write_text(f"#!/bin/sh\ncd {site.work}; {trap}; echo $$ >> began; {until_file('never')}\n")
+    prolog.chmod(0o755)
+    site.start_head(PrologSlurmctld=prolog).start_node("node1")
+    job = site.submit("true")
+    wait_until(lambda: site.lines("began"), "the hook")
+    postgres.shared_server().execute("SELECT pg_terminate_backend(pid) FROM pg_locks WHERE locktype = 'advisory'")
+    wait_until(lambda: site.log("head").count("@head connected") == 2, "the next term")
+    site.job("cancel", job)
+    assert (site.client().wait(job, 60).state, site.lines("told")[:1]) == ("Canceled", site.lines("began"))
+    wait_until(lambda: len(psutil.Process(site.pid()).children()) == 1, "the old fork server to go")
+    opened = subprocess.run(["ls", "-l", f"/proc/{site.pid()}/fd"], capture_output=True, text=True).stdout
+    assert opened.count("/hooks/runners\n") == 1

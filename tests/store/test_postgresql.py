@@ -1,6 +1,7 @@
 """PostgreSQL gives the answers that SQLite does, and lets one head at a time write."""
 
 import asyncio
+import json
 import secrets
 from contextlib import closing
 from itertools import product
@@ -9,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import select
+from sqlalchemy import event, select
 
 from packhorse import PackhorseError, Resources, Sweep, TaskSpec, TaskState, TaskType
 from packhorse.head.service import Head
@@ -20,7 +21,7 @@ from packhorse.model.reports import Grouping, ReportQuery
 from packhorse.model.searches import JobSearch, TaskSearch
 from packhorse.model.settings import Settings
 from packhorse.scheduler import events
-from packhorse.store import charge, database, queries, reports, schema, searches, threads, transfer, writes
+from packhorse.store import charge, database, prepared, queries, reports, schema, searches, threads, transfer, writes
 from packhorse.store.postgres import engine_for, parse
 from packhorse.store.shelves import Shelf
 from packhorse.store.threads import LostDatabase, Store
@@ -109,6 +110,34 @@ def test_the_longest_project_name_fits_the_index_of_use(empty, monkeypatch):
     world.advance(5)
     world.read(transfer.copy_all, empty)
     assert reports.report(empty, ReportQuery(by=[Grouping.PROJECT]), 0).total.jobs_ended == 1
+
+
+def test_large_rows_go_in_several_statements_and_keep_their_order(empty, monkeypatch):
+    monkeypatch.setattr(prepared, "_MOST_JSON_BYTES", 1000)
+    texts, sent = [str(number) * size for number, size in enumerate((1, 400, 400, 400, 5000, 1, 1, 900))], []
+    event.listen(empty, "before_cursor_execute", lambda _c, _k, _s, values, *_: sent.append(values))
+    writes.write(empty, Changes(history=[HistoryRecord(1, 0, text) for text in texts]), {})
+    assert [len(json.loads(content)) for (content,) in sent if len(content) > 1000] == [1]
+    assert empty.scalars(select(schema.history.c.text).order_by(schema.history.c.id)).all() == texts
+
+
+@pytest.mark.parametrize(
+    "given",
+    ["me:my@secret@127.0.0.1/x", "me:my@secret/x@127.0.0.1/x", "127.0.0.1:1/x?user=a@b&password=secret", "/x?port=y"],
+)
+def test_a_url_that_would_be_misread_is_refused_without_its_password(given):
+    with pytest.raises(PackhorseError, match=r"%40|port") as refusal:
+        engine_for(parse(f"postgresql://{given}"))
+    assert "secret" not in str(refusal.value)
+
+
+def test_a_session_has_none_of_the_sites_time_limits_and_ends_if_its_head_vanishes(url):
+    for name in ("statement_timeout", "idle_session_timeout"):
+        postgres.shared_server().execute(f"ALTER DATABASE {url.database} SET {name} = '1h'")
+    with engine_for(url).connect() as session:
+        settings = dict(session.exec_driver_sql("SELECT name, setting FROM pg_settings").all())
+    assert settings["statement_timeout"] == settings["idle_session_timeout"] == "0"
+    assert 0 < int(settings["tcp_keepalives_idle"]) < 60
 
 
 def test_a_silent_head_is_deposed_and_can_then_commit_nothing(url, monkeypatch):

@@ -4,6 +4,7 @@ import queue
 import socket
 import threading
 import time
+import weakref
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -34,8 +35,9 @@ class SeveralHeads:
             if isinstance(error.__context__, ConnectionError | TimeoutError):  # It has just gone.
                 raise ConnectionError(str(error.__context__)) from None
             raise
+        watched = weakref.ref(connection)  # A client that is dropped without being closed must leave nothing behind.
         for other in self._heads.keys() - {address}:
-            threading.Thread(target=_break_if_overtaken, args=(connection, term, other), daemon=True).start()
+            threading.Thread(target=_break_if_overtaken, args=(watched, term, other), daemon=True).start()
         return connection
 
     def active(self) -> tuple["Address", int]:
@@ -67,13 +69,17 @@ class SeveralHeads:
         return found
 
 
-def _break_if_overtaken(connection: socket.socket, term: int, other: "Address") -> None:
+def _break_if_overtaken(watched: "weakref.ref[socket.socket]", term: int, other: "Address") -> None:
     """Whoever waits on the connection then sees it closed, and tries again as after any restart of a head."""
     time.sleep(_WATCH_SECONDS)
-    while connection.fileno() >= 0:
+    while _is_open(watched()):
         with suppress(OSError, UnicodeError, Unavailable):
-            if trust.probe(other).term > term:
+            if trust.probe(other).term > term and (connection := watched()):
                 # The method of a TLS socket would also drop its TLS state, under the thread that is using it.
                 socket.socket.shutdown(connection, socket.SHUT_RDWR)
                 break
         time.sleep(_WATCH_SECONDS)
+
+
+def _is_open(connection: socket.socket | None) -> bool:
+    return connection is not None and connection.fileno() >= 0

@@ -48,6 +48,8 @@ from packhorse.store.threads import LostDatabase, Store
 log = logging.getLogger(__name__)
 
 _STANDBY_SECONDS = 0.2
+_YIELDING_SECONDS = 1
+"""A head that has lost the charge lets the others try first, as the fault may be its own."""
 
 
 class HeadConfig(Struct, frozen=True, kw_only=True):
@@ -103,7 +105,12 @@ async def _serve_terms(config: HeadConfig, stop: asyncio.Event) -> None:
         try:
             await _serve_term(config, stop.set)
         except* LostDatabase as losses:
-            log.warning("no longer in charge: %s", losses.exceptions[0])
+            log.warning("no longer in charge: %s", _first_cause(losses))
+        await asyncio.sleep(_YIELDING_SECONDS)
+
+
+def _first_cause(error: BaseException) -> BaseException:
+    return _first_cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
 async def _serve_term(config: HeadConfig, stop: Callable[[], None]) -> None:

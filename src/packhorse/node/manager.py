@@ -77,6 +77,8 @@ class NodeManager:
                     await asyncio.sleep(delay * random.uniform(0.5, 1))  # So that thousands do not dial in step.
         finally:
             await self._executor.close()
+            if self._alarm:  # A head lives on after its own node manager has stopped.
+                self._alarm.cancel()
 
     async def _follow(self, sessions: list[aiohttp.ClientSession]) -> None:
         """A head that is frozen or cut off closes no link, so only another's answer shows that it has been replaced."""

@@ -12,11 +12,17 @@ from packhorse.model.errors import InvalidRequest, PackhorseError, Unavailable
 
 # A server that has gone without a word must be noticed in seconds. The URL may say otherwise.
 _PATIENCE = {"connect_timeout": "5", "tcp_user_timeout": "5000", "keepalives_idle": "5", "keepalives_interval": "1"}
+# The site's time limits would end a healthy head's term; which of them exist depends on the server's version.
+# The keepalives end the sessions of a head that has vanished, whose open transactions would hold up a migration.
 _SETTINGS = """
     SET jit = off;
-    SET statement_timeout = 0;
-    SET lock_timeout = 0;
-    SET idle_in_transaction_session_timeout = 0;
+    SELECT set_config(name, '0', false) FROM pg_settings WHERE name IN (
+        'statement_timeout', 'lock_timeout', 'transaction_timeout',
+        'idle_session_timeout', 'idle_in_transaction_session_timeout'
+    );
+    SET tcp_keepalives_idle = 10;
+    SET tcp_keepalives_interval = 5;
+    SET tcp_user_timeout = 30000;
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
 """
 
@@ -28,6 +34,9 @@ def parse(text: str) -> URL:
         url = None
     if url is None or url.get_backend_name() not in ("postgresql", "postgres"):
         raise InvalidRequest("A database is named as postgresql://USER@HOST:PORT/NAME. Without one, SQLite is used.")
+    # Part of a password would be taken for the host, and be looked up and shown.
+    if text.count("@") > (url.username or "").count("@") + 1 or "=" in (url.host or ""):
+        raise InvalidRequest("In a database's URL, an @ in the password or in an option is written as %40.")
     return url.set(drivername="postgresql")
 
 
@@ -38,13 +47,16 @@ def show(url: URL) -> str:
 
 def engine_for(url: URL) -> Engine:
     options = _PATIENCE | {"application_name": "packhorse"} | dict(url.query) | {"client_encoding": "utf8"}
-    engine = create_engine(
-        url.set(drivername="postgresql+psycopg", query=options),
-        connect_args={"context": _adapters()},
-        poolclass=NullPool,
-        isolation_level="REPEATABLE READ",  # So that a reader sees one state, as it does in SQLite.
-        use_native_hstore=False,
-    )
+    try:
+        engine = create_engine(
+            url.set(drivername="postgresql+psycopg", query=options),
+            connect_args={"context": _adapters()},
+            poolclass=NullPool,
+            isolation_level="REPEATABLE READ",  # So that a reader sees one state, as it does in SQLite.
+            use_native_hstore=False,
+        )
+    except ArgumentError as error:
+        raise InvalidRequest(f"Cannot use the database {show(url)}: {error}.") from None
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _: Any) -> None:

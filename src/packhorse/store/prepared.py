@@ -1,7 +1,7 @@
 """Statements for the commit loop, compiled once. SQLAlchemy's work for each call and row costs more than SQLite's."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum, auto
 from functools import cached_property
 from itertools import chain
@@ -20,6 +20,8 @@ from packhorse.store.schema import Json, to_json
 Row = tuple[Any, ...]
 
 _BLOCK = 100
+_MOST_JSON_BYTES = 32 * 2**20
+"""In one statement, unless one row is larger. PostgreSQL refuses a value of more than 256 MiB."""
 _NUL_IN_JSON = re.compile(r"(?<!\\)((?:\\\\)*)\\u0000")
 
 
@@ -98,10 +100,8 @@ class Insertion(Prepared):
             last = {key_of(row): position for position, row in enumerate(rows)}
             rows = rows if len(last) == len(rows) else [rows[position] for position in sorted(last.values())]
         for first in range(0, len(rows), 50 * _BLOCK):
-            content = msgspec.json.encode(rows[first : first + 50 * _BLOCK]).decode()
-            if "\\u0000" in content:
-                content = _NUL_IN_JSON.sub(r"\1\\ufffd", content)
-            connection.exec_driver_sql(self._postgresql_sql, (content,))
+            for content in _as_json(rows[first : first + 50 * _BLOCK]):
+                connection.exec_driver_sql(self._postgresql_sql, (content,))
 
     @cached_property
     def _postgresql_sql(self) -> str:
@@ -125,6 +125,18 @@ class Insertion(Prepared):
             if column.name not in self._key
         }
         return insert.on_conflict_do_update(index_elements=self._key, set_=changes)
+
+
+def _as_json(rows: list[Row]) -> Iterator[str]:
+    content = msgspec.json.encode(rows)
+    if len(content) > _MOST_JSON_BYTES and len(rows) > 1:
+        each = len(rows) * _MOST_JSON_BYTES // len(content) or 1
+        del content
+        for first in range(0, len(rows), each):
+            yield from _as_json(rows[first : first + each])
+    else:
+        text = content.decode()
+        yield _NUL_IN_JSON.sub(r"\1\\ufffd", text) if "\\u0000" in text else text
 
 
 def _postgresql() -> Dialect:

@@ -33,6 +33,7 @@ class Store:
         self._connections: list[Connection] = []
         self._lost: Future[None] = Future()
         self._lost.set_running_or_notify_cancel()
+        self._cause_of_loss = "its session has ended."
         self._closing = threading.Event()
         if charge:
             threading.Thread(target=self._keep_pulsing, name="store-pulse", daemon=True).start()
@@ -112,13 +113,14 @@ class Store:
             return self._transact(work)
         session = self._charge.session
         if session.invalidated:  # SQLAlchemy would open another, which would not hold the lock.
-            raise LostDatabase("its session has ended.")
+            raise LostDatabase(self._cause_of_loss)
         try:
             with session.begin():
                 return work(session)
         except DBAPIError as error:
             if session.invalidated:
-                raise LostDatabase(cause_of(error)) from None
+                self._cause_of_loss = cause_of(error)
+                raise LostDatabase(self._cause_of_loss) from None
             raise
 
     def _transact(self, work: Callable[[Connection], Answer]) -> Answer:

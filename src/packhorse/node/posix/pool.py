@@ -6,6 +6,7 @@ import secrets
 import socket
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -59,7 +60,8 @@ class RunnerPool:
         sockets.mkdir(parents=True, exist_ok=True)
         self._sockets = sockets
         # A socket's path is limited to 107 bytes, which a folder's descriptor gets round.
-        self._short_path = f"/proc/self/fd/{os.open(sockets, os.O_PATH)}"
+        self._sockets_descriptor = os.open(sockets, os.O_PATH)
+        self._short_path = f"/proc/self/fd/{self._sockets_descriptor}"
         self._cgroups = cgroups.Cgroups(folder)
         self._memory = MemoryLimits(folder)
         self._poked, self._hung_up, self._gone = poked, hung_up, gone
@@ -123,15 +125,20 @@ class RunnerPool:
             processes.kill_identified((self._sockets / f"{runner.name}.pid").read_text())
 
     async def close(self) -> None:
+        """It lets go of all that an exit would, since a head may later adopt the same runners with a new pool."""
         self._closing = True
         for runner in list(self._runners.values()):
             if runner.lease is None:
                 self._retire(runner)
         self._server_channel.close()
+        threading.Thread(target=self._server.wait, name="reaper", daemon=True).start()  # It outlives its runners.
         with suppress(TimeoutError):
             async with asyncio.timeout(2):
                 while any(runner.lease is None for runner in self._runners.values()):
                     await asyncio.sleep(0.005)
+        for runner in self._runners.values():
+            self._detach(runner)
+        os.close(self._sockets_descriptor)
         self._cgroups.tidy(keep_root=False)
         self._memory.tidy()
 
@@ -166,6 +173,12 @@ class RunnerPool:
         runner.channel = connection
         self._loop.add_reader(connection.fileno(), self._hear, runner, connection)
 
+    def _detach(self, runner: RunnerHandle) -> None:
+        if runner.channel:
+            self._loop.remove_reader(runner.channel.fileno())
+            runner.channel.close()
+            runner.channel = None
+
     def _retire(self, runner: RunnerHandle) -> None:
         self._unlist(runner)
         if runner.channel:
@@ -198,9 +211,7 @@ class RunnerPool:
             if not (waiting := runner.peeks.pop()).done():
                 waiting.set_result(packet.removeprefix(channel.PEEKED))
         if not packet:
-            self._loop.remove_reader(connection.fileno())
-            connection.close()
-            runner.channel = None
+            self._detach(runner)
             self._unlist(runner)
             self._hung_up(runner)
             if not self._reconnect(runner):
