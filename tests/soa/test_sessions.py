@@ -1,5 +1,6 @@
 """Sessions on a personal cluster of two nodes with one core each."""
 
+import io
 import itertools
 import os
 import signal
@@ -240,9 +241,14 @@ def test_nothing_is_left_when_the_client_is_killed(services):
 def test_ctrl_c_while_a_session_opens_leaves_no_job(services, monkeypatch):
     brokers = []
 
+    class Interrupted(io.StringIO):
+        def readline(self):
+            raise KeyboardInterrupt
+
     def start(*arguments, popen=subprocess.Popen, **options):
         brokers.append(broker := popen(*arguments, **options))
-        broker.stdout.readline = lambda: signal.default_int_handler(signal.SIGINT, None)
+        broker.stdout.close()  # Now, so that the broker cannot answer first however slow we are.
+        broker.stdout = Interrupted()
         return broker
 
     monkeypatch.setattr(subprocess, "Popen", start)
