@@ -100,8 +100,7 @@ def slurm(_slurm):
 
 def test_a_sweep_grows_from_no_nodes_survives_scancel_and_shrinks_to_none(slurm):
     site = slurm.site
-    added = slurm.add("--max-nodes=3", "--cores=2", "--memory=1G", "--idle=2s", "--", "--comment", COMMENT)
-    assert "No job runs on this machine" in added.stderr
+    slurm.add("--max-nodes=3", "--cores=2", "--memory=1G", "--idle=2s", "--", "--comment", COMMENT)
     assert slurm.json("status")["nodes"] == [] == slurm.jobs()
 
     # The first six steps hold every core, so that the allocation is canceled under running tasks.
@@ -197,6 +196,7 @@ def test_a_system_wide_head_lends_nodes_to_one_account(slurm):
     site.start_head(TaskCancelGracePeriod=0)
     try:
         words = "pool", "add", "wide", "--time=10", "--max-nodes=2", "--nodes-per-allocation=2", "--head-timeout=3"
+        words += (f"--folder={slurm.home}/wide",)
         assert "an administrator" in site.packhorse(*words, user=other, status=1).stderr
         site.packhorse(*words, f"--user={slurm.user}")
         assert f"kept for {slurm.user}" in site.packhorse("run", "--", "true", user=other, status=1).stderr

@@ -86,16 +86,14 @@ class Slurm:
         words += [f"--partition={pool.partition}"] * bool(pool.partition)
         words += [f"--cpus-per-task={pool.cores}"] * bool(pool.cores)
         words += [f"--mem={pool.memory_mb}M"] * bool(pool.memory_mb)
-        words += [f"--gres=gpu:{pool.gpus}"] * bool(
-            pool.gpus and not any("gpu" in each and "gres" in each for each in pool.options)
-        )
         return await self._run(self._find("sbatch"), *words, *more, stdin=text.to_bytes(self._script(name)))
 
     def _script(self, name: str) -> str:
         """The user's options are directives, so none can override a word of the command line or pass for a script."""
         pool = self._pool
         options = shlex.join(pool.options).replace("\\", "\\\\")  # To sbatch, that is an escape within quotes too.
-        directives = ["--exclusive"] * (not pool.cores) + ["--chdir=/"] + [options] * bool(pool.options)
+        defaults = ["--chdir=/", *["--exclusive"] * (not pool.cores), *[f"--gres=gpu:{pool.gpus}"] * bool(pool.gpus)]
+        directives = defaults + [options] * bool(options)
         pilot = [
             pool.python or text.escape(sys.executable),
             "-P",
