@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -82,8 +83,9 @@ class Windows:
         wait_until(connected, "the Windows node")
 
     def kill_manager(self):
-        for process in self.processes("-m packhorse join"):
-            process.kill()
+        for process in self.processes("-m packhorse join"):  # The first only starts the second, and takes it along.
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
         self.manager.wait()
         self._copier.wait(30)
         wait_until(lambda: not self.is_connected(), "the node to go")
