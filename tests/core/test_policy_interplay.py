@@ -277,3 +277,12 @@ def test_node_preparation_keeps_the_gpu_that_it_was_given():
     world.do(events.StopTask, first, 1, TaskState.CANCELED, api.TaskAction())
     world.advance(60)
     assert began(world, second) >= began(world, first) + 20
+
+
+def test_balanced_jobs_that_are_confined_to_a_node_do_not_take_a_last_subtask_in_circles():
+    world = World(2, cores=4, mode=Mode.BALANCED, grace_period=1, task_retry_count=1000)
+    node = next(iter(world.nodes))
+    for count in (2, 9):
+        sweep(world, 9999, count, requested_nodes=(node,))
+    world.advance(2)
+    assert len(world.launches) == 4

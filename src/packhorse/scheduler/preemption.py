@@ -107,7 +107,9 @@ def _floor_by_force(cluster: Cluster, job: Job, claimant: Job, turn: Turn) -> in
     if not turn.borrows and pools.name_of(job) != pools.name_of(claimant):
         return protected
     if cluster.settings.mode is Mode.BALANCED:
-        shares = {Round.MINIMUM: job.minimum, Round.SHARE: max(job.minimum, job.target), Round.REST: INT32_MAX}
+        # A job with no work waiting has no target. Stopping a run would give it one, and with that the unit back.
+        share = job.target if job.id in cluster.elastic else job.busy
+        shares = {Round.MINIMUM: job.minimum, Round.SHARE: max(job.minimum, share), Round.REST: INT32_MAX}
         return max(protected, shares[turn.round])
     outranked = claimant.spec.priority > job.spec.priority and not _is_denied_growth(cluster, claimant)
     return protected if outranked else INT32_MAX
