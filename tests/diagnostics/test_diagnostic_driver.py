@@ -20,9 +20,8 @@ from packhorse.model.settings import Settings
 from packhorse.model.states import Role
 from packhorse.scheduler import events
 
-TEST = model.DiagnosticTest(
-    alias="t", name="T", company="Lab", steps=dict.fromkeys(Step, model.StepDefinition(command="true"))
-)
+TRUE = model.StepDefinition(command="true")
+TEST = model.DiagnosticTest(alias="t", name="T", company="Lab", steps=dict.fromkeys(Step, TRUE))
 
 
 class Crash(BaseException):
@@ -30,19 +29,22 @@ class Crash(BaseException):
 
 
 class PretendNode:
-    def __init__(self, name, head):
-        self.name, self._head = name, head
+    """Its tasks end at once, or with `hangs` when they are stopped."""
+
+    def __init__(self, name, head, hangs):
+        self.name, self._head, self._last_order = name, head, messages.Stop if hangs else messages.Start
         hardware = messages.Hardware((messages.Core(0, 0, (0,)),), 1)
         hello = messages.Hello(messages.PROTOCOL_VERSION, name, 1, hardware, "records", messages.Heartbeat([], []))
         head.tell(events.NodeConnected(hello), self)
 
     def order(self, orders):
-        for start in (order for order in orders if isinstance(order, messages.Start)):
-            result = messages.Result(1, messages.Outcome.EXITED, 0, "", time.time(), 0.1)
-            self._head.tell(events.NodeSpoke(self.name, messages.Report(start.lease, [result])), self)
+        outcome = messages.Outcome.STOPPED if self._last_order is messages.Stop else messages.Outcome.EXITED
+        for order in (order for order in orders if isinstance(order, self._last_order)):
+            result = messages.Result(1, outcome, 0, "", time.time(), 0.1)
+            self._head.tell(events.NodeSpoke(self.name, messages.Report(order.lease, [result])), self)
 
 
-def in_a_head(folder, scenario, nodes=2):
+def in_a_head(folder, scenario, nodes=2, hanging=False):
     async def main():
         config = server.HeadConfig(
             name="head", folder=folder, network_file_system=False, socket_path="", listen=None, own_host=None,
@@ -51,7 +53,7 @@ def in_a_head(folder, scenario, nodes=2):
         async with server.opened(config) as site, asyncio.TaskGroup() as group:
             workers = [group.create_task(site.head.run()), group.create_task(drive_through_crashes(site))]
             for number in range(nodes):
-                PretendNode(f"n{number}", site.head)
+                PretendNode(f"n{number}", site.head, hanging)
             await scenario(Call(site, Caller(Kind.USER, "ann", Role.ADMINISTRATOR), None))
             for worker in workers:
                 worker.cancel()
@@ -94,6 +96,19 @@ def test_a_crash_before_each_record_of_progress_doubles_no_job_and_no_task(tmp_p
 
     monkeypatch.setattr(shelves, "amend", crash_and_then_amend)
     in_a_head(tmp_path, scenario)
+
+
+def test_stopping_the_cluster_blames_no_node(tmp_path):
+    async def scenario(call):
+        test = await add(call, model.DiagnosticTest(alias="t", name="T", company="Lab", steps={Step.RUN: TRUE}))
+        run = await invoke(routes.start_diagnostic_run, call, model.NewDiagnosticRun(test_id=test.id, drain=True))
+        while [job.counts.running for job in await invoke(job_routes.list_jobs, call, api.JobFilter())] != [2]:
+            await asyncio.sleep(0.01)
+        call.site.head.tell(events.Suspend())
+        run = await invoke(routes.get_diagnostic_run, call, run.id, api.Wait(wait=120))
+        assert (run.result, run.message, run.drained_nodes) == ("Canceled", "The cluster was stopped.", [])
+
+    in_a_head(tmp_path, scenario, hanging=True)
 
 
 def test_an_old_run_is_purged_with_its_files_and_its_id_is_not_used_again(tmp_path):

@@ -25,12 +25,11 @@ exec "$@"
 """
 ASK = """
 import http.client, ssl, sys
-address, authority, *requests = sys.argv[1:]
-headers, context = {"Authorization": "Bearer " + sys.stdin.read()}, ssl.create_default_context(cafile=authority)
-for request in requests:
-    method, path = request.split()
+address, authority = sys.argv[1:]
+context = ssl.create_default_context(cafile=authority)
+for token, method, path in map(str.split, sys.stdin):
     connection = http.client.HTTPSConnection(address, context=context)
-    connection.request(method, "/api/v1" + path, headers=headers)
+    connection.request(method, "/api/v1" + path, headers={"Authorization": "Bearer " + token})
     print(connection.getresponse().status)
 """
 FIREWALL = """
@@ -43,12 +42,14 @@ add rule inet w i tcp flags & (syn | ack) == syn reject with tcp reset
 def tested():
     with closing(Site(namespaces=True)) as site:
         site.ann, site.bob = site.add_user("ann"), site.add_user("bob")
-        accounts = Path("/etc/passwd").read_text()
+        accounts, groups = Path("/etc/passwd").read_text(), Path("/etc/group").read_text()
         hosts = "127.0.0.1 localhost\n10.77.0.2 host-n1\n10.77.0.3 host-n2\n10.77.0.4 host-n3\n"
         files = {
             "etc/hosts": hosts,
             "etc/passwd": accounts + "carol:x:54321:54321::/:/bin/sh\n",
             "etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
+            "etc/group": groups,
+            "etc3/group": groups,
             "etc3/hosts": hosts.replace("0.2 ", "0.9 ").replace("host-n2", "old-n2"),
             "etc3/passwd": accounts + "carol:x:54322:54321::/:/bin/sh\n",
             "etc3/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
@@ -93,10 +94,11 @@ def test_the_broken_node_is_named(lab, alias, parameters, complaint):
     if alias == "gpu" and Path("/dev/nvidiactl").exists():
         pytest.skip("this machine has a GPU")
     given = {name: value.format(lab.cluster.folder) for name, value in parameters.items()}
-    run, findings = lab.outcome(alias, parameters=given)
+    sound = ["n2"] if alias in ("clockskew", "diskspace", "gpu", "serviceloading") else ["n1", "n2"]  # For a majority.
+    run, findings = lab.outcome(alias, nodes=[*sound, "n3"], parameters=given)
     assert (run.result, run.failed_nodes) == ("Failure", ["n3"]), findings
     assert complaint in findings.nodes["n3"].message
-    assert {findings.nodes[name].result for name in ("n1", "n2")} <= {"Success", "Complete"}
+    assert {findings.nodes[name].result for name in sound} <= {"Success", "Complete"}
     assert [path.name for path in (lab.cluster.folder / "share").iterdir()] == [".keep"]
 
 
@@ -149,40 +151,42 @@ def test_job_submission_runs_as_the_chosen_account_and_names_the_node_where_it_c
         f"{site.folder}/home-bob",
     )
     site.packhorse("test", "setcreds", f"/username:LAB\\{site.bob}")
-    run, findings = lab.outcome("jobsubmission")
+    run, findings = lab.outcome("jobsubmission", nodes=["n1", "n3"])
     lab.set_account("")
     assert (run.run_as, run.failed_nodes) == (site.bob, ["n3"]), findings
     assert "Read-only file system" in findings.nodes["n3"].message
     assert "went through the queue and ran on n1" in run.message
 
 
-def test_a_prestep_and_the_password_reach_their_own_run_and_nothing_else(lab):
+def test_a_prestep_reaches_its_own_run_and_nothing_else_and_the_password_cannot_change_it(lab):
     site = lab.cluster
-    add = "$PACKHORSE_PYTHON -m packhorse job add $DIAG_RUNSTEP_JOBID /requirednodes:$n"
-    loop = f"for n in $DIAG_NODELIST; do {add} 'id -un; cd WORK; {until_file('go')}'; done"
-    lab.define("loop", Pre=f"echo $DIAG_RUN_PASSWORD >WORK/password; {loop}", Post="true")
+    tell = "echo $(cat $PACKHORSE_TOKEN_FILE) $DIAG_RUN_PASSWORD >secrets"
+    add = "$PACKHORSE_PYTHON -m packhorse job add $DIAG_RUNSTEP_JOBID /requirednodes:n2 id -un"
+    lab.define("adding", Pre=f"cd WORK; {tell}; {until_file('go')}; {add}", Post="true")
     earlier = lab.outcome("clockskew", nodes=["n1"])[0]
-    run_id = lab.begin("loop", run_as=site.ann, nodes=["n1", "n2"])
-    run = wait_until(lambda: (run := lab.run(run_id)).jobs and lab.states(run)[1] != "Configuring" and run)
-    (password,) = site.lines("password")
-    _, main, post = (each.job_id for each in run.jobs)
+    run_id = lab.begin("adding", run_as=site.ann, nodes=["n2"])
+    token, password = wait_until(lambda: site.lines("secrets"))[0].split()
+    pre, main, post = (each.job_id for each in lab.run(run_id).jobs)
 
-    def statuses(*requests):
-        authority = site.system_dir() / "head/authority.crt"
-        words = *site.on("n1"), sys.executable, "-c", ASK, site.address, authority, *requests
-        return list(map(int, site.run(*words, stdin=password.encode()).stdout.split()))
+    def check(answers):
+        words = *site.on("n1"), sys.executable, "-Sc", ASK, site.address, site.system_dir() / "head/authority.crt"
+        statuses = map(int, site.run(*words, stdin="\n".join(answers).encode()).stdout.split())
+        assert dict(zip(answers, statuses, strict=True)) == answers
 
-    own = f"GET /jobs/{post}", f"GET /diagnostics/runs/{run_id}/files"
+    files = f"/diagnostics/runs/{run_id}/files"
+    answers = {f"{token} GET /jobs/{post}": 200, f"{token} GET {files}": 200, f"{password} GET /jobs/{main}": 200}
     others = f"GET /jobs/{earlier.jobs[0].job_id}", f"GET /diagnostics/runs/{earlier.id}/files"
-    beyond = "GET /diagnostics/runs", "POST /tokens", f"POST /jobs/{main}/tasks", f"POST /jobs/{post}/tasks"
-    assert statuses(*own, *others, *beyond) == [200] * 2 + [403] * 6
-    assert password not in site.job("view", main, "/detailed", user=site.bob).stdout
-    assert password in site.job("view", main, "/detailed").stdout
-    assert password not in site.packhorse("audit", "--json").stdout
+    beyond = *others, "GET /diagnostics/runs", "POST /tokens", f"POST /jobs/{post}/tasks"
+    answers |= {f"{token} {request}": 403 for request in beyond}
+    answers |= {f"{password} {request}": 403 for request in (*beyond, f"POST /jobs/{main}/tasks", f"PUT {files}")}
+    check(answers)
+    assert password in lab.client.job(pre).spec.env.values()
+    assert password not in site.job("view", pre, "/detailed", user=site.bob).stdout
     (site.work / "go").touch()
     assert lab.wait(run_id).result == "Success"
-    assert [each.output for each in lab.findings(run_id).nodes.values()] == [site.ann] * 2
-    assert statuses("GET /login") == [401]
+    assert lab.findings(run_id).nodes["n2"].output == site.ann
+    assert password not in site.packhorse("audit", "--json").stdout
+    check({f"{password} GET /login": 401})
 
 
 def test_a_node_that_is_down_fails_and_holds_up_no_other(lab):

@@ -1,7 +1,11 @@
 """What a run does next, and who is to blame, with no process and no clock."""
 
+import grp
+import pwd
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
+import msgspec
 import pytest
 from msgspec.structs import replace
 
@@ -24,6 +28,7 @@ from packhorse.diagnostics.probing import Evidence
 from packhorse.diagnostics.progress import Action, Plan, Progress, next_move
 from packhorse.model.api import GpuInfo, NodeInfo
 from packhorse.model.errors import InvalidRequest, WrongState
+from packhorse.model.specs import TaskSpec
 from packhorse.model.states import JobState, NodeState
 
 PRE, RUN, POST = Step
@@ -111,6 +116,11 @@ def test_the_soundest_node_stands_in_for_the_head():
     assert steps.step_node(FRESH, nodes, "elsewhere", ["c"]) == "b"
     with pytest.raises(WrongState, match="None of its nodes is connected"):
         steps.step_node(FRESH, {"a": nodes["a"]}, "h", [])
+
+
+def test_a_script_that_a_prestep_adds_cannot_keep_the_run_open():
+    added = SimpleNamespace(id=1, spec=TaskSpec(["s"], script="#!/bin/sh", required_nodes=("a",)))
+    assert list(steps.adoptions(BEGUN, FRESH, [added])) == [(1, {"runtime": 60, "rerunnable": False})]
 
 
 def test_parameters_become_whole_arguments():
@@ -201,6 +211,22 @@ def test_gpus_are_held_against_what_the_node_offers_and_against_each_other():
     nodes = {name: node(name, gpus=2 * (name != "idle")) for name in found}
     judged = builtin.by_id()[10].judge(Evidence(findings, {"count": "0"}, nodes))
     assert (judged.failed_nodes, judged.nodes["idle"].result) == (["short", "old"], Verdict.WARNING)
+
+
+def test_many_accounts_on_many_nodes_are_compared_within_a_nodes_share(monkeypatch):
+    test, share = builtin.by_id()[9], steps.allowance(RUN, 1000)
+
+    def probed(last_uid):
+        users = [
+            SimpleNamespace(pw_name=f"u{n}", pw_uid=uid, pw_gid=1) for n, uid in enumerate([*range(3000), last_uid])
+        ]
+        monkeypatch.setattr(pwd, "getpwall", lambda: users)
+        return test.probe(SimpleNamespace(values={"first": "0"}, names=lambda _: [], allowance=share))
+
+    monkeypatch.setattr(grp, "getgrall", list)
+    findings = {"a": probed(3000), "b": probed(3001), "c": probed(3000)}
+    assert len(msgspec.json.encode(findings["a"])) < share
+    assert test.judge(Evidence(findings, {}, {})).failed_nodes == ["b"]
 
 
 def test_each_built_in_test_has_its_own_id_and_alias():

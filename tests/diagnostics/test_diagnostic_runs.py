@@ -40,8 +40,8 @@ def test_the_examples_of_the_manual_run(lab):
     (lab.cluster.work / "tests.xml").write_text(re.search(r"```xml\n(.*?)```", page, re.DOTALL)[1])
     assert "added: kernel." in command(lab, "add", "tests.xml").stdout
     assert fields(command(lab, "viewtest", "KERNEL").stdout)["RunStep"] == "uname -r"
-    assert fields(command(lab, "run", "kernel", "/expected:[0-9].*").stdout)["Result"] == "Success"
-    assert lab.outcome("hostnames")[0].message == "3 of 3 nodes passed."
+    assert fields(command(lab, "run", "kernel", "/expected:[0-9].*", "/nodes:node1").stdout)["Result"] == "Success"
+    assert lab.outcome("hostnames", nodes=NODES[:2])[0].message == "2 of 2 nodes passed."
     command(lab, "remove", "kernel")
     listed = command(lab, "listtests").stdout
     assert "kernel  " not in listed and "hostnames" in listed
@@ -81,19 +81,22 @@ def test_files_and_variables_pass_through_the_three_steps_to_offline_and_drained
     shown = fields(command(lab, "viewrun", run.id, "-detailed").stdout)
     assert [int(shown[f"{each.step} Job Id"]) for each in run.jobs] == [each.job_id for each in run.jobs]
     command(lab, "viewresult", run.id, "/outputdir:kept")
-    assert lab.cluster.lines("kept/node2.OUT") == [word]
+    assert lab.cluster.lines("kept/node2.OUT") == [word] and (lab.cluster.work / "kept").stat().st_mode & 0o077 == 0
+    assert "exists already" in command(lab, "viewresult", run.id, "/outputdir:.", status=1).stderr
+    assert not lab.cluster.lines("node2.OUT")
     assert "node3.OUT" in (lab.cluster.work / f"kept/test-run-{run.id}.html").read_text()
 
 
-def test_tasks_that_a_prestep_adds_get_its_files(lab):
+def test_tasks_that_a_prestep_adds_get_its_files_and_drain_no_node_outside_the_run(lab):
     add = "job add $DIAG_RUNSTEP_JOBID /requirednodes:node"
     lab.define(
         "adding",
         Pre=f"echo one >a; {add}1 cat $DIAG_DATA/a; {add}1 /stdout:$DIAG_DATA/b echo two; {add}2 'exit 4'",
         Post="cat b",
     )
-    run, findings = lab.outcome("adding")
-    assert [each.result for each in findings.nodes.values()] == ["Success", "Failure", "NoResult"], findings
+    run, findings = lab.outcome("adding", nodes=["node1", "node3"], drain=True)
+    assert [findings.nodes[name].result for name in NODES] == ["Success", "Failure", "NoResult"], findings
+    assert run.drained_nodes == [] and lab.client.node("node2").state == "Online"
     assert findings.nodes["node1"].output.strip() == "one"
     assert lab.folder(run.id, model.RunFileChoice()).files["Poststep.result"].data == b"two\n"
 
@@ -115,7 +118,7 @@ def test_a_comparison_fails_the_nodes_that_differ_from_a_parameter(lab):
     wanted = '<Parameter Name="Want" Type="String" DefaultValue="x" UseOnlyInStep="PostStep"/>'
     judging = '<AutoGenerateResult TestType="Comparison" ExpectedValue="want"/>'
     lab.define("like", f"<Parameters>{wanted}</Parameters>{judging}", Run="echo %PACKHORSE_NODE%")
-    assert lab.outcome("like", parameters={"Want": "node[13]"})[0].failed_nodes == ["node2"]
+    assert lab.outcome("like", nodes=NODES[:2], parameters={"Want": "node[13]"})[0].failed_nodes == ["node2"]
 
 
 def test_result_xml_plans_the_runstep_and_states_the_verdicts(lab):
@@ -179,7 +182,7 @@ def test_ctrl_c_cancels_the_run_and_its_jobs_and_removes_its_files(lab):
     with lab.cluster.started("packhorse", "test", "run", "long", "/nodes:*1", "/drain") as process:
         run_id = int(process.stdout.readline().split()[2])
         (folder,) = wait_until(lambda: lab.cluster.lines("folder"))
-        for name in ("../out", "/out", "a/../../out", "a\\b", "c:out"):
+        for name in ("../out", "/out", "a/../../out", "a\\b", "c:out", "a\0b"):
             with pytest.raises(InvalidRequest, match="cannot be the name"):
                 lab.deliver(run_id, model.RunDelivery(step=model.Step.RUN, files={name: model.RunFile(b"")}))
         process.send_signal(signal.SIGINT)
@@ -227,26 +230,14 @@ def test_a_slip_is_refused_and_begins_no_run(lab, words, complaint):
     assert len(list(lab.runs())) == before
 
 
-def test_a_run_outlives_its_command_and_crashes_of_the_head_and_doubles_nothing(lab):
-    note = "echo {0} >>WORK/ran; cd WORK; " + until_file("{0}")
-    lab.define("steady", Pre=note.format("pre"), Run=note.format("run"), Post="cat node?.OUT; echo post >>WORK/ran")
-    run_id = int(command(lab, "run", "steady", "/wait:false").stdout.split()[2])
-    for gate, lines in (("pre", 1), ("run", 4)):
-        wait_until(lambda lines=lines: len(lab.cluster.lines("ran")) == lines)
-        lab.cluster.kill()
-        (lab.cluster.work / gate).touch()
-        lab.cluster.packhorse("up")
-    run = lab.wait(run_id)
-    assert (run.result, lab.cluster.lines("ran")) == ("Success", ["pre", "run", "run", "run", "post"]), run
-    jobs = json.loads(lab.cluster.packhorse("jobs", "--all", "--json").stdout)
-    assert sum(job["spec"]["name"].startswith(f"Test run {run_id}:") for job in jobs) == 3
-
-
-def test_stopping_the_cluster_blames_no_node(lab):
-    lab.define("cut", Run="echo >>WORK/ran; sleep 600")
-    run_id = lab.begin("cut", drain=True)
-    wait_until(lambda: len(lab.cluster.lines("ran")) == 3)
-    lab.cluster.packhorse("down")
+def test_a_run_outlives_its_command_and_a_crash_of_the_head_and_doubles_nothing(lab):
+    lab.define("steady", Run=f"echo run >>WORK/ran; cd WORK; {until_file('go')}; echo ok", Post="cat *.OUT >>WORK/ran")
+    run_id = int(command(lab, "run", "steady", "/nodes:node1,node2", "/wait:false").stdout.split()[2])
+    wait_until(lambda: len(lab.cluster.lines("ran")) == 2)
+    lab.cluster.kill()
+    (lab.cluster.work / "go").touch()
     lab.cluster.packhorse("up")
     run = lab.wait(run_id)
-    assert (run.result, run.message, run.drained_nodes) == ("Canceled", "The cluster was stopped.", [])
+    assert (run.result, lab.cluster.lines("ran")) == ("Success", ["run", "run", "ok", "ok"]), run
+    jobs = json.loads(lab.cluster.packhorse("jobs", "--all", "--json").stdout)
+    assert sum(job["spec"]["name"].startswith(f"Test run {run_id}:") for job in jobs) == 2

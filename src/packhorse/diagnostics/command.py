@@ -121,7 +121,12 @@ def _view_result(head: Diagnostics, arguments: Arguments) -> None:
     if not head.run(run_id).end_time:
         raise WrongState(f"Run {run_id} has not ended. `test viewrun {run_id} /wait` waits for it.")
     if folder := values.get("outputdir"):
-        folders.unpack(head.folder(run_id, model.RunFileChoice()).files, Path(folder))
+        files = head.folder(run_id, model.RunFileChoice()).files
+        try:  # The nodes chose the names, which must not land among an administrator's own files, or follow links.
+            Path(folder).mkdir(0o700, parents=True)
+        except FileExistsError:
+            raise InvalidRequest(f"{folder} exists already. /outputdir takes the name of a new folder.") from None
+        folders.unpack(files, Path(folder))
     _write_report(head, run_id, values.get("file") or str(Path(folder or ".", f"test-run-{run_id}.html")))
 
 
@@ -275,7 +280,7 @@ SUBCOMMANDS = {
         "Write a run's HTML report, and print its path.",
         "RUN",
         file=Flag(grammar.PATH, "The file to write, instead of test-run-RUN.html."),
-        outputdir=Flag(grammar.PATH, "Also copy the run's folder, DIAG_DATA, into this one."),
+        outputdir=Flag(grammar.PATH, "Also copy the run's folder, DIAG_DATA, into this new one."),
     ),
     "cancel": _subcommand(_cancel, "Cancel a run and its jobs.", "RUN"),
     "setcreds": _subcommand(

@@ -202,10 +202,10 @@ class _Driver:
         await self._save(None, findings, end_time=datetime.now(UTC), step=None, drained_nodes=drained, **outcome)
 
     async def _drain(self, findings: DiagnosticFindings) -> list[str]:
-        """A node that someone else has drained keeps their reason."""
+        """A node that someone else has drained keeps their reason, and one that only a PreStep chose is left alone."""
         nodes, mark = await self._nodes(), f"Failed the test {self.run.alias[:64]} in run {self.run.id}."
         drained = []
-        for name in findings.failed_nodes:
+        for name in sorted(set(findings.failed_nodes).intersection(self.run.nodes)):
             if name in nodes and (not nodes[name].reason or nodes[name].reason.startswith(mark)):
                 reason = "".join(each if each.isprintable() else " " for each in findings.nodes[name].message[:300])
                 with suppress(NotFound):

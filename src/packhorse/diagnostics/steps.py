@@ -117,7 +117,7 @@ def queued_task(run: DiagnosticRun) -> TaskSpec:
 
 
 def adoptions(run: DiagnosticRun, progress: Progress, tasks: list[TaskInfo]) -> Iterator[tuple[int, dict[str, Any]]]:
-    """The changes by which the tasks that a PreStep has added get a copy of the run's folder too."""
+    """The changes by which the tasks that a PreStep has added get a time limit and a copy of the run's folder too."""
     earlier: Counter[str] = Counter(progress.plan.nodes if Step.RUN in progress.test.steps else ())
 
     def relocated(text: str) -> str:
@@ -127,9 +127,10 @@ def adoptions(run: DiagnosticRun, progress: Progress, tasks: list[TaskInfo]) -> 
         spec, node = task.spec, "".join(task.spec.required_nodes[:1])
         output = _output_name(node, earlier[node])
         earlier[node] += 1
-        if output_of(spec) or spec.script:
-            continue
         changes: dict[str, Any] = {"runtime": spec.runtime or run.timeout, "rerunnable": False}
+        if output_of(spec) or spec.script:
+            yield task.id, changes
+            continue
         if isinstance(spec.command, list):
             words = ["exec", *map(relocated, spec.command)]
         else:

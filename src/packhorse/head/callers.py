@@ -134,7 +134,7 @@ class Callers:
         return self._derive(_HOOK_TOKEN_MARK + run_id.replace("-", "x"), f"hook/{run_id}")
 
     def run_token(self, run: RunGrant) -> str:
-        """It is as good as the token of the run's main job, from before that starts until the run has ended."""
+        """It lacks the run's grant: it is typed after /password:, where any user of the node can see it."""
         return self._derive(f"{_RUN_TOKEN_MARK}{run.id}", f"run/{run.id}/{run.stamp}")
 
     def _derive(self, token_id: str, subject: str) -> str:
@@ -171,7 +171,7 @@ class Callers:
             grant = self.runs.get(int(token.id[1:]))
             if grant is None or not hmac.compare_digest(token.text, self.run_token(grant)):
                 raise Unauthenticated("This test run's credential is wrong, or has died with the run.")
-            return Caller(Kind.JOB, *await self.account(grant.account, exact=True), job_id=grant.main_job, run=grant)
+            return Caller(Kind.JOB, *await self.account(grant.account, exact=True), job_id=grant.main_job)
         if token and token.id[0] == _HOOK_TOKEN_MARK:
             run = self._head.live_hook(token.id[1:].replace("x", "-"))
             if run is None or not hmac.compare_digest(token.text, self.hook_token(run.id)):

@@ -1,3 +1,4 @@
+import hashlib
 import sys
 from contextlib import suppress
 
@@ -22,7 +23,10 @@ def _probe(probe: Probe) -> NodeFinding:
         problems.append(f"It has no account {name}.")
     groups = [group for group in grp.getgrall() if group.gr_gid in ordinary and group.gr_gid != _NOBODY]
     facts = {f"User {user.pw_name}": f"uid {user.pw_uid}, gid {user.pw_gid}" for user in users}
-    return concluded(problems, facts=facts | {f"Group {group.gr_name}": f"gid {group.gr_gid}" for group in groups})
+    facts |= {f"Group {group.gr_name}": f"gid {group.gr_gid}" for group in groups}
+    if len(listed := repr(sorted(facts.items())).encode()) > probe.allowance // 2:  # Or it could not be delivered.
+        facts = {"The digest of all accounts and groups": hashlib.sha256(listed).hexdigest()[:12]}
+    return concluded(problems, facts=facts)
 
 
 BUILT_IN = BuiltIn(
