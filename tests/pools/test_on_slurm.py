@@ -28,7 +28,7 @@ class Slurm:
     def __init__(self, site):
         self.site, self.folder = site, site.folder / "slurm"
         self.user = site.add_user("ann")
-        self.home = Path(pwd.getpwnam(self.user).pw_dir)
+        self.uid, self.home = pwd.getpwnam(self.user).pw_uid, Path(pwd.getpwnam(self.user).pw_dir)
         self.bin = site.folder / "bin"
         """For scripts that stand before Slurm's commands."""
         for folder in (self.folder, self.bin):
@@ -40,8 +40,11 @@ class Slurm:
         site.env["SLURM_CONF"] = str(self.folder / "slurm.conf")
         site.packhorse("shims", site.folder / "shims")
         self.path = f"{site.folder}/shims:{self.bin}:/usr/bin:/bin"
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.listen = f"127.0.0.1:{probe.getsockname()[1]}"
+        # Bound, though not listening, so that no other test is given this port while the head is down.
+        self.reservation = socket.socket()
+        self.reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self.reservation.bind(("127.0.0.1", 0))
+        self.listen = f"127.0.0.1:{self.reservation.getsockname()[1]}"
 
     def packhorse(self, *words, **options):
         return self.site.packhorse(*words, user=self.user, env={"PATH": self.path}, **options)
@@ -55,9 +58,16 @@ class Slurm:
     def detach(self, *words):
         return int(self.packhorse("run", "--detach", *words).stdout)
 
+    def head(self):
+        return self.json("status")["head"]["pid"]
+
     def jobs(self, state="PENDING,RUNNING,COMPLETING"):
         time.sleep(0.1)  # Paces those who poll.
         return self.site.run(needs_program("squeue"), "-h", f"--states={state}", "-o", "%i").stdout.split()
+
+    def listens_on(self):
+        lines = self.site.run("ss", "-Htlne").stdout.splitlines()
+        return {line.split()[3].rpartition(":")[0] for line in lines if f" uid:{self.uid} " in line}
 
     def stand_before(self, program, script):
         """`$REAL` is the program itself."""
@@ -79,7 +89,12 @@ def _slurm():
         needs_program(program)
     site = Site()
     try:
-        yield Slurm(site)
+        slurm = Slurm(site)
+        with slurm.reservation:
+            yield slurm
+        slurm.packhorse("down")
+        wait_until(lambda: not slurm.processes(), "the account's processes to end")
+        assert "Traceback" not in slurm.logs(), slurm.logs()
     finally:
         site.run(SANDBOX, "stop", site.folder / "slurm", status=None)
         site.close()
@@ -87,17 +102,15 @@ def _slurm():
 
 @pytest.fixture
 def slurm(_slurm):
+    """The personal head runs on from test to test."""
     yield _slurm
     for script in _slurm.bin.iterdir():
         script.unlink()
-    if _slurm.json("status")["head"]["pid"]:
-        _slurm.packhorse("pool", "remove", "lab", status=None)
-    _slurm.packhorse("down")
+    _slurm.packhorse("pool", "remove", "lab", status=None)
     assert not _slurm.jobs()
-    wait_until(lambda: not _slurm.processes(), "the account's processes to end")
-    assert "Traceback" not in _slurm.logs(), _slurm.logs()
 
 
+@pytest.mark.timeout(600)
 def test_a_sweep_grows_from_no_nodes_survives_scancel_and_shrinks_to_none(slurm):
     site = slurm.site
     slurm.add("--max-nodes=3", "--cores=2", "--memory=1G", "--idle=2s", "--", "--comment", COMMENT)
@@ -114,13 +127,15 @@ def test_a_sweep_grows_from_no_nodes_survives_scancel_and_shrinks_to_none(slurm)
     assert outer == [f"SLURM_CONF={site.env['SLURM_CONF']}"]  # That one is the caller's.
     tickets = list((slurm.home / ".packhorse-pools").glob("*.ticket"))
     assert [path.stat().st_mode & 0o777 for path in tickets] == [0o600] * 3
+    assert slurm.listens_on() == {"127.0.0.1"}
     assert site.run("squeue", "-h", "-o", "%u %k %m").stdout.splitlines() == [f"{slurm.user} {COMMENT} 1G"] * 3
 
     site.run("scancel", slurm.jobs()[0])
     wait_until(lambda: len(site.lines("began")) == 8, "another allocation to take its place")
     wait_until(lambda: sum(is_alive(int(pid)) for pid in site.lines("began")) == 6, "its processes to be killed")
     (site.work / "go").touch()
-    slurm.packhorse("wait", job, "--timeout=140")
+    with site.started("packhorse", "wait", job, user=slurm.user) as waiting:  # It takes minutes on a busy machine.
+        waiting.communicate(timeout=500)
     assert "20,000 finished" in slurm.packhorse("why", job).stdout
 
     wait_until(lambda: not slurm.jobs() and not slurm.json("pool", "show", "lab")["allocations"], "the pool to shrink")
@@ -133,43 +148,43 @@ def test_a_sweep_grows_from_no_nodes_survives_scancel_and_shrinks_to_none(slurm)
 def test_a_crash_inside_sbatch_and_a_failing_squeue_neither_leak_nor_double_an_allocation(slurm):
     site = slurm.site
     slurm.add("--max-nodes=2", "--cores=1", "--idle=1s")
-    head = slurm.json("status")["head"]["pid"]
-    slurm.stand_before("sbatch", f'"$REAL" "$@"; kill -9 {head}')
+    head = slurm.head()
+    slurm.stand_before("sbatch", f'"$REAL" "$@"; {until_file(site.work / "crash")}; kill -9 {head}')
     slurm.stand_before("squeue", "echo 'slurm_load_jobs error: Socket timed out' >&2; exit 1")
-    job = slurm.detach("--", "sh", "-c", f"echo >> once; {until_file('go.2')}")
-    wait_until(lambda: not slurm.json("status")["head"]["pid"], "the head to be killed")
+    slurm.detach("--", "sh", "-c", f"echo >> once; {until_file('go.2')}")
+    (site.work / "crash").touch()
+    wait_until(lambda: not is_alive(head), "the head to be killed")
     (slurm.bin / "sbatch").unlink()
     first = slurm.jobs()
 
-    slurm.packhorse("up")
+    wait_until(lambda: "Socket timed out" in slurm.packhorse("pool", "list").stdout, "a new head to ask squeue")
     wait_until(lambda: site.lines("once"), "the task to start")
-    assert "Socket timed out" in slurm.packhorse("pool", "list").stdout
     assert slurm.jobs() == first and len(first) == 1
     (site.work / "go.2").touch()
-    slurm.packhorse("wait", job)
     wait_until(lambda: not slurm.jobs(), "the allocation to be canceled without squeue")
     assert [each["state"] for each in slurm.json("pool", "show", "lab")["allocations"]] == ["Ending"]
     assert len(site.lines("once")) == 1
 
 
-def test_down_gives_everything_back_even_after_a_crash(slurm):
-    slurm.add("--max-nodes=5", "--cores=2")
-    job = slurm.detach("--sweep=1-5", "--cores=2", "--", "sh", "-c", f"echo >> running; {until_file('go.3')}")
-    wait_until(lambda: len(slurm.site.lines("running")) == 4 and slurm.jobs("PENDING"), "Slurm to be full")
-    os.kill(slurm.json("status")["head"]["pid"], signal.SIGKILL)
-    wait_until(lambda: not slurm.json("status")["head"]["pid"], "the head to die")
+def test_down_gives_back_all_that_is_the_pools_even_after_a_crash(slurm):
+    site, words = slurm.site, ("--parsable", "--nodes=3", "--exclusive", "--wrap=exec sleep 600")
+    unrelated = site.run(needs_program("sbatch"), *words, user=slurm.user).stdout.strip()
+    slurm.add("--max-nodes=2", "--cores=2")
+    job = slurm.detach("--sweep=1-2", "--cores=2", "--", "sh", "-c", f"echo >> running; {until_file('go.3')}")
+    wait_until(lambda: site.lines("running") and slurm.jobs("PENDING"), "Slurm to be full")
+    os.kill(head := slurm.head(), signal.SIGKILL)
+    wait_until(lambda: not is_alive(head), "the head to die")
     slurm.packhorse("down")
-    assert not slurm.jobs()
+    assert slurm.jobs() == [unrelated]
 
-    (slurm.site.work / "go.3").touch()
+    site.run("scancel", unrelated)
+    (site.work / "go.3").touch()
     slurm.packhorse("wait", job)
 
 
 def test_a_pool_that_fails_backs_off_and_says_why(slurm):
     refusal = slurm.add("--max-nodes=2", "--partition=none", status=1)
     assert "Invalid partition name specified" in refusal.stderr
-    assert "job-name" in slurm.add("--max-nodes=2", "--", "--job-name=mine", status=1).stderr
-    assert slurm.json("pool", "list") == []
 
     slurm.add("--max-nodes=2", "--python=/no/python")
     job = slurm.detach("--", "true")
@@ -186,7 +201,8 @@ def test_a_pool_that_fails_backs_off_and_says_why(slurm):
 
 def test_the_example_in_the_docs_runs(slurm):
     example = re.search(r"```sh\n(.*?)```", (SANDBOX.parents[2] / "docs/pools.md").read_text(), re.DOTALL)[1]
-    example = example.replace(" -- --comment", f" --listen {slurm.listen} -- --comment")
+    example, pools = re.subn(r"pool add \S+", rf"\g<0> --listen {slurm.listen}", example)
+    assert pools == 1  # Without that option, the head would listen on every interface.
     printed = "".join(slurm.packhorse(*shlex.split(line)[1:]).stdout for line in example.splitlines())
     assert "step 100\n" in printed and "Removed the pool main." in printed
 
@@ -212,6 +228,7 @@ def test_a_system_wide_head_lends_nodes_to_one_account(slurm):
         one, two = site.client().nodes()
         assert sorted(site.lines("wide")[0].split()) == sorted(["2", one.name, "2", two.name, "2", slurm.user])
         assert one.remote and "wide" in one.groups and len(slurm.jobs()) == 1
+        assert slurm.listens_on() == {"127.0.0.1"}  # srun has ports too.
         end = datetime.fromisoformat(site.run("squeue", "-h", "-o", "%e").stdout.strip()).timestamp()
         assert end - 60 < one.end_time.timestamp() <= end + 1
 

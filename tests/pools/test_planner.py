@@ -85,6 +85,18 @@ def test_an_allocation_of_several_nodes_goes_when_all_of_them_are_idle(world):
     assert not lender.allocations
 
 
+@pytest.mark.parametrize("has_joined", [True, False])
+def test_an_allocation_that_lacks_a_node_is_replaced_rather_than_waited_for(world, has_joined, monkeypatch):
+    monkeypatch.setattr(planner, "START_SECONDS", 20)
+    lender = Lender(world, max_nodes=2, nodes_per_allocation=2, time_limit=86_400)
+    first = world.submit("sleep 30")
+    world.advance(5 if has_joined else 1.5)
+    world.nodes["lab-1-2"].die() if has_joined else lender.credited.remove("lab-1-2")
+    wide = world.submit(TaskSpec("true", resources=Resources(2, 2, Unit.NODE)))
+    world.advance(50)
+    assert world.job(wide).state is JobState.FINISHED and len(world.launched(first)) == 1
+
+
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
@@ -92,14 +104,15 @@ def test_an_allocation_of_several_nodes_goes_when_all_of_them_are_idle(world):
         ("python", "ended before a node of it reached the head. Its last output: Last words."),
     ],
 )
-def test_failures_are_tried_ever_more_rarely_and_shown(world, fault, message):
+def test_failures_are_tried_ever_more_rarely_and_shown(world, fault, message, monkeypatch):
+    monkeypatch.setattr(planner, "LONGEST_DELAY", 60)
     lender = Lender(world)
     lender.failing = {fault}
     job = world.submit("true")
-    world.advance(2500)
+    world.advance(220)
     gaps = [later - earlier for earlier, later in pairwise(lender.submissions)]
-    assert gaps == pytest.approx([5, 10, 20, 40, 80, 160, 320, 600, 600, 600], abs=4)
-    assert message in world.why(job) and "11 times in a row" in world.why(job)
+    assert gaps == pytest.approx([5, 10, 20, 40, 60, 60], abs=4)
+    assert message in world.why(job) and "7 times in a row" in world.why(job)
     lender.failing = set()
     lender.planner.retry(world.now)
     world.advance(5)
@@ -107,7 +120,8 @@ def test_failures_are_tried_ever_more_rarely_and_shown(world, fault, message):
     assert (lender.planner.state, lender.planner.message) == (PoolState.ACTIVE, "")
 
 
-def test_an_allocation_whose_nodes_never_come_is_given_back(world):
+def test_an_allocation_whose_nodes_never_come_is_given_back(world, monkeypatch):
+    monkeypatch.setattr(planner, "START_SECONDS", 20)
     lender = Lender(world, time_limit=86_400)
     lender.failing = {"network"}
     world.submit("true")

@@ -3,12 +3,14 @@
 import asyncio
 import getpass
 import os
+import pwd
+import threading
 
 import pytest
 
 from packhorse.cli import pilot
 from packhorse.model.errors import PackhorseError
-from packhorse.model.pools import AllocationState, Grant, Pool, Sighting
+from packhorse.model.pools import AllocationState, Grant, Pool, Sighting, Ticket
 from packhorse.slurm import grant, programs
 from packhorse.slurm.provider import Slurm
 
@@ -18,7 +20,7 @@ def script(path, text):
     path.chmod(0o755)
 
 
-def provider(folder, **fields):
+def provider(folder, /, **fields):
     env = {"PATH": f"{folder}:{os.defpath}"}
     return Slurm(Pool(name="a", time_limit=60, max_nodes=1, user=getpass.getuser(), env=env, **fields))
 
@@ -31,6 +33,7 @@ def test_other_jobs_and_odd_reasons_do_not_disturb_a_survey(tmp_path):
         b"4 COMPLETING packhorse-a-1f-2 n2\n"
         b"5 OUT_OF_MEMORY packhorse-a-1f-3 (OutOfMemory)\n"
         b"6 NEWLY_INVENTED packhorse-a-1f-4 n[3-4]\n"
+        b"7 FAILED packhorse-a-1f-5 (NonZeroExitCode)\n"
     )
     script(tmp_path / "squeue", f"cat {tmp_path}/queue")
     assert asyncio.run(provider(tmp_path).survey("a-1f-")) == {
@@ -38,6 +41,7 @@ def test_other_jobs_and_odd_reasons_do_not_disturb_a_survey(tmp_path):
         "a-1f-2": Sighting("4", AllocationState.ENDING, "COMPLETING"),
         "a-1f-3": Sighting("5", None, "OUT_OF_MEMORY"),
         "a-1f-4": Sighting("6", AllocationState.RUNNING, "n[3-4]"),
+        "a-1f-5": Sighting("7", None, "FAILED, NonZeroExitCode"),
     }
 
 
@@ -48,8 +52,34 @@ def test_a_command_that_hangs_is_killed(tmp_path, monkeypatch):
         asyncio.run(provider(tmp_path).survey("a-1f-"))
 
 
+def test_a_directory_service_that_hangs_does_not_stop_the_head(tmp_path, monkeypatch):
+    script(tmp_path / "squeue", "")
+    slurm, look_up, loop_runs = provider(tmp_path), pwd.getpwnam, threading.Event()
+    monkeypatch.setattr(pwd, "getpwnam", lambda name: loop_runs.wait(60) and look_up(name))
+
+    async def survey():
+        asyncio.get_running_loop().call_soon(loop_runs.set)
+        return await slurm.survey("a-1f-")
+
+    assert asyncio.run(survey()) == {}
+
+
+@pytest.mark.parametrize("mode", [0o770, 0o1777])
+def test_no_ticket_goes_where_others_could_replace_it(tmp_path, mode):
+    for program in ("sbatch", "squeue", "scancel"):
+        script(tmp_path / program, "echo 7")
+    slurm = provider(tmp_path, folder=str(folder := tmp_path / "it's $(shared)"))
+    ticket = Ticket(address="", authority="", credentials=[], time_limit=60, head_timeout=1)
+    assert asyncio.run(slurm.submit("one", ticket)) == "7"
+    folder.chmod(mode)
+    for call in (slurm.check(), slurm.submit("two", ticket)):
+        with pytest.raises(PackhorseError, match="Others can write to"):
+            asyncio.run(call)
+    assert os.listdir(folder) == ["one.ticket"]
+
+
 @pytest.mark.parametrize(
-    "word", ["-Jmine", "--job-name=x", "--array=1-3", "--arr=1-3", "-M", "--wrap", "-t5", "hetjob"]
+    "word", ["-Jmine", "--job-name=x", "--array=1-3", "--arr=1-3", "-M", "--wrap", "-t5", "-vOa1-3", "hetjob"]
 )
 def test_options_that_would_hide_an_allocation_are_refused(tmp_path, word):
     with pytest.raises(PackhorseError, match="cannot have the sbatch option"):

@@ -6,12 +6,17 @@ import pwd
 import signal
 import subprocess
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import wraps
+from typing import ParamSpec, TypeVar
 
 from packhorse.model import text
 from packhorse.model.errors import InvalidRequest
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 COMMAND_SECONDS = 60
 
@@ -25,25 +30,33 @@ def real_program(name: str, path: str) -> str | None:
     return None
 
 
-async def run_as(account: pwd.struct_passwd, env: dict[str, str], words: Sequence[str], stdin: bytes) -> str:
+def in_own_thread(function: Callable[Arguments, Result]) -> Callable[Arguments, Coroutine[None, None, Result]]:
+    """A command, a directory service or a shared disk may hang, and must hold neither the loop nor a shared thread."""
+
+    @wraps(function)
+    async def call(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+        outcome: Future[Result] = Future()
+
+        def work() -> None:
+            if outcome.set_running_or_notify_cancel():
+                try:
+                    outcome.set_result(function(*arguments, **keywords))
+                except Exception as error:
+                    outcome.set_exception(error)
+
+        try:
+            threading.Thread(target=work, daemon=True).start()
+        except RuntimeError:  # A login node limits them.
+            raise InvalidRequest("The head cannot start a thread, as its account has too many processes.") from None
+        return await asyncio.wrap_future(outcome)
+
+    return call
+
+
+def run_as(account: pwd.struct_passwd, env: dict[str, str], words: Sequence[str], stdin: bytes) -> str:
     """What the command prints. If it fails, the error has what it said."""
     if os.getuid() not in (0, account.pw_uid):
         raise InvalidRequest(f"The head is not root, so it cannot submit as {account.pw_name}.")
-    outcome: Future[str] = Future()
-
-    def work() -> None:
-        if outcome.set_running_or_notify_cancel():
-            try:
-                outcome.set_result(_run(account, env, words, stdin))
-            except Exception as error:
-                outcome.set_exception(error)
-
-    # uvloop cannot change the user, and a command that hangs must not take up one of the threads that the head shares.
-    threading.Thread(target=work, daemon=True).start()
-    return await asyncio.wrap_future(outcome)
-
-
-def _run(account: pwd.struct_passwd, env: dict[str, str], words: Sequence[str], stdin: bytes) -> str:
     name, other = os.path.basename(words[0]), account.pw_uid != os.getuid()
     try:
         process = subprocess.Popen(

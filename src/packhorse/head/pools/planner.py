@@ -209,21 +209,27 @@ class Planner:
         unwanted = self._coming(now) - self._wanted
         if unwanted < spec.nodes_per_allocation:
             self._wanted_at = now
-        lull = (
-            now < self._wanted_at + spec.idle_seconds
-        )  # A place in the provider's queue is worth keeping for a while.
+        # A place in the provider's queue is worth keeping for a while.
+        lull = now < self._wanted_at + spec.idle_seconds
         # The newest go first, as they are the furthest from starting.
         for allocation in reversed(self.record.allocations.values()):
             size = len(allocation.nodes)
             if allocation.state is State.RUNNING:
-                nodes = [demand.nodes[name] for name in self.watches[allocation.name].joined]
-                if excess > 0 or all(node.spent or node.idle_seconds >= spec.idle_seconds for node in nodes):
+                if excess > 0 or self._is_of_no_use(allocation, demand, now):
                     allocation.state, excess = State.DRAINING, excess - size
             elif (excess > 0 and allocation.state in (*_WAITING, State.STARTING)) or (
                 allocation.state is State.QUEUED and unwanted >= size and not lull
             ):
                 self._end(allocation, now)
                 excess, unwanted = excess - size, unwanted - size
+
+    def _is_of_no_use(self, allocation: AllocationRecord, demand: Demand, now: float) -> bool:
+        nodes = [demand.nodes[name] for name in self.watches[allocation.name].joined]
+        unused = [node for node in nodes if node.spent or node.idle_seconds >= self.record.spec.idle_seconds]
+        # Nothing restarts a lost node. It fills a place under the maximum, for which a job could keep the rest waiting.
+        lost = any(node.offline or not node.connected for node in unused)
+        missing = len(nodes) < len(allocation.nodes) and self._is_overdue(allocation, now)
+        return len(unused) == len(nodes) or ((lost or missing) and not any(node.busy for node in nodes))
 
     def _wind_down(self, allocation: AllocationRecord, demand: Demand, now: float, leaving: bool) -> list[Effect]:
         watch, forced = self.watches[allocation.name], bool(self.record.removal and self.record.removal.force)
