@@ -22,6 +22,8 @@ def browser():
 def _module_tab(browser):
     page = browser.new_page(ignore_https_errors=True)
     page.set_default_timeout(_PATIENCE_MS)
+    # A message would otherwise fade before a slow machine had let the test see it.
+    page.add_init_script("const later = setTimeout; window.setTimeout = (...all) => all[1] >= 4000 || later(...all)")
     page.problems, page.addresses = [], set()
     page.on("console", lambda message: page.problems.append(message.text))
     page.on("pageerror", lambda error: page.problems.append(str(error)))

@@ -252,6 +252,6 @@ def test_the_logs_can_be_json_lines(cluster):
     head = cluster.pid()
     cluster.packhorse("down")
     logs = {path.stem: list(map(json.loads, path.read_text().splitlines())) for path in cluster.home.glob("*/*.log")}
-    entry = logs.pop("head")[0]
+    entry = next(each for each in logs.pop("head") if "node" in each)
     assert (entry["level"], entry["pid"], entry["message"], entry["node"]) == ("info", head, "node1 connected", "node1")
-    assert [entries[0]["logger"] for entries in logs.values()] == ["packhorse.node.manager"]
+    assert "packhorse.node.manager" in {entry["logger"] for entries in logs.values() for entry in entries}

@@ -130,7 +130,7 @@ def test_a_waiting_job_says_why_and_is_modified_cloned_exported_and_uploaded(sha
         blocker = api.submit(TaskSpec("sleep 600")).id
     job = submit(shared, TaskSpec(["echo", "a b"]), parent_jobs=(blocker,), runtime=90, env=variables)
     go(f"/jobs/{job}")
-    expect(tab.locator("#why")).to_contain_text(f"Why it waits. {shared.info(job).pending_reason}")
+    expect(tab.locator("#why")).to_contain_text(re.compile(f"Why it waits.*job.* {blocker}"))
     tab.get_by_role("link", name="Modify").click()
     shared.job("modify", job, "/projectname:meanwhile")
     fill(tab.locator("section", has_text="Details"), Name="renamed")
@@ -151,6 +151,7 @@ def test_a_waiting_job_says_why_and_is_modified_cloned_exported_and_uploaded(sha
     with tab.expect_download() as download:
         tab.get_by_role("link", name="Export").click()
     press(tab, "Clone")
+    is_told(tab, "is a copy")
     press(tab, "Save and submit")
     clone = shown_job(tab)
 
@@ -195,11 +196,12 @@ def test_nodes_are_drained_grouped_and_reserved(shared, tab, go):
     press(tab, "New group")
     fill(dialog, Name="GPGPU Nodes", Members="node[1-2]")
     press(dialog, "Create group")
+    is_told(tab, "on 2 nodes")
     tab.get_by_role("link", name="Edit the members of GPGPU Nodes").click()
     expect(dialog.get_by_label("Members")).to_have_value("node[1-2]")
     dialog.get_by_label("Members").fill("node[2-3]")
     press(dialog, "Save")
-    tab.wait_for_url("**/groups")
+    is_told(tab, "on 2 nodes")
     tab.get_by_role("link", name="GPGPU Nodes", exact=True).click()
     expect(tab.locator("td.name")).to_have_text(["node2", "node3"])
 
@@ -208,8 +210,10 @@ def test_nodes_are_drained_grouped_and_reserved(shared, tab, go):
     fill(dialog, Name="upgrade", Nodes="node3", Start="600", Length="1:00")
     dialog.get_by_label("For maintenance").check()
     press(dialog, "Reserve")
+    is_told(tab, "Reserved 1 node")
     expect(tab.locator("#reservation-upgrade")).to_contain_text("Planned")
     press(tab, "End")
+    is_told(tab, "Ended the reservation")
     expect(tab.get_by_role("heading", name="No reservations")).to_be_visible()
 
 
@@ -252,6 +256,7 @@ def test_parameters_variables_templates_and_tokens_are_changed(shared, tab, go):
     press(tab, "New template")
     fill(dialog, Name="Short & sweet")
     press(dialog, "Create template")
+    is_told(tab, "Added the template")
     press(tab, "Set an item")
     dialog.get_by_label("Property").select_option("Project")
     fill(dialog, Default="quick")
@@ -267,6 +272,7 @@ def test_parameters_variables_templates_and_tokens_are_changed(shared, tab, go):
     assert dialog.locator("output").text_content().split("_")[1] in shared.packhorse("token", "list").stdout
     press(dialog, "Close")
     press(tab, "Revoke")
+    is_told(tab, "Revoked")
     expect(tab.get_by_role("heading", name="No tokens")).to_be_visible()
 
 

@@ -68,6 +68,7 @@ def test_a_session_from_a_ticket_ends_when_the_token_behind_it_expires(site):
     visitor = stranger(site, address.strip()).sign_in()
     site.client().expire_token(token.split("_")[1], 0)
     visitor.get("/", 303)
+    assert visitor.get("/", Accept="text/event-stream").text.startswith("event: end")
 
 
 def test_the_cookie_is_good_for_the_console_alone(site):
@@ -105,7 +106,7 @@ def test_the_console_has_the_permissions_and_the_audit_trail_of_the_api(site):
 
 
 def test_a_pool_is_added_resized_and_removed(site):
-    root, pool = signed_in(site, "root"), {"name": "lent", "time_limit": "1:00", "max_nodes": "4"}
+    root, pool = signed_in(site, "root"), {"name": "lent", "time_limit": "1:00", "max_nodes": "4", "user": site.owner}
     assert list(root.post("/pools", pool | {"name": "Not so"})["errors"]) == ["name"]
     assert root.post("/pools", pool)["message"].startswith("Added the pool lent.")
     root.post("/pools/lent", {"max_nodes": "7"})

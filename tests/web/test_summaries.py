@@ -8,7 +8,7 @@ from packhorse.model import api
 from packhorse.model.states import NodeState
 from packhorse.model.summaries import Cell, Load, NodeSearch, Period
 from packhorse.scheduler import events
-from packhorse.store import summaries
+from packhorse.store import queries, summaries
 from packhorse.web import drawings
 from tests.support.work import sweep, wide
 from tests.support.world import World
@@ -78,6 +78,7 @@ def test_the_census_and_the_search_agree_with_the_nodes():
     wide(world, 2, 100, requested_nodes=("n10",))
     for name, reason in (("n2", "fan"), ("n10", ""), ("n11", "")):
         world.ask(events.TakeOffline(name, api.NodeOutage(reason=reason)))
+    assert "Big" not in world.ask(events.CountGroups())
     world.ask(events.ChangeNode("n3", api.NodeChange(add_groups=["Big"])))
     census = world.ask(events.TakeCensus())
     assert list(census.nodes.values()) == [9, 1, 1, 1, 0]
@@ -91,6 +92,17 @@ def test_the_census_and_the_search_agree_with_the_nodes():
     assert search(name="N", offset=8, limit=2) == (["n9", "n10"], 11)
     assert search(state=[NodeState.DRAINED, NodeState.DRAINING]) == (["n2", "n10"], 2)
     assert search(group="big", state=[NodeState.ONLINE]) == (["n3"], 1)
+
+
+def test_jobs_of_one_state_are_paged_whether_or_not_they_are_recent():
+    world = World()
+    drafts = [world.submit("true", submit=at not in (0, 1, 14, 15)) for at in range(16)]
+
+    def page(before):
+        wanted = api.JobFilter(state=[api.JobState.CONFIGURING], before=before, limit=2)
+        return [drafts.index(job.id) for job in world.read(queries.jobs, wanted)]
+
+    assert [page(None), page(drafts[15]), page(drafts[14]), page(drafts[0])] == [[15, 14], [14, 1], [1, 0], []]
 
 
 def test_load_is_averaged_over_longer_steps_and_forgotten_when_its_ring_comes_round():

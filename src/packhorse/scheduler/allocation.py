@@ -131,7 +131,7 @@ def revisit(cluster: Cluster, job: Job, holding: Holding) -> None:
 def availability_changed(cluster: Cluster, node: Node) -> None:
     index_node(cluster, node)
     cluster.node_sizes.clear()
-    cluster.known_capacity = None
+    cluster.known_capacity = cluster.group_sizes = None
     cluster.dirty = True
     for job_id, holding in node.holdings.items():
         revisit(cluster, cluster.jobs[job_id], holding)

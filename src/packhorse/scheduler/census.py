@@ -32,13 +32,10 @@ def take(cluster: Cluster, _: events.TakeCensus) -> Census:
 
 
 def count_groups(cluster: Cluster, _: events.CountGroups) -> dict[str, int]:
-    """Nodes come in a few kinds, and one of each can speak for the rest."""
-    every = cluster.nodes.values()
-    kinds = [(node.hardware.system, not node.hardware.gpus, *node.groups) for node in every]
-    samples, counts = dict(zip(kinds, every, strict=True)), Counter[str]()
-    for kind, count in Counter(kinds).items():
-        counts.update(dict.fromkeys(samples[kind].all_groups, count))
-    return {group: counts[group] for group in sorted(counts, key=str.lower)}
+    if cluster.group_sizes is None:
+        counts = Counter(group for node in cluster.nodes.values() for group in node.all_groups)
+        cluster.group_sizes = {group: counts[group] for group in sorted(counts, key=str.lower)}
+    return dict(cluster.group_sizes)
 
 
 def search(cluster: Cluster, event: events.SearchNodes) -> FoundNodes:

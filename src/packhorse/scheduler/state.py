@@ -410,8 +410,9 @@ class Cluster(ClusterRecord, kw_only=True):
     """A cache: whether the nodes that a selector admits run both systems."""
     passes: int = 0
     known_capacity: Capacity | None = None
+    group_sizes: dict[str, int] | None = None
     node_sizes: dict[tuple[Selector, Unit], Counter[int]] = {}
-    """These two are caches, dropped whenever a node comes or goes."""
+    """These three are caches, dropped whenever a node comes or goes."""
     queue: Queue[Line] = field(default_factory=Queue)
     timers: Timers[tuple[Alarm, int | str]] = field(default_factory=Timers)
 

@@ -55,6 +55,14 @@ def job(connection: Connection, job_id: int) -> JobInfo:
 
 def jobs(connection: Connection, wanted: api.JobFilter, family: int | None = None) -> list[JobInfo]:
     query = narrowed(select(schema.jobs).order_by(_job.id.desc()).limit(wanted.limit), wanted, family)
+    if wanted.state:
+        # The index on states is not in the order of ids, so the database would sort all of a long queue for each page.
+        earlier = select(_job.id).where(_job.id < (wanted.before or 2**53)).order_by(_job.id.desc()).correlate(None)
+        rows = connection.execute(query.where(_job.id.in_(earlier.limit(4 * wanted.limit)))).all()
+        if len(rows) == wanted.limit:
+            return job_infos(connection, rows)
+        ids = query.with_only_columns(_job.id).correlate(None)
+        query = select(schema.jobs).where(_job.id.in_(ids)).order_by(_job.id.desc())
     return job_infos(connection, connection.execute(query).all())
 
 

@@ -19,6 +19,7 @@ _LABELS = {
     "StdInFilePath": "Standard input",
     "StdOutFilePath": "Standard output",
     "StdErrFilePath": "Standard error",
+    "GpusPerNode": "GPUs per node",
     "NodeGroupOp": "Match groups by",
     "TaskExecutionFailureRetryLimit": "Retries",
     "ParentJobIds": "Parent jobs",

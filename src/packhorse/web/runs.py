@@ -11,7 +11,7 @@ from packhorse.head.summary_routes import get_timeline
 from packhorse.model import api
 from packhorse.model.api import Result
 from packhorse.web.jobs import job_of, job_page
-from packhorse.web.visits import Page, Visit, page
+from packhorse.web.visits import Page, Visit, is_update, page
 
 SHOWN_BYTES = 128 * 1024
 _LISTED = 20
@@ -24,7 +24,7 @@ async def latest_output(visit: Visit, job_id: int) -> Page | web.Response:
     spans = await visit.ask(get_timeline, job_id)
     if not spans:
         return job_page(visit, await job_of(visit, job_id), "job_output.html", {"run": None})
-    if visit.is_update:
+    if is_update(visit.request):
         return await run_page(visit, job_id, spans[0].task_id, spans[0].subtask_id)
     # At its own address, the run stays on the page when another becomes the latest.
     place = _RUN.format(job_id=job_id, task_id=spans[0].task_id, subtask_id=spans[0].subtask_id)

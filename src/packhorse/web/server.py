@@ -32,7 +32,7 @@ from packhorse.web import (  # noqa: F401
     sessions,
 )
 from packhorse.web.forms import Form, Refused
-from packhorse.web.visits import ROUTER, Outcome, Page, Visit
+from packhorse.web.visits import EVENTS, ROUTER, Outcome, Page, Visit, is_update
 
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -77,7 +77,7 @@ async def _respond(site: Site, request: web.Request) -> web.StreamResponse:
     handler = partial(cast(Callable[..., Awaitable[Any]], match.handler), **parts)
     if request.method == "POST":
         return json_response(await _act(site, request, handler))
-    if visit.is_update:
+    if is_update(request):
         return await _keep_current(site, request, handler)
     made = await handler(visit)
     if isinstance(made, Page):
@@ -109,7 +109,7 @@ async def _keep_current(
     site: Site, request: web.Request, handler: Callable[[Visit], Awaitable[object]]
 ) -> web.StreamResponse:
     """Sends the page again whenever it differs. The stream ends with the session, or when the page is no more."""
-    response, sent = web.StreamResponse(headers=HEADERS | {"Content-Type": "text/event-stream"}), ""
+    response, sent = web.StreamResponse(headers=HEADERS | {"Content-Type": EVENTS}), ""
     costs = [0.0]
     with suppress(ConnectionError):
         await response.prepare(request)
@@ -128,10 +128,13 @@ async def _keep_current(
                 sent = text
                 await asyncio.sleep(made.refresh and max(made.refresh, rest))
         except (PackhorseError, DBAPIError) as error:
-            status, message = routing.explained(error, request)
-            if status < 500:  # Otherwise the browser tries again.
-                await response.write(b"event: end\ndata: %b\n\n" % msgspec.json.encode(message))
+            await response.write(_last_event(*routing.explained(error, request)))
     return response
+
+
+def _last_event(status: int, message: str) -> bytes:
+    """After a fault of the head's there is none, and so the browser tries again."""
+    return b"event: end\ndata: %b\n\n" % msgspec.json.encode(message) if status < 500 else b""
 
 
 async def _sign_in(site: Site, request: web.Request) -> web.Response:
@@ -184,6 +187,8 @@ def _has_csrf_token(visit: Visit) -> bool:
 def _refusal(request: web.Request, status: int, message: str) -> web.Response:
     if request.method == "POST":
         return json_response(Outcome(errors={"": message}), status)
+    if is_update(request):
+        return web.Response(body=_last_event(status, message), content_type=EVENTS)
     if status == Unauthenticated.status:
         query = f"?{urlencode({'next': request.raw_path}, errors='replace')}" if request.path != "/" else ""
         return web.Response(status=303, headers={"Location": f"/sign-in{query}"})

@@ -17,6 +17,7 @@ Arguments = ParamSpec("Arguments")
 Answer = TypeVar("Answer")
 
 REFRESH_SECONDS = 1.0
+EVENTS = "text/event-stream"
 
 
 class Visit(Struct):
@@ -44,10 +45,6 @@ class Visit(Struct):
         except NotAllowed:
             return False
         return True
-
-    @property
-    def is_update(self) -> bool:
-        return self.request.headers.get("Accept") == "text/event-stream"
 
     def text(self, name: str) -> str:
         return routing.storable(self.request.query.get(name, "").strip())
@@ -106,6 +103,11 @@ def action(path: str) -> Callable[[ActionHandler], ActionHandler]:
 def _register(method: str, path: str, handler: Any) -> Any:
     ROUTER.add_route(method, path.replace("_id}", "_id:[0-9]{1,15}}"), handler)
     return handler
+
+
+def is_update(request: web.Request) -> bool:
+    """A page gets its live updates from its own address."""
+    return request.headers.get("Accept") == EVENTS
 
 
 async def attempt_all(requests: Iterable[Awaitable[object]]) -> list[str]:
