@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench bench-scale bench-policy bench-services soak docs requirements
+.PHONY: demo test lint bench bench-scale bench-policy bench-services soak docs surface requirements
 
 demo: $(VENV)/.ready
 	@PATH="$(abspath $(BIN)):$$PATH" sh examples/pi/demo.sh
@@ -34,6 +34,9 @@ soak: $(VENV)/.ready
 
 docs: $(VENV)/.ready
 	$(BIN)/python docs/generate.py
+
+surface: $(VENV)/.ready
+	$(BIN)/python -m tests.surface.inventory
 
 requirements:
 	$(BIN)/uv pip compile --quiet --no-header --universal --generate-hashes --python-version 3.11 \

@@ -31,12 +31,12 @@ def call(shared):
     return request
 
 
-def test_the_openapi_document_is_valid_and_lists_every_route(call):
+def test_the_openapi_document_is_valid_and_lists_every_public_route(call):
     status, document = call("GET", "/openapi.json")
     assert status == 200
     validate(document)
     listed = {(method.upper(), path) for path, methods in document["paths"].items() for method in methods}
-    assert listed == {(route.method, route.path) for route in ROUTES}
+    assert listed == {(route.method, route.path) for route in ROUTES if not route.internal}
     assert "command" in document["components"]["schemas"]["TaskSpec"]["required"]
 
 

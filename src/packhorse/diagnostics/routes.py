@@ -142,7 +142,7 @@ async def get_diagnostic_report(call: Call, run_id: int) -> model.DiagnosticRepo
     return model.DiagnosticReport(await call.site.head.store.search(render))
 
 
-@route("GET", _RUN + "/files", Access.DIAGNOSTIC_RUN)
+@route("GET", _RUN + "/files", Access.DIAGNOSTIC_RUN, internal=True)
 async def get_diagnostic_files(call: Call, run_id: int, query: model.RunFileChoice) -> model.RunFolder:
     """The files of the run's folder, DIAG_DATA."""
 
@@ -156,7 +156,7 @@ async def get_diagnostic_files(call: Call, run_id: int, query: model.RunFileChoi
     return await call.site.head.store.read(read)
 
 
-@route("PUT", _RUN + "/files", Access.DIAGNOSTIC_RUN)
+@route("PUT", _RUN + "/files", Access.DIAGNOSTIC_RUN, internal=True)
 async def add_diagnostic_files(call: Call, run_id: int, body: model.RunDelivery) -> Receipt:
     """Add files to the run's folder, for the step that is under way."""
     for name in body.files:

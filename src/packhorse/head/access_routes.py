@@ -72,7 +72,7 @@ async def create_join_token(call: Call, body: api.NewJoinToken) -> Token:
     return Token(await call.site.callers.issue(TokenKind.JOIN, call.user, body.seconds or JOIN_TOKEN_SECONDS))
 
 
-@route("POST", "/join", Access.JOIN)
+@route("POST", "/join", Access.JOIN, internal=True)
 async def join(call: Call, body: api.Join) -> Token:
     """Trade a join token for a credential that lets one node speak for itself."""
     if body.version != PROTOCOL_VERSION:

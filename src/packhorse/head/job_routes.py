@@ -122,7 +122,7 @@ async def list_history(call: Call, job_id: int, query: api.Page) -> list[History
     return await call.site.head.store.read(queries.history, job_id, query)
 
 
-@route("POST", _JOB + "/hook-runs", Access.OWN_JOB)
+@route("POST", _JOB + "/hook-runs", Access.OWN_JOB, internal=True)
 async def note_hook_runs(call: Call, job_id: int, body: api.HookRuns) -> Receipt:
     """Add runs of SrunProlog and SrunEpilog to a job's history."""
     return await call.change(events.NoteScripts(job_id, call.user, body.scripts))
@@ -219,13 +219,13 @@ async def get_output(call: Call, job_id: int, task_id: int, subtask_id: int, que
         yield from_excerpt(excerpt, size, position)
 
 
-@route("POST", _JOB + "/steps", Access.OWN_JOB)
+@route("POST", _JOB + "/steps", Access.OWN_JOB, internal=True)
 async def start_step(call: Call, job_id: int, body: api.NewStep) -> Receipt:
     """Run a command on another node of a running task."""
     return await call.change(events.StartStep(job_id, call.user, body))
 
 
-@route("GET", _JOB + "/steps/{step_id}", Access.OWN_JOB)
+@route("GET", _JOB + "/steps/{step_id}", Access.OWN_JOB, internal=True)
 async def get_step(call: Call, job_id: int, step_id: str, query: api.Wait) -> api.StepInfo:
     """Show a step, or wait for its end. It is forgotten when its task ends."""
     head = call.site.head
@@ -237,7 +237,7 @@ async def get_step(call: Call, job_id: int, step_id: str, query: api.Wait) -> ap
     return api.StepInfo(True, result.exit_code, result.message) if result else api.StepInfo(False, None, "")
 
 
-@route("GET", _JOB + "/steps/{step_id}/output", Access.OWN_JOB)
+@route("GET", _JOB + "/steps/{step_id}/output", Access.OWN_JOB, internal=True)
 async def get_step_output(call: Call, job_id: int, step_id: str, query: api.StreamChoice) -> Bytes:
     """The captured output of a step that has ended."""
     step = await call.site.head.store.read(recovery.load_step, job_id, step_id)

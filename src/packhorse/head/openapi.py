@@ -19,12 +19,13 @@ async def get_openapi(call: Call) -> dict[str, Any]:
 
 
 def document() -> dict[str, Any]:
-    used = (kind for each in ROUTES for kind in (each.body, each.query, None if each.streams else each.reply))
+    routes = [each for each in ROUTES if not each.internal]
+    used = (kind for each in routes for kind in (each.body, each.query, None if each.streams else each.reply))
     types = list(dict.fromkeys(filter(None, (Problem, *used))))
     references, components = msgspec.json.schema_components(types, ref_template=_REFERENCE)
     schemas = dict(zip(types, references, strict=True))
     paths: dict[str, dict[str, Any]] = {}
-    for each in ROUTES:
+    for each in routes:
         paths.setdefault(each.path, {})[each.method.lower()] = _operation(each, schemas, components)
     return {
         "openapi": "3.1.0",

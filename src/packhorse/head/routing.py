@@ -96,9 +96,11 @@ class Call(Struct):
 
 
 class Route:
-    def __init__(self, method: str, path: str, access: Access, handler: Callable[..., Any], audited: bool) -> None:
+    def __init__(
+        self, method: str, path: str, access: Access, handler: Callable[..., Any], audited: bool, internal: bool
+    ) -> None:
         hints = get_type_hints(handler)
-        self.audited = audited and method != "GET"
+        self.audited, self.internal = audited and method != "GET", internal
         self.method, self.path, self.access, self.handler = method, PREFIX + path, access, handler
         self.path_types = {name: hints[name] for name in re.findall(r"\{(\w+)\}", path)}
         self.parameters = list(inspect.signature(handler).parameters)[1:]
@@ -201,9 +203,13 @@ ROUTES: list[Route] = []
 _BY_HANDLER: dict[Callable[..., Any], Route] = {}
 
 
-def route(method: str, path: str, access: Access, *, audited: bool = True) -> Callable[[Handler], Handler]:
+def route(
+    method: str, path: str, access: Access, *, audited: bool = True, internal: bool = False
+) -> Callable[[Handler], Handler]:
+    """An internal route serves our own commands, nodes or console. OpenAPI leaves it out, and it may change."""
+
     def register(handler: Handler) -> Handler:
-        ROUTES.append(Route(method, path, access, handler, audited))
+        ROUTES.append(Route(method, path, access, handler, audited, internal))
         _BY_HANDLER[handler] = ROUTES[-1]
         return handler
 

@@ -31,7 +31,7 @@ async def attend(site: Site) -> None:
             del _LOOPBACKS[site.head]
 
 
-@route("POST", "/console-tickets", Access.USER)
+@route("POST", "/console-tickets", Access.USER, internal=True)
 async def create_ticket(call: Call, body: NewTicket) -> Ticket:
     """Make a ticket for the web console. The session that it begins ends if the caller's token does."""
     on_loopback = call.caller.local and call.site.callers.sole_user
@@ -39,7 +39,7 @@ async def create_ticket(call: Call, body: NewTicket) -> Ticket:
     return Ticket(await sessions.issue_ticket(call.site, call.caller), port)
 
 
-@route("GET", "/service-registrations", Access.ADMINISTRATOR)
+@route("GET", "/service-registrations", Access.ADMINISTRATOR, internal=True)
 async def list_service_registrations(call: Call) -> list[ServiceInfo]:
     """The services that are registered, as the head's machine sees their files."""
     from packhorse.soa import registration
