@@ -1,16 +1,86 @@
 """What earlier releases stored still opens. The files in `released` were written by those releases."""
 
+import json
+import shutil
 import sqlite3
-from contextlib import closing
+import tarfile
+from contextlib import closing, suppress
 from pathlib import Path
 
+import pytest
+
+from packhorse.client import personal
+from packhorse.client.home import Home
 from packhorse.model import api
+from packhorse.model.errors import Unavailable
 from packhorse.node.posix import spool
 from packhorse.store import queries, recovery
 from packhorse.store.database import open_database
+from tests.store.stored_cluster import get
+from tests.support.cluster import wait_until
+from tests.support.site import needs_root
 from tests.support.world import World
 
 RELEASED = Path(__file__).with_name("released")
+OF_THE_MOMENT = {"connected", "pid", "pending_reason", "address", "version"}
+
+
+def losses(old, new, place):
+    """A later release may have more fields and more rows, but must keep the old ones and their order."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        still_counting = {"seconds"} if old.get("exit_code") is None else set()
+        for key in old.keys() - OF_THE_MOMENT - still_counting:
+            yield from losses(old[key], new.get(key, "(gone)"), f"{place}.{key}")
+    elif isinstance(old, list) and isinstance(new, list) and len(new) >= len(old):
+        rest = iter(new)
+        for at, row in enumerate(old):
+            if all(any(losses(row, other, place)) for other in rest):
+                yield from list(losses(row, new[at], f"{place}[{at}]")) or [f"{place}[{at}] has moved"]
+                return
+    elif old != new:
+        yield f"{place}: {old!r} became {new!r}"
+
+
+def is_answering(home):
+    with suppress(Unavailable), closing(personal.probe(home)) as client:
+        return client.cluster()
+
+
+@pytest.mark.parametrize("name", ["cluster-0005"])
+def test_a_stored_cluster_with_jobs_in_every_state_opens_whole_and_runs_on(cluster, tmp_path, name):
+    needs_root()  # Whose jobs they are.
+    home = Home(str(cluster.home))
+    with tarfile.open(RELEASED / f"{name}.tar.xz") as archive:
+        archive.extraction_filter = lambda member, _: member
+        archive.extractall(tmp_path)
+    shutil.rmtree(cluster.home, ignore_errors=True)  # It may have been given a PostgreSQL database.
+    cluster.home.mkdir()
+    (tmp_path / "state").rename(home.state)
+    answers = json.loads((tmp_path / "answers.json").read_text())
+    filtered, *jobs = answers["/jobs"]
+    passing = {api.JobState.SUBMITTED, api.JobState.VALIDATING}  # No commit ever holds these.
+    assert {job["state"] for job in answers["/jobs"]} == set(api.JobState) - passing
+
+    with personal.exclusively(home):  # The head alone, so that only the filter's job moves on.
+        Path(home.stopped).touch()
+        personal._spawn(home, personal.HEAD)
+    wait_until(lambda: is_answering(home), "the head")
+    outputs = {path: answers.pop(path) for path in list(answers) if path.endswith("/output")}
+    answers = {path: old for path, old in answers.items() if not path.startswith(f"/jobs/{filtered['id']}")}
+    answers["/jobs"] = [{"spec": filtered["spec"]}, *jobs]
+    assert [loss for path, old in answers.items() for loss in losses(old, get(cluster, path), path)] == []
+
+    Path(home.state, "go").touch()
+    cluster.packhorse("up")
+    assert outputs and {path: get(cluster, path) for path in outputs} == outputs
+    ids = {job["spec"]["name"]: job["id"] for job in jobs}
+    cluster.packhorse("node", "online", "node1")
+    cluster.job("submit", f"/id:{ids['configuring']}")
+    for ended in ("failed", "canceled"):
+        cluster.job("requeue", ids[ended])
+    for job in (filtered, *jobs):
+        cluster.wait(job["id"], "Canceled" if job["spec"]["name"] == "canceling" else "Finished")
+    assert {result.output for result in cluster.results(ids["configuring"])} == {"Zürich\n".encode()}
 
 
 def test_a_database_of_revision_0001_opens_whole_and_its_jobs_run_on(tmp_path):
