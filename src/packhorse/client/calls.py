@@ -12,14 +12,15 @@ from packhorse.client.transport import Transport, quote
 from packhorse.model import api
 from packhorse.model.api import ClusterInfo, HistoryEntry, JobInfo, Receipt, Result, TaskInfo
 from packhorse.model.errors import Rejected, Unavailable, WrongState
+from packhorse.model.excerpts import EXCERPT_BYTES
 from packhorse.model.hooks import ScriptResult
-from packhorse.model.messages import EXCERPT_BYTES, Purpose
 from packhorse.model.specs import TaskSpec
 from packhorse.model.states import JobState
 from packhorse.model.systems import THIS_SYSTEM, System
 
 if TYPE_CHECKING:
     from packhorse.client.websocket import WebSocket
+    from packhorse.model.messages import Purpose
 
 Item = TypeVar("Item")
 
@@ -236,7 +237,7 @@ class Client:
     def note_scripts(self, job_id: int, scripts: list[ScriptResult]) -> None:
         self.change("POST", f"/jobs/{job_id}/hook-runs", api.HookRuns(scripts=scripts))
 
-    def splice(self, job_id: int, node: str, purpose: Purpose) -> "WebSocket":
+    def splice(self, job_id: int, node: str, purpose: "Purpose") -> "WebSocket":
         """A connection through the head to a node of the job. It lasts only as long as all three do."""
         splice = self.transport.upgrade(f"/jobs/{job_id}/nodes/{quote(node)}/splice")
         try:

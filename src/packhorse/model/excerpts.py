@@ -1,6 +1,7 @@
 """Shows a stream of which only the two ends were kept."""
 
-from packhorse.model.messages import EXCERPT_BYTES
+EXCERPT_BYTES = 2048
+"""A result carries this much of the start of a stream, and as much of its end."""
 
 
 def from_excerpt(excerpt: bytes, size: int, offset: int = 0) -> bytes:

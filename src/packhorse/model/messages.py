@@ -10,14 +10,13 @@ from typing import Annotated
 from msgspec import Meta, Raw, Struct
 
 from packhorse.model.desktops import Desktop
+from packhorse.model.excerpts import EXCERPT_BYTES
 from packhorse.model.hooks import HookCommand, ScriptResult, TaskHooks
 from packhorse.model.specs import TaskSpec
 from packhorse.model.systems import System
 from packhorse.model.values import Count, GroupName, HostName, Index, Name, Seconds, Variables
 
 PROTOCOL_VERSION = 2
-EXCERPT_BYTES = 2048
-"""A result carries this much of the start of a stream, and as much of its end."""
 MAX_SPLICE_FRAME = 2**20
 
 # What a node says is stored, so its types admit only what can be.

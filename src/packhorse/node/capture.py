@@ -5,7 +5,8 @@ import stat
 from contextlib import suppress
 
 from packhorse.model import text
-from packhorse.model.messages import EXCERPT_BYTES, Captured
+from packhorse.model.excerpts import EXCERPT_BYTES
+from packhorse.model.messages import Captured
 
 PEEK_BYTES = 2 * EXCERPT_BYTES
 

@@ -1,0 +1,44 @@
+"""What the routes of every topic share."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+PAGE_SIZE = 1000
+PageSize = Annotated[int, Meta(ge=1, le=PAGE_SIZE)]
+Cursor = Annotated[int, Meta(ge=0, le=2**53)]
+_Wait = Annotated[float, Meta(ge=0, le=300)]
+
+
+class Request(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    pass
+
+
+class Wait(Request, kw_only=True):
+    """Hold the reply until the job has ended, for at most this many seconds."""
+
+    wait: _Wait = 0
+
+
+class Page(Request, kw_only=True):
+    """`after` is the last id of the previous page."""
+
+    after: Cursor = 0
+    limit: PageSize = PAGE_SIZE
+
+
+class Receipt(Struct, omit_defaults=True):
+    """What a change made. An id of 0 means none. `notes` are for the user to read."""
+
+    job_id: int = 0
+    task_id: int = 0
+    step_id: str = ""
+    notes: list[str] = []
+    rejection: str = ""
+    """Why the job failed validation. It keeps its id, and is Failed."""
+
+
+class Problem(Struct):
+    """The body of every error."""
+
+    error: str

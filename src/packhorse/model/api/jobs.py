@@ -1,0 +1,213 @@
+"""Jobs, their tasks and their results."""
+
+from datetime import datetime
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from packhorse.model.api.common import PAGE_SIZE, Cursor, Page, PageSize, Request
+from packhorse.model.specs import JobSpec, TaskSpec
+from packhorse.model.states import JobState, TaskState
+from packhorse.model.values import (
+    MAX_LISTED,
+    MAX_TASKS_PER_JOB,
+    Count,
+    Element,
+    Id,
+    Name,
+    Positive,
+    Seconds,
+)
+
+
+class Array(Request, kw_only=True):
+    """One copy of the job for each index, of which at most `limit` run at a time. The receipt names the first."""
+
+    indices: Annotated[list[Count], Meta(min_length=1, max_length=MAX_LISTED)]
+    limit: Positive | None = None
+
+
+class NewJob(Request, kw_only=True):
+    """A job to create. Unless `submit` is false it is also submitted.
+
+    Its template's defaults replace those fields of `spec` that are at their own defaults, unless `stated` names them.
+    """
+
+    spec: JobSpec = JobSpec()
+    stated: Annotated[tuple[Name, ...], Meta(max_length=100)] = ()
+    tasks: Annotated[list[TaskSpec], Meta(max_length=MAX_TASKS_PER_JOB)] = []
+    submit: bool = True
+    array: Array | None = None
+    run_as: Name = ""
+
+
+class JobChange(Request, kw_only=True):
+    """New values for some fields of JobSpec. Variables are merged, and null removes one."""
+
+    spec: dict[str, Any] = {}
+    exclude_nodes: list[Name] = []
+    readmit_nodes: list[Name] = []
+    run_as: Name = ""
+
+
+class JobStop(Request, kw_only=True):
+    """How to cancel or finish a job. `force` skips the grace period and Node Release; `graceful` lets runs end."""
+
+    force: bool = False
+    graceful: bool = False
+    message: Name = ""
+
+
+class TaskChange(Request, kw_only=True):
+    """New values for some fields of TaskSpec. Variables are merged, and null removes one."""
+
+    spec: dict[str, Any] = {}
+
+
+class TaskAction(Request, kw_only=True):
+    """Applies to the whole task, or to one sub-task. With `fail_running`, a run that a cancel cuts short is Failed."""
+
+    subtask: Id | None = None
+    force: bool = False
+    message: Name = ""
+    fail_running: bool = False
+
+
+class JobFilter(Request, kw_only=True):
+    """Newest first. `name` may end in `*`, and `before` is the last id of the previous page.
+
+    `node` asks for the jobs that hold cores there now, and `ended_within` leaves out those that ended more seconds ago.
+    """
+
+    state: list[JobState] = []
+    owner: Name | None = None
+    mine: bool = False
+    name: Name | None = None
+    project: Name | None = None
+    days: Seconds | None = None
+    ended_within: Seconds | None = None
+    array: Id | None = None
+    node: Name | None = None
+    before: Id | None = None
+    limit: PageSize = PAGE_SIZE
+
+
+class ResultFilter(Page, kw_only=True):
+    """In the order of ending. `after` is the `sequence` of the last one seen."""
+
+    state: list[TaskState] = []
+    with_output: bool = False
+
+
+class OutputQuery(Request, kw_only=True):
+    """`stderr` picks the second stream of a task with `split_streams`. `peek` gives the last 4 KiB of a run.
+
+    With `attempt`, the reply is empty unless that attempt is still running.
+    """
+
+    stderr: bool = False
+    offset: Cursor = 0
+    peek: bool = False
+    attempt: Name | None = None
+
+
+class Counts(Struct):
+    """Sub-tasks by state. A Basic task counts as one."""
+
+    configuring: int = 0
+    queued: int = 0
+    running: int = 0
+    finished: int = 0
+    failed: int = 0
+    canceled: int = 0
+
+    @property
+    def ended(self) -> int:
+        return self.finished + self.failed + self.canceled
+
+    @property
+    def total(self) -> int:
+        return self.configuring + self.queued + self.running + self.ended
+
+
+class JobInfo(Struct, kw_only=True):
+    """A job as it stands. Other users see no variables, output or messages."""
+
+    id: int
+    state: JobState
+    owner: str
+    run_as: str
+    origin_job: int | None
+    spec: JobSpec
+    counts: Counts
+    progress: int
+    create_time: datetime
+    submit_time: datetime | None
+    start_time: datetime | None
+    end_time: datetime | None
+    error_message: str
+    pending_reason: str = ""
+    requeue_count: int
+    used_nodes: dict[str, int]
+    """The most cores that the job has held on each node."""
+    allocation: dict[str, int]
+    """The cores that it holds now."""
+    element: Element | None = None
+    awaited_jobs: list[int] = []
+    running_since: datetime | None = None
+    """When it last left the queue, while it holds cores."""
+    restarts: int = 0
+    backfilled: bool = False
+    gpus: dict[str, int] = {}
+    """The GPUs that it holds now."""
+    exit_status: int = 0
+    """The highest among its tasks, in the form of wait(2): 256 times the exit code, or else the signal."""
+
+
+class Result(Struct, kw_only=True):
+    """One sub-task, or the one run of a Basic task. Until it ends, most fields are empty."""
+
+    task_id: int
+    subtask_id: int
+    index: int
+    input: str | None = None
+    state: TaskState
+    exit_code: int | None = None
+    error_message: str = ""
+    output: bytes = b""
+    """The first and last 2 KiB of what went to no file."""
+    output_size: int = 0
+    error_output: bytes = b""
+    """The same for standard error, if the task has `split_streams`."""
+    error_output_size: int = 0
+    nodes: dict[str, int] = {}
+    start_time: datetime | None = None
+    seconds: float = 0
+    user_seconds: float = 0
+    kernel_seconds: float = 0
+    peak_memory_kb: int = 0
+    retries: int = 0
+    attempt: str | None = None
+    sequence: int = 0
+
+
+class TaskInfo(Struct, kw_only=True):
+    """A task as it stands. Its spec leaves out `inputs`, which its sub-tasks show."""
+
+    job_id: int
+    id: int
+    state: TaskState
+    spec: TaskSpec
+    counts: Counts
+    start_time: datetime | None
+    end_time: datetime | None
+    error_message: str
+    requeue_count: int
+    result: Result | None = None
+    """The run of a Basic task."""
+
+
+class HistoryEntry(Struct):
+    id: int
+    time: datetime
+    text: str

@@ -1,0 +1,124 @@
+"""What `srun`, `salloc` and MPI's launchers ask of a running job: steps, launches, and its cores for a while."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from packhorse.model.api.common import Request
+from packhorse.model.hooks import ScriptResult
+from packhorse.model.states import Forwarding
+from packhorse.model.values import (
+    Count,
+    Duration,
+    Index,
+    Name,
+    Names,
+    Positive,
+    Text,
+    Variables,
+)
+
+_Limits = Annotated[dict[Name, Index], Meta(max_length=32)]
+
+
+class NewStep(Request, kw_only=True):
+    """Runs a shell line on another node of the run whose PACKHORSE_ATTEMPT is `attempt`, with these soft limits."""
+
+    attempt: Name
+    node: Name
+    command: Text
+    limits: _Limits = {}
+
+
+class StreamChoice(Request, kw_only=True):
+    stderr: bool = False
+
+
+class StepInfo(Struct):
+    ended: bool
+    exit_code: int | None
+    error_message: str
+
+
+class Program(Request, kw_only=True):
+    """What each task of a launch runs. A stream without a file is attached to the client."""
+
+    arguments: Annotated[list[Text], Meta(min_length=1)]
+    env: Variables = {}
+    workdir: Text = ""
+    stdin: Text = ""
+    stdout: Text = ""
+    stderr: Text = ""
+    append: bool = False
+    umask: Annotated[int, Meta(ge=0, le=0o777)] = 0o022
+    limits: _Limits = {}
+    runtime: Duration | None = None
+    terminal: bool = False
+    """Gives the first task a pseudo-terminal."""
+    x11: Forwarding | None = None
+    """If not set, as the job says."""
+
+
+class NewLaunch(Request, kw_only=True):
+    """Sets cores of a job's one running task aside for copies of a program, as `srun` does.
+
+    By default there is one copy on each node, which sees all of the task's GPUs there. With `overlap`, it shares cores
+    and GPUs with other launches. If they leave too few, the receipt has a note and no `step_id`.
+    """
+
+    program: Program
+    tasks: Positive | None = None
+    cores_per_task: Positive | None = None
+    nodes: Positive | None = None
+    tasks_per_node: Positive | None = None
+    gpus: Count = 0
+    gpus_per_node: Count = 0
+    only_nodes: Names = ()
+    excluded_nodes: Names = ()
+    overlap: bool = False
+
+
+class LaunchStop(Request, kw_only=True):
+    force: bool = False
+
+
+class LaunchedTask(Struct):
+    node: str
+    step_id: str = ""
+    """Empty until the launch has been started."""
+    ended: bool = False
+    exit_code: int | None = None
+    signal: int = 0
+    error_message: str = ""
+
+
+class LaunchInfo(Struct):
+    ended: bool
+    tasks: list[LaunchedTask]
+    """By rank."""
+    variables: dict[str, str]
+
+
+class Presence(Request, kw_only=True):
+    """Says that the client of a launch, or else of an AllocationOnly task, is still there."""
+
+    launch: Count | None = None
+
+
+class Allocation(Struct):
+    """`variables` are empty until the job's one task runs. The next sign of presence is due in `seconds`."""
+
+    variables: dict[str, str]
+    seconds: float
+
+
+class Release(Request, kw_only=True):
+    """Ends an AllocationOnly task as if it had this status, in the form of wait(2)."""
+
+    exit_status: Annotated[int, Meta(ge=0, le=0xFFFF)] = 0
+
+
+class HookRuns(Request, kw_only=True):
+    """Hooks that a client has run itself, for the job's history."""
+
+    scripts: Annotated[list[ScriptResult], Meta(max_length=100)]
