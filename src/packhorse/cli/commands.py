@@ -9,12 +9,12 @@ import click
 from click.shell_completion import get_completion_class
 
 from packhorse.cli import SLURM_TOOLS, TOOLS, access, cluster, guarded, jobs, report, run, run_tool, system
-from packhorse.cli.console import web
+from packhorse.cli.desktops import sessions
+from packhorse.cli.elastic_pools import pool
 from packhorse.cli.head import head
 from packhorse.cli.join import join
 from packhorse.cli.options import connect, scheduler_named, scheduler_option
-from packhorse.cli.pools import pool
-from packhorse.cli.sessions import sessions
+from packhorse.cli.web import web
 from packhorse.client import endpoints
 from packhorse.model.errors import PackhorseError, WrongState
 

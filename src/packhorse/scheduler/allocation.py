@@ -5,7 +5,7 @@ from collections.abc import Collection
 from packhorse.model.records import LEAVING, Stage
 from packhorse.model.slots import core_count, width
 from packhorse.model.states import Mode, TaskType
-from packhorse.scheduler import accounting, fair_share, licenses, pools
+from packhorse.scheduler import accounting, fair_share, licenses, resource_pools
 from packhorse.scheduler.state import Alarm, Cluster, Holding, Job, Lease, Node
 
 
@@ -180,7 +180,7 @@ def _charge(cluster: Cluster, job: Job, holding: Holding, slots: Collection[int]
     if job.spec.exclusive:  # It has all of the node, from its first slot to its last.
         slots = cluster.nodes[holding.node].slots if len(holding.cores) == (0 if sign > 0 else len(slots)) else ()
     fair_share.charge(cluster, job.run_as, sign * len(slots))
-    cluster.pool_cores[pools.name_of(job)] += sign * core_count(slots)
+    cluster.pool_cores[resource_pools.name_of(job)] += sign * core_count(slots)
 
 
 def _index_holding(job: Job, holding: Holding) -> None:

@@ -7,7 +7,17 @@ from packhorse.model.grammar import show_moment
 from packhorse.model.hostlists import fold, natural_order
 from packhorse.model.states import JobState, Mode, Unit
 from packhorse.model.text import plural
-from packhorse.scheduler import demand, filters, licenses, placement, pools, precedence, reservations, systems, wants
+from packhorse.scheduler import (
+    demand,
+    filters,
+    licenses,
+    placement,
+    precedence,
+    reservations,
+    resource_pools,
+    systems,
+    wants,
+)
 from packhorse.scheduler.claims import Claim, Claims
 from packhorse.scheduler.forecast import Forecast
 from packhorse.scheduler.requirements import Need, Selector
@@ -102,7 +112,8 @@ def _explain_claim(cluster: Cluster, job: Job, need: Need, own: Turn, ahead: Cla
         return f"The activation filter has blocked the queue until job {other.id} may start."
     if theirs.borrows < own.borrows:
         cause = (
-            f"is within the {plural(pools.guarantee(cluster, pools.name_of(other)), 'core')} of pool {other.spec.pool}"
+            f"is within the {plural(resource_pools.guarantee(cluster, resource_pools.name_of(other)), 'core')} "
+            f"of pool {other.spec.pool}"
         )
     elif theirs.round < own.round:
         cause = "has less than its share"

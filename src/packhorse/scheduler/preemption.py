@@ -11,7 +11,7 @@ from msgspec import Struct
 from packhorse.model.records import LEAVING, Verdict
 from packhorse.model.states import JobState, Mode, Preemption, TaskState, TaskType, Unit
 from packhorse.model.values import INT32_MAX
-from packhorse.scheduler import balance, fair_share, leases, lifecycle, pools
+from packhorse.scheduler import balance, fair_share, leases, lifecycle, resource_pools
 from packhorse.scheduler.forecast import Forecast
 from packhorse.scheduler.orders import LEASE_SECONDS
 from packhorse.scheduler.requirements import Need
@@ -73,9 +73,9 @@ def strike(cluster: Cluster, job: Job, need: Need, turn: Turn, allowed: Callable
         enough = excess[other.id] >= size if cluster.settings.mode is Mode.BALANCED else excess[other.id] > 0
         # Rebalancing is no reason to lose work, and nor is growth that the job can do without.
         spared = _would_fail(cluster, victim) and (cluster.settings.mode is Mode.BALANCED or forecast.suffices())
-        if enough and not spared and taken[pools.name_of(other)] < borrowed[other.id]:
+        if enough and not spared and taken[resource_pools.name_of(other)] < borrowed[other.id]:
             excess[other.id] -= size
-            taken[pools.name_of(other)] += sum(
+            taken[resource_pools.name_of(other)] += sum(
                 len(cluster.nodes[name].hardware.cores if other.spec.exclusive else slots)
                 for name, slots in victim.slots.items()
             )
@@ -104,7 +104,7 @@ def _floor_by_force(cluster: Cluster, job: Job, claimant: Job, turn: Turn) -> in
     if not job.spec.preemptable or claimant.blocks_queue or manner(cluster) is Preemption.NONE:
         return INT32_MAX
     protected = _pool_floor(cluster, job, claimant)
-    if not turn.borrows and pools.name_of(job) != pools.name_of(claimant):
+    if not turn.borrows and resource_pools.name_of(job) != resource_pools.name_of(claimant):
         return protected
     if cluster.settings.mode is Mode.BALANCED:
         # A job with no work waiting has no target. Stopping a run would give it one, and with that the unit back.
@@ -117,17 +117,19 @@ def _floor_by_force(cluster: Cluster, job: Job, claimant: Job, turn: Turn) -> in
 
 def _pool_floor(cluster: Cluster, job: Job, claimant: Job) -> int:
     """What a pool is sure of is safe from other pools."""
-    if not cluster.settings.pools_enabled or pools.name_of(job) == pools.name_of(claimant):
-        return 0
-    return max(0, job.held + pools.unused(cluster, job)) if pools.guarantee(cluster, pools.name_of(job)) else 0
+    return max(0, job.held + resource_pools.unused(cluster, job)) if _guarantee_against(cluster, job, claimant) else 0
 
 
 def _borrowed(cluster: Cluster, job: Job, claimant: Job) -> int:
     """The cores that the claimant may take from all jobs of this one's pool together."""
-    pool = pools.name_of(job)
-    if not cluster.settings.pools_enabled or pool == pools.name_of(claimant) or not pools.guarantee(cluster, pool):
-        return INT32_MAX
-    return cluster.pool_cores[pool] - pools.guarantee(cluster, pool)
+    guarantee = _guarantee_against(cluster, job, claimant)
+    return cluster.pool_cores[resource_pools.name_of(job)] - guarantee if guarantee else INT32_MAX
+
+
+def _guarantee_against(cluster: Cluster, job: Job, claimant: Job) -> int:
+    pool = resource_pools.name_of(job)
+    is_rival = cluster.settings.pools_enabled and pool != resource_pools.name_of(claimant)
+    return resource_pools.guarantee(cluster, pool) if is_rival else 0
 
 
 def _is_denied_growth(cluster: Cluster, claimant: Job) -> bool:

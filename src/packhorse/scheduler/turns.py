@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from packhorse.model.states import Mode
 from packhorse.model.values import INT32_MAX
-from packhorse.scheduler import fair_share, placement, pools
+from packhorse.scheduler import fair_share, placement, resource_pools
 from packhorse.scheduler.queue import Rank
 from packhorse.scheduler.requirements import Line, Need
 from packhorse.scheduler.state import Cluster, Job
@@ -47,7 +47,7 @@ def line_of(cluster: Cluster, job: Job, needs: tuple[Need, ...]) -> Line | None:
     return Line(
         needs,
         job.run_as if settings.fair_share else "",
-        pools.name_of(job) if settings.pools_enabled else "",
+        resource_pools.name_of(job) if settings.pools_enabled else "",
         job.spec.licenses,
         job.id if unlike_others else 0,
     )
@@ -64,8 +64,8 @@ class Order:
         for rank in cluster.queue.fronts() if cluster.settings.pools_enabled else ():
             job = cluster.jobs[rank[-1]]
             possible = (need.total for need in self._needs(job) if placement.is_possible(cluster, need))
-            if min(possible, default=0) > job.held + max(0, pools.unused(cluster, job)):
-                pool = pools.name_of(job)
+            if min(possible, default=0) > job.held + max(0, resource_pools.unused(cluster, job)):
+                pool = resource_pools.name_of(job)
                 self._oversized[pool] = min(rank, self._oversized.get(pool, rank))
 
     def turn(self, job: Job, after: Turn | None = None) -> Turn:
@@ -85,8 +85,8 @@ class Order:
         settings = self._cluster.settings
         rounds = [(Round.MINIMUM, job.minimum), (Round.SHARE, job.target)] if settings.mode is Mode.BALANCED else []
         # A job does not use its pool's guarantee to pass one of its own pool, which would starve or preempt it.
-        if settings.pools_enabled and job.rank <= self._oversized.get(pools.name_of(job), job.rank):
-            assured = job.held + pools.unused(self._cluster, job)
+        if settings.pools_enabled and job.rank <= self._oversized.get(resource_pools.name_of(job), job.rank):
+            assured = job.held + resource_pools.unused(self._cluster, job)
             yield from ((False, each, min(cap, assured)) for each, cap in (*rounds, (Round.REST, assured)))
         yield from ((True, each, cap) for each, cap in rounds)
 

@@ -10,8 +10,8 @@ from packhorse.head.permissions import Access
 from packhorse.head.routing import Call, Site, route
 from packhorse.head.service import Head
 from packhorse.model import text
-from packhorse.model.console import NewTicket, ServiceInfo, Ticket
-from packhorse.web import loopback, sessions
+from packhorse.model.api.web import NewTicket, ServiceInfo, Ticket
+from packhorse.web import browser_sessions, loopback
 
 SEGMENTS = (
     *("", "jobs", "nodes", "groups", "pools", "reservations", "diagnostics", "configuration"),
@@ -36,7 +36,7 @@ async def create_ticket(call: Call, body: NewTicket) -> Ticket:
     """Make a ticket for the web console. The session that it begins ends if the caller's token does."""
     on_loopback = call.caller.local and call.site.callers.sole_user
     port = await _LOOPBACKS[call.site.head].open(body.port) if on_loopback else None
-    return Ticket(await sessions.issue_ticket(call.site, call.caller), port)
+    return Ticket(await browser_sessions.issue_ticket(call.site, call.caller), port)
 
 
 @route("GET", "/service-registrations", Access.ADMINISTRATOR, internal=True)

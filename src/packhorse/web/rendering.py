@@ -14,7 +14,7 @@ from aiohttp import web
 from packhorse.model import text
 from packhorse.model.hostlists import fold, natural_order
 from packhorse.model.specs import show_command
-from packhorse.web import sessions
+from packhorse.web import browser_sessions
 from packhorse.web.visits import Page, Visit
 
 _ASSETS = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
@@ -29,7 +29,7 @@ def render(page: Page, visit: Visit | None, *, bare: bool = False) -> str:
         query = dict(visit.request.query if visit else {}) | changes
         return "?" + urlencode({name: value for name, value in query.items() if value}, errors="replace")
 
-    csrf = visit and sessions.csrf_token(visit.secret)
+    csrf = visit and browser_sessions.csrf_token(visit.secret)
     common = {"visit": visit, "csrf": csrf, "bare": bare, "is_live": page.refresh is not None, "here": here}
     return _TEMPLATES.get_template(page.template).render(common | page.values)
 

@@ -17,6 +17,7 @@ from packhorse.head import permissions, routing
 from packhorse.head.routing import Call, Site, json_response
 from packhorse.model.errors import InvalidRequest, NotAllowed, PackhorseError, Unauthenticated
 from packhorse.web import (  # noqa: F401
+    browser_sessions,
     configuration,
     diagnostics,
     job_actions,
@@ -29,7 +30,6 @@ from packhorse.web import (  # noqa: F401
     pools,
     rendering,
     runs,
-    sessions,
 )
 from packhorse.web.forms import Form, Refused
 from packhorse.web.visits import EVENTS, ROUTER, Outcome, Page, Visit, is_update
@@ -87,7 +87,7 @@ async def _respond(site: Site, request: web.Request) -> web.StreamResponse:
 
 async def _visit(site: Site, request: web.Request) -> Visit:
     secret = request.cookies.get(_cookie_name(request), "")
-    return Visit(request, Call(site, await sessions.identify(site, secret), None), secret)
+    return Visit(request, Call(site, await browser_sessions.identify(site, secret), None), secret)
 
 
 async def _act(site: Site, request: web.Request, handler: Callable[[Visit, Form], Awaitable[Outcome]]) -> Outcome:
@@ -146,7 +146,7 @@ async def _sign_in(site: Site, request: web.Request) -> web.Response:
     form = await _form(request)
     try:
         if ticket := form.text("ticket"):
-            caller = await sessions.redeem(site, ticket)
+            caller = await browser_sessions.redeem(site, ticket)
         else:
             caller = await site.callers.by_token(form.text("token"), request.remote)
         permissions.authorise(caller, permissions.Access.USER, None)
@@ -155,13 +155,13 @@ async def _sign_in(site: Site, request: web.Request) -> web.Response:
     wanted = request.query.get("next", "")
     is_ours = wanted[:1] == "/" and wanted[1:2].isalpha()  # Not `//elsewhere`, however a browser may spell that.
     response = json_response(Outcome(go=wanted if is_ours else "/"))
-    secret = await sessions.begin(site, caller)
+    secret = await browser_sessions.begin(site, caller)
     response.set_cookie(_cookie_name(request), secret, secure=request.secure, httponly=True, samesite="Lax")
     return response
 
 
 async def _sign_out(visit: Visit) -> web.Response:
-    await sessions.end(visit.call.site, visit.secret)
+    await browser_sessions.end(visit.call.site, visit.secret)
     response = json_response(Outcome(go="/sign-in"))
     response.del_cookie(_cookie_name(visit.request), secure=visit.request.secure)
     return response
@@ -181,7 +181,7 @@ def _check_origin(request: web.Request) -> None:
 
 def _has_csrf_token(visit: Visit) -> bool:
     given = visit.request.headers.get("X-CSRF-Token", "")
-    return given.isascii() and hmac.compare_digest(given, sessions.csrf_token(visit.secret))
+    return given.isascii() and hmac.compare_digest(given, browser_sessions.csrf_token(visit.secret))
 
 
 def _refusal(request: web.Request, status: int, message: str) -> web.Response:

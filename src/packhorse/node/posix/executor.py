@@ -35,7 +35,7 @@ from packhorse.node.posix import channel, console, inspection, limits, processes
 from packhorse.node.posix.desktop_watch import DesktopWatch
 from packhorse.node.posix.displays import Displays
 from packhorse.node.posix.jobfiles import JobFiles
-from packhorse.node.posix.pool import RunnerHandle, RunnerPool
+from packhorse.node.posix.runner_pool import RunnerHandle, RunnerPool
 from packhorse.node.posix.switchboard import Switchboard
 
 _PEEK_SECONDS = 2

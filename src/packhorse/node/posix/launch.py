@@ -15,7 +15,7 @@ from packhorse.model.messages import Start
 from packhorse.model.states import Syntax
 from packhorse.model.values import INT32_MAX
 from packhorse.node import environment, hydra, mpi
-from packhorse.node.posix import account, attachment, display_ports, limits, sessions, shell
+from packhorse.node.posix import account, attachment, desktops, display_ports, limits, shell
 from packhorse.node.posix.child import Child, Journal
 from packhorse.node.posix.paths import local_path, with_local_program
 from packhorse.node.posix.task_hooks import Surroundings
@@ -165,7 +165,7 @@ class Launcher:
         return process
 
     def _join_session(self, variables: dict[str, str]) -> None:
-        if found := sessions.attach(self._wishes, self._account, self._host.awaited_console):
+        if found := desktops.attach(self._wishes, self._account, self._host.awaited_console):
             for name in SESSION_VARIABLES:
                 variables.pop(name, None)
             variables |= found | environment.gpu_variables(self._order, self._host, in_session=True)

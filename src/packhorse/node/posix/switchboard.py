@@ -32,7 +32,7 @@ class Switchboard:
         self._folder = folder
         self._running: dict[str, Path] = {}
         """The rings of each lease."""
-        self._sessions: dict[Path, _Session] = {}
+        self._visits: dict[Path, _Visit] = {}
 
     def adopt(self, order: Start) -> Path | None:
         """Returns the path of the lease's rings, if it has any."""
@@ -67,7 +67,7 @@ class Switchboard:
             self._stir(path.parent)
 
     def prune(self) -> None:
-        in_use = {path.parent for path in self._running.values()} | self._sessions.keys()
+        in_use = {path.parent for path in self._running.values()} | self._visits.keys()
         with suppress(OSError):
             for launch in set(self._folder.iterdir()) - in_use:
                 if launch.stat().st_mtime < time.time() - _KEPT_SECONDS:
@@ -76,14 +76,14 @@ class Switchboard:
     async def serve(self, request: OpenSplice, purpose: LaunchStreams, peer: Peer) -> None:
         """Until the splice breaks, or the client asks for another."""
         launch = self._launch(request.job_id, request.job_stamp, purpose)
-        if replaced := self._sessions.get(launch):
+        if replaced := self._visits.get(launch):
             replaced.cancel()
-        self._sessions[launch] = session = _Session(launch, peer)
+        self._visits[launch] = visit = _Visit(launch, peer)
         try:
-            await session.run()
+            await visit.run()
         finally:
-            if self._sessions.get(launch) is session:
-                del self._sessions[launch]
+            if self._visits.get(launch) is visit:
+                del self._visits[launch]
 
     def _launch(self, job_id: int, stamp: str, which: LaunchStreams) -> Path:
         return (
@@ -91,8 +91,8 @@ class Switchboard:
         )
 
     def _stir(self, launch: Path) -> None:
-        if session := self._sessions.get(launch):
-            session.look_again()
+        if visit := self._visits.get(launch):
+            visit.look_again()
 
 
 class _Task:
@@ -141,7 +141,7 @@ class _Task:
         rings.notify()
 
 
-class _Session:
+class _Visit:
     def __init__(self, launch: Path, peer: Peer) -> None:
         self._launch, self._peer = launch, peer
         self._loop = asyncio.get_running_loop()

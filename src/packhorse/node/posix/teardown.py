@@ -7,7 +7,7 @@ from pathlib import Path
 from packhorse.node.posix import processes
 from packhorse.node.posix.cgroups import Cgroups
 from packhorse.node.posix.memory import MemoryLimits
-from packhorse.node.posix.pool import FORK_SERVER
+from packhorse.node.posix.runner_pool import FORK_SERVER
 
 _PATIENCE_SECONDS = 5
 

@@ -1,4 +1,4 @@
-"""`packhorse sessions`."""
+"""`packhorse sessions`, which lists the nodes' graphical sessions."""
 
 from collections.abc import Iterator
 

@@ -12,7 +12,7 @@ from packhorse.client import endpoints
 from packhorse.client.calls import Client
 from packhorse.client.files import write_private
 from packhorse.client.home import Home, host_name
-from packhorse.model.console import NewTicket, Ticket
+from packhorse.model.api.web import NewTicket, Ticket
 
 
 @click.command()
