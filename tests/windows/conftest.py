@@ -68,6 +68,10 @@ class Windows:
         (self.c / name).write_text(content, newline="\r\n")
         return f"C:\\{name}"
 
+    def read(self, name):
+        """The text of a file below C:\\, which is empty until the file exists."""
+        return path.read_text().strip() if (path := self.c / name).exists() else ""
+
     def start_manager(self, *options):
         """Python cannot start under Wine with a file for its output, so that goes through `cat`."""
         words = "wine", PYTHON, "-m", "packhorse", "join", *options
@@ -95,13 +99,13 @@ class Windows:
 
     def processes(self, words=""):
         """Those of this machine whose command line holds these words."""
-        return [
-            process
-            for process in psutil.process_iter(["cmdline", "environ"])
-            if (process.info["environ"] or {}).get("WINEPREFIX") == str(self.prefix)
-            and words in " ".join(process.info["cmdline"] or ())
-            and is_alive(process.pid)
-        ]
+        found = []
+        for pid in psutil.pids():
+            with suppress(psutil.Error):
+                process = psutil.Process(pid)
+                if words in " ".join(process.cmdline()) and process.environ().get("WINEPREFIX") == str(self.prefix):
+                    found += [process] * is_alive(pid)
+        return found
 
     def close(self):
         for option in ("-k", "-w"):  # Both concern only the server of this prefix.

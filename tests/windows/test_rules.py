@@ -29,8 +29,6 @@ def render(command, value=None, folder=r"C:\work", **spec):
     ("command", "value", "line"),
     [
         ('a "b c" > {:03}.txt', None, CMD + '"a "b c" > 007.txt"'),
-        ('a {} "in\\{}" {{}}', "x&y", CMD + '"a "%PACKHORSE_INPUT%" "in\\%PACKHORSE_INPUT%" {}"'),
-        ("a {}", "", CMD + '"a """'),
         (["own", "{}", "%DATA%"], 'x"&y', r'"C:\work\own.exe" x\"&y %DATA%'),
         (["tool.exe"], None, r'"C:\bin\tool.exe"'),
         (["../bin/tool"], None, r'"C:\bin\tool.exe"'),
@@ -45,6 +43,32 @@ def render(command, value=None, folder=r"C:\work", **spec):
 )
 def test_a_command_becomes_a_line(command, value, line):
     assert render(command, value).line == line
+
+
+@pytest.mark.parametrize(
+    ("command", "value", "line"),
+    [
+        (r'a {} "in\{}" {{}}', "x&y", r'a "%X%" "in\%X%" {}'),
+        ("a {}", "", 'a ""'),
+        (
+            r'a out\{}.txt C:\in\{} "b c"\{} {}{} /o:{}',
+            "x y",
+            r'a "out\%X%.txt" "C:\in\%X%" "b c\%X%" "%X%%X%" /o:"%X%"',
+        ),
+        (r'a {} "{}" {}.txt', "x y\\", r'a "%X%\" "%X%\" "%X%.txt"'),
+        ('a ^" {} ^{} ^^{} "^{}"', "x&y", 'a ^" "%X%" "%X%" ^^"%X%" "^%X%"'),
+        (r'a "say \"{}\""', "x", r'a "say \"%X%\""'),
+        ("a {} || b.cmd {} {:02}", "%x%", 'a "%X%" || b.cmd "%X%" 07'),
+        (
+            "powershell -NoProfile -ep Bypass -File a.ps1 {}",
+            "$(x)",
+            'powershell -NoProfile -ep Bypass -File a.ps1 "%X%"',
+        ),
+    ],
+)
+def test_an_input_in_a_line_is_a_variable_inside_quotes_that_the_program_reads_as_cmd_does(command, value, line):
+    expected = line.replace("%X%", "%PACKHORSE_INPUT%")
+    assert render(command, value).line == rf'"C:\s\cmd.exe" /d /v:off /s /c "{expected}"'
 
 
 def test_hpc_packs_variables_are_expanded_once():
@@ -75,6 +99,12 @@ def test_only_cmd_needs_help_in_a_unc_folder():
         ("a {}", 'x" & b', "cannot stay data"),
         (["run", "{}"], 'x" & b', "cannot pass a double quote"),
         (["cmd", "/c", "type {}"], "x & b", "would take its input for code"),
+        (["cmd", "/c", "find", "-file", "{}"], "x & b", "would take its input for code"),
+        ('a && cmd/c "type {}"', "x & b", "would take its input for code"),
+        ("powershell.exe Get-ChildItem -File {}", "$(x)", "would take its input for code"),
+        ("a {} | b", "%x%", "cannot stay data in cmd.exe's pipes"),
+        ("call a {}", "%x%", "cannot stay data in cmd.exe's pipes"),
+        (r'a "say \"{}\""', "x & b", "beside the quotes"),
         (["dir"], None, "needs `cmd /c` before it"),
     ],
 )

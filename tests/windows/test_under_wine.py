@@ -121,13 +121,17 @@ def test_a_list_of_arguments_reaches_a_pinned_program_unchanged_with_all_of_its_
         (result,) = job.results()
         assert job.output(result, stderr=True) == b"\n\x1a" * 50000
     arguments, cpus = json.loads(result.output)
-    assert (arguments, len(cpus)) == (words, 1)
+    assert arguments == words
+    assert 0 < len(cpus) < max(2, os.cpu_count())  # One core may have several hardware threads.
 
 
 def test_an_input_stays_data_in_a_line_and_for_a_batch_file(site, windows):
     value, batch = "a & echo b", windows.script("show it.cmd", "@echo %1\n")
-    results = run(site, TaskSpec("echo {}", inputs=[value]), TaskSpec([batch, "{}"], inputs=[value]))
-    assert list(map(lines, results)) == [[f'"{value}"']] * 2
+    show = " ".join([*windows.bare_python, windows.script("show.py", "import sys; print(*sys.argv[1:], sep='\\n')")])
+    tasks = TaskSpec("echo {}", inputs=[value]), TaskSpec([batch, "{}"], inputs=[value])
+    *quoted, paths = map(lines, run(site, *tasks, TaskSpec(show + r' out\{}.txt "a b"\{} {}', inputs=[value + "\\"])))
+    assert quoted == [[f'"{value}"']] * 2
+    assert paths == [rf"out\{value}\.txt", f"a b\\{value}\\", f"{value}\\"]
 
 
 def test_what_cannot_run_fails_at_once_with_the_reason(site, windows):
@@ -212,13 +216,15 @@ def test_a_task_attached_to_the_console_keeps_its_streams_and_its_exit_code(site
 
 @pytest.mark.parametrize("attach", ["false", "true"])
 def test_a_cancel_sends_ctrl_c_and_waits_for_the_last_words(site, windows, attach):
-    program = "import time\ntry:\n print('ready', flush=True)\n while True: time.sleep(0.05)\n"
+    program = f"import time\ntry:\n print('ready', flush=True)\n open('C:/{attach}.waits', 'w').close()\n"
+    program += " while True: time.sleep(0.05)\n"
     program += "except KeyboardInterrupt:\n time.sleep(0.3)\n print('saved')\n"
     site.cluscfg("setparams", "TaskCancelGracePeriod=600")
     try:
         options = "/env:CCP_TASK_NOTIFY=CTRL_C", f"/env:HPC_ATTACHTOCONSOLE={attach}"
         job = submit(site, *options, *windows.bare_python, windows.script("patient.py", program))
-        wait_until(lambda: "ready" in site.task("view", f"{job}.1", "/peekoutput", status=None).stdout, "the task")
+        wait_until((windows.c / f"{attach}.waits").exists, "the task")
+        wait_until(lambda: "ready" in site.task("view", f"{job}.1", "/peekoutput", status=None).stdout, "its output")
         site.job("cancel", job)
         site.wait(job, "Canceled")
     finally:
@@ -227,7 +233,10 @@ def test_a_cancel_sends_ctrl_c_and_waits_for_the_last_words(site, windows, attac
 
 
 def test_the_whole_tree_goes_after_the_grace_period_and_when_the_task_ends(site, windows):
-    site.job("cancel", job := start_tree(windows, "canceled"))
+    job = start_tree(windows, "canceled")
+    (token,) = windows.c.glob("ProgramData/Packhorse/jobs/*/token")
+    assert [folder.stat().st_mode & stat.S_IRWXO for folder in token.parents[:2]] == [0, 0]
+    site.job("cancel", job)
     site.wait(job, "Canceled")
     wait_until(lambda: not windows.processes("tree.py"), "the tree to go")
     job = start_tree(windows, "ended")
@@ -239,12 +248,12 @@ def test_the_whole_tree_goes_after_the_grace_period_and_when_the_task_ends(site,
 def test_each_node_runs_the_hooks_that_are_paths_of_its_own_system(site, windows):
     (linux := site.folder / "prolog.sh").write_text("#!/bin/sh\necho export FROM=sh\n")
     linux.chmod(0o755)
-    (windows.c / "hooks").mkdir()
-    windows.script("hooks/prolog.cmd", "@echo export From=cmd %SLURM_JOB_USER% %SLURMD_NODENAME%\n")
-    windows.script("hooks/notes.txt", "")
+    (windows.c / "my hooks").mkdir()
+    windows.script("my hooks/prolog.cmd", "@echo export From=cmd %SLURM_JOB_USER% %SLURMD_NODENAME%\n")
+    windows.script("my hooks/notes.txt", "")
     with parameters(
         site,
-        Prolog=rf"{linux},C:\hooks\*",
+        Prolog=rf"{linux},C:\my hooks\*",
         Epilog=windows.script("epilog.cmd", "@echo %SLURM_SCRIPT_CONTEXT%>C:\\epilog.txt\n"),
         TaskProlog=windows.script("before.bat", "@echo print hello\n@echo export from=%FROM% task\n"),
         TaskEpilog=windows.script("after.cmd", "@exit 3\n"),
@@ -254,7 +263,7 @@ def test_each_node_runs_the_hooks_that_are_paths_of_its_own_system(site, windows
         assert "does not exist. Nothing was changed." in site.cluscfg("setparams", r"Epilog=C:\no.cmd", status=1).stderr
     assert (notes, lines(site.results(job)[0])) == ("", ["sh"])
     assert lines(result) == ["hello", "cmd root win task", r"TaskEpilog C:\after.cmd failed: exit code 3"]
-    assert (windows.c / "epilog.txt").read_text().strip() == "epilog_slurmd"
+    assert wait_until(lambda: windows.read("epilog.txt"), "the epilog") == "epilog_slurmd"
 
 
 def test_a_failed_prolog_drains_the_node_with_its_last_output(site, windows):
@@ -289,7 +298,7 @@ def test_the_specs_example_runs_on_windows_when_it_is_submitted_there(site, clie
     (client.c / "users/root/myapp.exe").symlink_to(client.c / "windows/system32/hostname.exe")
     printed = client.packhorse("job", "submit", r"/stdout:%USERPROFILE%\%CCP_JOBID%.txt", "myapp.exe").stdout
     site.wait(job := int(printed.split()[-1].rstrip(".")))
-    assert (client.c / f"users/root/{job}.txt").read_text().strip().lower() in os.uname().nodename.lower()
+    assert (name := client.read(f"users/root/{job}.txt")) and name.lower() in os.uname().nodename.lower()
     view = client.run("cmd", "/c", r"C:\shims\task.cmd", "view", "!!.1").stdout
     assert (fields(view)["State"], fields(view)["Allocated Nodes"]) == ("Finished", "win")
 
@@ -321,7 +330,7 @@ def test_what_needs_linux_says_so_and_every_other_command_loads_without_the_head
 import importlib.util, sys
 from packhorse import cli
 from packhorse.cli.commands import packhorse
-print([name for name in ("sqlalchemy", "alembic", "cryptography", "uvloop") if importlib.util.find_spec(name)])
+print([name for name in ("sqlalchemy", "alembic", "prometheus_client", "uvloop") if importlib.util.find_spec(name)])
 for words in (*([name, "--help"] for name in packhorse.commands), ["run", "--x11", "app"]):
     sys.argv[1:] = words
     try:

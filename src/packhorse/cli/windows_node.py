@@ -14,13 +14,14 @@ from packhorse.model.errors import WrongState
 def claim(root: Path, service: str) -> Path:
     """Keeps the service's folder for this process, and from every other user."""
     try:
-        if not root.exists():
-            root.parent.mkdir(parents=True, exist_ok=True)
-            acls.create_folder(root, reader=acls.USERS)
-        if acls.others_can_write(root):
-            raise WrongState(f"{root} must belong to this account or the administrators, and be writable by no other.")
-        if not (root / service).exists():
-            acls.create_folder(root / service)
+        root.parent.mkdir(parents=True, exist_ok=True)
+        for folder, reader in ((root, acls.USERS), (root / service, "")):
+            if not folder.exists():
+                acls.create_folder(folder, reader)
+            if acls.others_can_write(folder):
+                raise WrongState(
+                    f"{folder} must belong to this account or the administrators, and be writable by no other."
+                )
         lock = os.open(root / service / "lock", os.O_WRONLY | os.O_CREAT)
     except PermissionError:
         raise WrongState(

@@ -17,12 +17,22 @@ MAX_LINE = 8191
 """cmd.exe's own limit."""
 
 _LINE_VARIABLE = "PACKHORSE_BATCH_LINE"
-_TOKENS = re.compile(r'\{\{\}\}|\{\}|"')
+_DATA = "/d /v:off"
+"""The registry may tell cmd.exe to expand !NAME!, which it would do inside a variable's value too."""
+_WORDS = re.compile(r"""(?:[A-Za-z]:(?=\\)|[\w.\\-]|\{\{\}\}|\^?\{\}|\^"|"[^"]*"?)+|\^[^{]""")
+"""A path with the quoted text that it touches, or else one escaped character."""
+_PLACEHOLDERS = re.compile(r"\{\{\}\}|\{\}")
+_LITERAL_QUOTE = re.compile(r'[\\^"]"')
 _INERT = re.compile(r"[\w.:\\/-]+")
 _UNQUOTABLE = re.compile(r'["\r\n]')
 _BACK_TO_THE_SHARE = '(if /i "%CD%"=="%SystemRoot%" pushd "%CCP_WORKDIR%")& (if errorlevel 1 exit 1)& '
 """Should cmd.exe have left a UNC folder all the same, the line must not run in the Windows folder."""
-_INTERPRETERS = ("cmd", "powershell", "pwsh")
+_SECOND_READING = re.compile(r"(?<!\|)\|(?!\|)|\b(?:call|for|start)\s", re.IGNORECASE)
+"""What makes cmd.exe expand the variables of a command once more."""
+_SEPARATORS = re.compile(r'[\s"&|()@/]+')
+_INTERPRETER = re.compile(r"(?:cmd|(powershell|pwsh))(?:\.exe)?", re.IGNORECASE)
+_RUNS_A_FILE = re.compile(r"(?:-(?:no\w+|sta|mta|(?:ep|ex\w*|w\w*) \S+) )*-f(?:ile)? ", re.IGNORECASE)
+"""PowerShell's options, if what follows them is a script and its arguments."""
 
 
 class Command(Struct, frozen=True):
@@ -44,8 +54,9 @@ class Renderer:
     ) -> Command:
         """`value` is the sub-task's input. `variables` are named in upper case."""
         if isinstance(spec.command, str):  # cmd.exe expands %NAME% itself.
-            line = spec.command if value is None else _referring_to_input(spec, spec.command, value)
-            return self._shell(placeholders.fill(spec, line, number), folder)
+            if value is None or spec.syntax is not Syntax.NATIVE or not placeholders.has_placeholder(spec.command):
+                return self._shell(placeholders.fill(spec, spec.command, number), folder)
+            return self._shell(placeholders.fill(spec, _referring_to_input(spec.command, value), number), folder, _DATA)
         words = list(placeholders.fill_command(spec, number, value))
         if spec.syntax is Syntax.HPC_PACK:
             words = [placeholders.expand_variables(word, variables) for word in words]
@@ -55,7 +66,7 @@ class Renderer:
 
     def program(self, path: str, arguments: Sequence[str], folder: str) -> Command:
         """Each argument arrives as it is."""
-        suffix = ntpath.splitext(path)[1].lower()
+        suffix = ntpath.splitext(path.rstrip(". "))[1].lower()  # Windows takes `a.cmd.` for a batch file too.
         if suffix == ".ps1":
             options = "-NoProfile", "-NonInteractive", "-ExecutionPolicy", "Bypass", "-File"
             return Command(list2cmdline([self._powershell, *options, path, *arguments]))
@@ -66,7 +77,7 @@ class Renderer:
         # cmd.exe expands variables once, so a % that arrives in one stays as it is.
         line = " ".join([f'"{path}"', *(word if _INERT.fullmatch(word) else f'"{word}"' for word in arguments)])
         _check_length(line)
-        return replace(self._shell(f"%{_LINE_VARIABLE}%", folder, "/d /v:off"), variables={_LINE_VARIABLE: line})
+        return replace(self._shell(f"%{_LINE_VARIABLE}%", folder, _DATA), variables={_LINE_VARIABLE: line})
 
     def _shell(self, line: str, folder: str, options: str = "/d") -> Command:
         if re.search("[\r\n]", line.strip()):
@@ -87,27 +98,44 @@ class Renderer:
         raise LaunchError(f"cannot run {name}: there is no such program in {folder}{advice}.", 9009)
 
 
-def _referring_to_input(spec: TaskSpec, line: str, value: str) -> str:
+def _referring_to_input(line: str, value: str) -> str:
     """Each `{}` becomes a reference to the input's variable, inside quotes, where cmd.exe takes it for data."""
-    quoted = False
+    _check_length(line)
 
-    def refer(token: re.Match[str]) -> str:
-        nonlocal quoted
-        quoted ^= token[0] == '"'
-        if token[0] != "{}":
-            return token[0]
-        if _UNQUOTABLE.search(value):
-            raise LaunchError("an input with a double quote or a line break cannot stay data in cmd.exe. Use a list.")
-        reference = f"%{placeholders.INPUT_VARIABLE}%" * bool(value)
-        return reference if quoted else f'"{reference}"'
+    def fill(text: str, content: str) -> str:
+        return _PLACEHOLDERS.sub(lambda found: content if found[0] == "{}" else found[0], text)
 
-    return _TOKENS.sub(refer, line) if spec.syntax is Syntax.NATIVE else line
+    def refer(found: re.Match[str]) -> str:
+        if "{}" not in _PLACEHOLDERS.findall(word := found[0]):
+            return word
+        if _LITERAL_QUOTE.search(word):  # cmd.exe and the program would disagree on what is quoted.
+            if not _INERT.fullmatch(value) or value.endswith("\\"):
+                raise LaunchError(f"its input cannot stay data in cmd.exe beside the quotes of {word}. Use a list.")
+            return fill(word, reference)
+        # The quotes go round all of it, since a program reads one that follows a backslash or a quote as a character.
+        word = "".join(part if at % 2 else part.replace("^", "") for at, part in enumerate(word.split('"')))
+        filled = fill(word, value)
+        return '"' + fill(word, reference) + filled[len(filled.rstrip("\\")) :] + '"'
+
+    reference = f"%{placeholders.INPUT_VARIABLE}%" * bool(value)
+    if (referring := _WORDS.sub(refer, line)) == line:
+        return line
+    if _UNQUOTABLE.search(value):
+        raise LaunchError("an input with a double quote or a line break cannot stay data in cmd.exe. Use a list.")
+    if _SECOND_READING.search(line) and ("%" in value or "^" in value):
+        raise LaunchError("an input with % or ^ cannot stay data in cmd.exe's pipes, call, for or start. Use a list.")
+    words = _SEPARATORS.split(line)
+    for position in range(len(words)):
+        _check_interpreter(words[position:], value)
+    return referring
 
 
 def _check_interpreter(words: list[str], value: str) -> None:
-    name = ntpath.splitext(ntpath.basename(words[0]))[0].lower()
-    if name in _INTERPRETERS and "-file" not in map(str.lower, words) and not _INERT.fullmatch(value.replace(" ", "")):
-        raise LaunchError(f"{name} would take its input for code. Read the variable {placeholders.INPUT_VARIABLE}.")
+    name = _INTERPRETER.fullmatch(ntpath.basename(words[0]))
+    if not name or (name[1] and _RUNS_A_FILE.match(" ".join(words[1:]))):
+        return
+    if value and not _INERT.fullmatch(value.replace(" ", "")):
+        raise LaunchError(f"{name[0]} would take its input for code. Read the variable {placeholders.INPUT_VARIABLE}.")
 
 
 def _check_length(line: str) -> None:

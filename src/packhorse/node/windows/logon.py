@@ -5,11 +5,13 @@ import winreg
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
+import pywintypes
 import win32api
 import win32con
 import win32profile
 import win32security
 import win32ts
+import winerror
 
 from packhorse.client import acls
 from packhorse.client.acls import Handle
@@ -63,11 +65,11 @@ class Logon:
 
     def allow_unc_folders(self) -> None:
         """Else cmd.exe moves to C:\\Windows. `pushd` would cost a drive letter for each task, and leak it on a kill."""
-        root = winreg.HKEY_CURRENT_USER if self._hive is None else int(self._hive)
+        # HKEY_CURRENT_USER is that of whichever user the first thread to use it in this process was acting as.
         with (
             explained(f"cannot set DisableUNCCheck for {self.name}, which cmd.exe needs in a UNC folder"),
             self.impersonated(),
-            winreg.CreateKeyEx(root, _CMD_SETTINGS, 0, winreg.KEY_SET_VALUE) as key,
+            winreg.CreateKeyEx(winreg.HKEY_USERS, rf"{self.sid}\{_CMD_SETTINGS}", 0, winreg.KEY_SET_VALUE) as key,
         ):
             winreg.SetValueEx(key, "DisableUNCCheck", 0, winreg.REG_DWORD, 1)
 
@@ -105,10 +107,16 @@ def log_on(user: str, mapped: Collection[str], wishes: Sequence[Wish] = ()) -> L
 
 
 def _sid_of(user: str) -> str:
-    with suppress(*FAILURES):
-        sid, _, kind = win32security.LookupAccountName(None, user)
-        if kind == win32security.SidTypeUser:  # A user of the head who is called `system` must not become that.
-            return win32security.ConvertSidToStringSid(sid)
+    with explained(f"cannot look up the account {user}"):  # The domain may be out of reach.
+        for name in (user, f"{win32api.GetComputerName()}\\{user}"):  # The machine's own name hides a user's.
+            try:
+                sid, _, kind = win32security.LookupAccountName(None, name)
+            except pywintypes.error as error:
+                if error.winerror != winerror.ERROR_NONE_MAPPED:
+                    raise
+                break
+            if kind == win32security.SidTypeUser:  # A user of the head who is called `system` must not become that.
+                return win32security.ConvertSidToStringSid(sid)
     raise LaunchError(f"this node has no account named {user}. `packhorse join --map-user {user}` would lend its own.")
 
 

@@ -110,6 +110,7 @@ class Runner:
 
     def _falter(self) -> None:
         with self._lock:
+            self._is_last = True  # The node manager now expects the lease to end, and would abandon a later run.
             if not self._has_ended:
                 self._tell(Faltered(self._order.lease))
 

@@ -14,6 +14,7 @@ from typing import cast
 import win32con
 import win32job
 import win32process
+import winerror
 from msgspec import Struct
 
 from packhorse.client.acls import Handle
@@ -24,11 +25,16 @@ from packhorse.node.windows.spawn import Suspended, check, spawn
 
 _KILLED = 1
 _GROUP_INFORMATION_EX = 14
+_MAX_PIDS = 1000
 _TICKS_PER_SECOND = 10**7
 # A virtual environment's python.exe only starts this one, which would then lack the handles that it was given.
 _HELPER = getattr(sys, "_base_executable", sys.executable), "-I", "-S", str(Path(__file__).with_name("helper.py"))
 
 _kernel = ctypes.WinDLL("kernel32", use_last_error=True)
+
+
+class _ProcessIds(ctypes.Structure):
+    _fields_ = (("assigned", wintypes.DWORD), ("listed", wintypes.DWORD), ("ids", ctypes.c_size_t * _MAX_PIDS))
 
 
 class Place(Struct, frozen=True):
@@ -76,7 +82,7 @@ class Tree:
     def notify(self, event: int) -> None:
         """Only a process that shares a console can send it an event. If that fails, the kill still follows."""
         with suppress(*FAILURES):
-            line = list2cmdline([*_HELPER, "notify", str(event), *map(str, self._pids()[:1000])])
+            line = list2cmdline([*_HELPER, "notify", str(event), *map(str, self._pids())])
             win32process.ResumeThread(self._spawn(line, (), win32con.DETACHED_PROCESS).thread)
 
     def kill(self) -> None:
@@ -108,8 +114,12 @@ class Tree:
         elif masks:
             check(_kernel.SetProcessAffinityMask(wintypes.HANDLE(int(process)), ctypes.c_size_t(masks[0])))
 
-    def _pids(self) -> tuple[int, ...]:
-        return tuple(win32job.QueryInformationJobObject(self._job, win32job.JobObjectBasicProcessIdList))
+    def _pids(self) -> list[int]:
+        """Windows may list fewer than it counts. pywin32 then returns a tuple with holes, which crashes Python."""
+        found, job, kind = _ProcessIds(), wintypes.HANDLE(int(self._job)), win32job.JobObjectBasicProcessIdList
+        succeeded = _kernel.QueryInformationJobObject(job, kind, ctypes.byref(found), ctypes.sizeof(found), None)
+        check(succeeded or ctypes.get_last_error() == winerror.ERROR_MORE_DATA)
+        return list(found.ids[: found.listed])
 
 
 def _inheritable(descriptor: int, process: Handle) -> int:
