@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 Item = TypeVar("Item")
 
-_LONG_POLL_SECONDS = 30 if THIS_SYSTEM is System.LINUX else 2  # On Windows, Ctrl-C cannot interrupt a socket.
+LONG_POLL_SECONDS = 30 if THIS_SYSTEM is System.LINUX else 2  # On Windows, Ctrl-C cannot interrupt a socket.
 
 
 class Client:
@@ -73,7 +73,7 @@ class Client:
         """The job once it has ended, or as it stands when the time is up."""
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
         while True:
-            job = self.job(job_id, min(max(0, deadline - time.monotonic()), _LONG_POLL_SECONDS))
+            job = self.job(job_id, min(max(0, deadline - time.monotonic()), LONG_POLL_SECONDS))
             if job.state.ended or time.monotonic() >= deadline:
                 return job
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from packhorse.client.home import host_name
 from packhorse.model import x11
 from packhorse.model.errors import InvalidRequest
+from packhorse.model.text import only_printable
 
 _NAME = re.compile(r"(?:(?:tcp|inet6?)/)?(?:\[(.+)\]|(.*)):([0-9]{1,5})(?:\.[0-9]+)?")
 _SOCKET = "/tmp/.X11-unix/X{}"
@@ -40,7 +41,7 @@ class Display:
                 f"Cannot forward X11: cannot open the display {name}: {error.strerror or error}."
             ) from None
         if header[:1] != _ACCEPTED:
-            said = "".join(filter(str.isprintable, reason.decode(errors="replace"))) or "no reason was given"
+            said = only_printable(reason.decode(errors="replace")) or "no reason was given"
             raise InvalidRequest(f"Cannot forward X11: the display {name} refused you: {said}.")
 
     @classmethod

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 
-from packhorse.client.calls import Client
+from packhorse.client.calls import LONG_POLL_SECONDS, Client
 from packhorse.diagnostics import model
 from packhorse.diagnostics.model import DiagnosticFindings, DiagnosticRun, DiagnosticTest
 from packhorse.model import api
 
 _TESTS, _RUNS = "/diagnostics/tests", "/diagnostics/runs"
-_LONG_POLL_SECONDS = 30
 
 
 class Diagnostics:
@@ -40,7 +39,7 @@ class Diagnostics:
         return self._call("GET", f"{_RUNS}/{run_id}", DiagnosticRun, api.Wait(wait=wait), wait=wait)
 
     def wait(self, run_id: int) -> DiagnosticRun:
-        while not (run := self.run(run_id, _LONG_POLL_SECONDS)).end_time:
+        while not (run := self.run(run_id, LONG_POLL_SECONDS)).end_time:
             pass
         return run
 

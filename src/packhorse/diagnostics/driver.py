@@ -21,10 +21,12 @@ from packhorse.diagnostics.routes import WAKER
 from packhorse.head import job_routes, node_routes
 from packhorse.head.callers import Caller, Kind, RunGrant
 from packhorse.head.routing import Call, Site, invoke
+from packhorse.head.whole_specs import all_tasks
 from packhorse.model import api
-from packhorse.model.api import JobInfo, NodeInfo, TaskInfo
+from packhorse.model.api import JobInfo, NodeInfo
 from packhorse.model.errors import NotFound, PackhorseError, Unavailable, WrongState
 from packhorse.model.states import NodeState, Role
+from packhorse.model.text import only_printable
 
 log = logging.getLogger(__name__)
 
@@ -145,7 +147,7 @@ class _Driver:
             return
         password = self._site.callers.run_token(self._site.callers.runs[run.id])
         changes: dict[str, object] = {"env": steps.job_variables(run, progress, step, self._site.name, password)}
-        added = await self._tasks(job_id) if step is Step.RUN else []
+        added = await all_tasks(self._call(), job_id) if step is Step.RUN else []
         if self._is_queued(step):
             online = [name for name in run.nodes if name in nodes and nodes[name].state is NodeState.ONLINE]
             changes["requested_nodes"] = usable = sorted(set(online).difference(so_far.failed_nodes))
@@ -180,7 +182,7 @@ class _Driver:
         if job is None:
             raise NotFound(f"The job of its {step} was purged before it could be read.")
         files = await self._store.read(shelves.files_of, self.run.id, step)
-        remains = reading.Remains(job, await self._tasks(job.id), files)
+        remains = reading.Remains(job, await all_tasks(self._call(), job.id), files)
         so_far, progress = await self._store.read(shelves.findings, self.run.id), self._progress
         found = await asyncio.to_thread(reading.read, self.run, progress, step, remains, so_far, await self._nodes())
         progress = replace(
@@ -207,7 +209,7 @@ class _Driver:
         drained = []
         for name in sorted(set(findings.failed_nodes).intersection(self.run.nodes)):
             if name in nodes and (not nodes[name].reason or nodes[name].reason.startswith(mark)):
-                reason = "".join(each if each.isprintable() else " " for each in findings.nodes[name].message[:300])
+                reason = only_printable(findings.nodes[name].message[:300], " ")
                 with suppress(NotFound):
                     await invoke(
                         node_routes.take_offline, self._call(), name, api.NodeOutage(reason=f"{mark} {reason}")
@@ -243,12 +245,6 @@ class _Driver:
         with suppress(NotFound):
             return await invoke(job_routes.get_job, self._call(), steps.job_id(self.run, step), api.Wait(wait=wait))
         return None
-
-    async def _tasks(self, job_id: int) -> list[TaskInfo]:
-        tasks: list[TaskInfo] = []
-        while page := await invoke(job_routes.list_tasks, self._call(), job_id, api.Page(after=len(tasks))):
-            tasks += page
-        return tasks
 
     async def _nodes(self) -> dict[str, NodeInfo]:
         return {node.name: node for node in await invoke(node_routes.list_nodes, self._call())}

@@ -27,7 +27,7 @@ from packhorse.model.errors import InvalidRequest, NotFound, PackhorseError
 from packhorse.model.properties import invalid_value
 from packhorse.model.records import JobRecord
 from packhorse.model.specs import JobSpec, TaskSpec
-from packhorse.model.text import map_strings
+from packhorse.model.text import map_strings, only_printable
 from packhorse.model.values import INT32_MAX, MAX_REQUEST_BYTES
 from packhorse.scheduler import notices
 from packhorse.scheduler.events import Event
@@ -75,7 +75,7 @@ class Call(Struct):
 
     async def audit(self, action: str) -> None:
         """A token may have been given in the place of its id, and the text will be shown on a terminal."""
-        text = "".join(each if each.isprintable() else "?" for each in _TOKEN_SECRET.sub("...", action)[:1000])
+        text = only_printable(_TOKEN_SECRET.sub("...", action)[:1000], "?")
         await self.site.head.store.write(trail.record_action, time.time(), self.user, text)
 
     async def on_behalf_of(self, account: str, action: str | None) -> "Call":

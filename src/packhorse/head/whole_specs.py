@@ -9,11 +9,15 @@ from packhorse.model.specs import TaskSpec
 from packhorse.model.states import TaskType
 
 
+async def all_tasks(call: Call, job_id: int) -> list[TaskInfo]:
+    tasks: list[TaskInfo] = []
+    while page := await invoke(list_tasks, call, job_id, Page(after=len(tasks))):
+        tasks += page
+    return tasks
+
+
 async def task_specs(call: Call, job_id: int) -> list[TaskSpec]:
-    specs: list[TaskSpec] = []
-    while page := await invoke(list_tasks, call, job_id, Page(after=len(specs))):
-        specs += [await with_inputs(call, task) for task in page]
-    return specs
+    return [await with_inputs(call, task) for task in await all_tasks(call, job_id)]
 
 
 async def with_inputs(call: Call, task: TaskInfo) -> TaskSpec:

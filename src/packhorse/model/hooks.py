@@ -5,6 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from packhorse.model.text import only_printable
 from packhorse.model.values import Seconds
 
 HEAD_HOST = "@head"
@@ -75,3 +76,9 @@ class ScriptResult(Struct, frozen=True, array_like=True, forbid_unknown_fields=T
             f"failed after {self.seconds:.2f} s: {self.failure}" if self.failure else f"took {self.seconds:.2f} s: ok"
         )
         return f"{subject} {status}." + (LAST_OUTPUT + self.output if self.output else "")
+
+
+def last_lines(printed: bytes) -> str:
+    """The end of what a script printed, as its result carries it."""
+    lines = [" ".join(line.split()) for line in printed.decode(errors="replace").splitlines() if line.strip()]
+    return only_printable(" / ".join(lines[-3:]))[-OUTPUT_CHARACTERS:]

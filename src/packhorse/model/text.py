@@ -48,5 +48,10 @@ def map_strings(change: Callable[[str], str], value: Any) -> Any:
     return value
 
 
+def only_printable(text: str, stand_in: str = "") -> str:
+    """`stand_in` replaces each other character, such as a line break or the escape that begins a terminal code."""
+    return "".join(each if each.isprintable() else stand_in for each in text)
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from packhorse.model import text
-from packhorse.model.hooks import OUTPUT_CHARACTERS
+from packhorse.model.hooks import last_lines
 from packhorse.model.values import MAX_TEXT
 
 KEPT_BYTES, _TAIL_BYTES = 2**20, 4096
@@ -26,9 +26,7 @@ class Ending(Struct):
     def last_output(self) -> str:
         """The last lines that were meant for people, as one."""
         tails = _COMMAND.sub(b"", self.stdout_tail).strip(), self.stderr[-_TAIL_BYTES:]
-        said = b"\n".join(tails).decode(errors="replace")
-        lines = ["".join(filter(str.isprintable, " ".join(line.split()))) for line in said.splitlines() if line.strip()]
-        return " / ".join(lines[-3:])[-OUTPUT_CHARACTERS:]
+        return last_lines(b"\n".join(tails))
 
     def hear_stdout(self, data: bytes) -> None:
         self.stdout += data[: KEPT_BYTES - len(self.stdout)]

@@ -6,6 +6,7 @@ from itertools import chain
 from packhorse.model.mail import is_address
 from packhorse.model.records import Notice
 from packhorse.model.settings import Settings
+from packhorse.model.text import only_printable
 from packhorse.model.values import Element
 from packhorse.scheduler import events
 from packhorse.scheduler.state import Cluster, Job
@@ -59,7 +60,7 @@ def _post(cluster: Cluster, job: Job, news: str, details: list[str]) -> None:
     if not is_address(address):
         cluster.note(job, f"No mail was sent, because {address[:100]!a} is not one mail address")
         return
-    name = "".join(each if each.isprintable() else " " for each in job.spec.name[:100])
+    name = only_printable(job.spec.name[:100], " ")
     title = f"Array {job.element.array_id}" if job.element else f"Job {job.id}"
     subject = f"{title} ({name}) {news}" if name else f"{title} {news}"
     times = {"Submitted": job.submit_time, "Started": job.start_time, "Ended": job.end_time}

@@ -10,7 +10,7 @@ from contextlib import suppress
 from packhorse.client.calls import Client
 from packhorse.model import grammar, script_patterns, text
 from packhorse.model.errors import PackhorseError
-from packhorse.model.hooks import OUTPUT_CHARACTERS, ScriptResult
+from packhorse.model.hooks import ScriptResult, last_lines
 from packhorse.model.streams import CHUNK_BYTES
 from packhorse.slurm import requests
 from packhorse.slurm.allocations import Voice
@@ -69,6 +69,4 @@ def _run(hook: str, script: str, command: list[str], variables: Mapping[str, str
                 with suppress(OSError):
                     write_all(descriptor, data)
             said += b"\n"
-    lines = [" ".join(line.split()) for line in said.decode(errors="replace").splitlines() if line.strip()]
-    last_output = "".join(filter(str.isprintable, " / ".join(lines[-3:])))[-OUTPUT_CHARACTERS:]
-    return ScriptResult(hook, text.escape(script)[-1024:], seconds, failure, last_output)
+    return ScriptResult(hook, text.escape(script)[-1024:], seconds, failure, last_lines(said))

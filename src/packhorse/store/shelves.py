@@ -22,13 +22,11 @@ class Shelf(Generic[Document]):
         content = connection.scalar(select(documents.c.content).where(self._here, documents.c.key == key))
         return None if content is None else self._decode(content)
 
-    def items(
-        self, connection: Connection, prefix: str = "", *, last_first: bool = False, limit: int | None = None
-    ) -> dict[str, Document]:
+    def items(self, connection: Connection, prefix: str = "", *, limit: int | None = None) -> dict[str, Document]:
         """In the order of the keys, as text."""
         key = documents.c.key
         query = select(key, documents.c.content).where(self._here, key >= prefix, key <= f"{prefix}\U0010ffff")
-        rows = connection.execute(query.order_by(key.desc() if last_first else key).limit(limit))
+        rows = connection.execute(query.order_by(key).limit(limit))
         return {row.key: self._decode(row.content) for row in rows}
 
     def put(self, connection: Connection, key: str, document: Document) -> None:

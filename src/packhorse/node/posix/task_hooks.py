@@ -142,7 +142,7 @@ def _guarded(function: Callable[[PluginTask], object], task: PluginTask) -> endi
     try:
         function(task)
     except (Exception, SystemExit) as error:
-        return endings.Ending(1, "".join(filter(str.isprintable, f"{type(error).__name__}: {error}")))
+        return endings.Ending(1, text.only_printable(f"{type(error).__name__}: {error}"))
     finally:
         for stream in (sys.stdout, sys.stderr):  # This process ends by exec or _exit, and neither flushes.
             with suppress(OSError, ValueError):
