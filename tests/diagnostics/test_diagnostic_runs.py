@@ -183,7 +183,7 @@ def test_ctrl_c_cancels_the_run_and_its_jobs_and_removes_its_files(lab):
         run_id = int(process.stdout.readline().split()[2])
         (folder,) = wait_until(lambda: lab.cluster.lines("folder"))
         for name in ("../out", "/out", "a/../../out", "a\\b", "c:out", "a\0b"):
-            with pytest.raises(InvalidRequest, match="cannot be the name"):
+            with pytest.raises(InvalidRequest, match=r"cannot be the name|cannot hold a NUL"):
                 lab.deliver(run_id, model.RunDelivery(step=model.Step.RUN, files={name: model.RunFile(b"")}))
         process.send_signal(signal.SIGINT)
         assert process.wait(60) == 130

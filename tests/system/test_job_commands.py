@@ -175,7 +175,7 @@ def complete(cluster, line):
 def test_bash_completes_commands_options_and_job_ids(shared):
     job_id = detach(shared, "true", "--name", "two\nlines, with a comma")
     shared.wait(job_id)
-    assert complete(shared, "w") == ["wait", "why"]
+    assert complete(shared, "re") == ["report", "retry"]
     assert complete(shared, "run --ea") == ["--each", "--each-line"]
     assert complete(shared, "show ")[0] == str(job_id)
 

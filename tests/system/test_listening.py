@@ -1,4 +1,4 @@
-"""How a head stops serving."""
+"""How a head starts and stops serving."""
 
 import asyncio
 import socket
@@ -105,3 +105,17 @@ def test_a_stop_that_is_itself_canceled_still_closes_every_connection(tmp_path):
         assert await asyncio.wait_for(opened.result()[0].read(), 60) == b""
 
     asyncio.run(scenario())
+
+
+def test_the_socket_never_shows_with_another_mode(tmp_path):
+    path, modes = tmp_path / "s", set()
+
+    async def scenario():
+        async with serving(web.Application()) as listener:
+            starting = asyncio.ensure_future(listener.on_socket(str(path), 0o666))
+            while not starting.done():
+                await asyncio.sleep(0)
+                modes.add(path.exists() and path.stat().st_mode & 0o777)
+
+    asyncio.run(scenario())
+    assert modes - {False} == {0o666}

@@ -14,7 +14,7 @@ import uvloop
 from packhorse.cli import services
 from packhorse.client import endpoints, personal
 from packhorse.client.home import Home, host_name, open_socket_path
-from packhorse.model.errors import PackhorseError
+from packhorse.model.errors import PackhorseError, first_cause
 from packhorse.model.hooks import HEAD_HOST
 
 log = logging.getLogger("packhorse")
@@ -117,7 +117,7 @@ def main() -> None:
         services.start_logging()
         uvloop.run(_serve(Home(root), daemon, lock))
     except* PackhorseError as errors:
-        log.error("%s%s", personal.FAILURE_PREFIX, errors.exceptions[0])
+        log.error("%s%s", personal.FAILURE_PREFIX, first_cause(errors))
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ from msgspec.structs import replace
 
 from packhorse.cli import services
 from packhorse.client import endpoints, trust
-from packhorse.model.errors import PackhorseError, Unauthenticated
+from packhorse.model.errors import PackhorseError, Unauthenticated, first_cause
 from packhorse.model.messages import Core, Hardware
 from packhorse.model.pools import Grant, Ticket
 from packhorse.node import nvml
@@ -118,7 +118,7 @@ def _run(provider: str, path: str) -> NoReturn:
         print(f"The head has no more use for {name}.", file=sys.stderr, flush=True)
         status = 0
     except* (PackhorseError, OSError) as errors:
-        print(errors.exceptions[0], file=sys.stderr, flush=True)
+        print(first_cause(errors), file=sys.stderr, flush=True)
     except* Exception:
         logging.exception("the pilot failed")
     _leave(node, status)

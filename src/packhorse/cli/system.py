@@ -15,6 +15,7 @@ from packhorse.client.home import system_folder
 from packhorse.model.errors import (
     PackhorseError,
     WrongState,
+    first_cause,
 )
 
 if TYPE_CHECKING:
@@ -97,7 +98,4 @@ def run(service: Coroutine[Any, Any, None]) -> None:
         known, unknown = group.split(PackhorseError)
         if known is None or unknown:
             raise
-        error: Exception = known
-        while isinstance(error, ExceptionGroup):
-            error = error.exceptions[0]
-        raise error from None
+        raise first_cause(known) from None

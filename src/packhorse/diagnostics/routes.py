@@ -161,7 +161,7 @@ async def add_diagnostic_files(call: Call, run_id: int, body: model.RunDelivery)
     """Add files to the run's folder, for the step that is under way."""
     for name in body.files:
         path = PureWindowsPath(name)  # Which takes either separator.
-        if path.anchor or ".." in path.parts or path.as_posix() != name or not path.parts or "\0" in name:
+        if path.anchor or ".." in path.parts or path.as_posix() != name or not path.parts:
             raise InvalidRequest(f"{name!r} cannot be the name of a file in the run's folder.")
 
     def write(connection: Connection) -> None:

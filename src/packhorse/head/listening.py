@@ -5,6 +5,7 @@ import os
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from pathlib import Path
 from typing import Any
 
 from aiohttp import web
@@ -31,8 +32,11 @@ class Listener:
         return port or int(self._runner.addresses[-1][1])
 
     async def on_socket(self, path: str, mode: int) -> None:
-        await web.UnixSite(self._runner, path, backlog=_BACKLOG).start()
-        os.chmod(path, mode)
+        """It appears with its mode. A client that is waiting for the head would take "permission denied" as final."""
+        Path(draft := f"{path}.new").unlink(missing_ok=True)
+        await web.UnixSite(self._runner, draft, backlog=_BACKLOG).start()
+        os.chmod(draft, mode)
+        os.replace(draft, path)
 
 
 @asynccontextmanager

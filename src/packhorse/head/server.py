@@ -36,6 +36,7 @@ from packhorse.head.pools.registry import Pools
 from packhorse.head.routing import ROUTES, Site, errors_as_json
 from packhorse.head.service import Head
 from packhorse.head.tls import JOB_TOKEN_KEY, Keys, job_token_secret
+from packhorse.model.errors import first_cause
 from packhorse.model.pools import BORROWING_FLAG
 from packhorse.model.records import ClusterRecord
 from packhorse.model.values import MAX_REQUEST_BYTES
@@ -105,12 +106,8 @@ async def _serve_terms(config: HeadConfig, stop: asyncio.Event) -> None:
         try:
             await _serve_term(config, stop.set)
         except* LostDatabase as losses:
-            log.warning("no longer in charge: %s", _first_cause(losses))
+            log.warning("no longer in charge: %s", first_cause(losses))
         await asyncio.sleep(_YIELDING_SECONDS)
-
-
-def _first_cause(error: BaseException) -> BaseException:
-    return _first_cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
 async def _serve_term(config: HeadConfig, stop: Callable[[], None]) -> None:

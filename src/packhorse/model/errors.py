@@ -66,6 +66,11 @@ def error_for(status: int, message: str) -> PackhorseError:
     return InvalidRequest(message) if status < 500 else PackhorseError(message)
 
 
+def first_cause(error: BaseException) -> BaseException:
+    """Task groups nest, and so do their errors."""
+    return first_cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
 def suggestion(word: str, choices: Iterable[str], prefix: str = "") -> str:
     """A sentence to append to an error when `word` looks like a slip for one of `choices`."""
     import difflib  # Only the failing path pays for the import.

@@ -87,7 +87,7 @@ class Import:
             value = ",".join(dict.fromkeys(each for flag in flags for each in _FLAGS.get(flag.lower(), ())))
         form = next(known.grammar for known in properties(Settings).values() if known.name == name)
         parse_value(f"{place}: {name}", form, value)
-        if form is grammar.SCRIPTS and self.values.get(name) and value:
+        if form in (grammar.SCRIPTS, grammar.NODE_SCRIPTS) and self.values.get(name) and value:
             value = f"{self.values[name]},{value}"
         self.values[name] = value
 

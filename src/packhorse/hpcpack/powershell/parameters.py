@@ -23,6 +23,7 @@ _LISTS = (
     grammar.LICENSES,
     grammar.ORDER,
     grammar.SCRIPTS,
+    grammar.NODE_SCRIPTS,
     grammar.PROLOG_FLAGS,
     grammar.COUNTS,
 )
