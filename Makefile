@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench bench-scale bench-policy bench-services soak docs surface requirements
+.PHONY: demo test lint bench soak docs surface requirements
 
 demo: $(VENV)/.ready
 	@PATH="$(abspath $(BIN)):$$PATH" sh examples/pi/demo.sh
@@ -20,14 +20,8 @@ lint: $(VENV)/.ready
 bench: $(VENV)/.ready
 	$(BIN)/python benchmarks/run.py
 
-bench-scale: $(VENV)/.ready
-	$(BIN)/python benchmarks/scale.py
-
-bench-policy: $(VENV)/.ready
-	$(BIN)/python benchmarks/policy.py
-
-bench-services: $(VENV)/.ready
-	$(BIN)/python benchmarks/services.py
+bench-%: $(VENV)/.ready
+	$(BIN)/python benchmarks/$*.py
 
 soak: $(VENV)/.ready
 	PACKHORSE_TEST_SEEDS=10000 $(BIN)/python -m pytest -n auto --timeout 0 tests/core/test_simulation.py
