@@ -3,10 +3,8 @@
 import asyncio
 import logging
 import math
-import threading
 import time
-from collections.abc import AsyncIterator, Callable
-from concurrent.futures import Future
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from functools import partial
 
@@ -15,6 +13,7 @@ from sqlalchemy.exc import DBAPIError
 
 from packhorse.head import smtp
 from packhorse.head.service import Head
+from packhorse.model.threads import on_daemon_thread
 from packhorse.store import notices
 from packhorse.store.notices import Unsent
 
@@ -78,7 +77,7 @@ class Mailer:
             tally = ", ".join(f"{count:,} {state}" for state, count in sorted(states.items()))
             notice = replace(notice, text=f"{notice.text}\nJobs: {tally}")
         try:
-            await _on_daemon_thread(partial(smtp.send, self._settings, self._cluster_name, notice))
+            await asyncio.wrap_future(on_daemon_thread(partial(smtp.send, self._settings, self._cluster_name, notice)))
         except smtp.Undelivered as failure:
             log.warning("the mail about job %d was not sent: %s", notice.job_id, failure)
             return failure
@@ -94,18 +93,3 @@ class Mailer:
             with suppress(DBAPIError):
                 return await self._head.store.write(notices.close, mail, time.time(), remark)
             await asyncio.sleep(_STORE_PAUSE_SECONDS)
-
-
-async def _on_daemon_thread(work: Callable[[], object]) -> None:
-    """A head that stops would wait for a pool's thread, and so for a server that hangs."""
-    outcome: Future[object] = Future()
-
-    def run() -> None:
-        if outcome.set_running_or_notify_cancel():
-            try:
-                outcome.set_result(work())
-            except Exception as error:
-                outcome.set_exception(error)
-
-    threading.Thread(target=run, name="mail", daemon=True).start()
-    await asyncio.wrap_future(outcome)

@@ -124,7 +124,7 @@ class Route:
             arguments["body"] = self._parse_body(await read_body(request) or b"{}")
             if job:  # The caller chooses how long its body takes, and the job may have changed hands meanwhile.
                 call.caller = await site.callers.identify(request)
-                permissions.authorise(call.caller, self.access, job := _job(site, job.id))
+                permissions.authorise(call.caller, self.access, job := job_record(site, job.id))
         if self.streams:
             return await _stream(request, self.handler(call, **arguments))
         reply = await self._carry_out(call, arguments, job, request.match_info)
@@ -155,7 +155,7 @@ class Route:
         arguments: dict[str, Any] = {
             name: _id(name, text) if self.path_types[name] is int else storable(text) for name, text in place.items()
         }
-        job = _job(call.site, arguments["job_id"]) if "job_id" in arguments else None
+        job = job_record(call.site, arguments["job_id"]) if "job_id" in arguments else None
         permissions.authorise(call.caller, self.access, job, arguments.get("name"), arguments.get("run_id"))
         return arguments, job
 
@@ -240,7 +240,7 @@ def invoke_stream(
 
 
 def authorise_for(handler: Callable[..., Any], call: Call, job_id: int | None) -> None:
-    job = None if job_id is None else _job(call.site, _id("job_id", str(job_id)))
+    job = None if job_id is None else job_record(call.site, _id("job_id", str(job_id)))
     permissions.authorise(call.caller, _BY_HANDLER[handler].access, job)
 
 
@@ -292,7 +292,7 @@ async def _stream(request: web.Request, chunks: Bytes) -> web.StreamResponse:
     return response
 
 
-def _job(site: Site, job_id: int) -> JobRecord:
+def job_record(site: Site, job_id: int) -> JobRecord:
     job = site.head.live_job(job_id) or site.head.store.look_up(recovery.load_job_record, job_id)
     if job is None:
         raise NotFound(f"There is no job {job_id}.")

@@ -14,11 +14,10 @@ from msgspec import Struct
 
 from packhorse.head import permissions
 from packhorse.head.links import speaks_for
-from packhorse.head.routing import PREFIX, Site
+from packhorse.head.routing import PREFIX, Site, job_record
 from packhorse.model.errors import NotFound, Unavailable, WrongState
 from packhorse.model.messages import MAX_SPLICE_FRAME, OpenSplice, Purpose
 from packhorse.model.records import JobRecord
-from packhorse.store import recovery
 
 CLIENT_PATH = PREFIX + "/jobs/{job_id:[0-9]{1,15}}/nodes/{node}/splice"
 NODE_PATH = "/link/splices/{splice}"
@@ -84,11 +83,8 @@ class Splices:
 
     async def _admit(self, request: web.Request) -> JobRecord:
         """The job may have ended, since its last output is still on its nodes."""
-        head, job_id = self._site.head, int(request.match_info["job_id"])
         caller = await self._site.callers.identify(request)
-        job = head.live_job(job_id) or head.store.look_up(recovery.load_job_record, job_id)
-        if job is None:
-            raise NotFound(f"There is no job {job_id}.")
+        job = job_record(self._site, int(request.match_info["job_id"]))
         permissions.authorise(caller, permissions.Access.OWN_JOB, job)
         return job
 

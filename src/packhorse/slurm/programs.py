@@ -5,15 +5,14 @@ import os
 import pwd
 import signal
 import subprocess
-import threading
 from collections.abc import Callable, Coroutine, Sequence
-from concurrent.futures import Future
 from contextlib import suppress
 from functools import wraps
 from typing import ParamSpec, TypeVar
 
 from packhorse.model import text
 from packhorse.model.errors import InvalidRequest
+from packhorse.model.threads import on_daemon_thread
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -35,17 +34,8 @@ def in_own_thread(function: Callable[Arguments, Result]) -> Callable[Arguments, 
 
     @wraps(function)
     async def call(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
-        outcome: Future[Result] = Future()
-
-        def work() -> None:
-            if outcome.set_running_or_notify_cancel():
-                try:
-                    outcome.set_result(function(*arguments, **keywords))
-                except Exception as error:
-                    outcome.set_exception(error)
-
         try:
-            threading.Thread(target=work, daemon=True).start()
+            outcome = on_daemon_thread(lambda: function(*arguments, **keywords))
         except RuntimeError:  # A login node limits them.
             raise InvalidRequest("The head cannot start a thread, as its account has too many processes.") from None
         return await asyncio.wrap_future(outcome)
