@@ -12,7 +12,7 @@ from random import Random
 
 import pytest
 
-from packhorse.cli import HPC_PACK_TOOLS, SLURM_TOOLS
+from packhorse.cli import HPC_PACK_TOOLS, SLURM_TOOLS, hpc_pack_module
 from packhorse.hpcpack import ids, specs, syntax, tool
 from packhorse.hpcpack.powershell.bridge import CMDLETS
 from packhorse.model import checks
@@ -38,9 +38,7 @@ ODD = [
     *("\udc80", "\u0663", "\u00b2", "\u0130", "\u017f", "\u2013", "\u201c", "\u201d", "\u00a0", "\U0001f40e"),
     *("..", "--", "nan", "inf", "1e999", "2147483648", "9" * 19, "9" * 400, "9" * 5000, "x" * 2000),
 ]
-SUBCOMMANDS = [
-    each for name in HPC_PACK_TOOLS for each in import_module(f"packhorse.hpcpack.{name}").SUBCOMMANDS.values()
-]
+SUBCOMMANDS = [each for name in HPC_PACK_TOOLS for each in import_module(hpc_pack_module(name)).SUBCOMMANDS.values()]
 PROPERTIES = [
     (blank, known) for blank in (JobSpec(), TaskSpec("x"), Settings()) for known in properties(type(blank)).values()
 ]
@@ -90,9 +88,9 @@ class Tally:
 
 def test_a_property_takes_a_value_that_it_can_show_or_refuses_it():
     tally = Tally()
-    for blank, known in (each for each in PROPERTIES if each[1].flags or isinstance(each[0], Settings)):
+    for blank, known in PROPERTIES:
         random = Random(known.name)
-        for text in [*VALID, *(value(random) for _ in range(100 * ROUNDS))]:
+        for text in [*VALID, "\udc80", *(value(random) for _ in range(100 * ROUNDS))]:
             with tally.trying(known.name, text):
                 spec = changed(blank, {known.field: parse_value(known.name, known.grammar, text)})
                 assert isinstance(known.show(spec), str)

@@ -3,6 +3,7 @@
 import pytest
 
 from packhorse import JobSpec, Resources, Sweep, TaskSpec
+from packhorse.scheduler import events
 from tests.support.world import World
 
 SUBMISSION, ACTIVATION = {"submission_filter": "/filter"}, {"activation_filter": "/filter"}
@@ -42,6 +43,14 @@ def test_a_submission_filter_edits_or_refuses():
         [0, 1],
     )
     assert all("submission filter refused" in world.job(job).error_message for job in jobs[1:])
+
+
+def test_a_submission_filter_is_not_asked_about_later_tasks_and_changes():
+    world = World(**SUBMISSION)
+    job = world.submit("sleep 9")
+    world.do(events.AddTask, job, TaskSpec("true"))
+    world.modify(job, name="renamed")
+    assert (len(world.consultations), len(world.launched(job))) == (1, 2)
 
 
 @pytest.mark.parametrize("kind", [SUBMISSION, ACTIVATION])

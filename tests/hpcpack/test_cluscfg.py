@@ -58,6 +58,7 @@ def test_listparams_gives_one_parameter_a_line_with_its_default(shared):
         "AutomaticShrinkEnabled": "True",
         "HeartbeatInterval": "30",
         "InactivityCount": "3",
+        "InactivityCountAzure": "10",
         "NodeReleaseTaskTimeout": "15",
         "TaskRetryCount": "3",
     }
@@ -86,6 +87,7 @@ def test_a_parameter_without_effect_is_kept_with_a_note(shared):
         ("TaskRetryCount=-1", "TaskRetryCount"),
         ("TaskRetryCount=", "Expected a whole number"),
         ("AffinityType=Some", "Expected AllJobs|NonExclusiveJobs|NoJobs"),
+        ("ConsoleCommand=", "ConsoleCommand cannot be ''. Expected a command line."),
         ("PathMap=nas=/mnt", "PathMap"),
         ("TaskRetryCount", "is not NAME=VALUE"),
     ],

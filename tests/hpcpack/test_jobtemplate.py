@@ -50,6 +50,20 @@ def test_a_default_gives_way_to_a_flag_a_job_file_and_the_python_api(shared, job
     assert "The job template Late allows ExpandedPriority from 0 to 2000, and the job has 4000." in refusal
 
 
+def test_the_callers_ccp_jobtemplate_serves_a_new_job_that_names_no_template(shared, jobtemplate):
+    (shared.work / "usual.xml").write_text('<JobTemplate Name="Usual"/>')
+    jobtemplate("add", "usual.xml")
+
+    def created(*words):
+        return int(shared.job(*words, env={"CCP_JOBTEMPLATE": "usual"}).stdout.split()[-1].rstrip("."))
+
+    parent, named = created("submit", "/workdir:.", "job new"), created("new", "/jobtemplate:Default")
+    shared.job("modify", named, "/jobname:kept", env={"CCP_JOBTEMPLATE": "usual"})
+    shared.wait(parent)
+    child = int(shared.results(parent)[0].output.split()[-1])
+    assert [shared.info(job).spec.template for job in (parent, named, child)] == ["Usual", "Default", "Default"]
+
+
 def test_it_has_a_shim(shared, tmp_path):
     shared.packhorse("shims", tmp_path)
     listing = subprocess.run([tmp_path / "jobtemplate", "list"], env=shared.env, capture_output=True, check=True)

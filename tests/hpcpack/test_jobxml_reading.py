@@ -127,6 +127,8 @@ def test_requests_without_effect_are_noted_once():
         ('\n\n<Job><Tasks>\n<Task mincores="two"/></Tasks></Job>', "Line 4: mincores cannot be 'two'"),
         ('<Job IsExclusive=""/>', "Line 1: IsExclusive cannot be ''"),
         ('<Job RuntimeSeconds="-1"/>', "Line 1: RuntimeSeconds has an invalid value"),
+        ('<Job Umask="9"/>', "Line 1: Umask cannot be '9'. Expected an octal number from 000 to 777."),
+        ('<Job Umask="1022"/>', "Line 1: Umask cannot be '1022'. Expected an octal number"),
         ('<Job HoldUntil="1/2/2031"/>', "HoldUntil .* either way round"),
         ('<Job><Tasks><Task Type="ParametricSweep"/></Tasks></Job>', "needs an EndValue"),
         ('<Job>\n<Tasks><Task CommandLine="a & b"/></Tasks></Job>', "Line 2, column 30: .* write & as &amp;"),

@@ -1,5 +1,6 @@
 """The `job` command."""
 
+import os
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, Literal
@@ -39,6 +40,15 @@ def described(arguments: Arguments) -> tuple[dict[str, Any], list[TaskSpec], lis
     return {field: getattr(spec, field) for field in {*file.stated, *fields}}, file.tasks, file.notes
 
 
+def described_anew(arguments: Arguments) -> tuple[dict[str, Any], list[TaskSpec], list[str]]:
+    """The same for a job that is to be created, which has the caller's CCP_JOBTEMPLATE unless it names a template."""
+    fields, tasks, notes = described(arguments)
+    # In a task the variable reports the template of its own job, which may not suit the jobs that it submits.
+    if (template := os.environ.get("CCP_JOBTEMPLATE", "").strip()) and "PACKHORSE_ATTEMPT" not in os.environ:
+        fields.setdefault("template", template)
+    return fields, tasks, notes
+
+
 def stated(fields: dict[str, Any]) -> tuple[str, ...]:
     """Those that the head could not otherwise tell from fields that were left to the template."""
     blank = JobSpec()
@@ -46,7 +56,7 @@ def stated(fields: dict[str, Any]) -> tuple[str, ...]:
 
 
 def _new(arguments: Arguments) -> None:
-    fields, tasks, notes = described(arguments)
+    fields, tasks, notes = described_anew(arguments)
     request = api.NewJob(
         spec=JobSpec(**fields), stated=stated(fields), tasks=tasks, submit=False, run_as=_user(arguments)
     )
@@ -75,7 +85,7 @@ def _submit(arguments: Arguments) -> None:
     if "id" in arguments.values:
         _submit_existing(arguments)
         return
-    fields, tasks, notes = described(arguments)
+    fields, tasks, notes = described_anew(arguments)
     if arguments.command or "jobfile" not in arguments.values:
         tasks.append(task_spec(arguments, shares_flags_with_job=True))
     elif for_tasks := _task_flags(arguments):

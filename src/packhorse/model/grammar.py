@@ -224,6 +224,12 @@ def _parse_program(text: str) -> str:
     return text.strip()
 
 
+def _parse_command(text: str) -> str:
+    if not text.strip():
+        raise ValueError
+    return text
+
+
 def _parse_order(text: str) -> tuple[str, ...]:
     keys = tuple(_match("-?(memory|cores)", key)[0].lower() for key in text.split(",") if key.strip())
     if len({key.lstrip("-") for key in keys}) < len(keys):
@@ -309,6 +315,10 @@ PROLOG_FLAGS = Grammar(
     "Alloc[,NoHold]", lambda text: tuple(map(choice(PrologFlag).parse, _parse_names(text))), ",".join
 )
 PROGRAM = Grammar("/path", _parse_program)
+COMMAND = Grammar("a command line", _parse_command)
+UMASK = Grammar(
+    "an octal number from 000 to 777", lambda text: int(_match("(?:0o)?0*([0-7]{1,3})", text)[1], 8), "{:03o}".format
+)
 COUNTS = Grammar(
     "name:number[,name:number...]", _parse_counts, lambda counts: ",".join(f"{name}:{n}" for name, n in counts.items())
 )

@@ -96,6 +96,9 @@ def changed(spec: Spec, changes: Mapping[str, Any]) -> Spec:
         return msgspec.convert(msgspec.structs.asdict(spec) | dict(changes), type(spec))
     except msgspec.ValidationError as error:
         raise invalid_value(error, type(spec)) from None
+    except UnicodeEncodeError as error:  # msgspec encodes text that stands where another type belongs.
+        names = ", ".join(known[field].name for field in changes)
+        raise InvalidRequest(f"Invalid value for {names}: {error.object[:60]!a} is not valid Unicode.") from None
 
 
 def invalid_value(error: msgspec.DecodeError, *specs: type[Struct]) -> InvalidRequest:

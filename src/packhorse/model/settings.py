@@ -110,7 +110,7 @@ class Settings(Table, frozen=True, kw_only=True):
     console_enabled: Annotated[bool, prop(
         "CreateConsoleEnabled", g.BOOLEAN, "Jobs may use HPC_CREATECONSOLE.")] = False
     console_command: Annotated[Name, prop(
-        "ConsoleCommand", g.TEXT, "The display server for that.")] = "Xvfb -screen 0 1920x1080x24"
+        "ConsoleCommand", g.COMMAND, "The display server for that.")] = "Xvfb -screen 0 1920x1080x24"
     mode: Annotated[Mode, prop(
         "SchedulingMode", g.choice(Mode), "Give each job in turn all it can use, or share among all.")] = Mode.QUEUED
     preemption: Annotated[Preemption, prop(

@@ -127,7 +127,7 @@ class JobSpec(Table, frozen=True, kw_only=True):
     env: Annotated[Variables, prop(
         "EnvironmentVariables", g.VARIABLES, "Variables for every task.", "jobenv", _RUNNING)] = {}
     umask: Annotated[_Umask, prop(
-        "Umask", g.Grammar("octal", lambda text: int(text, 8), "{:03o}".format), "The tasks' file mode mask.")] = 0o022
+        "Umask", g.UMASK, "The tasks' file mode mask.")] = 0o022
     custom_properties: Annotated[Variables, prop(
         "CustomProperties", g.CUSTOM_PROPERTIES, "Your own labels.", "customproperties", _RUNNING)] = {}
     progress: Annotated[_Percent | None, prop(

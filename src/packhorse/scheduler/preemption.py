@@ -202,7 +202,7 @@ def _would_fail(cluster: Cluster, victim: Victim) -> bool:
         if lease.sent and not lease.task.spec.is_rerunnable and not lease.task.spec.type.per_resource:
             return True
     if victim.lease is None:
-        return job.fault_count >= settings.job_retry_count
+        return job.spec.fail_on_task_failure or job.fault_count >= settings.job_retry_count
     if not victim.lease.sent or victim.lease.task.spec.type is TaskType.SERVICE:
         return False
     retry = victim.lease.task.ledger.retries.get(victim.lease.numbers[0])
@@ -225,7 +225,9 @@ def _stop(cluster: Cluster, victim: Victim, claimant: Job) -> None:
         leases.stop(cluster, victim.lease, Verdict(TaskState.QUEUED, message, faults=1))
         return
     job.fault_count += 1
-    if job.fault_count > cluster.settings.job_retry_count:
+    if job.spec.fail_on_task_failure:
+        lifecycle.end(cluster, job, JobState.FAILED, f"{message} A job with FailOnTaskFailure is not retried.")
+    elif job.fault_count > cluster.settings.job_retry_count:
         lifecycle.end(cluster, job, JobState.FAILED, f"{message} JobRetryCount is used up.")
     else:
         lifecycle.interrupt(cluster, job, Verdict(TaskState.QUEUED, message, requeues=1))

@@ -7,7 +7,7 @@ from typing import Any
 
 from packhorse.client.calls import Client
 from packhorse.hpcpack import jobfiles
-from packhorse.hpcpack.job import STOP_WAIT_SECONDS, described, stated
+from packhorse.hpcpack.job import STOP_WAIT_SECONDS, described, described_anew, stated
 from packhorse.hpcpack.powershell.cmdlets import (
     FIRST_BY_NAME,
     ID,
@@ -36,7 +36,7 @@ def _new(call: Call) -> None:
     arguments = as_flags(JobSpec, call.values)
     if "JobFile" in call.values:
         arguments.values["jobfile"] = call.values["JobFile"]
-    fields, tasks, notes = described(arguments)
+    fields, tasks, notes = described_anew(arguments)
     fields |= node_sizes(JobSpec(**fields), call.values)
     client = call.client()
     receipt = client.create_job(api.NewJob(spec=JobSpec(**fields), stated=stated(fields), tasks=tasks, submit=False))
