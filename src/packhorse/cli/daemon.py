@@ -11,7 +11,7 @@ from pathlib import Path
 
 import uvloop
 
-from packhorse.cli import services
+from packhorse.cli import wiring
 from packhorse.client import endpoints, personal
 from packhorse.client.home import Home, host_name, open_socket_path
 from packhorse.model.errors import PackhorseError, first_cause
@@ -40,9 +40,9 @@ async def _serve_head(home: Home, layout: personal.Layout, stop: asyncio.Event) 
         socket_path=socket_path,
         listen=layout.listen,
         address=_address(layout),
-        keys=own_keys(folder, services.own_names(*(layout.listen or ())[:1])),
-        defaults=services.new_cluster(folder, Settings(history_days=_PERSONAL_HISTORY_DAYS), "127.0.0.0/255.0.0.0"),
-        own_host=partial(services.serve_own_host, own, sockets, own / "jobs", _variables(home), socket_path),
+        keys=own_keys(folder, wiring.own_names(*(layout.listen or ())[:1])),
+        defaults=wiring.new_cluster(folder, Settings(history_days=_PERSONAL_HISTORY_DAYS), "127.0.0.0/255.0.0.0"),
+        own_host=partial(wiring.serve_own_host, own, sockets, own / "jobs", _variables(home), socket_path),
         extensions=EXTENSIONS,
         sole_user=current_account().name,
         node_names=layout.node_names,
@@ -55,7 +55,7 @@ async def _serve_node(home: Home, layout: personal.Layout, name: str, stop: asyn
     from packhorse.node.posix import machine
 
     folder, position = Path(home.node(name)), layout.node_names.index(name)
-    node = services.Node(
+    node = wiring.NodeConfig(
         name=name,
         hardware=machine.hardware(layout.cores, position, nvml.offered(layout.gpus, position, len(layout.node_names))),
         folder=folder,
@@ -64,7 +64,7 @@ async def _serve_node(home: Home, layout: personal.Layout, name: str, stop: asyn
         variables=_variables(home),
         personal=True,
     )
-    await services.serve_node(node, open_socket_path(home.run)[0], stop)
+    await wiring.serve_node(node, open_socket_path(home.run)[0], stop)
 
 
 def _address(layout: personal.Layout) -> str:
@@ -96,7 +96,7 @@ async def _watch(home: Home, lock: int, stop: asyncio.Event) -> None:
 
 
 async def _serve(home: Home, daemon: str, lock: int) -> None:
-    stop = services.stop_on_signal()
+    stop = wiring.stop_on_signal()
     watch = asyncio.create_task(_watch(home, lock, stop))
     layout = personal.read_layout(home)
     if daemon == personal.HEAD:
@@ -114,7 +114,7 @@ def main() -> None:
     os.write(lock, str(os.getpid()).encode())
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     try:
-        services.start_logging()
+        wiring.start_logging()
         uvloop.run(_serve(Home(root), daemon, lock))
     except* PackhorseError as errors:
         log.error("%s%s", personal.FAILURE_PREFIX, first_cause(errors))

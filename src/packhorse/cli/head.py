@@ -20,6 +20,7 @@ from packhorse.model.errors import (
     PackhorseError,
     WrongState,
 )
+from packhorse.model.limits import allow_more_descriptors
 from packhorse.model.states import TokenKind
 
 if TYPE_CHECKING:
@@ -119,11 +120,11 @@ async def _serve_head(
     folder: Path, setup: HeadSetup, old: HeadSetup | None, destination: "URL | None", setup_only: bool
 ) -> None:
     """`destination` is an empty database that the cluster is to move to."""
-    from packhorse.cli import services
+    from packhorse.cli import wiring
     from packhorse.head import server, sharing
     from packhorse.head.access_routes import JOIN_TOKEN_SECONDS
 
-    config, stop = _head_config(folder, setup), services.stop_on_signal()
+    config, stop = _head_config(folder, setup), wiring.stop_on_signal()
     shared, token = sharing.url_of(folder), ""
     if old is None and not shared:
         async with server.opened(config) as site:
@@ -150,18 +151,18 @@ async def _serve_head(
         print("The head is set up. For the next hour, this joins a node:", file=sys.stderr)
         print(_join_command(setup.address, token), flush=True)
     if not setup_only:
-        services.allow_more_descriptors()
+        allow_more_descriptors()
         await server.serve(config, stop)
 
 
 def _head_config(folder: Path, setup: HeadSetup) -> "HeadConfig":
-    from packhorse.cli import services
+    from packhorse.cli import wiring
     from packhorse.cli.head_parts import EXTENSIONS
     from packhorse.client.personal import is_on_network
     from packhorse.head import server, tls
     from packhorse.model.settings import Settings
 
-    names = services.own_names(*(host for host, _ in endpoints.addresses(setup.address)))
+    names = wiring.own_names(*(host for host, _ in endpoints.addresses(setup.address)))
     settings = Settings(
         administrator_groups=("packhorse-admin",), operator_groups=("packhorse-operator",), fair_share=True
     )
@@ -176,13 +177,13 @@ def _head_config(folder: Path, setup: HeadSetup) -> "HeadConfig":
         network_file_system=is_on_network(str(folder)),
         socket_path=socket_path,
         own_host=partial(
-            services.serve_own_host, own, own / "runners", folder.parent / "head-hooks", variables, socket_path
+            wiring.serve_own_host, own, own / "runners", folder.parent / "head-hooks", variables, socket_path
         ),
         extensions=EXTENSIONS,
         listen=setup.listen,
         address=setup.address,
         keys=tls.site_keys(*setup.site_keys) if setup.site_keys else tls.own_keys(folder, names),
-        defaults=services.new_cluster(folder.parent, settings, "0.0.0.0/0.0.0.0"),
+        defaults=wiring.new_cluster(folder.parent, settings, "0.0.0.0/0.0.0.0"),
     )
 
 

@@ -154,7 +154,7 @@ def _authority(endpoint: endpoints.Endpoint, first: endpoints.Address, token: To
 
 
 async def serve_node(folder: Path, setup: NodeSetup, stop: "Event | None" = None) -> None:
-    from packhorse.cli import services
+    from packhorse.cli import wiring
     from packhorse.client import trust
     from packhorse.node import nvml
 
@@ -164,7 +164,7 @@ async def serve_node(folder: Path, setup: NodeSetup, stop: "Event | None" = None
     else:
         from packhorse.node.posix import machine
 
-    node = services.Node(
+    node = wiring.NodeConfig(
         name=setup.name,
         hardware=machine.hardware(setup.cores, gpus=nvml.offered(setup.gpus)),
         folder=folder,
@@ -174,13 +174,13 @@ async def serve_node(folder: Path, setup: NodeSetup, stop: "Event | None" = None
         groups=setup.groups,
         remote=setup.remote,
     )
-    link = services.RemoteHead(setup.head, trust.context_for(setup.authority), setup.credential)
-    stop = stop or services.stop_on_signal()
+    link = wiring.RemoteHead(setup.head, trust.context_for(setup.authority), setup.credential)
+    stop = stop or wiring.stop_on_signal()
     if sys.platform == "win32":
         await windows_node.serve(node, link, setup.mapped_users, stop)
         return
     try:
-        await services.serve_node(node, link, stop)
+        await wiring.serve_node(node, link, stop)
     except* Unauthenticated:
         from packhorse.node.posix.teardown import end_everything
 

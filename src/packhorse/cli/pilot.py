@@ -19,7 +19,7 @@ import msgspec
 import uvloop
 from msgspec.structs import replace
 
-from packhorse.cli import services
+from packhorse.cli import wiring
 from packhorse.client import endpoints, trust
 from packhorse.model.errors import PackhorseError, Unauthenticated, first_cause
 from packhorse.model.messages import Core, Hardware
@@ -62,14 +62,14 @@ async def _watch_head(ticket: Ticket, context: ssl.SSLContext) -> NoReturn:
         await asyncio.sleep(min(patience / 4, _LONGEST_PROBE_GAP))
 
 
-async def _serve(node: services.Node, ticket: Ticket, credential: str) -> None:
+async def _serve(node: wiring.NodeConfig, ticket: Ticket, credential: str) -> None:
     context = trust.context_for(ticket.authority)
     async with asyncio.TaskGroup() as group:
         group.create_task(_watch_head(ticket, context))
-        await services.serve_node(node, services.RemoteHead(ticket.address, context, credential), asyncio.Event())
+        await wiring.serve_node(node, wiring.RemoteHead(ticket.address, context, credential), asyncio.Event())
 
 
-def _leave(node: services.Node, status: int) -> NoReturn:
+def _leave(node: wiring.NodeConfig, status: int) -> NoReturn:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     signal.signal(signal.SIGCONT, signal.SIG_IGN)
     end_everything(node.folder, node.sockets)
@@ -97,7 +97,7 @@ def _run(provider: str, path: str) -> NoReturn:
         del os.environ[name]
     (name, credential), offered = ticket.credentials[grant.rank], hardware(grant, end_time)
     top = Path(tempfile.mkdtemp(prefix=f"packhorse-{name}-"))
-    node = services.Node(
+    node = wiring.NodeConfig(
         name=name,
         hardware=offered,
         folder=top / "node",
@@ -126,7 +126,7 @@ def _run(provider: str, path: str) -> NoReturn:
 
 def main() -> None:
     try:
-        services.start_logging()
+        wiring.start_logging()
         _run(*sys.argv[1:])
     except (PackhorseError, OSError) as error:
         sys.exit(str(error))

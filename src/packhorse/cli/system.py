@@ -84,14 +84,14 @@ def load(path: Path, kind: type[Saved]) -> Saved | None:
 
 
 def run(service: Coroutine[Any, Any, None]) -> None:
-    from packhorse.cli import services
+    from packhorse.cli import wiring
 
     if sys.platform == "win32":
         import asyncio as event_loop
     else:
         import uvloop as event_loop
 
-    services.start_logging()
+    wiring.start_logging()
     try:
         event_loop.run(service)
     except ExceptionGroup as group:

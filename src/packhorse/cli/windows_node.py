@@ -6,7 +6,7 @@ import secrets
 from asyncio import Event
 from pathlib import Path
 
-from packhorse.cli import services
+from packhorse.cli import wiring
 from packhorse.client import acls
 from packhorse.model.errors import WrongState
 
@@ -34,11 +34,11 @@ def claim(root: Path, service: str) -> Path:
     return root / service
 
 
-async def serve(node: services.Node, head: services.RemoteHead, mapped_users: list[str], stop: Event) -> None:
+async def serve(node: wiring.NodeConfig, head: wiring.RemoteHead, mapped_users: list[str], stop: Event) -> None:
     from packhorse.node.output import OutputStore
     from packhorse.node.windows.executor import WindowsExecutor
 
-    output, system = OutputStore(node.folder / "output"), services.install_variables(node)
+    output, system = OutputStore(node.folder / "output"), wiring.install_variables(node)
     executor = WindowsExecutor(node.hardware, system, output, job_files=node.job_files, mapped_users=mapped_users)
     # No task has outlived the last node manager. New records tell the head so, and it queues them again at once.
-    await services.manage(node, executor, output, secrets.token_hex(8), head, stop)
+    await wiring.manage(node, executor, output, secrets.token_hex(8), head, stop)

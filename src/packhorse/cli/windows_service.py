@@ -81,12 +81,12 @@ class _Service(win32serviceutil.ServiceFramework):
 
     def SvcRun(self) -> None:
         """It counts as running only once it has its folder, so that whoever starts it hears of a failure."""
-        from packhorse.cli import services, system
+        from packhorse.cli import system, wiring
 
         try:
             folder = system.claim("node")
             handler = RotatingFileHandler(_log_path(folder), maxBytes=2**24, backupCount=1, encoding="utf-8")
-            services.start_logging(handler)
+            wiring.start_logging(handler)
             system.run(self._serve(folder))
         except PackhorseError as error:  # Starting it again would not help.
             log.error("%s", error)

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import suppress
 
 PASSED_ON = tuple(
     f"RLIMIT_{name}" for name in ("AS", "CORE", "CPU", "DATA", "FSIZE", "MEMLOCK", "NOFILE", "NPROC", "RSS", "STACK")
@@ -16,6 +17,16 @@ def soft_limits() -> dict[str, int]:
 
     limits = {name: resource.getrlimit(getattr(resource, name))[0] for name in PASSED_ON}
     return {name: limit if 0 <= limit < 2**53 else -1 for name, limit in limits.items()}
+
+
+def allow_more_descriptors() -> None:
+    """For a process that holds some for each node or task. Its work must not inherit the higher limit."""
+    if sys.platform != "win32":
+        import resource
+
+        with suppress(OSError, ValueError):
+            hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+            resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 def umask() -> int:

@@ -1,7 +1,6 @@
 """`srun`: runs tasks on the cores of a job, or of an allocation of its own, with their streams attached."""
 
 import os
-import resource
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -12,6 +11,7 @@ from packhorse.client.calls import Client
 from packhorse.model import api, limits, streams, x11
 from packhorse.model.errors import InvalidRequest, NotAllowed, NotFound, PackhorseError, WrongState
 from packhorse.model.hooks import USER_EPILOG, USER_PROLOG
+from packhorse.model.limits import allow_more_descriptors
 from packhorse.model.states import Forwarding
 from packhorse.model.values import Layout
 from packhorse.slurm import allocations, forwarding, requests, units
@@ -206,7 +206,7 @@ def _run_step(
         with allocations.present(client, job_id, number):
             launch = client.launch(job_id, number)
             if hooks.run("prolog", launch.variables) and not signals.received:
-                _allow_many_files()
+                allow_more_descriptors()  # The tasks' limits have been read by now.
                 if relay:
                     relay.cover_launch(job_id, launch)
                 step = Step(client, job_id, number, launch, Console(choices, launch), voice)
@@ -244,10 +244,3 @@ def _fill_closed_streams() -> None:
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass
     os.close(descriptor)
-
-
-def _allow_many_files() -> None:
-    """Each node takes two descriptors. The tasks' limits have been read by now."""
-    with suppress(OSError, ValueError):
-        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

@@ -18,6 +18,7 @@ from packhorse.cli import logs
 from packhorse.client.home import host_name
 from packhorse.model import text
 from packhorse.model.hooks import HEAD_HOST
+from packhorse.model.limits import allow_more_descriptors
 from packhorse.model.messages import PROTOCOL_VERSION, Core, Hardware, Heartbeat, Hello
 from packhorse.model.records import ClusterRecord
 from packhorse.model.settings import Settings
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     from packhorse.node.output import OutputStore
 
 
-class Node(Struct, kw_only=True):
+class NodeConfig(Struct, kw_only=True):
     name: str
     hardware: Hardware
     folder: Path
@@ -52,15 +53,6 @@ def start_logging(handler: logging.Handler | None = None) -> None:
     handler.setFormatter(logs.chosen_format())
     logging.getLogger("packhorse").setLevel(logging.INFO)
     logging.raiseExceptions = False  # The log may be on the disk that is full.
-
-
-def allow_more_descriptors() -> None:
-    """Each node costs the head one, and each running task costs its node manager one."""
-    if sys.platform != "win32":
-        import resource
-
-        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 def stop_on_signal() -> asyncio.Event:
@@ -90,7 +82,7 @@ def new_cluster(folder: Path, settings: Settings, netmask: str) -> ClusterRecord
     return ClusterRecord(settings=settings, env=variables)
 
 
-def _steady_hardware(node: Node) -> Hardware:
+def _steady_hardware(node: NodeConfig) -> Hardware:
     """While work is out, the node offers what it did before, whatever the affinity of whoever restarts it."""
     memo, spools = node.folder / "hardware.json", node.folder / "spools"
     with suppress(OSError, msgspec.DecodeError):
@@ -108,7 +100,7 @@ async def serve_own_host(
     if not any((folder / "spools").glob("*")):
         await wanted.wait()
     hardware = Hardware((Core(0, 0, ()),), 0)
-    node = Node(
+    node = NodeConfig(
         name=HEAD_HOST, hardware=hardware, folder=folder, sockets=sockets, job_files=job_files, variables=variables
     )
     while True:
@@ -119,7 +111,7 @@ async def serve_own_host(
             await asyncio.sleep(5)
 
 
-async def serve_node(node: Node, head: str | RemoteHead, stop: asyncio.Event) -> None:
+async def serve_node(node: NodeConfig, head: str | RemoteHead, stop: asyncio.Event) -> None:
     """`head` may be the path of a socket."""
     from packhorse.node.output import OutputStore
     from packhorse.node.posix import machine
@@ -136,13 +128,18 @@ async def serve_node(node: Node, head: str | RemoteHead, stop: asyncio.Event) ->
     await manage(node, executor, output, machine.records_identity(node.folder), head, stop)
 
 
-def install_variables(node: Node) -> dict[str, str]:
+def install_variables(node: NodeConfig) -> dict[str, str]:
     variables = {"CCP_HOME": sys.prefix, "CCP_JOBTEMPLATE": "Default"} | node.variables
     return {name: text.escape(value) for name, value in variables.items()}
 
 
 async def manage(
-    node: Node, executor: "Executor", output: "OutputStore", records: str, head: str | RemoteHead, stop: asyncio.Event
+    node: NodeConfig,
+    executor: "Executor",
+    output: "OutputStore",
+    records: str,
+    head: str | RemoteHead,
+    stop: asyncio.Event,
 ) -> None:
     # Only now, so that the fork server starts up while this process imports its HTTP client.
     from aiohttp import TCPConnector, UnixConnector
