@@ -122,6 +122,17 @@ def test_a_remote_session_is_not_the_console_and_draws_its_owners_tasks(site):
     (site.work / "remote").touch()
     site.wait(busy)
     assert "Nobody has" in site.failure(site.submit_as(site.ann, "/env:HPC_ATTACHTOCONSOLE=TRUE", "true"))
+    insisting, trying = "/env:HPC_ATTACHTOSESSION=True", "/env:HPC_ATTACHTOSESSION=Try"
+    assert site.output(site.submit_as(site.ann, insisting, line)) == seen
+    assert "no remote desktop session" in site.failure(site.submit_as(site.bob, insisting, "true"))
+    assert site.output(site.submit_as(site.bob, trying, "/requestednodes:n1", SHOW)) == "n1 none"
+
+
+def test_each_rank_attaches_to_the_console_of_its_own_node(site):
+    _, display = site.logind.log_in(site.ann, SEAT)
+    words = "/numnodes:2", needs_program("mpiexec.mpich"), "-ppn", "1", "-n", "2", "sh", "-c", SHOW
+    ranks = site.output(site.submit_as(site.ann, "/env:HPC_ATTACHTOCONSOLE=TRY", *words)).splitlines()
+    assert sorted(ranks) == [f"n1 {display} {display[1:]}0x480", "n2 none"]
 
 
 def test_a_created_console_is_private_outlasts_its_node_manager_and_ends_with_its_job(site):
