@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench soak docs surface requirements
+.PHONY: demo test test-postgres lint bench soak docs surface requirements
 
 demo: $(VENV)/.ready
 	@PATH="$(abspath $(BIN)):$$PATH" sh examples/pi/demo.sh
 
 test: $(VENV)/.ready
 	PATH="$$PATH:$(abspath $(BIN))" $(BIN)/python -m pytest -n 3 --dist loadfile
+
+test-postgres:
+	PACKHORSE_TEST_DATABASE=postgresql $(MAKE) test
 
 lint: $(VENV)/.ready
 	$(BIN)/ruff check

@@ -5,6 +5,12 @@ pytest.register_assert_rewrite("tests.support", "tests.hpcpack.helpers")
 from tests.support.cluster import RealCluster  # noqa: E402
 
 
+@pytest.fixture(params=["sqlite", "postgresql"])
+def each_database(request, monkeypatch):
+    """Runs a test twice, with its worlds in each kind of database."""
+    monkeypatch.setenv("PACKHORSE_TEST_DATABASE", request.param)
+
+
 @pytest.fixture
 def cluster(tmp_path):
     """A cluster for one test. It is not started: call `up`, or let the first command do it."""

@@ -1,8 +1,10 @@
 """Two heads on one real PostgreSQL. Tasks keep their own record of what ran."""
 
+import errno
 import gc
 import os
 import signal
+import ssl
 import subprocess
 import threading
 from collections import Counter
@@ -12,6 +14,7 @@ import psutil
 import pytest
 
 from packhorse import Sweep, TaskSpec
+from packhorse.client import trust
 from packhorse.model.api import JobFilter, NewJob
 from tests.support import postgres
 from tests.support.cluster import until_file, wait_until
@@ -105,6 +108,23 @@ def test_a_login_and_a_join_command_name_every_head(pair):
     pair.packhorse("login", pair.heads, env=elsewhere, stdin=pair.token.encode())
     assert pair.packhorse("token", "join", env=elsewhere).stdout.split()[-1] == pair.heads
     assert "node1" in pair.packhorse("node", "list", f"/scheduler:{pair.places[pair.active()]}", env=elsewhere).stdout
+
+
+@pytest.mark.parametrize("fault", [ssl.SSLEOFError(), TimeoutError(), OSError(errno.EHOSTUNREACH, "No route")])
+def test_a_client_tries_again_if_a_head_fails_just_after_it_has_answered(pair, monkeypatch, fault):
+    connect, faults = trust.connect, [fault, None, fault]
+
+    def unsteady(address, context):
+        if context.verify_mode == ssl.CERT_REQUIRED and faults and (due := faults.pop()):
+            raise due
+        return connect(address, context)
+
+    monkeypatch.setattr(trust, "connect", unsteady)
+    client = pair.remote()
+    for _ in ("its first connection", "a later one"):
+        with closing(client):
+            assert [node.name for node in client.nodes()] == ["node1"]
+    assert faults == []
 
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")

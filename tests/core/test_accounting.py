@@ -16,6 +16,8 @@ from tests.support.world import World
 
 QUIET = {"heartbeat_interval": 1800}
 
+pytestmark = pytest.mark.usefixtures("each_database")
+
 
 def report(world, *by, since=None, until=None):
     """The period is in hours from the world's beginning, which is on a whole hour."""

@@ -417,6 +417,13 @@ def test_no_allocation_leaks_and_every_job_ends_beside_a_failing_pool(seed):
     borrowing(seed)
 
 
+@pytest.mark.parametrize("scenario", [chaos, crashes_only, contention, borrowing])
+@pytest.mark.parametrize("seed", range(2))
+def test_a_few_seeds_run_on_postgresql_too(scenario, seed, monkeypatch):
+    monkeypatch.setenv("PACKHORSE_TEST_DATABASE", "postgresql")
+    scenario(seed)
+
+
 def test_a_seed_replays_the_same_history():
     first, second = ([(launch.time, launch.node, launch.subtask) for launch in chaos(7).launches] for _ in range(2))
     assert first == second != []

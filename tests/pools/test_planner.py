@@ -176,3 +176,16 @@ def test_removal_goes_on_until_slurm_confirms_it_unless_it_is_forced(world):
     lender.remove(force=True)
     world.advance(2)
     assert not world.scheduler.cluster.sources
+
+
+@pytest.mark.parametrize("force", [False, True])
+def test_removal_waits_for_an_allocation_that_slurm_accepted_late(world, force):
+    lender = Lender(world)
+    lender.allocations["lab-9"], lender.nodes_of["lab-9"], lender.failing = AllocationState.QUEUED, (), {"scancel"}
+    world.advance(2)
+    lender.remove(force)
+    world.advance(100)
+    assert bool(world.scheduler.cluster.sources) is not force
+    lender.failing = set()
+    world.advance(70)
+    assert (world.scheduler.cluster.sources, bool(lender.allocations)) == ({}, force)

@@ -11,6 +11,8 @@ from tests.support.world import World
 
 MOST_STEPS = 20_000
 
+pytestmark = pytest.mark.usefixtures("each_database")
+
 
 def with_steps(world, search, *arguments):
     if postgres.is_chosen():

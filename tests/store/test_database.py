@@ -30,6 +30,7 @@ def test_a_database_from_a_later_release_is_refused(tmp_path):
         open_database(tmp_path / "db")
 
 
+@pytest.mark.usefixtures("each_database")
 def test_a_purged_job_vanishes_at_once_and_its_rows_go_a_few_at_a_time(monkeypatch):
     monkeypatch.setattr(writes, "PURGE_ROWS", 100)
     world = World()

@@ -4,32 +4,56 @@ import asyncio
 import json
 import secrets
 from contextlib import closing
-from itertools import product
+from functools import partial
+from inspect import getmembers, isfunction, signature
+from itertools import chain, product
+from traceback import walk_stack
 from types import SimpleNamespace
 
+import msgspec
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import event, select
 
-from packhorse import PackhorseError, Resources, Sweep, TaskSpec, TaskState, TaskType
+from packhorse import JobState, PackhorseError, Resources, Sweep, TaskSpec, TaskState, TaskType
 from packhorse.head.service import Head
 from packhorse.model import api
 from packhorse.model.messages import PROTOCOL_VERSION, Core, Hardware, Heartbeat, Hello, Stop
-from packhorse.model.records import Changes, ClusterRecord, HistoryRecord
+from packhorse.model.records import Changes, ClusterRecord, HistoryRecord, Notice
 from packhorse.model.reports import Grouping, ReportQuery
 from packhorse.model.searches import JobSearch, TaskSearch
 from packhorse.model.settings import Settings
+from packhorse.model.states import TokenKind
+from packhorse.model.values import INT32_MAX
 from packhorse.scheduler import events
-from packhorse.store import charge, database, prepared, queries, reports, schema, searches, threads, transfer, writes
+from packhorse.store import (
+    access,
+    charge,
+    database,
+    notices,
+    prepared,
+    queries,
+    receipts,
+    recovery,
+    reports,
+    schema,
+    searches,
+    summaries,
+    threads,
+    transfer,
+    writes,
+)
 from packhorse.store.postgres import engine_for, parse
 from packhorse.store.shelves import Shelf
 from packhorse.store.threads import LostDatabase, Store
 from tests.support import postgres
 from tests.support.cluster import wait_until
-from tests.support.world import World
+from tests.support.world import USER, World
 
 NOTES = Shelf("notes", str)
+MOST = 2**53
+"""The largest id, offset or time that a request can hold."""
 
 
 @pytest.fixture
@@ -48,14 +72,17 @@ def empty(url):
 def busy_world(monkeypatch):
     """In SQLite, with jobs and sub-tasks in many states."""
     monkeypatch.delenv("PACKHORSE_TEST_DATABASE", raising=False)
-    monkeypatch.setattr(queries, "time", SimpleNamespace(time=lambda: 0))
-    world = World(2, 4)
-    world.submit(TaskSpec("exit 1 if 2", inputs=["a", "é", "c"]), name="beta", project="Zinc", priority=900)
+    monkeypatch.setattr(queries, "time", SimpleNamespace(time=lambda: 0.0))
+    world = World(2, 4, mail_enabled=True, mail_server="mail.invalid")
+    world.submit(
+        TaskSpec("exit 1 if 2", inputs=["a", "é", "c"]), name="beta", project="Zinc", priority=900, notify_on_start=True
+    )
     world.submit(TaskSpec("sleep 99", type=TaskType.SERVICE), name="_x", resources=Resources(1, 2))
     world.advance(5)
     tasks = TaskSpec("true", name="b"), TaskSpec("sleep 3", name="A", sweep=Sweep(1, 40)), TaskSpec("exit 1", name="_")
     world.submit(*tasks, name="Alpha", project="apple", priority=3000, exclusive=False)
     world.submit(TaskSpec("true"), submit=False, node_groups=("LinuxNodes",), runtime=90.0, exclusive=True)
+    world.ask(events.CreateJob(USER, api.NewJob(tasks=[TaskSpec("true")], array=api.Array(indices=[0, 2]))))
     world.advance(10)
     return world
 
@@ -78,23 +105,83 @@ def test_a_cluster_goes_there_and_back_unchanged(busy_world, empty, tmp_path):
     assert all(before[name] for name in ("jobs", "inputs", "subtasks", "leases", "holdings", "history", "usage"))
 
 
-def test_both_databases_sort_filter_and_add_up_alike(busy_world, empty):
-    busy_world.read(transfer.copy_all, empty)
-    questions = [(queries.totals,), (queries.jobs, api.JobFilter(name="al*")), (reports.report, ReportQuery(), 0)]
-    questions += [
-        (reports.report, ReportQuery(by=list(Grouping)), 0),
-        (searches.jobs, JobSearch(group="linuxnodeS"), None),
-    ]
-    job_keys = "id", "name", "end_time", "priority", "runtime", "exclusive", "resources.max", "comment", "change_time"
-    for sort, descending in product(job_keys, (False, True)):
-        questions.append((searches.jobs, JobSearch(sort=sort, descending=descending, count=True), None))
-    task_keys = "id", "name", "state", "exit_code", "end_time"
+def questions_about_jobs():
+    yield from ((queries.totals,), (summaries.live_jobs,), (queries.expired_jobs, 0, 9), (recovery.is_new,))
+    filters = {"name": "al*"}, {"state": [JobState.RUNNING], "limit": 1}, {"state": [JobState.FAILED], "before": MOST}
+    filters += {"owner": USER, "project": "ZINC"}, {"days": MOST}, {"ended_within": 9}, {"array": 5}, {"node": "N1"}
+    for wanted, family in product((*filters, {"array": MOST}), (None, 3)):
+        yield queries.jobs, api.JobFilter(**wanted), family
+    for wanted in ({"group": "linuxnodeS"}, {"after": 2, "changed_since": 1}, {"offset": 2}, {"offset": MOST}):
+        yield searches.jobs, JobSearch(**wanted), None
+    keys = "id", "name", "end_time", "priority", "runtime", "exclusive", "resources.max", "comment", "change_time"
+    for sort, descending in product(keys, (False, True)):
+        yield searches.jobs, JobSearch(sort=sort, descending=descending, count=True), None
+    for job in (1, 2, 3, 5, MOST):
+        yield from ((question, job) for question in (queries.job, queries.running, recovery.load_job_record))
+        yield from ((question, job) for question in (summaries.failures, summaries.timeline, notices.array_states))
+        yield from ((recovery.load_jobs, [job]), (recovery.load_step, job, "none"))
+    yield from ((reports.report, ReportQuery(by=by), 0) for by in ([], list(Grouping)))
+    yield from ((queries.past_runs, "n1", api.RunFilter(at=at)) for at in (None, 1_800_000_006, MOST))
+    yield from ((recovery.load_snapshot,), (recovery.load_template, "DEFAULT"))
+
+
+def questions_about_tasks():
+    for job, after in product((1, 2, 3), (0, 1, MOST)):
+        yield from ((question, job, api.Page(after=after)) for question in (queries.history, queries.tasks))
+        yield queries.results, job, api.ResultFilter(after=after, with_output=job == 1)
+        yield queries.subtasks, job, 1, api.Page(after=after)
+    for task, number in product((2, MOST), (1, MOST)):
+        yield from ((queries.output, 3, task, number, True), (summaries.sweep_map, 3, task))
+    keys = "id", "name", "state", "exit_code", "end_time"
     pages = {}, {"offset": 7}, {"state": [TaskState.RUNNING, TaskState.FAILED]}, {"last_task": 2, "last_subtask": 9}
-    for job, sort, descending, page in product((2, 3), task_keys, (False, True), pages):
-        wanted = TaskSearch(expand=True, sort=sort, descending=descending, count=True, limit=9, **page)
-        questions.append((searches.tasks, job, wanted))
-    for question, *arguments in questions:
-        assert question(empty, *arguments) == busy_world.read(question, *arguments), arguments
+    for job, sort, descending, page in product((2, 3), keys, (False, True), pages):
+        yield (
+            searches.tasks,
+            job,
+            TaskSearch(expand=True, sort=sort, descending=descending, count=True, limit=9, **page),
+        )
+    edges = {"offset": MOST}, {"offset": MOST, "sort": "state"}, {"last_task": 2, "last_subtask": INT32_MAX}
+    edges += {"task": [2, INT32_MAX], "subtask": [1, INT32_MAX]}, {"changed_since": 1_800_000_006}
+    for job, expand, edge in product((2, 3), (False, True), edges):
+        yield searches.tasks, job, TaskSearch(expand=expand, **edge)
+
+
+def changes_and_their_traces():
+    for name, kind in (("a", TokenKind.USER), ("b", TokenKind.NODE), ("c", TokenKind.NODE), ("d", TokenKind.USER)):
+        yield access.add_token, access.TokenRecord(name, "digest", kind, "Zoë", ord(name), None)
+    yield from ((access.expire_token, "a", 5), (access.token, "a"), (access.tokens, "Zoë"), (access.tokens, None))
+    yield from ((access.revoke_token, "d"), (access.revoke_node, "Zoë"), (access.record_action, 1, USER, "Left."))
+    yield from ((access.actions, api.Page(after=after)) for after in (0, MOST))
+    yield writes.write, Changes(), {"key": api.Receipt(job_id=1)}
+    yield from ((receipts.amend, "key", api.Receipt(notes=["Late."])), (receipts.of_job, 1), (queries.receipt, "key"))
+    yield from ((notices.unsent, 0, 9), (notices.close, notices.Unsent(1, Notice(1, 0, "", "", "")), 1, "Sent."))
+    yield from ((NOTES.put, key, key) for key in ("a/B", "a/a", "a/_", "a/é", "a0", "A/"))
+    yield from ((NOTES.remove, "a0"), (NOTES.get, "A/"), (lambda connection: list(NOTES.items(connection, "a/")),))
+    yield from ((writes.write, Changes(purged_jobs=[1]), {}), (writes.purge_some,), (contents,), (writes.probe,))
+
+
+def answer(connection, question, *arguments):
+    summaries._kept_digest.cache_clear()
+    try:
+        return msgspec.to_builtins(question(connection, *arguments), enc_hook=list)
+    except PackhorseError as refusal:
+        return repr(refusal)
+
+
+def test_every_query_gets_the_same_answer_from_both_databases(busy_world, empty):
+    busy_world.read(transfer.copy_all, empty)
+    asked = set()
+    event.listen(empty, "before_cursor_execute", lambda *_: asked.update(each.f_code for each, _ in walk_stack(None)))
+    for question in chain(questions_about_jobs(), questions_about_tasks(), changes_and_their_traces()):
+        assert answer(empty, *question) == busy_world.read(answer, *question), question
+    left_out = [
+        function.__name__
+        for module in (access, notices, queries, receipts, recovery, reports, searches, summaries, writes)
+        for _, function in getmembers(module, isfunction)
+        if function.__module__ == module.__name__ and function.__name__[0] != "_"
+        if "connection" in signature(function).parameters and function.__code__ not in asked
+    ]
+    assert left_out == [], "a new query needs a line above"
 
 
 def test_a_nul_from_a_programs_output_is_stored_as_a_replacement_character(empty):
@@ -154,7 +241,8 @@ def test_a_silent_head_is_deposed_and_can_then_commit_nothing(url, monkeypatch):
             old.session.commit()
         old.session.rollback()
         with closing(Store(first.engine, old)) as store:
-            for attempt in (lambda: store.write(NOTES.put, "late", "too"), store.confirm, store.keep_charge):
+            late = partial(store.write, NOTES.put, "late", "too")
+            for attempt in (late, store.confirm, store.keep_charge, partial(store.read, NOTES.items)):
                 with pytest.raises(LostDatabase):
                     await attempt()
 

@@ -1,9 +1,11 @@
 """A real personal cluster in a folder of its own, driven through the installed commands."""
 
+import atexit
 import json
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -25,6 +27,18 @@ def wait_until(condition, what="the condition", timeout=60):
         assert time.monotonic() < deadline, f"timed out waiting for {what}"
         time.sleep(0.02)
     return value
+
+
+def reserve_port():
+    """A port of loopback for a server that starts later, or stops for a while.
+
+    It stays bound, but does not listen: the server can bind it too, and the system gives it to no other test.
+    """
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    atexit.register(holder.close)
+    return holder.getsockname()[1]
 
 
 def is_alive(pid):

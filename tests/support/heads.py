@@ -1,26 +1,20 @@
 """A site with an active head and a standby, on loopback."""
 
-import socket
 from contextlib import suppress
 
 from packhorse.client import endpoints, trust
 from packhorse.client.calls import Client
-from tests.support.cluster import wait_until
+from tests.support.cluster import reserve_port, wait_until
 from tests.support.site import Site
 
 HEADS = "head", "standby"
-
-
-def free_address():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return f"127.0.0.1:{probe.getsockname()[1]}"
 
 
 class TwoHeads(Site):
     def __init__(self, server):
         super().__init__()
         self.server, self.url = server, server.new_database()
-        self.places = {"head": self.address, "standby": free_address()}
+        self.places = {"head": self.address, "standby": f"127.0.0.1:{reserve_port()}"}
         self.heads = ",".join(self.places.values())
 
     def set_up(self):
@@ -34,7 +28,7 @@ class TwoHeads(Site):
         self.start_node("node1", cores=4)
 
     def start(self, name):
-        self._start(name, "head", prefix=())
+        self.start_standby(name)
 
     def remote(self):
         return Client(endpoints.remote(endpoints.addresses(self.heads), self.token))

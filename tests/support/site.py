@@ -5,7 +5,6 @@ import pwd
 import secrets
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
@@ -18,7 +17,7 @@ import packhorse
 from packhorse.client import endpoints
 from packhorse.client.calls import Client
 from packhorse.node.posix.teardown import end_everything
-from tests.support.cluster import RealCluster, needs_program, wait_until
+from tests.support.cluster import RealCluster, needs_program, reserve_port, wait_until
 from tests.support.postgres import shared_server
 
 
@@ -63,8 +62,7 @@ class Site(RealCluster):
             self._ip("netns", "add", self._tag)
             self._undo.append(["ip", "netns", "del", self._tag])
             self._ip("-n", self._tag, "link", "add", "br0", "up", "type", "bridge")
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.address = f"{self._host('head')}:{probe.getsockname()[1]}"
+        self.address = f"{self.host('head')}:{reserve_port()}"
 
     # Services.
 
@@ -90,9 +88,12 @@ class Site(RealCluster):
             self.cluscfg("setparams", *(f"{name}={value}" for name, value in parameters.items()))
         return self
 
+    def start_standby(self, name):
+        self._start(name, "head", prefix=())
+
     def start_node(self, name, *options, cores=2, prefix=()):
         """Joins, unless it has. `prefix` is a command to run the node manager under."""
-        self._host(name)
+        self.host(name)
         words = "join", self.address, "--name", name, "--cores", cores, *options
         self._start(name, *words, prefix=prefix, stdin=self.join_token)
 
@@ -154,10 +155,11 @@ class Site(RealCluster):
         """The words that run a command on that host."""
         return ["nsenter", f"--net=/run/netns/{self._tag}{name}"] if self._namespaces else []
 
-    def cut_off(self, name):
+    def cut_off(self, name, only_from=None):
         rules = "; ".join(
-            f"add chain inet cut {hook} {{ type filter hook {hook} priority 0; policy drop; }}"
-            for hook in ("input", "output")
+            f"add chain inet cut {hook} {{ type filter hook {hook} priority 0; }}; "
+            f"add rule inet cut {hook} {f'ip {peer} {self.hosts[only_from]}' if only_from else ''} drop"
+            for hook, peer in (("input", "saddr"), ("output", "daddr"))
         )
         needs_program("nft")
         sh(*self.on(name), "nft", f"add table inet cut; {rules}")
@@ -165,7 +167,8 @@ class Site(RealCluster):
     def reconnect(self, name):
         sh(*self.on(name), "nft", "delete table inet cut")
 
-    def _host(self, name):
+    def host(self, name):
+        """Its address. The first call makes it."""
         if self._namespaces and name not in self.hosts:
             self.hosts[name] = address = f"10.77.0.{len(self.hosts) + 1}"
             space, port = self._tag + name, f"p{len(self.hosts)}"

@@ -13,6 +13,8 @@ from packhorse.web import drawings
 from tests.support.work import sweep, wide
 from tests.support.world import World
 
+pytestmark = pytest.mark.usefixtures("each_database")
+
 
 @pytest.fixture(autouse=True)
 def _small_steps(monkeypatch):

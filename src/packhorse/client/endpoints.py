@@ -77,14 +77,14 @@ class SystemEndpoint:
 
 
 class RemoteEndpoint:
-    def __init__(self, address: Address, token: str) -> None:
+    def __init__(self, address: Address, token: str, *, known_to_exist: bool = False) -> None:
         from packhorse.model.tokens import TokenParts
 
         self.description = f"the head at {show_address(address)}"
         self.headers = {"Host": show_address(address), "Authorization": f"Bearer {token.strip()}"}
         self._address, self._token, self._has_token = address, TokenParts.parse(token), bool(token)
         self._context: ssl.SSLContext | None = None
-        self._reached = _in_task()
+        self._reached = known_to_exist or _in_task()
 
     def open(self) -> socket.socket:
         import ssl
@@ -127,7 +127,8 @@ def remote(heads: Sequence[Address], token: str) -> Endpoint:
         return RemoteEndpoint(heads[0], token)
     from packhorse.client.failover import SeveralHeads
 
-    each = {address: RemoteEndpoint(address, token) for address in heads}
+    # Each is opened only once it has answered.
+    each = {address: RemoteEndpoint(address, token, known_to_exist=True) for address in heads}
     return SeveralHeads(show_addresses(heads), each, known_to_exist=_in_task())
 
 

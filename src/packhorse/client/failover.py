@@ -31,10 +31,8 @@ class SeveralHeads:
         address, term = self.active()
         try:
             connection = self._heads[address].open()
-        except Unavailable as error:
-            if isinstance(error.__context__, ConnectionError | TimeoutError):  # It has just gone.
-                raise ConnectionError(str(error.__context__)) from None
-            raise
+        except TimeoutError as error:  # A caller would give up, although another head may be about to take over.
+            raise ConnectionError(str(error)) from None
         watched = weakref.ref(connection)  # A client that is dropped without being closed must leave nothing behind.
         for other in self._heads.keys() - {address}:
             threading.Thread(target=_break_if_overtaken, args=(watched, term, other), daemon=True).start()

@@ -121,7 +121,8 @@ def timeline(connection: Connection, job_id: int) -> list[Span]:
 
 
 def live_jobs(connection: Connection) -> dict[JobState, int]:
-    counted = dict(connection.execute(select(_job.state, func.count()).where(LIVE).group_by(_job.state)).tuples().all())
+    by_state = connection.execute(select(_job.state, func.count()).where(LIVE).group_by(_job.state))
+    counted = {JobState(state): count for state, count in by_state}
     return {state: counted.get(state, 0) for state in JobState if not state.ended}
 
 

@@ -112,8 +112,7 @@ class Store:
         if self._charge is None:
             return self._transact(work)
         session = self._charge.session
-        if session.invalidated:  # SQLAlchemy would open another, which would not hold the lock.
-            raise LostDatabase(self._cause_of_loss)
+        self._check_session()  # SQLAlchemy would open another, which would not hold the lock.
         try:
             with session.begin():
                 return work(session)
@@ -124,6 +123,7 @@ class Store:
             raise
 
     def _transact(self, work: Callable[[Connection], Answer]) -> Answer:
+        self._check_session()  # Or each waiting reader in turn would spend seconds dialling a server that is cut off.
         try:
             connection: Connection | None = getattr(self._local, "connection", None)
             if connection is None:
@@ -135,6 +135,10 @@ class Store:
             if self._charge and (connection is None or connection.invalidated):
                 raise LostDatabase(cause_of(error)) from None
             raise
+
+    def _check_session(self) -> None:
+        if self._charge and self._charge.session.invalidated:
+            raise LostDatabase(self._cause_of_loss)
 
 
 def _pulse(connection: Connection) -> None:

@@ -71,7 +71,8 @@ class Planner:
         self.watches = {name: _Watch() for name in record.allocations}
         self.patient = True
         """Whether to wait for work to leave a node before its allocation is canceled."""
-        self._strays: list[str] = []
+        self._strays: dict[str, bool] = {}
+        """What the last survey showed and the record lacks, and whether it has been canceled since."""
         self._survey_at, self._survey_gap, self._survey_error = now, FIRST_SURVEY_GAP, ""
         self._surveyed = False
         self._unsure_until = now + LATE_SECONDS
@@ -80,7 +81,9 @@ class Planner:
 
     @property
     def finished(self) -> bool:
-        return self.record.removal is not None and not self.record.allocations and not self._strays
+        if self.record.removal is None or self.record.allocations:
+            return False
+        return all(self._strays.values()) if self.record.removal.force else not self._strays
 
     @property
     def message(self) -> str:
@@ -110,7 +113,7 @@ class Planner:
         """Each effect but Drain is answered, by the method of its name, before the next plan."""
         leaving = stopping or self.record.removal is not None
         self._wanted = 0 if leaving else demand.more
-        effects: list[Effect] = [Cancel(name) for name in self._strays]
+        effects: list[Effect] = [Cancel(name) for name, canceled in self._strays.items() if not canceled]
         for allocation in self.record.allocations.values():
             self._observe(allocation, demand, now)
         self._shrink(demand, now, leaving)
@@ -142,7 +145,7 @@ class Planner:
         for allocation in self.record.allocations.values():
             self._sight(allocation, sightings.get(allocation.name), now)
         known = self.record.allocations
-        self._strays = [name for name, seen in sightings.items() if seen.state and name not in known]
+        self._strays = {name: False for name, seen in sightings.items() if seen.state and name not in known}
         if self._strays:
             self._unsure_until = now + LATE_SECONDS
 
@@ -154,7 +157,7 @@ class Planner:
         """It is canceled again and again, ever more rarely, until a survey shows that it is gone."""
         self.record.message = error or self.record.message
         if name in self._strays:
-            self._strays.remove(name)
+            self._strays[name] = True
             return
         watch = self.watches[name]
         watch.cancel_at = now + min(FIRST_DELAY * 2 ** min(watch.cancels, 16), 2 * LONGEST_SURVEY_GAP)
@@ -171,7 +174,8 @@ class Planner:
         counts = Counter(allocation.state for allocation in allocations)
         trouble = f" {self.message}" * bool(self.message and (self._survey_error or self.state is not PoolState.ACTIVE))
         if self.record.removal:
-            return f"is being removed, and has {plural(len(allocations), 'allocation')} to give back.{trouble}"
+            left = plural(len(allocations) + len(self._strays), "allocation")
+            return f"is being removed, and has {left} to give back.{trouble}"
         if waiting := [each for each in allocations if each.state in _WAITING]:
             cause = f" ({detail})" if (detail := self.watches[waiting[0].name].detail) else ""
             return f"has {plural(len(waiting), 'allocation')} waiting in {self._provider}'s queue{cause}.{trouble}"
