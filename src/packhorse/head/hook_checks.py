@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from packhorse.head.routing import Site
 from packhorse.model.errors import InvalidRequest
+from packhorse.model.grammar import NODE_SCRIPTS, PROGRAM, SCRIPTS
 from packhorse.model.hooks import HEAD_HOST
 from packhorse.model.hostlists import fold
 from packhorse.model.messages import CheckHooks
@@ -12,10 +13,10 @@ from packhorse.model.properties import parse_value, properties
 from packhorse.model.settings import Settings
 from packhorse.model.systems import System, system_of
 
+_GRAMMARS = {field: known.grammar for field, known in properties(Settings).items()}
 # srun may run anywhere. The nodes are the only such places that the head can ask.
-_ON_NODES = ("prolog", "epilog", "task_prolog", "task_epilog", "srun_prolog", "srun_epilog", "health_check")
-_FILTERS = ("submission_filter", "activation_filter")
-_ON_HEAD = ("head_prolog", "head_epilog", "reservation_prolog", "reservation_epilog", *_FILTERS)
+_ON_NODES = tuple(field for field, form in _GRAMMARS.items() if form is NODE_SCRIPTS or field.startswith("srun"))
+_ON_HEAD = tuple(field for field, form in _GRAMMARS.items() if form in (SCRIPTS, PROGRAM) and field not in _ON_NODES)
 _CHECKED = (*_ON_NODES, *_ON_HEAD, "plugins", "node_hook_user", "head_hook_user")
 
 

@@ -21,7 +21,10 @@ USER_PROLOG, USER_EPILOG = "SLURM_TASK_PROLOG", "SLURM_TASK_EPILOG"
 
 
 class Hook(StrEnum):
-    """The hooks that the head orders one by one. Task hooks are part of a task's run, and srun runs its own."""
+    """The hooks that the head orders one by one, each under the name of its parameter.
+
+    Task hooks are part of a task's run, and srun runs its own.
+    """
 
     PROLOG = "Prolog"
     EPILOG = "Epilog"

@@ -1,6 +1,7 @@
 """The cluster's parameters: the table behind `cluscfg listparams` and `setparams`."""
 
 from contextlib import suppress
+from functools import cache
 from typing import Annotated
 
 from msgspec import Meta
@@ -167,6 +168,10 @@ class Settings(Table, frozen=True, kw_only=True):
     @property
     def sends_mail(self) -> bool:
         return self.mail_enabled and bool(self.mail_server)
+
+    def scripts(self, hook: str) -> tuple[str, ...]:
+        listed: tuple[str, ...] = getattr(self, hook_fields()[hook])
+        return listed
 # fmt: on
 
 
@@ -182,6 +187,13 @@ INERT_PARAMETERS = (  # noqa: SIM905
     "SchedulerWebServicePort ShrinkIdleTimes ShrinkInterval SoaJobGrowThreshold SoaRequestsPerCore "
     "SoftCardExpirationWarning SpoolDir TasksPerResourceUnit TtlCompletedRuns "
 ).split()
+
+
+@cache
+def hook_fields() -> dict[str, str]:
+    """The fields that list a hook's scripts, by the hook's name. A row's grammar is what makes it one."""
+    rows = properties(Settings).values()
+    return {known.name: known.field for known in rows if known.grammar in (g.SCRIPTS, g.NODE_SCRIPTS)}
 
 
 def with_inert_adopted(settings: Settings) -> Settings:

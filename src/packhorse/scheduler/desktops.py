@@ -64,7 +64,7 @@ def open_console(cluster: Cluster, job: Job, task: Task, name: str) -> None:
         if not cluster.settings.console_enabled:
             job.fatal = job.fatal or DISABLED
         elif cluster.nodes[name].console is None:
-            hooks.begin_console(
+            hooks.begin_command(
                 cluster, name, job.run_as, HookCommand(hook=Hook.CONSOLE, scripts=(cluster.settings.console_command,))
             )
 

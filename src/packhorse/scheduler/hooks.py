@@ -18,12 +18,12 @@ SLACK_SECONDS = 8
 
 def begin_head_prolog(cluster: Cluster, job: Job) -> None:
     if cluster.settings.head_prolog and job.spec.type is JobType.BATCH:
-        _begin_for(cluster, job, HEAD_HOST, Hook.HEAD_PROLOG, cluster.settings.head_prolog, {})
+        _begin_for(cluster, job, HEAD_HOST, Hook.HEAD_PROLOG, {})
 
 
 def begin_head_epilog(cluster: Cluster, job: Job) -> bool:
     if cluster.settings.head_epilog and job.spec.type is JobType.BATCH:
-        _begin_for(cluster, job, HEAD_HOST, Hook.HEAD_EPILOG, cluster.settings.head_epilog, {})
+        _begin_for(cluster, job, HEAD_HOST, Hook.HEAD_EPILOG, {})
     return job.hook is not None
 
 
@@ -32,12 +32,12 @@ def begin_prolog(cluster: Cluster, job: Job, holding: Holding) -> None:
     scratch = {variable: f"{folder.rstrip('/')}/{name}" for variable, folder in cluster.settings.scratch.items()}
     holding.setup = Setup(scratch)
     allocation.save(cluster, job, holding)
-    _begin_for(cluster, job, holding.node, Hook.PROLOG, cluster.settings.prolog, scratch)
+    _begin_for(cluster, job, holding.node, Hook.PROLOG, scratch)
 
 
 def begin_epilog(cluster: Cluster, job: Job, holding: Holding) -> HookRun:
     scratch = holding.setup.scratch if holding.setup else {}
-    return _begin_for(cluster, job, holding.node, Hook.EPILOG, cluster.settings.epilog, scratch)
+    return _begin_for(cluster, job, holding.node, Hook.EPILOG, scratch)
 
 
 def stop_prologs(cluster: Cluster, job: Job, *, force: bool) -> None:
@@ -61,17 +61,16 @@ def check_health(cluster: Cluster, node: Node) -> None:
     if (Alarm.HEALTH_CHECK, 0) not in cluster.timers or not node.connected or node is cluster.head or cluster.suspended:
         return
     if not any(run.command.hook is Hook.HEALTH_CHECK for run in node.hooks.values()):
-        begin(cluster, node.name, HookCommand(hook=Hook.HEALTH_CHECK, scripts=cluster.settings.health_check))
+        begin(cluster, node.name, Hook.HEALTH_CHECK)
 
 
-def begin(cluster: Cluster, host: str, command: HookCommand, job: Job | None = None) -> HookRun:
-    job_id, job_user = (job.id, job.run_as) if job else (None, "")
-    run = HookRun(id=cluster.new_id(), host=host, job_id=job_id, job_user=job_user, command=command, awaited=bool(job))
-    issue(cluster, run)
-    return run
+def begin(cluster: Cluster, host: str, hook: Hook, *arguments: str) -> None:
+    """Run a hook that no job waits for, if the site has set it."""
+    if scripts := cluster.settings.scripts(hook):
+        begin_command(cluster, host, "", HookCommand(hook=hook, scripts=scripts, arguments=arguments))
 
 
-def begin_console(cluster: Cluster, host: str, user: str, command: HookCommand) -> None:
+def begin_command(cluster: Cluster, host: str, user: str, command: HookCommand) -> None:
     issue(cluster, HookRun(id=cluster.new_id(), host=host, job_id=None, job_user=user, command=command, awaited=False))
 
 
@@ -114,13 +113,11 @@ def send(cluster: Cluster, run: HookRun) -> None:
     if run.halt:
         cluster.send(run.host, Stop(run.id, None, 0 if run.halt.force else settings.grace_period))
     elif run.command.hook is not Hook.EPILOG or _is_clear(host_of(cluster, run)):
-        users = {Hook.PROLOG: settings.node_hook_user, Hook.EPILOG: settings.node_hook_user, Hook.HEALTH_CHECK: ""}
-        users[Hook.CONSOLE] = run.job_user
         order = RunHook(
             lease=run.id,
             numbers=[1],
             job_id=0,
-            user=users.get(run.command.hook, settings.head_hook_user),
+            user=_user(cluster, run),
             node=run.host,
             runtime=seconds + KILL_SECONDS + SCRATCH_SECONDS * bool(run.command.scratch) if seconds else None,
             grace=0,
@@ -150,20 +147,29 @@ def host_of(cluster: Cluster, run: HookRun) -> Node:
     return cluster.head if run.host == HEAD_HOST else cluster.nodes[run.host]
 
 
+def _user(cluster: Cluster, run: HookRun) -> str:
+    """Who runs it. Empty for the node manager's own account."""
+    if run.command.hook is Hook.CONSOLE:
+        return run.job_user
+    if run.command.hook is Hook.HEALTH_CHECK:
+        return ""
+    return cluster.settings.head_hook_user if run.host == HEAD_HOST else cluster.settings.node_hook_user
+
+
 def _is_clear(node: Node) -> bool:
     """Whether nothing that the head has given up on can still be alive there. An Epilog must come after all of it."""
     return node.connected and not node.strays
 
 
-def _begin_for(
-    cluster: Cluster, job: Job, host: str, hook: Hook, scripts: tuple[str, ...], scratch: dict[str, str]
-) -> HookRun:
+def _begin_for(cluster: Cluster, job: Job, host: str, hook: Hook, scratch: dict[str, str]) -> HookRun:
     told = variables.of_hook(cluster, job, hook)
     if host in job.holdings and (gpus := gpus_in(job.holdings[host].cores)):
         devices = ",".join(cluster.nodes[host].hardware.gpus[gpu].id for gpu in gpus)
         told |= dict.fromkeys(("SLURM_JOB_GPUS", "CUDA_VISIBLE_DEVICES"), devices)
-    command = HookCommand(hook=hook, scripts=scripts, variables=told, scratch=scratch)
-    return begin(cluster, host, command, job)
+    command = HookCommand(hook=hook, scripts=cluster.settings.scripts(hook), variables=told, scratch=scratch)
+    run = HookRun(id=cluster.new_id(), host=host, job_id=job.id, job_user=job.run_as, command=command, awaited=True)
+    issue(cluster, run)
+    return run
 
 
 def _waiter(run: HookRun, job: Job) -> Job | Holding:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from packhorse.model.api import Receipt, Reservation
 from packhorse.model.errors import InvalidRequest, NotFound, WrongState, suggestion
 from packhorse.model.grammar import show_moment
-from packhorse.model.hooks import HEAD_HOST, Hook, HookCommand
+from packhorse.model.hooks import HEAD_HOST, Hook
 from packhorse.model.hostlists import fold
 from packhorse.model.specs import JobSpec
 from packhorse.model.states import JobState
@@ -45,7 +45,7 @@ def review(cluster: Cluster) -> None:
         elif reserved.terms.start_time.timestamp() <= cluster.wall and not reserved.begun:
             reserved.begun = True
             cluster.changes.reservations[reserved.name] = reserved
-            _run_hook(cluster, Hook.RESERVATION_PROLOG, cluster.settings.reservation_prolog, reserved)
+            hooks.begin(cluster, HEAD_HOST, Hook.RESERVATION_PROLOG, reserved.name)
             _reconsider(cluster)
     turns = [each.terms.end_time if each.begun else each.terms.start_time for each in cluster.reservations.values()]
     if turns:
@@ -150,18 +150,13 @@ def _end(cluster: Cluster, reserved: Reserved) -> None:
     del cluster.reservations[reserved.name]
     cluster.changes.reservations[reserved.name] = None
     if reserved.begun:
-        _run_hook(cluster, Hook.RESERVATION_EPILOG, cluster.settings.reservation_epilog, reserved)
+        hooks.begin(cluster, HEAD_HOST, Hook.RESERVATION_EPILOG, reserved.name)
     for job in list(cluster.jobs.values()):
         if job.spec.reservation == reserved.name and job.state is JobState.QUEUED:
             lifecycle.end(
                 cluster, job, JobState.CANCELED, f"Its reservation {reserved.name} ended before it could start."
             )
     _reconsider(cluster)
-
-
-def _run_hook(cluster: Cluster, hook: Hook, scripts: tuple[str, ...], reserved: Reserved) -> None:
-    if scripts:
-        hooks.begin(cluster, HEAD_HOST, HookCommand(hook=hook, scripts=scripts, arguments=(reserved.name,)))
 
 
 def _reconsider(cluster: Cluster) -> None:

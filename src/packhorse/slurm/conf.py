@@ -9,14 +9,14 @@ from typing import NamedTuple
 from packhorse.model import grammar
 from packhorse.model.errors import InvalidRequest
 from packhorse.model.properties import parse_value, properties
-from packhorse.model.settings import Settings
+from packhorse.model.settings import Settings, hook_fields
 from packhorse.slurm import files
 
 _SAME_NAMES = (
-    "Prolog Epilog PrologSlurmctld EpilogSlurmctld SrunProlog SrunEpilog TaskProlog TaskEpilog ResvProlog ResvEpilog "
-    "HealthCheckProgram HealthCheckInterval PrologFlags PrologEpilogTimeout BatchStartTimeout SlurmdUser"
+    *hook_fields(),
+    *("HealthCheckInterval", "PrologFlags", "PrologEpilogTimeout", "BatchStartTimeout", "SlurmdUser"),
 )
-_PARAMETERS = {name.lower(): name for name in _SAME_NAMES.split()} | {"slurmuser": "SlurmctldUser"}
+_PARAMETERS = {name.lower(): name for name in _SAME_NAMES} | {"slurmuser": "SlurmctldUser"}
 _FLAGS = {"alloc": ["Alloc"], "nohold": ["Alloc", "NoHold"], "contain": ["Alloc"], "x11": ["Alloc"]}
 _PAIR = re.compile(r'\s*(\w+)\s*=\s*(?:"([^"]*)"|(\S*))')
 _ESCAPE_OR_COMMENT = re.compile(r"\\(.)|#.*")
