@@ -1,9 +1,8 @@
 """How property values are written as text, in both directions. A parser raises ValueError with the cause."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from datetime import UTC, datetime, timedelta
-from enum import StrEnum
 from functools import lru_cache
 from typing import Any
 
@@ -277,14 +276,16 @@ def _parse_constraint(text: str) -> str:
     return text.strip()
 
 
-def choice(kind: type[StrEnum]) -> Grammar:
-    def parse(text: str) -> StrEnum:
-        for member in kind:
-            if member.lower() == text.strip().lower():
-                return member
+def choice(words: Collection[str]) -> Grammar:
+    """One of these, or a member of a StrEnum, in any letter case."""
+
+    def parse(text: str) -> str:
+        for word in words:
+            if word.lower() == text.strip().lower():
+                return word
         raise ValueError
 
-    return Grammar("|".join(kind), parse)
+    return Grammar("|".join(words), parse)
 
 
 TEXT = Grammar("text", str)

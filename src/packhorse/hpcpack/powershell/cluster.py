@@ -11,7 +11,6 @@ from packhorse.hpcpack.powershell.cmdlets import (
     Cmdlet,
     Parameter,
     Target,
-    one_of,
     several,
     switch,
     write,
@@ -21,6 +20,7 @@ from packhorse.hpcpack.powershell.objects import HEALTH_STATES, node_health, nod
 from packhorse.hpcpack.powershell.parameters import VARIABLE, merged, parameter_for
 from packhorse.model import api, grammar
 from packhorse.model.errors import InvalidRequest, NotFound, WrongState, suggestion
+from packhorse.model.grammar import choice
 from packhorse.model.properties import properties
 from packhorse.model.settings import INERT_PARAMETERS, Settings
 from packhorse.model.states import NodeState
@@ -114,9 +114,9 @@ CMDLETS = {
         {
             "Name": several("Only these, which may hold wildcards.", binding="Position = 0"),
             "GroupName": several("Only the members of these groups."),
-            "State": several("Only those in these states.", one_of("Online", "Offline", "Draining", "Unreachable")),
-            "HealthState": several("Only those with this health.", one_of(*dict.fromkeys(HEALTH_STATES.values()))),
-            "Health": several("Only those that the head hears from, or does not.", one_of("OK", "Unreachable")),
+            "State": several("Only those in these states.", choice(["Online", "Offline", "Draining", "Unreachable"])),
+            "HealthState": several("Only those with this health.", choice(dict.fromkeys(HEALTH_STATES.values()))),
+            "Health": several("Only those that the head hears from, or does not.", choice(["OK", "Unreachable"])),
         },
     ),
     "Set-HpcNodeState": Cmdlet(
@@ -124,7 +124,7 @@ CMDLETS = {
         "Bring nodes online, or take them offline and wait for their running tasks to end.",
         {
             "Name": several("The nodes, which may hold wildcards.", binding=FIRST_BY_NAME),
-            "State": Parameter(one_of("Online", "Offline"), "What they are to be.", binding="Mandatory = $true"),
+            "State": Parameter(choice(["Online", "Offline"]), "What they are to be.", binding="Mandatory = $true"),
             "Force": switch("Requeue their running tasks instead of waiting for them."),
             "Async": switch("Return while they are still Draining."),
         },

@@ -109,17 +109,6 @@ def file(about: str, binding: str = "") -> Parameter:
     return Parameter(grammar.PATH, about, binding=binding, is_file=True)
 
 
-def one_of(*words: str) -> Grammar:
-    spellings = {word.lower(): word for word in words}
-
-    def parse(text: str) -> str:
-        if text.strip().lower() not in spellings:
-            raise ValueError
-        return spellings[text.strip().lower()]
-
-    return Grammar("|".join(words), parse)
-
-
 def _parse_id(text: str) -> int:
     if not 0 < (number := grammar.parse_integer(text)) <= 2**53:
         raise ValueError

@@ -16,7 +16,6 @@ from packhorse.hpcpack.powershell.cmdlets import (
     Parameter,
     file,
     head_of,
-    one_of,
     several,
     switch,
 )
@@ -163,7 +162,7 @@ _CREDENTIAL = {
 STOP_PARAMETERS = {
     "Force": switch("Kill at once, without the grace period."),
     "Message": Parameter(grammar.TEXT, "Why, for the error message."),
-    "State": Parameter(one_of("Canceled", "Finished"), "How it counts; Canceled if not set."),
+    "State": Parameter(grammar.choice(["Canceled", "Finished"]), "How it counts; Canceled if not set."),
 }
 
 CMDLETS = {
