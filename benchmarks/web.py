@@ -1,22 +1,26 @@
 """Times the console's pages on a large cluster and on a tenth of it, and a sweep with and without an open console.
 
 Usage: web.py [--scale FRACTION] [pages] [open]. The large cluster has simulated nodes; the sweep runs real processes.
+The scale shrinks the first, and the number of times that the second is run.
 """
 
 import argparse
 import json
 import os
+import shutil
 import ssl
 import tempfile
 import threading
-import time
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from http.client import HTTPConnection, HTTPResponse, HTTPSConnection
+from operator import truediv
 from socket import SHUT_RDWR
 from statistics import median
 from urllib.parse import urlsplit
 
+from playwright.sync_api import sync_playwright
 from run import SLOTS, TRUE, command, finish, print_heading, report, seconds
 from scale import simulated_cluster
 
@@ -27,7 +31,11 @@ from packhorse.client.calls import Client
 from packhorse.model import api
 from packhorse.model.values import MAX_LISTED
 
-ROUNDS = 15
+Watcher = Callable[[str], AbstractContextManager[Callable[[], bool]]]
+"""Keeps a page open, and can say whether it has changed."""
+
+ROUNDS, SWEEP_ROUNDS = 15, 9
+OFF_THE_NETWORK = ["--disable-gpu", "--disable-background-networking", "--disable-component-update", "--no-first-run"]
 PAGES = {
     "Overview": "/",
     "Jobs": "/jobs",
@@ -67,9 +75,14 @@ class Console:
         return reply.read()
 
     @contextmanager
-    def watching(self, path: str) -> Iterator[list[bytes]]:
-        """Yields the updates, as they come."""
+    def updates(self, path: str) -> Iterator[Iterator[bytes]]:
+        with closing(self._connect()) as connection:
+            connection.request("GET", path, headers=self._headers | {"Accept": "text/event-stream"})
+            with connection.getresponse() as reply:
+                yield (line for line in reply if line.startswith(b"data:"))
 
+    @contextmanager
+    def watching(self, path: str) -> Iterator[Callable[[], bool]]:
         def read(reply: HTTPResponse) -> None:
             with suppress(Exception):  # It ends by being cut off.
                 updates.extend(line for line in reply if line.startswith(b"data:"))
@@ -77,9 +90,9 @@ class Console:
         updates: list[bytes] = []
         with closing(self._connect()) as connection:
             connection.request("GET", path, headers=self._headers | {"Accept": "text/event-stream"})
-            reader = threading.Thread(target=read, args=(connection.getresponse(),))
+            reader = threading.Thread(target=read, args=(connection.getresponse(),), daemon=True)
             reader.start()
-            yield updates
+            yield lambda: len(updates) > 1
             connection.sock.shutdown(SHUT_RDWR)
             reader.join()
 
@@ -105,11 +118,8 @@ def page_times(scale: float) -> tuple[dict[str, float], float]:
         console = Console()
         console.page("/jobs/2")  # Which compiles the templates.
         times = {"The sweep's job, never seen before": seconds(lambda: console.page("/jobs/1"))}
-        began = time.perf_counter()
-        with console.watching("/jobs/1") as updates:
-            while not updates or b"data-reading" in updates[-1]:
-                time.sleep(0.001)
-            until_whole = time.perf_counter() - began
+        with console.updates("/jobs/1") as updates:
+            until_whole = seconds(lambda: next(page for page in updates if b"data-reading" not in page))
         for title, path in PAGES.items():
             times[title] = median(seconds(lambda path=path: console.page(path)) for _ in range(ROUNDS))
         return times, until_whole
@@ -123,27 +133,56 @@ def pages(scale: float) -> None:
     print(f"The first time, the sweep's map is whole after {large_whole:.2f} s; with a tenth, {small_whole:.2f} s.")
 
 
+@contextmanager
+def chromium_tabs(program: str) -> Iterator[Watcher]:
+    @contextmanager
+    def watching(path: str) -> Iterator[Callable[[], bool]]:
+        with closing(context.new_page()) as tab:
+            tab.goto(origin + path)
+            before = tab.inner_text("main")
+            yield lambda: tab.inner_text("main") != before
+
+    address = command("packhorse", "web", "--print").strip()
+    origin = address.partition("/sign-in")[0]
+    with sync_playwright() as playwright:
+        context = playwright.chromium.launch(executable_path=program, args=OFF_THE_NETWORK).new_context()
+        with closing(context.new_page()) as first:
+            first.goto(address)
+            first.wait_for_url(f"{origin}/")
+        yield watching
+
+
 def open_console(scale: float) -> None:
-    """The sweep's own page and the overview are both open."""
-    count = round(20_000 * scale)
+    """The sweep's own page and the overview are both open before it is submitted."""
+    count = 10_000
     with tempfile.TemporaryDirectory(prefix="packhorse-bench-") as folder, ExitStack() as stack:
         os.environ |= {"PACKHORSE_HOME": folder, "PACKHORSE_SYSTEM_DIR": f"{folder}/none"}
         os.environ.pop("CCP_SCHEDULER", None)
         command("packhorse", "up", "--cores", str(SLOTS))
         stack.callback(command, "packhorse", "down")
-        cluster, console = stack.enter_context(packhorse.Cluster()), Console()
+        cluster, client = stack.enter_context(packhorse.Cluster()), Client(endpoints.find())
+        watchers: dict[str, Watcher | None] = {"": None, "A sweep's time with two pages open": Console().watching}
+        if program := shutil.which("chromium"):
+            watchers["  in Chromium, on the same cores"] = stack.enter_context(chromium_tabs(program))
 
-        def sweep(watched: bool) -> None:
-            job = cluster.submit(TaskSpec([TRUE], sweep=Sweep(1, count)))
+        def sweep(watch: Watcher | None) -> float:
+            draft = api.NewJob(tasks=[TaskSpec([TRUE], sweep=Sweep(1, count))], submit=False)
+            job = cluster.job(client.create_job(draft).job_id)
             with ExitStack() as tabs:
-                streams = [tabs.enter_context(console.watching(path)) for path in (f"/jobs/{job.id}", "/") if watched]
-                finish(job, count)
-                assert all(streams), "a page got no update"
+                updated = [tabs.enter_context(watch(path)) for path in (f"/jobs/{job.id}", "/")] if watch else []
+                taken = seconds(lambda: (client.act_on_job(job.id, "submit"), finish(job, count)))
+                assert all(each() for each in updated), "a page got no update"
+            return taken
 
-        sweep(watched=True)
-        pairs = [(seconds(lambda: sweep(watched=True)), seconds(lambda: sweep(watched=False))) for _ in range(5)]
-    rates = (f"{count / median(times):,.0f}/s" for times in zip(*pairs, strict=True))
-    report("A sweep's time with two pages open", *rates, median(ours / alone for ours, alone in pairs), "<=", 1.05)
+        times, order = {title: [] for title in watchers}, deque(watchers)
+        for _ in range(max(round(SWEEP_ROUNDS * scale), 1)):
+            for title in order:
+                times[title].append(sweep(watchers[title]))
+            order.rotate()
+    alone = times.pop("")
+    for title, watched in times.items():
+        rates = (f"{count / median(each):,.0f}/s" for each in (watched, alone))
+        report(title, *rates, median(map(truediv, watched, alone)), "<=", 1.05)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import subprocess
 from html import escape
@@ -150,9 +151,18 @@ def test_a_job_shows_its_hook_runs_and_the_level_of_each_variable(shared, visito
     assert "C cluster Cluster" in words
 
 
-def test_the_list_of_jobs_is_filtered_and_paged(shared, visitor):
-    with shared.api() as api:
-        ids = [api.submit(TaskSpec("true"), job=JobSpec(name=f"batch{at}", project="paged")).id for at in range(52)]
+@pytest.mark.parametrize(
+    ("measure", "shown"),
+    [("cores", r"\d of 2"), ("gpus", "none"), ("load", r"\d+\.\d\d"), ("memory", r"[\d,.]+ [MG]B")],
+)
+def test_the_heat_map_shows_what_jobs_hold_and_what_the_machines_measure(visitor, measure, shown):
+    # A node that is slow to answer is shown without its figure.
+    wait_until(lambda: re.search(f"node1 {shown} node2 {shown} node3 {shown}", visitor.words(f"/nodes?by={measure}")))
+
+
+def test_the_list_of_jobs_is_filtered_and_paged(visitor):
+    drafts = (with_tasks({"name": f"batch{at}", "project": "paged"}) | {"do": "save"} for at in range(52))
+    ids = [id_in(visitor.post("/jobs/new", form)) for form in drafts]
     first, rest = visitor.get("/jobs?project=paged").text, visitor.get(f"/jobs?project=paged&before={ids[2]}").text
     assert (first.count('<tr id="job-'), rest.count('<tr id="job-')) == (50, 2)
     assert f'href="?project=paged&amp;before={ids[2]}"' in first

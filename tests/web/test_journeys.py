@@ -59,6 +59,7 @@ def test_a_new_job_survives_its_mistakes_and_runs(shared, tab, go):
     details, tasks = tab.locator("section", has_text="Details"), tab.get_by_role("group", name="New task")
     fill(details, Name="four kinds", Priority="urgent")
     fill(tasks.first, Command_line="echo $GREETING * >> out", Name="sweep", Sweep="1-2", Work_directory=shared.work)
+    expect(error_beside(details.get_by_label("Priority"))).to_be_visible()  # It moves all that is below it.
     for kind in ("Basic", "NodePrep", "NodeRelease"):
         press(tab, "Add task")
         fill(tasks.last, Command_line=f"echo {kind} >> out", Work_directory=shared.work)
@@ -85,6 +86,22 @@ def test_a_new_job_survives_its_mistakes_and_runs(shared, tab, go):
     assert [lines[0], *sorted(lines[1:3]), *lines[3:]] == ["NodePrep", "hello 1", "hello 2", "Basic", "NodeRelease"]
     expect(tab.get_by_role("heading", level=1)).to_contain_text("Finished")
     expect(tab.get_by_role("group", name="Which task waits for which").get_by_role("link")).to_have_count(2)
+
+
+def test_a_second_click_while_the_next_page_loads_makes_no_second_job(tab, go):
+    go("/jobs/new")
+    fill(tab, Command_line="true")
+    # A reply without content leaves the browser on the form, as a slow one would.
+    tab.route(re.compile(r"/jobs/\d+$"), lambda route: route.fulfill(status=204), times=1)
+    with tab.expect_response(lambda response: response.status == 204):
+        press(tab, "Save for later")
+    sends = """(form) => {
+        let count = 0;
+        window.fetch = async () => count++;
+        form.requestSubmit();
+        return count;
+    }"""
+    assert tab.locator("form[data-preview]").evaluate(sends) == 0
 
 
 def test_a_sweeps_failures_are_grouped_and_rerun_with_one_click(shared, tab, go):

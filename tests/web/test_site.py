@@ -10,6 +10,7 @@ import pytest
 from playwright.sync_api import expect
 from prometheus_client.parser import text_string_to_metric_families
 
+from packhorse.model.pools import PoolInfo
 from tests.support.site import Site
 from tests.web.helpers import Visitor
 
@@ -86,6 +87,9 @@ def test_the_console_has_the_permissions_and_the_audit_trail_of_the_api(site):
     assert [page for page in pages if "sesame" in owner.get(page).text] == pages[:5]
     assert [page for page in (*pages, "/", "/jobs", job + "/properties") if "sesame" in other.get(page).text] == []
     assert not re.search("Requeue|Modify|Clone|Rerun", other.words(job))
+    template = "/configuration/templates/Default"
+    assert ["<dialog" in each.get(template).text for each in (root, other)] == [True, False]
+    assert not re.search("Set an item|Remove|Change…", other.words(template))
     for path in (f"{job}/modify", f"{job}/tasks/1/1/output", "/diagnostics/tests"):
         other.get(path, 403)
     for path in ("/diagnostics", "/configuration/services"):
@@ -97,6 +101,7 @@ def test_the_console_has_the_permissions_and_the_audit_trail_of_the_api(site):
         "/groups": {"group": "mine", "members": "node1"},
         "/configuration": {"JobRetryCount": "9", "parameters.before": '{"JobRetryCount": "3"}'},
         "/configuration/tokens": {"user": "root"},
+        f"{template}/items": {"item": "Project", "default": "mine"},
     }
     for path, fields in changes.items():
         other.post(path, fields, 403)
@@ -108,7 +113,11 @@ def test_the_console_has_the_permissions_and_the_audit_trail_of_the_api(site):
 def test_a_pool_is_added_resized_and_removed(site):
     root, pool = signed_in(site, "root"), {"name": "lent", "time_limit": "1:00", "max_nodes": "4", "user": site.owner}
     assert list(root.post("/pools", pool | {"name": "Not so"})["errors"]) == ["name"]
+    assert list(root.post("/pools", pool | {"memory_mb": "much"})["errors"]) == ["memory_mb"]
+    pool |= {"memory_mb": "2G", "gpus": "1", "groups": "Big, Fast"}
     assert root.post("/pools", pool)["message"].startswith("Added the pool lent.")
+    spec = site.client().transport.call("GET", "/pools/lent", PoolInfo).spec
+    assert (spec.memory_mb, spec.gpus, spec.groups) == (2048, 1, ("Big", "Fast"))
     root.post("/pools/lent", {"max_nodes": "7"})
     assert "0 of at most 7" in root.words("/pools?resize=lent")
     root.post("/pools/lent/remove")

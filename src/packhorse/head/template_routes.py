@@ -11,7 +11,7 @@ from packhorse.head.permissions import Access
 from packhorse.head.routing import Call, route
 from packhorse.model import grammar, text
 from packhorse.model.api import Receipt
-from packhorse.model.errors import InvalidRequest, NotFound, suggestion
+from packhorse.model.errors import InvalidRequest, NotAllowed, NotFound, suggestion
 from packhorse.model.records import TemplateRecord
 from packhorse.model.states import Role
 from packhorse.model.template_items import checked_template
@@ -75,6 +75,14 @@ async def authorise_use(call: Call, template: str) -> None:
         return
     if record := call.site.head.store.look_up(recovery.load_template, template):
         await _authorise(call, record, Right.SUBMIT)
+
+
+async def has_right(call: Call, template: str, right: Right) -> bool:
+    try:
+        await _authorise(call, await _find(call, template), right)
+    except NotAllowed:
+        return False
+    return True
 
 
 async def _put(call: Call, template: Template, *, replacing: bool) -> Receipt:

@@ -139,4 +139,4 @@ def job_page(visit: Visit, job: JobInfo, template: str, values: dict[str, Any], 
 
 
 async def _example(visit: Visit, job_id: int, cause: Cause) -> Result:
-    return await visit.ask(native.get_subtask, job_id, *cause.runs[0])
+    return await visit.ask(native.get_subtask, job_id, *min(cause.runs))

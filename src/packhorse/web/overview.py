@@ -4,8 +4,10 @@ from datetime import UTC, datetime
 
 from packhorse.head.access_routes import get_health
 from packhorse.head.job_routes import list_jobs
+from packhorse.head.pools.routes import list_pools
 from packhorse.head.summary_routes import get_census, list_load, search_nodes
 from packhorse.model.api import JobFilter
+from packhorse.model.pools import PoolState
 from packhorse.model.states import JobState, NodeState
 from packhorse.model.summaries import FoundNodes, LoadQuery, NodeSearch, Period
 from packhorse.web import drawings
@@ -32,6 +34,7 @@ async def overview(visit: Visit) -> Page:
         "queue": drawings.chart([*(load.queued_jobs for load in loads), census.jobs[JobState.QUEUED]], 0),
         "problem": (await visit.ask(get_health)).problem,
         "troubled": troubled,
+        "pools": [pool for pool in await visit.ask(list_pools) if pool.state is PoolState.BACKING_OFF],
         "failed": await visit.ask(list_jobs, failed),
         "running": await visit.ask(list_jobs, JobFilter(state=[JobState.RUNNING], limit=_LISTED)),
     }

@@ -6,11 +6,13 @@ from packhorse.head.cluster_routes import get_parameters
 from packhorse.head.pools import routes as native
 from packhorse.model import grammar as g
 from packhorse.model.pools import Pool, PoolChange, PoolRemoval
+from packhorse.slurm import units
 from packhorse.web.forms import Form
 from packhorse.web.job_actions import reported
 from packhorse.web.visits import Outcome, Page, Visit, action, page
 
 _WORDS = g.Grammar("words, quoted as in a shell", lambda text: tuple(shlex.split(text)))
+_SIZE = g.Grammar("a size, such as 500M or 16G", units.parse_megabytes)
 _CLUES = {f"for {name}": name for name in Pool.__struct_fields__} | {"partition": "partition", "already": "name"}
 
 
@@ -34,6 +36,9 @@ async def add(visit: Visit, form: Form) -> Outcome:
         max_nodes=form.parsed("max_nodes", "The most nodes", g.INTEGER, required=True),
         partition=form.text("partition").strip(),
         cores=form.parsed("cores", "The number of cores", g.INTEGER),
+        memory_mb=form.parsed("memory_mb", "The memory", _SIZE),
+        gpus=form.parsed("gpus", "The number of GPUs", g.INTEGER) or 0,
+        groups=g.NAMES.parse(form.text("groups")),
         options=form.parsed("options", "The options", _WORDS) or (),
         user=form.text("user").strip(),
     )

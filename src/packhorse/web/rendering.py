@@ -56,7 +56,7 @@ def _elapsed(start: datetime | None, end: datetime | None = None) -> str:
     return duration(((end or datetime.now(UTC)) - start).total_seconds()) if start else ""
 
 
-def _size(megabytes: float) -> str:
+def size(megabytes: float) -> str:
     return f"{megabytes / 1024:,.1f} GB" if megabytes >= 1024 else f"{megabytes:,.0f} MB"
 
 
@@ -91,6 +91,6 @@ _TEMPLATES.filters |= {
     "json": lambda value: msgspec.json.encode(value).decode(),
     "number": "{:,}".format,
     "segment": lambda name: quote(name, safe=""),
-    "size": _size,
+    "size": size,
     "states": lambda fields, but=(): {name: each.state for name, each in fields.items() if name not in but},
 }

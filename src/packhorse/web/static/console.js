@@ -26,6 +26,7 @@ function localise(root) {
 function morph(old, fresh) {
   if (old.isEqualNode(fresh)) return;
   if (old.nodeType !== Node.ELEMENT_NODE) return void (old.nodeValue = fresh.nodeValue);
+  if (old.ariaBusy) fresh.ariaBusy = old.ariaBusy;
   for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   // A button must never turn into another one under the pointer or the focus.
@@ -129,12 +130,14 @@ async function submit(form, button) {
   } catch {
     // The outcome says so.
   }
-  form.ariaBusy = null;
+  // A form that has done its work stays busy until the next page comes, or a double click would send it twice.
+  const stays = outcome.errors || outcome.shown !== undefined;
+  if (stays) form.ariaBusy = null;
   for (const id of outcome.done ?? []) document.getElementById(id).remove();
   showErrors(form, outcome.errors ?? {})[0]?.scrollIntoView({ block: "center" });
   form.querySelector("[aria-invalid]")?.focus({ preventScroll: true });
   if (outcome.shown !== undefined) form.querySelector("output").value = outcome.shown;
-  if (outcome.errors || outcome.shown !== undefined) return void (outcome.message && toast(outcome.message));
+  if (stays) return void (outcome.message && toast(outcome.message));
   edited.clear();
   sessionStorage.setItem("message", outcome.message ?? "");
   if (outcome.go) location.assign(outcome.go);
@@ -285,7 +288,10 @@ addEventListener("keydown", (event) => {
 });
 addEventListener("beforeunload", (event) => edited.size && event.preventDefault());
 addEventListener("hashchange", signInWithTicket);
-addEventListener("pageshow", listen);
+addEventListener("pageshow", ({ persisted }) => {
+  if (persisted) for (const form of all("form")) form.ariaBusy = null; // The user has come back to it.
+  listen();
+});
 document.addEventListener("visibilitychange", listen);
 document.addEventListener("selectionchange", () => awaitingSelection && update(awaitingSelection));
 document.addEventListener("DOMContentLoaded", () => {
