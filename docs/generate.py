@@ -1,4 +1,4 @@
-"""Writes reference.md from the property tables and the commands' own definitions."""
+"""Writes reference.md, and the table that ends limits.md, from the code's own definitions."""
 
 from importlib import import_module
 from pathlib import Path
@@ -9,18 +9,27 @@ import msgspec
 from packhorse.cli import HPC_PACK_TOOLS, SLURM_TOOLS, TOOLS, hpc_pack_module
 from packhorse.cli.commands import packhorse
 from packhorse.head.callers import FAILED_LOGIN_SECONDS, MAX_FAILED_LOGINS
+from packhorse.hpcpack import xmltree
 from packhorse.hpcpack.specs import JOB_FLAGS, TASK_FLAGS
 from packhorse.hpcpack.tool import usage
 from packhorse.model import values
+from packhorse.model.gpus import MAX_GPUS
 from packhorse.model.pools import MAX_POOL_NODES, MAX_POOLS
 from packhorse.model.properties import Until, properties
+from packhorse.model.script_patterns import MAX_MATCHES
 from packhorse.model.settings import INERT_PARAMETERS, Settings
 from packhorse.model.specs import JobSpec, TaskSpec
+from packhorse.model.templates import MAX_ACCESS_ENTRIES, MAX_TEMPLATES
 from packhorse.scheduler.job_requests import MAX_WAITS
+from packhorse.scheduler.launches import MAX_OVERLAPPING
+from packhorse.scheduler.reservations import MAX_RESERVATIONS
 from packhorse.scheduler.steps import MAX_STEPS_PER_NODE
+from packhorse.soa.messages import MAX_PAYLOAD_BYTES
 from packhorse.store.access import MAX_TOKENS_PER_USER
+from packhorse.store.searches import MAX_VISITED
 
-PAGE = Path(__file__).with_name("reference.md")
+DOCS = Path(__file__).parent
+MARK = "<!-- The rest is written by `make docs`. -->"
 
 
 def table(columns, rows):
@@ -88,25 +97,8 @@ def property_table(spec):
     return table(["Property", "Field", "Flag", "Form", "Default", "Meaning", *["Until"] * (spec is JobSpec)], rows)
 
 
-def page():
+def reference():
     parameters = [[code(each.name), default(Settings, each), each.help] for each in properties(Settings).values()]
-    limits = [
-        ["Sub-tasks in a task", f"{values.MAX_SUBTASKS:,}"],
-        ["Tasks in a job", f"{values.MAX_TASKS_PER_JOB:,}"],
-        ["A request, with all of its inputs", f"{values.MAX_REQUEST_BYTES // 2**20} MiB"],
-        ["A command line, an argument, a path or a variable's value", f"{values.MAX_TEXT:,} characters"],
-        ["A name or a message", "1,024 characters"],
-        ["Nodes, dependencies or parent jobs in a list", f"{values.MAX_LISTED:,}"],
-        ["Node groups of a job", f"{values.MAX_NODE_GROUPS}"],
-        ["Jobs of one user that have not ended", "`MaxJobsPerUser`"],
-        ["Tokens of one user", f"{MAX_TOKENS_PER_USER:,}"],
-        ["Failed logins from one address", f"{MAX_FAILED_LOGINS} in {FAILED_LOGIN_SECONDS} s"],
-        ["Jobs in an array, and those times their parents", f"{values.MAX_LISTED:,} and {MAX_WAITS:,}"],
-        ["Tasks of one `srun`", f"{values.MAX_LAUNCH_TASKS:,}"],
-        ["Elastic pools, and nodes of one", f"{MAX_POOLS} and {MAX_POOL_NODES:,}"],
-        ["A batch script", f"{values.MAX_SCRIPT:,} characters"],
-        ["Steps of one task on one node at a time", f"{MAX_STEPS_PER_NODE}"],
-    ]
     stages = ", ".join(stage.name.capitalize() for stage in Until)
     sections = [
         "# Reference\n\n<!-- Written by `make docs`. -->",
@@ -127,14 +119,49 @@ def page():
         "`cluscfg setparams Name=value` applies at once.",
         table(["Parameter", "Default", "Meaning"], parameters),
         f"These are accepted and stored, with a note that they have no effect: {', '.join(INERT_PARAMETERS)}.",
-        "## Limits",
-        "HPC Pack's own length limits are not enforced. No text may hold a NUL.",
-        table(["What", "At most"], limits),
         "## The packhorse command",
         *own_commands(packhorse, "packhorse"),
     ]
     return "\n\n".join(sections) + "\n"
 
 
+def limits():
+    sizes = [
+        ["Sub-tasks in a task", f"{values.MAX_SUBTASKS:,}"],
+        ["Tasks in a job", f"{values.MAX_TASKS_PER_JOB:,}"],
+        ["A request, with all of its inputs", f"{values.MAX_REQUEST_BYTES // 2**20} MiB"],
+        ["A command line, an argument, a path or a variable's value", f"{values.MAX_TEXT:,} characters"],
+        ["A name or a message", "1,024 characters"],
+        ["Nodes, dependencies or parent jobs in a list", f"{values.MAX_LISTED:,}"],
+        ["Node groups of a job", f"{values.MAX_NODE_GROUPS}"],
+        ["Jobs of one user that have not ended", "`MaxJobsPerUser`"],
+        ["Tokens of one user", f"{MAX_TOKENS_PER_USER:,}"],
+        ["Failed logins from one address", f"{MAX_FAILED_LOGINS} in {FAILED_LOGIN_SECONDS} s"],
+        ["Jobs in an array, and those times their parents", f"{values.MAX_LISTED:,} and {MAX_WAITS:,}"],
+        ["Tasks of one `srun`", f"{values.MAX_LAUNCH_TASKS:,}"],
+        ["Elastic pools, and nodes of one", f"{MAX_POOLS} and {MAX_POOL_NODES:,}"],
+        ["A batch script", f"{values.MAX_SCRIPT:,} characters"],
+        ["Overlapping steps of one job", f"{MAX_OVERLAPPING}"],
+        ["Steps of one task on one node at a time", f"{MAX_STEPS_PER_NODE}"],
+        ["GPUs of a node", f"{MAX_GPUS:,}"],
+        ["Job templates, and permissions of one", f"{MAX_TEMPLATES:,} and {MAX_ACCESS_ENTRIES:,}"],
+        ["Reservations", f"{MAX_RESERVATIONS:,}"],
+        ["Scripts that a hook's pattern matches", f"{MAX_MATCHES - 1}"],
+        ["Captured output that a node keeps", "`OutputSpoolLimit` of each stream, `OutputSpoolTotal` in all"],
+        ["Elements of an XML file, and their depth", f"{xmltree.MAX_ELEMENTS:,} and {xmltree.MAX_DEPTH}"],
+        ["Sub-tasks that one request filters or sorts", f"{MAX_VISITED:,}"],
+        ["A service's request or reply, pickled", f"{MAX_PAYLOAD_BYTES // 2**30} GiB"],
+        ["Output and files of a diagnostic run", "[By step](diagnostics.md#the-runs-folder)"],
+        ["A shell line on Windows", "[What cmd takes](windows.md#tasks)"],
+    ]
+    prose = (DOCS / "limits.md").read_text().partition(MARK)[0]
+    return f"{prose}{MARK}\n\n{table(['What', 'At most'], sizes)}\n"
+
+
+def pages():
+    return {DOCS / "reference.md": reference(), DOCS / "limits.md": limits()}
+
+
 if __name__ == "__main__":
-    PAGE.write_text(page())
+    for path, text in pages().items():
+        path.write_text(text)
