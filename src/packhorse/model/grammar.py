@@ -1,7 +1,7 @@
 """How property values are written as text, in both directions. A parser raises ValueError with the cause."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Any
@@ -276,8 +276,9 @@ def _parse_constraint(text: str) -> str:
     return text.strip()
 
 
-def choice(words: Collection[str]) -> Grammar:
+def choice(among: Iterable[str]) -> Grammar:
     """One of these, or a member of a StrEnum, in any letter case."""
+    words = tuple(among)
 
     def parse(text: str) -> str:
         for word in words:
