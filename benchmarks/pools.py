@@ -8,52 +8,16 @@ Usage: pools.py [--steps N] [--array N]
 import argparse
 import os
 import socket
-import subprocess
 import tempfile
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from run import TRUE, command, finish, print_heading, report, seconds
+from slurm_peer import array_rate, private_slurm
 
 import packhorse
 from packhorse import Sweep, TaskSpec
 
-SANDBOX = Path(__file__).parents[1] / "tests/support/slurm-sandbox"
-TUNING = "SchedulerParameters=batch_sched_delay=0\nEpilog=/bin/true\nMaxArraySize=100001\nMaxJobCount=200000\n"
 NODES, CPUS = 2, 4
-
-
-def slurm(*words: str) -> str:
-    return subprocess.run(words, check=True, capture_output=True, text=True).stdout
-
-
-@contextmanager
-def private_slurm(folder: Path) -> Iterator[None]:
-    folder.mkdir()
-    (folder / "extra.conf").write_text(TUNING)
-    os.environ.update(SLURM_SANDBOX_CPUS=str(CPUS), SLURM_CONF=str(folder / "slurm.conf"))
-    # Slurm binds to the address of the host's name, which must be on loopback.
-    named = "unshare", "--uts", "sh", "-c", 'hostname localhost && exec "$@"', "-"
-    slurm(*named, str(SANDBOX), "start", str(folder), str(NODES))
-    try:
-        yield
-    finally:
-        slurm(str(SANDBOX), "stop", str(folder))
-
-
-def array_rate(count: int) -> float:
-    """`sbatch --wait` looks ever more rarely, which would count against Slurm."""
-
-    def run() -> None:
-        slurm("sbatch", f"--array=1-{count}", "--output=/dev/null", f"--wrap={TRUE}")
-        while slurm("squeue", "--noheader"):
-            time.sleep(0.25)
-
-    rate = count / seconds(run)
-    assert slurm("squeue", "--noheader", "--array", "--states=all", "--format=%T").split() == ["COMPLETED"] * count
-    return rate
 
 
 def pool_rate(folder: Path, count: int) -> float:
@@ -75,7 +39,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=20_000, help="commands through the pool")
     parser.add_argument("--array", type=int, default=1000, help="commands in the job array")
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory(prefix="ph-bench-") as top, private_slurm(Path(top, "slurm")):
+    with tempfile.TemporaryDirectory(prefix="ph-bench-") as top, private_slurm(Path(top, "slurm"), NODES, CPUS):
         baseline, ours = array_rate(arguments.array), pool_rate(Path(top, "home"), arguments.steps)
     print_heading()
     report("Sweep through a pool / job array", f"{ours:,.0f}/s", f"{baseline:,.1f}/s", ours / baseline, ">=", 20)
