@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
@@ -45,6 +46,12 @@ def interleaved(ours: Callable[[], float], baseline: Callable[[], float], rounds
 def xargs_rate(count: int) -> float:
     arguments = "".join(f"{index}\n" for index in range(count)).encode()
     return count / seconds(lambda: subprocess.run(["xargs", f"-P{SLOTS}", "-n1", TRUE], input=arguments, check=True))
+
+
+def spawn_in_turn(count: int) -> None:
+    variables = dict(os.environb)
+    for index in range(count):
+        os.waitpid(os.posix_spawn(TRUE, [TRUE, str(index)], variables), 0)
 
 
 def finish(job: packhorse.Job, count: int = 1) -> None:
@@ -91,6 +98,18 @@ def measure_sweep(cluster: packhorse.Cluster, rounds: int, title: str, words: li
         lambda: count / seconds(lambda: finish(cluster.submit(task, job=job), count)), lambda: xargs_rate(count), rounds
     )
     report(title, f"{ours:,.0f}/s", f"{xargs:,.0f}/s", ours / xargs, ">=", 1)
+
+
+def ceiling(cluster: packhorse.Cluster, rounds: int) -> None:
+    """What is left of the line above without a scheduler: a loop on each slot that only starts and awaits."""
+    count = 20_000
+    with ProcessPoolExecutor(SLOTS) as pool:
+        loops, xargs = interleaved(
+            lambda: count / seconds(lambda: list(pool.map(spawn_in_turn, [count // SLOTS] * SLOTS))),
+            lambda: xargs_rate(count),
+            rounds,
+        )
+    report("  by bare loops in Python", f"{loops:,.0f}/s", f"{xargs:,.0f}/s", loops / xargs, ">=", 1)
 
 
 def separate_jobs(cluster: packhorse.Cluster, rounds: int) -> None:
@@ -165,7 +184,7 @@ def idle(cluster: packhorse.Cluster, rounds: int) -> None:
 
 BENCHMARKS = {
     each.__name__: each
-    for each in (sweep, sweep_as_xargs, separate_jobs, latency, job_submit, idle, big_submit, big_sweep)
+    for each in (sweep, sweep_as_xargs, ceiling, separate_jobs, latency, job_submit, idle, big_submit, big_sweep)
 }
 
 
