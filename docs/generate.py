@@ -13,8 +13,8 @@ from packhorse.hpcpack import xmltree
 from packhorse.hpcpack.specs import JOB_FLAGS, TASK_FLAGS
 from packhorse.hpcpack.tool import usage
 from packhorse.model import values
+from packhorse.model.elastic_pools import MAX_POOL_NODES, MAX_POOLS
 from packhorse.model.gpus import MAX_GPUS
-from packhorse.model.pools import MAX_POOL_NODES, MAX_POOLS
 from packhorse.model.properties import Until, properties
 from packhorse.model.script_patterns import MAX_MATCHES
 from packhorse.model.settings import INERT_PARAMETERS, Settings

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from packhorse.head.pools.planner import Planner
+from packhorse.head.elastic_pools.planner import Planner
 from packhorse.model import api
 from packhorse.model.errors import PackhorseError
 from packhorse.model.hooks import Hook

@@ -5,8 +5,8 @@ from itertools import pairwise
 import pytest
 from msgspec.structs import replace
 
-from packhorse.head.pools import planner
-from packhorse.model.pools import AllocationState, PoolState
+from packhorse.head.elastic_pools import planner
+from packhorse.model.elastic_pools import AllocationState, PoolState
 from packhorse.model.specs import TaskSpec
 from packhorse.model.states import JobState, Unit
 from packhorse.model.values import Resources, Sweep

@@ -9,8 +9,8 @@ import threading
 import pytest
 
 from packhorse.cli import pilot
+from packhorse.model.elastic_pools import AllocationState, Grant, Pool, Sighting, Ticket
 from packhorse.model.errors import PackhorseError
-from packhorse.model.pools import AllocationState, Grant, Pool, Sighting, Ticket
 from packhorse.slurm import grant, programs
 from packhorse.slurm.provider import Slurm
 

@@ -17,7 +17,7 @@ from alembic.migration import MigrationContext
 from sqlalchemy import event, select
 
 from packhorse import JobState, PackhorseError, Resources, Sweep, TaskSpec, TaskState, TaskType
-from packhorse.head.service import Head
+from packhorse.head.commit_loop import Head
 from packhorse.model import api
 from packhorse.model.messages import PROTOCOL_VERSION, Core, Hardware, Heartbeat, Hello, Stop
 from packhorse.model.records import Changes, ClusterRecord, HistoryRecord, Notice

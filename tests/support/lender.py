@@ -5,11 +5,11 @@ from contextlib import suppress
 import msgspec
 from msgspec.structs import replace
 
-from packhorse.head.pools import planner
+from packhorse.head.elastic_pools import planner
 from packhorse.model import api
+from packhorse.model.elastic_pools import AllocationState as State
+from packhorse.model.elastic_pools import Pool, PoolRecord, PoolRemoval, Sighting
 from packhorse.model.errors import PackhorseError
-from packhorse.model.pools import AllocationState as State
-from packhorse.model.pools import Pool, PoolRecord, PoolRemoval, Sighting
 from packhorse.node.core import NodeCore
 from packhorse.scheduler import events
 from tests.support.world import USER, FakeNode, HeadCrash

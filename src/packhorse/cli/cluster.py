@@ -16,11 +16,11 @@ from packhorse.cli.options import json_option, listen_address, print_json
 from packhorse.client import personal
 from packhorse.client.home import Home
 from packhorse.model.api import NodeInfo
+from packhorse.model.elastic_pools import BORROWING_FLAG, GIVE_BACK_SECONDS
 from packhorse.model.errors import PackhorseError, WrongState
 from packhorse.model.gpus import declaration
 from packhorse.model.hooks import HEAD_HOST
 from packhorse.model.messages import Hardware
-from packhorse.model.pools import BORROWING_FLAG, GIVE_BACK_SECONDS
 from packhorse.model.states import NodeState
 from packhorse.model.text import plural
 

@@ -26,10 +26,10 @@ from packhorse.client.calls import Client
 from packhorse.client.home import Home
 from packhorse.client.transport import quote
 from packhorse.model import text
+from packhorse.model.elastic_pools import LONGEST_LIMIT, MAX_POOL_NODES, SHORTEST_LIMIT, Pool, PoolChange, PoolInfo
 from packhorse.model.errors import InvalidRequest, Unavailable, WrongState
 from packhorse.model.grammar import show_moment
 from packhorse.model.hostlists import fold
-from packhorse.model.pools import LONGEST_LIMIT, MAX_POOL_NODES, SHORTEST_LIMIT, Pool, PoolChange, PoolInfo
 from packhorse.model.properties import invalid_value
 from packhorse.slurm import units
 

@@ -6,7 +6,7 @@ from packhorse.diagnostics import routes as diagnostic_routes
 from packhorse.diagnostics.shelves import has_runs
 from packhorse.head.loads import keep_sampling
 from packhorse.head.routing import Site
-from packhorse.model.pools import Pool, Provider
+from packhorse.model.elastic_pools import Pool, Provider
 from packhorse.web import entrance
 
 

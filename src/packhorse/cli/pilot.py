@@ -21,9 +21,9 @@ from msgspec.structs import replace
 
 from packhorse.cli import wiring
 from packhorse.client import endpoints, trust
+from packhorse.model.elastic_pools import Grant, Ticket
 from packhorse.model.errors import PackhorseError, Unauthenticated, first_cause
 from packhorse.model.messages import Core, Hardware
-from packhorse.model.pools import Grant, Ticket
 from packhorse.node import nvml
 from packhorse.node.posix import machine, processes
 from packhorse.node.posix.teardown import end_everything

@@ -18,7 +18,7 @@ from enum import Enum, auto
 from aiohttp import web
 from msgspec import Struct
 
-from packhorse.head.service import Head
+from packhorse.head.commit_loop import Head
 from packhorse.model.errors import LimitReached, NotAllowed, NotFound, Unauthenticated
 from packhorse.model.hooks import HEAD_HOST
 from packhorse.model.settings import Settings

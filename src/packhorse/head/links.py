@@ -14,7 +14,7 @@ from aiohttp import WSCloseCode, WSMsgType, web
 
 from packhorse.head import permissions
 from packhorse.head.callers import Caller, Callers, Kind
-from packhorse.head.service import Head
+from packhorse.head.commit_loop import Head
 from packhorse.model import messages
 from packhorse.model.errors import PackhorseError
 from packhorse.model.hooks import Hook

@@ -8,8 +8,8 @@ from statistics import fmean
 from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 
+from packhorse.head.commit_loop import Head
 from packhorse.head.routing import Site
-from packhorse.head.service import Head
 from packhorse.model.errors import Unavailable
 from packhorse.model.states import JobState
 from packhorse.model.summaries import Census, Load, Period

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from sqlalchemy.exc import DBAPIError
 
 from packhorse.head import smtp
-from packhorse.head.service import Head
+from packhorse.head.commit_loop import Head
 from packhorse.model.threads import on_daemon_thread
 from packhorse.store import notices
 from packhorse.store.notices import Unsent

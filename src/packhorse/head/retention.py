@@ -6,7 +6,7 @@ import time
 
 from sqlalchemy.exc import DBAPIError
 
-from packhorse.head.service import Head
+from packhorse.head.commit_loop import Head
 from packhorse.model.errors import Unavailable
 from packhorse.scheduler.events import PurgeJobs
 from packhorse.store import queries, writes

@@ -18,10 +18,10 @@ from sqlalchemy.exc import DBAPIError
 
 from packhorse.head import permissions
 from packhorse.head.callers import Caller, Callers, Kind
+from packhorse.head.commit_loop import Head
+from packhorse.head.elastic_pools.registry import Pools
 from packhorse.head.links import Links
 from packhorse.head.permissions import Access
-from packhorse.head.pools.registry import Pools
-from packhorse.head.service import Head
 from packhorse.model.api import Problem, Receipt, VariableChange
 from packhorse.model.errors import InvalidRequest, NotFound, PackhorseError
 from packhorse.model.properties import invalid_value

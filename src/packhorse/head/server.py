@@ -28,16 +28,16 @@ from packhorse.head import (  # noqa: F401
     template_routes,
 )
 from packhorse.head.callers import Callers
+from packhorse.head.commit_loop import Head
+from packhorse.head.elastic_pools import routes  # noqa: F401
+from packhorse.head.elastic_pools.registry import Pools
 from packhorse.head.finishing import to_the_end
 from packhorse.head.links import Links
 from packhorse.head.listening import serving
-from packhorse.head.pools import routes  # noqa: F401
-from packhorse.head.pools.registry import Pools
 from packhorse.head.routing import ROUTES, Site, errors_as_json
-from packhorse.head.service import Head
 from packhorse.head.tls import JOB_TOKEN_KEY, Keys, job_token_secret
+from packhorse.model.elastic_pools import BORROWING_FLAG
 from packhorse.model.errors import first_cause
-from packhorse.model.pools import BORROWING_FLAG
 from packhorse.model.records import ClusterRecord
 from packhorse.model.values import MAX_REQUEST_BYTES
 from packhorse.scheduler import events

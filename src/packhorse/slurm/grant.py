@@ -6,8 +6,8 @@ import subprocess
 from collections.abc import Mapping
 from contextlib import suppress
 
+from packhorse.model.elastic_pools import Grant
 from packhorse.model.errors import PackhorseError
-from packhorse.model.pools import Grant
 from packhorse.slurm.programs import real_program
 
 PREFIXES = ("SLURM", "SBATCH_", "SRUN_", "PMI_", "PMIX_")

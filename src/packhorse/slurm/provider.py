@@ -10,8 +10,8 @@ import sys
 import msgspec
 
 from packhorse.model import text
+from packhorse.model.elastic_pools import AllocationState, Pool, Sighting, Ticket
 from packhorse.model.errors import InvalidRequest
-from packhorse.model.pools import AllocationState, Pool, Sighting, Ticket
 from packhorse.slurm.programs import in_own_thread, real_program, run_as
 
 _JOB_PREFIX = "packhorse-"

@@ -6,9 +6,9 @@ from functools import partial
 from aiohttp import web
 
 from packhorse.head.cluster_routes import get_variables
+from packhorse.head.commit_loop import Head
 from packhorse.head.permissions import Access
 from packhorse.head.routing import Call, Site, route
-from packhorse.head.service import Head
 from packhorse.model import text
 from packhorse.model.api.web import NewTicket, ServiceInfo, Ticket
 from packhorse.web import browser_sessions, loopback

@@ -3,11 +3,11 @@
 from datetime import UTC, datetime
 
 from packhorse.head.access_routes import get_health
+from packhorse.head.elastic_pools.routes import list_pools
 from packhorse.head.job_routes import list_jobs
-from packhorse.head.pools.routes import list_pools
 from packhorse.head.summary_routes import get_census, list_load, search_nodes
 from packhorse.model.api import JobFilter
-from packhorse.model.pools import PoolState
+from packhorse.model.elastic_pools import PoolState
 from packhorse.model.states import JobState, NodeState
 from packhorse.model.summaries import FoundNodes, LoadQuery, NodeSearch, Period
 from packhorse.web import drawings

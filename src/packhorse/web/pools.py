@@ -3,9 +3,9 @@
 import shlex
 
 from packhorse.head.cluster_routes import get_parameters
-from packhorse.head.pools import routes as native
+from packhorse.head.elastic_pools import routes as native
 from packhorse.model import grammar as g
-from packhorse.model.pools import Pool, PoolChange, PoolRemoval
+from packhorse.model.elastic_pools import Pool, PoolChange, PoolRemoval
 from packhorse.slurm import units
 from packhorse.web.forms import Form
 from packhorse.web.job_actions import reported

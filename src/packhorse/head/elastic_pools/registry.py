@@ -11,10 +11,9 @@ from msgspec.structs import asdict, replace
 
 from packhorse.client import endpoints
 from packhorse.head.callers import Callers
-from packhorse.head.pools.keeper import NOT_LISTENING, POOLS, Keeper
-from packhorse.head.service import Head
-from packhorse.model.errors import InvalidRequest, LimitReached, NotFound, WrongState, suggestion
-from packhorse.model.pools import (
+from packhorse.head.commit_loop import Head
+from packhorse.head.elastic_pools.keeper import NOT_LISTENING, POOLS, Keeper
+from packhorse.model.elastic_pools import (
     GIVE_BACK_SECONDS,
     MAX_POOLS,
     Pool,
@@ -24,6 +23,7 @@ from packhorse.model.pools import (
     PoolRemoval,
     Provider,
 )
+from packhorse.model.errors import InvalidRequest, LimitReached, NotFound, WrongState, suggestion
 
 
 class Pools:

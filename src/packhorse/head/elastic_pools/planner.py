@@ -9,8 +9,8 @@ from collections import Counter
 
 from msgspec import Struct
 
-from packhorse.model.pools import AllocationRecord, PoolRecord, PoolState, Sighting
-from packhorse.model.pools import AllocationState as State
+from packhorse.model.elastic_pools import AllocationRecord, PoolRecord, PoolState, Sighting
+from packhorse.model.elastic_pools import AllocationState as State
 from packhorse.model.supplies import Shape, Supply
 from packhorse.model.text import plural
 from packhorse.scheduler.events import Demand

@@ -13,11 +13,11 @@ from sqlalchemy.exc import DBAPIError
 
 from packhorse.client import endpoints
 from packhorse.head.callers import Callers
-from packhorse.head.pools import planner
-from packhorse.head.service import Head
+from packhorse.head.commit_loop import Head
+from packhorse.head.elastic_pools import planner
 from packhorse.model.api import NodeOutage
+from packhorse.model.elastic_pools import AllocationInfo, PoolInfo, PoolRecord, Provider, Ticket
 from packhorse.model.errors import NotFound, PackhorseError, Unavailable, WrongState
-from packhorse.model.pools import AllocationInfo, PoolInfo, PoolRecord, Provider, Ticket
 from packhorse.model.states import TokenKind
 from packhorse.model.supplies import Supply
 from packhorse.scheduler import events

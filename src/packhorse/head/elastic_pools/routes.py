@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from packhorse.head.permissions import Access, is_administrator
 from packhorse.head.routing import Call, route
 from packhorse.model.api import Receipt
-from packhorse.model.pools import Pool, PoolChange, PoolInfo, PoolRemoval
+from packhorse.model.elastic_pools import Pool, PoolChange, PoolInfo, PoolRemoval
 
 _POOL = "/pools/{name}"
 
