@@ -48,6 +48,8 @@ class Property(Struct, frozen=True):
     help: str
     flags: Mapping[str, Grammar]
     until: Until
+    rechecked: bool
+    """Whether a change to it can make a submitted job invalid, so that the job must be checked again."""
     field: str = ""
 
     def show(self, spec: Struct) -> str:
@@ -61,10 +63,12 @@ def prop(
     about: str,
     flags: str | Mapping[str, Grammar] = "",
     until: Until = Until.QUEUED,
+    *,
+    rechecked: bool = True,
 ) -> Meta:
     """The annotation that makes a field a property. `flags` lists its spellings on HPC Pack's command line."""
     spellings = dict.fromkeys(flags.split(), grammar) if isinstance(flags, str) else flags
-    return Meta(description=about, extra={"property": Property(name, grammar, about, spellings, until)})
+    return Meta(description=about, extra={"property": Property(name, grammar, about, spellings, until, rechecked)})
 
 
 @cache

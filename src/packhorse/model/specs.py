@@ -57,21 +57,22 @@ class JobSpec(Table, frozen=True, kw_only=True):
     """The properties of a job."""
 
     name: Annotated[Name, prop(
-        "Name", g.TEXT, "The job's name.", "jobname", _RUNNING)] = ""
+        "Name", g.TEXT, "The job's name.", "jobname", _RUNNING, rechecked=False)] = ""
     project: Annotated[Name, prop(
-        "Project", g.TEXT, "A label for finding related jobs.", "projectname", _RUNNING)] = ""
+        "Project", g.TEXT, "A label for finding related jobs.", "projectname", _RUNNING, rechecked=False)] = ""
     comment: Annotated[Name, prop(
-        "Comment", g.TEXT, "A note, which hooks can read too.", "comment", _RUNNING)] = ""
+        "Comment", g.TEXT, "A note, which hooks can read too.", "comment", _RUNNING, rechecked=False)] = ""
     template: Annotated[Name, prop(
         "JobTemplate", g.TEXT, "The template that gives the job its defaults and limits.", "jobtemplate")] = "Default"
     priority: Annotated[_Priority, prop(
-        "Priority", g.PRIORITY, "Higher runs first; equals run in order of submission.", "priority", _RUNNING)] = 2000
+        "Priority", g.PRIORITY, "Higher runs first; equals run in order of submission.",
+        "priority", _RUNNING, rechecked=False)] = 2000
     resources: Annotated[Resources | None, prop(
         "Resources", _CORES, "How much the job holds at once. `*` is calculated from its tasks.",
         _RESOURCE_FLAGS)] = None
     target_resources: Annotated[Count, prop(
         "TargetResourceCount", g.INTEGER, "Unless 0, a cap on growth that can move while it runs. It stops no run.",
-        until=_ALWAYS)] = 0
+        until=_ALWAYS, rechecked=False)] = 0
     layout: Annotated[Layout | None, prop(
         "Layout", g.TEXT, "How the cores of each run are spread over nodes, as Slurm's `-n`, `-c` and `-N` say.",
         until=Until.CONFIGURING)] = None
@@ -125,15 +126,17 @@ class JobSpec(Table, frozen=True, kw_only=True):
     hold_until: Annotated[_Moment | None, prop(
         "HoldUntil", g.MOMENT, "Do not start before this time.", "holduntil")] = None
     env: Annotated[Variables, prop(
-        "EnvironmentVariables", g.VARIABLES, "Variables for every task.", "jobenv", _RUNNING)] = {}
+        "EnvironmentVariables", g.VARIABLES, "Variables for every task.", "jobenv", _RUNNING, rechecked=False)] = {}
     umask: Annotated[_Umask, prop(
         "Umask", g.UMASK, "The tasks' file mode mask.")] = 0o022
     custom_properties: Annotated[Variables, prop(
-        "CustomProperties", g.CUSTOM_PROPERTIES, "Your own labels.", "customproperties", _RUNNING)] = {}
+        "CustomProperties", g.CUSTOM_PROPERTIES, "Your own labels.",
+        "customproperties", _RUNNING, rechecked=False)] = {}
     progress: Annotated[_Percent | None, prop(
-        "Progress", g.INTEGER, "Percent done. Until it is set, the share of ended tasks.", "progress", _ALWAYS)] = None
+        "Progress", g.INTEGER, "Percent done. Until it is set, the share of ended tasks.",
+        "progress", _ALWAYS, rechecked=False)] = None
     progress_message: Annotated[Name, prop(
-        "ProgressMessage", g.TEXT, "A note shown beside the progress.", "progressmsg", _ALWAYS)] = ""
+        "ProgressMessage", g.TEXT, "A note shown beside the progress.", "progressmsg", _ALWAYS, rechecked=False)] = ""
     process_memory: Annotated[Count, prop(
         "EstimatedProcessMemory", g.INTEGER, "MB set aside for each unit. A run that uses more is killed.",
         "estimatedprocessmemory")] = 0

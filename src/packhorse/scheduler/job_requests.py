@@ -36,20 +36,6 @@ MAX_WAITS = 100_000
 """The jobs of an array times their parents."""
 MAX_ARRAY_BYTES = 4 * MAX_REQUEST_BYTES
 
-_ALWAYS_VALID = frozenset(
-    {
-        "name",
-        "project",
-        "comment",
-        "priority",
-        "env",
-        "custom_properties",
-        "progress",
-        "progress_message",
-        "target_resources",
-    }
-)
-
 
 def create(cluster: Cluster, event: events.CreateJob) -> Receipt:
     request = event.request
@@ -174,14 +160,14 @@ def modify(cluster: Cluster, event: events.ModifyJob) -> Receipt:
         reservations.check_use(cluster, spec, event.change.run_as or job.run_as)
     fields = [known.field for known in different]
     ceiling = templates.check_change(cluster, job, spec, fields) if job.submitted else job.ceiling
-    if job.submitted and any(known.field not in _ALWAYS_VALID for known in different):
+    if job.submitted and any(known.rechecked for known in different):
         validation.check_submission(cluster, job, spec)
 
     reservations.check_run_time(cluster, job, spec.runtime)
     if job.backfilled and job.submitted and before.runtime and (spec.runtime or math.inf) > before.runtime:
         raise WrongState(f"Job {job.id} was backfilled on the strength of its run time, so that cannot be raised.")
 
-    reshaped = event.change.run_as or any(known.field not in (*_ALWAYS_VALID, "hold_until") for known in different)
+    reshaped = event.change.run_as or any(known.rechecked and known.field != "hold_until" for known in different)
     if reshaped and job.state is JobState.QUEUED:  # An activation filter is asked again, about the job as it now is.
         filters.withdraw(cluster, job)
         job.consultation = ""
