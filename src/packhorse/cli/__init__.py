@@ -5,23 +5,23 @@ import sys
 from collections.abc import Callable
 
 HPC_PACK_TOOLS = {
-    "job": "Create, submit and manage jobs, in HPC Pack's syntax.",
-    "task": "Show and manage tasks, in HPC Pack's syntax.",
-    "node": "Show and manage nodes, in HPC Pack's syntax.",
-    "cluscfg": "Show and set parameters and variables, in HPC Pack's syntax.",
-    "clusrun": "Run a command on many nodes at once, in HPC Pack's syntax.",
-    "jobtemplate": "Show and manage job templates, in HPC Pack's syntax.",
-    "test": "Run diagnostic tests on the nodes, in HPC Pack's syntax.",
-    "hpccred": "Save and forget tokens, in HPC Pack's syntax.",
+    "job": "Create, submit and manage jobs.",
+    "task": "Show and manage tasks.",
+    "node": "Show and manage nodes.",
+    "cluscfg": "Show and set parameters and variables.",
+    "clusrun": "Run a command on many nodes at once.",
+    "jobtemplate": "Show and manage job templates.",
+    "test": "Run diagnostic tests on the nodes.",
+    "hpccred": "Save and forget tokens.",
 }
 SLURM_TOOLS = {
-    "sbatch": "Submit a batch script, in Slurm's syntax.",
-    "srun": "Run parallel tasks and show their output, in Slurm's syntax.",
-    "salloc": "Hold cores while a command runs, in Slurm's syntax.",
-    "squeue": "List jobs, in Slurm's syntax.",
-    "scancel": "Cancel jobs, in Slurm's syntax.",
-    "sinfo": "List nodes and partitions, in Slurm's syntax.",
-    "scontrol": "Show and change nodes, jobs and reservations, in Slurm's syntax.",
+    "sbatch": "Submit a batch script.",
+    "srun": "Run parallel tasks and show their output.",
+    "salloc": "Hold cores while a command runs.",
+    "squeue": "List jobs.",
+    "scancel": "Cancel jobs.",
+    "sinfo": "List nodes and partitions.",
+    "scontrol": "Show and change nodes, jobs and reservations.",
 }
 TOOLS = HPC_PACK_TOOLS | SLURM_TOOLS
 

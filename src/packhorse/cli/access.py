@@ -17,7 +17,7 @@ from packhorse.model.grammar import show_moment
 @click.command()
 @click.argument("head", metavar="HEAD[:PORT]")
 def login(head: str) -> None:
-    """Make HEAD the default, and save a token for it. The token is asked for, or read from standard input."""
+    """Save a token for a head, and make that head the default. The token is asked for, or read from standard input."""
     address, identity = logins.log_in(head, read_token("Token"))
     print(f"Logged in to {address} as {identity.user}, with the role {identity.role}.")
 
@@ -101,7 +101,7 @@ def audit(limit: int, as_json: bool) -> None:
 @click.argument("path", metavar="FILE", type=click.Path(dir_okay=False, path_type=Path))
 @scheduler_option
 def backup(path: Path) -> None:
-    """Copy the head's whole state, keys included, into FILE while it runs."""
+    """Copy the head's whole state while it runs. FILE then holds the cluster's keys too."""
     with tempfile.TemporaryDirectory(dir=path.absolute().parent) as scratch:
         with tempfile.NamedTemporaryFile(dir=scratch, delete=False) as draft:
             draft.writelines(connect().backup())
@@ -111,4 +111,3 @@ def backup(path: Path) -> None:
 
 
 token.add_command(join_token)
-COMMANDS = (login, logout, token, audit, backup)

@@ -44,7 +44,7 @@ def _address(text: str) -> tuple[str, int] | str:
 )
 @click.option("--listen", metavar="HOST:PORT", type=_address, help="Serve the API over HTTPS too; `off` stops that.")
 def up(nodes: int | None, cores: int | None, gpus: str | None, listen: tuple[str, int] | str | None) -> None:
-    """Start whatever of your cluster is not running.
+    """Start whatever of your personal cluster is not running.
 
     The options are remembered for later starts.
     """
@@ -103,7 +103,10 @@ def _replaces_nodes(home: Home, old: personal.Layout, new: personal.Layout) -> b
 
 @click.command()
 def down() -> None:
-    """Stop your cluster, and give back what its pools have borrowed. Interrupted work runs again at the next start."""
+    """Stop your personal cluster.
+
+    Its pools give back what they have borrowed. Interrupted work runs again at the next start.
+    """
     home = Home()
     if os.path.isdir(home.state):
         with personal.exclusively(home):
@@ -123,7 +126,7 @@ def down() -> None:
 @click.command()
 @json_option
 def status(as_json: bool) -> None:
-    """Show your cluster's processes. This starts nothing."""
+    """Show your personal cluster's processes. This starts nothing."""
     home = Home()
     known = {node.name: node for node in _nodes(home)}
     head = personal.running_pid(home, personal.HEAD)
@@ -191,6 +194,3 @@ def _signal(home: Home, daemons: list[str], number: int) -> list[int]:
         with suppress(ProcessLookupError):
             os.kill(pid, number)
     return pids
-
-
-COMMANDS = (up, down, status)

@@ -8,26 +8,54 @@ from pathlib import Path
 import click
 from click.shell_completion import get_completion_class
 
-from packhorse.cli import SLURM_TOOLS, TOOLS, access, cluster, guarded, jobs, report, run, run_tool, system
+from packhorse.cli import (
+    HPC_PACK_TOOLS,
+    SLURM_TOOLS,
+    TOOLS,
+    access,
+    cluster,
+    guarded,
+    jobs,
+    report,
+    run,
+    run_tool,
+    system,
+)
 from packhorse.cli.desktops import sessions
 from packhorse.cli.elastic_pools import pool
 from packhorse.cli.head import head
 from packhorse.cli.join import join
 from packhorse.cli.options import connect, scheduler_named, scheduler_option
+from packhorse.cli.overview import SectionedGroup
 from packhorse.cli.web import web
 from packhorse.client import endpoints
 from packhorse.model.errors import PackhorseError, WrongState
 
 _SHIM_MARK = "Written by `packhorse shims`."
 _LINUX_ONLY = ("up", "down", "status", "head", "unit")
+_GUESSES = {
+    "help": "`packhorse --help` lists the commands.",
+    "version": "Use `packhorse --version`.",
+    "submit": "Use `packhorse run --detach`, `job submit` or `packhorse sbatch`.",
+    "nodes": "Use `packhorse node list`.",
+    "sacct": "`packhorse jobs` lists jobs that have ended too, and `packhorse report` adds up their use.",
+    "start": "`packhorse up` starts your personal cluster, and `packhorse run` a job.",
+    "stop": "`packhorse down` stops your personal cluster, and `packhorse cancel` a job.",
+    "kill": "Use `packhorse cancel`.",
+    **dict.fromkeys(("list", "ls", "ps", "queue"), "Use `packhorse jobs`."),
+    **dict.fromkeys(("rerun", "requeue", "resubmit"), "Use `packhorse retry`."),
+}
+"""Names that newcomers try. By spelling alone, click would answer `submit` with `unit`."""
 
 
-class _Commands(click.Group):
+class _Commands(SectionedGroup):
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
         if sys.platform == "win32" and args[0] in _LINUX_ONLY and not ctx.resilient_parsing:
             raise WrongState(f"`packhorse {args[0]}` needs Linux. {endpoints.NO_HEAD_ON_WINDOWS}")
+        if args[0] in _GUESSES and not ctx.resilient_parsing:
+            ctx.fail(f"No such command {args[0]!r}. {_GUESSES[args[0]]}")
         return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> None:
@@ -35,7 +63,11 @@ class _Commands(click.Group):
         guarded(partial(super().invoke, ctx))
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    epilog="`packhorse COMMAND --help` says more about one command.",
+)
 @click.version_option(package_name="packhorse")
 @scheduler_option
 def packhorse() -> None:
@@ -47,10 +79,10 @@ def packhorse() -> None:
     """
 
 
-@packhorse.command()
+@click.command()
 @click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
 def shims(folder: Path) -> None:
-    """Write HPC Pack's and Slurm's commands into DIR under their bare names."""
+    """Write HPC Pack's and Slurm's commands into a folder. In DIR, they have their bare names."""
     folder.mkdir(parents=True, exist_ok=True)
     scripts = dict(_shim(folder, name) for name in TOOLS if sys.platform != "win32" or name not in SLURM_TOOLS)
     for path in scripts:
@@ -69,7 +101,7 @@ def _shim(folder: Path, name: str) -> tuple[Path, str]:
     return folder / name, f'#!/bin/sh\n# {_SHIM_MARK}\nexec {shlex.quote(sys.executable)} -P -m packhorse {name} "$@"\n'
 
 
-@packhorse.command()
+@click.command()
 def powershell() -> None:
     """Print the path of the PowerShell module.
 
@@ -80,12 +112,12 @@ def powershell() -> None:
     print(MANIFEST)
 
 
-@packhorse.command("import-slurm-conf")
+@click.command("import-slurm-conf")
 @click.argument("path", metavar="FILE", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option("--dry-run", is_flag=True, help="Only show what would be set.")
 @scheduler_option
 def import_slurm_conf(path: Path, dry_run: bool) -> None:
-    """Set the hook parameters that a slurm.conf has, and list its other lines."""
+    """Set the hook parameters that a slurm.conf has. Its other lines are listed."""
     from packhorse.slurm.conf import Import
 
     found = Import(path)
@@ -98,12 +130,12 @@ def import_slurm_conf(path: Path, dry_run: bool) -> None:
         print(f"Note: {note}", file=sys.stderr)
 
 
-@packhorse.command()
+@click.command()
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 def completion(shell: str) -> None:
-    """Print a script that completes commands, options and job ids.
+    """Print a script for tab completion.
 
-    For bash, put this in ~/.bashrc: eval "$(packhorse completion bash)"
+    It completes commands, options and job ids. For bash, put this in ~/.bashrc: eval "$(packhorse completion bash)"
     """
     completer = get_completion_class(shell)
     assert completer is not None
@@ -127,11 +159,18 @@ def _passing_through(name: str, about: str) -> click.Command:
     return command
 
 
-for _command in (*cluster.COMMANDS, *run.COMMANDS, *jobs.COMMANDS, *access.COMMANDS, head, join, system.unit, sessions):
-    packhorse.add_command(_command)
-packhorse.add_command(report.report)
-packhorse.add_command(pool)
-packhorse.add_command(web)
-packhorse.add_command(system.windows_service)
-for _name, _about in TOOLS.items():
-    packhorse.add_command(_passing_through(_name, _about))
+packhorse.add_sections(
+    {
+        "Run jobs and follow them": [
+            run.run, jobs.list_jobs, jobs.show, jobs.logs, jobs.why, run.wait, run.retry, jobs.cancel, web,
+        ],
+        "Your personal cluster": [cluster.up, cluster.down, cluster.status, pool],
+        "Use a shared cluster": [access.login, access.logout, access.token, sessions, report.report],
+        "Run a shared cluster": [
+            head, join, system.unit, system.windows_service, access.backup, access.audit, import_slurm_conf,
+        ],
+        "HPC Pack's commands, in its syntax": [_passing_through(*tool) for tool in HPC_PACK_TOOLS.items()],
+        "Slurm's commands, in its syntax": [_passing_through(*tool) for tool in SLURM_TOOLS.items()],
+        "Set up your shell": [completion, shims, powershell],
+    }
+)  # fmt: skip

@@ -15,7 +15,7 @@ from packhorse.model.desktops import NodeSessions
 @json_option
 @scheduler_option
 def sessions(node: str | None, as_json: bool) -> None:
-    """List the graphical sessions on the nodes, and their owners."""
+    """List the nodes' graphical sessions, and their owners."""
     found = nodes.sessions(connect(), node or None)
     if as_json:
         print_json(found)

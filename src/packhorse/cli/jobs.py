@@ -159,6 +159,3 @@ def _task_row(task: TaskInfo) -> list[object]:
 
 def _failure_row(job_id: int, result: Result) -> list[object]:
     return [f"{job_id}.{result.task_id}.{result.subtask_id}", result.index, result.input, result.error_message]
-
-
-COMMANDS = (list_jobs, show, why, logs, cancel)

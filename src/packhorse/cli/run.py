@@ -73,10 +73,14 @@ def run(
     detach: bool,
     command: tuple[str, ...],
 ) -> None:
-    """Run COMMAND in this folder with this environment, and show its output.
+    """Run a command, once or for each index, file or line.
 
-    No shell reads COMMAND. Ctrl-C cancels the job; closing the terminal does not. The exit status is 0 if the job
-    ends Finished, and 1 otherwise.
+    COMMAND runs in this folder with this environment, and its output is shown. No shell reads it. Ctrl-C cancels the
+    job; closing the terminal does not. The exit status is 0 if the job ends Finished, and 1 otherwise.
+
+    \b
+    packhorse run --sweep 1-100 -- ./simulate --seed {}
+    packhorse run --each 'data/*.csv' -- sh -c 'sort {} | uniq > {}.sorted'
     """
     if sum(source is not None for source in (sweep, each, each_line)) > 1:
         raise click.UsageError("Use only one of --sweep, --each and --each-line.")
@@ -123,7 +127,7 @@ def run(
 @_detach_option
 @scheduler_option
 def retry(job_id: int, detach: bool) -> None:
-    """Run again only what failed or was canceled, and wait as `run` does."""
+    """Run again only what failed or was canceled. It waits as `run` does."""
     client = connect()
     output = follow.Output(client, job_id, live_limit=1)
     if not detach:
@@ -213,6 +217,3 @@ def _output_stem(folder: str, last_index: int | None) -> str:
     if has_placeholder(folder):
         raise InvalidRequest("--output-dir names one folder, so it cannot hold a placeholder.")
     return os.path.join(folder, f"{{:0{len(str(last_index))}}}")
-
-
-COMMANDS = (run, retry, wait)

@@ -37,7 +37,10 @@ def unit(service: str) -> None:
 @click.command("windows-service")
 @click.argument("action", type=click.Choice(["install", "remove"]))
 def windows_service(action: str) -> None:
-    """Start the node manager as a Windows service, now and at every boot, or stop and remove that service."""
+    """Run the node manager as a Windows service.
+
+    `install` starts it now and at every boot. `remove` stops and removes it.
+    """
     if sys.platform != "win32":
         raise WrongState("This is for Windows. On Linux, `packhorse unit node` prints a systemd unit.")
     from packhorse.cli import windows_service as service
