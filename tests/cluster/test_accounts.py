@@ -60,6 +60,14 @@ def test_a_task_has_its_owners_ids_groups_and_home(site):
     assert (int(found["CapEff:"][0], 16), found["env"]) == (0, [site.ann, ann.pw_dir])
 
 
+def test_the_list_of_jobs_names_their_owners_or_keeps_to_ones_own(site):
+    own, other = (site.wait(submit(site, user, "true")).id for user in (site.ann, site.bob))
+    everyone, mine = (site.packhorse("jobs", *words, user=site.ann).stdout.splitlines() for words in ([], ["--mine"]))
+    ends = [(row.split()[0], row.split()[-1]) for row in everyone[:3]]
+    assert ends == [("Id", "Owner"), (str(other), site.bob), (str(own), site.ann)]
+    assert mine[1].split()[0] == str(own)
+
+
 def test_a_runner_goes_on_to_its_users_next_job_but_never_to_anothers(site):
     users, gate = [site.ann, site.ann, site.bob, site.ann], until_file("next")
     jobs = [submit(site, user, "/numcores:2", f"{gate}; echo $PPID $(id -un)") for user in users]

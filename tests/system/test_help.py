@@ -7,6 +7,8 @@ import pytest
 from click.testing import CliRunner
 
 from packhorse.cli.commands import packhorse
+from packhorse.cli.options import megabytes
+from packhorse.model.errors import InvalidRequest
 
 
 def output(*words, status=0, width=80):
@@ -34,3 +36,28 @@ def test_no_summary_is_cut_off(words):
 
 def test_a_guessed_name_is_told_the_command_that_does_it():
     assert "No such command 'submit'. Use `packhorse run --detach`" in output("submit", "true", status=2)
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        (["why", "3.1.7"], "3.1.7 is a task of job 3."),
+        (["cancel", "last"], "'last' is not a whole number."),
+        (["run", "--cores", "0", "true"], "it must be at least 1."),
+        (["up", "--cores", "5000"], "it must be at most 4,096."),
+        (["run", "--memory", "2T", "true"], "'2T' is not a size."),
+        (["run", "--memory", "0", "true"], "'0' is not a size."),
+        (["run", "sh -V | wc"], "use: -- sh -c 'sh -V | wc'"),
+    ],
+)
+def test_a_bad_argument_is_refused_in_plain_words(words, said):
+    assert said in output(*words, status=2)
+
+
+def test_memory_is_in_megabytes_unless_it_has_a_unit():
+    assert [megabytes(size) for size in ("500", "500M", "2G", "2gb")] == [500, 500, 2048, 2048]
+
+
+def test_login_without_a_token_says_where_to_get_one():
+    with pytest.raises(InvalidRequest, match="packhorse token create"):
+        CliRunner().invoke(packhorse.commands["login"], ["localhost:1"], catch_exceptions=False)

@@ -91,6 +91,23 @@ def test_logs_prints_a_job_or_one_run_of_it(shared):
     assert "no task" in shared.packhorse("logs", f"{job_id}.2", status=1).stderr
 
 
+def test_a_job_with_nothing_to_show_says_so_and_names_its_output_files(shared):
+    job_id = detach(shared, "echo result", "--output-dir", "kept")
+    shared.wait(job_id)
+    logs = shared.packhorse("logs", job_id)
+    assert (logs.stdout, logs.stderr) == (
+        "",
+        f"Note: task {job_id}.1 sends its output to kept/1.out in {shared.work}\n",
+    )
+    assert shared.packhorse("show", job_id, "--failed").stdout == f"No run of job {job_id} has failed.\n"
+
+
+def test_a_failure_is_quoted_by_its_last_words_and_tables_have_no_padding_at_the_end(shared):
+    job_id = detach(shared, "echo no such solver; echo -----; false")
+    assert "Last output: no such solver\n" in shared.packhorse("wait", job_id, status=1).stderr
+    assert shared.packhorse("show", job_id, "--failed").stdout.splitlines()[0].split(" ")[-1] == "Why"
+
+
 def test_logs_follows_several_runs_in_whole_lines_until_the_job_ends(shared):
     script = f"echo a{{}}; printf b; touch began{{}}; {until_file('go')}; echo {{}}"
     job_id = detach(shared, script, "--sweep", "1-2")

@@ -31,6 +31,13 @@ def test_status_and_down_start_nothing_and_create_nothing(cluster):
     assert not cluster.home.exists()
 
 
+def test_status_and_down_say_when_other_commands_use_another_head(cluster):
+    assert cluster.packhorse("status").stderr == ""
+    for command in ("status", "down"):
+        note = cluster.packhorse(command, env={"CCP_SCHEDULER": "localhost:1"}).stderr
+        assert note == "Note: this is your personal cluster. Other commands use the head at localhost:1.\n"
+
+
 def test_up_starts_only_what_is_missing_and_remembers_its_options(cluster):
     assert cluster.packhorse("up", "--nodes", 2, "--cores", 3).stdout == "Packhorse is up: 2 nodes, 6 cores.\n"
     before = cluster.status()

@@ -9,8 +9,17 @@ import click
 
 from packhorse.cli import display
 from packhorse.cli.head import join_token
-from packhorse.cli.options import connect, json_option, print_json, read_token, scheduler_option, seconds
+from packhorse.cli.options import (
+    WholeNumber,
+    connect,
+    json_option,
+    print_json,
+    read_token,
+    scheduler_option,
+    seconds,
+)
 from packhorse.client import logins
+from packhorse.model.errors import InvalidRequest
 from packhorse.model.grammar import show_moment
 
 
@@ -18,7 +27,9 @@ from packhorse.model.grammar import show_moment
 @click.argument("head", metavar="HEAD[:PORT]")
 def login(head: str) -> None:
     """Save a token for a head, and make that head the default. The token is asked for, or read from standard input."""
-    address, identity = logins.log_in(head, read_token("Token"))
+    if not (given := read_token("Token")):
+        raise InvalidRequest("Standard input holds no token. `packhorse token create` on the head makes one.")
+    address, identity = logins.log_in(head, given)
     print(f"Logged in to {address} as {identity.user}, with the role {identity.role}.")
 
 
@@ -83,7 +94,7 @@ def revoke_token(token_id: str) -> None:
 
 
 @click.command()
-@click.option("--limit", type=click.IntRange(1, 10**9), default=100, show_default=True, help="How many of the latest.")
+@click.option("--limit", type=WholeNumber(1, 10**9), default=100, show_default=True, help="How many of the latest.")
 @json_option
 @scheduler_option
 def audit(limit: int, as_json: bool) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import time
 from contextlib import closing, suppress
 from pathlib import Path
@@ -12,8 +13,8 @@ import msgspec
 from msgspec.structs import replace
 
 from packhorse.cli import display
-from packhorse.cli.options import json_option, listen_address, print_json
-from packhorse.client import personal
+from packhorse.cli.options import WholeNumber, json_option, listen_address, print_json
+from packhorse.client import endpoints, personal
 from packhorse.client.home import Home
 from packhorse.model.api import NodeInfo
 from packhorse.model.elastic_pools import BORROWING_FLAG, GIVE_BACK_SECONDS
@@ -35,10 +36,10 @@ def _address(text: str) -> tuple[str, int] | str:
 @click.option(
     "--nodes",
     metavar="N",
-    type=click.IntRange(0, 256),
+    type=WholeNumber(0, 256),
     help="Run N node managers, named node1 and so on. 0 is for pools.",
 )
-@click.option("--cores", metavar="C", type=click.IntRange(1, 4096), help="Cores that each node offers.")
+@click.option("--cores", metavar="C", type=WholeNumber(1, 4096), help="Cores that each node offers.")
 @click.option(
     "--gpus", metavar="N|IDS|auto", type=declaration, help="GPUs for each node, or ids to deal out among the nodes."
 )
@@ -55,6 +56,14 @@ def up(nodes: int | None, cores: int | None, gpus: str | None, listen: tuple[str
     print(f"Packhorse is up: {', '.join(plural(count, noun) for noun, count in counts.items())}.")
     if new.listen:
         print(f"It serves https://{new.listen[0]}:{new.listen[1]} with the certificate {home.certificate}.")
+    _note_another_head()
+
+
+def _note_another_head() -> None:
+    """Or an administrator would take "Head: stopped" or "Packhorse is down" for news of the shared cluster."""
+    with suppress(PackhorseError, OSError):
+        if not isinstance(used := endpoints.find(), endpoints.LocalEndpoint):
+            print(f"Note: this is your personal cluster. Other commands use {used.description}.", file=sys.stderr)
 
 
 def arrange(
@@ -121,6 +130,7 @@ def down() -> None:
                     "Run `packhorse down` again when it answers. Nodes without a head also end by themselves."
                 )
     print("Packhorse is down.")
+    _note_another_head()
 
 
 @click.command()
@@ -142,6 +152,7 @@ def status(as_json: bool) -> None:
     if nodes:
         columns = {"Node": "name", "State": "state", "Pid": "pid", "Cores": "cores", "Busy": "busy_cores", "": "reason"}
         display.print_table(list(columns), ([node[key] for key in columns.values()] for node in nodes))
+    _note_another_head()
 
 
 def _describe(name: str, pid: int | None, node: NodeInfo | None) -> dict[str, Any]:

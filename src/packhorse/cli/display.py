@@ -30,8 +30,14 @@ def print_table(columns: Sequence[str] | None, rows: Iterable[Sequence[object]])
         table.add_column(title, overflow="fold")
     for row in cells:
         table.add_row(*(Text(cell, style=_COLOURS.get(cell, "")) for cell in row))
-    # In a pipe, a row must stay one line.
-    Console(width=None if sys.stdout.isatty() else 100_000).print(table)
+    # In a pipe, a row must stay one line, and ends without padding.
+    console = Console(width=None if sys.stdout.isatty() else 100_000)
+    if console.is_terminal:
+        console.print(table)
+        return
+    with console.capture() as captured:
+        console.print(table)
+    print("\n".join(line.rstrip(" ") for line in captured.get().split("\n")), end="")
 
 
 def duration(seconds: float) -> str:

@@ -13,6 +13,7 @@ import msgspec
 
 from packhorse.cli import cluster, display
 from packhorse.cli.options import (
+    WholeNumber,
     connect,
     json_option,
     listen_address,
@@ -81,12 +82,12 @@ def pool() -> None:
     help="Each allocation's limit: 4h, or as in sbatch.",
 )
 @click.option(
-    "--max-nodes", metavar="N", type=click.IntRange(0, MAX_POOL_NODES), required=True, help="The most nodes at a time."
+    "--max-nodes", metavar="N", type=WholeNumber(0, MAX_POOL_NODES), required=True, help="The most nodes at a time."
 )
-@click.option("--nodes-per-allocation", metavar="N", type=click.IntRange(1, MAX_POOL_NODES), help="[default: 1]")
-@click.option("--cores", metavar="C", type=click.IntRange(1, 4096), help="CPUs of each node, rather than whole nodes.")
+@click.option("--nodes-per-allocation", metavar="N", type=WholeNumber(1, MAX_POOL_NODES), help="[default: 1]")
+@click.option("--cores", metavar="C", type=WholeNumber(1, 4096), help="CPUs of each node, rather than whole nodes.")
 @click.option("--memory", "memory_mb", metavar="SIZE", type=_megabytes, help="Memory of each node, such as 16G.")
-@click.option("--gpus", metavar="N", type=click.IntRange(0), help="GPUs of each node.")
+@click.option("--gpus", metavar="N", type=WholeNumber(0), help="GPUs of each node.")
 @click.option("--group", "groups", multiple=True, help="A node group to be in, beside NAME. May be repeated.")
 @click.option(
     "--idle", "idle_seconds", metavar="TIME", type=seconds, help="Give back what is idle this long. [default: 2m]"
@@ -192,7 +193,7 @@ def show(name: str, as_json: bool) -> None:
 @pool.command("set")
 @click.argument("name")
 @click.option(
-    "--max-nodes", metavar="N", type=click.IntRange(0, MAX_POOL_NODES), help="Nodes beyond it finish their work and go."
+    "--max-nodes", metavar="N", type=WholeNumber(0, MAX_POOL_NODES), help="Nodes beyond it finish their work and go."
 )
 @click.option("--idle", "idle_seconds", metavar="TIME", type=seconds, help="Give back what is idle this long.")
 @scheduler_option

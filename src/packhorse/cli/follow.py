@@ -23,6 +23,7 @@ class Output:
         """A task id, and perhaps a sub-task id."""
         self._after = 0
         self._written: dict[tuple[str | None, bool], int] = {}
+        self.has_written = False
 
     def skip_past(self) -> None:
         for result in self._client.results(self._job_id, api.ResultFilter(with_output=True)):
@@ -53,6 +54,7 @@ class Output:
             query = api.OutputQuery(stderr=stderr, offset=self._written.pop((run.attempt, stderr), 0))
             for chunk in self._client.output(self._job_id, run, query):
                 to.write(stream.buffer, chunk)
+                self.has_written |= bool(chunk)
 
     def _copy_live(self, run: Result, to: Screen, *, whole_lines: bool) -> None:
         for stderr, stream in ((False, sys.stdout), (True, sys.stderr)):
@@ -64,6 +66,7 @@ class Output:
                     held += chunk
                     if ready := held.rfind(b"\n") + 1 if whole_lines else len(held):
                         to.write(stream.buffer, held[:ready])
+                        self.has_written = True
                         self._written[key], held = self._written.get(key, 0) + ready, held[ready:]
 
 

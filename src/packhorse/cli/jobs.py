@@ -1,13 +1,26 @@
 """`packhorse jobs`, `show`, `why`, `logs` and `cancel`."""
 
+import os
 import re
+import sys
+from collections.abc import Iterable
 from itertools import islice
 
 import click
 import msgspec
 
 from packhorse.cli import display, follow, reasons
-from packhorse.cli.options import complete_job, connect, job_argument, json_option, print_json, scheduler_option
+from packhorse.cli.options import (
+    JobId,
+    WholeNumber,
+    complete_job,
+    connect,
+    job_argument,
+    json_option,
+    print_json,
+    scheduler_option,
+)
+from packhorse.client.endpoints import LocalEndpoint
 from packhorse.model import api, grammar
 from packhorse.model.api import JobInfo, Result, TaskInfo
 from packhorse.model.errors import NotFound, PackhorseError, WrongState
@@ -17,27 +30,34 @@ from packhorse.model.text import plural
 
 _MOST_TASKS_SHOWN = 50
 _MOST_RUNS_FOLLOWED = 16
+_MOST_FILES_NAMED = 5
 
 
 @click.command("jobs")
 @click.option("--state", "states", multiple=True, type=click.Choice([*map(str, JobState)], case_sensitive=False),
               metavar="STATE", help="Only jobs in this state, such as Running. May be repeated.")  # fmt: skip
 @click.option("--name", help="Only jobs with this name, which may end in *.")
-@click.option("--limit", type=click.IntRange(1, 10**9), default=20, show_default=True, help="How many, newest first.")
+@click.option("--mine", is_flag=True, help="Only your own jobs.")
+@click.option("--limit", type=WholeNumber(1, 10**9), default=20, show_default=True, help="How many, newest first.")
 @click.option("--all", "everything", is_flag=True, help="No limit.")
 @json_option
 @scheduler_option
-def list_jobs(states: tuple[str, ...], name: str | None, limit: int, everything: bool, as_json: bool) -> None:
+def list_jobs(
+    states: tuple[str, ...], name: str | None, mine: bool, limit: int, everything: bool, as_json: bool
+) -> None:
     """List jobs."""
     size = api.PAGE_SIZE if everything else min(limit, api.PAGE_SIZE)
-    found = connect().jobs(api.JobFilter(state=list(map(JobState, states)), name=name, limit=size))
+    client = connect()
+    found = client.jobs(api.JobFilter(state=list(map(JobState, states)), name=name, mine=mine, limit=size))
     jobs = list(found if everything else islice(found, limit))
     if as_json:
         print_json(jobs)
     elif jobs:
-        display.print_table(["Id", "State", "Name", "Done", "Failed", "Submitted", "Time"], map(_job_row, jobs))
+        with_owners = not (mine or isinstance(client.endpoint, LocalEndpoint))
+        columns = ["Id", "State", "Name", "Done", "Failed", "Submitted", "Time", *["Owner"] * with_owners]
+        display.print_table(columns, ([*_job_row(job), *[job.owner] * with_owners] for job in jobs))
     else:
-        print("No job matches." if states or name else "No jobs yet. Try: packhorse run -- hostname")
+        print("No job matches." if states or name or mine else "No jobs yet. Try: packhorse run -- hostname")
 
 
 @click.command()
@@ -54,7 +74,7 @@ def show(job_id: int, failed: bool, as_json: bool) -> None:
         if as_json:
             print_json(results)
         else:
-            display.print_table(["Run", "Index", "Input", "Why"], (_failure_row(job_id, result) for result in results))
+            _print_failures(job_id, results)
         return
     job = client.job(job_id)
     if as_json:
@@ -107,10 +127,12 @@ def logs(ids: tuple[int, ...], following: bool) -> None:
         follow.watch(client, job_id, output)
     else:
         output.copy(client.job(job_id), display.Screen(), whole_lines=False)
+    if not output.has_written:
+        _name_output_files([client.task(*ids[:2])] if ids[1:] else islice(client.tasks(job_id), _MOST_TASKS_SHOWN))
 
 
 @click.command()
-@click.argument("job_ids", metavar="JOB...", nargs=-1, required=True, type=click.IntRange(1, 2**53),
+@click.argument("job_ids", metavar="JOB...", nargs=-1, required=True, type=JobId(),
                 shell_complete=complete_job)  # fmt: skip
 @click.option("--force", is_flag=True, help="Skip the grace period and Node Release.")
 @click.option("--message", default="", help="Why, for the job's error message.")
@@ -141,6 +163,7 @@ def _job_facts(job: JobInfo) -> dict[str, object]:
         "Why": job.pending_reason or job.error_message,
         "Progress": f"{job.progress}% {job.spec.progress_message}",
         "Runs": display.tally(job.counts),
+        "Owner": job.owner,
         "Priority": grammar.PRIORITY.show(job.spec.priority),
         "Nodes": ", ".join(
             f"{name} ({plural(cores, 'core')})" for name, cores in (job.allocation or job.used_nodes).items()
@@ -157,5 +180,20 @@ def _task_row(task: TaskInfo) -> list[object]:
     return [f"{task.job_id}.{task.id}", task.spec.name, task.state, runs, time, show_command(task.spec.command)]
 
 
-def _failure_row(job_id: int, result: Result) -> list[object]:
-    return [f"{job_id}.{result.task_id}.{result.subtask_id}", result.index, result.input, result.error_message]
+def _print_failures(job_id: int, results: list[Result]) -> None:
+    if not results:
+        print(f"No run of job {job_id} has failed.")
+        return
+    with_inputs = any(run.input is not None for run in results)
+    rows = (
+        [f"{job_id}.{run.task_id}.{run.subtask_id}", run.index, *[run.input] * with_inputs, run.error_message]
+        for run in results
+    )
+    display.print_table(["Run", "Index", *["Input"] * with_inputs, "Why"], rows)
+
+
+def _name_output_files(tasks: Iterable[TaskInfo]) -> None:
+    for task in islice((task for task in tasks if task.spec.stdout), _MOST_FILES_NAMED):
+        note = f"Note: task {task.job_id}.{task.id} sends its output to {task.spec.stdout}"
+        folder = "" if os.path.isabs(task.spec.stdout) else task.spec.workdir
+        print(display.printable(f"{note} in {folder}" if folder else note), file=sys.stderr)

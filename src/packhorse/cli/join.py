@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from packhorse.cli import system
-from packhorse.cli.options import read_token
+from packhorse.cli.options import WholeNumber, read_token
 from packhorse.client import endpoints
 from packhorse.client.calls import Client
 from packhorse.client.files import write_private
@@ -49,7 +49,7 @@ class NodeSetup(Struct):
 @click.command()
 @click.argument("address", metavar="[HEAD[,HEAD...]]", required=False)
 @click.option("--name", help="The node's name, if not its host name.")
-@click.option("--cores", metavar="C", type=click.IntRange(1, 4096), help="Cores to offer, if not the physical ones.")
+@click.option("--cores", metavar="C", type=WholeNumber(1, 4096), help="Cores to offer, if not the physical ones.")
 @click.option("--gpus", metavar="N|IDS|auto", type=declaration, help="GPUs to offer, if not all that the driver finds.")
 @click.option("--group", "groups", multiple=True, help="A node group to be in. May be repeated.")
 @click.option("--remote", is_flag=True, help="Allow it InactivityCountAzure missed heartbeats.")

@@ -15,11 +15,40 @@ from packhorse.client.calls import Client
 from packhorse.client.home import Home
 from packhorse.model import api
 from packhorse.model.errors import PackhorseError
+from packhorse.model.values import INT32_MAX
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 _SCHEDULER = "packhorse.scheduler"
 _UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
+
+
+class WholeNumber(click.types.IntParamType):
+    """Unlike click's IntRange, it refuses in plain words, and keeps bounds that few will meet out of the help."""
+
+    def __init__(self, least: int, most: int | None = None) -> None:
+        self._least, self._most = least, most
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        try:
+            number = int(value)
+        except ValueError:
+            self.fail(f"{value!r} is not a whole number.", param, ctx)
+        if number < self._least:
+            self.fail(f"it must be at least {self._least}.", param, ctx)
+        if self._most is not None and number > self._most:
+            self.fail(f"it must be at most {self._most:,}.", param, ctx)
+        return number
+
+
+class JobId(WholeNumber):
+    def __init__(self) -> None:
+        super().__init__(1, 2**53)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        if task := re.fullmatch(r"(\d+)(\.\d+){1,2}", str(value)):
+            self.fail(f"{value} is a task of job {task[1]}. `packhorse task` acts on single tasks.", param, ctx)
+        return super().convert(value, param, ctx)
 
 
 def scheduler_option(command: Command) -> Command:
@@ -36,7 +65,7 @@ def json_option(command: Command) -> Command:
 
 
 def job_argument(command: Command) -> Command:
-    return click.argument("job_id", metavar="JOB", type=click.IntRange(1, 2**53), shell_complete=complete_job)(command)
+    return click.argument("job_id", metavar="JOB", type=JobId(), shell_complete=complete_job)(command)
 
 
 def scheduler_named() -> str | None:
@@ -71,6 +100,15 @@ def seconds(value: str) -> float:
     if found is None:
         raise ValueError(f"{value!r} is not a time. Expected seconds, or a number with s, m, h or d.")
     return float(found[1]) * _UNIT_SECONDS[found[2]]
+
+
+def megabytes(value: str) -> int:
+    """A size as `500`, `500M` or `2G`."""
+    found = re.fullmatch(r"(\d{1,10})(?:([mg])b?)?", value.strip().lower(), re.ASCII)
+    size = int(found[1]) * (1024 if found[2] == "g" else 1) if found else 0
+    if not 0 < size <= INT32_MAX:
+        raise ValueError(f"{value!r} is not a size. Expected megabytes above 0, or a whole number with M or G.")
+    return size
 
 
 def listen_address(text: str) -> tuple[str, int]:

@@ -85,5 +85,8 @@ def _subject(task: TaskInfo, cause: _Cause) -> tuple[str, bool]:
 
 
 def _last_words(run: Result) -> str:
-    line = (run.error_output or run.output).strip().rpartition(b"\n")[2][-200:].decode(errors="replace")
+    lines = (run.error_output or run.output).strip().split(b"\n")
+    # Open MPI and others end a message with a rule.
+    last = next((line for line in reversed(lines) if line.strip(b"-=*_ \t\r")), b"")
+    line = last[-200:].decode(errors="replace").rstrip()
     return "" if line in run.error_message else printable(line)

@@ -1,6 +1,7 @@
 """`packhorse run`, `retry` and `wait`: the commands that stay with a job until it ends."""
 
 import os
+import shlex
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -10,7 +11,16 @@ from typing import BinaryIO, NoReturn
 import click
 
 from packhorse.cli import follow, inputs, reasons
-from packhorse.cli.options import connect, job_argument, json_option, print_json, scheduler_option, seconds
+from packhorse.cli.options import (
+    WholeNumber,
+    connect,
+    job_argument,
+    json_option,
+    megabytes,
+    print_json,
+    scheduler_option,
+    seconds,
+)
 from packhorse.client.calls import Client
 from packhorse.client.interrupts import CtrlC
 from packhorse.model import api, grammar, limits
@@ -29,7 +39,7 @@ _OF_THIS_LOGON = (  # noqa: SIM905
     "TEMP TMP USERDOMAIN USERNAME USERPROFILE"
 ).split()
 """A Windows node has its own values for these."""
-_COUNT = click.IntRange(1, INT32_MAX)
+_COUNT = WholeNumber(1, INT32_MAX)
 _detach_option = click.option("--detach", is_flag=True, help="Print the job's id and return at once.")
 
 
@@ -38,14 +48,16 @@ _detach_option = click.option("--detach", is_flag=True, help="Print the job's id
 @click.option("--each", metavar="GLOB", help="Run once for each file that matches. Quote it. {} is the file.")
 @click.option("--each-line", metavar="FILE", type=click.File("rb"), help="Run once for each line; - is standard input.")
 @click.option("--cores", metavar="N", type=_COUNT, default=1, help="Cores for each run, on one node.")
-@click.option("--gpus", metavar="N", type=click.IntRange(0, INT32_MAX), default=0, help="GPUs for each run.")
+@click.option("--gpus", metavar="N", type=WholeNumber(0, INT32_MAX), default=0, help="GPUs for each run.")
 @click.option("--max-parallel", metavar="N", type=_COUNT, help="The most runs at a time.")
-@click.option("--retries", metavar="N", type=click.IntRange(0, INT32_MAX), default=0, help="Reruns after a bad exit.")
+@click.option("--retries", metavar="N", type=WholeNumber(0, INT32_MAX), default=0, help="Reruns after a bad exit.")
 @click.option("--timeout", metavar="TIME", type=seconds, help="Limit for each run: seconds, or 10m, 2h, 7d.")
 @click.option(
     "--output-dir", metavar="DIR", type=click.Path(file_okay=False), help="Write INDEX.out and INDEX.err there."
 )
-@click.option("--memory", metavar="MB", type=_COUNT, help="Memory for each run. One that uses more is killed.")
+@click.option(
+    "--memory", metavar="MB", type=megabytes, help="Memory for each run, as 500 or 2G. One that uses more is killed."
+)
 @click.option("--group", "groups", multiple=True, help="Use only nodes in this node group. May be repeated.")
 @click.option("--name", help="The job's name. By default, the program's.")
 @click.option("--priority", default="Normal", help="0 to 4000, or Lowest, BelowNormal, Normal, AboveNormal, Highest.")
@@ -86,6 +98,8 @@ def run(
         raise click.UsageError("Use only one of --sweep, --each and --each-line.")
     if each and os.path.lexists(each) and os.path.lexists(command[0]) and ("--" in command or not which(command[0])):
         raise click.UsageError("The shell has already expanded the pattern of --each. Put it in quotes.")
+    if len(command) == 1 and _is_shell_line(command[0]):
+        raise click.UsageError(f"No shell reads COMMAND. For a shell line, use: -- sh -c {shlex.quote(command[0])}")
     if timeout == 0:
         raise click.UsageError("--timeout must be above 0.")
     values = inputs.lines_of(each_line) if each_line else [] if each is None else inputs.matching_files(each)
@@ -199,6 +213,12 @@ def _exit_as(client: Client, job: JobInfo) -> NoReturn:
     if not finished or sys.stderr.isatty():
         print(*reasons.explain(client, job), sep="\n", file=sys.stderr)
     sys.exit(0 if finished else 1 if job.state.ended else _TIMED_OUT)
+
+
+def _is_shell_line(word: str) -> bool:
+    """A program and more in one word. A name with a space that only the nodes know is not taken for that."""
+    program, space, _ = word.partition(" ")
+    return sys.platform != "win32" and bool(space and which(program)) and not (which(word) or os.path.exists(word))
 
 
 def _current_folder() -> str:

@@ -67,7 +67,8 @@ def claim(service: str) -> Path:
             root.chmod(0o755)
         status = root.stat()
         if status.st_uid != os.getuid() or status.st_mode & 0o022:
-            raise WrongState(f"{root} must belong to this account, and be writable by no other.")
+            advice = " Run this as its owner, or set PACKHORSE_SYSTEM_DIR." * (status.st_uid != os.getuid())
+            raise WrongState(f"{root} must belong to this account, and be writable by no other.{advice}")
         lock = os.open(root / f"{service}.lock", os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:

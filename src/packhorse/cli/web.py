@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from packhorse.cli.head import address_of
-from packhorse.cli.options import connect, scheduler_option
+from packhorse.cli.options import WholeNumber, connect, scheduler_option
 from packhorse.client import endpoints
 from packhorse.client.calls import Client
 from packhorse.client.files import write_private
@@ -17,7 +17,7 @@ from packhorse.model.api.web import NewTicket, Ticket
 
 @click.command()
 @click.option("--print", "only_print", is_flag=True, help="Print the address rather than open it.")
-@click.option("--port", type=click.IntRange(1, 65_535), help="A personal cluster's port on loopback, as for `ssh -L`.")
+@click.option("--port", type=WholeNumber(1, 65_535), help="A personal cluster's port on loopback, as for `ssh -L`.")
 @scheduler_option
 def web(only_print: bool, port: int | None) -> None:
     """Open the web console in a browser, signed in. The address works once, within a minute."""

@@ -71,7 +71,8 @@ class SystemEndpoint:
                 raise
             shared = os.path.exists(os.path.join(self._folder, SHARED_MARK))
             cause = "it stands by, or is not running. Name the cluster's heads to reach the active one"
-            raise Unavailable(f"Cannot reach {self.description}: {cause if shared else 'it is not running'}.") from None
+            stopped = "it is not running. Its service, or `packhorse head`, starts it"
+            raise Unavailable(f"Cannot reach {self.description}: {cause if shared else stopped}.") from None
         self._reached = True
         return connection
 
