@@ -131,6 +131,7 @@ def test_a_remote_node_may_miss_more_heartbeats_than_a_local_one(pair):
         assert "unreachable" in pair.results(pair.wait(local, "Failed").id)[0].error_message
         wait_for_heartbeats(pair, "node2", 3)
         assert [state_of(pair, "node1"), state_of(pair, "node2")] == ["Unreachable", "Online"]
+        assert "WARNING node1 is unreachable" in pair.log("head")
         configure(pair, InactivityCountAzure=10)
         pair.wait(remote, "Failed")
         configure(pair, InactivityCount=NEVER, InactivityCountAzure=NEVER)

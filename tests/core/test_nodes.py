@@ -41,6 +41,22 @@ def test_an_offline_node_finishes_its_runs_and_takes_no_more():
     assert world.job(job).state == "Finished"
 
 
+def test_a_job_that_survives_the_loss_of_a_node_has_it_in_its_history():
+    world = World(nodes=2, cores=1)
+    job = world.submit("sleep 1000")
+    world.advance(1)
+    world.nodes["n1"].kill_manager()
+    world.advance(2000)
+    history = [entry.text for entry in world.read(queries.history, job, api.Page())]
+    assert (history.count("Lost n1. The node became unreachable."), history[-1]) == (1, "Job Finished")
+
+
+def test_a_job_that_may_use_no_node_is_not_said_to_lack_cores():
+    world = World(nodes=2)
+    job = world.submit(TaskSpec("true", gpus=2))
+    assert world.job(job).error_message.endswith("There is no node that it may use (2 nodes without 2 GPUs).")
+
+
 def test_a_forced_offline_moves_the_work_at_no_cost_in_retries():
     world = World(nodes=2, task_retry_count=0)
     job = world.submit("sleep 10")

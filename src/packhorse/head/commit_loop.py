@@ -8,7 +8,7 @@ import gc
 import logging
 import secrets
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, Protocol
 
@@ -21,7 +21,7 @@ from packhorse.model.api import Receipt
 from packhorse.model.errors import PackhorseError, Unavailable
 from packhorse.model.hooks import HEAD_HOST
 from packhorse.model.messages import Inquiry, Order, SendOutput
-from packhorse.model.records import Changes, ClusterRecord, HookRecord, JobRecord
+from packhorse.model.records import Changes, ClusterRecord, HookRecord, JobRecord, NodeRecord
 from packhorse.model.settings import Settings
 from packhorse.scheduler import events
 from packhorse.scheduler.core import Decisions, Scheduler
@@ -67,6 +67,8 @@ class Head:
         self.verdicts.expect(scheduler.cluster.consultations)
         self.mail_due = asyncio.Event()
         self._scheduler = scheduler
+        self._troubles: dict[str, str] = {}
+        """What the log last said of each node that is unreachable or drained."""
         self._inbox = [_Pending(events.Tick())]
         self._news = asyncio.Event()
         self._alarm: asyncio.TimerHandle | None = None
@@ -220,7 +222,20 @@ class Head:
             del self.links[link.name]
         return current is link
 
+    def _log_troubles(self, nodes: Mapping[str, NodeRecord | None]) -> None:
+        for name, node in nodes.items():
+            before = self._troubles.pop(name, "")
+            if node is None:
+                continue
+            if not node.reachable or node.reason:
+                self._troubles[name] = f"drained: {node.reason!r}" if node.reachable else "unreachable"
+                if self._troubles[name] != before:
+                    log.warning("%s is %s", name, self._troubles[name], extra={"node": name})
+            elif before:
+                log.info("%s is no longer %s", name, before.partition(":")[0], extra={"node": name})
+
     def _act(self, decisions: Decisions) -> None:
+        self._log_troubles(decisions.changes.nodes)
         for name in decisions.hang_ups:
             if link := self.links.pop(name, None):
                 link.drop()

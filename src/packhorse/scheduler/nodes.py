@@ -148,7 +148,9 @@ def lose(cluster: Cluster, node: Node, reason: str, reports: list[Report]) -> No
     """Write off all that the node was doing, apart from the results in `reports`."""
     known = {report.lease: report.results for report in reports}
     jobs = [cluster.jobs[job_id] for job_id in node.holdings]
-    for job in jobs:  # What was never sent goes first, or the end of a chore would send it.
+    for job in jobs:
+        cluster.note(job, f"Lost {node.name}. {reason}")
+        # What was never sent goes first, or the end of a chore would send it.
         for lease in [lease for lease in job.holdings[node.name].leases.values() if not lease.sent]:
             leases.stop(cluster, lease, None)
     for step in list(node.steps.values()):

@@ -46,6 +46,9 @@ def shortfall(need: Need, nodes: Iterable[Node], why_not: Callable[[Node], str |
             return f"It requires {name}, which is {reason}."
     if suffices(need, sizes):
         return None
+    others = ", ".join(f"{plural(count, 'node')} {reason}" for reason, count in refusals.items())
+    if others and not sizes:
+        return f"There is no node that it may use ({others})."
     if need.layout and _capacity(sizes, 1) >= need.total:
         lack = f"It needs {describe(need.layout)}, which do not fit on the nodes that it may use"
     elif sizes and max(sizes) < need.together:
@@ -56,7 +59,6 @@ def shortfall(need: Need, nodes: Iterable[Node], why_not: Callable[[Node], str |
         lack = f"It needs {need.unit.amount(need.total)}, and the nodes that it may use have {_capacity(sizes, 1)}"
     if need.selector.mb_per_unit:
         lack += f" with {need.selector.mb_per_unit:,} MB each"
-    others = ", ".join(f"{plural(count, 'node')} {reason}" for reason, count in refusals.items())
     return f"{lack} ({others})." if others else f"{lack}."
 
 
