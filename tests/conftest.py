@@ -1,8 +1,17 @@
+import signal
+
 import pytest
 
 pytest.register_assert_rewrite("tests.support", "tests.hpcpack.helpers")
 
 from tests.support.cluster import RealCluster  # noqa: E402
+
+
+def pytest_configure():
+    """Under nohup or `&`, the programs that tests start would inherit deafness to the signals that tests send them."""
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)  # Unlike ignoring it, a handler is not inherited.
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

@@ -26,7 +26,7 @@ ulimit -S -l 64
 exec "$@"
 """
 RANK = """
-import json, os, resource, socket, sys, time
+import glob, json, os, resource, socket, sys, time
 import psutil
 from mpi4py import MPI
 
@@ -47,6 +47,12 @@ while sys.argv[1:] and not os.path.exists(sys.argv[1]):
 total = world.allreduce(10)
 if ranks:
     print(total, flush=True)
+
+# MPICH 4.0 on UCX can hang if one rank finalizes while another is still in a call, so they meet outside MPI first.
+mark = world.bcast(os.urandom(8).hex())
+open(f"{mark}.{world.rank}", "w").close()
+while len(glob.glob(f"{mark}.*")) < world.size:
+    time.sleep(0.01)
 """
 
 

@@ -247,7 +247,7 @@ def test_a_job_without_tasks_cannot_be_submitted(shared):
     [
         (["./absent", "x"], "{}/absent", "No such file or directory"),
         (["no-such-program"], "no-such-program", "No such file or directory"),
-        (["./plain"], "{}/plain", "Permission denied"),
+        (["./plain"], "{}/plain", "Permission denied. Make it executable with chmod +x."),
         (["./dos"], "{}/dos", "line endings"),
         (["dos"], "dos", "Put ./ before its name"),
         (["/workdir:absent", "true"], "{}/absent", "No such file or directory"),

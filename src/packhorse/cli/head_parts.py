@@ -2,11 +2,11 @@
 
 from aiohttp import web
 
+from packhorse.cli.providers import PROVIDERS
 from packhorse.diagnostics import routes as diagnostic_routes
 from packhorse.diagnostics.shelves import has_runs
 from packhorse.head.loads import keep_sampling
 from packhorse.head.routing import Site
-from packhorse.model.elastic_pools import Pool, Provider
 from packhorse.web import entrance
 
 
@@ -39,13 +39,7 @@ async def _serve_rest(site: Site, request: web.Request) -> web.StreamResponse:
 
 
 async def _keep_pools(site: Site) -> None:
-    await site.pools.run({"slurm": _slurm})
-
-
-def _slurm(pool: Pool) -> Provider:
-    from packhorse.slurm.provider import Slurm
-
-    return Slurm(pool)
+    await site.pools.run({name: halves.provider for name, halves in PROVIDERS.items()})
 
 
 EXTENSIONS = (_keep_pools, _run_filters, _drive_diagnostics, _mount_rest, keep_sampling, entrance.attend)

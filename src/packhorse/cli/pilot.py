@@ -20,6 +20,7 @@ import uvloop
 from msgspec.structs import replace
 
 from packhorse.cli import wiring
+from packhorse.cli.providers import PROVIDERS
 from packhorse.client import endpoints, trust
 from packhorse.model.elastic_pools import Grant, Ticket
 from packhorse.model.errors import PackhorseError, Unauthenticated, first_cause
@@ -27,9 +28,7 @@ from packhorse.model.messages import Core, Hardware
 from packhorse.node import nvml
 from packhorse.node.posix import machine, processes
 from packhorse.node.posix.teardown import end_everything
-from packhorse.slurm import grant as slurm
 
-_PROVIDERS = {"slurm": slurm}
 _FIRST_CONTACT_SECONDS = 120
 _LONGEST_PROBE_GAP = 30
 _HUSH_SECONDS = 3
@@ -91,9 +90,10 @@ def _run(provider: str, path: str) -> NoReturn:
         raise PackhorseError(
             f"Cannot read the ticket: {error}. The nodes must share that folder with the head."
         ) from None
-    grant = _PROVIDERS[provider].read(os.environ)
+    grants = PROVIDERS[provider].grants()
+    grant = grants.read(os.environ)
     end_time = began + (ticket.time_limit if grant.seconds_left is None else grant.seconds_left)
-    for name in [name for name in os.environ if name.startswith(_PROVIDERS[provider].PREFIXES)]:
+    for name in [name for name in os.environ if name.startswith(grants.PREFIXES)]:
         del os.environ[name]
     (name, credential), offered = ticket.credentials[grant.rank], hardware(grant, end_time)
     top = Path(tempfile.mkdtemp(prefix=f"packhorse-{name}-"))

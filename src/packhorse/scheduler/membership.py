@@ -119,7 +119,7 @@ def _announce(cluster: Cluster, job: Job, holding: Holding) -> None:
     if now == before or (now and holding.stage in LEAVING) or (not before and job.running_since is None):
         return
     holding.announced, cores = now, core_count(holding.cores)
-    amount = f"{cores} cores" + f" and {Unit.GPU.amount(now - cores)}" * (now > cores)
+    amount = Unit.CORE.amount(cores) + f" and {Unit.GPU.amount(now - cores)}" * (now > cores)
     if not now:
         cluster.note(job, f"Ended on {name}")
     elif not before:

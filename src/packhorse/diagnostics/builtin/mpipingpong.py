@@ -41,6 +41,7 @@ def best(size, count):
 latency, seconds = best(1, 50), best(4 * 10**6, 3)
 if world.rank == 0:
     print("pingpong", round(latency * 1e6, 1), round(4 / seconds, 2), flush=True)
+time.sleep(0.5)  # MPICH 4.0 on UCX can hang if one rank finalizes while the other is still in a call.
 """
 _OPEN_MPI = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1", "OMPI_MCA_mpi_yield_when_idle": "1"}
 

@@ -237,6 +237,8 @@ class Launcher:
             advice = " Check its #! line and its line endings." if b"/" in program else " Put ./ before its name."
         elif missing and not program.startswith(b"/") and not self._order.task.workdir:
             advice = " The task ran in the home folder; /workdir chooses another."
+        elif error.errno == errno.EACCES and os.path.isfile(program) and not os.stat(program).st_mode & 0o111:
+            advice = " Make it executable with chmod +x."
         path = os.path.normpath(os.path.join(os.getcwdb(), program)) if b"/" in program else program
         return LaunchError(f"cannot run {text.from_bytes(path)}: {error.strerror}.{advice}", 127 if missing else 126)
 
