@@ -28,6 +28,8 @@ _OWN_STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2} | {
     f"{folder}/fd/{n}": n for folder in ("/dev", "/proc/self") for n in (1, 2)
 }
 """These must mean the task's streams. Opened here, they would be the runner's, which are the node's log."""
+_SIGNALS = tuple(map(int, signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}))
+"""Told to reset them all, glibc need not first ask about each, which takes 60 system calls."""
 
 
 class Process(Struct):
@@ -105,7 +107,7 @@ class Launcher:
                 process.files, process.descriptors, opened = paths[1:], list(opened.values()), {}
                 return process
             actions = [(os.POSIX_SPAWN_DUP2, descriptor, target) for target, descriptor in streams.items()]
-            spawn = partial(os.posix_spawn, file_actions=actions, setsid=True)
+            spawn = partial(os.posix_spawn, file_actions=actions, setsid=True, setsigdef=_SIGNALS)
             return Process(
                 self._run(self._command(number, variables), self._encoded | encode(variables), spawn), paths[1:]
             )
