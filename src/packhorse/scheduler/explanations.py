@@ -184,10 +184,12 @@ def _estimate(cluster: Cluster, job: Job, need: Need) -> str:
 def _remedy(cluster: Cluster, job: Job, need: Need) -> str:
     """Says so if the nodes that are out of service would be enough."""
     out = [node for node in cluster.nodes.values() if not node.usable and not need.selector.why_not(node)]
+    if not out:
+        return ""
     forecast = Forecast(cluster, job, need, lambda node: True)
     for node in out:
         forecast.consider(node)
-    if not out or (placement.is_possible(cluster, need) and not forecast.suffices()):
+    if placement.is_possible(cluster, need) and not forecast.suffices():
         return ""
     if placement.shortfall(need, cluster.nodes.values(), need.selector.why_not):
         return ""
