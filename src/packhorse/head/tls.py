@@ -1,7 +1,6 @@
 """The head's keys: its own certificate authority or the site's certificate, and the secret behind job tokens."""
 
 import ipaddress
-import os
 import secrets
 import ssl
 from datetime import UTC, datetime, timedelta
@@ -13,6 +12,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from msgspec import Struct
 
 from packhorse.client.files import write_private
+from packhorse.model import syscalls
 from packhorse.model.errors import InvalidRequest, PackhorseError
 from packhorse.model.tokens import AUTHORITY_NAME
 
@@ -59,7 +59,8 @@ def own_keys(folder: Path, hosts: list[str]) -> Keys:
     )
     pair = certificate.public_bytes(_PEM) + _private_bytes(key)
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    with open(os.memfd_create("certificate"), "wb", buffering=0) as memory:  # A head must start on a full disk too.
+    # A head must start on a full disk too.
+    with open(syscalls.memfd_create("certificate"), "wb", buffering=0) as memory:
         memory.write(pair)
         context.load_cert_chain(f"/proc/self/fd/{memory.fileno()}")
     return Keys(context, authority_path.read_text())

@@ -13,7 +13,7 @@ from typing import NoReturn
 import msgspec
 from msgspec import Struct
 
-from packhorse.model import text
+from packhorse.model import syscalls, text
 from packhorse.model.hooks import ScriptResult
 from packhorse.node.endings import Ending
 from packhorse.node.refusals import LaunchError
@@ -70,7 +70,7 @@ class Child:
     def __init__(self, body: Callable[[Journal], int], streams: Mapping[int, int]) -> None:
         """`body` returns an exit code, or executes a program. `streams` are by the descriptors that they become."""
         try:
-            self._file = os.memfd_create("findings")
+            self._file = syscalls.memfd_create("findings")
             self.pid = os.fork()
         except OSError as error:
             raise LaunchError(f"cannot make a process: {error.strerror}.") from None

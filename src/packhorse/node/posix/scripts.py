@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
-from packhorse.model import script_patterns, text
+from packhorse.model import script_patterns, syscalls, text
 from packhorse.model.hooks import TIMED_OUT
 from packhorse.model.script_patterns import MAX_MATCHES
 from packhorse.node.endings import KEPT_BYTES, Ending
@@ -42,7 +42,7 @@ def run(arguments: Sequence[str], variables: Mapping[bytes, bytes], deadline: fl
 
 
 def _watch(pid: int, out_reader: int, error_reader: int, deadline: float) -> Ending:
-    ending, exited, poll = Ending(0), os.pidfd_open(pid), select.poll()
+    ending, exited, poll = Ending(0), syscalls.pidfd_open(pid), select.poll()
     for descriptor in (exited, out_reader, error_reader):
         poll.register(descriptor, select.POLLIN)
     ready: set[int] = set()
