@@ -18,6 +18,7 @@ from packhorse.node import environment, hydra, mpi
 from packhorse.node.posix import account, attachment, desktops, display_ports, limits, shell
 from packhorse.node.posix.child import Child, Journal
 from packhorse.node.posix.paths import local_path, with_local_program
+from packhorse.node.posix.spawn import spawn
 from packhorse.node.posix.task_hooks import Surroundings
 from packhorse.node.refusals import LaunchError
 
@@ -28,8 +29,6 @@ _OWN_STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2} | {
     f"{folder}/fd/{n}": n for folder in ("/dev", "/proc/self") for n in (1, 2)
 }
 """These must mean the task's streams. Opened here, they would be the runner's, which are the node's log."""
-_SIGNALS = tuple(map(int, signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}))
-"""Told to reset them all, glibc need not first ask about each, which takes 60 system calls."""
 
 
 class Process(Struct):
@@ -106,11 +105,8 @@ class Launcher:
                 process = self._fork(number, self._variables | variables, streams)
                 process.files, process.descriptors, opened = paths[1:], list(opened.values()), {}
                 return process
-            actions = [(os.POSIX_SPAWN_DUP2, descriptor, target) for target, descriptor in streams.items()]
-            spawn = partial(os.posix_spawn, file_actions=actions, setsid=True, setsigdef=_SIGNALS)
-            return Process(
-                self._run(self._command(number, variables), self._encoded | encode(variables), spawn), paths[1:]
-            )
+            command = self._command(number, variables)
+            return Process(self._run(command, self._encoded | encode(variables), partial(spawn, streams)), paths[1:])
         finally:
             for descriptor in opened.values():
                 os.close(descriptor)
@@ -140,7 +136,7 @@ class Launcher:
     def _hold_cores(self, variables: Mapping[str, str]) -> Process:
         """No hook has run, so nothing of the user's may: not even through the environment."""
         marked = {b"PATH": os.defpath.encode(), **encode(variables)}
-        return Process(self._run(["sleep", str(INT32_MAX)], marked, partial(os.posix_spawn, setsid=True)), [])
+        return Process(self._run(["sleep", str(INT32_MAX)], marked, partial(spawn, {})), [])
 
     def _fork(self, number: int, variables: dict[str, str], streams: dict[int, int]) -> Process:
         """The slower way, by which hooks can change the task's process, and its limits and waits spare the runner."""
