@@ -16,7 +16,6 @@ def by_posix_spawn(streams: Mapping[int, int], program: bytes, words: list[bytes
 
 
 def by_subprocess(streams: Mapping[int, int], program: bytes, words: list[bytes], env: Mapping[bytes, bytes]) -> int:
-    """The same, more slowly."""
     from subprocess import Popen
 
     stdin, stdout, stderr = map(streams.get, range(3))
