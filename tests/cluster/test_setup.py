@@ -163,7 +163,7 @@ def test_a_name_joins_once_and_its_own_machine_may_repeat_the_command(shared):
 def test_a_certificate_that_is_not_yet_valid_points_at_the_clocks(site):
     site.setup_head(*site_certificate(site.folder, timedelta(days=2)))
     site.start_head()
-    assert re.search("not yet valid. Check the clocks: it is .* here and .* there", join(site, site.join_token, "n"))
+    assert re.search("not yet valid.* Check the clocks: it is .* here and .* there", join(site, site.join_token, "n"))
 
 
 def test_a_head_can_serve_the_sites_own_certificate_under_its_names_only(site):

@@ -14,7 +14,7 @@ _KILLS = re.compile(rb"^oom_kill [1-9]", re.MULTILINE)
 def apply(limits: Mapping[str, int]) -> None:
     """Set these soft limits, as far as the hard ones allow."""
     for name in limits.keys() & PASSED_ON:
-        kind, soft = getattr(resource, name), max(limits[name], resource.RLIM_INFINITY)
+        kind, soft = getattr(resource, name), limits[name] if limits[name] >= 0 else resource.RLIM_INFINITY
         hard = resource.getrlimit(kind)[1]
         within = hard == resource.RLIM_INFINITY or 0 <= soft <= hard
         with suppress(OSError, ValueError):
