@@ -160,9 +160,7 @@ class Faults:
         return True
 
     def force_a_node_offline(self) -> bool:
-        node = self._random.choice(NODES)
-        command("packhorse", "node", "offline", node, "/force")
-        command("packhorse", "node", "online", node)
+        command("packhorse", "node", "drain", self._random.choice(NODES), "/reason:soak", "/force")
         return True
 
 
@@ -218,6 +216,7 @@ def soak(home: Home, minutes: float, seed: int) -> tuple[Counter[str], list[dict
             with suppress(psutil.NoSuchProcess):
                 done[fault.__name__] += fault()
             command("packhorse", "up")
+            command("packhorse", "node", "online", "/all")  # Killing an Epilog's runner drains a node too.
 
     def measure() -> None:
         while not over.wait(5):
@@ -233,6 +232,7 @@ def soak(home: Home, minutes: float, seed: int) -> tuple[Counter[str], list[dict
         over.set()
         for thread in threads:
             thread.result()
+        command("packhorse", "node", "online", "/all")
         finish(cluster.submit(TaskSpec([TRUE], resources=Resources(2 * len(NODES), 2 * len(NODES)))))
     return done, samples
 
