@@ -83,21 +83,24 @@ def daemons() -> list[psutil.Process]:
 
 
 def sweep(cluster: packhorse.Cluster, rounds: int) -> None:
-    measure_sweep(cluster, rounds, "Sweep of 20,000", [TRUE], JobSpec())
+    measure_sweep(cluster, rounds, "Sweep of 20,000", [TRUE], JobSpec(), 1)
 
 
 def sweep_as_xargs(cluster: packhorse.Cluster, rounds: int) -> None:
     """Each run gets an argument and the caller's environment, as from xargs. /bin/true then loads the locale."""
-    measure_sweep(cluster, rounds, "  with xargs's argument and variables", [TRUE, "{}"], JobSpec(env=dict(os.environ)))
+    job = JobSpec(env=dict(os.environ))
+    measure_sweep(cluster, rounds, "  with xargs's argument and variables", [TRUE, "{}"], job, 1.2)
 
 
-def measure_sweep(cluster: packhorse.Cluster, rounds: int, title: str, words: list[str], job: JobSpec) -> None:
+def measure_sweep(
+    cluster: packhorse.Cluster, rounds: int, title: str, words: list[str], job: JobSpec, target: float
+) -> None:
     count = 20_000
     task = TaskSpec(words, sweep=Sweep(1, count))
     ours, xargs = interleaved(
         lambda: count / seconds(lambda: finish(cluster.submit(task, job=job), count)), lambda: xargs_rate(count), rounds
     )
-    report(title, f"{ours:,.0f}/s", f"{xargs:,.0f}/s", ours / xargs, ">=", 1)
+    report(title, f"{ours:,.0f}/s", f"{xargs:,.0f}/s", ours / xargs, ">=", target)
 
 
 def ceiling(cluster: packhorse.Cluster, rounds: int) -> None:

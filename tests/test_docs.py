@@ -12,6 +12,7 @@ import sys
 import tomllib
 from importlib import import_module
 from pathlib import Path
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import click
@@ -57,6 +58,13 @@ def test_every_link_leads_somewhere():
 def test_the_readme_leads_to_every_page():
     readme = (ROOT / "README.md").read_text()
     assert [page.name for page in PAGES if f"]({page.relative_to(ROOT)})" not in readme] == ["README.md"]
+
+
+def test_the_contributors_diagnostic_test_finds_an_overloaded_node():
+    names = {}
+    exec(blocks("CONTRIBUTING.md", "python")[-1], names)
+    findings = [names["BUILT_IN"].probe(SimpleNamespace(values={"most": most})) for most in ("-1", "100000")]
+    assert [finding.message for finding in findings] == ["It is overloaded.", ""]
 
 
 def test_data_in_examples_is_well_formed():

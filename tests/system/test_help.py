@@ -45,7 +45,7 @@ def test_a_guessed_name_is_told_the_command_that_does_it():
         (["cancel", "last"], "'last' is not a whole number."),
         (["run", "--cores", "0", "true"], "it must be at least 1."),
         (["up", "--cores", "5000"], "it must be at most 4,096."),
-        (["run", "--memory", "2T", "true"], "'2T' is not a size."),
+        (["run", "--memory", "2X", "true"], "'2X' is not a size."),
         (["run", "--memory", "0", "true"], "'0' is not a size."),
         (["run", "sh -V | wc"], "use: -- sh -c 'sh -V | wc'"),
     ],

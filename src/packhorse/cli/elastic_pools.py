@@ -17,6 +17,7 @@ from packhorse.cli.options import (
     connect,
     json_option,
     listen_address,
+    megabytes,
     print_json,
     scheduler_named,
     scheduler_option,
@@ -52,13 +53,6 @@ def _time_limit(value: str) -> int:
     return int(-(-limit // 60) * 60)
 
 
-def _megabytes(value: str) -> int:
-    try:
-        return units.parse_megabytes(value)
-    except ValueError:
-        raise ValueError(f"{value!r} is not a size, such as 500M or 16G.") from None
-
-
 @click.group()
 def pool() -> None:
     """Borrow nodes from Slurm while jobs wait.
@@ -86,7 +80,7 @@ def pool() -> None:
 )
 @click.option("--nodes-per-allocation", metavar="N", type=WholeNumber(1, MAX_POOL_NODES), help="[default: 1]")
 @click.option("--cores", metavar="C", type=WholeNumber(1, 4096), help="CPUs of each node, rather than whole nodes.")
-@click.option("--memory", "memory_mb", metavar="SIZE", type=_megabytes, help="Memory of each node, such as 16G.")
+@click.option("--memory", "memory_mb", metavar="SIZE", type=megabytes, help="Memory of each node, such as 16G.")
 @click.option("--gpus", metavar="N", type=WholeNumber(0), help="GPUs of each node.")
 @click.option("--group", "groups", multiple=True, help="A node group to be in, beside NAME. May be repeated.")
 @click.option(

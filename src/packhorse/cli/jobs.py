@@ -193,7 +193,8 @@ def _print_failures(job_id: int, results: list[Result]) -> None:
 
 
 def _name_output_files(tasks: Iterable[TaskInfo]) -> None:
-    for task in islice((task for task in tasks if task.spec.stdout), _MOST_FILES_NAMED):
-        note = f"Note: task {task.job_id}.{task.id} sends its output to {task.spec.stdout}"
-        folder = "" if os.path.isabs(task.spec.stdout) else task.spec.workdir
+    files = ((task, path) for task in tasks if (path := task.spec.stdout or task.spec.stderr))
+    for task, path in islice(files, _MOST_FILES_NAMED):
+        note = f"Note: task {task.job_id}.{task.id} sends its output to {path}"
+        folder = "" if os.path.isabs(path) else task.spec.workdir or "the home folder"
         print(display.printable(f"{note} in {folder}" if folder else note), file=sys.stderr)

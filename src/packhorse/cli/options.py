@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -15,7 +16,7 @@ from packhorse.client.calls import Client
 from packhorse.client.home import Home
 from packhorse.model import api
 from packhorse.model.errors import PackhorseError
-from packhorse.model.values import INT32_MAX
+from packhorse.slurm import units
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -104,11 +105,10 @@ def seconds(value: str) -> float:
 
 def megabytes(value: str) -> int:
     """A size as `500`, `500M` or `2G`."""
-    found = re.fullmatch(r"(\d{1,10})(?:([mg])b?)?", value.strip().lower(), re.ASCII)
-    size = int(found[1]) * (1024 if found[2] == "g" else 1) if found else 0
-    if not 0 < size <= INT32_MAX:
-        raise ValueError(f"{value!r} is not a size. Expected megabytes above 0, or a whole number with M or G.")
-    return size
+    with suppress(ValueError):
+        if size := units.parse_megabytes(value):
+            return size
+    raise ValueError(f"{value!r} is not a size. Expected megabytes above 0, or a whole number with K, M, G or T.")
 
 
 def listen_address(text: str) -> tuple[str, int]:

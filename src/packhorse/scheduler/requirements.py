@@ -88,7 +88,7 @@ class Selector(Struct, frozen=True):
         if self.system and node.hardware.system is not self.system:
             return f"running {node.hardware.system}"
         if len(node.hardware.gpus) < self.gpus:
-            return f"without {Unit.GPU.amount(self.gpus)}"
+            return f"without {self.gpus} GPUs" if self.gpus > 1 else "without a GPU"
         if self.desktops is not None and node.name not in self.desktops:
             return "without the session"
         if self.constraint and not any(all(map(node.is_in, each)) for each in constraint_choices(self.constraint)):
