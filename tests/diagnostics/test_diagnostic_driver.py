@@ -6,6 +6,7 @@ import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from msgspec import structs
 
 from packhorse.diagnostics import driver, model, routes, shelves
 from packhorse.diagnostics.model import Step
@@ -122,6 +123,24 @@ def test_an_old_run_is_purged_with_its_files_and_its_id_is_not_used_again(tmp_pa
             await invoke(routes.get_diagnostic_findings, call, run.id)
         later = await run_to_its_end(call)
         assert [each.id for each in await store.read(shelves.runs, None, 10)] == [later.id] == [run.id + 1]
+
+    in_a_head(tmp_path, scenario)
+
+
+def test_runs_are_kept_as_long_as_jobs_but_one_that_has_just_ended_can_be_read(tmp_path):
+    def backdated(run):
+        return structs.replace(run, end_time=run.end_time - timedelta(minutes=2))
+
+    async def scenario(call):
+        async def kept_with(days):
+            await call.change(events.SetParameters({"TtlCompletedJobs": days}))
+            await driver._purge(call.site)
+            return [each.id for each in await store.read(shelves.runs, None, 10)]
+
+        store, old, new = call.site.head.store, await run_to_its_end(call), await run_to_its_end(call)
+        await store.write(shelves.amend, old.id, backdated)
+        assert await kept_with("1") == [new.id, old.id]
+        assert await kept_with("0") == [new.id]
 
     in_a_head(tmp_path, scenario)
 

@@ -33,7 +33,8 @@ log = logging.getLogger(__name__)
 _LOOK_SECONDS = 1
 """The end of a job is heard at once. This is for a request to cancel, and for a store that was in trouble."""
 _PURGE_SECONDS = 3600
-_LEAST_AGE = timedelta(hours=1)
+_LEAST_AGE = timedelta(minutes=1)
+"""Whoever waits for a run must get to read its findings."""
 _REDIAL_SECONDS = 30
 _REQUESTS_AT_ONCE = 200
 
