@@ -2,6 +2,9 @@
 
 import os
 import pwd
+import select
+import signal
+from contextlib import closing
 
 import pytest
 
@@ -79,6 +82,16 @@ def test_the_terminal_is_the_users_and_only_the_owner_gets_a_splice_to_the_jobs_
         stranger.splice(int(job), "n1", LaunchStreams(0))
     with pytest.raises(NotFound):
         site.client().splice(int(job), "n2", LaunchStreams(0))
+
+
+def test_a_splice_waits_for_a_slow_node(site):
+    job = int(site.packhorse("srun", "-w", "n1", "printenv", "SLURM_JOB_ID", user=site.user, env=site.remote).stdout)
+    os.kill(site.pid("n1"), signal.SIGSTOP)
+    try:
+        with closing(site.client().splice(job, "n1", LaunchStreams(0))) as splice:
+            assert not select.select([splice], [], [], 6)[0]
+    finally:
+        os.kill(site.pid("n1"), signal.SIGCONT)
 
 
 def test_a_task_whose_output_is_captured_can_open_its_streams_by_name_too(site):

@@ -3,12 +3,14 @@
 import asyncio
 import os
 import subprocess
+import time
 from types import SimpleNamespace
 
 import psutil
 import pytest
 
 from packhorse.model import x11
+from packhorse.model.messages import DisplayRelay
 from packhorse.node.posix import displays
 from tests.support.cluster import is_alive, needs_program, wait_until
 
@@ -36,6 +38,20 @@ def test_a_client_is_told_when_nobody_serves_the_display(tmp_path, order):
     answer = asyncio.run(visit())
     assert answer[0] == 0 and answer[8:].startswith(b"packhorse: no client serves the X11 display of job 7.")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_client_waits_longer_for_a_relay_that_is_there(tmp_path):
+    async def visit():
+        offered = (node := displays.Displays(tmp_path, patience=0.05)).open(ORDER, -1)
+        slow = SimpleNamespace(send=asyncio.Queue().put, receive=asyncio.Event().wait)
+        relay = asyncio.create_task(node.serve(ORDER, DisplayRelay(), slow))
+        since = time.monotonic()
+        await answer_to(offered, x11.Greeting("<", 11, 0, 0, 0).showing(offered.cookie))
+        relay.cancel()
+        node.release(ORDER.lease)
+        return time.monotonic() - since
+
+    assert asyncio.run(visit()) >= 0.15
 
 
 def test_silent_and_senseless_connections_do_not_pile_up(tmp_path, monkeypatch):

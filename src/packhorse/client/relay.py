@@ -43,6 +43,8 @@ class Relay:
         self._home = Home() if isinstance(client.endpoint, LocalEndpoint) else None
         self._left: dict[Place, threading.Event] = {}
         """Set when the job has left the node."""
+        self._fetching: set[bytes] = set()
+        """A node repeats the name of an X client until it is fetched, which on a busy head takes a while."""
 
     def cover(self, places: Iterable[Place]) -> None:
         """Serve these from now on. X clients that are connected elsewhere stay so."""
@@ -95,7 +97,9 @@ class Relay:
                 poll.register(splice, select.POLLIN)
                 while not left.is_set():
                     for visitor in splice.receive() if poll.poll(_LONGEST_PAUSE_SECONDS * 1000) else ():
-                        threading.Thread(target=self._fetch, args=[place, visitor], daemon=True).start()
+                        if visitor not in self._fetching:
+                            self._fetching.add(visitor)
+                            threading.Thread(target=self._fetch, args=[place, visitor], daemon=True).start()
                     pause = _FIRST_PAUSE_SECONDS
             left.wait(pause)
             pause = min(pause * 1.5, _LONGEST_PAUSE_SECONDS)
@@ -105,18 +109,22 @@ class Relay:
 
     def _fetch(self, place: Place, visitor: bytes) -> None:
         with suppress(OSError, ValueError, PackhorseError), closing(self._splice(place, visitor)) as splice:
-            while not (frames := splice.receive()):
-                pass
-            greeting = x11.Greeting.parse(frames[0])
-            try:
-                server = self._display.connect(greeting)
-            except OSError as error:
-                where = f"{self._display.name} on {os.uname().nodename}"
-                splice.send(greeting.refusal(f"the X11 display {where} has gone: {error.strerror or error}."))
-                return
-            with server:
-                server.sendall(b"".join(frames[1:]))
-                _join(splice, server)
+            self._show(splice)
+        self._fetching.discard(visitor)
+
+    def _show(self, splice: WebSocket) -> None:
+        while not (frames := splice.receive()):
+            pass
+        greeting = x11.Greeting.parse(frames[0])
+        try:
+            server = self._display.connect(greeting)
+        except OSError as error:
+            where = f"{self._display.name} on {os.uname().nodename}"
+            splice.send(greeting.refusal(f"the X11 display {where} has gone: {error.strerror or error}."))
+            return
+        with server:
+            server.sendall(b"".join(frames[1:]))
+            _join(splice, server)
 
 
 def leave_behind(client: Client, display: Display, job_id: int, *, array: bool = False) -> None:

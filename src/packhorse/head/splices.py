@@ -7,6 +7,7 @@ must expect the splice to break, and the client to ask for another.
 import asyncio
 import secrets
 from contextlib import suppress
+from typing import Any
 
 import msgspec
 from aiohttp import WSMsgType, web
@@ -22,7 +23,9 @@ from packhorse.model.records import JobRecord
 CLIENT_PATH = PREFIX + "/jobs/{job_id:[0-9]{1,15}}/nodes/{node}/splice"
 NODE_PATH = "/link/splices/{splice}"
 
-_PATIENCE_SECONDS = 5
+_PATIENCE_SECONDS = 30
+"""For the node's end. A wide job's TLS handshakes all come at once, and giving up on one only brings two more."""
+_LINK_CHECK_SECONDS = 5
 
 
 class _Offer(Struct):
@@ -49,15 +52,21 @@ class Splices:
         name, offer = secrets.token_hex(16), _Offer(node, asyncio.Future(), asyncio.Event())
         self._offers[name] = offer
         pumps: list[asyncio.Task[None]] = []
+
+        async def await_any(*awaited: asyncio.Future[Any]) -> None:
+            """A node that is cut off closes nothing, and only the loss of its link shows that it has gone."""
+            while head.links.get(node) is link and not any(each.done() for each in awaited):
+                await asyncio.wait(awaited, timeout=_LINK_CHECK_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+
         try:
             with suppress(TimeoutError, msgspec.DecodeError):
                 async with asyncio.timeout(_PATIENCE_SECONDS):
                     link.request(OpenSplice(name, job.id, job.stamp, await _purpose(client)))
-                    other = await offer.socket
-                pumps += [asyncio.create_task(_pump(client, other)), asyncio.create_task(_pump(other, client))]
-                # A node that is cut off closes nothing, and only the loss of its link shows that it has gone.
-                while head.links.get(node) is link and not any(pump.done() for pump in pumps):
-                    await asyncio.wait(pumps, timeout=_PATIENCE_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+                    await await_any(offer.socket)
+                if offer.socket.done():
+                    other = offer.socket.result()
+                    pumps += [asyncio.create_task(_pump(client, other)), asyncio.create_task(_pump(other, client))]
+                    await await_any(*pumps)
         finally:
             self._offers.pop(name, None)
             for pump in pumps:
@@ -74,9 +83,8 @@ class Splices:
         del self._offers[name]
         socket = await _accept(request)
         try:
-            if not offer.socket.done():
-                offer.socket.set_result(socket)
-                await offer.over.wait()
+            offer.socket.set_result(socket)
+            await offer.over.wait()
         finally:
             _hang_up(request)
         return socket

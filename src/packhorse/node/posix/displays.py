@@ -23,7 +23,7 @@ from packhorse.node.posix import display_ports
 log = logging.getLogger(__name__)
 
 PATIENCE_SECONDS = 20
-"""How long an X client waits for the relay."""
+"""How long an X client waits for the relay to come. It waits three times as long for one that is there, but slow."""
 _GREETING_SECONDS = 10
 _MOST_STRANGERS = 128
 """Connections to one display that have yet to show its cookie. Any user can make them, and each costs a descriptor."""
@@ -192,14 +192,16 @@ class Displays:
 
     async def _await_relay(self, visitor: _Visitor) -> None:
         self._visitors[name := secrets.token_hex(8)] = visitor
+        since = self._loop.time()
         try:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(self._patience):
-                    while not visitor.fetched.is_set():
-                        for untold in self._relays.get(visitor.key, ()):
-                            untold.put_nowait(name)
-                        with suppress(TimeoutError):  # The relay's splice for it may break before it gets here.
-                            await asyncio.wait_for(visitor.fetched.wait(), self._patience / 4)
+            while not visitor.fetched.is_set():
+                relays = self._relays.get(visitor.key, ())
+                if self._loop.time() - since >= self._patience * (3 if relays else 1):
+                    return
+                for untold in relays:
+                    untold.put_nowait(name)
+                with suppress(TimeoutError):  # The relay's splice for it may break before it gets here.
+                    await asyncio.wait_for(visitor.fetched.wait(), self._patience / 4)
         finally:
             self._visitors.pop(name, None)
 
