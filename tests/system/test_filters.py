@@ -2,6 +2,8 @@
 
 import asyncio
 import os
+import pwd
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -256,3 +258,11 @@ def test_several_programs_run_in_turn_on_each_others_edits_until_one_objects(tmp
     edits = 'echo a >> "$1"; exit 1', 'echo unannounced >> "$1"', 'echo b >> "$1"; exit 1', "true"
     assert asyncio.run(consult(*edits)) == FilterOutcome(1, document=b"job\na\nb\n")
     assert asyncio.run(consult(edits[0], "exit 5", "exit 6")).exit_code == 5
+
+
+def test_a_warden_that_is_signalled_as_it_leaves_says_nothing():
+    line = "import atexit, signal; atexit.register(signal.raise_signal, signal.SIGTERM)\n"
+    line += "from packhorse.cli.filter_warden import main; main()"
+    words = [sys.executable, "-c", line, pwd.getpwuid(os.getuid()).pw_name]
+    done = subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")

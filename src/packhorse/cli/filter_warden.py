@@ -39,10 +39,11 @@ def main() -> None:
     except LaunchError:
         _receive()
         _send(FilterOutcome(None, f"The head cannot run filters as {user}, its SlurmctldUser."))
-        return
-    threading.Thread(target=_leave_with_head, daemon=True).start()
-    while run := _receive():
-        _send(_consult(run, own))
+    else:
+        threading.Thread(target=_leave_with_head, daemon=True).start()
+        while run := _receive():
+            _send(_consult(run, own))
+    os._exit(0)  # The head's going also brings a SIGTERM, which would leave a traceback if it met Python's shutdown.
 
 
 def _leave(*_: object) -> None:
