@@ -5,7 +5,6 @@ import json
 import os
 import pwd
 import shutil
-import stat
 from contextlib import suppress
 from pathlib import Path
 
@@ -130,7 +129,7 @@ def test_the_token_is_in_its_owners_file_alone_and_dies_with_the_job(site):
     job = submit(site, site.ann, line)
     path = Path(wait_until(lambda: site.lines("token-path"), "the task")[0])
     token = path.read_text()
-    assert (path.owner(), stat.S_IMODE(path.stat().st_mode)) == (site.ann, 0o600)
+    assert site.run("cat", path, user=site.ann).stdout == token
     assert "Permission denied" in site.run("cat", path, user=site.bob, status=1).stderr
     as_task = {"CCP_SCHEDULER": site.address, "PACKHORSE_TOKEN": token}
     site.job("view", job, env=as_task)
@@ -151,6 +150,24 @@ def test_the_token_is_in_its_owners_file_alone_and_dies_with_the_job(site):
     site.wait(job)
     assert not path.exists()
     site.job("view", job, env=as_task, status=1)
+
+
+def test_a_task_can_change_no_file_in_the_nodes_folder(site):
+    state = site.system_dir("n1")
+    probe = (
+        f'for file in "$0" "$PACKHORSE_TOKEN_FILE"; do test -r "$file" && echo readable; chmod u+w "$file"; done; '
+        f"touch probed; {until_file('listed')}"
+    )
+    log = site.work / "probe.log"
+    done = site.packhorse("sbatch", "--parsable", f"-D{site.work}", f"-o{log}", "--wrap", probe, user=site.ann)
+    wait_until((site.work / "probed").exists, "the task")
+    files = [path for path in state.rglob("*") if path.is_file()]
+    assert {"script", "token"} <= {path.name.partition("-")[0] for path in files}
+    assert {path.owner() for path in files} == {"root"}
+    assert site.run("sh", "-c", 'for f; do test ! -w "$f" || echo "$f"; done', "-", *files, user=site.ann).stdout == ""
+    (site.work / "listed").touch()
+    site.wait(int(done.stdout))
+    assert log.read_text().count("readable") == log.read_text().count("Operation not permitted") == 2
 
 
 def test_an_admin_job_is_not_pinned(site):

@@ -140,7 +140,9 @@ def test_a_created_console_is_private_outlasts_its_node_manager_and_ends_with_it
     first = site.submit_as(site.ann, CREATE, "/requestednodes:n2", line)
     authority = Path(wait_until(lambda: site.lines("authority"))[0])
     (server,) = site.servers()
-    assert (server.username(), authority.owner(), authority.stat().st_mode & 0o777) == (site.ann, site.ann, 0o600)
+    assert (server.username(), authority.owner()) == (site.ann, "root")
+    site.run("test", "-r", authority, "-a", "!", "-w", authority, user=site.ann)
+    site.run("test", "!", "-r", authority, user=site.bob)
     assert "PACKHORSE_TOKEN_FILE" not in server.environ()
     assert not site.run(*site.on("n2"), "ss", "-Hltn").stdout
     stranger = site.submit_as(site.bob, "/requestednodes:n2", f"/env:DISPLAY=:0;XAUTHORITY={authority}", "xdpyinfo")

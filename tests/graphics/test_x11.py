@@ -164,7 +164,9 @@ def test_fifty_tasks_share_nothing_with_the_home_folder(ann):
     wait_until(lambda: len(site.lines("seen")) == 50, "every task to open the display")
     files = set(map(Path, site.lines("seen")))
     assert len(files) == 50 and files == set(authorities(site))
-    assert {(file.stat().st_uid, file.stat().st_mode & 0o777) for file in files} == {(ann.account.pw_uid, 0o600)}
+    assert {file.owner() for file in files} == {"root"}
+    ann.run("sh", "-c", 'for file; do test -r "$file" -a ! -w "$file" || exit 1; done', "-", *files)
+    site.run("sh", "-c", 'for file; do test ! -r "$file" || exit 1; done', "-", *files, user="nobody")
     cookies = {entry.cookie for file in files for entry in x11.authorities(file.read_bytes())}
     assert len(cookies) == 50 and ann.cookie not in cookies
     (site.work / "go").touch()

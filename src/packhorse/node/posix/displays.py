@@ -18,7 +18,7 @@ from packhorse.model import text, x11
 from packhorse.model.messages import DisplayRelay, OpenSplice, Start
 from packhorse.node.environment import ForwardedDisplay
 from packhorse.node.executor import Peer
-from packhorse.node.posix import display_ports
+from packhorse.node.posix import display_ports, readable
 
 log = logging.getLogger(__name__)
 
@@ -235,6 +235,4 @@ async def _until_either_ends(*work: Coroutine[Any, Any, object]) -> None:
 
 def _write_authority(path: Path, cookie: bytes, uid: int) -> None:
     path.unlink(missing_ok=True)
-    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-        file.write(x11.Authority(x11.WILD, b"", b"", x11.COOKIE_SCHEME, cookie).encode())
-        os.fchown(file.fileno(), uid, -1)
+    readable.write(str(path), x11.Authority(x11.WILD, b"", b"", x11.COOKIE_SCHEME, cookie).encode(), 0o600, uid)

@@ -20,7 +20,7 @@ from packhorse.model import text
 from packhorse.model.messages import Start, Work
 from packhorse.node import mpi
 from packhorse.node.environment import Host
-from packhorse.node.posix import console
+from packhorse.node.posix import console, readable
 
 _SLURM_COMMANDS = ("sbatch", "srun", "salloc", "squeue", "scancel", "sinfo", "scontrol")
 
@@ -62,7 +62,9 @@ class JobFiles:
         """Makes the files of a console that the lease will run."""
         name = _console_name(order.user)
         self._hold(order.lease, name + console.AUTHORITY, os.fsdecode(console.new_authority()), 0o600, uid)
-        return self._hold(order.lease, name, "", 0o600, uid)
+        path = self._hold(order.lease, name, "", 0o600)
+        os.chown(text.unescape(path), uid, -1)  # The server writes its display's number there.
+        return path
 
     def console_path(self, user: str) -> str:
         """A task may be started before its console is ordered, so the path depends on the user alone."""
@@ -80,7 +82,7 @@ class JobFiles:
             for name in _SLURM_COMMANDS:
                 script = f'#!/bin/sh\nexec {shlex.join([sys.executable, "-I", "-c", program, name])} "$@"\n'
                 _remove([draft := f"{folder}/.{name}"])
-                _write(draft, os.fsencode(script), 0o755, -1)
+                readable.write(draft, os.fsencode(script), 0o755)
                 os.replace(draft, f"{folder}/{name}")
             self._tools = text.escape(folder)
         return self._tools
@@ -113,24 +115,10 @@ class JobFiles:
     def _hold(self, lease: str, name: str, content: str, mode: int, uid: int = -1) -> str:
         path = f"{self._folder}/{name}"
         if path not in self._holders:
-            _write(path, os.fsencode(content), mode, uid)
+            readable.write(path, os.fsencode(content), mode, uid)
         self._holders[path] += 1
         self._held.setdefault(lease, []).append(path)
         return text.escape(path)
-
-
-def _write(path: str, data: bytes, mode: int, uid: int) -> None:
-    file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-    try:
-        os.fchmod(file, mode)
-        while data:
-            data = data[os.write(file, data) :]
-        os.fchown(file, uid, -1)
-    except OSError:
-        _remove([path])
-        raise
-    finally:
-        os.close(file)
 
 
 def _remove(paths: Iterable[str]) -> None:
