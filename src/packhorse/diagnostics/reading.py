@@ -15,8 +15,8 @@ from packhorse.diagnostics.probing import Evidence
 from packhorse.diagnostics.progress import QUEUE_SECONDS, Plan, Progress
 from packhorse.model.api import JobInfo, NodeInfo, TaskInfo
 from packhorse.model.errors import InvalidRequest
+from packhorse.model.reasons import EndCause
 from packhorse.model.states import JobState, TaskState
-from packhorse.scheduler.configuration import CLUSTER_STOPPED
 
 _SHOWN_CHARACTERS = 2000
 _NODES_LINE = re.compile(r"^[ \t]*Nodes:(.*)$", re.IGNORECASE | re.MULTILINE)
@@ -69,8 +69,8 @@ def read(
     job, built_in = remains.job, builtin.by_id().get(run.test_id)
     if job.state is JobState.CANCELED:
         return aborted(so_far, Verdict.CANCELED, f"Its {step}, job {job.id}, was canceled. {job.error_message}")
-    if any(task.result and CLUSTER_STOPPED in task.result.error_message for task in remains.tasks):
-        return aborted(so_far, Verdict.CANCELED, CLUSTER_STOPPED)
+    if any(task.result and task.result.end_cause is EndCause.SHUTDOWN for task in remains.tasks):
+        return aborted(so_far, Verdict.CANCELED, "The cluster was stopped.")
     if built_in and step is Step.POST:
         return Reading(_after_the_queue(remains, so_far))
     if job.start_time is None:

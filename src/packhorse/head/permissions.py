@@ -115,7 +115,7 @@ def redacted(value: Any) -> Any:
         case FoundTask():
             return replace(value, subtask=redacted(value.subtask))
         case HistoryEntry():
-            return replace(value, text=value.text.partition(LAST_OUTPUT)[0])
+            return replace(value, text=value.text.removesuffix(LAST_OUTPUT + value.output), output="")
         case None | Span() | SweepMap():
             return value
     raise AssertionError(f"nobody has decided what others may see of a {type(value).__name__}")

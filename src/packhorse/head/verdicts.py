@@ -1,7 +1,7 @@
 """Makes a request that submits a job wait for the submission filter.
 
-Its receipt is stored with the job, before the filter has run, so it carries a note that says so. The commit that stores
-the verdict also puts it in the place of that note. A request that is repeated with its key thus hears the same.
+Its receipt is stored with the job, before the filter has run, so it is marked as undecided. The commit that stores
+the verdict also puts it in the receipt. A request that is repeated with its key thus hears the same.
 """
 
 import asyncio
@@ -16,7 +16,7 @@ from packhorse.model.states import JobState
 from packhorse.scheduler import events
 from packhorse.store import receipts
 
-UNDECIDED = "The job still waits for the submission filter, which may yet refuse it."
+_UNDECIDED = "The job still waits for the submission filter, which may yet refuse it."
 _SUBMITTING = (events.CreateJob, events.SubmitJob, events.RequeueJob)
 _PATIENCE_SECONDS = 100
 """Less than our clients wait for a reply."""
@@ -33,7 +33,7 @@ class Verdicts:
 
     def mark(self, event: events.Event, answer: object) -> None:
         if isinstance(answer, Receipt) and answer.job_id in self._awaited and isinstance(event, _SUBMITTING):
-            answer.notes = [*answer.notes, UNDECIDED]
+            answer.undecided = True
 
     def reached(self, changes: Changes) -> dict[int, str]:
         """The rejection, if any, of each job that these changes take past the filter."""
@@ -49,22 +49,18 @@ class Verdicts:
 
     async def complete(self, receipt: Receipt) -> Receipt:
         """For an array, this is the verdict on its first job."""
-        if UNDECIDED not in receipt.notes:
+        if not receipt.undecided:
             return receipt
         verdict = self._awaited.get(receipt.job_id)
         try:
             rejection = await asyncio.wait_for(asyncio.shield(verdict), _PATIENCE_SECONDS) if verdict else ""
         except TimeoutError:
-            return receipt
-        return _decided(receipt, rejection)
+            return replace(receipt, notes=[*receipt.notes, _UNDECIDED])
+        return replace(receipt, undecided=False, rejection=rejection)
 
 
 def store(connection: Connection, reached: Mapping[int, str]) -> None:
     for job_id, rejection in reached.items():
         for key, receipt in receipts.of_job(connection, job_id).items():
-            if UNDECIDED in receipt.notes:
-                receipts.amend(connection, key, _decided(receipt, rejection))
-
-
-def _decided(receipt: Receipt, rejection: str) -> Receipt:
-    return replace(receipt, notes=[note for note in receipt.notes if note != UNDECIDED], rejection=rejection)
+            if receipt.undecided:
+                receipts.amend(connection, key, replace(receipt, undecided=False, rejection=rejection))

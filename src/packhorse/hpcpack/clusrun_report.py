@@ -9,6 +9,7 @@ from packhorse.client.calls import Client
 from packhorse.model import api
 from packhorse.model.api import Result
 from packhorse.model.errors import Unavailable
+from packhorse.model.reasons import EndCause
 from packhorse.model.states import TaskState
 
 _RULE = "-" * 26
@@ -62,7 +63,7 @@ class Report:
         _banner(f"{node} returns {run.exit_code or (0 if self._succeeded[run.task_id] else _NO_EXIT_CODE)}")
         if not self._interleaved:
             _write(self._output(run))
-        if run.error_message and not run.error_message.startswith("Exit code "):  # The banner has said that.
+        if run.error_message and run.end_cause is not EndCause.EXIT_CODE:  # The banner has said that.
             _write([run.error_message.encode(errors="surrogateescape")])
         if self._folder:
             path = self._folder / f"{node}.txt"

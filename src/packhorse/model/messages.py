@@ -54,6 +54,7 @@ class Outcome(IntEnum):
     STOPPED = 3  # On the head's order.
     BROKEN = 4  # Its runner was killed, most likely by the task itself.
     LOST = 5  # The cluster lost track of it.
+    OUT_OF_MEMORY = 6  # It was killed for passing its memory limit.
 
 
 class Captured(Struct, array_like=True, gc=False):

@@ -8,6 +8,7 @@ from packhorse.model.api import Program, Reservation
 from packhorse.model.hooks import HookCommand
 from packhorse.model.messages import Hardware, Result, Retry, StepCommand
 from packhorse.model.ranges import RangeSet
+from packhorse.model.reasons import DrainSource, EndCause
 from packhorse.model.settings import Settings
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import JobState, TaskState
@@ -43,6 +44,7 @@ class JobRecord(Record, kw_only=True):
     end_time: float | None = None
     running_since: float | None = None
     """When the run-time limit began to count."""
+    end_cause: EndCause | None = None
     error_message: str = ""
     requeue_count: int = 0
     fault_count: int = 0
@@ -120,6 +122,9 @@ class SubtaskRecord(Struct, gc=False):
     failures: int = 0
     faults: int = 0
     requeues: int = 0
+    end_cause: EndCause | None = None
+    symptom: str | None = None
+    """The message without the node's name, if it has that. Runs that fail alike on different nodes share it."""
 
 
 class Erasure(Struct):
@@ -160,10 +165,15 @@ class Verdict(Struct, frozen=True):
 
     state: TaskState
     message: str
+    cause: EndCause | None = None
     faults: int = 0
     """1 if running again counts against TaskRetryCount."""
     requeues: int = 0
     """1 if it costs nothing, but shows in CCP_RETRY_COUNT."""
+
+    def record(self, task: TaskRecord, number: int) -> SubtaskRecord:
+        """The record of a sub-task that ends so without having run."""
+        return SubtaskRecord(task.job_id, task.id, number, self.state, self.message, end_cause=self.cause)
 
 
 class Halt(Struct, frozen=True):
@@ -289,6 +299,7 @@ class NodeRecord(Record, kw_only=True):
     reachable: bool = True
     offline: bool = False
     reason: str = ""
+    drained_by: DrainSource | None = None
     groups: list[str] = []
     remote: bool = False
 
@@ -297,6 +308,8 @@ class HistoryRecord(Struct):
     job_id: int
     time: float
     text: str
+    output: str = ""
+    """What a script printed last, which other users may not see."""
 
 
 HOUR = 3600

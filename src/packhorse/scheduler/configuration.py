@@ -8,6 +8,7 @@ from packhorse.model.api import Receipt
 from packhorse.model.checks import check_variables
 from packhorse.model.errors import InvalidRequest, suggestion
 from packhorse.model.properties import changed, parse_value, properties
+from packhorse.model.reasons import EndCause
 from packhorse.model.records import Verdict
 from packhorse.model.settings import INERT_PARAMETERS, Settings
 from packhorse.model.states import JobState, TaskState
@@ -15,8 +16,6 @@ from packhorse.scheduler import events, fair_share, hook_outcomes, hooks, lifecy
 from packhorse.scheduler.state import Alarm, Cluster
 
 _SHAPING_THE_QUEUE = {"mode", "pools_enabled", "fair_share"}
-
-CLUSTER_STOPPED = "The cluster was stopped."
 
 
 def set_parameters(cluster: Cluster, event: events.SetParameters) -> Receipt:
@@ -61,10 +60,12 @@ def set_variables(cluster: Cluster, event: events.SetVariables) -> Receipt:
 
 def suspend(cluster: Cluster, _: events.Suspend) -> Receipt:
     cluster.suspended = True
+    verdict = Verdict(TaskState.QUEUED, "The cluster was stopped.", EndCause.SHUTDOWN, requeues=1)
     for job in cluster.jobs.values():
         cluster.touch(job)
         if job.ending and job.ending.state is not JobState.QUEUED:
-            lifecycle.end(cluster, job, job.ending.state, job.error_message)  # A graceful end can wait no longer.
+            # A graceful end can wait no longer.
+            lifecycle.end(cluster, job, job.ending.state, job.end_cause, job.error_message)
         elif (job.holdings or job.leases) and not job.ending:
-            lifecycle.interrupt(cluster, job, Verdict(TaskState.QUEUED, CLUSTER_STOPPED, requeues=1))
+            lifecycle.interrupt(cluster, job, verdict)
     return Receipt()

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from msgspec import Struct
 
 from packhorse.model.messages import Order
+from packhorse.model.reasons import EndCause
 from packhorse.model.records import Changes, HookRecord, JobRecord, Snapshot, StoredJob, built_in_template
 from packhorse.model.settings import Settings
 from packhorse.model.specs import unit_of
@@ -183,35 +184,47 @@ def _extend(record: Struct, kind: type[Live], **more: Any) -> Live:
 
 def _tick(cluster: Cluster, _: events.Tick) -> None:
     for alarm, subject in cluster.timers.pop_due(cluster.now):
-        if alarm is Alarm.ROLL_CALL:
-            nodes.roll_call(cluster)
-            presence.roll_call(cluster)
-            fair_share.save(cluster)
-        elif alarm is Alarm.MUSTER:
-            nodes.close_muster(cluster)
-        elif alarm is Alarm.BALANCE:
-            cluster.dirty |= bool(cluster.elastic)
-        elif alarm is Alarm.HEALTH_CHECK:
-            hooks.check_all_nodes(cluster)
-        elif alarm is Alarm.RESERVATION:
-            reservations.review(cluster)
-        elif alarm is Alarm.SUPPLY:
-            supplies.review(cluster)
-        elif alarm is Alarm.HOOK:
-            hook_outcomes.give_up(cluster, cluster.hooks[str(subject)])
-        elif isinstance(subject, str):
-            leases.send_if_ready(cluster, cluster.leases[subject])
-        elif alarm is Alarm.BENCH:
-            suspects.pardon(cluster, cluster.jobs[subject])
-        elif alarm is Alarm.FILTER:
-            filters.withdraw(cluster, cluster.jobs[subject])
-            cluster.touch(cluster.jobs[subject])
-        elif alarm is Alarm.HOLD:
-            lifecycle.set_alarms(cluster, cluster.jobs[subject])
-            cluster.touch(cluster.jobs[subject])
-        else:
-            lifecycle.end(cluster, cluster.jobs[subject], JobState.CANCELED, "Its run time was used up.")
+        _ALARMS[alarm](cluster, subject)
 
+
+def _roll_call(cluster: Cluster) -> None:
+    nodes.roll_call(cluster)
+    presence.roll_call(cluster)
+    fair_share.save(cluster)
+
+
+def _rebalance(cluster: Cluster) -> None:
+    cluster.dirty |= bool(cluster.elastic)
+
+
+def _time_out(cluster: Cluster, job: Job) -> None:
+    lifecycle.end(cluster, job, JobState.CANCELED, EndCause.TIME_LIMIT, "Its run time was used up.")
+
+
+def _review_hold(cluster: Cluster, job: Job) -> None:
+    lifecycle.set_alarms(cluster, job)
+    cluster.touch(job)
+
+
+def _ask_filter_again(cluster: Cluster, job: Job) -> None:
+    filters.withdraw(cluster, job)
+    cluster.touch(job)
+
+
+_ALARMS: dict[Alarm, Callable[[Cluster, Any], None]] = {
+    Alarm.ROLL_CALL: lambda cluster, _: _roll_call(cluster),
+    Alarm.MUSTER: lambda cluster, _: nodes.close_muster(cluster),
+    Alarm.BALANCE: lambda cluster, _: _rebalance(cluster),
+    Alarm.HEALTH_CHECK: lambda cluster, _: hooks.check_all_nodes(cluster),
+    Alarm.RESERVATION: lambda cluster, _: reservations.review(cluster),
+    Alarm.SUPPLY: lambda cluster, _: supplies.review(cluster),
+    Alarm.HOOK: lambda cluster, run_id: hook_outcomes.give_up(cluster, cluster.hooks[run_id]),
+    Alarm.RESTART: lambda cluster, lease_id: leases.send_if_ready(cluster, cluster.leases[lease_id]),
+    Alarm.RUN_TIME: lambda cluster, job_id: _time_out(cluster, cluster.jobs[job_id]),
+    Alarm.HOLD: lambda cluster, job_id: _review_hold(cluster, cluster.jobs[job_id]),
+    Alarm.FILTER: lambda cluster, job_id: _ask_filter_again(cluster, cluster.jobs[job_id]),
+    Alarm.BENCH: lambda cluster, job_id: suspects.pardon(cluster, cluster.jobs[job_id]),
+}
 
 _HANDLERS: dict[type[events.Event], Callable[[Cluster, Any], Any]] = {
     events.CreateJob: job_requests.create,

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from packhorse.model.desktops import CREATE_CONSOLE, Desktop, Seat, Wish, wishes
 from packhorse.model.hooks import Hook, HookCommand
+from packhorse.model.reasons import EndCause
 from packhorse.model.records import LEAVING, Halt
 from packhorse.scheduler import allocation, hooks
 from packhorse.scheduler.requirements import Selector
@@ -62,7 +63,7 @@ def open_console(cluster: Cluster, job: Job, task: Task, name: str) -> None:
     """The task goes out at the same time, and waits on its node for the display."""
     if name in job.holdings and job.holdings[name].uses_console and creates_console(cluster, job, task):
         if not cluster.settings.console_enabled:
-            job.fatal = job.fatal or DISABLED
+            job.fail(EndCause.NODE_SET_UP, DISABLED)
         elif cluster.nodes[name].console is None:
             hooks.begin_command(
                 cluster, name, job.run_as, HookCommand(hook=Hook.CONSOLE, scripts=(cluster.settings.console_command,))
@@ -92,7 +93,7 @@ def console_ended(cluster: Cluster, node: Node, failure: str) -> None:
     for holding in node.holdings.values():
         job = cluster.jobs[holding.job_id]
         if failure and holding.uses_console and holding.stage not in LEAVING:
-            job.fatal = job.fatal or f"Its console on {node.name} could not be created, or has closed. {failure}"
+            job.fail(EndCause.NODE_SET_UP, f"Its console on {node.name} could not be created, or has closed. {failure}")
     allocation.availability_changed(cluster, node)
 
 

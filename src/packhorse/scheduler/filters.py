@@ -8,6 +8,7 @@ from enum import IntEnum
 
 from msgspec.structs import replace
 
+from packhorse.model.reasons import EndCause
 from packhorse.model.states import JobState, JobType
 from packhorse.scheduler import allocation, events, leases, lifecycle
 from packhorse.scheduler.events import Consultation, Filter
@@ -72,7 +73,9 @@ def take_activation(cluster: Cluster, job: Job, answer: events.FilterSpoke) -> N
         if job.held:  # Or its nodes were lost meanwhile.
             lifecycle.start(cluster, job)
     elif code == Activation.FAIL and not running:
-        lifecycle.end(cluster, job, JobState.FAILED, f"The activation filter failed it. {answer.message}")
+        lifecycle.end(
+            cluster, job, JobState.FAILED, EndCause.REFUSAL, f"The activation filter failed it. {answer.message}"
+        )
     elif code == Activation.HOLD and not running:
         withdraw(cluster, job)
         if (Alarm.HOLD, job.id) not in cluster.timers:  # The filter may have set HoldUntil itself.

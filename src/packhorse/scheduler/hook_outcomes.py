@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from packhorse.model.hooks import HEAD_HOST, SCRATCH, TIMED_OUT, Hook, ScriptResult
 from packhorse.model.messages import Outcome, Report, Result, Stop
+from packhorse.model.reasons import DrainSource, EndCause
 from packhorse.model.records import Setup, Stage, Verdict
 from packhorse.model.states import JobState, TaskState
 from packhorse.scheduler import allocation, desktops, hooks, leases, lifecycle, membership
@@ -35,7 +36,7 @@ def take_report(cluster: Cluster, run: HookRun, report: Report) -> None:
     elif hook is Hook.EPILOG:
         # A user can keep a scratch folder from being removed, and must not be able to drain nodes that way.
         if failed := next((script for script in scripts if script.failure and script.hook != SCRATCH), None):
-            _drain(cluster, node, failed.describe(f"for job {run.job_id}"))
+            _drain(cluster, node, DrainSource.EPILOG, failed.describe(f"for job {run.job_id}"))
         if job:
             allocation.drop(cluster, job, job.holdings[node.name])
         else:
@@ -43,7 +44,7 @@ def take_report(cluster: Cluster, run: HookRun, report: Report) -> None:
     elif job and not hook.cleans_up:
         impatient = failed and failed.failure.startswith(TIMED_OUT) and hooks.is_hurried(cluster, run)
         if failed and hook is Hook.PROLOG and not (run.halt or impatient or result.outcome is Outcome.LOST):
-            _drain(cluster, node, failed.describe(f"for job {job.id}"))
+            _drain(cluster, node, DrainSource.PROLOG, failed.describe(f"for job {job.id}"))
         if impatient:
             cluster.note(job, f"BatchStartTimeout ran out {_place(run)}")
         if failed:
@@ -112,7 +113,7 @@ def _turn_away(cluster: Cluster, job: Job, run: HookRun, cause: str) -> None:
 
     It counts against the job unless the job runs elsewhere. Prologs that began together count once.
     """
-    verdict = Verdict(TaskState.QUEUED, cause, requeues=1)
+    verdict = Verdict(TaskState.QUEUED, cause, EndCause.NODE_SET_UP, requeues=1)
     holding = job.holdings.get(run.host)
     doomed = holding and any(lease.sent and not lease.task.spec.is_rerunnable for lease in holding.leases.values())
     if holding:
@@ -124,12 +125,12 @@ def _turn_away(cluster: Cluster, job: Job, run: HookRun, cause: str) -> None:
     if job.ending or any(lease.sent for lease in others):
         return
     if doomed and len(job.tasks) == 1:
-        lifecycle.end(cluster, job, JobState.FAILED, cause)
+        lifecycle.end(cluster, job, JobState.FAILED, EndCause.NODE_SET_UP, cause)
         return
     job.fault_count = max(job.fault_count, run.faults_before + 1)
     cluster.save_job(job)
     if job.fault_count > cluster.settings.job_retry_count:
-        lifecycle.end(cluster, job, JobState.FAILED, f"JobRetryCount is used up. {cause}")
+        lifecycle.end(cluster, job, JobState.FAILED, EndCause.NODE_SET_UP, f"JobRetryCount is used up. {cause}")
     elif not others:
         lifecycle.interrupt(cluster, job, verdict)
 
@@ -141,25 +142,28 @@ def lift_health_drains(cluster: Cluster) -> None:
 
 
 def _judge_health(cluster: Cluster, node: Node, failed: ScriptResult | None) -> None:
-    """The check owns the reasons that begin with its name, and no others."""
-    if node.offline and not node.reason.startswith(f"{Hook.HEALTH_CHECK}: "):
+    """The check changes and lifts its own drains, and no others."""
+    if node.offline and node.drained_by is not DrainSource.HEALTH_CHECK:
         return
-    said = failed and f"{failed.output or 'no output'} ({failed.script}, {failed.failure})"
-    reason = f"{Hook.HEALTH_CHECK}: {said}"[:_REASON_CHARACTERS] if said else ""
-    if reason != node.reason:
-        _set_reason(cluster, node, reason)
+    if failed:
+        reason = f"{Hook.HEALTH_CHECK}: {failed.output or 'no output'} ({failed.script}, {failed.failure})"
+        _set_drain(cluster, node, DrainSource.HEALTH_CHECK, reason)
+    else:
+        _set_drain(cluster, node, None, "")
 
 
-def _drain(cluster: Cluster, node: Node, reason: str) -> None:
+def _drain(cluster: Cluster, node: Node, source: DrainSource, reason: str) -> None:
     """A reason that is there already is kept, unless the next health check could lift it."""
-    if not node.reason or node.reason.startswith(f"{Hook.HEALTH_CHECK}: "):
-        _set_reason(cluster, node, reason[:_REASON_CHARACTERS])
+    if node.drained_by in (None, DrainSource.HEALTH_CHECK):
+        _set_drain(cluster, node, source, reason)
 
 
-def _set_reason(cluster: Cluster, node: Node, reason: str) -> None:
-    node.offline, node.reason = bool(reason), reason
-    cluster.changes.nodes[node.name] = node
-    allocation.availability_changed(cluster, node)
+def _set_drain(cluster: Cluster, node: Node, source: DrainSource | None, reason: str) -> None:
+    reason = reason[:_REASON_CHARACTERS]
+    if (source, reason) != (node.drained_by, node.reason):
+        node.offline, node.drained_by, node.reason = source is not None, source, reason
+        cluster.changes.nodes[node.name] = node
+        allocation.availability_changed(cluster, node)
 
 
 def _place(run: HookRun) -> str:

@@ -11,6 +11,7 @@ from packhorse.model.api import NewJob, Receipt
 from packhorse.model.checks import checked_job, checked_task
 from packhorse.model.errors import InvalidRequest, LimitReached, WrongState, suggestion
 from packhorse.model.properties import Until, changed, properties, stage_of
+from packhorse.model.reasons import EndCause
 from packhorse.model.records import Verdict
 from packhorse.model.specs import JobSpec, TaskSpec, unit_of
 from packhorse.model.states import JobState, TaskState
@@ -114,7 +115,8 @@ def requeue(cluster: Cluster, event: events.RequeueJob) -> Receipt:
         tasks.reopen(cluster, job, task)
     cluster.note(job, f"Requeued by {event.user}")
     job.requeue_count += 1
-    job.fault_count, job.unprepared_nodes, job.end_time, job.error_message = 0, {}, None, ""
+    job.fault_count, job.unprepared_nodes, job.end_time = 0, {}, None
+    job.end_cause, job.error_message = None, ""
     job.exit_status = job.step_status = 0
     rejection = ""
     if job.state.ended:
@@ -122,7 +124,7 @@ def requeue(cluster: Cluster, event: events.RequeueJob) -> Receipt:
         precedence.await_parents(cluster, job, precedence.unmet(cluster, job.spec, job.awaited_jobs))
         rejection = submission.submit(cluster, job)
     else:
-        lifecycle.interrupt(cluster, job, Verdict(TaskState.QUEUED, "The job was requeued."))
+        lifecycle.interrupt(cluster, job, Verdict(TaskState.QUEUED, "The job was requeued.", EndCause.REQUEST))
     job.position = -submission.next_position(cluster)  # First among the jobs of its priority.
     return Receipt(job.id, rejection=rejection)
 
@@ -140,7 +142,7 @@ def stop(cluster: Cluster, event: events.StopJob) -> Receipt:
         request = "Cancel requested" if canceling else "Finish requested"
         cluster.note(job, f"{request}{' with force' * how.force} by {event.user}")
     message = f"{event.state} by {event.user}" + (f": {how.message}" if how.message else ".")
-    lifecycle.end(cluster, job, event.state, message, force=how.force, graceful=how.graceful)
+    lifecycle.end(cluster, job, event.state, EndCause.REQUEST, message, force=how.force, graceful=how.graceful)
     return Receipt(job.id)
 
 
@@ -229,7 +231,7 @@ def purge(cluster: Cluster, event: events.PurgeJobs) -> Receipt:
         cluster.changes.purged_jobs.append(job_id)
         for child_id in sorted(cluster.children.get(job_id, ())):
             message = f"Its parent job {job_id} never finished, and has been purged."
-            lifecycle.end(cluster, cluster.jobs[child_id], JobState.CANCELED, message)
+            lifecycle.end(cluster, cluster.jobs[child_id], JobState.CANCELED, EndCause.DEPENDENCY, message)
     return Receipt()
 
 

@@ -191,7 +191,7 @@ def _hand_back(cluster: Cluster, lease: Lease, numbers: Iterable[int]) -> None:
     for number in numbers:
         verdict = lease.halt.verdicts.get(number) if lease.halt else None
         if verdict and verdict.state.ended:
-            tasks.record(cluster, job, task, SubtaskRecord(job.id, task.id, number, verdict.state, verdict.message))
+            tasks.record(cluster, job, task, verdict.record(task, number))
         elif task.spec.type.per_resource:
             tasks.record(cluster, job, task, SubtaskRecord(job.id, task.id, number, TaskState.CANCELED))
         else:

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left, insort
 
+from packhorse.model.reasons import EndCause
 from packhorse.model.records import Ending, Verdict
 from packhorse.model.states import JobState, JobType, TaskState, TaskType
 from packhorse.model.text import plural
@@ -21,7 +22,7 @@ def settle(cluster: Cluster) -> None:
 
 
 def _advance(cluster: Cluster, job: Job) -> None:
-    fatal, job.fatal = job.fatal, ""
+    fatal, job.fatal = job.fatal, None
     if job.ending:
         if job.holdings or job.leases or job.hook:
             return
@@ -32,10 +33,12 @@ def _advance(cluster: Cluster, job: Job) -> None:
         else:
             _arrive(cluster, job, job.ending.state)
     elif fatal:
-        end(cluster, job, JobState.FAILED, fatal)
+        end(cluster, job, JobState.FAILED, *fatal)
     elif not job.unfinished_minimums and not job.spec.run_until_canceled:
-        failure = _failure(job)
-        _head_for(cluster, job, Ending(JobState.FAILED if failure else JobState.FINISHED), failure)
+        if failure := _failure(job):
+            _head_for(cluster, job, Ending(JobState.FAILED), EndCause.TASK_FAILURE, failure)
+        else:
+            _head_for(cluster, job, Ending(JobState.FINISHED), None, "")
     elif job.state is JobState.RUNNING and not job.holdings and job.spec.type is JobType.BATCH:
         job.ending = Ending(JobState.QUEUED)
         cluster.save_job(job)
@@ -72,17 +75,26 @@ def set_alarms(cluster: Cluster, job: Job) -> None:
 
 
 def end(
-    cluster: Cluster, job: Job, state: JobState, message: str, *, force: bool = False, graceful: bool = False
+    cluster: Cluster,
+    job: Job,
+    state: JobState,
+    cause: EndCause | None,
+    message: str,
+    *,
+    force: bool = False,
+    graceful: bool = False,
 ) -> None:
     """End a job before its work is done. On a job that is already ending, this can only hurry it."""
     if job.ending is None or job.ending.state is JobState.QUEUED:
-        _head_for(cluster, job, Ending(state, force), message)
+        _head_for(cluster, job, Ending(state, force), cause, message)
     elif force:
-        _head_for(cluster, job, Ending(job.ending.state, force), job.error_message)
+        _head_for(cluster, job, Ending(job.ending.state, force), job.end_cause, job.error_message)
     assert job.ending
     finishing = job.ending.state is JobState.FINISHED
     verdict = Verdict(
-        TaskState.FINISHED if finishing else TaskState.FAILED, f"The job was stopped. {job.error_message}"
+        TaskState.FINISHED if finishing else TaskState.FAILED,
+        f"The job was stopped. {job.error_message}",
+        job.end_cause,
     )
     tasks.settle(cluster, job)
     for task in job.tasks:
@@ -97,7 +109,7 @@ def end(
 
 def interrupt(cluster: Cluster, job: Job, verdict: Verdict) -> None:
     """Take a job off its nodes and put it back in the queue. A Prolog runs on, as it may be what asked for this."""
-    job.ending, job.error_message = Ending(JobState.QUEUED), ""
+    job.ending, job.end_cause, job.error_message = Ending(JobState.QUEUED), None, ""
     cluster.save_job(job)
     _stop_leases(cluster, job, verdict, force=False)
 
@@ -106,15 +118,15 @@ def _stop_leases(cluster: Cluster, job: Job, verdict: Verdict | None, *, force: 
     for lease in list(job.leases.values()):
         kind = lease.task.spec.type
         if kind is TaskType.SERVICE and verdict is None:  # It would never end by itself.
-            leases.stop(cluster, lease, Verdict(TaskState.FINISHED, "The job was stopped."))
+            leases.stop(cluster, lease, Verdict(TaskState.FINISHED, "The job was stopped.", job.end_cause))
         elif force or kind is not TaskType.NODE_RELEASE:
             leases.stop(cluster, lease, verdict, force=force)
     for holding in job.holdings.values():
         allocation.save(cluster, job, holding)
 
 
-def _head_for(cluster: Cluster, job: Job, ending: Ending, message: str) -> None:
-    job.ending, job.error_message = ending, message
+def _head_for(cluster: Cluster, job: Job, ending: Ending, cause: EndCause | None, message: str) -> None:
+    job.ending, job.end_cause, job.error_message = ending, cause, message
     passage = JobState.CANCELING if ending.state is JobState.CANCELED else JobState.FINISHING
     if job.state is not passage:
         cluster.move(job, passage)

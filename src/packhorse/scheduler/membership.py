@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from packhorse.model.reasons import EndCause
 from packhorse.model.records import LEAVING, Stage, Verdict
 from packhorse.model.slots import core_count
 from packhorse.model.states import JobState, TaskState, TaskType, Unit
@@ -40,7 +41,7 @@ def evict(cluster: Cluster, job: Job, node: str, reason: str) -> None:
     """Requeue the job's runs on a node that it may not use any more. It leaves once they have ended."""
     for lease in list(job.holdings[node].leases.values()) if node in job.holdings else ():
         if not lease.verdict_on(0):
-            leases.stop(cluster, lease, Verdict(TaskState.QUEUED, reason, requeues=1))
+            leases.stop(cluster, lease, Verdict(TaskState.QUEUED, reason, EndCause.NODE_WITHDRAWN, requeues=1))
 
 
 def follow_up(cluster: Cluster, job: Job) -> None:

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 from packhorse.model.api import CoreInfo, GpuInfo, NodeInfo, Receipt
 from packhorse.model.errors import InvalidRequest, WrongState
+from packhorse.model.reasons import DrainSource
 from packhorse.model.slots import core_count, cores_in, gpus_in
 from packhorse.model.states import NodeState, Unit
 from packhorse.model.systems import System
@@ -17,7 +18,9 @@ def take_offline(cluster: Cluster, event: events.TakeOffline) -> Receipt:
     node, how = cluster.node(event.name), event.how
     if node.offline and not how.reason and not (how.force and node.holdings):
         raise WrongState(f"{node.name} is already offline or draining.")
-    node.offline, node.reason = True, how.reason or node.reason
+    node.offline = True
+    if how.reason:
+        node.reason, node.drained_by = how.reason, DrainSource.REQUEST
     for job_id in list(node.holdings) if how.force else ():
         membership.evict(cluster, cluster.jobs[job_id], node.name, f"{node.name} was taken offline.")
     return _changed(cluster, node)
@@ -27,7 +30,7 @@ def bring_online(cluster: Cluster, event: events.BringOnline) -> Receipt:
     node = cluster.node(event.name)
     if not node.offline:
         raise WrongState(f"{node.name} is already online." + f" It reports that {node.trouble}." * bool(node.trouble))
-    node.offline, node.reason = False, ""
+    node.offline, node.reason, node.drained_by = False, "", None
     return _changed(cluster, node)
 
 
@@ -89,6 +92,7 @@ def describe(cluster: Cluster, event: events.DescribeNodes) -> list[NodeInfo]:
 
 
 def info_of(node: Node) -> NodeInfo:
+    drained_by, reason = node.drain
     return NodeInfo(
         name=node.name,
         state=state_of(node),
@@ -101,7 +105,8 @@ def info_of(node: Node) -> NodeInfo:
         free_memory_mb=node.hardware.memory_mb - node.reserved_mb,
         groups=list(node.all_groups),
         remote=node.remote,
-        reason=node.trouble,
+        reason=reason,
+        drained_by=drained_by,
         gpus=_describe_gpus(node),
         pool=node.source,
         end_time=datetime.fromtimestamp(end, UTC) if (end := node.hardware.end_time) else None,

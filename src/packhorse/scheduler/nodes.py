@@ -2,6 +2,7 @@
 
 from packhorse.model.hooks import HEAD_HOST
 from packhorse.model.messages import Acknowledge, Heartbeat, Ping, Report, Reports, Stop
+from packhorse.model.reasons import EndCause
 from packhorse.model.records import Verdict
 from packhorse.model.states import JobState, TaskState, TaskType
 from packhorse.scheduler import (
@@ -127,8 +128,9 @@ def _take_heartbeat(cluster: Cluster, node: Node, heartbeat: Heartbeat) -> None:
 def _take_report(cluster: Cluster, node: Node, report: Report) -> None:
     if lease := node.leases.get(report.lease):
         leases.hear(cluster, lease, report)
-        if lease.task.spec.type is TaskType.NODE_PREP and node.name in lease.job.unprepared_nodes:
-            lease.job.fatal = lease.job.fatal or validation.preparation_failure(cluster, lease.job) or ""
+        unprepared = lease.task.spec.type is TaskType.NODE_PREP and node.name in lease.job.unprepared_nodes
+        if unprepared and (failure := validation.preparation_failure(cluster, lease.job)):
+            lease.job.fail(EndCause.NODE_SET_UP, failure)
     elif report.ended:
         if step := node.steps.get(report.lease):
             _end_step(cluster, step, report)
@@ -168,7 +170,9 @@ def _cut_off(cluster: Cluster, job: Job, node: Node, reason: str) -> None:
     holding = job.holdings[node.name]
     for lease in list(holding.leases.values()):  # These run on another node, with a part on this one.
         if not lease.verdict_on(0):
-            leases.stop(cluster, lease, Verdict(TaskState.QUEUED, f"On {node.name}: {reason}", faults=1))
+            leases.stop(
+                cluster, lease, Verdict(TaskState.QUEUED, f"On {node.name}: {reason}", EndCause.NODE_FAILURE, faults=1)
+            )
         allocation.vacate(cluster, lease, node.name)
         del lease.cores[node.name]
         cluster.changes.leases[lease.id] = lease
@@ -180,4 +184,4 @@ def _cut_off(cluster: Cluster, job: Job, node: Node, reason: str) -> None:
         job.fault_count += 1
         cluster.save_job(job)
         if job.fault_count > cluster.settings.job_retry_count:
-            job.fatal = job.fatal or f"It lost {node.name}, and JobRetryCount is used up. {reason}"
+            job.fail(EndCause.NODE_FAILURE, f"It lost {node.name}, and JobRetryCount is used up. {reason}")

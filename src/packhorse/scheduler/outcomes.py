@@ -4,11 +4,18 @@ import signal
 
 from packhorse.model.grammar import exit_code_spans
 from packhorse.model.messages import Outcome, Result, Retry
+from packhorse.model.reasons import EndCause
 from packhorse.model.records import SubtaskRecord, Verdict
 from packhorse.model.states import Syntax, TaskState
 from packhorse.scheduler.state import Cluster, Lease
 
 _FIRST_ATTEMPT = Retry()
+_FAILURES = {
+    Outcome.NOT_STARTED: EndCause.NOT_STARTED,
+    Outcome.TIMED_OUT: EndCause.TIME_LIMIT,
+    Outcome.OUT_OF_MEMORY: EndCause.OUT_OF_MEMORY,
+    Outcome.BROKEN: EndCause.RUNNER_KILLED,
+}
 _SIGNAL_NAMES = {128 + member.value: member.name for member in signal.Signals}
 
 
@@ -40,14 +47,20 @@ def judge(cluster: Cluster, lease: Lease, result: Result, nodes: str) -> Subtask
 
     if result.outcome is Outcome.EXITED:
         _judge_exit(cluster, lease, result, record)
-    elif result.outcome in (Outcome.STOPPED, Outcome.LOST):
-        fault = Verdict(TaskState.QUEUED, f"On {lease.node}: {result.message}", faults=1)
-        _apply(cluster, lease, lease.verdict_on(result.number) or fault, record)
+    elif result.outcome not in _FAILURES and (verdict := lease.verdict_on(result.number)):
+        _apply(cluster, lease, verdict, record)
     else:
-        record.state, record.error_message = TaskState.FAILED, f"On {lease.node}: {result.message}"
+        _apply(cluster, lease, _verdict_of(result), record)
+        record.symptom, record.error_message = record.error_message, f"On {lease.node}: {record.error_message}"
     if result.exit_code and record.state.ended and result.outcome in (Outcome.EXITED, Outcome.NOT_STARTED):
         _keep_status(cluster, lease, result.wait_status)
     return record
+
+
+def _verdict_of(result: Result) -> Verdict:
+    if cause := _FAILURES.get(result.outcome):
+        return Verdict(TaskState.FAILED, result.message, cause)
+    return Verdict(TaskState.QUEUED, result.message, EndCause.NODE_FAILURE, faults=1)
 
 
 def _keep_status(cluster: Cluster, lease: Lease, status: int) -> None:
@@ -68,6 +81,7 @@ def _judge_exit(cluster: Cluster, lease: Lease, result: Result, record: SubtaskR
         cause = f" (0x{code % 2**32:08X})" if code < -1 else ""
     else:
         cause = f" ({_SIGNAL_NAMES[code]})" if code in _SIGNAL_NAMES else ""
+    record.end_cause, record.symptom = EndCause.EXIT_CODE, f"Exit code {code}{cause}. {result.message}".strip()
     record.error_message = f"Exit code {code}{cause} on {lease.node}. {result.message}".strip()
     if task.spec.is_rerunnable and task.fate is TaskState.QUEUED and record.failures < job.spec.retries:
         record.state = TaskState.QUEUED
@@ -77,7 +91,7 @@ def _judge_exit(cluster: Cluster, lease: Lease, result: Result, record: SubtaskR
 
 
 def _apply(cluster: Cluster, lease: Lease, verdict: Verdict, record: SubtaskRecord) -> None:
-    record.state, record.error_message = verdict.state, verdict.message
+    record.state, record.end_cause, record.error_message = verdict.state, verdict.cause, verdict.message
     if verdict.state is not TaskState.QUEUED:
         return
     spec = lease.task.spec

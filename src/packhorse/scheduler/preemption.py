@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterator
 
 from msgspec import Struct
 
+from packhorse.model.reasons import EndCause
 from packhorse.model.records import LEAVING, Verdict
 from packhorse.model.states import JobState, Mode, Preemption, TaskState, TaskType, Unit
 from packhorse.model.values import INT32_MAX
@@ -222,12 +223,18 @@ def _stop(cluster: Cluster, victim: Victim, claimant: Job) -> None:
     for name in victim.slots:
         job.holdings[name].preempted = True
     if victim.lease:
-        leases.stop(cluster, victim.lease, Verdict(TaskState.QUEUED, message, faults=1))
+        leases.stop(cluster, victim.lease, Verdict(TaskState.QUEUED, message, EndCause.PREEMPTION, faults=1))
         return
     job.fault_count += 1
     if job.spec.fail_on_task_failure:
-        lifecycle.end(cluster, job, JobState.FAILED, f"{message} A job with FailOnTaskFailure is not retried.")
+        lifecycle.end(
+            cluster,
+            job,
+            JobState.FAILED,
+            EndCause.PREEMPTION,
+            f"{message} A job with FailOnTaskFailure is not retried.",
+        )
     elif job.fault_count > cluster.settings.job_retry_count:
-        lifecycle.end(cluster, job, JobState.FAILED, f"{message} JobRetryCount is used up.")
+        lifecycle.end(cluster, job, JobState.FAILED, EndCause.PREEMPTION, f"{message} JobRetryCount is used up.")
     else:
-        lifecycle.interrupt(cluster, job, Verdict(TaskState.QUEUED, message, requeues=1))
+        lifecycle.interrupt(cluster, job, Verdict(TaskState.QUEUED, message, EndCause.PREEMPTION, requeues=1))

@@ -1,6 +1,7 @@
 """Ends the work of an `srun` or `salloc` that has vanished. As for nodes, silence is counted in roll calls."""
 
 from packhorse.model.api import Allocation
+from packhorse.model.reasons import EndCause
 from packhorse.model.states import JobState
 from packhorse.scheduler import events, launches, lifecycle, variables
 from packhorse.scheduler.state import Cluster, Job
@@ -34,5 +35,11 @@ def _count_silence(cluster: Cluster, job: Job) -> None:
         launch.silent_seconds += interval
     if job.submitted and any(task.spec.allocation_only and not task.state.ended for task in job.tasks):
         if job.silent_seconds >= limit:
-            lifecycle.end(cluster, job, JobState.CANCELED, "Its client has been silent for longer than InactiveLimit.")
+            lifecycle.end(
+                cluster,
+                job,
+                JobState.CANCELED,
+                EndCause.CLIENT_GONE,
+                "Its client has been silent for longer than InactiveLimit.",
+            )
         job.silent_seconds += interval

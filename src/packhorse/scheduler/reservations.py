@@ -9,6 +9,7 @@ from packhorse.model.errors import InvalidRequest, NotFound, WrongState, suggest
 from packhorse.model.grammar import show_moment
 from packhorse.model.hooks import HEAD_HOST, Hook
 from packhorse.model.hostlists import fold
+from packhorse.model.reasons import EndCause
 from packhorse.model.specs import JobSpec
 from packhorse.model.states import JobState
 from packhorse.scheduler import events, hooks, lifecycle
@@ -153,9 +154,8 @@ def _end(cluster: Cluster, reserved: Reserved) -> None:
         hooks.begin(cluster, HEAD_HOST, Hook.RESERVATION_EPILOG, reserved.name)
     for job in list(cluster.jobs.values()):
         if job.spec.reservation == reserved.name and job.state is JobState.QUEUED:
-            lifecycle.end(
-                cluster, job, JobState.CANCELED, f"Its reservation {reserved.name} ended before it could start."
-            )
+            message = f"Its reservation {reserved.name} ended before it could start."
+            lifecycle.end(cluster, job, JobState.CANCELED, EndCause.RESERVATION, message)
     _reconsider(cluster)
 
 

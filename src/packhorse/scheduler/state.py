@@ -9,11 +9,13 @@ from collections.abc import Collection, Hashable, Iterable
 from enum import Enum, auto
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from packhorse.model.desktops import Desktop
 from packhorse.model.errors import NotFound, suggestion
 from packhorse.model.hooks import HEAD_HOST, Hook, ScriptResult
 from packhorse.model.messages import Hardware, Order, Report
+from packhorse.model.reasons import DrainSource, EndCause
 from packhorse.model.records import (
     Changes,
     ClusterRecord,
@@ -89,11 +91,20 @@ class Node(NodeRecord, kw_only=True):
         return next((run for run in self.hooks.values() if run.command.hook is Hook.EPILOG and not run.awaited), None)
 
     @property
+    def drain(self) -> tuple[DrainSource | None, str]:
+        """Who has drained it and why, if it is drained."""
+        if self.reason:
+            return self.drained_by, self.reason
+        if self.problem:
+            return DrainSource.NODE, self.problem
+        if debt := self.debt:
+            remark = "" if self.connected else ": node unreachable"
+            return DrainSource.EPILOG, f"the Epilog of job {debt.job_id} is overdue{remark}"
+        return None, ""
+
+    @property
     def trouble(self) -> str:
-        """Why it is drained, if it is."""
-        if self.reason or self.problem or not (debt := self.debt):
-            return self.reason or self.problem
-        return f"the Epilog of job {debt.job_id} is overdue" + ("" if self.connected else ": node unreachable")
+        return self.drain[1]
 
     @property
     def slots(self) -> set[int]:
@@ -254,8 +265,8 @@ class Job(JobRecord, kw_only=True):
     unit: Unit = Unit.CORE
     started_at: float = 0
     """`running_since` on the monotonic clock."""
-    fatal: str = ""
-    """A failure that is about to end the job."""
+    fatal: tuple[EndCause, str] | None = None
+    """The cause and the message of a failure that is about to end the job."""
     hook: HookRun | None = None
     """The head's hook that it waits for."""
     silent_seconds: float = 0
@@ -323,6 +334,10 @@ class Job(JobRecord, kw_only=True):
     @property
     def submitted(self) -> bool:
         return self.state not in (JobState.CONFIGURING, JobState.EXTERNAL_VALIDATION) and not self.state.ended
+
+    def fail(self, cause: EndCause, message: str) -> None:
+        """Have the job fail when it is next settled. The first failure is the one that is reported."""
+        self.fatal = self.fatal or (cause, message)
 
     def task(self, task_id: int) -> Task:
         if not 1 <= task_id <= len(self.tasks):
@@ -481,7 +496,9 @@ class Cluster(ClusterRecord, kw_only=True):
         self.changes.history.append(HistoryRecord(job.id, self.wall, text))
 
     def note_scripts(self, job_id: int, results: Iterable[ScriptResult], place: str) -> None:
-        self.changes.history += (HistoryRecord(job_id, self.wall, result.describe(place)) for result in results)
+        for result in results:
+            text = replace(result, output="").describe(place)
+            self.changes.history.append(HistoryRecord(job_id, self.wall, text, result.output))
 
     def send(self, node: str, order: Order) -> None:
         self.outbox.setdefault(node, []).append(order)

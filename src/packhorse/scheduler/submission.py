@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from packhorse.model.checks import checked_job, checked_task
 from packhorse.model.errors import InvalidRequest
+from packhorse.model.reasons import EndCause
 from packhorse.model.specs import JobSpec, TaskSpec, unit_of
 from packhorse.model.states import JobState, TaskState
 from packhorse.model.template_rules import GOVERNED
@@ -107,7 +108,7 @@ def _validate(cluster: Cluster, job: Job) -> str:
 
 
 def _reject(cluster: Cluster, job: Job, reason: str) -> str:
-    job.error_message = reason
+    job.end_cause, job.error_message = EndCause.REFUSAL, reason
     for task in job.tasks:
         if not task.state.ended:
             tasks.set_fate(cluster, job, task, TaskState.FAILED, "Its job failed validation.")

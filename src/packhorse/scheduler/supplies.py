@@ -9,6 +9,7 @@ import math
 from msgspec.structs import replace
 
 from packhorse.model.messages import Core, Gpu, Hardware
+from packhorse.model.reasons import EndCause
 from packhorse.model.records import Verdict
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import TaskState, TaskType, Unit
@@ -141,7 +142,8 @@ def _clear(cluster: Cluster, node: Node, supply: Supply) -> None:
     for job_id, holding in list(node.holdings.items()):
         for lease in [lease for lease in holding.leases.values() if not lease.verdict_on(0)]:
             too_long = lease.sent and cluster.wall - lease.start_time >= (supply.seconds - _notice(cluster, supply)) / 2
-            leases.stop(cluster, lease, Verdict(TaskState.QUEUED, reason, int(too_long), int(not too_long)))
+            verdict = Verdict(TaskState.QUEUED, reason, EndCause.NODE_WITHDRAWN, int(too_long), int(not too_long))
+            leases.stop(cluster, lease, verdict)
         allocation.revisit(cluster, cluster.jobs[job_id], holding)
 
 

@@ -6,7 +6,8 @@ from packhorse.model.api import Receipt, TaskChange
 from packhorse.model.checks import checked_task
 from packhorse.model.errors import InvalidRequest, NotFound, WrongState
 from packhorse.model.properties import changed, properties
-from packhorse.model.records import SubtaskRecord, Verdict
+from packhorse.model.reasons import EndCause
+from packhorse.model.records import Verdict
 from packhorse.model.specs import TaskSpec
 from packhorse.model.states import JobState, TaskState, TaskType
 from packhorse.scheduler import events, filters, leases, tasks, templates, validation
@@ -89,7 +90,8 @@ def stop(cluster: Cluster, event: events.StopTask) -> Receipt:
     job, how = cluster.job(event.job_id), event.how
     task, number = _target(job, event.task_id, how.subtask)
     templates.check_stop(cluster, job, task.spec)
-    verdict = Verdict(event.state, f"{event.state} by {event.user}" + (f": {how.message}" if how.message else "."))
+    message = f"{event.state} by {event.user}" + (f": {how.message}" if how.message else ".")
+    verdict = Verdict(event.state, message, EndCause.REQUEST)
     failing = how.fail_running and event.state is TaskState.CANCELED
     for_runs = replace(verdict, state=TaskState.FAILED) if failing else verdict
     if number is None:
@@ -98,7 +100,7 @@ def stop(cluster: Cluster, event: events.StopTask) -> Receipt:
         leases.stop(cluster, lease, for_runs, force=how.force, only=number)
     elif number in task.ledger.pending and not task.fate.ended:
         task.ledger.pending.discard(number)
-        tasks.record(cluster, job, task, SubtaskRecord(job.id, task.id, number, verdict.state, verdict.message))
+        tasks.record(cluster, job, task, verdict.record(task, number))
         cluster.save_task(job, task)
     else:
         raise WrongState(f"Sub-task {task.label}.{number} has already ended.")
@@ -111,9 +113,10 @@ def release(cluster: Cluster, event: events.ReleaseJob) -> Receipt:
     if not held:
         raise InvalidRequest(f"Job {job.id} has no AllocationOnly task.")
     cause = f"signal {status % 128}" if status % 128 else f"exit code {status // 256}"
-    verdict = (
-        Verdict(TaskState.FAILED, f"Its client ended with {cause}.") if status else Verdict(TaskState.FINISHED, "")
-    )
+    if status:
+        verdict = Verdict(TaskState.FAILED, f"Its client ended with {cause}.", EndCause.EXIT_CODE)
+    else:
+        verdict = Verdict(TaskState.FINISHED, "")
     for task in held:
         if not task.state.ended and not any(lease.verdict_on(1) for lease in task.leases.values()):
             job.exit_status = max(job.exit_status, status)
@@ -149,11 +152,16 @@ def requeue(cluster: Cluster, event: events.RequeueTask) -> Receipt:
             raise WrongState(f"Task {task.label} is {task.state}; a Running, Canceled or Failed task can be requeued.")
         tasks.reopen(cluster, job, task)
         for each in list(task.leases.values()):
-            leases.stop(cluster, each, Verdict(TaskState.QUEUED, "The task was requeued."))
+            leases.stop(cluster, each, Verdict(TaskState.QUEUED, "The task was requeued.", EndCause.REQUEST))
     elif task.fate.ended:
         raise WrongState(f"Task {task.label} is {task.state} as a whole. Requeue the task rather than one sub-task.")
     elif lease := _lease_of(task, number):
-        leases.stop(cluster, lease, Verdict(TaskState.QUEUED, "The sub-task was requeued.", requeues=1), only=number)
+        leases.stop(
+            cluster,
+            lease,
+            Verdict(TaskState.QUEUED, "The sub-task was requeued.", EndCause.REQUEST, requeues=1),
+            only=number,
+        )
     elif any(number in numbers for numbers in (ledger.failed, ledger.interrupted, ledger.withdrawn)):
         tasks.reopen_subtask(cluster, job, task, number)
     else:

@@ -4,6 +4,7 @@ from bisect import bisect_left
 from typing import TypeVar
 
 from packhorse.model.ranges import RangeSet
+from packhorse.model.reasons import EndCause
 from packhorse.model.records import Erasure, Ledger, SubtaskRecord
 from packhorse.model.specs import TaskSpec
 from packhorse.model.states import TaskState, TaskType
@@ -89,7 +90,7 @@ def record(cluster: Cluster, job: Job, task: Task, outcome: SubtaskRecord) -> No
     elif outcome.state is TaskState.FAILED:
         task.failed += 1
         if task.failed >= failure_limit(job, task):
-            job.fatal = job.fatal or f"Task {label(task, outcome.number)} failed. {outcome.error_message}"
+            job.fail(EndCause.TASK_FAILURE, f"Task {label(task, outcome.number)} failed. {outcome.error_message}")
     retries = outcome.failures + outcome.faults + outcome.requeues
     if retries and outcome.state.ended and task.spec.type is TaskType.BASIC:
         # A requeue erases the record, and CCP_RETRY_COUNT must go on counting. For a sweep, this could be a million.
@@ -213,7 +214,7 @@ def _update_readiness(cluster: Cluster, job: Job, task: Task) -> None:
     if culprit and job.spec.fail_dependent_tasks and task.state is TaskState.QUEUED and not task.leases:
         set_fate(cluster, job, task, TaskState.FAILED, f"It depends on {culprit}, which failed or was canceled.")
         if failure_limit(job, task) == 1:
-            job.fatal = job.fatal or f"Task {task.label} failed. {task.error_message}"
+            job.fail(EndCause.TASK_FAILURE, f"Task {task.label} failed. {task.error_message}")
     ready = task.has_work and not any(name in job.unfinished_names for name in needed)
     position = bisect_left(job.ready, task.id)
     listed = job.ready[position : position + 1] == [task.id]

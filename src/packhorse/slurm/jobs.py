@@ -11,6 +11,7 @@ from packhorse.client.calls import Client
 from packhorse.model import api, grammar, hostlists
 from packhorse.model.api import JobInfo
 from packhorse.model.errors import NotAllowed, NotFound
+from packhorse.model.reasons import EndCause
 from packhorse.model.specs import TaskSpec
 from packhorse.model.states import JobState
 from packhorse.model.values import BUILT_IN_GROUPS, Layout
@@ -75,7 +76,7 @@ class Job:
         self.indices = [info.element.index] if info.element else []
         """More than one if it stands for several waiting elements."""
         self.state = _STATE_NAMES.get(info.state, "PENDING")
-        if info.state is JobState.CANCELED and info.error_message == "Its run time was used up.":
+        if info.state is JobState.CANCELED and info.end_cause is EndCause.TIME_LIMIT:
             self.state = "TIMEOUT"
         self.pending = self.state == "PENDING"
         self.partitions = self.spec.node_groups or (DEFAULT_PARTITION,)

@@ -11,6 +11,7 @@ from packhorse.model import api
 from packhorse.model.api import Counts, HistoryEntry, JobInfo, Receipt, Result, TaskInfo
 from packhorse.model.errors import NotFound
 from packhorse.model.excerpts import from_excerpt
+from packhorse.model.hooks import LAST_OUTPUT
 from packhorse.model.slots import core_count, gpus_in, width
 from packhorse.model.states import JobState, TaskState, TaskType
 from packhorse.model.values import MAX_LISTED
@@ -97,8 +98,12 @@ def history(connection: Connection, job_id: int, page: api.Page) -> list[History
     _require(connection, job_id)
     entry = schema.history.c
     query = select(schema.history).where(entry.job_id == job_id, entry.id > page.after).order_by(entry.id)
-    rows = connection.execute(query.limit(page.limit))
-    return [HistoryEntry(row.id, datetime.fromtimestamp(row.time, UTC), row.text) for row in rows]
+    return [_history_entry(row) for row in connection.execute(query.limit(page.limit))]
+
+
+def _history_entry(row: Row[Any]) -> HistoryEntry:
+    text = row.text + LAST_OUTPUT + row.output if row.output else row.text
+    return HistoryEntry(row.id, datetime.fromtimestamp(row.time, UTC), text, row.output)
 
 
 def tasks(connection: Connection, job_id: int, page: api.Page) -> list[TaskInfo]:
@@ -283,6 +288,7 @@ def _job_info(row: Row[Any], counts: Counts, slots: dict[str, set[int]]) -> JobI
         submit_time=_moment(row.submit_time),
         start_time=_moment(row.start_time),
         end_time=_moment(row.end_time),
+        end_cause=row.end_cause,
         error_message=row.error_message,
         requeue_count=row.requeue_count,
         used_nodes=row.used_nodes,
@@ -318,7 +324,8 @@ def _result(task: Row[Any], number: int, record: Row[Any] | None, lease: Row[Any
         result.seconds = max(0, time.time() - lease.start_time)
     elif record:
         result.state = result.state if record.state == TaskState.QUEUED else TaskState(record.state)
-        result.exit_code, result.error_message = record.exit_code, record.error_message
+        result.exit_code, result.end_cause = record.exit_code, record.end_cause
+        result.error_message = record.error_message
         result.output, result.output_size = from_excerpt(record.stdout, record.stdout_size), record.stdout_size
         result.error_output = from_excerpt(record.stderr, record.stderr_size)
         result.error_output_size = record.stderr_size

@@ -1,5 +1,6 @@
 """The tables. Most mirror a record of the same name, field for field. A change here needs a migration."""
 
+from enum import StrEnum
 from typing import Any
 
 import msgspec
@@ -22,6 +23,7 @@ from sqlalchemy import (
 from packhorse.model.api import Program, Receipt, Reservation
 from packhorse.model.hooks import HookCommand
 from packhorse.model.messages import Hardware, Result, StepCommand
+from packhorse.model.reasons import DrainSource, EndCause
 from packhorse.model.records import Ending, Halt, Setup
 from packhorse.model.settings import Settings
 from packhorse.model.specs import JobSpec, TaskSpec
@@ -51,6 +53,20 @@ class Json(TypeDecorator[Any]):
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
         return None if value is None else self._decode(value)
+
+
+class Code(TypeDecorator[Any]):
+    """A member of an enumeration, as its text."""
+
+    impl = Text
+    cache_ok = True
+
+    def __init__(self, kind: type[StrEnum]) -> None:
+        super().__init__()
+        self.kind = kind
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> StrEnum | None:
+        return None if value is None else self.kind(value)
 
 
 _Integer = BigInteger().with_variant(Integer, "sqlite")  # Only a plain INTEGER key is SQLite's own row id.
@@ -92,6 +108,7 @@ nodes = Table(
     _required("reason", Text),
     _required("groups", Json(list[str])),
     _required("remote", Boolean),
+    Column("drained_by", Code(DrainSource)),
 )
 
 jobs = Table(
@@ -124,6 +141,7 @@ jobs = Table(
     Column("backfilled", Boolean, nullable=False, server_default=false()),
     Column("stated", Json(tuple[str, ...])),
     Column("ceiling", _Integer),
+    Column("end_cause", Code(EndCause)),
     Column("array_id", BigInteger),
     # Two properties are copied out of the spec, in lower case, for filtering.
     _required("name", Text),
@@ -189,6 +207,8 @@ subtasks = Table(
     _required("failures", _Integer),
     _required("faults", _Integer),
     _required("requeues", _Integer),
+    Column("end_cause", Code(EndCause)),
+    Column("symptom", Text),
     Index("subtasks_by_number", "job_id", "task_id", "number", unique=True),
     Index("subtasks_by_sequence", "job_id", "sequence"),
     sqlite_autoincrement=True,
@@ -305,6 +325,7 @@ history = Table(
     _required("job_id", BigInteger),
     _required("time", Double),
     _required("text", Text),
+    Column("output", Text, nullable=False, server_default=""),
     Index("history_by_job", "job_id", "id"),
 )
 

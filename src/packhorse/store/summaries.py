@@ -1,6 +1,5 @@
 """Sums up jobs at a bounded cost: no call visits more than a fixed number of results."""
 
-import re
 from collections import Counter, defaultdict
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -61,14 +60,15 @@ class _Digest:
                 self.cells[task_id][position, state] += count
                 self.ended += count
                 any_failed |= state == TaskState.FAILED
-        failed = select(_record.task_id, _record.number, _record.nodes, _record.error_message)
+        symptom = func.coalesce(_record.symptom, _record.error_message)
+        failed = select(_record.task_id, _record.number, _record.nodes, symptom)
         failed = failed.where(fresh, _record.state == TaskState.FAILED.value).order_by(_record.sequence)
         for task_id, number, nodes, message in connection.execute(failed) if any_failed else ():
             self._blame((task_id, number), nodes.partition(" ")[0], message)
         self.sequence = last
 
     def _blame(self, run: tuple[int, int], node: str, message: str) -> None:
-        message = _without_node(message, node)
+        message = message[:500] or "No reason was given."
         if message not in self.causes and len(self.causes) >= MAX_CAUSES:
             message = ""
         cause = self.causes.get(message) or self.causes.setdefault(message, Cause(message))
@@ -134,9 +134,3 @@ def _digest_of(connection: Connection, job_id: int) -> _Digest:
 @lru_cache(maxsize=32)
 def _kept_digest(*stamp: object) -> _Digest:
     return _Digest()
-
-
-@lru_cache(maxsize=1024)
-def _without_node(message: str, node: str) -> str:
-    name = re.escape(node)
-    return re.sub(rf"^On {name}: | on {name}(?=\.( |$))", "", message)[:500] or "No reason was given."

@@ -36,6 +36,8 @@ class Receipt(Struct, omit_defaults=True):
     notes: list[str] = []
     rejection: str = ""
     """Why the job failed validation. It keeps its id, and is Failed."""
+    undecided: bool = False
+    """The job still waits for the submission filter."""
 
 
 class Problem(Struct):

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from packhorse.model.api.common import PAGE_SIZE, Cursor, Page, PageSize, Request
+from packhorse.model.reasons import EndCause
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import JobState, TaskState
 from packhorse.model.values import (
@@ -145,6 +146,8 @@ class JobInfo(Struct, kw_only=True):
     submit_time: datetime | None
     start_time: datetime | None
     end_time: datetime | None
+    end_cause: EndCause | None = None
+    """Why it ended or is ending, unless it simply finished. Other users see this too."""
     error_message: str
     pending_reason: str = ""
     requeue_count: int
@@ -173,6 +176,8 @@ class Result(Struct, kw_only=True):
     input: str | None = None
     state: TaskState
     exit_code: int | None = None
+    end_cause: EndCause | None = None
+    """Why its last attempt ended, unless that simply finished."""
     error_message: str = ""
     output: bytes = b""
     """The first and last 2 KiB of what went to no file."""
@@ -211,3 +216,5 @@ class HistoryEntry(Struct):
     id: int
     time: datetime
     text: str
+    output: str = ""
+    """What a script printed last. The text ends by quoting it."""

@@ -6,6 +6,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from packhorse.model.api.common import PageSize, Request
+from packhorse.model.reasons import DrainSource
 from packhorse.model.states import NodeState, TaskState
 from packhorse.model.values import (
     MAX_LISTED,
@@ -71,6 +72,7 @@ class NodeInfo(Struct, kw_only=True):
     groups: list[str]
     remote: bool
     reason: str
+    drained_by: DrainSource | None = None
     gpus: list[GpuInfo] = []
     pool: str = ""
     """The elastic pool that has borrowed it, and until when."""

@@ -1,0 +1,96 @@
+"""Why jobs wait and end, and why nodes are drained, is told by codes."""
+
+from packhorse.head.permissions import redacted
+from packhorse.model import api
+from packhorse.model.messages import Outcome
+from packhorse.model.reasons import DrainSource, EndCause
+from packhorse.model.settings import Settings
+from packhorse.model.specs import TaskSpec
+from packhorse.model.values import Sweep
+from packhorse.scheduler import core, events
+from packhorse.scheduler.state import Alarm
+from packhorse.slurm.jobs import Listing
+from packhorse.store import queries, summaries
+from tests.support.world import World
+
+
+def in_squeue(info):
+    (job,) = Listing(None, [info]).jobs
+    return job.state, job.reason
+
+
+def test_another_user_sees_a_timed_out_job_as_timeout():
+    world = World()
+    late, canceled = world.submit("sleep 100", runtime=5), world.submit("sleep 100")
+    world.cancel(canceled, message="Its run time was used up.")
+    world.advance(60)
+    seen = redacted(world.job(late))
+    assert (seen.error_message, in_squeue(seen)) == ("", ("TIMEOUT", "TimeLimit"))
+    assert in_squeue(redacted(world.job(canceled))) == ("CANCELLED", "None")
+
+
+def test_each_way_to_end_has_its_cause_and_a_requeue_clears_it():
+    world = World(cores=8)
+    jobs = [
+        world.submit("true"),
+        world.submit("exit 3"),
+        world.submit("sleep 100", runtime=5),
+        world.submit(TaskSpec("sleep 100", runtime=5)),
+        canceled := world.submit("sleep 100"),
+        world.submit(TaskSpec("true", gpus=99)),
+    ]
+    world.cancel(canceled)
+    world.advance(60)
+    assert [(world.job(job).end_cause, world.subtasks(job)[0].end_cause) for job in jobs] == [
+        (None, None),
+        (EndCause.TASK_FAILURE, EndCause.EXIT_CODE),
+        (EndCause.TIME_LIMIT, EndCause.TIME_LIMIT),
+        (EndCause.TASK_FAILURE, EndCause.TIME_LIMIT),
+        (EndCause.REQUEST, EndCause.REQUEST),
+        (EndCause.REFUSAL, None),
+    ]
+    world.do(events.RequeueJob, canceled)
+    assert world.job(canceled).end_cause is None
+
+
+def test_a_run_that_was_killed_for_memory_has_a_cause_of_its_own():
+    world = World()
+    job = world.submit("sleep 100")
+    (runner,) = world.nodes["n1"].runners.values()
+    runner.interrupt(runner.launch, Outcome.OUT_OF_MEMORY, 0)
+    world.advance(1)
+    (run,) = redacted(world.subtasks(job))
+    assert (run.state, run.end_cause) == ("Failed", EndCause.OUT_OF_MEMORY)
+
+
+def test_runs_that_fail_alike_on_different_nodes_are_one_failure():
+    world = World(2, cores=1)
+    job = world.submit(TaskSpec("sleep 1; exit 3", sweep=Sweep(1, 2)))
+    world.advance(5)
+    (cause,) = world.read(summaries.failures, job).causes
+    assert (cause.message, cause.nodes) == ("Exit code 3.", {"n1": 1, "n2": 1})
+
+
+def test_a_health_check_leaves_a_drain_that_only_sounds_like_its_own():
+    world = World(2, health_check=("exit 1",), health_check_interval=10)
+    own = world.ask(events.DescribeNodes("n2"))[0].reason
+    world.ask(events.TakeOffline("n2", api.NodeOutage(reason=f"{own} I am looking into it.")))
+    world.kill_head()
+    world.start_head()
+    assert [node.drained_by for node in world.ask(events.DescribeNodes())] == ["HealthCheck", "Request"]
+    world.scheduler.cluster.settings = Settings(health_check=("true",))
+    world.advance(30)
+    assert [node.drained_by for node in world.ask(events.DescribeNodes())] == [None, DrainSource.REQUEST]
+
+
+def test_other_users_see_that_a_script_failed_but_not_what_it_printed():
+    world = World(epilog=("exit 1",))
+    job = world.submit("true")
+    world.advance(5)
+    (entry,) = (entry for entry in world.read(queries.history, job, api.Page()) if entry.output)
+    assert entry.text.endswith("exit code 1. Last output: last words")
+    assert (redacted(entry).text[-12:], redacted(entry).output) == ("exit code 1.", "")
+
+
+def test_every_alarm_has_a_handler():
+    assert core._ALARMS.keys() == set(Alarm)
