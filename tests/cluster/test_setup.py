@@ -20,6 +20,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from packhorse.client import trust
 from packhorse.head.callers import MAX_FAILED_LOGINS
 from packhorse.model.values import MAX_REQUEST_BYTES
+from tests.support import postgres
 from tests.support.cluster import is_alive, needs_program, until_file, wait_until
 from tests.support.site import Site, sh
 
@@ -298,6 +299,36 @@ def test_a_restored_head_starts_nothing_twice_that_is_not_rerunnable_and_reuses_
     assert newest > later
     assert sorted(site.lines("starts")) == ["again", "again", "running", "waiting"]
     assert status_of(site, token) == 200
+
+
+def test_a_restore_revives_no_credential_whether_or_not_the_machine_remembers_its_revocations(site):
+    def restore():
+        site.stop()
+        shutil.rmtree(site.system_dir() / "head")
+        printed = site.setup_head("--restore", archive)
+        site.start_head()
+        return printed, [status_of(site, token) for token in (kept, revoked, shortened)], site.submit("true")
+
+    archive, join_token, client = site.folder / "backup.tar", site.start_head().join_token, site.client()
+    kept, revoked, shortened = (client.create_token() for _ in range(3))
+    for name in ("stays", "goes"):
+        join(site, join_token, name, status=0)
+    site.packhorse("backup", archive)
+    client.revoke_token(revoked.split("_")[1])
+    client.revoke_token(join_token.split("_")[1])
+    client.expire_token(shortened.split("_")[1], 0.001)
+    site.packhorse("node", "remove", "goes")
+
+    printed, statuses, first_job = restore()
+    if not postgres.is_chosen():
+        assert (printed, statuses) == ("", [200, 401, 401])
+        assert [token.user for token in site.client().tokens() if token.kind != "user"] == ["stays"]
+
+    (site.system_dir() / "head.revocations").unlink(missing_ok=True)
+    printed, statuses, second_job = restore()
+    assert statuses == [401] * 3 and second_job > first_job
+    assert [token.id for token in site.client().tokens()] == [printed.split("_")[1]]
+    assert "Joined" in join(site, printed, "stays", status=0)
 
 
 @pytest.mark.parametrize("service", ["head", "node"])

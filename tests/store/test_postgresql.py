@@ -150,8 +150,10 @@ def changes_and_their_traces():
     for name, kind in (("a", TokenKind.USER), ("b", TokenKind.NODE), ("c", TokenKind.NODE), ("d", TokenKind.USER)):
         yield access.add_token, access.TokenRecord(name, "digest", kind, "Zoë", ord(name), None)
     yield from ((access.expire_token, "a", 5), (access.token, "a"), (access.tokens, "Zoë"), (access.tokens, None))
+    yield access.node_token_id, "nobody"
     yield from ((access.revoke_token, "d"), (access.revoke_node, "Zoë"), (access.record_action, 1, USER, "Left."))
     yield from ((access.actions, api.Page(after=after)) for after in (0, MOST))
+    yield (access.revoke_all,)
     yield writes.write, Changes(), {"key": api.Receipt(job_id=1)}
     yield from ((receipts.amend, "key", api.Receipt(notes=["Late."])), (receipts.of_job, 1), (queries.receipt, "key"))
     yield from ((notices.unsent, 0, 9), (notices.close, notices.Unsent(1, Notice(1, 0, "", "", "")), 1, "Sent."))

@@ -29,6 +29,10 @@ if TYPE_CHECKING:
     from packhorse.head.server import HeadConfig
 
 _ADDRESS_FILE = "head.address"
+_ALL_REVOKED = (
+    "The head is restored. This machine does not know which tokens were revoked since the backup, so all of them are. "
+    "Users need new tokens, and each node must join again."
+)
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
@@ -77,10 +81,11 @@ def head(
     if restore and stored_keys:
         raise WrongState("That database holds a cluster. A backup is restored only into an empty one.")
     folder = system.claim("head")
+    rejoin = False
     if restore:
         if folder.exists():
             raise WrongState(f"{folder} holds a head. Move it aside before you restore another.")
-        archive.restore(restore, folder)
+        rejoin = not archive.restore(restore, folder)
     folder.mkdir(0o700, exist_ok=True)
     old = system.load(folder / "head.json", HeadSetup)
     if url and stored_keys:
@@ -99,7 +104,7 @@ def head(
     setup = HeadSetup(
         address, listen, (site_keys[0], site_keys[1], site_keys[2]) if site_keys else old.site_keys if old else None
     )
-    system.run(_serve_head(folder, setup, old, None if stored_keys else url, setup_only))
+    system.run(_serve_head(folder, setup, old, None if stored_keys else url, setup_only, rejoin))
 
 
 def _database_url(given: str) -> "URL":
@@ -117,16 +122,17 @@ def _with_port(name: str, port: int) -> str:
 
 
 async def _serve_head(
-    folder: Path, setup: HeadSetup, old: HeadSetup | None, destination: "URL | None", setup_only: bool
+    folder: Path, setup: HeadSetup, old: HeadSetup | None, destination: "URL | None", setup_only: bool, rejoin: bool
 ) -> None:
-    """`destination` is an empty database that the cluster is to move to."""
+    """`destination` is an empty database that the cluster is to move to. With `rejoin`, no node has a credential."""
     from packhorse.cli import wiring
     from packhorse.head import server, sharing
     from packhorse.head.access_routes import JOIN_TOKEN_SECONDS
+    from packhorse.head.revocations import RevocationLog
 
     config, stop = _head_config(folder, setup), wiring.stop_on_signal()
     shared, token = sharing.url_of(folder), ""
-    if old is None and not shared:
+    if rejoin or (old is None and not shared):
         async with server.opened(config) as site:
             token = await site.callers.issue(TokenKind.JOIN, "setup", JOIN_TOKEN_SECONDS)
     elif setup_only and not (shared or destination):
@@ -134,6 +140,7 @@ async def _serve_head(
             pass  # Whatever would keep the service from starting is best said now.
     if destination:
         left = sharing.move_in(folder, destination, network_file_system=config.network_file_system)
+        RevocationLog(folder).discard()
         if old:
             print(f"The cluster is now in PostgreSQL. {left} is no longer used.", file=sys.stderr)
         else:
@@ -147,8 +154,9 @@ async def _serve_head(
         published.chmod(0o644)
     if old is None and shared:
         print("The head is set up, as one more for the cluster in that database.", file=sys.stderr)
-    elif old is None:
-        print("The head is set up. For the next hour, this joins a node:", file=sys.stderr)
+    elif token:
+        news = _ALL_REVOKED if rejoin else "The head is set up."
+        print(f"{news} For the next hour, this joins a node:", file=sys.stderr)
         print(_join_command(setup.address, token), flush=True)
     if not setup_only:
         allow_more_descriptors()

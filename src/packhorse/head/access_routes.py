@@ -50,7 +50,7 @@ async def expire_token(call: Call, token_id: str, body: api.TokenExpiry) -> Rece
     """Bring a token's expiry forward."""
     if _own_token(call, token_id).kind is TokenKind.NODE:
         raise WrongState("A node's credential does not expire. Revoke it, or remove the node.")
-    await call.site.head.store.write(access.expire_token, token_id, time.time() + body.seconds)
+    await call.site.callers.expire(token_id, time.time() + body.seconds)
     return Receipt()
 
 
@@ -58,7 +58,7 @@ async def expire_token(call: Call, token_id: str, body: api.TokenExpiry) -> Rece
 async def revoke_token(call: Call, token_id: str) -> Receipt:
     """Delete a token. A node whose credential it is loses its link."""
     token = _own_token(call, token_id)
-    await call.site.head.store.write(access.revoke_token, token_id)
+    await call.site.callers.revoke(token_id)
     if token.kind is TokenKind.NODE and (link := call.site.head.links.get(token.user)):
         link.drop()
     return Receipt()

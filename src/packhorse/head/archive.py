@@ -11,12 +11,15 @@ from pathlib import Path
 
 from sqlalchemy import Connection
 
+from packhorse.client.files import write_private
+from packhorse.head.elastic_pools.keeper import POOLS
+from packhorse.head.revocations import RevocationLog
 from packhorse.model.api import JobStop
 from packhorse.model.errors import InvalidRequest, WrongState
 from packhorse.model.states import JobState
 from packhorse.scheduler import events
 from packhorse.scheduler.core import Scheduler
-from packhorse.store import backup, recovery, writes
+from packhorse.store import access, backup, recovery, writes
 from packhorse.store.database import open_database
 
 DATABASE = "packhorse.db"
@@ -35,8 +38,11 @@ def create(connection: Connection, folder: Path, descriptor: int) -> None:
                     archive.add(folder / name, name)
 
 
-def restore(source: Path, folder: Path) -> None:
-    """Make `folder`, which must not exist, from a backup. It appears only if all of it could be read."""
+def restore(source: Path, folder: Path) -> bool:
+    """Make `folder`, which must not exist, from a backup. It appears only if all of it could be read.
+
+    Returns whether the tokens and the nodes' credentials could be kept.
+    """
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         draft = Path(scratch, folder.name)
         draft.mkdir(0o700)
@@ -55,9 +61,32 @@ def restore(source: Path, folder: Path) -> None:
         engine = open_database(draft / DATABASE, set_up=True)
         with engine.begin() as connection:
             _cancel_what_may_have_run(connection)
-            backup.prepare_restored(connection)
+            tokens_kept = _revoke_again(connection, RevocationLog(folder))
+            mark = folder.with_name("head.restored")
+            last_job_id = backup.prepare_restored(connection, int(mark.read_text()) if mark.exists() else 0)
         engine.dispose()
+        write_private(mark, str(last_job_id).encode())
         draft.rename(folder)
+    return tokens_kept
+
+
+def _revoke_again(connection: Connection, log: RevocationLog) -> bool:
+    """Revoke what has been revoked since the backup. If that is not known, revoke everything and return False."""
+    entries = log.read(connection)
+    if entries is None:
+        access.revoke_all(connection)
+        return False
+    for token_id, expire_time in entries:
+        if expire_time:
+            access.expire_token(connection, token_id, expire_time)
+        else:
+            access.revoke_token(connection, token_id)
+    # The credential of a borrowed node ends with its allocation, which the log does not follow.
+    for pool in POOLS.items(connection).values():
+        for allocation in pool.allocations.values():
+            for node in allocation.nodes:
+                access.revoke_node(connection, node)
+    return True
 
 
 def _cancel_what_may_have_run(connection: Connection) -> None:

@@ -19,6 +19,7 @@ from aiohttp import web
 from msgspec import Struct
 
 from packhorse.head.commit_loop import Head
+from packhorse.head.revocations import RevocationLog
 from packhorse.model.errors import LimitReached, NotAllowed, NotFound, Unauthenticated
 from packhorse.model.hooks import HEAD_HOST
 from packhorse.model.settings import Settings
@@ -78,10 +79,10 @@ class Caller(Struct, frozen=True):
 
 
 class Callers:
-    def __init__(self, head: Head, secret: bytes, authority: str, sole_user: str | None) -> None:
+    def __init__(self, head: Head, secret: bytes, authority: str, sole_user: str | None, log: RevocationLog) -> None:
         """A personal cluster has a `sole_user`, and knows no other account."""
         self._head, self._secret, self.authority, self.sole_user = head, secret, authority, sole_user
-        self._pin = pin_of(authority)
+        self._pin, self._log = pin_of(authority), log
         self._failures: Counter[str | None] = Counter()
         self._failures_since = 0.0
         self._proven: set[str] = set()
@@ -124,6 +125,14 @@ class Callers:
         record = access.TokenRecord(token.id, _digest(token.secret), kind, user, now, expiry)
         await self._head.store.write(access.add_token, record)
         return token.text
+
+    async def expire(self, token_id: str, when: float) -> None:
+        await asyncio.to_thread(self._log.add, token_id, when)
+        await self._head.store.write(access.expire_token, token_id, when)
+
+    async def revoke(self, token_id: str) -> None:
+        await asyncio.to_thread(self._log.add, token_id)
+        await self._head.store.write(access.revoke_token, token_id)
 
     def job_token(self, job_id: int, stamp: str) -> str:
         """It is derived rather than stored, and is valid only while the head knows the job by this stamp."""

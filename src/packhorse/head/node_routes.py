@@ -94,7 +94,8 @@ async def remove_node(call: Call, name: str) -> Receipt:
     """Forget a node and revoke its credential. Its work counts as lost."""
     if call.site.callers.sole_user:
         raise WrongState("The nodes of a personal cluster are set by `packhorse up --nodes`.")
-    if await call.site.head.store.write(access.revoke_node, name.lower()):
+    if token_id := await call.site.head.store.read(access.node_token_id, name.lower()):
+        await call.site.callers.revoke(token_id)
         with suppress(NotFound):  # It joined, and never connected.
             return await call.change(events.RemoveNode(name))
         return Receipt()

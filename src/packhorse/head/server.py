@@ -3,13 +3,14 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable, Collection, Coroutine
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from aiohttp import web
 from msgspec import Struct
+from sqlalchemy.exc import DBAPIError
 
 from packhorse.head import (  # noqa: F401
     access_routes,
@@ -34,6 +35,7 @@ from packhorse.head.elastic_pools.registry import Pools
 from packhorse.head.finishing import to_the_end
 from packhorse.head.links import Links
 from packhorse.head.listening import serving
+from packhorse.head.revocations import RevocationLog
 from packhorse.head.routing import ROUTES, Site, errors_as_json
 from packhorse.head.tls import JOB_TOKEN_KEY, Keys, job_token_secret
 from packhorse.model.elastic_pools import BORROWING_FLAG
@@ -87,7 +89,13 @@ async def opened(config: HeadConfig, stop: Callable[[], None] = lambda: None) ->
             store = Store(open_database(path, network_file_system=config.network_file_system, set_up=set_up))
         stack.callback(store.close)
         head = await Head.open(store, config.defaults)
-        callers = Callers(head, job_token_secret(config.folder), config.keys.authority, config.sole_user)
+        revocations = RevocationLog(config.folder)
+        if url:  # It would miss what other heads revoke.
+            revocations.discard()
+        elif not config.sole_user:
+            with suppress(OSError, DBAPIError):  # A full disk must not keep the head from starting.
+                await store.write(revocations.begin)
+        callers = Callers(head, job_token_secret(config.folder), config.keys.authority, config.sole_user, revocations)
         pools = Pools(head, callers, config.address, config.folder / BORROWING_FLAG if config.sole_user else None)
         yield Site(config.name, head, Links(head, callers), callers, config.folder, stop, pools)
 

@@ -74,6 +74,14 @@ def revoke_token(connection: Connection, token_id: str) -> None:
     connection.execute(delete(schema.tokens).where(_token.id == token_id))
 
 
+def revoke_all(connection: Connection) -> None:
+    connection.execute(delete(schema.tokens))
+
+
+def node_token_id(connection: Connection, name: str) -> str | None:
+    return connection.scalar(select(_token.id).where(_token.user == name, _token.kind == TokenKind.NODE))
+
+
 def revoke_node(connection: Connection, name: str) -> bool:
     return (
         connection.execute(delete(schema.tokens).where(_token.user == name, _token.kind == TokenKind.NODE)).rowcount > 0

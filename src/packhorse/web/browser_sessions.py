@@ -11,6 +11,7 @@ from packhorse.head.callers import Caller, Kind
 from packhorse.head.routing import Site
 from packhorse.model.errors import Unauthenticated
 from packhorse.store import access
+from packhorse.store.backup import WEB_SESSIONS, WEB_TICKETS
 from packhorse.store.shelves import Shelf
 
 TICKET_SECONDS = 60
@@ -25,7 +26,7 @@ class Grant(Struct):
     expire_time: float
 
 
-_TICKETS, _SESSIONS = Shelf("web-tickets", Grant), Shelf("web-sessions", Grant)
+_TICKETS, _SESSIONS = Shelf(WEB_TICKETS, Grant), Shelf(WEB_SESSIONS, Grant)
 
 
 async def issue_ticket(site: Site, caller: Caller) -> str:
