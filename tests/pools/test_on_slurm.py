@@ -202,7 +202,7 @@ def test_a_pool_that_fails_backs_off_and_says_why(slurm):
 def test_the_example_in_the_docs_runs(slurm):
     example = re.search(r"```sh\n(.*?)```", (SANDBOX.parents[2] / "docs/pools.md").read_text(), re.DOTALL)[1]
     example, pools = re.subn(r"pool add \S+", rf"\g<0> --listen {slurm.listen}", example)
-    assert pools == 1  # Without that option, the head would listen on every interface.
+    assert pools == 1  # Without that option, the head could listen beyond loopback.
     printed = "".join(slurm.packhorse(*shlex.split(line)[1:]).stdout for line in example.splitlines())
     assert "step 100\n" in printed and "Removed the pool main." in printed
 

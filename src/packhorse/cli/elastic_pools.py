@@ -1,11 +1,12 @@
 """`packhorse pool`."""
 
+import ipaddress
 import os
 import socket
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from typing import Any, TypeVar
 
 import click
@@ -99,7 +100,7 @@ def pool() -> None:
     "--listen",
     metavar="HOST:PORT",
     type=listen_address,
-    help="Where a personal cluster serves its nodes. [default: a free port]",
+    help="Where a personal cluster serves its nodes. [default: the address that they dial]",
 )
 @scheduler_option
 def add(name: str, listen: tuple[str, int] | None, **given: Any) -> None:
@@ -112,7 +113,7 @@ def add(name: str, listen: tuple[str, int] | None, **given: Any) -> None:
     if is_personal or (isinstance(endpoint, endpoints.SystemEndpoint) and not given["user"]):
         given["env"] = {variable: os.environ[variable] for variable in _FOR_SLURM if variable in os.environ}
     spec = _checked(Pool, {"name": name.lower()} | given)
-    with _open_to_nodes(listen) if is_personal else nullcontext():
+    with _open_to_nodes(listen, spec.address) if is_personal else nullcontext():
         Client(endpoint).change("POST", "/pools", spec)
     print(
         f"Added the pool {spec.name}. While jobs wait, it asks Slurm for up to {text.plural(spec.max_nodes, 'node')}."
@@ -234,12 +235,12 @@ def _checked(kind: type[Request], given: dict[str, Any]) -> Request:
 
 
 @contextmanager
-def _open_to_nodes(listen: tuple[str, int] | None) -> Iterator[None]:
+def _open_to_nodes(listen: tuple[str, int] | None, dialed: str) -> Iterator[None]:
     """A pool that is refused leaves no port open."""
     known = personal.read_layout(Home()).listen
-    if listen is None and known is None:
-        with closing(socket.create_server(("0.0.0.0", 0))) as probe:
-            listen = probe.getsockname()
+    chosen = listen is None and known is None
+    if chosen:
+        listen = _own_address(*(endpoints.addresses(dialed)[0] if dialed else (os.uname().nodename, 0)))
     if listen is None or listen == known:
         yield
         return
@@ -250,6 +251,25 @@ def _open_to_nodes(listen: tuple[str, int] | None) -> Iterator[None]:
         cluster.arrange(listen=known or "off")
         raise
     print(f"The head now serves its nodes on {endpoints.show_address(listen)}.", file=sys.stderr)
+    if chosen and ipaddress.ip_address(listen[0]).is_loopback:
+        print(
+            "No other machine can reach that. If the nodes are elsewhere, run `packhorse up --listen ADDRESS:PORT` "
+            "with this machine's address on their network.",
+            file=sys.stderr,
+        )
+
+
+def _own_address(host: str, port: int) -> tuple[str, int]:
+    """The address of this machine that `host` stands for, with a free port in the place of 0."""
+    try:
+        family, *_, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))  # IPv4 comes first.
+        with socket.create_server(address, family=family) as probe:
+            return probe.getsockname()[0], probe.getsockname()[1]
+    except (OSError, UnicodeError) as error:
+        raise InvalidRequest(
+            f"The nodes would dial {host}, and the head cannot listen there: {getattr(error, 'strerror', error)}. "
+            "Say where it should with --listen ADDRESS:PORT."
+        ) from None
 
 
 def _leave_the_login_node() -> None:
