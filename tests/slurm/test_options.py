@@ -1,10 +1,12 @@
 """Options, #SBATCH lines and values, up to the request that they make. No cluster takes part."""
 
 import os
+import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from packhorse.model import grammar
 from packhorse.model.values import Layout
 from packhorse.slurm import files, ids, requests, sbatch, tool, units
 from packhorse.slurm.options import Failure
@@ -175,3 +177,31 @@ def test_a_time_of_day_is_the_next_such_time():
 
 def test_indices_fold_back_into_ranges():
     assert ids.show_indices(ids.parse_indices("8-11,0-4:2,9")) == "0,2,4,8-11"
+
+
+@pytest.fixture
+def new_york(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("TZ", "EST5EDT,M3.2.0,M11.1.0")
+        time.tzset()
+        yield
+    time.tzset()
+
+
+@pytest.mark.parametrize(
+    ("text", "now", "moment"),
+    [
+        ("2027-03-14T02:30", "2027-01-01T00:00Z", "2027-03-14T07:30Z"),
+        ("02:30", "2027-03-14T06:45Z", "2027-03-14T07:30Z"),
+        ("2027-11-07T01:30", "2027-01-01T00:00Z", "2027-11-07T05:30Z"),
+        ("2027-11-07T01:30", "2027-11-07T06:10Z", "2027-11-07T06:30Z"),
+        ("01:30", "2027-11-07T06:10Z", "2027-11-07T06:30Z"),
+    ],
+)
+def test_a_start_is_never_early_when_the_clocks_change(new_york, text, now, moment):
+    assert units.parse_moment(text, datetime.fromisoformat(now)) == datetime.fromisoformat(moment)
+
+
+@pytest.mark.parametrize("text", ["2027-03-14 02:30", "3/14/2027 2:30 AM"])
+def test_a_hold_until_a_time_that_is_skipped_ends_after_the_change(new_york, text):
+    assert grammar.MOMENT.parse(text) == datetime(2027, 3, 14, 7, 30, tzinfo=UTC)

@@ -9,7 +9,7 @@ from msgspec.structs import asdict
 
 from packhorse.cli import display
 from packhorse.cli.options import connect, json_option, print_json, scheduler_option, seconds
-from packhorse.model.grammar import show_moment
+from packhorse.model.grammar import in_utc, show_moment
 from packhorse.model.reports import Grouping, Report, ReportQuery, ReportRow
 
 _TITLES = ["Core-hours", "GPU-hours", "Started", "Mean wait", "Ended", "Failed", "Failed runs"]
@@ -27,7 +27,7 @@ def _moment(text: str) -> datetime:
     try:
         if text.lower().endswith(("s", "m", "h", "d")):
             return datetime.now(UTC) - timedelta(seconds=seconds(text))
-        return datetime.fromisoformat(text).astimezone(UTC)
+        return in_utc(datetime.fromisoformat(text))
     except (ValueError, OverflowError):
         raise ValueError(
             f"{text!r} is not a time. Expected 2030-01-31, 2030-01-31T09:00 or an age such as 7d."

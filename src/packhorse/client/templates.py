@@ -4,7 +4,8 @@ from packhorse.client.calls import Client
 from packhorse.client.transport import quote
 from packhorse.model.api import Receipt
 from packhorse.model.errors import InvalidRequest
-from packhorse.model.templates import AccessChange, Template, TemplateInfo
+from packhorse.model.template_rules import Rules
+from packhorse.model.templates import DEFAULT, AccessChange, Template, TemplateInfo
 
 
 def list_templates(client: Client) -> list[TemplateInfo]:
@@ -13,6 +14,12 @@ def list_templates(client: Client) -> list[TemplateInfo]:
 
 def get_template(client: Client, name: str) -> TemplateInfo:
     return client.transport.call("GET", _path(name), TemplateInfo)
+
+
+def rules_of(client: Client, name: str) -> Rules:
+    """The template's items, together with those that it takes from Default."""
+    default, own = (get_template(client, each).template for each in (DEFAULT, name))
+    return Rules(own.name, default.items | own.items)
 
 
 def create_template(client: Client, template: Template) -> Receipt:

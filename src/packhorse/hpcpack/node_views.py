@@ -163,10 +163,12 @@ def _parse_row_count(text: str) -> int:
 
 def _parse_date(text: str) -> datetime:
     # Elsewhere a bare number counts minutes from now, and nothing has run then.
-    moment: datetime | None = None if text.strip().isdigit() else grammar.MOMENT.parse(text)
-    if moment is None:
+    if text.strip().isdigit():
         raise ValueError
-    return moment
+    try:
+        return grammar.in_utc(grammar.parse_date(text.strip()))
+    except (OverflowError, OSError):
+        raise ValueError("that date is out of range") from None
 
 
 SUBCOMMANDS = {

@@ -45,10 +45,7 @@ def _numbered(*members: StrEnum) -> g.Grammar:
 def _parse_time(text: str) -> datetime | None:
     if re.search(r"(?<![\d.])0001\b", text):  # .NET's way to say "never".
         return None
-    if "/" in text:
-        moment: datetime = g.MOMENT.parse(text).astimezone().replace(tzinfo=None)
-    else:
-        moment = datetime.fromisoformat(text.strip())
+    moment = g.parse_date(text.strip())
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 

@@ -162,12 +162,26 @@ def _parse_moment(text: str) -> datetime | None:
     if re.fullmatch("[0-9]{1,8}", text):
         return datetime.now(UTC) + timedelta(minutes=int(text))
     try:
-        return _parse_date(text).astimezone(UTC)
+        return in_utc(parse_date(text), after=datetime.now(UTC))
     except (OverflowError, OSError):
         raise ValueError("that date is out of range") from None
 
 
-def _parse_date(text: str) -> datetime:
+def in_utc(moment: datetime, after: datetime | None = None) -> datetime:
+    """The instant of a moment, which is in local time unless it has a zone.
+
+    A time that summer time skips is as far past the change as it reads, so 02:30 becomes 03:30. A time that comes
+    twice is the first, unless only the second is later than `after`.
+    """
+    if moment.tzinfo:
+        return moment.astimezone(UTC)
+    # Before Python 3.12, `astimezone` puts a skipped time before the change.
+    first, second = (datetime.fromtimestamp(moment.replace(fold=fold).timestamp(), UTC) for fold in (0, 1))
+    return second if after and first <= after < second else first
+
+
+def parse_date(text: str) -> datetime:
+    """A date and time as it is written, with a zone only if it names one."""
     if "/" not in text:
         try:
             return datetime.fromisoformat(text)

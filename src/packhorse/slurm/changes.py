@@ -44,6 +44,7 @@ _JOB_SETTINGS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "timelimit": ("runtime", lambda text: units.parse_limit(text.lstrip("+-") if text != "-1" else text)),
 }
 _RESERVATION_SETTINGS = ("reservationname", "nodes", "starttime", "endtime", "duration", "users", "flags")
+_MAINTENANCE, _NO_MAINTENANCE = {"MAINT", "MAINTENANCE"}, {"-MAINT", "-MAINTENANCE"}
 _ENDLESS = timedelta(days=365)  # What Slurm makes of an unlimited reservation.
 
 
@@ -57,7 +58,8 @@ def parse(words: list[str]) -> dict[str, str]:
         key, equals, value = word.partition("=")
         if not equals:
             raise Failure(f"Invalid input: {word}\nRequest aborted", bare=True)
-        settings[_FULL_NAMES.get(key.lower(), key.lower())] = value
+        key = _FULL_NAMES.get(key.lower(), key.lower())
+        settings[key] = f"{settings[key]},{value}" if key == "flags" and key in settings else value
     return settings
 
 
@@ -143,9 +145,9 @@ def update_reservation(client: Client, settings: dict[str, str]) -> None:
 
 def _changed(client: Client, old: Reservation, settings: dict[str, str]) -> Reservation:
     start = _value(settings, "starttime", units.parse_moment) if "starttime" in settings else old.start_time
-    flags = set(grammar.NAMES.parse(settings.get("flags", "MAINT" * old.maintenance).upper()))
+    flags = set(grammar.NAMES.parse(settings.get("flags", "").upper()))
     # Jobs that are already running are always left to end, which is what IGNORE_JOBS asks for.
-    for flag in sorted(flags - {"MAINT", "MAINTENANCE", "IGNORE_JOBS", "SPEC_NODES"}):
+    for flag in sorted(flags - {*_MAINTENANCE, *_NO_MAINTENANCE, "IGNORE_JOBS", "SPEC_NODES"}):
         raise unsupported(f"The flag {flag}")
     return Reservation(
         name=old.name,
@@ -153,7 +155,7 @@ def _changed(client: Client, old: Reservation, settings: dict[str, str]) -> Rese
         start_time=start,
         end_time=_end_time(old, start, settings),
         users=grammar.NAMES.parse(settings["users"]) if "users" in settings else old.users,
-        maintenance=bool(flags & {"MAINT", "MAINTENANCE"}),
+        maintenance=bool(old.maintenance or flags & _MAINTENANCE) and not flags & _NO_MAINTENANCE,
     )
 
 
@@ -172,7 +174,7 @@ def _named_jobs(client: Client, name: str) -> list[JobInfo]:
     found = ids.find(client, name)
     if not found:
         raise Failure(f"Invalid job id specified for job {name}", bare=True)
-    # An array's id is also its first element's, whose script or hook means only itself by $SLURM_JOB_ID.
+    # An array's id is also its last element's, whose script or hook means only itself by $SLURM_JOB_ID.
     return [job for job in found if str(job.id) == name == os.environ.get("SLURM_JOB_ID")] or found
 
 

@@ -16,6 +16,13 @@ COMMON_OPTIONS = {
 }
 
 _SPELLING = re.compile(r"(?:-(\w),)?--([\w-]+)(\[?=)?.*")
+# Ignoring one of these changes no result. A site's profile may set their variables for everyone, so those are noted.
+_ADVISORY = (
+    "acctg-freq bcast-exclude bell compress core-spec cpu-freq ctld delay-boot disable-status federation future "
+    "gpu-bind gpu-freq gres-flags hint hurry local mem-bind network no-bell power profile send-libs sibling "
+    "slurmd-debug spread-job switches thread-spec threads threads-per-core use-min-nodes verbose wait-all-nodes"
+)
+_OFF = ("0", "no", "false", "f")
 
 
 class Failure(InvalidRequest):
@@ -38,12 +45,18 @@ class Arguments:
     def __init__(self) -> None:
         self.values: dict[str, str] = {}
         """By long name, in the order given. A repeat replaces the earlier one, and a flag's value is empty."""
+        self.ignored: list[str] = []
+        """The input variables that are set and have no effect."""
         self.foreign: dict[str, str] = {}
         """The long options that Slurm does not have, which a plugin may."""
         self.operands: list[str] = []
 
     def set(self, name: str, value: str) -> None:
-        self.values.pop(name, None)
+        earlier = self.values.pop(name, None)
+        if name == "mail-type" and earlier is not None:  # The one option whose repeats add up in Slurm.
+            value = ",".join(each for each in (earlier, value) if "NONE" not in each.upper().split(","))
+        if name in ("me", "user"):  # Two spellings of one filter.
+            self.values.pop("user" if name == "me" else "me", None)
         self.values[name] = value
 
     def last_of(self, *rivals: str) -> str | None:
@@ -55,6 +68,7 @@ class Arguments:
         for name, value in (*weaker.values.items(), *self.values.items()):
             merged.set(name, value)
         merged.foreign, merged.operands = weaker.foreign | self.foreign, self.operands
+        merged.ignored = weaker.ignored + self.ignored
         return merged
 
 
@@ -109,21 +123,20 @@ class Command:
                 arguments.operands += [word, *rest] if self.submits else [word]
         return arguments
 
-    def from_variables(self, environment: Mapping[str, str], names: Mapping[str, str]) -> Arguments:
-        """The options that variables give. `names` maps each variable to its option's long name."""
+    def from_variables(self, environment: Mapping[str, str], names: Mapping[str, str | None]) -> Arguments:
+        """The options that variables give. `names` is a table of `variables`."""
         arguments = Arguments()
         for variable, name in names.items():
             if (value := environment.get(variable)) is None:
                 continue
-            option = self._long[name]
-            if not option.supported:
-                if value:
+            option = self._long[name] if name else None
+            if option and option.supported:
+                if value if option.marker == "=" else value.lower() not in _OFF:
+                    arguments.set(option.name, value if option.marker else "")
+            elif value and value.lower() not in _OFF:
+                if option and not self._is_advisory(option):
                     raise self._refusal(f"--{name}, which {variable} sets,")
-            elif option.marker == "=":
-                if value:
-                    arguments.set(name, value)
-            elif value.lower() not in ("0", "no"):
-                arguments.set(name, value if option.marker else "")
+                arguments.ignored.append(variable)
         return arguments
 
     def help(self) -> str:
@@ -154,6 +167,10 @@ class Command:
     @cached_property
     def _short(self) -> dict[str | None, Option]:
         return {option.short: option for option in sorted(self._long.values(), key=lambda each: each.supported)}
+
+    def _is_advisory(self, option: Option) -> bool:
+        # A wckey only labels a new job, but it would narrow what scancel cancels.
+        return option.name in _ADVISORY.split() or (option.name == "wckey" and self.submits)
 
     def _read_long(self, word: str, rest: Iterator[str], arguments: Arguments) -> None:
         typed, equals, value = word[2:].partition("=")

@@ -4,12 +4,15 @@ import os
 import shlex
 import sys
 
+from msgspec.structs import replace
+
 from packhorse.client.calls import Client
 from packhorse.model import api
 from packhorse.model.errors import InvalidRequest, NotAllowed, NotFound
+from packhorse.model.specs import JobSpec
 from packhorse.model.states import Forwarding, JobState
 from packhorse.model.values import MAX_SCRIPT
-from packhorse.slurm import files, forwarding, ids, requests, tool, units
+from packhorse.slurm import files, forwarding, ids, requests, tool, units, variables
 from packhorse.slurm.options import Arguments, Command, Failure, unsupported
 
 COMMAND = Command(
@@ -28,7 +31,7 @@ COMMAND = Command(
         "-o,--output=FILE": "Where output goes. By default slurm-%j.out, or slurm-%A_%a.out for an array.",
         "--parsable": "Print only the job's id.",
         "--requeue": "Let the job run again after a fault. This is the default.",
-        "--signal=SIGNAL@SECONDS": "Only without --time, where no signal is ever due.",
+        "--signal=SIGNAL@SECONDS": "Only for a job with no time limit, to which no signal is ever due.",
         "-W,--wait": "Wait for the job, and exit as it does.",
         "--wrap=LINE": "Run this with sh instead of a script.",
     },
@@ -37,24 +40,14 @@ COMMAND = Command(
     submits=True,
 )
 
-_PLAINLY_NAMED = (
-    "account clusters constraint exclusive export gpus gpus-per-node gpus-per-task gres ignore-pbs job-name "
-    "mem-per-cpu no-kill no-requeue open-mode partition qos requeue reservation signal wait input output error"
-)
-_VARIABLES = {f"SBATCH_{name.upper().replace('-', '_')}": name for name in _PLAINLY_NAMED.split()} | {
-    "SBATCH_ARRAY_INX": "array",
-    "SBATCH_MEM_PER_NODE": "mem",
-    "SBATCH_TIMELIMIT": "time",
-    forwarding.CHOICE_VARIABLE: "x11",
-}
-
 
 def main(words: list[str]) -> int:
     typed = COMMAND.read(words)
     path, script = _script(typed)
-    arguments = typed.over(COMMAND.from_variables(os.environ, _VARIABLES)).over(directives(script))
+    arguments = typed.over(COMMAND.from_variables(os.environ, variables.SBATCH)).over(directives(script))
     if "ignore-pbs" not in arguments.values and any(line.startswith(("#PBS", "#BSUB")) for line in _preamble(script)):
         print("sbatch: Warning: #PBS and #BSUB lines are ignored", file=sys.stderr)
+    variables.apply_umask()
     client = tool.connect(arguments)
     request = new_job(arguments, client, path, script)
     display = forwarding.display() if request.spec.x11 else None
@@ -68,6 +61,7 @@ def main(words: list[str]) -> int:
         relay.leave_behind(client, display, job_id, array=request.array is not None)
     if "quiet" not in arguments.values:
         print(job_id if "parsable" in arguments.values else f"Submitted batch job {job_id}", flush=True)
+    tool.show_ignored("sbatch", arguments)
     return _wait(client, job_id) if "wait" in arguments.values else 0
 
 
@@ -95,8 +89,9 @@ def new_job(arguments: Arguments, client: Client, path: str, script: str) -> api
     job = requests.job_spec(
         COMMAND, arguments, client, default_name=os.path.basename(path), default_x11=Forwarding.BATCH
     )
-    if "signal" in values and job.runtime:
-        raise unsupported("--signal together with a time limit")
+    job = replace(job, env=job.env | _passed_on(arguments, job))
+    if "signal" in values:
+        _check_signal(client, arguments, job)
     output = values.get("output") or ("slurm-%A_%a.out" if array else "slurm-%j.out")
     task = requests.task_spec(
         arguments,
@@ -110,6 +105,29 @@ def new_job(arguments: Arguments, client: Client, path: str, script: str) -> api
         rerunnable=False if arguments.last_of("requeue", "no-requeue") == "no-requeue" else None,
     )
     return api.NewJob(spec=job, tasks=[task], array=array, stated=requests.stated(arguments))
+
+
+def _passed_on(arguments: Arguments, job: JobSpec) -> dict[str, str]:
+    """The variables through which sbatch's options reach the script and its steps."""
+    values, found = arguments.values, {}
+    if (append := requests.value_of(arguments, "open-mode", units.parse_open_mode)) is not None:
+        found["SLURM_OPEN_MODE"] = "a" if append else "t"
+    # As in Slurm, a caller who has set the variable keeps it, and so chooses for the steps alone.
+    if values.get("export", "ALL").upper() != "ALL" and "SLURM_EXPORT_ENV" not in job.env:
+        found["SLURM_EXPORT_ENV"] = values["export"]
+    if values.get("dependency"):
+        found["SLURM_JOB_DEPENDENCY"] = values["dependency"]
+    return found
+
+
+def _check_signal(client: Client, arguments: Arguments, job: JobSpec) -> None:
+    if job.runtime:
+        raise unsupported("--signal together with a time limit")
+    from packhorse.client import templates
+
+    rules = templates.rules_of(client, job.template)
+    if rules.with_defaults(job, requests.stated(arguments)).runtime:
+        raise unsupported("--signal together with a time limit", f"The job template {rules.name} sets one.")
 
 
 def _script(arguments: Arguments) -> tuple[str, str]:

@@ -1,8 +1,10 @@
 """`scancel`: cancels jobs by id or by filter."""
 
+import os
+
 from packhorse.model import api
 from packhorse.model.errors import NotAllowed, NotFound, WrongState
-from packhorse.slurm import ids, jobs, tool
+from packhorse.slurm import ids, jobs, tool, variables
 from packhorse.slurm.options import Command, Failure, unsupported
 
 COMMAND = Command(
@@ -12,7 +14,7 @@ COMMAND = Command(
     {
         "-A,--account=NAME": "Only jobs of this project.",
         "--me": "Only your own jobs.",
-        "-n,--name=NAME": "Only jobs with this name.",
+        "-n,--name=NAME": "Only jobs with exactly this name.",
         "-w,--nodelist=NODES": "Only jobs on these nodes.",
         "-p,--partition=GROUP": "Only jobs that asked for this node group.",
         "-Q,--quiet": "Do not report jobs that have ended or do not exist, as without it.",
@@ -29,7 +31,8 @@ _FILTERS = ("account", "name", "nodelist", "partition", "reservation", "state", 
 
 
 def main(words: list[str]) -> int:
-    arguments = COMMAND.read(words)
+    arguments = COMMAND.read(words).over(COMMAND.from_variables(os.environ, variables.SCANCEL))
+    tool.show_ignored("scancel", arguments)
     values, names = arguments.values, ids.split(",".join(arguments.operands))
     for option in _FILTERS:
         if option in values and not values[option].strip(", "):  # An unset shell variable must not mean every job.
@@ -41,12 +44,14 @@ def main(words: list[str]) -> int:
     if steps := [name for name in names if "." in name]:
         raise unsupported(f"Canceling a step, such as {steps[0]},")
     states = jobs.LIVE_STATES & jobs.parse_states(values.get("state", "all"))
+    job_name = values.pop("name", None)  # It is one exact name, where squeue's is a list in any letter case.
     client = tool.connect(arguments)
     if names:
         me = client.identity().user if "me" in values else None
         found = [job for name in names for job in ids.find(client, name) if me in (None, job.owner)]
     else:
         found = jobs.fetch(client, arguments, states)
+    found = [job for job in found if job_name in (None, job.spec.name)]
     chosen = jobs.matching(jobs.Listing(client, found).jobs, arguments, states)
     status = 0
     # Those that wait go first, and the latest of them first, or each cancel would let another of them start.

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from packhorse.client.calls import Client
 from packhorse.model import hostlists
 from packhorse.model.errors import Unavailable
-from packhorse.slurm import changes, columns, ids, nodes, records, tool
+from packhorse.slurm import changes, columns, ids, nodes, records, tool, variables
 from packhorse.slurm.options import Arguments, Command, Failure, unsupported
 
 COMMAND = Command(
@@ -23,7 +23,7 @@ COMMAND = Command(
                   [ReqNodeList=] [ReservationName=] [StartTime=] [TimeLimit=[+|-]]
   requeue ID,...
   create reservation [ReservationName=] Nodes=NODES|ALL StartTime= EndTime=|Duration= [Users=] [Flags=MAINT]
-  update ReservationName=NAME [the same]
+  update ReservationName=NAME [the same] [Flags=-MAINT]
   delete ReservationName=NAME
   ping""",
     {
@@ -55,7 +55,8 @@ _RECORDS: dict[str, Callable[[Client, str], list[records.Record]]] = {
 
 
 def main(words: list[str]) -> int:
-    arguments = COMMAND.read(words)
+    arguments = COMMAND.read(words).over(COMMAND.from_variables(os.environ, variables.SCONTROL))
+    tool.show_ignored("scontrol", arguments)
     if not arguments.operands:
         raise unsupported("scontrol without a subcommand")
     word, *rest = arguments.operands

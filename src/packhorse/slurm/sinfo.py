@@ -7,7 +7,7 @@ from typing import NamedTuple
 from packhorse.model import grammar, hostlists
 from packhorse.model.api import NodeInfo, Reservation
 from packhorse.model.values import BUILT_IN_GROUPS
-from packhorse.slurm import columns, nodes, tool
+from packhorse.slurm import columns, nodes, tool, variables
 from packhorse.slurm.columns import Column, Field
 from packhorse.slurm.options import Arguments, Command, Failure
 from packhorse.slurm.units import show_duration, show_moment
@@ -37,7 +37,6 @@ COMMAND = Command(
     "-M,--clusters --federation --hide -i,--iterate --json --local --noconvert -v,--verbose --yaml",
 )
 
-_VARIABLES = {"SINFO_ALL": "all", "SINFO_FORMAT": "format", "SINFO_PARTITION": "partition", "SINFO_SORT": "sort"}
 _STATE_FILTERS = {name.rstrip("*"): {code} for code, word in nodes.STATES.items() for name in (code, word)} | {
     "alloc": {"alloc", "mix"},
     "allocated": {"alloc", "mix"},
@@ -122,7 +121,8 @@ _RESERVATION_FIELDS = (
 
 
 def main(words: list[str]) -> int:
-    arguments = COMMAND.read(words).over(COMMAND.from_variables(os.environ, _VARIABLES))
+    arguments = COMMAND.read(words).over(COMMAND.from_variables(os.environ, variables.SINFO))
+    tool.show_ignored("sinfo", arguments)
     if arguments.operands:
         raise COMMAND.misuse(f"Unrecognized option: {arguments.operands[0]}")
     client = tool.connect(arguments)

@@ -8,7 +8,7 @@ from packhorse.model import hostlists
 from packhorse.model.api import JobInfo
 from packhorse.model.specs import show_command
 from packhorse.model.templates import DEFAULT as DEFAULT_TEMPLATE
-from packhorse.slurm import columns, dependencies, ids, jobs, tool
+from packhorse.slurm import columns, dependencies, ids, jobs, tool, variables
 from packhorse.slurm.columns import Field
 from packhorse.slurm.jobs import Job
 from packhorse.slurm.options import Arguments, Command, Failure
@@ -41,17 +41,6 @@ COMMAND = Command(
     aliases={"users": "user", "accounts": "account", "partitions": "partition", "nodes": "nodelist"},
 )
 
-_VARIABLES = {
-    "SQUEUE_ACCOUNT": "account",
-    "SQUEUE_ARRAY": "array",
-    "SQUEUE_FORMAT": "format",
-    "SQUEUE_FORMAT2": "Format",
-    "SQUEUE_NAMES": "name",
-    "SQUEUE_PARTITION": "partition",
-    "SQUEUE_SORT": "sort",
-    "SQUEUE_STATES": "states",
-    "SQUEUE_USERS": "user",
-}
 _DEFAULT = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R"
 _LONG = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R"
 _NULL = "(null)"
@@ -108,7 +97,11 @@ FIELDS = (
 
 
 def main(words: list[str]) -> int:
-    arguments = COMMAND.read(words).over(COMMAND.from_variables(os.environ, _VARIABLES))
+    typed, usual = COMMAND.read(words), COMMAND.from_variables(os.environ, variables.SQUEUE)
+    if "long" in typed.values:  # It chooses the columns too.
+        usual.values = {name: value for name, value in usual.values.items() if name.lower() != "format"}
+    arguments = typed.over(usual)
+    tool.show_ignored("squeue", arguments)
     values = arguments.values
     if arguments.operands and "jobs" not in values:  # The value of -j is optional, so `-j 7` leaves an operand.
         raise COMMAND.misuse(f"Unrecognized option: {arguments.operands[0]}")

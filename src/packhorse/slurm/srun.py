@@ -1,6 +1,7 @@
 """`srun`: runs tasks on the cores of a job, or of an allocation of its own, with their streams attached."""
 
 import os
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -14,8 +15,9 @@ from packhorse.model.hooks import USER_EPILOG, USER_PROLOG
 from packhorse.model.limits import allow_more_descriptors
 from packhorse.model.states import Forwarding
 from packhorse.model.values import Layout
-from packhorse.slurm import allocations, forwarding, requests, units
+from packhorse.slurm import allocations, forwarding, requests, tool, units, variables
 from packhorse.slurm.allocations import Signals, Voice
+from packhorse.slurm.nodes import expand
 from packhorse.slurm.options import Arguments, Command, Failure, unsupported
 from packhorse.slurm.srun_console import Choices, Console, window_size
 from packhorse.slurm.srun_hooks import Hooks, has_prolog
@@ -56,33 +58,22 @@ COMMAND = Command(
     submits=True,
 )
 
-_VARIABLES = {
-    "SLURM_EPILOG": "epilog",
-    "SLURM_EXPORT_ENV": "export",
-    "SLURM_KILL_BAD_EXIT": "kill-on-bad-exit",
-    "SLURM_LABELIO": "label",
-    "SLURM_MPI_TYPE": "mpi",
-    "SLURM_OVERLAP": "overlap",
-    "SLURM_PROLOG": "prolog",
-    "SLURM_UNBUFFEREDIO": "unbuffered",
-    "SRUN_CPUS_PER_TASK": "cpus-per-task",
-    "SRUN_EXPORT_ENV": "export",
-    forwarding.CHOICE_VARIABLE: "x11",
-}
-_INHERITED = {"SLURM_NTASKS": "ntasks", "SLURM_NTASKS_PER_NODE": "ntasks-per-node"}
-
 
 def main(words: list[str]) -> int:
-    arguments = COMMAND.read(words).over(COMMAND.from_variables(os.environ, _VARIABLES))
+    typed = COMMAND.read(words)
+    job_id = _job_id(typed)
+    arguments = typed.over(_from_variables(variables.SRUN_IN_JOB if job_id else variables.SRUN_ALONE))
     _check(arguments)
     _fill_closed_streams()
-    choices, job_id = Choices(arguments), _job_id(arguments)
+    tool.show_ignored("srun", arguments)
+    variables.apply_umask()
+    choices = Choices(arguments)
     client, voice = allocations.connect(arguments), Voice("srun", "quiet" in arguments.values)
-    variables = requests.exported(arguments.values.get("export", "ALL"), os.environ)
     if job_id:
+        exported = requests.exported(arguments.values.get("export", "ALL"), os.environ)
         requests.plugin_options(COMMAND, arguments, client)
-        program, relay = _forward_step(client, job_id, arguments, _program(arguments, choices, variables, timed=True))
-        request = _within_job(arguments, job_id, program)
+        program, relay = _forward_step(client, job_id, arguments, _program(arguments, choices, exported, timed=True))
+        request = _within_job(client, arguments, job_id, program)
         return exit_code(_run_step(client, job_id, request, arguments, choices, voice, Signals(), relay))
 
     spec = requests.job_spec(COMMAND, arguments, client, default_name=os.path.basename(arguments.operands[0]))
@@ -108,13 +99,25 @@ def main(words: list[str]) -> int:
     return exit_code(status)
 
 
+def _from_variables(table: variables.Table) -> Arguments:
+    arguments = COMMAND.from_variables(os.environ, table)
+    if _binds(arguments):  # It changes no result, and a site's profile may ask for it for everyone.
+        del arguments.values["cpu-bind"]
+        arguments.ignored.append("SLURM_CPU_BIND")
+    return arguments
+
+
+def _binds(arguments: Arguments) -> bool:
+    return not set(arguments.values.get("cpu-bind", "none").lower().split(",")) <= {"none", "no", "quiet", "q"}
+
+
 def _check(arguments: Arguments) -> None:
     values = arguments.values
     if not arguments.operands:
         raise Failure("srun: fatal: No command given to execute.", bare=True)
     if values.get("mpi", "none") != "none":
         raise Failure(f"--mpi={values['mpi']} is not supported by Packhorse. Start MPI programs with mpiexec.")
-    if not set(values.get("cpu-bind", "none").lower().split(",")) <= {"none", "no", "quiet", "q"}:
+    if _binds(arguments):
         raise unsupported(f"--cpu-bind={values['cpu-bind']}")
     if not (values.get("kill-on-bad-exit") or "1").isdecimal():
         raise Failure(f'Invalid numeric value "{values["kill-on-bad-exit"]}" for --kill-on-bad-exit.')
@@ -127,9 +130,41 @@ def _job_id(arguments: Arguments) -> int | None:
     return int(named) if named else None
 
 
-def _within_job(arguments: Arguments, job_id: int, program: api.Program) -> api.NewLaunch:
-    if not arguments.last_of(*_INHERITED.values()) and os.environ.get("SLURM_JOB_ID") == str(job_id):
-        arguments = arguments.over(COMMAND.from_variables(os.environ, _INHERITED))
+def _inherited(client: Client, arguments: Arguments, job_id: int) -> Arguments:
+    """`arguments`, with what the variables of the job that srun is part of add to the step's size."""
+    if "ntasks" not in arguments.values:
+        arguments = arguments.over(_from_variables(variables.TASKS))
+    if (gpus := _from_variables(variables.GPUS)).values:
+        # A step sees all of the job's GPUs anyway, so only a number that the script has changed asks for something.
+        given = client.job(job_id).spec.env
+        if any(os.environ.get(name) != given.get(name) for name in variables.GPUS):
+            arguments = arguments.over(gpus)
+    values = arguments.values
+    tasks, per_node = (requests.value_of(arguments, name, units.parse_count) for name in ("ntasks", "ntasks-per-node"))
+    nodes = _node_count(arguments)
+    lowered = requests.value_of(_from_variables({"SLURM_JOB_NUM_NODES": "nodes"}), "nodes", units.parse_count)
+    if lowered and lowered < nodes and not arguments.last_of("nodes", "nodelist"):
+        nodes = min(lowered, tasks or lowered)
+        arguments.set("nodes", str(nodes))
+    if tasks and per_node and 0 < nodes * per_node < tasks:
+        cause = f"which doesn't match the requested tasks {tasks} with the number of requested nodes {nodes}"
+        warning = f"can't honor --ntasks-per-node set to {per_node} {cause}. Ignoring --ntasks-per-node."
+        print(f"srun: Warning: {warning}", file=sys.stderr)
+        del values["ntasks-per-node"]
+    return arguments
+
+
+def _node_count(arguments: Arguments) -> int:
+    """The most nodes that a step could use, or 0 if that is not known."""
+    if "nodes" in arguments.values:
+        return requests.value_of(arguments, "nodes", lambda text: units.parse_count(text.rpartition("-")[2])) or 0
+    names = requests.node_names(arguments, "nodelist") or expand(os.environ.get("SLURM_JOB_NODELIST", ""))
+    return len(set(names).difference(requests.node_names(arguments, "exclude")))
+
+
+def _within_job(client: Client, arguments: Arguments, job_id: int, program: api.Program) -> api.NewLaunch:
+    if os.environ.get("SLURM_JOB_ID", str(job_id)) == str(job_id):
+        arguments = _inherited(client, arguments, job_id)
     values, layout = arguments.values, requests.layout(COMMAND, arguments)
     gpus, in_all = requests.gpus_per_node(arguments, 1), arguments.last_of("gpus", "gpus-per-node", "gres") == "gpus"
     return api.NewLaunch(
@@ -152,8 +187,8 @@ def _forward_step(
     """A step that asks for X11 brings a display of its own. Any other gets its job's, if that has one."""
     if choice := forwarding.choice(arguments, Forwarding.ALL):
         name = os.urandom(8).hex()
-        variables = {**program.env, **forwarding.UNSET, x11.RELAY_VARIABLE: name}
-        return replace(program, x11=choice, env=variables), _relay(client, name)
+        env = {**program.env, **forwarding.UNSET, x11.RELAY_VARIABLE: name}
+        return replace(program, x11=choice, env=env), _relay(client, name)
     with suppress(NotAllowed, NotFound):  # Creating the step will say so.
         if "DISPLAY" in program.env and client.job(job_id).spec.x11:
             return replace(program, env={**program.env, **forwarding.UNSET}), None
@@ -168,14 +203,14 @@ def _relay(client: Client, name: str = "") -> "Relay":
 
 def _program(arguments: Arguments, choices: Choices, exported: Mapping[str, str | None], *, timed: bool) -> api.Program:
     """If `timed`, --time is the step's own limit rather than its job's."""
-    values, variables = arguments.values, dict(exported)
+    values, env = arguments.values, dict(exported)
     named = {USER_PROLOG: "task-prolog", USER_EPILOG: "task-epilog", "SLURM_CPUS_PER_TASK": "cpus-per-task"}
-    variables |= {variable: values[option] for variable, option in named.items() if option in values}
+    env |= {variable: values[option] for variable, option in named.items() if option in values}
     if choices.terminal:
-        variables[streams.ROWS_VARIABLE], variables[streams.COLUMNS_VARIABLE] = map(str, window_size())
+        env[streams.ROWS_VARIABLE], env[streams.COLUMNS_VARIABLE] = map(str, window_size())
     return api.Program(
         arguments=arguments.operands,
-        env=variables,
+        env=env,
         workdir=choices.folder,
         stdin=choices.opened_by_tasks(0),
         stdout=choices.opened_by_tasks(1),

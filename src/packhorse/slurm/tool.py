@@ -1,5 +1,6 @@
 """What the commands share: reaching the head, and reporting in Slurm's manner."""
 
+import os
 import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -18,7 +19,9 @@ def run(name: str, words: list[str]) -> int:
     except BrokenPipeError:
         raise
     except (PackhorseError, OSError) as error:
-        return report(name, error)
+        status, chosen = report(name, error), os.environ.get("SLURM_EXIT_ERROR", "")
+        if status == 1 and name in ("sbatch", "srun", "salloc") and chosen.isdecimal() and len(chosen) <= 3:
+            return int(chosen) % 256 or status
     return status
 
 
@@ -35,6 +38,11 @@ def connect(arguments: Arguments, **patience: float) -> "Client":
     from packhorse.client.calls import Client
 
     return Client(endpoints.find(arguments.values.get("scheduler")), **patience)
+
+
+def show_ignored(name: str, arguments: Arguments) -> None:
+    if arguments.ignored and "quiet" not in arguments.values:
+        print(f"{name}: Packhorse ignores {', '.join(arguments.ignored)}", file=sys.stderr, flush=True)
 
 
 def show_notes(name: str, receipt: "Receipt") -> "Receipt":

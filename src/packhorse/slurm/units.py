@@ -3,6 +3,7 @@
 import re
 from datetime import UTC, datetime, time, timedelta
 
+from packhorse.model.grammar import in_utc
 from packhorse.model.values import INT32_MAX
 
 _SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
@@ -53,7 +54,7 @@ def parse_moment(text: str, now: datetime | None = None) -> datetime:
     """In local time. A time of day alone means the next such time."""
     now = (now or datetime.now(UTC)).astimezone()
     try:
-        return _parse_moment(text.strip().lower(), now).astimezone(UTC)
+        return in_utc(_parse_moment(text.strip().lower(), now), after=now)
     except (OverflowError, OSError):
         raise ValueError("that date is out of range") from None
 
@@ -71,7 +72,7 @@ def _parse_moment(text: str, now: datetime) -> datetime:
     day, clock = _match(r"(\d{4}-\d\d-\d\d|\d\d/\d\d/\d\d|today|tomorrow)?(?(1)[t -]?)(.*)", text).groups()
     if not day:
         moment = datetime.combine(now.date(), _parse_clock(clock))
-        return moment if moment.astimezone() > now else moment + timedelta(days=1)
+        return moment if in_utc(moment, after=now) > now else moment + timedelta(days=1)
     if day in _NAMED_DAYS:
         date = now.date() + timedelta(days=_NAMED_DAYS[day])
     else:
