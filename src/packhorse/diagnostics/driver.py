@@ -199,24 +199,23 @@ class _Driver:
         findings = await self._store.read(shelves.findings, self.run.id)
         if self.run.canceled_by:
             findings = replace(findings, result=Verdict.CANCELED, message=f"Canceled by {self.run.canceled_by}.")
-        drained = await self._drain(findings) if self.run.drain and findings.result is Verdict.FAILURE else []
+        if self.run.drain and findings.result is Verdict.FAILURE:
+            await self._drain(findings)
         self._site.callers.runs.pop(self.run.id, None)  # Before anyone can see that the run has ended.
         outcome = {"result": findings.result, "message": findings.message, "failed_nodes": findings.failed_nodes}
-        await self._save(None, findings, end_time=datetime.now(UTC), step=None, drained_nodes=drained, **outcome)
+        await self._save(None, findings, end_time=datetime.now(UTC), step=None, **outcome)
 
-    async def _drain(self, findings: DiagnosticFindings) -> list[str]:
+    async def _drain(self, findings: DiagnosticFindings) -> None:
         """A node that someone else has drained keeps their reason, and one that only a PreStep chose is left alone."""
-        nodes, mark = await self._nodes(), f"Failed the test {self.run.alias[:64]} in run {self.run.id}."
-        drained = []
-        for name in sorted(set(findings.failed_nodes).intersection(self.run.nodes)):
-            if name in nodes and (not nodes[name].reason or nodes[name].reason.startswith(mark)):
-                reason = only_printable(findings.nodes[name].message[:300], " ")
-                with suppress(NotFound):
-                    await invoke(
-                        node_routes.take_offline, self._call(), name, api.NodeOutage(reason=f"{mark} {reason}")
-                    )
-                    drained.append(name)
-        return drained
+        undrained = {name for name, node in (await self._nodes()).items() if not node.drained_by}
+        chosen = undrained.intersection(findings.failed_nodes, self.run.nodes)
+        # Stored first, so that after a crash the run still knows which of the drains are its own.
+        await self._save(drained_nodes=sorted(chosen.union(self.run.drained_nodes)))
+        for name in sorted(chosen):
+            said = only_printable(findings.nodes[name].message[:300], " ")
+            outage = api.NodeOutage(reason=f"Failed the test {self.run.alias[:64]} in run {self.run.id}. {said}")
+            with suppress(NotFound):
+                await invoke(node_routes.take_offline, self._call(), name, outage)
 
     async def _save(
         self, progress: Progress | None = None, findings: DiagnosticFindings | None = None, /, **changes: object

@@ -72,6 +72,7 @@ class ScriptResult(Struct, frozen=True, array_like=True, forbid_unknown_fields=T
     failure: Annotated[str, Meta(max_length=1024)] = ""
     """Such as `exit code 7`. Empty for a success."""
     output: Annotated[str, Meta(max_length=OUTPUT_CHARACTERS)] = ""
+    timed_out: bool = False
 
     def describe(self, place: str = "") -> str:
         subject = " ".join(filter(None, (self.hook, self.script, place)))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from packhorse.model import text
-from packhorse.model.hooks import last_lines
+from packhorse.model.hooks import ScriptResult, last_lines
 from packhorse.model.values import MAX_TEXT
 
 KEPT_BYTES, _TAIL_BYTES = 2**20, 4096
@@ -21,6 +21,12 @@ class Ending(Struct):
     stderr: bytes = b""
     """Its last."""
     stdout_tail: bytes = b""
+    timed_out: bool = False
+    exited: bool = False
+    """It ran and chose its own exit code."""
+
+    def result(self, hook: str, script: str, seconds: float) -> ScriptResult:
+        return ScriptResult(hook, script, seconds, self.failure[:1024], self.last_output, self.timed_out)
 
     @property
     def last_output(self) -> str:

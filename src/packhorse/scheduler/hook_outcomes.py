@@ -42,7 +42,9 @@ def take_report(cluster: Cluster, run: HookRun, report: Report) -> None:
         else:
             allocation.availability_changed(cluster, node)
     elif job and not hook.cleans_up:
-        impatient = failed and failed.failure.startswith(TIMED_OUT) and hooks.is_hurried(cluster, run)
+        impatient = (
+            failed and (failed.timed_out or result.outcome is Outcome.TIMED_OUT) and hooks.is_hurried(cluster, run)
+        )
         if failed and hook is Hook.PROLOG and not (run.halt or impatient or result.outcome is Outcome.LOST):
             _drain(cluster, node, DrainSource.PROLOG, failed.describe(f"for job {job.id}"))
         if impatient:

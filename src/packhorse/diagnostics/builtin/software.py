@@ -29,9 +29,10 @@ def _probe(probe: Probe) -> NodeFinding:
     else:
         facts["The digest of all packages"] = hashlib.sha256(repr(sorted(packages.items())).encode()).hexdigest()[:12]
     for name in probe.names("files"):
-        with suppress(OSError), open(shutil.which(name) or name, "rb") as file:
-            facts[f"The digest of {name}"] = hashlib.file_digest(file, "sha256").hexdigest()[:12]
-        if f"The digest of {name}" not in facts:
+        try:
+            with open(shutil.which(name) or name, "rb") as file:
+                facts[f"The digest of {name}"] = hashlib.file_digest(file, "sha256").hexdigest()[:12]
+        except OSError:
             return concluded([f"It has no {name} that can be read."])
     return concluded([], facts=facts)
 

@@ -12,6 +12,7 @@ from typing import NoReturn
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from packhorse.model import syscalls, text
 from packhorse.model.hooks import ScriptResult
@@ -41,8 +42,10 @@ class Journal:
         self.findings.under_way = hook, script, began
         self.save()
         ending = action()
-        failure = "stopped" if ending.failure and self.interrupted else ending.failure[:1024]
-        self.findings.scripts.append(ScriptResult(hook, script, time.monotonic() - began, failure, ending.last_output))
+        result = ending.result(hook, script, time.monotonic() - began)
+        if result.failure and self.interrupted:
+            result = replace(result, failure="stopped", timed_out=False)
+        self.findings.scripts.append(result)
         self.findings.under_way = None
         self.save()
         return ending

@@ -48,7 +48,7 @@ def _watch(pid: int, out_reader: int, error_reader: int, deadline: float) -> End
     ready: set[int] = set()
     while exited not in ready:  # Not until the pipes close, since a child of the script may hold them open.
         if not ending.failure and time.monotonic() >= deadline:
-            ending.failure = TIMED_OUT
+            ending.failure, ending.timed_out = TIMED_OUT, True
             with suppress(OSError):
                 os.killpg(pid, signal.SIGKILL)
         ready = {each for each, _ in poll.poll(min(max(deadline - time.monotonic(), 0.01), 60) * 1000)}
@@ -61,6 +61,7 @@ def _watch(pid: int, out_reader: int, error_reader: int, deadline: float) -> End
     os.close(exited)
     code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
     ending.exit_code = code if code >= 0 else 128 - code
+    ending.exited = code >= 0 and not ending.timed_out
     if code and not ending.failure:
         ending.failure = f"exit code {code}" if code > 0 else f"killed by signal {-code}"
     return ending

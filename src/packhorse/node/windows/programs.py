@@ -63,12 +63,12 @@ class Programs:
             if code != 0:
                 late = time.monotonic() >= deadline or result.outcome is Outcome.TIMED_OUT
                 stopped = code is None or self._attempt.interrupted
-                ending.exit_code = code or 1
+                ending.exit_code, ending.timed_out = code or 1, late
                 ending.failure = TIMED_OUT if late else "stopped" if stopped else f"exit code {code}"
         ending.stdout, ending.stdout_tail, ending.stderr = map(
             _plain, (ending.stdout, ending.stdout_tail, ending.stderr)
         )
-        self.note(ScriptResult(hook, path[-1024:], time.monotonic() - began, ending.failure, ending.last_output))
+        self.note(ending.result(hook, path[-1024:], time.monotonic() - began))
         return ending
 
     def note(self, script: ScriptResult) -> None:
