@@ -135,6 +135,15 @@ class Erasure(Struct):
     spans: list[tuple[int, int]]
 
 
+class Annulment(Struct):
+    """Turns the records of some sub-tasks into failures, because their results are out of date."""
+
+    job_id: int
+    task_id: int
+    spans: list[tuple[int, int]]
+    message: str
+
+
 class Ledger(Struct):
     """Where each sub-task stands that is neither Finished nor leased. Derived from the sub-task records."""
 
@@ -182,6 +191,8 @@ class Halt(Struct, frozen=True):
     verdict: Verdict | None = None
     verdicts: dict[int, Verdict] = {}
     force: bool = False
+    outdated: bool = False
+    """What its task depends on runs again, so even a run that has ended by itself counts as stopped."""
 
 
 class LeaseRecord(Record, kw_only=True):
@@ -370,7 +381,7 @@ class Changes(Struct):
     new_tasks: dict[tuple[int, int], TaskRecord] = {}
     redefined_tasks: list[TaskRecord] = []
     tasks: dict[tuple[int, int], TaskRecord] = {}
-    subtasks: list[SubtaskRecord | Erasure] = []
+    subtasks: list[SubtaskRecord | Erasure | Annulment] = []
     leases: dict[str, LeaseRecord | None] = {}
     steps: dict[str, StepRecord | None] = {}
     launches: dict[tuple[int, int], LaunchRecord | None] = {}

@@ -95,5 +95,7 @@ def _check_task(job: Job, task: Task) -> None:
         assert all(len(lease.numbers) <= 1 for lease in task.leases.values()), "work was prefetched"
     if job.state.ended:
         assert task.state.ended or task.state is TaskState.CONFIGURING
-    blocked = any(name in job.unfinished_names for name in task.spec.depends_on)
+    blocked = any(name in job.awaited_names for name in task.spec.depends_on)
+    if job.spec.fail_dependent_tasks:
+        blocked |= any(name in job.unsuccessful_names for name in task.spec.depends_on)
     assert (task.id in job.ready) == (task.has_work and not blocked)

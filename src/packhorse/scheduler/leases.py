@@ -6,6 +6,8 @@ Only then can it go out again, and the cores are idle only when the lease is emp
 
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from packhorse.model.messages import Acknowledge, Outcome, Report, Result
 from packhorse.model.records import Halt, Stage, SubtaskRecord, Verdict
 from packhorse.model.slots import width
@@ -112,12 +114,23 @@ def stop(
     halt = lease.halt or Halt()
     force = force or halt.force
     if verdict and only is not None:
-        halt = Halt(halt.verdict, halt.verdicts | {only: verdict}, force)
+        halt = replace(halt, verdicts=halt.verdicts | {only: verdict}, force=force)
     else:
         # The first cause is the one reported, except that "run again" and "do not" overrule each other.
         earlier = halt.verdict
         keep = verdict is None or (earlier and TaskState.QUEUED not in (earlier.state, verdict.state))
-        halt = Halt(earlier if keep else verdict, halt.verdicts, force)
+        halt = replace(halt, verdict=earlier if keep else verdict, force=force)
+    _set_halt(cluster, lease, halt)
+
+
+def outdate(cluster: Cluster, lease: Lease, verdict: Verdict) -> None:
+    """Stop a lease, and count none of its results. Sub-tasks that the user has canceled stay so."""
+    halt = lease.halt or Halt()
+    kept = {number: each for number, each in halt.verdicts.items() if each.state is not TaskState.FINISHED}
+    _set_halt(cluster, lease, replace(halt, verdict=verdict, verdicts=kept, outdated=True))
+
+
+def _set_halt(cluster: Cluster, lease: Lease, halt: Halt) -> None:
     if halt == lease.halt:
         return
     lease.halt = halt
@@ -148,7 +161,10 @@ def take_report(cluster: Cluster, lease: Lease, report: Report) -> None:
     remaining = dict.fromkeys(lease.numbers)
     nodes = " ".join(f"{name} {width(cores)}" for name, cores in lease.cores.items())
     last, measured, seconds = None, 0, 0.0
-    for result in report.results:
+    results = report.results
+    if lease.halt and lease.halt.outdated:
+        results = [replace(result, outcome=Outcome.STOPPED) for result in results]
+    for result in results:
         if result.number in remaining and result.number != report.running:
             del remaining[result.number]
             last = judge(cluster, lease, result, nodes)
@@ -213,7 +229,7 @@ def _close(cluster: Cluster, lease: Lease, last: SubtaskRecord | None) -> None:
         return
     for name in _occupied(lease):
         allocation.vacate(cluster, lease, name)
-    if task.spec.type is TaskType.BASIC:
+    if task.spec.type is TaskType.BASIC or (lease.halt and lease.halt.outdated):
         task.confirmed = False
     elif task.spec.type is TaskType.SERVICE and last:
         quick = last.seconds < STEADY_SERVICE_SECONDS

@@ -143,6 +143,7 @@ def _arrive(cluster: Cluster, job: Job, state: JobState) -> None:
     cluster.save_job(job)
     if state is JobState.QUEUED:
         cluster.note(job, "Queued again")
+        tasks.review_dependents(job)
         job.restarts, job.backfilled = job.restarts + (job.start_time is not None), False
         for task in job.tasks:
             if task.confirmed:

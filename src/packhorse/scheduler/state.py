@@ -232,6 +232,8 @@ class Task(TaskRecord, kw_only=True):
     """A node has reported on it since it was last queued."""
     counted_as: TaskState = TaskState.CONFIGURING
     """The state in which the job's tallies have it."""
+    holds_back: bool = False
+    """Those that depend on it must wait."""
     mean_seconds: float = 0
     runs_measured: int = 0
     crash_streaks: dict[tuple[str, int], int] = {}
@@ -299,7 +301,7 @@ class Job(JobRecord, kw_only=True):
     ready: list[int] = []
     """The ids of the tasks that could start a run now, in order."""
     unfinished_minimums: dict[int, int] = {}
-    unfinished_names: dict[str, int] = {}
+    awaited_names: dict[str, int] = {}
     unsuccessful_names: dict[str, int] = {}
     """These three count tasks. An empty Counter would take three times the room, in every job."""
     dependents: dict[str, list[Task]] = {}

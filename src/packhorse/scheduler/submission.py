@@ -101,6 +101,7 @@ def _validate(cluster: Cluster, job: Job) -> str:
     except InvalidRequest as error:
         return _reject(cluster, job, str(error))
     cluster.move(job, JobState.QUEUED)
+    tasks.review_dependents(job)
     lifecycle.set_alarms(cluster, job)
     precedence.line_up(cluster, job)
     precedence.admit(cluster, job)

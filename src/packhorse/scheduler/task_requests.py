@@ -10,7 +10,7 @@ from packhorse.model.reasons import EndCause
 from packhorse.model.records import Verdict
 from packhorse.model.specs import TaskSpec
 from packhorse.model.states import JobState, TaskState, TaskType
-from packhorse.scheduler import events, filters, leases, tasks, templates, validation
+from packhorse.scheduler import events, filters, leases, reruns, tasks, templates, validation
 from packhorse.scheduler.state import Cluster, Job, Lease, Task
 
 _CLOSED = (JobState.FINISHED, JobState.FINISHING, JobState.CANCELING, JobState.EXTERNAL_VALIDATION)
@@ -28,7 +28,7 @@ def add(cluster: Cluster, event: events.AddTask) -> Receipt:
     ordinary = [TaskType.BASIC] * (len(job.tasks) > len(job.special))
     validation.check_company([*ordinary, *job.special, spec.type], len(job.tasks) + 1)
     if job.submitted:
-        validation.check_late_task(cluster, job, spec)
+        validation.check_late_task(cluster, job, job.spec, spec)
         templates.admit_late_task(cluster, job, spec)
     task = tasks.create(cluster, job, spec)
     tasks.set_fate(cluster, job, task, TaskState.QUEUED if job.submitted else TaskState.CONFIGURING)
@@ -60,7 +60,7 @@ def modify(cluster: Cluster, event: events.ModifyTask) -> Receipt:
     if spec.type is not before.type:
         validation.check_company((spec.type if each is task else each.spec.type for each in job.tasks), len(job.tasks))
     if job.submitted:
-        validation.check_late_task(cluster, job, spec)
+        validation.check_late_task(cluster, job, job.spec, spec)
         templates.admit_late_task(cluster, job, spec, replacing=task)
 
     if job.state is JobState.QUEUED:  # An activation filter is asked again, about the job as it now is.
@@ -150,7 +150,7 @@ def requeue(cluster: Cluster, event: events.RequeueTask) -> Receipt:
     if number is None:
         if task.state in (TaskState.QUEUED, TaskState.FINISHED, TaskState.FINISHING):
             raise WrongState(f"Task {task.label} is {task.state}; a Running, Canceled or Failed task can be requeued.")
-        tasks.reopen(cluster, job, task)
+        reruns.reopen(cluster, job, [task])
         for each in list(task.leases.values()):
             leases.stop(cluster, each, Verdict(TaskState.QUEUED, "The task was requeued.", EndCause.REQUEST))
     elif task.fate.ended:
@@ -163,7 +163,7 @@ def requeue(cluster: Cluster, event: events.RequeueTask) -> Receipt:
             only=number,
         )
     elif any(number in numbers for numbers in (ledger.failed, ledger.interrupted, ledger.withdrawn)):
-        tasks.reopen_subtask(cluster, job, task, number)
+        reruns.reopen_subtask(cluster, job, task, number)
     else:
         raise WrongState(f"Sub-task {task.label}.{number} is not Running, Canceled or Failed.")
     return Receipt(job.id, task.id)

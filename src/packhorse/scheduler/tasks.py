@@ -5,9 +5,9 @@ from typing import TypeVar
 
 from packhorse.model.ranges import RangeSet
 from packhorse.model.reasons import EndCause
-from packhorse.model.records import Erasure, Ledger, SubtaskRecord
+from packhorse.model.records import Annulment, Erasure, Ledger, SubtaskRecord
 from packhorse.model.specs import TaskSpec
-from packhorse.model.states import TaskState, TaskType
+from packhorse.model.states import JobState, TaskState, TaskType
 from packhorse.model.values import MAX_SUBTASKS
 from packhorse.scheduler.state import Cluster, Job, Task
 
@@ -119,6 +119,11 @@ def can_reopen(task: Task) -> bool:
     """Whether requeueing the job would run anything of this task."""
     if task.withdrawn and (task.fate is TaskState.FINISHED or task.start_time is None):
         return False
+    return can_repeat(task)
+
+
+def can_repeat(task: Task) -> bool:
+    """Whether `reopen` would have anything of this task run."""
     ledger = task.ledger
     repeatable = task.spec.is_rerunnable and (ledger.failed or ledger.interrupted or task.leases)
     unbegun = any(not lease.sent for lease in task.leases.values())
@@ -155,10 +160,35 @@ def reopen_subtask(cluster: Cluster, job: Job, task: Task, number: int) -> None:
     cluster.save_task(job, task)
 
 
+def outdate(cluster: Cluster, job: Job, task: Task, reason: str) -> None:
+    """Take back the sub-tasks that have finished. They wait again, or fail if they may not be repeated."""
+    if not task.finished:
+        return
+    ledger, finished = task.ledger, RangeSet.span(1, task.total)
+    leased = RangeSet(number for lease in task.leases.values() for number in lease.numbers)
+    for numbers in (ledger.pending, ledger.failed, ledger.interrupted, ledger.withdrawn, leased):
+        for first, last in numbers.spans():
+            finished.discard(first, last)
+    if task.spec.is_rerunnable:
+        _erase(cluster, task, finished)
+    else:
+        message = f"{reason} It is not rerunnable, so its result is out of date."
+        cluster.changes.subtasks.append(Annulment(job.id, task.id, finished.spans(), message))
+        ledger.failed.update(finished)
+        task.failed += task.finished
+    task.finished = 0
+    cluster.save_task(job, task)
+
+
 def _erase(cluster: Cluster, task: Task, numbers: RangeSet) -> None:
     if numbers:
         cluster.changes.subtasks.append(Erasure(task.job_id, task.id, numbers.spans()))
         task.ledger.pending.update(numbers)
+
+
+def review_dependents(job: Job) -> None:
+    """Have the next `settle` look at every task that depends on another."""
+    job.stale.update((task.id, task) for dependents in job.dependents.values() for task in dependents)
 
 
 def settle(cluster: Cluster, job: Job) -> None:
@@ -197,25 +227,42 @@ def _update_state(cluster: Cluster, job: Job, task: Task) -> None:
         task.state = state
         task.end_time = max(cluster.wall, task.start_time or 0) if state.ended else None
         cluster.changes.tasks[job.id, task.id] = task
-    if state is task.counted_as or task.spec.type.per_node:
+    if task.spec.type.per_node:
         return
     before, task.counted_as = task.counted_as, state
+    held_back, task.holds_back = task.holds_back, _holds_back(job, task)
+    if (state, task.holds_back) == (before, held_back):
+        return
     unfinished = _is_unfinished(state) - _is_unfinished(before)
     unsuccessful = _is_unsuccessful(state) - _is_unsuccessful(before)
     name = task.spec.name
     _tally(job.unfinished_minimums, task.spec.unit_range[0], unfinished)
-    if _tally(job.unfinished_names, name, unfinished) | _tally(job.unsuccessful_names, name, unsuccessful):
+    if _tally(job.awaited_names, name, task.holds_back - held_back) | _tally(
+        job.unsuccessful_names, name, unsuccessful
+    ):
         job.stale.update((dependent.id, dependent) for dependent in job.dependents.get(name, ()))
 
 
+def _holds_back(job: Job, task: Task) -> bool:
+    """A task that has ended passes on the wait for its own dependencies, which may be running again."""
+    # In other states the job may not have passed validation, and its tasks may depend on each other in a circle.
+    if task.state.ended and job.state in (JobState.QUEUED, JobState.RUNNING):
+        return _is_waiting(job, task)
+    return _is_unfinished(task.state)
+
+
+def _is_waiting(job: Job, task: Task) -> bool:
+    return not job.awaited_names.keys().isdisjoint(task.spec.depends_on)
+
+
 def _update_readiness(cluster: Cluster, job: Job, task: Task) -> None:
-    needed = task.spec.depends_on
+    needed = task.spec.depends_on if job.spec.fail_dependent_tasks else ()
     culprit = next((name for name in needed if name in job.unsuccessful_names), None)
-    if culprit and job.spec.fail_dependent_tasks and task.state is TaskState.QUEUED and not task.leases:
+    if culprit and task.has_work and not task.leases:
         set_fate(cluster, job, task, TaskState.FAILED, f"It depends on {culprit}, which failed or was canceled.")
         if failure_limit(job, task) == 1:
             job.fail(EndCause.TASK_FAILURE, f"Task {task.label} failed. {task.error_message}")
-    ready = task.has_work and not any(name in job.unfinished_names for name in needed)
+    ready = task.has_work and not culprit and not _is_waiting(job, task)
     position = bisect_left(job.ready, task.id)
     listed = job.ready[position : position + 1] == [task.id]
     if ready != listed:

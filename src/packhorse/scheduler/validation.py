@@ -73,14 +73,14 @@ def check_submission(cluster: Cluster, job: Job, spec: JobSpec) -> None:
     _check_dependencies(specs)
     unit = unit_of(spec, specs) if job.state is not JobState.RUNNING else job.unit
     unfinished = [task.spec for task in job.tasks if task.state is not TaskState.FINISHED]
-    _check_resources(cluster, job, spec, unit, unfinished)
+    check_resources(cluster, job, spec, unit, unfinished)
 
 
-def check_late_task(cluster: Cluster, job: Job, task: TaskSpec) -> None:
-    """Whether a task can join a job that is already queued or running."""
+def check_late_task(cluster: Cluster, job: Job, spec: JobSpec, task: TaskSpec) -> None:
+    """Whether a task can join a job that is already queued or running, and is to have `spec`."""
     if task.depends_on:
         _check_dependencies([*(other.spec for other in job.tasks), task])
-    _check_resources(cluster, job, job.spec, job.unit, [task])
+    check_resources(cluster, job, spec, job.unit, [task])
 
 
 def preparation_failure(cluster: Cluster, job: Job) -> str | None:
@@ -96,7 +96,7 @@ def preparation_failure(cluster: Cluster, job: Job) -> str | None:
     return f"Too few nodes are left, because Node Preparation failed on {where}. {error}"
 
 
-def _check_resources(cluster: Cluster, job: Job, spec: JobSpec, unit: Unit, tasks: list[TaskSpec]) -> None:
+def check_resources(cluster: Cluster, job: Job, spec: JobSpec, unit: Unit, tasks: list[TaskSpec]) -> None:
     for task in tasks:
         _check_task_fits(cluster, spec, unit, task)
     required = {*job.required_nodes, *(name for task in tasks for name in task.required_nodes)}

@@ -9,7 +9,9 @@ from msgspec.structs import astuple, replace
 from sqlalchemy import Connection, Table, bindparam, delete, insert, select, update
 
 from packhorse.model.api import Receipt
+from packhorse.model.reasons import EndCause
 from packhorse.model.records import (
+    Annulment,
     Changes,
     ClusterRecord,
     Erasure,
@@ -19,6 +21,7 @@ from packhorse.model.records import (
     SubtaskRecord,
     TaskRecord,
 )
+from packhorse.model.states import TaskState
 from packhorse.store import schema
 from packhorse.store.prepared import Clash, Insertion, Prepared, Row
 from packhorse.store.recovery import SUPPLIES
@@ -71,15 +74,12 @@ _ADD_INPUTS = Insertion(schema.inputs)
 _ADD_HISTORY = Insertion(schema.history, HistoryRecord.__struct_fields__)
 _ADD_NOTICE = Insertion(schema.notices, Notice.__struct_fields__)
 _ADD_REQUEST = Insertion(schema.requests)
-_ERASE_SUBTASKS = Prepared(
-    delete(schema.subtasks).where(
-        schema.subtasks.c.job_id == bindparam("job"),
-        schema.subtasks.c.task_id == bindparam("task"),
-        schema.subtasks.c.number.between(bindparam("first"), bindparam("last")),
-    ),
-    ["job", "task", "first", "last"],
-    [],
+_IN_SPAN = (
+    schema.subtasks.c.job_id == bindparam("job"),
+    schema.subtasks.c.task_id == bindparam("task"),
+    schema.subtasks.c.number.between(bindparam("first"), bindparam("last")),
 )
+_ERASE_SUBTASKS = Prepared(delete(schema.subtasks).where(*_IN_SPAN), ["job", "task", "first", "last"], [])
 _ADD_USAGE = Insertion(schema.usage, clash=Clash.ADD)
 _cluster_row = attrgetter(*ClusterRecord.__struct_fields__)
 
@@ -157,10 +157,21 @@ def _add_tasks(connection: Connection, tasks: list[TaskRecord]) -> None:
     _ADD_INPUTS.run(connection, blocks)
 
 
-def _write_subtasks(connection: Connection, steps: list[SubtaskRecord | Erasure]) -> None:
+def _annul(connection: Connection, annulment: Annulment) -> None:
+    failure = {"state": TaskState.FAILED, "end_cause": EndCause.DEPENDENCY, "error_message": annulment.message}
+    task = {"job": annulment.job_id, "task": annulment.task_id}
+    spans = [task | {"first": first, "last": last} for first, last in annulment.spans]
+    connection.execute(update(schema.subtasks).where(*_IN_SPAN).values(failure), spans)
+
+
+def _write_subtasks(connection: Connection, steps: list[SubtaskRecord | Erasure | Annulment]) -> None:
     for kind, run in groupby(steps, key=type):
         if kind is SubtaskRecord:
             _PUT_SUBTASK.run(connection, map(astuple, run))
+        elif kind is Annulment:
+            for step in run:
+                assert isinstance(step, Annulment)
+                _annul(connection, step)
         else:
             erasures = (step for step in run if isinstance(step, Erasure))
             _ERASE_SUBTASKS.run(
