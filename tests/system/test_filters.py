@@ -95,6 +95,7 @@ def test_an_edit_of_a_command_line_counts_only_with_exit_code_1(bench, code, sai
     ("script", "reason"),
     [
         ("yes | head -c 9000000; echo Over budget >&2; exit 2", "exited with code 2. Last output: .*Over budget$"),
+        ("echo KeyError: Project >&2; exit 1", "failed with code 1, and edited nothing. Last output: KeyError"),
         ("kill -9 $$", "gave no answer: killed by signal 9"),
         ('echo "<Job" > "$1"; exit 1', "The job file that it left cannot be used"),
         ('rm "$1"; mkfifo "$1"; exit 1', "left no job file"),

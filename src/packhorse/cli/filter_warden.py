@@ -75,13 +75,16 @@ def _consult(run: FilterRun, own: Account) -> FilterOutcome:
     for program in run.programs:
         with tempfile.TemporaryDirectory(prefix="packhorse-filter-", ignore_cleanup_errors=True) as folder:
             path = Path(folder, "job.xml")
-            path.write_bytes(outcome.document or run.document)
+            path.write_bytes(given := outcome.document or run.document)
             ending = _run(program, path, run, own)
             if ending.exit_code == 1 and run.may_edit and ending.failure != TIMED_OUT:
                 limit = 2 * len(run.document) + MAX_REQUEST_BYTES
                 if not path.is_file() or not 0 < path.stat().st_size <= limit:
                     return FilterOutcome(None, f"{program} exited with code 1, but left no job file of a usable size.")
-                outcome = FilterOutcome(1, document=path.read_bytes())
+                edited = path.read_bytes()
+                if edited == given and ending.stderr.strip():  # Many languages exit with 1 on an uncaught error.
+                    return FilterOutcome(None, f"{program} failed with code 1, and edited nothing.{_said(ending)}")
+                outcome = FilterOutcome(1, document=edited)
             elif ending.failure:
                 return _objection(program, ending, run.seconds)
     return outcome
@@ -102,11 +105,15 @@ def _run(program: str, path: Path, run: FilterRun, own: Account) -> endings.Endi
 
 
 def _objection(program: str, ending: endings.Ending, seconds: float) -> FilterOutcome:
-    said = LAST_OUTPUT + ending.last_output if ending.last_output else ""
+    said = _said(ending)
     if ending.failure == f"exit code {ending.exit_code}":
         return FilterOutcome(ending.exit_code, f"{program} exited with code {ending.exit_code}.{said}")
     cause = f"it took more than {seconds:g} s" if ending.failure == TIMED_OUT else ending.failure
     return FilterOutcome(None, f"{program} gave no answer: {cause}.{said}")
+
+
+def _said(ending: endings.Ending) -> str:
+    return LAST_OUTPUT + ending.last_output if ending.last_output else ""
 
 
 def _end_descendants() -> None:
