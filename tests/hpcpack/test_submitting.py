@@ -51,6 +51,19 @@ def test_two_exclamation_marks_stand_for_the_job_last_created_or_used(shared):
     assert "CCP_NO_JOB_ID" in refusal(shared.job, "view", "!!", env={"CCP_NO_JOB_ID": "True"})
 
 
+def test_scripts_that_run_side_by_side_each_keep_their_own_last_job(shared):
+    def script(name, other):
+        # The job is created in a subshell that has gone by the time of `job add`.
+        create = f"created=$(job new | cat); echo ${{created##* }} > {name}"
+        return f"({create}; {until_file(other)}; job add '!!' true >> {name}; true)"
+
+    line = f"{script('a', 'b')} & {script('b', 'a')} & wait"
+    shared.packhorse("run", "--", "bash", "-c", line)
+    for name in "ab":
+        job, added = shared.lines(name)
+        assert added == f"Task {job}.1 added."
+
+
 def test_one_word_is_a_whole_shell_line(shared):
     assert output_of(shared, "/numcores:1-1", "echo two   words | tr a-z A-Z && echo $((6 * 7))") == "TWO WORDS\n42\n"
 

@@ -2,10 +2,8 @@
 
 import os
 import re
-import sys
-from contextlib import suppress
 
-from packhorse.client.home import Home
+from packhorse.hpcpack import last_job
 from packhorse.model.errors import InvalidRequest
 
 _LAST = "!!"
@@ -28,16 +26,7 @@ def task_id(text: str) -> tuple[int, int, int | None]:
 
 def remember(job: int) -> None:
     if _enabled():
-        # Renamed into place, so that a command running beside this one never reads half an id.
-        draft = f"{_path()}.{os.getpid()}"
-        with suppress(OSError):
-            if sys.platform == "win32":  # There a link takes a privilege, and no cluster has made the folder.
-                os.makedirs(Home().state, exist_ok=True)
-                with open(draft, "w") as file:
-                    file.write(str(job))
-            else:
-                os.symlink(str(job), draft)
-            os.replace(draft, _path())
+        last_job.remember(job)
 
 
 def _parts(text: str) -> list[int]:
@@ -51,18 +40,10 @@ def _parts(text: str) -> list[int]:
 def _recall() -> str:
     if not _enabled():
         raise InvalidRequest("!! is switched off by CCP_NO_JOB_ID.")
-    try:
-        if sys.platform == "win32":
-            with open(_path()) as file:
-                return file.read()
-        return os.readlink(_path())
-    except OSError:
-        raise InvalidRequest("!! stands for the last job that was created or used, and there is none yet.") from None
+    if (job := last_job.recall()) is None:
+        raise InvalidRequest("!! stands for the last job that was created or used, and there is none yet.")
+    return job
 
 
 def _enabled() -> bool:
     return os.environ.get("CCP_NO_JOB_ID", "").lower() != "true"
-
-
-def _path() -> str:
-    return os.path.join(Home().state, "last-job")
