@@ -72,7 +72,11 @@ def test_a_period_takes_its_share_of_a_long_run_in_whole_hours(elapsed):
     world = World(**QUIET)
     world.submit(f"sleep {10 * HOUR}")
     world.advance(elapsed * HOUR)
-    assert report(world, since=2.5, until=5.1).total.core_hours == hours(4)
+    assert report(world, since=2.5, until=5.1).total.core_hours == hours(3)
+    parts = report(world, until=2.5), report(world, since=2.5, until=5.5), report(world, since=5.5)
+    assert sum(part.total.core_hours for part in parts) == hours(min(elapsed, 10))
+    with pytest.raises(InvalidRequest, match="in the same hour"):
+        report(world, since=2.1, until=2.9)
     assert report(world, until=3).total.core_hours == hours(3)
     assert report(world, since=3).total.core_hours == hours(min(elapsed, 10) - 3)
     assert report(world, "user", since=12).rows == []

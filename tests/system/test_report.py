@@ -32,7 +32,7 @@ def test_a_report_counts_running_and_purged_jobs_in_every_format(cluster):
     assert found == {("'=1+1", "node1", "1"), ("Wing", "node1", "0")}
     assert report(cluster, "--until", "2020-01-01T00:30Z") | {"total": None} == {
         "since": None,
-        "until": "2020-01-01T01:00:00Z",
+        "until": "2020-01-01T00:00:00Z",
         "rows": [],
         "total": None,
     }

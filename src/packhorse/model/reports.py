@@ -16,7 +16,7 @@ class Grouping(StrEnum):
 
 
 class ReportQuery(Struct, kw_only=True, forbid_unknown_fields=True):
-    """The period is widened to whole hours of UTC. Without `by`, there is one row for the whole cluster."""
+    """Each end is rounded down to a whole hour of UTC. Without `by`, there is one row for the whole cluster."""
 
     by: list[Grouping] = []
     since: _Moment | None = None

@@ -25,7 +25,10 @@ def report(connection: Connection, query: ReportQuery, now: float) -> Report:
     if query.since and query.until and query.since >= query.until:
         raise InvalidRequest("The period must begin before it ends.")
     first = _within_calendar(math.floor(query.since.timestamp() / HOUR)) if query.since else 0
-    end = _within_calendar(math.ceil(query.until.timestamp() / HOUR)) if query.until else _LAST_HOUR
+    # Both ends are rounded the same way, so that two periods that meet do not both count the hour in which they do.
+    end = _within_calendar(math.floor(query.until.timestamp() / HOUR)) if query.until else _LAST_HOUR
+    if query.since and query.until and first == end:
+        raise InvalidRequest("Use is stored by the hour, and this period begins and ends in the same hour.")
     by = list(dict.fromkeys(query.by))
     groups: defaultdict[tuple[str, ...], Counter[str]] = defaultdict(Counter)
     total: Counter[str] = Counter()
