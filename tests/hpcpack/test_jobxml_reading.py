@@ -87,6 +87,13 @@ def test_a_task_file_counts_in_its_job_s_unit_or_else_in_its_own():
     assert jobxml.read_task(document, Unit.CORE).spec.resources == Resources(8, 8)
 
 
+def test_a_second_task_or_job_that_is_not_read_gets_a_note():
+    tasks = jobxml.read_task('<Job><Tasks><Task CommandLine="a"/><Task CommandLine="b"/></Tasks></Job>')
+    assert (tasks.spec.command, tasks.notes) == ("a", ["Only the first of the file's 2 Task elements was read."])
+    jobs = jobxml.read_job('<Jobs><Job Name="a"/><Job Name="b"/></Jobs>')
+    assert (jobs.spec.name, jobs.notes) == ("a", ["Only the first of the file's 2 Job elements was read."])
+
+
 def test_pairs_are_trimmed_and_an_empty_one_is_dropped():
     pairs = [(" A ", "1"), ("B", ""), ("A", "\n x;y=z ")]
     items = "".join(f"<Variable><Name>{name}</Name><Value>{value}</Value></Variable>" for name, value in pairs)

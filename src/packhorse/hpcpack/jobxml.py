@@ -62,11 +62,13 @@ class TaskFile(Struct, frozen=True):
 
 
 def read_job(document: bytes | str | Element) -> JobFile:
-    job = Attributes(_first("Job", document))
+    root = document if isinstance(document, Element) else xmltree.parse(document)
+    job = Attributes(_first("Job", root))
     context, elements = Context(unit_in(job)), _task_elements(job.element)
     stated, tasks = _read(JobSpec, job, context), [_read_task(element, context.unit) for element in elements]
     spec = JobSpec(**stated)
     every_note = [*notes(JobSpec, job, context), *(note for task in tasks for note in task.notes)]
+    every_note += _passed_over("Job", root)
     specs = with_group_dependencies(job.element, elements, [task.spec for task in tasks])
     return JobFile(spec, specs, frozenset(stated), list(dict.fromkeys(every_note)))
 
@@ -85,8 +87,10 @@ def current(file: JobFile) -> JobFile:
 
 def read_task(document: bytes | str, unit: Unit | None = None) -> TaskFile:
     """The first task in the document. `unit` is that of the job which it joins, if that job has one."""
-    element = _first("Task", document)
-    return _read_task(element, unit or unit_in(Attributes(element)))
+    root = xmltree.parse(document)
+    element = _first("Task", root)
+    task = _read_task(element, unit or unit_in(Attributes(element)))
+    return TaskFile(task.spec, task.notes + _passed_over("Task", root))
 
 
 def write_job(job: JobInfo, tasks: Sequence[TaskSpec]) -> bytes:
@@ -117,7 +121,7 @@ def edited(
     """The job with just the changes that a filter made to `before`, which `write_job` wrote of it."""
     if before == after:
         return spec, list(tasks)
-    old, new = Attributes(_first("Job", before)), Attributes(_first("Job", after))
+    old, new = Attributes(_first("Job", xmltree.parse(before))), Attributes(_first("Job", xmltree.parse(after)))
     old_unit, new_unit = unit_in(old), unit_in(new)
     elements = _in_order_written(_task_elements(new.element), len(tasks))
     results = []
@@ -128,12 +132,16 @@ def edited(
     return spec, with_group_dependencies(new.element, elements, results)
 
 
-def _first(name: str, document: bytes | str | Element) -> Element:
-    root = document if isinstance(document, Element) else xmltree.parse(document)
+def _first(name: str, root: Element) -> Element:
     found = next((element for element in root.walk() if element.name == name), None)
     if found is None:
         raise root.error(f"there is no {name} element. The document is a {root.name[:64]}.")
     return found
+
+
+def _passed_over(name: str, root: Element) -> list[str]:
+    count = 1 if root.name == name else sum(element.name == name for element in root.walk())
+    return [f"Only the first of the file's {count:,} {name} elements was read."] if count > 1 else []
 
 
 def _task_elements(job: Element) -> list[Element]:
