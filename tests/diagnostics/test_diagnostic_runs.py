@@ -101,6 +101,15 @@ def test_tasks_that_a_prestep_adds_get_its_files_and_drain_no_node_outside_the_r
     assert lab.folder(run.id, model.RunFileChoice()).files["Poststep.result"].data == b"two\n"
 
 
+def test_a_task_whose_file_would_replace_another_fails_and_says_so(lab):
+    lab.define("clash", Run="echo $PACKHORSE_NODE >>all.txt")
+    run, findings = lab.outcome("clash", nodes=NODES[:2])
+    (loser,) = run.failed_nodes
+    assert "a different all.txt" in findings.nodes[loser].output + findings.nodes[loser].message
+    kept = lab.folder(run.id, model.RunFileChoice()).files["all.txt"].data.decode()
+    assert {loser, kept.strip()} == set(NODES[:2])
+
+
 def test_the_odd_node_is_named_and_drained_and_sets_the_exit_status(lab):
     same = r"case $PACKHORSE_NODE in *1) printf 'v1\r\n';; *2) echo '<b>v2</b>';; *) printf v1;; esac"
     lab.define("same", '<AutoGenerateResult TestType="Consistency"/>', Run=same)

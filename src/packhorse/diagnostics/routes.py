@@ -170,9 +170,21 @@ async def add_diagnostic_files(call: Call, run_id: int, body: model.RunDelivery)
             raise WrongState(f"The {body.step} of run {run_id} is not under way.")
         if (size := sum(len(file.data) for file in body.files.values())) > progress.allowance:
             raise InvalidRequest(f"A task of this {body.step} can leave {progress.allowance:,} bytes, not {size:,}.")
+        if body.step is Step.RUN and body.origin:  # A command's files. The built-in tests may update theirs.
+            _refuse_replacements(connection, run_id, body.files)
         shelves.add_files(connection, run_id, body.step, body.files)
         if body.step is Step.PRE:
             shelves.amend(connection, run_id, lambda same: same, replace(progress, origin=body.origin))
 
     await call.site.head.store.write(write)
     return Receipt()
+
+
+def _refuse_replacements(connection: Connection, run_id: int, files: dict[str, model.RunFile]) -> None:
+    """Each task of a RunStep works in a copy of the folder, so of two files with one name, one would be lost."""
+    for name, kept in shelves.folder(connection, run_id, Step.RUN, files).items():
+        if name in files and kept.data != files[name].data:
+            raise InvalidRequest(
+                f"The PreStep or another task has left a different {name} in the run's folder. "
+                "Give each node's files names of their own, as with %PACKHORSE_NODE%."
+            )
