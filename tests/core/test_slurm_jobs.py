@@ -68,12 +68,15 @@ def test_an_array_keeps_to_its_limit_across_a_restart():
     world.start_head()
     world.advance(5)
     assert [int(each.time) for each in world.launches] == [0, 0, 1, 1, 2]
-    assert (world.job(5).element.index, world.job(5).element.step, world.job(5).element.array_id) == (8, 2, 1)
+    assert (world.job(5).element.index, world.job(5).element.step, world.job(5).element.array_id) == (8, 2, 5)
 
 
 @pytest.mark.parametrize(
     ("command", "ran"),
-    [("sleep 1", ["Started", "Finished", "Ended"]), ("sleep 1 exit 1", ["Started", "Ended", "Unsuccessful"])],
+    [
+        ("sleep 1", ["Started", "Finished", "Ended"]),
+        ("sleep 1 exit 1", ["Started", "Ended", "Unsuccessful", "AnyUnsuccessful"]),
+    ],
 )
 def test_conditions_on_a_parent(command, ran):
     world = World(cores=8)
@@ -82,6 +85,49 @@ def test_conditions_on_a_parent(command, ran):
         world.submit(TaskSpec("true", name=condition), parent_jobs=(parent,), parent_conditions={parent: condition})
     world.advance(2)
     assert [each.name for each in world.launches[1:]] == ran
+
+
+def array_of_three(world):
+    """Its jobs are 1, 2 and 3. They run one after another, for ten seconds each."""
+    array = api.Array(indices=[1, 2, 3], limit=1)
+    world.ask(events.CreateJob(USER, api.NewJob(tasks=[TaskSpec("sleep 10")], array=array)))
+
+
+def after_array(world, condition):
+    return world.submit("true", parent_jobs=(1, 2, 3), parent_conditions=dict.fromkeys((1, 2, 3), condition))
+
+
+@pytest.mark.parametrize("canceled", [(), (1,), (2,), (3,), (1, 3)])
+def test_a_job_can_wait_for_an_array_to_end_with_any_one_failure(canceled):
+    world = World(cores=8)
+    array_of_three(world)
+    handlers = []
+    for element in (1, 2, 3):
+        handlers.append(after_array(world, Condition.ANY_UNSUCCESSFUL))
+        world.advance(1)
+        world.kill_head()
+        world.start_head()
+        world.advance(1)
+        assert {world.job(each).state for each in handlers} == {"Queued"}
+        if element in canceled:
+            world.cancel(element)
+        while not world.job(element).state.ended:
+            world.advance(1)
+    handlers.append(after_array(world, Condition.ANY_UNSUCCESSFUL))
+    world.advance(1)
+    assert {world.job(each).state for each in handlers} == {"Finished" if canceled else "Queued"}
+
+
+def test_a_requeued_element_is_awaited_again_by_those_that_wait_for_its_array():
+    world = World(cores=8)
+    array_of_three(world)
+    merge, handler = (after_array(world, each) for each in (Condition.ENDED, Condition.ANY_UNSUCCESSFUL))
+    world.cancel(1)
+    world.advance(1)
+    world.do(events.RequeueJob, 1)
+    world.advance(40)
+    assert (world.job(merge).state, world.job(handler).state) == ("Finished", "Queued")
+    assert world.job(merge).start_time >= world.job(1).end_time > world.job(3).end_time
 
 
 def test_launches_share_out_the_cores_of_their_job():

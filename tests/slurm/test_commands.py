@@ -219,3 +219,14 @@ def test_unchanged_dask_jobqueue_computes_on_the_cluster(shared):
     assert (total, shared.info(int(job_id)).spec.name) == ("5050", "dask-worker")
     wait_until(lambda: shared.info(int(job_id)).state.ended, "dask to end its worker")
     assert shared.lines(f"logs/dask-worker-{job_id}.err")
+
+
+def test_in_an_element_the_jobs_id_means_that_element_and_the_arrays_id_all_of_them(shared):
+    line = """if [ $SLURM_ARRAY_TASK_ID = 0 ]; then
+        sbatch --parsable -o /dev/null -d afternotok:$SLURM_ARRAY_JOB_ID --wrap 'echo ran-* > handled' > handler
+        scancel $SLURM_JOB_ID; sleep 600
+    fi; touch ran-$SLURM_ARRAY_TASK_ID"""
+    array = sbatch(shared, "-W", "-a0-2%1", "-o/dev/null", "--wrap", line, status=1)
+    shared.wait(int((shared.work / "handler").read_text()), "Finished")
+    assert (shared.work / "handled").read_text() == "ran-1 ran-2\n"
+    assert squeue(shared, "-h", "-tall", f"-j{array}_2", "-o%A") == [str(array)]

@@ -119,7 +119,8 @@ def test_an_array_mails_once_at_each_end(client, server):
     wait_until(lambda: len(server.mails) >= 2)
     marker = run(client).job_id
     wait_until(lambda: len(server.mails) >= 3)
-    expected = [f"Array {array.job_id} has started", f"Array {array.job_id} has ended", f"Job {marker} is Finished"]
+    array_id = client.job(array.job_id).element.array_id
+    expected = [f"Array {array_id} has started", f"Array {array_id} has ended", f"Job {marker} is Finished"]
     assert server.subjects == expected
     assert "Jobs: 20 Failed" in server.mails[1].get_content()
 

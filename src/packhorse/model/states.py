@@ -105,6 +105,7 @@ class Condition(StrEnum):
     STARTED = "Started"  # Or ended without starting.
     ENDED = "Ended"
     UNSUCCESSFUL = "Unsuccessful"
+    ANY_UNSUCCESSFUL = "AnyUnsuccessful"  # Of the parents in one array that have it, all ended and one is unsuccessful.
 
 
 class PrologFlag(StrEnum):

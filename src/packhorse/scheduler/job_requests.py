@@ -62,11 +62,12 @@ def create(cluster: Cluster, event: events.CreateJob) -> Receipt:
         job.run_as, job.origin_job, job.element = request.run_as or event.user, event.origin_job, element
         job.stated = stated
         if request.submit and (rejection := submission.submit(cluster, job)):
+            cluster.last_job_id = first_id + len(elements) - 1  # No other job may get the array's id.
             break  # The rest of an array would fail alike.
     return Receipt(first_id, rejection=rejection)
 
 
-def _elements(request: NewJob, array_id: int) -> list[Element | None]:
+def _elements(request: NewJob, first_id: int) -> list[Element | None]:
     if request.array is None:
         return [None]
     indices = sorted(set(request.array.indices))
@@ -74,7 +75,8 @@ def _elements(request: NewJob, array_id: int) -> list[Element | None]:
         raise InvalidRequest(f"The jobs of an array can take {MAX_ARRAY_BYTES // 2**20} MiB in all. Use a sweep.")
     strides = {later - earlier for earlier, later in pairwise(indices)}
     shape = len(indices), indices[0], indices[-1], strides.pop() if len(strides) == 1 else 1, request.array.limit
-    return [Element(array_id, index, *shape) for index in indices]
+    # As in Slurm, the array has its last job's id, so that in all the others $SLURM_JOB_ID means that job alone.
+    return [Element(first_id + len(indices) - 1, index, *shape) for index in indices]
 
 
 def clone(cluster: Cluster, event: events.CloneJob) -> Receipt:
@@ -123,6 +125,8 @@ def requeue(cluster: Cluster, event: events.RequeueJob) -> Receipt:
         del cluster.ended[job.id]
         precedence.await_parents(cluster, job, precedence.unmet(cluster, job.spec, job.awaited_jobs))
         rejection = submission.submit(cluster, job)
+        if job.element and not job.state.ended:
+            precedence.await_again(cluster, job)
     else:
         lifecycle.interrupt(cluster, job, Verdict(TaskState.QUEUED, "The job was requeued.", EndCause.REQUEST))
     job.position = -submission.next_position(cluster)  # First among the jobs of its priority.

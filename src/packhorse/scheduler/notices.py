@@ -7,14 +7,13 @@ from packhorse.model.mail import is_address
 from packhorse.model.records import Notice
 from packhorse.model.settings import Settings
 from packhorse.model.text import only_printable
-from packhorse.model.values import Element
-from packhorse.scheduler import events
+from packhorse.scheduler import events, precedence
 from packhorse.scheduler.state import Cluster, Job
 
 
 def tell_of_start(cluster: Cluster, job: Job) -> None:
     """An array speaks through its first job."""
-    if job.spec.notify_on_start and (job.element is None or job.element.array_id == job.id):
+    if job.spec.notify_on_start and (job.element is None or job.element.index == job.element.first):
         _post(cluster, job, "has started", [f"Nodes: {', '.join(list(job.holdings)[:100])}"])
 
 
@@ -24,7 +23,7 @@ def tell_of_end(cluster: Cluster, job: Job) -> None:
         return
     if job.element is None:
         _post(cluster, job, f"is {job.state}", ["", job.error_message] if job.error_message else [])
-    elif not _has_live_job(cluster, job.element, job.id):
+    elif not _has_live_job(cluster, precedence.array_ids(job), job.id):
         _post(cluster, job, "has ended", [])
 
 
@@ -46,8 +45,7 @@ def warnings(settings: Settings, event: events.Event) -> list[str]:
     return []
 
 
-def _has_live_job(cluster: Cluster, element: Element, near: int) -> bool:
-    ids = range(element.array_id, element.array_id + element.count)
+def _has_live_job(cluster: Cluster, ids: range, near: int) -> bool:
     # Jobs tend to end in order, so the search is nearly always over after a neighbour.
     others = (cluster.jobs.get(each) for each in chain((near + 1, near - 1), reversed(ids)) if each in ids)
     return any(other and not other.state.ended for other in others)

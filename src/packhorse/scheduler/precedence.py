@@ -11,12 +11,33 @@ _AWAITED = {
     Condition.STARTED: "start",
     Condition.ENDED: "end",
     Condition.UNSUCCESSFUL: "fail",
+    Condition.ANY_UNSUCCESSFUL: "end",
 }
 
 
+def array_ids(job: Job) -> range:
+    """The ids of all the jobs in its array, or else just its own."""
+    if not (element := job.element):
+        return range(job.id, job.id + 1)
+    # An array has the id of its last job. One that was stored by an earlier release has that of its first.
+    named_for_first = job.id > element.array_id or (job.id, element.index) == (element.array_id, element.first)
+    first = element.array_id if named_for_first else element.array_id - element.count + 1
+    return range(first, first + element.count)
+
+
 def unmet(cluster: Cluster, spec: JobSpec, parents: Iterable[int]) -> list[int]:
-    known = (cluster.jobs[parent] for parent in dict.fromkeys(parents) if parent in cluster.jobs)
-    return [parent.id for parent in known if not _is_met(spec, parent)]
+    known = [cluster.jobs[parent] for parent in dict.fromkeys(parents) if parent in cluster.jobs]
+    arrays: dict[range, list[Job]] = {}
+    for parent in known:
+        if _condition(spec, parent.id) is Condition.ANY_UNSUCCESSFUL:
+            arrays.setdefault(array_ids(parent), []).append(parent)
+    met = set()
+    for members in arrays.values():
+        finished = [member.id for member in members if member.state is JobState.FINISHED]
+        if len(finished) == len(members):
+            continue
+        met.update([member.id for member in members] if all(member.state.ended for member in members) else finished)
+    return [parent.id for parent in known if parent.id not in met and not _is_met(spec, parent)]
 
 
 def await_parents(cluster: Cluster, job: Job, parents: list[int]) -> None:
@@ -29,9 +50,43 @@ def await_parents(cluster: Cluster, job: Job, parents: list[int]) -> None:
 
 def free_children(cluster: Cluster, parent: Job) -> None:
     for child in [cluster.jobs[child_id] for child_id in sorted(cluster.children.get(parent.id, ()))]:
-        if _is_met(child.spec, parent):
-            _forget_child(cluster, parent.id, child)
-            child.awaited_jobs.remove(parent.id)
+        if _condition(child.spec, parent.id) is Condition.ANY_UNSUCCESSFUL:
+            met = _met_in_array(cluster, child, parent)
+        else:
+            met = [parent.id] if _is_met(child.spec, parent) else []
+        for each in met:
+            _forget_child(cluster, each, child)
+            child.awaited_jobs.remove(each)
+        if met:
+            cluster.save_job(child)
+
+
+def _met_in_array(cluster: Cluster, child: Job, parent: Job) -> list[int]:
+    """The parents that a child which needs one failure in their array no longer waits for.
+
+    Ended jobs leave memory, so those that failed stay awaited until the rest have ended, as the record of it. If all
+    finish, the last stays awaited for ever.
+    """
+    if not parent.state.ended:
+        return []
+    ids, failed = array_ids(parent), []
+    finished = parent.state is JobState.FINISHED
+    for other in child.awaited_jobs:
+        if other != parent.id and other in ids and _condition(child.spec, other) is Condition.ANY_UNSUCCESSFUL:
+            if other in cluster.jobs and not cluster.jobs[other].state.ended:
+                return [parent.id] if finished else []
+            failed.append(other)
+    return [*failed, parent.id] if failed or not finished else []
+
+
+def await_again(cluster: Cluster, job: Job) -> None:
+    """For an ended job that has been requeued. Whoever still waits for its array to end waits for this job too."""
+    ids = array_ids(job)
+    waiting = {child for parent, children in cluster.children.items() if parent in ids for child in children}
+    for child in map(cluster.jobs.__getitem__, sorted(waiting - cluster.children.get(job.id, set()))):
+        if _condition(child.spec, job.id) is Condition.ENDED:
+            cluster.children.setdefault(job.id, set()).add(child.id)
+            child.awaited_jobs.append(job.id)
             cluster.save_job(child)
 
 
@@ -72,16 +127,22 @@ def step_aside(cluster: Cluster, job: Job) -> None:
 
 
 def explain(cluster: Cluster, job: Job, parent_id: int) -> str:
-    parent, condition = cluster.jobs.get(parent_id), job.spec.parent_conditions.get(parent_id, Condition.FINISHED)
+    parent, condition = cluster.jobs.get(parent_id), _condition(job.spec, parent_id)
     if parent and not parent.state.ended:
         return f"It waits for its parent job {parent_id} to {_AWAITED[condition]}."
+    if condition is Condition.ANY_UNSUCCESSFUL:
+        return f"Its parent job {parent_id} has ended. It runs only if that array ends with a failure."
     if condition is Condition.UNSUCCESSFUL:
         return f"Its parent job {parent_id} finished, and it was to run only if that failed. Cancel it."
     return f"Its parent job {parent_id} failed or was canceled. Requeue that job, or cancel this one."
 
 
+def _condition(child: JobSpec, parent_id: int) -> Condition:
+    return child.parent_conditions.get(parent_id, Condition.FINISHED)
+
+
 def _is_met(child: JobSpec, parent: Job) -> bool:
-    match child.parent_conditions.get(parent.id, Condition.FINISHED):
+    match _condition(child, parent.id):
         case Condition.FINISHED:
             return parent.state is JobState.FINISHED
         case Condition.STARTED:
@@ -90,6 +151,8 @@ def _is_met(child: JobSpec, parent: Job) -> bool:
             return parent.state.ended
         case Condition.UNSUCCESSFUL:
             return parent.state in (JobState.FAILED, JobState.CANCELED)
+        case Condition.ANY_UNSUCCESSFUL:
+            return False  # One parent alone does not decide it.
 
 
 def _forget_child(cluster: Cluster, parent: int, child: Job) -> None:

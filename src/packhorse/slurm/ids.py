@@ -44,9 +44,14 @@ def find(client: Client, text: str) -> list[JobInfo]:
             if job.element is None or job.element.array_id != job_id:
                 return [job]
         except NotFound:
-            pass  # The first element of an array may have been purged before the others.
+            pass  # The element whose id the array has may have been purged before the others.
     elements = reversed(list(client.jobs(api.JobFilter(array=job_id))))
     return [job for job in elements if job.element and (indices is None or job.element.index in indices)]
+
+
+def is_whole_array(text: str, found: list[JobInfo]) -> bool:
+    """Whether an id, for which `find` gave these jobs, names an array rather than some of its elements."""
+    return len(found) > 1 and text.partition("_")[2] in ("", "*")
 
 
 def show(job: JobInfo) -> str:

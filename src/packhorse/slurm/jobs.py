@@ -13,7 +13,7 @@ from packhorse.model.api import JobInfo
 from packhorse.model.errors import NotAllowed, NotFound
 from packhorse.model.reasons import EndCause
 from packhorse.model.specs import TaskSpec
-from packhorse.model.states import JobState
+from packhorse.model.states import Condition, JobState
 from packhorse.model.values import BUILT_IN_GROUPS, Layout
 from packhorse.slurm import ids
 from packhorse.slurm.dependencies import UNFINISHED
@@ -57,17 +57,17 @@ class Listing:
     def __init__(self, client: Client, jobs: Iterable[JobInfo]) -> None:
         self.client, self.now = client, datetime.now(UTC)
         self.jobs = [Job(info, self) for info in jobs]
-        self._ended = {job.info.id: job.info.state.ended for job in self.jobs}
+        self._states: dict[int, JobState | None] = {job.info.id: job.info.state for job in self.jobs}
         self.active_elements = Counter(
             job.info.element.array_id for job in self.jobs if job.info.element and job.info.allocation
         )
 
-    def has_ended(self, job_id: int) -> bool:
-        if job_id not in self._ended:
-            self._ended[job_id] = False
+    def state_of(self, job_id: int) -> JobState | None:
+        if job_id not in self._states:
+            self._states[job_id] = None
             with suppress(NotAllowed, NotFound):
-                self._ended[job_id] = self.client.job(job_id).state.ended
-        return self._ended[job_id]
+                self._states[job_id] = self.client.job(job_id).state
+        return self._states[job_id]
 
 
 class Job:
@@ -142,13 +142,22 @@ class Job:
         if info.state is JobState.CONFIGURING:
             return "JobHeldUser"
         if info.awaited_jobs:
-            doomed = any(map(listing.has_ended, info.awaited_jobs[:_PARENTS_CHECKED]))
-            return "DependencyNeverSatisfied" if doomed else "Dependency"
+            return "DependencyNeverSatisfied" if self._is_doomed() else "Dependency"
         if self.spec.hold_until and self.spec.hold_until > listing.now:
             return "BeginTime"
         if info.element and info.element.limit and listing.active_elements[self.array_id] >= info.element.limit:
             return "JobArrayTaskLimit"
         return "Reservation" if self.spec.reservation else "Resources"
+
+    def _is_doomed(self) -> bool:
+        for parent in self.info.awaited_jobs[:_PARENTS_CHECKED]:
+            state = self._listing.state_of(parent)
+            if self.spec.parent_conditions.get(parent) is Condition.ANY_UNSUCCESSFUL:
+                if state is JobState.FINISHED:  # One that failed is awaited only until the rest of its array ends.
+                    return True
+            elif state and state.ended:
+                return True
+        return False
 
     @cached_property
     def task(self) -> TaskSpec:

@@ -55,6 +55,8 @@ def main(words: list[str]) -> int:
         job_id = tool.show_notes("sbatch", client.create_job(request)).job_id
     except (InvalidRequest, NotAllowed, NotFound) as error:
         raise Failure(f"Batch job submission failed: {error}") from None
+    if request.array and (element := client.job(job_id).element):  # The receipt names the array's first job.
+        job_id = element.array_id
     if display:
         from packhorse.client import relay
 

@@ -25,7 +25,7 @@ def array_states(connection: Connection, job_id: int) -> dict[str, int]:
     array_id = connection.scalar(select(_job.array_id).where(_job.id == job_id))
     if array_id is None:
         return {}
-    members = _job.id.between(array_id, array_id + MAX_LISTED) & (_job.array_id == array_id)
+    members = _job.id.between(array_id - MAX_LISTED, array_id + MAX_LISTED) & (_job.array_id == array_id)
     rows = connection.execute(select(_job.state, func.count()).where(members).group_by(_job.state))
     return {row[0]: row[1] for row in rows}
 

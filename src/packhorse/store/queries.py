@@ -84,7 +84,9 @@ def narrowed(query: Select[Any], wanted: api.JobFilter, family: int | None) -> S
         ended = _job.state.in_([state for state in JobState if state.ended])
         query = query.where(LIVE | (ended & (_job.end_time >= time.time() - wanted.ended_within)))
     if wanted.array:
-        query = query.where(_job.id.between(wanted.array, wanted.array + MAX_LISTED), _job.array_id == wanted.array)
+        query = query.where(
+            _job.id.between(wanted.array - MAX_LISTED, wanted.array + MAX_LISTED), _job.array_id == wanted.array
+        )
     if wanted.node is not None:
         query = query.where(_job.id.in_(select(schema.holdings.c.job_id).filter_by(node=wanted.node.lower())))
     if family:
