@@ -98,11 +98,11 @@ def test_a_group_that_gains_a_node_of_the_clients_system_keeps_new_jobs_to_that(
     ("client", "given", "seen"),
     [
         (System.WINDOWS, r"\\FILES\data\run 1", "/mnt/data/run 1"),
-        (System.WINDOWS, r"C:\Users\me", ""),
+        (System.WINDOWS, r"C:\Users\me", r"C:\Users\me"),
         (System.WINDOWS, "/scratch", "/scratch"),
         (System.LINUX, "/mnt/data/run 1", r"\\files\data\run 1"),
         (System.LINUX, "/d", "D:\\"),
-        (System.LINUX, "/mnt/database", ""),
+        (System.LINUX, "/mnt/database", "/mnt/database"),
     ],
 )
 def test_the_callers_folder_and_path_do_not_follow_a_task_to_the_other_system(world, client, given, seen):

@@ -195,17 +195,54 @@ def test_a_hang_up_leaves_the_job_running(shared):
     assert shared.packhorse("logs", job_id).stdout == f"{job_id}\ndone\n"
 
 
-def test_a_reader_that_goes_away_leaves_the_job_running_and_is_no_failure_of_it(shared):
-    script = f"echo $CCP_JOBID; {until_file('closed')}; echo more; {until_file('go')}"
-    with shared.started("packhorse", "run", "--", "sh", "-c", script) as command:
+@pytest.mark.parametrize("rest", ["sleep 1000", "while sleep 0.01; do echo more; done"])
+def test_a_reader_that_goes_away_cancels_the_job(shared, rest):
+    with shared.started("packhorse", "run", "--", "sh", "-c", f"echo $CCP_JOBID; {rest}") as command:
         job_id = int(command.stdout.readline())
         command.stdout.close()
-        (shared.work / "closed").touch()
-        said = command.stderr.read().decode()
-        command.wait(60)
-    (shared.work / "go").touch()
-    shared.wait(job_id)
-    assert (command.returncode, f"Job {job_id} runs on" in said) == (141, True)
+        assert (command.stderr.read(), command.wait(60)) == (b"", 141)
+    assert "Nothing read its output" in shared.wait(job_id, "Canceled").error_message
+
+
+def test_run_fails_if_some_of_its_runs_were_canceled(shared):
+    script = f"[ {{}} = 2 ] && echo $CCP_TASKCONTEXT > id && {until_file('go')}; true"
+    with shared.started("packhorse", "run", "--sweep", "1-2", "--max-parallel", 1, "sh", "-c", script) as command:
+        shared.task("cancel", wait_until(lambda: shared.lines("id"))[0])
+        assert b"only 1 of its 2 runs" in command.communicate(timeout=60)[1]
+    assert command.returncode == 1
+
+
+def test_repeated_patterns_and_lists_are_all_used(shared):
+    for name in ("a.csv", "b.txt"):
+        (shared.work / name).write_text(f"in {name}\n")
+    said = shared.packhorse("run", "--each", "*.csv", "--each", "*.txt", "--each", "./a*", "echo").stdout
+    assert sorted(said.split()) == ["a.csv", "b.txt"]
+    said = shared.packhorse("run", "--each-line", "a.csv", "--each-line", "-", "echo", stdin=b"piped").stdout
+    assert sorted(said.splitlines()) == ["in a.csv", "piped"]
+
+
+def test_an_empty_list_is_nothing_to_do(cluster):
+    done = cluster.packhorse("run", "--each-line", "-", "--", "echo", stdin=b"\n")
+    assert (done.stdout, "nothing to run" in done.stderr, cluster.home.exists()) == ("", True, False)
+
+
+@pytest.mark.parametrize("command", [["printf", "%s|", "{.}", "{/}", "{//}", "{/.}", "{#}", "{{.}}"],
+                                     ["sh", "-c", "printf '%s|' {.} \"{/}\" '{//}' {/.} {#} {{.}}"]])  # fmt: skip
+def test_gnu_parallels_placeholders_are_filled_in(shared, command):
+    lines = b"d.x/$(a b).tar.gz\n.rc\na/b/\n"
+    said = shared.packhorse("run", "--each-line", "-", "--max-parallel", 1, "--", *command, stdin=lines).stdout
+    runs = ["d.x/$(a b).tar|$(a b).tar.gz|d.x|$(a b).tar|1|", ".rc|.rc|.|.rc|2|", "a/b/|b|a|b|3|", ""]
+    assert said.split("{{.}}|") == runs
+
+
+def test_output_dir_never_overwrites_an_earlier_jobs_files(shared):
+    shared.packhorse("run", "--sweep", "1-2", "--output-dir", "out", "echo", "first")
+    for indices in ("2-3", "1-10"):
+        said = shared.packhorse("run", "--sweep", indices, "--output-dir", "out", "echo", "second", status=1).stderr
+        assert "is the output of an earlier job" in said
+    shared.packhorse("run", "--sweep", "3-4", "--cores", 99, "--output-dir", "out", "true", status=1)
+    shared.packhorse("run", "--sweep", "3-4", "--output-dir", "out", "echo", "third")
+    assert [shared.lines(f"out/{n}.out") for n in range(1, 5)] == [["first"], ["first"], ["third"], ["third"]]
 
 
 @pytest.mark.parametrize(
@@ -217,7 +254,10 @@ def test_a_reader_that_goes_away_leaves_the_job_running_and_is_no_failure_of_it(
         (["--each", "*.csv"], "No file matches '*.csv'"),
         (["--each", "empty", "binary"], "Put it in quotes"),
         (["--each-line", "missing"], "No such file"),
-        (["--each-line", "empty"], "empty has no lines"),
+        (["--sweep", "1-2", "--sweep", "3-4"], "only once"),
+        (["--", "gzip", ":::", "a"], "--each 'GLOB'"),
+        (["--each", "*", "--", "mv", "{}", "{1.}.dat"], "{1.} is GNU parallel's"),
+        (["--each", "*", "--", "mv", "{}", "out/{1}"], "{1} is GNU parallel's"),
         (["--each-line", "binary"], "Line 2 of binary holds a NUL"),
         (["--timeout", "soon"], "'soon' is not a time"),
         (["--timeout", "0"], "above 0"),

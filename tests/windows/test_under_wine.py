@@ -317,12 +317,14 @@ def test_a_windows_client_quotes_for_cmd_and_reaches_both_systems(site, client):
 def test_a_windows_client_runs_jobs_on_a_linux_node(site, client):
     with parameters(site, PathMap=f"{SHARE}={site.work}"):
         line = "pwd; uname; echo $SEED *"
-        done = client.packhorse("run", "--group", "LinuxNodes", "--", "sh", "-fc", line, env={"SEED": "7"})
+        on_linux = "run", "--group", "LinuxNodes"
+        assert "PathMap" in client.packhorse(*on_linux, "--", "pwd", status=1).stderr
+        done = client.packhorse(*on_linux, "--workdir", "/tmp", "--", "sh", "-fc", line, env={"SEED": "7"})
         program = "import os, packhorse as p; os.chdir(r'\\\\files\\share')\n"
         program += "job = p.Cluster().submit(p.TaskSpec(['pwd']), job=p.JobSpec(node_groups=('LinuxNodes',)))\n"
         program += "print(job.wait().state, next(job.results()).output.decode())"
         assert client.run(client.python, "-c", program).stdout.split() == ["Finished", str(site.work)]
-    assert done.stdout.splitlines() == [os.path.expanduser("~root"), "Linux", "7 *"]
+    assert done.stdout.splitlines() == ["/tmp", "Linux", "7 *"]
 
 
 def test_what_needs_linux_says_so_and_every_other_command_loads_without_the_heads_libraries(client):

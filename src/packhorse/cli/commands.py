@@ -1,6 +1,5 @@
 """The `packhorse` command."""
 
-import shlex
 import sys
 from functools import partial
 from pathlib import Path
@@ -28,10 +27,9 @@ from packhorse.cli.join import join
 from packhorse.cli.options import connect, scheduler_named, scheduler_option
 from packhorse.cli.overview import SectionedGroup
 from packhorse.cli.web import web
-from packhorse.client import endpoints
+from packhorse.client import endpoints, wrappers
 from packhorse.model.errors import PackhorseError, WrongState
 
-_SHIM_MARK = "Written by `packhorse shims`."
 _LINUX_ONLY = ("up", "down", "status", "head", "unit")
 _GUESSES = {
     "help": "`packhorse --help` lists the commands.",
@@ -90,15 +88,16 @@ def shims(folder: Path) -> None:
             raise PackhorseError(f"{path} is another program, and was left alone. Choose another folder.")
     for path, script in scripts.items():
         path.unlink(missing_ok=True)
-        path.write_text(script, encoding="oem" if sys.platform == "win32" else None)
+        path.write_bytes(script)
         path.chmod(0o755)
 
 
-def _shim(folder: Path, name: str) -> tuple[Path, str]:
+def _shim(folder: Path, name: str) -> tuple[Path, bytes]:
     if sys.platform == "win32":
         python = sys.executable.replace("%", "%%")
-        return folder / f"{name}.cmd", f'@rem {_SHIM_MARK}\n@"{python}" -P -m packhorse {name} %*\n'
-    return folder / name, f'#!/bin/sh\n# {_SHIM_MARK}\nexec {shlex.quote(sys.executable)} -P -m packhorse {name} "$@"\n'
+        lines = f'@rem {wrappers.MARK}\r\n@"{python}" -P -m packhorse {name} %*\r\n'
+        return folder / f"{name}.cmd", lines.encode("oem")
+    return folder / name, wrappers.script(name)
 
 
 @click.command()

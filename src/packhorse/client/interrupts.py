@@ -1,5 +1,7 @@
-"""Turns Ctrl-C into a cancel of the job that a command is watching."""
+"""Notices that a command is no longer wanted: by Ctrl-C, or because its reader has left."""
 
+import os
+import select
 import signal
 import sys
 from contextlib import suppress
@@ -28,3 +30,19 @@ class CtrlC:
         self._presses += 1
         if self._presses > 2:
             raise KeyboardInterrupt
+
+
+class Reader:
+    """Whoever reads standard output. A command that has nothing to write would not notice that they have left."""
+
+    def __init__(self) -> None:
+        self._gone = False
+
+    def check(self) -> None:
+        """Raises BrokenPipeError at the second call after they left, so that a job that is just ending is let end."""
+        if self._gone:
+            raise BrokenPipeError
+        if sys.platform != "win32" and not os.isatty(1):  # Closing the terminal cancels nothing.
+            poll = select.poll()
+            poll.register(1, 0)
+            self._gone = any(events & select.POLLERR for _, events in poll.poll(0))

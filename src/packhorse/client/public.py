@@ -8,7 +8,7 @@ from typing import Self
 
 from msgspec.structs import replace
 
-from packhorse.client import endpoints
+from packhorse.client import caller, endpoints
 from packhorse.client.calls import Client
 from packhorse.model import api
 from packhorse.model.api import JobInfo, Result
@@ -105,4 +105,4 @@ def _located(task: TaskSpec) -> TaskSpec:
         raise InvalidRequest(f"Expected a TaskSpec, not a {type(task).__name__}. Try TaskSpec(command).")
     if task.syntax is not Syntax.NATIVE or system_of(os.fspath(task.workdir)) is THIS_SYSTEM.other:
         return task
-    return replace(task, workdir=os.path.abspath(task.workdir))
+    return replace(task, workdir=caller.absolute(os.fspath(task.workdir)))

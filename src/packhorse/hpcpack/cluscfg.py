@@ -22,7 +22,7 @@ def _list_variables(arguments: Arguments) -> None:
 
 
 def _set_variables(arguments: Arguments) -> None:
-    connect(arguments).set_variables(_pairs(arguments))
+    show_notes(connect(arguments).set_variables(_pairs(arguments)))
 
 
 def _list_parameters(arguments: Arguments) -> None:

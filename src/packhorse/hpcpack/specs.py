@@ -1,12 +1,12 @@
 """Builds job and task specs from flags, by way of the property tables."""
 
-import os
 import re
 from typing import Any, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from packhorse.client import caller
 from packhorse.hpcpack.commandline import shell_line
 from packhorse.hpcpack.syntax import Arguments, Flag
 from packhorse.model.errors import InvalidRequest
@@ -61,7 +61,7 @@ def task_spec(arguments: Arguments, *, shares_flags_with_job: bool, base: TaskSp
         raise InvalidRequest("A task's minimum and maximum must be numbers. Only a job's can be *.")
     # The node would take a relative folder from the home folder, which is not what someone at a prompt means.
     if (workdir := fields.get("workdir")) and not re.match(r"[/\\%~]|[A-Za-z]:", workdir):
-        fields["workdir"] = os.path.normpath(os.path.join(os.getcwd(), workdir))
+        fields["workdir"] = caller.absolute(workdir)
     if "type" in fields and kind is not TaskType.SWEEP:
         base = replace(base, sweep=None, inputs=[])
     if arguments.command:

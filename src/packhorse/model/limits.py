@@ -10,12 +10,15 @@ PASSED_ON = tuple(
 
 
 def soft_limits() -> dict[str, int]:
-    """-1 is no limit, and so is any too large to be sent."""
+    """This process's soft limits. -1 is as much as the hard limit allows, and stands for any too large to be sent."""
     if sys.platform == "win32":
         return {}
     import resource
 
     limits = {name: resource.getrlimit(getattr(resource, name))[0] for name in PASSED_ON}
+    # A login node's hard limit on locked memory is nobody's choice for a node whose fast network needs more.
+    if limits["RLIMIT_MEMLOCK"] == resource.getrlimit(resource.RLIMIT_MEMLOCK)[1]:
+        limits["RLIMIT_MEMLOCK"] = -1
     return {name: limit if 0 <= limit < 2**53 else -1 for name, limit in limits.items()}
 
 

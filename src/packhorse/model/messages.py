@@ -14,9 +14,9 @@ from packhorse.model.excerpts import EXCERPT_BYTES
 from packhorse.model.hooks import HookCommand, ScriptResult, TaskHooks
 from packhorse.model.specs import TaskSpec
 from packhorse.model.systems import System
-from packhorse.model.values import Count, GroupName, HostName, Index, Name, Seconds, Variables
+from packhorse.model.values import Count, GroupName, HostName, Index, Inheritance, Name, Seconds, Variables
 
-PROTOCOL_VERSION = 2
+PROTOCOL_VERSION = 3
 MAX_SPLICE_FRAME = 2**20
 
 # What a node says is stored, so its types admit only what can be.
@@ -193,6 +193,12 @@ class Work(Struct, tag=True, kw_only=True, omit_defaults=True):
     """If the lease lasts longer than this, report and hand back what has not started."""
     token: str = ""
     """The job's or the hook's own. The head's shell adds it, since the scheduler holds no secret."""
+    inheritance: Inheritance | None = None
+
+    @property
+    def group(self) -> str | None:
+        """The group to run in. Empty for the account's own, and None if any will do."""
+        return self.inheritance.group if self.inheritance else None
 
 
 class RunHook(Work, kw_only=True):

@@ -1,19 +1,31 @@
 """Fills in the placeholders of a sub-task: HPC Pack's `*` and `%NAME%`, Slurm's `%j`, and our own `{}`."""
 
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from packhorse.model.errors import InvalidRequest
 from packhorse.model.specs import TaskSpec
 from packhorse.model.states import Syntax, TaskType
 
 INPUT_VARIABLE = "PACKHORSE_INPUT"
+_PARTS: dict[str, tuple[str, Callable[[str], str]]] = {
+    "{}": (INPUT_VARIABLE, str),
+    "{.}": (f"{INPUT_VARIABLE}_ROOT", lambda path: os.path.splitext(path)[0]),
+    "{/}": (f"{INPUT_VARIABLE}_NAME", lambda path: _split(path)[1]),
+    "{//}": (f"{INPUT_VARIABLE}_FOLDER", lambda path: _split(path)[0] or "."),
+    "{/.}": (f"{INPUT_VARIABLE}_STEM", lambda path: os.path.splitext(_split(path)[1])[0]),
+}
+"""The placeholders for an input and its parts, each with the variable that a shell reads it from."""
+INPUT_VARIABLES = tuple(variable for variable, _ in _PARTS.values())
+# Neither a shell's ${#} nor a template's {{.}} is one of them.
+_OF_GNU_PARALLEL = r"(?<![${])\{(?:\.|//?|/\.|#)\}"
 
 _ASTERISKS = re.compile(r"\^([*^])|\*+")
-_BRACES = re.compile(r"\{\{\}\}|\{(?::(0?[0-9]{1,2})d?)?\}")
+_BRACES = re.compile(r"\{\{\}\}|\{(?::(0?[0-9]{1,2})d?)?\}|" + _OF_GNU_PARALLEL)
 _PERCENT = re.compile(r"%([^\W\d][\w.()-]+)%")
 _SLURM_FIELD = re.compile("%([0-9]{0,2})([%AaJjNnstux])")
-_SHELL_TOKENS = re.compile(r"\{\{\}\}|\{\}|\$?\(\(|\$\(|<<<?|\\[^{]|.", re.DOTALL)
+_SHELL_TOKENS = re.compile(_OF_GNU_PARALLEL + r"|\{\{\}\}|\{\}|\$?\(\(|\$\(|<<<?|\\[^{]|.", re.DOTALL)
 _OPTION_WITH_VALUE = re.compile("[-+][a-zA-Z]*[oO]|--rcfile|--init-file")
 _SHELLS = frozenset({"sh", "bash", "dash", "ksh", "zsh"})
 
@@ -27,7 +39,7 @@ def fill(spec: TaskSpec, text: str, number: int, value: str | None = None) -> st
     index = spec.index(number)
     if spec.syntax is Syntax.HPC_PACK:
         return _ASTERISKS.sub(lambda found: found[1] or str(index).zfill(len(found[0])), text)
-    return _BRACES.sub(lambda found: _brace_value(found, index, value), text)
+    return _BRACES.sub(lambda found: _brace_value(found, number, index, value), text)
 
 
 def fill_command(spec: TaskSpec, number: int, value: str | None = None) -> str | list[str]:
@@ -43,6 +55,17 @@ def fill_command(spec: TaskSpec, number: int, value: str | None = None) -> str |
         fill_script(word) if position == script else fill(spec, word, number, value)
         for position, word in enumerate(spec.command)
     ]
+
+
+def input_variables(spec: TaskSpec, value: str) -> dict[str, str]:
+    """The variable with a sub-task's input, and those with the parts of it that the command names."""
+    command = spec.command if isinstance(spec.command, str) else " ".join(spec.command)
+    return {name: part(value) for mark, (name, part) in _PARTS.items() if mark == "{}" or mark in command}
+
+
+def parts_named(text: str) -> list[str]:
+    """The placeholders in `text` that stand for a part of the input."""
+    return [found[0] for found in _BRACES.finditer(text) if found[0] in _PARTS and found[0] != "{}"]
 
 
 def has_placeholder(text: str) -> bool:
@@ -89,10 +112,19 @@ def fill_slurm_path(pattern: str, variables: Mapping[str, str]) -> str:
     return pattern.replace("\\", "") if "\\" in pattern else _SLURM_FIELD.sub(fill_field, pattern)
 
 
-def _brace_value(found: re.Match[str], index: int, value: str | None) -> str:
+def _split(path: str) -> tuple[str, str]:
+    """As `dirname` and `basename` do it: the name of `a/b/` is `b`."""
+    return os.path.split(path.rstrip("/" + os.sep) or path)
+
+
+def _brace_value(found: re.Match[str], number: int, index: int, value: str | None) -> str:
     if found[0] == "{{}}":
         return "{}"
-    return format(index, found[1] or "") if value is None or found[1] else value
+    if found[0] == "{#}":
+        return str(number)
+    if found[0] in _PARTS:
+        return _PARTS[found[0]][1](str(index) if value is None else value)
+    return format(index, found[1])
 
 
 def _script_position(words: list[str]) -> int | None:
@@ -111,19 +143,18 @@ def _script_position(words: list[str]) -> int | None:
 
 
 def _refer_to_input(script: str) -> str:
-    """Replace each `{}` with a reference to the input variable that suits the quotes around it."""
-    variable = "${" + INPUT_VARIABLE + "}"
-    references = {"": f'"{variable}"', '"': variable, "'": f"'\"{variable}\"'"}
+    """Replace each `{}` and its kin with a reference to its variable that suits the quotes around it."""
+    references = {"": '"${%s}"', '"': "${%s}", "'": "'\"${%s}\"'"}
     pieces, previous = [], " "
     stack = [""]  # What is open, innermost last. Quoting starts afresh inside $( ) and backquotes.
     for token in _SHELL_TOKENS.findall(script):
         inside = stack[-1]
         quote = inside if inside in references else ""
-        if token == "{}" and ("((" in stack or "<<" in stack):
+        if token in _PARTS and ("((" in stack or "<<" in stack):
             raise InvalidRequest(
-                f"{{}} cannot stay data in shell arithmetic or after a here-document. Use ${INPUT_VARIABLE} there."
+                f"{token} cannot stay data in shell arithmetic or after a here-document. Use ${INPUT_VARIABLE} there."
             )
-        pieces.append(references[quote] if token == "{}" else token)
+        pieces.append(references[quote] % _PARTS[token][0] if token in _PARTS else token)
         if inside in ("'", "#"):
             stack = stack[:-1] if token[-1] == {"'": "'", "#": "\n"}[inside] else stack
         elif token == inside and token in ('"', "`"):

@@ -11,6 +11,7 @@ from packhorse.model.properties import Table, Until, prop
 from packhorse.model.states import Condition, Forwarding, GroupOperator, JobType, Syntax, TaskType, Unit
 from packhorse.model.systems import System
 from packhorse.model.values import (
+    MAX_INPUT_DATA,
     MAX_LISTED,
     MAX_NODE_GROUPS,
     MAX_SCRIPT,
@@ -19,6 +20,7 @@ from packhorse.model.values import (
     Count,
     Duration,
     Id,
+    Inheritance,
     Layout,
     Name,
     Names,
@@ -38,6 +40,8 @@ _RESOURCE_FLAGS = {
 }
 _COMMAND = g.Grammar("text", str, lambda command: show_command(command))
 _CONDITIONS = g.Grammar("", str, lambda conditions: ",".join(f"{job}:{state}" for job, state in conditions.items()))
+_INHERITANCE = g.Grammar("", str, lambda inheritance: _show_inheritance(inheritance))
+_DATA = g.Grammar("", str, lambda data: f"{len(data):,} bytes" if data else "")
 _Percent = Annotated[int, Meta(ge=0, le=100)]
 _Umask = Annotated[int, Meta(ge=0, le=0o777)]
 _Priority = Annotated[int, Meta(ge=0, le=4000)]
@@ -49,6 +53,7 @@ _Parents = Annotated[tuple[Id, ...], Meta(max_length=MAX_LISTED)]
 _Conditions = Annotated[dict[Id, Condition], Meta(max_length=MAX_LISTED)]
 _Options = Annotated[dict[Name, Name | None], Meta(max_length=64)]
 _Script = Annotated[str, Meta(max_length=MAX_SCRIPT)]
+_InputData = Annotated[bytes, Meta(max_length=MAX_INPUT_DATA)]
 _RUNNING, _ALWAYS = Until.RUNNING, Until.ALWAYS
 
 
@@ -129,6 +134,8 @@ class JobSpec(Table, frozen=True, kw_only=True):
         "EnvironmentVariables", g.VARIABLES, "Variables for every task.", "jobenv", _RUNNING, rechecked=False)] = {}
     umask: Annotated[_Umask, prop(
         "Umask", g.UMASK, "The tasks' file mode mask.")] = 0o022
+    inheritance: Annotated[Inheritance | None, prop(
+        "Inheritance", _INHERITANCE, "The soft limits and the group of the process that submitted it.")] = None
     custom_properties: Annotated[Variables, prop(
         "CustomProperties", g.CUSTOM_PROPERTIES, "Your own labels.",
         "customproperties", _RUNNING, rechecked=False)] = {}
@@ -207,6 +214,10 @@ class TaskSpec(_Command, frozen=True, kw_only=True):
         "WorkDirectory", g.PATH, "Where the command runs; the home folder if not set.", "workdir")] = ""
     stdin: Annotated[Text, prop(
         "StdInFilePath", g.PATH, "The file that the command reads.", "stdin")] = ""
+    input_data: Annotated[_InputData, prop(
+        "StdInData", _DATA, "What the command reads, if it has no such file.")] = b""
+    piped_input: Annotated[bool, prop(
+        "StdInPiped", g.BOOLEAN, "The command reads what is piped to `packhorse run` or `retry`.")] = False
     stdout: Annotated[Text, prop(
         "StdOutFilePath", g.PATH, "The file that standard output overwrites.", "stdout")] = ""
     stderr: Annotated[Text, prop(
@@ -254,6 +265,11 @@ def unit_of(spec: JobSpec, tasks: Iterable[TaskSpec]) -> Unit:
     """The job's own unit, else that of its tasks."""
     stated = (task.resources.unit for task in tasks if task.resources)
     return spec.resources.unit if spec.resources else next(stated, Unit.CORE)
+
+
+def _show_inheritance(inheritance: Inheritance) -> str:
+    facts = [f"{name.removeprefix('RLIMIT_')}={limit}" for name, limit in inheritance.limits.items() if limit >= 0]
+    return ",".join([f"group={inheritance.group}", *facts] if inheritance.group else facts)
 
 
 def show_command(command: str | list[str]) -> str:

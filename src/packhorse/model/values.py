@@ -16,6 +16,7 @@ MAX_NODE_GROUPS = 64
 MAX_REQUEST_BYTES = 64 * 2**20
 MAX_TEXT = 131_000  # Just under what Linux passes as one argument or variable.
 MAX_SCRIPT = 4 * 2**20
+MAX_INPUT_DATA = 64 * 1024
 MAX_LAUNCH_TASKS = 10_000
 BUILT_IN_GROUPS = ("ComputeNodes", "LinuxNodes")
 GPU_GROUP = "GpuNodes"
@@ -33,6 +34,8 @@ HostName = Annotated[str, Meta(pattern=r"^(@head|[a-z0-9_][a-z0-9_.-]{0,62})\Z")
 GroupName = Annotated[str, Meta(pattern=r"^[^,\x00-\x1f]{1,64}\Z")]
 Text = Annotated[str, Meta(max_length=MAX_TEXT)]
 Names = Annotated[tuple[Name, ...], Meta(max_length=MAX_LISTED)]
+Limits = Annotated[dict[Name, Index], Meta(max_length=32)]
+"""Soft resource limits, by their names in the `resource` module. -1 is as much as the node allows."""
 Variables = dict[Name, Text | None]
 """A variable whose value is None is unset, whatever a lower level says."""
 
@@ -103,6 +106,16 @@ class Layout(Value, frozen=True):
             more = min(room - counts[position], left, 1 if self.nodes else left)
             counts[position], left = counts[position] + more, left - more
         return counts
+
+
+class Inheritance(Value, frozen=True):
+    """What a job's tasks take over from the process that submitted it, besides its variables and its umask."""
+
+    limits: Limits = {}
+    group: Name = ""
+    """Its current group, if that is not its account's own."""
+    whole_environment: bool = False
+    """The job's variables are all that it had, so the node adds none of the account's or of /etc/environment."""
 
 
 class Element(Value, frozen=True):

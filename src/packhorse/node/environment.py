@@ -5,11 +5,12 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
+from packhorse.client.wrappers import path_with
 from packhorse.model import text, x11
 from packhorse.model.desktops import Wish, wishes
 from packhorse.model.hooks import HEAD_HOST, Hook
 from packhorse.model.messages import RunHook, Start
-from packhorse.model.placeholders import INPUT_VARIABLE
+from packhorse.model.placeholders import INPUT_VARIABLES, input_variables
 from packhorse.model.states import Syntax, TaskType
 from packhorse.model.values import INT32_MAX
 from packhorse.node import gpus, hydra, mpi
@@ -36,7 +37,7 @@ _OPTIONAL = (
     "CCP_TASK_PREV_EXITCODE",
     "PACKHORSE_INDEX",
     "PACKHORSE_TOKEN_FILE",
-    INPUT_VARIABLE,
+    *INPUT_VARIABLES,
     x11.RELAY_VARIABLE,
     gpus.OWN,
     *gpus.SLURM_VARIABLES,
@@ -100,7 +101,7 @@ def lease_environment(
     spec, job_env = order.task, _job_variables(order.job_env)
     system = {**system_file, **host.system}
     basics = {"HOME": account.home, "USER": account.name, "LOGNAME": account.name, "SHELL": account.shell}
-    user = {**(basics if account.shell else {}), **user_files}
+    user = {**(basics if account.shell and not is_whole(order) else {}), **user_files}
     if spec.syntax is Syntax.HPC_PACK:
         user["USERPROFILE"] = account.home
     levels = {**system, **user, **order.cluster_env, **job_env, **spec.env}
@@ -149,6 +150,11 @@ def lease_environment(
     return variables
 
 
+def is_whole(order: Start) -> bool:
+    """Whether the job brings its submitter's whole environment. What that lacked must then stay unset."""
+    return order.inheritance is not None and order.inheritance.whole_environment
+
+
 def _job_variables(given: dict[str, str | None]) -> dict[str, str | None]:
     """If they are the whole environment of a task that submitted the job, some are true of that task only."""
     if ATTEMPT_VARIABLE not in given:
@@ -175,9 +181,8 @@ def slurm_variables(
     order: Start, host: Host, identity: Identity | None, variables: Mapping[str, str]
 ) -> dict[str, str]:
     """What Slurm adds to a task's `variables`. Only the hooks see these of a task that came by another way."""
-    folders = (folder for folder in variables.get("PATH", HOOK_PATH).split(":") if folder != host.tools)
     found = order.slurm | _identity_variables(identity) | gpus.slurm_variables(host.gpu_share)
-    found |= {"SLURMD_NODENAME": order.node, "PATH": ":".join([host.tools, *folders])}
+    found |= {"SLURMD_NODENAME": order.node, "PATH": path_with(host.tools, variables.get("PATH", HOOK_PATH))}
     return found | {"TMPDIR": variables.get("TMPDIR", "/tmp")} | ({"HOSTNAME": order.node} if order.task.script else {})
 
 
@@ -220,7 +225,7 @@ def run_variables(order: Start, number: int, value: str | None) -> dict[str, str
     if not basic:
         variables["PACKHORSE_INDEX"] = str(order.task.index(number))
     if value is not None:
-        variables[INPUT_VARIABLE] = value
+        variables |= input_variables(order.task, value)
     if retry and retry.exit_code is not None:
         variables["CCP_TASK_PREV_EXITCODE"] = str(retry.exit_code)
     return variables

@@ -51,11 +51,13 @@ def set_parameters(cluster: Cluster, event: events.SetParameters) -> Receipt:
 
 def set_variables(cluster: Cluster, event: events.SetVariables) -> Receipt:
     check_variables(event.values)
-    replaced = {name.lower() for name in event.values}
-    kept = {name: value for name, value in cluster.env.items() if name.lower() not in replaced}
+    # The newest come last, so that they win on Windows, where names that differ in letter case are one.
+    kept = {name: value for name, value in cluster.env.items() if name not in event.values}
     cluster.env = kept | {name: value for name, value in event.values.items() if value}
     cluster.save()
-    return Receipt()
+    changed_names = {name.lower(): name for name in event.values}
+    twins = ((name, changed_names[name.lower()]) for name in kept if name.lower() in changed_names)
+    return Receipt(notes=[f"{name} is another variable than {twin}, and stays as it is." for name, twin in twins])
 
 
 def suspend(cluster: Cluster, _: events.Suspend) -> Receipt:

@@ -11,7 +11,7 @@ from packhorse.model.slots import cores_in, gpus_in, width
 from packhorse.model.specs import TaskSpec
 from packhorse.model.states import Affinity, Forwarding, JobType, Syntax, TaskType
 from packhorse.model.templates import DEFAULT
-from packhorse.model.values import Variables
+from packhorse.model.values import Inheritance, Variables
 from packhorse.scheduler import systems, variables
 from packhorse.scheduler.state import Cluster, Launch, Lease, Step
 
@@ -47,7 +47,9 @@ def step_order(cluster: Cluster, step: Step) -> Start | Stop:
     launch = None if step.launch is None else parent.launches[step.launch]
     if halt := step_halt(step):
         return Stop(step.id, None, 0 if halt.force else _grace(cluster, parent), _clean_up(cluster, parent, launch))
-    order = replace(_start(cluster, parent, step.node), lease=step.id, step=step.command, report_after=None)
+    order = _start(cluster, parent, step.node)
+    inheritance = replace(order.inheritance or Inheritance(), limits=step.command.limits)
+    order = replace(order, lease=step.id, step=step.command, report_after=None, inheritance=inheritance)
     if launch is None:
         return replace(order, task=replace(order.task, script="", allocation_only=False))
     program = launch.program
@@ -96,6 +98,7 @@ def _start(cluster: Cluster, lease: Lease, node: str) -> Start:
         system_id=task.system_id,
         task=replace(spec, inputs=[]) if spec.inputs else spec,
         umask=job.spec.umask,
+        inheritance=job.spec.inheritance,
         job_env=_with_template(job.spec.env, job.spec.template),
         cluster_env=cluster.env,
         path_map=settings.path_map,

@@ -60,18 +60,19 @@ def translated(order: Start, system: System) -> Start:
     if order.task.syntax is not Syntax.NATIVE:  # The other interfaces send only what the user typed.
         return order
 
-    def local(path: str, otherwise: str) -> str:
+    def local(path: str) -> str:
+        """One that PathMap does not cover stays as it is, for the node to refuse."""
         if system_of(path) is None:
             return path.replace("\\", "/")
         if system_of(path) is system:
             return path
-        return (linux_path if system is System.LINUX else windows_path)(path, order.path_map) or otherwise
+        return (linux_path if system is System.LINUX else windows_path)(path, order.path_map) or path
 
-    task = order.task
-    streams = {name: local(path := getattr(task, name), path) for name in ("stdin", "stdout", "stderr")}
+    paths = {name: local(getattr(order.task, name)) for name in ("workdir", "stdin", "stdout", "stderr")}
     return replace(
         order,
-        task=replace(task, workdir=local(task.workdir, ""), **streams),
+        task=replace(order.task, **paths),
+        inheritance=None,
         job_env={name: value for name, value in order.job_env.items() if name.upper() not in _OF_ONE_SYSTEM},
     )
 

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
+from packhorse.client import caller
 from packhorse.client.calls import Client
-from packhorse.model import grammar, hostlists, limits, plugins
-from packhorse.model.errors import InvalidRequest
+from packhorse.model import grammar, hostlists, plugins
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import Condition, Forwarding, GroupOperator, Syntax
 from packhorse.model.templates import DEFAULT as DEFAULT_TEMPLATE
@@ -83,7 +83,7 @@ def job_spec(
     partitions = grammar.NAMES.parse(values.get("partition", ""))
     memory = arguments.last_of("mem", "mem-per-cpu")
     megabytes = (memory and value_of(arguments, memory, units.parse_megabytes)) or 0
-    variables = exported(values.get("export", "ALL"), os.environ)
+    variables = exported(export := values.get("export", "ALL"), caller.environment())
     variables = {key: value for key, value in variables.items() if not _ENCLOSING_JOB.fullmatch(key)}
     variables |= submitter_variables()
     variables |= _requested_variables(arguments, shape)
@@ -94,7 +94,7 @@ def job_spec(
     if "array" in values and "ARRAY_TASKS" in mail:
         raise unsupported("--mail-type=ARRAY_TASKS", "An array sends one mail as it starts and one as it ends.")
     parents = dependencies.resolve(client, values.get("dependency", ""), name)
-    return JobSpec(
+    spec = JobSpec(
         name=name,
         template=values.get("qos") or DEFAULT_TEMPLATE,
         project=values.get("account", ""),
@@ -111,8 +111,7 @@ def job_spec(
         parent_jobs=tuple(parents),
         parent_conditions={job: each for job, each in parents.items() if each is not Condition.FINISHED},
         hold_until=value_of(arguments, "begin", units.parse_start),
-        env={**variables, **(forwarding.UNSET if x11 else {})},
-        umask=limits.umask(),
+        env={**forwarding.UNSET} if x11 else {},
         node_memory=megabytes if memory == "mem" else 0,
         process_memory=megabytes if memory == "mem-per-cpu" else 0,
         plugin_options=dict(options),
@@ -122,6 +121,7 @@ def job_spec(
         notify_on_start="BEGIN" in mail,
         notify_on_completion="END" in mail,
     )
+    return caller.inherited(spec, variables, whole="ALL" in export.upper().split(","))
 
 
 def stated(arguments: Arguments) -> tuple[str, ...]:
@@ -213,19 +213,11 @@ def node_names(arguments: Arguments, name: str) -> tuple[str, ...]:
 
 
 def workdir(arguments: Arguments) -> str:
-    chosen = arguments.values.get("chdir")
-    return os.path.normpath(os.path.join(current_folder(), chosen)) if chosen else current_folder()
+    return caller.absolute(arguments.values.get("chdir", ""))
 
 
 def submitter_variables() -> dict[str, str]:
-    return {"SLURM_SUBMIT_DIR": current_folder(), "SLURM_SUBMIT_HOST": os.uname().nodename}
-
-
-def current_folder() -> str:
-    try:
-        return os.getcwd()
-    except FileNotFoundError:
-        raise InvalidRequest("The current folder has been removed.") from None
+    return {"SLURM_SUBMIT_DIR": caller.current_folder(), "SLURM_SUBMIT_HOST": os.uname().nodename}
 
 
 def _expand(text: str) -> list[str]:

@@ -1,15 +1,14 @@
 """`salloc`: holds cores while a command, or the user's shell, runs on this machine."""
 
 import os
-import shlex
 import signal
 import subprocess
-import sys
 import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from packhorse.client import wrappers
 from packhorse.client.calls import Client
 from packhorse.client.patience import patiently
 from packhorse.model.errors import PackhorseError
@@ -34,7 +33,6 @@ _VARIABLES = {f"SALLOC_{name.upper().replace('-', '_')}": name for name in _PLAI
     "SALLOC_TIMELIMIT": "time",
     forwarding.CHOICE_VARIABLE: "x11",
 }
-_TOOLS = ("sbatch", "srun", "salloc", "squeue", "scancel", "sinfo", "scontrol")
 # Open MPI would bind the ranks of every job to a node's first cores. Unbound, they keep to this job's.
 _UNBOUND = {"OMPI_MCA_hwloc_base_binding_policy": "none", "PRTE_MCA_hwloc_default_binding_policy": "none"}
 _HANG_UP_SECONDS = 5
@@ -55,7 +53,7 @@ def main(words: list[str]) -> int:
             threading.Thread(target=Relay(client, display).follow, args=[allocation.job_id], daemon=True).start()
         variables = {name: value for name, value in spec.env.items() if value is not None}
         variables = _UNBOUND | variables | allocation.variables
-        variables["PATH"] = f"{tools}:{os.environ.get('PATH', os.defpath)}"
+        variables["PATH"] = wrappers.path_with(tools, os.environ.get("PATH", os.defpath))
         variables |= {name: os.environ[name] for name in os.environ.keys() & {"PACKHORSE_TOKEN", *DISPLAY_VARIABLES}}
         if scheduler := arguments.values.get("scheduler"):
             variables["CCP_SCHEDULER"] = scheduler
@@ -73,7 +71,7 @@ def _run(command: list[str], variables: dict[str, str], folder: str, signals: Si
     if signals.received:
         return -signals.received[0]
     try:
-        process = subprocess.Popen(command, env=variables, cwd=folder, close_fds=False)
+        process = subprocess.Popen(command, env=variables | {"PWD": folder}, cwd=folder, close_fds=False)
     except OSError as error:
         raise Failure(f'Unable to exec command "{command[0]}": {error.filename}: {error.strerror}') from None
 
@@ -114,10 +112,8 @@ def _watch(client: Client, job_id: int, voice: Voice, finished: threading.Event)
 @contextmanager
 def _tools() -> Iterator[str]:
     """A folder with Slurm's commands, so that `srun` is ours even where no shims are installed."""
-    program = f"import sys; sys.path[:] = {list(filter(None, sys.path))!a}; from packhorse.cli import main; main()"
     with tempfile.TemporaryDirectory(prefix="packhorse-salloc-") as folder:
-        for name in _TOOLS:
+        for name in wrappers.SLURM_COMMANDS:
             with open(os.open(f"{folder}/{name}", os.O_WRONLY | os.O_CREAT, 0o700), "wb") as file:
-                line = shlex.join([sys.executable, "-I", "-c", program, name])
-                file.write(os.fsencode(f'#!/bin/sh\nexec {line} "$@"\n'))
+                file.write(wrappers.script(name))
         yield folder

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from packhorse.client import caller
 from packhorse.client.calls import Client
 from packhorse.model import api, limits, streams, x11
 from packhorse.model.errors import InvalidRequest, NotAllowed, NotFound, PackhorseError, WrongState
@@ -70,7 +71,7 @@ def main(words: list[str]) -> int:
     choices = Choices(arguments)
     client, voice = allocations.connect(arguments), Voice("srun", "quiet" in arguments.values)
     if job_id:
-        exported = requests.exported(arguments.values.get("export", "ALL"), os.environ)
+        exported = requests.exported(arguments.values.get("export", "ALL"), caller.environment())
         requests.plugin_options(COMMAND, arguments, client)
         program, relay = _forward_step(client, job_id, arguments, _program(arguments, choices, exported, timed=True))
         request = _within_job(client, arguments, job_id, program)

@@ -20,7 +20,7 @@ from packhorse.model.states import JobState, TaskState, Unit
 JOB_DEFAULTS = ("Id", "Owner", "Name", "State", "Priority")
 TASK_DEFAULTS = ("TaskId", "Name", "State", "CommandLine", "ExitCode", "ParentJobId", "JobTaskId", "InstanceId")
 
-_NOT_TEXT = ("layout", "parent_conditions", "plugin_options", "script", "inputs")
+_NOT_TEXT = ("layout", "parent_conditions", "plugin_options", "inheritance", "script", "inputs", "input_data")
 _OLD_NAMES = re.compile("Runtime|Stdin|Stdout|Stderr|Depend|M..imumNumberOfProcessors")
 _PARTS = {"Min": "min", "Max": "max", "UnitType": "unit", "Start": "start", "End": "end", "Increment": "step"}
 _SORTABLE = ("State", "RequeueCount", "StartTime", "EndTime", "ChangeTime")

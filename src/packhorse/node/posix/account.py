@@ -30,20 +30,20 @@ def current_account() -> Account:
 def identity(user: str) -> Identity | None:
     try:
         entry = pwd.getpwnam(text.unescape(user))
-        uid, gid = entry.pw_uid, entry.pw_gid
     except (KeyError, ValueError):
-        if user != current_account().name:
-            return None
-        uid, gid = os.getuid(), os.getgid()
-    with suppress(KeyError):
-        return Identity(uid, gid, text.escape(grp.getgrgid(gid).gr_name))
-    return Identity(uid, gid, str(gid))
+        return current_identity() if user == current_account().name else None
+    return Identity(entry.pw_uid, entry.pw_gid, group_name(entry.pw_gid))
 
 
-def become(user: str, *, keep_root: bool = False) -> Account:
-    """Take on the user's identity. With `keep_root`, root stays the saved user, which no executed program inherits."""
+def become(user: str, group: str | None = None, *, keep_root: bool = False) -> Account:
+    """Take on the user's identity, in a group as `Work.group` names it.
+
+    With `keep_root`, root stays the saved user, which no executed program inherits.
+    """
     own = current_account()
     if user in (own.name, ""):
+        if group is not None:
+            _change_own_group(own.name, group)
         return own
     if os.getuid():
         raise LaunchError(f"its node manager is not root, so it runs jobs as {own.name} only, and not as {user}.")
@@ -51,14 +51,47 @@ def become(user: str, *, keep_root: bool = False) -> Account:
         entry = pwd.getpwnam(text.unescape(user))
     except (KeyError, ValueError):
         raise LaunchError(f"this node has no account named {user}.") from None
+    gid = _gid(group) if group else entry.pw_gid
+    if group and gid not in os.getgrouplist(entry.pw_name, entry.pw_gid):
+        raise LaunchError(f"it was submitted in the group {group}, and on this node {user} is no member of that.")
     try:
         os.initgroups(entry.pw_name, entry.pw_gid)
-        os.setresgid(entry.pw_gid, entry.pw_gid, entry.pw_gid)
+        os.setresgid(gid, gid, gid)
         os.setresuid(entry.pw_uid, entry.pw_uid, 0 if keep_root else entry.pw_uid)
     except OSError as error:
         raise LaunchError(f"cannot switch to the account {user}: {error.strerror}.") from None
     processes.forbid_inspection()
     return replace(_account(entry), name=user)  # A directory service may spell the name otherwise.
+
+
+def _change_own_group(user: str, group: str) -> None:
+    usual = identity(user)
+    gid = _gid(group) if group else usual.gid if usual else os.getegid()
+    try:
+        os.setresgid(gid, gid, gid)
+    except OSError:
+        raise LaunchError(
+            f"it was submitted in the group {group_name(gid)}, but its node manager runs in {group_name(os.getegid())} "
+            "and is not root. After `packhorse down`, the next command starts a personal cluster in its own group."
+        ) from None
+
+
+def _gid(group: str) -> int:
+    with suppress(KeyError, ValueError):
+        return grp.getgrnam(text.unescape(group)).gr_gid
+    if group.isascii() and group.isdigit() and int(group) < 2**32 - 1:
+        return int(group)
+    raise LaunchError(f"it was submitted in the group {group}, which this node lacks.")
+
+
+def group_name(gid: int) -> str:
+    with suppress(KeyError):
+        return text.escape(grp.getgrgid(gid).gr_name)
+    return str(gid)
+
+
+def current_identity() -> Identity:
+    return Identity(os.getuid(), os.getgid(), group_name(os.getgid()))
 
 
 @contextmanager

@@ -245,7 +245,7 @@ class PosixExecutor:
         if runner.lease and not (held := self._leases[runner.lease]).faltered:
             held.faltered = True
             if held.death is Outcome.BROKEN and runner.killed_for_memory():
-                held.cause = limits.memory_message(runner.terms[1])
+                held.death, held.cause = Outcome.OUT_OF_MEMORY, limits.memory_message(runner.terms.memory_mb)
             self._pool.kill(runner)
             self._listener(Faltered(runner.lease))
 
@@ -274,7 +274,7 @@ class PosixExecutor:
         if contents.running is not None:
             results.append(Result(contents.running, held.death, message=held.cause or _DEATHS[held.death]))
         elif not results and held.first is not None and held.cause:
-            results.append(Result(held.first, Outcome.BROKEN, message=held.cause))
+            results.append(Result(held.first, held.death, message=held.cause))
         elif not results and held.first is not None and held.death is Outcome.BROKEN:
             # It counts as a fault, or a node that cannot keep a runner alive would be sent the lease for ever.
             results.append(Result(held.first, Outcome.LOST, message=_DEATHS[Outcome.LOST]))

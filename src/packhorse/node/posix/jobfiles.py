@@ -6,7 +6,6 @@ contents, so leases share it, and it has the same path on every node: MPICH give
 
 import hashlib
 import os
-import shlex
 import socket
 import sys
 from collections import Counter
@@ -16,13 +15,12 @@ from pathlib import Path
 
 import psutil
 
+from packhorse.client import wrappers
 from packhorse.model import text
 from packhorse.model.messages import Start, Work
 from packhorse.node import mpi
 from packhorse.node.environment import Host
 from packhorse.node.posix import console, readable
-
-_SLURM_COMMANDS = ("sbatch", "srun", "salloc", "squeue", "scancel", "sinfo", "scontrol")
 
 
 class JobFiles:
@@ -71,18 +69,14 @@ class JobFiles:
         return text.escape(f"{self._folder}/{_console_name(user)}")
 
     def tools(self) -> str:
-        """A folder with Slurm's commands. They ignore the caller's Python settings, and leave them as they are."""
+        """A folder with Slurm's commands."""
         if not self._tools:
             folder = f"{self._folder}/bin"
             os.makedirs(folder, exist_ok=True)
             os.chmod(folder, 0o755)
-            program = (
-                f"import sys; sys.path[:] = {list(filter(None, sys.path))!a}; from packhorse.cli import main; main()"
-            )
-            for name in _SLURM_COMMANDS:
-                script = f'#!/bin/sh\nexec {shlex.join([sys.executable, "-I", "-c", program, name])} "$@"\n'
+            for name in wrappers.SLURM_COMMANDS:
                 _remove([draft := f"{folder}/.{name}"])
-                readable.write(draft, os.fsencode(script), 0o755)
+                readable.write(draft, wrappers.script(name), 0o755)
                 os.replace(draft, f"{folder}/{name}")
             self._tools = text.escape(folder)
         return self._tools

@@ -13,6 +13,7 @@ from packhorse.model.checks import notify_signal
 from packhorse.model.desktops import SESSION_VARIABLES
 from packhorse.model.messages import Start
 from packhorse.model.states import Syntax
+from packhorse.model.systems import WINDOWS_ROOT
 from packhorse.model.values import INT32_MAX
 from packhorse.node import environment, hydra, mpi
 from packhorse.node.posix import account, attachment, desktops, display_ports, limits, shell
@@ -54,22 +55,30 @@ class Launcher:
         user: environment.Account,
         plugins: Mapping[str, object],
         pipes: list[int],
-        attached: attachment.Attachment | None = None,
+        attached: attachment.Attachment | None,
+        tight_limits: Mapping[str, int],
     ) -> None:
-        """`pipes` are the write ends for captured output: one, or one for each stream."""
+        """`pipes` are the write ends for captured output: one, or one for each stream.
+
+        `tight_limits` are the soft limits that the runner could not take on for its tasks.
+        """
+        self._tight_limits = tight_limits
         self._order, self._host, self._account, self._plugins = order, host, user, plugins
         self._display_port = host.display and display_ports.Hold(host.display.port)
         os.umask(order.umask)
-        system = account.system_variables()
-        below = {**system, **host.system, "HOME": user.home, "USER": user.name}
-        personal = account.user_variables(user.home, below)
+        system, personal = {}, {}
+        if not environment.is_whole(order):
+            system = account.system_variables()
+            personal = account.user_variables(
+                user.home, {**system, **host.system, "HOME": user.home, "USER": user.name}
+            )
         try:
             self._variables = environment.lease_environment(order, host, user, system, personal)
         except ValueError as error:
             raise LaunchError(str(error)) from None
         self._for_hooks: dict[str, str] = {}
         if order.slurm:
-            self._for_hooks = environment.slurm_variables(order, host, account.identity(order.user), self._variables)
+            self._for_hooks = environment.slurm_variables(order, host, account.current_identity(), self._variables)
         if order.task.syntax is Syntax.SLURM:
             self._variables |= self._for_hooks
             self._for_hooks = {}
@@ -101,7 +110,7 @@ class Launcher:
             streams = self._open_streams(paths, workdir, opened)
             if self._attached and mpi.needs_refusal(order):
                 variables |= mpi.REFUSALS | {mpi.PMI_VARIABLE: str(self._attached.pose_as_mpi_launcher())}
-            if order.slurm or order.step or self._wishes:
+            if order.slurm or order.step or self._wishes or self._tight_limits:
                 process = self._fork(number, self._variables | variables, streams)
                 process.files, process.descriptors, opened = paths[1:], list(opened.values()), {}
                 return process
@@ -153,7 +162,7 @@ class Launcher:
             encoded = encode(self._variables)
             if step and step.terminal:
                 attachment.take_terminal()
-            limits.apply(step.limits if step else {})
+            limits.apply(self._tight_limits)
             return self._run(command, encoded, os.execve)
 
         child = Child(become_task, streams)
@@ -191,6 +200,8 @@ class Launcher:
         )
 
     def _enter(self, workdir: str) -> str:
+        if WINDOWS_ROOT.match(workdir):
+            workdir = local_path(workdir, self._order.path_map)
         workdir = os.path.join(self._account.home, workdir) if workdir else self._account.home
         try:
             os.chdir(text.to_bytes(workdir))

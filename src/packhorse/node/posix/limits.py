@@ -1,4 +1,4 @@
-"""A runner's view of the limits on its tasks: the memory of its cgroup, and the resource limits of a step."""
+"""A runner's view of the limits on its tasks: the memory of its cgroup, and their soft resource limits."""
 
 import os
 import re
@@ -6,9 +6,31 @@ import resource
 from collections.abc import Mapping
 from contextlib import suppress
 
-from packhorse.model.limits import PASSED_ON
+from packhorse.model.limits import PASSED_ON, soft_limits
 
 _KILLS = re.compile(rb"^oom_kill [1-9]", re.MULTILINE)
+
+
+_LEAST_FOR_A_RUNNER = {"RLIMIT_NOFILE": 64} | dict.fromkeys(
+    ("RLIMIT_AS", "RLIMIT_CPU", "RLIMIT_DATA", "RLIMIT_FSIZE"), 2**53
+)
+
+
+class SoftLimits:
+    """The runner takes on its tasks' limits where it can bear them, since it then needs no fork to start a task."""
+
+    def __init__(self) -> None:
+        self._own = self._current = soft_limits()
+
+    def take_on(self, wanted: Mapping[str, int]) -> dict[str, int]:
+        """Returns those that only the task's own process may set. Those that are not named are as the runner began."""
+        if wanted == self._current:
+            return {}
+        tight = {name: limit for name, limit in wanted.items() if 0 <= limit < _LEAST_FOR_A_RUNNER.get(name, 0)}
+        bearable = self._own | {name: limit for name, limit in wanted.items() if name not in tight}
+        apply(dict(bearable.items() - self._current.items()))
+        self._current = bearable
+        return dict(tight.items() - bearable.items())
 
 
 def apply(limits: Mapping[str, int]) -> None:

@@ -20,7 +20,7 @@ class MemoryLimits:
         self._root = cgroups.remembered(folder / "memory-cgroup", lambda: own and _make_root(own, folder))
 
     def impose(self, runner: str, cgroup: str, megabytes: int) -> str:
-        """The group that the runner must be in for the limit to hold. Empty if there can be none."""
+        """The group that the runner must be in for the limit to hold. With none, the runner watches its tasks."""
         limit, group = str(megabytes * 2**20), f"{self._root}/{runner}" if self._root else cgroup
         try:
             if self._root:
@@ -60,4 +60,4 @@ def _make_root(own: Path, folder: Path) -> Path | None:
 
 @cache
 def _complain(cause: str) -> None:
-    log.warning("memory limits are not enforced, as the cgroup controller cannot be used: %s", cause)
+    log.info("memory limits are held by watching processes, as the cgroup controller cannot be used: %s", cause)

@@ -15,6 +15,7 @@ from packhorse.node.environment import Account
 from packhorse.node.posix import account, attachment, channel, limits, processes, spool
 from packhorse.node.posix.job_hooks import HookLauncher
 from packhorse.node.posix.launch import Launcher
+from packhorse.node.posix.memory_watch import MemoryWatch
 from packhorse.node.posix.run import Run
 from packhorse.node.refusals import LaunchError
 
@@ -36,7 +37,9 @@ class Runner:
         self._all_cpus = os.sched_getaffinity(0)
         self._account: Account | None = None
         self._plugins: dict[str, object] = {}
+        self._limits = limits.SoftLimits()
         self._memory_events: int | None = None
+        self._memory_watch: MemoryWatch | None = None
         self._lingering = False
         self._report_at = math.inf
         # The runs of a lease take turns on the same pipes, as nothing of one run is left when the next begins.
@@ -81,6 +84,8 @@ class Runner:
                 break
             record.append(spool.Began(number))
             start_time, began = time.time(), time.monotonic()
+            watched = order.memory_mb and self._memory_events is None
+            self._memory_watch = MemoryWatch(order.memory_mb) if watched else None
             try:
                 launcher = launcher or self._launcher(assignment)
                 run = Run(number, launcher.launch(number), order, outputs, launcher.cancel_signal)
@@ -93,10 +98,8 @@ class Runner:
                     clean = self._supervise(run, order, record)
                 result = self._conclude(run, own_memory)
             self._detach()
-            if self._memory_events is not None and limits.killed_for_memory(self._memory_events):
-                self._report_at = 0  # The group's count of kills cannot be reset, so this run is the last in it.
-                if result.outcome is Outcome.EXITED:
-                    result.outcome, result.message = Outcome.BROKEN, limits.memory_message(order.memory_mb)
+            if order.memory_mb and self._killed_for_memory() and result.outcome is Outcome.EXITED:
+                result.outcome, result.message = Outcome.OUT_OF_MEMORY, limits.memory_message(order.memory_mb)
             now = time.monotonic()
             result.start_time, result.seconds = start_time, now - began
             record.append(spool.Ended(result))
@@ -114,8 +117,15 @@ class Runner:
             os.close(each)
         return True
 
+    def _killed_for_memory(self) -> bool:
+        if self._memory_events is not None and limits.killed_for_memory(self._memory_events):
+            self._report_at = 0  # The group's count of kills cannot be reset, so this run is the last in it.
+            return True
+        return self._memory_watch is not None and self._memory_watch.has_killed
+
     def _launcher(self, assignment: spool.Assignment) -> Launcher | HookLauncher:
         order = assignment.order
+        tight = self._limits.take_on(order.inheritance.limits if order.inheritance else {})
         if self._account is None:
             names = order.hooks.plugins if not isinstance(order, RunHook) and order.hooks else ()
             try:
@@ -124,11 +134,11 @@ class Runner:
                 raise LaunchError(f"{error}.") from None
             for writer in self._writers:  # They are still root's, and a task may open /dev/stderr by name.
                 os.fchmod(writer, 0o622)
-            self._account = account.become(order.user, keep_root=bool(names))
+            self._account = account.become(order.user, order.group, keep_root=bool(names))
         assert order.user in (self._account.name, ""), "a runner serves one user"
         if isinstance(order, RunHook):
             return HookLauncher(order, assignment.host, self._writers)
-        return Launcher(order, assignment.host, self._account, self._plugins, self._writers, self._attached)
+        return Launcher(order, assignment.host, self._account, self._plugins, self._writers, self._attached, tight)
 
     def _detach(self) -> None:
         if self._attached:
@@ -148,6 +158,8 @@ class Runner:
             if self._attached:
                 self._attached.pump()
             wake_at = min(run.wake_at, self._report_at, reserve_at, now + _REAP_INTERVAL)
+            if self._memory_watch:
+                wake_at = min(wake_at, self._memory_watch.wake_at)
             ready = self._poll.poll(max(0, wake_at - now) * 1000)
             for descriptor, _ in ready:
                 if descriptor == self._children:
@@ -160,6 +172,8 @@ class Runner:
             if not run.alive:
                 return True
             now = time.monotonic()
+            if self._memory_watch:
+                self._memory_watch.enforce(now)
             if now >= reserve_at:
                 record.make_room()
                 reserve_at = math.inf

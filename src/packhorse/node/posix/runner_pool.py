@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from packhorse.model.messages import Start, Work
 from packhorse.node.posix import cgroups, channel, limits, processes
@@ -23,6 +24,15 @@ _REUSE_SECONDS = 60
 FORK_SERVER = "packhorse.node.posix.forkserver"
 
 
+class Terms(NamedTuple):
+    """What a runner's first lease settles for good."""
+
+    user: str = ""
+    group: str | None = None
+    memory_mb: int = 0
+    plugins: tuple[str, ...] = ()
+
+
 class RunnerHandle:
     def __init__(self, name: str, groups: list[str]) -> None:
         self.name = name
@@ -31,8 +41,7 @@ class RunnerHandle:
         self.channel: socket.socket | None = None
         self.job_id: int | None = None
         self.born = time.monotonic()
-        self.terms: tuple[str, int, tuple[str, ...]] = "", 0, ()
-        """The user, the memory limit and the plugins, which its first lease settles for good."""
+        self.terms = Terms()
         self.memory_group = ""
         self.lease: str | None = None
         self.idle_timer: asyncio.TimerHandle | None = None
@@ -85,7 +94,7 @@ class RunnerPool:
     def acquire(self, order: Work) -> tuple[RunnerHandle, channel.Run]:
         """A runner for this lease, and the message that takes it to its cgroups."""
         plugins = order.hooks.plugins if isinstance(order, Start) and order.hooks else ()
-        job_id, terms = order.job_id, (order.user, order.memory_mb, plugins)
+        job_id, terms = order.job_id, Terms(order.user, order.group, order.memory_mb, plugins)
         crew = self._crews.get(job_id, [])
         idle = next((runner for runner in crew if runner.idle_timer and runner.terms == terms), None)
         if idle is None and not crew:

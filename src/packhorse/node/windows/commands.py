@@ -56,11 +56,14 @@ class Renderer:
         if isinstance(spec.command, str):  # cmd.exe expands %NAME% itself.
             if value is None or spec.syntax is not Syntax.NATIVE or not placeholders.has_placeholder(spec.command):
                 return self._shell(placeholders.fill(spec, spec.command, number), folder)
-            return self._shell(placeholders.fill(spec, _referring_to_input(spec.command, value), number), folder, _DATA)
+            if (parts := placeholders.parts_named(spec.command)) and not _INERT.fullmatch(value):
+                raise LaunchError(f"{parts[0]} of this input cannot stay data in cmd.exe. Use a list.")
+            line = placeholders.fill(spec, _referring_to_input(spec.command, value), number, value)
+            return self._shell(line, folder, _DATA)
         words = list(placeholders.fill_command(spec, number, value))
         if spec.syntax is Syntax.HPC_PACK:
             words = [placeholders.expand_variables(word, variables) for word in words]
-        if value is not None and any(value in word for word in words[1:]):
+        if value is not None and any(map(placeholders.has_placeholder, spec.command[1:])):
             _check_interpreter(words, value)
         return self.program(self._find(words[0], variables, folder), words[1:], folder)
 

@@ -13,6 +13,7 @@ from packhorse.model import placeholders
 from packhorse.model.hooks import USER_EPILOG, USER_PROLOG, TaskHooks
 from packhorse.model.messages import Start
 from packhorse.model.states import Syntax
+from packhorse.model.systems import System, system_of
 from packhorse.node import endings, environment, mpi
 from packhorse.node.refusals import LaunchError
 from packhorse.node.windows import streams
@@ -46,6 +47,11 @@ class Launcher:
         variables = self._variables | environment.run_variables(self._order, result.number, value)
         if variables.get("CCP_TASK_NOTIFY", "").strip().upper() in ("CTRL_C", "SIGINT", "INT"):
             attempt.event = win32con.CTRL_C_EVENT
+        if spec.syntax is Syntax.NATIVE and system_of(spec.workdir) is System.LINUX:
+            raise LaunchError(
+                f"its working directory {spec.workdir} is a Linux path. Choose another with --workdir, "
+                "or say what Windows calls it: cluscfg setparams 'PathMap=\\\\server\\share=/...'"
+            )
         workdir = os.path.normpath(os.path.join(self._home, self._path(spec.workdir, variables)))
         named = (placeholders.fill(spec, path, result.number, value) for path in (spec.stdin, spec.stdout, spec.stderr))
         paths = [self._path(path, variables) for path in named]

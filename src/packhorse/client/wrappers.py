@@ -1,0 +1,37 @@
+"""The scripts that give our commands their bare names, as `srun` for `packhorse srun`."""
+
+import os
+import shlex
+import sys
+from contextlib import suppress
+
+import packhorse
+
+MARK = "Written by Packhorse."
+SLURM_COMMANDS = ("sbatch", "srun", "salloc", "squeue", "scancel", "sinfo", "scontrol")
+_LONGEST_INTERPRETER_LINE = 127
+
+
+def script(name: str) -> bytes:
+    """A script that ignores the caller's Python settings, and leaves the caller's environment as it is."""
+    own = sys.path if sys.flags.safe_path else sys.path[1:]  # The first is the folder of whatever started us.
+    paths = list(dict.fromkeys([*filter(None, own), os.path.dirname(packhorse.__path__[0])]))
+    program = (
+        f"import sys; sys.path[:] = {paths!a}; sys.argv.insert(1, {name!r}); from packhorse.cli import main; main()"
+    )
+    line = os.fsencode(f"#!{sys.executable} -I")
+    if len(line) <= _LONGEST_INTERPRETER_LINE and len(line.split()) == 2:
+        return line + f"\n# {MARK}\n{program}\n".encode()
+    # No #! line can name this Python. Unlike sh, bash passes on exported functions and names that it cannot read.
+    command = shlex.join([sys.executable, "-I", "-c", program])
+    return os.fsencode(f'#!/bin/bash -p\n# {MARK}\nexec {command} "$@"\n')
+
+
+def path_with(tools: str, path: str) -> str:
+    """A PATH on which Slurm's commands are those of the folder `tools`. One that finds their like stays as it is."""
+    folders = path.split(":")
+    found = next((file for folder in folders if os.path.isfile(file := os.path.join(folder, "srun"))), "")
+    with suppress(OSError), open(f"{tools}/srun", "rb") as ours, open(found, "rb") as theirs:
+        if (content := ours.read()) == theirs.read(len(content) + 1):
+            return path
+    return ":".join([tools, *(folder for folder in folders if folder != tools)])
