@@ -8,7 +8,15 @@ TYPE_CHECKING = False  # Importing `typing` for this one name would slow every c
 if TYPE_CHECKING:
     from packhorse.client.public import Cluster, Job
     from packhorse.model.api import JobInfo, Result
-    from packhorse.model.errors import InvalidRequest, NotAllowed, NotFound, PackhorseError, Unavailable, WrongState
+    from packhorse.model.errors import (
+        InvalidRequest,
+        NotAllowed,
+        NotFound,
+        OutputMissing,
+        PackhorseError,
+        Unavailable,
+        WrongState,
+    )
     from packhorse.model.specs import JobSpec, TaskSpec
     from packhorse.model.states import JobState, TaskState, TaskType, Unit
     from packhorse.model.values import Bounds, Resources, Sweep
@@ -27,6 +35,7 @@ __all__ = [
     "JobState",
     "NotAllowed",
     "NotFound",
+    "OutputMissing",
     "PackhorseError",
     "RemoteError",
     "Resources",

@@ -132,6 +132,7 @@ def test_clusrun_takes_an_administrator_and_runs_as_the_user_that_is_named(lab):
 def test_a_user_sees_nodes_an_operator_drains_them_and_an_administrator_removes_them(lab):
     node = partial(lab.site.packhorse, "node")
     lab.site.start_node("n2")
+    lab.site.wait(job := lab.site.submit("/requestednodes:n2", "seq 100000"))
     assert "It takes an operator" in refusal(node, "offline", "/all", user=lab.ann)
     assert_silent(node("drain", "n2", "/reason:retired", user=lab.operator))
     assert [row[:2] for row in rows(node("list", user=lab.ann))] == [["n1", "Online"], ["n2", "Drained"]]
@@ -139,3 +140,4 @@ def test_a_user_sees_nodes_an_operator_drains_them_and_an_administrator_removes_
         assert "It takes an administrator" in refusal(node, *words, user=lab.operator)
     assert_silent(node("remove", "n2", user=lab.administrator))
     assert [row[0] for row in rows(node("list"))] == ["n1"]
+    assert len(lab.site.packhorse("logs", job).stdout.split()) == 100_000  # The node has handed it over.

@@ -127,6 +127,7 @@ ADMITTED = {
     "POST /jobs/{job_id}/steps": OWNERS,
     "GET /jobs/{job_id}/steps/{step_id}": OWNERS,
     "GET /jobs/{job_id}/steps/{step_id}/output": OWNERS,
+    "GET /jobs/{job_id}/follow": OWNERS,
     "POST /jobs/{job_id}/hook-runs": OWNERS,
     "GET /jobs/{job_id}/nodes/{node}/splice": OWNERS,
     "POST /jobs/{job_id}/presence": OWNERS,

@@ -145,6 +145,16 @@ def test_a_sweep_grows_from_no_nodes_survives_scancel_and_shrinks_to_none(slurm)
     assert all(node["name"] in slurm.packhorse("job", "view", job, "/history").stdout for node in nodes)
 
 
+def test_a_node_that_is_given_back_leaves_its_output_with_the_head(slurm):
+    slurm.add("--max-nodes=1", "--cores=2", "--idle=1s")
+    job = slurm.detach("--sweep=1-3", "--", "sh", "-c", "seq 200000; seq 10000 >&2")
+    slurm.packhorse("wait", job)
+    wait_until(lambda: not slurm.json("pool", "show", "lab")["allocations"], "the pool to shrink")
+    logs = slurm.packhorse("logs", job)
+    assert logs.stdout.split() == [str(number) for number in range(1, 200_001)] * 3
+    assert len(logs.stderr.split()) == 30_000
+
+
 def test_a_crash_inside_sbatch_and_a_failing_squeue_neither_leak_nor_double_an_allocation(slurm):
     site = slurm.site
     slurm.add("--max-nodes=2", "--cores=1", "--idle=1s")

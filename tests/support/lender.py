@@ -122,6 +122,8 @@ class Lender:
                     "a live allocation is forgotten"
                 )
                 plan.cleared(name, "Last words.")
+            case planner.Collect(node):
+                plan.handed_over.add(node)
             case planner.Drain(node, force):
                 with suppress(PackhorseError):
                     self.world.ask(events.TakeOffline(node, api.NodeOutage(force=force)))

@@ -1,13 +1,12 @@
 """Jobs that cannot start, keep failing, never fit or never stop talking say so, and harm no other job."""
 
 import itertools
-import re
 import sqlite3
 from contextlib import closing
 
 import pytest
 
-from packhorse import JobSpec, NotFound, Resources, TaskSpec, TaskType, Unit
+from packhorse import JobSpec, NotFound, OutputMissing, Resources, TaskSpec, TaskType, Unit
 from tests.support.cluster import busy_cores, until_file, wait_until
 
 
@@ -81,7 +80,7 @@ def test_a_job_that_fits_no_node_is_refused_or_waits_aside_until_one_joins(clust
         assert sorted(next(job.results()).nodes) == ["node1", "node2"]
 
 
-def test_a_flood_on_either_stream_is_capped_on_the_node_and_marked_once_but_reaches_a_file_whole(cluster):
+def test_a_flood_on_either_stream_is_capped_on_the_node_and_never_taken_for_whole_but_reaches_a_file_whole(cluster):
     cluster.up(OutputSpoolLimit=1)
     size = 50 * 2**20
     flood = f"{{ yes | head -c {size - 4}; echo end; }}"
@@ -91,9 +90,8 @@ def test_a_flood_on_either_stream_is_capped_on_the_node_and_marked_once_but_reac
         assert job.wait(120).state == "Finished"
         for result in list(job.results())[:2]:
             assert (result.output_size, result.output.count(b"truncated")) == (size, 1)
-            start, missing, end = re.split(rb"\n\[\.\.\. ([\d,]+) bytes truncated \.\.\.\]\n", job.output(result))
-            assert (start == b"y\n" * 2**19, end[-6:]) == (True, b"y\nend\n")
-            assert len(start) + int(missing.replace(b",", b"")) + len(end) == size
+            with pytest.raises(OutputMissing, match=f"lacks bytes 1,048,577 to {size:,} of .* OutputSpoolLimit"):
+                job.output(result)
     assert max(path.stat().st_size for path in cluster.home.glob("*/nodes/*/output/*")) == 2**20
     assert (cluster.work / "whole").stat().st_size == size
     (cluster.work / "whole").unlink()

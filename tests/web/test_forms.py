@@ -137,6 +137,11 @@ def test_long_output_shows_its_end_and_downloads_whole(shared, visitor):
     assert "Output, its end" in (words := visitor.words(run))
     assert " 90000 " in words and " 100 " not in words
     assert visitor.get(f"{run}/output").text.split() == [str(number) for number in range(1, 100_001)]
+    for index in shared.home.glob("*/nodes/*/output/*.index"):
+        index.unlink()
+    assert "lacks bytes" in visitor.words(run)
+    refusal = visitor.get(f"{run}/output", status=410)
+    assert "lacks bytes 1 to 588,895 of its output" in refusal.text
 
 
 def test_a_job_shows_its_hook_runs_and_the_level_of_each_variable(shared, visitor):

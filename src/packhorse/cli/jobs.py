@@ -126,7 +126,8 @@ def logs(ids: tuple[int, ...], following: bool) -> None:
     if following:
         follow.watch(client, job_id, output)
     else:
-        output.copy(client.job(job_id), display.Screen(), whole_lines=False)
+        output.copy(client.job(job_id), display.Screen(), once=True)
+    output.check()
     if not output.has_written:
         _name_output_files([client.task(*ids[:2])] if ids[1:] else islice(client.tasks(job_id), _MOST_TASKS_SHOWN))
 

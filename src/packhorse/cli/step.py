@@ -11,7 +11,7 @@ from packhorse.client import endpoints
 from packhorse.client.calls import Client
 from packhorse.client.patience import patiently
 from packhorse.model import api, text
-from packhorse.model.errors import InvalidRequest, Unavailable
+from packhorse.model.errors import InvalidRequest, PackhorseError
 from packhorse.model.limits import soft_limits
 from packhorse.node.environment import ATTEMPT_VARIABLE
 
@@ -32,13 +32,16 @@ def run(node: str, words: list[str]) -> int:
     step_id = client.start_step(job_id, request).step_id
     while not (step := patiently(lambda: client.step(job_id, step_id, wait=30), _complain)).ended:
         pass
+    problems = [f"On {node}: {step.error_message}"] if step.error_message else []
     for stream in (sys.stdout, sys.stderr):
-        with suppress(Unavailable):  # The exit code matters more.
+        try:
             stream.buffer.writelines(client.step_output(job_id, step_id, stderr=stream is sys.stderr))
+        except PackhorseError as error:
+            problems.append(str(error))
         stream.flush()
-    if step.error_message:
-        print(f"On {node}: {step.error_message}", file=sys.stderr)
-    return _NO_EXIT_CODE if step.exit_code is None else step.exit_code or _NO_EXIT_CODE * bool(step.error_message)
+    for problem in problems:
+        _complain(problem)
+    return step.exit_code or (_NO_EXIT_CODE if problems or step.exit_code is None else 0)
 
 
 def _complain(message: str) -> None:

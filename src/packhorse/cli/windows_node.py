@@ -35,7 +35,7 @@ def claim(root: Path, service: str) -> Path:
 
 
 async def serve(node: wiring.NodeConfig, head: wiring.RemoteHead, mapped_users: list[str], stop: Event) -> None:
-    from packhorse.node.output import OutputStore
+    from packhorse.client.output_store import OutputStore
     from packhorse.node.windows.executor import WindowsExecutor
 
     output, system = OutputStore(node.folder / "output"), wiring.install_variables(node)

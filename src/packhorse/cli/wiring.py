@@ -24,8 +24,8 @@ from packhorse.model.records import ClusterRecord
 from packhorse.model.settings import Settings
 
 if TYPE_CHECKING:
+    from packhorse.client.output_store import OutputStore
     from packhorse.node.executor import Executor
-    from packhorse.node.output import OutputStore
 
 
 class NodeConfig(Struct, kw_only=True):
@@ -113,7 +113,7 @@ async def serve_own_host(
 
 async def serve_node(node: NodeConfig, head: str | RemoteHead, stop: asyncio.Event) -> None:
     """`head` may be the path of a socket."""
-    from packhorse.node.output import OutputStore
+    from packhorse.client.output_store import OutputStore
     from packhorse.node.posix import machine
     from packhorse.node.posix.executor import PosixExecutor
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from msgspec import Struct, msgpack
@@ -11,7 +12,7 @@ from packhorse.client.endpoints import Endpoint
 from packhorse.client.transport import Transport, quote
 from packhorse.model import api
 from packhorse.model.api import ClusterInfo, HistoryEntry, JobInfo, Receipt, Result, TaskInfo
-from packhorse.model.errors import Rejected, Unavailable, WrongState
+from packhorse.model.errors import PackhorseError, Rejected, Unavailable, WrongState
 from packhorse.model.excerpts import EXCERPT_BYTES
 from packhorse.model.hooks import ScriptResult
 from packhorse.model.specs import TaskSpec
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 Item = TypeVar("Item")
 
+_RESUME_SECONDS = 0.1
 LONG_POLL_SECONDS = 30 if THIS_SYSTEM is System.LINUX else 2  # On Windows, Ctrl-C cannot interrupt a socket.
 
 
@@ -103,22 +105,36 @@ class Client:
         return self.transport.call("GET", f"/jobs/{job_id}/running", list[Result])
 
     def output(self, job_id: int, run: Result, query: api.OutputQuery) -> Iterator[bytes]:
+        """One stream of this attempt. Raises OutputMissing, after the bytes before it, at a part that is lost."""
         excerpt, size = (run.error_output, run.error_output_size) if query.stderr else (run.output, run.output_size)
-        if run.sequence and size <= 2 * EXCERPT_BYTES:  # The result carries all of it.
-            return iter([excerpt[query.offset :]])
-        return self._resuming(job_id, f"/jobs/{job_id}/tasks/{run.task_id}/subtasks/{run.subtask_id}/output", query)
+        if run.sequence and (size <= 2 * EXCERPT_BYTES or query.offset >= size):  # The result carries all that is left.
+            return iter([excerpt[query.offset :] if query.offset < size else b""])
+        path = f"/jobs/{job_id}/tasks/{run.task_id}/subtasks/{run.subtask_id}/output"
+        return self._resuming(job_id, path, replace(query, attempt=run.attempt))
 
     def _resuming(self, job_id: int, path: str, query: api.OutputQuery) -> Iterator[bytes]:
-        for breaks_left in reversed(range(10)):
-            try:
+        while True:
+            with suppress(Unavailable):
                 for chunk in self.transport.stream(path, query):
                     query = replace(query, offset=query.offset + len(chunk))
                     yield chunk
                 return
-            except Unavailable:
-                if not breaks_left:
-                    raise
-                self.job(job_id)  # This waits for the head to come back, or says that it has not.
+            time.sleep(_RESUME_SECONDS)
+            self.job(job_id)  # This waits for the head to come back, or says that it has not.
+
+    def follow_output(self, job_id: int) -> None:
+        """Keep a job's output from being pruned until this process ends, however slowly it reads."""
+        from threading import Thread
+
+        def stay_connected() -> None:
+            with suppress(PackhorseError):
+                while True:
+                    with suppress(Unavailable):
+                        for _ in self.transport.stream(f"/jobs/{job_id}/follow", api.Request()):
+                            pass
+                    time.sleep(5 * _RESUME_SECONDS)
+
+        Thread(target=stay_connected, daemon=True).start()
 
     def cluster(self) -> ClusterInfo:
         return self.transport.call("GET", "/cluster", ClusterInfo)
@@ -213,7 +229,7 @@ class Client:
         )
 
     def step_output(self, job_id: int, step_id: str, stderr: bool) -> Iterator[bytes]:
-        return self.transport.stream(f"/jobs/{job_id}/steps/{step_id}/output", api.StreamChoice(stderr=stderr))
+        return self._resuming(job_id, f"/jobs/{job_id}/steps/{step_id}/output", api.OutputQuery(stderr=stderr))
 
     def stay(self, job_id: int, launch: int | None = None) -> api.Allocation:
         return self.transport.call("POST", f"/jobs/{job_id}/presence", api.Allocation, api.Presence(launch=launch))

@@ -20,7 +20,7 @@ from packhorse.head import verdicts
 from packhorse.model.api import Receipt
 from packhorse.model.errors import PackhorseError, Unavailable
 from packhorse.model.hooks import HEAD_HOST
-from packhorse.model.messages import Inquiry, Order, SendOutput
+from packhorse.model.messages import Inquiry, Order
 from packhorse.model.records import Changes, ClusterRecord, HookRecord, JobRecord, NodeRecord
 from packhorse.model.settings import Settings
 from packhorse.scheduler import events
@@ -41,7 +41,7 @@ class NodeLink(Protocol):
 
     def order(self, orders: list[Order]) -> None: ...
 
-    def request(self, message: SendOutput | Inquiry) -> None: ...
+    def request(self, message: Inquiry) -> None: ...
 
     def drop(self) -> None: ...
 
@@ -86,6 +86,9 @@ class Head:
     @property
     def settings(self) -> Settings:
         return self._scheduler.settings
+
+    def has_node(self, node: str) -> bool:
+        return node in self._scheduler.cluster.nodes
 
     def is_reachable(self, node: str) -> bool:
         known = self._scheduler.cluster.nodes.get(node)

@@ -1,17 +1,18 @@
 """/api/v1/jobs. Changes go through the scheduler; questions go to the store."""
 
 import asyncio
-from contextlib import suppress
+from contextlib import aclosing, suppress
 
-from packhorse.head import permissions
+from packhorse.head import outputs, permissions
 from packhorse.head.callers import Kind
 from packhorse.head.permissions import Access
-from packhorse.head.routing import Bytes, Call, route
+from packhorse.head.routing import Bytes, Call, job_record, route
 from packhorse.head.template_routes import authorise_use
 from packhorse.model import api
 from packhorse.model.api import HistoryEntry, JobInfo, Receipt, Result, TaskInfo
 from packhorse.model.errors import NotAllowed, NotFound
 from packhorse.model.excerpts import from_excerpt
+from packhorse.model.gaps import Gap, GapError
 from packhorse.model.hooks import HEAD_HOST
 from packhorse.model.messages import SendOutput
 from packhorse.model.searches import FoundJobs, FoundTasks, JobSearch, TaskSearch
@@ -23,6 +24,7 @@ from packhorse.store import queries, recovery, searches
 _JOB = "/jobs/{job_id}"
 _TASK = _JOB + "/tasks/{task_id}"
 _SUBTASK = _TASK + "/subtasks/{subtask_id}"
+_FOLLOWER_SECONDS = 2
 
 
 @route("POST", "/jobs", Access.SUBMIT)
@@ -204,19 +206,36 @@ async def get_subtask(call: Call, job_id: int, task_id: int, subtask_id: int) ->
 
 @route("GET", _SUBTASK + "/output", Access.OWN_JOB)
 async def get_output(call: Call, job_id: int, task_id: int, subtask_id: int, query: api.OutputQuery) -> Bytes:
-    """A run's captured output so far, fetched from its node. Whatever the node does not have is marked as cut."""
+    """A run's captured output so far. At a part that is lost the reply breaks off, and from there on it is 410."""
     result, excerpt = await call.site.head.store.read(queries.output, job_id, task_id, subtask_id, query.stderr)
     size = result.error_output_size if query.stderr else result.output_size
-    live, position = result.attempt and not result.sequence, query.offset
-    if query.attempt and not (live and result.attempt == query.attempt):
-        return
-    if result.attempt and (live or (size > len(excerpt) and not query.peek)):
-        request = SendOutput("", result.attempt.rpartition(".")[0], subtask_id, query.stderr, position, query.peek)
-        async for chunk in call.site.links.fetch(next(iter(result.nodes)), request, patient=not live):
-            position += len(chunk)
-            yield chunk
-    if not live:
-        yield from_excerpt(excerpt, size, position)
+    node, lease = next(iter(result.nodes), ""), (result.attempt or "").rpartition(".")[0]
+    live, subject = result.attempt and not result.sequence, f"Run {job_id}.{task_id}.{subtask_id}"
+    if query.attempt not in (None, "", result.attempt):
+        raise outputs.missing(outputs.Stream(subject, "", "", subtask_id, query.stderr, None), query.offset, Gap.RERUN)
+    if not query.peek:
+        stream = outputs.Stream(subject, node, lease, subtask_id, query.stderr, None if live else size, excerpt)
+        async with aclosing(call.site.outputs.read(stream, query.offset)) as chunks:
+            async for chunk in chunks:
+                yield chunk
+    elif live:
+        request = SendOutput("", lease, subtask_id, query.stderr, 0, peek=True)
+        try:
+            yield b"".join([chunk async for chunk in call.site.links.fetch(node, request)])
+        except GapError as error:
+            stream = outputs.Stream(subject, node, lease, subtask_id, query.stderr, None)
+            raise outputs.missing(stream, 0, error.gap) from None
+    else:
+        yield from_excerpt(excerpt, size, query.offset)
+
+
+@route("GET", _JOB + "/follow", Access.OWN_JOB, internal=True)
+async def follow_output(call: Call, job_id: int) -> Bytes:
+    """Spare a job's captured output from pruning for as long as the caller stays connected."""
+    with call.site.links.followed.following(job_id):
+        while job_record(call.site, job_id).state is not JobState.CONFIGURING:
+            yield b"\n"  # Only a write shows that the caller has gone.
+            await asyncio.sleep(_FOLLOWER_SECONDS)
 
 
 @route("POST", _JOB + "/steps", Access.OWN_JOB, internal=True)
@@ -238,17 +257,15 @@ async def get_step(call: Call, job_id: int, step_id: str, query: api.Wait) -> ap
 
 
 @route("GET", _JOB + "/steps/{step_id}/output", Access.OWN_JOB, internal=True)
-async def get_step_output(call: Call, job_id: int, step_id: str, query: api.StreamChoice) -> Bytes:
+async def get_step_output(call: Call, job_id: int, step_id: str, query: api.OutputQuery) -> Bytes:
     """The captured output of a step that has ended."""
     step = await call.site.head.store.read(recovery.load_step, job_id, step_id)
     if step.result and (captured := step.result.stderr if query.stderr else step.result.stdout):
-        position = 0
-        if captured.cut:
-            request = SendOutput("", step.id, step.result.number, query.stderr, 0, peek=False)
-            async for chunk in call.site.links.fetch(step.node, request, patient=True):
-                position += len(chunk)
+        subject, number = f"A step of job {job_id}", step.result.number
+        stream = outputs.Stream(subject, step.node, step.id, number, query.stderr, captured.size, captured.excerpt)
+        async with aclosing(call.site.outputs.read(stream, query.offset)) as chunks:
+            async for chunk in chunks:
                 yield chunk
-        yield from_excerpt(captured.excerpt, captured.size, position)
 
 
 async def _narrow(call: Call, query: api.JobFilter) -> bool:

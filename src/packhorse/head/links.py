@@ -3,9 +3,8 @@
 import asyncio
 import logging
 import secrets
-import time
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable
-from contextlib import aclosing, suppress
+from collections.abc import AsyncGenerator, Iterable
+from contextlib import suppress
 from itertools import count
 from typing import TypeVar
 
@@ -15,10 +14,24 @@ from aiohttp import WSCloseCode, WSMsgType, web
 from packhorse.head import permissions
 from packhorse.head.callers import Caller, Callers, Kind
 from packhorse.head.commit_loop import Head
+from packhorse.head.followers import Followers
 from packhorse.model import messages
 from packhorse.model.errors import PackhorseError
+from packhorse.model.gaps import Gap, GapError
 from packhorse.model.hooks import Hook
-from packhorse.model.messages import Answer, Hello, Inquiry, Order, Orders, RunHook, SendOutput, Start, Subject
+from packhorse.model.messages import (
+    Answer,
+    HandOver,
+    Hello,
+    Inquiry,
+    Order,
+    Orders,
+    Ping,
+    RunHook,
+    SendOutput,
+    Start,
+    Subject,
+)
 from packhorse.model.systems import System
 from packhorse.scheduler import events
 
@@ -28,14 +41,16 @@ Content = TypeVar("Content")
 
 _DECODER = msgspec.msgpack.Decoder(messages.ToHead)
 _MAX_MESSAGE_BYTES = 256 * 2**20
-_ABSENCE_SECONDS = 60
 _STREAM_SECONDS = 5
 """How long a node may leave an inquiry unanswered, or a bulk stream unopened or silent."""
 
 
 class Link:
-    def __init__(self, hello: Hello, request: web.Request, socket: web.WebSocketResponse, callers: Callers) -> None:
-        self.name, self.system, self._callers = hello.name, hello.hardware.system, callers
+    def __init__(
+        self, hello: Hello, request: web.Request, socket: web.WebSocketResponse, callers: Callers, followed: Followers
+    ) -> None:
+        self.name, self.system, self.end_time = hello.name, hello.hardware.system, hello.hardware.end_time
+        self._callers, self._followed = callers, followed
         self._request, self._socket = request, socket
         self._serial = 0
         # The tasks on a personal cluster's own machine reach it through its socket.
@@ -51,10 +66,12 @@ class Link:
             # A console is the user's process, and must not have the powers of a hook.
             elif isinstance(order, RunHook) and self._with_tokens and order.command.hook is not Hook.CONSOLE:
                 order.token = self._callers.hook_token(order.lease)
+            elif isinstance(order, Ping):
+                order.followed = self._followed.jobs()
         self._serial += 1
         self._outbox.put_nowait(Orders(self._serial, orders))
 
-    def request(self, message: SendOutput | messages.OpenSplice | Inquiry) -> None:
+    def request(self, message: SendOutput | HandOver | messages.OpenSplice | Inquiry) -> None:
         self._outbox.put_nowait(message)
 
     def drop(self) -> None:
@@ -70,7 +87,8 @@ class Link:
 class Links:
     def __init__(self, head: Head, callers: Callers) -> None:
         self._head, self._callers = head, callers
-        self._streams: dict[str, tuple[str, asyncio.Queue[bytes | None]]] = {}
+        self.followed = Followers()
+        self._streams: dict[str, tuple[str, asyncio.Queue[bytes | Gap]]] = {}
         self._inquiries: dict[tuple[str, int], asyncio.Future[msgspec.Raw]] = {}
         self._inquiry_ids = count()
 
@@ -81,6 +99,11 @@ class Links:
     def runs(self, node: str, system: System | None) -> bool:
         link = self.to(node)
         return link is not None and system in (None, link.system)
+
+    def ending_before(self, moment: float) -> set[str]:
+        """The borrowed nodes that will have been taken away by then."""
+        links = filter(None, map(self.to, self._head.links))
+        return {link.name for link in links if link.end_time is not None and link.end_time < moment}
 
     async def serve_link(self, request: web.Request) -> web.WebSocketResponse:
         caller = await self.admit(request)
@@ -98,7 +121,7 @@ class Links:
         except PackhorseError:
             await socket.close(code=WSCloseCode.POLICY_VIOLATION, message=b"that credential has been revoked")
             return socket
-        link = Link(hello, request, socket, self._callers)
+        link = Link(hello, request, socket, self._callers, self.followed)
         pump = asyncio.create_task(link.pump())
         self._head.tell(events.NodeConnected(hello), link)
         log.info("%s connected", link.name, extra={"node": link.name})
@@ -122,13 +145,15 @@ class Links:
         socket = web.WebSocketResponse(compress=False)
         await socket.prepare(request)
         async for frame in socket:
-            if frame.type is not WSMsgType.BINARY or stream not in self._streams:
+            if frame.type is WSMsgType.ERROR or stream not in self._streams:
                 return socket
-            # An empty frame marks the true end. The queue is short, so a slow reader slows the node.
-            await chunks.put(frame.data or None)
+            # An empty frame marks the end, and text a gap. The queue is short, so a slow reader slows the node.
+            await chunks.put(frame.data if frame.type is WSMsgType.BINARY else Gap(frame.data))
         return socket
 
-    async def inquire(self, nodes: Iterable[str], subject: Subject, kind: type[Content]) -> dict[str, Content]:
+    async def inquire(
+        self, nodes: Iterable[str], subject: Subject | messages.ReleaseOutput, kind: type[Content]
+    ) -> dict[str, Content]:
         """The answers of those nodes that give one in good time."""
         inquiry, loop = Inquiry(next(self._inquiry_ids), subject), asyncio.get_running_loop()
         waiting = {name: loop.create_future() for name in nodes if name in self._head.links}
@@ -147,31 +172,21 @@ class Links:
                 answers[name] = msgspec.msgpack.decode(future.result(), type=kind)
         return answers
 
-    async def fetch(self, node: str, request: SendOutput, *, patient: bool) -> AsyncIterator[bytes]:
-        """What the node sends for `request`. If `patient`, it waits for a node that is briefly away, and resumes."""
-        deadline = time.monotonic() + _ABSENCE_SECONDS
-        while True:
-            with suppress(TimeoutError):
-                async with aclosing(self._fetch_once(node, request)) as chunks:
-                    async for chunk in chunks:
-                        request.offset += len(chunk)
-                        yield chunk
-                        deadline = time.monotonic() + _ABSENCE_SECONDS
-                return
-            if not patient or time.monotonic() > deadline or not self._head.is_reachable(node):
-                return
-            await asyncio.sleep(0.1)
-
-    async def _fetch_once(self, node: str, request: SendOutput) -> AsyncGenerator[bytes, None]:
-        link = self._head.links.get(node)
+    async def fetch(self, node: str, request: SendOutput | HandOver) -> AsyncGenerator[bytes, None]:
+        """The frames that the node sends for `request`. Raises GapError if it does not get to their end."""
+        link = self.to(node)
         if link is None:
-            raise TimeoutError
-        stream, chunks = secrets.token_hex(16), asyncio.Queue[bytes | None](2)
+            raise GapError(Gap.UNREACHABLE)
+        stream, chunks = secrets.token_hex(16), asyncio.Queue[bytes | Gap](2)
         self._streams[stream] = node, chunks
         link.request(msgspec.structs.replace(request, stream=stream))
         try:
-            while (chunk := await asyncio.wait_for(chunks.get(), _STREAM_SECONDS)) is not None:
+            while chunk := await asyncio.wait_for(chunks.get(), _STREAM_SECONDS):
+                if isinstance(chunk, Gap):
+                    raise GapError(chunk)
                 yield chunk
+        except TimeoutError:
+            raise GapError(Gap.UNREACHABLE) from None
         finally:
             del self._streams[stream]
             while not chunks.empty():  # Lets a blocked `serve_stream` see that nobody reads any more.

@@ -1,5 +1,6 @@
 """/api/v1/nodes."""
 
+import asyncio
 from contextlib import suppress
 
 from msgspec.structs import asdict
@@ -16,6 +17,8 @@ from packhorse.scheduler import events
 from packhorse.store import access, queries
 
 _NODE = "/nodes/{name}"
+_HANDOVER_SECONDS = 60
+"""A node that is no longer trusted must not be able to put off its removal."""
 
 
 @route("GET", "/nodes", Access.SEE_NODE)
@@ -91,9 +94,11 @@ async def change_node(call: Call, name: str, body: api.NodeChange) -> Receipt:
 
 @route("DELETE", _NODE, Access.ADMINISTRATOR)
 async def remove_node(call: Call, name: str) -> Receipt:
-    """Forget a node and revoke its credential. Its work counts as lost."""
+    """Forget a node and revoke its credential. Its work counts as lost, and its output passes to the head."""
     if call.site.callers.sole_user:
         raise WrongState("The nodes of a personal cluster are set by `packhorse up --nodes`.")
+    if name.lower() in call.site.head.links:
+        await asyncio.wait([call.site.outputs.collect(name.lower())], timeout=_HANDOVER_SECONDS)
     if token_id := await call.site.head.store.read(access.node_token_id, name.lower()):
         await call.site.callers.revoke(token_id)
         with suppress(NotFound):  # It joined, and never connected.

@@ -21,6 +21,7 @@ from packhorse.head.callers import Caller, Callers, Kind
 from packhorse.head.commit_loop import Head
 from packhorse.head.elastic_pools.registry import Pools
 from packhorse.head.links import Links
+from packhorse.head.outputs import Outputs
 from packhorse.head.permissions import Access
 from packhorse.model.api import Problem, Receipt, VariableChange
 from packhorse.model.errors import InvalidRequest, NotFound, PackhorseError
@@ -39,6 +40,7 @@ PREFIX = "/api/v1"
 KEY_HEADER = "Idempotency-Key"
 CHALLENGE = {"WWW-Authenticate": 'Basic realm="Packhorse"'}
 _MAX_KEY_LENGTH = 255
+_BYTES = "application/octet-stream"
 _SUSPECT_ESCAPE = re.compile(rb"\\u(0000|[dD][89a-fA-F])")
 _TOKEN_SECRET = re.compile("(?<=_)[0-9a-f]{48}(?=_)")
 
@@ -58,6 +60,7 @@ class Site(Struct, frozen=True):
     folder: Path
     stop: Callable[[], None]
     pools: Pools
+    outputs: Outputs
     mounts: dict[str, Callable[["Site", web.Request], Awaitable[web.StreamResponse]]] = {}
     """The extension that serves the paths under each first segment, which is in lower case."""
     wakers: defaultdict[str, asyncio.Event] = msgspec.field(default_factory=lambda: defaultdict(asyncio.Event))
@@ -126,7 +129,7 @@ class Route:
                 call.caller = await site.callers.identify(request)
                 permissions.authorise(call.caller, self.access, job := job_record(site, job.id))
         if self.streams:
-            return await _stream(request, self.handler(call, **arguments))
+            return await send_stream(request, self.handler(call, **arguments), {"Content-Type": _BYTES})
         reply = await self._carry_out(call, arguments, job, request.match_info)
         return json_response(reply, 422 if isinstance(reply, Receipt) and reply.rejection else 200)
 
@@ -280,15 +283,20 @@ def explained(error: PackhorseError | DBAPIError | web.HTTPClientError, request:
     return error.status, f"{error.reason}: {request.method} {request.raw_path[:200]!a}"
 
 
-async def _stream(request: web.Request, chunks: Bytes) -> web.StreamResponse:
-    response = web.StreamResponse(headers={"Content-Type": "application/octet-stream"})
+async def send_stream(request: web.Request, chunks: Bytes, headers: Mapping[str, str]) -> web.StreamResponse:
+    """After the headers, an error can only break the reply off. Whoever asks again for the rest is told the cause."""
+    response = web.StreamResponse(headers=headers)
     async with aclosing(chunks):
-        first = await anext(chunks, b"")  # An error must come before the headers do.
+        first = await anext(chunks, b"")
         with suppress(ConnectionError):
             await response.prepare(request)
             await response.write(first)
-            async for chunk in chunks:
-                await response.write(chunk)
+            try:
+                async for chunk in chunks:
+                    await response.write(chunk)
+            except PackhorseError:
+                if request.transport:
+                    request.transport.close()  # It sends what it has, but not the mark of a whole reply.
     return response
 
 

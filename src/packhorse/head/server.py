@@ -35,6 +35,7 @@ from packhorse.head.elastic_pools.registry import Pools
 from packhorse.head.finishing import to_the_end
 from packhorse.head.links import Links
 from packhorse.head.listening import serving
+from packhorse.head.outputs import Outputs
 from packhorse.head.revocations import RevocationLog
 from packhorse.head.routing import ROUTES, Site, errors_as_json
 from packhorse.head.tls import JOB_TOKEN_KEY, Keys, job_token_secret
@@ -71,7 +72,8 @@ class HeadConfig(Struct, frozen=True, kw_only=True):
     """What nodes call the head, if they can."""
     sole_user: str | None = None
     node_names: Collection[str] | None = None
-    """If given, stored nodes with other names are forgotten, unless a pool has borrowed them."""
+    """If given, stored nodes with other names are forgotten, unless a pool has borrowed them. Their output,
+    which is under `nodes` in `folder`, passes to the head."""
 
 
 @asynccontextmanager
@@ -96,8 +98,12 @@ async def opened(config: HeadConfig, stop: Callable[[], None] = lambda: None) ->
             with suppress(OSError, DBAPIError):  # A full disk must not keep the head from starting.
                 await store.write(revocations.begin)
         callers = Callers(head, job_token_secret(config.folder), config.keys.authority, config.sole_user, revocations)
-        pools = Pools(head, callers, config.address, config.folder / BORROWING_FLAG if config.sole_user else None)
-        yield Site(config.name, head, Links(head, callers), callers, config.folder, stop, pools)
+        links = Links(head, callers)
+        outputs = Outputs(head, links, config.folder)
+        pools = Pools(
+            head, callers, outputs, config.address, config.folder / BORROWING_FLAG if config.sole_user else None
+        )
+        yield Site(config.name, head, links, callers, config.folder, stop, pools, outputs)
 
 
 async def serve(config: HeadConfig, stop: asyncio.Event) -> None:
@@ -122,12 +128,13 @@ async def _serve_term(config: HeadConfig, stop: Callable[[], None]) -> None:
     # If a worker dies, the group ends the head, which must not linger half alive.
     async with opened(config, stop) as site, asyncio.TaskGroup() as group, serving(application(site)) as listener:
         head = site.head
-        for work in (head.run(), retention.keep_purging(head), _keep_mailing(site)):
+        for work in (head.run(), retention.keep_purging(head), site.outputs.run(), _keep_mailing(site)):
             group.create_task(work)
         for extension in config.extensions:
             group.create_task(extension(site))
         for node in await head.ask(events.DescribeNodes()) if config.node_names is not None else ():
             if node.name not in (config.node_names or ()) and not node.pool:
+                site.outputs.take_over(node.name, config.folder / "nodes" / node.name)
                 await head.ask(events.RemoveNode(node.name))
         if config.listen:
             await listener.on_port(*config.listen, config.keys.context)

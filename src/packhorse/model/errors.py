@@ -52,6 +52,12 @@ class WrongState(PackhorseError):
     status = 409
 
 
+class OutputMissing(PackhorseError):
+    """Some of a run's captured output cannot be had. The text says which bytes, and why."""
+
+    status = 410
+
+
 class Unavailable(PackhorseError):
     """The cluster cannot be reached, or cannot serve the request now."""
 
@@ -60,7 +66,7 @@ class Unavailable(PackhorseError):
 
 def error_for(status: int, message: str) -> PackhorseError:
     """Rebuild an error from an HTTP reply."""
-    for kind in (Unauthenticated, NotAllowed, NotFound, WrongState, Unavailable):
+    for kind in (Unauthenticated, NotAllowed, NotFound, WrongState, OutputMissing, Unavailable):
         if kind.status == status:
             return kind(message)
     return InvalidRequest(message) if status < 500 else PackhorseError(message)

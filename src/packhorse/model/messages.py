@@ -64,6 +64,8 @@ class Captured(Struct, array_like=True, gc=False):
     size: _Size
     spooled: int
     """How many bytes the node wrote to the lease's output file."""
+    disk_full: bool = False
+    """Why that is not all, if not the limit."""
 
     @property
     def cut(self) -> bool:
@@ -269,6 +271,8 @@ class Ping(Struct, tag=True):
 
     output_bytes: int
     output_seconds: float
+    followed: frozenset[int] | None = None
+    """The jobs whose output is being read, or None if any may be. The head's shell adds them."""
 
 
 Order = Start | RunHook | Stop | Acknowledge | Ping
@@ -290,6 +294,30 @@ class SendOutput(Struct, tag=True):
     offset: int
     peek: bool
     """Instead, the end of what a running sub-task has written, to files too."""
+
+
+class HandOver(Struct, tag=True):
+    """Open the bulk stream `stream`, and send the output of leases that have ended as OutputPieces."""
+
+    stream: str
+
+
+class OutputPiece(Struct, array_like=True):
+    """A part of the file of one stream of a lease."""
+
+    lease: Annotated[str, Meta(pattern=r"^[A-Za-z0-9.-]{1,100}\Z")]
+    error_stream: bool
+    offset: int
+    data: bytes
+    index: bytes = b""
+    """Only the last piece has the file's index, and its age."""
+    age: _Moment = 0
+
+
+class ReleaseOutput(Struct, tag=True):
+    """The head has these streams of leases, so the node deletes them. Answered with whether it has more."""
+
+    taken: list[tuple[str, bool]]
 
 
 class LaunchStreams(Struct, tag=True, forbid_unknown_fields=True):
@@ -349,8 +377,8 @@ class Inquiry(Struct, tag=True):
     """Asks for an Answer about the machine. The scheduler sees neither."""
 
     id: int
-    subject: Subject
+    subject: Subject | ReleaseOutput
 
 
 ToHead = Hello | Heartbeat | Report | Reports | Answer
-ToNode = Orders | SendOutput | OpenSplice | Inquiry
+ToNode = Orders | SendOutput | HandOver | OpenSplice | Inquiry

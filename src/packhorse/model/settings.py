@@ -49,7 +49,7 @@ class Settings(Table, frozen=True, kw_only=True):
     grace_period: Annotated[Seconds, prop(
         "TaskCancelGracePeriod", g.NUMBER, "Seconds between the cancel signal and the kill.")] = 15
     output_limit: Annotated[Count, prop(
-        "OutputSpoolLimit", g.INTEGER, "MB of each captured stream of each run that its node keeps.")] = 64
+        "OutputSpoolLimit", g.INTEGER, "MB of each captured stream of each run that its node keeps.")] = 1_048_576
     output_total: Annotated[Count, prop(
         "OutputSpoolTotal", g.INTEGER, "MB of captured output that a node keeps in all; the oldest goes first.")] = 4096
     path_map: Annotated[dict[Name, Text], prop(

@@ -2,13 +2,17 @@
 
 import os
 import stat
+import sys
 from contextlib import suppress
 
 from packhorse.model import text
 from packhorse.model.excerpts import EXCERPT_BYTES
+from packhorse.model.gaps import reserve
 from packhorse.model.messages import Captured
 
 PEEK_BYTES = 2 * EXCERPT_BYTES
+_UNCHECKED_BYTES = 16 * 2**20
+"""How much is written between two looks at the disk's free room."""
 
 
 class Capture:
@@ -16,6 +20,7 @@ class Capture:
         self._file, self._limit = file, limit
         self._start = self.end = b""
         self._size = self._spooled = 0
+        self._check_at = _UNCHECKED_BYTES
 
     def feed(self, data: bytes) -> None:
         if self._size < EXCERPT_BYTES:
@@ -23,12 +28,33 @@ class Capture:
         self.end = (self.end + data[-PEEK_BYTES:])[-PEEK_BYTES:]
         if self._spooled == self._size < self._limit:
             with suppress(OSError):  # A full disk shortens the copy, and must not harm the task.
-                self._spooled += os.write(self._file, data[: self._limit - self._spooled])
+                if self._spooled < self._check_at or self._has_room():
+                    self._spooled += os.write(self._file, data[: self._limit - self._spooled])
         self._size += len(data)
 
     def result(self) -> Captured | None:
         excerpt = self.end if self._size <= PEEK_BYTES else self._start + self.end[-EXCERPT_BYTES:]
-        return Captured(excerpt, self._size, self._spooled) if self._size else None
+        disk_full = self._spooled < min(self._size, self._limit)
+        return Captured(excerpt, self._size, self._spooled, disk_full) if self._size else None
+
+    def _has_room(self) -> bool:
+        self._check_at += _UNCHECKED_BYTES
+        free, total = _room(self._file)
+        return free >= reserve(total)
+
+
+def _room(file: int) -> tuple[int, int]:
+    """The free bytes of a file's disk, and all of them."""
+    if sys.platform == "win32":
+        import msvcrt
+        import shutil
+
+        import win32file
+
+        usage = shutil.disk_usage(os.path.dirname(win32file.GetFinalPathNameByHandle(msvcrt.get_osfhandle(file), 0)))
+        return usage.free, usage.total
+    disk = os.fstatvfs(file)
+    return disk.f_bavail * disk.f_frsize, disk.f_blocks * disk.f_frsize
 
 
 def latest_output(captures: list[Capture], files: list[str]) -> bytes:

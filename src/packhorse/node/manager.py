@@ -5,20 +5,21 @@ import logging
 import random
 import socket
 import time
-from collections.abc import Coroutine, Sequence
+from collections.abc import Coroutine, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
 import aiohttp
 import msgspec
 
+from packhorse.client.output_store import OutputStore
 from packhorse.model import messages
 from packhorse.model.errors import Unauthenticated
+from packhorse.model.gaps import GapError
 from packhorse.model.hooks import HEAD_HOST
 from packhorse.model.messages import Answer, Hello, Inquiry, Ping, Report, Reports, RunHook, SendOutput, Start, Stop
 from packhorse.node import core, heads
 from packhorse.node.executor import Executor
-from packhorse.node.output import OutputStore
 
 log = logging.getLogger(__name__)
 
@@ -106,7 +107,7 @@ class NodeManager:
             try:
                 while (frame := await link.receive()).type is aiohttp.WSMsgType.BINARY:
                     message = _DECODER.decode(frame.data)
-                    if isinstance(message, SendOutput):
+                    if isinstance(message, SendOutput | messages.HandOver):
                         self._spawn(self._send_output(session, message))
                     elif isinstance(message, messages.OpenSplice):
                         self._spawn(self._splice(session, message))
@@ -156,28 +157,36 @@ class NodeManager:
     async def _prune(self, limits: Ping) -> None:
         try:
             self._executor.prune()
-            await asyncio.to_thread(self._output.prune, limits.output_bytes, limits.output_seconds)
+            await asyncio.to_thread(self._output.prune, limits.output_bytes, limits.output_seconds, limits.followed)
         finally:
             self._pruning = False
 
     async def _answer(self, outbox: asyncio.Queue[messages.ToHead], inquiry: Inquiry) -> None:
-        content = await asyncio.to_thread(self._executor.inspect, inquiry.subject)
+        content: object
+        if isinstance(inquiry.subject, messages.ReleaseOutput):
+            content = await asyncio.to_thread(self._output.release, inquiry.subject.taken)
+        else:
+            content = await asyncio.to_thread(self._executor.inspect, inquiry.subject)
         outbox.put_nowait(Answer(inquiry.id, msgspec.Raw(msgspec.msgpack.encode(content))))
 
-    async def _send_output(self, session: aiohttp.ClientSession, request: SendOutput) -> None:
+    async def _send_output(self, session: aiohttp.ClientSession, request: SendOutput | messages.HandOver) -> None:
         with suppress(aiohttp.ClientError, OSError):  # The reader has gone.
             async with session.ws_connect(f"/link/streams/{request.stream}") as stream:
-                if request.peek:
-                    await stream.send_bytes(await self._executor.peek(request.lease))
+                try:
+                    for frame in await self._frames(request):
+                        await stream.send_bytes(frame)
+                        await asyncio.sleep(0)  # A fast reader must not keep the link waiting.
                     await stream.send_bytes(b"")
-                    return
-                live = self._executor.progress(request.lease)
-                for chunk in self._output.read(
-                    request.lease, request.number, request.error_stream, request.offset, live
-                ):
-                    await stream.send_bytes(chunk)
-                    await asyncio.sleep(0)  # A fast reader must not keep the link waiting.
-                await stream.send_bytes(b"")
+                except GapError as error:
+                    await stream.send_str(error.gap.value)
+
+    async def _frames(self, request: SendOutput | messages.HandOver) -> Iterable[bytes]:
+        if isinstance(request, messages.HandOver):
+            return map(msgspec.msgpack.encode, self._output.pieces())
+        if request.peek:
+            return [await self._executor.peek(request.lease)]
+        live = self._executor.progress(request.lease)
+        return self._output.read(request.lease, request.number, request.error_stream, request.offset, live)
 
     async def _splice(self, session: aiohttp.ClientSession, request: messages.OpenSplice) -> None:
         with suppress(aiohttp.ClientError, OSError):  # The client will ask again.

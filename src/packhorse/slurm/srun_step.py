@@ -166,6 +166,8 @@ class Step:
                 message = task.error_message or "it never started, or was lost." * (task.exit_code is None)
                 self._record(streams.Ended(rank, Outcome.LOST, task.exit_code, task.signal, message))
                 self._stopped_by_others |= not task.ended
+                if task.exit_code == 0 and not self._own_status:  # Its node tells of its end after its last byte.
+                    self._close_node(task.node, f"the node no longer has the streams of task {rank}.")
         if self._mpi_failed and any(self._statuses.values()):
             self._complain(streams.USE_MPIEXEC)
         if self._stopped_by_others:

@@ -1,15 +1,16 @@
 """A run's page, with its output."""
 
 from collections.abc import AsyncGenerator
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 
 from aiohttp import web
 
 from packhorse.head import job_routes as native
-from packhorse.head.routing import invoke_stream
+from packhorse.head.routing import invoke_stream, send_stream
 from packhorse.head.summary_routes import get_timeline
 from packhorse.model import api
 from packhorse.model.api import Result
+from packhorse.model.errors import OutputMissing
 from packhorse.web.jobs import job_of, job_page
 from packhorse.web.visits import Page, Visit, is_update, page
 
@@ -51,17 +52,19 @@ async def whole_output(visit: Visit, job_id: int, task_id: int, subtask_id: int)
     stderr = bool(visit.text("stderr"))
     name = f"{job_id}.{task_id}.{subtask_id}.{'err' if stderr else 'out'}"
     headers = {"Content-Disposition": f'attachment; filename="{name}"', "X-Content-Type-Options": "nosniff"}
-    response = web.StreamResponse(headers=headers | {"Cache-Control": "no-store"})
-    async with aclosing(_output(visit, job_id, run, api.OutputQuery(stderr=stderr))) as chunks:
-        with suppress(ConnectionError):
-            await response.prepare(visit.request)
-            async for chunk in chunks:
-                await response.write(chunk)
-    return response
+    chunks = _output(visit, job_id, run, api.OutputQuery(stderr=stderr))
+    return await send_stream(visit.request, chunks, headers | {"Cache-Control": "no-store"})
 
 
-async def _shown(visit: Visit, job_id: int, run: Result, stderr: bool) -> tuple[bytes, bool]:
-    """The end of a stream, and whether that is all of it."""
+async def _shown(visit: Visit, job_id: int, run: Result, stderr: bool) -> tuple[bytes, bool, str]:
+    """The end of a stream, whether that is all of it, and what is missing."""
+    try:
+        return *await _end_of(visit, job_id, run, stderr), ""
+    except OutputMissing as error:
+        return run.error_output if stderr else run.output, True, str(error)
+
+
+async def _end_of(visit: Visit, job_id: int, run: Result, stderr: bool) -> tuple[bytes, bool]:
     size = run.error_output_size if stderr else run.output_size  # It is 0 until the run has ended.
     offset, data = max(0, size - SHOWN_BYTES), b""
     async with aclosing(_output(visit, job_id, run, api.OutputQuery(stderr=stderr, offset=offset))) as chunks:

@@ -15,6 +15,7 @@ from packhorse.client import endpoints
 from packhorse.head.callers import Callers
 from packhorse.head.commit_loop import Head
 from packhorse.head.elastic_pools import planner
+from packhorse.head.outputs import Outputs
 from packhorse.model.api import NodeOutage
 from packhorse.model.elastic_pools import AllocationInfo, PoolInfo, PoolRecord, Provider, Ticket
 from packhorse.model.errors import NotFound, PackhorseError, Unavailable, WrongState
@@ -33,10 +34,14 @@ _CALLS_AT_ONCE = 8
 
 
 class Keeper:
-    def __init__(self, head: Head, callers: Callers, record: PoolRecord, provider: Provider, address: str) -> None:
+    def __init__(
+        self, head: Head, callers: Callers, outputs: Outputs, record: PoolRecord, provider: Provider, address: str
+    ) -> None:
         self.record, self._provider = record, provider
         self._head, self._callers, self._address = head, callers, record.spec.address or address
         self._planner = planner.Planner(record, provider.title, time.monotonic())
+        self._outputs = outputs
+        self._collecting: set[str] = set()
         self._stored = b""
         self._supplied: Supply | None = None
         self._credited = {name for allocation in record.allocations.values() for name in allocation.nodes}
@@ -120,7 +125,7 @@ class Keeper:
         await asyncio.gather(*(self._perform(effect) for effect in effects if effect != planner.Survey()))
         if planner.Survey() in effects:
             await self._perform(planner.Survey())
-        return not all(isinstance(effect, planner.Drain) for effect in effects)
+        return not all(isinstance(effect, planner.Drain | planner.Collect) for effect in effects)
 
     async def _perform(self, effect: planner.Effect) -> None:
         plan, provider, clock = self._planner, self._provider, time.monotonic
@@ -153,6 +158,14 @@ class Keeper:
                 case planner.Drain(node, force):
                     with suppress(NotFound, WrongState, Unavailable):
                         await self._head.ask(events.TakeOffline(node, NodeOutage(force=force)))
+                case planner.Collect(node) if node not in self._collecting:  # Nothing waits, as it can take long.
+                    self._collecting.add(node)
+                    self._outputs.collect(node).add_done_callback(lambda _: self._collected(node))
+
+    def _collected(self, node: str) -> None:
+        self._collecting.remove(node)
+        self._planner.handed_over.add(node)
+        self._news.set()
 
     async def _ticket(self, name: str) -> Ticket:
         spec, nodes = self.record.spec, self.record.allocations[name].nodes

@@ -49,7 +49,13 @@ class Drain(Struct, frozen=True):
     force: bool
 
 
-Effect = Submit | Survey | Cancel | Clear | Drain
+class Collect(Struct, frozen=True):
+    """Have a node hand over the output that it keeps. It is repeated until the node is in `handed_over`."""
+
+    node: str
+
+
+Effect = Submit | Survey | Cancel | Clear | Drain | Collect
 
 
 class _Watch(Struct):
@@ -71,6 +77,8 @@ class Planner:
         self.watches = {name: _Watch() for name in record.allocations}
         self.patient = True
         """Whether to wait for work to leave a node before its allocation is canceled."""
+        self.handed_over: set[str] = set()
+        """The nodes that have answered a Collect, or have failed to."""
         self._strays: dict[str, bool] = {}
         """What the last survey showed and the record lacks, and whether it has been canceled since."""
         self._survey_at, self._survey_gap, self._survey_error = now, FIRST_SURVEY_GAP, ""
@@ -110,7 +118,7 @@ class Planner:
         )
 
     def plan(self, demand: Demand, now: float, wall: float, *, stopping: bool = False) -> list[Effect]:
-        """Each effect but Drain is answered, by the method of its name, before the next plan."""
+        """Each effect but Drain and Collect is answered, by the method of its name, before the next plan."""
         leaving = stopping or self.record.removal is not None
         self._wanted = 0 if leaving else demand.more
         effects: list[Effect] = [Cancel(name) for name, canceled in self._strays.items() if not canceled]
@@ -164,7 +172,7 @@ class Planner:
         watch.cancels += 1
 
     def cleared(self, name: str, last_words: str) -> None:
-        del self.record.allocations[name]
+        self.handed_over -= set(self.record.allocations.pop(name).nodes)
         if self.watches.pop(name).failed and last_words and self.record.failures:
             self.record.message = f"{self.record.message.partition(_LAST_WORDS)[0]}{_LAST_WORDS}{last_words}"
 
@@ -246,6 +254,8 @@ class Planner:
             awaited = any(node.busy and (node.connected or not leaving) for node in nodes.values())
             if (awaited and self.patient and not forced) or not all(node.offline for node in nodes.values()):
                 return [*drains]
+            if keepers := [name for name in nodes if name not in self.handed_over]:
+                return [Collect(name) for name in keepers]
             self._end(allocation, now)
         if allocation.state is not State.ENDING:
             return []

@@ -13,6 +13,7 @@ from packhorse.client import endpoints
 from packhorse.head.callers import Callers
 from packhorse.head.commit_loop import Head
 from packhorse.head.elastic_pools.keeper import NOT_LISTENING, POOLS, Keeper
+from packhorse.head.outputs import Outputs
 from packhorse.model.elastic_pools import (
     GIVE_BACK_SECONDS,
     MAX_POOLS,
@@ -27,9 +28,10 @@ from packhorse.model.errors import InvalidRequest, LimitReached, NotFound, Wrong
 
 
 class Pools:
-    def __init__(self, head: Head, callers: Callers, address: str, flag: Path | None) -> None:
+    def __init__(self, head: Head, callers: Callers, outputs: Outputs, address: str, flag: Path | None) -> None:
         """`address` is what nodes call the head. The file `flag` exists while there may be an allocation."""
         self._head, self._callers, self._address, self._flag = head, callers, address, flag
+        self._outputs = outputs
         self._flagged: bool | None = None
         self._providers: Mapping[str, Callable[[Pool], Provider]] = {}
         self._keepers: dict[str, Keeper] = {}
@@ -94,7 +96,9 @@ class Pools:
 
     def _keep(self, record: PoolRecord) -> Keeper:
         provider = self._providers[record.spec.provider](record.spec)
-        keeper = self._keepers[record.spec.name] = Keeper(self._head, self._callers, record, provider, self._address)
+        keeper = self._keepers[record.spec.name] = Keeper(
+            self._head, self._callers, self._outputs, record, provider, self._address
+        )
         return keeper
 
     async def _run(self, keeper: Keeper) -> None:

@@ -103,7 +103,7 @@ class ResultFilter(Page, kw_only=True):
 class OutputQuery(Request, kw_only=True):
     """`stderr` picks the second stream of a task with `split_streams`. `peek` gives the last 4 KiB of a run.
 
-    With `attempt`, the reply is empty unless that attempt is still running.
+    With `attempt`, the reply is that attempt's output, or status 410 if another has replaced it.
     """
 
     stderr: bool = False

@@ -30,10 +30,6 @@ class NewStep(Request, kw_only=True):
     limits: _Limits = {}
 
 
-class StreamChoice(Request, kw_only=True):
-    stderr: bool = False
-
-
 class StepInfo(Struct):
     ended: bool
     exit_code: int | None

@@ -12,6 +12,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from packhorse.client.output_store import OutputStore
 from packhorse.model import text
 from packhorse.model.hooks import Hook
 from packhorse.model.messages import (
@@ -30,7 +31,6 @@ from packhorse.node import gpus
 from packhorse.node.core import DesktopsSeen, Faltered
 from packhorse.node.environment import ATTEMPT_VARIABLE, Host, session_wishes
 from packhorse.node.executor import Listener, Peer
-from packhorse.node.output import OutputStore
 from packhorse.node.posix import channel, console, inspection, limits, processes, spool
 from packhorse.node.posix.desktop_watch import DesktopWatch
 from packhorse.node.posix.displays import Displays
@@ -50,6 +50,7 @@ class _Lease(Struct):
     """The sub-task to blame if the runner dies before it starts any; None if the order may never have reached it."""
     death: Outcome
     """What the death of the runner makes of the running sub-task."""
+    job_id: int = 0
     ended: bool = False
     faltered: bool = False
     cause: str = ""
@@ -102,6 +103,7 @@ class PosixExecutor:
             self._leases[lease] = held = _Lease(f"{self._spools}/{lease}@{name}", runner, None, death)
             contents, assignment = self._read(held), self._assignment(held)
             if assignment and isinstance(assignment.order, Start):
+                held.job_id = assignment.order.job_id
                 self._switchboard.adopt(assignment.order)
             if contents.closed or not runner.channel:
                 adopted[lease] = self._end(lease, contents)
@@ -128,7 +130,7 @@ class PosixExecutor:
                 held.ended = True
                 self._pool.release(held.runner, reusable=False)  # It was never told of its cgroups.
             self._release(order.lease)
-            self._output.seal(Report(order.lease))
+            self._output.seal(Report(order.lease), order.job_id)
             self._switchboard.end(Report(order.lease, [lost]))
             asyncio.get_running_loop().call_soon(self._listener, Report(order.lease, [lost]))
 
@@ -160,7 +162,7 @@ class PosixExecutor:
         order = replace(order, token="", numbers=order.numbers[:1] if is_step else order.numbers)
         runner, run = self._pool.acquire(order)
         path = f"{self._spools}/{order.lease}@{runner.name}"
-        self._leases[order.lease] = _Lease(path, runner, order.numbers[0], Outcome.BROKEN)
+        self._leases[order.lease] = _Lease(path, runner, order.numbers[0], Outcome.BROKEN, order.job_id)
         descriptors = [os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)]
         try:
             spool.begin(descriptors[0], spool.Assignment(order, host))
@@ -260,7 +262,7 @@ class PosixExecutor:
         self._leases[lease].ended = True
         self._release(lease)
         report = self._final_report(lease, contents)
-        self._output.seal(report)
+        self._output.seal(report, self._leases[lease].job_id)
         self._switchboard.end(report)
         return report
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from packhorse.client import acls
+from packhorse.client.output_store import OutputStore
 from packhorse.model.messages import (
     CheckHooks,
     Hardware,
@@ -29,7 +30,6 @@ from packhorse.model.messages import (
 from packhorse.node import nvml, usage
 from packhorse.node.core import DesktopsSeen, Faltered
 from packhorse.node.executor import Listener, Peer
-from packhorse.node.output import OutputStore
 from packhorse.node.refusals import LaunchError
 from packhorse.node.windows import programs, sessions
 from packhorse.node.windows.logon import log_on
@@ -153,8 +153,8 @@ class WindowsExecutor:
 
     def _hear(self, news: Report | Faltered) -> None:
         if isinstance(news, Report) and news.ended:
-            self._runners.pop(news.lease, None)
-            self._output.seal(news)
+            runner = self._runners.pop(news.lease, None)
+            self._output.seal(news, runner.job_id if runner else 0)
         self._listener(news)
 
     async def _end_when_gone(self, runner: Runner) -> None:

@@ -57,6 +57,10 @@ class Runner:
         threading.Thread(target=self._serve, name=order.lease, daemon=True).start()
 
     @property
+    def job_id(self) -> int:
+        return self._order.job_id
+
+    @property
     def alive(self) -> bool:
         return bool((attempt := self._attempt) and attempt.alive)
 

@@ -1,0 +1,64 @@
+"""The files in which nodes and the head keep captured output."""
+
+import os
+
+from packhorse.client.output_store import OutputStore, handed_over
+from packhorse.model.gaps import Gap, GapError
+from packhorse.model.messages import Outcome, Report, Result
+from packhorse.node import capture
+
+MB = 2**20
+
+
+def keep(store, lease, job_id, size, limit=2**40):
+    file = store.create(lease, error_stream=False)
+    stream = capture.Capture(file, limit)
+    for _ in range(size):
+        stream.feed(b"x" * MB)
+    os.close(file)
+    store.seal(Report(lease, [Result(1, Outcome.EXITED, stdout=stream.result())]), job_id)
+
+
+def read(store, lease):
+    """How many MB there are, and why there are no more."""
+    size = 0
+    try:
+        for chunk in store.read(lease, 1, False, 0, None):
+            size += len(chunk)
+    except GapError as error:
+        return size / MB, error.gap
+    return size / MB, None
+
+
+def test_capture_stops_short_of_filling_the_disk_and_the_reader_learns_why(tmp_path, monkeypatch):
+    monkeypatch.setattr(capture, "_room", lambda _: (100 * MB, 2**40))
+    store = OutputStore(tmp_path)
+    keep(store, "full", 1, 17)
+    keep(store, "limited", 1, 2, limit=MB)
+    assert [read(store, lease) for lease in ("full", "limited", "other")] == [
+        (16, Gap.DISK_FULL),
+        (1, Gap.LIMIT),
+        (0, Gap.DELETED),
+    ]
+
+
+def test_pruning_spares_followed_jobs_and_one_huge_file_pushes_out_no_other(tmp_path):
+    store, sizes = OutputStore(tmp_path), {"followed": 1, "old": 1, "recent": 2, "huge": 3}
+    for job_id, (lease, size) in enumerate(sizes.items()):
+        keep(store, lease, job_id, size)
+        sealed_at = (index := tmp_path / f"{lease}.out.index").stat().st_mtime - 100 + job_id
+        os.utime(index, (sealed_at, sealed_at))
+    store.prune(2 * MB, 1000, {0})
+    assert [lease for lease in sizes if store.holds(lease, False)] == ["followed", "recent"]
+    store.prune(2 * MB, 10, {0})
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_handover_that_broke_off_can_be_repeated_and_keeps_the_gaps(tmp_path):
+    node, head = OutputStore(tmp_path / "node"), OutputStore(tmp_path / "head")
+    keep(node, "a", 1, 2, limit=MB)
+    pieces = list(node.pieces())
+    for piece in [*pieces[:2], *pieces, *pieces[:1]]:
+        head.put("n1", piece)
+    assert read(head, handed_over("n1", "a")) == (1, Gap.LIMIT)
+    assert (node.release([]), node.release([("a", False)])) == (True, False)
