@@ -1,5 +1,6 @@
 """However a task ends, nothing that it started is left. Only the last two tests need root and cgroups."""
 
+import gzip
 import os
 import shlex
 import signal
@@ -96,6 +97,28 @@ def test_what_a_task_leaves_behind_goes_when_it_exits(shared, api):
     job, pids = start_tree(shared, api)
     (shared.work / "leave").touch()
     assert (job.wait(60).state, living(pids), next(job.results()).exit_code) == ("Finished", [], 0)
+
+
+def test_the_readers_of_a_tasks_pipes_finish_their_files_after_it_exits(cluster):
+    cluster.up(cores=2, TaskCancelGracePeriod=3600)
+    late = "exec > >(until_gone; sort -n | tee log >/dev/null); sleep 1000 & echo $! > pid; seq 1000"
+    lines = (
+        "seq 200000 > >(sort -rn | gzip > sorted.gz)",
+        "echo short > >(cat > short)",
+        "until_gone() { while kill -0 $$ 2>/dev/null; do sleep 0.02; done; }; " + late,
+        "sleep 1000 | cat & true",
+    )
+    with cluster.api() as api:
+        job = api.submit(*(TaskSpec(line, workdir=str(cluster.work)) for line in lines))
+        assert job.wait(60).state == "Finished"
+    assert len(gzip.decompress((cluster.work / "sorted.gz").read_bytes()).split()) == 200_000
+    assert (cluster.lines("short"), len(cluster.lines("log")), living(cluster.lines("pid"))) == (["short"], 1000, [])
+
+
+def test_a_reader_that_is_killed_at_its_work_fails_the_task(shared, api):
+    job = api.submit(TaskSpec("echo > >(echo $BASHPID > pid; while :; do :; done)"))
+    assert (job.wait(60).state, living(shared.lines("pid"))) == ("Failed", [])
+    assert "still working 1 s after the command had exited" in next(job.results()).error_message
 
 
 def test_a_task_whose_runner_is_killed_is_ended_and_fails_with_the_reason(shared, api):

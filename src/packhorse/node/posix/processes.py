@@ -72,6 +72,11 @@ def is_alive(pid: int) -> bool:
     return _status(pid)[:1] not in ([], [b"Z"])
 
 
+def is_busy(pid: int) -> bool:
+    """Whether it is running, ready to run or waiting for a disk."""
+    return _status(pid)[:1] in ([b"R"], [b"D"])
+
+
 def identity(pid: int) -> str:
     """Names one process for all time, although its pid will be used again."""
     status = _status(pid)

@@ -10,7 +10,7 @@ from packhorse.model.grammar import show_number
 from packhorse.model.hooks import TIMED_OUT
 from packhorse.model.messages import Outcome, Result, Stop, Work
 from packhorse.node.capture import Capture, latest_output
-from packhorse.node.posix import processes, spool
+from packhorse.node.posix import leftovers, processes, spool
 from packhorse.node.posix.launch import Process
 from packhorse.node.refusals import LaunchError
 
@@ -18,6 +18,10 @@ _KILL_SECONDS = 3
 """A process that survives SIGKILL for this long is left to the fork server and the node manager."""
 _KILL_INTERVAL = 0.05
 _MOST_SCRIPTS = 1000
+_CUT_SHORT = (
+    "a process that read from one of its pipes was still working {} s after the command had exited, and was killed. "
+    "Have the command wait for it."
+)
 
 
 class Run:
@@ -32,10 +36,12 @@ class Run:
         self._limit_at = time.monotonic() + order.runtime if order.runtime else math.inf
         self._kill_at = self._give_up_at = self._clean_up_by = math.inf
         self._epilog_pid = 0
+        self._exited_at = self._look_at = math.inf
+        """When the command ended by itself, and when to look again at what it left."""
 
     @property
     def wake_at(self) -> float:
-        return min(self._limit_at, self._kill_at)
+        return min(self._limit_at, self._kill_at, self._look_at)
 
     def stop(self, order: Stop) -> None:
         self._clean_up_by = min(self._clean_up_by, time.monotonic() + order.grace + max(order.clean_up, 1))
@@ -48,6 +54,7 @@ class Run:
         """Once the task has gone. Nothing that becomes of them changes its result."""
         if self.process.epilogs is None:
             return False
+        self._look_at = math.inf
         with suppress(LaunchError):
             self.process.children.append(child := self.process.epilogs(self.result.exit_code))
             self._epilog_pid, self.alive, self._limit_at, self._give_up_at = child.pid, True, math.inf, math.inf
@@ -71,7 +78,7 @@ class Run:
 
     def _interrupt(self, outcome: Outcome, grace: float) -> None:
         if self._kill_at == math.inf:
-            self.result.outcome, self._limit_at = outcome, math.inf
+            self.result.outcome, self._limit_at, self._look_at = outcome, math.inf, math.inf
             if grace:
                 everyone = processes.descendants(os.getpid())
                 processes.send(everyone, self._cancel_signal)
@@ -90,8 +97,8 @@ class Run:
                     code = os.waitstatus_to_exitcode(status)
                     result.exit_code = code if code >= 0 else 128 - code
                     result.signal = max(0, -code)
-                    if result.outcome is Outcome.EXITED:  # What it left behind goes at once.
-                        self._kill_at, self._limit_at = 0, math.inf
+                    if result.outcome is Outcome.EXITED:
+                        self._exited_at, self._look_at, self._limit_at = time.monotonic(), 0, math.inf
                 elif pid == self._epilog_pid:
                     self._kill_at = 0
         except ChildProcessError:
@@ -102,10 +109,27 @@ class Run:
         if now >= self._limit_at:
             self.result.message = f"its run time of {show_number(self._order.runtime or 0)} s was used up."
             self._interrupt(Outcome.TIMED_OUT, self._order.grace)
+        if now >= self._look_at:
+            self._clear_leftovers(now)
         if now >= self._kill_at:
             processes.send(processes.descendants(os.getpid()), signal.SIGKILL)
             self._kill_at, self._give_up_at = now + _KILL_INTERVAL, min(self._give_up_at, now + _KILL_SECONDS)
         return now < self._give_up_at
+
+    def _clear_leftovers(self, now: float) -> None:
+        """Kill what the command left, but give the readers of its pipes the grace period in which to finish."""
+        waited, everyone = now - self._exited_at, processes.descendants(os.getpid())
+        needed = leftovers.still_needed(everyone, waited)
+        if needed and waited < max(self._order.grace, leftovers.SETTLING_SECONDS):
+            # A process that is new since the first listing has not been judged yet.
+            unneeded = set(everyone).intersection(processes.descendants(os.getpid(), sparing=needed))
+            processes.send(unneeded, signal.SIGKILL)
+            self._look_at = now + _KILL_INTERVAL
+            return
+        if any(map(processes.is_busy, needed)):
+            self.result.outcome = Outcome.BROKEN
+            self.result.message = _CUT_SHORT.format(show_number(self._order.grace))
+        self._kill_at, self._look_at = 0, math.inf
 
     def peek(self) -> bytes:
         return latest_output(self.captures, self.process.files)
