@@ -35,7 +35,8 @@ total = world.allreduce(world.rank + 1)
 world.alltoall(range(world.size))
 ranks = world.gather({
     "host": socket.gethostname(), "pid": os.getpid(), "uid": os.getuid(), "folder": os.getcwd(), "total": total,
-    "colour": os.environ["COLOUR"], "job": os.environ["CCP_JOBID"],
+    "colour": os.environ["COLOUR"], "job": os.environ["CCP_JOBID"], "node": os.environ["PACKHORSE_NODE"],
+    "pwd": os.environ["PWD"],
     "token": os.access(os.environ["PACKHORSE_TOKEN_FILE"], os.R_OK),
     "limits": [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_MEMLOCK, resource.RLIMIT_STACK)],
     "peers": [each.raddr.ip for each in psutil.Process().net_connections("tcp4") if each.raddr],
@@ -146,9 +147,11 @@ def networks(ranks):
 
 
 def test_ranks_span_the_nodes_with_the_jobs_environment_and_limits_and_outlive_the_head(site, implementation):
-    job = implementation.submit(before="ulimit -S -s 12345;", gate="head-is-back")
+    job = implementation.submit(before="ulimit -S -s 12345; ln -s . link; cd link;", gate="head-is-back")
     ranks = implementation.ranks(job)
     assert sorted(rank["host"] for rank in ranks) == ["host-n1", "host-n1", "host-n2", "host-n2"]
+    assert [f"host-{rank['node']}" for rank in ranks] == [rank["host"] for rank in ranks]
+    assert len({rank["pwd"] for rank in ranks}) == 1
     expected = {
         "total": 1 + 2 + 3 + 4,
         "uid": implementation.uid,

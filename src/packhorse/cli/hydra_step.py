@@ -1,6 +1,7 @@
 """`packhorse.cli.step` for an `mpiexec` of MPICH whose environment must go with the step, as `node.hydra` explains."""
 
 import os
+import shlex
 import sys
 from pathlib import Path
 
@@ -11,7 +12,9 @@ from packhorse.node import hydra
 def main() -> None:
     # The parent's, since this process has had its own changed for the sake of Python.
     environ = Path(f"/proc/{os.getppid()}/environ").read_bytes()
-    sys.exit(step.run(sys.argv[1], [hydra.pack(environ), *sys.argv[2:]]))
+    # A step starts in its task's folder. MPICH would take the ranks to that of `mpiexec`, but leave their PWD untrue.
+    enter = f"cd {shlex.quote(os.environ.get('PWD', '.'))} 2>/dev/null;"
+    sys.exit(step.run(sys.argv[1], [hydra.pack(environ), enter, *sys.argv[2:]]))
 
 
 if __name__ == "__main__":

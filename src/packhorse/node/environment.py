@@ -114,7 +114,8 @@ def lease_environment(
     for_mpi = mpi.defaults(host.mpi_setup, variables) if host.mpi_setup.launch_hosts else {}
     if spec.syntax is Syntax.SLURM or "SLURM_JOBID" in variables:
         for_mpi = {} if mpi.is_daemon(order) else for_mpi | mpi.IGNORING_SLURM
-    if host.mpi_setup.agent and (host.gpu_share or gpus.VISIBLE in variables or session_wishes(order)):
+    # Only our own agent can carry the environment that MPICH is told to hold back.
+    if host.mpi_setup.agent and "HYDRA_LAUNCHER_EXEC" not in levels:
         for_mpi |= hydra.PASSING_NOTHING
     variables |= {name: value for name, value in for_mpi.items() if name not in levels}
 
