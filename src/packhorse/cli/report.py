@@ -45,7 +45,7 @@ def _moment(text: str) -> datetime:
 def report(
     groupings: Sequence[list[Grouping]], since: datetime | None, until: datetime | None, as_csv: bool, as_json: bool
 ) -> None:
-    """Show core-hours, GPU-hours, waits and failures. The period is widened to whole hours."""
+    """Show core-hours, GPU-hours, waits and failures. Each end of the period is rounded down to a whole hour."""
     if as_csv and as_json:
         raise click.UsageError("Choose one of --csv and --json.")
     by = list(dict.fromkeys(each for listed in groupings for each in listed)) or [Grouping.USER]
