@@ -90,16 +90,17 @@ def test_a_task_that_is_not_rerunnable_is_neither_retried_nor_requeued():
 
 def test_a_dependent_waits_for_every_task_of_that_name_even_if_one_fails():
     world = World(cores=4)
-    job = world.submit(TaskSpec("true", depends_on=("a",)), TaskSpec("exit 1", name="a"), TaskSpec("sleep 5", name="a"))
+    tasks = TaskSpec("true", depends_on=("a",)), TaskSpec("exit 1", name="a"), TaskSpec("sleep 5", name="a")
+    job = world.submit(*tasks, fail_dependent_tasks=False)
     assert states(world, job) == ["Queued", "Failed", "Running"]
     world.advance(6)
     assert states(world, job) == ["Finished", "Failed", "Finished"]
 
 
-def test_fail_dependent_tasks_fails_the_whole_chain_and_a_requeue_runs_it():
+def test_by_default_a_failure_fails_the_whole_chain_and_a_requeue_runs_it():
     world = World(nodes=2, cores=1)
     chain = [TaskSpec("true", name=f"t{n}", depends_on=(f"t{n - 1}",)) for n in range(1, 1200)]
-    job = world.submit(TaskSpec("exit 1 on n1", name="t0"), *chain, fail_dependent_tasks=True)
+    job = world.submit(TaskSpec("exit 1 on n1", name="t0"), *chain)
     assert world.job(job).counts == Counts(failed=1200)
     assert len(world.launches) == 1
     world.modify(job, excluded_nodes=["n1"])

@@ -21,7 +21,7 @@ from packhorse.hpcpack.tool import (
 )
 from packhorse.model import api, grammar
 from packhorse.model.errors import InvalidRequest, Rejected
-from packhorse.model.specs import JobSpec, TaskSpec
+from packhorse.model.specs import HPC_PACK_JOB, JobSpec, TaskSpec
 from packhorse.model.states import JobState, TaskState
 
 STOP_WAIT_SECONDS = 1
@@ -43,6 +43,7 @@ def described(arguments: Arguments) -> tuple[dict[str, Any], list[TaskSpec], lis
 def described_anew(arguments: Arguments) -> tuple[dict[str, Any], list[TaskSpec], list[str]]:
     """The same for a job that is to be created, which has the caller's CCP_JOBTEMPLATE unless it names a template."""
     fields, tasks, notes = described(arguments)
+    fields.setdefault("fail_dependent_tasks", HPC_PACK_JOB.fail_dependent_tasks)
     # In a task the variable reports the template of its own job, which may not suit the jobs that it submits.
     if (template := os.environ.get("CCP_JOBTEMPLATE", "").strip()) and "PACKHORSE_ATTEMPT" not in os.environ:
         fields.setdefault("template", template)

@@ -36,6 +36,7 @@ def checked_job(spec: JobSpec) -> JobSpec:
             raise InvalidRequest("A job with a Layout cannot also have Resources, SingleNode or RunUntilCanceled.")
     return replace(
         spec,
+        fail_dependent_tasks=spec.fail_dependent_tasks is not False,
         node_groups=tuple(group.strip() for group in spec.node_groups),
         valid_exit_codes=spec.valid_exit_codes.strip(),
         requested_nodes=_node_names(spec.requested_nodes),

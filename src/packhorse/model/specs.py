@@ -115,9 +115,10 @@ class JobSpec(Table, frozen=True, kw_only=True):
         "OrderBy", g.ORDER, "Prefer the nodes with the most of this; with a minus, the least.", "orderby")] = ()
     fail_on_task_failure: Annotated[bool, prop(
         "FailOnTaskFailure", g.BOOLEAN, "The first failed task stops and fails the job.", "failontaskfailure")] = False
-    fail_dependent_tasks: Annotated[bool, prop(
-        "FailDependentTasks", g.BOOLEAN, "A failed or canceled task fails the tasks that depend on it.",
-        "faildependenttasks")] = False
+    fail_dependent_tasks: Annotated[bool | None, prop(
+        "FailDependentTasks", g.BOOLEAN,
+        "A failed or canceled task fails its dependents. If not set: true, but false from HPC Pack's interfaces.",
+        "faildependenttasks")] = None
     valid_exit_codes: Annotated[Name, prop(
         "JobValidExitCodes", g.EXIT_CODES, "The exit codes that mean success; 0 if not set.", "validexitcodes")] = ""
     retries: Annotated[Count, prop(
@@ -205,7 +206,7 @@ class TaskSpec(_Command, frozen=True, kw_only=True):
     exclusive: Annotated[bool, prop(
         "IsExclusive", g.BOOLEAN, "No other task shares the task's nodes.", "exclusive")] = False
     depends_on: Annotated[Names, prop(
-        "DependsOn", g.NAMES, "Wait until every task with one of these names has ended.", "depend")] = ()
+        "DependsOn", g.NAMES, "Wait for every task of these names, and run again when one does.", "depend")] = ()
     env: Annotated[Variables, prop(
         "EnvironmentVariables", g.VARIABLES, "Variables for this task.", "env")] = {}
     custom_properties: Annotated[Variables, prop(
@@ -259,6 +260,10 @@ class TaskSpec(_Command, frozen=True, kw_only=True):
         """What a placeholder stands for in the sub-task with this id."""
         return self.sweep.index(number) if self.sweep else number
 # fmt: on
+
+
+HPC_PACK_JOB = JobSpec(fail_dependent_tasks=False)
+"""A job of which nothing is stated, as HPC Pack's interfaces make it."""
 
 
 def unit_of(spec: JobSpec, tasks: Iterable[TaskSpec]) -> Unit:

@@ -69,6 +69,16 @@ class Code(TypeDecorator[Any]):
         return None if value is None else self.kind(value)
 
 
+class _JobSpecJson(Json):
+    cache_ok = True
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
+        spec = super().process_result_value(value, dialect)
+        if spec is not None and spec.fail_dependent_tasks is None:  # Stored when false was the default, and left out.
+            return msgspec.structs.replace(spec, fail_dependent_tasks=False)
+        return spec
+
+
 _Integer = BigInteger().with_variant(Integer, "sqlite")  # Only a plain INTEGER key is SQLite's own row id.
 
 
@@ -146,7 +156,7 @@ jobs = Table(
     # Two properties are copied out of the spec, in lower case, for filtering.
     _required("name", Text),
     _required("project", Text),
-    _required("spec", Json(JobSpec)),
+    _required("spec", _JobSpecJson(JobSpec)),
     Index("jobs_by_state", "state", "end_time"),
 )
 

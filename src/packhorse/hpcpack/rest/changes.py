@@ -14,7 +14,7 @@ from packhorse.hpcpack.xmlvalues import Attributes, checked
 from packhorse.model import grammar
 from packhorse.model.errors import InvalidRequest
 from packhorse.model.properties import parse_value, properties
-from packhorse.model.specs import JobSpec, TaskSpec
+from packhorse.model.specs import HPC_PACK_JOB, JobSpec, TaskSpec
 from packhorse.model.states import Syntax, Unit
 
 NO_TASK = TaskSpec("", syntax=Syntax.HPC_PACK)
@@ -94,7 +94,7 @@ def _fields(
     current: JobSpec | TaskSpec, given: dict[str, str], context: Context, also: Iterable[str] = ()
 ) -> dict[str, Any]:
     spec, fields = type(current), {}
-    blank = JobSpec() if spec is JobSpec else NO_TASK
+    blank = HPC_PACK_JOB if spec is JobSpec else NO_TASK
     for field, form in views.rest_forms(spec).items():
         texts = {name: text for name, text in given.items() if name in form.names}
         if not texts and field not in also:

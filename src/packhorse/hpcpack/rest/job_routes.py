@@ -18,7 +18,7 @@ from packhorse.model import grammar
 from packhorse.model.api import JobChange, JobInfo, JobStop, NewJob, Wait
 from packhorse.model.errors import WrongState
 from packhorse.model.searches import BY_ID, FoundJob, JobSearch
-from packhorse.model.specs import JobSpec
+from packhorse.model.specs import HPC_PACK_JOB, JobSpec
 from packhorse.model.states import JobState
 
 JOB, OLD_JOB = "/jobs/{job_id}", "/Job/{job_id}"
@@ -57,9 +57,11 @@ async def list_jobs(exchange: Exchange) -> Rows:
 @endpoint("POST", "/jobs", "/Jobs")
 async def create_job(exchange: Exchange) -> int:
     exchange.require(native.create_job)
-    asked = changes.of_job(await exchange.read(bodies.pairs), JobSpec())
+    asked = changes.of_job(await exchange.read(bodies.pairs), HPC_PACK_JOB)
     children = await _children(exchange, asked.children)
-    new = NewJob(spec=JobSpec(**asked.fields), stated=tuple(asked.fields), run_as=asked.run_as, submit=False)
+    new = NewJob(
+        spec=replace(HPC_PACK_JOB, **asked.fields), stated=tuple(asked.fields), run_as=asked.run_as, submit=False
+    )
     job_id = (await exchange.native(native.create_job, new)).job_id
     await _adopt(exchange, job_id, children)
     return job_id
@@ -69,7 +71,7 @@ async def create_job(exchange: Exchange) -> int:
 async def create_job_from_file(exchange: Exchange) -> int:
     exchange.require(native.create_job)
     file = await exchange.read(bodies.job_file)
-    spec, stated = file.spec, file.stated
+    spec, stated = replace(HPC_PACK_JOB, **{field: getattr(file.spec, field) for field in file.stated}), file.stated
     if spec.hold_until and spec.hold_until < datetime.now(UTC):  # Saved jobs are posted as they are.
         spec, stated = replace(spec, hold_until=None), stated - {"hold_until"}
     new = NewJob(spec=spec, stated=tuple(stated), tasks=file.tasks, submit=False)
