@@ -1,8 +1,11 @@
 """The scheduler's half of the filters."""
 
 import pytest
+from msgspec.structs import replace
 
 from packhorse import JobSpec, Resources, Sweep, TaskSpec
+from packhorse.model.api import JobChange, TaskChange
+from packhorse.model.errors import InvalidRequest
 from packhorse.scheduler import events
 from tests.support.world import World
 
@@ -45,12 +48,58 @@ def test_a_submission_filter_edits_or_refuses():
     assert all("submission filter refused" in world.job(job).error_message for job in jobs[1:])
 
 
-def test_a_submission_filter_is_not_asked_about_later_tasks_and_changes():
+@pytest.mark.parametrize("exit_code", [2, None])
+def test_a_change_that_the_submission_filter_refuses_leaves_the_job_as_it_was(exit_code):
+    world = World(cores=1, **SUBMISSION)
+    job = world.submit("sleep 9", "true")
+    before = world.job(job).spec, [task.spec for task in world.tasks(job)]
+    answering(world, j1=(0.01, exit_code))
+    for change in (
+        (events.AddTask, job, TaskSpec("forbidden")),
+        (events.ModifyTask, job, 2, TaskChange(spec={"command": "forbidden"})),
+        (events.ModifyJob, job, JobChange(spec={"project": "forbidden"})),
+    ):
+        with pytest.raises(InvalidRequest, match="filter refused the change"):
+            world.do(*change)
+        assert "forbidden" in repr(world.consultations[-1].proposal)
+    assert (world.job(job).spec, [task.spec for task in world.tasks(job)]) == before
+    world.modify(job, progress=50, target_resources=1)
+    world.advance(10)
+    assert (world.job(job).state, len(world.consultations)) == ("Finished", 4)
+
+
+def test_a_submission_filter_edits_a_late_task_and_its_job_but_no_other_task():
+    def wrapping(**fields):
+        def answer(question):
+            tasks = [replace(task, command=f"nice {task.command}") for task in question.proposal.tasks]
+            return 0.01, 1, (replace(question.proposal.spec, **fields), tasks)
+
+        return answer
+
     world = World(**SUBMISSION)
     job = world.submit("sleep 9")
+    world.modify(job, progress=50)
+    world.filter = wrapping(project="lab")
     world.do(events.AddTask, job, TaskSpec("true"))
-    world.modify(job, name="renamed")
-    assert (len(world.consultations), len(world.launched(job))) == (1, 2)
+    assert world.do(events.ModifyJob, job, JobChange(spec={"project": "free"})).notes
+    world.filter = wrapping(exclusive=True)
+    with pytest.raises(InvalidRequest, match="IsExclusive cannot change"):
+        world.do(events.AddTask, job, TaskSpec("true"))
+    assert [task.spec.command for task in world.tasks(job)] == ["sleep 9", "nice true"]
+    assert (world.job(job).spec.project, world.job(job).spec.progress) == ("lab", 50)
+
+
+def test_an_answer_does_not_hold_for_a_job_that_has_changed_since():
+    def at_most_two_tasks(question):
+        return 1, 2 if len(question.proposal.tasks) > 2 else 0
+
+    world = World(**SUBMISSION)
+    job = world.submit("sleep 9")
+    world.filter = at_most_two_tasks
+    world.after(0.5, world.do, events.AddTask, job, TaskSpec("true"))
+    with pytest.raises(InvalidRequest, match="refused"):
+        world.do(events.AddTask, job, TaskSpec("true"))
+    assert len(world.tasks(job)) == 2
 
 
 @pytest.mark.parametrize("kind", [SUBMISSION, ACTIVATION])

@@ -1,9 +1,11 @@
 """Random users and random faults against both cores. A failure names its seed, and the seed replays it."""
 
+import math
 import os
 import random
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import product
 
 import pytest
 
@@ -12,6 +14,7 @@ from packhorse.model import api
 from packhorse.model.errors import PackhorseError
 from packhorse.model.hooks import Hook
 from packhorse.model.messages import RunHook
+from packhorse.model.reasons import EndCause
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import (
     Condition,
@@ -27,7 +30,7 @@ from packhorse.model.states import (
 )
 from packhorse.model.values import Layout, Resources, Sweep
 from packhorse.node.core import NodeCore
-from packhorse.scheduler import allocation, core, events, hook_outcomes, hooks, nodes, supplies
+from packhorse.scheduler import allocation, core, events, hook_outcomes, hooks, nodes, reruns, supplies
 from packhorse.store import queries
 from tests.support.lender import Lender
 from tests.support.world import USER, HeadCrash, World
@@ -82,7 +85,6 @@ def random_job(world, known):
         "runtime": rng.choice([3, 8]),
         "run_until_canceled": True,
         "fail_on_task_failure": True,
-        "fail_dependent_tasks": True,
         "retries": 2,
         "requested_nodes": ("n1", "n3"),
         "order_by": ("cores",),
@@ -94,6 +96,7 @@ def random_job(world, known):
         "hold_until": datetime.fromtimestamp(world.now + world.wall_offset + 2, UTC),
     }
     chosen = {key: value for key, value in rare.items() if rng.random() < (0.3 if key in COMMON else 0.07)}
+    chosen["fail_dependent_tasks"] = rng.random() < 0.3
     if rng.random() < 0.15:
         chosen |= {"node_groups": ("old", "new"), "node_group_op": rng.choice(list(GroupOperator))}
     elif rng.random() < 0.05:
@@ -280,7 +283,7 @@ def chaos(seed):
         new_world(seed, **policy, shrink=seed % 10 != 1, grow=seed % 10 != 2, inactive_limit=8, **scripts),
         [],
     )
-    removed = set()
+    removed, first_tasks = set(), {}
     for _ in range(40):
         if world.random.random() < 0.2:
             random_fault(world, gentle=False)
@@ -291,6 +294,7 @@ def chaos(seed):
             reply = world.ask(event)
             if isinstance(event, events.CreateJob):
                 known.append(reply.job_id)
+                first_tasks[reply.job_id] = len(event.request.tasks)
         world.advance(world.random.choice([0, 0.002, 0.1, 1, 2]))
     calm_down(world)
     run_dry(world)
@@ -298,11 +302,74 @@ def chaos(seed):
     assert len(set(known)) == len(known)
     for job_id in known:
         assert world.job(job_id).state.ended
+        check_nothing_stale(world, job_id, first_tasks[job_id])
         for task in world.tasks(job_id):
             if task.spec.type is not TaskType.SERVICE:
                 states = [result.state.lower() for result in world.subtasks(job_id, task.id)]
                 assert task.counts == api.Counts(**{state: states.count(state) for state in states})
     return world
+
+
+def check_nothing_stale(world, job_id, first_tasks):
+    """No run counts as Finished that began before the last run of something that it depends on had ended.
+
+    `first_tasks` is how many tasks the job began with. One that is added later is no cause to repeat others.
+    """
+    tasks, launches = world.tasks(job_id), {}
+    for launch in world.launched(job_id):
+        if not launch.order.step:
+            launches[launch.order.lease, launch.number] = launch
+    runs = {
+        task.id: [
+            (result, launch)
+            for result in world.subtasks(job_id, task.id)
+            # A run that was given up with its node may linger there.
+            if result.attempt
+            and result.state.ended
+            and result.end_cause in (None, EndCause.EXIT_CODE)
+            and (launch := launches.get((result.attempt.rpartition(".")[0], result.subtask_id)))
+        ]
+        for task in tasks
+        if not task.spec.type.per_resource
+    }
+    for task, needed in product(tasks, tasks[:first_tasks]):
+        if needed.spec.name in task.spec.depends_on:
+            began = [launch.time for result, launch in runs[task.id] if result.state is TaskState.FINISHED]
+            ended = [launch.end_time for _, launch in runs[needed.id]]
+            assert max(ended, default=0) <= min(began, default=math.inf), f"task {job_id}.{task.id} is stale"
+
+
+def reruns_only(seed):
+    """A graph of tasks that often fail, whose parts are requeued, canceled and finished at any moment."""
+    world = new_world(seed)
+    rng, tasks = world.random, []
+    for name in sorted(rng.choices("abcde", k=6)):
+        earlier = sorted({task.name for task in tasks} - {name})
+        tasks.append(
+            TaskSpec(
+                rng.choice(["true", "sleep 0.5", "sleep 1 ignore", "exit 1 on n1", "exit 1 on n2", "exit 1 if 2"]),
+                name=name,
+                sweep=rng.choice([None, Sweep(1, 3), Sweep(1, 12)]),
+                depends_on=tuple(rng.sample(earlier, min(len(earlier), rng.randint(1, 2)))),
+                rerunnable=rng.random() < 0.9,
+            )
+        )
+    world.crash_rate = 0
+    job = world.submit(*tasks, fail_dependent_tasks=seed % 3 == 0, run_until_canceled=seed % 2 == 0)
+    for _ in range(25):
+        world.advance(rng.choice([0.002, 0.1, 1, 3]))
+        if rng.random() < 0.1:
+            random_fault(world, gentle=True)
+        task, action = rng.randint(1, 6), api.TaskAction(subtask=rng.choice([None, 2]))
+        stop = events.StopTask(job, USER, task, rng.choice([TaskState.CANCELED, TaskState.FINISHED]), action)
+        with suppress(HeadCrash, PackhorseError):
+            world.ask(
+                rng.choice([stop, events.RequeueJob(job, USER), *[events.RequeueTask(job, USER, task, action)] * 6])
+            )
+        check_nothing_stale(world, job, len(tasks))
+    calm_down(world)
+    run_dry(world)
+    check_nothing_stale(world, job, len(tasks))
 
 
 def check_hooks(world, settings, removed):
@@ -405,6 +472,18 @@ def test_every_job_ends_whatever_users_and_machines_do(seed):
 @pytest.mark.parametrize("seed", range(SEEDS // 4))
 def test_crashes_and_a_noisy_link_run_everything_exactly_once(seed):
     crashes_only(seed)
+
+
+@pytest.mark.parametrize("seed", range(SEEDS // 6))
+def test_no_rerun_leaves_a_stale_result(seed):
+    reruns_only(seed)
+
+
+def test_the_simulation_catches_a_rerun_that_overlooks_its_dependents(monkeypatch):
+    monkeypatch.setattr(reruns, "_dependents", lambda job, sources: [])
+    with pytest.raises(AssertionError, match="stale"):
+        for seed in range(200):
+            reruns_only(seed)
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))

@@ -31,6 +31,7 @@ from packhorse.node import core
 from packhorse.scheduler import events
 from packhorse.scheduler.core import Scheduler
 from packhorse.scheduler.invariants import check_invariants
+from packhorse.scheduler.reviews import Unreviewed
 from packhorse.store import queries, recovery, writes
 from packhorse.store.database import migrate, open_database
 from packhorse.store.postgres import engine_for, parse
@@ -296,7 +297,7 @@ class World:
         while self._agenda and self._agenda[0][0] <= until:
             self.now, _, action, arguments = heapq.heappop(self._agenda)
             action(*arguments)
-        self.now = until
+        self.now = max(self.now, until)  # An action may itself have waited.
 
     # The head, as its commit loop drives the scheduler.
 
@@ -324,6 +325,12 @@ class World:
             raise HeadCrash
         self._inbox.append((event, None))
         reply = self._process()
+        if isinstance(reply, Unreviewed):
+            self.consultations.append(question := reply.question)
+            seconds, exit_code, *edited = self.filter(question)
+            self.advance(seconds)
+            answer = events.FilterSpoke(question.id, question.job_id, exit_code, "Remark.", *edited)
+            return self.ask(msgspec.structs.replace(event, review=events.Review(question.proposal, answer)))
         if isinstance(reply, PackhorseError):
             raise reply
         return reply

@@ -17,6 +17,7 @@ from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 
 from packhorse.head import verdicts
+from packhorse.head.reviews import Reviews
 from packhorse.model.api import Receipt
 from packhorse.model.errors import PackhorseError, Unavailable
 from packhorse.model.hooks import HEAD_HOST
@@ -63,6 +64,7 @@ class Head:
         self.own_host_wanted = asyncio.Event()
         """Most heads never run a hook, so the node manager that would is not started until then."""
         self.consultations: asyncio.Queue[events.Consultation] = asyncio.Queue()
+        self.reviews = Reviews(self.consultations)
         self.verdicts = verdicts.Verdicts()
         self.verdicts.expect(scheduler.cluster.consultations)
         self.mail_due = asyncio.Event()

@@ -2,10 +2,11 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from weakref import WeakValueDictionary
 
 from msgspec import Struct
+from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from packhorse.head.routing import Site
@@ -36,8 +37,7 @@ class Consultant:
         """With `variables`, a command finds the head's socket. `address` is where it takes tokens, if anywhere."""
         self._site, self._head, self._dialect, self._wardens = site, site.head, dialect, wardens
         self._variables, self._address = variables, address
-        self._lanes: WeakValueDictionary[int | str, asyncio.Semaphore] = WeakValueDictionary()
-        self._all = asyncio.Semaphore(MOST_IN_ALL)
+        self._lanes: WeakValueDictionary[Hashable, asyncio.Semaphore] = WeakValueDictionary()
 
     async def run(self, first: Consultation) -> None:
         try:
@@ -50,22 +50,34 @@ class Consultant:
 
     async def _answer(self, question: Consultation) -> None:
         answer = FilterSpoke(question.id, question.job_id, None, "The job has moved on.")
+        # Changes have lanes of their own, because an activation filter may make one and wait for it.
+        is_change = question.proposal is not None
         try:
             if job := self._head.live_job(question.job_id):
-                array = self._lane(job.element.array_id if job.element else job.id, MOST_FOR_AN_ARRAY)
-                async with array, self._lane(job.owner, MOST_FOR_A_USER), self._all:
-                    if self._head.awaits(question):
+                async with (
+                    self._lane((is_change, job.element.array_id if job.element else job.id), MOST_FOR_AN_ARRAY),
+                    self._lane((is_change, job.owner), MOST_FOR_A_USER),
+                    self._lane(is_change, MOST_IN_ALL),
+                ):
+                    if is_change or self._head.awaits(question):
                         answer = await self._consult(question, job)
         except Exception as error:
             log.warning("the %s filter could not be run for job %d: %r", question.kind, question.job_id, error)
             answer.message = "The head could not run it. Its log says why."
-        self._head.tell(answer)
+        if is_change:
+            self._head.reviews.hear(answer)
+        else:
+            self._head.tell(answer)
 
-    def _lane(self, key: int | str, width: int) -> asyncio.Semaphore:
+    def _lane(self, key: Hashable, width: int) -> asyncio.Semaphore:
         return self._lanes.setdefault(key, asyncio.Semaphore(width))
 
     async def _consult(self, question: Consultation, job: JobRecord) -> FilterSpoke:
-        info, tasks = await self._head.store.read(_load, job.id)
+        if proposal := question.proposal:
+            stored = await self._head.store.read(queries.job, job.id)
+            info, tasks = replace(stored, spec=proposal.spec, run_as=proposal.run_as), proposal.tasks
+        else:
+            info, tasks = await self._head.store.read(_load, job.id)
         document = await asyncio.to_thread(self._dialect.write, info, tasks)
         user, variables, token = self._head.settings.head_hook_user, self._variables, ""
         if user and self._address:  # That account has no say over the job, but the job's own token has.

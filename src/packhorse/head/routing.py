@@ -8,6 +8,7 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar, get_origin, get_type_hints
 
@@ -31,7 +32,8 @@ from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.text import map_strings, only_printable
 from packhorse.model.values import INT32_MAX, MAX_REQUEST_BYTES
 from packhorse.scheduler import notices
-from packhorse.scheduler.events import Event
+from packhorse.scheduler.events import Change, Event
+from packhorse.scheduler.reviews import Unreviewed
 from packhorse.store import access as trail
 from packhorse.store import recovery
 from packhorse.store.database import is_disk_trouble
@@ -90,9 +92,14 @@ class Call(Struct):
         return Call(self.site, caller, self.key)
 
     async def change(self, event: Event) -> Receipt:
-        """Carry out a request, at most once for each request key. One that submits waits for the submission filter."""
+        """Carry out a request, at most once for each request key. It waits for the submission filter, if it must."""
         head = self.site.head
-        receipt = await (head.ask_once(event, f"{self.user}:{self.key}") if self.key else head.ask(event))
+        ask = partial(head.ask_once, key=f"{self.user}:{self.key}") if self.key else head.ask
+        try:
+            receipt: Receipt = await ask(event)
+        except Unreviewed:
+            assert isinstance(event, Change)
+            receipt = await head.reviews.carry_out(event, ask)
         if warnings := notices.warnings(head.settings, event):
             receipt = msgspec.structs.replace(receipt, notes=receipt.notes + warnings)
         return await head.verdicts.complete(receipt)

@@ -82,6 +82,13 @@ def properties(spec: type[Struct]) -> dict[str, Property]:
     }
 
 
+def differing(before: Spec, after: Spec) -> list[Property]:
+    """The properties in which two specs differ."""
+    return [
+        known for field, known in properties(type(after)).items() if getattr(after, field) != getattr(before, field)
+    ]
+
+
 def parse_value(label: str, grammar: Grammar, text: str) -> Any:
     """Parse what a user typed for `label`, or say what is wrong with it."""
     try:

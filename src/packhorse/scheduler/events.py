@@ -58,7 +58,13 @@ class CreateJob(Event):
         return self.request.spec.parent_jobs
 
 
-class ModifyJob(JobEvent):
+class Change(JobEvent, kw_only=True):
+    """A request that the submission filter must see, if the job is submitted."""
+
+    review: "Review | None" = None
+
+
+class ModifyJob(Change):
     change: JobChange
 
     def mentions(self) -> Iterable[int]:
@@ -92,11 +98,11 @@ class ExplainJob(Question):
     job_id: int
 
 
-class AddTask(JobEvent):
+class AddTask(Change):
     spec: TaskSpec
 
 
-class ModifyTask(JobEvent):
+class ModifyTask(Change):
     task_id: int
     change: TaskChange
 
@@ -177,6 +183,14 @@ class Filter(StrEnum):
     ACTIVATION = "activation"
 
 
+class Proposal(Struct):
+    """A job as it would be after a change."""
+
+    spec: JobSpec
+    run_as: str
+    tasks: list[TaskSpec]
+
+
 class Consultation(Struct):
     """An effect: run these in turn on the job's XML until one objects, and answer with a FilterSpoke."""
 
@@ -188,6 +202,8 @@ class Consultation(Struct):
     """They follow the path of the XML."""
     seconds: float
     """For each program."""
+    proposal: Proposal | None = None
+    """What to show in the place of the job as it is. The answer then goes into a Review."""
 
 
 class FilterSpoke(Event):
@@ -198,6 +214,11 @@ class FilterSpoke(Event):
     message: str = ""
     """A sentence for the job's owner."""
     edited: tuple[JobSpec, list[TaskSpec]] | None = None
+
+
+class Review(Struct):
+    proposal: Proposal
+    answer: FilterSpoke
 
 
 class PurgeJobs(Event):

@@ -1,6 +1,5 @@
 """What users ask of jobs. Each handler raises before it changes anything, so a refusal leaves no trace."""
 
-import math
 from itertools import pairwise
 from typing import Any
 
@@ -10,22 +9,23 @@ from msgspec.structs import replace
 from packhorse.model.api import NewJob, Receipt
 from packhorse.model.checks import checked_job, checked_task
 from packhorse.model.errors import InvalidRequest, LimitReached, WrongState, suggestion
-from packhorse.model.properties import Until, changed, properties, stage_of
+from packhorse.model.properties import changed, differing, properties
 from packhorse.model.reasons import EndCause
 from packhorse.model.records import Verdict
-from packhorse.model.specs import JobSpec, TaskSpec, unit_of
+from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import JobState, TaskState
 from packhorse.model.template_rules import stated_in
 from packhorse.model.values import MAX_REQUEST_BYTES, Element
 from packhorse.scheduler import (
-    accounting,
     events,
     explanations,
     filters,
+    job_changes,
     lifecycle,
-    membership,
     precedence,
+    reruns,
     reservations,
+    reviews,
     submission,
     tasks,
     templates,
@@ -109,12 +109,12 @@ def requeue(cluster: Cluster, event: events.RequeueJob) -> Receipt:
         raise WrongState(f"Job {job.id} has nothing to run again: its tasks finished or are not rerunnable.")
     if job.state.ended:
         _check_admission(cluster, job.owner)
-        cluster.jobs_by_owner[job.owner] += 1
-        job.restarts, job.backfilled = job.restarts + (job.start_time is not None), False
     else:  # It will not pass through validation again.
         templates.check(cluster, job, job.spec)
-    for task in reopening:
-        tasks.reopen(cluster, job, task)
+    reruns.reopen(cluster, job, reopening)
+    if job.state.ended:
+        cluster.jobs_by_owner[job.owner] += 1
+        job.restarts, job.backfilled = job.restarts + (job.start_time is not None), False
     cluster.note(job, f"Requeued by {event.user}")
     job.requeue_count += 1
     job.fault_count, job.unprepared_nodes, job.end_time = 0, {}, None
@@ -152,52 +152,16 @@ def stop(cluster: Cluster, event: events.StopJob) -> Receipt:
 
 def modify(cluster: Cluster, event: events.ModifyJob) -> Receipt:
     job = cluster.job(event.job_id)
-    before, spec = job.spec, _modified_spec(cluster, job, event)
-    different = [
-        known for field, known in properties(JobSpec).items() if getattr(spec, field) != getattr(before, field)
-    ]
-    for known in different:
-        if known.until < stage_of(job.state):
-            raise WrongState(f"{known.name} cannot change while job {job.id} is {job.state}.")
-    if event.change.run_as not in ("", job.run_as) and stage_of(job.state) > Until.QUEUED:
-        raise WrongState(f"The account cannot change while job {job.id} is {job.state}.")
-    validation.check_references(cluster, spec, before)
-    if spec.reservation != before.reservation:
-        reservations.check_use(cluster, spec, event.change.run_as or job.run_as)
-    fields = [known.field for known in different]
-    ceiling = templates.check_change(cluster, job, spec, fields) if job.submitted else job.ceiling
-    if job.submitted and any(known.rechecked for known in different):
-        validation.check_submission(cluster, job, spec)
-
-    reservations.check_run_time(cluster, job, spec.runtime)
-    if job.backfilled and job.submitted and before.runtime and (spec.runtime or math.inf) > before.runtime:
-        raise WrongState(f"Job {job.id} was backfilled on the strength of its run time, so that cannot be raised.")
-
-    reshaped = event.change.run_as or any(known.rechecked and known.field != "hold_until" for known in different)
-    if reshaped and job.state is JobState.QUEUED:  # An activation filter is asked again, about the job as it now is.
-        filters.withdraw(cluster, job)
-        job.consultation = ""
-    for holding in job.holdings.values() if spec.project != before.project else ():
-        accounting.accrue(cluster, job, holding)
-        cluster.changes.holdings[job.id, holding.node] = holding
-    job.stated, job.ceiling = templates.stated_by(job, *event.change.spec), ceiling
-    job.spec, job.run_as = spec, event.change.run_as or job.run_as
-    cluster.changes.defined_jobs[job.id] = job
-    cluster.touch(job)
-    if noted := [known.name for known in different if known.until is not Until.ALWAYS]:
-        cluster.note(job, f"Modified by {event.user}: {', '.join(noted)}")
-    if (spec.parent_jobs, spec.parent_conditions) != (before.parent_jobs, before.parent_conditions):
-        precedence.await_parents(cluster, job, precedence.unmet(cluster, spec, spec.parent_jobs))
-    if not job.holdings:
-        job.unit = unit_of(spec, (task.spec for task in job.tasks))
-    if spec.fail_dependent_tasks != before.fail_dependent_tasks:
-        job.stale.update((task.id, task) for task in job.tasks)
-    if "target_resources" in event.change.spec:  # Whoever steers the job has seen its instances exit, and wants more.
-        for task in job.tasks:
-            task.crash_streaks.clear()
-    lifecycle.set_alarms(cluster, job)
-    for name in spec.excluded_nodes:
-        membership.evict(cluster, job, name, f"{name} was excluded.")
+    wanted = _modified_spec(cluster, job, event)
+    job_changes.check_stage(job, wanted, event.change.run_as)  # The filter is not troubled with what cannot be.
+    spec = reviews.of_job(cluster, job, event, wanted)
+    edited = differing(wanted, spec)
+    stated = [*event.change.spec, *(known.field for known in edited)]
+    job_changes.apply(cluster, job, spec, event.user, stated, event.change.run_as)
+    if edited:
+        edits = ", ".join(known.name for known in edited)
+        cluster.note(job, f"Modified by the submission filter: {edits}")
+        return Receipt(job.id, notes=[f"The submission filter has set {edits}."])
     return Receipt(job.id)
 
 

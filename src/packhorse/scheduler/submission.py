@@ -1,19 +1,23 @@
 """A job's way into the queue: past the submission filter, if there is one, and then validation."""
 
-from msgspec.structs import replace
-
-from packhorse.model.checks import checked_job, checked_task
 from packhorse.model.errors import InvalidRequest
 from packhorse.model.reasons import EndCause
-from packhorse.model.specs import JobSpec, TaskSpec, unit_of
+from packhorse.model.specs import unit_of
 from packhorse.model.states import JobState, TaskState
 from packhorse.model.template_rules import GOVERNED
-from packhorse.scheduler import events, filters, lifecycle, precedence, reservations, tasks, templates, validation
+from packhorse.scheduler import (
+    events,
+    filters,
+    lifecycle,
+    precedence,
+    reservations,
+    reviews,
+    tasks,
+    templates,
+    validation,
+)
 from packhorse.scheduler.events import Filter
 from packhorse.scheduler.state import Cluster, Job
-
-_FIXED = ("type", "sweep", "inputs", "name", "depends_on", "required_nodes", "allocation_only")
-"""What a filter cannot change in a task, because the job's bookkeeping rests on it."""
 
 
 def submit(cluster: Cluster, job: Job) -> str:
@@ -40,7 +44,7 @@ def take_verdict(cluster: Cluster, job: Job, answer: events.FilterSpoke) -> None
         if answer.exit_code not in (0, 1):
             raise InvalidRequest(answer.message)
         if answer.edited:
-            _edit(cluster, job, *answer.edited)
+            _edit(cluster, job, answer.edited)
     except InvalidRequest as error:
         _reject(cluster, job, f"The submission filter refused it. {error}")
     else:
@@ -53,25 +57,16 @@ def next_position(cluster: Cluster) -> int:
     return cluster.last_position
 
 
-def _edit(cluster: Cluster, job: Job, spec: JobSpec, task_specs: list[TaskSpec]) -> None:
-    spec = checked_job(replace(spec, type=job.spec.type))
-    if len(task_specs) != len(job.tasks) or spec.parent_jobs != job.spec.parent_jobs:
-        raise InvalidRequest("A filter cannot add or remove tasks or parent jobs.")
+def _edit(cluster: Cluster, job: Job, edit: reviews.Edit) -> None:
+    spec, task_specs = reviews.checked_edit(job.spec, [task.spec for task in job.tasks], edit)
     validation.check_references(cluster, spec, job.spec)
     if spec.reservation != job.spec.reservation:
         reservations.check_use(cluster, spec, job.run_as)
-    pairs = [
-        (task, checked_task(replace(new, inputs=task.spec.inputs)))
-        for task, new in zip(job.tasks, task_specs, strict=True)
-    ]
-    for task, new in pairs:
-        if fixed := [field for field in _FIXED if getattr(new, field) != getattr(task.spec, field)]:
-            raise InvalidRequest(f"A filter cannot change the {fixed[0]} of task {task.id}.")
     edited = (field for field in GOVERNED if getattr(spec, field) != getattr(job.spec, field))
     job.stated, job.spec = templates.stated_by(job, *edited), spec
     cluster.changes.defined_jobs[job.id] = job
     cluster.note(job, "Modified by the submission filter")
-    for task, new in pairs:
+    for task, new in zip(job.tasks, task_specs, strict=True):
         if new != task.spec:
             tasks.redefine(cluster, job, task, new)
 

@@ -5,12 +5,12 @@ from msgspec.structs import replace
 from packhorse.model.api import Receipt, TaskChange
 from packhorse.model.checks import checked_task
 from packhorse.model.errors import InvalidRequest, NotFound, WrongState
-from packhorse.model.properties import changed, properties
+from packhorse.model.properties import changed, differing
 from packhorse.model.reasons import EndCause
 from packhorse.model.records import Verdict
 from packhorse.model.specs import TaskSpec
 from packhorse.model.states import JobState, TaskState, TaskType
-from packhorse.scheduler import events, filters, leases, reruns, tasks, templates, validation
+from packhorse.scheduler import events, filters, job_changes, leases, reruns, reviews, tasks, templates, validation
 from packhorse.scheduler.state import Cluster, Job, Lease, Task
 
 _CLOSED = (JobState.FINISHED, JobState.FINISHING, JobState.CANCELING, JobState.EXTERNAL_VALIDATION)
@@ -28,8 +28,7 @@ def add(cluster: Cluster, event: events.AddTask) -> Receipt:
     ordinary = [TaskType.BASIC] * (len(job.tasks) > len(job.special))
     validation.check_company([*ordinary, *job.special, spec.type], len(job.tasks) + 1)
     if job.submitted:
-        validation.check_late_task(cluster, job, job.spec, spec)
-        templates.admit_late_task(cluster, job, spec)
+        spec = _admit(cluster, job, event, spec)
     task = tasks.create(cluster, job, spec)
     tasks.set_fate(cluster, job, task, TaskState.QUEUED if job.submitted else TaskState.CONFIGURING)
     return Receipt(job.id, task.id)
@@ -45,9 +44,7 @@ def modify(cluster: Cluster, event: events.ModifyTask) -> Receipt:
             f"Task {task.label} is {TaskState.RUNNING if task.leases else task.state}, so it cannot change."
         )
     before, spec = task.spec, _modified_spec(task.spec, event.change)
-    different = [
-        known for field, known in properties(TaskSpec).items() if getattr(spec, field) != getattr(before, field)
-    ]
+    different = differing(before, spec)
     untouched = task.fate is TaskState.CONFIGURING and not (task.finished or task.failed or task.canceled)
     for known in different:
         if known.field in ("inputs", "allocation_only"):
@@ -60,8 +57,7 @@ def modify(cluster: Cluster, event: events.ModifyTask) -> Receipt:
     if spec.type is not before.type:
         validation.check_company((spec.type if each is task else each.spec.type for each in job.tasks), len(job.tasks))
     if job.submitted:
-        validation.check_late_task(cluster, job, job.spec, spec)
-        templates.admit_late_task(cluster, job, spec, replacing=task)
+        spec = _admit(cluster, job, event, spec, replacing=task)
 
     if job.state is JobState.QUEUED:  # An activation filter is asked again, about the job as it now is.
         filters.withdraw(cluster, job)
@@ -71,6 +67,24 @@ def modify(cluster: Cluster, event: events.ModifyTask) -> Receipt:
     cluster.save_task(job, task)
     cluster.note(job, f"Task {task.id} modified by {event.user}: {', '.join(known.name for known in different)}")
     return Receipt(job.id, task.id)
+
+
+def _admit(
+    cluster: Cluster, job: Job, event: events.Change, wanted: TaskSpec, replacing: Task | None = None
+) -> TaskSpec:
+    """Take a late task past the filter, validation and the template. Returns it as the filter left it."""
+    task_id = replacing.id if replacing else len(job.tasks) + 1
+    job_spec, spec = reviews.of_task(cluster, job, event, task_id, wanted)
+    validation.check_late_task(cluster, job, job_spec, spec)
+    ceiling = templates.check_late_task(cluster, job, job_spec, spec, replacing)
+    if job_spec != job.spec:
+        job_changes.apply_edit(cluster, job, job_spec)
+    if spec != wanted:
+        cluster.note(job, f"Task {task_id} modified by the submission filter")
+    if job.ceiling and spec.unit_range[1] > job.ceiling:  # The template has been loosened since the submission.
+        job.ceiling = ceiling
+        cluster.save_job(job)
+    return spec
 
 
 def _modified_spec(before: TaskSpec, change: TaskChange) -> TaskSpec:

@@ -106,19 +106,16 @@ def check_change(cluster: Cluster, job: Job, spec: JobSpec, fields: Collection[s
     return check(cluster, job, spec)
 
 
-def admit_late_task(cluster: Cluster, job: Job, task: TaskSpec, replacing: Task | None = None) -> None:
-    rules = rules_for(cluster, job.spec)
-    if job.spec.type is JobType.ADMIN:
-        return
+def check_late_task(cluster: Cluster, job: Job, spec: JobSpec, task: TaskSpec, replacing: Task | None) -> int | None:
+    """Whether a submitted job may have this task and `spec`. Returns the ceiling that goes with them."""
+    rules = rules_for(cluster, spec)
+    if spec.type is JobType.ADMIN:
+        return None
     _check_sharing(rules, [task])
-    ceiling = None
-    if rules.has_sizes:
-        # Only GPUs add up over tasks.
-        together = [*_work(job, replacing), task] if task.gpus else [task]
-        ceiling = check_size(rules, job.spec, job.unit, together, partial(_measure, cluster, job.spec), late=True)
-    if job.ceiling and task.unit_range[1] > job.ceiling:  # The template has been loosened since the submission.
-        job.ceiling = ceiling
-        cluster.save_job(job)
+    if not rules.has_sizes:
+        return None
+    together = [*_work(job, replacing), task] if task.gpus else [task]  # Only GPUs add up over tasks.
+    return check_size(rules, spec, job.unit, together, partial(_measure, cluster, spec), late=True)
 
 
 def check_stop(cluster: Cluster, job: Job, task: TaskSpec) -> None:
