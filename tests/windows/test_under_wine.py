@@ -114,12 +114,12 @@ def test_exit_codes_have_32_bits(site, windows):
 def test_a_list_of_arguments_reaches_a_pinned_program_unchanged_with_all_of_its_output(site, windows):
     words = ["a b", 'say "hi"', "%PATH%", "a&b", "end\\", "", "\u00e9\u4e16"]
     program = "import sys, json, psutil; print(json.dumps([sys.argv[1:], psutil.Process().cpu_affinity()]))"
-    program += "; sys.stderr.buffer.write(b'\\n\\x1a' * 50000)"
+    program += "; sys.stderr.buffer.write(b'\\n\\x1a' * 9_000_000)"
     with site.api() as cluster:
         job = cluster.submit(TaskSpec([windows.python, "-c", program, *words], split_streams=True), job=WINDOWS_JOB)
         site.wait(job.id)
         (result,) = job.results()
-        assert job.output(result, stderr=True) == b"\n\x1a" * 50000
+        assert job.output(result, stderr=True) == b"\n\x1a" * 9_000_000  # Enough for a look at the disk's room.
     arguments, cpus = json.loads(result.output)
     assert arguments == words
     assert 0 < len(cpus) < max(2, os.cpu_count())  # One core may have several hardware threads.

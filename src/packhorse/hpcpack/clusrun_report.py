@@ -29,6 +29,7 @@ class Report:
         self._shown_bytes: dict[int, int] = {}
         self._after = 0
         self._missing: dict[int, str] = {}
+        client.follow_output(job_id)
 
     def update(self) -> None:
         self._show_results()

@@ -49,9 +49,14 @@ def _room(file: int) -> tuple[int, int]:
         import msvcrt
         import shutil
 
+        import pywintypes
         import win32file
 
-        usage = shutil.disk_usage(os.path.dirname(win32file.GetFinalPathNameByHandle(msvcrt.get_osfhandle(file), 0)))
+        try:
+            path = win32file.GetFinalPathNameByHandle(msvcrt.get_osfhandle(file), 0)
+        except pywintypes.error as error:
+            raise OSError(error.strerror) from None
+        usage = shutil.disk_usage(os.path.dirname(path))
         return usage.free, usage.total
     disk = os.fstatvfs(file)
     return disk.f_bavail * disk.f_frsize, disk.f_blocks * disk.f_frsize
