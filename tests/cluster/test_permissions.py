@@ -257,6 +257,8 @@ def test_others_see_neither_the_variables_nor_the_output_of_a_job(callers):
 
     assert places_that_show_it("other") == places_that_show_it("operator") == []
     assert len(places_that_show_it("owner")) == len(places_that_show_it("administrator")) == 7
+    refused = callers.site.packhorse("logs", job, user=callers.names["other"], status=1)
+    assert (refused.stdout, refused.stderr.startswith("Error: ")) == ("", True)
 
 
 @pytest.mark.parametrize("caller", ["owner", "operator", "job"])
