@@ -121,9 +121,9 @@ class Run:
         waited, everyone = now - self._exited_at, processes.descendants(os.getpid())
         needed = leftovers.still_needed(everyone, waited)
         if needed and waited < max(self._order.grace, leftovers.SETTLING_SECONDS):
-            # A process that is new since the first listing has not been judged yet.
-            unneeded = set(everyone).intersection(processes.descendants(os.getpid(), sparing=needed))
-            processes.send(unneeded, signal.SIGKILL)
+            unneeded = set(processes.descendants(os.getpid(), sparing=needed))
+            # Only those that were judged, and parents first, so that no shell goes on to its next command.
+            processes.send([pid for pid in everyone if pid in unneeded], signal.SIGKILL)
             self._look_at = now + _KILL_INTERVAL
             return
         if any(map(processes.is_busy, needed)):
