@@ -4,7 +4,7 @@ import pytest
 
 from packhorse import InvalidRequest, JobSpec, Resources, TaskSpec
 from packhorse.model import api
-from packhorse.model.states import Condition
+from packhorse.model.states import Condition, Syntax
 from packhorse.model.values import Layout
 from packhorse.scheduler import events
 from packhorse.store import recovery
@@ -12,7 +12,8 @@ from tests.support.world import USER, World
 
 
 def submit(world, layout, command="sleep 100", held=False, **job):
-    task = TaskSpec(command, resources=Resources(layout.cores, layout.cores), allocation_only=held)
+    cores = Resources(layout.cores, layout.most_cores)
+    task = TaskSpec(command, resources=cores, allocation_only=held, syntax=Syntax.SLURM)
     return world.submit(task, layout=layout, **job)
 
 
@@ -41,6 +42,10 @@ def uneven():
         (Layout(3, nodes=2), {"n1": 2, "n2": 1}),
         (Layout(9, nodes=2), {"n2": 6, "n3": 3}),
         (Layout(5, tasks_per_node=2), {"n1": 1, "n2": 2, "n3": 2}),
+        (Layout(1, nodes=1, most_nodes=9, tasks_implied=True), {"n1": 1, "n2": 1, "n3": 1}),
+        (Layout(3, nodes=1, tasks_per_node=3, most_nodes=3, tasks_implied=True), {"n2": 3, "n3": 3}),
+        (Layout(9, nodes=1, most_nodes=3), {"n1": 2, "n2": 4, "n3": 3}),
+        (Layout(3, 3, nodes=1, most_nodes=3), {"n2": 6, "n3": 3}),
     ],
 )
 def test_a_layout_is_met(uneven, layout, allocation):
@@ -49,6 +54,37 @@ def test_a_layout_is_met(uneven, layout, allocation):
 
 def test_a_layout_that_could_never_be_met_fails_although_there_are_cores_enough(uneven):
     assert "3 tasks of 3 cores on 3 nodes" in uneven.job(submit(uneven, Layout(3, 3, nodes=3))).error_message
+
+
+def test_a_range_of_nodes_starts_with_those_that_are_free_and_keeps_to_them():
+    world = World(3, cores=2)
+    submit(world, Layout(2), "sleep 1")
+    job = submit(world, Layout(2, nodes=1, tasks_per_node=2, most_nodes=3, tasks_implied=True))
+    world.advance(5)
+    assert (world.cores_of(job), world.launched(job)[0].order.slurm["SLURM_NTASKS"]) == (4, "4")
+
+
+@pytest.mark.parametrize(
+    ("layout", "tasks"),
+    [
+        (Layout(2, nodes=2, tasks_implied=True), "4(x2)"),
+        (Layout(2, 2, nodes=2, tasks_implied=True), "2(x2)"),
+        (Layout(2, nodes=2, tasks_per_node=1, tasks_implied=True), "1(x2)"),
+        (Layout(2), "2"),
+    ],
+)
+def test_whole_nodes_are_filled_with_tasks_unless_those_were_counted(layout, tasks):
+    world = World(2, cores=4)
+    assert world.launched(submit(world, layout, exclusive=True))[0].order.slurm["SLURM_TASKS_PER_NODE"] == tasks
+
+
+def test_whole_nodes_come_with_all_of_their_gpus():
+    world = World(0)
+    world.add_node("n1", 2, gpus=2)
+    job = submit(world, Layout(), "sleep 1", exclusive=True)
+    later = world.submit(TaskSpec("true", gpus=2))
+    world.advance(2)
+    assert (world.launched(job)[0].order.gpus, world.job(later).state) == ([0, 1], "Finished")
 
 
 def test_an_exclusive_layout_takes_whole_nodes_and_memory_is_set_aside_for_each_node():

@@ -92,13 +92,15 @@ def test_the_version_is_one_that_launchers_accept(capsys):
 @pytest.mark.parametrize(
     ("line", "layout"),
     [
-        ("", Layout()),
-        ("-N2", Layout(2, 1, 2)),
-        ("-N2-4 -c3", Layout(2, 3, 2)),
-        ("-N2 --ntasks-per-node=4", Layout(8, 1, 2, 4)),
-        ("-N1-4 -n6 --tasks-per-node=2", Layout(6, 1, 3, 2)),
+        ("", Layout(tasks_implied=True)),
+        ("-N2", Layout(2, 1, 2, tasks_implied=True)),
+        ("-N2-4 -c3", Layout(2, 3, 2, most_nodes=4, tasks_implied=True)),
+        ("-N2 --ntasks-per-node=4", Layout(8, 1, 2, 4, tasks_implied=True)),
+        ("-N1-4 -n6 --tasks-per-node=2", Layout(6, 1, 3, 2, most_nodes=4)),
+        ("-N1-9 -n2", Layout(2, 1, 1, most_nodes=2)),
         ("-N3 -n2", Layout(2, 1, 2)),
-        ("-w n[1-3]", Layout(3, 1, 3)),
+        ("-w n[1-3]", Layout(3, 1, 3, tasks_implied=True)),
+        ("-N1-9 -w n[1-3]", Layout(3, 1, 3, tasks_implied=True)),
     ],
 )
 def test_counts_that_are_left_out_follow_from_the_others(line, layout):

@@ -49,6 +49,7 @@ def test_only_a_job_with_x11_loses_the_submitters_display(monkeypatch, words, di
 
 def test_gpus_are_given_and_shown(cluster):
     cluster.packhorse("up", "--nodes", 1, "--cores", 2, "--gpus", 3)
+    cluster.cluscfg("setparams", "Licenses=Ansys:1")
     cluster.packhorse("sbatch", "--gres=gpu:2", "-Lansys", "--wrap", until_file("go"))
     wait_until(lambda: cluster.info(1).gpus, "the job to start")
     cluster.packhorse("sbatch", "-G2", "--wrap", "true")

@@ -194,3 +194,14 @@ def test_a_signal_gives_up_the_wait_for_cores(shared):
         process.send_signal(signal.SIGINT)
         assert process.wait(30) == 130
     shared.wait(last_job(shared).id, "Canceled")
+
+
+def test_a_range_of_nodes_gives_as_many_as_are_free(shared):
+    assert lines(srun(shared, "-N1-9", "printenv", "SLURM_NODEID")) == ["0", "1", "2"]
+    line = "echo $SLURM_TASKS_PER_NODE; srun -N1-2 -n2 printenv SLURM_NODEID | sort"
+    sbatch(shared, "-W", "-N1-3", "-n6", "-o", "out", "--wrap", line)
+    assert (shared.work / "out").read_text() == "2(x3)\n0\n1\n"
+
+
+def test_a_licence_that_nothing_counts_is_refused(shared):
+    assert "does not list matlba" in srun(shared, "-L", "matlba", "true", status=1).stderr

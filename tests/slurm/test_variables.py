@@ -8,13 +8,14 @@ import pytest
 
 from packhorse.client import templates
 from packhorse.model.templates import Item, Template
-from packhorse.slurm import sbatch, scancel, scontrol, sinfo, squeue, srun, tool, variables
+from packhorse.slurm import salloc, sbatch, scancel, scontrol, sinfo, squeue, srun, tool, variables
 from tests.slurm import test_commands as commands
 from tests.slurm.test_options import request
 
 TABLES = {
     "sbatch": (sbatch.COMMAND, variables.SBATCH),
     "srun": (srun.COMMAND, variables.SRUN_ALONE | variables.SRUN_IN_JOB),
+    "salloc": (salloc.COMMAND, variables.SALLOC),
     "scancel": (scancel.COMMAND, variables.SCANCEL),
     "squeue": (squeue.COMMAND, variables.SQUEUE),
     "sinfo": (sinfo.COMMAND, variables.SINFO),
@@ -34,7 +35,7 @@ def test_each_variable_sets_its_option_or_is_refused_or_noted(name):
             assert (list(arguments.values), arguments.ignored) in (([option], []), ([], [variable]))
 
 
-@pytest.mark.parametrize("name", ["sbatch", "srun"])
+@pytest.mark.parametrize("name", ["sbatch", "srun", "salloc"])
 def test_no_input_variable_of_slurms_manual_is_missing(name):
     if not (page := Path(f"/usr/share/man/man1/{name}.1.gz")).exists():
         pytest.skip("Slurm's manual is not installed")
@@ -43,7 +44,7 @@ def test_no_input_variable_of_slurms_manual_is_missing(name):
         pytest.skip("The manual is that of a later Slurm")
     section = text.partition('.SH "INPUT ENVIRONMENT VARIABLES"')[2].partition("\n.SH")[0]
     listed = set(re.findall(r"^\.TP.*\n\\fB([A-Z0-9_]+)", section, re.MULTILINE))
-    assert len(listed) > 50
+    assert len(listed) > 40
     assert listed - TABLES[name][1].keys() <= {"SLURM_EXIT_ERROR", "SLURM_JOB_ID", "SLURM_UMASK"}  # Read on their own.
 
 

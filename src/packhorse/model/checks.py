@@ -78,6 +78,11 @@ def checked_task(spec: TaskSpec) -> TaskSpec:
 
 
 def check_layout(layout: Layout) -> None:
+    if layout.most_nodes and not (layout.nodes and layout.nodes <= layout.most_nodes):
+        raise InvalidRequest("A Layout with most_nodes needs nodes too, and no more of them than that.")
+    if layout.tasks_implied and layout.tasks != layout.on(layout.nodes or 1).tasks:
+        raise InvalidRequest("A Layout with tasks_implied must have tasks_per_node tasks, or else one, on each node.")
+    layout = layout.on(layout.most_nodes) if layout.most_nodes else layout
     if layout.cores > INT32_MAX:
         raise InvalidRequest(f"{layout.cores:,} cores are more than any cluster has.")
     if layout.nodes and not layout.nodes <= layout.tasks <= layout.nodes * (layout.tasks_per_node or layout.tasks):

@@ -127,7 +127,7 @@ class JobSpec(Table, frozen=True, kw_only=True):
     parent_jobs: Annotated[_Parents, prop(
         "ParentJobIds", g.IDS, "Wait until these jobs are Finished.", "parentjobids", Until.CONFIGURING)] = ()
     parent_conditions: Annotated[_Conditions, prop(
-        "ParentConditions", _CONDITIONS, "Parents that must be Started, Ended or Unsuccessful instead of Finished.",
+        "ParentConditions", _CONDITIONS, "Parents that must be Started, Ended, Unsuccessful or AnyUnsuccessful.",
         until=Until.CONFIGURING)] = {}
     hold_until: Annotated[_Moment | None, prop(
         "HoldUntil", g.MOMENT, "Do not start before this time.", "holduntil")] = None

@@ -112,7 +112,7 @@ def _sure_to_fit(spec: JobSpec, larger: Unit, count: int) -> int | None:
     if larger is Unit.NODE and spec.single_node:
         return None
     if larger is Unit.NODE and (layout := spec.layout):
-        return count // (layout.nodes or layout.tasks) * layout.cores or count
+        return count // (layout.most_nodes or layout.nodes or layout.tasks) * layout.most_cores or count
     return count
 
 
@@ -125,9 +125,9 @@ def _check_gpus(rules: Rules, spec: JobSpec, tasks: Sequence[TaskSpec]) -> None:
 
 def _gpus_at_once(spec: JobSpec, task: TaskSpec) -> int:
     least, most = task.unit_range
-    nodes = (
-        1 if spec.single_node or task.single_node else spec.layout.nodes or spec.layout.tasks if spec.layout else most
-    )
+    nodes = 1 if spec.single_node or task.single_node else most
+    if layout := spec.layout:
+        nodes = layout.most_nodes or layout.nodes or layout.tasks
     runs = INT32_MAX if task.type is TaskType.SERVICE else task.sweep.count if task.sweep else 1
     room = (spec.resources and spec.resources.max) or INT32_MAX
     return task.gpus * nodes * min(runs, max(room // least, 1))

@@ -1,10 +1,11 @@
 """The value types that properties are made of, with their limits."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Annotated
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from packhorse.model.states import Unit
 
@@ -81,13 +82,34 @@ class Layout(Value, frozen=True):
     tasks: Positive = 1
     cores_per_task: Positive = 1
     nodes: Positive | None = None
-    """Exactly this many. If not set, as few as will do."""
+    """Exactly this many, or with `most_nodes` at least this many. If not set, as few as will do."""
     tasks_per_node: Positive | None = None
     """At most this many."""
+    most_nodes: Positive | None = None
+    """As many nodes as can be had at the start, up to this many."""
+    tasks_implied: bool = False
+    """Whether `tasks` only follows from the nodes, each of which has `tasks_per_node`, or else one."""
 
     @property
     def cores(self) -> int:
         return self.tasks * self.cores_per_task
+
+    @property
+    def most_cores(self) -> int:
+        return self.on(self.most_nodes).cores if self.most_nodes else self.cores
+
+    def on(self, nodes: int) -> "Layout":
+        """The layout with exactly so many nodes."""
+        tasks = nodes * (self.tasks_per_node or 1) if self.tasks_implied else self.tasks
+        return replace(self, tasks=tasks, nodes=nodes, most_nodes=None)
+
+    def widest(self, cores: Iterable[int], limit: int = INT32_MAX) -> "Layout":
+        """The layout with its range of nodes settled, among nodes with these cores and within `limit` cores in all."""
+        if not self.most_nodes:
+            return self
+        each = self.on(1).cores if self.tasks_implied else self.cores_per_task
+        most = min(self.most_nodes, limit // each, sum(count >= each for count in cores))
+        return self.on(max(self.nodes or 1, most))
 
     def room(self, cores: int) -> int:
         """How many tasks a node with so many cores can take."""

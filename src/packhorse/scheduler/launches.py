@@ -144,9 +144,7 @@ def _layouts(job: Job, request: NewLaunch, available: int) -> list[Layout]:
     cores = request.cores_per_task or (job.spec.layout or Layout()).cores_per_task
     layout = Layout(tasks, cores, request.nodes, request.tasks_per_node)
     check_layout(layout)
-    if request.nodes or request.tasks_per_node:
-        return [layout]
-    return [Layout(tasks, cores, min(tasks, available) or 1), layout]
+    return [layout] if request.nodes else [layout.on(min(tasks, available) or 1), layout]
 
 
 def _place(layouts: list[Layout], cores: Counter[str]) -> list[str]:

@@ -77,9 +77,11 @@ class Offers:
     def pick(self, task: Task, room: int, choice: Selector) -> Pick | None:
         """Slots for one run, on nodes that also meet `choice`."""
         pick = self._pick_units(task, room, choice)
-        for name, units in pick.items() if pick and task.spec.gpus and self._job.unit is not Unit.NODE else ():
-            node = self._cluster.nodes[name]
-            units += node.units(Unit.GPU, node.free)[: task.spec.gpus]
+        whole = self._job.spec.layout and self._job.spec.exclusive  # As in Slurm, that takes every GPU too.
+        if pick and (task.spec.gpus or whole) and self._job.unit is not Unit.NODE:
+            for name, units in pick.items():
+                node = self._cluster.nodes[name]
+                units += node.units(Unit.GPU, node.free)[: None if whole else task.spec.gpus]
         return pick
 
     def _pick_units(self, task: Task, room: int, choice: Selector) -> Pick | None:
@@ -91,7 +93,7 @@ class Offers:
         if most < least or not self._could_be_together(together):
             return None
         if layout:
-            return self._lay_out(layout, self._for(task.spec, choice))
+            return self._lay_out(layout, self._for(task.spec, choice), most)
         required = [self._cluster.nodes.get(name) for name in task.spec.required_nodes]
         suited = (
             node for node in required if node and self._has_gpus(node, task.spec.gpus) and not choice.why_not(node)
@@ -117,7 +119,10 @@ class Offers:
                 most -= len(taken)
         return pick if sum(map(len, pick.values())) >= least else None
 
-    def _lay_out(self, layout: Layout, offers: Iterable[tuple[Node, list[Cores]]]) -> Pick | None:
+    def _lay_out(self, layout: Layout, offers: Iterable[tuple[Node, list[Cores]]], most: int) -> Pick | None:
+        if layout.most_nodes:
+            offers = list(offers)
+            layout = layout.widest((len(units) for _, units in offers), most)
         nodes = layout.nodes or 1
         roomy: list[tuple[str, list[Cores]]] = []
         tight: list[tuple[str, list[Cores]]] = []

@@ -64,6 +64,8 @@ def shortfall(need: Need, nodes: Iterable[Node], why_not: Callable[[Node], str |
 
 def describe(layout: Layout) -> str:
     nodes = f" on {plural(layout.nodes, 'node')}" if layout.nodes else ""
+    if layout.most_nodes:
+        nodes = f" on {layout.nodes} to {layout.most_nodes} nodes"
     most = f", at most {layout.tasks_per_node} to a node" if layout.tasks_per_node else ""
     return f"{plural(layout.tasks, 'task')} of {plural(layout.cores_per_task, 'core')}{nodes}{most}"
 
@@ -101,7 +103,8 @@ def _is_big_enough(need: Need, required: Node) -> bool:
 
 
 def suffices(need: Need, sizes: Counter[int]) -> bool:
-    if layout := need.layout:
+    if need.layout:
+        layout = need.layout.widest(sizes.elements())
         largest = chain.from_iterable(repeat(size, sizes[size]) for size in sorted(sizes, reverse=True))
         return layout.spread(list(islice(largest, layout.nodes or layout.tasks))) is not None
     if need.together > 1 and need.total % need.together == 0:

@@ -153,7 +153,7 @@ def _check_task_fits(cluster: Cluster, job: JobSpec, unit: Unit, task: TaskSpec)
             raise InvalidRequest(desktops.DISABLED)
     if job.layout and not task.type.per_node:
         cores = job.layout.cores
-        if (unit, least, most) != (Unit.CORE, cores, cores) or task.runs_alone or task.single_node:
+        if (unit, least, most) != (Unit.CORE, cores, job.layout.most_cores) or task.runs_alone or task.single_node:
             raise InvalidRequest(f"{subject} must ask for just the {Unit.CORE.amount(cores)} of the job's Layout.")
     if task.resources and task.resources.unit is not unit:
         raise InvalidRequest(f"{subject} counts in {task.resources.unit.noun}s and its job in {unit.noun}s.")

@@ -9,7 +9,8 @@ from packhorse.model.hooks import Hook
 from packhorse.model.hostlists import fold, fold_counts
 from packhorse.model.slots import width
 from packhorse.model.states import JobState, Syntax
-from packhorse.model.values import BUILT_IN_GROUPS, MAX_TEXT
+from packhorse.model.templates import DEFAULT as DEFAULT_TEMPLATE
+from packhorse.model.values import BUILT_IN_GROUPS, MAX_TEXT, Layout
 from packhorse.scheduler.state import Cluster, Job, Launch, Lease, Step
 
 JOB_PREFIX = "PACKHORSE_ENV_"
@@ -49,11 +50,14 @@ def of_hook(cluster: Cluster, job: Job, hook: Hook) -> dict[str, str]:
 def of_allocation(cluster: Cluster, lease: Lease) -> dict[str, str]:
     if lease.variables is None:
         job, cores = lease.job, {name: width(each) for name, each in lease.cores.items()}
-        tasks = job.spec.layout and job.spec.layout.spread(list(cores.values()))
+        layout, tasks = job.spec.layout, _tasks_per_node(job.spec.layout, list(cores.values()))
         found = _of_job(cluster, job) | _of_nodes(cores)
-        found |= {"SLURM_NNODES": str(len(cores)), "SLURM_TASKS_PER_NODE": fold_counts(tasks or cores.values())}
+        found |= {"SLURM_NNODES": str(len(cores)), "SLURM_TASKS_PER_NODE": fold_counts(tasks)}
+        if layout and layout.tasks_implied and layout.tasks_per_node:
+            found |= dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS"), str(sum(tasks)))
         optional = {
             "SLURM_JOB_ACCOUNT": job.spec.project,
+            "SLURM_JOB_QOS": "" if job.spec.template == DEFAULT_TEMPLATE else job.spec.template,
             "SLURM_JOB_RESERVATION": job.spec.reservation,
             "SLURM_RESTART_COUNT": str(job.restarts or ""),
         }
@@ -91,6 +95,14 @@ def of_rank(cluster: Cluster, launch: Launch, step: Step) -> dict[str, str]:
         "SLURM_GTIDS": ",".join(map(str, range(first, first + count))),
         "SLURM_CPUS_ON_NODE": str(width(launch.parent.cores[step.node])),
     }
+
+
+def _tasks_per_node(layout: Layout | None, cores: list[int]) -> list[int]:
+    if layout is None:
+        return cores
+    if layout.tasks_implied and not layout.tasks_per_node:  # As many as fit, which on a whole node is more than one.
+        return [count // layout.cores_per_task for count in cores]
+    return layout.widest(cores).spread(cores) or cores
 
 
 def _of_job(cluster: Cluster, job: Job) -> dict[str, str]:

@@ -94,6 +94,7 @@ def allocated(
     *,
     awaits_prologs: bool = False,
 ) -> Iterator[Allocation]:
+    requests.check_licenses(client, spec)
     task = requests.task_spec(
         arguments, spec, words, allocation_only=True, awaits_prologs=awaits_prologs, rerunnable=False
     )

@@ -6,8 +6,6 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from msgspec.structs import replace
-
 from packhorse.client import caller
 from packhorse.client.calls import Client
 from packhorse.model import grammar, hostlists, plugins
@@ -29,7 +27,7 @@ OPTIONS = {
     "-c,--cpus-per-task=N": "Cores for each task.",
     "-d,--dependency=TYPE:ID,...": "Wait for other jobs: after, afterany, afterok, afternotok or singleton.",
     "-x,--exclude=NODES": "Keep off these nodes.",
-    "--exclusive": "Share no node with another job.",
+    "--exclusive": "Take whole nodes, with all of their cores and GPUs.",
     "-G,--gpus=N": "GPUs in all, the same number on each node.",
     "--gpus-per-node=N": "GPUs on each node.",
     "--gres=gpu[:N]": "The same.",
@@ -40,7 +38,7 @@ OPTIONS = {
     "--mem=SIZE": "Memory on each node, in MB or with K, M, G or T.",
     "--mem-per-cpu=SIZE": "Memory for each core.",
     "-w,--nodelist=NODES": "Run on these nodes.",
-    "-N,--nodes=N": "The number of nodes. Of MIN-MAX, the job gets MIN.",
+    "-N,--nodes=N": "The number of nodes. With MIN-MAX, as many as can be had at the start.",
     "-n,--ntasks=N": "The number of tasks.",
     "--ntasks-per-node=N": "The most tasks on each node.",
     "-p,--partition=GROUP,...": "Run in this node group, or in the first of several that has room.",
@@ -77,9 +75,9 @@ def job_spec(
     values = arguments.values
     options = plugin_options(command, arguments, client)
     name, shape = values.get("job-name") or default_name, layout(command, arguments)
-    if not shape.nodes and arguments.last_of("gpus", "gpus-per-node", "gres") == "gpus" and gpus_per_node(arguments, 1):
+    if arguments.last_of("gpus", "gpus-per-node", "gres") == "gpus" and gpus_per_node(arguments, 1):
         # A total can be divided only among a known number of nodes.
-        shape = replace(shape, nodes=-(-shape.tasks // (shape.tasks_per_node or shape.tasks)))
+        shape = shape.on(shape.nodes or -(-shape.tasks // (shape.tasks_per_node or shape.tasks)))
     partitions = grammar.NAMES.parse(values.get("partition", ""))
     memory = arguments.last_of("mem", "mem-per-cpu")
     megabytes = (memory and value_of(arguments, memory, units.parse_megabytes)) or 0
@@ -124,6 +122,21 @@ def job_spec(
     return caller.inherited(spec, variables, whole="ALL" in export.upper().split(","))
 
 
+def check_licenses(client: Client, job: JobSpec) -> None:
+    """Refuse a licence that nothing would count, as Slurm does, since the job would run whether or not one is free."""
+    if not job.licenses:
+        return
+    from packhorse.client import templates
+
+    parameters = client.parameters()
+    listed = {item.partition(":")[0] for item in grammar.NAMES.parse(parameters["Licenses"].lower())}
+    unknown = sorted(grammar.license_counts(job.licenses).keys() - listed)
+    if unknown and not (
+        parameters["ActivationFilterProgram"] or templates.rules_of(client, job.template).activation_filters
+    ):
+        raise Failure(f"Invalid license specification: the parameter Licenses does not list {unknown[0]}")
+
+
 def stated(arguments: Arguments) -> tuple[str, ...]:
     """`--time=0` leaves the run time at its default, which a template's must not replace."""
     return ("runtime",) if "time" in arguments.values else ()
@@ -135,7 +148,7 @@ def task_spec(arguments: Arguments, job: JobSpec, words: list[str], **fields: An
     return TaskSpec(
         words,
         syntax=Syntax.SLURM,
-        resources=Resources(shape.cores, shape.cores),
+        resources=Resources(shape.cores, shape.most_cores),
         gpus=gpus_per_node(arguments, shape.nodes or 1),
         workdir=workdir(arguments),
         **fields,
@@ -158,13 +171,23 @@ def layout(command: Command, arguments: Arguments) -> Layout:
     nodes, most = value_of(arguments, "nodes", _parse_node_range) or (listed, listed)
     if listed and nodes > listed:
         raise unsupported("Asking for more --nodes than --nodelist names")
+    if listed:  # The job must have every node that is listed, as far as --nodes allows.
+        nodes = most = min(most, listed)
     if tasks and nodes > tasks:
         warning = f"can't run {tasks} processes on {nodes} nodes, setting nnodes to {tasks}"
         print(f"{command.name}: Warning: {warning}", file=sys.stderr)
         nodes = tasks
     if tasks and per_node and nodes:
         nodes = min(most, max(nodes, -(-tasks // per_node)))
-    return Layout(tasks or (nodes or 1) * (per_node or 1), per_task or 1, nodes or None, per_node)
+    most = min(most, tasks or most)
+    return Layout(
+        tasks or (nodes or 1) * (per_node or 1),
+        per_task or 1,
+        nodes or None,
+        per_node,
+        most_nodes=most if most > nodes else None,
+        tasks_implied=not tasks,
+    )
 
 
 def plugin_options(command: Command, arguments: Arguments, client: Client) -> dict[str, str]:
@@ -241,7 +264,7 @@ def _parse_node_range(text: str) -> tuple[int, int]:
 def _requested_variables(arguments: Arguments, shape: Layout) -> dict[str, str]:
     """Those that Slurm sets only if their option was given."""
     variables: dict[str, int] = {}
-    if arguments.last_of("ntasks", "ntasks-per-node"):
+    if "ntasks" in arguments.values:  # With --ntasks-per-node alone, the head counts them once it knows the nodes.
         variables |= {"SLURM_NTASKS": shape.tasks, "SLURM_NPROCS": shape.tasks}
     if shape.tasks_per_node:
         variables["SLURM_NTASKS_PER_NODE"] = shape.tasks_per_node

@@ -13,9 +13,10 @@ from packhorse.client.calls import Client
 from packhorse.client.patience import patiently
 from packhorse.model.errors import PackhorseError
 from packhorse.model.x11 import DISPLAY_VARIABLES
-from packhorse.slurm import allocations, forwarding, requests
+from packhorse.slurm import allocations, forwarding, requests, tool
 from packhorse.slurm.allocations import Signals, Voice
 from packhorse.slurm.options import Command, Failure
+from packhorse.slurm.variables import SALLOC, apply_umask
 
 COMMAND = Command(
     "salloc",
@@ -27,19 +28,15 @@ COMMAND = Command(
     submits=True,
 )
 
-_PLAINLY_NAMED = "account clusters constraint exclusive gpus gpus-per-node gres mem-per-cpu partition qos reservation"
-_VARIABLES = {f"SALLOC_{name.upper().replace('-', '_')}": name for name in _PLAINLY_NAMED.split()} | {
-    "SALLOC_MEM_PER_NODE": "mem",
-    "SALLOC_TIMELIMIT": "time",
-    forwarding.CHOICE_VARIABLE: "x11",
-}
 # Open MPI would bind the ranks of every job to a node's first cores. Unbound, they keep to this job's.
 _UNBOUND = {"OMPI_MCA_hwloc_base_binding_policy": "none", "PRTE_MCA_hwloc_default_binding_policy": "none"}
 _HANG_UP_SECONDS = 5
 
 
 def main(words: list[str]) -> int:
-    arguments = COMMAND.read(words).over(COMMAND.from_variables(os.environ, _VARIABLES))
+    arguments = COMMAND.read(words).over(COMMAND.from_variables(os.environ, SALLOC))
+    tool.show_ignored("salloc", arguments)
+    apply_umask()
     command = arguments.operands or [os.environ.get("SHELL") or "/bin/sh"]
     client, voice = allocations.connect(arguments), Voice("salloc", "quiet" in arguments.values)
     name = os.path.basename(command[0]) if arguments.operands else "interactive"

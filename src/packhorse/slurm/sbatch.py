@@ -50,6 +50,7 @@ def main(words: list[str]) -> int:
     variables.apply_umask()
     client = tool.connect(arguments)
     request = new_job(arguments, client, path, script)
+    requests.check_licenses(client, request.spec)
     display = forwarding.display() if request.spec.x11 else None
     try:
         job_id = tool.show_notes("sbatch", client.create_job(request)).job_id

@@ -82,8 +82,8 @@ def main(words: list[str]) -> int:
     layout, signals = spec.layout or Layout(), Signals()
     request = api.NewLaunch(
         program=_program(arguments, choices, spec.env, timed=False),
-        tasks=layout.tasks,
-        nodes=layout.nodes,
+        tasks=None if layout.tasks_implied else layout.tasks,
+        nodes=None if layout.most_nodes else layout.nodes,
         tasks_per_node=layout.tasks_per_node,
     )
     # Until a job has been given to its client, a failed Prolog can move it. But in Slurm's order SrunProlog is first.
@@ -167,6 +167,10 @@ def _within_job(client: Client, arguments: Arguments, job_id: int, program: api.
     if os.environ.get("SLURM_JOB_ID", str(job_id)) == str(job_id):
         arguments = _inherited(client, arguments, job_id)
     values, layout = arguments.values, requests.layout(COMMAND, arguments)
+    if layout.most_nodes:
+        held = client.job(job_id).allocation
+        excluded = requests.node_names(arguments, "exclude")
+        layout = layout.widest(cores for name, cores in held.items() if name not in excluded)
     gpus, in_all = requests.gpus_per_node(arguments, 1), arguments.last_of("gpus", "gpus-per-node", "gres") == "gpus"
     return api.NewLaunch(
         program=program,
