@@ -84,6 +84,20 @@ def test_a_submission_filter_sees_the_job_in_a_private_file_and_a_clean_environm
     assert not any(line.startswith("PYTEST") for line in bench.lines("env"))
 
 
+def test_tasks_and_changes_that_come_after_submission_pass_the_filter_too(bench):
+    bench.use(
+        "Submission", 'grep -q forbidden "$1" && { echo Not here; exit 2; }; sed -i "s/echo old/echo new/" "$1"; exit 1'
+    )
+    job = bench.submit(until_file("go"))
+    for words in (("add", job, "touch forbidden"), ("modify", job, "/jobname:forbidden")):
+        assert "Not here" in bench.cluster.packhorse("job", *words, status=1).stderr
+    with ThreadPoolExecutor(3) as threads:
+        late = TaskSpec("echo old >> said", workdir=str(bench.work))
+        assert {receipt.task_id for receipt in threads.map(bench.client.add_task, [job] * 3, [late] * 3)} == {2, 3, 4}
+    (bench.work / "go").touch()
+    assert (bench.ending(job), bench.client.job(job).spec.name, bench.lines("said")) == ("Finished", "", ["new"] * 3)
+
+
 @pytest.mark.parametrize(("code", "said"), [(0, "old"), (1, "new")])
 def test_an_edit_of_a_command_line_counts_only_with_exit_code_1(bench, code, said):
     bench.use("Submission", f'sed -i "s/echo old/echo new/" "$1"; exit {code}')

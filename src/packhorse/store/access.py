@@ -79,7 +79,8 @@ def revoke_all(connection: Connection) -> None:
 
 
 def node_token_id(connection: Connection, name: str) -> str | None:
-    return connection.scalar(select(_token.id).where(_token.user == name, _token.kind == TokenKind.NODE))
+    token_id: str | None = connection.scalar(select(_token.id).filter_by(user=name, kind=TokenKind.NODE))
+    return token_id
 
 
 def revoke_node(connection: Connection, name: str) -> bool:
