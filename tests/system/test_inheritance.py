@@ -16,7 +16,7 @@ ROADS = {
     "srun in salloc": "salloc -Q srun ./probe",
     "srun in sbatch": "printf '#!/bin/bash\\nsrun ./probe\\n:' | sbatch -Q -W -o out; cat out",
 }
-ADDED = re.compile(r"(CCP|SLURMD?|PACKHORSE|HYDRA|OMPI|PRTE|PMI|WCF|SRUN)_.*|TMPDIR|HOSTNAME|ENVIRONMENT|_|SHLVL|OLDPWD")
+ADDED = re.compile(r"(CCP|SLURMD?|PACKHORSE|HYDRA|OMPI|PRTE|PMI|WCF|SRUN)_.*|TMPDIR|HOSTNAME|ENVIRONMENT|_|SHLVL")
 PROBE = """#!/bin/bash
 printf 'state=%s\\0' "$(pwd; umask; ulimit -Ss; ulimit -Sn; ulimit -Sc; ulimit -St; greet)"
 cat /proc/$$/environ
@@ -33,7 +33,9 @@ def shell(shared):
     shared.packhorse("shims", "shims")
     kept = [f"{name}={shared.env[name]}" for name in ("PACKHORSE_HOME", "PACKHORSE_SYSTEM_DIR")]
     odd = ["a.b-c=1", "EMPTY=", b"BYTES=\xff\n\xe9", f"PATH={shared.work}/shims:{shared.env['PATH']}"]
-    prelude = "cd link; umask 027; ulimit -Ss 4321; ulimit -Sn 777; greet() { echo hello; }; export -f greet\n"
+    prelude = (
+        "cd link; unset OLDPWD; umask 027; ulimit -Ss 4321; ulimit -Sn 777; greet() { echo hello; }; export -f greet\n"
+    )
 
     def run(line):
         said = shared.run("env", "-i", *kept, *odd, needs_program("bash"), "-c", prelude + line + "\n:").stdout

@@ -22,6 +22,7 @@ from packhorse.cli.options import (
     scheduler_option,
     seconds,
 )
+from packhorse.cli.run_input import RunInput
 from packhorse.client import caller
 from packhorse.client.calls import Client
 from packhorse.client.interrupts import CtrlC, Reader
@@ -139,6 +140,9 @@ def run(
         x11=Forwarding.ALL if x11 else None,
     )
     stated = tuple(field for field, value in (("priority", priority), ("retries", retries)) if value is not None)
+    stdin = RunInput()
+    if indices is None:
+        task = stdin.given_to(task, detach=detach)
     request = api.NewJob(spec=caller.inherited(job, caller.environment()), stated=stated, tasks=[task])
     client = connect()
 
@@ -146,7 +150,7 @@ def run(
         with output_dir.reserved(folder, indices) if folder else nullcontext():
             return client.create_job(request)
 
-    _see_through(client, submit, detach=detach, x11=x11)
+    _see_through(client, submit, stdin, detach=detach, x11=x11)
 
 
 @click.command()
@@ -162,7 +166,10 @@ def retry(job_id: int, detach: bool) -> None:
     job = client.job(job_id)
     # An administrator who retries another user's job must not hand it their own display.
     x11 = job.spec.x11 is not None and job.owner == client.identity().user
-    _see_through(client, lambda: client.retry(job_id), detach=detach, x11=x11, output=output)
+    stdin = RunInput()
+    if job.counts.total == 1:
+        stdin.given_again(client.task(job_id, 1).spec)
+    _see_through(client, lambda: client.retry(job_id), stdin, detach=detach, x11=x11, output=output)
 
 
 @click.command()
@@ -183,7 +190,13 @@ def wait(job_id: int, timeout: float | None, as_json: bool) -> None:
 
 
 def _see_through(
-    client: Client, start: Callable[[], Receipt], *, detach: bool, x11: bool, output: follow.Output | None = None
+    client: Client,
+    start: Callable[[], Receipt],
+    stdin: RunInput,
+    *,
+    detach: bool,
+    x11: bool,
+    output: follow.Output | None = None,
 ) -> None:
     start = _with_relay(client, start) if x11 else start
     if detach:
@@ -191,6 +204,7 @@ def _see_through(
         return
     ctrl_c, reader = CtrlC(), Reader()
     job_id = start().job_id
+    stdin.serve(client, job_id)
 
     def each_round() -> None:
         ctrl_c.cancel_if_pressed(client, job_id)
@@ -202,6 +216,7 @@ def _see_through(
         with suppress(WrongState):
             client.stop_job(job_id, "cancel", api.JobStop(message="Nothing read its output any more."))
         raise
+    stdin.check_arrival(client, job)
     if job.state is JobState.FINISHED and job.counts.finished < job.counts.total:
         raise PackhorseError(
             f"Job {job_id} is Finished, but only {job.counts.finished} of its {job.counts.total} runs are."

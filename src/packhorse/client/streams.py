@@ -11,24 +11,29 @@ from typing import Protocol
 import msgspec
 
 from packhorse.client.calls import Client
-from packhorse.client.feed import Feed
 from packhorse.client.websocket import WebSocket
 from packhorse.model import streams
 from packhorse.model.errors import PackhorseError, Unavailable
-from packhorse.model.messages import LaunchStreams
+from packhorse.model.messages import LaunchStreams, PipedStream
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.02, 1
 _encode = msgspec.msgpack.encode
 _decode = msgspec.msgpack.Decoder(streams.ToClient).decode
 
 
-class Audience(Protocol):
-    """It is called from the thread of each node."""
+class Source(Protocol):
+    def take(self, rank: int, offset: int) -> bytes | None:
+        """The rank's input from `offset` on. Empty at the end, and None for not yet."""
+
+
+class Audience:
+    """Hears of a node's streams, from the thread of that node. By itself it ignores them."""
 
     def write(self, rank: int, stream: streams.Stream, data: bytes) -> None:
         """Each byte comes once, and in order. While this blocks, so in the end do the tasks."""
 
-    def task_ended(self, ended: streams.Ended) -> None: ...
+    def task_ended(self, ended: streams.Ended) -> None:
+        """Follows the last of the rank's output."""
 
     def node_done(self, node: str, problem: str) -> None:
         """`problem` says why output may be missing, if it may."""
@@ -39,10 +44,10 @@ class NodeStreams:
         self,
         client: Client,
         job_id: int,
-        launch: LaunchStreams,
+        launch: LaunchStreams | PipedStream,
         node: str,
         ranks: Collection[int],
-        feed: Feed,
+        feed: Source,
         to: Audience,
     ) -> None:
         self._client, self._job_id, self._purpose, self._node = client, job_id, launch, node

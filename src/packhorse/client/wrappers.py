@@ -5,8 +5,6 @@ import shlex
 import sys
 from contextlib import suppress
 
-import packhorse
-
 MARK = "Written by Packhorse."
 SLURM_COMMANDS = ("sbatch", "srun", "salloc", "squeue", "scancel", "sinfo", "scontrol")
 _LONGEST_INTERPRETER_LINE = 127
@@ -15,7 +13,8 @@ _LONGEST_INTERPRETER_LINE = 127
 def script(name: str) -> bytes:
     """A script that ignores the caller's Python settings, and leaves the caller's environment as it is."""
     own = sys.path if sys.flags.safe_path else sys.path[1:]  # The first is the folder of whatever started us.
-    paths = list(dict.fromkeys([*filter(None, own), os.path.dirname(packhorse.__path__[0])]))
+    installed_in = os.path.normpath(os.path.join(__file__, "../../.."))
+    paths = list(dict.fromkeys([*filter(None, own), installed_in]))
     program = (
         f"import sys; sys.path[:] = {paths!a}; sys.argv.insert(1, {name!r}); from packhorse.cli import main; main()"
     )

@@ -4,6 +4,7 @@ Any message may arrive twice, late or never. Each report states all that is know
 lists all that the node holds, so a repeat is harmless and the next heartbeat mends a loss.
 """
 
+import math
 from enum import IntEnum
 from typing import Annotated
 
@@ -12,6 +13,7 @@ from msgspec import Meta, Raw, Struct
 from packhorse.model.desktops import Desktop
 from packhorse.model.excerpts import EXCERPT_BYTES
 from packhorse.model.hooks import HookCommand, ScriptResult, TaskHooks
+from packhorse.model.output_files import Sharing
 from packhorse.model.specs import TaskSpec
 from packhorse.model.systems import System
 from packhorse.model.values import Count, GroupName, HostName, Index, Inheritance, Name, Seconds, Variables
@@ -248,6 +250,12 @@ class Start(Work, kw_only=True):
     """What Prolog printed on this node."""
     slurm: dict[str, str] = {}
     """The SLURM_* variables that the head knows, if the task or a hook of it will see them."""
+    sharing: tuple[Sharing, Sharing] = (Sharing.ALONE, Sharing.ALONE)
+    """Of the files for standard output and standard error."""
+    follows_loss: bool = False
+    """An earlier attempt may still be running, on a node that the head has given up."""
+    patience: float = math.inf
+    """The seconds of silence after which the head gives up this node, and the order with it."""
 
 
 class Stop(Struct, tag=True):
@@ -328,6 +336,12 @@ class LaunchStreams(Struct, tag=True, forbid_unknown_fields=True):
     """The job's, as it numbers its launches afresh after each."""
 
 
+class PipedStream(Struct, tag=True, forbid_unknown_fields=True):
+    """The standard input of one attempt at a task with `piped_input`, in the same messages."""
+
+    lease: Name
+
+
 class DisplayRelay(Struct, tag=True, forbid_unknown_fields=True):
     """The X clients of the job's runs on one node, as `model.x11` describes."""
 
@@ -337,7 +351,7 @@ class DisplayRelay(Struct, tag=True, forbid_unknown_fields=True):
     """The X client to fetch. With none, the node names each one as it comes."""
 
 
-Purpose = LaunchStreams | DisplayRelay
+Purpose = LaunchStreams | PipedStream | DisplayRelay
 """What a client can want of a splice."""
 
 

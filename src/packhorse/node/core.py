@@ -8,6 +8,10 @@ from packhorse.model.timers import Timers
 
 PATIENCE_SECONDS = 5
 """How long a kill may take: once for the runner's own, and once more for ours."""
+_BACKLOG_SECONDS = 1
+"""How long it takes to read the orders that piled up during a silence."""
+_RECHECK = ""
+"""Among the deadlines of leases, the one at which to ask the head again for the starts that were passed over."""
 
 
 # Events, besides Orders from the head and a Report from the executor.
@@ -81,6 +85,7 @@ class NodeCore:
         self._deadlines: Timers[str] = Timers()
         self._last_serial = 0
         self._desktops: tuple[Desktop, ...] = ()
+        self._heard_at = self._silence = self._silence_ended = 0.0
 
     @property
     def wake_at(self) -> float | None:
@@ -99,11 +104,12 @@ class NodeCore:
         match event:
             case Orders(serial, orders) if serial > self._last_serial:
                 self._last_serial = serial
+                self._note_contact(now)
                 return [effect for order in orders for effect in self._obey(order, now)]
             case Report():
                 return self._take_report(event, now)
             case Connected():
-                self._last_serial = 0
+                self._last_serial, self._heard_at, self._silence = 0, now, 0
             case Faltered(lease):
                 self._leases[lease].destroyed = True
                 self._deadlines.set(lease, now + PATIENCE_SECONDS)
@@ -117,11 +123,19 @@ class NodeCore:
                 return [self._escalate(lease, now) for lease in self._deadlines.pop_due(now)]
         return []
 
+    def _note_contact(self, now: float) -> None:
+        if now - self._heard_at > self._silence or now >= self._silence_ended + _BACKLOG_SECONDS:
+            self._silence, self._silence_ended = now - self._heard_at, now
+        self._heard_at = now
+
     def _obey(self, order: Order, now: float) -> list[Effect]:
         if isinstance(order, Ping):
             return [Send(self.heartbeat()), order]
         held = self._leases.get(order.lease)
         match order:
+            case Start() if held is None and self._silence > order.patience:
+                # It may have waited here while this node was frozen, and have long since run elsewhere.
+                self._deadlines.set(_RECHECK, self._silence_ended + _BACKLOG_SECONDS)
             case Start() | RunHook() if held is None:
                 self._leases[order.lease] = _Lease()
                 return [order]
@@ -161,6 +175,9 @@ class NodeCore:
             self._deadlines.set(stop.lease, now + stop.grace + stop.clean_up + PATIENCE_SECONDS)
 
     def _escalate(self, lease: str, now: float) -> Effect:
+        if lease == _RECHECK:
+            self._silence = 0
+            return Send(self.heartbeat())
         held = self._leases[lease]
         if held.destroyed:
             return Abandon(lease)

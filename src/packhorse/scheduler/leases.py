@@ -12,7 +12,7 @@ from packhorse.model.messages import Acknowledge, Outcome, Report, Result
 from packhorse.model.records import Halt, Stage, SubtaskRecord, Verdict
 from packhorse.model.slots import width
 from packhorse.model.states import JobType, PrologFlag, TaskState, TaskType
-from packhorse.scheduler import accounting, allocation, desktops, steps, suspects, tasks
+from packhorse.scheduler import accounting, allocation, desktops, shared_files, steps, suspects, tasks
 from packhorse.scheduler.orders import LEASE_SECONDS, current_order
 from packhorse.scheduler.outcomes import judge
 from packhorse.scheduler.state import Alarm, Cluster, Holding, Job, Lease, Task
@@ -78,6 +78,9 @@ def send_if_ready(cluster: Cluster, lease: Lease) -> None:
         if stage is not Stage.READY and (stage is not Stage.PROLOG or awaits_prolog(cluster, lease, name)):
             allocation.revisit(cluster, job, job.holdings[name])
             return
+    if first := shared_files.awaited(cluster, lease):
+        first.followers.append(lease)
+        return
     if task.spec.type.per_resource:
         task.total += 1
         lease.numbers = [task.total]
@@ -190,11 +193,16 @@ def take_report(cluster: Cluster, lease: Lease, report: Report) -> None:
         task.runs_measured = 0  # The estimate was wrong, so stop prefetching until there is a new one.
         lease.numbers = [report.running]
         cluster.changes.leases[lease.id] = lease
+    followers, lease.followers = lease.followers, []
+    for follower in followers:
+        if follower.id in cluster.leases:
+            send_if_ready(cluster, follower)
 
 
 def lose(cluster: Cluster, lease: Lease, reason: str, known: Iterable[Result] = ()) -> None:
     """Give up on a lease. The first sub-task without a `known` result counts as started; the rest were prefetched."""
     results = list(lease.last_report.results if lease.last_report else known)
+    lease.task.has_lost_run = True
     done = {result.number for result in results}
     first = next((number for number in lease.numbers if number not in done), None)
     if first is not None:

@@ -6,13 +6,14 @@ from msgspec.structs import replace
 
 from packhorse.model.hooks import USER_EPILOG, USER_PROLOG, TaskHooks
 from packhorse.model.messages import Retry, Start, Stop
+from packhorse.model.output_files import Sharing
 from packhorse.model.records import Halt
 from packhorse.model.slots import cores_in, gpus_in, width
 from packhorse.model.specs import TaskSpec
 from packhorse.model.states import Affinity, Forwarding, JobType, Syntax, TaskType
 from packhorse.model.templates import DEFAULT
 from packhorse.model.values import Inheritance, Variables
-from packhorse.scheduler import systems, variables
+from packhorse.scheduler import shared_files, systems, variables
 from packhorse.scheduler.state import Cluster, Launch, Lease, Step
 
 LEASE_SECONDS = 0.1
@@ -65,6 +66,7 @@ def step_order(cluster: Cluster, step: Step) -> Start | Stop:
     return replace(
         order,
         task=task,
+        sharing=(Sharing.ALONE, Sharing.ALONE),
         job_env=_with_template(program.env, parent.job.spec.template),
         umask=program.umask,
         x11=_forwards(program.x11, launch.places, step.node) if program.x11 else order.x11,
@@ -83,11 +85,16 @@ def _start(cluster: Cluster, lease: Lease, node: str) -> Start:
     prefetched, memory = len(lease.numbers) > 1, job.spec.process_memory
     hooks, holding, host = _hooks(cluster, lease), job.holdings.get(node), cluster.nodes[node]
     as_slurm = hooks or spec.syntax is Syntax.SLURM or _names_hook(job.spec.env, spec.env, cluster.env)
+    retries = _retries(lease)
+    rerun = task.requeue_count or job.restarts or any(retry.faults or retry.requeues for retry in retries.values())
     order = Start(
         lease=lease.id,
         numbers=lease.numbers,
         inputs=[spec.inputs[number - 1] for number in lease.numbers] if spec.inputs else [],
-        retries=_retries(lease),
+        retries=retries,
+        sharing=shared_files.sharing(cluster, lease),
+        follows_loss=bool(task.has_lost_run or rerun),
+        patience=settings.heartbeat_interval * max(settings.inactivity_count, 2),
         requeue_count=task.requeue_count,
         job_id=job.id,
         job_name=job.spec.name,

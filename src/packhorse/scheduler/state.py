@@ -165,6 +165,8 @@ class Lease(LeaseRecord, kw_only=True):
     """A cache."""
     last_report: Report | None = None
     """Set aside, and not acknowledged, until the steps have ended too."""
+    followers: list["Lease"] = []
+    """They wait until it has emptied a file that they share with it."""
     sent: bool = False
     """Until then it only earmarks cores, while a node is prepared or a crashing service waits, and is not stored."""
 
@@ -225,8 +227,24 @@ class Throttle(Struct):
     waiting: dict[int, "Job"] = {}
 
 
+class SharedFile(Struct):
+    """An output file that several runs may write."""
+
+    writers: dict[tuple[int, int], "Task"] = {}
+    first: Lease | None = None
+    has_other_output: bool = False
+
+
+class SharedFiles(Struct):
+    """Those of a job, or of an array."""
+
+    files: dict[Hashable, SharedFile] = {}
+    tasks_entered: int = 0
+
+
 class Task(TaskRecord, kw_only=True):
     ledger: Ledger
+    has_lost_run: bool = False
     leases: dict[str, Lease] = {}
     confirmed: bool = False
     """A node has reported on it since it was last queued."""
@@ -296,6 +314,7 @@ class Job(JobRecord, kw_only=True):
     allotted_variables: dict[str, str] | None = None
     """A cache."""
 
+    shared_files: SharedFiles | None = None
     stale: dict[int, Task] = {}
     """Tasks whose state must be worked out again."""
     ready: list[int] = []

@@ -10,7 +10,7 @@ from queue import SimpleQueue
 
 from packhorse.client.calls import Client
 from packhorse.client.patience import patiently
-from packhorse.client.streams import NodeStreams
+from packhorse.client.streams import Audience, NodeStreams
 from packhorse.model import api, streams, text
 from packhorse.model.errors import NotFound, PackhorseError
 from packhorse.model.messages import LaunchStreams, Outcome
@@ -24,7 +24,7 @@ _EXEC_ERRORS = {127: errno.ENOENT, 126: errno.EACCES}
 """Slurm's exit code for a program that cannot be run is the error's number, where ours is the shell's."""
 
 
-class Step:
+class Step(Audience):
     """Other threads and signal handlers only queue work, which the main thread does."""
 
     def __init__(

@@ -75,9 +75,6 @@ class Attachment:
         os.set_inheritable(theirs, True)
         return theirs
 
-    def watches(self, descriptor: int) -> bool:
-        return descriptor in self._watched
-
     def pump(self) -> None:
         """Move what can be moved, and have the runner's poll wait for the chance to move more."""
         rings = self._rings

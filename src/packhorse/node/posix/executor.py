@@ -169,7 +169,7 @@ class PosixExecutor:
             descriptors.append(self._output.create(order.lease, error_stream=False))
             if is_step or (isinstance(order, Start) and order.task.split_streams):
                 descriptors.append(self._output.create(order.lease, error_stream=True))
-            if is_step and isinstance(order, Start):
+            if isinstance(order, Start):
                 descriptors += self._switchboard.create(order)
             runner.lease = order.lease
             runner.send(run, descriptors)

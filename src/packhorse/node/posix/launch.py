@@ -17,24 +17,21 @@ from packhorse.model.systems import WINDOWS_ROOT
 from packhorse.model.values import INT32_MAX
 from packhorse.node import environment, hydra, mpi
 from packhorse.node.posix import account, attachment, desktops, display_ports, limits, shell
+from packhorse.node.posix.attachment import Attachment
 from packhorse.node.posix.child import Child, Journal
 from packhorse.node.posix.paths import local_path, with_local_program
+from packhorse.node.posix.piped_input import PipedInput
 from packhorse.node.posix.spawn import spawn
+from packhorse.node.posix.stream_files import Appender, StreamFiles
 from packhorse.node.posix.task_hooks import Surroundings
 from packhorse.node.refusals import LaunchError
 
 Execute = Callable[[bytes, list[bytes], dict[bytes, bytes]], int]
 
-_ROLES = ("input file", "output file", "error file")
-_OWN_STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2} | {
-    f"{folder}/fd/{n}": n for folder in ("/dev", "/proc/self") for n in (1, 2)
-}
-"""These must mean the task's streams. Opened here, they would be the runner's, which are the node's log."""
-
 
 class Process(Struct):
     pid: int
-    files: list[str]
+    files: list[str] = []
     """The files that its streams write."""
     children: list[Child] = []
     """The runner's own, which have something to tell at the end."""
@@ -43,6 +40,7 @@ class Process(Struct):
     epilog_seconds: float = 0
     descriptors: list[int] = []
     """To be closed at the end."""
+    appenders: list[Appender] = []
 
 
 class Launcher:
@@ -55,7 +53,7 @@ class Launcher:
         user: environment.Account,
         plugins: Mapping[str, object],
         pipes: list[int],
-        attached: attachment.Attachment | None,
+        attached: Attachment | PipedInput | None,
         tight_limits: Mapping[str, int],
     ) -> None:
         """`pipes` are the write ends for captured output: one, or one for each stream.
@@ -105,47 +103,38 @@ class Launcher:
         if order.step and order.step.line:
             paths = []
 
-        opened: dict[int, int] = {}
+        files = StreamFiles()
         try:
-            streams = self._open_streams(paths, workdir, opened)
-            if self._attached and mpi.needs_refusal(order):
+            streams = self._open_streams(files, number, paths, workdir)
+            if isinstance(self._attached, Attachment) and mpi.needs_refusal(order):
                 variables |= mpi.REFUSALS | {mpi.PMI_VARIABLE: str(self._attached.pose_as_mpi_launcher())}
             if order.slurm or order.step or self._wishes or self._tight_limits:
                 process = self._fork(number, self._variables | variables, streams)
-                process.files, process.descriptors, opened = paths[1:], list(opened.values()), {}
-                return process
-            command = self._command(number, variables)
-            return Process(self._run(command, self._encoded | encode(variables), partial(spawn, streams)), paths[1:])
+                process.descriptors, files.descriptors = files.descriptors, []  # Its epilogs need them too.
+            else:
+                command = self._command(number, variables)
+                process = Process(self._run(command, self._encoded | encode(variables), partial(spawn, streams)))
+            process.files, process.appenders, files.appenders = paths[1:], files.appenders, []
+            return process
         finally:
-            for descriptor in opened.values():
-                os.close(descriptor)
+            files.close()
 
-    def _open_streams(self, paths: list[str], workdir: str, opened: dict[int, int]) -> dict[int, int]:
-        """The descriptors that become the task's. The caller closes those that are entered in `opened`."""
-        # The runner's own standard input is /dev/null, so a task without an input file just inherits it.
-        streams = {1: self._pipes[0], 2: self._pipes[-1]}
-        attached, append = self._attached, self._order.task.append
-        if attached and self._order.step:
+    def _open_streams(self, files: StreamFiles, number: int, paths: list[str], workdir: str) -> dict[int, int]:
+        """The descriptors that become the task's."""
+        # The runner's own standard input is /dev/null, so a task without an input just inherits it.
+        streams, attached = {1: self._pipes[0], 2: self._pipes[-1]}, self._attached
+        if isinstance(attached, PipedInput):
+            streams[0], attached = attached.open(), None
+        elif attached and self._order.step:
             streams = attached.open(self._variables, terminal=self._order.step.terminal)
-        for target, path in enumerate(paths):
-            if path and path not in _OWN_STREAMS:
-                # The tasks of a launch may share a file, and must not overwrite each other.
-                flags = os.O_WRONLY | os.O_CREAT | (os.O_APPEND if append or attached else os.O_TRUNC)
-                opened[target] = _open(path, flags if target else os.O_RDONLY, _ROLES[target], workdir)
-                if target and attached and not append:
-                    attached.empty_once(opened[target])
-        streams |= opened
-        for target, path in enumerate(paths):
-            if target and path in _OWN_STREAMS:
-                streams[target] = streams[_OWN_STREAMS[path]]
-        if 1 in opened and 2 in opened and os.path.sameopenfile(opened[1], opened[2]):
-            streams[2] = opened[1]
-        return streams
+        if self._order.task.input_data and not self._order.step:
+            streams[0] = files.in_memory(self._order.task.input_data)
+        return files.open(streams, self._order, number, paths, workdir, attached) if any(paths) else streams
 
     def _hold_cores(self, variables: Mapping[str, str]) -> Process:
         """No hook has run, so nothing of the user's may: not even through the environment."""
         marked = {b"PATH": os.defpath.encode(), **encode(variables)}
-        return Process(self._run(["sleep", str(INT32_MAX)], marked, partial(spawn, {})), [])
+        return Process(self._run(["sleep", str(INT32_MAX)], marked, partial(spawn, {})))
 
     def _fork(self, number: int, variables: dict[str, str], streams: dict[int, int]) -> Process:
         """The slower way, by which hooks can change the task's process, and its limits and waits spare the runner."""
@@ -256,13 +245,3 @@ def encode(variables: Mapping[str, str]) -> dict[bytes, bytes]:
     if "".join(variables.values()).isascii() and "".join(variables).isascii():
         return dict(zip(map(str.encode, variables), map(str.encode, variables.values()), strict=True))
     return {text.to_bytes(name): text.to_bytes(value) for name, value in variables.items()}
-
-
-def _open(path: str, flags: int, role: str, workdir: str) -> int:
-    try:
-        # Opening a FIFO would otherwise wait for its other end, where no cancel or time limit could reach.
-        descriptor = os.open(text.to_bytes(path), flags | os.O_NONBLOCK | os.O_NOCTTY, 0o666)
-    except OSError as error:
-        raise LaunchError(f"cannot open the {role} {os.path.join(workdir, path)}: {error.strerror}.") from None
-    os.set_blocking(descriptor, True)
-    return descriptor

@@ -68,6 +68,8 @@ class Rings:
         self.input_ended = Counter(file, 6)
         self.window_size = Counter(file, 7)
         """65,536 times the rows, plus the columns."""
+        self.client_gone = Counter(file, 8)
+        """The rest of a piped input will never come."""
 
     def notify(self) -> None:
         with suppress(BlockingIOError):  # It has been told often enough.

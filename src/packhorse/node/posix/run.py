@@ -50,6 +50,12 @@ class Run:
         else:
             self._interrupt(Outcome.STOPPED, order.grace)
 
+    def fail(self, message: str) -> None:
+        """End it for a reason of the runner's, whatever its exit code."""
+        if self.result.outcome is Outcome.EXITED:
+            self.result.outcome, self.result.message = Outcome.BROKEN, message
+            self._kill_at, self._limit_at, self._look_at = 0, math.inf, math.inf
+
     def begin_epilogs(self) -> bool:
         """Once the task has gone. Nothing that becomes of them changes its result."""
         if self.process.epilogs is None:

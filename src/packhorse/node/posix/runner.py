@@ -10,12 +10,13 @@ from contextlib import suppress
 
 from packhorse.model import plugins
 from packhorse.model.errors import InvalidRequest
-from packhorse.model.messages import Outcome, Result, RunHook, Stop, Work
+from packhorse.model.messages import Outcome, Result, RunHook, Start, Stop, Work
 from packhorse.node.environment import Account
 from packhorse.node.posix import account, attachment, channel, limits, processes, spool
 from packhorse.node.posix.job_hooks import HookLauncher
 from packhorse.node.posix.launch import Launcher
 from packhorse.node.posix.memory_watch import MemoryWatch
+from packhorse.node.posix.piped_input import PipedInput
 from packhorse.node.posix.run import Run
 from packhorse.node.refusals import LaunchError
 
@@ -45,7 +46,7 @@ class Runner:
         # The runs of a lease take turns on the same pipes, as nothing of one run is left when the next begins.
         self._readers: list[int] = []
         self._writers: list[int] = []
-        self._attached: attachment.Attachment | None = None
+        self._attached: attachment.Attachment | PipedInput | None = None
 
     def serve(self) -> int:
         """Run leases until the node manager hangs up. The exit status is 0 only if no process is left."""
@@ -69,7 +70,8 @@ class Runner:
         assert assignment is not None
         order, launcher = assignment.order, None
         if len(outputs) > attachment.DESCRIPTORS:
-            self._attached = attachment.Attachment(outputs[-attachment.DESCRIPTORS :], self._poll)
+            kind = attachment.Attachment if isinstance(order, Start) and order.step else PipedInput
+            self._attached = kind(outputs[-attachment.DESCRIPTORS :], self._poll)
             outputs = outputs[: -attachment.DESCRIPTORS]
         self._open_pipes(len(outputs))
         with suppress(OSError):  # The CPUs may have been taken from the node since it counted them.
@@ -93,6 +95,8 @@ class Runner:
                 message = str(error)[: spool.MESSAGE_CHARACTERS]
                 result, clean = Result(number, Outcome.NOT_STARTED, error.exit_code, message), True
             else:
+                for appender in run.process.appenders:
+                    self._poll.register(appender.reader, select.POLLIN)
                 clean = self._supervise(run, order, record)
                 if clean and run.begin_epilogs():
                     clean = self._supervise(run, order, record)
@@ -160,13 +164,15 @@ class Runner:
             wake_at = min(run.wake_at, self._report_at, reserve_at, now + _REAP_INTERVAL)
             if self._memory_watch:
                 wake_at = min(wake_at, self._memory_watch.wake_at)
+            for appender in run.process.appenders:
+                wake_at = min(wake_at, appender.wake_at)
             ready = self._poll.poll(max(0, wake_at - now) * 1000)
             for descriptor, _ in ready:
                 if descriptor == self._children:
                     os.read(descriptor, 4096)
                 elif descriptor in self._readers:
                     self._read(run, descriptor)
-                elif not (self._attached and self._attached.watches(descriptor)):
+                elif descriptor == (self._manager or self._listener).fileno():
                     self._hear(run, order.lease)
             run.reap()
             if not run.alive:
@@ -174,6 +180,10 @@ class Runner:
             now = time.monotonic()
             if self._memory_watch:
                 self._memory_watch.enforce(now)
+            for appender in run.process.appenders:
+                appender.pump(now)
+            if failure := self._stream_failure(run):
+                run.fail(failure)
             if now >= reserve_at:
                 record.make_room()
                 reserve_at = math.inf
@@ -183,6 +193,12 @@ class Runner:
                 self._say(channel.POKE)
             if not run.enforce_deadlines(now):
                 return False
+
+    def _stream_failure(self, run: Run) -> str:
+        for appender in run.process.appenders:
+            if appender.failure:
+                return appender.failure
+        return self._attached.failure if isinstance(self._attached, PipedInput) else ""
 
     def _read(self, run: Run, pipe: int, size: int = 65536) -> None:
         with suppress(BlockingIOError):
@@ -194,6 +210,11 @@ class Runner:
                 self._read(run, descriptor, 2**20)  # No pipe holds more.
         for writer in self._writers:
             os.set_blocking(writer, True)  # The task may have changed that, and the next one shares the pipe.
+        for appender in run.process.appenders:
+            self._poll.unregister(appender.reader)
+            appender.close()
+        if failure := self._stream_failure(run):
+            run.fail(failure)
         run.collect()
         result = run.result
         result.stdout = run.captures[0].result()

@@ -13,18 +13,27 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import msgspec
+from msgspec import Struct
 
 from packhorse.model import streams
-from packhorse.model.messages import LaunchStreams, OpenSplice, Outcome, Report, Result, Start
+from packhorse.model.messages import LaunchStreams, OpenSplice, Outcome, PipedStream, Report, Result, Start
 from packhorse.model.streams import CHUNK_BYTES, OUTPUTS
 from packhorse.node.executor import Peer
 from packhorse.node.posix.rings import WINDOW_BYTES, Rings
 
 _KEPT_SECONDS = 24 * 3600
 """How long the last output of a launch waits for a client that has gone."""
+_CALLS_FOR_A_CLIENT = 3
 _FOR_RUNNER, _FOR_MANAGER, _END, _EMPTIED = ".runner", ".manager", ".end", "emptied"
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(streams.FromClient).decode
+
+
+class _Absence(Struct):
+    """How long a piped input has had no client. It counts calls of the head, since that may be what is away."""
+
+    calls: int = 0
+    has_visited: bool = False
 
 
 class Switchboard:
@@ -33,13 +42,19 @@ class Switchboard:
         self._running: dict[str, Path] = {}
         """The rings of each lease."""
         self._visits: dict[Path, _Visit] = {}
+        self._piped: dict[Path, _Absence] = {}
+        """The folders of the tasks that have only their input here."""
 
     def adopt(self, order: Start) -> Path | None:
         """Returns the path of the lease's rings, if it has any."""
-        if order.step is None or order.step.launch is None:
+        if order.step and order.step.launch is not None:
+            launch = LaunchStreams(order.step.launch, int(order.slurm.get(streams.RESTARTS_VARIABLE, 0)))
+            path = self._launch(order.job_id, order.job_stamp, launch) / str(order.step.rank)
+        elif order.task.piped_input and not order.step:
+            path = self._launch(order.job_id, order.job_stamp, PipedStream(order.lease)) / "0"
+            self._piped[path.parent] = _Absence(has_visited=path.parent in self._visits)
+        else:
             return None
-        launch = LaunchStreams(order.step.launch, int(order.slurm.get(streams.RESTARTS_VARIABLE, 0)))
-        path = self._launch(order.job_id, order.job_stamp, launch) / str(order.step.rank)
         self._running[order.lease] = path
         return path
 
@@ -59,7 +74,9 @@ class Switchboard:
 
     def end(self, report: Report) -> None:
         path = self._running.pop(report.lease, None)
-        if path and path.exists():
+        if path and self._piped.pop(path.parent, None):
+            shutil.rmtree(path.parent, ignore_errors=True)
+        elif path and path.exists():
             result = report.results[0] if report.results else Result(0, Outcome.STOPPED)
             ended = streams.Ended(int(path.name), result.outcome, result.exit_code, result.signal, result.message)
             with suppress(OSError):  # The client also hears it from the head.
@@ -67,15 +84,22 @@ class Switchboard:
             self._stir(path.parent)
 
     def prune(self) -> None:
+        for folder, absence in self._piped.items():
+            absence.calls = 0 if folder in self._visits else absence.calls + 1
+            if absence.calls == _CALLS_FOR_A_CLIENT:
+                with suppress(OSError):
+                    _give_up_client(folder / "0", absence)
         in_use = {path.parent for path in self._running.values()} | self._visits.keys()
         with suppress(OSError):
             for launch in set(self._folder.iterdir()) - in_use:
                 if launch.stat().st_mtime < time.time() - _KEPT_SECONDS:
                     shutil.rmtree(launch)
 
-    async def serve(self, request: OpenSplice, purpose: LaunchStreams, peer: Peer) -> None:
+    async def serve(self, request: OpenSplice, purpose: LaunchStreams | PipedStream, peer: Peer) -> None:
         """Until the splice breaks, or the client asks for another."""
         launch = self._launch(request.job_id, request.job_stamp, purpose)
+        if launch in self._piped:
+            self._piped[launch].has_visited = True
         if replaced := self._visits.get(launch):
             replaced.cancel()
         self._visits[launch] = visit = _Visit(launch, peer)
@@ -85,7 +109,9 @@ class Switchboard:
             if self._visits.get(launch) is visit:
                 del self._visits[launch]
 
-    def _launch(self, job_id: int, stamp: str, which: LaunchStreams) -> Path:
+    def _launch(self, job_id: int, stamp: str, which: LaunchStreams | PipedStream) -> Path:
+        if isinstance(which, PipedStream):
+            return self._folder / f"{job_id}.input-{hashlib.sha256((stamp + which.lease).encode()).hexdigest()[:16]}"
         return (
             self._folder / f"{job_id}.{which.launch}-{which.restarts}-{hashlib.sha256(stamp.encode()).hexdigest()[:16]}"
         )
@@ -122,7 +148,13 @@ class _Task:
         if self.ended and not found and not self.told_of_end:
             self.told_of_end = True
             found.append(self.ended)
-        elif not self.ended and ring.held < WINDOW_BYTES and (offset := ring.written.get()) != self.asked:
+        # More is asked for only once the runner has taken some: see `piped_input`.
+        elif (
+            not self.ended
+            and ring.held < (WINDOW_BYTES if ring.taken.get() else 1)
+            and ring.written.get() != self.asked
+        ):
+            offset = ring.written.get()
             self.asked = offset
             found.append(streams.Wanted(self.rank, offset))
         return found
@@ -234,6 +266,15 @@ class _Visit:
         self._stirred.pop(rank, None)
         self._loop.remove_reader(rings.bell)
         rings.close()
+
+
+def _give_up_client(path: Path, absence: _Absence) -> None:
+    """A client that came and never had anything to pass on leaves an empty input, as any pipe would."""
+    rings = _Task(path).rings
+    was_empty = absence.has_visited and not rings.streams[0].written.get()
+    (rings.input_ended if was_empty else rings.client_gone).set(1)
+    rings.notify()
+    rings.close()
 
 
 def _open(*paths: Path) -> list[int]:

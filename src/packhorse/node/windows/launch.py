@@ -2,6 +2,7 @@
 
 import math
 import os
+import tempfile
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
@@ -12,9 +13,10 @@ import win32con
 from packhorse.model import placeholders
 from packhorse.model.hooks import USER_EPILOG, USER_PROLOG, TaskHooks
 from packhorse.model.messages import Start
+from packhorse.model.output_files import Sharing
 from packhorse.model.states import Syntax
 from packhorse.model.systems import System, system_of
-from packhorse.node import endings, environment, mpi
+from packhorse.node import endings, environment, mpi, output_files
 from packhorse.node.refusals import LaunchError
 from packhorse.node.windows import streams
 from packhorse.node.windows.attempt import Attempt
@@ -79,13 +81,24 @@ class Launcher:
     def _open_streams(self, stack: ExitStack, attempt: Attempt, workdir: str, paths: list[str]) -> list[int]:
         pipes = [stack.enter_context(streams.pipe(capture.feed)) for capture in attempt.captures]
         descriptors = [stack.enter_context(streams.opened(os.devnull)), pipes[0], pipes[-1]]
+        order, emptied = self._order, [False, *output_files.emptied(self._order, attempt.result.number)]
+        if order.task.input_data:
+            data = stack.enter_context(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
+            data.write(order.task.input_data)
+            data.seek(0)
+            descriptors[0] = data.fileno()
         with self._place.logon.impersonated():
             with explained(f"cannot enter the working directory {workdir}"):
                 os.stat(os.path.join(workdir, ""))
+            if order.follows_loss:
+                output_files.renew({path for target, path in enumerate(paths) if path and emptied[target]})
             for target, path in enumerate(paths):
                 if path:
                     with explained(f"cannot open the {_ROLES[target]} {path}"):
-                        file = streams.opened(path, write=target > 0, append=self._order.task.append)
+                        append = target > 0 and (order.task.append or order.sharing[target - 1] is not Sharing.ALONE)
+                        if append and emptied[target]:
+                            open(path, "wb").close()
+                        file = streams.opened(path, write=target > 0, append=append)
                         descriptors[target] = stack.enter_context(file)
         if paths[1] and os.path.normcase(os.path.normpath(paths[1])) == os.path.normcase(os.path.normpath(paths[2])):
             descriptors[2] = descriptors[1]

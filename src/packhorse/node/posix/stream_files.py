@@ -1,0 +1,129 @@
+"""Opens the files that become a run's streams. This runs in the runner, as the job's user."""
+
+import fcntl
+import math
+import os
+import stat
+from contextlib import suppress
+
+from packhorse.model import syscalls, text
+from packhorse.model.messages import Start
+from packhorse.model.output_files import Sharing
+from packhorse.node import output_files
+from packhorse.node.posix.attachment import Attachment
+from packhorse.node.refusals import LaunchError
+
+_ROLES = ("input file", "output file", "error file")
+_OWN_STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2} | {
+    f"{folder}/fd/{n}": n for folder in ("/dev", "/proc/self") for n in (1, 2)
+}
+"""These must mean the task's streams. Opened here, they would be the runner's, which are the node's log."""
+_HELD_BYTES, _HELD_SECONDS = 2**20, 1
+
+
+class Appender:
+    """Adds a run's stream to a file that other runs write too.
+
+    It adds whole lines, and all of a short run's output at once. It locks the file meanwhile, because appending alone
+    is not safe between the machines of a network file system.
+    """
+
+    def __init__(self, file: int, path: str) -> None:
+        self.reader, self.writer = os.pipe()
+        os.set_blocking(self.reader, False)
+        self._file, self._path, self._held = file, path, bytearray()
+        self.wake_at = math.inf
+        self.failure = ""
+
+    def pump(self, now: float) -> None:
+        with suppress(BlockingIOError):
+            self._held += os.read(self.reader, _HELD_BYTES)
+            self.wake_at = min(self.wake_at, now + _HELD_SECONDS)
+        if len(self._held) >= _HELD_BYTES:
+            self._append(self._held.rfind(b"\n") + 1 or len(self._held))
+        elif now >= self.wake_at:
+            self._append(self._held.rfind(b"\n") + 1)
+
+    def close(self) -> None:
+        """Once the run has gone."""
+        self.pump(0)
+        self._append(len(self._held))
+        for descriptor in (self.reader, self.writer, self._file):
+            with suppress(OSError):
+                os.close(descriptor)
+
+    def _append(self, size: int) -> None:
+        data, self.wake_at = memoryview(self._held[:size]), math.inf
+        del self._held[:size]
+        if not data or self.failure:
+            return
+        with suppress(OSError):  # Not every file system has locks.
+            fcntl.lockf(self._file, fcntl.LOCK_EX)
+        try:
+            while data:
+                data = data[os.write(self._file, data) :]
+        except OSError as error:
+            self.failure = f"cannot write to {self._path}: {error.strerror}."
+        with suppress(OSError):
+            fcntl.lockf(self._file, fcntl.LOCK_UN)
+
+
+class StreamFiles:
+    """The files of one run. `close` closes those that have not been taken over."""
+
+    def __init__(self) -> None:
+        self.descriptors: list[int] = []
+        self.appenders: list[Appender] = []
+
+    def open(
+        self, given: dict[int, int], order: Start, number: int, paths: list[str], workdir: str, rank: Attachment | None
+    ) -> dict[int, int]:
+        """The `given` streams, with files in the place of those that have a path. `rank` is a task of `srun`."""
+        files = {stream: path for stream, path in enumerate(paths) if path and path not in _OWN_STREAMS}
+        emptied = [False, *output_files.emptied(order, number)]
+        shared = [False, *(role is not Sharing.ALONE for role in order.sharing)]
+        if order.follows_loss and not rank:
+            output_files.renew({text.unescape(path) for stream, path in files.items() if emptied[stream]})
+        opened = {}
+        for stream, path in files.items():
+            flags = os.O_WRONLY | os.O_CREAT if stream else os.O_RDONLY
+            if stream and (shared[stream] or rank or order.task.append):
+                flags |= os.O_APPEND
+            if emptied[stream] and not rank:
+                flags |= os.O_TRUNC
+            opened[stream] = self._open(path, flags, _ROLES[stream], workdir)
+            if emptied[stream] and rank:  # The ranks on one node may share a file.
+                rank.empty_once(opened[stream])
+        same = 1 in opened and 2 in opened and os.path.sameopenfile(opened[1], opened[2])
+        for stream, file in opened.items():
+            if stream == 2 and same:
+                opened[2] = opened[1]
+            elif shared[stream] and stat.S_ISREG(os.fstat(file).st_mode):
+                self.appenders.append(Appender(file, os.path.join(workdir, files[stream])))
+                self.descriptors.remove(file)
+                opened[stream] = self.appenders[-1].writer
+        streams = given | opened
+        for stream, path in enumerate(paths):
+            if stream and path in _OWN_STREAMS:
+                streams[stream] = streams[_OWN_STREAMS[path]]
+        return streams
+
+    def in_memory(self, data: bytes) -> int:
+        self.descriptors.append(file := syscalls.memfd_create("input"))
+        os.pwrite(file, data, 0)
+        return file
+
+    def close(self) -> None:
+        for descriptor in self.descriptors:
+            os.close(descriptor)
+        for appender in self.appenders:
+            appender.close()
+
+    def _open(self, path: str, flags: int, role: str, workdir: str) -> int:
+        try:
+            # Opening a FIFO would otherwise wait for its other end, where no cancel or time limit could reach.
+            self.descriptors.append(file := os.open(text.to_bytes(path), flags | os.O_NONBLOCK | os.O_NOCTTY, 0o666))
+        except OSError as error:
+            raise LaunchError(f"cannot open the {role} {os.path.join(workdir, path)}: {error.strerror}.") from None
+        os.set_blocking(file, True)
+        return file
