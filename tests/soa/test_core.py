@@ -126,10 +126,32 @@ def test_a_call_that_kills_hosts_fails_alone_past_the_limit():
             bench.add_host(number := number + 1)
         else:
             bench.work(number)
+    bench.tell(Survey(nodes=["a"], ended=[Run("a", 3, "It used too much memory.")]))
     (lost,) = [reply for reply in bench.replies if reply.outcome is Outcome.LOST]
     assert (lost.id, len(bench.replies), number) == (50, 100, 4)
     assert b"lost its host 3 times" in lost.payload
     assert b"7.1.3" in lost.payload
+    assert lost.payload.endswith(b"It used too much memory.")
+
+
+def test_a_share_goes_once_to_each_host_that_needs_it_until_it_is_forgotten():
+    broker, share = core.Broker(7, Policy(), 0), messages.Share(5, messages.Kind.DEFINITION, b"table")
+
+    def sent_to_hosts(peer, message):
+        effects = broker.handle(events.Heard(peer, message), 0)
+        return [(each.peer, type(each.message)) for each in effects if each.peer != CLIENT]
+
+    sent_to_hosts(CLIENT, messages.Attach())
+    for host in (1, 2):
+        sent_to_hosts(host, messages.Hello("a", host))
+        sent_to_hosts(host, messages.Ready())
+    assert sent_to_hosts(CLIENT, share) == []
+    for number, expected in enumerate(([messages.Share, messages.Batch], [messages.Batch])):
+        assert sent_to_hosts(CLIENT, messages.Requests([Call(number, b"", (5,))], 0)) == [
+            (2, kind) for kind in expected
+        ]
+        sent_to_hosts(2, messages.Report([Reply(number, Outcome.RETURNED, b"")], 1))
+    assert sent_to_hosts(CLIENT, messages.Forget(5)) == [(2, messages.Forget)]
 
 
 def test_the_target_is_set_again_to_end_the_back_off_only_for_a_host_that_was_lost_in_a_call():
@@ -256,6 +278,9 @@ def test_each_request_gets_exactly_one_reply_whatever_happens_to_hosts(seed):
         held = [call for calls in bench.held.values() for call in calls]
         assert len(held) == len(set(held))
     bench.add_host(number + 1)
+    bench.tell(Survey(nodes=[], ended=[Run("a", each) for each in range(1, number, 2) if each not in bench.held]))
+    bench.now += core.CAUSE_SECONDS
+    bench.tell(events.Tick())
     bench.drain()
     assert sorted(reply.id for reply in bench.replies) == list(range(bench.made))
     for reply in bench.replies:

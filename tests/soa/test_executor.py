@@ -6,11 +6,18 @@ import sys
 import threading
 import time
 from concurrent import futures
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 
 import pytest
 
-from packhorse import Executor, RemoteError
+from packhorse import Executor, JobSpec, RemoteError, Session, Unavailable
+from packhorse.client import endpoints
+from packhorse.client.calls import Client
+from packhorse.model import api
 from tests.support.cluster import wait_until
 
 ROOT = Path(__file__).parent.parent.parent
@@ -31,6 +38,20 @@ def late():
 executor = packhorse.Executor(1)
 print(executor.submit(moved, Point(1)).result() == Point(3), executor.job_id)
 executor.submit(late)
+"""
+CHANGING_SCRIPT = """
+import packhorse, sqlite3
+options, futures, connection = {}, [], sqlite3.connect(":memory:")
+with packhorse.Executor(1) as executor:
+    for number in range(3):
+        options["number"] = number
+        futures.append(executor.submit(lambda: (number, options["number"])))
+    print([future.result() for future in futures])
+    def cell(): return "old"
+    first = executor.submit(cell)
+    def cell(): return "new"
+    print(first.result(), executor.submit(cell).result())
+    print(*executor.submit(lambda: connection.total_changes).exception().__notes__)
 """
 WAITING_SCRIPT = """
 import packhorse
@@ -126,6 +147,40 @@ def test_a_python_that_is_no_host_is_reported_and_ctrl_c_does_not_wait_for_the_c
         client.send_signal(signal.SIGINT)
         client.wait(120)
     assert services.info(job_id).state == "Finished"
+
+
+def test_a_lambda_sees_the_globals_of_its_moment_and_a_global_that_cannot_travel_is_named(services):
+    assert services.run(sys.executable, "-c", CHANGING_SCRIPT).stdout.splitlines() == [
+        "[(0, 0), (1, 1), (2, 2)]",
+        "old new",
+        "The call uses the global `connection`. Have an initializer make it on each host.",
+    ]
+
+
+def test_a_folder_that_the_node_lacks_is_an_error(services, monkeypatch):
+    for opened, call in ((Executor, [os.getcwd]), (partial(Session, "toy"), [1])):
+        (folder := services.work / "only here").mkdir()
+        monkeypatch.chdir(folder)
+        with opened(job=JobSpec(hold_until=datetime.now(UTC) + timedelta(days=1))) as session:
+            future = session.submit(*call)
+            monkeypatch.chdir(services.work)
+            folder.rmdir()
+            with closing(Client(endpoints.find())) as client:
+                client.modify_job(session.job_id, api.JobChange(spec={"hold_until": None}))
+            with pytest.raises(Unavailable, match=r"folder .*only here cannot be entered on node\d: No such file"):
+                future.result()
+        assert "cannot be entered" in services.info(session.job_id).error_message
+
+
+def test_a_call_that_is_killed_for_memory_says_so(services):
+    def hog():
+        _held = b"x" * 400 * 2**20
+        time.sleep(60)
+
+    with Executor(1, job=JobSpec(process_memory=150)) as executor:
+        with pytest.raises(BrokenProcessPool, match="memory limit of 150 MB"):
+            executor.submit(hog).result()
+        assert executor.submit(abs, -1).result() == 1
 
 
 def test_the_examples_in_the_manual_run(services):

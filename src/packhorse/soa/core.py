@@ -21,6 +21,8 @@ MAX_BATCH = 500
 GROWTH = 4
 """Neither a batch nor the job grows by more than this factor on what has been seen to work."""
 ATTACH_SECONDS = 60
+CAUSE_SECONDS = 10
+"""How long a call that is given up waits for the head to say how its host ended."""
 CLIENT_GONE = "The session's client has gone."
 
 
@@ -28,6 +30,15 @@ class _Host(Struct):
     node: str
     number: int
     calls: dict[int, Call] = {}
+    shares: set[int] = set()
+
+
+class _GivenUp(Struct):
+    """The calls that a lost host took past MessageResendLimit."""
+
+    host: _Host
+    call_ids: list[int]
+    deadline: float
 
 
 class Broker:
@@ -43,6 +54,8 @@ class Broker:
         self._idle_since: dict[int, float] = {}
         self._queue: deque[Call] = deque()
         self._losses: dict[int, int] = {}
+        self._given_up: dict[int, _GivenUp] = {}
+        self._shares: dict[int, messages.Share] = {}
         self._replies: list[Reply] = []
         self._unanswered = self._backlog = self._window = 0
         self._batch_size = self._target = self._minimum = 1
@@ -66,6 +79,8 @@ class Broker:
             case events.Tick() if self._deadline is not None and now >= self._deadline:
                 self._end(CLIENT_GONE, failed=True)
             case events.Tick():
+                for number in [number for number, each in self._given_up.items() if now >= each.deadline]:
+                    self._answer_given_up(number, "")
                 self._resize()
             case events.Survey():
                 self._take_survey(event)
@@ -93,11 +108,23 @@ class Broker:
                 self._backlog = backlog
                 self._queue += calls
                 self._unanswered += len(calls)
-            case messages.Close():
-                self._end("The session was closed.", failed=False)
+            case messages.Share(number):
+                self._shares[number] = message
+            case messages.Forget(number):
+                del self._shares[number]
+                for peer, host in self._hosts.items():
+                    if number in host.shares:
+                        host.shares.remove(number)
+                        self._effects.append(Send(peer, message))
+            case messages.Close(failure):
+                self._end(failure or "The session was closed.", failed=bool(failure))
 
     def _hear_host(self, peer: int, message: messages.ToBroker) -> None:
         host = self._hosts[peer]
+        if isinstance(message, messages.Output):
+            if self._client is not None:
+                self._effects.append(Send(self._client, message))
+            return
         if isinstance(message, messages.Ready):
             self._startups.came_up(host.node, host.number)
             self._serving.add(peer)
@@ -109,6 +136,11 @@ class Broker:
             self._learn(message)
             if message.leaving:
                 self._stop_dealing_to(peer)
+            elif message.spent:
+                self._stop_dealing_to(peer)
+                # Resizing first keeps the scheduler from taking short lives for a crash loop.
+                self._effects += [Resize(self._target), Retire(host.number, "The host has run its calls.")]
+                return
         if not host.calls and peer in self._serving:
             self._idle_since.setdefault(peer, self._now)
         elif not host.calls:
@@ -128,8 +160,11 @@ class Broker:
             self._queue.clear()
         while self._queue and self._idle_since:
             peer, _ = self._idle_since.popitem()  # The latest, so that hosts that are not needed stay idle, and retire.
-            batch = self._next_batch()
-            self._hosts[peer].calls = {call.id: call for call in batch}
+            host, batch = self._hosts[peer], self._next_batch()
+            host.calls = {call.id: call for call in batch}
+            lacking = {number for call in batch for number in call.needs} - host.shares
+            host.shares |= lacking
+            self._effects += (Send(peer, self._shares[number]) for number in lacking)
             self._effects.append(Send(peer, messages.Batch(batch)))
 
     def _next_batch(self) -> list[Call]:
@@ -162,16 +197,24 @@ class Broker:
         self._dismiss(peer)
         if host.calls:  # The service did load, so the scheduler must not take this for a crash loop, and back off.
             self._effects.append(Resize(self._target))
+        given_up = []
         for call in reversed(host.calls.values()):
             losses = self._losses[call.id] = self._losses.get(call.id, 0) + 1
             if losses <= self._policy.message_resend_limit:
                 self._queue.appendleft(call)
             else:
-                problem = (
-                    f"The call lost its host {plural(losses, 'time')}, which is past MessageResendLimit. "
-                    f"See `packhorse task view {self._job_id}.1.{host.number}` for the last, on {host.node}."
-                )
-                self._answer(Reply(call.id, Outcome.LOST, problem.encode()))
+                given_up.append(call.id)
+        if given_up:
+            self._given_up[host.number] = _GivenUp(host, given_up, self._now + CAUSE_SECONDS)
+
+    def _answer_given_up(self, number: int, cause: str) -> None:
+        given_up = self._given_up.pop(number)
+        for call_id in given_up.call_ids:
+            problem = (
+                f"The call lost its host {plural(self._losses[call_id], 'time')}, which is past MessageResendLimit. "
+                f"See `packhorse task view {self._job_id}.1.{number}` for the last, on {given_up.host.node}. {cause}"
+            )
+            self._answer(Reply(call_id, Outcome.LOST, problem.rstrip().encode()))
 
     def _stop_dealing_to(self, peer: int) -> None:
         self._serving.discard(peer)
@@ -188,6 +231,9 @@ class Broker:
         # A node that loses power closes no connection, but the head notices.
         for peer in [peer for peer, host in self._hosts.items() if host.number in ended]:
             self._lose_host(peer)
+        for run in survey.ended:
+            if run.number in self._given_up:
+                self._answer_given_up(run.number, run.failure)
         self._effects += self._startups.review(survey, self._now)
 
     def _resize(self) -> None:

@@ -24,6 +24,7 @@ class Run(Struct, frozen=True):
     node: str
     number: int
     failure: str = ""
+    """Why it ended and what it wrote, if it failed."""
 
 
 class Survey(Struct, kw_only=True):
@@ -66,6 +67,7 @@ class Resize(Struct):
 
 class Retire(Struct):
     number: int
+    reason: str = "The host was idle."
 
 
 class Exclude(Struct):

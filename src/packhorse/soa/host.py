@@ -1,7 +1,7 @@
 """A host: one sub-task of a session's job. Calls run in its main thread, while another listens to the broker."""
 
-import operator
 import os
+import pickle
 import select
 import signal
 import socket
@@ -14,17 +14,19 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from packhorse.model.errors import PackhorseError
-from packhorse.soa import dialing, exiting, loading, pickling
+from packhorse.soa import dialing, exiting, functions, loading, output, pickling
 from packhorse.soa.messages import (
     FULL_BYTES,
     TICKET_VARIABLE,
     Batch,
     Call,
+    Forget,
     Functions,
     Hello,
     Ready,
     Reply,
     Report,
+    Share,
     Ticket,
     from_line,
 )
@@ -37,8 +39,9 @@ _STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGINT", "SIGBRE
 
 
 class Host:
-    def __init__(self, channel: Channel, node: str) -> None:
-        self._channel, self._node = channel, node
+    def __init__(self, channel: Channel, node: str, capture: output.Capture | None) -> None:
+        self._channel, self._node, self._capture = channel, node, capture
+        self.shares: dict[int, Share] = {}
         self._changed = threading.Condition()
         self._waiting: deque[Call] = deque()
         self._replies: list[Reply] = []
@@ -47,7 +50,8 @@ class Host:
         self._leaving = False
         self._callbacks = threading.Thread(target=exiting.run_callbacks)
 
-    def serve(self, service: Callable[..., Any]) -> NoReturn:
+    def serve(self, run: Callable[[Call], Any], most_calls: int | None) -> NoReturn:
+        calls = 0
         with self._changed:
             if not self._leaving:
                 self._channel.send(Ready())
@@ -59,11 +63,14 @@ class Host:
                     self._changed.wait()
                 call, began = self._waiting.popleft(), time.perf_counter()
                 self._began = self._began or began
-            reply = pickling.answer(service, call, self._node)
+            reply = pickling.answer(run, call, self._node)
             with self._changed:
                 self._replies.append(reply)
                 self._seconds += time.perf_counter() - began
                 self._bytes += len(reply.payload)
+                calls += 1
+                if calls == most_calls:
+                    self._report(hand_back=True, spent=True)
 
     def listen(self, signals: socket.socket) -> NoReturn:
         """The broker hangs up on a host that is leaving once that has no call, and on every host at the end."""
@@ -77,21 +84,32 @@ class Host:
         if not asked_to_leave:
             dialing.cancel_job_if_orphaned(self._channel.address)
         self._callbacks.join()
+        if self._capture:
+            self._capture.close()
         _exit(0)
 
     def _listen_once(self, signals: socket.socket) -> None:
         with self._changed:
             timeout = OVERDUE_SECONDS if self._waiting or self._replies else None
-        readable, _, _ = select.select([self._channel.fileno(), signals.fileno()], [], [], timeout)
+        sources = [self._channel.fileno(), signals.fileno()]
+        if self._capture:
+            sources.append(self._capture.fileno())
+        readable, _, _ = select.select(sources, [], [], timeout)
         if self._channel.fileno() in readable:
             self._channel.read()
         stopping = signals.fileno() in readable and any(number in _STOP_SIGNALS for number in signals.recv(256))
         with self._changed:
             while self._channel.inbox:
-                batch = self._channel.inbox.popleft()
-                assert isinstance(batch, Batch)
-                self._waiting += batch.calls
-                self._began = None
+                match message := self._channel.inbox.popleft():
+                    case Batch(calls):
+                        self._waiting += calls
+                        self._began = None
+                    case Share(number):
+                        self.shares[number] = message
+                    case Forget(number):
+                        del self.shares[number]
+            if self._capture and self._capture.fileno() in readable:
+                self._forward_output(whole_lines=True)
             if stopping:
                 self._leave()
             if self._leaving or (self._began and time.perf_counter() - self._began >= OVERDUE_SECONDS):
@@ -103,9 +121,18 @@ class Host:
             self._leaving = True
             self._callbacks.start()
 
-    def _report(self, *, hand_back: bool = False) -> None:
-        unstarted = [self._waiting.popleft().id for _ in range(len(self._waiting) * hand_back)]
-        self._channel.send(Report(self._replies, self._seconds, unstarted, self._leaving))
+    def _forward_output(self, *, whole_lines: bool) -> None:
+        if self._capture:
+            for message in self._capture.take(whole_lines=whole_lines):
+                self._channel.send(message)
+
+    def _report(self, *, hand_back: bool = False, spent: bool = False) -> None:
+        unstarted = []
+        if hand_back:
+            unstarted = [call.id for call in self._waiting]
+            self._waiting.clear()
+        self._forward_output(whole_lines=not self._replies)
+        self._channel.send(Report(self._replies, self._seconds, unstarted, self._leaving, spent))
         self._replies, self._seconds, self._bytes = [], 0, 0
 
 
@@ -128,13 +155,29 @@ def _release_signals() -> None:
         signal.signal(number, signal.SIG_DFL)
 
 
-def _load(service: str | Functions) -> Callable[..., Any]:
-    if isinstance(service, str):
-        return loading.load(service)
-    if not sys.version.startswith(f"{service.python}."):
-        raise PackhorseError(f"Functions from Python {service.python} cannot run on {sys.version.split()[0]}.")
-    sys.path[:0] = [folder for folder in service.path if folder not in sys.path]
-    return operator.call
+def _load(ticket: Ticket, host: Host, node: str) -> Callable[[Call], Any]:
+    """What runs the calls."""
+    if isinstance(ticket.service, Functions) and not sys.version.startswith(f"{ticket.service.python}."):
+        raise PackhorseError(f"Functions from Python {ticket.service.python} cannot run on {sys.version.split()[0]}.")
+    try:
+        os.chdir(ticket.folder)
+    except OSError as error:
+        problem = f"The client's folder {ticket.folder} cannot be entered on {node}: {error.strerror}."
+
+        def refuse(_call: Call) -> NoReturn:
+            raise pickling.Broken(f"{problem} Open the session from a folder that the nodes have.")
+
+        return refuse
+    os.environ["PWD"] = ticket.folder
+    if isinstance(ticket.service, Functions):
+        return functions.Runner(host.shares)
+    service = loading.load(ticket.service)
+
+    def run(call: Call) -> Any:
+        arguments, keywords = pickle.loads(call.payload)
+        return service(*arguments, **keywords)
+
+    return run
 
 
 def _exit(status: int) -> NoReturn:
@@ -148,12 +191,17 @@ def _exit(status: int) -> NoReturn:
 def main() -> NoReturn:
     try:
         ticket, node = from_line(os.environ.pop(TICKET_VARIABLE), Ticket), os.environ["PACKHORSE_NODE"]
-        host = Host(dialing.reach(ticket, Hello(node, int(os.environ["CCP_TASKINSTANCEID"]))), node)
+        channel = dialing.reach(ticket, Hello(node, int(os.environ["CCP_TASKINSTANCEID"])))
+        capture, most_calls = None, None
+        if isinstance(ticket.service, Functions):
+            most_calls = ticket.service.calls_per_host
+            capture = output.Capture() if sys.platform != "win32" else None
+        host = Host(channel, node, capture)
         threading.Thread(target=host.listen, args=[_catch_signals()], daemon=True).start()
-        with suppress(OSError):  # On a node without the client's folder, it stays in the home folder.
-            os.chdir(ticket.folder)
-            os.environ["PWD"] = ticket.folder
-        host.serve(_load(ticket.service))
+        run = _load(ticket, host, node)
+        if capture:
+            capture.begin()
+        host.serve(run, most_calls)
     except PackhorseError as error:
         print(error, file=sys.stderr)
     except BaseException as error:

@@ -5,16 +5,19 @@ import os
 import subprocess
 import sys
 import threading
-from collections import OrderedDict
-from concurrent.futures import BrokenExecutor, Future
+import weakref
+from collections import OrderedDict, deque
+from collections.abc import Callable, Collection
+from concurrent.futures import Future
 from contextlib import suppress
 from itertools import count
 from typing import Any
 
 from packhorse.client.calls import Client
 from packhorse.model.errors import Unavailable, error_for
-from packhorse.soa import messages, pickling
-from packhorse.soa.messages import FULL_BYTES, Call, Opening, Plan, from_line, to_line
+from packhorse.soa import messages, output, pickling
+from packhorse.soa.messages import FULL_BYTES, Call, Kind, Opening, Outcome, Plan, from_line, to_line
+from packhorse.soa.pickling import WorkerLost
 from packhorse.soa.steward import stop_job
 from packhorse.soa.wire import Channel
 
@@ -23,8 +26,16 @@ BACKLOG_SECONDS = 0.1
 BACKLOG_BYTES = 256 * 2**20
 
 
-class SessionEnded(Unavailable, BrokenExecutor):
-    pass
+class Shared:
+    """The client's hold on a share, which the broker and the hosts forget when this is collected."""
+
+    def __init__(self, number: int, parents: Collection["Shared"]) -> None:
+        self.number = number
+        self._ancestors: set[Shared] = {each for parent in parents for each in parent.with_parents}
+
+    @property
+    def with_parents(self) -> set["Shared"]:
+        return {self, *self._ancestors}
 
 
 class _Future(Future[Any]):
@@ -33,6 +44,7 @@ class _Future(Future[Any]):
     def __init__(self, link: "Link", number: int) -> None:
         super().__init__()
         self._link, self._number = link, number
+        self.needs: Collection[Shared] = ()
 
     def cancel(self) -> bool:
         if canceled := super().cancel():
@@ -53,9 +65,10 @@ class Link:
         self._numbers = count()
         self._waiting: OrderedDict[int, tuple[_Future, bytes]] = OrderedDict()
         self._sent: dict[int, _Future] = {}
+        self._notices: deque[messages.Share | messages.Forget] = deque()
         self._window = self._told_backlog = self._waiting_bytes = 0
         self._closing = self._abandoning = False
-        self._ended = ""
+        self._ended = self._broken = ""
         self._gone = threading.Event()
         self._receiver = threading.Thread(target=self._receive, name="packhorse-replies", daemon=True)
         self._receiver.start()
@@ -72,10 +85,19 @@ class Link:
             with self._lock:
                 self._roomy.wait_for(lambda: not self.is_full or self._closing)
 
-    def submit(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Future[Any]:
+    def share(self, kind: Kind, payload: bytes, parents: Collection[Shared] = ()) -> Shared:
+        """Have the broker keep a payload for the calls that need it, which then need `parents` too."""
+        shared = Shared(number := next(self._numbers), parents)
+        self._notices.append(messages.Share(number, kind, payload))
+        # A finalizer must take no lock. At exit, calls may still need the share.
+        weakref.finalize(shared, self._notices.append, messages.Forget(number)).atexit = False
+        return shared
+
+    def submit(self, dump: Callable[[], tuple[bytes, Collection[Shared]]]) -> Future[Any]:
+        """Make a call with the payload and the needs that `dump` returns, or one that has failed as that did."""
         future = _Future(self, number := next(self._numbers))
         try:
-            payload = pickling.dump((arguments, keywords))
+            payload, future.needs = dump()
         except Exception as error:
             self.check_open()
             future.set_exception(error)
@@ -91,8 +113,8 @@ class Link:
     def check_open(self) -> None:
         if self._closing:
             raise RuntimeError("The session is closed, and takes no more calls.")
-        if self._ended:
-            raise SessionEnded(self._ended)
+        if self._broken or self._ended:
+            raise WorkerLost(self._broken or self._ended)
         if self._pid != os.getpid():
             raise RuntimeError("A session works only in the process that opened it, and not in a fork.")
 
@@ -137,12 +159,14 @@ class Link:
 
     def _next_message(self) -> messages.ToBroker:
         while not (self._ended or self._abandoning or (self._closing and not self._waiting and not self._sent)):
+            if self._notices:
+                return self._notices.popleft()
             calls = self._take_calls()
             if calls or len(self._waiting) != self._told_backlog:
                 self._told_backlog = len(self._waiting)
                 return messages.Requests(calls, self._told_backlog)
             self._sendable.wait(BACKLOG_SECONDS if self._waiting else None)
-        return messages.Close()
+        return messages.Close(self._broken)
 
     def _take_calls(self) -> list[Call]:
         calls, size = [], 0
@@ -158,15 +182,18 @@ class Link:
         self._waiting_bytes -= len(payload)
         self._roomy.notify_all()
         if not future.set_running_or_notify_cancel():
+            future.needs = ()
             return None
         self._sent[number] = future
-        return Call(number, payload)
+        return Call(number, payload, tuple(sorted([each.number for each in future.needs])))
 
     def _receive(self) -> None:
         try:
-            while isinstance(message := self._channel.receive(), messages.Replies):
-                self._take_replies(message)
-            assert isinstance(message, messages.Ended)
+            while not isinstance(message := self._channel.receive(), messages.Ended):
+                if isinstance(message, messages.Output):
+                    output.show(message)
+                elif isinstance(message, messages.Replies):
+                    self._take_replies(message)
             self._fail_the_rest(message.reason)
         except OSError:
             self._fail_the_rest(reason := "The session's broker has gone.")
@@ -181,10 +208,15 @@ class Link:
     def _take_replies(self, message: messages.Replies) -> None:
         with self._lock:
             self._window = message.window
-            futures = [self._sent.pop(reply.id) for reply in message.replies]
-            if self._waiting or self._closing:
+            for reply in message.replies:
+                if reply.outcome is Outcome.BROKEN:  # The call fails with the rest, when the session has ended.
+                    self._broken, self._abandoning = reply.payload.decode(), True
+            replies = [reply for reply in message.replies if reply.outcome is not Outcome.BROKEN]
+            futures = [self._sent.pop(reply.id) for reply in replies]
+            if self._waiting or self._closing or self._broken:
                 self._sendable.notify()
-        for future, reply in zip(futures, message.replies, strict=True):
+        for future, reply in zip(futures, replies, strict=True):
+            future.needs = ()
             with suppress(BaseException):  # From a callback. A future guards us only against an Exception.
                 pickling.settle(future, reply)
 
@@ -197,7 +229,7 @@ class Link:
             self._sendable.notify()
         for future in futures:
             with suppress(BaseException):
-                future.set_exception(SessionEnded(reason))
+                future.set_exception(WorkerLost(reason))
 
 
 def _start_broker(plan: Plan) -> tuple["subprocess.Popen[str]", Channel]:

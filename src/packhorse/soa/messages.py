@@ -21,6 +21,15 @@ Value = TypeVar("Value")
 class Call(Struct, array_like=True, gc=False):
     id: int
     payload: bytes
+    needs: tuple[int, ...] = ()
+    """The shares that its host must have, in the order in which to load them."""
+
+
+class Kind(IntEnum):
+    SETTINGS = 0
+    INITIALIZER = 1
+    DEFINITION = 2
+    FUNCTION = 3
 
 
 class Outcome(IntEnum):
@@ -28,6 +37,8 @@ class Outcome(IntEnum):
     RAISED = 1
     LOST = 2
     """The payload is a sentence from the broker."""
+    BROKEN = 3
+    """The payload is a sentence that says why the session cannot go on."""
 
 
 class Reply(Struct, array_like=True, gc=False):
@@ -50,8 +61,29 @@ class Requests(_Message):
     """How many more the client holds back."""
 
 
+class Share(_Message):
+    """A payload that many calls need. The broker keeps it, and sends it once to each host that gets such a call."""
+
+    number: int
+    kind: Kind
+    payload: bytes
+
+
+class Forget(_Message):
+    """No call will need that share again."""
+
+    number: int
+
+
+class Output(_Message):
+    """What a host's calls have written to a standard stream, on its way to the client."""
+
+    descriptor: int
+    data: bytes
+
+
 class Close(_Message):
-    pass
+    failure: str = ""
 
 
 class Hello(_Message):
@@ -73,6 +105,8 @@ class Report(_Message):
     unstarted: list[int] = []
     """Calls that the host hands back."""
     leaving: bool = False
+    spent: bool = False
+    """The host has run as many calls as it may."""
 
 
 class Welcome(_Message):
@@ -97,15 +131,15 @@ class Ended(_Message):
     reason: str
 
 
-ToBroker = Attach | Requests | Close | Hello | Ready | Report
-FromBroker = Welcome | Batch | Replies | Ended
+ToBroker = Attach | Requests | Share | Forget | Close | Hello | Ready | Report | Output
+FromBroker = Welcome | Batch | Share | Forget | Replies | Output | Ended
 
 
 class Functions(Struct, frozen=True):
     """What a host needs in order to run a client's own functions."""
 
     python: str
-    path: list[str]
+    calls_per_host: int | None
 
 
 class Ticket(Struct, frozen=True, kw_only=True):

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from msgspec.structs import asdict, replace
 
-from packhorse.client import endpoints
+from packhorse.client import caller, endpoints
 from packhorse.client.calls import Client
 from packhorse.model.errors import NotAllowed
 from packhorse.model.specs import JobSpec, TaskSpec
@@ -29,9 +29,13 @@ def open_service(name: str, job: JobSpec, scheduler: str | None, token: str | No
     return Link(client, _plan(client, name, found, job, scheduler, token), finish_at_exit=False)
 
 
-def open_functions(python: str, job: JobSpec, scheduler: str | None, token: str | None) -> Link:
+def open_functions(
+    python: str, calls_per_host: int | None, job: JobSpec, scheduler: str | None, token: str | None
+) -> Link:
     client = Client(endpoints.find(scheduler, token))
-    functions = Functions("{}.{}".format(*sys.version_info), [os.path.abspath(folder) for folder in sys.path])
+    functions = Functions("{}.{}".format(*sys.version_info), calls_per_host)
+    inheriting = caller.inherited(job, os.environ)
+    job = inheriting if job.umask == JobSpec().umask else replace(inheriting, umask=job.umask)
     unregistered = Registration(service="", python=registration.anchored(os.fspath(python), os.getcwd()))
     return Link(client, _plan(client, functions, unregistered, job, scheduler, token), finish_at_exit=True)
 
@@ -46,10 +50,13 @@ def _plan(
 ) -> Plan:
     name = service if isinstance(service, str) else "Executor"
     place = network.choose(_variable(network.PREFIX_VARIABLE, job, client), client.endpoint)
-    variables: dict[str, str | None] = {"CCP_TASK_NOTIFY": "CTRL_BREAK", "PYTHONUNBUFFERED": "1"}
-    if not found.python and os.environ.get("PYTHONPATH") and "PYTHONPATH" not in job.env:
-        # Our own Python may need it to find Packhorse.
-        variables["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, os.environ["PYTHONPATH"].split(os.pathsep)))
+    variables: dict[str, str | None] = {"CCP_TASK_NOTIFY": "CTRL_BREAK"}
+    if isinstance(service, str):
+        variables["PYTHONUNBUFFERED"] = "1"
+    search_path = os.environ.get("PYTHONPATH")
+    if search_path and not found.python and job.env.get("PYTHONPATH", search_path) == search_path:
+        # Our own Python may need it to find Packhorse, and a host starts in another folder.
+        variables["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, search_path.split(os.pathsep)))
     command = [found.python or sys.executable, "-P", "-m", "packhorse.soa.host"]
     return Plan(
         scheduler=scheduler,
@@ -60,7 +67,7 @@ def _plan(
             addresses=place.addresses,
             key=secrets.token_bytes(32),
             patience=found.endpoint_not_found_retry_period + EXCLUSION_SECONDS,
-            folder=os.getcwd(),
+            folder=caller.current_folder(),
             service=service,
         ),
         listen_on=place.listen_on,

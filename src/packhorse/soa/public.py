@@ -1,9 +1,12 @@
 """The classes of the public Python API for sessions."""
 
+import itertools
+import warnings
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures
 from concurrent.futures import Future
+from multiprocessing.context import BaseContext
 from queue import SimpleQueue
 from types import TracebackType
 from typing import Any, ParamSpec, Self, TypeVar, cast
@@ -13,8 +16,8 @@ from msgspec.structs import replace
 from packhorse.model.errors import InvalidRequest
 from packhorse.model.specs import JobSpec
 from packhorse.model.values import Resources
-from packhorse.soa import opening
-from packhorse.soa.pickling import Pickled
+from packhorse.soa import functions, opening, pickling
+from packhorse.soa.link import Shared
 
 Request = TypeVar("Request")
 Value = TypeVar("Value")
@@ -39,7 +42,10 @@ class Session:
     def submit(self, /, *args: Any, **kwargs: Any) -> Future[Any]:
         """Call the service with these arguments. It blocks while MessageThrottleStartThreshold calls are waiting."""
         self._link.wait_for_room()
-        return self._link.submit(args, kwargs)
+        return self._call(args, kwargs)
+
+    def _call(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Future[Any]:
+        return self._link.submit(lambda: (pickling.dump((arguments, keywords)), ()))
 
     def as_completed(self, requests: Iterable[Request]) -> Iterator[tuple[Request, Future[Any]]]:
         """Call the service with each request, and yield it with its finished future as the reply arrives.
@@ -50,7 +56,7 @@ class Session:
         done: SimpleQueue[Future[Any]] = SimpleQueue()
         try:
             for request in requests:
-                pending[future := self._link.submit((request,), {})] = request
+                pending[future := self._call((request,), {})] = request
                 future.add_done_callback(done.put)
                 while pending and (self._link.is_full or not done.empty()):
                     yield pending.pop(future := done.get()), future
@@ -75,13 +81,18 @@ class Session:
 class Executor(futures.Executor):
     """Runs Python functions on the cluster, on up to `max_workers` hosts that come and go with the backlog.
 
-    The hosts run `python`, by default this one. The other arguments are as for `Session`.
+    It takes `ProcessPoolExecutor`'s arguments. The hosts run `python`, by default this one, and the rest is as for
+    `Session`.
     """
 
     def __init__(
         self,
         max_workers: int | None = None,
+        mp_context: BaseContext | None = None,
+        initializer: Callable[..., object] | None = None,
+        initargs: Iterable[Any] = (),
         *,
+        max_tasks_per_child: int | None = None,
         job: JobSpec | None = None,
         python: str | None = None,
         scheduler: str | None = None,
@@ -92,19 +103,35 @@ class Executor(futures.Executor):
             if max_workers <= 0:
                 raise ValueError("max_workers must be greater than 0")
             job = replace(job, resources=replace(job.resources or Resources(), max=max_workers))
-        self._link = opening.open_functions(python or "", job, scheduler, token)
+        if initializer is not None and not callable(initializer):
+            raise TypeError("initializer must be a callable")
+        if not isinstance(max_tasks_per_child, int | None):
+            raise TypeError("max_tasks_per_child must be an integer")
+        if max_tasks_per_child is not None and max_tasks_per_child <= 0:
+            raise ValueError("max_tasks_per_child must be at least 1")
+        if mp_context is not None:
+            warnings.warn("mp_context has no effect, as the cluster starts the hosts.", stacklevel=2)
+        initargs = tuple(initargs)
+        self._link = opening.open_functions(python or "", max_tasks_per_child, job, scheduler, token)
+        self._sender = functions.Sender(self._link, initializer, initargs)
         self.job_id = self._link.job_id
         weakref.finalize(self, self._link.close).atexit = False
 
     def submit(
         self, fn: Callable[Parameters, Value], /, *args: Parameters.args, **kwargs: Parameters.kwargs
     ) -> Future[Value]:
-        return self._link.submit((fn, *args), kwargs)
+        if isinstance(fn, Shared):  # From `map`.
+            return self._sender.submit_chunk(fn, *args)
+        return self._sender.submit(fn, args, kwargs)
 
     def map(self, fn: Callable[..., Value], *iterables: Iterable[Any], **options: Any) -> Iterator[Value]:
-        """`chunksize` has no effect, as calls are batched by how long they take."""
-        self._link.check_open()
-        return super().map(cast(Callable[..., Value], Pickled(fn)), *iterables, **options)
+        """Calls are batched by how long they take, so `chunksize` is rarely needed."""
+        if (size := options.pop("chunksize", 1)) < 1:
+            raise ValueError("chunksize must be at least 1")
+        calls = zip(*iterables, strict=False)
+        chunks = iter(lambda: tuple(itertools.islice(calls, size)), ())
+        function = cast(Callable[..., list[Value]], self._sender.prepare_map(fn))
+        return _flattened(super().map(function, chunks, **options))
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         self._link.close(cancel=cancel_futures)
@@ -114,6 +141,12 @@ class Executor(futures.Executor):
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
         self._link.close(abandon=isinstance(error, KeyboardInterrupt))
         self._link.wait()
+
+
+def _flattened(chunks: Iterator[list[Value]]) -> Iterator[Value]:
+    """Unlike a chain, it can be closed, which cancels the calls that are left."""
+    for chunk in chunks:
+        yield from chunk
 
 
 def _checked(job: object) -> JobSpec:

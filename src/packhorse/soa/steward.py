@@ -47,8 +47,8 @@ class Steward:
             match order:
                 case Resize(hosts):
                     self._client.modify_job(self._job_id, api.JobChange(spec={"target_resources": hosts}))
-                case Retire(number):
-                    how = api.TaskAction(subtask=number, message="The host was idle.")
+                case Retire(number, reason):
+                    how = api.TaskAction(subtask=number, message=reason)
                     self._client.act_on_task(self._job_id, _TASK_ID, "finish", how)
                 case Exclude():
                     self._exclude(order)

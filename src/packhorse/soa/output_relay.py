@@ -1,0 +1,44 @@
+"""The process that empties a host's output pipes, whose descriptors are its arguments.
+
+A thread could not, while a library holds Python's global lock and prints. The relay writes NOTICE when it is about to
+read, and answers each "?" with the SIZES of what it has, and then that. When the host ends, the rest goes to the
+sub-task's own output.
+"""
+
+import os
+import select
+import signal
+import struct
+import sys
+from contextlib import suppress
+
+SIZES = struct.Struct("qq")
+NOTICE = SIZES.pack(-1, -1)
+_PIPE_BYTES = 2**20
+
+
+def main(pipes: list[int]) -> None:
+    for number in (signal.SIGTERM, signal.SIGINT):  # They go to every process of a task, and the host may yet print.
+        signal.signal(number, signal.SIG_IGN)
+    held = {pipe: bytearray() for pipe in pipes}
+    while True:
+        asked = 0 in select.select([0, *pipes], [], [])[0]
+        if not asked and not any(held.values()):
+            _tell(NOTICE)
+        for pipe in select.select(pipes, [], [], 0)[0]:
+            held[pipe] += os.read(pipe, _PIPE_BYTES)
+        if asked:
+            if os.read(0, 1) != b"?":
+                break
+            _tell(b"".join([SIZES.pack(*map(len, held.values())), *held.values()]))
+            held = {pipe: bytearray() for pipe in pipes}
+    sys.stderr.buffer.write(b"".join(held.values()))
+
+
+def _tell(data: bytes) -> None:
+    with suppress(BrokenPipeError), open(1, "wb", closefd=False) as host:
+        host.write(data)
+
+
+if __name__ == "__main__":
+    main([int(word) for word in sys.argv[1:]])
