@@ -55,6 +55,8 @@ def values_of(kind):
             return st.fixed_dictionaries(fields[True], optional=fields[False]).map(lambda found: kind.cls(**found))
         case types.StrType():
             return st.text(CHARACTERS, max_size=5)
+        case types.BytesType():
+            return st.binary(max_size=5)
         case types.IntType():
             return st.integers(kind.ge, kind.le)
         case types.FloatType():

@@ -230,3 +230,17 @@ def test_a_process_that_cannot_be_killed_drains_its_node_until_it_has_gone(clust
         assert following.wait(60).state == "Finished"
     assert living(cluster.lines("pid")) == []
     assert (cluster.status()["nodes"][0]["state"], busy_cores(cluster)) == ("Online", 0)
+
+
+FILL = "import os, time; data = b'x' * 60 * 2**20; "
+
+
+def test_a_memory_limit_holds_for_the_whole_tree_with_or_without_cgroups(shared):
+    line = f'for n in 1 2 3; do "$0" -c "{FILL} time.sleep(1000)" & done; wait -n'
+    said = shared.packhorse("run", "--memory", "120M", "--", "bash", "-c", line, sys.executable, status=1).stderr
+    assert "its memory limit of 120 MB" in said
+
+
+def test_pages_that_forked_processes_share_count_once_against_a_memory_limit(shared):
+    program = FILL + "first = os.fork(); second = os.fork(); time.sleep(1 + bool(first and second) / 4)"
+    shared.packhorse("run", "--memory", "120M", "--", sys.executable, "-c", program)
