@@ -11,7 +11,7 @@ from msgspec import Struct
 from packhorse.client.endpoints import Endpoint
 from packhorse.client.http import Connection
 from packhorse.model import text
-from packhorse.model.api import Problem
+from packhorse.model.api import Problem, Wait
 from packhorse.model.errors import InvalidRequest, Unavailable, error_for
 from packhorse.model.values import MAX_REQUEST_BYTES
 
@@ -37,7 +37,11 @@ class Transport:
         key: str | None = None,
         wait: float = 0,
     ) -> Reply:
-        """`content` is the query of a GET, and the body of anything else. Every POST gets a request key."""
+        """`content` is the query of a GET, and the body of anything else. Every POST gets a request key.
+
+        A long poll that is broken off is repeated without its wait. So the caller hears as soon as the head is back,
+        and the next absence gets the full time again.
+        """
         headers = dict(self._endpoint.headers)
         if method == "POST":
             headers["Idempotency-Key"] = os.urandom(16).hex() if key is None else _digest(key)
@@ -54,7 +58,12 @@ class Transport:
                 if connection:
                     connection.close()
                 deadline = deadline or time.monotonic() + self._retry_seconds
-                if isinstance(error, Unavailable | TimeoutError | PermissionError) or time.monotonic() >= deadline:
+                final = isinstance(error, Unavailable | TimeoutError | PermissionError)
+                if wait and isinstance(content, Wait):
+                    target, wait = _target(path, msgspec.structs.replace(content, wait=0)), 0
+                    # A connection dies in silence while a laptop sleeps, which says nothing about the head.
+                    final = final and not isinstance(error, TimeoutError)
+                if final or time.monotonic() >= deadline:
                     raise self._unavailable(error, in_doubt=sent and method != "GET") from None
                 time.sleep(0.05)
             else:
