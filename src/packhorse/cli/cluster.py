@@ -1,9 +1,9 @@
 """`packhorse up`, `down` and `status`. They always mean the personal cluster."""
 
 import os
+import shutil
 import signal
 import sys
-import time
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
@@ -24,8 +24,6 @@ from packhorse.model.hooks import HEAD_HOST
 from packhorse.model.messages import Hardware
 from packhorse.model.states import NodeState
 from packhorse.model.text import plural
-
-_EXIT_SECONDS = 5
 
 
 def _address(text: str) -> tuple[str, int] | str:
@@ -82,10 +80,10 @@ def arrange(
             if any(node.busy_cores or any(gpu.job_id for gpu in node.gpus) for node in _nodes(home)):
                 raise WrongState("Jobs are running on nodes that this would replace. Run `packhorse down` first.")
             _stop(home, old)
-            for name in old.node_names:
+            for name in old.node_names(home):
                 Path(home.node(name), "hardware.json").unlink(missing_ok=True)
         elif new.listen != old.listen:
-            _end_daemons(home, [personal.HEAD])
+            personal.end_daemons(home, [personal.HEAD])
         personal.write_layout(home, new)
         try:
             personal.start_missing(home)
@@ -99,13 +97,13 @@ def arrange(
 
 
 def _replaces_nodes(home: Home, old: personal.Layout, new: personal.Layout) -> bool:
-    if (new.cores, new.gpus) != (old.cores, old.gpus) or not set(old.node_names) <= set(new.node_names):
+    if (new.cores, new.gpus) != (old.cores, old.gpus) or not set(old.node_names(home)) <= set(new.node_names(home)):
         return True
-    if new.nodes == old.nodes or not old.node_names or new.gpus.isdigit():
+    if new.nodes == old.nodes or not old.node_names(home) or new.gpus.isdigit():
         return False
     # More nodes mean a new deal, in which one of them would get a device that another still offers.
     with suppress(OSError, msgspec.DecodeError):
-        memo = Path(home.node(old.node_names[0]), "hardware.json")
+        memo = Path(home.node(old.node_names(home)[0]), "hardware.json")
         return bool(msgspec.json.decode(memo.read_bytes(), type=Hardware).gpus)
     return False
 
@@ -129,6 +127,11 @@ def down() -> None:
                     "Packhorse is down, but Slurm has not confirmed the end of every allocation. "
                     "Run `packhorse down` again when it answers. Nodes without a head also end by themselves."
                 )
+            if folder := personal.local_folder(home):
+                shutil.rmtree(folder, ignore_errors=True)
+                os.unlink(home.run)
+    else:
+        personal.end_strays(home)
     print("Packhorse is down.")
     _note_another_head()
 
@@ -140,7 +143,7 @@ def status(as_json: bool) -> None:
     home = Home()
     known = {node.name: node for node in _nodes(home)}
     head = personal.running_pid(home, personal.HEAD)
-    names = personal.read_layout(home).node_names if os.path.isdir(home.state) else []
+    names = personal.read_layout(home).node_names(home) if os.path.isdir(home.state) else []
     nodes = [_describe(name, personal.running_pid(home, personal.node_daemon(name)), known.get(name)) for name in names]
     nodes += (_describe(node.name, None, node) for node in known.values() if node.pool)
     if as_json:
@@ -177,31 +180,15 @@ def _stop(home: Home, layout: personal.Layout) -> None:
     from packhorse.node.posix.teardown import end_everything
 
     Path(home.stopped).touch()
-    _signal(home, layout.daemons, signal.SIGCONT)
+    personal.signal_daemons(home, layout.daemons(home), signal.SIGCONT)
     # Without a head, the tasks get no grace period. They are requeued all the same when the cluster next starts.
     with suppress(PackhorseError), closing(personal.probe(home)) as client:
         limits = client.parameters()
         leaving = float(limits["TaskCancelGracePeriod"]) + float(limits["NodeReleaseTaskTimeout"]) + 5
         client.shut_down(leaving + GIVE_BACK_SECONDS * Path(home.state, BORROWING_FLAG).exists())
-    _end_daemons(home, layout.daemons)
-    folders = [(Path(home.node(name)), Path(home.runner_sockets(name))) for name in (*layout.node_names, HEAD_HOST)]
+    personal.end_daemons(home, layout.daemons(home))
+    names = *layout.node_names(home), HEAD_HOST
+    folders = [(Path(home.node(name)), Path(home.runner_sockets(name))) for name in names]
     survivors = [pid for folder, sockets in folders if folder.is_dir() for pid in end_everything(folder, sockets)]
     if survivors:
         raise PackhorseError(f"These processes could not be killed: {' '.join(map(str, survivors))}.")
-
-
-def _end_daemons(home: Home, daemons: list[str]) -> None:
-    from packhorse.node.posix.processes import is_alive
-
-    for number in (signal.SIGTERM, signal.SIGKILL):
-        pids, deadline = _signal(home, daemons, number), time.monotonic() + _EXIT_SECONDS
-        while any(map(is_alive, pids)) and time.monotonic() < deadline:
-            time.sleep(0.01)
-
-
-def _signal(home: Home, daemons: list[str], number: int) -> list[int]:
-    pids = [pid for daemon in daemons if (pid := personal.running_pid(home, daemon))]
-    for pid in pids:
-        with suppress(ProcessLookupError):
-            os.kill(pid, number)
-    return pids

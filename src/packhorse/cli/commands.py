@@ -90,6 +90,10 @@ def shims(folder: Path) -> None:
         path.unlink(missing_ok=True)
         path.write_bytes(script)
         path.chmod(0o755)
+    if sys.platform != "win32":
+        from packhorse.client.shims import note
+
+        note(folder)
 
 
 def _shim(folder: Path, name: str) -> tuple[Path, bytes]:

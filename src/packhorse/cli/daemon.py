@@ -5,22 +5,20 @@ import logging
 import os
 import signal
 import sys
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 import uvloop
 
 from packhorse.cli import wiring
-from packhorse.client import endpoints, personal
-from packhorse.client.home import Home, host_name, open_socket_path
+from packhorse.cli.upkeep import Upkeep
+from packhorse.client import endpoints, machines, personal
+from packhorse.client.home import Home, open_socket_path
 from packhorse.model.errors import PackhorseError, first_cause
 from packhorse.model.hooks import HEAD_HOST
 
 log = logging.getLogger("packhorse")
 
-_WATCH_SECONDS = 15
-"""A daemon that is missing twice in a row is started again: well before a node would count as unreachable."""
 _PERSONAL_HISTORY_DAYS = 365
 
 
@@ -34,18 +32,18 @@ async def _serve_head(home: Home, layout: personal.Layout, stop: asyncio.Event) 
     folder, socket_path, own = Path(home.state), open_socket_path(home.run)[0], Path(home.node(HEAD_HOST))
     sockets = Path(home.runner_sockets(HEAD_HOST))
     config = HeadConfig(
-        name=host_name(),
+        name=home.name,
         folder=folder,
-        network_file_system=personal.is_on_network(home.state),
+        network_file_system=machines.is_on_network(home.state),
         socket_path=socket_path,
         listen=layout.listen,
         address=_address(layout),
-        keys=own_keys(folder, wiring.own_names(*(layout.listen or ())[:1])),
+        keys=own_keys(folder, wiring.own_names(home.name, *(layout.listen or ())[:1])),
         defaults=wiring.new_cluster(folder, Settings(history_days=_PERSONAL_HISTORY_DAYS), "127.0.0.0/255.0.0.0"),
         own_host=partial(wiring.serve_own_host, own, sockets, own / "jobs", _variables(home), socket_path),
         extensions=EXTENSIONS,
         sole_user=current_account().name,
-        node_names=layout.node_names,
+        node_names=layout.node_names(home),
     )
     await serve(config, stop)
 
@@ -54,10 +52,11 @@ async def _serve_node(home: Home, layout: personal.Layout, name: str, stop: asyn
     from packhorse.node import nvml
     from packhorse.node.posix import machine
 
-    folder, position = Path(home.node(name)), layout.node_names.index(name)
+    names = layout.node_names(home)
+    folder, position = Path(home.node(name)), names.index(name)
     node = wiring.NodeConfig(
         name=name,
-        hardware=machine.hardware(layout.cores, position, nvml.offered(layout.gpus, position, len(layout.node_names))),
+        hardware=machine.hardware(layout.cores, position, nvml.offered(layout.gpus, position, len(names))),
         folder=folder,
         sockets=Path(home.runner_sockets(name)),
         job_files=folder / "jobs",
@@ -77,27 +76,12 @@ def _address(layout: personal.Layout) -> str:
 
 def _variables(home: Home) -> dict[str, str]:
     """With PACKHORSE_HOME, `job` finds this cluster when a task runs it."""
-    return {"CCP_DATA": home.state, "CCP_SCHEDULER": host_name(), "PACKHORSE_HOME": home.root}
+    return {"CCP_DATA": home.state, "CCP_SCHEDULER": home.name, "PACKHORSE_HOME": home.root}
 
 
-async def _watch(home: Home, lock: int, stop: asyncio.Event) -> None:
-    """Restart the other daemons if they crash, and stop if the cluster's folder is removed."""
-    missed: set[str] = set()
-    while os.fstat(lock).st_nlink:
-        await asyncio.sleep(_WATCH_SECONDS)
-        with suppress(PackhorseError):
-            daemons = personal.read_layout(home).daemons
-            missing = {daemon for daemon in daemons if personal.running_pid(home, daemon) is None}
-            if missing & missed and not os.path.exists(home.stopped):
-                log.warning("starting %s again", ", ".join(sorted(missing)))
-                await asyncio.to_thread(personal.start, home, unless_stopped=True)
-            missed = missing
-    stop.set()
-
-
-async def _serve(home: Home, daemon: str, lock: int) -> None:
+async def _serve(home: Home, daemon: str, upkeep: Upkeep) -> None:
     stop = wiring.stop_on_signal()
-    watch = asyncio.create_task(_watch(home, lock, stop))
+    watch = asyncio.create_task(upkeep.watch(stop))
     layout = personal.read_layout(home)
     if daemon == personal.HEAD:
         await _serve_head(home, layout, stop)
@@ -113,11 +97,15 @@ def main() -> None:
     os.set_inheritable(lock, False)
     os.write(lock, str(os.getpid()).encode())
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    home = Home(root)
+    upkeep = Upkeep(home, daemon, lock)
     try:
         wiring.start_logging()
-        uvloop.run(_serve(Home(root), daemon, lock))
+        uvloop.run(_serve(home, daemon, upkeep))
     except* PackhorseError as errors:
         log.error("%s%s", personal.FAILURE_PREFIX, first_cause(errors))
+    finally:
+        upkeep.leave()
 
 
 if __name__ == "__main__":

@@ -166,7 +166,7 @@ async def _serve_head(
 def _head_config(folder: Path, setup: HeadSetup) -> "HeadConfig":
     from packhorse.cli import wiring
     from packhorse.cli.head_parts import EXTENSIONS
-    from packhorse.client.personal import is_on_network
+    from packhorse.client.machines import is_on_network
     from packhorse.head import server, tls
     from packhorse.model.settings import Settings
 

@@ -5,9 +5,11 @@ import re
 import socket
 import sys
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Protocol
 
-from packhorse.client.home import Home, full_host_name, host_name, open_socket_path, system_folder
+from packhorse.client import installations
+from packhorse.client.home import Home, full_host_name, host_name, logins_file, open_socket_path, system_folder
 from packhorse.model.errors import InvalidRequest, Unauthenticated, Unavailable
 
 if TYPE_CHECKING:
@@ -37,11 +39,23 @@ class LocalEndpoint:
         self.headers = {"Host": "localhost"}
         self._home, self._may_start = home, may_start
         self._first = True
+        self._authority: bytes | None = None
 
     def open(self) -> socket.socket:
+        connection = self._reach()
+        # A cluster that is made in the place of a removed one gives the same ids to other jobs.
+        with suppress(FileNotFoundError), open(self._home.certificate, "rb") as file:
+            authority = file.read()
+            self._authority = self._authority or authority
+            if authority != self._authority:
+                connection.close()
+                raise Unavailable(f"The cluster's folder {self._home.state} has been removed, and holds a new cluster.")
+        return connection
+
+    def _reach(self) -> socket.socket:
         first, self._first = self._first, False
         try:
-            if not (first and self._may_start and os.path.exists(self._home.starting)):
+            if not (first and self._may_start and self._needs_start()):
                 return _connect(self._home.run)
         except (FileNotFoundError, ConnectionRefusedError, NotADirectoryError):
             if first and not self._may_start and not self._home.runs_this_process():
@@ -52,6 +66,12 @@ class LocalEndpoint:
             # A command that was already waiting mends a crash, but does not undo `packhorse down`.
             personal.start(self._home, announce=first, unless_stopped=not first)
         return _connect(self._home.run)
+
+    def _needs_start(self) -> bool:
+        """Whether there is something to wait for or to replace, even if the head answers."""
+        if os.path.exists(self._home.starting):
+            return True
+        return not self._home.runs_this_process() and installations.should_take_over(self._home)
 
 
 class SystemEndpoint:
@@ -157,6 +177,8 @@ def remote_address(name: str) -> Address | None:
     name = name.strip().lower()
     if name in ("", "localhost", "127.0.0.1", host_name(), full_host_name()):
         return None
+    if ":" not in name and name == Home().name:  # The name that it had when its personal cluster was made.
+        return None
     found = re.fullmatch(r"(?:https://)?(?:([\w.-]+)|\[([\da-f:]+)\])(?::(\d{1,5}))?/?", name, re.ASCII)
     if found is None or not 0 < int(found[3] or DEFAULT_PORT) < 65536:
         raise InvalidRequest(f"The scheduler cannot be {name!r}. Expected HOST, HOST:PORT or https://HOST:PORT.")
@@ -178,7 +200,7 @@ def _in_task() -> bool:
 
 
 def _saved_tokens() -> dict[str, str]:
-    if not os.path.exists(Home().logins):
+    if not os.path.exists(logins_file()):
         return {}
     from packhorse.client import logins
 

@@ -33,9 +33,10 @@ def open_socket_path(folder: str) -> tuple[str, int]:
 
 class Home:
     def __init__(self, root: str | None = None) -> None:
-        self.root = os.path.abspath(os.path.expanduser(root or os.environ.get("PACKHORSE_HOME") or _default_root()))
-        # Home folders are often shared between machines, and each machine has a cluster of its own.
-        self.state = os.path.join(self.root, host_name())
+        self.root = _root(root)
+        self.name = _own_folder(self.root)
+        """The cluster's name, which is the one that its machine had when it was made."""
+        self.state = os.path.join(self.root, self.name)
         self.run = os.path.join(self.state, "run")
         """Sockets and locks. On a network file system it is a link to a local folder."""
         self.starting = os.path.join(self.state, "starting")
@@ -43,7 +44,6 @@ class Home:
         self.stopped = os.path.join(self.state, "stopped")
         """Exists after `packhorse down`, so that only a new command starts the cluster again."""
         self.certificate = os.path.join(self.state, "authority.crt")
-        self.logins = os.path.join(self.root, "logins.json")
 
     def runs_this_process(self) -> bool:
         return "PACKHORSE_ATTEMPT" in os.environ and os.environ.get("CCP_DATA") == self.state
@@ -56,6 +56,22 @@ class Home:
 
     def runner_sockets(self, name: str) -> str:
         return os.path.join(self.run, "runners", name)
+
+
+def logins_file() -> str:
+    return os.path.join(_root(None), "logins.json")
+
+
+def _root(given: str | None) -> str:
+    return os.path.abspath(os.path.expanduser(given or os.environ.get("PACKHORSE_HOME") or _default_root()))
+
+
+def _own_folder(root: str) -> str:
+    if sys.platform == "win32":
+        return host_name()
+    from packhorse.client import machines
+
+    return machines.own_folder(root)
 
 
 def _default_root() -> str:

@@ -10,7 +10,7 @@ from msgspec import Struct
 from packhorse.client import endpoints
 from packhorse.client.calls import Client
 from packhorse.client.files import write_private
-from packhorse.client.home import Home
+from packhorse.client.home import logins_file
 from packhorse.model.api import Identity
 from packhorse.model.errors import NotFound, PackhorseError
 
@@ -21,7 +21,7 @@ class Login(Struct):
 
 
 def saved() -> dict[str, Login]:
-    path = Path(Home().logins)
+    path = Path(logins_file())
     try:
         return msgspec.json.decode(path.read_bytes(), type=dict[str, Login])
     except FileNotFoundError:
@@ -33,8 +33,8 @@ def saved() -> dict[str, Login]:
 def save(address: str, login: Login | None) -> None:
     """With None, forget the login for that head."""
     logins = {other: kept for other, kept in saved().items() if other != address}
-    os.makedirs(Home().root, 0o700, exist_ok=True)
-    write_private(Path(Home().logins), msgspec.json.encode(logins | ({address: login} if login else {})))
+    os.makedirs(os.path.dirname(logins_file()), 0o700, exist_ok=True)
+    write_private(Path(logins_file()), msgspec.json.encode(logins | ({address: login} if login else {})))
 
 
 def log_in(head: str, token: str) -> tuple[str, Identity]:

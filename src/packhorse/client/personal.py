@@ -5,6 +5,7 @@ no moment at which two could be started.
 """
 
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -16,9 +17,11 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from packhorse.client import installations, logout, machines, shims, strays
 from packhorse.client.calls import Client
 from packhorse.client.endpoints import LocalEndpoint
-from packhorse.client.home import Home, host_name
+from packhorse.client.home import Home
+from packhorse.client.machines import is_on_network
 from packhorse.model.errors import PackhorseError, Unavailable
 from packhorse.model.gpus import AUTOMATIC
 
@@ -30,10 +33,14 @@ FAILURE_PREFIX = "cannot start: "
 """Begins the line of its log in which a daemon explains why it gave up."""
 
 _START_SECONDS = 120
-_NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "afs", "9p", "fuse.", "panfs")
+_EXIT_SECONDS = 5
+_LOCAL_PREFIX = "packhorse-"
+_LOCAL_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
+"""A logout removes XDG_RUNTIME_DIR, and empties /dev/shm. TMPDIR may belong to a job."""
 _INHERITED = (
     *("PATH", "HOME", "LANG", "LC_ALL", "TZ", "PACKHORSE_LOG_FORMAT"),
     *("PYTHONPATH", "PYTHONUSERBASE", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES"),
+    *("XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS"),  # For `systemd-run`.
 )
 
 
@@ -45,13 +52,15 @@ class Layout(Struct, frozen=True):
     listen: tuple[str, int] | None = None
     gpus: str = AUTOMATIC
 
-    @property
-    def node_names(self) -> list[str]:
-        return [f"node{number}" for number in range(1, self.nodes + 1)] if self.nodes is not None else [host_name()]
+    def node_names(self, home: Home) -> list[str]:
+        return [f"node{number}" for number in range(1, self.nodes + 1)] if self.nodes is not None else [home.name]
 
-    @property
-    def daemons(self) -> list[str]:
-        return [HEAD, *map(node_daemon, self.node_names)]
+    def daemons(self, home: Home) -> list[str]:
+        return [HEAD, *map(node_daemon, self.node_names(home))]
+
+
+class _FailedStart(Unavailable):
+    """The cluster did not start, for a cause that may pass."""
 
 
 def node_daemon(name: str) -> str:
@@ -77,7 +86,7 @@ def write_layout(home: Home, layout: Layout) -> None:
 def running_pid(home: Home, daemon: str) -> int | None:
     """The daemon's pid, or None if it does not run. It is 0 for the moment in which the daemon is starting."""
     try:
-        with open(_lock_path(home, daemon), "rb") as lock:
+        with open(lock_path(home, daemon), "rb") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except BlockingIOError:
@@ -95,6 +104,7 @@ def exclusively(home: Home) -> Iterator[None]:
         with open(os.path.join(home.state, "start.lock"), "ab") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             _make_run_folder(home)
+            machines.claim(home.state)
             yield
     except OSError as error:
         where = error.filename or home.state
@@ -102,31 +112,44 @@ def exclusively(home: Home) -> Iterator[None]:
 
 
 def start(home: Home, *, announce: bool = False, unless_stopped: bool = False) -> None:
+    """With `unless_stopped`, it mends a cluster that has run, and raises OSError if a later try may succeed."""
     if unless_stopped and not os.path.isdir(home.state):
         raise Unavailable(f"The cluster's folder {home.state} has been removed.")
-    with exclusively(home):
-        if unless_stopped and os.path.exists(home.stopped):
-            raise Unavailable("The cluster was stopped. Its jobs go on after `packhorse up`.")
-        if start_missing(home) and announce and sys.stderr.isatty() and sys.stdout.isatty():
-            print("Started a personal cluster. `packhorse down` stops it.", file=sys.stderr)
+    try:
+        with exclusively(home):
+            if unless_stopped and os.path.exists(home.stopped):
+                raise Unavailable("The cluster was stopped. Its jobs go on after `packhorse up`.")
+            if start_missing(home) and announce and sys.stderr.isatty() and sys.stdout.isatty():
+                print("Started a personal cluster. `packhorse down` stops it.", file=sys.stderr)
+    except _FailedStart as error:
+        if unless_stopped:
+            raise ConnectionRefusedError(str(error).rstrip(".")) from None
+        raise
 
 
 def start_missing(home: Home) -> bool:
-    """Start whatever does not run, and return when it is ready. The caller holds `exclusively`."""
+    """Start whatever does not run, and return when it is ready. The caller holds `exclusively`.
+
+    Daemons of another installation are replaced, which ends no task.
+    """
     if home.runs_this_process():
         raise Unavailable("A task cannot start its own cluster: the daemons would be killed with the task.")
     layout = read_layout(home)
+    daemons = layout.daemons(home)
     Path(home.stopped).unlink(missing_ok=True)
     Path(home.starting).touch()
     try:
-        started = [daemon for daemon in layout.daemons if _spawn(home, daemon)]
+        _take_over(home, daemons)
+        shims.mend(home)
+        started = [daemon for daemon in daemons if _spawn(home, daemon)]
         deadline = time.monotonic() + _START_SECONDS
         while not _is_ready(home, layout, started):
-            for daemon in layout.daemons:
+            for daemon in daemons:
                 if running_pid(home, daemon) is None:
                     if daemon in started:
-                        raise Unavailable(_failure(home, daemon))
-                    started += [daemon] * _spawn(home, daemon)  # It was still dying when we first looked.
+                        raise _failure(home, daemon)
+                    if _spawn(home, daemon):  # It was still dying when we first looked.
+                        started.append(daemon)
             if time.monotonic() > deadline:
                 raise Unavailable(f"The cluster did not become ready. Its logs are in {home.state}.")
             time.sleep(0.01)
@@ -140,40 +163,75 @@ def probe(home: Home) -> Client:
     return Client(LocalEndpoint(home, may_start=False), retry_seconds=0, reply_seconds=5)
 
 
-def is_on_network(path: str) -> bool:
-    target, longest, kind = os.path.realpath(path) + "/", -1, ""
-    for line in Path("/proc/self/mounts").read_text(errors="replace").splitlines():
-        _, mount, system = line.split()[:3]
-        mount = mount.replace("\\040", " ").rstrip("/") + "/"
-        if target.startswith(mount) and len(mount) >= longest:
-            longest, kind = len(mount), system
-    return kind.startswith(_NETWORK_FILE_SYSTEMS)
+def end_daemons(home: Home, daemons: list[str]) -> None:
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        signal_daemons(home, daemons, number)
+        deadline = time.monotonic() + _EXIT_SECONDS
+        while any(running_pid(home, daemon) is not None for daemon in daemons) and time.monotonic() < deadline:
+            time.sleep(0.01)
+
+
+def signal_daemons(home: Home, daemons: list[str], number: int) -> None:
+    for daemon in daemons:
+        if pid := running_pid(home, daemon):
+            with suppress(ProcessLookupError):
+                os.kill(pid, number)
+
+
+def end_strays(home: Home) -> None:
+    """End all that is left of a cluster whose run folder has gone. The daemons go first, as they start the rest."""
+    deadline = time.monotonic() + _EXIT_SECONDS
+    while (daemons := strays.daemons(home)) and time.monotonic() < deadline:
+        for pid in daemons:
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        time.sleep(0.01)
+    if folders := strays.socket_folders(home):
+        subprocess.run([sys.executable, "-P", "-m", "packhorse.node.posix.teardown", *folders], cwd="/")
+
+
+def local_folder(home: Home) -> str | None:
+    """The folder that was made to stand in for the run folder of a cluster on a network file system."""
+    folder = os.path.realpath(home.run)
+    return folder if os.path.basename(folder).startswith(_LOCAL_PREFIX) else None
 
 
 def _make_run_folder(home: Home) -> None:
     if os.path.isdir(home.run) and os.stat(home.run).st_uid == os.getuid():
         return
+    if not home.runs_this_process():
+        end_strays(home)
     Path(home.run).unlink(missing_ok=True)
     if is_on_network(home.state):
-        # Not XDG_RUNTIME_DIR, which is removed at logout while the cluster runs on.
-        os.symlink(
-            tempfile.mkdtemp(prefix="packhorse-", dir="/dev/shm" if os.path.isdir("/dev/shm") else None), home.run
-        )
+        local = (each for each in _LOCAL_FOLDERS if os.access(each, os.W_OK) and not is_on_network(each))
+        os.symlink(tempfile.mkdtemp(prefix=_LOCAL_PREFIX, dir=next(local, None)), home.run)
     else:
         os.mkdir(home.run, 0o700)
 
 
-def _lock_path(home: Home, daemon: str) -> str:
+def _take_over(home: Home, daemons: list[str]) -> None:
+    ours = installations.own()
+    if ours.stamp is None:
+        if any(running_pid(home, daemon) is None for daemon in daemons):
+            raise _FailedStart(f"The installation at {sys.prefix} has gone, so it cannot start the cluster.")
+    elif not ours.is_same(theirs := installations.recorded(home, installations.IN_USE)):
+        end_daemons(home, daemons)
+        installations.record(home, installations.IN_USE, ours)
+        if theirs and theirs.is_intact():
+            installations.record(home, installations.SPARE, theirs)
+
+
+def lock_path(home: Home, daemon: str) -> str:
     return os.path.join(home.run, f"{daemon}.lock")
 
 
 def _spawn(home: Home, daemon: str) -> bool:
     if running_pid(home, daemon) is not None:
         return False
-    with open(_lock_path(home, daemon), "wb") as lock, open(home.log(daemon), "ab") as log:
+    with open(lock_path(home, daemon), "wb") as lock, open(home.log(daemon), "ab") as log:
         fcntl.flock(lock, fcntl.LOCK_EX)  # Only a passing `running_pid` can be in the way.
         subprocess.run(
-            [sys.executable, "-P", "-m", "packhorse.cli.daemon", home.root, daemon, str(lock.fileno())],
+            [*logout.shelter(), sys.executable, "-P", "-m", strays.DAEMON, home.root, daemon, str(lock.fileno())],
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
@@ -193,14 +251,16 @@ def _is_ready(home: Home, layout: Layout, started: list[str]) -> bool:
         connected = {node.name: node.pid for node in cluster.nodes if node.connected}
         # An older node manager that does not answer, frozen perhaps, is the head's affair and holds up nobody for long.
         patient = time.time() - os.path.getmtime(home.starting) < 5
-        awaited = (name for name in layout.node_names if patient or node_daemon(name) in started)
+        awaited = (name for name in layout.node_names(home) if patient or node_daemon(name) in started)
         return all(connected.get(name, -1) == running_pid(home, node_daemon(name)) for name in awaited)
     return False
 
 
-def _failure(home: Home, daemon: str) -> str:
+def _failure(home: Home, daemon: str) -> Unavailable:
     lines = Path(home.log(daemon)).read_text(errors="replace").strip().splitlines() or [""]
     with suppress(msgspec.DecodeError, KeyError):  # The log may be JSON lines.
         lines[-1] = msgspec.json.decode(lines[-1], type=dict)["message"]
     _, explained, reason = lines[-1].partition(FAILURE_PREFIX)
-    return reason if explained else f"The {daemon} process stopped as it started. See {home.log(daemon)}: {lines[-1]}"
+    if explained:
+        return Unavailable(reason)
+    return _FailedStart(f"The {daemon} process stopped as it started. See {home.log(daemon)}: {lines[-1]}")

@@ -8,7 +8,7 @@ import os
 import sys
 from contextlib import suppress
 
-from packhorse.client.home import Home, host_name
+from packhorse.client.home import Home
 
 _PREFIX = "by"
 _MOST_ANCESTORS = 10
@@ -47,7 +47,8 @@ def recall() -> str | None:
 
 
 def _folder() -> str:
-    return os.path.join(Home().root, f"last-jobs.{host_name()}")
+    home = Home()
+    return os.path.join(home.root, f"last-jobs.{home.name}")
 
 
 def _notes_by_holder(folder: str) -> dict[str | None, list[str]]:

@@ -5,12 +5,13 @@ import os
 import signal
 import time
 from functools import partial
+from itertools import chain
 
 from packhorse.model import text
 from packhorse.model.hooks import SCRATCH, SCRATCH_SECONDS, Hook
 from packhorse.model.messages import RunHook
 from packhorse.node import endings, environment
-from packhorse.node.posix import account, console, scripts
+from packhorse.node.posix import account, console, scratch, scripts
 from packhorse.node.posix.child import Child, Journal
 from packhorse.node.posix.launch import Process, encode
 
@@ -47,14 +48,14 @@ class HookLauncher:
             return console.serve(command.scripts[0], self._host.console, encode(own), journal)
         owner = account.identity(order.job_user) if order.job_user else None
         variables = encode(environment.hook_environment(order, number, self._host, owner))
-        folders = {name: _own_path(path, order.node) for name, path in command.scratch.items()}
+        folders = {name: scratch.own_path(path, order.node, self._host) for name, path in command.scratch.items()}
         exports: dict[str, str | None] = {}
 
-        for name, path in folders.items() if owner and command.hook is Hook.PROLOG else ():
-            assert owner
-            if journal.record(SCRATCH, path, partial(_make, path, owner, variables, deadline)).failure:
-                return 1
-            exports[name] = text.escape(path)
+        if owner and command.hook is Hook.PROLOG:
+            for name, path in zip(folders, map(scratch.shelter, folders.values()), strict=True):
+                if journal.record(SCRATCH, path, partial(_make, path, owner, variables, deadline)).failure:
+                    return 1
+                exports[name] = text.escape(path)
         for script in scripts.matches(command.scripts):
             if journal.interrupted or time.monotonic() >= deadline:
                 break
@@ -64,16 +65,12 @@ class HookLauncher:
                 return 1
             exports |= {name: value for verb, name, value in endings.commands(ending.stdout) if verb != "print"}
         late, deadline = time.monotonic() >= deadline, time.monotonic() + SCRATCH_SECONDS
-        for path in folders.values() if command.hook is Hook.EPILOG else ():
-            journal.record(SCRATCH, path, partial(_remove, path, variables, deadline))
+        if command.hook is Hook.EPILOG:
+            for path in chain.from_iterable(map(scratch.places, folders.values())):
+                journal.record(SCRATCH, path, partial(_remove, path, variables, deadline))
         journal.findings.exports = exports if command.hook is Hook.PROLOG else None
         journal.save()
         return int(late)
-
-
-def _own_path(path: str, node: str) -> str:
-    """The path is the same on every machine, as MPICH needs, unless this node may share its machine with another."""
-    return text.unescape(path if node == os.uname().nodename.partition(".")[0].lower() else f"{path}-{node}")
 
 
 def _make(path: str, owner: environment.Identity, variables: dict[bytes, bytes], deadline: float) -> endings.Ending:

@@ -45,6 +45,12 @@ class JobFiles:
             self._held[lease] = [path for path in paths if text.escape(path).startswith(stems)]
             self._holders.update(self._held[lease])
         _remove(path for path in paths if path not in self._holders)
+        # What those leases run must name this installation, since the one that wrote it may have gone.
+        with suppress(OSError):
+            if running:
+                self.tools()
+            for agent in {host.mpi_setup.agent for host in running.values()} - {""}:
+                _replace(text.unescape(agent), os.fsencode(_agent_script()))
 
     def token(self, order: Work, uid: int) -> str:
         """The path of a file with the order's token, which only its user can read."""
@@ -75,9 +81,7 @@ class JobFiles:
             os.makedirs(folder, exist_ok=True)
             os.chmod(folder, 0o755)
             for name in wrappers.SLURM_COMMANDS:
-                _remove([draft := f"{folder}/.{name}"])
-                readable.write(draft, wrappers.script(name), 0o755)
-                os.replace(draft, f"{folder}/{name}")
+                _replace(f"{folder}/{name}", wrappers.script(name))
             self._tools = text.escape(folder)
         return self._tools
 
@@ -89,7 +93,7 @@ class JobFiles:
             return self._alone[key]
         hosts = self._hosts(order.lease, order.nodes)
         launch_hosts = hosts if targets == order.nodes else self._hosts(order.lease, targets)
-        script = mpi.agent_script(sys.executable, os.environ.get("PYTHONPATH", ""))
+        script = _agent_script()
         agent = self._hold(order.lease, f"agent-{_digest(script)}", script, 0o755)
         return mpi.Setup(hosts, launch_hosts, agent, _interfaces())
 
@@ -113,6 +117,16 @@ class JobFiles:
         self._holders[path] += 1
         self._held.setdefault(lease, []).append(path)
         return text.escape(path)
+
+
+def _agent_script() -> str:
+    return mpi.agent_script(sys.executable, os.environ.get("PYTHONPATH", ""))
+
+
+def _replace(path: str, script: bytes) -> None:
+    _remove([draft := f"{os.path.dirname(path)}/.draft"])
+    readable.write(draft, script, 0o755)
+    os.replace(draft, path)
 
 
 def _remove(paths: Iterable[str]) -> None:

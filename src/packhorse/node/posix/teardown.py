@@ -1,6 +1,7 @@
 """Ends all that a node's managers have left running, without their help."""
 
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -35,3 +36,13 @@ def end_everything(folder: Path, sockets: Path) -> list[int]:
     groups.tidy(keep_root=False)
     MemoryLimits(folder).tidy()
     return list(filter(processes.is_alive, [*helpers, *tasks]))
+
+
+def end_personal_node(sockets: Path) -> None:
+    """For a node of which only the folder of its runners' sockets is known."""
+    end_everything(sockets.parents[2] / "nodes" / sockets.name, sockets)
+
+
+if __name__ == "__main__":
+    for argument in sys.argv[1:]:
+        end_personal_node(Path(argument))
