@@ -1,4 +1,5 @@
 import socket
+from types import SimpleNamespace
 
 import pytest
 
@@ -49,6 +50,17 @@ def test_a_frame_that_is_not_the_next_one_is_refused(fault):
         broker.feed(data[fault])
 
 
+@pytest.mark.parametrize(("arrivals", "chosen"), [([], "10.1.0.5"), (["127.0.0.1", "10.2.0.5"], "10.2.0.5")])
+def test_on_a_heads_machine_a_broker_listens_only_where_the_nodes_come(monkeypatch, tmp_path, arrivals, chosen):
+    links = [SimpleNamespace(status="ESTABLISHED", laddr=SimpleNamespace(ip=ip, port=443)) for ip in arrivals]
+    (tmp_path / "head.address").write_text("10.1.0.5:443")
+    monkeypatch.setenv("PACKHORSE_SYSTEM_DIR", str(tmp_path))
+    monkeypatch.setattr(network.psutil, "net_connections", lambda kind: links)
+    monkeypatch.setattr(network, "_own_addresses", lambda: [("eth0", "10.1.0.5"), ("ib0", "10.2.0.5")])
+    monkeypatch.setattr(network, "_address_towards", lambda head: "127.0.0.1")
+    assert network.choose("Enterprise", object()) == chosen
+
+
 def test_the_prefix_picks_the_network(monkeypatch, tmp_path):
     def resolve(name):
         if name != f"Private.{socket.gethostname()}":
@@ -58,9 +70,9 @@ def test_the_prefix_picks_the_network(monkeypatch, tmp_path):
     monkeypatch.setattr(socket, "gethostbyname", resolve)
     monkeypatch.setattr(network, "_own_addresses", lambda: [("eth0", "10.1.0.5"), ("ib0", "10.2.0.5")])
     personal = LocalEndpoint(Home(str(tmp_path)), may_start=False)
-    assert network.choose("Enterprise", personal) == network.choose("", personal) == ("127.0.0.1", ["127.0.0.1"])
+    assert network.choose("Enterprise", personal) == network.choose("", personal) == "127.0.0.1"
     for prefix in ("10.2.0.0/16", "10.2.0.1/255.255.0.0", "ib0", "Private"):
-        assert network.choose(prefix, personal) == ("10.2.0.5", ["10.2.0.5"])
+        assert network.choose(prefix, personal) == "10.2.0.5"
     for prefix in ("10.3.0.0/16", "Application"):
         with pytest.raises(InvalidRequest, match=r"no address there\. It has 10\.1\.0\.5 on eth0"):
             network.choose(prefix, personal)

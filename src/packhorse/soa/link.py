@@ -252,7 +252,7 @@ def _start_broker(plan: Plan) -> tuple["subprocess.Popen[str]", Channel]:
     if (opening := from_line(line, Opening)).error:
         broker.wait()
         raise error_for(opening.status, opening.error)
-    address = plan.listen_on if plan.listen_on in plan.ticket.addresses else "127.0.0.1"
+    address = plan.listen_on
     try:
         return broker, Channel(address, opening.port, plan.ticket.key, messages.Attach())
     except OSError as error:

@@ -1,38 +1,31 @@
 """Chooses where a broker listens, and what its hosts dial."""
 
 import ipaddress
-import os
 import socket
+from collections import Counter
 from contextlib import suppress
-from typing import NamedTuple
+from pathlib import Path
 
 import psutil
 
-from packhorse.client.endpoints import Endpoint, LocalEndpoint
+from packhorse.client.endpoints import Endpoint, LocalEndpoint, addresses
 from packhorse.client.home import system_folder
 from packhorse.model.errors import InvalidRequest, Unavailable
 
 PREFIX_VARIABLE = "WCF_NETWORKPREFIX"
-_LOOPBACK, _EVERYWHERE = "127.0.0.1", "0.0.0.0"
+_LOOPBACK = "127.0.0.1"
 
 
-class Place(NamedTuple):
-    listen_on: str
-    addresses: list[str]
-
-
-def choose(prefix: str, head: Endpoint) -> Place:
+def choose(prefix: str, head: Endpoint) -> str:
     if prefix.strip().lower() not in ("", "enterprise"):
         address = _address_on(prefix.strip())
     elif isinstance(head, LocalEndpoint):
         address = _LOOPBACK
     else:
         address = _address_towards(head)
-        if is_loopback(address) and os.path.isdir(os.path.join(system_folder(), "head")):
-            # This is the head's machine, and nothing says by which of its networks the nodes come.
-            outside = [own for _, own in _own_addresses() if ":" not in own and not is_loopback(own)]
-            return Place(_EVERYWHERE, outside) if outside else Place(address, [address])
-    return Place(address, [address])
+        if is_loopback(address) and Path(system_folder(), "head.address").exists():
+            address = _address_that_nodes_dial()
+    return address
 
 
 def is_loopback(address: str) -> bool:
@@ -46,6 +39,28 @@ def _address_towards(head: Endpoint) -> str:
             return str(connection.getsockname()[0]) if over_ip else _LOOPBACK
     except OSError as error:
         raise Unavailable(f"Cannot reach {head.description}: {error.strerror or error}.") from None
+
+
+def _address_that_nodes_dial() -> str:
+    """On a head's machine: where most of its connections arrive, or with none what its name stands for."""
+    heads = addresses(Path(system_folder(), "head.address").read_text())
+    ports = {port for _, port in heads}
+    dialed = Counter(
+        each.laddr.ip
+        for each in psutil.net_connections("tcp")
+        if each.status == psutil.CONN_ESTABLISHED
+        and each.laddr
+        and each.laddr.port in ports
+        and not is_loopback(each.laddr.ip)
+    )
+    if dialed:
+        return dialed.most_common(1)[0][0]
+    own = {address for _, address in _own_addresses()}
+    for host, _ in heads:
+        with suppress(OSError, UnicodeError):
+            if (address := socket.gethostbyname(host)) in own:
+                return address
+    return _LOOPBACK
 
 
 def _address_on(prefix: str) -> str:

@@ -49,7 +49,7 @@ def _plan(
     token: str | None,
 ) -> Plan:
     name = service if isinstance(service, str) else "Executor"
-    place = network.choose(_variable(network.PREFIX_VARIABLE, job, client), client.endpoint)
+    address = network.choose(_variable(network.PREFIX_VARIABLE, job, client), client.endpoint)
     variables: dict[str, str | None] = {"CCP_TASK_NOTIFY": "CTRL_BREAK"}
     if isinstance(service, str):
         variables["PYTHONUNBUFFERED"] = "1"
@@ -64,13 +64,13 @@ def _plan(
         job=replace(job, name=job.name or name, custom_properties={"Service": name, **job.custom_properties}),
         task=TaskSpec(command, name="host", type=TaskType.SERVICE, env={**variables, **found.environment_variables}),
         ticket=Ticket(
-            addresses=place.addresses,
+            addresses=[address],
             key=secrets.token_bytes(32),
             patience=found.endpoint_not_found_retry_period + EXCLUSION_SECONDS,
             folder=caller.current_folder(),
             service=service,
         ),
-        listen_on=place.listen_on,
+        listen_on=address,
         policy=Policy(**{field: getattr(found, field) for field in asdict(Policy())}),
     )
 

@@ -11,7 +11,7 @@ _LAST_JOB = "'!!'"
 
 def for_new(job: Typed, tasks: Sequence[Typed], file_name: str | None, *, submit: bool) -> str:
     flags = _words([("jobfile", file_name)] if file_name else []) + _words(job.flags)
-    if "fail_dependent_tasks" not in job.values and any("depends_on" in task.values for task in tasks):
+    if "fail_dependent_tasks" not in job.values:
         flags.append("/faildependenttasks:true")  # The console's default is not that of `job`.
     # `job submit` gives a flag that both have to the job and to its task.
     shared = any(flag in JOB_FLAGS and flag in TASK_FLAGS for each in (job, *tasks) for flag, _ in each.flags)
