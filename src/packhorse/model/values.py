@@ -141,7 +141,7 @@ class Inheritance(Value, frozen=True):
 
 
 class Element(Value, frozen=True):
-    """A job's place in an array, whose id is that of its first job."""
+    """A job's place in an array, whose id is that of its last job."""
 
     array_id: Id
     index: Count

@@ -53,7 +53,7 @@ def parse(words: list[str]) -> dict[str, str]:
     if words and "=" not in words[0]:
         named = words[1:2] and "=" not in words[1]
         words = [f"{words[0]}={words[1]}", *words[2:]] if named else [f"{words[0]}=", *words[1:]]
-    settings = {}
+    settings: dict[str, str] = {}
     for word in words:
         key, equals, value = word.partition("=")
         if not equals:

@@ -50,6 +50,8 @@ def main(words: list[str]) -> int:
     variables.apply_umask()
     client = tool.connect(arguments)
     request = new_job(arguments, client, path, script)
+    if "signal" in arguments.values:
+        _check_signal(client, arguments, request.spec)
     requests.check_licenses(client, request.spec)
     display = forwarding.display() if request.spec.x11 else None
     try:
@@ -93,8 +95,6 @@ def new_job(arguments: Arguments, client: Client, path: str, script: str) -> api
         COMMAND, arguments, client, default_name=os.path.basename(path), default_x11=Forwarding.BATCH
     )
     job = replace(job, env=job.env | _passed_on(arguments, job))
-    if "signal" in values:
-        _check_signal(client, arguments, job)
     output = values.get("output") or ("slurm-%A_%a.out" if array else "slurm-%j.out")
     task = requests.task_spec(
         arguments,
