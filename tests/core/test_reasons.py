@@ -1,13 +1,15 @@
 """Why jobs wait and end, and why nodes are drained, is told by codes."""
 
+from datetime import UTC, datetime
+
 from packhorse.head.permissions import redacted
-from packhorse.model import api
+from packhorse.model import api, wording
 from packhorse.model.messages import Outcome
-from packhorse.model.reasons import DrainSource, EndCause
+from packhorse.model.reasons import DrainSource, EndCause, PendingCode, Shortage
 from packhorse.model.settings import Settings
 from packhorse.model.specs import TaskSpec
-from packhorse.model.values import Sweep
-from packhorse.scheduler import core, events
+from packhorse.model.values import Resources, Sweep
+from packhorse.scheduler import core, events, limits
 from packhorse.scheduler.state import Alarm
 from packhorse.slurm.jobs import Listing
 from packhorse.store import queries, summaries
@@ -90,6 +92,74 @@ def test_other_users_see_that_a_script_failed_but_not_what_it_printed():
     (entry,) = (entry for entry in world.read(queries.history, job, api.Page()) if entry.output)
     assert entry.text.endswith("exit code 1. Last output: last words")
     assert (redacted(entry).text[-12:], redacted(entry).output) == ("exit code 1.", "")
+
+
+def test_each_way_to_wait_has_its_code():
+    world = World(cores=2, licenses={"solver": 1})
+    running, failed = world.submit("sleep 100", licenses=("solver:1",)), world.submit("exit 1")
+    tomorrow = datetime.fromtimestamp(world.wall_offset + 86_400, UTC)
+    expected = {
+        running: None,
+        world.submit("true", submit=False): None,
+        world.submit("true", licenses=("solver:1",)): PendingCode.LICENSES,
+        world.submit("true", hold_until=tomorrow): PendingCode.BEGIN_TIME,
+        (child := world.submit("true", parent_jobs=(running, failed))): PendingCode.DEPENDENCY,
+        world.submit(run_until_canceled=True): PendingCode.NO_TASKS,
+        world.submit("true"): PendingCode.RESOURCES,
+    }
+    found = {job: world.scheduler.pending_reason(job) for job in expected}
+    assert {job: reason and reason.code for job, reason in found.items()} == expected
+    assert [(parent.id, parent.ended) for parent in found[child].parents] == [(running, False), (failed, True)]
+    assert wording.describe(found[child]) == world.why(child)
+
+
+def test_a_job_waits_for_a_free_licence_that_an_earlier_job_has_claimed():
+    world = World(cores=8, licenses={"solver": 2})
+    world.submit("sleep 100", licenses=("solver:1",))
+    world.submit("true", licenses=("solver:2",))
+    for job in [world.submit("true", licenses=("solver:1",)) for _ in range(2)]:
+        assert world.scheduler.pending_reason(job).shortages == (Shortage("solver", 1, 2, 1, 2),)
+
+
+def test_asking_why_a_job_waits_changes_nothing():
+    world = World(cores=2, fair_share=True)
+    world.submit("sleep 100")
+    wide = world.submit("true", resources=Resources(2, 2))
+    cluster = world.scheduler.cluster
+    before = set(cluster.known_claims), repr(cluster.shares), cluster.passes
+    world.advance(1)
+    assert "It needs 2 cores" in world.why(wide)
+    assert before[0] and (cluster.known_claims, repr(cluster.shares), cluster.passes) == before
+
+
+class OneJobEach:
+    def queue_key(self, cluster, job):
+        return job.owner
+
+    def charge(self, job, units):
+        return {("jobs", job.owner): 1}
+
+    def headroom(self, cluster, job, claimed):
+        return 0 if cluster.charges["jobs", job.owner] and not job.holdings else 1000
+
+    def reason(self, cluster, job, units, claimed):
+        return "one job each"
+
+    def refusal(self, cluster, job, spec, units):
+        return None
+
+
+def test_another_limit_is_one_class_and_blocks_nobody_behind_it(monkeypatch):
+    monkeypatch.setattr(limits, "_LIMITS", (*limits._LIMITS, OneJobEach()))
+    world = World(cores=4)
+    jobs = [world.submit("sleep 10", user=user) for user in ("ann", "ann", "bob")]
+    world.kill_head()
+    world.start_head()
+    world.advance(5)
+    assert [world.job(job).state for job in jobs] == ["Running", "Queued", "Running"]
+    assert world.scheduler.pending_reason(jobs[1]) == "one job each"
+    world.advance(20)
+    assert world.job(jobs[1]).state == "Finished"
 
 
 def test_every_alarm_has_a_handler():

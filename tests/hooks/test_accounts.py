@@ -148,7 +148,7 @@ def test_a_reservation_keeps_others_off_its_nodes_and_runs_its_hooks(site):
     outsider = site.sbatch("true", "-w", "n1", user=site.cluster.bob)
     assert site.output(site.sbatch("echo $SLURMD_NODENAME", "--reservation", "class")) == ["n1"]
     site.wait(site.sbatch("true", "-w", "n1"))
-    assert "reserved (class)" in site.client.job(outsider).pending_reason
+    assert "reserved (class)" in site.client.job(outsider, explain=True).pending_reason
 
     site.cluster.packhorse("scontrol", "delete", "reservationname=class")
     site.wait(outsider)
@@ -163,7 +163,7 @@ def test_only_work_that_ends_in_time_starts_before_maintenance(site):
     as_root("scontrol", "create", "reservation", *terms, "starttime=now+1hour", "duration=10")
     endless, named = site.sbatch("true"), site.sbatch("true", "--reservation", "fix", "--begin", "now+2hours")
     site.wait(site.sbatch("true", "--time", "5"))
-    assert "reserved (fix) from" in site.client.job(endless).pending_reason
+    assert "reserved (fix) from" in site.client.job(endless, explain=True).pending_reason
 
     site.trace_hooks("ResvProlog", "ResvEpilog")
     as_root("scontrol", "update", "reservationname=fix", "starttime=now", "endtime=now+2")

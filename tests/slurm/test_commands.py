@@ -66,6 +66,22 @@ echo trouble >&2
     assert shared.lines(job["StdOut"]) == ["a  b won 4 2(x2) 100 red %j {} *", "trouble"]
 
 
+def test_a_job_that_waits_for_a_licence_says_so_in_a_word_a_sentence_and_on_request_in_full(shared):
+    shared.packhorse("cluscfg", "setparams", "Licenses=solver:1")
+    with closing(Client(LocalEndpoint(Home(str(shared.home)), may_start=False))) as client:
+        holder = sbatch(shared, "-Lsolver:1", "--wrap", "sleep 1000")
+        waiter = sbatch(shared, "-Lsolver:1", "--wrap", "true")
+        wide = sbatch(shared, "--exclusive", f"-N{len(client.nodes())}", "--wrap", "true")
+        assert squeue(shared, "-ho%r", f"-j{waiter},{wide}") == ["Licenses", "Resources"]
+        assert client.job(waiter).pending_reason.startswith("It needs 1 solver licence; of 1, 1 are in use.")
+        assert client.job(wide).pending_reason.startswith("It waits for ")
+        assert "1 is busy" in client.job(wide, explain=True).pending_reason
+        for job_id in (wide, waiter, holder):
+            shared.packhorse("scancel", str(job_id))
+            client.wait(job_id, 60)
+    shared.packhorse("cluscfg", "setparams", "Licenses=")
+
+
 def test_wait_exits_as_the_script_does_and_the_streams_go_where_they_are_sent(shared):
     (shared.work / "sub").mkdir()
     (shared.work / "sub/in").write_text("new\n")

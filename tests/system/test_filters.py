@@ -49,7 +49,7 @@ class Bench:
         return self.client.wait(job_id, 60).state
 
     def await_reason(self, job_id, words):
-        wait_until(lambda: words in self.client.job(job_id).pending_reason, f"a reason with {words!r}")
+        wait_until(lambda: words in self.client.job(job_id, explain=True).pending_reason, f"a reason with {words!r}")
 
     def reset(self):
         for job in self.client.jobs(api.JobFilter()):

@@ -18,7 +18,7 @@ from msgspec import msgpack
 
 from packhorse.model import text
 from packhorse.model.filters import LENGTH_BYTES, FilterOutcome, FilterRun, frame
-from packhorse.model.hooks import LAST_OUTPUT, TIMED_OUT
+from packhorse.model.hooks import LAST_OUTPUT
 from packhorse.model.values import MAX_REQUEST_BYTES
 from packhorse.node import endings
 from packhorse.node.environment import Account
@@ -77,7 +77,7 @@ def _consult(run: FilterRun, own: Account) -> FilterOutcome:
             path = Path(folder, "job.xml")
             path.write_bytes(given := outcome.document or run.document)
             ending = _run(program, path, run, own)
-            if ending.exit_code == 1 and run.may_edit and ending.failure != TIMED_OUT:
+            if ending.exit_code == 1 and run.may_edit and ending.exited:
                 limit = 2 * len(run.document) + MAX_REQUEST_BYTES
                 if not path.is_file() or not 0 < path.stat().st_size <= limit:
                     return FilterOutcome(None, f"{program} exited with code 1, but left no job file of a usable size.")
@@ -106,9 +106,9 @@ def _run(program: str, path: Path, run: FilterRun, own: Account) -> endings.Endi
 
 def _objection(program: str, ending: endings.Ending, seconds: float) -> FilterOutcome:
     said = _said(ending)
-    if ending.failure == f"exit code {ending.exit_code}":
+    if ending.exited:
         return FilterOutcome(ending.exit_code, f"{program} exited with code {ending.exit_code}.{said}")
-    cause = f"it took more than {seconds:g} s" if ending.failure == TIMED_OUT else ending.failure
+    cause = f"it took more than {seconds:g} s" if ending.timed_out else ending.failure
     return FilterOutcome(None, f"{program} gave no answer: {cause}.{said}")
 
 

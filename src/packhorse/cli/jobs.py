@@ -76,7 +76,7 @@ def show(job_id: int, failed: bool, as_json: bool) -> None:
         else:
             _print_failures(job_id, results)
         return
-    job = client.job(job_id)
+    job = client.job(job_id, explain=True)
     if as_json:
         print_json(msgspec.structs.asdict(job) | {"tasks": list(client.tasks(job_id))})
         return
@@ -97,7 +97,7 @@ def show(job_id: int, failed: bool, as_json: bool) -> None:
 def why(job_id: int, as_json: bool) -> None:
     """Say why a job waits, or why it failed."""
     client = connect()
-    job = client.job(job_id)
+    job = client.job(job_id, explain=True)
     explanation = "\n".join(reasons.explain(client, job))
     if as_json:
         print_json({"id": job.id, "state": job.state, "explanation": explanation})

@@ -68,14 +68,16 @@ class Client:
     ) -> Receipt:
         return self.change("POST", f"/jobs/{job_id}/tasks/{task_id}/{action}", how)
 
-    def job(self, job_id: int, wait: float = 0) -> JobInfo:
-        return self.transport.call("GET", f"/jobs/{job_id}", JobInfo, api.Wait(wait=wait), wait=wait)
+    def job(self, job_id: int, wait: float = 0, *, explain: bool = False) -> JobInfo:
+        query = api.JobQuery(wait=wait, explain=explain)
+        return self.transport.call("GET", f"/jobs/{job_id}", JobInfo, query, wait=wait)
 
     def wait(self, job_id: int, timeout: float | None = None) -> JobInfo:
         """The job once it has ended, or as it stands when the time is up."""
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
         while True:
-            job = self.job(job_id, min(max(0, deadline - time.monotonic()), LONG_POLL_SECONDS))
+            left = max(0, deadline - time.monotonic())
+            job = self.job(job_id, min(left, LONG_POLL_SECONDS), explain=left <= LONG_POLL_SECONDS)
             if job.state.ended or time.monotonic() >= deadline:
                 return job
 

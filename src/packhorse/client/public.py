@@ -30,7 +30,7 @@ class Job:
 
     def info(self) -> JobInfo:
         """The job as it stands."""
-        return self._client.job(self.id)
+        return self._client.job(self.id, explain=True)
 
     def wait(self, timeout: float | None = None) -> JobInfo:
         """Return when the job has ended, in whichever way. Raises TimeoutError after `timeout` seconds."""

@@ -105,7 +105,7 @@ def _view_run(head: Diagnostics, arguments: Arguments) -> None:
     for each in run.jobs if arguments.values.get("detailed") else ():
         fields: layouts.Fields = {"State": "Purged"}
         with suppress(NotFound):
-            fields = layouts.job_fields(head.client.job(each.job_id))
+            fields = layouts.job_fields(head.client.job(each.job_id, explain=True))
         wanted = [key for key in fields if key in ("State", "Start Time", "End Time", "Task Count") or key[0] == " "]
         print()
         layouts.print_fields(

@@ -174,7 +174,7 @@ class _Driver:
         additions = [(job_routes.add_task, self._call(f"add/{step}/{n}"), job_id, task) for n, task in enumerate(tasks)]
         await _invoke_all([*requests, *additions])
         await invoke(job_routes.modify_job, self._call(), job_id, api.JobChange(spec=changes))
-        count = (await invoke(job_routes.get_job, self._call(), job_id, api.Wait())).counts.total
+        count = (await invoke(job_routes.get_job, self._call(), job_id, api.JobQuery())).counts.total
         deadline = time.time() + QUEUE_SECONDS if self._is_queued(step) else None
         await self._save(replace(progress, allowance=steps.allowance(step, count), deadline=deadline), step=step)
         await invoke(job_routes.submit_job, self._call(f"submit/{step}"), job_id)
@@ -243,7 +243,8 @@ class _Driver:
 
     async def _job(self, step: Step, wait: float = 0) -> JobInfo | None:
         with suppress(NotFound):
-            return await invoke(job_routes.get_job, self._call(), steps.job_id(self.run, step), api.Wait(wait=wait))
+            query = api.JobQuery(wait=wait, explain=True)
+            return await invoke(job_routes.get_job, self._call(), steps.job_id(self.run, step), query)
         return None
 
     async def _nodes(self) -> dict[str, NodeInfo]:

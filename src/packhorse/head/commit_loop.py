@@ -22,6 +22,7 @@ from packhorse.model.api import Receipt
 from packhorse.model.errors import PackhorseError, Unavailable
 from packhorse.model.hooks import HEAD_HOST
 from packhorse.model.messages import Inquiry, Order
+from packhorse.model.reasons import PendingReason
 from packhorse.model.records import Changes, ClusterRecord, HookRecord, JobRecord, NodeRecord
 from packhorse.model.settings import Settings
 from packhorse.scheduler import events
@@ -69,8 +70,8 @@ class Head:
         self.verdicts.expect(scheduler.cluster.consultations)
         self.mail_due = asyncio.Event()
         self._scheduler = scheduler
-        self._troubles: dict[str, str] = {}
-        """What the log last said of each node that is unreachable or drained."""
+        self._troubles: dict[str, tuple[str, str]] = {}
+        """What the log last said of each node that is unreachable or drained: which of the two, and why."""
         self._inbox = [_Pending(events.Tick())]
         self._news = asyncio.Event()
         self._alarm: asyncio.TimerHandle | None = None
@@ -102,6 +103,10 @@ class Head:
 
     def live_job(self, job_id: int) -> JobRecord | None:
         return self._scheduler.live_job(job_id)
+
+    def pending_reason(self, job_id: int) -> PendingReason | None:
+        """A reason is never stored, so the answer need not wait for a commit."""
+        return self._scheduler.pending_reason(job_id)
 
     def live_hook(self, run_id: str) -> HookRecord | None:
         return self._scheduler.live_hook(run_id)
@@ -229,15 +234,16 @@ class Head:
 
     def _log_troubles(self, nodes: Mapping[str, NodeRecord | None]) -> None:
         for name, node in nodes.items():
-            before = self._troubles.pop(name, "")
+            before = self._troubles.pop(name, None)
             if node is None:
                 continue
             if not node.reachable or node.reason:
-                self._troubles[name] = f"drained: {node.reason!r}" if node.reachable else "unreachable"
-                if self._troubles[name] != before:
-                    log.warning("%s is %s", name, self._troubles[name], extra={"node": name})
+                trouble = ("drained", f": {node.reason!r}") if node.reachable else ("unreachable", "")
+                self._troubles[name] = trouble
+                if trouble != before:
+                    log.warning("%s is %s%s", name, *trouble, extra={"node": name})
             elif before:
-                log.info("%s is no longer %s", name, before.partition(":")[0], extra={"node": name})
+                log.info("%s is no longer %s", name, before[0], extra={"node": name})
 
     def _act(self, decisions: Decisions) -> None:
         self._log_troubles(decisions.changes.nodes)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from packhorse.head.routing import Site
 from packhorse.model.errors import InvalidRequest
 from packhorse.model.grammar import NODE_SCRIPTS, PROGRAM, SCRIPTS
-from packhorse.model.hooks import HEAD_HOST
+from packhorse.model.hooks import HEAD_HOST, Flaw
 from packhorse.model.hostlists import fold
 from packhorse.model.messages import CheckHooks
 from packhorse.model.properties import parse_value, properties
@@ -59,14 +59,14 @@ async def _check(site: Site, field: str, name: str, system: System | None, liste
         hosts = [HEAD_HOST]
     else:
         hosts = [host for host in site.head.links if host != HEAD_HOST and site.links.runs(host, system)]
-    answers = await site.links.inquire(hosts, subject, list[str])
+    answers = await site.links.inquire(hosts, subject, list[Flaw])
     places: dict[str, list[str]] = {}
-    for host, problems in sorted(answers.items()):
-        for problem in problems:
-            places.setdefault(problem[:1000], []).append("the head" if host == HEAD_HOST else host)
+    for host, flaws in sorted(answers.items()):
+        for flaw in flaws:
+            places.setdefault(flaw.text[:1000], []).append("the head" if host == HEAD_HOST else host)
     notes = [f"{name}: on {fold(where)[:200]}, {problem}." for problem, where in list(places.items())[:20]]
     # A folder of hooks may be empty for now, and srun's own machine may have what the nodes lack.
-    tolerable = field.startswith("srun") or all(problem.endswith("no executable file") for problem in places)
+    tolerable = field.startswith("srun") or all(flaw.no_match for flaws in answers.values() for flaw in flaws)
     if answers and all(answers.values()) and not tolerable:
         raise InvalidRequest(f"{' '.join(notes)} Nothing was changed.")
     if silent := sorted(set(hosts) - answers.keys()):

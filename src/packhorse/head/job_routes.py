@@ -8,7 +8,7 @@ from packhorse.head.callers import Kind
 from packhorse.head.permissions import Access
 from packhorse.head.routing import Bytes, Call, job_record, route
 from packhorse.head.template_routes import authorise_use
-from packhorse.model import api
+from packhorse.model import api, wording
 from packhorse.model.api import HistoryEntry, JobInfo, Receipt, Result, TaskInfo
 from packhorse.model.errors import NotAllowed, NotFound
 from packhorse.model.excerpts import from_excerpt
@@ -45,7 +45,7 @@ async def list_jobs(call: Call, query: api.JobFilter) -> list[JobInfo]:
     if not await _narrow(call, query):
         return []
     jobs = await call.site.head.store.read(queries.jobs, query, call.caller.job_id)
-    return [job if permissions.owns(call.caller, job) else permissions.redacted(job) for job in jobs]
+    return [_listed(call, job) for job in jobs]
 
 
 @route("GET", "/job-search", Access.SEE_CLUSTER)
@@ -55,12 +55,12 @@ async def search_jobs(call: Call, query: JobSearch) -> FoundJobs:
         return FoundJobs([], False, 0)
     found = await call.site.head.store.search(searches.jobs, query, call.caller.job_id)
     for row in found.rows:
-        row.job = row.job if permissions.owns(call.caller, row.job) else permissions.redacted(row.job)
+        row.job = _listed(call, row.job)
     return found
 
 
 @route("GET", _JOB, Access.SEE_JOB)
-async def get_job(call: Call, job_id: int, query: api.Wait) -> JobInfo:
+async def get_job(call: Call, job_id: int, query: api.JobQuery) -> JobInfo:
     """Show a job, or wait for its end."""
     head = call.site.head
     with head.watching(job_id) as ended:
@@ -69,8 +69,11 @@ async def get_job(call: Call, job_id: int, query: api.Wait) -> JobInfo:
             with suppress(TimeoutError):
                 await asyncio.wait_for(ended.wait(), query.wait)
             job = await head.store.read(queries.job, job_id)
-    if job.state is JobState.QUEUED or (job.state is JobState.RUNNING and not job.counts.running):
+    _add_pending(call, job)
+    if job.pending and query.explain:
         job.pending_reason = await head.ask(events.ExplainJob(job_id))
+    elif job.pending:
+        job.pending_reason = wording.describe(job.pending)
     return job
 
 
@@ -266,6 +269,17 @@ async def get_step_output(call: Call, job_id: int, step_id: str, query: api.Outp
         async with aclosing(call.site.outputs.read(stream, query.offset)) as chunks:
             async for chunk in chunks:
                 yield chunk
+
+
+def _add_pending(call: Call, job: JobInfo) -> None:
+    idle = job.state is JobState.RUNNING and not job.counts.running
+    if idle or job.state in (JobState.EXTERNAL_VALIDATION, JobState.QUEUED):
+        job.pending = call.site.head.pending_reason(job.id)
+
+
+def _listed(call: Call, job: JobInfo) -> JobInfo:
+    _add_pending(call, job)
+    return job if permissions.owns(call.caller, job) else permissions.redacted(job)
 
 
 async def _narrow(call: Call, query: api.JobFilter) -> bool:

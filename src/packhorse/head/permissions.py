@@ -104,7 +104,10 @@ def redacted(value: Any) -> Any:
         case list():
             return [redacted(item) for item in value]
         case JobInfo():
-            return replace(value, spec=replace(value.spec, env={}), error_message="", pending_reason="")
+            pending = value.pending and replace(value.pending, remark="")
+            return replace(
+                value, spec=replace(value.spec, env={}), error_message="", pending=pending, pending_reason=""
+            )
         case TaskInfo():
             spec = replace(value.spec, env={}, script="")
             return replace(value, spec=spec, error_message="", result=redacted(value.result))

@@ -25,7 +25,7 @@ from packhorse.head.links import Links
 from packhorse.head.outputs import Outputs
 from packhorse.head.permissions import Access
 from packhorse.model.api import Problem, Receipt, VariableChange
-from packhorse.model.errors import InvalidRequest, NotFound, PackhorseError
+from packhorse.model.errors import InvalidRequest, NoSuchJob, NotFound, PackhorseError
 from packhorse.model.properties import invalid_value
 from packhorse.model.records import JobRecord
 from packhorse.model.specs import JobSpec, TaskSpec
@@ -310,7 +310,7 @@ async def send_stream(request: web.Request, chunks: Bytes, headers: Mapping[str,
 def job_record(site: Site, job_id: int) -> JobRecord:
     job = site.head.live_job(job_id) or site.head.store.look_up(recovery.load_job_record, job_id)
     if job is None:
-        raise NotFound(f"There is no job {job_id}.")
+        raise NoSuchJob(f"There is no job {job_id}.")
     return job
 
 

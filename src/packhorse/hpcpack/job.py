@@ -192,12 +192,12 @@ def _task_blocks(client: Client, job_id: int, expand: bool) -> Iterator[layouts.
 def _view(arguments: Arguments) -> None:
     job_id, client = ids.job_id(arguments.operands[0]), connect(arguments)
     if arguments.values.get("detailed"):
-        layouts.print_fields(layouts.detailed_job_fields(client.job(job_id)))
+        layouts.print_fields(layouts.detailed_job_fields(client.job(job_id, explain=True)))
     elif arguments.values.get("history"):
         for entry in client.history(job_id):
             print(grammar.show_moment(entry.time), entry.text)
     else:
-        layouts.print_fields(layouts.job_fields(client.job(job_id)))
+        layouts.print_fields(layouts.job_fields(client.job(job_id, explain=True)))
 
 
 def _purge(arguments: Arguments) -> None:

@@ -122,6 +122,8 @@ class PoolRecord(Struct, kw_only=True):
     last_number: int = 0
     failures: int = 0
     message: str = ""
+    last_words: str = ""
+    """What the allocation that `message` tells of printed last."""
     removal: PoolRemoval | None = None
 
 

@@ -46,6 +46,18 @@ class NotFound(PackhorseError):
     status = 404
 
 
+class NoSuchJob(NotFound):
+    pass
+
+
+class NoSuchTask(NotFound):
+    """The job has no such task or sub-task."""
+
+
+class NoSuchNode(NotFound):
+    pass
+
+
 class WrongState(PackhorseError):
     """The request does not apply to the job or task in its present state."""
 

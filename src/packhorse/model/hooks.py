@@ -82,6 +82,14 @@ class ScriptResult(Struct, frozen=True, array_like=True, forbid_unknown_fields=T
         return f"{subject} {status}." + (LAST_OUTPUT + self.output if self.output else "")
 
 
+class Flaw(Struct, frozen=True):
+    """What a machine finds wrong with the setting of a hook."""
+
+    text: str
+    no_match: bool = False
+    """It is only that a pattern matches no script yet."""
+
+
 def last_lines(printed: bytes) -> str:
     """The end of what a script printed, as its result carries it."""
     lines = [" ".join(line.split()) for line in printed.decode(errors="replace").splitlines() if line.strip()]

@@ -1,6 +1,65 @@
-"""Why a job or a run ended, and why a node is drained. Code decides by these, and the sentences are only for people."""
+"""Why a job waits, why work ended and why a node is drained. Code decides by these, and never by their sentences."""
 
+from datetime import datetime
 from enum import StrEnum
+
+from msgspec import Struct
+
+from packhorse.model.states import Condition
+
+
+class PendingCode(StrEnum):
+    INACTIVE = "Inactive"  # It is not submitted, or is ending.
+    SHUTDOWN = "Shutdown"
+    SUBMISSION_FILTER = "SubmissionFilter"
+    DEPENDENCY = "Dependency"
+    BEGIN_TIME = "BeginTime"
+    ARRAY_LIMIT = "ArrayLimit"
+    RESERVATION = "Reservation"
+    ACTIVATION_FILTER = "ActivationFilter"
+    LICENSES = "Licenses"
+    RESOURCES = "Resources"
+    HOOK = "Hook"
+    NODE_PREPARATION = "NodePreparation"
+    SERVICE_RESTART = "ServiceRestart"
+    NO_TASKS = "NoTasks"
+
+
+class Parent(Struct, frozen=True):
+    """A job that another waits for."""
+
+    id: int
+    condition: Condition
+    ended: bool
+    hopeless: bool
+    """The condition can no longer be met, unless a job is requeued."""
+
+
+class Shortage(Struct, frozen=True):
+    """Something that a limit counts, of which a job wants more than is left. Jobs before it wait for `claimed`."""
+
+    name: str
+    wanted: int
+    total: int
+    in_use: int
+    claimed: int
+
+
+class PendingReason(Struct, frozen=True, omit_defaults=True):
+    """Why a job waits. The code says which of the other fields are set."""
+
+    code: PendingCode
+    name: str = ""
+    """The reservation or the hook that it waits for, or the unit of `count`."""
+    node: str = ""
+    count: int = 0
+    """The units that it needs, or its array's limit."""
+    until: datetime | None = None
+    parents: tuple[Parent, ...] = ()
+    """The first few."""
+    shortages: tuple[Shortage, ...] = ()
+    remark: str = ""
+    """What the activation filter said, which other users do not see."""
 
 
 class EndCause(StrEnum):

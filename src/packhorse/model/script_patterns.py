@@ -2,8 +2,10 @@
 
 import glob
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
+from packhorse.model import text
+from packhorse.model.hooks import Flaw
 from packhorse.model.systems import THIS_SYSTEM, System, system_of
 
 MAX_MATCHES = 100
@@ -24,6 +26,18 @@ def matches(patterns: Iterable[str]) -> Iterator[str]:
         else:
             found = (path for path in glob.glob(pattern) if os.path.isfile(path) and _is_executable(path))
             yield from sorted(found, reverse=True)[:MAX_MATCHES]
+
+
+def flaws(patterns: Iterable[str], problem: Callable[[str], str]) -> Iterator[Flaw]:
+    """Whatever can be told without running anything. `problem` says what is wrong with one script, if anything."""
+    for pattern in patterns:
+        found = list(matches([text.unescape(pattern)]))
+        if not found:
+            yield Flaw(f"{pattern} matches no executable file", no_match=True)
+        elif len(found) == MAX_MATCHES:
+            yield Flaw(f"{pattern} matches {MAX_MATCHES} files or more")
+        else:
+            yield from (Flaw(f"{text.escape(path)} {cause}") for path in found if (cause := problem(path)))
 
 
 def _is_executable(path: str) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from packhorse.model.records import LEAVING, Stage
 from packhorse.model.slots import core_count, width
 from packhorse.model.states import Mode, TaskType
-from packhorse.scheduler import accounting, fair_share, licenses, resource_pools
+from packhorse.scheduler import accounting, fair_share, limits, resource_pools
 from packhorse.scheduler.state import Alarm, Cluster, Holding, Job, Lease, Node
 
 
@@ -118,8 +118,7 @@ def save(cluster: Cluster, job: Job, holding: Holding) -> None:
     cluster.changes.holdings[job.id, holding.node] = holding if holding.cores else None
     job.changed_holdings[holding.node] = holding
     _index_holding(job, holding)
-    if job.spec.licenses:
-        licenses.recount(cluster, job)
+    limits.recharge(cluster, job)
 
 
 def revisit(cluster: Cluster, job: Job, holding: Holding) -> None:

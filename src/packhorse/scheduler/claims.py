@@ -4,16 +4,18 @@ Backfill is the exception: a job may use a claimed node if it is sure to be gone
 """
 
 from collections import Counter
+from collections.abc import Hashable
 from itertools import chain
 
 from msgspec import Struct
 
+from packhorse.model.reasons import PendingReason
 from packhorse.model.states import JobState, Mode, Unit
-from packhorse.scheduler import filters, licenses, placement, preemption
+from packhorse.scheduler import filters, limits, placement, preemption
 from packhorse.scheduler.events import Filter
 from packhorse.scheduler.forecast import Forecast
-from packhorse.scheduler.requirements import Need
-from packhorse.scheduler.state import Cluster, Job, Node
+from packhorse.scheduler.requirements import Line, Need
+from packhorse.scheduler.state import Cluster, Job, Meter, Node
 from packhorse.scheduler.turns import Turn
 
 
@@ -43,8 +45,9 @@ class Claims:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._claims: list[Claim] = []
-        self._known, cluster.known_claims = cluster.known_claims, set()
-        self.licenses: Counter[str] = Counter()
+        self._known: set[Hashable] = set()
+        self._limited_lines: dict[Line, PendingReason] = {}
+        self.charges: Counter[Meter] = Counter()
         self.cover_all_cores = False
         settings = cluster.settings
         self._backfills = bool(settings.backfill_depth and settings.mode is Mode.QUEUED and cluster.endings)
@@ -54,15 +57,19 @@ class Claims:
     def __bool__(self) -> bool:
         return bool(self._claims)
 
-    def stake(self, job: Job, needs: tuple[Need, ...], turn: Turn) -> Claim | None:
-        """A job that the cluster cannot serve at all claims nothing. One that lacks licences claims only those."""
-        need = next((need for need in needs if placement.is_possible(self._cluster, need)), None)
+    def stake(self, job: Job, line: Line, turn: Turn) -> Claim | None:
+        """A job that the cluster cannot serve at all claims nothing. One at a limit claims only what that counts."""
+        cluster = self._cluster
+        need = next((need for need in line.needs if placement.is_possible(cluster, need)), None)
         if need is None:
             return None
-        licensed = job.blocks_queue or licenses.most_units(self._cluster, job, self.licenses) >= need.total
-        if job.spec.licenses:
-            self.licenses.update(licenses.lacking(self._cluster, job, need.total))
-        if not licensed or (self.cover_all_cores and not need.takes_gpus):
+        if line.limits:
+            limited = limits.reason(cluster, job, need.total, self.charges)
+            self.charges.update(limits.lacking(cluster, job, need.total))
+            if limited and not job.blocks_queue:
+                self._limited_lines.setdefault(line, limited)
+                return None
+        if self.cover_all_cores and not need.takes_gpus:
             return None
         self._claims.append(claim := Claim(job, need, turn, self._cluster.now if job.blocks_queue else None))
         if not need.required and not need.selector.gpus:
@@ -72,8 +79,12 @@ class Claims:
 
     def is_new(self, claim: Claim) -> bool:
         """Whether the last pass had none like it."""
-        self._cluster.known_claims.add(terms := (claim.job.id, claim.need, claim.turn[:3], bool(claim.job.held)))
-        return terms not in self._known
+        self._known.add(terms := (claim.job.id, claim.need, claim.turn[:3], bool(claim.job.held)))
+        return terms not in self._cluster.known_claims
+
+    def remember(self) -> None:
+        """Keep what a pass has found, for the next one and for those who ask why a job waits."""
+        self._cluster.known_claims, self._cluster.limited_lines = self._known, self._limited_lines
 
     def first_on(self, node: Node, gpus: bool) -> Claim | None:
         for claim in self._claims:

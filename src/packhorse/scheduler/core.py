@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from msgspec import Struct
 
 from packhorse.model.messages import Order
-from packhorse.model.reasons import EndCause
+from packhorse.model.reasons import EndCause, PendingReason
 from packhorse.model.records import Changes, HookRecord, JobRecord, Snapshot, StoredJob, built_in_template
 from packhorse.model.settings import Settings
 from packhorse.model.specs import unit_of
@@ -18,6 +18,7 @@ from packhorse.scheduler import (
     demand,
     desktops,
     events,
+    explanations,
     fair_share,
     filters,
     hook_outcomes,
@@ -94,6 +95,10 @@ class Scheduler:
     def live_job(self, job_id: int) -> JobRecord | None:
         job = self.cluster.jobs.get(job_id)
         return job if job and not job.state.ended else None
+
+    def pending_reason(self, job_id: int) -> PendingReason | None:
+        job = self.cluster.jobs.get(job_id)
+        return explanations.pending_reason(self.cluster, job) if job else None
 
     def live_hook(self, run_id: str) -> HookRecord | None:
         return self.cluster.hooks.get(run_id)
@@ -233,7 +238,7 @@ _HANDLERS: dict[type[events.Event], Callable[[Cluster, Any], Any]] = {
     events.ModifyJob: job_requests.modify,
     events.StopJob: job_requests.stop,
     events.RequeueJob: job_requests.requeue,
-    events.ExplainJob: job_requests.explain,
+    events.ExplainJob: explanations.explain,
     events.NoteScripts: job_requests.note_scripts,
     events.FilterSpoke: job_requests.hear_filter,
     events.PurgeJobs: job_requests.purge,

@@ -4,12 +4,11 @@ Each supply is asked for all the work that it could take. Which will deliver fir
 """
 
 import math
-from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
 from packhorse.model.states import Unit
-from packhorse.scheduler import balance, events, licenses, placement, supplies
+from packhorse.scheduler import balance, events, limits, placement, supplies
 from packhorse.scheduler.requirements import Need
 from packhorse.scheduler.state import Cluster, Job, Node, Source
 
@@ -73,7 +72,7 @@ def _helps(cluster: Cluster, source: Source, need: Need) -> bool:
 
 def _nodes_for(cluster: Cluster, job: Job, need: Need, sample: Node) -> float:
     """How many nodes like `sample` the job's waiting work would fill. Small jobs fill fractions."""
-    most = licenses.most_units(cluster, job, Counter())
+    most = limits.headroom(cluster, job, {})
     if most < need.total or not job.submitted or job.consultation or job.refused:  # More nodes would not start it.
         return 0
     units, run = min(most, max(balance.demand(job), need.total)) - job.busy, max(1, need.total - job.busy)

@@ -3,17 +3,17 @@
 from collections import Counter
 from datetime import UTC, datetime
 
+from packhorse.model import wording
 from packhorse.model.grammar import show_moment
 from packhorse.model.hostlists import fold, natural_order
-from packhorse.model.states import JobState, Mode, Unit
+from packhorse.model.reasons import PendingCode, PendingReason
+from packhorse.model.states import Mode, Unit
 from packhorse.model.text import plural
 from packhorse.scheduler import (
     demand,
-    filters,
-    licenses,
+    events,
+    limits,
     placement,
-    precedence,
-    reservations,
     resource_pools,
     systems,
     wants,
@@ -27,17 +27,37 @@ from packhorse.scheduler.turns import Order, Round, Turn
 _MOST_GROUPS = 6
 
 
-def explain(cluster: Cluster, job: Job) -> str:
-    """Empty if it does not wait."""
-    if reason := _explain_deferral(cluster, job):
-        return reason
-    needs = wants.needs(cluster, job)
+def pending_reason(cluster: Cluster, job: Job) -> PendingReason | None:
+    """Why the job waits, if it does. It looks at no node and no other waiting job, so a listing can afford it."""
+    if reason := wants.blocked_by(cluster, job):
+        return None if reason.code is PendingCode.INACTIVE else reason
+    line = None if job.id in cluster.touched else cluster.queue.shape_of(job.id)
+    needs = line.needs if line else wants.needs(cluster, job)
     if not needs:
-        return _explain_pause(cluster, job)
-    need = next((need for need in needs if placement.is_possible(cluster, need)), needs[0])
+        return _pause(cluster, job)
+    need = _first_possible(cluster, needs)
+    if limited := limits.reason(cluster, job, need.total, {}):
+        return limited
+    if line and line in cluster.limited_lines:  # Enough is left, but jobs before it wait for that.
+        return cluster.limited_lines[line]
+    return PendingReason(PendingCode.RESOURCES, need.unit, count=need.total - job.busy)
+
+
+def explain(cluster: Cluster, event: events.ExplainJob) -> str:
+    """The whole story, which takes a look at every node. It is empty if the job does not wait."""
+    job = cluster.jobs.get(event.job_id)
+    if job is None or (reason := pending_reason(cluster, job)) is None:
+        return ""
+    if wants.blocked_by(cluster, job) or not (needs := wants.needs(cluster, job)):
+        return wording.describe(reason)
+    need = _first_possible(cluster, needs)
     return " ".join(
         [_explain_need(cluster, job, need) + systems.explain(need.selector), *demand.remarks(cluster, needs)]
     )
+
+
+def _first_possible(cluster: Cluster, needs: tuple[Need, ...]) -> Need:
+    return next((need for need in needs if placement.is_possible(cluster, need)), needs[0])
 
 
 def _explain_need(cluster: Cluster, job: Job, need: Need) -> str:
@@ -52,9 +72,9 @@ def _explain_need(cluster: Cluster, job: Job, need: Need) -> str:
     for turn in sorted(order.turn(cluster.jobs[rank[-1]]) for rank in cluster.queue.fronts()):
         line = cluster.queue.shape_of(turn.job_id)
         if turn < own and line and (turn.round is not Round.REST or cluster.settings.mode is Mode.QUEUED):
-            claims.stake(cluster.jobs[turn.job_id], line.needs, turn)
-    if licenses.most_units(cluster, job, claims.licenses) < need.total:
-        return _explain_licenses(cluster, job, need, claims)
+            claims.stake(cluster.jobs[turn.job_id], line, turn)
+    if limited := limits.reason(cluster, job, need.total, claims.charges):
+        return wording.describe(limited)
     candidates = (node for node in cluster.nodes.values() if not placement.why_not_now(need.selector, node))
     kinds = {job.unit is Unit.GPU, bool(need.selector.gpus) or job.unit is Unit.GPU}
     if ahead := next(filter(None, (claims.first_on(node, gpus) for node in candidates for gpus in kinds)), None):
@@ -66,44 +86,19 @@ def _explain_need(cluster: Cluster, job: Job, need: Need) -> str:
     return f"It needs {_describe(job, need)}; {_census(cluster, job, need)}. {ending}{_remedy(cluster, job, need)}"
 
 
-def _explain_deferral(cluster: Cluster, job: Job) -> str:
-    if cluster.suspended:
-        return "The cluster is stopping."
-    if job.state is JobState.EXTERNAL_VALIDATION:
-        return "It waits for the submission filter."
-    if job.spec.hold_until and (Alarm.HOLD, job.id) in cluster.timers:
-        cause = f" The activation filter said: {job.filter_remark}" * bool(job.filter_remark)
-        return f"It is held until {show_moment(job.spec.hold_until)}.{cause}"
-    if job.awaited_jobs:
-        return " ".join(precedence.explain(cluster, job, parent) for parent in job.awaited_jobs[:5])
-    if job.element and precedence.is_throttled(cluster, job):
-        return f"Its array may run only {job.element.limit} at a time."
-    if reserved := reservations.awaited(cluster, job):
-        return f"Its reservation {reserved.name} begins at {show_moment(reserved.terms.start_time)}."
-    if job.state is JobState.QUEUED and filters.is_undecided(cluster, job):
-        return f"It waits for the activation filter. {job.filter_remark}".strip()
-    return ""
-
-
-def _explain_pause(cluster: Cluster, job: Job) -> str:
-    for run in filter(None, (job.hook, *(holding.hook for holding in job.holdings.values()))):
-        return f"It waits for {run.command.hook}" + ("." if run is job.hook else f" on {run.host}.")
+def _pause(cluster: Cluster, job: Job) -> PendingReason | None:
+    """What a job that has all it needs is waiting for."""
+    if job.hook:
+        return PendingReason(PendingCode.HOOK, job.hook.command.hook)
+    for holding in job.holdings.values():
+        if holding.hook:
+            return PendingReason(PendingCode.HOOK, holding.hook.command.hook, holding.node)
     for lease in job.leases.values():
         if (Alarm.RESTART, lease.id) in cluster.timers:
-            return "Its service keeps exiting, so each restart is delayed."
+            return PendingReason(PendingCode.SERVICE_RESTART)
         if not lease.sent:
-            return "It waits for Node Preparation."
-    return "It has no task to run, and RunUntilCanceled is set." if job.spec.run_until_canceled and not job.busy else ""
-
-
-def _explain_licenses(cluster: Cluster, job: Job, need: Need, claims: Claims) -> str:
-    sentences = []
-    for feature, count, total in licenses.counted(cluster, job.spec):
-        wanted, out, claimed = count or need.total, cluster.licenses_out[feature], claims.licenses[feature]
-        if wanted - job.licenses_held.get(feature, 0) > total - out - claimed:
-            earlier = f", and jobs before it wait for {claimed}" * bool(claimed)
-            sentences.append(f"It needs {plural(wanted, f'{feature} licence')}; of {total}, {out} are in use{earlier}.")
-    return " ".join([*sentences, "It starts when a job that holds some ends, or the parameter Licenses is raised."])
+            return PendingReason(PendingCode.NODE_PREPARATION)
+    return PendingReason(PendingCode.NO_TASKS) if job.spec.run_until_canceled and not job.busy else None
 
 
 def _explain_claim(cluster: Cluster, job: Job, need: Need, own: Turn, ahead: Claim) -> str:

@@ -18,7 +18,7 @@ def charge(cluster: Cluster, user: str, slots: int) -> None:
 
 
 def use(cluster: Cluster, user: str) -> float:
-    return _bring_up_to_date(cluster, cluster.shares[user]).use if user in cluster.shares else 0
+    return _use_now(cluster, cluster.shares[user]) if user in cluster.shares else 0
 
 
 def standing(cluster: Cluster, user: str) -> float:
@@ -39,9 +39,11 @@ def save(cluster: Cluster) -> None:
 
 
 def _bring_up_to_date(cluster: Cluster, share: Share) -> Share:
-    if cluster.now > share.as_of:
-        lifetime = cluster.settings.fair_share_days * 86_400 / math.log(2)
-        faded = -math.expm1((share.as_of - cluster.now) / lifetime)
-        share.use += (share.slots * lifetime - share.use) * faded
-        share.as_of = cluster.now
+    share.use, share.as_of = _use_now(cluster, share), max(share.as_of, cluster.now)
     return share
+
+
+def _use_now(cluster: Cluster, share: Share) -> float:
+    lifetime = cluster.settings.fair_share_days * 86_400 / math.log(2)
+    faded = -math.expm1(min(0, share.as_of - cluster.now) / lifetime)
+    return share.use + (share.slots * lifetime - share.use) * faded

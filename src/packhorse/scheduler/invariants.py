@@ -23,7 +23,7 @@ def check_invariants(cluster: Cluster) -> None:
             0 < len(throttle.admitted) < throttle.limit and not throttle.waiting
         )
     assert cluster.free_cores == sum(node.count(Unit.CORE, node.free) for node in cluster.open_nodes.values())
-    assert cluster.licenses_out == sum((Counter(job.licenses_held) for job in cluster.jobs.values()), Counter())
+    assert cluster.charges == sum((Counter(job.charges) for job in cluster.jobs.values()), Counter())
     assert cluster.endings == sorted((job.ends_at, job.id) for job in cluster.jobs.values() if job.ends_at is not None)
     assert all(
         job.holdings for jobs in (cluster.elastic, cluster.idlers, *cluster.running.values()) for job in jobs.values()

@@ -18,7 +18,6 @@ from packhorse.model.template_rules import stated_in
 from packhorse.model.values import MAX_REQUEST_BYTES, Element
 from packhorse.scheduler import (
     events,
-    explanations,
     filters,
     job_changes,
     lifecycle,
@@ -173,12 +172,6 @@ def note_scripts(cluster: Cluster, event: events.NoteScripts) -> Receipt:
             raise InvalidRequest("A client can report only the hooks of srun, in printable text.")
     cluster.note_scripts(job.id, event.scripts, "at srun")
     return Receipt(job.id)
-
-
-def explain(cluster: Cluster, event: events.ExplainJob) -> str:
-    job = cluster.jobs.get(event.job_id)
-    waiting = job and (job.submitted or job.state is JobState.EXTERNAL_VALIDATION) and not job.ending
-    return explanations.explain(cluster, job) if job and waiting else ""
 
 
 def hear_filter(cluster: Cluster, event: events.FilterSpoke) -> None:

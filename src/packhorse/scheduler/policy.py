@@ -13,8 +13,8 @@ from packhorse.scheduler import (
     balance,
     filters,
     leases,
-    licenses,
     lifecycle,
+    limits,
     membership,
     preemption,
     suspects,
@@ -47,7 +47,7 @@ def _pass(cluster: Cluster, budget: int) -> int:
     cluster.touched, cluster.dirty = {}, False
     cluster.passes += 1
     for job in touched.values():
-        if job.spec.type is JobType.ADMIN and wants.may_run(cluster, job):
+        if job.spec.type is JobType.ADMIN and not wants.blocked_by(cluster, job):
             _serve_admin_job(cluster, job)
             lifecycle.settle(cluster)
         _file(cluster, job)
@@ -87,6 +87,7 @@ def _pass(cluster: Cluster, budget: int) -> int:
                 each for each in turns if each.job_id in restless or cluster.jobs[each.job_id].unit is Unit.GPU
             )
             pruned = True
+    claims.remember()
     if turns or budget <= 0:
         cluster.touched, cluster.dirty = touched | cluster.touched, True
     return budget
@@ -95,7 +96,7 @@ def _pass(cluster: Cluster, budget: int) -> int:
 def _stake(cluster: Cluster, job: Job, line: Line, turn: Turn, claims: Claims) -> Claim | None:
     if turn.round is Round.REST and cluster.settings.mode is not Mode.QUEUED and not job.blocks_queue:
         return None
-    _insist(cluster, claim := claims.stake(job, line.needs, turn), claims)
+    _insist(cluster, claim := claims.stake(job, line, turn), claims)
     return claim
 
 
@@ -115,7 +116,7 @@ def _insist(cluster: Cluster, claim: Claim | None, claims: Claims) -> None:
         return
 
     kinds = {*kinds_used(claim.job), *[True] * claim.need.takes_gpus}
-    cap = min(claim.turn.cap, licenses.most_units(cluster, claim.job, {}))
+    cap = min(claim.turn.cap, limits.headroom(cluster, claim.job, {}))
 
     def is_its_own(node: Node) -> bool:
         """What was freed on a node that an earlier job has claimed would go to that one."""
@@ -131,14 +132,15 @@ def _serve(cluster: Cluster, job: Job, turn: Turn, claims: Claims, budget: int, 
         job.changed_holdings.clear()  # They are looked at again when it starts.
         return
     floor = 0
-    for selector in wants.selectors(cluster, job) if wants.may_run(cluster, job) else ():
+    selectors = [] if wants.blocked_by(cluster, job) else wants.selectors(cluster, job)
+    for selector in selectors:
         _make_way(cluster, job, selector, claims)
         offers = Offers(cluster, job, selector, claims)
         if job.spec.single_node and job.ready:
             offers.confine(job.task(job.ready[0]), wants.preferences(cluster, job, job.task(job.ready[0]), selector))
         elif job.spec.single_node:
             offers.confine(None, [selector])
-        cap = min(turn.cap, licenses.most_units(cluster, job, claims.licenses))
+        cap = min(turn.cap, limits.headroom(cluster, job, claims.charges))
         filtered = job.state is JobState.RUNNING and filters.programs(cluster, job, Filter.ACTIVATION)
         allowed = min(cap, max(job.held, job.minimum, job.approved_units)) if filtered else cap
         if job.held >= job.minimum or (job.minimum <= allowed and offers.reach(job.minimum)):
@@ -186,8 +188,8 @@ def _make_way(cluster: Cluster, job: Job, selector: Selector, claims: Claims) ->
     membership.shrink(cluster, job, 0, lambda node: bool(node.offline or selector.why_not(node)))
     if job.ready:
         _return_idle_gpus(cluster, job)
-    if claims.licenses and job.spec.preemptable:
-        membership.shrink(cluster, job, max(job.minimum, licenses.most_units(cluster, job, claims.licenses)))
+    if claims.charges and job.spec.preemptable:
+        membership.shrink(cluster, job, max(job.minimum, limits.headroom(cluster, job, claims.charges)))
     claimed: dict[Claim, set[str]] = {}
     for name in job.idle_holdings if claims else ():
         node = cluster.nodes[name]

@@ -2,17 +2,12 @@
 
 from collections.abc import Iterable
 
+from packhorse.model.reasons import Parent
 from packhorse.model.specs import JobSpec
 from packhorse.model.states import Condition, JobState
 from packhorse.scheduler.state import Cluster, Job, Throttle
 
-_AWAITED = {
-    Condition.FINISHED: "finish",
-    Condition.STARTED: "start",
-    Condition.ENDED: "end",
-    Condition.UNSUCCESSFUL: "fail",
-    Condition.ANY_UNSUCCESSFUL: "end",
-}
+_MOST_NAMED = 10
 
 
 def array_ids(job: Job) -> range:
@@ -126,15 +121,21 @@ def step_aside(cluster: Cluster, job: Job) -> None:
         admit(cluster, job)
 
 
-def explain(cluster: Cluster, job: Job, parent_id: int) -> str:
-    parent, condition = cluster.jobs.get(parent_id), _condition(job.spec, parent_id)
-    if parent and not parent.state.ended:
-        return f"It waits for its parent job {parent_id} to {_AWAITED[condition]}."
-    if condition is Condition.ANY_UNSUCCESSFUL:
-        return f"Its parent job {parent_id} has ended. It runs only if that array ends with a failure."
-    if condition is Condition.UNSUCCESSFUL:
-        return f"Its parent job {parent_id} finished, and it was to run only if that failed. Cancel it."
-    return f"Its parent job {parent_id} failed or was canceled. Requeue that job, or cancel this one."
+def first_parents(cluster: Cluster, job: Job) -> tuple[Parent, ...]:
+    """The first few of the jobs that it waits for."""
+    parents = []
+    for parent_id in job.awaited_jobs[:_MOST_NAMED]:
+        condition, ended = _condition(job.spec, parent_id), _has_ended(cluster, parent_id)
+        hopeless = ended
+        if ended and condition is Condition.ANY_UNSUCCESSFUL:  # One that failed is awaited until the rest have ended.
+            rest = (other for other in reversed(job.awaited_jobs) if _condition(job.spec, other) is condition)
+            hopeless = all(_has_ended(cluster, other) for other in rest)
+        parents.append(Parent(parent_id, condition, ended, hopeless))
+    return tuple(parents)
+
+
+def _has_ended(cluster: Cluster, job_id: int) -> bool:
+    return job_id not in cluster.jobs or cluster.jobs[job_id].state.ended
 
 
 def _condition(child: JobSpec, parent_id: int) -> Condition:

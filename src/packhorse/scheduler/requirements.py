@@ -1,6 +1,6 @@
 """What a job asks of nodes, as values that can be compared, so that jobs which ask the same are handled together."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
@@ -138,6 +138,6 @@ class Line(Struct, frozen=True):
     needs: tuple[Need, ...]
     user: str
     pool: str
-    licenses: tuple[str, ...]
+    limits: tuple[Hashable, ...]
     job_id: int
     """0 unless the line is for one job alone."""

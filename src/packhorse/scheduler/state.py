@@ -12,10 +12,10 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from packhorse.model.desktops import Desktop
-from packhorse.model.errors import NotFound, suggestion
+from packhorse.model.errors import NoSuchJob, NoSuchNode, NoSuchTask, suggestion
 from packhorse.model.hooks import HEAD_HOST, Hook, ScriptResult
 from packhorse.model.messages import Hardware, Order, Report
-from packhorse.model.reasons import DrainSource, EndCause
+from packhorse.model.reasons import DrainSource, EndCause, PendingReason
 from packhorse.model.records import (
     Changes,
     ClusterRecord,
@@ -46,6 +46,8 @@ from packhorse.scheduler.requirements import Line, Selector
 
 Cores = tuple[int, ...]
 """The slots that make up one unit."""
+Meter = tuple[str, str]
+"""Something that a limit counts, as its kind and its name."""
 
 
 class Node(NodeRecord, kw_only=True):
@@ -293,7 +295,7 @@ class Job(JobRecord, kw_only=True):
     """Since the client of its AllocationOnly task last spoke."""
     takes_gpus: bool = False
     """Some task asks for GPUs beside its cores."""
-    licenses_held: dict[str, int] = {}
+    charges: dict[Meter, int] = {}
     target: int = 0
     """Its share in Balanced mode."""
     ends_at: float | None = None
@@ -362,7 +364,7 @@ class Job(JobRecord, kw_only=True):
 
     def task(self, task_id: int) -> Task:
         if not 1 <= task_id <= len(self.tasks):
-            raise NotFound(f"Job {self.id} has no task {task_id}.")
+            raise NoSuchTask(f"Job {self.id} has no task {task_id}.")
         return self.tasks[task_id - 1]
 
     def chore_task(self, kind: TaskType) -> Task | None:
@@ -439,7 +441,9 @@ class Cluster(ClusterRecord, kw_only=True):
     """Those that have a run-time limit, as `ends_at` and id, in order."""
     shares: dict[str, Share] = {}
     pool_cores: Counter[str] = field(default_factory=Counter)
-    licenses_out: Counter[str] = field(default_factory=Counter)
+    charges: Counter[Meter] = field(default_factory=Counter)
+    limited_lines: dict[Line, PendingReason] = {}
+    """The lines of the queue whose first job a limit kept waiting in the last pass."""
     desktops: dict[Desktop, frozenset[str]] = {}
     windows_nodes: set[str] = set()
     spans_both: dict[Selector, bool] = {}
@@ -477,12 +481,12 @@ class Cluster(ClusterRecord, kw_only=True):
 
     def job(self, job_id: int) -> Job:
         if job_id not in self.jobs:
-            raise NotFound(f"There is no job {job_id}.")
+            raise NoSuchJob(f"There is no job {job_id}.")
         return self.jobs[job_id]
 
     def node(self, name: str) -> Node:
         if name.lower() not in self.nodes:
-            raise NotFound(f"There is no node {name}.{suggestion(name, self.nodes)}")
+            raise NoSuchNode(f"There is no node {name}.{suggestion(name, self.nodes)}")
         return self.nodes[name.lower()]
 
     def host(self, name: str) -> Node | None:

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from packhorse.model.api import Receipt, TaskChange
 from packhorse.model.checks import checked_task
-from packhorse.model.errors import InvalidRequest, NotFound, WrongState
+from packhorse.model.errors import InvalidRequest, NoSuchTask, WrongState
 from packhorse.model.properties import changed, differing
 from packhorse.model.reasons import EndCause
 from packhorse.model.records import Verdict
@@ -186,7 +186,7 @@ def requeue(cluster: Cluster, event: events.RequeueTask) -> Receipt:
 def _target(job: Job, task_id: int, number: int | None) -> tuple[Task, int | None]:
     task = job.task(task_id)
     if number is not None and number > task.total:
-        raise NotFound(f"Task {task.label} has no sub-task {number}.")
+        raise NoSuchTask(f"Task {task.label} has no sub-task {number}.")
     return task, None if task.spec.type is TaskType.BASIC else number
 
 

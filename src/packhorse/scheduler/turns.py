@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from packhorse.model.states import Mode
 from packhorse.model.values import INT32_MAX
-from packhorse.scheduler import fair_share, placement, resource_pools
+from packhorse.scheduler import fair_share, limits, placement, resource_pools
 from packhorse.scheduler.queue import Rank
 from packhorse.scheduler.requirements import Line, Need
 from packhorse.scheduler.state import Cluster, Job
@@ -43,12 +43,13 @@ def line_of(cluster: Cluster, job: Job, needs: tuple[Need, ...]) -> Line | None:
         return None
     settings = cluster.settings
     entitlements = settings.pools_enabled or settings.mode is Mode.BALANCED
-    unlike_others = job.blocks_queue or job.idle_holdings or (job.held and (entitlements or job.spec.licenses))
+    limit_key = limits.queue_key(cluster, job)
+    unlike_others = job.blocks_queue or job.idle_holdings or (job.held and (entitlements or limit_key))
     return Line(
         needs,
         job.run_as if settings.fair_share else "",
         resource_pools.name_of(job) if settings.pools_enabled else "",
-        job.spec.licenses,
+        limit_key,
         job.id if unlike_others else 0,
     )
 

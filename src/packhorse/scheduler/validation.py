@@ -12,7 +12,7 @@ from packhorse.model.grammar import constraint_choices, show_number
 from packhorse.model.specs import JobSpec, TaskSpec, unit_of
 from packhorse.model.states import JobState, JobType, TaskState, TaskType, Unit
 from packhorse.model.values import BUILT_IN_GROUPS, MAX_TASKS_PER_JOB, Resources
-from packhorse.scheduler import desktops, licenses, reservations, supplies, systems
+from packhorse.scheduler import desktops, limits, reservations, supplies, systems
 from packhorse.scheduler.membership import release_seconds
 from packhorse.scheduler.placement import is_possible, need_for, shortfall
 from packhorse.scheduler.requirements import Selector
@@ -102,10 +102,9 @@ def check_resources(cluster: Cluster, job: Job, spec: JobSpec, unit: Unit, tasks
     required = {*job.required_nodes, *(name for task in tasks for name in task.required_nodes)}
     if spec.single_node and len(required) > 1:
         raise InvalidRequest("Its tasks require several nodes, but SingleNode is set.")
-    for feature, count, total in () if cluster.settings.skip_resource_validation else licenses.counted(cluster, spec):
-        units = max([(spec.resources or Resources()).min or 1, *(task.unit_range[0] for task in tasks)])
-        if (count or units) > total:
-            raise InvalidRequest(f"It needs more {feature} licences than the {total} that the cluster has.")
+    least = max([(spec.resources or Resources()).min or 1, *(task.unit_range[0] for task in tasks)])
+    if not cluster.settings.skip_resource_validation and (refusal := limits.refusal(cluster, job, spec, least)):
+        raise InvalidRequest(refusal)
     if (
         not (cluster.nodes or cluster.sources)
         or cluster.settings.skip_resource_validation

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from packhorse.model.reasons import PendingCode, PendingReason
 from packhorse.model.specs import TaskSpec
 from packhorse.model.states import JobState, JobType, Unit
 from packhorse.scheduler import desktops, filters, placement, precedence, reservations, supplies, suspects, systems
@@ -12,14 +13,15 @@ LOOK_AHEAD = 32
 """How many of a job's tasks may fail to fit before the rest wait too."""
 
 _ANYTHING = Need(Unit.CORE, 1, 1, Selector())
+_INACTIVE = PendingReason(PendingCode.INACTIVE)
 
 
 def needs(cluster: Cluster, job: Job) -> tuple[Need, ...]:
     """The distinct things that the job could use next."""
-    if not may_run(cluster, job) or job.spec.type is JobType.ADMIN:
+    if reason := blocked_by(cluster, job):
+        return (_ANYTHING,) if reason.code is PendingCode.ACTIVATION_FILTER and job.blocks_queue else ()
+    if job.spec.type is JobType.ADMIN:
         return ()
-    if job.state is JobState.QUEUED and filters.is_undecided(cluster, job):
-        return (_ANYTHING,) if job.blocks_queue else ()
     space, found = room(cluster, job), dict[Need, None]()
     upcoming = [job.task(task_id) for task_id in job.ready[:LOOK_AHEAD]]
     for selector in selectors(cluster, job):
@@ -41,10 +43,26 @@ def needs(cluster: Cluster, job: Job) -> tuple[Need, ...]:
     return tuple(found)
 
 
-def may_run(cluster: Cluster, job: Job) -> bool:
-    waiting = job.ending or job.awaited_jobs or (Alarm.HOLD, job.id) in cluster.timers
-    deferred = precedence.is_throttled(cluster, job) or reservations.awaited(cluster, job)
-    return job.submitted and not (waiting or deferred or cluster.suspended)
+def blocked_by(cluster: Cluster, job: Job) -> PendingReason | None:
+    """What keeps the job from being given anything, however much is free."""
+    if job.state is JobState.EXTERNAL_VALIDATION:
+        return PendingReason(PendingCode.SUBMISSION_FILTER)
+    if job.ending or not job.submitted:
+        return _INACTIVE
+    if cluster.suspended:
+        return PendingReason(PendingCode.SHUTDOWN)
+    if job.awaited_jobs:
+        return PendingReason(PendingCode.DEPENDENCY, parents=precedence.first_parents(cluster, job))
+    # The alarm decides, and not the wall clock, which could step back and block a job that nothing would wake.
+    if job.spec.hold_until and (Alarm.HOLD, job.id) in cluster.timers:
+        return PendingReason(PendingCode.BEGIN_TIME, until=job.spec.hold_until, remark=job.filter_remark)
+    if job.element and precedence.is_throttled(cluster, job):
+        return PendingReason(PendingCode.ARRAY_LIMIT, count=job.element.limit or 0)
+    if reserved := reservations.awaited(cluster, job):
+        return PendingReason(PendingCode.RESERVATION, reserved.name, until=reserved.terms.start_time)
+    if job.state is JobState.QUEUED and filters.is_undecided(cluster, job):
+        return PendingReason(PendingCode.ACTIVATION_FILTER, remark=job.filter_remark)
+    return None
 
 
 def room(cluster: Cluster, job: Job) -> int:

@@ -1,7 +1,6 @@
 """A job as Slurm would describe it, and the choice of jobs by the filters of `squeue` and `scancel`."""
 
 import pwd
-from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -11,9 +10,9 @@ from packhorse.client.calls import Client
 from packhorse.model import api, grammar, hostlists
 from packhorse.model.api import JobInfo
 from packhorse.model.errors import NotAllowed, NotFound
-from packhorse.model.reasons import EndCause
+from packhorse.model.reasons import EndCause, PendingCode
 from packhorse.model.specs import TaskSpec
-from packhorse.model.states import Condition, JobState
+from packhorse.model.states import JobState
 from packhorse.model.values import BUILT_IN_GROUPS, Layout
 from packhorse.slurm import ids
 from packhorse.slurm.dependencies import UNFINISHED
@@ -48,7 +47,14 @@ _OTHER_STATES = (
     "RESV_DEL_HOLD RD REQUEUED RQ REQUEUE_FED RF REQUEUE_HOLD RH REVOKED RV SIGNALING SI SPECIAL_EXIT SE STAGE_OUT SO "
     "STOPPED ST"
 )
-_PARENTS_CHECKED = 10
+_REASONS = {
+    PendingCode.DEPENDENCY: "Dependency",
+    PendingCode.BEGIN_TIME: "BeginTime",
+    PendingCode.ARRAY_LIMIT: "JobArrayTaskLimit",
+    PendingCode.RESERVATION: "Reservation",
+    PendingCode.LICENSES: "Licenses",
+}
+"""Any other wait is one for Resources."""
 
 
 class Listing:
@@ -57,17 +63,6 @@ class Listing:
     def __init__(self, client: Client, jobs: Iterable[JobInfo]) -> None:
         self.client, self.now = client, datetime.now(UTC)
         self.jobs = [Job(info, self) for info in jobs]
-        self._states: dict[int, JobState | None] = {job.info.id: job.info.state for job in self.jobs}
-        self.active_elements = Counter(
-            job.info.element.array_id for job in self.jobs if job.info.element and job.info.allocation
-        )
-
-    def state_of(self, job_id: int) -> JobState | None:
-        if job_id not in self._states:
-            self._states[job_id] = None
-            with suppress(NotAllowed, NotFound):
-                self._states[job_id] = self.client.job(job_id).state
-        return self._states[job_id]
 
 
 class Job:
@@ -132,32 +127,20 @@ class Job:
     def exit_code(self) -> str:
         return f"{self.info.exit_status >> 8}:{self.info.exit_status & 127}"
 
-    @cached_property
+    @property
     def reason(self) -> str:
         """One word, since programs split lines on spaces. `packhorse why` has the whole story."""
-        info, listing = self.info, self._listing
+        info = self.info
         if not self.pending:
             failure = "NonZeroExitCode" if info.exit_status else "JobLaunchFailure"
             return {"TIMEOUT": "TimeLimit", "FAILED": failure}.get(self.state, "None")
         if info.state is JobState.CONFIGURING:
             return "JobHeldUser"
-        if info.awaited_jobs:
-            return "DependencyNeverSatisfied" if self._is_doomed() else "Dependency"
-        if self.spec.hold_until and self.spec.hold_until > listing.now:
-            return "BeginTime"
-        if info.element and info.element.limit and listing.active_elements[self.array_id] >= info.element.limit:
-            return "JobArrayTaskLimit"
-        return "Reservation" if self.spec.reservation else "Resources"
-
-    def _is_doomed(self) -> bool:
-        for parent in self.info.awaited_jobs[:_PARENTS_CHECKED]:
-            state = self._listing.state_of(parent)
-            if self.spec.parent_conditions.get(parent) is Condition.ANY_UNSUCCESSFUL:
-                if state is JobState.FINISHED:  # One that failed is awaited only until the rest of its array ends.
-                    return True
-            elif state and state.ended:
-                return True
-        return False
+        if info.pending is None:
+            return "None"
+        if any(parent.hopeless for parent in info.pending.parents):
+            return "DependencyNeverSatisfied"
+        return _REASONS.get(info.pending.code, "Resources")
 
     @cached_property
     def task(self) -> TaskSpec:

@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Connection, Row, Select, bindparam, func, 
 
 from packhorse.model import api
 from packhorse.model.api import Counts, HistoryEntry, JobInfo, Receipt, Result, TaskInfo
-from packhorse.model.errors import NotFound
+from packhorse.model.errors import NoSuchJob, NoSuchTask
 from packhorse.model.excerpts import from_excerpt
 from packhorse.model.hooks import LAST_OUTPUT
 from packhorse.model.slots import core_count, gpus_in, width
@@ -50,7 +50,7 @@ _RECEIPT = select(schema.requests.c.receipt).where(schema.requests.c.key == bind
 def job(connection: Connection, job_id: int) -> JobInfo:
     rows = connection.execute(ONE_JOB, {"job": job_id}).all()
     if not rows:
-        raise NotFound(f"There is no job {job_id}.")
+        raise NoSuchJob(f"There is no job {job_id}.")
     return job_infos(connection, rows)[0]
 
 
@@ -141,7 +141,7 @@ def chosen_tasks(connection: Connection, job_id: int, which: ColumnElement[bool]
 def task(connection: Connection, job_id: int, task_id: int) -> TaskInfo:
     for found in tasks(connection, job_id, api.Page(after=task_id - 1, limit=1)):
         return found
-    raise NotFound(f"Job {job_id} has no task {task_id}.")
+    raise NoSuchTask(f"Job {job_id} has no task {task_id}.")
 
 
 def subtasks(connection: Connection, job_id: int, task_id: int, page: api.Page) -> list[Result]:
@@ -169,7 +169,7 @@ def subtask(connection: Connection, job_id: int, task_id: int, number: int) -> R
     for found in subtasks(connection, job_id, task_id, api.Page(after=number - 1, limit=1)):
         if found.subtask_id == number:
             return found
-    raise NotFound(f"Task {job_id}.{task_id} has no sub-task {number}.")
+    raise NoSuchTask(f"Task {job_id}.{task_id} has no sub-task {number}.")
 
 
 def output(connection: Connection, job_id: int, task_id: int, number: int, error_stream: bool) -> tuple[Result, bytes]:
@@ -233,14 +233,14 @@ def past_runs(connection: Connection, node: str, wanted: api.RunFilter) -> list[
 
 def _require(connection: Connection, job_id: int) -> None:
     if connection.scalar(_JOB_EXISTS, {"job": job_id}) is None:
-        raise NotFound(f"There is no job {job_id}.")
+        raise NoSuchJob(f"There is no job {job_id}.")
 
 
 def _task_row(connection: Connection, job_id: int, task_id: int) -> Row[Any]:
     _require(connection, job_id)
     row = connection.execute(_TASKS, {"job": job_id, "tasks": [task_id]}).first()
     if row is None:
-        raise NotFound(f"Job {job_id} has no task {task_id}.")
+        raise NoSuchTask(f"Job {job_id} has no task {task_id}.")
     return row
 
 

@@ -58,7 +58,7 @@ async def list_page(visit: Visit) -> Page | web.Response:
 
 @page("/jobs/{job_id}")
 async def summary(visit: Visit, job_id: int) -> Page:
-    job = await job_of(visit, job_id)
+    job = await job_of(visit, job_id, explain=True)
     tasks = await visit.ask(native.list_tasks, job_id, api.Page(after=visit.number("after"), limit=ROWS + 1))
     sweeps = [task for task in tasks[:ROWS] if task.spec.type is TaskType.SWEEP][:_MAPS]
     maps = [await map_of(visit, task) for task in sweeps]
@@ -122,8 +122,8 @@ async def properties(visit: Visit, job_id: int) -> Page:
     return job_page(visit, job, "job_properties.html", {"properties": list(fields.described(job.spec))})
 
 
-async def job_of(visit: Visit, job_id: int) -> JobInfo:
-    return await visit.ask(native.get_job, job_id, api.Wait())
+async def job_of(visit: Visit, job_id: int, *, explain: bool = False) -> JobInfo:
+    return await visit.ask(native.get_job, job_id, api.JobQuery(explain=explain))
 
 
 async def map_of(visit: Visit, task: TaskInfo) -> dict[str, Any]:

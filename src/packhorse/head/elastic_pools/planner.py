@@ -25,7 +25,6 @@ LATE_SECONDS = 600
 """How long a request that seemed to fail may still turn up."""
 
 _WAITING = (State.SUBMITTING, State.QUEUED)
-_LAST_WORDS = " Its last output: "
 
 
 class Submit(Struct, frozen=True):
@@ -95,7 +94,8 @@ class Planner:
 
     @property
     def message(self) -> str:
-        return self._survey_error or self.record.message
+        quote = f" Its last output: {self.record.last_words}" if self.record.last_words else ""
+        return self._survey_error or self.record.message + quote
 
     @property
     def state(self) -> PoolState:
@@ -163,7 +163,8 @@ class Planner:
 
     def canceled(self, name: str, error: str, now: float) -> None:
         """It is canceled again and again, ever more rarely, until a survey shows that it is gone."""
-        self.record.message = error or self.record.message
+        if error:
+            self._set_message(error)
         if name in self._strays:
             self._strays[name] = True
             return
@@ -174,7 +175,7 @@ class Planner:
     def cleared(self, name: str, last_words: str) -> None:
         self.handed_over -= set(self.record.allocations.pop(name).nodes)
         if self.watches.pop(name).failed and last_words and self.record.failures:
-            self.record.message = f"{self.record.message.partition(_LAST_WORDS)[0]}{_LAST_WORDS}{last_words}"
+            self.record.last_words = last_words
 
     def status(self, now: float) -> str:
         """What the pool is doing, as the rest of a sentence that begins with its name."""
@@ -209,7 +210,8 @@ class Planner:
             self._look_soon(now)
         if watch.joined and allocation.state in (*_WAITING, State.STARTING):
             allocation.state = State.RUNNING
-            self.record.failures, self.record.message, self._retry_at = 0, "", now
+            self.record.failures, self._retry_at = 0, now
+            self._set_message("")
         if allocation.state not in _WAITING and watch.started_at is None:
             watch.started_at = now
         if allocation.state is State.STARTING and self._is_overdue(allocation, now):
@@ -304,10 +306,13 @@ class Planner:
             self._fail(f"{self._provider} job {allocation.id} {failure}.", now)
 
     def _fail(self, message: str, now: float) -> None:
-        self.record.message = message
+        self._set_message(message)
         if now >= self._retry_at:  # Allocations that fail together count once.
             self._retry_at = now + min(FIRST_DELAY * 2 ** min(self.record.failures, 16), LONGEST_DELAY)
             self.record.failures += 1
+
+    def _set_message(self, message: str) -> None:
+        self.record.message, self.record.last_words = message, ""
 
     def _note_survey(self, error: str, now: float) -> None:
         self._surveyed, self._survey_error = True, error

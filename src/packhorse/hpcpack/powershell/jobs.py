@@ -72,7 +72,7 @@ def _change(call: Call, client: Client, job_id: int, fields: dict[str, Any]) -> 
     )
     if change != api.JobChange():
         call.note(client.modify_job(job_id, change).notes)
-    write_job(client, client.job(job_id))
+    write_job(client, client.job(job_id, explain=True))
 
 
 def _submit(call: Call) -> None:
@@ -82,7 +82,7 @@ def _submit(call: Call) -> None:
             client.modify_job(before.id, api.JobChange(run_as=call.user))
         again = before.state in (JobState.CANCELED, JobState.FAILED)
         call.note(client.act_on_job(before.id, "requeue" if again else "submit").notes)
-        write_job(client, client.job(before.id))
+        write_job(client, client.job(before.id, explain=True))
 
     call.each(call.named("Id"), submit)
 
@@ -104,7 +104,7 @@ def _get(call: Call) -> None:
     if "Id" in values:
 
         def show(client: Client, job_id: str) -> None:
-            if _matches(job := client.job(int(job_id)), values):
+            if _matches(job := client.job(int(job_id), explain=True), values):
                 write_job(client, job)
 
         call.each(call.named("Id"), show)

@@ -41,7 +41,7 @@ def _add(call: Call) -> None:
             task = task_spec(arguments, shares_flags_with_job=False)
         task = overridden(task, {"custom_properties": merged(values.get("CustomProperties", []))})
         call.note(client.add_task(int(job), task).notes)
-        write_job(client, client.job(int(job)))
+        write_job(client, client.job(int(job), explain=True))
 
     call.each(call.named("JobId"), add)
 

@@ -15,7 +15,7 @@ from packhorse.hpcpack.rest.listing import Paging
 from packhorse.hpcpack.rest.replies import Properties, Rows
 from packhorse.hpcpack.rest.views import JobView
 from packhorse.model import grammar
-from packhorse.model.api import JobChange, JobInfo, JobStop, NewJob, Wait
+from packhorse.model.api import JobChange, JobInfo, JobQuery, JobStop, NewJob
 from packhorse.model.errors import WrongState
 from packhorse.model.searches import BY_ID, FoundJob, JobSearch
 from packhorse.model.specs import HPC_PACK_JOB, JobSpec
@@ -85,7 +85,8 @@ async def list_template_names(exchange: Exchange) -> list[str]:
 
 @endpoint("GET", JOB, OLD_JOB)
 async def get_job(exchange: Exchange, job_id: int) -> Properties | web.Response:
-    job, names = await job_info(exchange, job_id), listing.chosen(exchange.query, views.JOB_NAMES, "job")
+    names = listing.chosen(exchange.query, views.JOB_NAMES, "job")
+    job = await job_info(exchange, job_id, explain="PendingReason" in names)
     if exports.is_asked(exchange) and not exchange.query.get("properties"):
         return await exports.whole_job(exchange, job)
     view = JobView(job, None, exchange.spelled)
@@ -160,8 +161,8 @@ async def set_custom_properties(exchange: Exchange, job_id: int) -> None:
     await _merge(exchange, job_id, "custom_properties")
 
 
-async def job_info(exchange: Exchange, job_id: int) -> JobInfo:
-    return await exchange.native(native.get_job, job_id, Wait())
+async def job_info(exchange: Exchange, job_id: int, *, explain: bool = False) -> JobInfo:
+    return await exchange.native(native.get_job, job_id, JobQuery(explain=explain))
 
 
 def named(exchange: Exchange, pairs: Mapping[str, str | None]) -> Properties:

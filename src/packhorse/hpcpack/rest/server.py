@@ -15,11 +15,11 @@ from packhorse.hpcpack.rest import cluster_routes, job_routes, node_routes, repl
 from packhorse.hpcpack.rest.exchange import Endpoint, Exchange, matches
 from packhorse.hpcpack.rest.listing import DEFAULT_ROWS
 from packhorse.hpcpack.rest.replies import Fault, Reply, Rows
-from packhorse.model.errors import NotFound, PackhorseError
+from packhorse.model.errors import NoSuchJob, NoSuchNode, NoSuchTask, NotFound, PackhorseError
 
 _AS_USER = "x-ms-as-user"
 # HPC Pack's numbers for its errors.
-_INVALID_IDS = {"task_id": 0x80040207, "job_id": 0x80040206, "node": 0x8004020E}
+_INVALID_IDS: dict[type[Exception], int] = {NoSuchJob: 0x80040206, NoSuchTask: 0x80040207, NoSuchNode: 0x8004020E}
 _PERMISSION_DENIED, _INVALID_OPERATION = 0x8004020B, 0x8004020F
 
 
@@ -28,7 +28,6 @@ async def serve(site: Site, request: web.Request) -> web.StreamResponse:
     old, query = family.lower() != "hpc", {name.lower(): text for name, text in request.query.items()}
     xml = old or _prefers_xml(request.headers.get("Accept", ""))
     states_version = bool(request.headers.get("api-version") or query.get("api-version"))
-    arguments: dict[str, Any] = {}
     try:
         if request.body_exists:  # A stranger's body is never read, and a token may die while a slow one arrives.
             await site.callers.identify(request)
@@ -40,7 +39,7 @@ async def serve(site: Site, request: web.Request) -> web.StreamResponse:
     except (PackhorseError, DBAPIError, web.HTTPClientError) as error:
         status, message = routing.explained(error, request)
         message = replies.printable(message)
-        problem = message if old and not states_version else Fault(_code(status, message, arguments), message)
+        problem = message if old and not states_version else Fault(_code(status, error), message)
         return await _response(problem, xml, status, routing.CHALLENGE if status == 401 else {})
     if reply is None:
         return web.Response(status=200 if old else 204)
@@ -79,12 +78,9 @@ def _prefers_xml(accept: str) -> bool:
     return next((kind.endswith("/xml") for kind in kinds if kind.endswith(("/xml", "/json"))), False)
 
 
-def _code(status: int, message: str, arguments: dict[str, Any]) -> int:
+def _code(status: int, error: Exception) -> int:
     """As a signed number of 32 bits."""
-    code = _PERMISSION_DENIED if status in (401, 403) else _INVALID_OPERATION
-    if status == 404:
-        named = (name for name in _INVALID_IDS if name in arguments and name.removesuffix("_id") in message)
-        code = _INVALID_IDS.get(next(named, ""), code)
+    code = _PERMISSION_DENIED if status in (401, 403) else _INVALID_IDS.get(type(error), _INVALID_OPERATION)
     return code - 2**32
 
 

@@ -14,7 +14,7 @@ from packhorse.hpcpack.rest.replies import Properties, Rows
 from packhorse.hpcpack.rest.views import TaskView
 from packhorse.model import grammar
 from packhorse.model.api import TaskAction, TaskChange
-from packhorse.model.errors import InvalidRequest, NotFound
+from packhorse.model.errors import InvalidRequest, NoSuchTask, NotFound
 from packhorse.model.searches import BY_ID, TaskSearch
 from packhorse.model.specs import TaskSpec
 from packhorse.model.states import TaskState, TaskType
@@ -140,7 +140,7 @@ async def _view(exchange: Exchange, job_id: int, task_id: int, subtask_id: int |
             run = await exchange.native(native.get_subtask, job_id, task_id, subtask_id)
         except NotFound as error:
             if view.task.spec.type.per_resource and not view.job.state.ended:  # Clients retry on these very words.
-                raise NotFound(f"{error} It may be that the specified subtask has not been expanded yet.") from None
+                raise NoSuchTask(f"{error} It may be that the specified subtask has not been expanded yet.") from None
             raise
         view.subtask = None if view.task.spec.type is TaskType.BASIC else run
     return view

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from packhorse.model.api.common import PAGE_SIZE, Cursor, Page, PageSize, Request
-from packhorse.model.reasons import EndCause
+from packhorse.model.api.common import PAGE_SIZE, Cursor, Page, PageSize, Request, Wait
+from packhorse.model.reasons import EndCause, PendingReason
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import JobState, TaskState
 from packhorse.model.values import (
@@ -72,6 +72,15 @@ class TaskAction(Request, kw_only=True):
     force: bool = False
     message: Name = ""
     fail_running: bool = False
+
+
+class JobQuery(Wait, kw_only=True):
+    """`wait` holds the reply until the job has ended, for at most that many seconds.
+
+    `explain` asks for the whole story in `pending_reason`. That takes a look at every node, so do not poll with it.
+    """
+
+    explain: bool = False
 
 
 class JobFilter(Request, kw_only=True):
@@ -149,7 +158,10 @@ class JobInfo(Struct, kw_only=True):
     end_cause: EndCause | None = None
     """Why it ended or is ending, unless it simply finished. Other users see this too."""
     error_message: str
+    pending: PendingReason | None = None
+    """Why it waits, if it does. Other users see this too."""
     pending_reason: str = ""
+    """The same in words. Listings leave it empty."""
     requeue_count: int
     used_nodes: dict[str, int]
     """The most cores that the job has held on each node."""

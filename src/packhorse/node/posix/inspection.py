@@ -3,9 +3,10 @@
 import os
 from collections.abc import Mapping
 
-from packhorse.model import plugins
+from packhorse.model import plugins, script_patterns
 from packhorse.model.desktops import Seat, Session
 from packhorse.model.errors import InvalidRequest
+from packhorse.model.hooks import Flaw
 from packhorse.model.messages import CheckHooks, ListSessions, MeasureGpus, MeasureMachine, Subject
 from packhorse.node import nvml, usage
 from packhorse.node.posix import account, console, logind, scripts
@@ -26,8 +27,8 @@ def answer(subject: Subject, consoles: Mapping[str, str]) -> object:
     return _check_hooks(subject)
 
 
-def _check_hooks(subject: CheckHooks) -> list[str]:
-    problems = [problem for pattern in subject.scripts for problem in scripts.problems(pattern)]
+def _check_hooks(subject: CheckHooks) -> list[Flaw]:
+    problems = []
     for name in subject.plugins:
         try:
             plugins.load(name)
@@ -38,4 +39,4 @@ def _check_hooks(subject: CheckHooks) -> list[str]:
             problems.append(f"there is no account {user}")
         elif os.getuid() not in (0, found.uid):
             problems.append(f"only root can run hooks as {user}")
-    return problems
+    return [*script_patterns.flaws(subject.scripts, scripts.problem), *map(Flaw, problems)]

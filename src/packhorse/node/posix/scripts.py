@@ -9,21 +9,11 @@ from contextlib import suppress
 
 from packhorse.model import script_patterns, syscalls, text
 from packhorse.model.hooks import TIMED_OUT
-from packhorse.model.script_patterns import MAX_MATCHES
 from packhorse.node.endings import KEPT_BYTES, Ending
 
 
 def matches(patterns: Iterable[str]) -> Iterator[str]:
     return script_patterns.matches(map(text.unescape, patterns))
-
-
-def problems(pattern: str) -> list[str]:
-    """Whatever can be told without running anything."""
-    found = list(matches([pattern]))
-    if len(found) == MAX_MATCHES:
-        return [f"{pattern} matches {MAX_MATCHES} files or more"]
-    causes = [f"{text.escape(path)} {cause}" for path in found if (cause := _problem(path))]
-    return causes if found else [f"{pattern} matches no executable file"]
 
 
 def run(arguments: Sequence[str], variables: Mapping[bytes, bytes], deadline: float) -> Ending:
@@ -35,7 +25,7 @@ def run(arguments: Sequence[str], variables: Mapping[bytes, bytes], deadline: fl
         pid = os.posix_spawn(arguments[0], list(arguments), variables, file_actions=actions, setpgroup=0)
         return _watch(pid, out_reader, error_reader, deadline)
     except OSError as error:
-        return Ending(127, f"it {_problem(arguments[0]) or f'cannot be run: {error.strerror}'}")
+        return Ending(127, f"it {problem(arguments[0]) or f'cannot be run: {error.strerror}'}")
     finally:
         for descriptor in (out_reader, out_writer, error_reader, error_writer):
             os.close(descriptor)
@@ -67,7 +57,7 @@ def _watch(pid: int, out_reader: int, error_reader: int, deadline: float) -> End
     return ending
 
 
-def _problem(path: str) -> str:
+def problem(path: str) -> str:
     if not os.path.isfile(path):
         return "is not a file" if os.path.exists(path) else "does not exist"
     if not os.access(path, os.X_OK):

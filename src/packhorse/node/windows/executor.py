@@ -12,6 +12,8 @@ from typing import Any
 
 from packhorse.client import acls
 from packhorse.client.output_store import OutputStore
+from packhorse.model import script_patterns
+from packhorse.model.hooks import Flaw
 from packhorse.model.messages import (
     CheckHooks,
     Hardware,
@@ -133,15 +135,14 @@ class WindowsExecutor:
         for runner in self._runners.values():
             runner.destroy()
 
-    def _check_hooks(self, subject: CheckHooks) -> list[str]:
-        problems = [problem for pattern in subject.scripts for problem in programs.problems(pattern)]
-        problems += ["every task will fail, as a Windows node cannot run plugins"] * bool(subject.plugins)
+    def _check_hooks(self, subject: CheckHooks) -> list[Flaw]:
+        problems = ["every task will fail, as a Windows node cannot run plugins"] if subject.plugins else []
         for user in set(subject.users) - {"root"}:
             try:
                 log_on(user, self._setup.mapped_users).close()
             except LaunchError as error:
                 problems.append(str(error).rstrip("."))
-        return problems
+        return [*script_patterns.flaws(subject.scripts, programs.problem), *map(Flaw, problems)]
 
     def _with(self, lease: str, action: Callable[[Runner], None]) -> None:
         if runner := self._runners.get(lease):

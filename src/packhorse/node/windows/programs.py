@@ -11,7 +11,7 @@ import win32api
 from packhorse.model import script_patterns
 from packhorse.model.hooks import TIMED_OUT, ScriptResult
 from packhorse.model.messages import Outcome
-from packhorse.model.script_patterns import MAX_MATCHES, WINDOWS_SUFFIXES
+from packhorse.model.script_patterns import WINDOWS_SUFFIXES
 from packhorse.node.endings import Ending
 from packhorse.node.refusals import LaunchError
 from packhorse.node.windows import streams
@@ -48,8 +48,8 @@ class Programs:
         ending, began, result = Ending(0), time.monotonic(), self._attempt.result
         try:
             with self._place.logon.impersonated():
-                if problem := _problem(path):
-                    raise LaunchError(f"it {problem}")
+                if cause := problem(path):
+                    raise LaunchError(f"it {cause}")
             with (
                 streams.opened(os.devnull) as nothing,
                 streams.pipe(ending.hear_stdout) as stdout,
@@ -75,16 +75,7 @@ class Programs:
         self._attempt.result.scripts = (*self._attempt.result.scripts, script)[:1000]
 
 
-def problems(pattern: str) -> list[str]:
-    """Whatever can be told without running anything."""
-    found = list(script_patterns.matches([pattern]))
-    if len(found) == MAX_MATCHES:
-        return [f"{pattern} matches {MAX_MATCHES} files or more"]
-    causes = [f"{path} {cause}" for path in found if (cause := _problem(path))]
-    return causes if found else [f"{pattern} matches no executable file"]
-
-
-def _problem(path: str) -> str:
+def problem(path: str) -> str:
     if not os.path.isfile(path):
         return "is not a file" if os.path.exists(path) else "does not exist"
     return "" if path.lower().endswith(WINDOWS_SUFFIXES) else f"does not end in one of {' '.join(WINDOWS_SUFFIXES)}"

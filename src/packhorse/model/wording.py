@@ -1,0 +1,66 @@
+"""The sentence for each reason why a job waits."""
+
+from packhorse.model.grammar import show_moment
+from packhorse.model.reasons import Parent, PendingCode, PendingReason, Shortage
+from packhorse.model.states import Condition, Unit
+from packhorse.model.text import plural
+
+_MOST_PARENTS = 5
+_AWAITED = {
+    Condition.FINISHED: "finish",
+    Condition.STARTED: "start",
+    Condition.ENDED: "end",
+    Condition.UNSUCCESSFUL: "fail",
+    Condition.ANY_UNSUCCESSFUL: "end",
+}
+
+
+def describe(reason: PendingReason) -> str:
+    until = show_moment(reason.until) if reason.until else ""
+    match reason.code:
+        case PendingCode.INACTIVE:
+            return "It is not in the queue."
+        case PendingCode.SHUTDOWN:
+            return "The cluster is stopping."
+        case PendingCode.SUBMISSION_FILTER:
+            return "It waits for the submission filter."
+        case PendingCode.DEPENDENCY:
+            return " ".join(map(_describe_parent, reason.parents[:_MOST_PARENTS]))
+        case PendingCode.BEGIN_TIME:
+            cause = f" The activation filter said: {reason.remark}" if reason.remark else ""
+            return f"It is held until {until}.{cause}"
+        case PendingCode.ARRAY_LIMIT:
+            return f"Its array may run only {reason.count} at a time."
+        case PendingCode.RESERVATION:
+            return f"Its reservation {reason.name} begins at {until}."
+        case PendingCode.ACTIVATION_FILTER:
+            return f"It waits for the activation filter. {reason.remark}".strip()
+        case PendingCode.LICENSES:
+            remedy = "It starts when a job that holds some ends, or the parameter Licenses is raised."
+            return " ".join([*map(_describe_license, reason.shortages), remedy])
+        case PendingCode.RESOURCES:
+            return f"It waits for {Unit(reason.name).amount(reason.count)} that it may use."
+        case PendingCode.HOOK:
+            return f"It waits for {reason.name} on {reason.node}." if reason.node else f"It waits for {reason.name}."
+        case PendingCode.NODE_PREPARATION:
+            return "It waits for Node Preparation."
+        case PendingCode.SERVICE_RESTART:
+            return "Its service keeps exiting, so each restart is delayed."
+        case PendingCode.NO_TASKS:
+            return "It has no task to run, and RunUntilCanceled is set."
+
+
+def _describe_parent(parent: Parent) -> str:
+    if not parent.ended:
+        return f"It waits for its parent job {parent.id} to {_AWAITED[parent.condition]}."
+    if parent.condition is Condition.ANY_UNSUCCESSFUL:
+        return f"Its parent job {parent.id} has ended. It runs only if that array ends with a failure."
+    if parent.condition is Condition.UNSUCCESSFUL:
+        return f"Its parent job {parent.id} finished, and it was to run only if that failed. Cancel it."
+    return f"Its parent job {parent.id} failed or was canceled. Requeue that job, or cancel this one."
+
+
+def _describe_license(shortage: Shortage) -> str:
+    wanted = plural(shortage.wanted, f"{shortage.name} licence")
+    earlier = f", and jobs before it wait for {shortage.claimed}" if shortage.claimed else ""
+    return f"It needs {wanted}; of {shortage.total}, {shortage.in_use} are in use{earlier}."
