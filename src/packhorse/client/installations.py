@@ -10,9 +10,9 @@ from contextlib import suppress
 import msgspec
 from msgspec import Struct
 
-import packhorse
 from packhorse.client.home import Home
 
+_PACKAGE = os.path.join(os.path.dirname(os.path.dirname(__file__)), "__init__.py")
 IN_USE = "installation"
 SPARE = "spare-installation"
 """The last other one that a command came from. The daemons turn to it if theirs is removed."""
@@ -39,7 +39,7 @@ class Installation(Struct, frozen=True):
 
 def own() -> Installation:
     """What a daemon would run from if this process started it."""
-    return _found(os.fsencode(sys.executable), os.fsencode(packhorse.__file__))
+    return _found(os.fsencode(sys.executable), os.fsencode(_PACKAGE))
 
 
 def recorded(home: Home, role: str) -> Installation | None:
