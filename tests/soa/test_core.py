@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from packhorse.soa import core, events, messages
-from packhorse.soa.events import End, Exclude, HangUp, Resize, Retire, Run, Send, Survey, Warn
+from packhorse.soa.events import Attempt, End, Exclude, HangUp, Poll, Resize, Retire, Send, Warn
 from packhorse.soa.messages import Call, Outcome, Reply
 from packhorse.soa.registration import Policy
 
@@ -66,19 +66,19 @@ class Bench:
         rest = calls[len(done) :]
         self.held[host] = [] if hand_back else rest
         replies = [Reply(each, Outcome.RETURNED, str(each).encode()) for each in done]
-        self.hear(host, messages.Report(replies, seconds_each * len(done), rest * hand_back, leaving))
+        self.hear(host, messages.Report(replies, seconds_each * len(done), rest if hand_back else [], leaving))
 
     def drain(self, seconds_each=1e-6):
         while busy := [host for host, calls in self.held.items() if calls]:
             self.work(busy[0], seconds_each)
 
-    def advance(self, seconds, survey=None):
+    def advance(self, seconds, poll=None):
         """Returns what the broker ordered meanwhile."""
         for _ in range(seconds):
             self.now += 1
             self.tell(events.Tick())
-            if survey:
-                self.tell(survey)
+            if poll:
+                self.tell(poll)
         orders, self.orders = self.orders, []
         return orders
 
@@ -126,7 +126,7 @@ def test_a_call_that_kills_hosts_fails_alone_past_the_limit():
             bench.add_host(number := number + 1)
         else:
             bench.work(number)
-    bench.tell(Survey(nodes=["a"], ended=[Run("a", 3, "It used too much memory.")]))
+    bench.tell(Poll(nodes=["a"], ended=[Attempt("a", 3, "It used too much memory.")]))
     (lost,) = [reply for reply in bench.replies if reply.outcome is Outcome.LOST]
     assert (lost.id, len(bench.replies), number) == (50, 100, 4)
     assert b"lost its host 3 times" in lost.payload
@@ -181,7 +181,7 @@ def test_a_leaving_host_hands_back_for_nothing_and_finishes_its_call():
 def test_a_silent_host_is_given_up_when_the_head_says_it_has_ended():
     bench = Bench(hosts=2)
     bench.request(1)
-    bench.tell(Survey(nodes=["a"], ended=[Run("a", 2, "The node is unreachable.")]))
+    bench.tell(Poll(nodes=["a"], ended=[Attempt("a", 2, "The node is unreachable.")]))
     bench.hear(2, messages.Report([Reply(0, Outcome.RETURNED, b"late")], 1))
     bench.work(1)
     assert bench.replies == [Reply(0, Outcome.RETURNED, b"0")]
@@ -195,9 +195,9 @@ def test_the_job_grows_with_the_backlog_and_shrinks_to_its_minimum():
         bench.add_host(number)
     assert bench.advance(5) == [Resize(10)]
     bench.drain(seconds_each=1)
-    survey = Survey(nodes=["a"], minimum=2)
-    assert bench.advance(9, survey) == [Resize(4)]
-    resize, *retirements = bench.advance(60, survey)
+    poll = Poll(nodes=["a"], minimum=2)
+    assert bench.advance(9, poll) == [Resize(4)]
+    resize, *retirements = bench.advance(60, poll)
     assert (resize, [type(each) for each in retirements]) == (Resize(2), [Retire, Retire])
 
 
@@ -212,16 +212,16 @@ def test_a_trickle_of_calls_keeps_only_one_host():
 
 def test_a_node_whose_host_hangs_is_excluded_after_the_period():
     bench = Bench(hosts=1, endpoint_not_found_retry_period=30)
-    survey = Survey(nodes=["a", "b", "preparing"], running=[Run("a", 1), Run("b", 2)])
-    assert bench.advance(30, survey) == []
+    poll = Poll(nodes=["a", "b", "preparing"], running=[Attempt("a", 1), Attempt("b", 2)])
+    assert bench.advance(30, poll) == []
     assert bench.advance(100) == []  # The head is away.
-    assert [order.node for order in bench.advance(1, survey)] == ["b"]
+    assert [order.node for order in bench.advance(1, poll)] == ["b"]
 
 
 def test_a_node_whose_hosts_keep_failing_is_excluded_with_their_words():
     bench = Bench(endpoint_not_found_retry_period=30)
-    bench.tell(Survey(nodes=["b"], ended=[Run("b", 1, "Traceback\nImportError: numpy")]))
-    warning, exclusion = bench.advance(30, Survey(nodes=["b"]))
+    bench.tell(Poll(nodes=["b"], ended=[Attempt("b", 1, "Traceback\nImportError: numpy")]))
+    warning, exclusion = bench.advance(30, Poll(nodes=["b"]))
     assert (type(warning), type(exclusion), exclusion.node) == (Warn, Exclude, "b")
     assert exclusion.reason.endswith("Traceback\nImportError: numpy")
     bench.tell(events.ExclusionRefused(exclusion, "That is past ExcludedNodesLimit."))
@@ -232,11 +232,11 @@ def test_a_node_whose_hosts_keep_failing_is_excluded_with_their_words():
 
 def test_a_node_is_not_blamed_once_a_host_has_come_up_there():
     bench = Bench(endpoint_not_found_retry_period=30)
-    bench.tell(Survey(nodes=["a"], ended=[Run("a", 1, "It failed.")]))
-    bench.advance(29, Survey(nodes=["a"]))
+    bench.tell(Poll(nodes=["a"], ended=[Attempt("a", 1, "It failed.")]))
+    bench.advance(29, Poll(nodes=["a"]))
     bench.add_host(3)
-    bench.tell(Survey(nodes=["a"], ended=[Run("a", 2, "It failed."), Run("a", 3, "A call killed it.")]))
-    assert bench.advance(100, Survey(nodes=["a"])) == []
+    bench.tell(Poll(nodes=["a"], ended=[Attempt("a", 2, "It failed."), Attempt("a", 3, "A call killed it.")]))
+    assert bench.advance(100, Poll(nodes=["a"])) == []
 
 
 def test_a_session_ends_an_idle_time_after_its_client_has_gone_and_not_before():
@@ -271,14 +271,14 @@ def test_each_request_gets_exactly_one_reply_whatever_happens_to_hosts(seed):
             bench.add_host(number := number + 1, rng.choice("ab"))
         elif dice < 0.33:
             losses.update(calls := bench.held[host])
-            bench.tell(rng.choice([events.Left(host), Survey(nodes=[], ended=[Run("a", host)])]))
+            bench.tell(rng.choice([events.Left(host), Poll(nodes=[], ended=[Attempt("a", host)])]))
             bench.hear(host, messages.Report([Reply(each, Outcome.RETURNED, b"late") for each in calls[:2]], 0, calls))
         else:
             bench.work(host, rng.choice([1e-6, 1e-6, 1]), rng.choice([0, 1, None]), rng.random() < 0.2, dice > 0.96)
         held = [call for calls in bench.held.values() for call in calls]
         assert len(held) == len(set(held))
     bench.add_host(number + 1)
-    bench.tell(Survey(nodes=[], ended=[Run("a", each) for each in range(1, number, 2) if each not in bench.held]))
+    bench.tell(Poll(nodes=[], ended=[Attempt("a", each) for each in range(1, number, 2) if each not in bench.held]))
     bench.now += core.CAUSE_SECONDS
     bench.tell(events.Tick())
     bench.drain()

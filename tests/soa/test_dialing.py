@@ -9,8 +9,10 @@ import pytest
 from packhorse import PackhorseError, Unavailable
 from packhorse.soa import dialing
 from packhorse.soa.messages import Hello, Ticket
+from packhorse.soa.opening import new_credentials
+from packhorse.soa.wire import tls_context
 
-TICKET = Ticket(addresses=["192.0.2.1", "192.0.2.2"], key=b"", patience=60, folder="", service="toy")
+TICKET = Ticket(address="192.0.2.2", credentials=None, patience=60, folder="", service="toy")
 
 
 @pytest.fixture
@@ -39,7 +41,7 @@ def world(monkeypatch):
     return world
 
 
-def test_it_tries_each_address(world):
+def test_it_reaches_a_broker_without_waiting(world):
     world.reachable = "192.0.2.2"
     assert (dialing.reach(TICKET, Hello("n1", 1)).address, world.now) == ("192.0.2.2", 0)
 
@@ -54,11 +56,13 @@ def test_it_cancels_the_job_only_after_a_live_broker_could_have_excluded_its_nod
 
 @pytest.mark.parametrize("dying", [False, True])
 def test_a_listener_is_no_proof_of_a_broker_however_long_it_takes_to_die(world, dying):
+    context = tls_context(new_credentials(), broker=False)
     with ThreadPoolExecutor(1) as thread, socket.create_server(("127.0.0.1", 0)) as listener:
-        probing = thread.submit(dialing.cancel_job_if_orphaned, listener.getsockname())
+        probing = thread.submit(dialing.cancel_job_if_orphaned, listener.getsockname(), context)
         with listener.accept()[0] as connection:
             listener.close()
             if not dying:
-                connection.sendall(b"greeting")
+                assert connection.recv(2**16)
+                connection.sendall(b"answer")
         probing.result()
     assert (world.canceled_at is not None) == dying

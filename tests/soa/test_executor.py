@@ -127,7 +127,7 @@ def test_what_is_canceled_never_runs_and_what_runs_cannot_be_canceled(services):
     wait_until(lambda: services.info(executor.job_id).state == "Finished")
     executor.shutdown()
     assert first.result(0) == "go"
-    assert [path.name for path in Path().glob("ran-*")] == ["ran-0"] * (not rest[0].cancelled())
+    assert [path.name for path in Path().glob("ran-*")] == ([] if rest[0].cancelled() else ["ran-0"])
 
 
 def test_a_script_uses_its_own_classes_and_modules_and_its_calls_finish_before_it_exits(services):

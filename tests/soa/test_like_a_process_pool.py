@@ -57,6 +57,22 @@ class Point:
     def scaled(self):
         return self.x * BUCKETS
 
+PLUGINS = []
+
+class Counted(type):
+    def __init__(cls, *arguments):
+        PLUGINS.append(cls.__name__)
+
+class Plugin(metaclass=Counted):
+    def __init_subclass__(cls):
+        PLUGINS.append(cls)
+
+class Blur(Plugin):
+    radius = 2
+
+def plugins():
+    return [getattr(each, "radius", each) for each in PLUGINS]
+
 BUCKETS = 7
 CORNERS = {Point(1), Point(2)}
 
@@ -103,7 +119,7 @@ def refuse():
     raise Refusal("no", 2)
 
 with Pool(1, initializer=start, initargs=("you",)) as pool:
-    print(pool.submit(started).result())
+    print(pool.submit(started).result(), pool.submit(plugins).result())
     print(set(pool.map(load, range(20))), pool.submit(load, 20).result(), pool.submit(through_alias).result())
     print([len(set(each)) for each in zip(*pool.map(draws, range(50)))])
     print(pool.submit(fibonacci, 30).result(), pool.submit(misses).result())

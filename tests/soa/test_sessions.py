@@ -21,6 +21,7 @@ from packhorse.client.calls import Client
 from packhorse.model import api
 from packhorse.soa.core import ATTACH_SECONDS
 from packhorse.soa.messages import TICKET_VARIABLE, Hello, Ticket, from_line
+from packhorse.soa.opening import new_credentials
 from packhorse.soa.wire import Channel
 from tests.support.cluster import is_alive, wait_until
 
@@ -85,7 +86,7 @@ def test_only_hosts_unpickle_and_only_a_holder_of_the_key_gets_in(services):
         (listener,) = [each.laddr for each in broker.net_connections() if each.status == psutil.CONN_LISTEN]
         assert listener.ip == "127.0.0.1"
         with pytest.raises(ConnectionError):
-            Channel(*listener, b"x" * 32, Hello("node1", 99))
+            Channel(*listener, new_credentials(), Hello("node1", 99))
         ticket = from_line(psutil.Process(host).environ()[TICKET_VARIABLE], Ticket)
         assert ticket.port == listener.port
         assert broker.cmdline()[1:] == ["-P", "-m", "packhorse.soa.broker"]

@@ -1,4 +1,5 @@
 import socket
+import ssl
 from types import SimpleNamespace
 
 import pytest
@@ -8,43 +9,55 @@ from packhorse.client.endpoints import LocalEndpoint
 from packhorse.client.home import Home
 from packhorse.soa import network
 from packhorse.soa.messages import Attach, Batch, Call, Requests
-from packhorse.soa.wire import Stranger, Wire
+from packhorse.soa.opening import new_credentials
+from packhorse.soa.wire import Stranger, Wire, tls_context
 
-KEY = b"k" * 32
+OURS, OTHERS = new_credentials(), new_credentials()
 
 
-def pair(broker_key=KEY):
-    broker, caller = Wire(broker_key, "broker"), Wire(KEY, "caller")
-    assert broker.feed(caller.greeting) == caller.feed(broker.greeting) == []
+def pair(broker_context=None, caller_context=None):
+    broker = Wire(broker_context or tls_context(OURS, broker=True))
+    caller = Wire(caller_context or tls_context(OURS, broker=False))
+    broker.shake_hands(caller.shake_hands(broker.shake_hands(caller.shake_hands(b""))))
+    assert broker.established and caller.established
     return broker, caller
+
+
+def sealed(wire, message):
+    return b"".join(wire.seal(message))
 
 
 def test_messages_arrive_whole_and_unreadable_on_the_way():
     broker, caller = pair()
     sent = [Attach(), Requests([Call(1, b"a secret" * 1000)], 2)]
-    data = b"".join(map(caller.seal, sent))
+    data = b"".join(sealed(caller, message) for message in sent)
     assert b"secret" not in data
     assert [message for byte in data for message in broker.feed(bytes([byte]))] == sent
+    large = Batch([Call(1, bytes(1_000_000))])
+    assert caller.feed(sealed(broker, large) + sealed(broker, large)) == [large, large]
 
 
-def test_neither_end_takes_a_message_from_one_without_the_key():
-    broker, caller = pair(broker_key=b"x" * 32)
-    with pytest.raises(Stranger):
-        broker.feed(caller.seal(Attach()))
-    with pytest.raises(Stranger):
-        caller.feed(broker.seal(Batch([Call(1, b"")])))
+def test_neither_end_accepts_one_without_the_key_however_trusting_that_is():
+    other_broker, other_caller = tls_context(OTHERS, broker=True), tls_context(OTHERS, broker=False)
+    anonymous = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    anonymous.check_hostname = False
+    for context in (other_broker, other_caller, anonymous):
+        context.verify_mode = ssl.CERT_NONE
+    for ends in ((other_broker, None), (None, other_caller), (None, anonymous)):
+        with pytest.raises(Stranger):
+            pair(*ends)
 
 
-@pytest.mark.parametrize("fault", ["changed", "repeated", "reflected", "from another connection", "huge"])
+@pytest.mark.parametrize("fault", ["changed", "repeated", "reflected", "from another connection", "not TLS"])
 def test_a_frame_that_is_not_the_next_one_is_refused(fault):
     broker, caller = pair()
-    frame = caller.seal(Attach())
+    frame = sealed(caller, Attach())
     data = {
         "changed": frame[:-1] + bytes([frame[-1] ^ 1]),
         "repeated": frame * 2,
-        "reflected": broker.seal(Attach()),
-        "from another connection": pair()[1].seal(Attach()),
-        "huge": (5000).to_bytes(4),
+        "reflected": sealed(broker, Attach()),
+        "from another connection": sealed(pair()[1], Attach()),
+        "not TLS": b"GET / HTTP/1.0\r\n\r\n",
     }
     with pytest.raises(Stranger):
         broker.feed(data[fault])

@@ -19,9 +19,9 @@ from packhorse.model import api
 from packhorse.model.errors import InvalidRequest, PackhorseError, Unavailable
 from packhorse.soa import events
 from packhorse.soa.core import CLIENT_GONE, Broker
-from packhorse.soa.messages import TICKET_VARIABLE, Attach, Opening, Plan, from_line, to_line
-from packhorse.soa.steward import Steward, stop_job, warn
-from packhorse.soa.wire import INTRODUCTION_SECONDS, Stranger, Wire, tune
+from packhorse.soa.head_client import HeadClient, stop_job, warn
+from packhorse.soa.messages import TICKET_VARIABLE, Attach, FromBroker, Opening, Plan, from_line, to_line
+from packhorse.soa.wire import INTRODUCTION_SECONDS, Stranger, Wire, tls_context, tune
 
 TICK_SECONDS = 0.2
 LAST_WAIT_SECONDS = 60
@@ -29,17 +29,18 @@ LAST_WAIT_SECONDS = 60
 
 class Shell:
     def __init__(self, plan: Plan, client: Client, job_id: int) -> None:
-        self.key, self.connections, self.peers = plan.ticket.key, dict[int, "Connection"](), count()
+        self.context = tls_context(plan.ticket.credentials, broker=True)
+        self.connections, self.peers = dict[int, "Connection"](), count()
         self.client_peer: int | None = None
         self._client, self._job_id, self._parent = client, job_id, os.getppid()
         self._core = Broker(job_id, plan.policy, time.monotonic())
         self._loop = asyncio.get_running_loop()
-        self._steward = Steward(client, job_id, lambda event: self._loop.call_soon_threadsafe(self.tell, event))
+        self._head = HeadClient(client, job_id, lambda event: self._loop.call_soon_threadsafe(self.tell, event))
         self._end: asyncio.Future[events.End] = self._loop.create_future()
 
     async def serve(self, listener: socket.socket) -> None:
         server = await self._loop.create_server(lambda: Connection(self), sock=listener, backlog=socket.SOMAXCONN)
-        threading.Thread(target=self._steward.run, daemon=True).start()
+        threading.Thread(target=self._head.run, daemon=True).start()
         while not self._end.done():
             await asyncio.wait([self._end], timeout=TICK_SECONDS)
             # A fork of the client may keep its connection open.
@@ -60,12 +61,11 @@ class Shell:
         for effect in self._core.handle(event, time.monotonic()):
             match effect:
                 case events.Send(peer, message) if connection := self.connections.get(peer):
-                    if not connection.transport.is_closing():
-                        connection.transport.write(memoryview(connection.wire.seal(message)))  # Sliced with no copy.
+                    connection.send(message)
                 case events.HangUp(peer) if connection := self.connections.get(peer):
                     connection.transport.abort()
                 case events.Resize() | events.Retire() | events.Exclude():
-                    self._steward.orders.put(effect)
+                    self._head.orders.put(effect)
                 case events.Warn(text):
                     warn(self._job_id, text)
                 case events.End():
@@ -74,18 +74,26 @@ class Shell:
 
 class Connection(asyncio.Protocol):
     def __init__(self, shell: Shell) -> None:
-        self._shell, self._peer, self.wire = shell, next(shell.peers), Wire(shell.key, "broker")
+        self._shell, self._peer, self._wire = shell, next(shell.peers), Wire(shell.context)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
         self._shell.connections[self._peer] = self
         self._probation = asyncio.get_running_loop().call_later(INTRODUCTION_SECONDS, self.transport.abort)
         tune(transport.get_extra_info("socket"))
-        self.transport.write(self.wire.greeting)
+
+    def send(self, message: FromBroker) -> None:
+        for piece in self._wire.seal(message):
+            if self.transport.is_closing():
+                return
+            self.transport.write(piece)
 
     def data_received(self, data: bytes) -> None:
         try:
-            messages = self.wire.feed(data)
+            if not self._wire.established:
+                self.transport.write(self._wire.shake_hands(data))
+                data = b""
+            messages = self._wire.feed(data) if self._wire.established else []
         except Stranger:
             self.transport.abort()
             return
@@ -137,7 +145,7 @@ def _answer(opening: Opening) -> bool:
 
 async def _serve(plan: Plan, client: Client, job_id: int, listener: socket.socket) -> None:
     await Shell(plan, client, job_id).serve(listener)
-    os._exit(0)  # The steward's thread has no more use, and must not find its loop closed.
+    os._exit(0)  # The head client's thread has no more use, and must not find its loop closed.
 
 
 def main() -> None:
@@ -145,7 +153,7 @@ def main() -> None:
         return
     try:
         plan = _read_plan(line)
-        client, listener = Client(endpoints.find(plan.scheduler, plan.token)), _listen(plan.listen_on)
+        client, listener = Client(endpoints.find(plan.scheduler, plan.token)), _listen(plan.ticket.address)
         port = listener.getsockname()[1]
         job_id = _submit(client, plan, port)
     except PackhorseError as error:

@@ -82,8 +82,8 @@ class Broker:
                 for number in [number for number, each in self._given_up.items() if now >= each.deadline]:
                     self._answer_given_up(number, "")
                 self._resize()
-            case events.Survey():
-                self._take_survey(event)
+            case events.Poll():
+                self._take_poll(event)
             case events.JobEnded(reason):
                 self._end(reason, failed=True)
             case events.ExclusionRefused(order, cause):
@@ -225,16 +225,16 @@ class Broker:
         del self._hosts[peer]
         self._effects.append(HangUp(peer))
 
-    def _take_survey(self, survey: events.Survey) -> None:
-        self._minimum = survey.minimum
-        ended = {run.number for run in survey.ended}
+    def _take_poll(self, poll: events.Poll) -> None:
+        self._minimum = poll.minimum
+        ended = {run.number for run in poll.ended}
         # A node that loses power closes no connection, but the head notices.
         for peer in [peer for peer, host in self._hosts.items() if host.number in ended]:
             self._lose_host(peer)
-        for run in survey.ended:
+        for run in poll.ended:
             if run.number in self._given_up:
                 self._answer_given_up(run.number, run.failure)
-        self._effects += self._startups.review(survey, self._now)
+        self._effects += self._startups.review(poll, self._now)
 
     def _resize(self) -> None:
         """Grow while calls wait and no host does. Shrink by the hosts that have been idle for long."""

@@ -18,7 +18,7 @@ class Tick(Struct):
     pass
 
 
-class Run(Struct, frozen=True):
+class Attempt(Struct, frozen=True):
     """A host as the head sees it."""
 
     node: str
@@ -27,12 +27,12 @@ class Run(Struct, frozen=True):
     """Why it ended and what it wrote, if it failed."""
 
 
-class Survey(Struct, kw_only=True):
-    """The job as it stands, and the runs that have ended since the last survey."""
+class Poll(Struct, kw_only=True):
+    """The job as it stands, and the runs that have ended since the last poll."""
 
     nodes: list[str]
-    running: list[Run] = []
-    ended: list[Run] = []
+    running: list[Attempt] = []
+    ended: list[Attempt] = []
     minimum: int = 1
 
 
@@ -45,7 +45,7 @@ class ExclusionRefused(Struct):
     cause: str
 
 
-Event = Heard | Left | Tick | Survey | JobEnded | ExclusionRefused
+Event = Heard | Left | Tick | Poll | JobEnded | ExclusionRefused
 
 
 class Send(Struct):

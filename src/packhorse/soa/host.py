@@ -14,7 +14,8 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from packhorse.model.errors import PackhorseError
-from packhorse.soa import dialing, exiting, functions, loading, output, pickling
+from packhorse.soa import dialing, exiting, loading, pickling
+from packhorse.soa.executor import functions, output
 from packhorse.soa.messages import (
     FULL_BYTES,
     TICKET_VARIABLE,
@@ -82,7 +83,7 @@ class Host:
             self._waiting.clear()
             self._leave()
         if not asked_to_leave:
-            dialing.cancel_job_if_orphaned(self._channel.address)
+            dialing.cancel_job_if_orphaned(self._channel.address, self._channel.context)
         self._callbacks.join()
         if self._capture:
             self._capture.close()
@@ -181,7 +182,7 @@ def _load(ticket: Ticket, host: Host, node: str) -> Callable[[Call], Any]:
 
 
 def _exit(status: int) -> NoReturn:
-    """It waits neither for a call whose reply nobody wants, nor for a service's threads."""
+    """Exit without waiting for a call whose reply nobody wants, or for a service's threads."""
     for stream in (sys.stdout, sys.stderr):
         with suppress(Exception):
             stream.flush()

@@ -15,10 +15,11 @@ from typing import Any
 
 from packhorse.client.calls import Client
 from packhorse.model.errors import Unavailable, error_for
-from packhorse.soa import messages, output, pickling
+from packhorse.soa import messages, pickling
+from packhorse.soa.executor import output
+from packhorse.soa.head_client import stop_job
 from packhorse.soa.messages import FULL_BYTES, Call, Kind, Opening, Outcome, Plan, from_line, to_line
 from packhorse.soa.pickling import WorkerLost
-from packhorse.soa.steward import stop_job
 from packhorse.soa.wire import Channel
 
 BACKLOG_SECONDS = 0.1
@@ -39,7 +40,7 @@ class Shared:
 
 
 class _Future(Future[Any]):
-    """It counts as running from when it is sent to the broker."""
+    """A call's future, which counts as running from when it is sent to the broker."""
 
     def __init__(self, link: "Link", number: int) -> None:
         super().__init__()
@@ -53,7 +54,7 @@ class _Future(Future[Any]):
 
 
 class Link:
-    """One thread sends and one receives, so neither a large request nor a caller's callback blocks the other way."""
+    """A session's client. One thread sends and one receives, so a large request or a callback blocks only one way."""
 
     def __init__(self, client: Client, plan: Plan, *, finish_at_exit: bool) -> None:
         self._client, self._pid, self._finish_at_exit = client, os.getpid(), finish_at_exit
@@ -252,8 +253,8 @@ def _start_broker(plan: Plan) -> tuple["subprocess.Popen[str]", Channel]:
     if (opening := from_line(line, Opening)).error:
         broker.wait()
         raise error_for(opening.status, opening.error)
-    address = plan.listen_on
+    address = plan.ticket.address
     try:
-        return broker, Channel(address, opening.port, plan.ticket.key, messages.Attach())
+        return broker, Channel(address, opening.port, plan.ticket.credentials, messages.Attach())
     except OSError as error:
         raise Unavailable(f"Cannot reach the session's broker at {address}: {error.strerror or error}.") from None

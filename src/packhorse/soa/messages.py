@@ -110,7 +110,7 @@ class Report(_Message):
 
 
 class Welcome(_Message):
-    """The broker's first message, which proves that it has the key."""
+    """The broker's first message."""
 
     job_id: int
 
@@ -142,12 +142,19 @@ class Functions(Struct, frozen=True):
     calls_per_host: int | None
 
 
+class Credentials(Struct, frozen=True):
+    """A session's certificate and its private key, as PEM."""
+
+    certificate: str
+    key: str
+
+
 class Ticket(Struct, frozen=True, kw_only=True):
     """How a host finds its broker. It is a variable of the task, which other users cannot see."""
 
-    addresses: list[str]
+    address: str
     port: int = 0
-    key: bytes
+    credentials: Credentials
     patience: float
     """If a host that cannot reach the broker has not been excluded after this many seconds, there is no broker."""
     folder: str
@@ -162,7 +169,6 @@ class Plan(Struct, frozen=True, kw_only=True):
     job: JobSpec
     task: TaskSpec
     ticket: Ticket
-    listen_on: str
     policy: Policy
 
 

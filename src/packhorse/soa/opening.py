@@ -1,10 +1,13 @@
 """Plans a session: what its hosts run, and where its broker listens."""
 
 import os
-import secrets
 import sys
 from contextlib import suppress
+from datetime import datetime
 
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 from msgspec.structs import asdict, replace
 
 from packhorse.client import caller, endpoints
@@ -14,7 +17,7 @@ from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import TaskType
 from packhorse.soa import network, registration
 from packhorse.soa.link import Link
-from packhorse.soa.messages import Functions, Plan, Ticket
+from packhorse.soa.messages import Credentials, Functions, Plan, Ticket
 from packhorse.soa.registration import PATH_VARIABLE, Policy, Registration
 
 EXCLUSION_SECONDS = 30
@@ -64,14 +67,26 @@ def _plan(
         job=replace(job, name=job.name or name, custom_properties={"Service": name, **job.custom_properties}),
         task=TaskSpec(command, name="host", type=TaskType.SERVICE, env={**variables, **found.environment_variables}),
         ticket=Ticket(
-            addresses=[address],
-            key=secrets.token_bytes(32),
+            address=address,
+            credentials=new_credentials(),
             patience=found.endpoint_not_found_retry_period + EXCLUSION_SECONDS,
             folder=caller.current_folder(),
             service=service,
         ),
-        listen_on=address,
         policy=Policy(**{field: getattr(found, field) for field in asdict(Policy())}),
+    )
+
+
+def new_credentials() -> Credentials:
+    """The certificate is valid at any date, since it ends with its session and a node's clock may be wrong."""
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "Packhorse session")])
+    validity = datetime(1970, 1, 1), datetime(9999, 12, 31)
+    builder = x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number(), *validity)
+    pem = serialization.Encoding.PEM
+    return Credentials(
+        builder.sign(key, hashes.SHA256()).public_bytes(pem).decode(),
+        key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()).decode(),
     )
 
 

@@ -68,7 +68,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             if value not in _received_classes:
                 _native_classes.add(value)
             make, arguments, state, _, _, set_state = reduction
-            return make, arguments, (set_state, state), None, None, _set_class_state
+            remake = make, arguments, value.__bases__, type(value)
+            return _remake_class, remake, (set_state, state), None, None, _set_class_state
         return reduction
 
 
@@ -98,6 +99,24 @@ def _name_of_method(method: MethodType | BuiltinMethodType) -> str:
     return f"{module}:{name}" if offered else ""
 
 
+def _remake_class(make: Callable[..., type], arguments: tuple[Any, ...], bases: tuple[type, ...], meta: type) -> type:
+    """Make a class without the script's own hooks. They have run once, and would now register an empty shell."""
+    places = [(ancestor, "__init_subclass__") for base in bases for ancestor in base.__mro__]
+    places += [(ancestor, name) for ancestor in meta.__mro__ for name in ("__new__", "__init__")]
+    hooks = {
+        (cls, name): vars(cls)[name]
+        for cls, name in places
+        if name in vars(cls) and (cls in _native_classes or cls in _received_classes)
+    }
+    for cls, name in hooks:
+        delattr(cls, name)
+    try:
+        return make(*arguments)
+    finally:
+        for (cls, name), hook in hooks.items():
+            setattr(cls, name, hook)
+
+
 def _set_class_state(cls: type, state: tuple[Callable[[type, Any], object], Any]) -> None:
     """A class that comes back must not have its attributes and methods replaced by copies."""
     if cls not in _native_classes:
@@ -107,7 +126,7 @@ def _set_class_state(cls: type, state: tuple[Callable[[type, Any], object], Any]
 
 
 def instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    """Those of the code, and of the functions and classes within it."""
+    """The instructions of the code, and of the functions and classes within it."""
     yield from dis.get_instructions(code)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):

@@ -16,7 +16,8 @@ from msgspec.structs import replace
 from packhorse.model.errors import InvalidRequest
 from packhorse.model.specs import JobSpec
 from packhorse.model.values import Resources
-from packhorse.soa import functions, opening, pickling
+from packhorse.soa import opening, pickling
+from packhorse.soa.executor import functions
 from packhorse.soa.link import Shared
 
 Request = TypeVar("Request")

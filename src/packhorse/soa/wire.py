@@ -1,34 +1,33 @@
-"""Carries messages between two holders of a session's key, unread and unchanged.
+"""Carries messages over TLS between two holders of a session's key.
 
-Each end opens with a random greeting. Both greetings and the key give one AES-GCM key for each direction, and frames
-are numbered. So nothing can be replayed, reflected or reordered, and a frame that opens proves who sent it.
+A session has one key and one self-signed certificate. Each end presents that certificate, and trusts no other.
 """
 
-import hmac
-import os
 import socket
+import ssl
+import sys
+import tempfile
+import threading
 from collections import deque
+from collections.abc import Iterator
 from contextlib import suppress
-from itertools import count
-from typing import Any, Literal
+from pathlib import Path
+from typing import Any
 
-from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from msgspec import DecodeError, msgpack
 
-from packhorse.soa.messages import FULL_BYTES, MAX_PAYLOAD_BYTES, FromBroker, ToBroker, Welcome
+from packhorse.soa.messages import Credentials, FromBroker, ToBroker, Welcome
 
 CONNECT_SECONDS = 5
 INTRODUCTION_SECONDS = 60
 
-_VERSION = b"packhorse-soa-1\n"
-_GREETING_BYTES = len(_VERSION) + 32
 _LENGTH_BYTES = 4
-_FIRST_FRAME_BYTES, _FRAME_BYTES = 4096, MAX_PAYLOAD_BYTES + 2 * FULL_BYTES
-_DECODERS: dict[str, msgpack.Decoder[Any]] = {
-    "broker": msgpack.Decoder(ToBroker),
-    "caller": msgpack.Decoder(FromBroker),
-}
+_PIECE_BYTES = 2**18
+_RECORD_BYTES = 2**14
+"""The most that a TLS record holds, so that one read leaves none of it behind."""
+_NO_KEY = "what answers does not have the session's key"
+_ENCODER = msgpack.Encoder()
+_TO_BROKER, _FROM_BROKER = msgpack.Decoder(ToBroker), msgpack.Decoder(FromBroker)
 _KEEP_ALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 6}
 
 
@@ -36,68 +35,93 @@ class Stranger(ConnectionError):
     """The other end lacks the key, or runs another version."""
 
 
+def tls_context(credentials: Credentials, *, broker: bool) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if broker else ssl.PROTOCOL_TLS_CLIENT)
+    context.minimum_version = ssl.TLSVersion.TLSv1_3
+    context.check_hostname, context.verify_mode = False, ssl.CERT_REQUIRED
+    context.load_verify_locations(cadata=credentials.certificate)
+    if broker:
+        context.num_tickets = 0
+    pair = (credentials.certificate + credentials.key).encode()
+    if sys.platform == "win32":  # `ssl` reads a key only from a file.
+        with tempfile.TemporaryDirectory() as folder:
+            (path := Path(folder, "session.pem")).write_bytes(pair)
+            context.load_cert_chain(path)
+    else:
+        from packhorse.model import syscalls
+
+        with open(syscalls.memfd_create("session"), "wb", buffering=0) as memory:
+            memory.write(pair)
+            context.load_cert_chain(f"/proc/self/fd/{memory.fileno()}")
+    return context
+
+
 class Wire:
-    """One end of a connection, with no I/O. It can seal once it has been fed the other's greeting."""
+    """One end of a connection, with no I/O. Unlike an SSLSocket, it lets one thread send while another reads."""
 
-    def __init__(self, key: bytes, end: Literal["broker", "caller"]) -> None:
-        self.greeting, self.greeted = _VERSION + os.urandom(32), False
-        self._key, self._decoder, self._buffer = key, _DECODERS[end], bytearray()
-        self._end, self._other_end = (b"broker", b"caller") if end == "broker" else (b"caller", b"broker")
-        self._sent, self._received, self._limit = count(), count(), _FIRST_FRAME_BYTES
+    def __init__(self, context: ssl.SSLContext) -> None:
+        broker = context.protocol == ssl.PROTOCOL_TLS_SERVER
+        self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+        self._tls = context.wrap_bio(self._incoming, self._outgoing, server_side=broker)
+        self._decoder = _TO_BROKER if broker else _FROM_BROKER
+        self._buffer, self._lock = bytearray(), threading.Lock()
+        self.established = False
 
-    def seal(self, message: ToBroker | FromBroker) -> bytes:
-        sealed = self._outgoing.encrypt(next(self._sent).to_bytes(12), msgpack.encode(message), None)
-        return len(sealed).to_bytes(_LENGTH_BYTES) + sealed
+    def shake_hands(self, data: bytes) -> bytes:
+        """Take the other end's part of the handshake, and return our next. Raises Stranger."""
+        self._incoming.write(data)
+        try:
+            self._tls.do_handshake()
+            self.established = True
+        except ssl.SSLWantReadError:
+            pass
+        except ssl.SSLError as error:
+            raise Stranger(_NO_KEY) from error
+        return self._outgoing.read()
+
+    def seal(self, message: ToBroker | FromBroker) -> Iterator[bytes]:
+        """What to send, in pieces, as a message may be a gigabyte."""
+        frame = bytearray()
+        _ENCODER.encode_into(message, frame, _LENGTH_BYTES)
+        frame[:_LENGTH_BYTES] = (len(frame) - _LENGTH_BYTES).to_bytes(_LENGTH_BYTES)
+        for start in range(0, len(frame), _PIECE_BYTES):
+            with self._lock:
+                self._tls.write(frame[start : start + _PIECE_BYTES])
+                piece = self._outgoing.read()
+            yield piece
 
     def feed(self, data: bytes) -> list[Any]:
         """The messages that `data` completes. Raises Stranger."""
         buffer, messages = self._buffer, []
-        buffer += data
-        if not self.greeted and len(buffer) >= _GREETING_BYTES:
-            self._hear_greeting(bytes(buffer[:_GREETING_BYTES]))
-            del buffer[:_GREETING_BYTES]
-        while self.greeted and len(buffer) >= _LENGTH_BYTES:
-            end = _LENGTH_BYTES + int.from_bytes(buffer[:_LENGTH_BYTES])
-            if end > self._limit:
-                raise Stranger("what answers does not have the session's key")
-            if len(buffer) < end:
-                break
-            messages.append(self._take_frame(end))
-        return messages
-
-    def _hear_greeting(self, theirs: bytes) -> None:
-        if not theirs.startswith(_VERSION):
-            raise Stranger("what answers is not of this version of Packhorse")
-        self._outgoing = AESGCM(hmac.digest(self._key, self._end + self.greeting + theirs, "sha256"))
-        self._incoming = AESGCM(hmac.digest(self._key, self._other_end + theirs + self.greeting, "sha256"))
-        self.greeted = True
-
-    def _take_frame(self, end: int) -> Any:
-        """It may be a gigabyte, so no more than two copies exist at once."""
         try:
-            with memoryview(self._buffer)[_LENGTH_BYTES:end] as frame:
-                opened = self._incoming.decrypt(next(self._received).to_bytes(12), frame, None)
-            del self._buffer[:end]
-            message = self._decoder.decode(opened)
-        except (InvalidTag, DecodeError):
-            raise Stranger("what answers does not have the session's key") from None
-        self._limit = _FRAME_BYTES
-        return message
+            with self._lock, suppress(ssl.SSLWantReadError):
+                self._incoming.write(data)
+                while self._incoming.pending and (record := self._tls.read(_RECORD_BYTES)):
+                    buffer += record
+            while len(buffer) >= (end := _LENGTH_BYTES + int.from_bytes(buffer[:_LENGTH_BYTES])):
+                with memoryview(buffer)[_LENGTH_BYTES:end] as frame:
+                    messages.append(self._decoder.decode(frame))
+                del buffer[:end]
+        except ssl.SSLError as error:
+            raise Stranger(_NO_KEY) from error
+        except DecodeError:
+            raise Stranger("what answers is not of this version of Packhorse") from None
+        return messages
 
 
 class Channel:
     """A blocking connection to a broker that has proved itself. One thread may send while another reads."""
 
-    def __init__(self, address: str, port: int, key: bytes, introduction: ToBroker) -> None:
-        self.address = address, port
-        self._socket, self._wire = socket.create_connection(self.address, CONNECT_SECONDS), Wire(key, "caller")
+    def __init__(self, address: str, port: int, credentials: Credentials, introduction: ToBroker) -> None:
+        self.address, self.context = (address, port), tls_context(credentials, broker=False)
+        self._socket, self._wire = socket.create_connection(self.address, CONNECT_SECONDS), Wire(self.context)
         self.inbox: deque[FromBroker] = deque()
         try:
             tune(self._socket)
             self._socket.settimeout(INTRODUCTION_SECONDS)
-            self._socket.sendall(self._wire.greeting)
-            while not self._wire.greeted:
-                self.read()
+            self._socket.sendall(self._wire.shake_hands(b""))
+            while not self._wire.established:
+                self._socket.sendall(self._wire.shake_hands(self._receive_bytes()))
             self.send(introduction)
             welcome = self.receive()
             assert isinstance(welcome, Welcome)
@@ -113,13 +137,17 @@ class Channel:
     def send(self, message: ToBroker) -> None:
         """A broken connection is left for the reader to find."""
         with suppress(OSError):
-            self._socket.sendall(self._wire.seal(message))
+            for piece in self._wire.seal(message):
+                self._socket.sendall(piece)
 
     def read(self) -> None:
         """Wait for some bytes, and put the messages that they complete in the inbox."""
+        self.inbox += self._wire.feed(self._receive_bytes())
+
+    def _receive_bytes(self) -> bytes:
         if not (data := self._socket.recv(2**16)):
             raise ConnectionResetError("the broker closed the connection")
-        self.inbox += self._wire.feed(data)
+        return data
 
     def receive(self) -> FromBroker:
         while not self.inbox:

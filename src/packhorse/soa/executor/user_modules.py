@@ -38,7 +38,7 @@ def _is_standard(name: str) -> bool:
 
 
 def _own_modules() -> Iterator[tuple[str, ModuleType]]:
-    """Those from source files that are neither Python's nor installed."""
+    """The modules from source files that are neither Python's nor installed."""
     for name, module in list(sys.modules.items()):
         if type(module) is not ModuleType or _is_standard(name) or name.partition(".")[0] == "packhorse":
             continue

@@ -10,14 +10,14 @@ from packhorse.client.calls import Client
 from packhorse.model import api
 from packhorse.model.errors import InvalidRequest, NotAllowed, NotFound, PackhorseError, WrongState
 from packhorse.model.states import JobState, TaskState
-from packhorse.soa.events import Event, Exclude, ExclusionRefused, JobEnded, Order, Resize, Retire, Run, Survey
+from packhorse.soa.events import Attempt, Event, Exclude, ExclusionRefused, JobEnded, Order, Poll, Resize, Retire
 
-SURVEY_SECONDS = 1
+POLL_SECONDS = 1
 _TASK_ID = 1
 _MESSAGE_CHARACTERS = 1000
 
 
-class Steward:
+class HeadClient:
     def __init__(self, client: Client, job_id: int, tell: Callable[[Event], object]) -> None:
         self.orders: SimpleQueue[Order] = SimpleQueue()
         self._client, self._job_id, self._tell = client, job_id, tell
@@ -25,11 +25,11 @@ class Steward:
 
     def run(self) -> None:
         while True:
-            due = time.monotonic() + SURVEY_SECONDS
+            due = time.monotonic() + POLL_SECONDS
             with suppress(Empty):
                 while (remaining := due - time.monotonic()) > 0:
                     self._persist(self._carry_out, self.orders.get(timeout=remaining))
-            self._persist(self._survey)
+            self._persist(self._poll)
 
     def _persist(self, action: Callable[..., None], *orders: Order) -> None:
         complained = False
@@ -40,10 +40,10 @@ class Steward:
                 if not complained:
                     warn(self._job_id, f"{error} Trying again.")
                 complained = True
-                time.sleep(SURVEY_SECONDS)
+                time.sleep(POLL_SECONDS)
 
     def _carry_out(self, order: Order) -> None:
-        with suppress(WrongState, NotFound, NotAllowed):  # The next survey will say what has ended.
+        with suppress(WrongState, NotFound, NotAllowed):  # The next poll will say what has ended.
             match order:
                 case Resize(hosts):
                     self._client.modify_job(self._job_id, api.JobChange(spec={"target_resources": hosts}))
@@ -61,7 +61,7 @@ class Steward:
         else:
             warn(self._job_id, f"{order.node} is excluded. {_one_line(order.reason)}")
 
-    def _survey(self) -> None:
+    def _poll(self) -> None:
         try:
             job = self._client.job(self._job_id)
         except (NotFound, NotAllowed) as error:  # With a token that has been revoked, we would never hear of the end.
@@ -74,7 +74,7 @@ class Steward:
         ended = list(self._client.results(job.id, api.ResultFilter(after=self._last_result)))
         self._last_result = ended[-1].sequence if ended else self._last_result
         minimum = (job.spec.resources and job.spec.resources.min) or 1
-        self._tell(Survey(nodes=list(job.allocation), running=_hosts(running), ended=_hosts(ended), minimum=minimum))
+        self._tell(Poll(nodes=list(job.allocation), running=_hosts(running), ended=_hosts(ended), minimum=minimum))
 
 
 def stop_job(client: Client, job_id: int, reason: str, *, failed: bool = True) -> bool:
@@ -98,10 +98,10 @@ def _one_line(text: str) -> str:
     return " ".join([first, *rest[-1:]]).replace("\0", "")[:_MESSAGE_CHARACTERS]
 
 
-def _hosts(results: list[api.Result]) -> list[Run]:
+def _hosts(results: list[api.Result]) -> list[Attempt]:
     """A template may have added tasks of its own to the job."""
     ours = (result for result in results if result.task_id == _TASK_ID)
-    return [Run(next(iter(result.nodes), ""), result.subtask_id, _failure(result)) for result in ours]
+    return [Attempt(next(iter(result.nodes), ""), result.subtask_id, _failure(result)) for result in ours]
 
 
 def _failure(result: api.Result) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from io import TextIOWrapper
 
-from packhorse.soa import output_relay
+from packhorse.soa.executor import output_relay
 from packhorse.soa.messages import FULL_BYTES, Output
 
 _LONGEST_LINE = 2**16

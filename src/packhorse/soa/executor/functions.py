@@ -10,13 +10,14 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
 
-from packhorse.soa import inheritance, namespace, pickling, user_modules
+from packhorse.soa import pickling
+from packhorse.soa.executor import inheritance, namespace, user_modules
 from packhorse.soa.link import Link, Shared
 from packhorse.soa.messages import Call, Kind, Share
 
 
 class Sender:
-    """The hosts are given the client's state as it is at the first call, which is when a process pool forks."""
+    """The client's side. Hosts get its state as it is at the first call, which is when a process pool forks."""
 
     def __init__(self, link: Link, initializer: Callable[..., object] | None, initargs: Sequence[Any]) -> None:
         self._link, self._initializer, self._initargs = link, initializer, initargs

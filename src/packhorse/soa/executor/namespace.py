@@ -17,7 +17,8 @@ from collections.abc import Callable
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple, NewType
 
-from packhorse.soa import pickling, user_modules
+from packhorse.soa import pickling
+from packhorse.soa.executor import user_modules
 from packhorse.soa.link import Link, Shared
 from packhorse.soa.messages import Kind
 

@@ -1,0 +1,1 @@
+"""What an Executor adds to a session, so that its hosts behave as a process pool's workers do."""
