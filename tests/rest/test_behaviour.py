@@ -42,6 +42,11 @@ def test_stopping_a_running_task(rest, action, state, task, below):
     rest.reach(job, state)
 
 
+def test_dependent_tasks_run_after_a_failure_as_in_hpc_pack(rest):
+    jobs = rest.new("true"), f"jobs/{rest.ask('POST', 'jobs/jobFile', '<Job/>').json}"
+    assert [rest.get(job)["FailDependentTasks"] for job in jobs] == ["False", "False"]
+
+
 def test_a_task_that_never_ran_is_canceled_and_not_failed(rest):
     job = rest.new(LONG, sweep(LONG, 2))
     for below in ("tasks/1", "tasks/2/subtasks/2"):
