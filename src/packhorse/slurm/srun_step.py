@@ -1,6 +1,5 @@
 """Follows a launch from its start until its tasks have ended and all their output has arrived."""
 
-import errno
 import signal
 import threading
 from collections.abc import Callable
@@ -20,8 +19,6 @@ from packhorse.slurm.srun_console import Console, raw_terminal, window_size
 _POLL_SECONDS = 30
 _OPEN_MPI_REFUSALS = b'direct launched using "srun"', b"find-available:not-valid"
 """What version 4 says, and version 5 without its help files. Neither tells the user what to do instead."""
-_EXEC_ERRORS = {127: errno.ENOENT, 126: errno.EACCES}
-"""Slurm's exit code for a program that cannot be run is the error's number, where ours is the shell's."""
 
 
 class Step(Audience):
@@ -142,8 +139,6 @@ class Step(Audience):
     def _record(self, ended: streams.Ended) -> None:
         self._console.feed.drop(ended.rank)
         code, message = ended.exit_code, text.unescape(ended.message)
-        if ended.outcome is Outcome.NOT_STARTED and message.startswith("cannot run"):
-            code = _EXEC_ERRORS.get(code or 0, code)
         self._statuses[ended.rank] = status = ended.signal or (1 if code is None else code) % 256 * 256
         self._stopped_by_others |= ended.outcome is Outcome.STOPPED and not self._stopping
         if self._own_status == signal.SIGPIPE:

@@ -238,7 +238,10 @@ class Launcher:
         elif error.errno == errno.EACCES and os.path.isfile(program) and not os.stat(program).st_mode & 0o111:
             advice = " Make it executable with chmod +x."
         path = os.path.normpath(os.path.join(os.getcwdb(), program)) if b"/" in program else program
-        return LaunchError(f"cannot run {text.from_bytes(path)}: {error.strerror}.{advice}", 127 if missing else 126)
+        message = f"cannot run {text.from_bytes(path)}: {error.strerror}.{advice}"
+        if self._order.step and self._order.step.launch is not None:  # Slurm gives the error's number, not the shell's.
+            return LaunchError(message, error.errno)
+        return LaunchError(message, 127 if missing else 126)
 
 
 def encode(variables: Mapping[str, str]) -> dict[bytes, bytes]:
