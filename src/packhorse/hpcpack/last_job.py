@@ -69,11 +69,14 @@ def _written(path: str) -> int:
 
 
 def _ancestors() -> list[str]:
-    """From the nearest, each as its pid and its start time. There are none on Windows."""
+    """From the nearest, each as its pid and its start time. There are none on Windows.
+
+    This process is the first, since a shell may execute its last command in its own place.
+    """
     found: list[str] = []
     if sys.platform == "win32":
         return found
-    pid, session = os.getppid(), os.getsid(0)
+    pid, session = os.getpid(), os.getsid(0)
     while len(found) < _MOST_ANCESTORS and (status := _status(pid)) and status.session == session:
         found.append(f"{pid}.{status.start_time}")
         pid = status.parent
