@@ -6,12 +6,14 @@ import stat
 from contextlib import contextmanager
 
 import pytest
+from msgspec.structs import replace
 
 from packhorse import JobSpec, TaskSpec
 from packhorse.model.states import Forwarding
 from packhorse.model.summaries import MachineUse
 from tests.support.cluster import fields, wait_until
 
+HOME = r"C:\users\root"
 ON_WINDOWS = "/nodegroup:WindowsNodes"
 WINDOWS_JOB = JobSpec(node_groups=("WindowsNodes",))
 SHARE = r"\\files\share"
@@ -42,7 +44,8 @@ def outcome(site, *words, state="Finished", **options):
 
 def run(site, *tasks, state="Finished", job=WINDOWS_JOB):
     with site.api() as cluster:
-        site.wait(job_id := cluster.submit(*tasks, job=job).id, state)
+        at_home = (replace(task, workdir=task.workdir or HOME) for task in tasks)
+        site.wait(job_id := cluster.submit(*at_home, job=job).id, state)
     return site.results(job_id)
 
 
@@ -116,7 +119,8 @@ def test_a_list_of_arguments_reaches_a_pinned_program_unchanged_with_all_of_its_
     program = "import sys, json, psutil; print(json.dumps([sys.argv[1:], psutil.Process().cpu_affinity()]))"
     program += "; sys.stderr.buffer.write(b'\\n\\x1a' * 9_000_000)"
     with site.api() as cluster:
-        job = cluster.submit(TaskSpec([windows.python, "-c", program, *words], split_streams=True), job=WINDOWS_JOB)
+        task = TaskSpec([windows.python, "-c", program, *words], workdir=HOME, split_streams=True)
+        job = cluster.submit(task, job=WINDOWS_JOB)
         site.wait(job.id)
         (result,) = job.results()
         assert job.output(result, stderr=True) == b"\n\x1a" * 9_000_000  # Enough for a look at the disk's room.
@@ -138,6 +142,7 @@ def test_what_cannot_run_fails_at_once_with_the_reason(site, windows):
     reasons = {
         r"cannot enter the working directory C:\missing": TaskSpec("rem", workdir=r"C:\missing"),
         r"cannot open the input file C:\users\root\missing": TaskSpec("rem", stdin="missing"),
+        "its working directory /unmapped is a Linux path": TaskSpec("rem", workdir="/unmapped"),
         "cannot run missing: there is no such program": TaskSpec(["missing"]),
         "cannot run scripts": TaskSpec(["job"], script="#!/bin/sh\n"),
         "takes a stored password": TaskSpec("rem", env={"hpc_createconsole": "true"}),

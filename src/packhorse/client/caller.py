@@ -62,7 +62,8 @@ def absolute(path: str) -> str:
 
 def _chosen_group() -> str:
     """The current group, unless it is the account's own, which each node knows best."""
-    assert sys.platform != "win32"
+    if sys.platform == "win32":
+        return ""
     import grp
     import pwd
 

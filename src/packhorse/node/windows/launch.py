@@ -51,7 +51,7 @@ class Launcher:
             attempt.event = win32con.CTRL_C_EVENT
         if spec.syntax is Syntax.NATIVE and system_of(spec.workdir) is System.LINUX:
             raise LaunchError(
-                f"its working directory {spec.workdir} is a Linux path. Choose another with --workdir, "
+                f"its working directory {spec.workdir} is a Linux path. Give it another, as with --workdir, "
                 "or say what Windows calls it: cluscfg setparams 'PathMap=\\\\server\\share=/...'"
             )
         workdir = os.path.normpath(os.path.join(self._home, self._path(spec.workdir, variables)))
