@@ -51,7 +51,8 @@ def test_scratch_folders_are_private_and_always_removed(site, examples, way, end
     job = site.sbatch(f"trap '' TERM; {fill}; echo $TMPDIR $RAMDISK > folders; {until_file('task.gate')}", "-w", "n1")
     folders = list(map(Path, wait_until(lambda: site.cluster.lines("folders"))[0].split()))
 
-    parents = [site.work / "n1/disk", site.work / "n1/memory"] if way == "scripts" else [Path("/tmp"), Path("/dev/shm")]
+    memory = Path("/run/packhorse-scratch" if Path("/run/systemd/system").is_dir() else "/dev/shm")
+    parents = [site.work / "n1/disk", site.work / "n1/memory"] if way == "scripts" else [Path("/tmp"), memory]
     assert [folder.parent for folder in folders] == parents
     for found in map(Path.stat, folders):
         assert (found.st_uid, stat.S_IMODE(found.st_mode)) == (pwd.getpwnam(site.user).pw_uid, 0o700)

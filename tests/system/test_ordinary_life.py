@@ -136,11 +136,11 @@ def test_a_deleted_folder_leaves_no_process_whether_or_not_a_new_cluster_takes_i
     assert not cluster.home.exists()
 
 
-def test_a_ramdisk_is_out_of_reach_of_a_logout_where_logind_runs():
+def test_a_ramdisk_is_out_of_reach_of_a_logout_where_systemd_runs():
     if os.getuid():
         pytest.skip("only root can mount")
     program = "from packhorse.node.posix.scratch import *; print(shelter(p := '/dev/shm/packhorse-1'), *places(p))"
-    script = 'mount -t tmpfs none /run; "$@"; mkdir -p /run/systemd/seats; "$@"; cat /run/tmpfiles.d/*'
+    script = 'mount -t tmpfs none /run; "$@"; mkdir -p /run/systemd/system; "$@"; cat /run/tmpfiles.d/*'
     words = "unshare", "--mount", "sh", "-ec", script, "sh", sys.executable, "-c", program
     assert subprocess.run(words, check=True, capture_output=True, text=True).stdout.splitlines() == [
         "/dev/shm/packhorse-1 /dev/shm/packhorse-1",

@@ -17,7 +17,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from packhorse.client import installations, logout, machines, shims, strays
+from packhorse.client import installations, machines
 from packhorse.client.calls import Client
 from packhorse.client.endpoints import LocalEndpoint
 from packhorse.client.home import Home
@@ -132,6 +132,8 @@ def start_missing(home: Home) -> bool:
 
     Daemons of another installation are replaced, which ends no task.
     """
+    from packhorse.client import shims
+
     if home.runs_this_process():
         raise Unavailable("A task cannot start its own cluster: the daemons would be killed with the task.")
     layout = read_layout(home)
@@ -180,6 +182,8 @@ def signal_daemons(home: Home, daemons: list[str], number: int) -> None:
 
 def end_strays(home: Home) -> None:
     """End all that is left of a cluster whose run folder has gone. The daemons go first, as they start the rest."""
+    from packhorse.client import strays
+
     deadline = time.monotonic() + _EXIT_SECONDS
     while (daemons := strays.daemons(home)) and time.monotonic() < deadline:
         for pid in daemons:
@@ -226,6 +230,8 @@ def lock_path(home: Home, daemon: str) -> str:
 
 
 def _spawn(home: Home, daemon: str) -> bool:
+    from packhorse.client import logout, strays
+
     if running_pid(home, daemon) is not None:
         return False
     with open(lock_path(home, daemon), "wb") as lock, open(home.log(daemon), "ab") as log:

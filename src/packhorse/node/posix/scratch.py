@@ -28,7 +28,7 @@ def places(path: str) -> list[str]:
 
 def shelter(path: str) -> str:
     """Where to make the folder. Only root can do anything about systemd, and only if that runs is there need to."""
-    if os.getuid() == 0 and os.path.isdir("/run/systemd/seats"):
+    if os.getuid() == 0 and os.path.isdir("/run/systemd/system"):
         with suppress(OSError, subprocess.CalledProcessError):  # Root may lack these rights in a container.
             _exempt_from_ageing(os.path.dirname(path))
             if path.startswith(_SHARED_MEMORY):  # A user's last logout removes all of the user's files there.
