@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from packhorse.model import grammar
+from packhorse.model.errors import InvalidRequest
 from packhorse.model.values import Layout
 from packhorse.slurm import files, ids, requests, sbatch, tool, units
 from packhorse.slurm.options import Failure
@@ -129,11 +130,22 @@ def test_a_broken_directive_is_named_by_its_line(line):
         sbatch.directives(f"#!/bin/sh\n{line}\n")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32"])
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 def test_a_script_from_another_system_reads_the_same(encoding, ending):
     script = "#!/bin/sh\n#SBATCH -J café\necho\n"
     assert files.decode(script.replace("\n", ending).encode(encoding)) == script
+
+
+def test_a_damaged_script_is_refused():
+    with pytest.raises(InvalidRequest, match="looks like utf-16-le, but is damaged at byte 20"):
+        files.decode("#!/bin/sh\n".encode("utf-16")[:-1])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_node_list_from_windows_is_read(tmp_path, encoding):
+    (tmp_path / "nodes").write_bytes("n[1-2] # Größe\r\ngpu\r\n".encode(encoding))
+    assert request(f"--exclude={tmp_path}/nodes").spec.excluded_nodes == ("n1", "n2", "gpu")
 
 
 def test_a_unix_script_keeps_every_byte():

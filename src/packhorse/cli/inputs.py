@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable
 from typing import BinaryIO
 
+from packhorse.model import text
 from packhorse.model.errors import InvalidRequest
 from packhorse.model.values import MAX_REQUEST_BYTES
 
@@ -29,7 +30,7 @@ def lines_of(file: BinaryIO) -> list[str]:
     if len(data) > MAX_REQUEST_BYTES:
         raise InvalidRequest(f"{file.name} is larger than the limit of {MAX_REQUEST_BYTES // 2**20} MiB.")
     try:
-        content = data.decode(json.detect_encoding(data), "surrogateescape")
+        content = text.pinned(data.decode(json.detect_encoding(data), "surrogateescape"))
     except UnicodeDecodeError as error:
         raise InvalidRequest(
             f"{file.name} looks like {error.encoding}, but is damaged at byte {error.start}."

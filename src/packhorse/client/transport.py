@@ -158,9 +158,10 @@ def _encode(content: Struct | None) -> bytes:
     try:
         try:
             data = msgspec.json.encode(content or {}, enc_hook=_path_text)
+            is_plain = text.is_plain(data)
         except UnicodeEncodeError:
-            data = text.ESCAPE_PREFIX
-        if text.ESCAPE_PREFIX in data:
+            is_plain = False
+        if not is_plain:
             data = msgspec.json.encode(text.map_strings(text.escape, msgspec.to_builtins(content, enc_hook=_path_text)))
     except (UnicodeEncodeError, TypeError) as error:
         raise InvalidRequest(f"The request holds a value that cannot be sent: {error}.") from None
@@ -179,7 +180,7 @@ def _path_text(value: object) -> str:
 
 def _decode(data: bytes, kind: type[Reply]) -> Reply:
     try:
-        if text.ESCAPE_PREFIX not in data:
+        if text.is_plain(data):
             return msgspec.json.decode(data, type=kind)
         restored: Any = text.map_strings(text.unescape, msgspec.json.decode(data))
         return msgspec.convert(restored, kind)

@@ -15,6 +15,7 @@ MAX_ELEMENTS = 2_000_000
 MAX_DEPTH = 32
 
 _CODE_PAGE = re.compile(rb"""\s*<\?xml[^>]{0,80}encoding\s*=\s*["']((?:windows|iso-8859)-\d{1,4})["']""", re.IGNORECASE)
+_HOW_TO_ESCAPE = ' In a value, write & as &amp;, < as &lt; and " as &quot;.'
 _TEXT_ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "\r": "&#13;"})
 _ATTRIBUTE_ESCAPES = _TEXT_ESCAPES | str.maketrans({'"': "&quot;", "\n": "&#10;", "\t": "&#9;"})
 
@@ -91,7 +92,7 @@ class _Builder:
             self._parser.Parse(text.encode(errors="surrogatepass"), True)
         except expat.ExpatError as error:
             cause = expat.ErrorString(error.code)
-            advice = ' In a value, write & as &amp;, < as &lt; and " as &quot;.' * ("token" in cause)
+            advice = _HOW_TO_ESCAPE if cause == expat.errors.XML_ERROR_INVALID_TOKEN else ""
             place = f"Line {error.lineno + self._skipped_lines}, column {error.offset + 1}"
             raise InvalidRequest(f"{place}: this is not XML: {cause}.{advice}") from None
         return self._open[0][0].children[0]

@@ -2,11 +2,13 @@
 
 A file name may be any bytes, which Python shows as lone surrogates. JSON and databases refuse those, so between the
 client and the process each such byte B travels as the private-use character U+10FF00 + B. A real character in that
-range travels as its four bytes, which makes the mapping lossless.
+range travels as its four bytes, which makes the mapping lossless. What travels is read as UTF-8, whatever the locale at
+either end.
 """
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 _BASE = 0x10FF00
@@ -15,17 +17,31 @@ _ESCAPES = {0xDC00 + byte: chr(_BASE + byte) for byte in _HIGH_BYTES} | {
     _BASE + byte: "".join(chr(_BASE + part) for part in chr(_BASE + byte).encode()) for byte in _HIGH_BYTES
 }
 _UNESCAPES = {_BASE + byte: 0xDC00 + byte for byte in _HIGH_BYTES}
+_ESCAPE_PREFIX = chr(_BASE + 0x80).encode()[:2]
+_LOCALE = sys.getfilesystemencoding()
 
-ESCAPE_PREFIX = chr(_BASE + 0x80).encode()[:2]
-"""UTF-8 text without these bytes holds no escape."""
+
+def is_plain(data: bytes) -> bool:
+    """Whether this UTF-8 holds only text that `escape` and `unescape` leave as it is."""
+    return _ESCAPE_PREFIX not in data if _LOCALE == "utf-8" else data.isascii()
 
 
 def escape(text: str) -> str:
-    return text if text.isascii() else text.translate(_ESCAPES)
+    if text.isascii():
+        return text
+    if _LOCALE != "utf-8":
+        with suppress(UnicodeEncodeError):  # Text that the locale cannot spell did not come from bytes in it.
+            return from_bytes(text.encode(_LOCALE, "surrogateescape"))
+    return text.translate(_ESCAPES)
 
 
 def unescape(text: str) -> str:
-    return text if text.isascii() else to_bytes(text).decode(sys.getfilesystemencoding(), "surrogateescape")
+    return text if text.isascii() else to_bytes(text).decode(_LOCALE, "surrogateescape")
+
+
+def pinned(text: str) -> str:
+    """Text that was read as UTF-8, in a form that stands for those same bytes in this locale."""
+    return text if _LOCALE == "utf-8" else text.encode(errors="surrogateescape").decode("ascii", "surrogateescape")
 
 
 def to_bytes(text: str) -> bytes:
@@ -34,7 +50,7 @@ def to_bytes(text: str) -> bytes:
 
 
 def from_bytes(data: bytes) -> str:
-    return escape(data.decode(errors="surrogateescape"))
+    return data.decode() if data.isascii() else data.decode(errors="surrogateescape").translate(_ESCAPES)
 
 
 def map_strings(change: Callable[[str], str], value: Any) -> Any:

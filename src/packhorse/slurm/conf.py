@@ -40,7 +40,7 @@ class Import:
             self.values.setdefault("HealthCheckInterval", "0")  # Slurm's default, which is not ours.
 
     def _lines(self, path: Path, including: tuple[Path, ...]) -> Iterator[Line]:
-        text = files.decode(path.read_bytes())
+        text = files.read(str(path))
         if "\0" in text:
             raise InvalidRequest(f"{path} is not text.")
         for number, line in _joined_lines(text):

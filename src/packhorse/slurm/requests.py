@@ -13,7 +13,7 @@ from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import Condition, Forwarding, GroupOperator, Syntax
 from packhorse.model.templates import DEFAULT as DEFAULT_TEMPLATE
 from packhorse.model.values import Layout, Resources
-from packhorse.slurm import dependencies, extras, forwarding, units
+from packhorse.slurm import dependencies, extras, files, forwarding, units
 from packhorse.slurm.options import Arguments, Command, Failure, unsupported
 
 Value = TypeVar("Value")
@@ -247,8 +247,7 @@ def _expand(text: str) -> list[str]:
     if "/" not in text:
         return hostlists.expand(text)
     try:  # As in Slurm, a slash makes it a file's name.
-        with open(text, encoding="utf-8-sig", errors="replace") as file:
-            return hostlists.expand(re.sub("#.*", "", file.read()))
+        return hostlists.expand(re.sub("#.*", "", files.read(text)))
     except OSError as error:
         raise ValueError(f"the file cannot be read: {error.strerror}") from None
 

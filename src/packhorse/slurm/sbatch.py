@@ -145,9 +145,9 @@ def _script(arguments: Arguments) -> tuple[str, str]:
             data = file.read(MAX_SCRIPT + 1)
     except OSError as error:
         raise Failure(f"Unable to open file {path or 'on standard input'}: {error.strerror}") from None
-    script = files.decode(data)
     if len(data) > MAX_SCRIPT:
         raise Failure(f"A batch script can be at most {MAX_SCRIPT // 2**20} MiB.")
+    script = files.decode(data, "The batch script")
     if not script.strip():
         raise Failure("Batch script is empty!")
     if "\0" in script:

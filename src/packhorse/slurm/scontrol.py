@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from packhorse.client.calls import Client
 from packhorse.model import hostlists
 from packhorse.model.errors import Unavailable
-from packhorse.slurm import changes, columns, ids, nodes, records, tool, variables
+from packhorse.slurm import changes, columns, files, ids, nodes, records, tool, variables
 from packhorse.slurm.options import Arguments, Command, Failure, unsupported
 
 COMMAND = Command(
@@ -98,8 +98,7 @@ def _show(arguments: Arguments, words: list[str]) -> None:
 
 def _hosts(text: str) -> list[str]:
     if text.startswith("/"):
-        with open(text, encoding="utf-8-sig", errors="replace") as file:
-            text = file.read()
+        text = files.read(text)
     if not (names := nodes.expand(text)):
         raise Failure("host list is empty")
     return names

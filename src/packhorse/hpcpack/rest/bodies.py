@@ -32,7 +32,7 @@ def pairs(body: bytes) -> Pairs:
 def message(body: bytes) -> str:
     """Some clients send an empty list of properties for no message, and some send the text bare."""
     if _opening(body) not in ("", "<", '"', "[", "{") and body.strip() != b"null":
-        return body.decode(errors="replace").strip()
+        return _text(body).strip()
     content = _content(body)
     if isinstance(content, Element) and not content.children:
         return content.text.strip()
@@ -65,8 +65,12 @@ def members(body: bytes) -> dict[str, Any]:
     return _lowered(content)
 
 
+def _text(body: bytes) -> str:
+    return body.decode(json.detect_encoding(body), errors="replace")
+
+
 def _opening(body: bytes) -> str:
-    return body[:4096].decode(json.detect_encoding(body), errors="replace").lstrip()[:1]
+    return _text(body[:4096]).lstrip()[:1]
 
 
 def _content(body: bytes) -> Any:
