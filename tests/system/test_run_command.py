@@ -4,7 +4,10 @@ import json
 import os
 import random
 import re
+import shutil
 import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -103,6 +106,32 @@ def test_lines_are_read_in_any_unicode_encoding_and_line_ending(shared, encoding
     (shared.work / "list").write_bytes(ending.join(["alpha", "", "two words", "naïve"]).encode(encoding))
     said = shared.packhorse("run", "--each-line", "list", "--", "echo", "[{}]").stdout
     assert sorted(said.split("\n")) == ["", "[alpha]", "[naïve]", "[two words]"]
+
+
+@pytest.mark.skipif(not shutil.which("localedef"), reason="It needs localedef.")
+def test_bytes_reach_a_job_unchanged_from_a_client_whose_locale_is_latin_1(shared, tmp_path):
+    if subprocess.run(["localedef", "-i", "POSIX", "-f", "ISO-8859-1", tmp_path / "latin"], check=False).returncode > 1:
+        pytest.skip("It needs the sources of the locales.")
+    value = b"caf\xe9 voil\xc3\xa0"
+    latin = {"LOCPATH": str(tmp_path), "LC_ALL": "latin", "PYTHONUTF8": "0", "WORD": os.fsdecode(value)}
+    assert (
+        shared.run(sys.executable, "-c", "import sys; print(sys.getfilesystemencoding())", env=latin).stdout
+        == "iso8859-1\n"
+    )
+    (shared.work / "latin-list").write_bytes(value + b"\n")
+    command = "sh", "-c", 'printf "%s|" "$WORD" "$@" > latin-run', "sh", value, "{}"
+    shared.packhorse("run", "--each-line", "latin-list", "--", *command, env=latin)
+    assert (shared.work / "latin-run").read_bytes().split(b"|") == [value, value, value, b""]
+    script = b"#!/bin/sh\nprintf '" + value + b"' > latin-batch\n"
+    shared.packhorse("sbatch", "--wait", stdin=script, env=latin)
+    assert (shared.work / "latin-batch").read_bytes() == value
+
+
+def test_many_failures_are_counted_and_the_first_few_named(shared):
+    said = shared.packhorse("run", "--sweep", "1-40", "--max-parallel", 1, "--", "false", status=1).stderr
+    assert "indices 1-12: Exit code 1" in said
+    assert "28 more failed in the same way.\n" in said
+    assert "--failed` lists them all." in said
 
 
 def test_a_failed_sweep_names_its_indices_and_retry_runs_only_those(shared):

@@ -1,27 +1,23 @@
 """Says in plain words why a job waits, or why it ended as it did."""
 
 import shlex
-
-from msgspec import Struct
+from contextlib import suppress
+from itertools import groupby
+from operator import itemgetter
+from typing import TYPE_CHECKING
 
 from packhorse.cli.display import elapsed, printable, tally
 from packhorse.client.calls import Client
-from packhorse.model import api
 from packhorse.model.api import JobInfo, Result, TaskInfo
+from packhorse.model.errors import NotAllowed, NotFound
 from packhorse.model.ranges import RangeSet
 from packhorse.model.states import JobState, TaskState, TaskType
 from packhorse.model.text import plural
 
-_MOST_CAUSES = 10
-_MOST_LISTED = 30
+if TYPE_CHECKING:
+    from packhorse.model.summaries import Cause
 
-
-class _Cause(Struct):
-    """The runs of one task that failed with one message."""
-
-    example: Result
-    indices: RangeSet
-    inputs: list[str] = []
+_MOST_TASKS = 10
 
 
 def explain(client: Client, job: JobInfo) -> list[str]:
@@ -43,45 +39,59 @@ def explain(client: Client, job: JobInfo) -> list[str]:
 
 
 def _failures(client: Client, job: JobInfo) -> list[str]:
-    causes: dict[tuple[int, str], _Cause] = {}
-    unlisted = False
-    for result in client.results(job.id, api.ResultFilter(state=[TaskState.FAILED])):
-        key = result.task_id, result.error_message
-        if key not in causes and len(causes) == _MOST_CAUSES:
+    lines: list[str] = []
+    room, unlisted = _MOST_TASKS, False
+    for cause in _causes(client, job.id):
+        by_task = [(task_id, [run[1] for run in runs]) for task_id, runs in groupby(sorted(cause.runs), itemgetter(0))]
+        shown = by_task[:room] if cause.message else []  # Rare causes share the empty message.
+        room -= len(shown)
+        for task_id, numbers in shown:
+            lines += _task_lines(client, client.task(job.id, task_id), numbers, cause)
+        if more := cause.count - sum(len(numbers) for _, numbers in shown):
             unlisted = True
-            continue
-        cause = causes.setdefault(key, _Cause(result, RangeSet()))
-        cause.indices.add(result.index)
-        if result.input is not None and len(cause.inputs) < _MOST_LISTED:
-            cause.inputs.append(result.input)
-    lines = []
-    for (task_id, message), cause in causes.items():
-        subject, complete = _subject(client.task(job.id, task_id), cause)
-        lines.append(f"  {printable(subject)}: {printable(message)}")
-        if said := _last_words(cause.example):
-            lines.append(f"    Last output{' of one' * (len(cause.indices) > 1)}: {said}")
-        unlisted = unlisted or not complete
-    return lines + [f"  `packhorse show {job.id} --failed` lists them all."] * unlisted
+            if shown:
+                lines.append(f"    {more:,} more failed in the same way.")
+    if unlisted:
+        lines.append(f"  `packhorse show {job.id} --failed` lists them all.")
+    return lines
 
 
-def _subject(task: TaskInfo, cause: _Cause) -> tuple[str, bool]:
-    """Names the runs, and says whether that names them all."""
+def _causes(client: Client, job_id: int) -> list["Cause"]:
+    from packhorse.model.summaries import Failures  # Most runs have nothing to explain, and need not load it.
+
+    found = Failures([], complete=False)
+    with suppress(NotAllowed):  # The messages of a job's runs are not for other users.
+        while not found.complete:
+            found = client.transport.call("GET", f"/jobs/{job_id}/failures", Failures)
+    return found.causes
+
+
+def _task_lines(client: Client, task: TaskInfo, numbers: list[int], cause: "Cause") -> list[str]:
+    runs = []
+    with suppress(NotFound):
+        runs = [client.subtask(task.job_id, task.id, number) for number in numbers]
+    if not (runs := [run for run in runs if run.state is TaskState.FAILED]):  # They have been requeued meanwhile.
+        return []
+    messages = {run.error_message for run in runs}  # These name the node, and the cause's does not.
+    message = messages.pop() if len(messages) == 1 else cause.message
+    lines = [f"  {printable(_subject(task, runs))}: {printable(message)}"]
+    if said := _last_words(runs[0]):
+        lines.append(f"    Last output{' of one' if len(runs) > 1 else ''}: {said}")
+    return lines
+
+
+def _subject(task: TaskInfo, runs: list[Result]) -> str:
     name = f"Task {task.job_id}.{task.id}" + (f" ({task.spec.name})" if task.spec.name else "")
-    count, spans = len(cause.indices), cause.indices.spans()
     if task.spec.type is TaskType.BASIC:
-        return name, True
+        return name
     if task.spec.type is not TaskType.SWEEP:
-        return f"{name}, {plural(count, f'{task.spec.type} run')}", True
-    if cause.inputs:
-        noun, listed, complete = (
-            "input" + "s" * (count > 1),
-            sorted(map(shlex.quote, cause.inputs)),
-            count <= _MOST_LISTED,
-        )
-    else:
-        noun, complete = "indices" if count > 1 else "index", len(spans) <= _MOST_LISTED
-        listed = str(cause.indices).split(", ")[:_MOST_LISTED]
-    return f"{name}, {noun} {', '.join(listed)}" + ("" if complete else f", ... ({count:,} in all)"), complete
+        return f"{name}, {plural(len(runs), f'{task.spec.type} run')}"
+    if inputs := sorted(shlex.quote(run.input) for run in runs if run.input is not None):
+        return f"{name}, {'inputs' if len(runs) > 1 else 'input'} {', '.join(inputs)}"
+    indices = RangeSet()
+    for run in runs:
+        indices.add(run.index)
+    return f"{name}, {'indices' if len(runs) > 1 else 'index'} {indices}"
 
 
 def _last_words(run: Result) -> str:
