@@ -115,6 +115,18 @@ def test_a_task_counts_in_the_unit_of_its_job(rest):
     assert rest.get(f"{job}/tasks/1", properties="MinNodes,MaxNodes") == {"MinNodes": "1", "MaxNodes": "3"}
 
 
+def test_a_size_that_would_be_dropped_for_its_unit_is_refused(rest):
+    job, cause = rest.new(), "MinNodes would have no effect, because UnitType is Core."
+    assert cause in rest.refusal("PUT", job, pairs(MinNodes=2))
+    assert cause in rest.refusal("POST", "jobs", pairs(UnitType="Core", MinNodes=2))
+    assert cause in rest.refusal("POST", f"{job}/tasks", pairs(CommandLine="true", MinNodes=2))
+    rest.put(job, UnitType="Node", MinNodes=2, MaxNodes=2, MinCores=8)  # As in a copy of a saved job.
+    rest.put(job, MaxNodes=3)
+    assert rest.get(job, properties="MinNodes,MaxNodes") == {"MinNodes": "2", "MaxNodes": "3"}
+    task = pairs(CommandLine="true", UnitType="Core", MinCores=2)
+    assert "because UnitType is Node" in rest.refusal("POST", f"{job}/tasks", task)
+
+
 def test_a_bad_job_is_submitted_and_then_found_to_have_failed(rest):
     found = rest.get(rest.submit("true", MinCores=999))
     assert found["State"] == "Failed" and "999" in found["ErrorMessage"]

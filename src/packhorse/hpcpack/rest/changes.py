@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from packhorse.hpcpack.rest import values, views
 from packhorse.hpcpack.rest.bodies import Pairs
-from packhorse.hpcpack.xmlforms import Context, kind_in, unit_in
+from packhorse.hpcpack.xmlforms import Context, kind_in, size_names, unit_in
 from packhorse.hpcpack.xmltree import Element
 from packhorse.hpcpack.xmlvalues import Attributes, checked
 from packhorse.model import grammar
@@ -47,6 +47,7 @@ def of_job(pairs: Pairs, current: JobSpec) -> JobChanges:
     if given.get("HoldUntil"):
         given["HoldUntil"] = parse_value("HoldUntil", values.TIME, given["HoldUntil"]).isoformat()
     unit = unit_in(_attributes({"UnitType": views.unit_of(current)} | given))
+    _refuse_other_units(given, unit, is_settled="UnitType" in given)
     children = parse_value("ChildJobIds", grammar.IDS, given.get("ChildJobIds", "").replace(";", ","))
     return JobChanges(_fields(current, given, Context(unit)), given.get("UserName", "").strip(), children)
 
@@ -59,6 +60,8 @@ def of_task(pairs: Pairs, current: TaskSpec, job: JobSpec) -> dict[str, Any]:
     context = Context(
         job.resources.unit if job.resources else unit_in(found), kind_in(found) if retyped else current.type
     )
+    # A task that states no size has one of whatever its job counts in, so to drop a 1 loses nothing.
+    _refuse_other_units(given, context.unit, is_settled=bool(job.resources) or "UnitType" in given, default="1")
     return _fields(current, given, context, ["sweep"] * retyped + ["resources"] * ("UnitType" in given))
 
 
@@ -84,6 +87,24 @@ def _given(spec: type[Struct], pairs: Pairs) -> dict[str, str]:
         given.pop(name, None)
         given[name] = text
     return given
+
+
+def _refuse_other_units(given: dict[str, str], unit: Unit, is_settled: bool, default: str = "") -> None:
+    """Only the sizes in `unit` are kept.
+
+    A copy of a saved job has sizes in every unit. So where the unit `is_settled`, the others pass if they are 1, or
+    stand beside a size that is kept.
+    """
+    if is_settled and any(given.get(name) for name in size_names(unit)):
+        return
+    spare = ("", "0", "1" if is_settled else default)
+    for other in Unit:
+        for name in size_names(other):
+            if other is not unit and given.get(name, "").strip() not in spare:
+                raise InvalidRequest(
+                    f"{name} would have no effect, because UnitType is {unit}. "
+                    f"Set the job's UnitType to {other} no later than the size."
+                )
 
 
 def _attributes(texts: dict[str, str]) -> Attributes:
