@@ -110,6 +110,8 @@ def test_a_client_without_credentials_is_asked_for_them(rest):
         ("GET", "jobs?$filter=JobState%20ne%20Queued", None, 400, "NAME eq VALUE"),
         ("GET", "nodes/none", None, 404, "no node"),
         ("GET", "cluster/metrics/jobs", None, 400, "no history of metrics"),
+        ("GET", "NODES/No%2Fne", None, 404, "No/ne"),
+        ("GET", "jobs/one", None, 404, "Not Found"),
         ("GET", "negotiate", None, 404, "SignalR"),
         ("DELETE", "jobs/1", None, 405, "Method Not Allowed"),
     ],

@@ -1,7 +1,6 @@
 """Who is calling: a local user by the socket's peer, and anyone else by a token."""
 
 import asyncio
-import base64
 import grp
 import hashlib
 import hmac
@@ -15,7 +14,7 @@ from collections import Counter
 from contextlib import suppress
 from enum import Enum, auto
 
-from aiohttp import web
+from aiohttp import BasicAuth, web
 from msgspec import Struct
 
 from packhorse.head.commit_loop import Head
@@ -240,12 +239,18 @@ def _entry(name: str | int, exact: bool) -> pwd.struct_passwd:
     raise NotFound(f"The head has no account {name}.")
 
 
+def basic_credentials(authorization: str) -> BasicAuth | None:
+    try:
+        return BasicAuth.decode(" ".join(authorization.split()), "utf-8")
+    except ValueError:
+        return None
+
+
 def _presented(authorization: str) -> str:
-    scheme, _, credentials = authorization.partition(" ")
-    if scheme.lower() == "basic":  # The token stands in the place of the password.
-        with suppress(ValueError):
-            return base64.b64decode(credentials).decode().partition(":")[2]
-    return credentials.strip() if scheme.lower() == "bearer" else ""
+    if basic := basic_credentials(authorization):
+        return basic.password  # The token stands in its place.
+    scheme, _, token = authorization.partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""
 
 
 def _digest(text: str) -> str:

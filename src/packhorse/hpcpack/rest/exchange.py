@@ -1,7 +1,7 @@
-"""One request as its handler sees it, and the table that finds that handler."""
+"""One request as its handler sees it, and the list of those handlers."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from aiohttp import web
@@ -54,21 +54,6 @@ class Endpoint(Struct):
     old: bool
     """It lies under /WindowsHPC rather than /hpc."""
     handler: Callable[..., Awaitable[Reply | web.Response | None]]
-    segments: list[str]
-
-    def arguments(self, segments: Sequence[str]) -> dict[str, Any] | None:
-        """None if the path is not this one."""
-        if len(segments) != len(self.segments):
-            return None
-        found: dict[str, Any] = {}
-        for own, given in zip(self.segments, segments, strict=True):
-            if own.endswith("_id}") and given.isascii() and given.isdigit() and len(given) < 20:
-                found[own[1:-1]] = int(given)
-            elif own.startswith("{") and not own.endswith("_id}"):
-                found[own[1:-1]] = given
-            elif own != given.lower() or own.startswith("{"):
-                return None
-        return found
 
 
 ENDPOINTS: list[Endpoint] = []
@@ -78,16 +63,7 @@ def endpoint(method: str, path: str | None, old_path: str | None = None) -> Call
     def register(handler: Handler) -> Handler:
         for old, each in ((False, path), (True, old_path)):
             if each:
-                ENDPOINTS.append(Endpoint(method, each, old, handler, each.lower().split("/")[1:]))
-        ENDPOINTS.sort(key=lambda each: each.path.count("{"))  # A fixed segment beats a parameter.
+                ENDPOINTS.append(Endpoint(method, each, old, handler))
         return handler
 
     return register
-
-
-def matches(old: bool, segments: Sequence[str]) -> Iterator[tuple[Endpoint, dict[str, Any]]]:
-    """Best first. Before 2016, the old paths began with the name of the cluster."""
-    for rest in (segments, segments[1:]) if old else (segments,):
-        for each in ENDPOINTS:
-            if each.old == old and (arguments := each.arguments(rest)) is not None:
-                yield each, arguments

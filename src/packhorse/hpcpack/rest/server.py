@@ -1,18 +1,17 @@
 """Serves a request under /hpc or /WindowsHPC. Importing a module of routes registers them."""
 
 import asyncio
-import base64
-from contextlib import suppress
+from functools import cache
 from typing import Any
-from urllib.parse import unquote
 
 from aiohttp import web
 from sqlalchemy.exc import DBAPIError
 
 from packhorse.head import routing
+from packhorse.head.callers import basic_credentials
 from packhorse.head.routing import Call, Site, storable
 from packhorse.hpcpack.rest import cluster_routes, job_routes, node_routes, replies, task_routes  # noqa: F401
-from packhorse.hpcpack.rest.exchange import Endpoint, Exchange, matches
+from packhorse.hpcpack.rest.exchange import ENDPOINTS, Exchange
 from packhorse.hpcpack.rest.listing import DEFAULT_ROWS
 from packhorse.hpcpack.rest.replies import Fault, Reply, Rows
 from packhorse.model.errors import NoSuchJob, NoSuchNode, NoSuchTask, NotFound, PackhorseError
@@ -24,8 +23,10 @@ _PERMISSION_DENIED, _INVALID_OPERATION = 0x8004020B, 0x8004020F
 
 
 async def serve(site: Site, request: web.Request) -> web.StreamResponse:
-    family, *segments = (unquote(part) for part in request.rel_url.raw_path.split("/") if part)
-    old, query = family.lower() != "hpc", {name.lower(): text for name, text in request.query.items()}
+    segments = [part for part in request.rel_url.raw_path.split("/") if part]  # Clients double slashes.
+    url = request.rel_url.with_path("/" + "/".join(segments), encoded=True)
+    match = await _router().resolve(request.clone(rel_url=url))
+    old, query = segments[0].lower() != "hpc", {name.lower(): text for name, text in request.query.items()}
     xml = old or _prefers_xml(request.headers.get("Accept", ""))
     states_version = bool(request.headers.get("api-version") or query.get("api-version"))
     try:
@@ -33,9 +34,13 @@ async def serve(site: Site, request: web.Request) -> web.StreamResponse:
             await site.callers.identify(request)
         body = await routing.read_body(request)
         call, login = await _caller(site, request)
-        found, arguments = _find(request, old, list(map(storable, segments)))
+        if match.http_exception:
+            if not old and segments[1:] and segments[1].lower() in ("signalr", "negotiate"):
+                raise NotFound("Packhorse sends no SignalR events. Poll the job's State instead.")
+            raise match.http_exception
         exchange = Exchange(call, {name: storable(text) for name, text in query.items()}, body, login, states_version)
-        reply = await found.handler(exchange, **arguments)
+        handler: Any = match.handler
+        reply = await handler(exchange, **_arguments(match))
     except (PackhorseError, DBAPIError, web.HTTPClientError) as error:
         status, message = routing.explained(error, request)
         message = replies.printable(message)
@@ -54,23 +59,35 @@ async def _caller(site: Site, request: web.Request) -> tuple[Call, str]:
     if other := request.headers.get(_AS_USER, "").strip():
         action = None if request.method == "GET" else f"{request.method} {request.path}"
         return await call.on_behalf_of(storable(other), action), other
-    scheme, _, credentials = request.headers.get("Authorization", "").partition(" ")
-    with suppress(ValueError):
-        return call, base64.b64decode(credentials).decode().partition(":")[0] if scheme.lower() == "basic" else ""
-    return call, ""
+    basic = basic_credentials(request.headers.get("Authorization", ""))
+    return call, basic.login if basic else ""
 
 
-def _find(request: web.Request, old: bool, segments: list[str]) -> tuple[Endpoint, dict[str, Any]]:
-    allowed = []
-    for each, arguments in matches(old, segments):
-        if each.method == request.method:
-            return each, arguments
-        allowed.append(each.method)
-    if allowed:
-        raise web.HTTPMethodNotAllowed(request.method, allowed)
-    if not old and segments and segments[0].lower() in ("signalr", "negotiate"):
-        raise NotFound("Packhorse sends no SignalR events. Poll the job's State instead.")
-    raise web.HTTPNotFound
+@cache
+def _router() -> web.UrlDispatcher:
+    """The first route that fits is taken, so those with fewer parameters come first."""
+    router = web.UrlDispatcher()
+    # Before 2016, the old paths began with the name of the cluster.
+    for old, root in ((False, "/hpc"), (True, "/WindowsHPC"), (True, "/WindowsHPC/{_cluster}")):
+        for each in sorted(ENDPOINTS, key=lambda each: each.path.count("{")):
+            if each.old == old:
+                handler: Any = each.handler  # It takes an Exchange, which aiohttp does not know.
+                patterns = [_pattern(*numbered) for numbered in enumerate((root + each.path).split("/")[1:])]
+                router.add_route(each.method, "/" + "/".join(patterns), handler)
+    return router
+
+
+def _pattern(position: int, segment: str) -> str:
+    """aiohttp minds the letter case of a fixed segment, so that becomes a parameter too, which no handler is given."""
+    name = segment.strip("{}")
+    if name == segment:
+        return f"{{_{position}:(?i:{segment})}}"
+    return f"{{{name}:[0-9]{{1,19}}}}" if name.endswith("_id") else f"{{{name}:[^/]+}}"
+
+
+def _arguments(match: web.UrlMappingMatchInfo) -> dict[str, int | str]:
+    given = {name: text for name, text in match.items() if not name.startswith("_")}
+    return {name: int(text) if name.endswith("_id") else storable(text) for name, text in given.items()}
 
 
 def _prefers_xml(accept: str) -> bool:
