@@ -9,7 +9,19 @@ from operator import itemgetter
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, Dialect, LargeBinary, Table, Text, bindparam, cast, func, literal_column, select
+from sqlalchemy import (
+    Connection,
+    Dialect,
+    LargeBinary,
+    Table,
+    Text,
+    bindparam,
+    cast,
+    delete,
+    func,
+    literal_column,
+    select,
+)
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.dml import UpdateBase
@@ -34,7 +46,6 @@ class Prepared:
         self._columns = list(names if columns is None else columns)
         compiled = self._compile(sqlite.dialect())
         self._sql = str(compiled)
-        self._block_sql = _for_a_block(self._sql)
         self._json = [position for position, name in enumerate(names) if isinstance(compiled.binds[name].type, Json)]
 
     def run(self, connection: Connection, rows: Iterable[Row]) -> None:
@@ -47,11 +58,23 @@ class Prepared:
 
     def _on_sqlite(self, connection: Connection, rows: list[Row]) -> None:
         # Each statement gives up the interpreter's lock and waits for it again, so rows go in blocks.
-        whole = len(rows) - len(rows) % _BLOCK if self._block_sql else 0
+        whole = len(rows) - len(rows) % _BLOCK if len(rows) >= _BLOCK and self._block_sql else 0
         for first in range(0, whole, _BLOCK):
             connection.exec_driver_sql(self._block_sql, tuple(chain.from_iterable(rows[first : first + _BLOCK])))
         if rows[whole:]:
             connection.exec_driver_sql(self._sql, rows[whole:])
+
+    @cached_property
+    def _block_sql(self) -> str:
+        if (statement := self._for_a_block()) is None:
+            return ""
+        compiled = statement.compile(dialect=sqlite.dialect())
+        assert isinstance(compiled, SQLCompiler) and compiled.positiontup == self._names * _BLOCK, compiled
+        return str(compiled)
+
+    def _for_a_block(self) -> UpdateBase | None:
+        """The statement for a block of rows, if there is one."""
+        return None
 
     def _on_postgresql(self, connection: Connection, rows: list[Row]) -> None:
         connection.exec_driver_sql(self._postgresql_sql, rows)
@@ -72,6 +95,18 @@ class Prepared:
         return tuple(values)
 
 
+class Deletion(Prepared):
+    """Deletes the rows that have the given primary keys."""
+
+    def __init__(self, table: Table) -> None:
+        self._table, key = table, table.primary_key.columns
+        super().__init__(delete(table).where(*(column == bindparam(column.name) for column in key)), key.keys(), [])
+
+    def _for_a_block(self) -> UpdateBase | None:
+        column, *others = self._table.primary_key
+        return None if others else delete(self._table).where(column.in_([bindparam(column.name)] * _BLOCK))
+
+
 class Clash(Enum):
     """What becomes of the row that already has a new row's key."""
 
@@ -90,9 +125,14 @@ class Insertion(Prepared):
         """By default `names` are all of the columns, and `key` is the primary key."""
         self._table, self._clash = table, clash
         self._key = list(key or table.primary_key.columns.keys())
-        statement = sqlite.insert(table)
-        statement = statement.prefix_with("OR REPLACE") if clash is Clash.REPLACE else self._settling(statement)
-        super().__init__(statement, names or table.columns.keys())
+        super().__init__(self._into_sqlite(sqlite.insert(table)), names or table.columns.keys())
+
+    def _for_a_block(self) -> UpdateBase:
+        row: dict[str, Any] = {name: bindparam(name) for name in self._names}
+        return self._into_sqlite(sqlite.insert(self._table).values([row] * _BLOCK))
+
+    def _into_sqlite(self, insert: sqlite.Insert) -> UpdateBase:
+        return insert.prefix_with("OR REPLACE") if self._clash is Clash.REPLACE else self._settling(insert)
 
     def _on_postgresql(self, connection: Connection, rows: list[Row]) -> None:
         if self._clash in (Clash.UPDATE, Clash.REPLACE):  # One statement may not change a row twice.
@@ -114,7 +154,7 @@ class Insertion(Prepared):
         statement = self._settling(postgresql.insert(self._table).from_select(self._names, source))
         return str(statement.compile(dialect=_postgresql()))
 
-    def _settling(self, insert: Any) -> Any:
+    def _settling(self, insert: sqlite.Insert | postgresql.Insert) -> UpdateBase:
         if self._clash is None:
             return insert
         changes = {
@@ -141,12 +181,3 @@ def _as_json(rows: list[Row]) -> Iterator[str]:
 
 def _postgresql() -> Dialect:
     return postgresql.psycopg.dialect(paramstyle="format")  # type: ignore[no-untyped-call]
-
-
-def _for_a_block(sql: str) -> str:
-    """The statement for a block of rows, if it is an insert or a delete by one key."""
-    if values := re.search(r"(?<= VALUES )\([?, ]+\)", sql):
-        return sql.replace(values[0], ", ".join([values[0]] * _BLOCK))
-    if sql.startswith("DELETE") and sql.count("?") == 1:
-        return f"{sql.removesuffix('= ?')}IN ({', '.join('?' * _BLOCK)})"
-    return ""

@@ -23,7 +23,7 @@ from packhorse.model.records import (
 )
 from packhorse.model.states import TaskState
 from packhorse.store import schema
-from packhorse.store.prepared import Clash, Insertion, Prepared, Row
+from packhorse.store.prepared import Clash, Deletion, Insertion, Prepared, Row
 from packhorse.store.recovery import SUPPLIES
 
 PURGE_ROWS = 2000
@@ -43,7 +43,7 @@ class _Rows:
         self.row, self._changed_row = attrgetter(*fields), attrgetter(*changing, *keys)
         self.put = Insertion(table, clash=Clash.UPDATE).run
         self._update = Prepared(update(table).where(*by_key), changing + key_names, changing)
-        self._delete = Prepared(delete(table).where(*by_key), key_names, [])
+        self._delete = Deletion(table)
 
     def update(self, connection: Connection, records: Iterable[object]) -> None:
         self._update.run(connection, map(self._changed_row, records))
