@@ -1,17 +1,31 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+DEMO_VENV ?= .venv-demo
+PYTEST := PATH="$$PATH:$(abspath $(BIN))" $(BIN)/python -m pytest -n 3 --dist loadfile --no-loadscope-reorder
+PIN := $(BIN)/uv pip compile --quiet --no-header --universal --generate-hashes --python-version 3.11
 
-.PHONY: demo test test-postgres lint bench soak docs surface requirements
+.PHONY: demo test test-fast test-system test-postgres compiled lint bench soak docs surface requirements
 
-demo: $(VENV)/.ready
-	@PATH="$(abspath $(BIN)):$$PATH" sh examples/pi/demo.sh
+# Its libraries are compiled as they are first imported, since most of their modules never are.
+demo: $(DEMO_VENV)/.ready
+	@PYTHONDONTWRITEBYTECODE= PATH="$(abspath $(DEMO_VENV))/bin:$$PATH" sh examples/pi/demo.sh
 
-test: $(VENV)/.ready
-	PATH="$$PATH:$(abspath $(BIN))" $(BIN)/python -m pytest -n 3 --dist loadfile
+test: compiled
+	$(PYTEST) -m 'not heavy and not slow'
 
-test-postgres:
-	PACKHORSE_TEST_DATABASE=postgresql $(MAKE) test
+test-fast: compiled
+	$(PYTEST) -m pure
+
+test-system: compiled
+	$(PYTEST) -m 'heavy or slow'
+
+test-postgres: compiled
+	PACKHORSE_TEST_DATABASE=postgresql $(PYTEST)
+
+# The tests start thousands of commands, some under accounts that cannot store what they have compiled.
+compiled: $(VENV)/.ready
+	@$(BIN)/python -m compileall -q src
 
 lint: $(VENV)/.ready
 	$(BIN)/ruff check
@@ -36,12 +50,18 @@ surface: $(VENV)/.ready
 	$(BIN)/python -m tests.surface.inventory
 
 requirements:
-	$(BIN)/uv pip compile --quiet --no-header --universal --generate-hashes --python-version 3.11 \
-		--all-extras --group dev pyproject.toml -o requirements.txt
+	$(PIN) --all-extras --group dev pyproject.toml -o requirements.txt
+	$(PIN) --no-annotate --constraints requirements.txt --group build pyproject.toml -o requirements-demo.txt
 
 $(VENV)/.ready: requirements.txt pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --require-hashes -r requirements.txt
 	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
 	$(BIN)/python -m compileall -q src
+	touch $@
+
+$(DEMO_VENV)/.ready: requirements-demo.txt pyproject.toml
+	$(PYTHON) -m venv $(DEMO_VENV)
+	$(DEMO_VENV)/bin/python -m pip install --quiet --no-compile --no-deps --require-hashes -r requirements-demo.txt
+	$(DEMO_VENV)/bin/python -m pip install --quiet --no-deps --no-build-isolation --editable .
 	touch $@

@@ -4,6 +4,7 @@ import pytest
 
 pytest.register_assert_rewrite("tests.support", "tests.hpcpack.helpers")
 
+from tests import tiers  # noqa: E402
 from tests.support.cluster import RealCluster  # noqa: E402
 
 
@@ -12,6 +13,15 @@ def pytest_configure():
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
         if signal.getsignal(number) is signal.SIG_IGN:
             signal.signal(number, lambda *_: None)  # Unlike ignoring it, a handler is not inherited.
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if marker := tiers.marker_for(item):
+            item.add_marker(marker)
+    yield
+    items.sort(key=tiers.starting_order)
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

@@ -1,4 +1,4 @@
-"""Three heads, a node and PostgreSQL, each in a network namespace of its own. `make test-postgres` runs this."""
+"""Three heads, a node and PostgreSQL, each in a network namespace of its own."""
 
 import re
 from collections import Counter
@@ -10,8 +10,6 @@ from tests.support import postgres
 from tests.support.cluster import until_file, wait_until
 
 HEADS = "head", "second", "third"
-
-pytestmark = pytest.mark.skipif(not postgres.is_chosen(), reason="left to `make test-postgres`")
 
 
 @pytest.fixture

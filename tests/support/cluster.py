@@ -9,13 +9,16 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import psutil
 import pytest
 
 import packhorse
+from packhorse.client.calls import Client
+from packhorse.client.endpoints import LocalEndpoint
+from packhorse.client.home import Home
 
 BIN = Path(sys.executable).parent
 
@@ -77,7 +80,6 @@ class RealCluster:
 
     def use_postgresql(self):
         """Before the cluster first starts."""
-        from packhorse.client.home import Home
         from packhorse.head.sharing import URL_FILE
         from tests.support.postgres import shared_server
 
@@ -127,8 +129,12 @@ class RealCluster:
     def up(self, nodes=1, cores=2, **parameters):
         self.packhorse("up", "--nodes", nodes, "--cores", cores)
         if parameters:
-            self.cluscfg("setparams", *(f"{name}={value}" for name, value in parameters.items()))
+            self._set(**parameters)
         return self
+
+    def _set(self, **parameters):
+        with closing(Client(LocalEndpoint(Home(str(self.home)), may_start=False), retry_seconds=0)) as client:
+            client.set_parameters({name: str(value) for name, value in parameters.items()})
 
     def submit(self, *words):
         """`job submit` in the folder `work`. Returns the job's id."""
@@ -193,8 +199,8 @@ class RealCluster:
 
     def close(self):
         """Stop the cluster, and fail the test if it leaves a process or has logged a traceback."""
-        if self.status()["head"]["pid"]:
-            self.cluscfg("setparams", "TaskCancelGracePeriod=0", "NodeReleaseTaskTimeout=0", status=None)
+        with suppress(packhorse.PackhorseError):  # The head may be gone.
+            self._set(TaskCancelGracePeriod=0, NodeReleaseTaskTimeout=0)
         self.packhorse("down")
         assert not self.processes()
         logs = "".join(path.read_text(errors="replace") for path in self.home.glob("*/*.log"))

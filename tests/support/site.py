@@ -1,5 +1,6 @@
 """A system-wide cluster as an administrator would set it up: a head on TLS, nodes that join it, and real accounts."""
 
+import atexit
 import os
 import pwd
 import secrets
@@ -17,11 +18,14 @@ import packhorse
 from packhorse.client import endpoints
 from packhorse.client.calls import Client
 from packhorse.node.posix.teardown import end_everything
+from tests import tiers
 from tests.support.cluster import RealCluster, needs_program, reserve_port, wait_until
 from tests.support.postgres import shared_server
 
 
 def needs_root():
+    if test := os.environ.get("PYTEST_CURRENT_TEST"):
+        assert tiers.is_heavy(test.rpartition(" ")[0]), "a test that needs root must be listed in tests/tiers.py"
     if os.getuid():
         pytest.skip("needs root")
 
@@ -34,11 +38,23 @@ def sh(*words):
 def _public_python():
     """A Python that other users can run, and the PYTHONPATH that gives it our packages."""
     python, version = "/usr/bin/python3", f"python{sys.version_info.major}.{sys.version_info.minor}"
-    if not Path(sys.executable).resolve().is_relative_to(Path.home()):
+    if Path(python).resolve().name != version:
+        if Path(sys.executable).resolve().is_relative_to(Path.home()):
+            pytest.skip(f"needs a {version} that other users can run")
         python = sys.executable
-    elif Path(python).resolve().name != version:
-        pytest.skip(f"needs a {version} that other users can run")
-    return python, [Path(packhorse.__file__).parent.parent, Path(pytest.__file__).parent.parent]
+    return python, [_readable(Path(package.__file__).parent.parent) for package in (packhorse, pytest)]
+
+
+def _readable(path):
+    """The folder, or a copy if other users cannot reach it."""
+    if all(folder.stat().st_mode & 0o001 for folder in (path, *path.parents)):
+        return path
+    copy = Path(tempfile.mkdtemp(prefix="ph-lib-"))
+    atexit.register(shutil.rmtree, copy)
+    if subprocess.run(["cp", "-alT", path, copy], capture_output=True).returncode:  # It is on another file system.
+        sh("cp", "-aT", path, copy)
+    copy.chmod(0o755)
+    return copy
 
 
 class Site(RealCluster):
@@ -57,7 +73,7 @@ class Site(RealCluster):
         self.daemons, self.hosts = {}, {}
         self._tag, self._undo, self._namespaces = f"ph{secrets.token_hex(3)}", [], namespaces
         self.python, paths = _public_python()
-        self.env["PYTHONPATH"] = ":".join(str(self._readable(path)) for path in paths)
+        self.env["PYTHONPATH"] = ":".join(map(str, paths))
         if namespaces:
             self._ip("netns", "add", self._tag)
             self._undo.append(["ip", "netns", "del", self._tag])
@@ -183,15 +199,6 @@ class Site(RealCluster):
 
     def _ip(self, *words):
         sh("ip", *words)
-
-    def _readable(self, path):
-        """The folder, or a copy if other users cannot reach it."""
-        if all(folder.stat().st_mode & 0o001 for folder in (path, *path.parents)):
-            return path
-        copy = self.folder / f"lib-{path.name}"
-        subprocess.run(["cp", "-al", path, copy], capture_output=True).returncode and sh("cp", "-aT", path, copy)
-        copy.chmod(0o755)
-        return copy
 
     def _answers(self):
         try:

@@ -1,5 +1,7 @@
 """The commands' entry points. Scripts call `job` in loops, so each imports only what it uses."""
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Callable
@@ -34,9 +36,13 @@ def main() -> None:
 
         guarded(bridge.main)
     else:
-        from packhorse.cli.commands import packhorse
+        guarded(_run_own_command)
 
-        guarded(lambda: packhorse(prog_name="packhorse", windows_expand_args=False))
+
+def _run_own_command() -> None:
+    from packhorse.cli.commands import packhorse
+
+    packhorse(prog_name="packhorse", windows_expand_args=False)
 
 
 def job() -> None:
@@ -72,8 +78,15 @@ def hpc_pack_module(tool: str) -> str:
     return "packhorse.diagnostics.command" if tool == "test" else f"packhorse.hpcpack.{tool}"
 
 
+def tune_collector() -> None:
+    """Keep the garbage collector from walking the imported modules again and again, as they load and at the exit."""
+    gc.set_threshold(10_000)
+    atexit.register(gc.freeze)
+
+
 def guarded(command: Callable[[], None]) -> None:
     """Run a command so that the failures a user can cause end in one line, never in a traceback."""
+    tune_collector()
     from packhorse.model.errors import PackhorseError
 
     for stream in (sys.stdout, sys.stderr):

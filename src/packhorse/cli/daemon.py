@@ -10,7 +10,7 @@ from pathlib import Path
 
 import uvloop
 
-from packhorse.cli import wiring
+from packhorse.cli import tune_collector, wiring
 from packhorse.cli.upkeep import Upkeep
 from packhorse.client import endpoints, machines, personal
 from packhorse.client.home import Home, open_socket_path
@@ -94,6 +94,7 @@ def main() -> None:
     root, daemon, lock = sys.argv[1], sys.argv[2], int(sys.argv[3])
     if os.fork():  # The command that started it may live long, and must not be left with a zombie.
         os._exit(0)
+    tune_collector()
     os.set_inheritable(lock, False)
     os.write(lock, str(os.getpid()).encode())
     signal.signal(signal.SIGHUP, signal.SIG_IGN)

@@ -1,0 +1,137 @@
+"""Which `make` target runs each test. The tables hold shell patterns for a test's id, without its leading `tests/`.
+
+`make test-system` runs the tests that are marked `heavy` or `slow`, and `make test` runs all others.
+`make test-fast` runs those of `make test` that are marked `pure`.
+"""
+
+from fnmatch import fnmatchcase
+
+_HEAVY = (
+    "cluster/*",
+    "*postgresql*",
+    "diagnostics/test_diagnostic_faults.py::*",
+    "diagnostics/test_diagnostic_runs.py::test_the_gpu_test_asks_the_driver",
+    "graphics/test_gpus.py::test_a_personal_cluster_*",
+    "graphics/test_gpus.py::test_nodes_offer_*",
+    "graphics/test_sessions.py::*",
+    "graphics/test_x11.py::*",
+    "graphics/test_x11_node.py::test_retry_brings_*",
+    "hooks/test_accounts.py::*",
+    "hooks/test_against_slurm.py::*",
+    "hooks/test_examples.py::*",
+    "pools/test_on_slurm.py::*",
+    "powershell/*",
+    "rest/test_callers.py::*",
+    "soa/test_site.py::*",
+    "store/test_released_formats.py::test_a_stored_cluster_*",
+    "system/test_containment.py::test_a_process_that_cannot_be_killed_*",
+    "system/test_containment.py::test_runners_are_nested_*",
+    "system/test_filters.py::test_a_filter_runs_as_slurmctlduser_*",
+    "system/test_inheritance.py::test_a_job_runs_in_the_submitters_current_group",
+    "system/test_ordinary_life.py::test_a_ramdisk_*",
+    "system/test_ordinary_life.py::test_a_renamed_machine_*",
+    "web/test_forms.py::test_another_user_of_the_machine_*",
+    "web/test_journeys.py::*",
+    "web/test_site.py::*",
+    "windows/test_under_wine.py::*",
+)
+"""These need root, change the machine, or run a large program such as Wine, Chromium, Slurm or PostgreSQL."""
+
+_SLOW = (
+    "core/test_simulation.py::test_the_simulation_catches_*",
+    "diagnostics/test_diagnostic_runs.py::*",
+    "hooks/test_allocations.py::*",
+    "hooks/test_failures.py::*",
+    "hpcpack/test_choosing_nodes.py::*",
+    "hpcpack/test_cluscfg.py::*",
+    "hpcpack/test_direct_execution.py::*",
+    "hpcpack/test_jobtemplate.py::*",
+    "hpcpack/test_node.py::*",
+    "hpcpack/test_viewing.py::*",
+    "rest/test_fuzz.py::*",
+    "rest/test_openapi.py::test_replies_keep_to_the_openapi_file*",
+    "slurm/test_combining.py::*",
+    "slurm/test_salloc.py::*",
+    "soa/test_like_a_process_pool.py::*",
+    "soa/test_sessions.py::*",
+    "spec/test_environment.py::*",
+    "system/test_canceling.py::*",
+    "system/test_filters.py::*",
+    "system/test_inheritance.py::*",
+    "system/test_listening.py::*",
+    "system/test_lost_replies.py::*",
+    "system/test_mail.py::*",
+    "system/test_ordinary_life.py::test_a_wait_outlasts_*",
+    "system/test_troubled_jobs.py::*",
+    "system/test_whole_output.py::*",
+)
+_QUICK_SEEDS = 3
+"""The later seeds of a simulation are slow. So is every test that starts a cluster for itself."""
+
+_KEPT_QUICK = (
+    "diagnostics/test_diagnostic_runs.py::test_the_examples_of_the_manual_run",
+    "soa/test_sessions.py::test_a_session_answers_calls_*",
+    "system/test_crashes.py::test_a_restarted_node_manager_*",
+    "system/test_crashes.py::test_a_waiting_command_outlives_*",
+    "system/test_filters.py::test_a_submission_filter_sees_*",
+    "system/test_filters.py::test_an_activation_filter_gets_*",
+    "system/test_mail.py::test_a_job_mails_its_start_and_its_end",
+    "system/test_personal_cluster.py::test_up_starts_only_*",
+)
+"""Slow by those rules, but `make test` would otherwise leave a part of the product untried."""
+
+_PURE = (
+    "core/*",
+    "diagnostics/test_diagnostic_driver.py::*",
+    "diagnostics/test_diagnostic_rules.py::*",
+    "diagnostics/test_diagnostic_xml.py::*",
+    "hpcpack/test_jobxml_*",
+    "hpcpack/test_syntax.py::*",
+    "hpcpack/test_template_xml.py::*",
+    "model/*",
+    "pools/test_planner.py::*",
+    "rest/test_changing_tasks.py::*",
+    "rest/test_searches.py::*",
+    "slurm/test_conf.py::*",
+    "slurm/test_formats.py::*",
+    "slurm/test_options.py::*",
+    "soa/test_core.py::*",
+    "store/*",
+    "web/test_summaries.py::*",
+    "windows/test_rules.py::*",
+)
+
+_LONGEST = (
+    "windows/test_under_wine.py::*",
+    "core/test_simulation.py::*",
+    "pools/test_on_slurm.py::*",
+    "web/test_journeys.py::*",
+    "cluster/*",
+    "graphics/*",
+)
+"""These start first, so that no worker is left to run one alone at the end."""
+
+PATTERNS = (*_HEAVY, *_SLOW, *_KEPT_QUICK, *_PURE, *_LONGEST)
+
+
+def matches(test_id, *patterns):
+    return any(fnmatchcase(test_id, f"tests/{pattern}") for pattern in patterns)
+
+
+def is_heavy(test_id):
+    return matches(test_id, *_HEAVY)
+
+
+def marker_for(item):
+    if is_heavy(item.nodeid):
+        return "heavy"
+    if matches(item.nodeid, *_KEPT_QUICK):
+        return None
+    seed = item.callspec.params["seed"] if "seed" in item.fixturenames else 0
+    if matches(item.nodeid, *_SLOW) or "cluster" in item.fixturenames or seed >= _QUICK_SEEDS:
+        return "slow"
+    return "pure" if matches(item.nodeid, *_PURE) else None
+
+
+def starting_order(item):
+    return next((place for place, pattern in enumerate(_LONGEST) if matches(item.nodeid, pattern)), len(_LONGEST))
