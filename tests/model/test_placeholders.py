@@ -6,7 +6,7 @@ import pytest
 
 from packhorse import InvalidRequest, TaskSpec
 from packhorse.model.checks import checked_task
-from packhorse.model.placeholders import fill_command
+from packhorse.model.syntaxes import syntax_of
 from tests.support.cluster import needs_program
 
 VALUE = """a  b;echo $(x) `y` '"* \\"""
@@ -29,7 +29,7 @@ VALUE = """a  b;echo $(x) `y` '"* \\"""
     ],
 )
 def test_an_input_reaches_the_program_unchanged(words):
-    command = fill_command(checked_task(TaskSpec([needs_program("bash"), *words], inputs=[VALUE])), 1, VALUE)
+    command = syntax_of(checked_task(TaskSpec([needs_program("bash"), *words], inputs=[VALUE]))).command(1, VALUE, {})
     environment = {"PACKHORSE_INPUT": VALUE, "PATH": "/usr/bin:/bin"}
     assert subprocess.run(command, env=environment, capture_output=True, text=True, check=True).stdout == VALUE
 

@@ -66,6 +66,14 @@ echo trouble >&2
     assert shared.lines(job["StdOut"]) == ["a  b won 4 2(x2) 100 red %j {} *", "trouble"]
 
 
+def test_scontrol_names_the_file_that_a_pattern_became(shared):
+    job_id = sbatch(shared, "-o", "o-%j-%t-%s.txt", "-e", r"e-\%j.txt", "--wrap", "echo out; echo error >&2")
+    shared.wait(job_id)
+    job = shown(shared, "job", job_id)
+    assert job["StdOut"] == str(shared.work / f"o-{job_id}-0-batch.txt")
+    assert (shared.lines(job["StdOut"]), shared.lines(job["StdErr"])) == (["out"], ["error"])
+
+
 def test_a_job_that_waits_for_a_licence_says_so_in_a_word_a_sentence_and_on_request_in_full(shared):
     shared.packhorse("cluscfg", "setparams", "Licenses=solver:1")
     with closing(Client(LocalEndpoint(Home(str(shared.home)), may_start=False))) as client:

@@ -47,7 +47,7 @@ def pick(variables, names):
 def order(**changes):
     """A lease's order, in which what the test does not name is of no interest."""
     plain = dict.fromkeys(Start.__struct_fields__, 0) | {"task": TaskSpec("true"), "nodes": [("node1", 1)]}
-    return Start(**plain | {"job_env": {}, "cluster_env": {}, "exports": {}} | changes)
+    return Start(**plain | {"job_env": {}, "cluster_env": {}, "exports": {}, "inheritance": None} | changes)
 
 
 def lease_environment(start, system=(), user=()):
@@ -75,6 +75,12 @@ def test_the_system_file_may_hold_comments_quotes_and_rubbish(tmp_path):
     assert account.system_variables(str(path)) == {}
     path.write_text("# A=no\nB=\"x y\"\r\nexport C='$B'\nnot an assignment\nD=a=b\nE=\n")
     assert account.system_variables(str(path)) == {"B": "x y", "C": "$B", "D": "a=b", "E": ""}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
+def test_a_file_of_variables_is_read_as_editors_save_it(tmp_path, encoding):
+    (path := tmp_path / "environment").write_text("A=é\r\nB=b\r\n", encoding)
+    assert account.system_variables(str(path)) == {"A": "é", "B": "b"}
 
 
 def test_the_users_files_are_read_in_order_and_may_build_on_earlier_values(tmp_path):

@@ -13,7 +13,7 @@ from packhorse.client import personal
 from packhorse.client.home import Home
 from packhorse.model import api
 from packhorse.model.errors import Unavailable
-from packhorse.node.posix import spool
+from packhorse.node.posix import features, spool
 from packhorse.store import queries, recovery
 from packhorse.store.database import open_database
 from tests.store.stored_cluster import get
@@ -113,3 +113,15 @@ def test_a_spool_of_version_1_is_read():
         assignment, contents = spool.assignment(file.fileno()), spool.contents(file.fileno())
     assert (assignment.order.task.command, assignment.host.cpus) == ("exit 1 if 2", [0])
     assert (contents.results[0].exit_code, contents.results[0].stdout.excerpt, contents.running) == (3, b"hi", 2)
+
+
+def test_what_a_node_had_set_up_is_read_from_a_spool_of_version_1():
+    with (RELEASED / "spool-1-features").open("rb") as file:
+        found = {type(each): each for each in spool.assignment(file.fileno()).features}
+    assert (found[features.Token].path, found[features.Script].path) == ("/files/token", "/files/script")
+    assert (found[features.Tools].folder, found[features.Mpi].setup.agent) == ("/files/bin", "/files/agent")
+    assert (found[features.Display].offered.port, found[features.Display].offered.cookie) == (40000, b"\xffcookie")
+    assert found[features.Console].path == "/files/own"
+    assert found[features.GraphicalSession].console_path == "/files/other"
+    assert found[features.Gpus].share.own == found[features.GraphicalSession].gpu_share.own == ["0"]
+    assert features.Streams in found

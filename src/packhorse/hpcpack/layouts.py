@@ -7,10 +7,10 @@ from enum import StrEnum
 
 from packhorse.model import grammar
 from packhorse.model.api import Counts, JobInfo, Result, TaskInfo
-from packhorse.model.placeholders import fill, fill_command
 from packhorse.model.properties import properties
 from packhorse.model.specs import JobSpec, TaskSpec, show_command
 from packhorse.model.states import TaskType, Unit
+from packhorse.model.syntaxes import syntax_of
 from packhorse.model.values import Resources
 
 Fields = dict[str, object]
@@ -114,9 +114,9 @@ def task_fields(task: TaskInfo, subtask: Result | None = None) -> Fields:
     fields: Fields = {
         "Task Id": f"{task.job_id}.{task.id}" + (f".{subtask.subtask_id}" if subtask else ""),
         "State": run.state if run else task.state,
-        "Task Name": fill(spec, spec.name, subtask.subtask_id, subtask.input) if subtask else spec.name,
+        "Task Name": syntax_of(spec).fill(spec.name, subtask.subtask_id, subtask.input) if subtask else spec.name,
         "Command Line": show_command(
-            fill_command(spec, subtask.subtask_id, subtask.input) if subtask else spec.command
+            syntax_of(spec).command(subtask.subtask_id, subtask.input, {}) if subtask else spec.command
         ),
         "Resource Request": grammar.show_resources(Resources(least, most, (spec.resources or Resources()).unit)),
         "Allocated Nodes": run and ",".join(run.nodes),

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 from packhorse.model import grammar
 from packhorse.model.desktops import check_wishes
 from packhorse.model.errors import InvalidRequest
-from packhorse.model.placeholders import fill_command
 from packhorse.model.properties import parse_value, properties
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import GroupOperator, TaskType
+from packhorse.model.syntaxes import syntax_of
 from packhorse.model.text import plural
 from packhorse.model.values import INT32_MAX, MAX_SUBTASKS, Layout, Resources, Sweep
 
@@ -62,7 +62,7 @@ def checked_task(spec: TaskSpec) -> TaskSpec:
     elif spec.sweep or spec.inputs or spec.type is TaskType.SWEEP:
         spec = replace(spec, type=TaskType.SWEEP, sweep=_checked_sweep(spec))
     if spec.inputs:
-        fill_command(spec, 1, spec.inputs[0])  # Refuses a script in which an input could not stay data.
+        syntax_of(spec).command(1, spec.inputs[0], {})  # Refuses a script in which an input could not stay data.
     if (spec.fail_job_on_failure_count or 1) > 1 and spec.type not in (TaskType.SWEEP, TaskType.SERVICE):
         raise InvalidRequest("FailJobOnFailureCount can be above 1 only on a ParametricSweep or Service task.")
     asked = spec.resources or Resources()

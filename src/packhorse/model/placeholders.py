@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 
 from packhorse.model.errors import InvalidRequest
 from packhorse.model.specs import TaskSpec
-from packhorse.model.states import Syntax, TaskType
 
 INPUT_VARIABLE = "PACKHORSE_INPUT"
 _PARTS: dict[str, tuple[str, Callable[[str], str]]] = {
@@ -30,31 +29,12 @@ _OPTION_WITH_VALUE = re.compile("[-+][a-zA-Z]*[oO]|--rcfile|--init-file")
 _SHELLS = frozenset({"sh", "bash", "dash", "ksh", "zsh"})
 
 
-def fill(spec: TaskSpec, text: str, number: int, value: str | None = None) -> str:
-    """`text` as sub-task `number` sees it. `value` is its input, in a sweep over inputs."""
-    if spec.type is TaskType.BASIC or spec.syntax is Syntax.SLURM:
-        return text
-    if "*" not in text and "^" not in text and "{" not in text:
-        return text
-    index = spec.index(number)
-    if spec.syntax is Syntax.HPC_PACK:
-        return _ASTERISKS.sub(lambda found: found[1] or str(index).zfill(len(found[0])), text)
+def fill_asterisks(text: str, index: int) -> str:
+    return _ASTERISKS.sub(lambda found: found[1] or str(index).zfill(len(found[0])), text)
+
+
+def fill_braces(text: str, number: int, index: int, value: str | None) -> str:
     return _BRACES.sub(lambda found: _brace_value(found, number, index, value), text)
-
-
-def fill_command(spec: TaskSpec, number: int, value: str | None = None) -> str | list[str]:
-    """The command of a sub-task. Where a shell will read it, an input is passed as a variable and so stays data."""
-
-    def fill_script(script: str) -> str:
-        return fill(spec, script if value is None else _refer_to_input(script), number)
-
-    if isinstance(spec.command, str):
-        return fill_script(spec.command)
-    script = None if value is None else _script_position(spec.command)
-    return [
-        fill_script(word) if position == script else fill(spec, word, number, value)
-        for position, word in enumerate(spec.command)
-    ]
 
 
 def input_variables(spec: TaskSpec, value: str) -> dict[str, str]:
@@ -127,7 +107,7 @@ def _brace_value(found: re.Match[str], number: int, index: int, value: str | Non
     return format(index, found[1])
 
 
-def _script_position(words: list[str]) -> int | None:
+def script_position(words: list[str]) -> int | None:
     """Which word is the script, if the words run `sh -c SCRIPT` or the like, perhaps behind `env` or `nice`."""
     in_shell = takes_script = False
     for position, word in enumerate(words):
@@ -142,7 +122,7 @@ def _script_position(words: list[str]) -> int | None:
     return None
 
 
-def _refer_to_input(script: str) -> str:
+def refer_to_input(script: str) -> str:
     """Replace each `{}` and its kin with a reference to its variable that suits the quotes around it."""
     references = {"": '"${%s}"', '"': "${%s}", "'": "'\"${%s}\"'"}
     pieces, previous = [], " "

@@ -1,21 +1,25 @@
-"""Builds the environments of tasks and hooks. Nothing else decides what they see."""
+"""The variables that every task or hook has, on both systems.
+
+The head sends the SLURM_* variables that it knows, each feature of a lease adds its own, and prologs may change any.
+"""
 
 import sys
 from collections.abc import Mapping
 
 from msgspec import Struct
 
-from packhorse.client.wrappers import path_with
 from packhorse.model import text, x11
 from packhorse.model.desktops import Wish, wishes
 from packhorse.model.hooks import HEAD_HOST, Hook
-from packhorse.model.messages import RunHook, Start
+from packhorse.model.messages import Hardware, RunHook, Start, Work
 from packhorse.model.placeholders import INPUT_VARIABLES, input_variables
-from packhorse.model.states import Syntax, TaskType
+from packhorse.model.states import TaskType
+from packhorse.model.syntaxes import syntax_of
 from packhorse.model.values import INT32_MAX
 from packhorse.node import gpus, hydra, mpi
 
 ATTEMPT_VARIABLE = "PACKHORSE_ATTEMPT"
+TOKEN_VARIABLE = "PACKHORSE_TOKEN_FILE"
 NODE_LIST_LIMIT = 8150
 HOOK_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
@@ -36,7 +40,7 @@ _OPTIONAL = (
     "CCP_STDERR",
     "CCP_TASK_PREV_EXITCODE",
     "PACKHORSE_INDEX",
-    "PACKHORSE_TOKEN_FILE",
+    TOKEN_VARIABLE,
     *INPUT_VARIABLES,
     x11.RELAY_VARIABLE,
     gpus.OWN,
@@ -44,37 +48,22 @@ _OPTIONAL = (
 )
 
 
-class ForwardedDisplay(Struct, frozen=True):
-    port: int
-    authority: str
-    """The file that holds the cookie."""
-    cookie: bytes
-
-    @property
-    def variables(self) -> dict[str, str]:
-        return {"DISPLAY": f"127.0.0.1:{self.port - x11.FIRST_PORT}.0", "XAUTHORITY": self.authority}
-
-
 class Host(Struct, frozen=True):
-    """What the node adds to a lease."""
+    """What the node adds to every lease."""
 
     system: dict[str, str]
     """The node manager's PATH and the install variables."""
     core_ids: list[int]
     cpus: list[int]
     """Where to pin the lease's tasks; empty for no pinning."""
-    mpi_setup: mpi.Setup = mpi.Setup()
-    token_file: str = ""
-    script: str = ""
-    """The file that holds the task's script."""
-    tools: str = ""
-    """A folder with Slurm's commands."""
-    display: ForwardedDisplay | None = None
-    gpu_share: gpus.Share | None = None
-    console: str = ""
-    """The file of the console that the lease runs."""
-    awaited_console: str = ""
-    """The same for the one that its tasks run in."""
+
+    @classmethod
+    def of(cls, order: Work, hardware: Hardware, system: dict[str, str]) -> "Host":
+        if not isinstance(order, Start):
+            return cls(system, [], [])
+        cores = [hardware.cores[position] for position in order.cores]
+        cpus = [cpu for core in cores for cpu in core.cpus] if order.pin else []
+        return cls(system, [core.id for core in cores], cpus)
 
 
 class Identity(Struct, frozen=True):
@@ -94,30 +83,12 @@ class Account(Struct, frozen=True):
 def lease_environment(
     order: Start, host: Host, account: Account, system_file: Mapping[str, str], user_files: Mapping[str, str]
 ) -> dict[str, str]:
-    """The five levels from the lowest to the highest, and then the variables that none of them may override.
-
-    Raises ValueError if a run on several nodes has a bad netmask.
-    """
-    spec, job_env = order.task, _job_variables(order.job_env)
-    system = {**system_file, **host.system}
+    """The five levels from the lowest to the highest, and then the variables that none of them may override."""
+    spec = order.task
     basics = {"HOME": account.home, "USER": account.name, "LOGNAME": account.name, "SHELL": account.shell}
     user = {**(basics if account.shell and not is_whole(order) else {}), **user_files}
-    if spec.syntax is Syntax.HPC_PACK:
-        user["USERPROFILE"] = account.home
-    levels = {**system, **user, **order.cluster_env, **job_env, **spec.env}
-    if order.step:
-        levels |= hydra.unpack(order.step.line)[0]
-    levels |= order.exports
+    levels = {**system_file, **host.system, **user, **syntax_of(spec).environment(account.home), **asked_for(order)}
     variables = {name: value for name, value in levels.items() if value is not None and name not in _OPTIONAL}
-    if netmask := mpi.without_netmask(spec.command)[1]:
-        variables[mpi.NETMASK_VARIABLE] = netmask
-    for_mpi = mpi.defaults(host.mpi_setup, variables) if host.mpi_setup.launch_hosts else {}
-    if spec.syntax is Syntax.SLURM or "SLURM_JOBID" in variables:
-        for_mpi = {} if mpi.is_daemon(order) else for_mpi | mpi.IGNORING_SLURM
-    # Only our own agent can carry the environment that MPICH is told to hold back.
-    if host.mpi_setup.agent and "HYDRA_LAUNCHER_EXEC" not in levels:
-        for_mpi |= hydra.PASSING_NOTHING
-    variables |= {name: value for name, value in for_mpi.items() if name not in levels}
 
     nodes = " ".join([str(len(order.nodes)), *(f"{name} {cores}" for name, cores in order.nodes)])
     nodes = nodes if len(nodes) <= NODE_LIST_LIMIT else "OVERFLOW"
@@ -127,7 +98,6 @@ def lease_environment(
         "CCP_TASKID": str(order.task_id),
         "CCP_NODES": nodes,
         "CCP_NODES_CORES": nodes,
-        "CCP_MPI_HOSTFILE": mpi.host_file_path(host.mpi_setup, variables),
         "CCP_NUMCPUS": str(sum(cores for _, cores in order.nodes)),
         "CCP_COREIDS": " ".join(map(str, host.core_ids)),
         "CCP_RUNTIME": str(-int(-runtime // 1)),
@@ -138,17 +108,17 @@ def lease_environment(
         "PACKHORSE_NODE": order.node,
         "PACKHORSE_PYTHON": text.escape(sys.executable),
     }
-    if host.token_file:
-        variables["PACKHORSE_TOKEN_FILE"] = host.token_file
-    if host.gpu_share:
-        variables |= gpu_variables(order, host)
-    if host.display:
-        variables |= host.display.variables
     if order.job_name:
         variables["CCP_JOBNAME"] = order.job_name
     if spec.required_nodes:
         variables["CCP_REQUIREDNODES"] = ",".join(spec.required_nodes)
     return variables
+
+
+def asked_for(order: Start) -> dict[str, str | None]:
+    """The levels that come with the order. None unsets a variable."""
+    carried = hydra.unpack(order.step.line)[0] if order.step else {}
+    return {**order.cluster_env, **_job_variables(order.job_env), **order.task.env, **carried, **order.exports}
 
 
 def is_whole(order: Start) -> bool:
@@ -173,17 +143,9 @@ def session_wishes(order: Start) -> tuple[Wish, ...]:
     return wishes(order.cluster_env, order.job_env, order.task.env)
 
 
-def gpu_variables(order: Start, host: Host, *, in_session: bool = False) -> dict[str, str]:
-    asked = {**order.cluster_env, **_job_variables(order.job_env), **order.task.env, **order.exports}.get(gpus.VISIBLE)
-    return gpus.variables(host.gpu_share, asked, in_session=in_session)
-
-
-def slurm_variables(
-    order: Start, host: Host, identity: Identity | None, variables: Mapping[str, str]
-) -> dict[str, str]:
+def slurm_variables(order: Start, identity: Identity | None, variables: Mapping[str, str]) -> dict[str, str]:
     """What Slurm adds to a task's `variables`. Only the hooks see these of a task that came by another way."""
-    found = order.slurm | _identity_variables(identity) | gpus.slurm_variables(host.gpu_share)
-    found |= {"SLURMD_NODENAME": order.node, "PATH": path_with(host.tools, variables.get("PATH", HOOK_PATH))}
+    found = order.slurm | _identity_variables(identity) | {"SLURMD_NODENAME": order.node}
     return found | {"TMPDIR": variables.get("TMPDIR", "/tmp")} | ({"HOSTNAME": order.node} if order.task.script else {})
 
 
@@ -191,13 +153,12 @@ def hook_environment(order: RunHook, number: int, host: Host, owner: Identity | 
     """It holds nothing of the node manager's own, and the job's variables only under a prefix."""
     variables = order.command.variables | _identity_variables(owner)
     variables |= {name: value for name, value in host.system.items() if name in _FOR_FINDING_THE_HEAD}
-    variables |= {"PATH": f"{host.tools}:{HOOK_PATH}", ATTEMPT_VARIABLE: f"{order.lease}.{number}"}
+    variables |= {"PATH": HOOK_PATH, ATTEMPT_VARIABLE: f"{order.lease}.{number}"}
     variables |= gpus.BUS_ORDER if gpus.VISIBLE in variables else {}
     optional = {
         "SLURM_SCRIPT_CONTEXT": _CONTEXTS.get(order.command.hook, ""),
         "SLURMD_NODENAME": "" if order.node == HEAD_HOST else order.node,
         "SLURM_UID": str(owner.uid) if owner and order.node != HEAD_HOST else "",
-        "PACKHORSE_TOKEN_FILE": host.token_file,
     }
     return variables | {name: value for name, value in optional.items() if value}
 

@@ -37,7 +37,7 @@ def variables(share: Share | None, asked: str | None, *, in_session: bool = Fals
     return {OWN: " ".join(share.own), VISIBLE: ",".join(visible), **BUS_ORDER}
 
 
-def slurm_variables(share: Share | None) -> dict[str, str]:
-    if share is None or not share.own:
+def slurm_variables(share: Share) -> dict[str, str]:
+    if not share.own:
         return {}
     return dict(zip(SLURM_VARIABLES, (",".join(share.own), str(len(share.own))), strict=True))

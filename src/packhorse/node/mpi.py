@@ -3,13 +3,14 @@
 import os
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from ipaddress import IPv4Address, IPv4Network
 
 from msgspec import Struct
 
 from packhorse.model.messages import Start
-from packhorse.model.states import Syntax
+from packhorse.model.syntaxes import syntax_of
+from packhorse.node import hydra
 
 NETMASK_VARIABLE = "MPICH_NETMASK"
 HOST_FILE_FORMATS = {"0": "{0}\n", "1": "{0}:{1}\n", "2": "{0} slots={1}\n", "3": "{0} {1}\n"}
@@ -79,7 +80,7 @@ def launch_nodes(order: Start) -> list[tuple[str, int]]:
     if order.step and order.step.launch is not None:  # A step cannot start steps.
         return [("localhost", len(order.cores))]
     nodes = order.nodes
-    if order.task.syntax is Syntax.SLURM:
+    if syntax_of(order.task).is_slurm_job:
         runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", order.slurm.get("SLURM_TASKS_PER_NODE", ""))
         counts = [int(count) for count, times in runs for _ in range(int(times or 1))]
         nodes = [(name, count) for (name, _), count in zip(nodes, counts, strict=False)] or nodes
@@ -90,9 +91,22 @@ def host_file(nodes: list[tuple[str, int]], style: str) -> str:
     return "".join(HOST_FILE_FORMATS[style].format(name, cores or 1) for name, cores in nodes)
 
 
-def host_file_path(setup: Setup, variables: Mapping[str, str]) -> str:
+def environment(setup: Setup, order: Start, variables: Mapping[str, str], asked: Container[str]) -> dict[str, str]:
+    """What goes over a task's `variables`. It leaves alone those, and any that the task `asked` to have unset.
+
+    Raises ValueError if a run on several nodes has a bad netmask.
+    """
     style = variables.get("CCP_MPI_HOSTFILE_FORMAT", "")
-    return f"{setup.hosts}.{style if style in HOST_FILE_FORMATS else 0}"
+    own = {"CCP_MPI_HOSTFILE": f"{setup.hosts}.{style if style in HOST_FILE_FORMATS else 0}"}
+    if netmask := without_netmask(order.task.command)[1]:
+        own[NETMASK_VARIABLE] = netmask
+    below = defaults(setup, {**variables, **own}) if setup.launch_hosts else {}
+    if syntax_of(order.task).is_slurm_job or "SLURM_JOBID" in variables:
+        below = {} if is_daemon(order) else below | IGNORING_SLURM
+    # Only our own agent can carry the environment that MPICH is told to hold back.
+    if setup.agent and "HYDRA_LAUNCHER_EXEC" not in variables and "HYDRA_LAUNCHER_EXEC" not in asked:
+        below |= hydra.PASSING_NOTHING
+    return {name: value for name, value in below.items() if name not in variables and name not in asked} | own
 
 
 def defaults(setup: Setup, variables: Mapping[str, str]) -> dict[str, str]:

@@ -6,7 +6,8 @@ from packhorse.model.grammar import exit_code_spans
 from packhorse.model.messages import Outcome, Result, Retry
 from packhorse.model.reasons import EndCause
 from packhorse.model.records import SubtaskRecord, Verdict
-from packhorse.model.states import Syntax, TaskState
+from packhorse.model.states import TaskState
+from packhorse.model.syntaxes import syntax_of
 from packhorse.scheduler.state import Cluster, Lease
 
 _FIRST_ATTEMPT = Retry()
@@ -67,7 +68,7 @@ def _keep_status(cluster: Cluster, lease: Lease, status: int) -> None:
     job, spec = lease.job, lease.task.spec
     if status > job.exit_status and not spec.type.per_node:
         job.exit_status = status
-        if spec.syntax is not Syntax.SLURM:  # What HPC Pack calls a task, Slurm would call a step.
+        if not syntax_of(spec).is_slurm_job:  # What HPC Pack calls a task, Slurm would call a step.
             job.step_status = max(job.step_status, status)
         cluster.save_job(job)
 

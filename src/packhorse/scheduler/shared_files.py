@@ -10,6 +10,7 @@ from itertools import islice
 from packhorse.model import output_files
 from packhorse.model.output_files import Sharing
 from packhorse.model.states import TaskType
+from packhorse.model.syntaxes import syntax_of
 from packhorse.scheduler.state import Cluster, Job, Lease, SharedFile, SharedFiles, Task
 
 _UNSHARED = Sharing.ALONE, Sharing.ALONE
@@ -49,7 +50,7 @@ def _files(cluster: Cluster, lease: Lease) -> Iterator[SharedFile | None]:
     """For each of the two streams, its file if other runs write that too."""
     job, task, spec = lease.job, lease.task, lease.task.spec
     for path in (spec.stdout, spec.stderr):
-        in_array = job.element and job.element.count > 1 and not output_files.differs_by_element(spec, path)
+        in_array = job.element and job.element.count > 1 and not syntax_of(spec).differs_by_element(path)
         repeats = spec.type is not TaskType.BASIC
         if not (in_array or repeats or len(job.tasks) > 1) or not _may_be_shared(task, path):
             yield None
@@ -91,14 +92,14 @@ def _enter_all(known: SharedFiles, tasks: list[Task]) -> None:
 
 def _enter(known: SharedFiles, task: Task, path: str) -> SharedFile:
     spec = task.spec
-    own = task.id if output_files.differs_by_task(spec, path) else 0
+    own = task.id if syntax_of(spec).differs_by_task(path) else 0
     file = known.files.setdefault((spec.workdir, path, frozenset(spec.depends_on), own), SharedFile())
     file.writers[task.job_id, task.id] = task
     return file
 
 
 def _may_be_shared(task: Task, path: str) -> bool:
-    varies = task.spec.type is not TaskType.BASIC and output_files.differs_by_subtask(task.spec, path)
+    varies = task.spec.type is not TaskType.BASIC and syntax_of(task.spec).differs_by_subtask(path)
     return output_files.is_file(path) and not varies
 
 

@@ -8,7 +8,7 @@ from packhorse.model.errors import InvalidRequest
 from packhorse.model.grammar import constraint_choices
 from packhorse.model.messages import Start
 from packhorse.model.specs import JobSpec, TaskSpec
-from packhorse.model.states import Syntax
+from packhorse.model.syntaxes import syntax_of
 from packhorse.model.systems import System, linux_path, system_of, windows_path
 from packhorse.scheduler.requirements import Selector
 from packhorse.scheduler.state import Cluster, Job, Node
@@ -43,7 +43,7 @@ def choices(cluster: Cluster, job: Job, spec: JobSpec | None = None) -> list[Sel
 
 def check(cluster: Cluster, selectors: list[Selector], tasks: list[TaskSpec]) -> None:
     """The node would refuse such a task too, but by then `srun` has been told that it has its cores."""
-    if cluster.windows_nodes and any(task.syntax is Syntax.SLURM or task.allocation_only for task in tasks):
+    if cluster.windows_nodes and any(syntax_of(task).is_slurm_job or task.allocation_only for task in tasks):
         admitted = {name for name, node in cluster.nodes.items() for each in selectors if not each.why_not(node)}
         if admitted and admitted <= cluster.windows_nodes:
             raise InvalidRequest("Slurm's commands need Linux nodes, and all that it may use run Windows.")
@@ -57,7 +57,7 @@ def explain(selector: Selector) -> str:
 
 def translated(order: Start, system: System) -> Start:
     """For a node of another system than the client's, whose folder and variables the task has brought along."""
-    if order.task.syntax is not Syntax.NATIVE:  # The other interfaces send only what the user typed.
+    if not syntax_of(order.task).has_client_paths:  # The other interfaces send only what the user typed.
         return order
 
     def local(path: str) -> str:

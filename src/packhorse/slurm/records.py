@@ -1,13 +1,13 @@
 """What `scontrol show` prints: records of Key=value, in Slurm's order and under its names."""
 
 import os
-import re
 from datetime import UTC, datetime
 
 from packhorse.client.calls import Client
 from packhorse.model import hostlists
 from packhorse.model.api import NodeInfo, Reservation
 from packhorse.model.specs import show_command
+from packhorse.model.syntaxes import syntax_of
 from packhorse.model.values import MAX_LISTED
 from packhorse.slurm import dependencies, ids, jobs, nodes
 from packhorse.slurm.columns import printable
@@ -164,12 +164,13 @@ def _job(job: Job) -> Record:
 
 def _stream(job: Job, path: str) -> str | None:
     """The file's whole name, as far as it is known yet."""
-    known = {"j": job.info.id, "J": job.info.id, "A": job.array_id, "u": job.info.run_as, "x": job.spec.name, "%": "%"}
-    known |= {"a": job.indices[0]} if job.indices else {}
-    known |= {"N": next(iter(job.nodes))} if job.nodes else {}
-
-    def fill(found: re.Match[str]) -> str:
-        value = known.get(found[2], found[0])
-        return str(value).zfill(min(int(found[1] or 0), 10) if isinstance(value, int) else 0)
-
-    return os.path.join(job.task.workdir, re.sub(r"%([0-9]{0,4})(.)", fill, path)) if path else None
+    known = {
+        "SLURM_JOB_ID": str(job.info.id),
+        "SLURM_ARRAY_JOB_ID": str(job.array_id),
+        "SLURM_JOB_USER": job.info.run_as,
+        "SLURM_JOB_NAME": job.spec.name,
+        "SLURMD_NODENAME": next(iter(job.nodes), "%N"),
+    }
+    if job.indices:
+        known["SLURM_ARRAY_TASK_ID"] = str(job.indices[0])
+    return os.path.join(job.task.workdir, syntax_of(job.task).path(path, known)) if path else None

@@ -11,11 +11,11 @@ from packhorse.hpcpack.rest import values
 from packhorse.hpcpack.xmlforms import Context, Form, forms, single
 from packhorse.model import grammar
 from packhorse.model.api import JobInfo, Result, TaskInfo
-from packhorse.model.placeholders import fill, fill_command
 from packhorse.model.properties import properties
 from packhorse.model.searches import BY_ID
 from packhorse.model.specs import JobSpec, TaskSpec, show_command
 from packhorse.model.states import JobState, TaskState, Unit
+from packhorse.model.syntaxes import syntax_of
 
 JOB_DEFAULTS = ("Id", "Owner", "Name", "State", "Priority")
 TASK_DEFAULTS = ("TaskId", "Name", "State", "CommandLine", "ExitCode", "ParentJobId", "JobTaskId", "InstanceId")
@@ -59,9 +59,9 @@ class TaskView(Struct):
     def filled(self, field: str) -> str:
         spec, run = self.task.spec, self.subtask
         if field == "command":
-            return show_command(fill_command(spec, run.subtask_id, run.input) if run else spec.command)
+            return show_command(syntax_of(spec).command(run.subtask_id, run.input, {}) if run else spec.command)
         text: str = getattr(spec, field)
-        return fill(spec, text, run.subtask_id, run.input) if run else text
+        return syntax_of(spec).fill(text, run.subtask_id, run.input) if run else text
 
 
 @cache

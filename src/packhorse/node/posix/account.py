@@ -1,6 +1,7 @@
 """Accounts, and the user and system levels of a task's environment, as Linux keeps them."""
 
 import grp
+import json
 import os
 import pwd
 import re
@@ -16,7 +17,6 @@ from packhorse.node.refusals import LaunchError
 
 _ASSIGNMENT = re.compile(r"""\s*(?:export\s+)?([A-Za-z_]\w*)\s*=\s*(?:"(.*)"|'(.*)'|(.*?))\s*""")
 _REFERENCE = re.compile(r"\$(?:(\w+)|\{(\w+)(?::([-+])((?:[^{}]|\{\w+\})*))?\})")
-_BYTE_ORDER_MARKS = (b"\xff\xfe", b"\xfe\xff")
 
 
 def current_account() -> Account:
@@ -136,7 +136,9 @@ def user_variables(home: str, below: Mapping[str, str]) -> dict[str, str]:
         name = reference[1] or reference[2]
         value = found.get(name, below.get(name, ""))
         other = _REFERENCE.sub(expand, reference[4] or "")
-        return other * bool(value) if reference[3] == "+" else value or other
+        if reference[3] == "+":
+            return other if value else ""
+        return value or other
 
     with suppress(OSError):
         for file in sorted(name for name in os.listdir(folder) if name.endswith(".conf")):
@@ -149,9 +151,13 @@ def _assignments(path: str) -> Iterator[tuple[str, str]]:
     try:
         with open(path, "rb") as file:
             data = file.read()
+        content = data.decode(json.detect_encoding(data), "surrogateescape")
     except OSError:
         return
-    content = data.decode("utf-16", "replace") if data.startswith(_BYTE_ORDER_MARKS) else text.from_bytes(data)
-    for line in re.split("[\r\n]", content.removeprefix("\ufeff")):
+    except UnicodeDecodeError as error:
+        raise LaunchError(
+            f"{text.escape(path)} looks like {error.encoding}, but is damaged at byte {error.start}."
+        ) from None
+    for line in re.split("[\r\n]", text.from_bytes(content.encode(errors="surrogateescape"))):
         if "\0" not in line and (found := _ASSIGNMENT.fullmatch(line)):
             yield found[1], found[2] or found[3] or found[4] or ""

@@ -1,15 +1,18 @@
 """The runner's end of a task's attached streams: pipes or a pseudo-terminal, copied to and from the task's rings."""
 
 import fcntl
+import math
 import os
 import select
 import socket
 import struct
 import termios
-from collections.abc import Mapping
+from collections.abc import MutableMapping
 from contextlib import suppress
 
+from packhorse.model.messages import Start
 from packhorse.model.streams import CHUNK_BYTES, COLUMNS_VARIABLE, OUTPUTS, ROWS_VARIABLE, USE_MPIEXEC
+from packhorse.node import mpi
 from packhorse.node.posix.rings import WINDOW_BYTES, Rings
 from packhorse.node.refusals import LaunchError
 
@@ -21,7 +24,7 @@ _END_OF_FILE = b"\x04"
 class Attachment:
     def __init__(self, descriptors: list[int], poll: "select.poll") -> None:
         self._rings, self._emptied = Rings(*descriptors[:3]), descriptors[3]
-        self._poll = poll
+        self._poll, self.wake_at = poll, 0.0
         self._own: set[int] = set()
         self._watched: dict[int, int] = {}
         self._readers: dict[int, int] = {}
@@ -33,8 +36,9 @@ class Attachment:
         self._window_size = 0
         self._pmi: int | None = None
 
-    def open(self, variables: Mapping[str, str], *, terminal: bool) -> dict[int, int]:
+    def open(self, order: Start, variables: MutableMapping[str, str]) -> dict[int, int]:
         """The task's ends, by stream. They are made as its user, who could not otherwise open /dev/stdout."""
+        terminal = order.step and order.step.terminal
         try:
             if terminal:
                 self._terminal, theirs = self._keep(os.openpty())
@@ -50,6 +54,8 @@ class Attachment:
             raise LaunchError(f"cannot make its {'terminal' if terminal else 'pipes'}: {error.strerror}.") from None
         for descriptor in (self._writer, *self._readers.values()):
             os.set_blocking(descriptor, False)
+        if mpi.needs_refusal(order):
+            variables.update(mpi.REFUSALS | {mpi.PMI_VARIABLE: str(self._pose_as_mpi_launcher())})
         return ends
 
     def empty_once(self, file: int) -> None:
@@ -65,7 +71,7 @@ class Attachment:
         finally:
             fcntl.flock(self._emptied, fcntl.LOCK_UN)
 
-    def pose_as_mpi_launcher(self) -> int:
+    def _pose_as_mpi_launcher(self) -> int:
         """A descriptor for the task to inherit. If MPICH asks there for its rank, the user is told why it gets none."""
         try:
             self._pmi, theirs = self._keep(tuple(end.detach() for end in socket.socketpair()))
@@ -75,9 +81,9 @@ class Attachment:
         os.set_inheritable(theirs, True)
         return theirs
 
-    def pump(self) -> None:
+    def tend(self, now: float) -> None:
         """Move what can be moved, and have the runner's poll wait for the chance to move more."""
-        rings = self._rings
+        rings, self.wake_at = self._rings, math.inf
         rings.silence_bell()
         wanted = {rings.bell: select.POLLIN}
         if self._terminal is not None and (size := rings.window_size.get()) != self._window_size:

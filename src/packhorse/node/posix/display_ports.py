@@ -8,8 +8,23 @@ import os
 import socket
 from contextlib import ExitStack, suppress
 
+from msgspec import Struct
+
+from packhorse.model import x11
+
 ADDRESS = "127.0.0.1"
 """Never `localhost`, which a client may try first at ::1, where anyone can listen."""
+
+
+class ForwardedDisplay(Struct, frozen=True):
+    port: int
+    authority: str
+    """The file that holds the cookie."""
+    cookie: bytes
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return {"DISPLAY": f"127.0.0.1:{self.port - x11.FIRST_PORT}.0", "XAUTHORITY": self.authority}
 
 
 def listen(port: int, uid: int) -> socket.socket:

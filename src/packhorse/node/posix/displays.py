@@ -16,9 +16,9 @@ from msgspec import Struct
 
 from packhorse.model import text, x11
 from packhorse.model.messages import DisplayRelay, OpenSplice, Start
-from packhorse.node.environment import ForwardedDisplay
 from packhorse.node.executor import Peer
 from packhorse.node.posix import display_ports, readable
+from packhorse.node.posix.display_ports import ForwardedDisplay
 
 log = logging.getLogger(__name__)
 

@@ -1,22 +1,17 @@
 """The executor for Linux. It learns what happened from the spools alone, so a restart changes nothing for it."""
 
 import asyncio
+import logging
 import os
-import pwd
 import signal
-import time
 from contextlib import suppress
-from functools import lru_cache
 from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from packhorse.client.output_store import OutputStore
-from packhorse.model import text
-from packhorse.model.hooks import Hook
 from packhorse.model.messages import (
-    DisplayRelay,
     Hardware,
     OpenSplice,
     Outcome,
@@ -27,20 +22,18 @@ from packhorse.model.messages import (
     Stop,
     Subject,
 )
-from packhorse.node import gpus
 from packhorse.node.core import DesktopsSeen, Faltered
-from packhorse.node.environment import ATTEMPT_VARIABLE, Host, session_wishes
+from packhorse.node.environment import ATTEMPT_VARIABLE, Host
 from packhorse.node.executor import Listener, Peer
-from packhorse.node.posix import channel, console, inspection, limits, processes, spool
+from packhorse.node.posix import channel, inspection, limits, processes, spool
 from packhorse.node.posix.desktop_watch import DesktopWatch
-from packhorse.node.posix.displays import Displays
-from packhorse.node.posix.jobfiles import JobFiles
+from packhorse.node.posix.features import FEATURES
 from packhorse.node.posix.runner_pool import RunnerHandle, RunnerPool
-from packhorse.node.posix.switchboard import Switchboard
+from packhorse.node.posix.services import Services
+
+log = logging.getLogger(__name__)
 
 _PEEK_SECONDS = 2
-_UID_SECONDS = 10
-"""How long an answer of the name service, which may be across the network, is used for."""
 
 
 class _Lease(Struct):
@@ -77,17 +70,12 @@ class PosixExecutor:
         personal: bool = False,
     ) -> None:
         """`job_files` is for what tasks must read, so every user must be able to reach it."""
-        self._files = JobFiles(job_files)
-        self._displays = Displays(job_files / "displays")
-        self._switchboard = Switchboard(folder / "streams")
+        self._services = Services(folder, job_files, hardware, personal=personal)
         self._spools = folder / "spools"
         self._spools.mkdir(parents=True, exist_ok=True)
         self._hardware, self._system, self._output = hardware, system, output
         self._pool = RunnerPool(folder, sockets, poked=self._poked, hung_up=self._hung_up, gone=self._gone)
         self._leases: dict[str, _Lease] = {}
-        self._personal = personal
-        self._consoles: dict[str, str] = {}
-        """The users of the leases that run one."""
         self._desktop_watch: DesktopWatch | None = None
         self._listener: Listener = lambda _: None
 
@@ -95,26 +83,25 @@ class PosixExecutor:
         self._listener = listener
         names = dict(path.name.split("@") for path in self._spools.iterdir())
         runners = self._pool.adopt(set(names.values()))
-        adopted: dict[str, Report | None] = {}
-        hosts: dict[str, Host] = {}
+        found = {}
         for lease, name in names.items():
-            runner = runners[name]
-            death = Outcome.BROKEN if runner.channel else Outcome.LOST
-            self._leases[lease] = held = _Lease(f"{self._spools}/{lease}@{name}", runner, None, death)
-            contents, assignment = self._read(held), self._assignment(held)
-            if assignment and isinstance(assignment.order, Start):
+            death = Outcome.BROKEN if runners[name].channel else Outcome.LOST
+            self._leases[lease] = held = _Lease(f"{self._spools}/{lease}@{name}", runners[name], None, death)
+            found[lease] = self._read(held)
+        adopted: dict[str, Report | None] = dict.fromkeys(names)
+        ended = {lease for lease, name in names.items() if found[lease].closed or not runners[name].channel}
+        # Those that have ended go last, or they would release what they share with one that runs.
+        for lease in sorted(names, key=lambda lease: lease in ended):
+            held = self._leases[lease]
+            if assignment := self._assignment(held):
                 held.job_id = assignment.order.job_id
-                self._switchboard.adopt(assignment.order)
-            if contents.closed or not runner.channel:
-                adopted[lease] = self._end(lease, contents)
+                for feature in assignment.features:
+                    feature.adopt(assignment.order, self._services)
+            if lease in ended:
+                adopted[lease] = self._end(lease, found[lease])
             else:
-                runner.lease, adopted[lease] = lease, None
-                hosts |= {lease: assignment.host} if assignment else {}
-                self._consoles |= {lease: assignment.order.user} if assignment and assignment.host.console else {}
-                if assignment and assignment.host.display and isinstance(assignment.order, Start):
-                    self._displays.adopt(assignment.order, assignment.host.display, _uid(assignment.order.user))
-        self._files.adopt(hosts)
-        self._displays.remove_unadopted()
+                held.runner.lease = lease
+        self._services.finish_adoption()
         self._pool.prepare_spare()
         return adopted
 
@@ -129,35 +116,14 @@ class PosixExecutor:
             if held := self._leases.get(order.lease):
                 held.ended = True
                 self._pool.release(held.runner, reusable=False)  # It was never told of its cgroups.
-            self._release(order.lease)
+            self._release(Report(order.lease, [lost]))
             self._output.seal(Report(order.lease), order.job_id)
-            self._switchboard.end(Report(order.lease, [lost]))
             asyncio.get_running_loop().call_soon(self._listener, Report(order.lease, [lost]))
 
-    def _prepare(self, order: Start | RunHook) -> Host:
-        files, uid = self._files, _uid(order.user)
-        if isinstance(order, RunHook) and order.command.hook is Hook.CONSOLE:
-            console.make_socket_folder()
-            self._consoles[order.lease] = order.user
-            return Host(self._system, [], [], console=files.console(order, uid))
-        if isinstance(order, RunHook):
-            return Host(self._system, [], [], token_file=files.token(order, uid), tools=files.tools())
-        cores = [self._hardware.cores[position] for position in order.cores]
-        return Host(
-            self._system,
-            [core.id for core in cores],
-            [cpu for core in cores for cpu in core.cpus] if order.pin else [],
-            files.mpi_setup(order),
-            files.token(order, uid),
-            files.script(order, uid),
-            files.tools() if order.slurm else "",
-            display=self._displays.open(order, uid) if order.x11 else None,
-            gpu_share=gpus.share(order, self._hardware, personal=self._personal),
-            awaited_console=files.console_path(order.user) if session_wishes(order) else "",
-        )
-
     def _hand_over(self, order: Start | RunHook) -> None:
-        host, is_step = self._prepare(order), isinstance(order, Start) and order.step
+        host = Host.of(order, self._hardware, self._system)
+        features = [feature for kind in FEATURES if (feature := kind.prepare(order, self._services))]
+        is_step = isinstance(order, Start) and order.step
         # A step runs once, however many sub-tasks its parent's lease holds.
         order = replace(order, token="", numbers=order.numbers[:1] if is_step else order.numbers)
         runner, run = self._pool.acquire(order)
@@ -165,12 +131,12 @@ class PosixExecutor:
         self._leases[order.lease] = _Lease(path, runner, order.numbers[0], Outcome.BROKEN, order.job_id)
         descriptors = [os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)]
         try:
-            spool.begin(descriptors[0], spool.Assignment(order, host))
+            spool.begin(descriptors[0], spool.Assignment(order, host, features))
             descriptors.append(self._output.create(order.lease, error_stream=False))
             if is_step or (isinstance(order, Start) and order.task.split_streams):
                 descriptors.append(self._output.create(order.lease, error_stream=True))
-            if isinstance(order, Start):
-                descriptors += self._switchboard.create(order)
+            for feature in features:
+                descriptors += feature.descriptors(order, self._services)
             runner.lease = order.lease
             runner.send(run, descriptors)
         finally:
@@ -208,19 +174,16 @@ class PosixExecutor:
         return b""
 
     async def splice(self, request: OpenSplice, peer: Peer) -> None:
-        if isinstance(request.purpose, DisplayRelay):
-            await self._displays.serve(request, request.purpose, peer)
-        else:
-            await self._switchboard.serve(request, request.purpose, peer)
+        await self._services.serve(request, peer)
 
     def prune(self) -> None:
-        self._switchboard.prune()
+        self._services.prune()
         if self._desktop_watch:
             self._desktop_watch.retry()
 
     def inspect(self, subject: Subject) -> object:
-        users = list(self._consoles.values())  # In one step, as the loop may change them meanwhile.
-        return inspection.answer(subject, {self._files.console_path(user): user for user in users})
+        consoles = list(self._services.consoles.values())  # In one step, as the loop may change them meanwhile.
+        return inspection.answer(subject, dict(consoles))
 
     def forget(self, lease: str) -> None:
         if held := self._leases.pop(lease, None):
@@ -260,16 +223,17 @@ class PosixExecutor:
             # If the fork server died as well, and there is no cgroup, only their environment marks the orphans.
             processes.send(processes.carrying(f"\0{ATTEMPT_VARIABLE}={lease}.".encode(), "environ"), signal.SIGKILL)
         self._leases[lease].ended = True
-        self._release(lease)
         report = self._final_report(lease, contents)
+        self._release(report)
         self._output.seal(report, self._leases[lease].job_id)
-        self._switchboard.end(report)
         return report
 
-    def _release(self, lease: str) -> None:
-        self._files.release(lease)
-        self._displays.release(lease)
-        self._consoles.pop(lease, None)
+    def _release(self, report: Report) -> None:
+        for kind in reversed(FEATURES):
+            try:
+                kind.release(report, self._services)
+            except Exception:  # The others are released all the same.
+                log.exception("cannot release the %s of lease %s", kind.__name__, report.lease)
 
     def _final_report(self, lease: str, contents: spool.Contents) -> Report:
         held, results = self._leases[lease], contents.results
@@ -290,15 +254,3 @@ class PosixExecutor:
     def _assignment(self, held: _Lease) -> spool.Assignment | None:
         with open(held.path, "rb", buffering=0) as file:
             return spool.assignment(file.fileno())
-
-
-def _uid(user: str) -> int:
-    """The owner for the user's files; -1 leaves them ours. If the runner cannot be that user, it will say so."""
-    with suppress(KeyError, ValueError):
-        return -1 if os.getuid() else _look_up(user, time.monotonic() // _UID_SECONDS)
-    return -1
-
-
-@lru_cache(256)
-def _look_up(user: str, _period: float) -> int:
-    return pwd.getpwnam(text.unescape(user)).pw_uid

@@ -17,7 +17,8 @@ from importlib import import_module
 from packhorse.node.posix import account, channel, limits, processes, runner
 
 _SWEEP_INTERVAL = 0.02
-_LAZY_IMPORTS = ("ast", "unicodedata", "encodings.utf_16")
+_UNICODE_FORMS = ("8_sig", "16", "16_le", "16_be", "32", "32_le", "32_be")
+_LAZY_IMPORTS = ("ast", "unicodedata", *(f"encodings.utf_{kind}" for kind in _UNICODE_FORMS))
 """Python loads these on first use, when a runner may have become a user who cannot read them."""
 
 

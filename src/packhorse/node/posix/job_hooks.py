@@ -13,6 +13,7 @@ from packhorse.model.messages import RunHook
 from packhorse.node import endings, environment
 from packhorse.node.posix import account, console, scratch, scripts
 from packhorse.node.posix.child import Child, Journal
+from packhorse.node.posix.features import Console, Feature
 from packhorse.node.posix.launch import Process, encode
 
 # Without root's rights, a folder that the job closed must be opened first. Root never follows a name that it left.
@@ -30,8 +31,8 @@ _TRIES = 20
 class HookLauncher:
     cancel_signal = signal.SIGTERM
 
-    def __init__(self, order: RunHook, host: environment.Host, pipes: list[int]) -> None:
-        self._order, self._host, self._pipes = order, host, pipes
+    def __init__(self, order: RunHook, host: environment.Host, features: list[Feature], pipes: list[int]) -> None:
+        self._order, self._host, self._features, self._pipes = order, host, features, pipes
 
     def launch(self, number: int) -> Process:
         child = Child(partial(self._run, number), {1: self._pipes[0], 2: self._pipes[-1]})
@@ -45,9 +46,12 @@ class HookLauncher:
         os.umask(0o022)
         if command.hook is Hook.CONSOLE:
             own = environment.console_environment(order, number, account.current_account())
-            return console.serve(command.scripts[0], self._host.console, encode(own), journal)
+            path = next(each.path for each in self._features if isinstance(each, Console))
+            return console.serve(command.scripts[0], path, encode(own), journal)
         owner = account.identity(order.job_user) if order.job_user else None
         variables = encode(environment.hook_environment(order, number, self._host, owner))
+        for feature in self._features:
+            variables |= encode(feature.hook_environment())
         folders = {name: scratch.own_path(path, order.node, self._host) for name, path in command.scratch.items()}
         exports: dict[str, str | None] = {}
 

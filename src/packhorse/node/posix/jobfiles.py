@@ -19,8 +19,7 @@ from packhorse.client import wrappers
 from packhorse.model import text
 from packhorse.model.messages import Start, Work
 from packhorse.node import mpi
-from packhorse.node.environment import Host
-from packhorse.node.posix import console, readable
+from packhorse.node.posix import readable
 
 
 class JobFiles:
@@ -35,44 +34,39 @@ class JobFiles:
         """Runs on one node differ only in their count of cores, so their files are written once and kept."""
         self._tools = ""
 
-    def adopt(self, running: dict[str, Host]) -> None:
-        """Keep what was given to the leases that still run, and remove the rest."""
-        paths = [f"{self._folder}/{name}" for name in os.listdir(self._folder)]
-        for lease, host in running.items():
-            setup = host.mpi_setup
-            given = setup.hosts, setup.launch_hosts, setup.agent, host.token_file, host.script, host.console
-            stems = tuple(filter(None, given))
-            self._held[lease] = [path for path in paths if text.escape(path).startswith(stems)]
-            self._holders.update(self._held[lease])
+    def hold(self, lease: str, path: str, content: str, mode: int, uid: int = -1) -> str:
+        """Writes the file, unless another lease holds it."""
+        if path not in self._holders:
+            readable.write(text.unescape(path), os.fsencode(content), mode, uid)
+        self._holders[path] += 1
+        self._held.setdefault(lease, []).append(path)
+        return path
+
+    def private(self, order: Work, kind: str, content: str, mode: int, uid: int) -> str:
+        """The path of a file that the lease holds, and that belongs to its user."""
+        return self.hold(order.lease, self._path(kind, content + order.user), content, mode, uid)
+
+    def keep(self, lease: str, paths: Iterable[str]) -> None:
+        """Hold files that an earlier node manager wrote."""
+        found = [path for path in paths if os.path.exists(text.unescape(path))]
+        self._holders.update(found)
+        self._held.setdefault(lease, []).extend(found)
+
+    def finish_adoption(self) -> None:
+        """Remove what no lease has kept."""
+        paths = (text.escape(f"{self._folder}/{name}") for name in os.listdir(self._folder))
         _remove(path for path in paths if path not in self._holders)
         # What those leases run must name this installation, since the one that wrote it may have gone.
         with suppress(OSError):
-            if running:
+            if self._held:
                 self.tools()
-            for agent in {host.mpi_setup.agent for host in running.values()} - {""}:
-                _replace(text.unescape(agent), os.fsencode(_agent_script()))
-
-    def token(self, order: Work, uid: int) -> str:
-        """The path of a file with the order's token, which only its user can read."""
-        if not order.token:
-            return ""
-        return self._hold(order.lease, f"token-{_digest(order.token + order.user)}", order.token, 0o600, uid)
-
-    def script(self, order: Start, uid: int) -> str:
-        content = text.unescape(order.task.script)
-        return content and self._hold(order.lease, f"script-{_digest(content + order.user)}", content, 0o500, uid)
-
-    def console(self, order: Work, uid: int) -> str:
-        """Makes the files of a console that the lease will run."""
-        name = _console_name(order.user)
-        self._hold(order.lease, name + console.AUTHORITY, os.fsdecode(console.new_authority()), 0o600, uid)
-        path = self._hold(order.lease, name, "", 0o600)
-        os.chown(text.unescape(path), uid, -1)  # The server writes its display's number there.
-        return path
+            for path in self._holders:
+                if os.path.basename(path).startswith("agent-"):
+                    _replace(text.unescape(path), os.fsencode(_agent_script()))
 
     def console_path(self, user: str) -> str:
         """A task may be started before its console is ordered, so the path depends on the user alone."""
-        return text.escape(f"{self._folder}/{_console_name(user)}")
+        return self._path("console", user)
 
     def tools(self) -> str:
         """A folder with Slurm's commands."""
@@ -94,7 +88,7 @@ class JobFiles:
         hosts = self._hosts(order.lease, order.nodes)
         launch_hosts = hosts if targets == order.nodes else self._hosts(order.lease, targets)
         script = _agent_script()
-        agent = self._hold(order.lease, f"agent-{_digest(script)}", script, 0o755)
+        agent = self.hold(order.lease, self._path("agent", script), script, 0o755)
         return mpi.Setup(hosts, launch_hosts, agent, _interfaces())
 
     def release(self, lease: str) -> None:
@@ -105,18 +99,13 @@ class JobFiles:
                 _remove([path])
 
     def _hosts(self, lease: str, nodes: list[tuple[str, int]]) -> str:
-        stem = f"hosts-{_digest(repr(nodes))}"
+        stem = self._path("hosts", repr(nodes))
         for style in mpi.HOST_FILE_FORMATS:
-            path = self._hold(lease, f"{stem}.{style}", mpi.host_file(nodes, style), 0o644)
-        return path.rpartition(".")[0]
+            self.hold(lease, f"{stem}.{style}", mpi.host_file(nodes, style), 0o644)
+        return stem
 
-    def _hold(self, lease: str, name: str, content: str, mode: int, uid: int = -1) -> str:
-        path = f"{self._folder}/{name}"
-        if path not in self._holders:
-            readable.write(path, os.fsencode(content), mode, uid)
-        self._holders[path] += 1
-        self._held.setdefault(lease, []).append(path)
-        return text.escape(path)
+    def _path(self, kind: str, key: str) -> str:
+        return text.escape(f"{self._folder}/{kind}-{hashlib.sha256(os.fsencode(key)).hexdigest()[:24]}")
 
 
 def _agent_script() -> str:
@@ -132,15 +121,7 @@ def _replace(path: str, script: bytes) -> None:
 def _remove(paths: Iterable[str]) -> None:
     for path in paths:
         with suppress(OSError):
-            os.unlink(path)
-
-
-def _console_name(user: str) -> str:
-    return f"console-{_digest(user)}"
-
-
-def _digest(content: str) -> str:
-    return hashlib.sha256(os.fsencode(content)).hexdigest()[:24]
+            os.unlink(text.unescape(path))
 
 
 def _interfaces() -> dict[str, str]:

@@ -6,7 +6,9 @@ import signal
 import time
 from contextlib import suppress
 
-from packhorse.node.posix import processes
+from packhorse.model.messages import Outcome
+from packhorse.node.posix import limits, processes
+from packhorse.node.posix.duties import Abort
 
 _FASTEST_GROWTH_KB = 2 * 2**20
 """In a second. The next look comes before a run that grows this fast can have passed its limit."""
@@ -19,23 +21,26 @@ _PROPORTIONAL = re.compile(rb"^(?:Pss_Anon|Pss_Shmem|SwapPss):\s*(\d+)", re.MULT
 
 class MemoryWatch:
     def __init__(self, megabytes: int) -> None:
-        self._limit_kb = megabytes * 1024
+        self._megabytes, self._limit_kb = megabytes, megabytes * 1024
         self.wake_at = time.monotonic() + _SHORTEST_PAUSE
-        self.has_killed = False
 
-    def enforce(self, now: float) -> None:
+    def tend(self, now: float) -> Abort | None:
         if now < self.wake_at:
-            return
+            return None
         began, tree = time.thread_time(), processes.descendants(os.getpid())
         resident = {pid: sum(_sizes(pid, "status", _RESIDENT)) for pid in tree}
         used = sum(resident.values())
         if used > self._limit_kb:  # Forked processes share pages. Counting those once is dear, so it is done only now.
             used = sum(_share(pid, whole) for pid, whole in resident.items())
-        if used > self._limit_kb:
-            processes.send(tree, signal.SIGKILL)
-            self.has_killed = True
         safe = min(max((self._limit_kb - used) / _FASTEST_GROWTH_KB, _SHORTEST_PAUSE), _LONGEST_PAUSE)
         self.wake_at = now + max(safe, (time.thread_time() - began) * _PAUSE_FOR_EACH_SECOND_SPENT)
+        if used <= self._limit_kb:
+            return None
+        processes.send(tree, signal.SIGKILL)  # Even if it is being stopped, and so has its outcome and a grace period.
+        return Abort(limits.memory_message(self._megabytes), Outcome.OUT_OF_MEMORY)
+
+    def close(self) -> None:
+        """It holds nothing."""
 
 
 def _share(pid: int, resident: int) -> int:

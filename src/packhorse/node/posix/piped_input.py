@@ -5,13 +5,17 @@ the input to the next, as in `while read ...; do packhorse run ...; done`.
 """
 
 import fcntl
+import math
 import os
 import select
 import sys
 import termios
+from collections.abc import Mapping
 from contextlib import suppress
 
+from packhorse.model.messages import Start
 from packhorse.model.streams import CHUNK_BYTES, FIRST_INPUT_BYTES
+from packhorse.node.posix.duties import Abort
 from packhorse.node.posix.rings import Rings
 
 _GONE = (
@@ -25,24 +29,21 @@ class PipedInput:
         self._rings, self._poll = Rings(*descriptors[:3]), poll
         os.close(descriptors[3])  # Only the ranks of a step share files by it.
         self._reader = self._writer = -1
+        self.wake_at = 0.0
         self._first_bytes = 0
         """How much was offered at first."""
         self._cut_off = self._awaits_room = False
         poll.register(self._rings.bell, select.POLLIN)
 
-    def open(self) -> int:
+    def open(self, order: Start, variables: Mapping[str, str]) -> dict[int, int]:
         """The task's end. The pipe holds one page at first, so it has room again just when that has been read."""
         self._reader, self._writer = os.pipe()
         os.set_blocking(self._writer, False)
         fcntl.fcntl(self._writer, fcntl.F_SETPIPE_SZ, FIRST_INPUT_BYTES)
-        return self._reader
+        return {0: self._reader}
 
-    @property
-    def failure(self) -> str:
-        """Why the run must fail, if it has read on to where its input broke off."""
-        return _GONE if self._cut_off and not self._unread() else ""
-
-    def pump(self) -> None:
+    def tend(self, now: float) -> Abort | None:
+        self.wake_at = math.inf
         self._rings.silence_bell()
         waits = False
         if self._writer >= 0 and not self._cut_off:
@@ -51,13 +52,20 @@ class PipedInput:
             except BlockingIOError:
                 waits = True
         self._await_room(waits)
+        return self._failure()
 
-    def close(self) -> None:
+    def close(self) -> Abort | None:
+        failure = self._failure()
         self._await_room(False)
         self._poll.unregister(self._rings.bell)
         self._rings.close()
         for descriptor in {self._reader, self._writer} - {-1}:
             os.close(descriptor)
+        return failure
+
+    def _failure(self) -> Abort | None:
+        """The run must fail if it has read on to where its input broke off."""
+        return Abort(_GONE) if self._cut_off and not self._unread() else None
 
     def _feed(self) -> bool:
         """True if it waits for the task to read."""

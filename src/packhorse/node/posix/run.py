@@ -10,24 +10,24 @@ from packhorse.model.grammar import show_number
 from packhorse.model.hooks import TIMED_OUT
 from packhorse.model.messages import Outcome, Result, Stop, Work
 from packhorse.node.capture import Capture, latest_output
-from packhorse.node.posix import leftovers, processes, spool
+from packhorse.node.posix import processes, spool
+from packhorse.node.posix.duties import Abort, Duty
 from packhorse.node.posix.launch import Process
+from packhorse.node.posix.leftovers import Leftovers
 from packhorse.node.refusals import LaunchError
 
 _KILL_SECONDS = 3
 """A process that survives SIGKILL for this long is left to the fork server and the node manager."""
 _KILL_INTERVAL = 0.05
 _MOST_SCRIPTS = 1000
-_CUT_SHORT = (
-    "a process that read from one of its pipes was still working {} s after the command had exited, and was killed. "
-    "Have the command wait for it."
-)
 
 
 class Run:
     """One attempt, from its start until the last of its descendants has gone."""
 
-    def __init__(self, number: int, process: Process, order: Work, outputs: list[int], cancel_signal: int) -> None:
+    def __init__(
+        self, number: int, process: Process, order: Work, outputs: list[int], cancel_signal: int, duties: list[Duty]
+    ) -> None:
         self.number, self.process = number, process
         self.captures = [Capture(file, order.output_limit) for file in outputs]
         self.result = Result(number, Outcome.EXITED)
@@ -36,12 +36,12 @@ class Run:
         self._limit_at = time.monotonic() + order.runtime if order.runtime else math.inf
         self._kill_at = self._give_up_at = self._clean_up_by = math.inf
         self._epilog_pid = 0
-        self._exited_at = self._look_at = math.inf
-        """When the command ended by itself, and when to look again at what it left."""
+        self._leftovers = Leftovers(order.grace)
+        self._duties: list[Duty] = [*duties, *process.duties, self._leftovers]
 
     @property
     def wake_at(self) -> float:
-        return min(self._limit_at, self._kill_at, self._look_at)
+        return min(self._limit_at, self._kill_at, *[duty.wake_at for duty in self._duties])
 
     def stop(self, order: Stop) -> None:
         self._clean_up_by = min(self._clean_up_by, time.monotonic() + order.grace + max(order.clean_up, 1))
@@ -50,17 +50,16 @@ class Run:
         else:
             self._interrupt(Outcome.STOPPED, order.grace)
 
-    def fail(self, message: str) -> None:
-        """End it for a reason of the runner's, whatever its exit code."""
-        if self.result.outcome is Outcome.EXITED:
-            self.result.outcome, self.result.message = Outcome.BROKEN, message
-            self._kill_at, self._limit_at, self._look_at = 0, math.inf, math.inf
+    def _abort(self, abort: Abort | None) -> None:
+        if abort and self.result.outcome is Outcome.EXITED:
+            self.result.message, self.result.outcome = abort
+            self._kill_at, self._limit_at, self._leftovers.wake_at = 0, math.inf, math.inf
 
     def begin_epilogs(self) -> bool:
         """Once the task has gone. Nothing that becomes of them changes its result."""
         if self.process.epilogs is None:
             return False
-        self._look_at = math.inf
+        self._leftovers.wake_at = math.inf
         with suppress(LaunchError):
             self.process.children.append(child := self.process.epilogs(self.result.exit_code))
             self._epilog_pid, self.alive, self._limit_at, self._give_up_at = child.pid, True, math.inf, math.inf
@@ -68,7 +67,9 @@ class Run:
         return self.alive
 
     def collect(self) -> None:
-        """Enter what the runner's own children had to tell."""
+        """Close its duties, and enter what the runner's own children had to tell."""
+        for duty in self._duties:
+            self._abort(duty.close())
         result = self.result
         for child in self.process.children:
             stopped = result.outcome is Outcome.STOPPED and child.pid != self._epilog_pid
@@ -84,7 +85,7 @@ class Run:
 
     def _interrupt(self, outcome: Outcome, grace: float) -> None:
         if self._kill_at == math.inf:
-            self.result.outcome, self._limit_at, self._look_at = outcome, math.inf, math.inf
+            self.result.outcome, self._limit_at, self._leftovers.wake_at = outcome, math.inf, math.inf
             if grace:
                 everyone = processes.descendants(os.getpid())
                 processes.send(everyone, self._cancel_signal)
@@ -104,38 +105,23 @@ class Run:
                     result.exit_code = code if code >= 0 else 128 - code
                     result.signal = max(0, -code)
                     if result.outcome is Outcome.EXITED:
-                        self._exited_at, self._look_at, self._limit_at = time.monotonic(), 0, math.inf
+                        self._leftovers.wake_at, self._limit_at = 0, math.inf
                 elif pid == self._epilog_pid:
                     self._kill_at = 0
         except ChildProcessError:
             self.alive = False
 
-    def enforce_deadlines(self, now: float) -> bool:
-        """False if some process will not die."""
+    def tend(self, now: float) -> bool:
+        """Tend its duties and enforce its deadlines. False if some process will not die."""
+        for duty in self._duties:
+            self._abort(duty.tend(now))
         if now >= self._limit_at:
             self.result.message = f"its run time of {show_number(self._order.runtime or 0)} s was used up."
             self._interrupt(Outcome.TIMED_OUT, self._order.grace)
-        if now >= self._look_at:
-            self._clear_leftovers(now)
         if now >= self._kill_at:
             processes.send(processes.descendants(os.getpid()), signal.SIGKILL)
             self._kill_at, self._give_up_at = now + _KILL_INTERVAL, min(self._give_up_at, now + _KILL_SECONDS)
         return now < self._give_up_at
-
-    def _clear_leftovers(self, now: float) -> None:
-        """Kill what the command left, but give the readers of its pipes the grace period in which to finish."""
-        waited, everyone = now - self._exited_at, processes.descendants(os.getpid())
-        needed = leftovers.still_needed(everyone, waited)
-        if needed and waited < max(self._order.grace, leftovers.SETTLING_SECONDS):
-            unneeded = set(processes.descendants(os.getpid(), sparing=needed))
-            # Only those that were judged, and parents first, so that no shell goes on to its next command.
-            processes.send([pid for pid in everyone if pid in unneeded], signal.SIGKILL)
-            self._look_at = now + _KILL_INTERVAL
-            return
-        if any(map(processes.is_busy, needed)):
-            self.result.outcome = Outcome.BROKEN
-            self.result.message = _CUT_SHORT.format(show_number(self._order.grace))
-        self._kill_at, self._look_at = 0, math.inf
 
     def peek(self) -> bytes:
         return latest_output(self.captures, self.process.files)

@@ -13,6 +13,7 @@ from packhorse.model.errors import InvalidRequest
 from packhorse.model.messages import Outcome, Result, RunHook, Start, Stop, Work
 from packhorse.node.environment import Account
 from packhorse.node.posix import account, attachment, channel, limits, processes, spool
+from packhorse.node.posix.duties import Duty
 from packhorse.node.posix.job_hooks import HookLauncher
 from packhorse.node.posix.launch import Launcher
 from packhorse.node.posix.memory_watch import MemoryWatch
@@ -40,13 +41,11 @@ class Runner:
         self._plugins: dict[str, object] = {}
         self._limits = limits.SoftLimits()
         self._memory_events: int | None = None
-        self._memory_watch: MemoryWatch | None = None
         self._lingering = False
         self._report_at = math.inf
         # The runs of a lease take turns on the same pipes, as nothing of one run is left when the next begins.
         self._readers: list[int] = []
         self._writers: list[int] = []
-        self._attached: attachment.Attachment | PipedInput | None = None
 
     def serve(self) -> int:
         """Run leases until the node manager hangs up. The exit status is 0 only if no process is left."""
@@ -68,11 +67,12 @@ class Runner:
     def _run_lease(self, descriptor: int, outputs: list[int]) -> bool:
         assignment, record = spool.assignment(descriptor), spool.Writer(descriptor)
         assert assignment is not None
-        order, launcher = assignment.order, None
+        order, launcher, attached = assignment.order, None, None
         if len(outputs) > attachment.DESCRIPTORS:
             kind = attachment.Attachment if isinstance(order, Start) and order.step else PipedInput
-            self._attached = kind(outputs[-attachment.DESCRIPTORS :], self._poll)
+            attached = kind(outputs[-attachment.DESCRIPTORS :], self._poll)
             outputs = outputs[: -attachment.DESCRIPTORS]
+        duties: list[Duty] = [attached] if attached else []  # Those that the next run is to take over.
         self._open_pipes(len(outputs))
         with suppress(OSError):  # The CPUs may have been taken from the node since it counted them.
             os.sched_setaffinity(0, assignment.host.cpus or self._all_cpus)
@@ -86,22 +86,21 @@ class Runner:
                 break
             record.append(spool.Began(number))
             start_time, began = time.time(), time.monotonic()
-            watched = order.memory_mb and self._memory_events is None
-            self._memory_watch = MemoryWatch(order.memory_mb) if watched else None
+            if order.memory_mb and self._memory_events is None:
+                duties.append(MemoryWatch(order.memory_mb))
             try:
-                launcher = launcher or self._launcher(assignment)
-                run = Run(number, launcher.launch(number), order, outputs, launcher.cancel_signal)
+                launcher = launcher or self._launcher(assignment, attached)
+                run = Run(number, launcher.launch(number), order, outputs, launcher.cancel_signal, duties)
             except LaunchError as error:
                 message = str(error)[: spool.MESSAGE_CHARACTERS]
                 result, clean = Result(number, Outcome.NOT_STARTED, error.exit_code, message), True
             else:
-                for appender in run.process.appenders:
-                    self._poll.register(appender.reader, select.POLLIN)
+                duties = []
                 clean = self._supervise(run, order, record)
                 if clean and run.begin_epilogs():
                     clean = self._supervise(run, order, record)
                 result = self._conclude(run, own_memory)
-            self._detach()
+            _close(duties)
             if order.memory_mb and self._killed_for_memory() and result.outcome is Outcome.EXITED:
                 result.outcome, result.message = Outcome.OUT_OF_MEMORY, limits.memory_message(order.memory_mb)
             now = time.monotonic()
@@ -111,7 +110,7 @@ class Runner:
                 return False
             if self._lingering or now >= self._report_at:
                 break
-        self._detach()
+        _close(duties)
         record.append(spool.Closed())
         self._say(channel.POKE)
         os.chdir("/")
@@ -125,10 +124,12 @@ class Runner:
         if self._memory_events is not None and limits.killed_for_memory(self._memory_events):
             self._report_at = 0  # The group's count of kills cannot be reset, so this run is the last in it.
             return True
-        return self._memory_watch is not None and self._memory_watch.has_killed
+        return False
 
-    def _launcher(self, assignment: spool.Assignment) -> Launcher | HookLauncher:
-        order = assignment.order
+    def _launcher(
+        self, assignment: spool.Assignment, attached: attachment.Attachment | PipedInput | None
+    ) -> Launcher | HookLauncher:
+        order, host, features = assignment.order, assignment.host, assignment.features
         tight = self._limits.take_on(order.inheritance.limits if order.inheritance else {})
         if self._account is None:
             names = order.hooks.plugins if not isinstance(order, RunHook) and order.hooks else ()
@@ -141,13 +142,8 @@ class Runner:
             self._account = account.become(order.user, order.group, keep_root=bool(names))
         assert order.user in (self._account.name, ""), "a runner serves one user"
         if isinstance(order, RunHook):
-            return HookLauncher(order, assignment.host, self._writers)
-        return Launcher(order, assignment.host, self._account, self._plugins, self._writers, self._attached, tight)
-
-    def _detach(self) -> None:
-        if self._attached:
-            self._attached.close()
-            self._attached = None
+            return HookLauncher(order, host, features, self._writers)
+        return Launcher(order, host, features, self._account, self._plugins, self._writers, self._poll, attached, tight)
 
     def _open_pipes(self, count: int) -> None:
         self._readers, self._writers = map(list, zip(*(os.pipe() for _ in range(count)), strict=True))
@@ -159,13 +155,7 @@ class Runner:
         now = time.monotonic()
         reserve_at = now + _SHORT_RUN_SECONDS
         while True:
-            if self._attached:
-                self._attached.pump()
             wake_at = min(run.wake_at, self._report_at, reserve_at, now + _REAP_INTERVAL)
-            if self._memory_watch:
-                wake_at = min(wake_at, self._memory_watch.wake_at)
-            for appender in run.process.appenders:
-                wake_at = min(wake_at, appender.wake_at)
             ready = self._poll.poll(max(0, wake_at - now) * 1000)
             for descriptor, _ in ready:
                 if descriptor == self._children:
@@ -178,12 +168,6 @@ class Runner:
             if not run.alive:
                 return True
             now = time.monotonic()
-            if self._memory_watch:
-                self._memory_watch.enforce(now)
-            for appender in run.process.appenders:
-                appender.pump(now)
-            if failure := self._stream_failure(run):
-                run.fail(failure)
             if now >= reserve_at:
                 record.make_room()
                 reserve_at = math.inf
@@ -191,14 +175,8 @@ class Runner:
                 self._lingering, self._report_at = True, math.inf
                 record.append(spool.Lingering())
                 self._say(channel.POKE)
-            if not run.enforce_deadlines(now):
+            if not run.tend(now):
                 return False
-
-    def _stream_failure(self, run: Run) -> str:
-        for appender in run.process.appenders:
-            if appender.failure:
-                return appender.failure
-        return self._attached.failure if isinstance(self._attached, PipedInput) else ""
 
     def _read(self, run: Run, pipe: int, size: int = 65536) -> None:
         with suppress(BlockingIOError):
@@ -210,11 +188,6 @@ class Runner:
                 self._read(run, descriptor, 2**20)  # No pipe holds more.
         for writer in self._writers:
             os.set_blocking(writer, True)  # The task may have changed that, and the next one shares the pipe.
-        for appender in run.process.appenders:
-            self._poll.unregister(appender.reader)
-            appender.close()
-        if failure := self._stream_failure(run):
-            run.fail(failure)
         run.collect()
         result = run.result
         result.stdout = run.captures[0].result()
@@ -251,6 +224,11 @@ class Runner:
         if self._manager:
             with suppress(OSError):  # Its successor will read the spool unasked.
                 self._manager.send(packet, socket.MSG_NOSIGNAL | socket.MSG_DONTWAIT)
+
+
+def _close(duties: list[Duty]) -> None:
+    while duties:
+        duties.pop().close()
 
 
 def join_cgroup(path: str) -> None:

@@ -13,12 +13,14 @@ import os
 import struct
 import time
 from collections.abc import Iterator
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from packhorse.model.messages import Result, RunHook, Start
 from packhorse.node.environment import Host
+from packhorse.node.posix.features import Feature, restore
 
 VERSION = 1
 _LENGTH = struct.Struct("<I")
@@ -42,6 +44,13 @@ class Header(Struct, tag=0, array_like=True):
 class Assignment(Struct):
     order: Start | RunHook
     host: Host
+    features: list[Feature]
+
+
+class _StoredAssignment(Struct):
+    order: Start | RunHook
+    host: dict[str, Any]
+    """The fields of the Host and of its features, side by side."""
 
 
 class Began(Struct, tag=1, array_like=True):
@@ -70,11 +79,13 @@ class Contents(Struct):
 Record = Header | Began | Ended | Lingering | Closed
 _encode = msgspec.msgpack.Encoder().encode
 _decode_record = msgspec.msgpack.Decoder(Record).decode
-_decode_assignment = msgspec.msgpack.Decoder(Assignment).decode
+_decode_assignment = msgspec.msgpack.Decoder(_StoredAssignment).decode
 
 
 def begin(spool: int, assignment: Assignment) -> None:
-    data = _frame(Header(VERSION, msgspec.Raw(_encode(assignment))))
+    parts = msgspec.to_builtins([assignment.host, *assignment.features], builtin_types=[bytes])
+    stored = _StoredAssignment(assignment.order, {name: value for part in parts for name, value in part.items()})
+    data = _frame(Header(VERSION, msgspec.Raw(_encode(stored))))
     if not _is_ample(spool):
         _reserve(spool, 0, len(data) + _ROOM)
     while data:
@@ -132,7 +143,10 @@ def _reserve(spool: int, offset: int, size: int) -> None:
 
 def assignment(spool: int) -> Assignment | None:
     header = next(_records(spool), None)
-    return _decode_assignment(header.assignment) if isinstance(header, Header) else None
+    if not isinstance(header, Header):
+        return None
+    stored = _decode_assignment(header.assignment)
+    return Assignment(stored.order, msgspec.convert(stored.host, Host), list(restore(stored.host)))
 
 
 def contents(spool: int) -> Contents:

@@ -3,6 +3,7 @@
 import fcntl
 import math
 import os
+import select
 import stat
 from contextlib import suppress
 
@@ -11,6 +12,7 @@ from packhorse.model.messages import Start
 from packhorse.model.output_files import Sharing
 from packhorse.node import output_files
 from packhorse.node.posix.attachment import Attachment
+from packhorse.node.posix.duties import Abort
 from packhorse.node.refusals import LaunchError
 
 _ROLES = ("input file", "output file", "error file")
@@ -28,34 +30,37 @@ class Appender:
     is not safe between the machines of a network file system.
     """
 
-    def __init__(self, file: int, path: str) -> None:
-        self.reader, self.writer = os.pipe()
-        os.set_blocking(self.reader, False)
-        self._file, self._path, self._held = file, path, bytearray()
+    def __init__(self, file: int, path: str, poll: "select.poll") -> None:
+        self._reader, self.writer = os.pipe()
+        os.set_blocking(self._reader, False)
+        poll.register(self._reader, select.POLLIN)
+        self._file, self._path, self._poll, self._held = file, path, poll, bytearray()
         self.wake_at = math.inf
-        self.failure = ""
+        self._failure: Abort | None = None
 
-    def pump(self, now: float) -> None:
+    def tend(self, now: float) -> Abort | None:
         with suppress(BlockingIOError):
-            self._held += os.read(self.reader, _HELD_BYTES)
+            self._held += os.read(self._reader, _HELD_BYTES)
             self.wake_at = min(self.wake_at, now + _HELD_SECONDS)
         if len(self._held) >= _HELD_BYTES:
             self._append(self._held.rfind(b"\n") + 1 or len(self._held))
         elif now >= self.wake_at:
             self._append(self._held.rfind(b"\n") + 1)
+        return self._failure
 
-    def close(self) -> None:
-        """Once the run has gone."""
-        self.pump(0)
+    def close(self) -> Abort | None:
+        self._poll.unregister(self._reader)
+        self.tend(0)
         self._append(len(self._held))
-        for descriptor in (self.reader, self.writer, self._file):
+        for descriptor in (self._reader, self.writer, self._file):
             with suppress(OSError):
                 os.close(descriptor)
+        return self._failure
 
     def _append(self, size: int) -> None:
         data, self.wake_at = memoryview(self._held[:size]), math.inf
         del self._held[:size]
-        if not data or self.failure:
+        if not data or self._failure:
             return
         with suppress(OSError):  # Not every file system has locks.
             fcntl.lockf(self._file, fcntl.LOCK_EX)
@@ -63,7 +68,7 @@ class Appender:
             while data:
                 data = data[os.write(self._file, data) :]
         except OSError as error:
-            self.failure = f"cannot write to {self._path}: {error.strerror}."
+            self._failure = Abort(f"cannot write to {self._path}: {error.strerror}.")
         with suppress(OSError):
             fcntl.lockf(self._file, fcntl.LOCK_UN)
 
@@ -71,7 +76,8 @@ class Appender:
 class StreamFiles:
     """The files of one run. `close` closes those that have not been taken over."""
 
-    def __init__(self) -> None:
+    def __init__(self, poll: "select.poll") -> None:
+        self._poll = poll
         self.descriptors: list[int] = []
         self.appenders: list[Appender] = []
 
@@ -99,7 +105,7 @@ class StreamFiles:
             if stream == 2 and same:
                 opened[2] = opened[1]
             elif shared[stream] and stat.S_ISREG(os.fstat(file).st_mode):
-                self.appenders.append(Appender(file, os.path.join(workdir, files[stream])))
+                self.appenders.append(Appender(file, os.path.join(workdir, files[stream]), self._poll))
                 self.descriptors.remove(file)
                 opened[stream] = self.appenders[-1].writer
         streams = given | opened

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from packhorse.model import placeholders
 from packhorse.model.specs import TaskSpec
-from packhorse.model.states import Syntax
+from packhorse.model.syntaxes import syntax_of
 from packhorse.node.refusals import LaunchError
 
 MAX_LINE = 8191
@@ -53,16 +53,15 @@ class Renderer:
         self, spec: TaskSpec, number: int, value: str | None, variables: Mapping[str, str], folder: str
     ) -> Command:
         """`value` is the sub-task's input. `variables` are named in upper case."""
+        syntax = syntax_of(spec)
         if isinstance(spec.command, str):  # cmd.exe expands %NAME% itself.
-            if value is None or spec.syntax is not Syntax.NATIVE or not placeholders.has_placeholder(spec.command):
-                return self._shell(placeholders.fill(spec, spec.command, number), folder)
+            if value is None or not syntax.names_inputs or not placeholders.has_placeholder(spec.command):
+                return self._shell(syntax.fill(spec.command, number), folder)
             if (parts := placeholders.parts_named(spec.command)) and not _INERT.fullmatch(value):
                 raise LaunchError(f"{parts[0]} of this input cannot stay data in cmd.exe. Use a list.")
-            line = placeholders.fill(spec, _referring_to_input(spec.command, value), number, value)
+            line = syntax.fill(_referring_to_input(spec.command, value), number, value)
             return self._shell(line, folder, _DATA)
-        words = list(placeholders.fill_command(spec, number, value))
-        if spec.syntax is Syntax.HPC_PACK:
-            words = [placeholders.expand_variables(word, variables) for word in words]
+        words = list(syntax.command(number, value, variables))
         if value is not None and any(map(placeholders.has_placeholder, spec.command[1:])):
             _check_interpreter(words, value)
         return self.program(self._find(words[0], variables, folder), words[1:], folder)

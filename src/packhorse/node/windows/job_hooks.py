@@ -14,15 +14,15 @@ from packhorse.node.windows.variables import Spellings
 
 
 class HookLauncher:
-    def __init__(self, order: RunHook, host: environment.Host, place: Place) -> None:
-        self._order, self._host, self._place = order, host, place
+    def __init__(self, order: RunHook, host: environment.Host, place: Place, tools: str, token: dict[str, str]) -> None:
+        self._order, self._host, self._place, self._tools, self._token = order, host, place, tools, token
 
     def launch(self, attempt: Attempt) -> None:
         order, command, result, spellings = self._order, self._order.command, attempt.result, Spellings()
         deadline = time.monotonic() + (order.limit or math.inf)
         base = spellings.folded(self._place.logon.variables())
         variables = base | spellings.folded(environment.hook_environment(order, result.number, self._host, None))
-        variables["PATH"] = os.pathsep.join([base.get("PATH", ""), self._host.tools])
+        variables |= self._token | {"PATH": os.pathsep.join([base.get("PATH", ""), self._tools])}
         programs = Programs(attempt, self._place, spellings, base.get("SYSTEMROOT", "C:\\"))
         exports: dict[str, str | None] = {}
 

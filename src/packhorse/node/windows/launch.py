@@ -10,13 +10,12 @@ from pathlib import Path
 
 import win32con
 
-from packhorse.model import placeholders
 from packhorse.model.hooks import USER_EPILOG, USER_PROLOG, TaskHooks
 from packhorse.model.messages import Start
 from packhorse.model.output_files import Sharing
-from packhorse.model.states import Syntax
+from packhorse.model.syntaxes import syntax_of
 from packhorse.model.systems import System, system_of
-from packhorse.node import endings, environment, mpi, output_files
+from packhorse.node import endings, environment, gpus, mpi, output_files
 from packhorse.node.refusals import LaunchError
 from packhorse.node.windows import streams
 from packhorse.node.windows.attempt import Attempt
@@ -31,13 +30,25 @@ _ROLES = ("input file", "output file", "error file")
 class Launcher:
     """Made once for a lease, so that what its runs share is worked out once."""
 
-    def __init__(self, order: Start, host: environment.Host, place: Place) -> None:
+    def __init__(
+        self,
+        order: Start,
+        host: environment.Host,
+        place: Place,
+        tools: str,
+        token: dict[str, str],
+        share: gpus.Share | None,
+    ) -> None:
+        self._syntax = syntax_of(order.task)
         self._spellings, self._place, self._hooks = Spellings(), place, order.hooks or TaskHooks()
         base = self._spellings.folded(place.logon.variables())
-        base["PATH"] = os.pathsep.join([base.get("PATH", ""), host.tools])
+        base["PATH"] = os.pathsep.join([base.get("PATH", ""), tools])
         self._order, self._home = self._spellings.folded_order(order), base.get("USERPROFILE", "")
         account = environment.Account(place.logon.name, self._home, "", place.logon.sid)
-        self._variables = environment.lease_environment(self._order, host, account, base, {})
+        self._variables = environment.lease_environment(self._order, host, account, base, {}) | token
+        asked, setup = environment.asked_for(self._order), mpi.Setup(str(place.files / "hosts"))
+        self._variables |= mpi.environment(setup, self._order, self._variables, asked)
+        self._variables |= gpus.variables(share, asked.get(gpus.VISIBLE))
         self._variables["CCP_ENVLIST"] = ",".join(name for name, value in order.task.env.items() if value is not None)
         self._inputs = dict(zip(order.numbers, order.inputs, strict=False))
         hosts = Path(self._variables["CCP_MPI_HOSTFILE"])
@@ -49,13 +60,13 @@ class Launcher:
         variables = self._variables | environment.run_variables(self._order, result.number, value)
         if variables.get("CCP_TASK_NOTIFY", "").strip().upper() in ("CTRL_C", "SIGINT", "INT"):
             attempt.event = win32con.CTRL_C_EVENT
-        if spec.syntax is Syntax.NATIVE and system_of(spec.workdir) is System.LINUX:
+        if self._syntax.has_client_paths and system_of(spec.workdir) is System.LINUX:
             raise LaunchError(
                 f"its working directory {spec.workdir} is a Linux path. Give it another, as with --workdir, "
                 "or say what Windows calls it: cluscfg setparams 'PathMap=\\\\server\\share=/...'"
             )
         workdir = os.path.normpath(os.path.join(self._home, self._path(spec.workdir, variables)))
-        named = (placeholders.fill(spec, path, result.number, value) for path in (spec.stdin, spec.stdout, spec.stderr))
+        named = (self._syntax.fill(path, result.number, value) for path in (spec.stdin, spec.stdout, spec.stderr))
         paths = [self._path(path, variables) for path in named]
         variables |= environment.path_variables(workdir, *paths)
         paths = [path if path.upper() in ("", "NUL") else os.path.join(workdir, path) for path in paths]
@@ -73,10 +84,8 @@ class Launcher:
                 self._run_epilogs(programs, variables, descriptors[2])
 
     def _path(self, path: str, variables: Mapping[str, str]) -> str:
-        if self._order.task.syntax is not Syntax.HPC_PACK:
-            return path
-        path = placeholders.expand_variables(path, variables)
-        return self._home + path[1:] if path[:2] in ("~", "~/", "~\\") else path
+        path = self._syntax.expand(path, variables)
+        return self._home + path[1:] if self._syntax.has_windows_paths and path[:2] in ("~", "~/", "~\\") else path
 
     def _open_streams(self, stack: ExitStack, attempt: Attempt, workdir: str, paths: list[str]) -> list[int]:
         pipes = [stack.enter_context(streams.pipe(capture.feed)) for capture in attempt.captures]

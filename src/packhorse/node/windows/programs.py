@@ -1,10 +1,10 @@
 """Runs the programs of an attempt as the lease's user: a task's command, and the scripts of hooks."""
 
+import json
 import math
 import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 
 import win32api
 
@@ -82,8 +82,4 @@ def problem(path: str) -> str:
 
 
 def _plain(output: bytes) -> bytes:
-    """Console programs write in the OEM code page, unless they have been told to use UTF-8."""
-    output = output.replace(b"\r\n", b"\n")
-    with suppress(UnicodeDecodeError):
-        return output.decode("utf-8-sig").encode()
-    return output.decode("oem", "replace").encode()
+    return output.decode(json.detect_encoding(output), "replace").replace("\r\n", "\n").encode()

@@ -12,10 +12,10 @@ from msgspec import Struct
 
 from packhorse.client import acls
 from packhorse.model.messages import Hardware, Outcome, Report, Result, RunHook, Start, Stop
-from packhorse.node import gpus, mpi
+from packhorse.node import gpus
 from packhorse.node.capture import latest_output
 from packhorse.node.core import Faltered
-from packhorse.node.environment import Host, session_wishes
+from packhorse.node.environment import TOKEN_VARIABLE, Host, session_wishes
 from packhorse.node.refusals import LaunchError
 from packhorse.node.windows import unsupported
 from packhorse.node.windows.attempt import Attempt
@@ -151,26 +151,18 @@ class Runner:
             logon = log_on("" if order.user == "root" else order.user, setup.mapped_users)
         self._logon = stack.enter_context(closing(logon))
 
-        files, token_file = setup.job_files / order.lease, ""
+        files, token = setup.job_files / order.lease, {}
         shutil.rmtree(files, ignore_errors=True)  # An earlier attempt may have got this far.
         acls.create_folder(files, reader=logon.sid)
         stack.callback(shutil.rmtree, files, ignore_errors=True)
         if order.token:
-            Path(token_file := str(files / "token")).write_text(order.token)
+            (files / "token").write_text(order.token)
+            token[TOKEN_VARIABLE] = str(files / "token")
+        host = Host.of(order, setup.hardware, setup.system)
         if isinstance(order, RunHook):
-            host = Host(setup.system, [], [], token_file=token_file, tools=setup.tools)
-            return HookLauncher(order, host, Place(logon, files, [], 0))
-        cores = [setup.hardware.cores[position] for position in order.cores]
-        host = Host(
-            setup.system,
-            [core.id for core in cores],
-            [cpu for core in cores for cpu in core.cpus] if order.pin else [],
-            mpi.Setup(str(files / "hosts")),
-            token_file,
-            tools=setup.tools,
-            gpu_share=gpus.share(order, setup.hardware, personal=logon.attached),
-        )
-        return Launcher(order, host, Place(logon, files, host.cpus, order.memory_mb))
+            return HookLauncher(order, host, Place(logon, files, [], 0), setup.tools, token)
+        share = gpus.share(order, setup.hardware, personal=logon.attached)
+        return Launcher(order, host, Place(logon, files, host.cpus, order.memory_mb), setup.tools, token, share)
 
 
 def _fail(attempt: Attempt, outcome: Outcome, message: str, exit_code: int | None = None) -> None:

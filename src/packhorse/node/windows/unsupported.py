@@ -6,7 +6,7 @@ from packhorse.model.desktops import CREATE_CONSOLE
 from packhorse.model.hooks import Hook
 from packhorse.model.messages import RunHook, Start
 from packhorse.model.specs import show_command
-from packhorse.model.states import Syntax
+from packhorse.model.syntaxes import syntax_of
 from packhorse.node.environment import session_wishes
 
 _CONSOLE = f"{CREATE_CONSOLE} cannot work on Windows, where a logon at the console takes a stored password."
@@ -20,7 +20,7 @@ def refusal(order: Start | RunHook) -> str:
     task = order.task
     if order.step:
         return "a Windows node cannot run steps, which srun and MPI need."
-    if task.syntax is Syntax.SLURM or task.allocation_only or task.script:
+    if syntax_of(task).is_slurm_job or task.allocation_only or task.script:
         return "a Windows node cannot run scripts or allocations of Slurm's commands."
     if order.x11:
         return "a Windows node cannot forward X11."

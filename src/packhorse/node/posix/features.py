@@ -1,0 +1,289 @@
+"""What a node sets up for a lease beyond its process. Each feature is one class, and one line of FEATURES.
+
+The node manager prepares a feature, and the spool carries its fields to the runner and to any later node manager. So a
+field's stored name never changes, and a lease has the feature unless its first field is empty.
+"""
+
+import os
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Self
+
+import msgspec
+from msgspec import Struct, field
+
+from packhorse.client.wrappers import path_with
+from packhorse.model import text
+from packhorse.model.desktops import SESSION_VARIABLES
+from packhorse.model.hooks import Hook
+from packhorse.model.messages import Report, RunHook, Start, Work
+from packhorse.node import gpus, mpi
+from packhorse.node.environment import HOOK_PATH, TOKEN_VARIABLE, Account, asked_for, session_wishes
+from packhorse.node.posix import console, desktops, display_ports
+
+if TYPE_CHECKING:  # Runners are forked often, and must not carry the node manager's libraries.
+    from packhorse.node.posix.services import Services
+
+
+class Feature(Struct, frozen=True):
+    # In the node manager.
+
+    @classmethod
+    def prepare(cls, order: Work, node: "Services") -> Self | None:
+        """None if the lease has no need of it. An OSError fails the lease's start."""
+        raise NotImplementedError
+
+    def descriptors(self, order: Work, node: "Services") -> list[int]:
+        """Opened for the runner. The caller closes them."""
+        return []
+
+    def adopt(self, order: Work, node: "Services") -> None:
+        """Take over what an earlier node manager prepared. Leases that still run are adopted first."""
+
+    @classmethod
+    def release(cls, report: Report, node: "Services") -> None:
+        """Called for every lease, whether `prepare` ran wholly, in part or not at all. It is safe to repeat."""
+
+    # In the runner, as the lease's user.
+
+    def hold(self) -> object:
+        """What must stay open for as long as the lease's runs."""
+
+    def environment(self, order: Start, variables: Mapping[str, str]) -> Mapping[str, str]:
+        """What goes over a task's `variables`."""
+        return {}
+
+    def slurm_environment(self, variables: Mapping[str, str]) -> Mapping[str, str]:
+        """What goes with the SLURM_* variables, which only the hooks may see."""
+        return {}
+
+    def hook_environment(self) -> Mapping[str, str]:
+        """For a lease that runs a hook."""
+        return {}
+
+    def command(self, order: Start, command: str | list[str], variables: Mapping[str, str]) -> str | list[str]:
+        return command
+
+    def enter(self, order: Start, user: Account, variables: dict[str, str]) -> None:
+        """In the task's own process, where it may wait. A feature that overrides this costs each run a fork."""
+
+
+class _Files(Feature, frozen=True):
+    """A feature that keeps files in the node's `JobFiles`."""
+
+    @property
+    def paths(self) -> list[str]:
+        raise NotImplementedError
+
+    def adopt(self, order: Work, node: "Services") -> None:
+        node.files.keep(order.lease, self.paths)
+
+    @classmethod
+    def release(cls, report: Report, node: "Services") -> None:
+        node.files.release(report.lease)
+
+
+class Token(_Files, frozen=True):
+    path: str = field(name="token_file")
+
+    @classmethod
+    def prepare(cls, order: Work, node: "Services") -> Self | None:
+        if not order.token or _is_console(order):
+            return None
+        return cls(node.files.private(order, "token", order.token, 0o600, node.owner(order)))
+
+    @property
+    def paths(self) -> list[str]:
+        return [self.path]
+
+    def environment(self, order: Start, variables: Mapping[str, str]) -> Mapping[str, str]:
+        return self.hook_environment()
+
+    def hook_environment(self) -> Mapping[str, str]:
+        return {TOKEN_VARIABLE: self.path}
+
+
+class Script(_Files, frozen=True):
+    path: str = field(name="script")
+
+    @classmethod
+    def prepare(cls, order: Work, node: "Services") -> Self | None:
+        if not isinstance(order, Start) or not order.task.script:
+            return None
+        return cls(node.files.private(order, "script", text.unescape(order.task.script), 0o500, node.owner(order)))
+
+    @property
+    def paths(self) -> list[str]:
+        return [self.path]
+
+    def command(self, order: Start, command: str | list[str], variables: Mapping[str, str]) -> str | list[str]:
+        return [self.path, *command[1:]]
+
+
+class Tools(Feature, frozen=True):
+    """Slurm's commands, on the PATH."""
+
+    folder: str = field(name="tools")
+
+    @classmethod
+    def prepare(cls, order: Work, node: "Services") -> Self | None:
+        wanted = bool(order.slurm) if isinstance(order, Start) else not _is_console(order)
+        return cls(node.files.tools()) if wanted else None
+
+    def slurm_environment(self, variables: Mapping[str, str]) -> Mapping[str, str]:
+        return {"PATH": path_with(self.folder, variables.get("PATH", HOOK_PATH))}
+
+    def hook_environment(self) -> Mapping[str, str]:
+        return {"PATH": f"{self.folder}:{HOOK_PATH}"}
+
+
+class Mpi(_Files, frozen=True):
+    setup: mpi.Setup = field(name="mpi_setup")
+
+    @classmethod
+    def prepare(cls, order: Work, node: "Services") -> Self | None:
+        return cls(node.files.mpi_setup(order)) if isinstance(order, Start) else None
+
+    @property
+    def paths(self) -> list[str]:
+        stems = self.setup.hosts, self.setup.launch_hosts
+        return [self.setup.agent, *(f"{stem}.{style}" for stem in stems if stem for style in mpi.HOST_FILE_FORMATS)]
+
+    def environment(self, order: Start, variables: Mapping[str, str]) -> Mapping[str, str]:
+        return mpi.environment(self.setup, order, variables, asked_for(order))
+
+    def command(self, order: Start, command: str | list[str], variables: Mapping[str, str]) -> str | list[str]:
+        if order.task.script or mpi.NETMASK_VARIABLE not in variables:
+            return command
+        return mpi.without_netmask(command)[0]
+
+
+class Gpus(Feature, frozen=True):
+    share: gpus.Share = field(name="gpu_share")
+
+    @classmethod
+    def prepare(cls, order: Work, node: "Services") -> Self | None:
+        share = gpus.share(order, node.hardware, personal=node.personal) if isinstance(order, Start) else None
+        return cls(share) if share else None
+
+    def environment(self, order: Start, variables: Mapping[str, str]) -> Mapping[str, str]:
+        return gpus.variables(self.share, asked_for(order).get(gpus.VISIBLE))
+
+    def slurm_environment(self, variables: Mapping[str, str]) -> Mapping[str, str]:
+        return gpus.slurm_variables(self.share)
+
+
+class Display(Feature, frozen=True):
+    """An X11 display that is forwarded to the job's client."""
+
+    offered: display_ports.ForwardedDisplay = field(name="display")
+
+    @classmethod
+    def prepare(cls, order: Work, node: "Services") -> Self | None:
+        return cls(node.displays.open(order, node.owner(order))) if isinstance(order, Start) and order.x11 else None
+
+    def adopt(self, order: Work, node: "Services") -> None:
+        assert isinstance(order, Start)
+        node.displays.adopt(order, self.offered, node.owner(order))
+
+    @classmethod
+    def release(cls, report: Report, node: "Services") -> None:
+        node.displays.release(report.lease)
+
+    def hold(self) -> object:
+        return display_ports.Hold(self.offered.port)
+
+    def environment(self, order: Start, variables: Mapping[str, str]) -> Mapping[str, str]:
+        return self.offered.variables
+
+
+class Console(_Files, frozen=True):
+    """The files of the display server that the lease runs."""
+
+    path: str = field(name="console")
+
+    @classmethod
+    def prepare(cls, order: Work, node: "Services") -> Self | None:
+        if not _is_console(order):
+            return None
+        console.make_socket_folder()
+        path, owner = node.files.console_path(order.user), node.owner(order)
+        node.consoles[order.lease] = path, order.user
+        node.files.hold(order.lease, path + console.AUTHORITY, os.fsdecode(console.new_authority()), 0o600, owner)
+        node.files.hold(order.lease, path, "", 0o600)
+        os.chown(text.unescape(path), owner, -1)  # The server writes its display's number there.
+        return cls(path)
+
+    @property
+    def paths(self) -> list[str]:
+        return [self.path, self.path + console.AUTHORITY]
+
+    def adopt(self, order: Work, node: "Services") -> None:
+        super().adopt(order, node)
+        node.consoles[order.lease] = self.path, order.user
+
+    @classmethod
+    def release(cls, report: Report, node: "Services") -> None:
+        super().release(report, node)
+        node.consoles.pop(report.lease, None)
+
+
+class GraphicalSession(Feature, frozen=True):
+    """The user's desktop, or a console that another lease runs, for the task to run in."""
+
+    console_path: str = field(name="awaited_console")
+    gpu_share: gpus.Share | None = None
+    """The same as that of `Gpus`. In a session a task also sees the spare devices."""
+
+    @classmethod
+    def prepare(cls, order: Work, node: "Services") -> Self | None:
+        if not isinstance(order, Start) or not session_wishes(order):
+            return None
+        return cls(node.files.console_path(order.user), gpus.share(order, node.hardware, personal=node.personal))
+
+    def enter(self, order: Start, user: Account, variables: dict[str, str]) -> None:
+        if found := desktops.attach(session_wishes(order), user, self.console_path):
+            for name in SESSION_VARIABLES:
+                variables.pop(name, None)
+            variables |= found | gpus.variables(self.gpu_share, asked_for(order).get(gpus.VISIBLE), in_session=True)
+
+
+class Streams(Feature, frozen=True):
+    """The rings of attached streams or of piped input. The order alone says whether and where it has any."""
+
+    @classmethod
+    def prepare(cls, order: Work, node: "Services") -> Self | None:
+        return cls()
+
+    def descriptors(self, order: Work, node: "Services") -> list[int]:
+        return node.switchboard.create(order) if isinstance(order, Start) else []
+
+    def adopt(self, order: Work, node: "Services") -> None:
+        if isinstance(order, Start):
+            node.switchboard.adopt(order)
+
+    @classmethod
+    def release(cls, report: Report, node: "Services") -> None:
+        node.switchboard.end(report)
+
+
+FEATURES: tuple[type[Feature], ...] = (
+    Token,
+    Script,
+    Tools,
+    Mpi,
+    Gpus,
+    Display,
+    Console,
+    GraphicalSession,
+    Streams,
+)
+
+
+def restore(stored: Mapping[str, Any]) -> Iterator[Feature]:
+    for kind in FEATURES:
+        if not (names := kind.__struct_encode_fields__) or stored.get(names[0]):
+            yield msgspec.convert(stored, kind)
+
+
+def _is_console(order: Work) -> bool:
+    return isinstance(order, RunHook) and order.command.hook is Hook.CONSOLE
