@@ -11,6 +11,7 @@ from packhorse.model.records import Halt
 from packhorse.model.slots import cores_in, gpus_in, width
 from packhorse.model.specs import TaskSpec
 from packhorse.model.states import Affinity, Forwarding, JobType, Syntax, TaskType
+from packhorse.model.syntaxes import syntax_of
 from packhorse.model.templates import DEFAULT
 from packhorse.model.values import Inheritance, Variables
 from packhorse.scheduler import shared_files, systems, variables
@@ -84,7 +85,7 @@ def _start(cluster: Cluster, lease: Lease, node: str) -> Start:
     exempt = settings.affinity is Affinity.NON_EXCLUSIVE_JOBS and job.spec.exclusive
     prefetched, memory = len(lease.numbers) > 1, job.spec.process_memory
     hooks, holding, host = _hooks(cluster, lease), job.holdings.get(node), cluster.nodes[node]
-    as_slurm = hooks or spec.syntax is Syntax.SLURM or _names_hook(job.spec.env, spec.env, cluster.env)
+    as_slurm = hooks or syntax_of(spec).is_slurm_job or _names_hook(job.spec.env, spec.env, cluster.env)
     retries = _retries(lease)
     rerun = task.requeue_count or job.restarts or any(retry.faults or retry.requeues for retry in retries.values())
     order = Start(

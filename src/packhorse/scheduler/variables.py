@@ -8,7 +8,8 @@ from itertools import islice
 from packhorse.model.hooks import Hook
 from packhorse.model.hostlists import fold, fold_counts
 from packhorse.model.slots import width
-from packhorse.model.states import JobState, Syntax
+from packhorse.model.states import JobState
+from packhorse.model.syntaxes import syntax_of
 from packhorse.model.templates import DEFAULT as DEFAULT_TEMPLATE
 from packhorse.model.values import BUILT_IN_GROUPS, MAX_TEXT, Layout
 from packhorse.scheduler.state import Cluster, Job, Launch, Lease, Step
@@ -68,7 +69,7 @@ def of_allocation(cluster: Cluster, lease: Lease) -> dict[str, str]:
 def of_task(cluster: Cluster, lease: Lease, node: str) -> dict[str, str]:
     own = dict.fromkeys(("SLURM_PROCID", "SLURM_LOCALID", "SLURM_GTIDS"), "0")
     own |= {"SLURM_NODEID": str(list(lease.cores).index(node)), "SLURM_CPUS_ON_NODE": str(width(lease.cores[node]))}
-    if lease.task.spec.script and lease.task.spec.syntax is Syntax.SLURM:
+    if lease.task.spec.script and syntax_of(lease.task.spec).is_slurm_job:
         own["ENVIRONMENT"] = "BATCH"
     return of_allocation(cluster, lease) | own
 
