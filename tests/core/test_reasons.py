@@ -21,6 +21,12 @@ def in_squeue(info):
     return job.state, job.reason
 
 
+def test_another_user_does_not_see_what_was_piped_to_a_job():
+    world = World()
+    (task,) = world.tasks(world.submit(TaskSpec("true", input_data=b"sesame")))
+    assert (task.spec.input_data, redacted(task).spec.input_data) == (b"sesame", b"")
+
+
 def test_another_user_sees_a_timed_out_job_as_timeout():
     world = World()
     late, canceled = world.submit("sleep 100", runtime=5), world.submit("sleep 100")

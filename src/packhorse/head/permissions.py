@@ -109,7 +109,7 @@ def redacted(value: Any) -> Any:
                 value, spec=replace(value.spec, env={}), error_message="", pending=pending, pending_reason=""
             )
         case TaskInfo():
-            spec = replace(value.spec, env={}, script="")
+            spec = replace(value.spec, env={}, script="", input_data=b"")
             return replace(value, spec=spec, error_message="", result=redacted(value.result))
         case Result():
             return replace(value, output=b"", error_output=b"", error_message="", input=None)
