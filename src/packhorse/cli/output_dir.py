@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from packhorse.model.errors import InvalidRequest
+from packhorse.model.errors import InvalidRequest, NotAllowed, NotFound, WrongState
 from packhorse.model.placeholders import has_placeholder
 from packhorse.model.values import Sweep
 
@@ -38,7 +38,7 @@ def reserved(folder: str, indices: Sweep | None) -> Iterator[None]:
         ) from None
     try:
         yield
-    except InvalidRequest:
+    except (InvalidRequest, NotAllowed, NotFound, WrongState):  # After any other error, there may be a job.
         first.unlink()
         raise
 
