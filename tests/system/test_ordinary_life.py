@@ -101,15 +101,16 @@ def test_a_running_job_goes_on_when_its_installation_is_upgraded_and_then_remove
     cluster.run(*old, "shims", "shims")
     cluster.run("shims/sbatch", "-o", "out", "--wrap", script)
     wait_until(lambda: cluster.lines("starts"))
-    first = cluster.pid()
+    home, first = Home(str(cluster.home)), cluster.pid()
     cluster.packhorse("jobs")
+    personal.start(home, unless_stopped=True)  # As a waiting command does, if it was away during a restart.
     assert cluster.pid() == first  # Two installations that both work do not take turns.
 
     next(tmp_path.glob("old/lib/*/*/packhorse/__init__.py")).touch()
     cluster.run(*old, "jobs")
     assert not is_alive(first)
 
-    home, second = Home(str(cluster.home)), cluster.pid()
+    second = cluster.pid()
     shutil.rmtree(tmp_path / "old")
     wait_until(lambda: not is_alive(second) and not os.path.exists(home.starting), "the spare to take over")
     (cluster.work / "go").touch()
@@ -184,6 +185,14 @@ def test_the_local_folder_of_a_network_home_outlasts_cleaning_and_is_made_again(
 def test_daemons_are_moved_only_from_where_a_logout_would_end_them(monkeypatch, unit, kills, ends):
     monkeypatch.setattr(logout, "_ask", lambda *_: kills)
     assert logout._ends_at_logout(f"0::/{unit}\n") is ends
+
+
+@pytest.mark.parametrize(("lingers", "changed"), [("yes", False), ("no", True)])
+def test_lingering_is_turned_on_only_if_it_is_off_and_the_user_is_told(monkeypatch, capsys, lingers, changed):
+    asked = []
+    monkeypatch.setattr(logout, "_ask", lambda *words: asked.extend(words) or lingers)
+    logout._linger()
+    assert ("enable-linger" in asked, "disable-linger" in capsys.readouterr().err) == (changed, changed)
 
 
 class BreakableEndpoint(LocalEndpoint):

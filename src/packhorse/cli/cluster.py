@@ -86,7 +86,7 @@ def arrange(
             personal.end_daemons(home, [personal.HEAD])
         personal.write_layout(home, new)
         try:
-            personal.start_missing(home)
+            personal.start_missing(home, change_over=True)
         except PackhorseError:
             # An address that cannot be used must not keep every later command from starting the head.
             personal.write_layout(home, replace(new, listen=old.listen))

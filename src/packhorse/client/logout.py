@@ -25,9 +25,19 @@ def shelter() -> list[str]:
     if _ask(*scope, "true") is None:
         print("Warning: systemd will end this cluster at logout, as `systemd-run --user` fails.", file=sys.stderr)
         return []
-    if _ask("loginctl", "--no-ask-password", "enable-linger", str(os.getuid())) is None:
-        print("Warning: systemd will end this cluster at logout, as `loginctl enable-linger` fails.", file=sys.stderr)
+    _linger()
     return [*scope, f"--slice={_SLICE}", "--"]
+
+
+def _linger() -> None:
+    user = str(os.getuid())
+    if _ask("loginctl", "show-user", user, "--property=Linger", "--value") == "yes":
+        return
+    if _ask("loginctl", "--no-ask-password", "enable-linger", user) is None:
+        news = "Warning: systemd will end this cluster at logout, as `loginctl enable-linger` fails."
+    else:
+        news = "Note: your account now lingers, so that jobs outlast a logout. `loginctl disable-linger` undoes that."
+    print(news, file=sys.stderr)
 
 
 def _ends_at_logout(cgroups: str) -> bool:

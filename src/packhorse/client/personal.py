@@ -127,10 +127,11 @@ def start(home: Home, *, announce: bool = False, unless_stopped: bool = False) -
         raise
 
 
-def start_missing(home: Home) -> bool:
+def start_missing(home: Home, *, change_over: bool = False) -> bool:
     """Start whatever does not run, and return when it is ready. The caller holds `exclusively`.
 
-    Daemons of another installation are replaced, which ends no task.
+    Daemons of another installation are replaced, which ends no task. If they work, that takes `change_over`: commands
+    that wait for the head come here whenever it restarts, and those of two installations would take turns for ever.
     """
     from packhorse.client import shims
 
@@ -141,7 +142,8 @@ def start_missing(home: Home) -> bool:
     Path(home.stopped).unlink(missing_ok=True)
     Path(home.starting).touch()
     try:
-        _take_over(home, daemons)
+        if change_over or installations.should_take_over(home) or not _is_ready(home, layout, []):
+            _take_over(home, daemons)
         shims.mend(home)
         started = [daemon for daemon in daemons if _spawn(home, daemon)]
         deadline = time.monotonic() + _START_SECONDS
