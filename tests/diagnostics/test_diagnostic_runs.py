@@ -47,6 +47,12 @@ def test_the_examples_of_the_manual_run(lab):
     assert "kernel  " not in listed and "hostnames" in listed
 
 
+def test_a_file_written_for_windows_is_added_and_asks_for_a_path_map(lab):
+    command(lab, "add", corpus.SAMPLES / "diagnostic-tests.xml")
+    _, findings = lab.outcome("FanSpeeds", nodes=["node1"])
+    assert "PathMap" in findings.nodes["node1"].message
+
+
 def test_the_published_samples_are_added_and_ask_for_a_path_map(lab):
     for path in sorted(corpus.folder("jobxml").glob("diag-*.xml")):
         command(lab, "add", path)

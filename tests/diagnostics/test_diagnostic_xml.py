@@ -64,6 +64,13 @@ def test_a_fault_is_refused_with_its_line(old, new, complaint):
         read_tests(FULL.replace(old, new).encode())
 
 
+def test_a_file_written_for_windows_is_read_whole():
+    (firmware, speeds), notes = read_tests((corpus.SAMPLES / "diagnostic-tests.xml").read_bytes())
+    assert (notes, firmware.judging, firmware.expected) == ([], Judging.COMPARISON, "Firmware")
+    assert definitions.arguments_for(firmware, Step.RUN, definitions.values_for(firmware, {})) == ["-Bay:Rear"]
+    assert definitions.arguments_for(speeds, Step.POST, {}) == ["-Command", r"& {\\files\tools\fans\chart.ps1}"]
+
+
 def test_the_published_samples_are_read_whole():
     ((driver,), none), ((ping,), nothing) = (
         read_tests((corpus.folder("jobxml") / f"diag-{name}.xml").read_bytes())

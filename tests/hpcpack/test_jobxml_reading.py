@@ -155,6 +155,17 @@ def test_an_endless_file_is_refused():
         jobxml.read_job(xmltree.read_file("/dev/zero"))
 
 
+def test_a_whole_export_imports_with_its_meaning():
+    file = jobxml.read_job((corpus.SAMPLES / "exported-job.xml").read_bytes())
+    assert (file.notes, list(map(checked_task, file.tasks))) == ([], file.tasks)
+    assert (file.spec.name, file.spec.priority, file.spec.runtime) == ("Wing loads", 3000, 7200)
+    assert (file.spec.resources, file.spec.progress) == (Resources(2, None), None)
+    assert (file.spec.licenses, file.spec.env) == (("solver:2",), {"WING": "left outer"})
+    report, mesh, solve = file.tasks
+    assert [task.depends_on for task in (mesh, solve, report)] == [(), ("mesh",), ("solve",)]
+    assert (mesh.command, solve.sweep, solve.resources) == ("mesh %WING% > mesh.log", Sweep(1, 12), Resources(2, 4))
+
+
 def test_real_files_import_with_their_meaning():
     folder = corpus.folder("jobxml")
     files = {path.stem.removeprefix("job-"): jobxml.read_job(path.read_bytes()) for path in folder.glob("job-*.xml")}

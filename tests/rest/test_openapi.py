@@ -36,7 +36,14 @@ def prepared_job(rest, path):
 
 @pytest.mark.parametrize("year", [2016, 2019])
 def test_replies_keep_to_the_openapi_file(rest, year):
-    source = corpus.folder("rest") / f"hpcpack-{year}.swagger.yaml"
+    call_each_operation(rest, corpus.folder("rest") / f"hpcpack-{year}.swagger.yaml")
+
+
+def test_replies_keep_to_our_own_description_of_a_few_operations(rest):
+    call_each_operation(rest, corpus.SAMPLES / "rest.yaml")
+
+
+def call_each_operation(rest, source):
     document = yaml.safe_load(source.read_text(encoding="utf-8"))
     rest.new()  # So that no list is empty.
     for path, methods in document["paths"].items():

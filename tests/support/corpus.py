@@ -5,6 +5,9 @@ from pathlib import Path
 
 import pytest
 
+SAMPLES = Path(__file__).parents[1] / "samples"
+"""Files of the same kinds that we wrote, which are always there."""
+
 
 def folder(name):
     if not (root := os.environ.get("PACKHORSE_TEST_CORPUS")):
