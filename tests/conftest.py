@@ -1,4 +1,6 @@
+import os
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -9,7 +11,8 @@ from tests.support.cluster import RealCluster  # noqa: E402
 
 
 def pytest_configure():
-    """Under nohup or `&`, the programs that tests start would inherit deafness to the signals that tests send them."""
+    os.environ["PATH"] = f"{Path(__file__).parent / 'support/bin'}{os.pathsep}{os.environ['PATH']}"
+    # Under nohup or `&`, the programs that tests start would inherit deafness to the signals that tests send them.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
         if signal.getsignal(number) is signal.SIG_IGN:
             signal.signal(number, lambda *_: None)  # Unlike ignoring it, a handler is not inherited.
