@@ -40,7 +40,7 @@ async def run_node(session: aiohttp.ClientSession, gate: asyncio.Semaphore, name
             Result(number, Outcome.EXITED, int(flaky and number % 1000 == 0), "", began, seconds or INSTANT)
             for number in order.numbers
         ]
-        handle(Report(order.lease, results))
+        handle(Report(order.work_id, results))
 
     def handle(event: core.Event) -> None:
         for effect in node.handle(event, 0):

@@ -14,7 +14,7 @@ import time
 from itertools import count
 
 from packhorse.model import api
-from packhorse.model.messages import Core, Hardware, Heartbeat, Hello, Outcome, Report, Result, Start, Stop
+from packhorse.model.messages import Core, Desire, Hardware, Heartbeat, Hello, Outcome, Report, Result, Start
 from packhorse.model.records import ClusterRecord, Snapshot
 from packhorse.model.settings import Settings
 from packhorse.model.specs import JobSpec, TaskSpec
@@ -64,13 +64,14 @@ class Machine:
     def obey(self, node, order):
         if isinstance(order, Start):
             self.started.setdefault(order.job_id, self.now)
-            self.running[order.lease] = order
+            self.running[order.work_id] = order
             seconds = float(order.task.command)
             result = Result(order.numbers[0], Outcome.EXITED, 0, "", self.now, seconds)
-            self.at(self.now + seconds, events.NodeSpoke(node, Report(order.lease, [result])))
-        elif isinstance(order, Stop) and order.lease in self.running:
-            result = Result(self.running[order.lease].numbers[0], Outcome.STOPPED)
-            self.at(self.now, events.NodeSpoke(node, Report(order.lease, [result])))
+            self.at(self.now + seconds, events.NodeSpoke(node, Report(order.work_id, [result])))
+        elif isinstance(order, Desire) and order.state.stop:
+            for work_id in filter(self.running.__contains__, order.work_ids):
+                result = Result(self.running[work_id].numbers[0], Outcome.STOPPED)
+                self.at(self.now, events.NodeSpoke(node, Report(work_id, [result])))
 
     def step(self):
         """Handle the next event, and return it."""
@@ -79,7 +80,7 @@ class Machine:
         else:
             self.now, _, event = heapq.heappop(self.agenda)
         if isinstance(event, events.NodeSpoke):
-            order, (result,) = self.running.pop(event.message.lease, None), event.message.results
+            order, (result,) = self.running.pop(event.message.work_id, None), event.message.results
             if order and result.outcome is Outcome.EXITED:  # The work of a run that was preempted is wasted.
                 self.useful.append((result.start_time, self.now, sum(cores for _, cores in order.nodes)))
         self.handle(event)

@@ -21,9 +21,8 @@ from packhorse.model.settings import INERT_PARAMETERS, Settings
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.templates import MAX_ACCESS_ENTRIES, MAX_TEMPLATES
 from packhorse.scheduler.job_requests import MAX_WAITS
-from packhorse.scheduler.launches import MAX_OVERLAPPING
 from packhorse.scheduler.reservations import MAX_RESERVATIONS
-from packhorse.scheduler.steps import MAX_STEPS_PER_NODE
+from packhorse.scheduler.step_requests import MAX_OVERLAPPING, MAX_STEPS_PER_NODE
 from packhorse.soa.messages import MAX_PAYLOAD_BYTES
 from packhorse.store.access import MAX_TOKENS_PER_USER
 from packhorse.store.searches import MAX_VISITED
@@ -138,7 +137,7 @@ def limits():
         ["Tokens of one user", f"{MAX_TOKENS_PER_USER:,}"],
         ["Failed logins from one address", f"{MAX_FAILED_LOGINS} in {FAILED_LOGIN_SECONDS} s"],
         ["Jobs in an array, and those times their parents", f"{values.MAX_LISTED:,} and {MAX_WAITS:,}"],
-        ["Tasks of one `srun`", f"{values.MAX_LAUNCH_TASKS:,}"],
+        ["Tasks of one `srun`", f"{values.MAX_STEP_TASKS:,}"],
         ["Elastic pools, and nodes of one", f"{MAX_POOLS} and {MAX_POOL_NODES:,}"],
         ["A batch script", f"{values.MAX_SCRIPT:,} characters"],
         ["Overlapping steps of one job", f"{MAX_OVERLAPPING}"],

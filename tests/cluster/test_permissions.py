@@ -132,10 +132,13 @@ ADMITTED = {
     "GET /jobs/{job_id}/nodes/{node}/splice": OWNERS,
     "POST /jobs/{job_id}/presence": OWNERS,
     "POST /jobs/{job_id}/release": OWNERS,
+    "POST /jobs/{job_id}/remote-shells": OWNERS,
+    "POST /jobs/{job_id}/steps/{step_id}/start": OWNERS,
+    "POST /jobs/{job_id}/steps/{step_id}/cancel": STOPPERS,
     "POST /jobs/{job_id}/launches": OWNERS,
-    "GET /jobs/{job_id}/launches/{number}": OWNERS,
-    "POST /jobs/{job_id}/launches/{number}/start": OWNERS,
-    "POST /jobs/{job_id}/launches/{number}/cancel": STOPPERS,
+    "GET /jobs/{job_id}/launches/{step_id}": OWNERS,
+    "POST /jobs/{job_id}/launches/{step_id}/start": OWNERS,
+    "POST /jobs/{job_id}/launches/{step_id}/cancel": STOPPERS,
 }
 BODIES = {
     "POST /join": {"name": "newcomer", "version": PROTOCOL_VERSION},
@@ -144,7 +147,7 @@ BODIES = {
     "POST /jobs": {"submit": False},
     "PATCH /jobs/{job_id}": {"spec": {"name": "renamed"}},
     "POST /jobs/{job_id}/tasks": {"command": "true"},
-    "POST /jobs/{job_id}/steps": {"attempt": "none", "node": "node1", "command": "true"},
+    "POST /jobs/{job_id}/remote-shells": {"attempt": "none", "node": "node1", "command": "true"},
 }
 
 

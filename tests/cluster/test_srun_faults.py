@@ -11,7 +11,7 @@ import pytest
 from packhorse.client.calls import Client
 from packhorse.client.endpoints import RemoteEndpoint, remote_address
 from packhorse.model.errors import NotAllowed, NotFound
-from packhorse.model.messages import LaunchStreams
+from packhorse.model.messages import StepStreams
 from tests.support.cluster import until_file, wait_until
 from tests.support.site import Site
 
@@ -79,16 +79,16 @@ def test_the_terminal_is_the_users_and_only_the_owner_gets_a_splice_to_the_jobs_
     assert owner == site.user
     stranger = Client(RemoteEndpoint(remote_address(site.address), site.client().create_token(site.add_user("bob"))))
     with pytest.raises(NotAllowed):
-        stranger.splice(int(job), "n1", LaunchStreams(0))
+        stranger.splice(int(job), "n1", StepStreams(0))
     with pytest.raises(NotFound):
-        site.client().splice(int(job), "n2", LaunchStreams(0))
+        site.client().splice(int(job), "n2", StepStreams(0))
 
 
 def test_a_splice_waits_for_a_slow_node(site):
     job = int(site.packhorse("srun", "-w", "n1", "printenv", "SLURM_JOB_ID", user=site.user, env=site.remote).stdout)
     os.kill(site.pid("n1"), signal.SIGSTOP)
     try:
-        with closing(site.client().splice(job, "n1", LaunchStreams(0))) as splice:
+        with closing(site.client().splice(job, "n1", StepStreams(0))) as splice:
             assert not select.select([splice], [], [], 6)[0]
     finally:
         os.kill(site.pid("n1"), signal.SIGCONT)

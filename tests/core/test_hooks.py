@@ -59,8 +59,8 @@ def test_a_second_node_has_its_prolog_with_its_first_step_and_its_epilog_anyway(
     job = spread(world, "sleep 10", 3)
     world.advance(2)
     assert world.hooks(job) == ["Prolog n1"]
-    attempt = f"{world.launches[0].order.lease}.1"
-    world.do(events.StartStep, job, api.NewStep(attempt=attempt, node="n2", command="true"))
+    attempt = f"{world.launches[0].order.work_id}.1"
+    world.do(events.StartRemoteShell, job, api.RemoteShell(attempt=attempt, node="n2", command="true"))
     assert (world.hooks(job)[-1], len(world.launches)) == ("Prolog n2", 1)
     world.advance(20)
     assert [launch.node for launch in world.launches] == ["n1", "n2"]
@@ -222,8 +222,8 @@ def test_an_allocation_that_awaits_its_prologs_moves_and_one_that_was_handed_ove
     world.cancel(moved)
     world.ask(events.BringOnline("n2"))
     job = spread(world, "salloc", 3, allocation_only=True)
-    world.do(events.CreateLaunch, job, api.NewLaunch(program=api.Program(arguments=["true"])))
-    world.do(events.StartLaunch, job, 0)
+    world.do(events.CreateStep, job, api.NewStep(program=api.Program(arguments=["true"])))
+    world.do(events.StartStep, job, "0")
     assert (world.job(job).state, world.job(job).error_message[:27]) == ("Failed", "Prolog /script on n2 failed")
 
 

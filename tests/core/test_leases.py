@@ -21,7 +21,7 @@ def release(command="sleep 1"):
 
 
 def lease_sizes(world):
-    return list({launch.order.lease: len(launch.order.numbers) for launch in world.launches}.values())
+    return list({launch.order.work_id: len(launch.order.numbers) for launch in world.launches}.values())
 
 
 def test_a_million_subtasks_are_one_range_until_they_run():

@@ -167,8 +167,8 @@ def test_a_step_survives_a_restart_of_the_head_and_dies_with_its_task():
     job = world.submit(TaskSpec("sleep 10", resources=Resources(2, 2)))
 
     def step(command, node="n2"):
-        request = api.NewStep(attempt=f"{world.launches[0].order.lease}.1", node=node, command=command)
-        return world.do(events.StartStep, job, request).step_id
+        request = api.RemoteShell(attempt=f"{world.launches[0].order.work_id}.1", node=node, command=command)
+        return world.do(events.StartRemoteShell, job, request).step_id
 
     short, _ = step("sleep 2 exit 5"), step("sleep 999")
     with pytest.raises(InvalidRequest, match="not another node of this task"):

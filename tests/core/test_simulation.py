@@ -30,7 +30,8 @@ from packhorse.model.states import (
 )
 from packhorse.model.values import Layout, Resources, Sweep
 from packhorse.node.core import NodeCore
-from packhorse.scheduler import allocation, core, events, hook_outcomes, hooks, nodes, reruns, supplies
+from packhorse.scheduler import allocation, core, dispatch, events, hook_outcomes, hooks, nodes, reruns, supplies
+from packhorse.scheduler.state import Lease
 from packhorse.store import queries
 from tests.support.lender import Lender
 from tests.support.world import USER, HeadCrash, World
@@ -124,14 +125,17 @@ def random_slurm_job(world, known):
     return events.CreateJob(USER, api.NewJob(spec=job, tasks=[task], array=array))
 
 
-def random_launch_request(world, lease):
+def random_step_request(world, lease):
     rng, job = world.random, lease.job_id
-    if not lease.launches or rng.random() < 0.2:
+    numbers = [step.id for step in lease.steps.values() if step.attached]
+    if not numbers or rng.random() < 0.2:
         program = api.Program(arguments=[rng.choice(["true", "sleep 2", "sleep 99 ignore"])])
-        return events.CreateLaunch(job, USER, api.NewLaunch(program=program, overlap=rng.random() < 0.3))
-    number = max(lease.launches)
-    others = [events.CancelLaunch(job, USER, number, False), events.ReleaseJob(job, USER, rng.choice([0, 256]))]
-    return rng.choice([events.StartLaunch(job, USER, number)] * 5 + others)
+        return events.CreateStep(
+            job, USER, api.NewStep(program=program, tasks=rng.choice([None, 2, 3]), overlap=rng.random() < 0.3)
+        )
+    number = numbers[-1]
+    others = [events.CancelStep(job, USER, number, False), events.ReleaseJob(job, USER, rng.choice([0, 256]))]
+    return rng.choice([events.StartStep(job, USER, number)] * 5 + others)
 
 
 def random_hooks(rng):
@@ -182,12 +186,12 @@ def random_request(world, known):
     leases = world.scheduler.cluster.leases.values() if world.scheduler else ()
     if (wide := [lease for lease in leases if len(lease.cores) > 1]) and rng.random() < 0.5:
         lease = rng.choice(wide)
-        step = api.NewStep(
+        step = api.RemoteShell(
             attempt=f"{lease.id}.1", node=list(lease.cores)[-1], command=rng.choice(["true", "sleep 99"])
         )
-        return events.StartStep(lease.job_id, USER, step)
+        return events.StartRemoteShell(lease.job_id, USER, step)
     if (laid_out := [lease for lease in leases if lease.job.spec.layout]) and rng.random() < 0.5:
-        return random_launch_request(world, rng.choice(laid_out))
+        return random_step_request(world, rng.choice(laid_out))
     if rng.random() < 0.12:
         return random_administration(world)
     if not known or rng.random() < 0.35:
@@ -318,7 +322,7 @@ def check_nothing_stale(world, job_id, first_tasks):
     tasks, launches = world.tasks(job_id), {}
     for launch in world.launched(job_id):
         if not launch.order.step:
-            launches[launch.order.lease, launch.number] = launch
+            launches[launch.order.work_id, launch.number] = launch
     runs = {
         task.id: [
             (result, launch)
@@ -514,7 +518,11 @@ def believe_late_orders(patch):
 
 
 def never_repeat_an_order(patch):
-    patch.setattr(nodes, "current_order", lambda cluster, lease: nodes.Acknowledge("none"))
+    patch.setitem(dispatch.KINDS, Lease, dispatch.KINDS[Lease]._replace(order=lambda cluster, lease: None))
+
+
+def never_repeat_a_desired_state(patch):
+    patch.setattr(dispatch, "Desire", lambda work_ids, state: dispatch.Acknowledge("none"))
 
 
 def overlook_a_reboot(patch):
@@ -539,7 +547,10 @@ def forget_debts(cluster):
             allocation.index_node(cluster, node)
 
 
-@pytest.mark.parametrize("plant", [believe_late_orders, never_repeat_an_order, overlook_a_reboot, forgive_an_epilog])
+@pytest.mark.parametrize(
+    "plant",
+    [believe_late_orders, never_repeat_an_order, never_repeat_a_desired_state, overlook_a_reboot, forgive_an_epilog],
+)
 def test_the_simulation_catches_a_planted_bug(plant, monkeypatch):
     plant(monkeypatch)
     with pytest.raises(AssertionError):

@@ -1,4 +1,4 @@
-"""Layouts, arrays, conditions on parents, and launches."""
+"""Layouts, arrays, conditions on parents, and steps."""
 
 import pytest
 
@@ -18,12 +18,10 @@ def submit(world, layout, command="sleep 100", held=False, **job):
 
 
 def launch(world, job, command, **shape):
-    number = world.do(
-        events.CreateLaunch, job, api.NewLaunch(program=api.Program(arguments=[command]), **shape)
-    ).step_id
+    number = world.do(events.CreateStep, job, api.NewStep(program=api.Program(arguments=[command]), **shape)).step_id
     if number:
-        world.do(events.StartLaunch, job, int(number))
-    return number and [task.node for task in world.ask(events.DescribeLaunch(job, int(number))).tasks]
+        world.do(events.StartStep, job, number)
+    return number and [task.node for task in world.ask(events.DescribeStep(job, number)).tasks]
 
 
 @pytest.fixture
@@ -166,7 +164,7 @@ def test_a_requeued_element_is_awaited_again_by_those_that_wait_for_its_array():
     assert world.job(merge).start_time >= world.job(1).end_time > world.job(3).end_time
 
 
-def test_launches_share_out_the_cores_of_their_job():
+def test_steps_share_out_the_cores_of_their_job():
     world = World(2)
     job = submit(world, Layout(4, nodes=2), held=True)
     assert launch(world, job, "true") == ["n1", "n2"]
@@ -199,20 +197,20 @@ def test_work_ends_when_its_client_falls_silent():
     for _ in range(10):
         world.advance(15)
         world.ask(events.Stay(job, None))
-    assert (world.job(job).state, world.ask(events.DescribeLaunch(job, 0)).ended) == ("Running", True)
+    assert (world.job(job).state, world.ask(events.DescribeStep(job, "0")).ended) == ("Running", True)
     world.advance(75)
     assert "silent" in world.job(job).error_message
 
 
-def test_a_launch_is_bounded_and_keeps_no_variables_once_it_has_ended():
+def test_a_step_is_bounded_and_keeps_no_variables_once_it_has_ended():
     world = World()
     job = submit(world, Layout(), held=True)
     large = api.Program(arguments=["true"], env={f"V{number}": "x" * 100_000 for number in range(21)})
     with pytest.raises(InvalidRequest, match="2 MiB"):
-        world.do(events.CreateLaunch, job, api.NewLaunch(program=large))
-    world.do(events.CreateLaunch, job, api.NewLaunch(program=api.Program(arguments=["true"], env={"A": "b"})))
-    world.do(events.StartLaunch, job, 0)
-    assert world.read(recovery.load_jobs, [job])[0].launches[0].program.env == {}
+        world.do(events.CreateStep, job, api.NewStep(program=large))
+    world.do(events.CreateStep, job, api.NewStep(program=api.Program(arguments=["true"], env={"A": "b"})))
+    world.do(events.StartStep, job, "0")
+    assert world.read(recovery.load_jobs, [job])[0].steps[0].program.env == {}
 
 
 def test_an_array_that_would_wait_for_too_much_is_refused():
@@ -224,7 +222,7 @@ def test_an_array_that_would_wait_for_too_much_is_refused():
         world.ask(events.CreateJob(USER, request))
 
 
-def test_launches_get_gpus_of_their_own_and_keep_them_over_a_restart():
+def test_steps_get_gpus_of_their_own_and_keep_them_over_a_restart():
     world = World(0)
     for name in ("g1", "g2"):
         world.add_node(name, 4, gpus=2)

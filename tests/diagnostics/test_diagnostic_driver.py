@@ -42,7 +42,7 @@ class PretendNode:
         outcome = messages.Outcome.STOPPED if self._last_order is messages.Stop else messages.Outcome.EXITED
         for order in (order for order in orders if isinstance(order, self._last_order)):
             result = messages.Result(1, outcome, 0, "", time.time(), 0.1)
-            self._head.tell(events.NodeSpoke(self.name, messages.Report(order.lease, [result])), self)
+            self._head.tell(events.NodeSpoke(self.name, messages.Report(order.work_id, [result])), self)
 
 
 def in_a_head(folder, scenario, nodes=2, hanging=False):

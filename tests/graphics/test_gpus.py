@@ -86,9 +86,8 @@ def test_a_tasks_own_variable_only_chooses_among_spare_gpus(own, sees_spare, ask
 
 
 def test_a_step_carries_the_environment_but_not_the_first_nodes_devices():
-    line = hydra.pack(b"A=1\n2\0CUDA_VISIBLE_DEVICES=0\0XAUTHORITY=/x\0B==\0") + "proxy"
-    assert hydra.unpack(line) == ({"A": "1\n2", "B": "="}, "proxy")
-    assert hydra.unpack("#environment of mine\ntrue") == ({}, "#environment of mine\ntrue")
+    carried = {"A": "1\n2", "CUDA_VISIBLE_DEVICES": "0", "XAUTHORITY": "/x", "B": "="}
+    assert hydra.portable(carried) == {"A": "1\n2", "B": "="}
 
 
 def test_a_personal_cluster_hands_out_and_shows_the_gpus_that_it_finds(cluster, driver):

@@ -14,7 +14,7 @@ from packhorse.model.messages import DisplayRelay
 from packhorse.node.posix import displays
 from tests.support.cluster import is_alive, needs_program, wait_until
 
-ORDER = SimpleNamespace(lease="a", job_id=7, job_stamp="first", step=None, token="")
+ORDER = SimpleNamespace(work_id="a", job_id=7, job_stamp="first", attached=False, token="")
 
 
 async def answer_to(offered, message):
@@ -33,7 +33,7 @@ def test_a_client_is_told_when_nobody_serves_the_display(tmp_path, order):
         try:
             return await answer_to(offered, x11.Greeting(order, 11, 0, 0, 0).showing(offered.cookie))
         finally:
-            node.release(ORDER.lease)
+            node.release(ORDER.work_id)
 
     answer = asyncio.run(visit())
     assert answer[0] == 0 and answer[8:].startswith(b"packhorse: no client serves the X11 display of job 7.")
@@ -48,7 +48,7 @@ def test_a_client_waits_longer_for_a_relay_that_is_there(tmp_path):
         since = time.monotonic()
         await answer_to(offered, x11.Greeting("<", 11, 0, 0, 0).showing(offered.cookie))
         relay.cancel()
-        node.release(ORDER.lease)
+        node.release(ORDER.work_id)
         return time.monotonic() - since
 
     assert asyncio.run(visit()) >= 0.15
@@ -63,7 +63,7 @@ def test_silent_and_senseless_connections_do_not_pile_up(tmp_path, monkeypatch):
         try:
             return await asyncio.wait_for(silent[0][0].read(), 5), await answer_to(offered, b"GET / HTTP/1")
         finally:
-            node.release(ORDER.lease)
+            node.release(ORDER.work_id)
             for _, writer in silent:
                 writer.close()
 

@@ -19,7 +19,7 @@ from sqlalchemy import event, select
 from packhorse import JobState, PackhorseError, Resources, Sweep, TaskSpec, TaskState, TaskType
 from packhorse.head.commit_loop import Head
 from packhorse.model import api
-from packhorse.model.messages import PROTOCOL_VERSION, Core, Hardware, Heartbeat, Hello, Stop
+from packhorse.model.messages import KILLED, PROTOCOL_VERSION, Core, Desire, Hardware, Heartbeat, Hello
 from packhorse.model.records import Changes, ClusterRecord, HistoryRecord, Notice
 from packhorse.model.reports import Grouping, ReportQuery
 from packhorse.model.searches import JobSearch, TaskSearch
@@ -275,7 +275,7 @@ def test_a_deposed_head_does_not_order_its_successors_tasks_killed(url, monkeypa
             await asyncio.wait(
                 [running, asyncio.create_task(head.ask(events.DescribeNodes()))], return_when="FIRST_COMPLETED"
             )
-            assert (Stop("stray-1", None, 0) in before, after) == (True, [])
+            assert (Desire(["stray-1"], KILLED) in before, after) == (True, [])
             assert isinstance(running.exception(), LostDatabase)
 
     asyncio.run(scenario())

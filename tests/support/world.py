@@ -85,7 +85,7 @@ class FakeRunner:
         """What its spool would show."""
         if self.launch and not self.lingering:
             return None
-        return Report(self.order.lease, list(self.results), self.launch and self.launch.number)
+        return Report(self.order.work_id, list(self.results), self.launch and self.launch.number)
 
     def says(self, pattern):
         task, step = self.order.task, self.order.step
@@ -135,7 +135,7 @@ class FakeRunner:
         self.world.after(0, self.linger)
 
     def last_report(self, outcome):
-        return Report(self.order.lease, self.results + ([Result(self.launch.number, outcome)] if self.launch else []))
+        return Report(self.order.work_id, self.results + ([Result(self.launch.number, outcome)] if self.launch else []))
 
 
 class FakeHookRunner(FakeRunner):
@@ -183,10 +183,10 @@ class FakeNode:
     def reboot(self):
         self.kill_manager()
         self.boots += 1
-        for lease, runner in list(self.runners.items()):
+        for work_id, runner in list(self.runners.items()):
             runner.dead = True
             if self.world.random.random() < 0.5:  # Spools are not synced.
-                del self.runners[lease]
+                del self.runners[work_id]
 
     def dial(self):
         if self.core and not self.link and self.world.scheduler:
@@ -204,6 +204,11 @@ class FakeNode:
             self.world.tell(events.NodeDisconnected(self.name), link)
             self.world.after(0.05, self.dial)
 
+    def start(self, order):
+        assert order.work_id not in self.runners
+        kind = FakeRunner if isinstance(order, Start) else FakeHookRunner
+        self.runners[order.work_id] = kind(self, order)
+
     def hear(self, event):
         if self.core is None:
             return
@@ -212,15 +217,16 @@ class FakeNode:
                 case core.Send(message) if self.link:
                     self.link.to_head(message)
                 case Start() | RunHook():
-                    assert effect.lease not in self.runners
-                    kind = FakeRunner if isinstance(effect, Start) else FakeHookRunner
-                    self.runners[effect.lease] = kind(self, effect)
+                    self.start(effect)
+                case messages.StartStep():
+                    for order in effect.rank_orders():
+                        self.start(order)
                 case Stop():
-                    self.runners[effect.lease].stop(effect)
-                case core.Forget(lease):
-                    self.runners.pop(lease, None)
-                case core.Abandon(lease):
-                    self.hear(core.Abandoned(self.runners[lease].last_report(Outcome.STOPPED)))
+                    self.runners[effect.work_id].stop(effect)
+                case core.Forget(work_id):
+                    self.runners.pop(work_id, None)
+                case core.Abandon(work_id):
+                    self.hear(core.Abandoned(self.runners[work_id].last_report(Outcome.STOPPED)))
         if self.core.wake_at is not None:
             self.world.alarm(self, self.core.wake_at, lambda: self.hear(core.Tick()))
 
@@ -420,8 +426,8 @@ class World:
         if isinstance(order, RunHook):
             self.note_hook(node, runner, launch)
             return
-        assert (order.lease, launch.number) not in self.attempts, "an attempt started twice"
-        self.attempts.add((order.lease, launch.number))
+        assert (order.work_id, launch.number) not in self.attempts, "an attempt started twice"
+        self.attempts.add((order.work_id, launch.number))
         self.launches.append(launch)
         self.starts[launch.subtask] += not order.step
         assert order.task.rerunnable is not False or self.starts[launch.subtask] <= 1, "unrerunnable work ran twice"

@@ -191,7 +191,7 @@ acls.own_sid = lambda: acls.SYSTEM
 print(refusal("system"))
 borrowed = logon.log_on("root", ())
 command = HookCommand(hook=Hook.PROLOG, scripts=())
-order = RunHook(lease="1", numbers=[1], job_id=1, user="", node="", runtime=None, grace=0, command=command, job_user="", limit=0)
+order = RunHook(work_id="1", numbers=[1], job_id=1, user="", node="", runtime=None, grace=0, command=command, job_user="", limit=0)
 with streams.opened(os.devnull) as nothing:
     tree = Tree(Place(borrowed, pathlib.Path(), [], 0), "A=1\0\0", "C:\\")
     print(borrowed.sid, Attempt(1, order, [], print).run(tree, "cmd /c exit 7", [nothing] * 3))

@@ -19,17 +19,19 @@ _NO_EXIT_CODE = 255
 """As from ssh."""
 
 
-def run(node: str, words: list[str]) -> int:
+def run(node: str, words: list[str], env: dict[str, str]) -> int:
     if ATTEMPT_VARIABLE not in os.environ or "CCP_JOBID" not in os.environ:
         raise InvalidRequest("Only a running task can start a step.")
     job_id = int(os.environ["CCP_JOBID"])
     # The ranks do not need the head, so its absence, however long, must not look like their end.
     client = Client(endpoints.find(), retry_seconds=float("inf"))
     line = text.escape(" ".join(_with_own_address(words)))
-    request = api.NewStep(attempt=os.environ[ATTEMPT_VARIABLE], node=node, command=line, limits=soft_limits())
+    request = api.RemoteShell(
+        attempt=os.environ[ATTEMPT_VARIABLE], node=node, command=line, env=env, limits=soft_limits()
+    )
     # Once it has reached the head, the client repeats a request safely.
     patiently(lambda: client.job(job_id), _complain)
-    step_id = client.start_step(job_id, request).step_id
+    step_id = client.start_remote_shell(job_id, request).step_id
     while not (step := patiently(lambda: client.step(job_id, step_id, wait=30), _complain)).ended:
         pass
     problems = [f"On {node}: {step.error_message}"] if step.error_message else []
@@ -69,4 +71,4 @@ def _address_towards_head() -> str:
 if __name__ == "__main__":
     if len(sys.argv) < 3:
         sys.exit("Usage: python -m packhorse.cli.step NODE WORDS...")
-    guarded(lambda: sys.exit(run(sys.argv[1], sys.argv[2:])))
+    guarded(lambda: sys.exit(run(sys.argv[1], sys.argv[2:], {})))

@@ -224,8 +224,17 @@ class Client:
     def delete_reservation(self, name: str) -> None:
         self.change("DELETE", f"/reservations/{quote(name)}")
 
-    def start_step(self, job_id: int, step: api.NewStep) -> Receipt:
+    def create_step(self, job_id: int, step: api.NewStep) -> Receipt:
         return self.change("POST", f"/jobs/{job_id}/steps", step)
+
+    def start_step(self, job_id: int, step_id: str) -> None:
+        self.change("POST", f"/jobs/{job_id}/steps/{step_id}/start")
+
+    def start_remote_shell(self, job_id: int, shell: api.RemoteShell) -> Receipt:
+        return self.change("POST", f"/jobs/{job_id}/remote-shells", shell)
+
+    def cancel_step(self, job_id: int, step_id: str, *, force: bool = False) -> None:
+        self.change("POST", f"/jobs/{job_id}/steps/{step_id}/cancel", api.StepStop(force=force))
 
     def step(self, job_id: int, step_id: str, wait: float = 0) -> api.StepInfo:
         return self.transport.call(
@@ -235,24 +244,13 @@ class Client:
     def step_output(self, job_id: int, step_id: str, stderr: bool) -> Iterator[bytes]:
         return self._resuming(job_id, f"/jobs/{job_id}/steps/{step_id}/output", api.OutputQuery(stderr=stderr))
 
-    def stay(self, job_id: int, launch: int | None = None) -> api.Allocation:
-        return self.transport.call("POST", f"/jobs/{job_id}/presence", api.Allocation, api.Presence(launch=launch))
+    def stay(self, job_id: int, step_number: int | None = None) -> api.Allocation:
+        return self.transport.call(
+            "POST", f"/jobs/{job_id}/presence", api.Allocation, api.Presence(step_number=step_number)
+        )
 
     def release(self, job_id: int, exit_status: int) -> None:
         self.change("POST", f"/jobs/{job_id}/release", api.Release(exit_status=exit_status))
-
-    def create_launch(self, job_id: int, launch: api.NewLaunch) -> Receipt:
-        return self.change("POST", f"/jobs/{job_id}/launches", launch)
-
-    def start_launch(self, job_id: int, number: int) -> None:
-        self.change("POST", f"/jobs/{job_id}/launches/{number}/start")
-
-    def cancel_launch(self, job_id: int, number: int, *, force: bool = False) -> None:
-        self.change("POST", f"/jobs/{job_id}/launches/{number}/cancel", api.LaunchStop(force=force))
-
-    def launch(self, job_id: int, number: int, wait: float = 0) -> api.LaunchInfo:
-        path = f"/jobs/{job_id}/launches/{number}"
-        return self.transport.call("GET", path, api.LaunchInfo, api.Wait(wait=wait), wait=wait)
 
     def note_scripts(self, job_id: int, scripts: list[ScriptResult]) -> None:
         self.change("POST", f"/jobs/{job_id}/hook-runs", api.HookRuns(scripts=scripts))

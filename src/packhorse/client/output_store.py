@@ -59,7 +59,7 @@ class OutputStore:
         if report.results and report.results[-1].outcome is not Outcome.EXITED:
             self._salvage(report)
         for error_stream in (False, True):
-            path = self._path(report.lease, error_stream)
+            path = self._path(report.work_id, error_stream)
             streams = (_stream(result, error_stream) for result in report.results)
             if any(stream and stream.cut for stream in streams):
                 with suppress(OSError):  # Without the file or its index, readers are told that it is missing.
@@ -78,7 +78,7 @@ class OutputStore:
 
     def _unclaimed(self, report: Report, error_stream: bool) -> Captured | None:
         begin = _index(report, error_stream).extents[report.results[-1].number][0]
-        with suppress(OSError), open(self._path(report.lease, error_stream), "rb") as file:
+        with suppress(OSError), open(self._path(report.work_id, error_stream), "rb") as file:
             if (size := os.fstat(file.fileno()).st_size - begin) > 0:
                 file.seek(begin)
                 start = file.read(EXCERPT_BYTES)
@@ -144,13 +144,13 @@ class OutputStore:
                 yield OutputPiece(lease, error_stream, file.tell(), b"", index, max(0, time.time() - sealed.modified))
 
     def put(self, node: str, piece: OutputPiece) -> None:
-        path = Path(self._path(handed_over(node, piece.lease), piece.error_stream))
+        path = Path(self._path(handed_over(node, piece.work_id), piece.error_stream))
         if _index_of(path).exists():  # The node has not yet heard that it was taken.
             return
         if not self._has_room():
             path.unlink(missing_ok=True)
             raise OSError("the disk is nearly full")
-        with open(self.create(handed_over(node, piece.lease), piece.error_stream), "wb") as file:
+        with open(self.create(handed_over(node, piece.work_id), piece.error_stream), "wb") as file:
             if not piece.offset:
                 file.truncate(0)
             file.write(piece.data)

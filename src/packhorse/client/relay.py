@@ -55,8 +55,8 @@ class Relay:
             self._left[place] = left = threading.Event()
             threading.Thread(target=self._attend, args=[place, left], daemon=True).start()
 
-    def cover_launch(self, job_id: int, launch: api.LaunchInfo) -> None:
-        self.cover(Place(job_id, task.node) for task in launch.tasks)
+    def cover_step(self, job_id: int, step: api.StepInfo) -> None:
+        self.cover(Place(job_id, task.node) for task in step.tasks)
 
     def follow(self, job_id: int, *, array: bool = False) -> None:
         """Serve a job, or all of its array, wherever it runs. Returns when it has ended or is out of reach."""

@@ -1,4 +1,4 @@
-"""The client's end of the streams of a launch's tasks on one node. It outlasts any number of broken splices."""
+"""The client's end of the streams of a step's ranks on one node. It outlasts any number of broken splices."""
 
 import os
 import select
@@ -14,7 +14,7 @@ from packhorse.client.calls import Client
 from packhorse.client.websocket import WebSocket
 from packhorse.model import streams
 from packhorse.model.errors import PackhorseError, Unavailable
-from packhorse.model.messages import LaunchStreams, PipedStream
+from packhorse.model.messages import PipedStream, StepStreams
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.02, 1
 _encode = msgspec.msgpack.encode
@@ -44,13 +44,13 @@ class NodeStreams:
         self,
         client: Client,
         job_id: int,
-        launch: LaunchStreams | PipedStream,
+        purpose: StepStreams | PipedStream,
         node: str,
         ranks: Collection[int],
         feed: Source,
         to: Audience,
     ) -> None:
-        self._client, self._job_id, self._purpose, self._node = client, job_id, launch, node
+        self._client, self._job_id, self._purpose, self._node = client, job_id, purpose, node
         self._feed, self._audience = feed, to
         self._running = set(ranks)
         self._received = {(rank, stream): 0 for rank in ranks for stream in streams.OUTPUTS}
@@ -69,7 +69,7 @@ class NodeStreams:
         self.wake()
 
     def finish(self) -> None:
-        """The launch has ended, so fetch what is left and wait for no task that never started."""
+        """The step has ended, so fetch what is left and wait for no task that never started."""
         self._over = True
         self.wake()
 

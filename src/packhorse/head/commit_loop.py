@@ -120,7 +120,7 @@ class Head:
 
     @property
     def runs_own_hooks(self) -> bool:
-        return bool(self._scheduler.cluster.head.hooks)
+        return bool(self._scheduler.cluster.head.work)
 
     async def reach_own_host(self) -> None:
         self.own_host_wanted.set()
@@ -335,12 +335,8 @@ def _commit(connection: Connection, changes: Changes, receipts: dict[str, Receip
 
 def _ended(changes: Changes) -> Iterator[int | str]:
     yield from (job.id for job in changes.jobs.values() if job.state.ended)
-    yield from (f"{job_id}.{number}" for job_id, number in changes.launches)
-    for step_id, step in changes.steps.items():
-        if step is None or step.result:
-            yield step_id
-        if step and step.result and step.launch is not None:
-            yield f"{step.job_id}.{step.launch}"
+    yield from (f"{job_id}.{step_id}" for job_id, step_id in changes.steps)
+    yield from (f"{rank.job_id}.{rank.step_id}" for rank in changes.ranks.values() if rank and rank.result)
 
 
 async def _load(store: Store) -> Scheduler:

@@ -241,36 +241,6 @@ async def follow_output(call: Call, job_id: int) -> Bytes:
             await asyncio.sleep(_FOLLOWER_SECONDS)
 
 
-@route("POST", _JOB + "/steps", Access.OWN_JOB, internal=True)
-async def start_step(call: Call, job_id: int, body: api.NewStep) -> Receipt:
-    """Run a command on another node of a running task."""
-    return await call.change(events.StartStep(job_id, call.user, body))
-
-
-@route("GET", _JOB + "/steps/{step_id}", Access.OWN_JOB, internal=True)
-async def get_step(call: Call, job_id: int, step_id: str, query: api.Wait) -> api.StepInfo:
-    """Show a step, or wait for its end. It is forgotten when its task ends."""
-    head = call.site.head
-    with head.watching(step_id) as ended:
-        if (await head.store.read(recovery.load_step, job_id, step_id)).result is None:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(ended.wait(), query.wait)
-    result = (await head.store.read(recovery.load_step, job_id, step_id)).result
-    return api.StepInfo(True, result.exit_code, result.message) if result else api.StepInfo(False, None, "")
-
-
-@route("GET", _JOB + "/steps/{step_id}/output", Access.OWN_JOB, internal=True)
-async def get_step_output(call: Call, job_id: int, step_id: str, query: api.OutputQuery) -> Bytes:
-    """The captured output of a step that has ended."""
-    step = await call.site.head.store.read(recovery.load_step, job_id, step_id)
-    if step.result and (captured := step.result.stderr if query.stderr else step.result.stdout):
-        subject, number = f"A step of job {job_id}", step.result.number
-        stream = outputs.Stream(subject, step.node, step.id, number, query.stderr, captured.size, captured.excerpt)
-        async with aclosing(call.site.outputs.read(stream, query.offset)) as chunks:
-            async for chunk in chunks:
-                yield chunk
-
-
 def _add_pending(call: Call, job: JobInfo) -> None:
     idle = job.state is JobState.RUNNING and not job.counts.running
     if idle or job.state in (JobState.EXTERNAL_VALIDATION, JobState.QUEUED):

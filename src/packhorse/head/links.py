@@ -59,13 +59,14 @@ class Link:
 
     def order(self, orders: list[Order]) -> None:
         tokens: dict[int, str] = {}
-        for order in orders:
+        for each in orders:
+            order = each.first if isinstance(each, messages.StartStep) else each
             if isinstance(order, Start) and self._with_tokens:
                 order.token = tokens.get(order.job_id) or self._callers.job_token(order.job_id, order.job_stamp)
                 tokens[order.job_id] = order.token
             # A console is the user's process, and must not have the powers of a hook.
             elif isinstance(order, RunHook) and self._with_tokens and order.command.hook is not Hook.CONSOLE:
-                order.token = self._callers.hook_token(order.lease)
+                order.token = self._callers.hook_token(order.work_id)
             elif isinstance(order, Ping):
                 order.followed = self._followed.jobs()
         self._serial += 1

@@ -48,7 +48,7 @@ class Stream(Struct, frozen=True):
     subject: str
     """Who printed it, as the start of a sentence."""
     node: str
-    lease: str
+    work_id: str
     number: int
     error_stream: bool
     size: int | None
@@ -93,8 +93,8 @@ class Outputs:
 
     async def _fetch(self, stream: Stream, position: int) -> AsyncGenerator[bytes, None]:
         """It resumes after a break. A run that is live has more to come anyway, so nobody waits for its node."""
-        own_name = handed_over(stream.node, stream.lease)
-        request = SendOutput("", stream.lease, stream.number, stream.error_stream, position, peek=False)
+        own_name = handed_over(stream.node, stream.work_id)
+        request = SendOutput("", stream.work_id, stream.number, stream.error_stream, position, peek=False)
         deadline = time.monotonic() + _ABSENCE_SECONDS
         while not self._store.holds(own_name, stream.error_stream):
             try:
@@ -143,7 +143,7 @@ class Outputs:
                         await asyncio.to_thread(self._store.put, node, piece)
                         deadline = time.monotonic() + _HANDOVER_ABSENCE_SECONDS
                         if piece.index:
-                            taken.append((piece.lease, piece.error_stream))
+                            taken.append((piece.work_id, piece.error_stream))
             except GapError:
                 await asyncio.sleep(0.1)
             except (OSError, msgspec.DecodeError) as error:

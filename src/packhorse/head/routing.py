@@ -332,8 +332,7 @@ def _summary(body: Struct | None) -> str:
 
 def _id(name: str, text: str) -> int:
     limit = 2**53 if name == "job_id" else INT32_MAX
-    first = 0 if name == "number" else 1  # Slurm counts its steps from 0.
-    if not (text.isascii() and text.isdigit() and len(text) < 20 and first <= int(text) <= limit):
+    if not (text.isascii() and text.isdigit() and len(text) < 20 and 1 <= int(text) <= limit):
         raise NotFound(f"There is no {name.removesuffix('_id')} {text[:40]!a}.")
     return int(text)
 

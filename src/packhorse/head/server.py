@@ -17,7 +17,6 @@ from packhorse.head import (  # noqa: F401
     archive,
     cluster_routes,
     job_routes,
-    launch_routes,
     node_routes,
     openapi,
     report_routes,
@@ -25,6 +24,7 @@ from packhorse.head import (  # noqa: F401
     retention,
     sharing,
     splices,
+    step_routes,
     summary_routes,
     template_routes,
 )

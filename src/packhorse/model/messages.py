@@ -1,14 +1,17 @@
 """What the head and a node say to each other.
 
-Any message may arrive twice, late or never. Each report states all that is known about its lease, and each heartbeat
-lists all that the node holds, so a repeat is harmless and the next heartbeat mends a loss.
+Any message may arrive twice, late or never. Each report states all that is known about its work, each heartbeat lists
+all that the node holds, and the head answers with the state that it desires for all of it. So a repeat is harmless, and
+the next heartbeat mends a loss. A `work_id` names what one runner is given: a lease, a rank of a step or a hook's run.
 """
 
 import math
+from collections.abc import Iterator
 from enum import IntEnum
 from typing import Annotated
 
-from msgspec import Meta, Raw, Struct
+from msgspec import Meta, Raw, Struct, field
+from msgspec.structs import replace
 
 from packhorse.model.desktops import Desktop
 from packhorse.model.excerpts import EXCERPT_BYTES
@@ -103,9 +106,9 @@ class Result(Struct, array_like=True, gc=False):
 
 
 class Report(Struct, tag=True):
-    """The state of a lease. A sub-task that has no result and is not `running` is handed back, and will not start."""
+    """The state of some work. A sub-task that has no result and is not `running` is handed back, and will not start."""
 
-    lease: str
+    work_id: str
     results: list[Result] = []
     running: int | None = None
 
@@ -121,10 +124,10 @@ class Reports(Struct, tag=True):
 
 
 class Heartbeat(Struct, tag=True):
-    leases: list[str]
-    """The leases that have not ended."""
+    work_ids: list[str]
+    """The work that has not ended."""
     reports: list[Report]
-    """The latest report on each lease that the head has not acknowledged."""
+    """The latest report on each piece of work that the head has not acknowledged."""
     problem: Name = ""
     """Why the node can take no work, if it cannot."""
     desktops: Annotated[tuple[Desktop, ...], Meta(max_length=4096)] = ()
@@ -167,23 +170,24 @@ class Retry(Struct, frozen=True):
 
 
 class StepCommand(Struct, frozen=True):
-    """What has been asked to run on one node of a running task."""
+    """What makes an order that of a step's rank."""
 
-    line: str
-    """Empty for a task of a launch. Its order names the command, and its streams are attached to a client."""
-    limits: dict[str, int] = {}
-    """The asker's soft resource limits, by their names in the `resource` module."""
-    terminal: bool = False
-    launch: int | None = None
+    line: str = ""
+    """For a captured step, the shell line to run with the task's environment and folder, but not its stream files."""
+    env: Variables = {}
+    """What goes over the task's variables for that line."""
+    number: int | None = field(default=None, name="launch")  # As spools have it.
+    """For an attached step, its number in the job. The order's `task` is then the step's own program."""
     rank: int = 0
+    terminal: bool = False
 
 
 class Work(Struct, tag=True, kw_only=True, omit_defaults=True):
     """What a node needs in order to watch over any kind of run."""
 
-    lease: str
+    work_id: str = field(name="lease")  # As spools have it.
     numbers: list[int]
-    """The runs, to be made one after another. The lease and a number together are the id of an attempt."""
+    """The runs, to be made one after another. The work's id and a number together are the id of an attempt."""
     job_id: int
     user: str
     """The account to run as; empty for the node manager's own."""
@@ -236,7 +240,6 @@ class Start(Work, kw_only=True):
     exclusive: bool
     pin: bool
     step: StepCommand | None = None
-    """Run this in the place of the task's command, with its environment and folder but not its stream files."""
     gpus: list[int] = []
     """Positions in this node's Hardware.gpus."""
     spare_gpus: list[int] = []
@@ -257,21 +260,66 @@ class Start(Work, kw_only=True):
     patience: float = math.inf
     """The seconds of silence after which the head gives up this node, and the order with it."""
 
+    @property
+    def attached(self) -> bool:
+        """Whether it is a rank of `srun`, whose streams go to a client."""
+        return self.step is not None and self.step.number is not None
 
-class Stop(Struct, tag=True):
-    """Start no more of the lease, and end the sub-task that runs if it is a victim. None means any."""
 
-    lease: str
-    victims: list[int] | None
-    grace: float
+class StartStep(Struct, tag=True):
+    """Run a step's ranks on this node. Each has a runner of its own, and is reported on by itself."""
+
+    first: Start
+    """The order for the node's first rank, from which the others differ little."""
+    ranks: dict[str, int]
+    """Those to start, by their work ids."""
+
+    def rank_orders(self) -> Iterator[Start]:
+        first, step = self.first, self.first.step
+        assert step
+        for work_id, rank in self.ranks.items():
+            if rank == step.rank:
+                yield first
+            else:
+                slurm = first.slurm | {"SLURM_PROCID": str(rank), "SLURM_LOCALID": str(rank - step.rank)}
+                yield replace(first, work_id=work_id, step=replace(step, rank=rank, terminal=False), slurm=slurm)
+
+
+class StopTerms(Struct, frozen=True):
+    """Start no more of the work, and end the sub-task that runs if it is a victim. None means any."""
+
+    victims: tuple[int, ...] | None = None
+    grace: float = 0
     clean_up: float = 0
     """Seconds for the task's epilogs, after the grace period."""
 
 
-class Acknowledge(Struct, tag=True):
-    """The lease's last report is stored, and the node may forget it."""
+class Stop(StopTerms, tag=True, frozen=True, kw_only=True):
+    """From a node's core to a runner, which an earlier release may have started."""
 
-    lease: str
+    work_id: str = field(name="lease")
+
+
+class DesiredState(Struct, frozen=True, omit_defaults=True):
+    """What the head wants of a piece of work. It follows from what is stored, so it can always be said again."""
+
+    stop: StopTerms | None = None
+
+
+RUNNING, KILLED = DesiredState(), DesiredState(StopTerms())
+
+
+class Desire(Struct, tag=True):
+    """Bring all this work to the state."""
+
+    work_ids: list[str]
+    state: DesiredState
+
+
+class Acknowledge(Struct, tag=True):
+    """The work's last report is stored, and the node may forget it."""
+
+    work_id: str
 
 
 class Ping(Struct, tag=True):
@@ -283,12 +331,12 @@ class Ping(Struct, tag=True):
     """The jobs whose output is being read, or None if any may be. The head's shell adds them."""
 
 
-Order = Start | RunHook | Stop | Acknowledge | Ping
+Order = Start | StartStep | RunHook | Desire | Acknowledge | Ping
 
 
 class Orders(Struct, tag=True):
     serial: int
-    """Grows on each connection, so that a late Start cannot follow the Acknowledge of its own lease."""
+    """Grows on each connection, so that a late Start cannot follow the Acknowledge of its own work."""
     orders: list[Order]
 
 
@@ -296,7 +344,7 @@ class SendOutput(Struct, tag=True):
     """Open the bulk stream `stream` and send a run's captured output through it."""
 
     stream: str
-    lease: str
+    work_id: str
     number: int
     error_stream: bool
     offset: int
@@ -313,7 +361,7 @@ class HandOver(Struct, tag=True):
 class OutputPiece(Struct, array_like=True):
     """A part of the file of one stream of a lease."""
 
-    lease: Annotated[str, Meta(pattern=r"^[A-Za-z0-9.-]{1,100}\Z")]
+    work_id: Annotated[str, Meta(pattern=r"^[A-Za-z0-9.-]{1,100}\Z")]
     error_stream: bool
     offset: int
     data: bytes
@@ -328,12 +376,12 @@ class ReleaseOutput(Struct, tag=True):
     taken: list[tuple[str, bool]]
 
 
-class LaunchStreams(Struct, tag=True, forbid_unknown_fields=True):
-    """The streams of a launch's tasks on one node, in the messages of `model.streams`."""
+class StepStreams(Struct, tag="LaunchStreams", forbid_unknown_fields=True):
+    """The streams of a step's ranks on one node, in the messages of `model.streams`."""
 
-    launch: Count
+    number: Count = field(name="launch")  # As an `srun` that has run since before an upgrade says it.
     restarts: Count = 0
-    """The job's, as it numbers its launches afresh after each."""
+    """The job's, as it numbers its steps afresh after each."""
 
 
 class PipedStream(Struct, tag=True, forbid_unknown_fields=True):
@@ -351,7 +399,7 @@ class DisplayRelay(Struct, tag=True, forbid_unknown_fields=True):
     """The X client to fetch. With none, the node names each one as it comes."""
 
 
-Purpose = LaunchStreams | PipedStream | DisplayRelay
+Purpose = StepStreams | PipedStream | DisplayRelay
 """What a client can want of a splice."""
 
 

@@ -6,7 +6,7 @@ from msgspec import Struct, field
 
 from packhorse.model.api import Program, Reservation
 from packhorse.model.hooks import HookCommand
-from packhorse.model.messages import Hardware, Result, Retry, StepCommand
+from packhorse.model.messages import Hardware, Result, Retry
 from packhorse.model.ranges import RangeSet
 from packhorse.model.reasons import DrainSource, EndCause
 from packhorse.model.settings import Settings
@@ -62,7 +62,7 @@ class JobRecord(Record, kw_only=True):
     exit_status: int = 0
     step_status: int = 0
     """The highest wait status of its tasks, and the same of its steps."""
-    launch_count: int = 0
+    step_count: int = 0
     backfilled: bool = False
     """It has passed a waiting job on the promise of its run time, which can therefore not be raised."""
     stated: tuple[str, ...] | None = None
@@ -206,33 +206,48 @@ class LeaseRecord(Record, kw_only=True):
     halt: Halt | None = None
 
 
-class StepRecord(Record, kw_only=True):
-    """A command on one node of a lease. It lives no longer than that lease."""
+class StreamMode(StrEnum):
+    ATTACHED = "Attached"  # To the `srun` that made the step.
+    CAPTURED = "Captured"  # Kept on the node, for the agent of an MPI launcher to fetch.
 
-    id: str
+
+class RankRecord(Record, kw_only=True):
+    work_id: str
     job_id: int
-    lease: str
-    node: str
-    command: StepCommand
-    result: Result | None = None
-    launch: int | None = None
-    rank: int = 0
-
-
-class LaunchRecord(Record, kw_only=True):
-    """Steps that run one program together, which Slurm calls a job step."""
-
-    job_id: int
+    step_id: str
     number: int
+    result: Result | None = None
+
+
+class StepRecord(Record, kw_only=True):
+    """Ranks that run one program together on the cores of a lease. It lives no longer than that lease."""
+
+    job_id: int
+    id: str
+    """An attached step has its number in the job, which users see. A captured one uses up no number."""
     lease: str
+    streams: StreamMode
     program: Program
+    """That of a captured step is one shell line, with variables and limits."""
     places: list[str]
     """The node of each rank."""
-    cores_per_task: int
-    """0 if it shares cores and GPUs with other launches."""
+    cores_per_task: int = 0
+    """0 if it shares cores and GPUs with other steps."""
     gpus: dict[str, list[int]] = {}
     """By node, if it asked for any."""
     halt: Halt | None = None
+    ranks: list[RankRecord] = []
+    """Empty until it is started. They are rows of their own, as each ends by itself."""
+
+    @property
+    def attached(self) -> bool:
+        return self.streams is StreamMode.ATTACHED
+
+    @property
+    def result(self) -> Result | None:
+        """That of the rank that ended worst, once all have."""
+        results = [rank.result for rank in self.ranks if rank.result]
+        return max(results, key=lambda each: each.wait_status) if 0 < len(results) == len(self.ranks) else None
 
 
 class Stage(StrEnum):
@@ -383,8 +398,8 @@ class Changes(Struct):
     tasks: dict[tuple[int, int], TaskRecord] = {}
     subtasks: list[SubtaskRecord | Erasure | Annulment] = []
     leases: dict[str, LeaseRecord | None] = {}
-    steps: dict[str, StepRecord | None] = {}
-    launches: dict[tuple[int, int], LaunchRecord | None] = {}
+    steps: dict[tuple[int, str], StepRecord | None] = {}
+    ranks: dict[str, RankRecord | None] = {}
     hooks: dict[str, HookRecord | None] = {}
     reservations: dict[str, ReservationRecord | None] = {}
     templates: dict[str, TemplateRecord | None] = {}
@@ -408,7 +423,6 @@ class StoredJob(Struct):
     holdings: list[HoldingRecord] = []
     leases: list[LeaseRecord] = []
     steps: list[StepRecord] = []
-    launches: list[LaunchRecord] = []
 
 
 class Snapshot(Struct):

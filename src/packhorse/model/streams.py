@@ -1,4 +1,4 @@
-"""What a client and a node say through the splice that carries the streams of a launch. The head reads none of it.
+"""What a client and a node say through the splice that carries the streams of a step. The head reads none of it.
 
 The splice may break at any moment. So data names its offset, and its sender keeps it until the other end has it.
 """

@@ -18,7 +18,7 @@ MAX_REQUEST_BYTES = 64 * 2**20
 MAX_TEXT = 131_000  # Just under what Linux passes as one argument or variable.
 MAX_SCRIPT = 4 * 2**20
 MAX_INPUT_DATA = 64 * 1024
-MAX_LAUNCH_TASKS = 10_000
+MAX_STEP_TASKS = 10_000
 BUILT_IN_GROUPS = ("ComputeNodes", "LinuxNodes")
 GPU_GROUP = "GpuNodes"
 """Every node with a GPU is in it."""

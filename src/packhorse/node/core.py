@@ -1,9 +1,26 @@
 """The node manager's decisions. Like the scheduler, it has no I/O and no clock."""
 
+import math
+
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from packhorse.model.desktops import Desktop
-from packhorse.model.messages import Acknowledge, Heartbeat, Order, Orders, Ping, Report, RunHook, Start, Stop
+from packhorse.model.messages import (
+    Acknowledge,
+    Desire,
+    DesiredState,
+    Heartbeat,
+    Order,
+    Orders,
+    Ping,
+    Report,
+    RunHook,
+    Start,
+    StartStep,
+    Stop,
+    StopTerms,
+)
 from packhorse.model.timers import Timers
 
 PATIENCE_SECONDS = 5
@@ -11,7 +28,7 @@ PATIENCE_SECONDS = 5
 _BACKLOG_SECONDS = 1
 """How long it takes to read the orders that piled up during a silence."""
 _RECHECK = ""
-"""Among the deadlines of leases, the one at which to ask the head again for the starts that were passed over."""
+"""Among the deadlines of work, the one at which to ask the head again for the starts that were passed over."""
 
 
 # Events, besides Orders from the head and a Report from the executor.
@@ -22,9 +39,9 @@ class Connected(Struct):
 
 
 class Faltered(Struct):
-    """The lease's runner has died. A Report follows when all that it started has gone."""
+    """The work's runner has died. A Report follows when all that it started has gone."""
 
-    lease: str
+    work_id: str
 
 
 class DesktopsSeen(Struct):
@@ -35,7 +52,7 @@ class Tick(Struct):
     pass
 
 
-# Effects, besides a Start, RunHook, Stop or Ping for the executor.
+# Effects, besides a Start, StartStep, RunHook, Stop or Ping for the executor.
 
 
 class Send(Struct):
@@ -43,15 +60,15 @@ class Send(Struct):
 
 
 class Destroy(Struct):
-    """Kill the lease's runner, which has not obeyed."""
+    """Kill the work's runner, which has not obeyed."""
 
-    lease: str
+    work_id: str
 
 
 class Abandon(Struct):
     """Answer with an Abandoned event, although processes remain."""
 
-    lease: str
+    work_id: str
 
 
 class Abandoned(Struct):
@@ -59,16 +76,16 @@ class Abandoned(Struct):
 
 
 class Forget(Struct):
-    lease: str
+    work_id: str
 
 
 Event = Connected | Orders | Report | Faltered | Abandoned | DesktopsSeen | Tick
-Effect = Send | Start | RunHook | Stop | Ping | Destroy | Abandon | Forget
+Effect = Send | Start | StartStep | RunHook | Stop | Ping | Destroy | Abandon | Forget
 
 
-class _Lease(Struct):
+class _Work(Struct):
     report: Report | None = None
-    stop: Stop | None = None
+    stop: StopTerms | None = None
     destroyed: bool = False
     stuck: bool = False
     """The head has been told that it ended, but some process would not die."""
@@ -81,7 +98,7 @@ class _Lease(Struct):
 
 class NodeCore:
     def __init__(self, adopted: dict[str, Report | None]) -> None:
-        self._leases = {lease: _Lease(report) for lease, report in adopted.items()}
+        self._work = {work_id: _Work(report) for work_id, report in adopted.items()}
         self._deadlines: Timers[str] = Timers()
         self._last_serial = 0
         self._desktops: tuple[Desktop, ...] = ()
@@ -92,10 +109,10 @@ class NodeCore:
         return self._deadlines.earliest()
 
     def heartbeat(self) -> Heartbeat:
-        stuck = any(held.stuck for held in self._leases.values())
+        stuck = any(held.stuck for held in self._work.values())
         return Heartbeat(
-            leases=[lease for lease, held in self._leases.items() if not held.ended],
-            reports=[held.report for held in self._leases.values() if held.report and not held.acknowledged],
+            work_ids=[work_id for work_id, held in self._work.items() if not held.ended],
+            reports=[held.report for held in self._work.values() if held.report and not held.acknowledged],
             problem="a process of an ended task cannot be killed" if stuck else "",
             desktops=self._desktops,
         )
@@ -110,17 +127,17 @@ class NodeCore:
                 return self._take_report(event, now)
             case Connected():
                 self._last_serial, self._heard_at, self._silence = 0, now, 0
-            case Faltered(lease):
-                self._leases[lease].destroyed = True
-                self._deadlines.set(lease, now + PATIENCE_SECONDS)
+            case Faltered(work_id):
+                self._work[work_id].destroyed = True
+                self._deadlines.set(work_id, now + PATIENCE_SECONDS)
             case Abandoned(report):
-                self._leases[report.lease].report, self._leases[report.lease].stuck = report, True
+                self._work[report.work_id].report, self._work[report.work_id].stuck = report, True
                 return [Send(self.heartbeat())]  # One message, so that the cores are never seen to be free.
             case DesktopsSeen(desktops) if desktops != self._desktops:
                 self._desktops = desktops
                 return [Send(self.heartbeat())]
             case Tick():
-                return [self._escalate(lease, now) for lease in self._deadlines.pop_due(now)]
+                return [self._escalate(work_id, now) for work_id in self._deadlines.pop_due(now)]
         return []
 
     def _note_contact(self, now: float) -> None:
@@ -129,65 +146,87 @@ class NodeCore:
         self._heard_at = now
 
     def _obey(self, order: Order, now: float) -> list[Effect]:
-        if isinstance(order, Ping):
-            return [Send(self.heartbeat()), order]
-        held = self._leases.get(order.lease)
         match order:
-            case Start() if held is None and self._silence > order.patience:
-                # It may have waited here while this node was frozen, and have long since run elsewhere.
-                self._deadlines.set(_RECHECK, self._silence_ended + _BACKLOG_SECONDS)
-            case Start() | RunHook() if held is None:
-                self._leases[order.lease] = _Lease()
+            case Ping():
+                return [Send(self.heartbeat()), order]
+            case Start() if self._admit(order.work_id, order.patience):
                 return [order]
-            case Stop() if held is None:  # Its Start was lost, and the head will not send another.
-                report = Report(order.lease)
-                self._leases[order.lease] = _Lease(report)
-                return [Send(report)]
-            case Stop() if held and not held.ended and order != held.stop:
-                if held.stop and order.grace < held.stop.grace and not held.destroyed:
-                    self._deadlines.cancel(order.lease)
-                held.stop = order
-                self._watch(held, now)
+            case RunHook() if self._admit(order.work_id, math.inf):
                 return [order]
-            case Acknowledge() if held and held.ended:
+            case StartStep(first, ranks):
+                new = {work_id: rank for work_id, rank in ranks.items() if self._admit(work_id, first.patience)}
+                return [StartStep(first, new)] if new else []
+            case Desire(work_ids, state):
+                return [effect for work_id in work_ids for effect in self._reconcile(work_id, state, now)]
+            case Acknowledge(work_id) if (held := self._work.get(work_id)) and held.ended:
                 held.acknowledged = True
-                return self._forget_if_done(order.lease)
+                return self._forget_if_done(work_id)
         return []
 
+    def _admit(self, work_id: str, patience: float) -> bool:
+        """Take on work, unless it is here already or its order is too old to trust."""
+        if work_id in self._work:
+            return False
+        if self._silence > patience:
+            # It may have waited here while this node was frozen, and have long since run elsewhere.
+            self._deadlines.set(_RECHECK, self._silence_ended + _BACKLOG_SECONDS)
+            return False
+        self._work[work_id] = _Work()
+        return True
+
+    def _reconcile(self, work_id: str, desired: DesiredState, now: float) -> list[Effect]:
+        """The effects that close the gap between what the head desires and what the runner has been told."""
+        held, stop = self._work.get(work_id), desired.stop
+        if held is None and stop:  # Its start was lost, and the head will not send another.
+            report = Report(work_id)
+            self._work[work_id] = _Work(report)
+            return [Send(report)]
+        if held is None or held.ended:
+            return []
+        effects: list[Effect] = []
+        if stop and stop != held.stop:
+            if held.stop and stop.grace < held.stop.grace and not held.destroyed:
+                self._deadlines.cancel(work_id)
+            held.stop = stop
+            self._watch(work_id, now)
+            effects.append(Stop(*astuple(stop), work_id=work_id))
+        return effects
+
     def _take_report(self, report: Report, now: float) -> list[Effect]:
-        held = self._leases[report.lease]
+        held = self._work[report.work_id]
         if held.stuck:
             held.stuck = not report.ended
-            return [*self._forget_if_done(report.lease), Send(self.heartbeat())]
+            return [*self._forget_if_done(report.work_id), Send(self.heartbeat())]
         held.report = report
         if report.ended:
-            self._deadlines.cancel(report.lease)
+            self._deadlines.cancel(report.work_id)
         else:
-            self._watch(held, now)
+            self._watch(report.work_id, now)
         return [Send(report)]
 
-    def _watch(self, held: _Lease, now: float) -> None:
+    def _watch(self, work_id: str, now: float) -> None:
         """Set a deadline once it is certain that the running sub-task has been told to end."""
+        held = self._work[work_id]
         stop = held.stop
-        if stop is None or stop.lease in self._deadlines:
+        if stop is None or work_id in self._deadlines:
             return
         if stop.victims is None or (held.report and held.report.running in stop.victims):
-            self._deadlines.set(stop.lease, now + stop.grace + stop.clean_up + PATIENCE_SECONDS)
+            self._deadlines.set(work_id, now + stop.grace + stop.clean_up + PATIENCE_SECONDS)
 
-    def _escalate(self, lease: str, now: float) -> Effect:
-        if lease == _RECHECK:
+    def _escalate(self, work_id: str, now: float) -> Effect:
+        if work_id == _RECHECK:
             self._silence = 0
             return Send(self.heartbeat())
-        held = self._leases[lease]
+        held = self._work[work_id]
         if held.destroyed:
-            return Abandon(lease)
+            return Abandon(work_id)
         held.destroyed = True
-        self._deadlines.set(lease, now + PATIENCE_SECONDS)
-        return Destroy(lease)
+        self._deadlines.set(work_id, now + PATIENCE_SECONDS)
+        return Destroy(work_id)
 
-    def _forget_if_done(self, lease: str) -> list[Effect]:
-        held = self._leases[lease]
+    def _forget_if_done(self, work_id: str) -> list[Effect]:
+        held = self._work[work_id]
         if held.stuck or not held.acknowledged:
             return []
-        del self._leases[lease]
-        return [Forget(lease)]
+        del self._work[work_id]
+        return [Forget(work_id)]

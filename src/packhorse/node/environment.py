@@ -117,7 +117,7 @@ def lease_environment(
 
 def asked_for(order: Start) -> dict[str, str | None]:
     """The levels that come with the order. None unsets a variable."""
-    carried = hydra.unpack(order.step.line)[0] if order.step else {}
+    carried = hydra.portable(order.step.env) if order.step else {}
     return {**order.cluster_env, **_job_variables(order.job_env), **order.task.env, **carried, **order.exports}
 
 
@@ -153,7 +153,7 @@ def hook_environment(order: RunHook, number: int, host: Host, owner: Identity | 
     """It holds nothing of the node manager's own, and the job's variables only under a prefix."""
     variables = order.command.variables | _identity_variables(owner)
     variables |= {name: value for name, value in host.system.items() if name in _FOR_FINDING_THE_HEAD}
-    variables |= {"PATH": HOOK_PATH, ATTEMPT_VARIABLE: f"{order.lease}.{number}"}
+    variables |= {"PATH": HOOK_PATH, ATTEMPT_VARIABLE: f"{order.work_id}.{number}"}
     variables |= gpus.BUS_ORDER if gpus.VISIBLE in variables else {}
     optional = {
         "SLURM_SCRIPT_CONTEXT": _CONTEXTS.get(order.command.hook, ""),
@@ -164,7 +164,12 @@ def hook_environment(order: RunHook, number: int, host: Host, owner: Identity | 
 
 
 def console_environment(order: RunHook, number: int, account: Account) -> dict[str, str]:
-    return {"PATH": HOOK_PATH, "HOME": account.home, "USER": account.name, ATTEMPT_VARIABLE: f"{order.lease}.{number}"}
+    return {
+        "PATH": HOOK_PATH,
+        "HOME": account.home,
+        "USER": account.name,
+        ATTEMPT_VARIABLE: f"{order.work_id}.{number}",
+    }
 
 
 def _identity_variables(identity: Identity | None) -> dict[str, str]:
@@ -182,7 +187,7 @@ def run_variables(order: Start, number: int, value: str | None) -> dict[str, str
         "CCP_TASKSYSTEMID": str(order.system_id + (0 if basic else number)),
         "CCP_TASKCONTEXT": f"{order.job_id}.{order.task_id}" + ("" if basic else f".{number}"),
         "CCP_RETRY_COUNT": str(order.requeue_count + (retry.count if retry else 0)),
-        ATTEMPT_VARIABLE: f"{order.lease}.{number}",
+        ATTEMPT_VARIABLE: f"{order.work_id}.{number}",
     }
     if not basic:
         variables["PACKHORSE_INDEX"] = str(order.task.index(number))

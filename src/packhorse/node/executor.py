@@ -21,7 +21,7 @@ class Peer(Protocol):
 
 class Executor(Protocol):
     def adopt(self, listener: Listener) -> dict[str, Report | None]:
-        """Take over the leases that an earlier node manager left. All later news goes to `listener`."""
+        """Take over the work that an earlier node manager left. All later news goes to `listener`."""
 
     def watch_desktops(self) -> None:
         """Tell the listener of the graphical sessions, now and whenever they may have changed."""
@@ -30,16 +30,16 @@ class Executor(Protocol):
 
     def stop(self, order: Stop) -> None: ...
 
-    def destroy(self, lease: str) -> None:
-        """Kill all that belongs to the lease, without its runner's help."""
+    def destroy(self, work_id: str) -> None:
+        """Kill all that belongs to the work, without its runner's help."""
 
-    def progress(self, lease: str) -> Report | None:
-        """The results so far and the sub-task that runs; None if the lease has ended. It hands nothing back."""
+    def progress(self, work_id: str) -> Report | None:
+        """The results so far and the sub-task that runs; None if the work has ended. It hands nothing back."""
 
-    def abandon(self, lease: str) -> Report:
-        """The report that ends a lease whose processes will not die."""
+    def abandon(self, work_id: str) -> Report:
+        """The report that ends work whose processes will not die."""
 
-    async def peek(self, lease: str) -> bytes:
+    async def peek(self, work_id: str) -> bytes:
         """The end of what the running sub-task has written."""
 
     async def splice(self, request: OpenSplice, peer: Peer) -> None:
@@ -51,7 +51,7 @@ class Executor(Protocol):
     def inspect(self, subject: Subject) -> object:
         """The answer to an inquiry. It is called in a thread."""
 
-    def forget(self, lease: str) -> None: ...
+    def forget(self, work_id: str) -> None: ...
 
     async def close(self) -> None:
         """Release what is idle. Running work carries on."""

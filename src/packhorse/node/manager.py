@@ -140,16 +140,19 @@ class NodeManager:
                 self._outbox.put_nowait(message)
             case Start() | RunHook():
                 self._executor.start(effect)
-            case core.Forget(lease):
-                self._executor.forget(lease)
+            case messages.StartStep():
+                for order in effect.rank_orders():
+                    self._executor.start(order)
+            case core.Forget(work_id):
+                self._executor.forget(work_id)
             case Stop():
                 self._executor.stop(effect)
-            case core.Destroy(lease):
-                log.warning("killing the runner of %s, which did not stop in time", lease)
-                self._executor.destroy(lease)
-            case core.Abandon(lease):
-                log.error("a process of %s cannot be killed; taking no work until it has gone", lease)
-                self._handle(core.Abandoned(self._executor.abandon(lease)))
+            case core.Destroy(work_id):
+                log.warning("killing the runner of %s, which did not stop in time", work_id)
+                self._executor.destroy(work_id)
+            case core.Abandon(work_id):
+                log.error("a process of %s cannot be killed; taking no work until it has gone", work_id)
+                self._handle(core.Abandoned(self._executor.abandon(work_id)))
             case Ping() if not self._pruning:
                 self._pruning = True
                 self._spawn(self._prune(effect))
@@ -184,9 +187,9 @@ class NodeManager:
         if isinstance(request, messages.HandOver):
             return map(msgspec.msgpack.encode, self._output.pieces())
         if request.peek:
-            return [await self._executor.peek(request.lease)]
-        live = self._executor.progress(request.lease)
-        return self._output.read(request.lease, request.number, request.error_stream, request.offset, live)
+            return [await self._executor.peek(request.work_id)]
+        live = self._executor.progress(request.work_id)
+        return self._output.read(request.work_id, request.number, request.error_stream, request.offset, live)
 
     async def _splice(self, session: aiohttp.ClientSession, request: messages.OpenSplice) -> None:
         with suppress(aiohttp.ClientError, OSError):  # The client will ask again.

@@ -64,12 +64,12 @@ class Setup(Struct, frozen=True):
 
 def is_daemon(order: Start) -> bool:
     """Whether it is a task by which an mpiexec under `salloc` reaches a node. That has made its own arrangements."""
-    return bool(order.step and order.step.launch is not None and os.path.basename(order.task.command[0]) in _DAEMONS)
+    return order.attached and os.path.basename(order.task.command[0]) in _DAEMONS
 
 
 def needs_refusal(order: Start) -> bool:
     """Whether it is one of several tasks of `srun`, each of which MPI would quietly make a world of one rank."""
-    several = order.step and order.step.launch is not None and order.slurm.get("SLURM_STEP_NUM_TASKS") != "1"
+    several = order.attached and order.slurm.get("SLURM_STEP_NUM_TASKS") != "1"
     if not several or (order.step and order.step.terminal):
         return False
     return not is_daemon(order) and not _LAUNCHER.search(f"{order.task.command[0]} ")
@@ -77,7 +77,7 @@ def needs_refusal(order: Start) -> bool:
 
 def launch_nodes(order: Start) -> list[tuple[str, int]]:
     """Where mpiexec is to put ranks, and how many. As localhost, a node needs no agent and no name that resolves."""
-    if order.step and order.step.launch is not None:  # A step cannot start steps.
+    if order.attached:  # A step cannot start steps.
         return [("localhost", len(order.cores))]
     nodes = order.nodes
     if syntax_of(order.task).is_slurm_job:

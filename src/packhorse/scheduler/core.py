@@ -24,7 +24,6 @@ from packhorse.scheduler import (
     hook_outcomes,
     hooks,
     job_requests,
-    launches,
     leases,
     lifecycle,
     node_requests,
@@ -33,6 +32,7 @@ from packhorse.scheduler import (
     precedence,
     presence,
     reservations,
+    step_requests,
     steps,
     submission,
     supplies,
@@ -42,7 +42,7 @@ from packhorse.scheduler import (
     tasks,
     template_requests,
 )
-from packhorse.scheduler.state import Alarm, Cluster, HookRun, Job, Launch, Lease, Node, Reserved, Share, Step, Task
+from packhorse.scheduler.state import Alarm, Cluster, HookRun, Job, Lease, Node, Reserved, Share, Step, Task
 
 Live = TypeVar("Live", bound=Struct)
 
@@ -157,11 +157,9 @@ class Scheduler:
         for leased in stored.leases:
             lease = _extend(leased, Lease, job=job, task=job.task(leased.task_id), sent=True)
             leases.attach(cluster, lease)
-            cluster.nodes[lease.node].leases[lease.id] = lease
+            cluster.nodes[lease.node].work[lease.id] = lease
             for number in lease.numbers:
                 lease.task.ledger.pending.discard(number)
-        for launch in stored.launches:
-            launches.attach(cluster, _extend(launch, Launch, parent=job.leases[launch.lease]))
         for step in stored.steps:
             steps.attach(cluster, _extend(step, Step, parent=job.leases[step.lease]))
         cluster.changes = unchanged
@@ -264,11 +262,11 @@ _HANDLERS: dict[type[events.Event], Callable[[Cluster, Any], Any]] = {
     events.TakeCensus: census.take,
     events.CountGroups: census.count_groups,
     events.DescribeCores: node_requests.describe_cores,
-    events.StartStep: steps.start,
-    events.CreateLaunch: launches.create,
-    events.StartLaunch: launches.start,
-    events.CancelLaunch: launches.cancel,
-    events.DescribeLaunch: launches.describe,
+    events.CreateStep: step_requests.create,
+    events.StartStep: step_requests.start,
+    events.StartRemoteShell: step_requests.start_remote_shell,
+    events.CancelStep: step_requests.cancel,
+    events.DescribeStep: step_requests.describe,
     events.Stay: presence.stay,
     events.ReleaseJob: task_requests.release,
     events.Reserve: reservations.reserve,

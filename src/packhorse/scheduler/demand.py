@@ -10,7 +10,7 @@ from itertools import islice
 from packhorse.model.states import Unit
 from packhorse.scheduler import balance, events, limits, placement, supplies
 from packhorse.scheduler.requirements import Need
-from packhorse.scheduler.state import Cluster, Job, Node, Source
+from packhorse.scheduler.state import Cluster, Job, Lease, Node, Source
 
 _MOST_LINES, _MOST_JOBS = 200, 5000
 """Of a long queue, only the front is counted. The rest is when its turn comes."""
@@ -91,6 +91,6 @@ def _nodes_for(cluster: Cluster, job: Job, need: Need, sample: Node) -> float:
 
 
 def _use(cluster: Cluster, node: Node) -> events.NodeUse:
-    busy = bool(node.holdings or node.leases)
+    busy = bool(node.holdings) or any(isinstance(work, Lease) for work in node.work.values())
     idle_seconds = 0 if busy else cluster.now - node.vacated_at
     return events.NodeUse(node.connected, node.offline, busy, idle_seconds, spent=node.seconds_left <= 0)

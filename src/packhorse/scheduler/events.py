@@ -9,10 +9,10 @@ from packhorse.model.api import (
     JobChange,
     JobStop,
     NewJob,
-    NewLaunch,
     NewStep,
     NodeChange,
     NodeOutage,
+    RemoteShell,
     Reservation,
     TaskAction,
     TaskChange,
@@ -118,33 +118,33 @@ class RequeueTask(JobEvent):
     how: TaskAction
 
 
-class StartStep(JobEvent):
+class CreateStep(JobEvent):
     step: NewStep
 
 
-class CreateLaunch(JobEvent):
-    launch: NewLaunch
+class StartStep(JobEvent):
+    step_id: str
 
 
-class StartLaunch(JobEvent):
-    number: int
+class StartRemoteShell(JobEvent):
+    shell: RemoteShell
 
 
-class CancelLaunch(JobEvent):
-    number: int
+class CancelStep(JobEvent):
+    step_id: str
     force: bool
 
 
-class DescribeLaunch(Question):
+class DescribeStep(Question):
     job_id: int
-    number: int
+    step_id: str
 
 
 class Stay(Question):
     """All that it changes is a count of silence, which is not stored."""
 
     job_id: int
-    launch: int | None
+    step_number: int | None
 
 
 class ReleaseJob(JobEvent):

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from packhorse.model.hooks import HEAD_HOST, SCRATCH, TIMED_OUT, Hook, ScriptResult
-from packhorse.model.messages import Outcome, Report, Result, Stop
+from packhorse.model.messages import KILLED, Desire, Outcome, Report, Result
 from packhorse.model.reasons import DrainSource, EndCause
 from packhorse.model.records import Setup, Stage, Verdict
 from packhorse.model.states import JobState, TaskState
@@ -63,7 +63,7 @@ def give_up(cluster: Cluster, run: HookRun) -> None:
     cause = "it timed out, and the node does not answer" if node.connected else "node unreachable"
     if not run.command.hook.cleans_up:
         node.strays.add(run.id)
-        cluster.send(node.name, Stop(run.id, None, 0))
+        cluster.send(node.name, Desire([run.id], KILLED))
     lose(cluster, run, cause)
     if not run.command.hook.cleans_up:
         _turn_away(cluster, job, run, f"{run.command.hook} {_place(run)} did not end: {cause}.")
@@ -81,8 +81,10 @@ def lose(cluster: Cluster, run: HookRun, cause: str) -> None:
     hooks.detach(cluster, run)
     run.awaited = False
     cluster.changes.hooks[run.id] = run
-    if job and hook is Hook.EPILOG:
-        allocation.drop(cluster, job, job.holdings[run.host])
+    if hook is Hook.EPILOG:
+        hooks.host_of(cluster, run).debts[run.id] = run
+        if job:
+            allocation.drop(cluster, job, job.holdings[run.host])
 
 
 def _scripts(run: HookRun, result: Result) -> list[ScriptResult]:

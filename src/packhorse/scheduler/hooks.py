@@ -1,9 +1,9 @@
-"""Orders the runs of hooks. To a node each is one more lease, so it survives a restart of either end."""
+"""Orders the runs of hooks. Each is stored, so it survives a restart of either end."""
 
 import hashlib
 
 from packhorse.model.hooks import HEAD_HOST, SCRATCH_SECONDS, Hook, HookCommand
-from packhorse.model.messages import RunHook, Stop
+from packhorse.model.messages import RUNNING, Desire, DesiredState, RunHook, StopTerms
 from packhorse.model.records import Halt, Setup
 from packhorse.model.slots import gpus_in
 from packhorse.model.states import JobType
@@ -60,7 +60,7 @@ def check_all_nodes(cluster: Cluster) -> None:
 def check_health(cluster: Cluster, node: Node) -> None:
     if (Alarm.HEALTH_CHECK, 0) not in cluster.timers or not node.connected or node is cluster.head or cluster.suspended:
         return
-    if not any(run.command.hook is Hook.HEALTH_CHECK for run in node.hooks.values()):
+    if not any(run.command.hook is Hook.HEALTH_CHECK for run in node.hooks):
         begin(cluster, node.name, Hook.HEALTH_CHECK)
 
 
@@ -81,9 +81,11 @@ def issue(cluster: Cluster, run: HookRun) -> None:
 
 
 def attach(cluster: Cluster, run: HookRun) -> None:
-    cluster.hooks[run.id] = host_of(cluster, run).hooks[run.id] = run
+    cluster.hooks[run.id] = host_of(cluster, run).work[run.id] = run
     if run.command.hook is Hook.CONSOLE:
         host_of(cluster, run).console = run
+    if run.command.hook is Hook.EPILOG and not run.awaited:
+        host_of(cluster, run).debts[run.id] = run
     if run.awaited and run.job_id:
         run.job = cluster.jobs[run.job_id]
         run.faults_before = run.job.fault_count
@@ -102,19 +104,26 @@ def detach(cluster: Cluster, run: HookRun) -> None:
 
 def forget(cluster: Cluster, run: HookRun) -> None:
     detach(cluster, run)
-    del cluster.hooks[run.id], host_of(cluster, run).hooks[run.id]
+    del cluster.hooks[run.id], host_of(cluster, run).work[run.id]
+    host_of(cluster, run).debts.pop(run.id, None)
     cluster.changes.hooks[run.id] = None
     if run.command.hook is Hook.CONSOLE:
         host_of(cluster, run).console = None
 
 
+def desired_state(cluster: Cluster, run: HookRun) -> DesiredState:
+    if run.halt is None:
+        return RUNNING
+    return DesiredState(StopTerms(grace=0 if run.halt.force else cluster.settings.grace_period))
+
+
 def send(cluster: Cluster, run: HookRun) -> None:
-    settings, seconds = cluster.settings, limit(cluster, run)
+    seconds = limit(cluster, run)
     if run.halt:
-        cluster.send(run.host, Stop(run.id, None, 0 if run.halt.force else settings.grace_period))
+        cluster.send(run.host, Desire([run.id], desired_state(cluster, run)))
     elif run.command.hook is not Hook.EPILOG or _is_clear(host_of(cluster, run)):
         order = RunHook(
-            lease=run.id,
+            work_id=run.id,
             numbers=[1],
             job_id=0,
             user=_user(cluster, run),

@@ -2,9 +2,10 @@
 
 from collections import Counter
 
+from packhorse.model.hooks import Hook
 from packhorse.model.records import LEAVING, Stage
 from packhorse.model.states import JobState, TaskState, Unit
-from packhorse.scheduler.state import Cluster, Job, Node, Task
+from packhorse.scheduler.state import Cluster, Job, Lease, Node, StepShare, Task
 
 
 def check_invariants(cluster: Cluster) -> None:
@@ -15,9 +16,7 @@ def check_invariants(cluster: Cluster) -> None:
         _check_job(cluster, job)
     assert cluster.leases == {lease.id: lease for job in cluster.jobs.values() for lease in job.leases.values()}
     assert +cluster.jobs_by_owner == Counter(job.owner for job in cluster.jobs.values() if not job.state.ended)
-    assert cluster.hooks == {
-        run.id: run for node in (cluster.head, *cluster.nodes.values()) for run in node.hooks.values()
-    }
+    assert cluster.hooks == {run.id: run for node in (cluster.head, *cluster.nodes.values()) for run in node.hooks}
     for throttle in cluster.throttles.values():
         assert len(throttle.admitted) == throttle.limit or (
             0 < len(throttle.admitted) < throttle.limit and not throttle.waiting
@@ -37,7 +36,14 @@ def _check_node(cluster: Cluster, node: Node) -> None:
     assert sorted(owned) == sorted(node.slots), f"{node.name} has lost or shared a core"
     assert (node.name in cluster.open_nodes) == bool(node.count(Unit.CORE, node.free) and node.usable)
     assert not node.console or any(each.uses_console for each in node.holdings.values()), "a console was left open"
-    assert all(lease.sent and lease.node == node.name for lease in node.leases.values())
+    for work_id, each in node.work.items():
+        if isinstance(each, Lease):
+            assert each.sent and each.node == node.name
+        elif isinstance(each, StepShare):
+            step = each.step
+            assert cluster.leases[step.lease].live_steps[step.id].shares[node.name] is each
+            assert not each.running[work_id].result
+    assert node.debts == {run.id: run for run in node.hooks if run.command.hook is Hook.EPILOG and not run.awaited}
     jobs = [(cluster.jobs[job_id], holding) for job_id, holding in node.holdings.items()]
     assert all(node.user in ("", job.run_as) for job, _ in jobs), (
         f"{node.name} serves an account that did not borrow it"
@@ -46,7 +52,6 @@ def _check_node(cluster: Cluster, node: Node) -> None:
     reserved = sum(node.count(job.unit, holding.cores) * job.spec.process_memory for job, holding in jobs)
     reserved += sum(job.spec.node_memory for job, _ in jobs)
     assert node.reserved_mb == reserved <= node.hardware.memory_mb, f"{node.name} has lost or overbooked memory"
-    assert all(cluster.leases[step.lease] is step.parent and not step.result for step in node.steps.values())
     work = [lease for holding in node.holdings.values() for lease in holding.leases.values()]
     if any(lease.task.spec.runs_alone for lease in work):
         assert work == [node.sole_lease], f"an exclusive task shares {node.name}"

@@ -8,12 +8,12 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from packhorse.model.messages import Acknowledge, Outcome, Report, Result
+from packhorse.model.messages import Desire, Outcome, Report, Result
 from packhorse.model.records import Halt, Stage, SubtaskRecord, Verdict
 from packhorse.model.slots import width
 from packhorse.model.states import JobType, PrologFlag, TaskState, TaskType
 from packhorse.scheduler import accounting, allocation, desktops, shared_files, steps, suspects, tasks
-from packhorse.scheduler.orders import LEASE_SECONDS, current_order
+from packhorse.scheduler.orders import LEASE_SECONDS, start_lease, state_of_lease
 from packhorse.scheduler.outcomes import judge
 from packhorse.scheduler.state import Alarm, Cluster, Holding, Job, Lease, Task
 
@@ -87,10 +87,14 @@ def send_if_ready(cluster: Cluster, lease: Lease) -> None:
     lease.sent, lease.start_time = True, cluster.wall
     task.running += 1
     task.start_time = task.start_time or cluster.wall
-    cluster.nodes[lease.node].leases[lease.id] = cluster.changes.leases[lease.id] = lease
+    cluster.nodes[lease.node].work[lease.id] = cluster.changes.leases[lease.id] = lease
     cluster.save_task(job, task)
     desktops.open_console(cluster, job, task, lease.node)
-    cluster.send(lease.node, current_order(cluster, lease))
+    send(cluster, lease)
+
+
+def send(cluster: Cluster, lease: Lease) -> None:
+    cluster.send(lease.node, start_lease(cluster, lease, lease.node))
 
 
 def awaits_prolog(cluster: Cluster, lease: Lease, node: str) -> bool:
@@ -105,8 +109,8 @@ def make_ready(cluster: Cluster, job: Job, holding: Holding) -> None:
     allocation.set_stage(cluster, job, holding, Stage.READY)
     for lease in list(holding.leases.values()):
         for step in lease.live_steps.values():
-            if step.node == holding.node:
-                steps.send(cluster, step)
+            if share := step.shares.get(holding.node):
+                steps.send(cluster, share)
         send_if_ready(cluster, lease)
 
 
@@ -139,7 +143,7 @@ def _set_halt(cluster: Cluster, lease: Lease, halt: Halt) -> None:
     lease.halt = halt
     if lease.sent:
         cluster.changes.leases[lease.id] = lease
-        cluster.send(lease.node, current_order(cluster, lease))
+        cluster.send(lease.node, Desire([lease.id], state_of_lease(cluster, lease)))
         steps.stop_with(cluster, lease)
     else:
         _hand_back(cluster, lease, lease.numbers)
@@ -148,13 +152,11 @@ def _set_halt(cluster: Cluster, lease: Lease, halt: Halt) -> None:
 
 def hear(cluster: Cluster, lease: Lease, report: Report) -> None:
     """A lease outlasts its steps, so that its cores are empty, and their epilogs done, when it ends."""
-    if report.ended and lease.live_steps:
+    if report.ended and lease.live_steps and any(steps.shares_of(lease)):
         lease.last_report = report
         steps.stop_with(cluster, lease)
-        return
-    take_report(cluster, lease, report)
-    if report.ended:
-        cluster.send(lease.node, Acknowledge(lease.id))
+    else:
+        take_report(cluster, lease, report)
 
 
 def take_report(cluster: Cluster, lease: Lease, report: Report) -> None:
@@ -228,7 +230,7 @@ def _close(cluster: Cluster, lease: Lease, last: SubtaskRecord | None) -> None:
     cluster.timers.cancel((Alarm.RESTART, lease.id))
     cluster.save_task(job, task)
     if lease.sent:
-        del cluster.nodes[lease.node].leases[lease.id]
+        del cluster.nodes[lease.node].work[lease.id]
         cluster.changes.leases[lease.id] = None
         task.running -= 1
         steps.end_with(cluster, lease)

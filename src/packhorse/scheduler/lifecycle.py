@@ -137,7 +137,7 @@ def _arrive(cluster: Cluster, job: Job, state: JobState) -> None:
     if job.state is not state:
         cluster.move(job, state)
     job.ending = job.running_since = job.chosen_group = job.allotted_variables = None
-    job.allotted, job.launch_count, job.preempted_by = {}, 0, None
+    job.allotted, job.step_count, job.preempted_by = {}, 0, None
     job.consultation, job.blocks_queue, job.approved_units = "", False, 0
     cluster.timers.cancel((Alarm.FILTER, job.id))
     cluster.save_job(job)

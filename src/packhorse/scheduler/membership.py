@@ -91,7 +91,7 @@ def pass_prolog(cluster: Cluster, job: Job, holding: Holding) -> None:
 def _begin_prolog(cluster: Cluster, job: Job, holding: Holding) -> None:
     settings, work = cluster.settings, list(holding.leases.values())
     awaited = any(leases.awaits_prolog(cluster, lease, holding.node) for lease in work)
-    stepped = any(step.node == holding.node for lease in work for step in lease.live_steps.values())
+    stepped = any(holding.node in step.shares for lease in work for step in lease.live_steps.values())
     if not (settings.prolog or settings.scratch):
         pass_prolog(cluster, job, holding)
         return

@@ -78,7 +78,7 @@ def _forget(cluster: Cluster, node: Node, reason: str) -> None:
     node.connected = False
     cluster.hang_ups.append(node.name)
     nodes.lose(cluster, node, reason, [])
-    for run in list(node.hooks.values()):
+    for run in node.hooks:
         hooks.forget(cluster, run)
     desktops.learn(cluster, node, ())
     del cluster.nodes[node.name]
@@ -134,7 +134,7 @@ def _describe_gpus(node: Node) -> list[GpuInfo]:
 def maybe_unwell(cluster: Cluster) -> list[Node]:
     """All that are not Online, and perhaps a few that are. It costs far less than `state_of` on each."""
     every = cluster.nodes.values()
-    return [node for node in every if not node.reachable or node.offline or node.reason or node.problem or node.hooks]
+    return [node for node in every if not node.reachable or node.offline or node.reason or node.problem or node.debts]
 
 
 def state_of(node: Node) -> NodeState:

@@ -1,24 +1,12 @@
 """Nodes come, go and report. A dropped connection costs nothing; only missed heartbeats make a node unreachable."""
 
 from packhorse.model.hooks import HEAD_HOST
-from packhorse.model.messages import Acknowledge, Heartbeat, Ping, Report, Reports, Stop
+from packhorse.model.messages import Heartbeat, Ping, Report, Reports
 from packhorse.model.reasons import EndCause
 from packhorse.model.records import Verdict
-from packhorse.model.states import JobState, TaskState, TaskType
-from packhorse.scheduler import (
-    allocation,
-    desktops,
-    events,
-    hook_outcomes,
-    hooks,
-    leases,
-    steps,
-    supplies,
-    systems,
-    validation,
-)
-from packhorse.scheduler.orders import current_order, step_halt
-from packhorse.scheduler.state import Alarm, Cluster, Job, Node, Step
+from packhorse.model.states import JobState, TaskState
+from packhorse.scheduler import allocation, desktops, dispatch, events, hook_outcomes, hooks, leases, supplies, systems
+from packhorse.scheduler.state import Alarm, Cluster, Job, Node
 
 MUSTER_SECONDS = 15
 """How long after its start the head counts on the nodes that have yet to dial it."""
@@ -62,10 +50,10 @@ def hear(cluster: Cluster, event: events.NodeSpoke) -> None:
         _take_heartbeat(cluster, node, event.message)
     else:
         for report in event.message.reports if isinstance(event.message, Reports) else [event.message]:
-            _take_report(cluster, node, report)
+            dispatch.take_report(cluster, node, report)
     if (node.problem, bool(node.strays)) != before:
         allocation.availability_changed(cluster, node)
-        for run in node.hooks.values():
+        for run in node.hooks:
             hooks.send(cluster, run)
 
 
@@ -107,60 +95,18 @@ def _ping(cluster: Cluster) -> Ping:
 def _take_heartbeat(cluster: Cluster, node: Node, heartbeat: Heartbeat) -> None:
     node.missed_heartbeats, node.problem = 0, heartbeat.problem
     desktops.learn(cluster, node, heartbeat.desktops)
-    held = set(heartbeat.leases)
-    # A stray that is not listed may still be on its way there, so only its own report clears it.
-    node.strays |= held - node.leases.keys() - node.steps.keys() - node.hooks.keys()
-    for stray in sorted(node.strays):
-        cluster.send(node.name, Stop(stray, None, 0))
-    for report in heartbeat.reports:
-        _take_report(cluster, node, report)
-    for lease in node.leases.values():
-        if lease.halt or lease.id not in held:
-            cluster.send(node.name, current_order(cluster, lease))
-    for step in node.steps.values():
-        if step.id not in held or step_halt(step):
-            steps.send(cluster, step)
-    for run in node.hooks.values():
-        if run.halt or run.id not in held:
-            hooks.send(cluster, run)
-
-
-def _take_report(cluster: Cluster, node: Node, report: Report) -> None:
-    if lease := node.leases.get(report.lease):
-        leases.hear(cluster, lease, report)
-        unprepared = lease.task.spec.type is TaskType.NODE_PREP and node.name in lease.job.unprepared_nodes
-        if unprepared and (failure := validation.preparation_failure(cluster, lease.job)):
-            lease.job.fail(EndCause.NODE_SET_UP, failure)
-    elif report.ended:
-        if step := node.steps.get(report.lease):
-            _end_step(cluster, step, report)
-        elif run := node.hooks.get(report.lease):
-            hook_outcomes.take_report(cluster, run, report)
-        node.strays.discard(report.lease)
-        cluster.send(node.name, Acknowledge(report.lease))
-
-
-def _end_step(cluster: Cluster, step: Step, report: Report) -> None:
-    steps.end(cluster, step, report)
-    if (parent := step.parent).last_report and not parent.live_steps:
-        leases.hear(cluster, parent, parent.last_report)
+    dispatch.take_heartbeat(cluster, node, heartbeat)
 
 
 def lose(cluster: Cluster, node: Node, reason: str, reports: list[Report]) -> None:
     """Write off all that the node was doing, apart from the results in `reports`."""
-    known = {report.lease: report.results for report in reports}
     jobs = [cluster.jobs[job_id] for job_id in node.holdings]
     for job in jobs:
         cluster.note(job, f"Lost {node.name}. {reason}")
         # What was never sent goes first, or the end of a chore would send it.
         for lease in [lease for lease in job.holdings[node.name].leases.values() if not lease.sent]:
             leases.stop(cluster, lease, None)
-    for step in list(node.steps.values()):
-        _end_step(cluster, step, Report(step.id))
-    for lease in list(node.leases.values()):
-        leases.lose(cluster, lease, reason, known.get(lease.id, ()))
-    for run in list(node.hooks.values()):
-        hook_outcomes.lose(cluster, run, reason)
+    dispatch.lose(cluster, node, reason, reports)
     for job in jobs:
         if node.name in job.holdings:
             _cut_off(cluster, job, node, reason)

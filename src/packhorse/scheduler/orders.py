@@ -1,13 +1,12 @@
-"""Writes the orders for a lease from the present state, so that any order can be given again."""
+"""Writes the orders and desired states of leases and steps from the present state, so that each can be said again."""
 
 from collections.abc import Collection
 
 from msgspec.structs import replace
 
 from packhorse.model.hooks import USER_EPILOG, USER_PROLOG, TaskHooks
-from packhorse.model.messages import Retry, Start, Stop
+from packhorse.model.messages import RUNNING, DesiredState, Retry, Start, StartStep, StepCommand, StopTerms
 from packhorse.model.output_files import Sharing
-from packhorse.model.records import Halt
 from packhorse.model.slots import cores_in, gpus_in, width
 from packhorse.model.specs import TaskSpec
 from packhorse.model.states import Affinity, Forwarding, JobType, Syntax, TaskType
@@ -15,7 +14,7 @@ from packhorse.model.syntaxes import syntax_of
 from packhorse.model.templates import DEFAULT
 from packhorse.model.values import Inheritance, Variables
 from packhorse.scheduler import shared_files, systems, variables
-from packhorse.scheduler.state import Cluster, Launch, Lease, Step
+from packhorse.scheduler.state import Cluster, Lease, StepShare
 
 LEASE_SECONDS = 0.1
 """How much work a lease holds, by the measured durations of its task."""
@@ -26,58 +25,60 @@ CLEAN_UP_SECONDS = 30
 _TEMPLATE_VARIABLE = "CCP_JOBTEMPLATE"
 
 
-def current_order(cluster: Cluster, lease: Lease) -> Start | Stop:
-    halt = lease.halt
-    if halt is None:
-        return _start(cluster, lease, lease.node)
-    victims, grace = None if halt.verdict else list(halt.verdicts), 0 if halt.force else _grace(cluster, lease)
-    return Stop(lease.id, victims, grace, _clean_up(cluster, lease))
+def state_of_lease(cluster: Cluster, lease: Lease) -> DesiredState:
+    if (halt := lease.halt) is None:
+        return RUNNING
+    victims, grace = None if halt.verdict else tuple(halt.verdicts), 0 if halt.force else _grace(cluster, lease)
+    return DesiredState(StopTerms(victims, grace, _clean_up(cluster, lease, lease.job.spec.env, lease.task.spec.env)))
 
 
-def step_halt(step: Step) -> Halt | None:
-    """A step is stopped with its parent or its launch. One that its parent just leaves behind gets no grace."""
-    parent = step.parent
-    halts = [parent.halt if parent.halt and (parent.halt.verdict or parent.halt.verdicts) else None]
-    halts.append(None if step.launch is None else parent.launches[step.launch].halt)
-    if any(halts):
-        return Halt(force=any(halt.force for halt in halts if halt))
-    return Halt(force=True) if parent.last_report else None
+def state_of_share(cluster: Cluster, share: StepShare) -> DesiredState:
+    """A step is stopped by itself or with its parent. One that its parent just leaves behind gets no grace."""
+    step, parent = share.step, share.step.parent
+    halts = [step.halt] if step.halt else []
+    if parent.halt and (parent.halt.verdict or parent.halt.verdicts):
+        halts.append(parent.halt)
+    if not halts and not parent.last_report:
+        return RUNNING
+    grace = _grace(cluster, parent) if halts and not any(halt.force for halt in halts) else 0
+    inherited = [] if step.attached else [parent.job.spec.env, parent.task.spec.env]
+    return DesiredState(StopTerms(None, grace, _clean_up(cluster, parent, *inherited, step.program.env)))
 
 
-def step_order(cluster: Cluster, step: Step) -> Start | Stop:
-    parent = step.parent
-    launch = None if step.launch is None else parent.launches[step.launch]
-    if halt := step_halt(step):
-        return Stop(step.id, None, 0 if halt.force else _grace(cluster, parent), _clean_up(cluster, parent, launch))
-    order = _start(cluster, parent, step.node)
-    inheritance = replace(order.inheritance or Inheritance(), limits=step.command.limits)
-    order = replace(order, lease=step.id, step=step.command, report_after=None, inheritance=inheritance)
-    if launch is None:
-        return replace(order, task=replace(order.task, script="", allocation_only=False))
-    program = launch.program
-    task = TaskSpec(
-        program.arguments,
-        workdir=program.workdir,
-        stdin=program.stdin,
-        stdout=program.stdout,
-        stderr=program.stderr,
-        append=program.append,
-        syntax=Syntax.SLURM,
-    )
-    return replace(
-        order,
-        task=task,
-        sharing=(Sharing.ALONE, Sharing.ALONE),
-        job_env=_with_template(program.env, parent.job.spec.template),
-        umask=program.umask,
-        x11=_forwards(program.x11, launch.places, step.node) if program.x11 else order.x11,
-        runtime=program.runtime,
-        gpus=launch.gpus.get(step.node, order.gpus),
-        slurm=variables.of_rank(cluster, launch, step),
-    )
+def start_share(cluster: Cluster, share: StepShare) -> StartStep:
+    step, program, node = share.step, share.step.program, share.node
+    first, order = step.ranks[step.places.index(node)], start_lease(cluster, step.parent, node)
+    inheritance = replace(order.inheritance or Inheritance(), limits=program.limits)
+    order = replace(order, work_id=first.work_id, report_after=None, inheritance=inheritance)
+    if step.attached:
+        task = TaskSpec(
+            program.arguments,
+            workdir=program.workdir,
+            stdin=program.stdin,
+            stdout=program.stdout,
+            stderr=program.stderr,
+            append=program.append,
+            syntax=Syntax.SLURM,
+        )
+        order = replace(
+            order,
+            step=StepCommand(number=int(step.id), rank=first.number, terminal=program.terminal and not first.number),
+            task=task,
+            sharing=(Sharing.ALONE, Sharing.ALONE),
+            job_env=_with_template(program.env, step.parent.job.spec.template),
+            umask=program.umask,
+            x11=_forwards(program.x11, step.places, node) if program.x11 else order.x11,
+            runtime=program.runtime,
+            gpus=step.gpus.get(node, order.gpus),
+            slurm=variables.of_first_rank(cluster, step, node),
+        )
+    else:
+        task = replace(order.task, script="", allocation_only=False)
+        order = replace(order, step=StepCommand(program.arguments[0], program.env), task=task)
+    return StartStep(order, {work_id: rank.number for work_id, rank in share.running.items()})
 
 
-def _start(cluster: Cluster, lease: Lease, node: str) -> Start:
+def start_lease(cluster: Cluster, lease: Lease, node: str) -> Start:
     job, task, spec, settings = lease.job, lease.task, lease.task.spec, cluster.settings
     runtime = spec.runtime
     if spec.type is TaskType.NODE_RELEASE:
@@ -89,7 +90,7 @@ def _start(cluster: Cluster, lease: Lease, node: str) -> Start:
     retries = _retries(lease)
     rerun = task.requeue_count or job.restarts or any(retry.faults or retry.requeues for retry in retries.values())
     order = Start(
-        lease=lease.id,
+        work_id=lease.id,
         numbers=lease.numbers,
         inputs=[spec.inputs[number - 1] for number in lease.numbers] if spec.inputs else [],
         retries=retries,
@@ -160,8 +161,7 @@ def _names_hook(*levels: Collection[str]) -> bool:
     return any(USER_PROLOG in level or USER_EPILOG in level for level in levels)
 
 
-def _clean_up(cluster: Cluster, lease: Lease, launch: Launch | None = None) -> float:
-    levels = [launch.program.env] if launch else [lease.job.spec.env, lease.task.spec.env]
+def _clean_up(cluster: Cluster, lease: Lease, *levels: Collection[str]) -> float:
     return CLEAN_UP_SECONDS if _hooks(cluster, lease) or _names_hook(cluster.env, *levels) else 0
 
 

@@ -3,7 +3,7 @@
 from packhorse.model.api import Allocation
 from packhorse.model.reasons import EndCause
 from packhorse.model.states import JobState
-from packhorse.scheduler import events, launches, lifecycle, variables
+from packhorse.scheduler import events, lifecycle, step_requests, steps, variables
 from packhorse.scheduler.state import Cluster, Job
 
 _LONGEST_PAUSE_SECONDS = 30
@@ -11,11 +11,11 @@ _LONGEST_PAUSE_SECONDS = 30
 
 def stay(cluster: Cluster, event: events.Stay) -> Allocation:
     job = cluster.jobs.get(event.job_id)
-    if event.launch is not None:
-        launches.find(cluster, event.job_id, event.launch).silent_seconds = 0
+    if event.step_number is not None:
+        step_requests.find(cluster, event.job_id, str(event.step_number)).silent_seconds = 0
     elif job:
         job.silent_seconds = 0
-    lease = job and launches.sole_lease(job)
+    lease = job and step_requests.sole_lease(job)
     pause = min(cluster.settings.inactive_limit / 4 or _LONGEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
     return Allocation(variables.of_allocation(cluster, lease) if lease else {}, pause)
 
@@ -28,11 +28,11 @@ def roll_call(cluster: Cluster) -> None:
 
 def _count_silence(cluster: Cluster, job: Job) -> None:
     limit, interval = cluster.settings.inactive_limit, cluster.settings.heartbeat_interval
-    for launch in [launch for lease in job.leases.values() for launch in lease.launches.values() if not launch.ended]:
-        if launch.silent_seconds >= limit and not launch.halt:
-            cluster.note(job, f"Step {launch.number} is canceled, as its client has been silent for InactiveLimit")
-            launches.stop(cluster, launch, force=False)
-        launch.silent_seconds += interval
+    for step in [step for lease in job.leases.values() for step in lease.live_steps.values() if step.attached]:
+        if step.silent_seconds >= limit and not step.halt:
+            cluster.note(job, f"Step {step.id} is canceled, as its client has been silent for InactiveLimit")
+            steps.stop(cluster, step, force=False)
+        step.silent_seconds += interval
     if job.submitted and any(task.spec.allocation_only and not task.state.ended for task in job.tasks):
         if job.silent_seconds >= limit:
             lifecycle.end(

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from packhorse.model.desktops import Desktop
 from packhorse.model.errors import NoSuchJob, NoSuchNode, NoSuchTask, suggestion
-from packhorse.model.hooks import HEAD_HOST, Hook, ScriptResult
+from packhorse.model.hooks import HEAD_HOST, ScriptResult
 from packhorse.model.messages import Hardware, Order, Report
 from packhorse.model.reasons import DrainSource, EndCause, PendingReason
 from packhorse.model.records import (
@@ -23,10 +23,10 @@ from packhorse.model.records import (
     HoldingRecord,
     HookRecord,
     JobRecord,
-    LaunchRecord,
     LeaseRecord,
     Ledger,
     NodeRecord,
+    RankRecord,
     ReservationRecord,
     ShareRecord,
     StepRecord,
@@ -56,14 +56,13 @@ class Node(NodeRecord, kw_only=True):
     missed_heartbeats: int = 0
     problem: str = ""
     strays: set[str] = set()
-    """Leases that it still runs although the head has given them up."""
+    """The ids of work that it still runs although the head has given it up."""
     free: set[int] = set()
     holdings: dict[int, "Holding"] = {}
-    leases: dict[str, "Lease"] = {}
-    """The leases that were sent to it."""
-    steps: dict[str, "Step"] = {}
-    """Those that have not ended."""
-    hooks: dict[str, "HookRun"] = {}
+    work: dict[str, "Work"] = {}
+    """All that is dispatched to it and has not ended. A step's share is here under the id of each of its ranks."""
+    debts: dict[str, "HookRun"] = {}
+    """The Epilogs among that for which no job waits any more."""
     expected: bool = False
     """The head has just started, and the node has yet to dial it."""
     console: "HookRun | None" = None
@@ -81,7 +80,7 @@ class Node(NodeRecord, kw_only=True):
 
     @property
     def usable(self) -> bool:
-        return self.connected and not (self.offline or self.problem or self.strays or (self.hooks and self.debt))
+        return self.connected and not (self.offline or self.problem or self.strays or self.debts)
 
     @property
     def present(self) -> bool:
@@ -90,7 +89,11 @@ class Node(NodeRecord, kw_only=True):
 
     @property
     def debt(self) -> "HookRun | None":
-        return next((run for run in self.hooks.values() if run.command.hook is Hook.EPILOG and not run.awaited), None)
+        return next(iter(self.debts.values()), None)
+
+    @property
+    def hooks(self) -> list["HookRun"]:
+        return [work for work in self.work.values() if isinstance(work, HookRun)]
 
     @property
     def drain(self) -> tuple[DrainSource | None, str]:
@@ -162,7 +165,7 @@ class Lease(LeaseRecord, kw_only=True):
     steps: dict[str, "Step"] = {}
     units: int = 0
     live_steps: dict[str, "Step"] = {}
-    launches: dict[int, "Launch"] = {}
+    """Those that have not ended, started or not."""
     variables: dict[str, str] | None = None
     """A cache."""
     last_report: Report | None = None
@@ -178,20 +181,24 @@ class Lease(LeaseRecord, kw_only=True):
 
 class Step(StepRecord, kw_only=True):
     parent: Lease
-
-
-class Launch(LaunchRecord, kw_only=True):
-    parent: Lease
-    steps: dict[int, Step] = {}
-    """By rank. Empty until it is started."""
-    running: int = 0
+    shares: dict[str, "StepShare"] = {}
+    """By node, wherever a rank has yet to end."""
     silent_seconds: float = 0
     variables: dict[str, str] = {}
     """A cache."""
 
     @property
     def ended(self) -> bool:
-        return not self.running and bool(self.steps or self.halt)
+        return not self.shares and bool(self.ranks or self.halt)
+
+
+class StepShare(Struct, eq=False):
+    """The ranks of a step on one node, which are consecutive."""
+
+    step: Step
+    node: str
+    running: dict[str, RankRecord] = {}
+    """Those that have not ended, by work id."""
 
 
 class HookRun(HookRecord, kw_only=True):
@@ -199,6 +206,10 @@ class HookRun(HookRecord, kw_only=True):
     """Set while it is awaited."""
     faults_before: int = 0
     """The job's count when it began."""
+
+
+Work = Lease | StepShare | HookRun
+"""What can be dispatched to a node."""
 
 
 class Reserved(ReservationRecord, kw_only=True):
@@ -493,7 +504,7 @@ class Cluster(ClusterRecord, kw_only=True):
         return self.head if name == HEAD_HOST else self.nodes.get(name)
 
     def new_id(self) -> str:
-        """For anything that a node will treat as a lease."""
+        """A work id."""
         self.leases_opened += 1
         return f"{self.epoch}-{self.leases_opened}"
 

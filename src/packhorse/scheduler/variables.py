@@ -12,7 +12,7 @@ from packhorse.model.states import JobState
 from packhorse.model.syntaxes import syntax_of
 from packhorse.model.templates import DEFAULT as DEFAULT_TEMPLATE
 from packhorse.model.values import BUILT_IN_GROUPS, MAX_TEXT, Layout
-from packhorse.scheduler.state import Cluster, Job, Launch, Lease, Step
+from packhorse.scheduler.state import Cluster, Job, Lease, Step
 
 JOB_PREFIX = "PACKHORSE_ENV_"
 MAX_VALUE_CHARACTERS, MAX_PASSED_CHARACTERS, MAX_PASSED = 4096, 65_536, 1000
@@ -74,27 +74,28 @@ def of_task(cluster: Cluster, lease: Lease, node: str) -> dict[str, str]:
     return of_allocation(cluster, lease) | own
 
 
-def of_launch(cluster: Cluster, launch: Launch) -> dict[str, str]:
-    if not launch.variables:
-        counts, tasks = Counter(launch.places), str(len(launch.places))
-        launch.variables = of_allocation(cluster, launch.parent) | {
-            **dict.fromkeys(("SLURM_STEP_ID", "SLURM_STEPID"), str(launch.number)),
+def of_step(cluster: Cluster, step: Step) -> dict[str, str]:
+    if not step.variables:
+        counts, tasks = Counter(step.places), str(len(step.places))
+        step.variables = of_allocation(cluster, step.parent) | {
+            **dict.fromkeys(("SLURM_STEP_ID", "SLURM_STEPID"), step.id),
             **dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS", "SLURM_STEP_NUM_TASKS"), tasks),
             **dict.fromkeys(("SLURM_NNODES", "SLURM_STEP_NUM_NODES"), str(len(counts))),
             **dict.fromkeys(("SLURM_TASKS_PER_NODE", "SLURM_STEP_TASKS_PER_NODE"), fold_counts(counts.values())),
             "SLURM_STEP_NODELIST": fold(counts),
         }
-    return launch.variables
+    return step.variables
 
 
-def of_rank(cluster: Cluster, launch: Launch, step: Step) -> dict[str, str]:
-    first, count = launch.places.index(step.node), launch.places.count(step.node)  # A node's ranks are consecutive.
-    return of_launch(cluster, launch) | {
-        "SLURM_PROCID": str(step.rank),
-        "SLURM_LOCALID": str(step.rank - first),
-        "SLURM_NODEID": str(len(set(launch.places[:first]))),
+def of_first_rank(cluster: Cluster, step: Step, node: str) -> dict[str, str]:
+    """The node works out those of its other ranks."""
+    first, count = step.places.index(node), step.places.count(node)  # A node's ranks are consecutive.
+    return of_step(cluster, step) | {
+        "SLURM_PROCID": str(first),
+        "SLURM_LOCALID": "0",
+        "SLURM_NODEID": str(len(set(step.places[:first]))),
         "SLURM_GTIDS": ",".join(map(str, range(first, first + count))),
-        "SLURM_CPUS_ON_NODE": str(width(launch.parent.cores[step.node])),
+        "SLURM_CPUS_ON_NODE": str(width(step.parent.cores[node])),
     }
 
 

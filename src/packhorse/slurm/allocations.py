@@ -117,8 +117,8 @@ def allocated(
 
 
 @contextmanager
-def present(client: Client, job_id: int, launch: int | None = None) -> Iterator[None]:
-    """Keeps telling the head that the job's or the launch's client is there."""
+def present(client: Client, job_id: int, step_number: int | None = None) -> Iterator[None]:
+    """Keeps telling the head that the job's or the step's client is there."""
     gone = threading.Event()
 
     def stay() -> None:
@@ -126,7 +126,7 @@ def present(client: Client, job_id: int, launch: int | None = None) -> Iterator[
         while not gone.wait(pause):
             pause = 1
             with suppress(PackhorseError):
-                pause = client.stay(job_id, launch).seconds
+                pause = client.stay(job_id, step_number).seconds
 
     threading.Thread(target=stay, daemon=True).start()
     try:

@@ -22,7 +22,7 @@ from packhorse.slurm.nodes import expand
 from packhorse.slurm.options import Arguments, Command, Failure, unsupported
 from packhorse.slurm.srun_console import Choices, Console, window_size
 from packhorse.slurm.srun_hooks import Hooks, has_prolog
-from packhorse.slurm.srun_step import Step, exit_code
+from packhorse.slurm.srun_step import Follower, exit_code
 
 if TYPE_CHECKING:
     from packhorse.client.relay import Relay
@@ -80,7 +80,7 @@ def main(words: list[str]) -> int:
     spec = requests.job_spec(COMMAND, arguments, client, default_name=os.path.basename(arguments.operands[0]))
     relay = _relay(client) if spec.x11 else None
     layout, signals = spec.layout or Layout(), Signals()
-    request = api.NewLaunch(
+    request = api.NewStep(
         program=_program(arguments, choices, spec.env, timed=False),
         tasks=None if layout.tasks_implied else layout.tasks,
         nodes=None if layout.most_nodes else layout.nodes,
@@ -163,7 +163,7 @@ def _node_count(arguments: Arguments) -> int:
     return len(set(names).difference(requests.node_names(arguments, "exclude")))
 
 
-def _within_job(client: Client, arguments: Arguments, job_id: int, program: api.Program) -> api.NewLaunch:
+def _within_job(client: Client, arguments: Arguments, job_id: int, program: api.Program) -> api.NewStep:
     if os.environ.get("SLURM_JOB_ID", str(job_id)) == str(job_id):
         arguments = _inherited(client, arguments, job_id)
     values, layout = arguments.values, requests.layout(COMMAND, arguments)
@@ -172,7 +172,7 @@ def _within_job(client: Client, arguments: Arguments, job_id: int, program: api.
         excluded = requests.node_names(arguments, "exclude")
         layout = layout.widest(cores for name, cores in held.items() if name not in excluded)
     gpus, in_all = requests.gpus_per_node(arguments, 1), arguments.last_of("gpus", "gpus-per-node", "gres") == "gpus"
-    return api.NewLaunch(
+    return api.NewStep(
         program=program,
         gpus=gpus if in_all else 0,
         gpus_per_node=0 if in_all else gpus,
@@ -231,7 +231,7 @@ def _program(arguments: Arguments, choices: Choices, exported: Mapping[str, str 
 def _run_step(
     client: Client,
     job_id: int,
-    request: api.NewLaunch,
+    request: api.NewStep,
     arguments: Arguments,
     choices: Choices,
     voice: Voice,
@@ -240,39 +240,39 @@ def _run_step(
 ) -> int:
     """Returns a status in the form of wait(2)."""
     hooks = Hooks(client, job_id, arguments, voice)
-    number = _create(client, job_id, request, voice, signals)
-    launch, status = None, None
+    step_id = _create(client, job_id, request, voice, signals)
+    step, status = None, None
     try:
-        with allocations.present(client, job_id, number):
-            launch = client.launch(job_id, number)
-            if hooks.run("prolog", launch.variables) and not signals.received:
+        with allocations.present(client, job_id, int(step_id)):
+            step = client.step(job_id, step_id)
+            if hooks.run("prolog", step.variables) and not signals.received:
                 allow_more_descriptors()  # The tasks' limits have been read by now.
                 if relay:
-                    relay.cover_launch(job_id, launch)
-                step = Step(client, job_id, number, launch, Console(choices, launch), voice)
-                client.start_launch(job_id, number)
+                    relay.cover_step(job_id, step)
+                follower = Follower(client, job_id, step_id, step, Console(choices, step), voice)
+                client.start_step(job_id, step_id)
                 kill = bool(int(arguments.values.get("kill-on-bad-exit", "0") or "1"))
-                status = step.run(signals, terminal=choices.terminal, kill_on_bad_exit=kill)
+                status = follower.run(signals, terminal=choices.terminal, kill_on_bad_exit=kill)
     finally:
         if status is None:
             with suppress(PackhorseError):
-                client.cancel_launch(job_id, number, force=True)
-        if launch:
-            hooks.run("epilog", launch.variables)
+                client.cancel_step(job_id, step_id, force=True)
+        if step:
+            hooks.run("epilog", step.variables)
     return status or next(iter(signals.received), 256 if status is None else 0)
 
 
-def _create(client: Client, job_id: int, request: api.NewLaunch, voice: Voice, signals: Signals) -> int:
+def _create(client: Client, job_id: int, request: api.NewStep, voice: Voice, signals: Signals) -> str:
     waited = False
     for _ in signals.pauses():
         try:
-            number = client.create_launch(job_id, request).step_id
+            step_id = client.create_step(job_id, request).step_id
         except (InvalidRequest, NotAllowed, NotFound, WrongState) as error:
             raise Failure(f"Unable to create step for job {job_id}: {error}") from None
-        if number:
+        if step_id:
             if waited:
                 voice.say(f"Step created for job {job_id}")
-            return int(number)
+            return step_id
         if not waited:
             voice.say(f"Job {job_id} step creation temporarily disabled, retrying (Requested nodes are busy)")
         waited = True

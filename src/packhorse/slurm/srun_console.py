@@ -45,9 +45,9 @@ class Choices:
 class Console:
     """Its methods may be called from any thread."""
 
-    def __init__(self, choices: Choices, launch: api.LaunchInfo) -> None:
-        places = [task.node for task in launch.tasks]
-        self._choices, self._places, self._variables = choices, places, launch.variables
+    def __init__(self, choices: Choices, step: api.StepInfo) -> None:
+        places = [task.node for task in step.tasks]
+        self._choices, self._places, self._variables = choices, places, step.variables
         self._node_ids = {node: str(number) for number, node in enumerate(dict.fromkeys(places))}
         self._files: dict[str, int] = {}
         ranks = range(len(places))

@@ -1,4 +1,4 @@
-"""Follows a launch from its start until its tasks have ended and all their output has arrived."""
+"""Follows a step from its start until its tasks have ended and all their output has arrived."""
 
 import signal
 import threading
@@ -12,7 +12,7 @@ from packhorse.client.patience import patiently
 from packhorse.client.streams import Audience, NodeStreams
 from packhorse.model import api, streams, text
 from packhorse.model.errors import NotFound, PackhorseError
-from packhorse.model.messages import LaunchStreams, Outcome
+from packhorse.model.messages import Outcome, StepStreams
 from packhorse.slurm.allocations import Signals, Voice
 from packhorse.slurm.srun_console import Console, raw_terminal, window_size
 
@@ -21,15 +21,15 @@ _OPEN_MPI_REFUSALS = b'direct launched using "srun"', b"find-available:not-valid
 """What version 4 says, and version 5 without its help files. Neither tells the user what to do instead."""
 
 
-class Step(Audience):
+class Follower(Audience):
     """Other threads and signal handlers only queue work, which the main thread does."""
 
     def __init__(
-        self, client: Client, job_id: int, number: int, launch: api.LaunchInfo, console: Console, voice: Voice
+        self, client: Client, job_id: int, step_id: str, step: api.StepInfo, console: Console, voice: Voice
     ) -> None:
-        places = [task.node for task in launch.tasks]
-        purpose = LaunchStreams(number, int(launch.variables.get(streams.RESTARTS_VARIABLE, 0)))
-        self._client, self._job_id, self._number, self._places = client, job_id, number, places
+        places = [task.node for task in step.tasks]
+        purpose = StepStreams(int(step_id), int(step.variables.get(streams.RESTARTS_VARIABLE, 0)))
+        self._client, self._job_id, self._step_id, self._places = client, job_id, step_id, places
         self._console, self._voice = console, voice
         self._work: SimpleQueue[Callable[[], None]] = SimpleQueue()
         ranks: dict[str, list[int]] = {}
@@ -41,7 +41,7 @@ class Step(Audience):
         self._streaming = set(ranks)
         self._statuses: dict[int, int] = {}
         """By rank, in the form of wait(2)."""
-        self._tasks = launch.tasks
+        self._tasks = step.tasks
         """As the head last showed them."""
         self._over = self._stopping = self._stopped_by_others = self._kill_on_bad_exit = self._mpi_failed = False
         self._own_status = 0
@@ -102,11 +102,11 @@ class Step(Audience):
             node.wake()
 
     def _watch(self) -> None:
-        ask = partial(self._client.launch, self._job_id, self._number, _POLL_SECONDS)
+        ask = partial(self._client.step, self._job_id, self._step_id, _POLL_SECONDS)
         try:
-            while not (launch := patiently(ask, self._voice.say)).ended:
-                self._work.put(partial(self._hear_head, launch.tasks))
-            self._work.put(partial(self._hear_head, launch.tasks))
+            while not (step := patiently(ask, self._voice.say)).ended:
+                self._work.put(partial(self._hear_head, step.tasks))
+            self._work.put(partial(self._hear_head, step.tasks))
         except NotFound:  # It went with its job.
             pass
         except PackhorseError as error:
@@ -116,7 +116,7 @@ class Step(Audience):
 
     # In the main thread.
 
-    def _hear_head(self, tasks: list[api.LaunchedTask]) -> None:
+    def _hear_head(self, tasks: list[api.RankInfo]) -> None:
         """A task's end is reported when its node tells of it, after its output. A lost node never will."""
         self._tasks = tasks
         for rank, task in enumerate(tasks):
@@ -182,13 +182,13 @@ class Step(Audience):
     def _interrupt(self, *, force: bool) -> None:
         if self._held_back is None:
             advice = "" if force else "; interrupt again to skip the grace period"
-            self._voice.say(f"Canceling StepId={self._job_id}.{self._number}{advice}")
+            self._voice.say(f"Canceling StepId={self._job_id}.{self._step_id}{advice}")
         self._cancel(force=force)
 
     def _cancel(self, *, force: bool) -> None:
         self._stopping = True
         with suppress(NotFound):
-            patiently(partial(self._client.cancel_launch, self._job_id, self._number, force=force), self._voice.say)
+            patiently(partial(self._client.cancel_step, self._job_id, self._step_id, force=force), self._voice.say)
 
     def _resize(self) -> None:
         self._nodes[self._places[0]].resize(streams.Resize(0, *window_size()))

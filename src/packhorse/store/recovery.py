@@ -14,10 +14,10 @@ from packhorse.model.records import (
     HoldingRecord,
     HookRecord,
     JobRecord,
-    LaunchRecord,
     LeaseRecord,
     Ledger,
     NodeRecord,
+    RankRecord,
     ReservationRecord,
     ShareRecord,
     Snapshot,
@@ -94,7 +94,8 @@ def load_step(connection: Connection, job_id: int, step_id: str) -> StepRecord:
     row = connection.execute(select(schema.steps).filter_by(job_id=job_id, id=step_id)).first()
     if row is None:
         raise NotFound(f"Job {job_id} has no step {step_id}. Its task may have ended.")
-    return _record(StepRecord, row)
+    ranks = connection.execute(select(schema.ranks).filter_by(job_id=job_id, step_id=step_id))
+    return _step(row, ranks)
 
 
 def _load(connection: Connection, which: ColumnElement[bool]) -> list[StoredJob]:
@@ -117,11 +118,17 @@ def _load(connection: Connection, which: ColumnElement[bool]) -> list[StoredJob]
         jobs[row.job_id].holdings.append(_record(HoldingRecord, row, stage=Stage(row.stage)))
     for row in rows_of(schema.leases):
         jobs[row.job_id].leases.append(_record(LeaseRecord, row))
-    for row in rows_of(schema.steps):
-        jobs[row.job_id].steps.append(_record(StepRecord, row))
-    for row in rows_of(schema.launches):
-        jobs[row.job_id].launches.append(_record(LaunchRecord, row))
+    ranks: dict[tuple[int, str], list[Row[Any]]] = {}
+    for row in rows_of(schema.ranks):
+        ranks.setdefault((row.job_id, row.step_id), []).append(row)
+    for row in sorted(rows_of(schema.steps), key=lambda row: len(row.id)):  # So that step 9 comes before step 10.
+        jobs[row.job_id].steps.append(_step(row, ranks.get((row.job_id, row.id), ())))
     return list(jobs.values())
+
+
+def _step(row: Row[Any], ranks: Iterable[Row[Any]]) -> StepRecord:
+    in_order = sorted(ranks, key=lambda rank: rank.number)
+    return _record(StepRecord, row, ranks=[_record(RankRecord, rank) for rank in in_order])
 
 
 def _ledger(connection: Connection, task: TaskRecord) -> Ledger:
@@ -147,4 +154,4 @@ def _ledger(connection: Connection, task: TaskRecord) -> Ledger:
 
 def _record(kind: type[Stored], row: Row[Any], **converted: Any) -> Stored:
     values = row._mapping
-    return kind(**{name: values[name] for name in kind.__struct_fields__} | converted)
+    return kind(**{name: values[name] for name in kind.__struct_fields__ if name not in converted}, **converted)

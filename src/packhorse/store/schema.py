@@ -22,9 +22,9 @@ from sqlalchemy import (
 
 from packhorse.model.api import Program, Receipt, Reservation
 from packhorse.model.hooks import HookCommand
-from packhorse.model.messages import Hardware, Result, StepCommand
+from packhorse.model.messages import Hardware, Result
 from packhorse.model.reasons import DrainSource, EndCause
-from packhorse.model.records import Ending, Halt, Setup
+from packhorse.model.records import Ending, Halt, Setup, StreamMode
 from packhorse.model.settings import Settings
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.templates import AccessEntry, Template
@@ -147,7 +147,7 @@ jobs = Table(
     _counter("restarts"),
     _counter("exit_status"),
     _counter("step_status"),
-    _counter("launch_count"),
+    _counter("step_count"),
     Column("backfilled", Boolean, nullable=False, server_default=false()),
     Column("stated", Json(tuple[str, ...])),
     Column("ceiling", _Integer),
@@ -241,27 +241,26 @@ leases = Table(
 steps = Table(
     "steps",
     metadata,
-    _key("id", Text),
-    _required("job_id", BigInteger),
-    _required("lease", Text),
-    _required("node", Text),
-    _required("command", Json(StepCommand)),
-    Column("result", Json(Result)),
-    Column("launch", _Integer),
-    _counter("rank"),
-)
-
-launches = Table(
-    "launches",
-    metadata,
     _key("job_id"),
-    _key("number", _Integer),
+    _key("id", Text),
     _required("lease", Text),
+    _required("streams", Code(StreamMode)),
     _required("program", Json(Program)),
     _required("places", Json(list[str])),
     _required("cores_per_task", _Integer),
     _required("gpus", Json(dict[str, list[int]])),
     Column("halt", Json(Halt)),
+)
+
+ranks = Table(
+    "ranks",
+    metadata,
+    _key("work_id", Text),
+    _required("job_id", BigInteger),
+    _required("step_id", Text),
+    _required("number", _Integer),
+    Column("result", Json(Result)),
+    Index("ranks_by_step", "job_id", "step_id"),
 )
 
 hooks = Table(

@@ -9,5 +9,5 @@ from packhorse.model.api.access import *
 from packhorse.model.api.cluster import *
 from packhorse.model.api.common import *
 from packhorse.model.api.jobs import *
-from packhorse.model.api.launches import *
 from packhorse.model.api.nodes import *
+from packhorse.model.api.steps import *

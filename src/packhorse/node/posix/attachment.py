@@ -59,7 +59,7 @@ class Attachment:
         return ends
 
     def empty_once(self, file: int) -> None:
-        """Truncate an output file, unless another task of the launch on this node has."""
+        """Truncate an output file, unless another rank of the step on this node has."""
         status = os.fstat(file)
         entry = f"<{status.st_dev} {status.st_ino}>".encode()
         fcntl.flock(self._emptied, fcntl.LOCK_EX)

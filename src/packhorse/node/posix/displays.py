@@ -40,8 +40,7 @@ class _Key(Struct, frozen=True):
 
     @classmethod
     def of(cls, order: Start) -> "_Key":
-        launched = order.step and order.step.launch is not None
-        return cls(order.job_id, order.job_stamp, (launched and order.job_env.get(x11.RELAY_VARIABLE)) or "")
+        return cls(order.job_id, order.job_stamp, (order.attached and order.job_env.get(x11.RELAY_VARIABLE)) or "")
 
 
 class _Display(Struct):
@@ -66,7 +65,7 @@ class Displays:
         self._folder, self._patience = folder.absolute(), patience
         self._loop = asyncio.get_running_loop()
         self._displays: dict[_Key, _Display] = {}
-        self._leases: dict[str, _Key] = {}
+        self._work: dict[str, _Key] = {}
         self._visitors: dict[str, _Visitor] = {}
         self._relays: dict[_Key, list[asyncio.Queue[str]]] = {}
         """The visitors that each relay has yet to be told of. A splice may linger after the next has come."""
@@ -82,14 +81,14 @@ class Displays:
             listener = display_ports.listen(0, uid)
             offered = ForwardedDisplay(listener.getsockname()[1], text.escape(str(path)), cookie)
             self._displays[key] = _Display(offered, listener)
-            self._leases[order.lease] = key  # If the file cannot be written, `release` undoes the rest.
+            self._work[order.work_id] = key  # If the file cannot be written, `release` undoes the rest.
             self._watch(key)
             _write_authority(path, cookie, uid)
-        self._leases[order.lease] = key
+        self._work[order.work_id] = key
         return self._displays[key].offered
 
     def adopt(self, order: Start, offered: ForwardedDisplay, uid: int) -> None:
-        self._leases[order.lease] = key = _Key.of(order)
+        self._work[order.work_id] = key = _Key.of(order)
         if key not in self._displays:
             self._displays[key] = display = _Display(offered)
             try:
@@ -105,9 +104,9 @@ class Displays:
                 if text.escape(str(path)) not in kept:
                     path.unlink()
 
-    def release(self, lease: str) -> None:
-        key = self._leases.pop(lease, None)
-        if key and key not in self._leases.values():
+    def release(self, work_id: str) -> None:
+        key = self._work.pop(work_id, None)
+        if key and key not in self._work.values():
             display = self._displays.pop(key)
             if display.listener:
                 self._loop.remove_reader(display.listener.fileno())

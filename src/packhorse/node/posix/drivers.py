@@ -72,6 +72,6 @@ class Direct:
             advice = " Make it executable with chmod +x."
         path = os.path.normpath(os.path.join(os.getcwdb(), program)) if b"/" in program else program
         message = f"cannot run {text.from_bytes(path)}: {error.strerror}.{advice}"
-        if self._order.step and self._order.step.launch is not None:  # Slurm gives the error's number, not the shell's.
+        if self._order.attached:  # Slurm gives the error's number, not the shell's.
             return LaunchError(message, error.errno)
         return LaunchError(message, 127 if missing else 126)

@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 _PEEK_SECONDS = 2
 
 
-class _Lease(Struct):
+class _Work(Struct):
     path: str
     runner: RunnerHandle
     first: int | None
@@ -75,7 +75,7 @@ class PosixExecutor:
         self._spools.mkdir(parents=True, exist_ok=True)
         self._hardware, self._system, self._output = hardware, system, output
         self._pool = RunnerPool(folder, sockets, poked=self._poked, hung_up=self._hung_up, gone=self._gone)
-        self._leases: dict[str, _Lease] = {}
+        self._work: dict[str, _Work] = {}
         self._desktop_watch: DesktopWatch | None = None
         self._listener: Listener = lambda _: None
 
@@ -84,23 +84,23 @@ class PosixExecutor:
         names = dict(path.name.split("@") for path in self._spools.iterdir())
         runners = self._pool.adopt(set(names.values()))
         found = {}
-        for lease, name in names.items():
+        for work_id, name in names.items():
             death = Outcome.BROKEN if runners[name].channel else Outcome.LOST
-            self._leases[lease] = held = _Lease(f"{self._spools}/{lease}@{name}", runners[name], None, death)
-            found[lease] = self._read(held)
+            self._work[work_id] = held = _Work(f"{self._spools}/{work_id}@{name}", runners[name], None, death)
+            found[work_id] = self._read(held)
         adopted: dict[str, Report | None] = dict.fromkeys(names)
-        ended = {lease for lease, name in names.items() if found[lease].closed or not runners[name].channel}
+        ended = {work_id for work_id, name in names.items() if found[work_id].closed or not runners[name].channel}
         # Those that have ended go last, or they would release what they share with one that runs.
-        for lease in sorted(names, key=lambda lease: lease in ended):
-            held = self._leases[lease]
+        for work_id in sorted(names, key=lambda work_id: work_id in ended):
+            held = self._work[work_id]
             if assignment := self._assignment(held):
                 held.job_id = assignment.order.job_id
                 for feature in assignment.features:
                     feature.adopt(assignment.order, self._services)
-            if lease in ended:
-                adopted[lease] = self._end(lease, found[lease])
+            if work_id in ended:
+                adopted[work_id] = self._end(work_id, found[work_id])
             else:
-                held.runner.lease = lease
+                held.runner.work_id = work_id
         self._services.finish_adoption()
         self._pool.prepare_spare()
         return adopted
@@ -113,12 +113,12 @@ class PosixExecutor:
             self._hand_over(order)
         except OSError as error:
             lost = Result(order.numbers[0], Outcome.LOST, message=f"the node could not start it: {error}.")
-            if held := self._leases.get(order.lease):
+            if held := self._work.get(order.work_id):
                 held.ended = True
                 self._pool.release(held.runner, reusable=False)  # It was never told of its cgroups.
-            self._release(Report(order.lease, [lost]))
-            self._output.seal(Report(order.lease), order.job_id)
-            asyncio.get_running_loop().call_soon(self._listener, Report(order.lease, [lost]))
+            self._release(Report(order.work_id, [lost]))
+            self._output.seal(Report(order.work_id), order.job_id)
+            asyncio.get_running_loop().call_soon(self._listener, Report(order.work_id, [lost]))
 
     def _hand_over(self, order: Start | RunHook) -> None:
         host = Host.of(order, self._hardware, self._system)
@@ -127,43 +127,43 @@ class PosixExecutor:
         # A step runs once, however many sub-tasks its parent's lease holds.
         order = replace(order, token="", numbers=order.numbers[:1] if is_step else order.numbers)
         runner, run = self._pool.acquire(order)
-        path = f"{self._spools}/{order.lease}@{runner.name}"
-        self._leases[order.lease] = _Lease(path, runner, order.numbers[0], Outcome.BROKEN, order.job_id)
+        path = f"{self._spools}/{order.work_id}@{runner.name}"
+        self._work[order.work_id] = _Work(path, runner, order.numbers[0], Outcome.BROKEN, order.job_id)
         descriptors = [os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)]
         try:
             spool.begin(descriptors[0], spool.Assignment(order, host, features))
-            descriptors.append(self._output.create(order.lease, error_stream=False))
+            descriptors.append(self._output.create(order.work_id, error_stream=False))
             if is_step or (isinstance(order, Start) and order.task.split_streams):
-                descriptors.append(self._output.create(order.lease, error_stream=True))
+                descriptors.append(self._output.create(order.work_id, error_stream=True))
             for feature in features:
                 descriptors += feature.descriptors(order, self._services)
-            runner.lease = order.lease
+            runner.work_id = order.work_id
             runner.send(run, descriptors)
         finally:
             for descriptor in descriptors:
                 os.close(descriptor)
 
     def stop(self, order: Stop) -> None:
-        if held := self._leases.get(order.lease):
+        if held := self._work.get(order.work_id):
             held.runner.send(order)
 
-    def destroy(self, lease: str) -> None:
-        held = self._leases[lease]
+    def destroy(self, work_id: str) -> None:
+        held = self._work[work_id]
         held.death = Outcome.STOPPED
         self._pool.kill(held.runner)
 
-    def progress(self, lease: str) -> Report | None:
-        held = self._leases.get(lease)
+    def progress(self, work_id: str) -> Report | None:
+        held = self._work.get(work_id)
         if held is None or held.ended:
             return None
         contents = self._read(held)
-        return Report(lease, contents.results, contents.running)
+        return Report(work_id, contents.results, contents.running)
 
-    def abandon(self, lease: str) -> Report:
-        return self._final_report(lease, self._read(self._leases[lease]))
+    def abandon(self, work_id: str) -> Report:
+        return self._final_report(work_id, self._read(self._work[work_id]))
 
-    async def peek(self, lease: str) -> bytes:
-        held = self._leases.get(lease)
+    async def peek(self, work_id: str) -> bytes:
+        held = self._work.get(work_id)
         if held is None or held.ended:
             return b""
         answer: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
@@ -185,8 +185,8 @@ class PosixExecutor:
         consoles = list(self._services.consoles.values())  # In one step, as the loop may change them meanwhile.
         return inspection.answer(subject, dict(consoles))
 
-    def forget(self, lease: str) -> None:
-        if held := self._leases.pop(lease, None):
+    def forget(self, work_id: str) -> None:
+        if held := self._work.pop(work_id, None):
             with suppress(FileNotFoundError):
                 os.unlink(held.path)
         self._pool.prepare_spare()
@@ -197,35 +197,35 @@ class PosixExecutor:
         await self._pool.close()
 
     def _poked(self, runner: RunnerHandle) -> None:
-        if lease := runner.lease:
-            contents = self._read(self._leases[lease])
+        if work_id := runner.work_id:
+            contents = self._read(self._work[work_id])
             if contents.closed:
                 self._pool.release(runner)
-                self._listener(self._end(lease, contents))
+                self._listener(self._end(work_id, contents))
             elif contents.lingering and contents.running is not None:
-                self._listener(Report(lease, contents.results, contents.running))
+                self._listener(Report(work_id, contents.results, contents.running))
 
     def _hung_up(self, runner: RunnerHandle) -> None:
         self._poked(runner)
-        if runner.lease and not (held := self._leases[runner.lease]).faltered:
+        if runner.work_id and not (held := self._work[runner.work_id]).faltered:
             held.faltered = True
             if held.death is Outcome.BROKEN and runner.killed_for_memory():
                 held.death, held.cause = Outcome.OUT_OF_MEMORY, limits.memory_message(runner.terms.memory_mb)
             self._pool.kill(runner)
-            self._listener(Faltered(runner.lease))
+            self._listener(Faltered(runner.work_id))
 
     def _gone(self, runner: RunnerHandle) -> None:
-        if lease := runner.lease:
-            self._listener(self._end(lease, self._read(self._leases[lease])))
+        if work_id := runner.work_id:
+            self._listener(self._end(work_id, self._read(self._work[work_id])))
 
-    def _end(self, lease: str, contents: spool.Contents) -> Report:
+    def _end(self, work_id: str, contents: spool.Contents) -> Report:
         if not contents.closed:
             # If the fork server died as well, and there is no cgroup, only their environment marks the orphans.
-            processes.send(processes.carrying(f"\0{ATTEMPT_VARIABLE}={lease}.".encode(), "environ"), signal.SIGKILL)
-        self._leases[lease].ended = True
-        report = self._final_report(lease, contents)
+            processes.send(processes.carrying(f"\0{ATTEMPT_VARIABLE}={work_id}.".encode(), "environ"), signal.SIGKILL)
+        self._work[work_id].ended = True
+        report = self._final_report(work_id, contents)
         self._release(report)
-        self._output.seal(report, self._leases[lease].job_id)
+        self._output.seal(report, self._work[work_id].job_id)
         return report
 
     def _release(self, report: Report) -> None:
@@ -233,10 +233,10 @@ class PosixExecutor:
             try:
                 kind.release(report, self._services)
             except Exception:  # The others are released all the same.
-                log.exception("cannot release the %s of lease %s", kind.__name__, report.lease)
+                log.exception("cannot release the %s of %s", kind.__name__, report.work_id)
 
-    def _final_report(self, lease: str, contents: spool.Contents) -> Report:
-        held, results = self._leases[lease], contents.results
+    def _final_report(self, work_id: str, contents: spool.Contents) -> Report:
+        held, results = self._work[work_id], contents.results
         if contents.running is not None:
             results.append(Result(contents.running, held.death, message=held.cause or _DEATHS[held.death]))
         elif not results and held.first is not None and held.cause:
@@ -244,13 +244,13 @@ class PosixExecutor:
         elif not results and held.first is not None and held.death is Outcome.BROKEN:
             # It counts as a fault, or a node that cannot keep a runner alive would be sent the lease for ever.
             results.append(Result(held.first, Outcome.LOST, message=_DEATHS[Outcome.LOST]))
-        return Report(lease, results)
+        return Report(work_id, results)
 
-    def _read(self, held: _Lease) -> spool.Contents:
+    def _read(self, held: _Work) -> spool.Contents:
         with suppress(FileNotFoundError), open(held.path, "rb", buffering=0) as file:
             return spool.contents(file.fileno())
         return spool.Contents()
 
-    def _assignment(self, held: _Lease) -> spool.Assignment | None:
+    def _assignment(self, held: _Work) -> spool.Assignment | None:
         with open(held.path, "rb", buffering=0) as file:
             return spool.assignment(file.fileno())

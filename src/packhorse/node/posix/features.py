@@ -75,11 +75,11 @@ class _Files(Feature, frozen=True):
         raise NotImplementedError
 
     def adopt(self, order: Work, node: "Services") -> None:
-        node.files.keep(order.lease, self.paths)
+        node.files.keep(order.work_id, self.paths)
 
     @classmethod
     def release(cls, report: Report, node: "Services") -> None:
-        node.files.release(report.lease)
+        node.files.release(report.work_id)
 
 
 class Token(_Files, frozen=True):
@@ -187,7 +187,7 @@ class Display(Feature, frozen=True):
 
     @classmethod
     def release(cls, report: Report, node: "Services") -> None:
-        node.displays.release(report.lease)
+        node.displays.release(report.work_id)
 
     def hold(self) -> object:
         return display_ports.Hold(self.offered.port)
@@ -207,9 +207,9 @@ class Console(_Files, frozen=True):
             return None
         console.make_socket_folder()
         path, owner = node.files.console_path(order.user), node.owner(order)
-        node.consoles[order.lease] = path, order.user
-        node.files.hold(order.lease, path + console.AUTHORITY, os.fsdecode(console.new_authority()), 0o600, owner)
-        node.files.hold(order.lease, path, "", 0o600)
+        node.consoles[order.work_id] = path, order.user
+        node.files.hold(order.work_id, path + console.AUTHORITY, os.fsdecode(console.new_authority()), 0o600, owner)
+        node.files.hold(order.work_id, path, "", 0o600)
         os.chown(text.unescape(path), owner, -1)  # The server writes its display's number there.
         return cls(path)
 
@@ -219,12 +219,12 @@ class Console(_Files, frozen=True):
 
     def adopt(self, order: Work, node: "Services") -> None:
         super().adopt(order, node)
-        node.consoles[order.lease] = self.path, order.user
+        node.consoles[order.work_id] = self.path, order.user
 
     @classmethod
     def release(cls, report: Report, node: "Services") -> None:
         super().release(report, node)
-        node.consoles.pop(report.lease, None)
+        node.consoles.pop(report.work_id, None)
 
 
 class GraphicalSession(Feature, frozen=True):

@@ -34,23 +34,23 @@ class JobFiles:
         """Runs on one node differ only in their count of cores, so their files are written once and kept."""
         self._tools = ""
 
-    def hold(self, lease: str, path: str, content: str, mode: int, uid: int = -1) -> str:
+    def hold(self, work_id: str, path: str, content: str, mode: int, uid: int = -1) -> str:
         """Writes the file, unless another lease holds it."""
         if path not in self._holders:
             readable.write(text.unescape(path), os.fsencode(content), mode, uid)
         self._holders[path] += 1
-        self._held.setdefault(lease, []).append(path)
+        self._held.setdefault(work_id, []).append(path)
         return path
 
     def private(self, order: Work, kind: str, content: str, mode: int, uid: int) -> str:
         """The path of a file that the lease holds, and that belongs to its user."""
-        return self.hold(order.lease, self._path(kind, content + order.user), content, mode, uid)
+        return self.hold(order.work_id, self._path(kind, content + order.user), content, mode, uid)
 
-    def keep(self, lease: str, paths: Iterable[str]) -> None:
+    def keep(self, work_id: str, paths: Iterable[str]) -> None:
         """Hold files that an earlier node manager wrote."""
         found = [path for path in paths if os.path.exists(text.unescape(path))]
         self._holders.update(found)
-        self._held.setdefault(lease, []).extend(found)
+        self._held.setdefault(work_id, []).extend(found)
 
     def finish_adoption(self) -> None:
         """Remove what no lease has kept."""
@@ -85,23 +85,23 @@ class JobFiles:
             if (key := (order.nodes[0], targets[0])) not in self._alone:
                 self._alone[key] = mpi.Setup(self._hosts("", order.nodes), self._hosts("", targets))
             return self._alone[key]
-        hosts = self._hosts(order.lease, order.nodes)
-        launch_hosts = hosts if targets == order.nodes else self._hosts(order.lease, targets)
+        hosts = self._hosts(order.work_id, order.nodes)
+        launch_hosts = hosts if targets == order.nodes else self._hosts(order.work_id, targets)
         script = _agent_script()
-        agent = self.hold(order.lease, self._path("agent", script), script, 0o755)
+        agent = self.hold(order.work_id, self._path("agent", script), script, 0o755)
         return mpi.Setup(hosts, launch_hosts, agent, _interfaces())
 
-    def release(self, lease: str) -> None:
-        for path in self._held.pop(lease, ()):
+    def release(self, work_id: str) -> None:
+        for path in self._held.pop(work_id, ()):
             self._holders[path] -= 1
             if not self._holders[path]:
                 del self._holders[path]
                 _remove([path])
 
-    def _hosts(self, lease: str, nodes: list[tuple[str, int]]) -> str:
+    def _hosts(self, work_id: str, nodes: list[tuple[str, int]]) -> str:
         stem = self._path("hosts", repr(nodes))
         for style in mpi.HOST_FILE_FORMATS:
-            self.hold(lease, f"{stem}.{style}", mpi.host_file(nodes, style), 0o644)
+            self.hold(work_id, f"{stem}.{style}", mpi.host_file(nodes, style), 0o644)
         return stem
 
     def _path(self, kind: str, key: str) -> str:

@@ -15,7 +15,7 @@ from packhorse.model.messages import Start
 from packhorse.model.syntaxes import syntax_of
 from packhorse.model.systems import WINDOWS_ROOT
 from packhorse.model.values import INT32_MAX
-from packhorse.node import environment, hydra
+from packhorse.node import environment
 from packhorse.node.posix import account, attachment, limits
 from packhorse.node.posix.attachment import Attachment
 from packhorse.node.posix.child import Child, Journal
@@ -146,7 +146,7 @@ class Launcher:
             for feature in self._features:
                 feature.enter(self._order, self._account, variables)
             self._variables = around.before(journal, self.cancel_signal)
-            command = hydra.unpack(step.line)[1] if step and step.line else self._command(number, self._variables)
+            command = step.line if step and step.line else self._command(number, self._variables)
             driver, encoded = driver_for(self._order, self._variables), encode(self._variables)
             if step and step.terminal:
                 attachment.take_terminal()

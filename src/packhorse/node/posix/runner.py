@@ -58,13 +58,13 @@ class Runner:
                 if message.memory_group:
                     join_cgroup(message.memory_group)
                     self._memory_events = limits.open_memory_events(message.memory_group)
-                if not self._run_lease(descriptors[0], descriptors[1:]):
+                if not self._run_work(descriptors[0], descriptors[1:]):
                     return 1
             elif isinstance(message, channel.Peek):
                 self._say(channel.PEEKED)
         return 0
 
-    def _run_lease(self, descriptor: int, outputs: list[int]) -> bool:
+    def _run_work(self, descriptor: int, outputs: list[int]) -> bool:
         assignment, record = spool.assignment(descriptor), spool.Writer(descriptor)
         assert assignment is not None
         order, launcher, attached = assignment.order, None, None
@@ -163,7 +163,7 @@ class Runner:
                 elif descriptor in self._readers:
                     self._read(run, descriptor)
                 elif descriptor == (self._manager or self._listener).fileno():
-                    self._hear(run, order.lease)
+                    self._hear(run, order.work_id)
             run.reap()
             if not run.alive:
                 return True
@@ -200,7 +200,7 @@ class Runner:
             result.message = last_line.replace(b"\0", b"").decode(errors="replace")
         return result
 
-    def _hear(self, run: Run, lease: str) -> None:
+    def _hear(self, run: Run, work_id: str) -> None:
         if self._manager is None:
             self._manager = self._listener.accept()[0]
             self._poll.unregister(self._listener)
@@ -215,7 +215,7 @@ class Runner:
             self._manager, self._orphaned = None, True
         elif isinstance(message, channel.Peek):
             self._say(channel.PEEKED + run.peek())
-        elif isinstance(message, Stop) and message.lease == lease:
+        elif isinstance(message, Stop) and message.work_id == work_id:
             self._report_at = 0
             if message.victims is None or run.number in message.victims:
                 run.stop(message)

@@ -43,7 +43,7 @@ class RunnerHandle:
         self.born = time.monotonic()
         self.terms = Terms()
         self.memory_group = ""
-        self.lease: str | None = None
+        self.work_id: str | None = None
         self.idle_timer: asyncio.TimerHandle | None = None
         self.peeks: list[asyncio.Future[bytes]] = []
 
@@ -116,7 +116,7 @@ class RunnerPool:
         return runner, channel.Run(move, "" if idle else runner.memory_group)
 
     def release(self, runner: RunnerHandle, *, reusable: bool = True) -> None:
-        runner.lease = None
+        runner.work_id = None
         if not reusable or runner.killed_for_memory():
             self._retire(runner)
         elif runner.channel and runner.job_id is not None:
@@ -137,13 +137,13 @@ class RunnerPool:
         """It lets go of all that an exit would, since a head may later adopt the same runners with a new pool."""
         self._closing = True
         for runner in list(self._runners.values()):
-            if runner.lease is None:
+            if runner.work_id is None:
                 self._retire(runner)
         self._server_channel.close()
         threading.Thread(target=self._server.wait, name="reaper", daemon=True).start()  # It outlives its runners.
         with suppress(TimeoutError):
             async with asyncio.timeout(2):
-                while any(runner.lease is None for runner in self._runners.values()):
+                while any(runner.work_id is None for runner in self._runners.values()):
                     await asyncio.sleep(0.005)
         for runner in self._runners.values():
             self._detach(runner)

@@ -1,6 +1,6 @@
-"""The node manager's end of attached streams: it keeps each task's rings, and serves them to the launch's client.
+"""The node manager's end of attached streams: it keeps each task's rings, and serves them to the step's client.
 
-A launch has a folder, and each of its tasks has there its rings, two bells and, at last, a note of how it ended. All
+A step has a folder, and each of its ranks has there its rings, two bells and, at last, a note of how it ended. All
 that matters is in those files, so a new node manager or a new splice goes on from where the last one stopped.
 """
 
@@ -16,13 +16,13 @@ import msgspec
 from msgspec import Struct
 
 from packhorse.model import streams
-from packhorse.model.messages import LaunchStreams, OpenSplice, Outcome, PipedStream, Report, Result, Start
+from packhorse.model.messages import OpenSplice, Outcome, PipedStream, Report, Result, Start, StepStreams
 from packhorse.model.streams import CHUNK_BYTES, OUTPUTS
 from packhorse.node.executor import Peer
 from packhorse.node.posix.rings import WINDOW_BYTES, Rings
 
 _KEPT_SECONDS = 24 * 3600
-"""How long the last output of a launch waits for a client that has gone."""
+"""How long the last output of a step waits for a client that has gone."""
 _CALLS_FOR_A_CLIENT = 3
 _FOR_RUNNER, _FOR_MANAGER, _END, _EMPTIED = ".runner", ".manager", ".end", "emptied"
 _encode = msgspec.msgpack.Encoder().encode
@@ -47,15 +47,15 @@ class Switchboard:
 
     def adopt(self, order: Start) -> Path | None:
         """Returns the path of the lease's rings, if it has any."""
-        if order.step and order.step.launch is not None:
-            launch = LaunchStreams(order.step.launch, int(order.slurm.get(streams.RESTARTS_VARIABLE, 0)))
-            path = self._launch(order.job_id, order.job_stamp, launch) / str(order.step.rank)
+        if order.step and order.step.number is not None:
+            step = StepStreams(order.step.number, int(order.slurm.get(streams.RESTARTS_VARIABLE, 0)))
+            path = self._folder_of(order.job_id, order.job_stamp, step) / str(order.step.rank)
         elif order.task.piped_input and not order.step:
-            path = self._launch(order.job_id, order.job_stamp, PipedStream(order.lease)) / "0"
+            path = self._folder_of(order.job_id, order.job_stamp, PipedStream(order.work_id)) / "0"
             self._piped[path.parent] = _Absence(has_visited=path.parent in self._visits)
         else:
             return None
-        self._running[order.lease] = path
+        self._running[order.work_id] = path
         return path
 
     def create(self, order: Start) -> list[int]:
@@ -73,7 +73,7 @@ class Switchboard:
         return _open(path, path.with_suffix(_FOR_RUNNER), path.with_suffix(_FOR_MANAGER), path.parent / _EMPTIED)
 
     def end(self, report: Report) -> None:
-        path = self._running.pop(report.lease, None)
+        path = self._running.pop(report.work_id, None)
         if path and self._piped.pop(path.parent, None):
             shutil.rmtree(path.parent, ignore_errors=True)
         elif path and path.exists():
@@ -91,33 +91,33 @@ class Switchboard:
                     _give_up_client(folder / "0", absence)
         in_use = {path.parent for path in self._running.values()} | self._visits.keys()
         with suppress(OSError):
-            for launch in set(self._folder.iterdir()) - in_use:
-                if launch.stat().st_mtime < time.time() - _KEPT_SECONDS:
-                    shutil.rmtree(launch)
+            for folder in set(self._folder.iterdir()) - in_use:
+                if folder.stat().st_mtime < time.time() - _KEPT_SECONDS:
+                    shutil.rmtree(folder)
 
-    async def serve(self, request: OpenSplice, purpose: LaunchStreams | PipedStream, peer: Peer) -> None:
+    async def serve(self, request: OpenSplice, purpose: StepStreams | PipedStream, peer: Peer) -> None:
         """Until the splice breaks, or the client asks for another."""
-        launch = self._launch(request.job_id, request.job_stamp, purpose)
-        if launch in self._piped:
-            self._piped[launch].has_visited = True
-        if replaced := self._visits.get(launch):
+        folder = self._folder_of(request.job_id, request.job_stamp, purpose)
+        if folder in self._piped:
+            self._piped[folder].has_visited = True
+        if replaced := self._visits.get(folder):
             replaced.cancel()
-        self._visits[launch] = visit = _Visit(launch, peer)
+        self._visits[folder] = visit = _Visit(folder, peer)
         try:
             await visit.run()
         finally:
-            if self._visits.get(launch) is visit:
-                del self._visits[launch]
+            if self._visits.get(folder) is visit:
+                del self._visits[folder]
 
-    def _launch(self, job_id: int, stamp: str, which: LaunchStreams | PipedStream) -> Path:
+    def _folder_of(self, job_id: int, stamp: str, which: StepStreams | PipedStream) -> Path:
         if isinstance(which, PipedStream):
             return self._folder / f"{job_id}.input-{hashlib.sha256((stamp + which.lease).encode()).hexdigest()[:16]}"
         return (
-            self._folder / f"{job_id}.{which.launch}-{which.restarts}-{hashlib.sha256(stamp.encode()).hexdigest()[:16]}"
+            self._folder / f"{job_id}.{which.number}-{which.restarts}-{hashlib.sha256(stamp.encode()).hexdigest()[:16]}"
         )
 
-    def _stir(self, launch: Path) -> None:
-        if visit := self._visits.get(launch):
+    def _stir(self, folder: Path) -> None:
+        if visit := self._visits.get(folder):
             visit.look_again()
 
 
@@ -174,8 +174,8 @@ class _Task:
 
 
 class _Visit:
-    def __init__(self, launch: Path, peer: Peer) -> None:
-        self._launch, self._peer = launch, peer
+    def __init__(self, folder: Path, peer: Peer) -> None:
+        self._folder, self._peer = folder, peer
         self._loop = asyncio.get_running_loop()
         self._tasks: dict[int, _Task] = {}
         self._stirred: dict[int, None] = {}
@@ -237,9 +237,9 @@ class _Visit:
 
     def _scan(self) -> None:
         self._stale = False
-        for name in os.listdir(self._launch) if self._launch.exists() else ():
+        for name in os.listdir(self._folder) if self._folder.exists() else ():
             if name.isdigit() and int(name) not in self._tasks:
-                self._tasks[int(name)] = task = _Task(self._launch / name)
+                self._tasks[int(name)] = task = _Task(self._folder / name)
                 self._loop.add_reader(task.rings.bell, self._answer_bell, task)
                 task.rings.notify()  # The last node manager may have died between a change and the bell.
         for task in self._tasks.values():
@@ -257,8 +257,8 @@ class _Visit:
     def _forget(self, task: _Task) -> None:
         self._drop(task.rank)
         _remove(task.path)
-        if not self._tasks and os.listdir(self._launch) == [_EMPTIED]:
-            shutil.rmtree(self._launch)
+        if not self._tasks and os.listdir(self._folder) == [_EMPTIED]:
+            shutil.rmtree(self._folder)
         self._wake.set()
 
     def _drop(self, rank: int) -> None:

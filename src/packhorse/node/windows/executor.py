@@ -79,38 +79,38 @@ class WindowsExecutor:
         outputs: list[int] = []
         try:
             for error_stream in (False, True) if isinstance(order, Start) and order.task.split_streams else (False,):
-                outputs.append(self._output.create(order.lease, error_stream))
+                outputs.append(self._output.create(order.work_id, error_stream))
         except OSError as error:
             for descriptor in outputs:
                 os.close(descriptor)
             lost = Result(order.numbers[0], Outcome.LOST, message=f"the node could not start it: {error}.")
-            self._tell(Report(order.lease, [lost]))
+            self._tell(Report(order.work_id, [lost]))
             return
-        self._runners[order.lease] = Runner(order, self._setup, outputs, self._tell)
+        self._runners[order.work_id] = Runner(order, self._setup, outputs, self._tell)
         if order.report_after:
-            self._loop.call_later(order.report_after, self._with, order.lease, Runner.hand_back)
+            self._loop.call_later(order.report_after, self._with, order.work_id, Runner.hand_back)
 
     def stop(self, order: Stop) -> None:
-        self._with(order.lease, lambda runner: runner.stop(order))
+        self._with(order.work_id, lambda runner: runner.stop(order))
 
-    def destroy(self, lease: str) -> None:
-        self._with(lease, Runner.destroy)
-        self._with(lease, lambda runner: self._spawn(self._end_when_gone(runner)))
+    def destroy(self, work_id: str) -> None:
+        self._with(work_id, Runner.destroy)
+        self._with(work_id, lambda runner: self._spawn(self._end_when_gone(runner)))
 
-    def progress(self, lease: str) -> Report | None:
-        return runner.progress() if (runner := self._runners.get(lease)) else None
+    def progress(self, work_id: str) -> Report | None:
+        return runner.progress() if (runner := self._runners.get(work_id)) else None
 
-    def abandon(self, lease: str) -> Report:
-        return self._runners[lease].last_report()
+    def abandon(self, work_id: str) -> Report:
+        return self._runners[work_id].last_report()
 
-    async def peek(self, lease: str) -> bytes:
-        if runner := self._runners.get(lease):
+    async def peek(self, work_id: str) -> bytes:
+        if runner := self._runners.get(work_id):
             with suppress(TimeoutError):
                 return await asyncio.wait_for(asyncio.to_thread(runner.peek), _PEEK_SECONDS)
         return b""
 
     async def splice(self, request: OpenSplice, peer: Peer) -> None:
-        """Splices serve launches and X11, whose runs have been refused. The client learns that from the head."""
+        """Splices serve steps and X11, whose runs have been refused. The client learns that from the head."""
 
     def prune(self) -> None:
         """Nothing here waits for a client."""
@@ -125,7 +125,7 @@ class WindowsExecutor:
                 return sessions.logged_on()
         return self._check_hooks(subject)
 
-    def forget(self, lease: str) -> None:
+    def forget(self, work_id: str) -> None:
         """Nothing is kept of a lease that has ended, apart from its output."""
 
     async def close(self) -> None:
@@ -144,8 +144,8 @@ class WindowsExecutor:
                 problems.append(str(error).rstrip("."))
         return [*script_patterns.flaws(subject.scripts, programs.problem), *map(Flaw, problems)]
 
-    def _with(self, lease: str, action: Callable[[Runner], None]) -> None:
-        if runner := self._runners.get(lease):
+    def _with(self, work_id: str, action: Callable[[Runner], None]) -> None:
+        if runner := self._runners.get(work_id):
             action(runner)
 
     def _tell(self, news: Report | Faltered) -> None:
@@ -154,7 +154,7 @@ class WindowsExecutor:
 
     def _hear(self, news: Report | Faltered) -> None:
         if isinstance(news, Report) and news.ended:
-            runner = self._runners.pop(news.lease, None)
+            runner = self._runners.pop(news.work_id, None)
             self._output.seal(news, runner.job_id if runner else 0)
         self._listener(news)
 

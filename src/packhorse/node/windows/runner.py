@@ -54,7 +54,7 @@ class Runner:
         self._logon: Logon | None = None
         self._is_last = self._has_ended = False
         self._lock = threading.RLock()
-        threading.Thread(target=self._serve, name=order.lease, daemon=True).start()
+        threading.Thread(target=self._serve, name=order.work_id, daemon=True).start()
 
     @property
     def job_id(self) -> int:
@@ -67,7 +67,7 @@ class Runner:
     def progress(self) -> Report:
         with self._lock:
             return Report(
-                self._order.lease, list(self._results), self._attempt.result.number if self._attempt else None
+                self._order.work_id, list(self._results), self._attempt.result.number if self._attempt else None
             )
 
     def hand_back(self) -> None:
@@ -94,7 +94,7 @@ class Runner:
         report = self.progress()
         if report.running is not None:
             report.results.append(Result(report.running, Outcome.STOPPED, message="it was killed."))
-        return Report(report.lease, report.results)
+        return Report(report.work_id, report.results)
 
     def end(self) -> None:
         with self._lock:
@@ -116,7 +116,7 @@ class Runner:
         with self._lock:
             self._is_last = True  # The node manager now expects the lease to end, and would abandon a later run.
             if not self._has_ended:
-                self._tell(Faltered(self._order.lease))
+                self._tell(Faltered(self._order.work_id))
 
     def _serve(self) -> None:
         launcher, upcoming = None, iter(self._order.numbers[1:])
@@ -133,7 +133,7 @@ class Runner:
                 except FAILURES as error:
                     _fail(attempt, Outcome.LOST, f"the node could not start it: {error}.")
                 except Exception as error:  # Else the head would wait for this lease for ever.
-                    log.exception("the runner of %s failed", self._order.lease)
+                    log.exception("the runner of %s failed", self._order.work_id)
                     _fail(attempt, Outcome.LOST, f"its runner failed: {error!r}.")
                 with self._lock:
                     self._results.append(attempt.conclude())
@@ -151,7 +151,7 @@ class Runner:
             logon = log_on("" if order.user == "root" else order.user, setup.mapped_users)
         self._logon = stack.enter_context(closing(logon))
 
-        files, token = setup.job_files / order.lease, {}
+        files, token = setup.job_files / order.work_id, {}
         shutil.rmtree(files, ignore_errors=True)  # An earlier attempt may have got this far.
         acls.create_folder(files, reader=logon.sid)
         stack.callback(shutil.rmtree, files, ignore_errors=True)

@@ -1,8 +1,8 @@
-"""What `srun`, `salloc` and MPI's launchers ask of a running job: steps, launches, and its cores for a while."""
+"""What `srun`, `salloc` and MPI's launchers ask of a running job: steps, and its cores for a while."""
 
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from packhorse.model.api.common import Request
 from packhorse.model.hooks import ScriptResult
@@ -21,23 +21,21 @@ from packhorse.model.values import (
 _Limits = Annotated[dict[Name, Index], Meta(max_length=32)]
 
 
-class NewStep(Request, kw_only=True):
-    """Runs a shell line on another node of the run whose PACKHORSE_ATTEMPT is `attempt`, with these soft limits."""
+class RemoteShell(Request, kw_only=True):
+    """Starts a step of one rank, as ssh would: a shell line on another node of the attempt (its PACKHORSE_ATTEMPT).
+
+    It has the task's folder and variables, with `env` over those, and these soft limits. Its output is captured.
+    """
 
     attempt: Name
     node: Name
     command: Text
+    env: dict[Annotated[str, Meta(pattern=r"^[^=]{1,1024}\Z")], Text] = {}
     limits: _Limits = {}
 
 
-class StepInfo(Struct):
-    ended: bool
-    exit_code: int | None
-    error_message: str
-
-
 class Program(Request, kw_only=True):
-    """What each task of a launch runs. A stream without a file is attached to the client."""
+    """What each rank of a step runs. A stream without a file is attached to the client."""
 
     arguments: Annotated[list[Text], Meta(min_length=1)]
     env: Variables = {}
@@ -55,11 +53,11 @@ class Program(Request, kw_only=True):
     """If not set, as the job says."""
 
 
-class NewLaunch(Request, kw_only=True):
+class NewStep(Request, kw_only=True):
     """Sets cores of a job's one running task aside for copies of a program, as `srun` does.
 
     By default there is one copy on each node, which sees all of the task's GPUs there. With `overlap`, it shares cores
-    and GPUs with other launches. If they leave too few, the receipt has a note and no `step_id`.
+    and GPUs with other steps. If they leave too few, the receipt has a note and no `step_id`.
     """
 
     program: Program
@@ -74,31 +72,32 @@ class NewLaunch(Request, kw_only=True):
     overlap: bool = False
 
 
-class LaunchStop(Request, kw_only=True):
+class StepStop(Request, kw_only=True):
     force: bool = False
 
 
-class LaunchedTask(Struct):
+class RankInfo(Struct):
     node: str
-    step_id: str = ""
-    """Empty until the launch has been started."""
     ended: bool = False
     exit_code: int | None = None
     signal: int = 0
     error_message: str = ""
 
 
-class LaunchInfo(Struct):
+class StepInfo(Struct):
+    """Once it has ended, `exit_code` and `error_message` are those of the rank that ended worst."""
+
     ended: bool
-    tasks: list[LaunchedTask]
-    """By rank."""
+    tasks: list[RankInfo]
     variables: dict[str, str]
+    exit_code: int | None = None
+    error_message: str = ""
 
 
 class Presence(Request, kw_only=True):
-    """Says that the client of a launch, or else of an AllocationOnly task, is still there."""
+    """Says that the client of a step, or else of an AllocationOnly task, is still there."""
 
-    launch: Count | None = None
+    step_number: Count | None = field(default=None, name="launch")  # As in `StepStreams`.
 
 
 class Allocation(Struct):
