@@ -25,10 +25,11 @@ BIN = Path(sys.executable).parent
 
 def wait_until(condition, what="the condition", timeout=60):
     """Poll until `condition()` is truthy, and return what it gave."""
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"timed out waiting for {what}"
-        time.sleep(0.02)
+        waited = time.monotonic() - began
+        assert waited < timeout, f"timed out waiting for {what}"
+        time.sleep(min(0.02 + waited / 10, 0.2))  # Many conditions run a command, and a long wait would fill a core.
     return value
 
 
@@ -211,7 +212,7 @@ class RealCluster:
 
 def until_file(name):
     """A shell command that holds a task back until the test creates this file in the task's folder."""
-    return f"until [ -e {name} ]; do sleep 0.02; done"
+    return f"until [ -e {name} ]; do sleep 0.1; done"
 
 
 def busy_cores(cluster):
