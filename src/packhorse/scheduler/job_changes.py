@@ -57,9 +57,10 @@ def apply(cluster: Cluster, job: Job, spec: JobSpec, author: str, stated: Collec
     if reshaped and job.state is JobState.QUEUED:  # An activation filter is asked again, about the job as it now is.
         filters.withdraw(cluster, job)
         job.consultation = ""
-    for holding in job.holdings.values() if spec.project != before.project else ():
-        accounting.accrue(cluster, job, holding)
-        cluster.changes.holdings[job.id, holding.node] = holding
+    if spec.project != before.project:
+        for holding in job.holdings.values():
+            accounting.accrue(cluster, job, holding)
+            cluster.changes.holdings[job.id, holding.node] = holding
     job.stated, job.ceiling = templates.stated_by(job, *stated), ceiling
     job.spec, job.run_as = spec, run_as or job.run_as
     cluster.changes.defined_jobs[job.id] = job

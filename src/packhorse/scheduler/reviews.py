@@ -75,10 +75,8 @@ def _filtered_part(spec: JobSpec) -> JobSpec:
 def _review(cluster: Cluster, job: Job, event: events.Change, wanted: Proposal) -> Edit:
     proposal = replace(wanted, spec=_filtered_part(wanted.spec))
     if event.review is None or event.review.proposal != proposal:  # The job may have changed while the filter ran.
-        programs, seconds = (
-            filters.programs(cluster, job, Filter.SUBMISSION),
-            cluster.settings.submission_filter_timeout,
-        )
+        programs = filters.programs(cluster, job, Filter.SUBMISSION)
+        seconds = cluster.settings.submission_filter_timeout
         raise Unreviewed(Consultation(cluster.new_id(), job.id, Filter.SUBMISSION, programs, (), seconds, proposal))
     answer = event.review.answer
     try:

@@ -237,9 +237,9 @@ def _update_state(cluster: Cluster, job: Job, task: Task) -> None:
     unsuccessful = _is_unsuccessful(state) - _is_unsuccessful(before)
     name = task.spec.name
     _tally(job.unfinished_minimums, task.spec.unit_range[0], unfinished)
-    if _tally(job.awaited_names, name, task.holds_back - held_back) | _tally(
-        job.unsuccessful_names, name, unsuccessful
-    ):
+    wait_changed = _tally(job.awaited_names, name, task.holds_back - held_back)
+    success_changed = _tally(job.unsuccessful_names, name, unsuccessful)
+    if wait_changed or success_changed:
         job.stale.update((dependent.id, dependent) for dependent in job.dependents.get(name, ()))
 
 

@@ -83,10 +83,8 @@ def node_token_id(connection: Connection, name: str) -> str | None:
     return token_id
 
 
-def revoke_node(connection: Connection, name: str) -> bool:
-    return (
-        connection.execute(delete(schema.tokens).where(_token.user == name, _token.kind == TokenKind.NODE)).rowcount > 0
-    )
+def revoke_node(connection: Connection, name: str) -> None:
+    connection.execute(delete(schema.tokens).filter_by(user=name, kind=TokenKind.NODE))
 
 
 def record_action(connection: Connection, now: float, user: str, action: str) -> None:
