@@ -48,16 +48,20 @@ class Sender:
         return payload, needs | self._set_up
 
     def _begin(self) -> namespace.Original:
-        settings = self._link.share(Kind.SETTINGS, pickling.dump(inheritance.Settings(self._environment, self._folder)))
-        main, changes, needs = namespace.Original(self._link), user_modules.Changes(), set()
+        """Share the calls that set a host up. It makes them in this order, each after the definitions that it needs."""
+        link, settings = self._link, inheritance.Settings(self._environment, self._folder)
+        main, changes = namespace.Original(link), user_modules.Changes()
+        needs = {link.share(Kind.SETTINGS, pickling.dump((settings.adopt, ())))}
         for module, name, value in user_modules.changed_globals():
             with suppress(Exception):  # Such as a connection, which a host's own copy of the module opens anew.
                 payload, definitions = main.dump(value)
                 changes.setdefault(module, {})[name] = payload
                 needs |= definitions
-        payload, definitions = main.dump((self._initializer, self._initargs))
-        start = self._link.share(Kind.INITIALIZER, pickling.dump((changes, payload)), {settings, *needs, *definitions})
-        self._set_up = start.with_parents
+        needs.add(link.share(Kind.SETTINGS, pickle.dumps((user_modules.apply, [changes]))))
+        if self._initializer is not None:
+            payload, definitions = main.dump((self._initializer, self._initargs))
+            needs |= {*definitions, link.share(Kind.INITIALIZER, payload)}
+        self._set_up = needs
         return main
 
 
@@ -102,14 +106,8 @@ class Runner:
 
     def _set_up(self, share: Share) -> None:
         try:
-            if share.kind is Kind.SETTINGS:
-                pickle.loads(share.payload).adopt()
-                return
-            changes, payload = pickle.loads(share.payload)
-            user_modules.apply(changes)
-            initializer, arguments = pickle.loads(payload)
-            if initializer is not None:
-                initializer(*arguments)
+            function, arguments = pickle.loads(share.payload)
+            function(*arguments)
         except BaseException as error:
             traceback.print_exc()
             what = "The initializer" if share.kind is Kind.INITIALIZER else "Setting up a host"

@@ -1,7 +1,7 @@
 """Carries over to an Executor's hosts what a client has changed in its own modules, as in `config.SCALE = 3`.
 
 A host imports each module itself, since what a module works out as it loads may be true of one machine only. So only
-those globals travel that are known to have been set afterwards.
+those globals travel that have been set afterwards, or that the script names and may have changed in place.
 """
 
 import ast
@@ -11,13 +11,15 @@ import inspect
 import pickle
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import suppress
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
 from packhorse.soa import pickling
+from packhorse.soa.messages import MAX_PAYLOAD_BYTES
 
 ATOMS = (type(None), int, float, complex, str, bytes)
 """Their identity means nothing."""
@@ -81,12 +83,19 @@ def changed_globals() -> Iterator[Origin]:
         definitions = _definitions(module)
         for name, value in _data(module).items():
             if name in definitions:
-                settings = isinstance(value, dict) or type(value).__module__ in modules
-                changed = name in assigned or _differs(definitions[name], value, name in mentioned and settings)
+                suspect = name in mentioned and (_is_mutable(value) or type(value).__module__ in modules)
+                changed = name in assigned or _differs(definitions[name], value, suspect)
             else:
                 changed = name in assigned or (bool(definitions) and "*" not in definitions)
             if changed:
                 yield Origin(module_name, name, value)
+
+
+def _is_mutable(value: Any) -> bool:
+    """An array that cannot be written or sent, such as one that maps a large file, does not count."""
+    with suppress(TypeError, ValueError), memoryview(value) as view:
+        return not view.readonly and view.nbytes <= MAX_PAYLOAD_BYTES
+    return not isinstance(value, Hashable)
 
 
 def _names_in_running_script() -> tuple[set[str], set[str]]:
