@@ -68,6 +68,14 @@ def test_subtasks_stand_in_the_place_of_their_task(rest):
     assert rest.ask("GET", f"{job}/tasks", startRow=6).headers["x-ms-row-count"] == "6"
 
 
+def test_a_sort_by_a_property_that_is_worked_out_is_refused(rest):
+    tasks = rest.new("true") + "/tasks"
+    for name in ("Progress", "AllocatedNodes"):
+        assert f"cannot be sorted by {name}" in rest.refusal("GET", "jobs", sortJobsBy=name.lower())
+    assert "cannot be sorted by Output" in rest.refusal("GET", tasks, sortTasksBy="Output")
+    assert len(rest.rows(tasks, sortTasksBy="TaskId")) == 1
+
+
 def test_running_work_is_found_by_its_state_and_its_node(rest):
     job = rest.submit(sweep("sleep 600", 3), RequestedNodes="node2")
     rest.reach(f"{job}/tasks/1/subtasks/2", "Running")

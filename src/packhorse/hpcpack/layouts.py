@@ -110,7 +110,6 @@ def detailed_job_fields(job: JobInfo) -> Fields:
 def task_fields(task: TaskInfo, subtask: Result | None = None) -> Fields:
     """A task, or one of its sub-tasks."""
     spec, run = task.spec, subtask or task.result
-    least, most = spec.unit_range
     fields: Fields = {
         "Task Id": f"{task.job_id}.{task.id}" + (f".{subtask.subtask_id}" if subtask else ""),
         "State": run.state if run else task.state,
@@ -118,13 +117,13 @@ def task_fields(task: TaskInfo, subtask: Result | None = None) -> Fields:
         "Command Line": show_command(
             syntax_of(spec).command(subtask.subtask_id, subtask.input, {}) if subtask else spec.command
         ),
-        "Resource Request": grammar.show_resources(Resources(least, most, (spec.resources or Resources()).unit)),
+        "Resource Request": grammar.show_resources(size_of(spec)),
         "Allocated Nodes": run and ",".join(run.nodes),
         "Exit Code": run and run.exit_code,
         "Error Message": run.error_message if run else task.error_message,
-        "Output": run and (run.output + run.error_output).decode(errors="replace").replace("\0", ""),
+        "Output": run and output_of(run),
         "Start Time": run.start_time if run else task.start_time,
-        "End Time": _end_of(run) if run else task.end_time,
+        "End Time": end_of(run) if run else task.end_time,
         "Elapsed Time": _duration(run.seconds) if run else _span(task.start_time, task.end_time or datetime.now(UTC)),
         "Total Kernel Time": _duration(run.kernel_seconds if run else 0, precise=True),
         "Total User Time": _duration(run.user_seconds if run else 0, precise=True),
@@ -137,10 +136,7 @@ def task_fields(task: TaskInfo, subtask: Result | None = None) -> Fields:
 
 def detailed_task_fields(task: TaskInfo, subtask: Result | None) -> Fields:
     plain = {key.replace(" ", ""): value for key, value in task_fields(task, subtask).items() if key[0] != " "}
-    run, (least, most) = subtask or task.result, task.spec.unit_range
-    extra = _property_fields(task.spec) | _resource_fields(
-        Resources(least, most, (task.spec.resources or Resources()).unit)
-    )
+    run, extra = subtask or task.result, _property_fields(task.spec) | _resource_fields(size_of(task.spec))
     extra |= {"IsRerunnable": task.spec.is_rerunnable, "RequeueCount": task.requeue_count}
     if run:
         extra |= {"InstanceId": run.subtask_id, "InstanceValue": run.index, "AutoRequeueCount": run.retries}
@@ -159,7 +155,15 @@ def _count_fields(counts: Counts, key: str) -> Fields:
     return {key.format(state.capitalize()): getattr(counts, state) for state in Counts.__struct_fields__}
 
 
-def _end_of(run: Result) -> datetime | None:
+def size_of(spec: TaskSpec) -> Resources:
+    return Resources(*spec.unit_range, (spec.resources or Resources()).unit)
+
+
+def output_of(run: Result) -> str:
+    return (run.output + run.error_output).decode(errors="replace").replace("\0", "")
+
+
+def end_of(run: Result) -> datetime | None:
     return run.start_time + timedelta(seconds=run.seconds) if run.start_time and run.state.ended else None
 
 

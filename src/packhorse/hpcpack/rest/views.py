@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Callable, Iterable
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import cache, partial
 
 from msgspec import Struct
 
+from packhorse.hpcpack import layouts
 from packhorse.hpcpack.rest import values
 from packhorse.hpcpack.xmlforms import Context, Form, forms, single
 from packhorse.model import grammar
 from packhorse.model.api import JobInfo, Result, TaskInfo
+from packhorse.model.errors import InvalidRequest
 from packhorse.model.properties import properties
 from packhorse.model.searches import BY_ID
 from packhorse.model.specs import JobSpec, TaskSpec, show_command
@@ -23,7 +25,21 @@ TASK_DEFAULTS = ("TaskId", "Name", "State", "CommandLine", "ExitCode", "ParentJo
 _NOT_TEXT = ("layout", "parent_conditions", "plugin_options", "inheritance", "script", "inputs", "input_data")
 _OLD_NAMES = re.compile("Runtime|Stdin|Stdout|Stderr|Depend|M..imumNumberOfProcessors")
 _PARTS = {"Min": "min", "Max": "max", "UnitType": "unit", "Start": "start", "End": "end", "Increment": "step"}
+_SORT_KEYS: dict[type[Struct], dict[str, str]] = {
+    JobSpec: {
+        "Id": BY_ID,
+        "Owner": "owner",
+        "UserName": "run_as",
+        "CreateTime": "create_time",
+        "SubmitTime": "submit_time",
+    },
+    # All tasks of a job have its id and its times.
+    TaskSpec: dict.fromkeys(("TaskId", "JobTaskId", "ParentJobId", "CreateTime", "SubmitTime"), BY_ID)
+    | {"InstanceId": "subtask_id", "ExitCode": "exit_code"},
+}
 _SORTABLE = ("State", "RequeueCount", "StartTime", "EndTime", "ChangeTime")
+_WORKED_OUT = ("Progress", "AutoCalculateMin", "AutoCalculateMax", "IsParametric")
+"""These belong to a field of the spec, but do not show what is stored in it."""
 
 
 class JobView(Struct):
@@ -52,9 +68,7 @@ class TaskView(Struct):
 
     @property
     def end_time(self) -> datetime | None:
-        if not (run := self.subtask):
-            return self.task.end_time
-        return run.start_time + timedelta(seconds=run.seconds) if run.start_time and run.state.ended else None
+        return layouts.end_of(self.subtask) if self.subtask else self.task.end_time
 
     def filled(self, field: str) -> str:
         spec, run = self.task.spec, self.subtask
@@ -88,12 +102,15 @@ def task_values(view: TaskView, names: Iterable[str]) -> dict[str, str]:
 
 
 def sort_key(spec: type[Struct], typed: str) -> str:
-    """The native name of what to sort by. As in HPC Pack, it is the id where there is nothing better."""
-    name = (JOB_NAMES if spec is JobSpec else TASK_NAMES).get(typed.strip().lower(), "")
-    if name in (*_SORTABLE, *(("Owner", "CreateTime", "SubmitTime") if spec is JobSpec else ("ExitCode",))):
+    """The native name of what to sort by. As in HPC Pack, a name that is missing or unknown means the id."""
+    if not (name := (JOB_NAMES if spec is JobSpec else TASK_NAMES).get(typed.strip().lower())):
+        return BY_ID
+    if name in _SORTABLE:
         return re.sub("(?<=.)(?=[A-Z])", "_", name).lower()
-    if not (field := _fields_by_name(spec).get(name)):
-        return {"UserName": "run_as", "InstanceId": "subtask_id"}.get(name, BY_ID)
+    if name in _SORT_KEYS[spec]:
+        return _SORT_KEYS[spec][name]
+    if name in _WORKED_OUT or not (field := _fields_by_name(spec).get(name)):
+        raise InvalidRequest(f"A list cannot be sorted by {name}, which is worked out for each reply and not stored.")
     parts = [part for start, part in _PARTS.items() if name.startswith(start)]
     return ".".join([field, *parts])
 
@@ -126,10 +143,6 @@ def _previous_state(state: JobState | TaskState, submitted: bool, started: bool)
     waiting = "Queued" if submitted else "Configuring"
     usual = {"Configuring": "Configuring", "Queued": "Validating", "Running": "Queued", "Dispatching": "Queued"}
     return usual.get(state, "Submitted" if state == "ExternalValidation" else "Running" if started else waiting)
-
-
-def _output(view: TaskView) -> str:
-    return (view.run.output + view.run.error_output).decode(errors="replace").replace("\0", "") if view.run else ""
 
 
 def _task_change_time(view: TaskView) -> datetime:
@@ -190,7 +203,7 @@ _TASK: dict[str, Callable[[TaskView], object]] = {
     "EndTime": lambda view: view.end_time,
     "ChangeTime": _task_change_time,
     "ExitCode": lambda view: view.run and view.run.exit_code,
-    "Output": _output,
+    "Output": lambda view: view.run and layouts.output_of(view.run),
     "ErrorMessage": lambda view: (view.run or view.task).error_message,
     "RequeueCount": lambda view: view.task.requeue_count,
     "AutoRequeueCount": lambda view: view.run.retries if view.run else 0,
