@@ -1,5 +1,8 @@
 import os
+import shutil
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -53,3 +56,15 @@ def shared(_module_cluster, tmp_path):
     """Three nodes of two cores, shared by a module's tests. They leave its settings alone and their jobs ended."""
     _module_cluster.work = tmp_path
     return _module_cluster
+
+
+@pytest.fixture
+def latin_1(tmp_path):
+    """The variables that give a command a locale in Latin-1."""
+    if shutil.which("localedef"):
+        subprocess.run(["localedef", "-i", "POSIX", "-f", "ISO-8859-1", tmp_path / "latin"], capture_output=True)
+    variables = {"LOCPATH": str(tmp_path), "LC_ALL": "latin", "PYTHONUTF8": "0"}
+    question = [sys.executable, "-c", "import sys; print(sys.getfilesystemencoding())"]
+    if subprocess.check_output(question, env=os.environ | variables) != b"iso8859-1\n":
+        pytest.skip("It needs localedef and the sources of the locales.")
+    return variables

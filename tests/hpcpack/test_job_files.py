@@ -19,6 +19,17 @@ TWO_STEPS = """<Job Name="file" Project="p" HoldUntil="2001-01-01 00:00">
 </Job>"""
 
 
+def test_a_job_file_means_the_same_to_a_client_whose_locale_is_latin_1(shared, latin_1, tmp_path):
+    (path := tmp_path / "job.xml").write_text(
+        '<Job Name="Größe 表"><Tasks><Task CommandLine="echo é"/></Tasks></Job>', "utf-8"
+    )
+    job_id = int(re.search(r"\d+", shared.job("new", f"/jobfile:{path}", env=latin_1).stdout)[0])
+    assert shared.info(job_id).spec.name == "Größe 表"
+    exported = shared.job("export", job_id, env=latin_1).stdout
+    assert 'CommandLine="echo é"' in exported
+    assert exported == shared.job("export", job_id).stdout
+
+
 def submit_file(cluster, path):
     return int(re.search(r"\d+", cluster.job("submit", f"/jobfile:{path}").stdout)[0])
 

@@ -13,6 +13,7 @@ from packhorse.hpcpack.syntax import Arguments, Flag, Subcommand
 from packhorse.hpcpack.tool import ACCOUNT, COMMON_FLAGS, PASSWORD, connect, print_notes
 from packhorse.model import grammar
 from packhorse.model.errors import InvalidRequest, NotFound, WrongState
+from packhorse.model.text import for_document, from_document
 
 _EXIT_STATUS = {Verdict.SUCCESS: 0, Verdict.COMPLETE: 0, Verdict.WARNING: 0, Verdict.FAILURE: 1}
 _WITHOUT_VERDICT = 2
@@ -46,7 +47,7 @@ def _run(head: Diagnostics, arguments: Arguments) -> None:
             print(f"\nCanceling test run {run.id}.", file=sys.stderr)
         raise
     _print_nodes(head, run)
-    drained = f" Drained {', '.join(run.drained_nodes)}." * bool(run.drained_nodes)
+    drained = f" Drained {', '.join(run.drained_nodes)}." if run.drained_nodes else ""
     layouts.print_fields({"Result": run.result, "Message": run.message + drained})
     if values.get("report"):
         _write_report(head, run.id, values["report"])
@@ -66,7 +67,7 @@ def _view_test(head: Diagnostics, arguments: Arguments) -> None:
         words = [definition.command, *definitions.arguments_for(test, step, defaults)]
         fields[step] = "\n".join([" ".join(words), _assignments(definition.env)])
     if test.judging:
-        fields["AutoGenerateResult"] = test.judging + f" with {test.expected}" * bool(test.expected)
+        fields["AutoGenerateResult"] = f"{test.judging} with {test.expected}" if test.expected else test.judging
     layouts.print_fields(fields)
 
 
@@ -78,7 +79,9 @@ def _add(head: Diagnostics, arguments: Arguments) -> None:
         tests, notes = read_tests(xmltree.read_file(path))
     except InvalidRequest as error:
         raise InvalidRequest(f"{path}: {error}") from None
-    for test in head.add_tests(model.NewDiagnosticTests(tests=tests, replace=arguments.values.get("force", False))):
+    for test in head.add_tests(
+        model.NewDiagnosticTests(tests=list(map(from_document, tests)), replace=arguments.values.get("force", False))
+    ):
         print(f"Test {test.id} added: {test.alias}.")
         hidden = [
             each.name for each in test.parameters if each.name.lower() in {*SUBCOMMANDS["run"].flags, *COMMON_FLAGS}
@@ -102,18 +105,23 @@ def _view_run(head: Diagnostics, arguments: Arguments) -> None:
     run_id, waits = _run_id(arguments), arguments.values.get("wait")
     run = head.wait(run_id) if waits else head.run(run_id)
     layouts.print_fields(_run_fields(run))
-    for each in run.jobs if arguments.values.get("detailed") else ():
+    if arguments.values.get("detailed"):
+        _print_jobs(head, run)
+    _print_nodes(head, run)
+    if waits:
+        _exit_with(run)
+
+
+def _print_jobs(head: Diagnostics, run: DiagnosticRun) -> None:
+    for each in run.jobs:
         fields: layouts.Fields = {"State": "Purged"}
         with suppress(NotFound):
-            fields = layouts.job_fields(head.client.job(each.job_id, explain=True))
+            fields = layouts.job_fields(head.client.job(each.job_id))
         wanted = [key for key in fields if key in ("State", "Start Time", "End Time", "Task Count") or key[0] == " "]
         print()
         layouts.print_fields(
             {f"{each.step} Job Id": each.job_id} | {f"    {key.strip()}": fields[key] for key in wanted}
         )
-    _print_nodes(head, run)
-    if waits:
-        _exit_with(run)
 
 
 def _view_result(head: Diagnostics, arguments: Arguments) -> None:
@@ -174,7 +182,7 @@ def _exit_with(run: DiagnosticRun) -> None:
 
 
 def _write_report(head: Diagnostics, run_id: int, name: str) -> None:
-    Path(name).write_text(head.report(run_id), encoding="utf-8", errors="replace")
+    Path(name).write_text(for_document(head.report(run_id)), encoding="utf-8", errors="replace")
     print(f"The report is {Path(name).absolute()}")
 
 
@@ -213,7 +221,7 @@ def _run_fields(run: DiagnosticRun) -> layouts.Fields:
 
 
 def _describe(parameter: DiagnosticParameter) -> str:
-    choices = f" ({' | '.join(parameter.allowed)})" * bool(parameter.allowed)
+    choices = f" ({' | '.join(parameter.allowed)})" if parameter.allowed else ""
     return f"{f'/{parameter.name}:{parameter.default}':<21} {parameter.description}{choices}"
 
 

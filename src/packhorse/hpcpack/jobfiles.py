@@ -12,6 +12,7 @@ from packhorse.client.calls import Client
 from packhorse.hpcpack import ids, jobxml, xmltree
 from packhorse.hpcpack.syntax import Arguments
 from packhorse.hpcpack.tool import connect
+from packhorse.model import text
 from packhorse.model.api import TaskInfo
 from packhorse.model.errors import InvalidRequest
 from packhorse.model.specs import TaskSpec, unit_of
@@ -20,17 +21,17 @@ from packhorse.model.states import TaskType, Unit
 
 def load_job(path: str) -> jobxml.JobFile:
     with _blaming(path):
-        return jobxml.current(jobxml.read_job(xmltree.read_file(path)))
+        return text.from_document(jobxml.current(jobxml.read_job(xmltree.read_file(path))))
 
 
 def load_task(path: str, unit: Unit | None) -> jobxml.TaskFile:
     with _blaming(path):
-        return jobxml.read_task(xmltree.read_file(path), unit)
+        return text.from_document(jobxml.read_task(xmltree.read_file(path), unit))
 
 
 def export_job(arguments: Arguments) -> None:
     job_id, client = ids.job_id(arguments.operands[0]), connect(arguments)
-    job = client.job(job_id)
+    job = text.for_document(client.job(job_id))
     _save(arguments, jobxml.write_job(job, [_whole_spec(client, task) for task in client.tasks(job_id)]))
 
 
@@ -58,8 +59,8 @@ def _whole_spec(client: Client, task: TaskInfo) -> TaskSpec:
     subtasks = client.subtasks(task.job_id, task.id) if task.spec.type is TaskType.SWEEP else iter(())
     first = next(subtasks, None)
     if first is None or first.input is None:
-        return task.spec
-    return replace(task.spec, inputs=[subtask.input or "" for subtask in chain([first], subtasks)])
+        return text.for_document(task.spec)
+    return text.for_document(replace(task.spec, inputs=[each.input or "" for each in chain([first], subtasks)]))
 
 
 def _save(arguments: Arguments, document: bytes) -> None:

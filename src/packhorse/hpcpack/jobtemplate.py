@@ -10,7 +10,7 @@ from packhorse.client import templates
 from packhorse.hpcpack import layouts, templatexml, xmltree
 from packhorse.hpcpack.syntax import Arguments, Flag, Subcommand, some_of
 from packhorse.hpcpack.tool import EXPORT_FLAGS, connect, print_notes
-from packhorse.model import grammar
+from packhorse.model import grammar, text
 from packhorse.model.errors import InvalidRequest, NotFound
 from packhorse.model.properties import parse_value
 from packhorse.model.templates import AccessChange, Item, Right, TemplateInfo
@@ -21,7 +21,8 @@ _COLUMNS = ("Id", "Name", "Description", "Create Time", "Change Time")
 def _add(arguments: Arguments) -> None:
     path = arguments.operands[0]
     try:
-        file = templatexml.read_template(xmltree.read_file(path), arguments.values.get("name", ""), Path(path).stem)
+        names = map(text.for_document, (arguments.values.get("name", ""), Path(path).stem))
+        file = text.from_document(templatexml.read_template(xmltree.read_file(path), *names))
     except InvalidRequest as error:
         raise InvalidRequest(f"{path}: {error}") from None
     client, receipt = connect(arguments), None
@@ -51,7 +52,8 @@ def _view(arguments: Arguments) -> None:
 
 
 def _export(arguments: Arguments) -> None:
-    document = templatexml.write_template(templates.get_template(connect(arguments), arguments.operands[0]).template)
+    template = templates.get_template(connect(arguments), arguments.operands[0]).template
+    document = templatexml.write_template(text.for_document(template))
     if path := arguments.values.get("file"):
         Path(path).write_bytes(document)
     else:

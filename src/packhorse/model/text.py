@@ -9,7 +9,11 @@ either end.
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
+
+import msgspec
+
+Value = TypeVar("Value")
 
 _BASE = 0x10FF00
 _HIGH_BYTES = range(0x80, 0x100)
@@ -42,6 +46,22 @@ def unescape(text: str) -> str:
 def pinned(text: str) -> str:
     """Text that was read as UTF-8, in a form that stands for those same bytes in this locale."""
     return text if _LOCALE == "utf-8" else text.encode(errors="surrogateescape").decode("ascii", "surrogateescape")
+
+
+def from_document(value: Value) -> Value:
+    """A struct that was read from XML or JSON, with its strings `pinned`. A document means the same in any locale."""
+    return _recoded(pinned, value)
+
+
+def for_document(value: Value) -> Value:
+    """The reverse of `from_document`."""
+    return _recoded(lambda text: to_bytes(escape(text)).decode(errors="surrogateescape"), value)
+
+
+def _recoded(change: Callable[[str], str], value: Value) -> Value:
+    if _LOCALE == "utf-8":
+        return value
+    return msgspec.convert(map_strings(change, msgspec.to_builtins(value)), type(value))
 
 
 def to_bytes(text: str) -> bytes:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from packhorse.hpcpack.powershell import cluster, declarations, jobs, tasks
 from packhorse.hpcpack.powershell.cmdlets import Call, Parameter, Target, write, write_error
 from packhorse.hpcpack.tool import COMMON_FLAGS
+from packhorse.model import text
 from packhorse.model.errors import InvalidRequest, PackhorseError
 
 _SCHEDULER = {"Scheduler": Parameter(COMMON_FLAGS["scheduler"].grammar, COMMON_FLAGS["scheduler"].help)}
@@ -28,7 +29,8 @@ class _Request(Struct):
 
 def main() -> None:
     try:
-        _serve(msgspec.json.decode(sys.stdin.buffer.read().decode("utf-8-sig", "replace"), type=_Request))
+        request = msgspec.json.decode(sys.stdin.buffer.read().decode("utf-8-sig", "replace"), type=_Request)
+        _serve(text.from_document(request))
     except BrokenPipeError:
         raise
     except (PackhorseError, OSError, msgspec.DecodeError) as error:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from itertools import count
 
+from packhorse.model.text import for_document
 from packhorse.model.values import INT32_MAX
 
 _NOT_PLAIN = re.compile(r"""[^ -~]|[<>&"]|_(?=[xX])""")
@@ -35,7 +36,7 @@ def _element(value: object, label: str = "") -> str:
         case datetime():
             tag, text = "DT", value.isoformat()  # With an offset, it is read as local time.
         case _:
-            tag, text = "S", _NOT_PLAIN.sub(_escape, str(value))
+            tag, text = "S", _NOT_PLAIN.sub(_escape, for_document(str(value)))
     return f"<{tag}{label}>{text}</{tag}>"
 
 
