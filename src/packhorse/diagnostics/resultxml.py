@@ -67,8 +67,8 @@ def _table(table: Element) -> ReportTable:
 
 
 def _point(point: Element) -> str:
-    kind = _text(point, "Type")
-    return f"{kind}: " * (kind not in ("", "Information")) + _text(point, "Message")
+    kind, message = _text(point, "Type"), _text(point, "Message")
+    return message if kind in ("", "Information") else f"{kind}: {message}"
 
 
 def _name(element: Element) -> str:

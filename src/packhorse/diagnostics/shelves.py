@@ -93,9 +93,11 @@ def has_runs(connection: Connection) -> bool:
 
 def runs(connection: Connection, before: int | None, limit: int) -> list[DiagnosticRun]:
     oldest = next(iter(_RUNS.items(connection, limit=1).values()), None)
+    if oldest is None:
+        return []
     newest = min(_register(connection).last_run_id, before - 1 if before else 2**53)
     found: list[DiagnosticRun] = []
-    for run_id in range(newest, oldest.id - 1, -1) if oldest else ():
+    for run_id in range(newest, oldest.id - 1, -1):
         found += filter(None, [_RUNS.get(connection, _key(run_id))])
         if len(found) == limit:
             break

@@ -46,7 +46,7 @@ def summed_up(nodes: Findings, least: Verdict = Verdict.NO_RESULT, remark: str =
 
 def listing(items: list[str], separator: str = ", ") -> str:
     more = len(items) - _LISTED
-    return separator.join(items[:_LISTED]) + f"{separator}and {more:,} more" * (more > 0)
+    return separator.join([*items[:_LISTED], f"and {more:,} more"] if more > 0 else items)
 
 
 def consistency(nodes: Findings, answers: Mapping[str, Mapping[str, str]]) -> DiagnosticFindings:
@@ -63,7 +63,9 @@ def consistency(nodes: Findings, answers: Mapping[str, Mapping[str, str]]) -> Di
     for question, tally in sorted(tallies.items()):
         tally[None] = len(answers) - tally.total()
         (usual, most), (_, next_most) = tally.most_common(2)
-        for name, answer in answers.items() if next_most else ():
+        if not next_most:
+            continue
+        for name, answer in answers.items():
             own = answer.get(question)
             if most == next_most:
                 split.setdefault(name, []).append(f"{question} is {_shown(own)}")
@@ -143,4 +145,6 @@ def _difference(question: str, own: str | None, usual: str | None) -> str:
 
 
 def _shown(value: str | None) -> str:
-    return "absent" if value is None else repr(value[:100]) + "..." * (len(value) > 100)
+    if value is None:
+        return "absent"
+    return f"{value[:100]!r}..." if len(value) > 100 else repr(value)

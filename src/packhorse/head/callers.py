@@ -248,7 +248,7 @@ def basic_credentials(authorization: str) -> BasicAuth | None:
 
 def _presented(authorization: str) -> str:
     if basic := basic_credentials(authorization):
-        return basic.password  # The token stands in its place.
+        return str(basic.password)  # The token stands in its place.
     scheme, _, token = authorization.partition(" ")
     return token.strip() if scheme.lower() == "bearer" else ""
 

@@ -33,7 +33,9 @@ class Report:
 
     def update(self) -> None:
         self._show_results()
-        for run in self._client.running(self._job_id) if self._interleaved else ():
+        if not self._interleaved:
+            return
+        for run in self._client.running(self._job_id):
             with suppress(OutputMissing):  # A later round gets it, or says what is missing.
                 self._show_whole_lines(run)
 

@@ -110,7 +110,7 @@ def _task_flags(arguments: Arguments) -> list[str]:
 
 def _submit_existing(arguments: Arguments) -> None:
     job_id, client = ids.job_id(arguments.values["id"]), connect(arguments)
-    for_tasks = _task_flags(arguments) + ["/jobfile"] * ("jobfile" in arguments.values)
+    for_tasks = _task_flags(arguments) + (["/jobfile"] if "jobfile" in arguments.values else [])
     if arguments.command or for_tasks:
         raise InvalidRequest(f"{(for_tasks or ['A command'])[0]} cannot be given with /id. `job add` adds a task.")
     change = api.JobChange(spec=given(JobSpec, arguments), run_as=_user(arguments))
@@ -130,7 +130,8 @@ def _modify(arguments: Arguments) -> None:
         run_as=_user(arguments),
     )
     receipt = connect(arguments).modify_job(ids.job_id(arguments.operands[0]), change)
-    print_notes([*notes, *receipt.notes, *["The file's tasks are passed over. `job add` adds a task."] * bool(tasks)])
+    passed_over = ["The file's tasks are passed over. `job add` adds a task."] if tasks else []
+    print_notes([*notes, *receipt.notes, *passed_over])
 
 
 def _stop(action: Literal["cancel", "finish"], arguments: Arguments) -> None:

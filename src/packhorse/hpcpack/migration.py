@@ -66,7 +66,8 @@ def check(arguments: Arguments) -> None:
         except InvalidRequest as error:
             found = {_REFUSED: [str(error).removeprefix(f"{path}: ")]}
         refused += _REFUSED in found
-        print(end="\n" * bool(position))
+        if position:
+            print()
         print_fields({"File": path} | {heading: "\n".join(lines) for heading, lines in found.items()})
     if refused:
         print(end="", flush=True)
@@ -82,10 +83,12 @@ def findings(file: JobFile) -> Findings:
         found[_REFUSED].append(str(error))
     found[_UNMAPPED] += (f"The job: {line}" for line in _paths_in_variables(file.spec.env))
     for number, task in enumerate(file.tasks, start=1):
-        label, obstacles = f"Task {number}" + f" ({task.name})" * bool(task.name), list(_obstacles(task, file.spec.env))
+        label = f"Task {number} ({task.name})" if task.name else f"Task {number}"
+        obstacles = list(_obstacles(task, file.spec.env))
         for heading, line in obstacles:
             found[heading].append(line if heading == _PATH_MAP else f"{label}: {line}")
-        found[_READY] += [] if obstacles else [label]
+        if not obstacles:
+            found[_READY].append(label)
     found[_NO_EFFECT] = file.notes
     return {heading: list(dict.fromkeys(lines)) for heading, lines in found.items() if lines}
 

@@ -72,7 +72,7 @@ def print_notes(notes: Iterable[str]) -> None:
 
 
 def usage(title: str, subcommand: Subcommand) -> str:
-    parts = (title, subcommand.operand, "[options]", "COMMAND [ARGUMENT...]" * subcommand.takes_command)
+    parts = (title, subcommand.operand, "[options]", "COMMAND [ARGUMENT...]" if subcommand.takes_command else "")
     return " ".join(filter(None, parts))
 
 

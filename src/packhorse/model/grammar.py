@@ -47,6 +47,14 @@ def _parse_names(text: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for part in text.split(",") if (name := part.strip())))
 
 
+def show_run_time(seconds: float | None) -> str:
+    """As RUN_TIME reads it, rounded up to a whole minute."""
+    if not seconds:
+        return "Infinite"
+    minutes = -int(-seconds // 60)
+    return f"{minutes // 1440}:{minutes // 60 % 24:02}:{minutes % 60:02}"
+
+
 def _parse_run_time(text: str) -> float | None:
     if text.strip().lower() == "infinite":
         return None

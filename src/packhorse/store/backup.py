@@ -1,6 +1,7 @@
 """Copies a running head's database, and makes such a copy fit to start from."""
 
 import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 from sqlalchemy import Connection, delete, select, update
@@ -24,11 +25,8 @@ def copy(connection: Connection, target: Path) -> None:
         finally:
             engine.dispose()
         return
-    destination = sqlite3.connect(target)
-    try:
+    with closing(sqlite3.connect(target)) as destination:
         source.backup(destination)
-    finally:
-        destination.close()
 
 
 def prepare_restored(connection: Connection, used_job_id: int) -> int:

@@ -60,11 +60,12 @@ class _Digest:
                 self.cells[task_id][position, state] += count
                 self.ended += count
                 any_failed |= state == TaskState.FAILED
-        symptom = func.coalesce(_record.symptom, _record.error_message)
-        failed = select(_record.task_id, _record.number, _record.nodes, symptom)
-        failed = failed.where(fresh, _record.state == TaskState.FAILED.value).order_by(_record.sequence)
-        for task_id, number, nodes, message in connection.execute(failed) if any_failed else ():
-            self._blame((task_id, number), nodes.partition(" ")[0], message)
+        if any_failed:
+            symptom = func.coalesce(_record.symptom, _record.error_message)
+            failed = select(_record.task_id, _record.number, _record.nodes, symptom)
+            failed = failed.where(fresh, _record.state == TaskState.FAILED.value).order_by(_record.sequence)
+            for task_id, number, nodes, message in connection.execute(failed):
+                self._blame((task_id, number), nodes.partition(" ")[0], message)
         self.sequence = last
 
     def _blame(self, run: tuple[int, int], node: str, message: str) -> None:

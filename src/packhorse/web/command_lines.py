@@ -18,7 +18,7 @@ def for_new(job: Typed, tasks: Sequence[Typed], file_name: str | None, *, submit
     if submit and len(tasks) <= 1 and not (tasks and shared):
         return _line("job submit", *flags, *(word for task in tasks for word in _task_words(task)))
     lines = [_line("job new", *flags), *(_line("job add", _LAST_JOB, *_task_words(task)) for task in tasks)]
-    return "\n".join(lines + [f"job submit /id:{_LAST_JOB}"] * submit)
+    return "\n".join([*lines, f"job submit /id:{_LAST_JOB}"] if submit else lines)
 
 
 def for_change(job_id: int, job: Typed, changed: Iterable[int], added: Sequence[Typed], *, submit: bool) -> str:
@@ -29,12 +29,15 @@ def for_change(job_id: int, job: Typed, changed: Iterable[int], added: Sequence[
     lines = [_line(f"job modify {job_id}", *flags)] if flags else []
     lines += [f"# Task {job_id}.{task_id} changes too, for which `job` has no command." for task_id in changed]
     lines += [_line(f"job add {job_id}", *_task_words(task)) for task in added]
-    return "\n".join(lines + [f"job submit /id:{job_id}"] * submit) or "# Nothing has been changed yet."
+    if submit:
+        lines.append(f"job submit /id:{job_id}")
+    return "\n".join(lines) or "# Nothing has been changed yet."
 
 
 def _task_words(task: Typed) -> list[str]:
     command = task.values.get("command", "")
-    return [*_words(task.flags), *["--"] * command.startswith(("/", "-")), shlex.quote(command) if command else "…"]
+    end_of_flags = ["--"] if command.startswith(("/", "-")) else []
+    return [*_words(task.flags), *end_of_flags, shlex.quote(command) if command else "…"]
 
 
 def _words(flags: Iterable[tuple[str, str]]) -> list[str]:

@@ -53,7 +53,7 @@ def squares(task: TaskInfo, found: SweepMap) -> Iterator[Square]:
         counts = {"failed": cell.failed, "running": cell.running, "canceled": cell.canceled, "finished": cell.finished}
         counts["not run" if found.complete else "not run or not read yet"] = last - first + 1 - sum(counts.values())
         look = next((state for state in ("failed", "running", "canceled") if counts[state]), None)
-        indices = f"{task.spec.index(first)}" + f" to {task.spec.index(last)}" * (last > first)
+        indices = f"{task.spec.index(first)} to {task.spec.index(last)}" if last > first else task.spec.index(first)
         tally = ", ".join(f"{count:,} {state}" for state, count in counts.items() if count > 0)
         yield Square(first, look or f"finished l{level(cell.finished, last - first + 1)}", f"{indices}: {tally}")
 

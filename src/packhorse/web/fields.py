@@ -133,8 +133,7 @@ def _filled(known: Property, spec: Struct) -> Field:
 def _text(known: Property, value: Any) -> str:
     """What to type for a value. Some grammars show a value in another form than they read."""
     if known.grammar is g.RUN_TIME:
-        hours, minutes = divmod(-int(-(value or 0) // 60), 60)
-        return f"{hours // 24}:{hours % 24:02}:{minutes:02}" if value else "Infinite"
+        return g.show_run_time(value)
     if Field(known).units:
         return f"{value.min or '*'}-{value.max or '*'}" if value else "*"
     text = "" if value is None else known.grammar.show(value)

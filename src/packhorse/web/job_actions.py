@@ -57,8 +57,10 @@ async def rerun(visit: Visit, form: Form, job_id: int) -> Outcome:
     refusals = await attempt_all(
         visit.ask(native.requeue_task, job_id, run.task_id, api.TaskAction(subtask=run.subtask_id)) for run in failed
     )
-    rest = [*refusals[:1], *["Click again for the rest."] * (len(failed) == api.PAGE_SIZE)]
-    return Outcome(" ".join([f"Queued {plural(len(failed) - len(refusals), 'run')} again.", *rest]))
+    sentences = [f"Queued {plural(len(failed) - len(refusals), 'run')} again.", *refusals[:1]]
+    if len(failed) == api.PAGE_SIZE:
+        sentences.append("Click again for the rest.")
+    return Outcome(" ".join(sentences))
 
 
 @action(_JOB + "/tasks/{task_id}/{verb:cancel|finish|requeue}")

@@ -107,7 +107,8 @@ async def modify(visit: Visit, form: Form, job_id: int) -> Outcome:
             is_new = (await job_of(visit, job_id)).state is JobState.CONFIGURING
             _check_receipt(await visit.ask(native.submit_job if is_new else native.requeue_job, job_id))
     if form.errors:
-        return Outcome("The new tasks that are no longer shown were added." * bool(done), errors=form.errors, done=done)
+        message = "The new tasks that are no longer shown were added." if done else ""
+        return Outcome(message, errors=form.errors, done=done)
     message = f"Job {job_id} has been {'submitted' if submit else 'saved'}."
     return Outcome(" ".join([message, *notes]), f"/jobs/{job_id}")
 

@@ -170,7 +170,8 @@ async def _sign_out(visit: Visit) -> web.Response:
 def _cookie_name(request: web.Request) -> str:
     """Cookies ignore ports, and a machine may have several consoles."""
     port = request.host.rpartition(":")[2]
-    return "__Host-" * request.secure + "packhorse" + f"-{port}" * (port.isascii() and port.isdigit())
+    name = f"packhorse-{port}" if port.isascii() and port.isdigit() else "packhorse"
+    return f"__Host-{name}" if request.secure else name
 
 
 def _check_origin(request: web.Request) -> None:

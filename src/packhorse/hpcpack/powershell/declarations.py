@@ -47,7 +47,7 @@ def _declaration(name: str, parameter: Parameter) -> str:
 
 def _help(parameter: Parameter) -> str:
     has_form = parameter.type.startswith("string") and parameter.grammar not in _SELF_EVIDENT
-    return parameter.help + f" Takes {parameter.grammar.form}." * has_form
+    return f"{parameter.help} Takes {parameter.grammar.form}." if has_form else parameter.help
 
 
 def _array(names: Iterable[str]) -> str:

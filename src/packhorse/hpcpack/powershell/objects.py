@@ -1,7 +1,6 @@
 """The properties of the objects that the cmdlets return."""
 
 from datetime import datetime
-from math import ceil
 
 from packhorse.client.calls import Client
 from packhorse.hpcpack import layouts
@@ -70,8 +69,7 @@ def write_task(client: Client, task: TaskInfo, subtask: Result | None = None) ->
         "RequeueCount": task.requeue_count,
         "Scheduler": head_of(client),
     }
-    size = _size(Resources(*spec.unit_range, (spec.resources or Resources()).unit))
-    write("HpcTask", {**identity, **_properties(spec), **size, **status})
+    write("HpcTask", {**identity, **_properties(spec), **_size(layouts.size_of(spec)), **status})
 
 
 def write_node(client: Client, node: NodeInfo) -> None:
@@ -107,7 +105,7 @@ def _properties(spec: JobSpec | TaskSpec) -> dict[str, object]:
     """Each under its own name, and under that of its parameter."""
     known = [each for field, each in properties(type(spec)).items() if field not in ("resources", "sweep", "inputs")]
     values = {name: _typed(each, spec) for each in known for name in (each.name, name_of(each))}
-    return values | {"RunTime": _run_time(spec.runtime)}
+    return values | {"RunTime": grammar.show_run_time(spec.runtime)}
 
 
 def _typed(known: Property, spec: JobSpec | TaskSpec) -> object:
@@ -116,14 +114,6 @@ def _typed(known: Property, spec: JobSpec | TaskSpec) -> object:
         return [f"{name}={text or ''}" for name, text in value.items()]
     is_plain = value is None or isinstance(value, int | float | tuple | datetime)
     return value if is_plain and known.grammar is not grammar.PRIORITY else known.show(spec)
-
-
-def _run_time(seconds: float | None) -> str:
-    """As -RunTime takes it."""
-    if seconds is None:
-        return "Infinite"
-    minutes = ceil(seconds / 60)
-    return f"{minutes // 1440}:{minutes // 60 % 24:02}:{minutes % 60:02}"
 
 
 def _size(asked: Resources) -> dict[str, object]:

@@ -58,8 +58,9 @@ def _get(call: Call) -> None:
     def show_all(client: Client, job: str) -> None:
         for task in client.tasks(int(job)):
             show(client, task)
-            for subtask in client.subtasks(task.job_id, task.id) if not task.result and task.counts.total else ():
-                show(client, task, subtask)
+            if task.counts.total and not task.result:
+                for subtask in client.subtasks(task.job_id, task.id):
+                    show(client, task, subtask)
 
     def show_named(client: Client, job: str) -> None:
         for task in (client.task(int(job), task_id) for task_id in values["TaskId"]):

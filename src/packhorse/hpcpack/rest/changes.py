@@ -62,7 +62,8 @@ def of_task(pairs: Pairs, current: TaskSpec, job: JobSpec) -> dict[str, Any]:
     )
     # A task that states no size has one of whatever its job counts in, so to drop a 1 loses nothing.
     _refuse_other_units(given, context.unit, is_settled=bool(job.resources) or "UnitType" in given, default="1")
-    return _fields(current, given, context, ["sweep"] * retyped + ["resources"] * ("UnitType" in given))
+    reread = {"sweep": retyped, "resources": "UnitType" in given}
+    return _fields(current, given, context, [field for field, is_due in reread.items() if is_due])
 
 
 def variables(pairs: Pairs) -> dict[str, str | None]:

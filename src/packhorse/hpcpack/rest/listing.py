@@ -36,8 +36,10 @@ SINCE = Grammar(values.TIME.form, lambda text: max(0, values.TIME.parse(text).ti
 
 def parse_filter(text: str, grammars: Mapping[str, Grammar]) -> dict[str, Any]:
     """The value of each condition, by its name in `grammars`. One with an empty value is left out."""
+    if not text.strip():
+        return {}
     conditions = {}
-    for part in _AND.split(text) if text.strip() else ():
+    for part in _AND.split(text):
         if not (found := _CONDITION.fullmatch(part.strip())):
             raise InvalidRequest(
                 f"$filter cannot be {text[:200]!r}. Expected NAME eq VALUE, with `and` between several."

@@ -13,7 +13,7 @@ _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 
 def _parse_time(text: str) -> datetime:
     text = " ".join(text.split())
-    for clock in _CLOCKS if "/" in text else ():
+    for clock in _CLOCKS:
         with suppress(ValueError):
             return datetime.strptime(text, "%m/%d/%Y" + clock).replace(tzinfo=UTC)
     try:
