@@ -14,6 +14,13 @@ def test_subtasks_that_name_one_file_keep_all_their_lines_whole_and_nothing_olde
     assert sorted(shared.lines("errors")) == sorted(f"error {n}" for n in range(1, 31))
 
 
+def test_a_shared_file_is_emptied_even_if_the_first_subtask_lacks_its_input(shared):
+    (shared.work / "all").write_text("stale\n")
+    (shared.work / "in2").write_text("new\n")
+    shared.wait(shared.submit("/parametric:1-2", "/stdin:in*", "/stdout:all", "cat"), "Failed")
+    assert shared.lines("all") == ["new"]
+
+
 def test_a_shared_file_shows_a_long_runs_lines_while_it_runs(shared):
     job = shared.submit("/parametric:1-2", "/stdout:all", f"echo *; {until_file('go')}")
     wait_until(lambda: sorted(shared.lines("all")) == ["1", "2"])

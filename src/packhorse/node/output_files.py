@@ -17,6 +17,12 @@ def emptied(order: Start, number: int) -> list[bool]:
     ]
 
 
+def opening_order(order: Start) -> list[int]:
+    """The three streams. A file that the lease empties for other runs comes first, in case another cannot be opened."""
+    roles = [Sharing.ALONE, *order.sharing]
+    return sorted(range(3), key=lambda stream: roles[stream] is not Sharing.FIRST)
+
+
 def renew(paths: Iterable[str]) -> None:
     """Put an empty file in the place of each. Whoever has the old one open then writes to a file without a name."""
     for path in map(os.path.realpath, paths):

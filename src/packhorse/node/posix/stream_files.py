@@ -52,9 +52,12 @@ class Appender:
         self._poll.unregister(self._reader)
         self.tend(0)
         self._append(len(self._held))
-        for descriptor in (self._reader, self.writer, self._file):
-            with suppress(OSError):
-                os.close(descriptor)
+        os.close(self._reader)
+        os.close(self.writer)
+        try:
+            os.close(self._file)
+        except OSError as error:  # A network file system may tell of a full disk only now.
+            self._fail(error)
         return self._failure
 
     def _append(self, size: int) -> None:
@@ -68,9 +71,12 @@ class Appender:
             while data:
                 data = data[os.write(self._file, data) :]
         except OSError as error:
-            self._failure = Abort(f"cannot write to {self._path}: {error.strerror}.")
+            self._fail(error)
         with suppress(OSError):
             fcntl.lockf(self._file, fcntl.LOCK_UN)
+
+    def _fail(self, error: OSError) -> None:
+        self._failure = self._failure or Abort(f"cannot write to {self._path}: {error.strerror}.")
 
 
 class StreamFiles:
@@ -91,17 +97,17 @@ class StreamFiles:
         if order.follows_loss and not rank:
             output_files.renew({text.unescape(path) for stream, path in files.items() if emptied[stream]})
         opened = {}
-        for stream, path in files.items():
+        for stream in filter(files.get, output_files.opening_order(order)):
             flags = os.O_WRONLY | os.O_CREAT if stream else os.O_RDONLY
             if stream and (shared[stream] or rank or order.task.append):
                 flags |= os.O_APPEND
             if emptied[stream] and not rank:
                 flags |= os.O_TRUNC
-            opened[stream] = self._open(path, flags, _ROLES[stream], workdir)
+            opened[stream] = self._open(files[stream], flags, _ROLES[stream], workdir)
             if emptied[stream] and rank:  # The ranks on one node may share a file.
                 rank.empty_once(opened[stream])
         same = 1 in opened and 2 in opened and os.path.sameopenfile(opened[1], opened[2])
-        for stream, file in opened.items():
+        for stream, file in sorted(opened.items()):
             if stream == 2 and same:
                 opened[2] = opened[1]
             elif shared[stream] and stat.S_ISREG(os.fstat(file).st_mode):

@@ -101,8 +101,8 @@ class Launcher:
                 os.stat(os.path.join(workdir, ""))
             if order.follows_loss:
                 output_files.renew({path for target, path in enumerate(paths) if path and emptied[target]})
-            for target, path in enumerate(paths):
-                if path:
+            for target in output_files.opening_order(order):
+                if path := paths[target]:
                     with explained(f"cannot open the {_ROLES[target]} {path}"):
                         append = target > 0 and (order.task.append or order.sharing[target - 1] is not Sharing.ALONE)
                         if append and emptied[target]:
