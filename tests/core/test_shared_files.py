@@ -1,5 +1,7 @@
 """Who empties an output file that several runs name, and when a start is too old to obey."""
 
+from datetime import UTC, datetime
+
 import pytest
 
 from packhorse import JobSpec, Sweep, TaskSpec
@@ -66,6 +68,18 @@ def test_the_elements_of_an_array_share_a_file_that_names_none_of_them(path, exp
     world.ask(events.CreateJob(USER, api.NewJob(spec=JobSpec(), tasks=[task], array=api.Array(indices=[1, 2, 3]))))
     world.advance(5)
     assert roles(world) == expected
+
+
+def test_a_restarted_head_keeps_the_output_of_elements_that_have_ended():
+    world, task = World(nodes=1, cores=1), TaskSpec(["sleep", "10"], stdout="o", syntax=Syntax.SLURM)
+    world.ask(events.CreateJob(USER, api.NewJob(spec=JobSpec(), tasks=[task], array=api.Array(indices=[1, 2]))))
+    world.advance(1)
+    world.modify(2, hold_until=datetime.fromtimestamp(world.wall_offset + 100, UTC))
+    world.advance(20)
+    world.kill_head()
+    world.start_head()
+    world.advance(200)
+    assert roles(world) == [FIRST, LATER]
 
 
 def test_a_run_after_a_loss_is_told_of_it():

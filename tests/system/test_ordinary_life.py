@@ -1,5 +1,6 @@
 """A personal cluster through logouts, new host names, new installations, deleted folders and restarts."""
 
+import fcntl
 import os
 import shutil
 import signal
@@ -74,6 +75,18 @@ def test_a_folder_of_another_name_is_used_only_by_the_machine_that_had_it(tmp_pa
     if not ours:  # Nor does its name entitle us to it, once its machine goes by another.
         state.rename(tmp_path / host_name())
         assert Home(str(tmp_path)).name == f"{host_name()}-2"
+
+
+def test_a_folder_whose_daemons_run_in_another_boot_is_a_clones(tmp_path):
+    (state := tmp_path / "clone").joinpath("run").mkdir(parents=True)
+    machines.claim(str(state))
+    here = msgspec.json.decode((state / "machine.json").read_bytes(), type=machines.Machine)
+    there = replace(here, name="clone", boot=replace(here.boot, id="another"))
+    (state / "machine.json").write_bytes(msgspec.json.encode(there))
+    with (state / "run/head.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        assert Home(str(tmp_path)).name == host_name()
+    assert Home(str(tmp_path)).name == "clone"
 
 
 def test_a_folder_that_has_no_record_of_its_machine_is_taken_unless_it_is_shared(tmp_path):
