@@ -227,6 +227,23 @@ if __name__ == "__main__":
         print(outcome(pool.submit(abs, 1).result), outcome(lambda: pool.submit(abs, 1)))
 """
 
+INTERPRETER = """
+import os, time
+from pathlib import Path
+from pool import Pool
+
+def look(_):
+    Path(f"{client}-{os.getpid()}").touch()
+    while len(list(Path().glob(f"{client}-*"))) < 2:
+        time.sleep(0.01)
+    return os.getpid(), hash("word"), (__debug__, os.environ.get("PYTHONHASHSEED"))
+
+client = os.getpid()
+with Pool(2) as pool:
+    pids, hashes, rest = map(set, zip(*pool.map(look, range(2))))
+print(len(pids), len(hashes), rest)
+"""
+
 
 @pytest.fixture
 def compare(services):
@@ -264,3 +281,7 @@ def test_what_calls_and_their_subprocesses_write_arrives_before_their_results(co
 def test_workers_are_replaced_fail_and_die_alike(compare):
     Path("script.py").write_text(LIVES)
     assert compare("script.py").startswith("(1, 2, 1, 2, 1) 3\n")
+
+
+def test_workers_are_optimized_like_the_client_and_agree_on_hashes(compare):
+    assert compare("-O", "-c", INTERPRETER) == "2 1 {(False, None)}\n"

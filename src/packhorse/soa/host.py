@@ -18,6 +18,7 @@ from packhorse.soa import dialing, exiting, loading, pickling
 from packhorse.soa.executor import functions, output
 from packhorse.soa.messages import (
     FULL_BYTES,
+    HASH_SEED_VARIABLE,
     TICKET_VARIABLE,
     Batch,
     Call,
@@ -171,6 +172,8 @@ def _load(ticket: Ticket, host: Host, node: str) -> Callable[[Call], Any]:
         return refuse
     os.environ["PWD"] = ticket.folder
     if isinstance(ticket.service, Functions):
+        if ticket.service.seeded:
+            os.environ.pop(HASH_SEED_VARIABLE, None)
         return functions.Runner(host.shares)
     service = loading.load(ticket.service)
 

@@ -13,6 +13,7 @@ from packhorse.soa.registration import Policy
 MAX_PAYLOAD_BYTES = 2**30
 FULL_BYTES = 4 * 2**20
 """A message that holds this much takes no further call or reply."""
+HASH_SEED_VARIABLE = "PYTHONHASHSEED"
 TICKET_VARIABLE = "PACKHORSE_SESSION"
 
 Value = TypeVar("Value")
@@ -140,6 +141,8 @@ class Functions(Struct, frozen=True):
 
     python: str
     calls_per_host: int | None
+    seeded: bool = False
+    """Whether the hash seed in a host's environment is ours, and so is not for calls to see."""
 
 
 class Credentials(Struct, frozen=True):

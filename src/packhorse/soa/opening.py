@@ -1,6 +1,7 @@
 """Plans a session: what its hosts run, and where its broker listens."""
 
 import os
+import secrets
 import sys
 from contextlib import suppress
 from datetime import datetime
@@ -17,7 +18,7 @@ from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import TaskType
 from packhorse.soa import network, registration
 from packhorse.soa.link import Link
-from packhorse.soa.messages import Credentials, Functions, Plan, Ticket
+from packhorse.soa.messages import HASH_SEED_VARIABLE, Credentials, Functions, Plan, Ticket
 from packhorse.soa.registration import PATH_VARIABLE, Policy, Registration
 
 EXCLUSION_SECONDS = 30
@@ -36,10 +37,13 @@ def open_functions(
     python: str, calls_per_host: int | None, job: JobSpec, scheduler: str | None, token: str | None
 ) -> Link:
     client = Client(endpoints.find(scheduler, token))
-    functions = Functions("{}.{}".format(*sys.version_info), calls_per_host)
     inheriting = caller.inherited(job, os.environ)
     job = inheriting if job.umask == JobSpec().umask else replace(inheriting, umask=job.umask)
-    unregistered = Registration(service="", python=registration.anchored(os.fspath(python), os.getcwd()))
+    # Forked workers agree on the hash of a string, and programs share work out by it.
+    seeded = {} if job.env.get(HASH_SEED_VARIABLE) else {HASH_SEED_VARIABLE: str(1 + secrets.randbits(31))}
+    functions = Functions("{}.{}".format(*sys.version_info), calls_per_host, bool(seeded))
+    python = registration.anchored(os.fspath(python), os.getcwd())
+    unregistered = Registration(service="", python=python, environment_variables=seeded)
     return Link(client, _plan(client, functions, unregistered, job, scheduler, token), finish_at_exit=True)
 
 
@@ -60,12 +64,19 @@ def _plan(
     if search_path and not found.python and job.env.get("PYTHONPATH", search_path) == search_path:
         # Our own Python may need it to find Packhorse, and a host starts in another folder.
         variables["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, search_path.split(os.pathsep)))
-    command = [found.python or sys.executable, "-P", "-m", "packhorse.soa.host"]
+    optimized = ["-O"] * sys.flags.optimize if isinstance(service, Functions) else []
+    host = TaskSpec(
+        [found.python or sys.executable, *optimized, "-P", "-m", "packhorse.soa.host"],
+        name="host",
+        type=TaskType.SERVICE,
+        env={**variables, **found.environment_variables},
+        workdir="" if sys.platform == "win32" else "/",  # An account may have no home, and a host moves on by itself.
+    )
     return Plan(
         scheduler=scheduler,
         token=token,
         job=replace(job, name=job.name or name, custom_properties={"Service": name, **job.custom_properties}),
-        task=TaskSpec(command, name="host", type=TaskType.SERVICE, env={**variables, **found.environment_variables}),
+        task=host,
         ticket=Ticket(
             address=address,
             credentials=new_credentials(),
