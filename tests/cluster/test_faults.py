@@ -129,6 +129,7 @@ def test_a_remote_node_may_miss_more_heartbeats_than_a_local_one(pair):
     with frozen(pair, "node1"), frozen(pair, "node2"):
         configure(pair, InactivityCount=2)
         assert "unreachable" in pair.results(pair.wait(local, "Failed").id)[0].error_message
+        assert f"Run {local}.1.1 lacks whatever it printed" in pair.packhorse("logs", local, status=1).stderr
         wait_for_heartbeats(pair, "node2", 3)
         assert [state_of(pair, "node1"), state_of(pair, "node2")] == ["Unreachable", "Online"]
         assert "WARNING node1 is unreachable" in pair.log("head")

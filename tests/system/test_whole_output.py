@@ -158,3 +158,19 @@ def test_a_transfer_outlasts_its_head_and_output_outlasts_its_node(cluster):
         assert (first + logs.stdout.read() == NUMBERS.encode() * 10, logs.wait(60)) == (True, 0)
     cluster.up(nodes=1)
     assert cluster.packhorse("logs", job).stdout == NUMBERS * 10
+
+
+def test_a_finished_run_that_is_replaced_by_a_silent_one_fails_the_command(shared):
+    job = shared.new()
+    shared.add(job, "/name:first", "[ -e mended ]")
+    shared.add(job, "/depend:first", "[ -e mended ] || echo stale")
+    shared.add(job, until_file("go"))
+    shared.job("submit", f"/id:{job}")
+    with shared.started("packhorse", "logs", "-f", job) as logs:
+        assert logs.stdout.readline() == b"stale\n"
+        wait_until(lambda: shared.info(job).counts.ended == 2)
+        (shared.work / "mended").touch()
+        shared.task("requeue", f"{job}.1")
+        (shared.work / "go").touch()
+        assert f"{job}.2.1 was started again".encode() in logs.communicate(timeout=60)[1]
+        assert logs.returncode == 1

@@ -85,7 +85,9 @@ class Output:
             if begun[0] in live:
                 self._copy_live(job, live[begun[0]], to, whole_lines=False)
             return
-        for result in self._client.results(self._job_id, api.ResultFilter(after=self._after, with_output=True)):
+        # A run that prints nothing matters only if it replaces one that did.
+        wanted = api.ResultFilter(after=self._after, with_output=not any(self._finished.values()))
+        for result in self._client.results(self._job_id, wanted):
             self._after = result.sequence
             if result.attempt in self._ahead:
                 self._ahead.remove(result.attempt)
@@ -165,10 +167,12 @@ class Output:
         del self._open[key]
         if max(run.output_size, run.error_output_size) > 2 * EXCERPT_BYTES:
             self._follow()
-        if run.retries:
+        if run.retries and (run.output_size or run.error_output_size):
             _say(f"{self._name(key)} ran {run.retries + 1} times. Only the last run's output is kept.", to)
         if copy.stdout > run.output_size:
             self._fault(f"Run {self._name(key)} lacks any output after byte {copy.stdout:,}: it was lost.", to)
+        elif run.is_lost:
+            self._fault(f"Run {self._name(key)} lacks whatever it printed. {run.error_message}", to)
         for stderr in (False, True):
             query = api.OutputQuery(stderr=stderr, offset=copy.stderr if stderr else copy.stdout)
             try:

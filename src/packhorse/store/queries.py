@@ -12,6 +12,7 @@ from packhorse.model.api import Counts, HistoryEntry, JobInfo, Receipt, Result, 
 from packhorse.model.errors import NoSuchJob, NoSuchTask
 from packhorse.model.excerpts import from_excerpt
 from packhorse.model.hooks import LAST_OUTPUT
+from packhorse.model.reasons import EndCause
 from packhorse.model.slots import core_count, gpus_in, width
 from packhorse.model.states import JobState, TaskState, TaskType
 from packhorse.model.values import MAX_LISTED
@@ -37,7 +38,10 @@ _ENDED = (
     select(schema.subtasks)
     .where(_subtask.job_id == bindparam("job"), _subtask.sequence > bindparam("after"))
     .where(_subtask.state.in_(bindparam("states", expanding=True)))
-    .where(_subtask.stdout_size + _subtask.stderr_size >= bindparam("least_output"))
+    .where(
+        (_subtask.stdout_size + _subtask.stderr_size >= bindparam("least_output"))
+        | (_subtask.end_cause == EndCause.NODE_FAILURE)
+    )
     .order_by(_subtask.sequence)
     .limit(bindparam("limit"))
 )

@@ -107,6 +107,7 @@ class ResultFilter(Page, kw_only=True):
 
     state: list[TaskState] = []
     with_output: bool = False
+    """Only the runs that printed something, or that may have before their node failed."""
 
 
 class OutputQuery(Request, kw_only=True):
@@ -206,6 +207,12 @@ class Result(Struct, kw_only=True):
     retries: int = 0
     attempt: str | None = None
     sequence: int = 0
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether it ended with its node, which never said what it had printed."""
+        unreported = self.exit_code is None and not (self.output_size or self.error_output_size)
+        return unreported and self.end_cause is EndCause.NODE_FAILURE
 
 
 class TaskInfo(Struct, kw_only=True):
