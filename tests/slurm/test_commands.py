@@ -254,3 +254,11 @@ def test_in_an_element_the_jobs_id_means_that_element_and_the_arrays_id_all_of_t
     shared.wait(int((shared.work / "handler").read_text()), "Finished")
     assert (shared.work / "handled").read_text() == "ran-1 ran-2\n"
     assert squeue(shared, "-h", "-tall", f"-j{array}_2", "-o%A") == [str(array)]
+
+
+def test_a_job_that_is_killed_for_its_memory_is_out_of_memory(shared):
+    hog = "import time; held = b'x' * 10**8; time.sleep(60)"
+    job_id = sbatch(shared, "--mem=20M", "--wrap", f'{sys.executable} -c "{hog}"')
+    shared.wait(job_id, "Failed")
+    assert squeue(shared, "-ho%t %R", "-toom", f"-j{job_id}") == ["OOM (OutOfMemory)"]
+    assert shown(shared, "job", job_id)["ExitCode"] == "0:125"

@@ -83,6 +83,10 @@ class EndCause(StrEnum):
     SHUTDOWN = "Shutdown"
 
 
+OUT_OF_MEMORY_STATUS = 253
+"""The wait status of a job that was killed for its memory. It is Slurm's, which shows it as 0:125."""
+
+
 class DrainSource(StrEnum):
     """Who gave the reason for which a node is drained."""
 

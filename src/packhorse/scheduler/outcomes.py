@@ -4,7 +4,7 @@ import signal
 
 from packhorse.model.grammar import exit_code_spans
 from packhorse.model.messages import Outcome, Result, Retry
-from packhorse.model.reasons import EndCause
+from packhorse.model.reasons import OUT_OF_MEMORY_STATUS, EndCause
 from packhorse.model.records import SubtaskRecord, Verdict
 from packhorse.model.states import TaskState
 from packhorse.model.syntaxes import syntax_of
@@ -55,6 +55,8 @@ def judge(cluster: Cluster, lease: Lease, result: Result, nodes: str) -> Subtask
         record.symptom, record.error_message = record.error_message, f"On {lease.node}: {record.error_message}"
     if result.exit_code and record.state.ended and result.outcome in (Outcome.EXITED, Outcome.NOT_STARTED):
         _keep_status(cluster, lease, result.wait_status)
+    elif result.outcome is Outcome.OUT_OF_MEMORY:
+        _keep_status(cluster, lease, OUT_OF_MEMORY_STATUS)
     return record
 
 

@@ -10,7 +10,7 @@ from packhorse.client.calls import Client
 from packhorse.model import api, grammar, hostlists
 from packhorse.model.api import JobInfo
 from packhorse.model.errors import NotAllowed, NotFound
-from packhorse.model.reasons import EndCause, PendingCode
+from packhorse.model.reasons import OUT_OF_MEMORY_STATUS, EndCause, PendingCode
 from packhorse.model.specs import TaskSpec
 from packhorse.model.states import JobState
 from packhorse.model.values import BUILT_IN_GROUPS, Layout
@@ -30,6 +30,7 @@ STATES = {
     "CANCELLED": "CA",
     "FAILED": "F",
     "TIMEOUT": "TO",
+    "OUT_OF_MEMORY": "OOM",
 }
 LIVE_STATES = frozenset({"PENDING", "RUNNING", "COMPLETING"})
 
@@ -43,7 +44,7 @@ _STATE_NAMES = {
 }
 # A filter may name these, though no job is ever in one.
 _OTHER_STATES = (
-    "SUSPENDED S CONFIGURING CF NODE_FAIL NF PREEMPTED PR BOOT_FAIL BF DEADLINE DL OUT_OF_MEMORY OOM RESIZING RS "
+    "SUSPENDED S CONFIGURING CF NODE_FAIL NF PREEMPTED PR BOOT_FAIL BF DEADLINE DL RESIZING RS "
     "RESV_DEL_HOLD RD REQUEUED RQ REQUEUE_FED RF REQUEUE_HOLD RH REVOKED RV SIGNALING SI SPECIAL_EXIT SE STAGE_OUT SO "
     "STOPPED ST"
 )
@@ -73,6 +74,8 @@ class Job:
         self.state = _STATE_NAMES.get(info.state, "PENDING")
         if info.state is JobState.CANCELED and info.end_cause is EndCause.TIME_LIMIT:
             self.state = "TIMEOUT"
+        elif info.state is JobState.FAILED and info.exit_status == OUT_OF_MEMORY_STATUS:
+            self.state = "OUT_OF_MEMORY"
         self.pending = self.state == "PENDING"
         self.partitions = self.spec.node_groups or (DEFAULT_PARTITION,)
         self.nodes = info.used_nodes if info.state.ended else info.allocation
@@ -133,7 +136,7 @@ class Job:
         info = self.info
         if not self.pending:
             failure = "NonZeroExitCode" if info.exit_status else "JobLaunchFailure"
-            return {"TIMEOUT": "TimeLimit", "FAILED": failure}.get(self.state, "None")
+            return {"TIMEOUT": "TimeLimit", "OUT_OF_MEMORY": "OutOfMemory", "FAILED": failure}.get(self.state, "None")
         if info.state is JobState.CONFIGURING:
             return "JobHeldUser"
         if info.pending is None:
