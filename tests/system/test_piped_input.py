@@ -61,3 +61,9 @@ def test_a_run_whose_input_broke_off_fails_if_it_reads_on_and_retry_can_give_it_
     cluster.wait(job := int(cluster.lines("id")[0]), "Failed")
     assert "had gone" in cluster.results(job)[0].error_message
     assert cluster.packhorse("retry", job, stdin=b"1234567890").stdout == "9\n"
+
+
+def test_a_detached_run_never_takes_a_late_input_for_an_empty_one(shared):
+    line = f"({until_file('submitted')}; echo late) | (packhorse run --detach -- true; touch submitted)"
+    done = bash(shared, line)
+    assert "not stored with a detached job" in done.stderr

@@ -315,3 +315,24 @@ def test_terminal_codes_in_a_name_are_spelt_out(shared):
     shared.wait(job := shared.submit("/jobname:a\x1b[31mb", "true"))
     for shown in (shared.job("view", job), shared.packhorse("show", job)):
         assert "a\\x1b[31mb" in shown.stdout
+
+
+def test_each_finds_a_file_once_however_many_links_lead_to_its_folder(shared):
+    for name in ("data/run/a.csv", "data/.hidden/b.csv", "elsewhere/c.csv", "data/[d].csv"):
+        (shared.work / name).parent.mkdir(parents=True, exist_ok=True)
+        (shared.work / name).touch()
+    for link, target in {"latest": "run", "run/up": "..", "run/here": ".", "more": "../elsewhere"}.items():
+        (shared.work / "data" / link).symlink_to(target)
+    said = shared.packhorse("run", "--each", "data/**/*.csv", "echo").stdout
+    assert sorted(said.split()) == ["data/[d].csv", "data/more/c.csv", "data/run/a.csv"]
+    assert shared.packhorse("run", "--each", "**/a.*", "echo").stdout == "data/run/a.csv\n"
+
+
+def test_names_that_end_in_nul_are_not_taken_for_utf_16(shared):
+    assert "NUL" in shared.packhorse("run", "--each-line", "-", "echo", stdin=b".\0./a\0", status=1).stderr
+
+
+def test_a_closed_or_full_stream_gives_no_more_than_its_error(shared):
+    assert shared.run("sh", "-c", "packhorse run echo 1 >&- && packhorse run echo 2 2>&-").stdout == "2\n"
+    full = shared.run("sh", "-c", "packhorse run echo 1 >/dev/full", status=1)
+    assert full.stderr == "Error: [Errno 28] No space left on device\n"

@@ -89,6 +89,9 @@ def guarded(command: Callable[[], None]) -> None:
     tune_collector()
     from packhorse.model.errors import PackhorseError
 
+    # A stream that the shell has closed, as with `2>&-`, is None.
+    sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115
+    sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):
         if reconfigure := getattr(stream, "reconfigure", None):  # File names may be any bytes.
             reconfigure(errors="surrogateescape" if stream.encoding == "utf-8" else "replace")
@@ -96,9 +99,18 @@ def guarded(command: Callable[[], None]) -> None:
         command()
         print(end="", flush=True)
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Or the interpreter complains when it flushes.
+        _drop_output()
         sys.exit(141)
     except (PackhorseError, OSError) as error:
+        try:
+            sys.stdout.flush()
+        except OSError:
+            _drop_output()
         sys.exit(f"Error: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def _drop_output() -> None:
+    """Discard what standard output would not take, or the interpreter complains when it flushes."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)

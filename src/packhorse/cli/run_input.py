@@ -1,8 +1,10 @@
 """Decides what becomes of the standard input of `packhorse run` and `retry`."""
 
+import glob
 import os
 import stat
 import sys
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -27,8 +29,10 @@ class RunInput:
             return task
         assert self._piped
         source, data = self._piped.source, self._piped.source.all_if_small()
-        if data is not None or (detach and not source.has_data()):
+        if data is not None or (detach and not source.has_data() and not _is_fed()):
             self._piped = None
+        elif detach:
+            print("Note: this input is not stored with a detached job, which fails if it reads it.", file=sys.stderr)
         return replace(task, input_data=data or b"", piped_input=self._piped is not None)
 
     def given_again(self, task: TaskSpec) -> None:
@@ -61,3 +65,14 @@ class RunInput:
 
         self._piped = PipedInput()
         return True
+
+
+def _is_fed() -> bool:
+    """Whether standard input is some command's output, and not just an idle pipe, as from ssh."""
+    if not stat.S_ISFIFO(os.fstat(0).st_mode):
+        return False
+    for path in glob.iglob("/proc/[0-9]*/fd/1"):
+        with suppress(OSError):
+            if os.path.samestat(os.stat(path), os.fstat(0)):
+                return True
+    return False
