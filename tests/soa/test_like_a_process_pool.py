@@ -15,7 +15,10 @@ def Pool(*arguments, **options):
     "ours": "from packhorse import Executor as Pool",
 }
 CONFIG = """
-import os
+import collections, os, types
+OPTIONS = types.SimpleNamespace(passes=1)
+WEIGHTS = [0] * 3
+BACKLOG = collections.deque()
 SCALE, MODE = 1, "plain"
 LIMIT = int(os.environ.get("LIMIT", 5))
 SETTINGS = {"depth": 1}
@@ -135,11 +138,13 @@ SURROUNDINGS = """
 import decimal, logging, os, resource, shutil, sys, warnings
 from os import environ
 import config
-from config import MARK, SETTINGS
+from config import BACKLOG, MARK, SETTINGS
 from pool import Pool
 
 config.SCALE, config.LIMIT, config.ADDED = 3, 6, "new"
 SETTINGS["depth"] = 2
+config.OPTIONS.passes, config.WEIGHTS[0] = 2, 7
+BACKLOG.append("first")
 config.set_level(4)
 sys.path.insert(0, "extra")
 sys.setrecursionlimit(5000)
@@ -150,6 +155,9 @@ os.umask(0o027)
 resource.setrlimit(resource.RLIMIT_NOFILE, (500, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
 os.environ["EARLY"] = "1"
 
+def start():
+    BACKLOG.append("second")
+
 def look():
     import late
     logging.info("looking")
@@ -157,12 +165,13 @@ def look():
     environ["OWN"] = "3"
     return [
         config.state(MARK), config.ADDED, SETTINGS is config.SETTINGS, late.VALUE,
+        config.OPTIONS, config.WEIGHTS, config.BACKLOG,
         sys.argv, sys.path[:2], __name__, globals().get("__file__"), os.getcwd(), sys.getrecursionlimit(),
         [os.environ.get(name) for name in ("MODE", "EARLY", "LATE", "OWN")], shutil.which("tool"),
         os.umask(0o027), resource.getrlimit(resource.RLIMIT_NOFILE)[0], decimal.Decimal(1) / 3,
     ]
 
-with Pool(1) as pool:
+with Pool(1, initializer=start) as pool:
     os.environ["LATE"] = "2"
     print(pool.submit(look).result())
     print(repr(pool.submit(warnings.warn, "careful").exception()))
