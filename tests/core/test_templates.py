@@ -55,6 +55,7 @@ def test_defaults_fill_only_what_was_not_stated():
         MaxCores=number(3),
     )
     assert world.job(submit(world)).spec == JobSpec(
+        fail_dependent_tasks=True,
         template="Small",
         priority=1000,
         project="night",
@@ -85,7 +86,7 @@ def test_a_change_of_template_replaces_the_old_defaults_even_after_a_restart():
     world.start_head()
     world.modify(job, template="OTHER")
     world.do(events.SubmitJob, job)
-    assert world.job(job).spec == JobSpec(template="Other", name="other")
+    assert world.job(job).spec == JobSpec(template="Other", name="other", fail_dependent_tasks=True)
 
 
 CORES = {"MaxCores": number(4, 1, 4), "AutoCalculateMax": Item(default="True")}
