@@ -1,6 +1,7 @@
 """MPI under Slurm's commands, as an ordinary user on hosts that are network namespaces."""
 
 import json
+import pwd
 
 import pytest
 
@@ -19,7 +20,8 @@ def slurm(site, implementation):  # noqa: F811
     def run(*words, status=0):
         words = *site.on("head"), "timeout", 20, site.python, "-P", "-m", "packhorse", *words
         if implementation._user:
-            words = *words[:2], f"--setuid={implementation.uid}", *words[2:]
+            account = pwd.getpwuid(implementation.uid)
+            words = *words[:2], f"--setuid={account.pw_uid}", f"--setgid={account.pw_gid}", *words[2:]
         done = site.run("env", *settings, *words, cwd=implementation.folder, status=None)
         assert status in (None, done.returncode), done.stderr
         return done
