@@ -17,6 +17,7 @@ from pathlib import Path
 import msgspec
 from sqlalchemy import StaticPool, create_engine
 
+from packhorse.head.batch import Arrival, Batch
 from packhorse.model import api, messages
 from packhorse.model.errors import PackhorseError
 from packhorse.model.hooks import HEAD_HOST, TIMED_OUT, Hook, ScriptResult
@@ -235,7 +236,11 @@ class Link:
     """One connection. With `world.noise`, it loses, repeats and reorders messages."""
 
     def __init__(self, node):
-        self.node, self.world, self.serial = node, node.world, 0
+        self.node, self.name, self.world, self.serial = node, node.name, node.world, 0
+
+    def drop(self):
+        if self.node.link is self:
+            self.node.hang_up()
 
     def to_head(self, message):
         if isinstance(message, messages.Heartbeat):
@@ -258,6 +263,20 @@ class Link:
     def _arrive(self, deliver, message):
         if self.node.link is self and not self.node.cut_off:
             deliver(message)
+
+
+class CheckedScheduler(Scheduler):
+    """The real one, with its invariants checked after every event and every pass."""
+
+    def handle(self, event, now):
+        answer = super().handle(event, now)
+        check_invariants(self.cluster)
+        return answer
+
+    def flush(self):
+        decisions = super().flush()
+        check_invariants(self.cluster)
+        return decisions
 
 
 class HeadCrash(Exception):
@@ -309,7 +328,8 @@ class World:
 
     def start_head(self):
         if self.scheduler is None:
-            self.scheduler = Scheduler(self.read(recovery.load_snapshot), f"e{next(self._epochs)}", self._instant())
+            snapshot = self.read(recovery.load_snapshot)
+            self.scheduler = CheckedScheduler(snapshot, f"e{next(self._epochs)}", self._instant())
             self.tell(events.Tick())
             self.own_host.start_manager()
             for node in (self.own_host, *self.nodes.values()):
@@ -323,13 +343,13 @@ class World:
 
     def tell(self, event, link=None):
         if self.scheduler:
-            self._inbox.append((event, link))
+            self._inbox.append(Arrival(event, link))
             self.after(0.001, self._process_quietly)
 
     def ask(self, event):
         if self.scheduler is None:
             raise HeadCrash
-        self._inbox.append((event, None))
+        self._inbox.append(Arrival(event))
         reply = self._process()
         if isinstance(reply, Unreviewed):
             self.consultations.append(question := reply.question)
@@ -353,26 +373,11 @@ class World:
             pass
 
     def _process(self):
-        batch, self._inbox, scheduler, reply = self._inbox, [], self.scheduler, None
-        wanted = {job_id for event, _ in batch for job_id in event.mentions()}
-        while missing := [job_id for job_id in wanted if not scheduler.knows(job_id)]:
-            found = self.read(recovery.load_jobs, missing)
-            wanted = {parent for stored in found for parent in stored.job.awaited_jobs}
-            for stored in found:
-                scheduler.restore(stored)
-        for event, link in batch:
-            if isinstance(event, events.NodeConnected):
-                self._links[link.node.name] = link
-            elif link and self._links.get(link.node.name) is not link:
-                continue
-            try:
-                reply = scheduler.handle(event, self._instant())
-            except PackhorseError as refusal:
-                reply = refusal
-            else:
-                check_invariants(scheduler.cluster)
-        decisions = scheduler.flush()
-        check_invariants(scheduler.cluster)
+        """Returns the answer to the last event."""
+        batch, self._inbox = Batch(self.scheduler, self._links, self._inbox), []
+        while batch.missing:
+            batch.restore(self.read(recovery.load_jobs, batch.missing))
+        answers, decisions = batch.decide(self._instant())
         self._perhaps_crash()
         if self.crash_rate and decisions.changes and self.random.random() < self.crash_rate:
             self._fail_commit(decisions.changes)
@@ -391,7 +396,7 @@ class World:
                 seconds, self.tell, events.FilterSpoke(question.id, question.job_id, exit_code, "Remark.", *edited)
             )
         self.alarm("head", decisions.wake_at, lambda: self.tell(events.Tick()))
-        return reply
+        return answers[-1]
 
     def _perhaps_crash(self):
         if self.crash_rate and self.random.random() < self.crash_rate:

@@ -10,18 +10,17 @@ import secrets
 import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import Any, Protocol
+from typing import Any
 
-from msgspec import Struct
 from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 
 from packhorse.head import verdicts
+from packhorse.head.batch import Arrival, Batch, NodeLink, follow_link, handle
 from packhorse.head.reviews import Reviews
 from packhorse.model.api import Receipt
 from packhorse.model.errors import PackhorseError, Unavailable
 from packhorse.model.hooks import HEAD_HOST
-from packhorse.model.messages import Inquiry, Order
 from packhorse.model.reasons import PendingReason
 from packhorse.model.records import Changes, ClusterRecord, HookRecord, JobRecord, NodeRecord
 from packhorse.model.settings import Settings
@@ -38,21 +37,9 @@ _PROBE_SECONDS = 1
 _OWN_HOST_SECONDS = 10
 
 
-class NodeLink(Protocol):
-    name: str
-
-    def order(self, orders: list[Order]) -> None: ...
-
-    def request(self, message: Inquiry) -> None: ...
-
-    def drop(self) -> None: ...
-
-
-class _Pending(Struct):
-    event: events.Event
+class _Pending(Arrival, kw_only=True):
     reply: "asyncio.Future[Any] | None" = None
     key: str | None = None
-    link: NodeLink | None = None
 
 
 class Head:
@@ -129,12 +116,12 @@ class Head:
             await asyncio.sleep(0.01)
 
     def tell(self, event: events.Event, link: NodeLink | None = None) -> None:
-        self._enqueue(_Pending(event, link=link))
+        self._enqueue(_Pending(event, link))
 
     async def ask(self, event: events.Event) -> Any:
         """The reply to an event, once its changes are durable."""
         reply = asyncio.get_running_loop().create_future()
-        self._enqueue(_Pending(event, reply))
+        self._enqueue(_Pending(event, reply=reply))
         return await reply
 
     async def ask_once(self, event: events.Event, key: str) -> Receipt:
@@ -144,7 +131,7 @@ class Head:
                 return receipt
             self._in_flight[key] = reply = asyncio.get_running_loop().create_future()
             reply.add_done_callback(lambda _: self._in_flight.pop(key))
-            self._enqueue(_Pending(event, reply, key))
+            self._enqueue(_Pending(event, reply=reply, key=key))
         return await asyncio.shield(self._in_flight[key])
 
     @contextmanager
@@ -180,11 +167,12 @@ class Head:
         self._inbox.append(pending)
         self._news.set()
 
-    async def _process(self, batch: list[_Pending]) -> None:
-        await self._restore({job_id for pending in batch for job_id in pending.event.mentions()})
-        now = _now()
-        answers = [(pending, self._handle(pending, now)) for pending in batch]
-        decisions = self._scheduler.flush()
+    async def _process(self, waiting: list[_Pending]) -> None:
+        batch = Batch(self._scheduler, self.links, waiting)
+        while batch.missing:
+            batch.restore(await self.store.read(recovery.load_jobs, batch.missing))
+        replies, decisions = batch.decide(_now())
+        answers = list(zip(waiting, replies, strict=True))
         self.verdicts.expect(decisions.consultations)
         for pending, answer in answers if decisions.consultations else ():
             self.verdicts.mark(pending.event, answer)
@@ -202,35 +190,6 @@ class Head:
         self._act(decisions)
         for pending, answer in answers:
             _answer(pending, answer)
-
-    async def _restore(self, job_ids: set[int]) -> None:
-        """Bring ended jobs back into the scheduler for one batch, with the parents that they still wait for."""
-        for _ in ("jobs", "their parents"):
-            missing = [job_id for job_id in job_ids if not self._scheduler.knows(job_id)]
-            found = await self.store.read(recovery.load_jobs, missing) if missing else []
-            for stored in found:
-                self._scheduler.restore(stored)
-            job_ids = {parent for stored in found for parent in stored.job.awaited_jobs}
-
-    def _handle(self, pending: _Pending, now: events.Instant) -> Any:
-        if pending.link and not self._follow_link(pending.link, pending.event):
-            return None
-        try:
-            return self._scheduler.handle(pending.event, now)
-        except PackhorseError as refusal:
-            return refusal
-
-    def _follow_link(self, link: NodeLink, event: events.Event) -> bool:
-        """Keep `links` current. False if the event comes from a link that has been replaced."""
-        current = self.links.get(link.name)
-        if isinstance(event, events.NodeConnected):
-            if current:
-                current.drop()
-            self.links[link.name] = link
-            return True
-        if current is link and isinstance(event, events.NodeDisconnected):
-            del self.links[link.name]
-        return current is link
 
     def _log_troubles(self, nodes: Mapping[str, NodeRecord | None]) -> None:
         for name, node in nodes.items():
@@ -287,9 +246,9 @@ class Head:
             await self.store.confirm()
             for pending in batch:
                 if isinstance(pending.event, events.Question):
-                    _answer(pending, self._handle(pending, _now()))
+                    _answer(pending, handle(self._scheduler, self.links, pending, _now()))
                 elif pending.link:  # A node keeps its results until they are acknowledged.
-                    self._follow_link(pending.link, pending.event)
+                    follow_link(self.links, pending.link, pending.event)
                 else:
                     _answer(pending, Unavailable(f"{self.problem} Running tasks carry on."))
             if time.monotonic() >= next_probe:
