@@ -44,7 +44,9 @@ _SLOW = (
     "hooks/test_failures.py::*",
     "hpcpack/test_choosing_nodes.py::*",
     "hpcpack/test_cluscfg.py::*",
+    "hpcpack/test_controlling.py::*",
     "hpcpack/test_direct_execution.py::*",
+    "hpcpack/test_job_files.py::*",
     "hpcpack/test_jobtemplate.py::*",
     "hpcpack/test_node.py::*",
     "hpcpack/test_viewing.py::*",
@@ -54,7 +56,7 @@ _SLOW = (
     "slurm/test_salloc.py::*",
     "soa/test_like_a_process_pool.py::*",
     "soa/test_sessions.py::*",
-    "spec/test_environment.py::*",
+    "spec/*",
     "system/test_canceling.py::*",
     "system/test_filters.py::*",
     "system/test_inheritance.py::*",
@@ -62,6 +64,9 @@ _SLOW = (
     "system/test_lost_replies.py::*",
     "system/test_mail.py::*",
     "system/test_ordinary_life.py::test_a_wait_outlasts_*",
+    "system/test_output_files.py::*",
+    "system/test_piped_input.py::*",
+    "system/test_reruns.py::*",
     "system/test_troubled_jobs.py::*",
     "system/test_whole_output.py::*",
 )
@@ -107,6 +112,7 @@ _LONGEST = (
     "pools/test_on_slurm.py::*",
     "web/test_journeys.py::*",
     "cluster/*",
+    "diagnostics/*",
     "graphics/*",
 )
 """These start first, so that no worker is left to run one alone at the end."""

@@ -33,16 +33,22 @@ class PretendNode:
     """Its tasks end at once, or with `hangs` when they are stopped."""
 
     def __init__(self, name, head, hangs):
-        self.name, self._head, self._last_order = name, head, messages.Stop if hangs else messages.Start
+        self.name, self._head, self._hangs = name, head, hangs
         hardware = messages.Hardware((messages.Core(0, 0, (0,)),), 1)
         hello = messages.Hello(messages.PROTOCOL_VERSION, name, 1, hardware, "records", messages.Heartbeat([], []))
         head.tell(events.NodeConnected(hello), self)
 
     def order(self, orders):
-        outcome = messages.Outcome.STOPPED if self._last_order is messages.Stop else messages.Outcome.EXITED
-        for order in (order for order in orders if isinstance(order, self._last_order)):
-            result = messages.Result(1, outcome, 0, "", time.time(), 0.1)
-            self._head.tell(events.NodeSpoke(self.name, messages.Report(order.work_id, [result])), self)
+        for order in orders:
+            if isinstance(order, messages.Start) and not self._hangs:
+                self._report(order.work_id, messages.Outcome.EXITED)
+            elif isinstance(order, messages.Desire) and order.state.stop and self._hangs:
+                for work_id in order.work_ids:
+                    self._report(work_id, messages.Outcome.STOPPED)
+
+    def _report(self, work_id, outcome):
+        result = messages.Result(1, outcome, 0, "", time.time(), 0.1)
+        self._head.tell(events.NodeSpoke(self.name, messages.Report(work_id, [result])), self)
 
 
 def in_a_head(folder, scenario, nodes=2, hanging=False):
