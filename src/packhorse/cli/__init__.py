@@ -6,6 +6,8 @@ import os
 import sys
 from collections.abc import Callable
 
+from packhorse.client.wrappers import SLURM_TOOLS as SLURM_TOOLS
+
 HPC_PACK_TOOLS = {
     "job": "Create, submit and manage jobs.",
     "task": "Show and manage tasks.",
@@ -15,15 +17,6 @@ HPC_PACK_TOOLS = {
     "jobtemplate": "Show and manage job templates.",
     "test": "Run diagnostic tests on the nodes.",
     "hpccred": "Save and forget tokens.",
-}
-SLURM_TOOLS = {
-    "sbatch": "Submit a batch script.",
-    "srun": "Run parallel tasks and show their output.",
-    "salloc": "Hold cores while a command runs.",
-    "squeue": "List jobs.",
-    "scancel": "Cancel jobs.",
-    "sinfo": "List nodes and partitions.",
-    "scontrol": "Show and change nodes, jobs and reservations.",
 }
 TOOLS = HPC_PACK_TOOLS | SLURM_TOOLS
 

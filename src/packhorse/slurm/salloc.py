@@ -110,7 +110,7 @@ def _watch(client: Client, job_id: int, voice: Voice, finished: threading.Event)
 def _tools() -> Iterator[str]:
     """A folder with Slurm's commands, so that `srun` is ours even where no shims are installed."""
     with tempfile.TemporaryDirectory(prefix="packhorse-salloc-") as folder:
-        for name in wrappers.SLURM_COMMANDS:
+        for name in wrappers.SLURM_TOOLS:
             with open(os.open(f"{folder}/{name}", os.O_WRONLY | os.O_CREAT, 0o700), "wb") as file:
                 file.write(wrappers.script(name))
         yield folder

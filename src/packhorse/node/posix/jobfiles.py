@@ -74,7 +74,7 @@ class JobFiles:
             folder = f"{self._folder}/bin"
             os.makedirs(folder, exist_ok=True)
             os.chmod(folder, 0o755)
-            for name in wrappers.SLURM_COMMANDS:
+            for name in wrappers.SLURM_TOOLS:
                 _replace(f"{folder}/{name}", wrappers.script(name))
             self._tools = text.escape(folder)
         return self._tools
