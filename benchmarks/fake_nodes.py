@@ -15,8 +15,8 @@ import msgspec
 import uvloop
 
 from packhorse.client import endpoints, trust
-from packhorse.model import messages
-from packhorse.model.messages import Core, Hardware, Hello, Outcome, Report, Result, Start
+from packhorse.model.protocol import messages
+from packhorse.model.protocol.messages import Core, Hardware, Hello, Outcome, Report, Result, Start
 from packhorse.model.tokens import TokenParts
 from packhorse.node import core
 from packhorse.node.manager import next_frames

@@ -14,12 +14,12 @@ import time
 from itertools import count
 
 from packhorse.model import api
-from packhorse.model.messages import Core, Desire, Hardware, Heartbeat, Hello, Outcome, Report, Result, Start
+from packhorse.model.protocol.messages import Core, Desire, Hardware, Heartbeat, Hello, Outcome, Report, Result, Start
 from packhorse.model.records import ClusterRecord, Snapshot
-from packhorse.model.settings import Settings
-from packhorse.model.specs import JobSpec, TaskSpec
-from packhorse.model.states import Mode
-from packhorse.model.values import Resources, Sweep
+from packhorse.model.spec.settings import Settings
+from packhorse.model.spec.specs import JobSpec, TaskSpec
+from packhorse.model.spec.states import Mode
+from packhorse.model.spec.values import Resources, Sweep
 from packhorse.scheduler import events
 from packhorse.scheduler.core import Scheduler
 

@@ -26,10 +26,10 @@ from scale import simulated_cluster
 
 import packhorse
 from packhorse import JobSpec, Resources, Sweep, TaskSpec
-from packhorse.client import endpoints
+from packhorse.client import discovery, endpoints
 from packhorse.client.calls import Client
 from packhorse.model import api
-from packhorse.model.values import MAX_LISTED
+from packhorse.model.spec.values import MAX_LISTED
 
 Watcher = Callable[[str], AbstractContextManager[Callable[[], bool]]]
 """Keeps a page open, and can say whether it has changed."""
@@ -160,7 +160,7 @@ def open_console(scale: float) -> None:
         os.environ.pop("CCP_SCHEDULER", None)
         command("packhorse", "up", "--cores", str(SLOTS))
         stack.callback(command, "packhorse", "down")
-        cluster, client = stack.enter_context(packhorse.Cluster()), Client(endpoints.find())
+        cluster, client = stack.enter_context(packhorse.Cluster()), Client(discovery.find())
         watchers: dict[str, Watcher | None] = {"": None, "A sweep's time with two pages open": Console().watching}
         if program := shutil.which("chromium"):
             watchers["  in Chromium, on the same cores"] = stack.enter_context(chromium_tabs(program))

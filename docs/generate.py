@@ -6,26 +6,27 @@ from pathlib import Path
 import click
 import msgspec
 
-from packhorse.cli import HPC_PACK_TOOLS, SLURM_TOOLS, TOOLS, hpc_pack_module
 from packhorse.cli.commands import packhorse
-from packhorse.head.callers import FAILED_LOGIN_SECONDS, MAX_FAILED_LOGINS
-from packhorse.hpcpack import xmltree
+from packhorse.cli.tools import hpc_pack_module
+from packhorse.head.auth.callers import FAILED_LOGIN_SECONDS, MAX_FAILED_LOGINS
 from packhorse.hpcpack.specs import JOB_FLAGS, TASK_FLAGS
 from packhorse.hpcpack.tool import usage
-from packhorse.model import values
-from packhorse.model.elastic_pools import MAX_POOL_NODES, MAX_POOLS
-from packhorse.model.gpus import MAX_GPUS
-from packhorse.model.properties import Until, properties
-from packhorse.model.script_patterns import MAX_MATCHES
-from packhorse.model.settings import INERT_PARAMETERS, Settings
-from packhorse.model.specs import JobSpec, TaskSpec
-from packhorse.model.templates import MAX_ACCESS_ENTRIES, MAX_TEMPLATES
-from packhorse.scheduler.job_requests import MAX_WAITS
-from packhorse.scheduler.reservations import MAX_RESERVATIONS
-from packhorse.scheduler.step_requests import MAX_OVERLAPPING, MAX_STEPS_PER_NODE
+from packhorse.hpcpack.xml import tree
+from packhorse.model.api.node_pools import MAX_POOL_NODES, MAX_POOLS
+from packhorse.model.commands import HPC_PACK_TOOLS, SLURM_TOOLS, TOOLS
+from packhorse.model.protocol.gpus import MAX_GPUS
+from packhorse.model.spec import values
+from packhorse.model.spec.properties import Until, properties
+from packhorse.model.spec.settings import INERT_PARAMETERS, Settings
+from packhorse.model.spec.specs import JobSpec, TaskSpec
+from packhorse.model.templates.template import MAX_ACCESS_ENTRIES, MAX_TEMPLATES
+from packhorse.scheduler.admission.reservations import MAX_RESERVATIONS
+from packhorse.scheduler.handlers.job_requests import MAX_WAITS
+from packhorse.scheduler.handlers.step_requests import MAX_OVERLAPPING, MAX_STEPS_PER_NODE
 from packhorse.soa.messages import MAX_PAYLOAD_BYTES
 from packhorse.store.access import MAX_TOKENS_PER_USER
 from packhorse.store.searches import MAX_VISITED
+from packhorse.system.script_patterns import MAX_MATCHES
 
 DOCS = Path(__file__).parent
 MARK = "<!-- The rest is written by `make docs`. -->"
@@ -63,7 +64,7 @@ def hpc_pack_commands():
 
 def slurm_commands():
     for tool in SLURM_TOOLS:
-        module = import_module(f"packhorse.slurm.{tool}")
+        module = import_module(f"packhorse.slurm.commands.{tool}")
         command = module.COMMAND
         about, _, subcommands = command.about.partition("\n\n")
         yield f"### {tool}\n\n{code(command.usage)}. {about}"
@@ -147,7 +148,7 @@ def limits():
         ["Reservations", f"{MAX_RESERVATIONS:,}"],
         ["Scripts that a hook's pattern matches", f"{MAX_MATCHES - 1}"],
         ["Captured output that a node keeps", "`OutputSpoolLimit` of each stream, `OutputSpoolTotal` in all"],
-        ["Elements of an XML file, and their depth", f"{xmltree.MAX_ELEMENTS:,} and {xmltree.MAX_DEPTH}"],
+        ["Elements of an XML file, and their depth", f"{tree.MAX_ELEMENTS:,} and {tree.MAX_DEPTH}"],
         ["Sub-tasks that one request filters or sorts", f"{MAX_VISITED:,}"],
         ["A service's request or reply, pickled", f"{MAX_PAYLOAD_BYTES // 2**30} GiB"],
         ["Output and files of a diagnostic run", "[By step](diagnostics.md#the-runs-folder)"],

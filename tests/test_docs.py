@@ -18,16 +18,17 @@ from xml.etree import ElementTree
 import click
 import pytest
 
-from packhorse.cli import HPC_PACK_TOOLS, SLURM_TOOLS, TOOLS, hpc_pack_module
 from packhorse.cli.commands import packhorse
+from packhorse.cli.tools import hpc_pack_module
 from packhorse.client.calls import Client
 from packhorse.client.endpoints import LocalEndpoint
 from packhorse.client.home import Home
 from packhorse.hpcpack import syntax
 from packhorse.hpcpack.tool import COMMON_FLAGS
 from packhorse.model import api
-from packhorse.model.properties import parse_value, properties
-from packhorse.model.settings import Settings
+from packhorse.model.commands import HPC_PACK_TOOLS, SLURM_TOOLS, TOOLS
+from packhorse.model.spec.properties import parse_value, properties
+from packhorse.model.spec.settings import Settings
 from tests.support.cluster import RealCluster, needs_program, wait_until
 
 ROOT = Path(__file__).parent.parent
@@ -106,7 +107,7 @@ def check_hpc_pack(words):
 
 
 def check_slurm(words):
-    given = import_module(f"packhorse.slurm.{words[0]}").COMMAND.parse(words[1:])
+    given = import_module(f"packhorse.slurm.commands.{words[0]}").COMMAND.parse(words[1:])
     assert given.foreign.keys() <= {"renice"}  # The example plugin's.
 
 
@@ -150,7 +151,7 @@ class Reader:
 
     def __init__(self, cluster, folder):
         self.cluster, self.folder = cluster, folder
-        self.client = Client(LocalEndpoint(Home(str(cluster.home)), may_start=False))
+        self.client = Client(LocalEndpoint(Home(str(cluster.home))))
         self._before = {job.id for job in self.client.jobs(api.JobFilter())}
         cluster.work = folder
         for name in STAND_INS:

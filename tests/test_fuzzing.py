@@ -12,17 +12,18 @@ from random import Random
 
 import pytest
 
-from packhorse.cli import HPC_PACK_TOOLS, SLURM_TOOLS, hpc_pack_module
+from packhorse.cli.tools import hpc_pack_module
 from packhorse.hpcpack import ids, specs, syntax, tool
 from packhorse.hpcpack.powershell.bridge import CMDLETS
-from packhorse.model import checks
+from packhorse.model.commands import HPC_PACK_TOOLS, SLURM_TOOLS
 from packhorse.model.errors import NotFound, PackhorseError
-from packhorse.model.grammar import MOMENT
-from packhorse.model.properties import changed, parse_value, properties
-from packhorse.model.settings import Settings
-from packhorse.model.specs import JobSpec, TaskSpec
-from packhorse.model.values import MAX_TEXT
-from packhorse.slurm import sbatch
+from packhorse.model.spec import checks
+from packhorse.model.spec.grammar import MOMENT
+from packhorse.model.spec.properties import changed, parse_value, properties
+from packhorse.model.spec.settings import Settings
+from packhorse.model.spec.specs import JobSpec, TaskSpec
+from packhorse.model.spec.values import MAX_TEXT
+from packhorse.slurm.commands import sbatch
 from packhorse.slurm.options import COMMON_OPTIONS
 
 ROUNDS = int(os.environ.get("PACKHORSE_TEST_ROUNDS", "1"))
@@ -173,7 +174,7 @@ def slurm_words(random, command):
 
 @pytest.mark.parametrize("name", SLURM_TOOLS)
 def test_slurms_options(name):
-    tally, random, command = Tally(), Random(name), import_module(f"packhorse.slurm.{name}").COMMAND
+    tally, random, command = Tally(), Random(name), import_module(f"packhorse.slurm.commands.{name}").COMMAND
     for _ in range(1000 * ROUNDS):
         with tally.trying(words := slurm_words(random, command)):
             command.parse(words)

@@ -17,9 +17,9 @@ if TYPE_CHECKING:
         Unavailable,
         WrongState,
     )
-    from packhorse.model.specs import JobSpec, TaskSpec
-    from packhorse.model.states import JobState, TaskState, TaskType, Unit
-    from packhorse.model.values import Bounds, Resources, Sweep
+    from packhorse.model.spec.specs import JobSpec, TaskSpec
+    from packhorse.model.spec.states import JobState, TaskState, TaskType, Unit
+    from packhorse.model.spec.values import Bounds, Resources, Sweep
     from packhorse.soa.exiting import on_exiting
     from packhorse.soa.pickling import RemoteError
     from packhorse.soa.public import Executor, Session
@@ -51,7 +51,7 @@ __all__ = [
     "on_exiting",
 ]
 
-_MODULES = ("model.errors", "model.states", "model.values", "model.specs", "model.api", "client.public")
+_MODULES = ("model.errors", "model.spec.states", "model.spec.values", "model.spec.specs", "model.api", "client.public")
 _MODULES_OF_SESSIONS = ("soa.exiting", "soa.pickling", "soa.public")
 
 if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from packhorse.node.posix import cgroups
-from packhorse.node.posix.memory import MemoryLimits
+from packhorse.node.posix.cgroups import cgroups
+from packhorse.node.posix.cgroups.memory import MemoryLimits
 from tests.support.cluster import until_file, wait_until
 from tests.support.site import Site, sh
 

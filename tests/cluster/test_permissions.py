@@ -11,11 +11,11 @@ import aiohttp
 import msgspec
 import pytest
 
-from packhorse.cli import head_parts  # noqa: F401  (It registers the routes of the parts.)
 from packhorse.client import trust
+from packhorse.daemons import head_parts  # noqa: F401  (It registers the routes of the parts.)
 from packhorse.head import server
-from packhorse.head.routing import PREFIX
-from packhorse.model.messages import PROTOCOL_VERSION, Core, Hardware, Heartbeat, Hello
+from packhorse.head.api.routing import PREFIX
+from packhorse.model.protocol.messages import PROTOCOL_VERSION, Core, Hardware, Heartbeat, Hello
 from tests.support.cluster import wait_until
 from tests.support.site import Site
 

@@ -18,8 +18,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from packhorse.client import trust
-from packhorse.head.callers import MAX_FAILED_LOGINS
-from packhorse.model.values import MAX_REQUEST_BYTES
+from packhorse.head.auth.callers import MAX_FAILED_LOGINS
+from packhorse.model.spec.values import MAX_REQUEST_BYTES
 from tests.support import postgres
 from tests.support.cluster import is_alive, needs_program, until_file, wait_until
 from tests.support.site import Site, sh

@@ -11,7 +11,7 @@ import pytest
 from packhorse.client.calls import Client
 from packhorse.client.endpoints import RemoteEndpoint, remote_address
 from packhorse.model.errors import NotAllowed, NotFound
-from packhorse.model.messages import StepStreams
+from packhorse.model.protocol.messages import StepStreams
 from tests.support.cluster import until_file, wait_until
 from tests.support.site import Site
 

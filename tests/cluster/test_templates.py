@@ -7,9 +7,9 @@ import pytest
 from packhorse import JobSpec, NotAllowed, TaskSpec
 from packhorse.client import templates
 from packhorse.client.calls import Client
-from packhorse.client.endpoints import find
+from packhorse.client.discovery import find
 from packhorse.model.api import JobChange, NewJob
-from packhorse.model.templates import AccessChange, Item, Right, Template
+from packhorse.model.templates.template import AccessChange, Item, Right, Template
 from tests.support.cluster import wait_until
 from tests.support.site import Site
 

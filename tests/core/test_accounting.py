@@ -5,11 +5,11 @@ from datetime import UTC, datetime
 
 import pytest
 
+from packhorse.model.api.reports import Grouping, ReportQuery
 from packhorse.model.errors import InvalidRequest
 from packhorse.model.records import HOUR
-from packhorse.model.reports import Grouping, ReportQuery
-from packhorse.model.specs import TaskSpec
-from packhorse.model.values import Resources
+from packhorse.model.spec.specs import TaskSpec
+from packhorse.model.spec.values import Resources
 from packhorse.scheduler import events
 from packhorse.store import reports, writes
 from tests.support.world import World

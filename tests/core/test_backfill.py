@@ -3,7 +3,7 @@ import random
 import pytest
 
 from packhorse import Resources, TaskSpec, WrongState
-from packhorse.model.values import Layout, Sweep
+from packhorse.model.spec.values import Layout, Sweep
 from tests.support.world import World
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from packhorse import Resources, Sweep, TaskSpec, Unit
 from packhorse.model import api
-from packhorse.model.desktops import Desktop, Seat
+from packhorse.model.spec.desktops import Desktop, Seat
 from packhorse.scheduler import events
 from tests.support.world import World
 

@@ -6,12 +6,13 @@ import pytest
 
 from packhorse import InvalidRequest
 from packhorse.model import api
-from packhorse.model.hooks import ScriptResult
-from packhorse.model.settings import Settings
-from packhorse.model.specs import TaskSpec
-from packhorse.model.states import PrologFlag, TaskType
-from packhorse.model.values import Layout, Resources, Sweep
-from packhorse.scheduler import events, variables
+from packhorse.model.protocol.hooks import ScriptResult
+from packhorse.model.spec.settings import Settings
+from packhorse.model.spec.specs import TaskSpec
+from packhorse.model.spec.states import PrologFlag, TaskType
+from packhorse.model.spec.values import Layout, Resources, Sweep
+from packhorse.scheduler import events
+from packhorse.scheduler.execution import slurm_env
 from packhorse.store import queries
 from tests.support.world import USER, World
 
@@ -193,7 +194,7 @@ def test_a_prolog_outlives_the_head():
 def test_a_job_cannot_swell_the_environment_of_a_hook():
     world = World(prolog=("true",))
     world.submit(TaskSpec("true", env={"FLAG": "1"}), env={f"V{n}": "x" * 4000 for n in range(100)} | {"A B": "c"})
-    passed = {name for name in last_variables(world) if name.startswith(variables.JOB_PREFIX)}
+    passed = {name for name in last_variables(world) if name.startswith(slurm_env.JOB_PREFIX)}
     assert "PACKHORSE_ENV_FLAG" in passed and len(passed) == 17
 
 

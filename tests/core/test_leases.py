@@ -7,7 +7,8 @@ import pytest
 from packhorse import Resources, Sweep, TaskSpec, TaskState, TaskType, Unit
 from packhorse.model import api
 from packhorse.model.api import Counts, TaskAction
-from packhorse.scheduler import events, tasks
+from packhorse.scheduler import events
+from packhorse.scheduler.execution import tasks
 from packhorse.store import queries
 from tests.support.world import World
 

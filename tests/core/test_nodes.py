@@ -4,7 +4,7 @@ import pytest
 
 from packhorse import InvalidRequest, Resources, Sweep, TaskSpec, TaskType, WrongState
 from packhorse.model import api
-from packhorse.model.states import GroupOperator, JobType
+from packhorse.model.spec.states import GroupOperator, JobType
 from packhorse.scheduler import events
 from packhorse.store import queries, recovery
 from tests.support.world import World

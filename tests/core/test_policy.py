@@ -4,7 +4,8 @@ import pytest
 
 from packhorse import Bounds, Resources, Sweep, TaskSpec, Unit
 from packhorse.model.api import Counts
-from packhorse.scheduler import events, policy
+from packhorse.scheduler import events
+from packhorse.scheduler.placement import cycle
 from tests.support.world import World
 
 
@@ -162,7 +163,7 @@ def test_excluding_a_node_moves_the_running_tasks_off_it():
 
 
 def test_a_pass_that_runs_out_of_budget_goes_on_in_the_next_batch(monkeypatch):
-    monkeypatch.setattr(policy, "PASS_BUDGET", 3)
+    monkeypatch.setattr(cycle, "PASS_BUDGET", 3)
     world = World(nodes=2, cores=8)
     job = world.submit(TaskSpec("sleep 99", sweep=Sweep(1, 99)))
     assert world.job(job).counts.running == 16
@@ -172,9 +173,9 @@ def test_a_pass_visits_one_job_of_a_long_line_of_equals(monkeypatch):
     world = World(cores=1)
     for _ in range(50):
         world.submit("sleep 10")
-    visits, serve = [], policy._serve
+    visits, serve = [], cycle._serve
     monkeypatch.setattr(
-        policy, "_serve", lambda cluster, job, *rest: (visits.append(job.id), serve(cluster, job, *rest))
+        cycle, "_serve", lambda cluster, job, *rest: (visits.append(job.id), serve(cluster, job, *rest))
     )
     world.advance(10)
     assert set(visits) == {1, 2, 3}

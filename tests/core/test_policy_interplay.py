@@ -2,8 +2,8 @@
 
 from packhorse import JobSpec, Resources, Sweep, TaskSpec, TaskType, Unit
 from packhorse.model import api
-from packhorse.model.desktops import Desktop, Seat
-from packhorse.model.states import Mode, TaskState
+from packhorse.model.spec.desktops import Desktop, Seat
+from packhorse.model.spec.states import Mode, TaskState
 from packhorse.scheduler import events
 from tests.support.work import IMMEDIATE, sweep, wide
 from tests.support.world import World

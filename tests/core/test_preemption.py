@@ -3,7 +3,7 @@
 import pytest
 
 from packhorse import Resources, Sweep, TaskSpec, TaskType
-from packhorse.model.states import Bias, Mode, Preemption
+from packhorse.model.spec.states import Bias, Mode, Preemption
 from tests.support.work import IMMEDIATE, sweep, wide
 from tests.support.world import World
 

@@ -2,15 +2,16 @@
 
 from datetime import UTC, datetime
 
-from packhorse.head.permissions import redacted
+from packhorse.head.auth.permissions import redacted
 from packhorse.model import api, wording
-from packhorse.model.messages import Outcome
+from packhorse.model.protocol.messages import Outcome
 from packhorse.model.reasons import DrainSource, EndCause, PendingCode, Shortage
-from packhorse.model.settings import Settings
-from packhorse.model.specs import TaskSpec
-from packhorse.model.values import Resources, Sweep
-from packhorse.scheduler import core, events, limits
-from packhorse.scheduler.state import Alarm
+from packhorse.model.spec.settings import Settings
+from packhorse.model.spec.specs import TaskSpec
+from packhorse.model.spec.values import Resources, Sweep
+from packhorse.scheduler import core, events
+from packhorse.scheduler.cluster import Alarm
+from packhorse.scheduler.resources import limits
 from packhorse.slurm.jobs import Listing
 from packhorse.store import queries, summaries
 from tests.support.world import World

@@ -5,7 +5,7 @@ import pytest
 from packhorse import Resources, Sweep, TaskSpec
 from packhorse.model import api
 from packhorse.model.errors import InvalidRequest
-from packhorse.model.states import TaskState
+from packhorse.model.spec.states import TaskState
 from packhorse.scheduler import events
 from tests.support.world import World
 

@@ -6,9 +6,9 @@ import pytest
 
 from packhorse import JobSpec, Sweep, TaskSpec
 from packhorse.model import api
-from packhorse.model.messages import Orders, Start
-from packhorse.model.output_files import Sharing
-from packhorse.model.states import Syntax
+from packhorse.model.protocol.messages import Orders, Start
+from packhorse.model.spec.output_files import Sharing
+from packhorse.model.spec.states import Syntax
 from packhorse.node import core
 from packhorse.scheduler import events
 from tests.support.world import USER, World

@@ -9,14 +9,14 @@ from itertools import product
 
 import pytest
 
-from packhorse.head.elastic_pools.planner import Planner
+from packhorse.head.node_pools.planner import Planner
 from packhorse.model import api
 from packhorse.model.errors import PackhorseError
-from packhorse.model.hooks import Hook
-from packhorse.model.messages import RunHook
+from packhorse.model.protocol.hooks import Hook
+from packhorse.model.protocol.messages import RunHook
 from packhorse.model.reasons import EndCause
-from packhorse.model.specs import JobSpec, TaskSpec
-from packhorse.model.states import (
+from packhorse.model.spec.specs import JobSpec, TaskSpec
+from packhorse.model.spec.states import (
     Condition,
     GroupOperator,
     JobState,
@@ -28,9 +28,13 @@ from packhorse.model.states import (
     TaskType,
     Unit,
 )
-from packhorse.model.values import Layout, Resources, Sweep
+from packhorse.model.spec.values import Layout, Resources, Sweep
 from packhorse.node.core import NodeCore
-from packhorse.scheduler import allocation, core, dispatch, events, hook_outcomes, hooks, nodes, reruns, supplies
+from packhorse.scheduler import core, events
+from packhorse.scheduler.admission import node_pools, reruns
+from packhorse.scheduler.execution import hook_outcomes, hooks
+from packhorse.scheduler.handlers import dispatch, heartbeats
+from packhorse.scheduler.resources import allocation
 from packhorse.scheduler.state import Lease
 from packhorse.store import queries
 from tests.support.lender import Lender
@@ -526,7 +530,7 @@ def never_repeat_a_desired_state(patch):
 
 
 def overlook_a_reboot(patch):
-    connect = nodes.connect
+    connect = heartbeats.connect
 
     def forgetful(cluster, event):
         event.hello.records = "boot0"
@@ -563,7 +567,7 @@ def believe_a_failed_squeue(patch):
 
 
 def overlook_the_end_of_a_node(patch):
-    patch.setattr(supplies, "for_run", lambda cluster, job, spec, task, selector: selector)
+    patch.setattr(node_pools, "for_run", lambda cluster, job, spec, task, selector: selector)
 
 
 @pytest.mark.parametrize("plant", [believe_a_failed_squeue, overlook_the_end_of_a_node])

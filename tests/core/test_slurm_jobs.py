@@ -4,8 +4,8 @@ import pytest
 
 from packhorse import InvalidRequest, JobSpec, Resources, TaskSpec
 from packhorse.model import api
-from packhorse.model.states import Condition, Syntax
-from packhorse.model.values import Layout
+from packhorse.model.spec.states import Condition, Syntax
+from packhorse.model.spec.values import Layout
 from packhorse.scheduler import events
 from packhorse.store import recovery
 from tests.support.world import USER, World

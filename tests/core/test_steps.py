@@ -4,8 +4,8 @@ import msgspec
 
 from packhorse import Resources, TaskSpec
 from packhorse.model import api
-from packhorse.model.messages import KILLED, RUNNING, Desire, Orders, StartStep, Stop
-from packhorse.model.values import Layout
+from packhorse.model.protocol.messages import KILLED, RUNNING, Desire, Orders, StartStep, Stop
+from packhorse.model.spec.values import Layout
 from packhorse.node import core
 from packhorse.scheduler import events
 from tests.core.test_slurm_jobs import launch, submit

@@ -3,10 +3,10 @@
 import pytest
 
 from packhorse.model.errors import PackhorseError
-from packhorse.model.specs import TaskSpec
-from packhorse.model.states import JobState, JobType, TaskType, Unit
+from packhorse.model.spec.specs import TaskSpec
+from packhorse.model.spec.states import JobState, JobType, TaskType, Unit
+from packhorse.model.spec.values import Layout, Resources, Sweep
 from packhorse.model.supplies import Shape, Supply
-from packhorse.model.values import Layout, Resources, Sweep
 from packhorse.scheduler import events
 from tests.support.lender import Lender
 from tests.support.world import USER, World

@@ -2,8 +2,8 @@ import pytest
 
 from packhorse import InvalidRequest, JobState, Resources, Sweep, TaskSpec
 from packhorse.model import api
-from packhorse.model.states import GroupOperator, JobType, Syntax
-from packhorse.model.systems import System
+from packhorse.model.spec.states import GroupOperator, JobType, Syntax
+from packhorse.model.spec.systems import System
 from packhorse.scheduler import events
 from tests.support.world import World
 

@@ -5,10 +5,10 @@ import pytest
 
 from packhorse.model import api
 from packhorse.model.errors import InvalidRequest, NotFound, WrongState
-from packhorse.model.specs import JobSpec, TaskSpec
-from packhorse.model.states import GroupOperator, JobType, TaskState, TaskType, Unit
-from packhorse.model.templates import Item, Template
-from packhorse.model.values import Bounds, Layout, Resources, Sweep
+from packhorse.model.spec.specs import JobSpec, TaskSpec
+from packhorse.model.spec.states import GroupOperator, JobType, TaskState, TaskType, Unit
+from packhorse.model.spec.values import Bounds, Layout, Resources, Sweep
+from packhorse.model.templates.template import Item, Template
 from packhorse.scheduler import events
 from tests.support.world import USER, World
 

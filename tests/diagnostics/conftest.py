@@ -17,7 +17,7 @@ class Lab(Diagnostics):
     """A cluster's diagnostics, through the API."""
 
     def __init__(self, cluster):
-        local = LocalEndpoint(Home(str(cluster.home)), may_start=False)
+        local = LocalEndpoint(Home(str(cluster.home)))
         super().__init__(cluster.client() if isinstance(cluster, Site) else Client(local))
         self.cluster = cluster
 

@@ -8,17 +8,19 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from msgspec import structs
 
-from packhorse.diagnostics import driver, model, routes, shelves
+from packhorse.diagnostics import documents, driver, model, routes
 from packhorse.diagnostics.model import Step
-from packhorse.head import job_routes, server
-from packhorse.head.callers import Caller, Kind
-from packhorse.head.routing import Call, invoke
-from packhorse.head.tls import own_keys
-from packhorse.model import api, messages
+from packhorse.head import server
+from packhorse.head.api import job_routes
+from packhorse.head.api.routing import Call, invoke
+from packhorse.head.auth.callers import Caller, Kind
+from packhorse.head.auth.tls import own_keys
+from packhorse.model import api
 from packhorse.model.errors import InvalidRequest, NotFound
+from packhorse.model.protocol import messages
 from packhorse.model.records import ClusterRecord
-from packhorse.model.settings import Settings
-from packhorse.model.states import Role
+from packhorse.model.spec.settings import Settings
+from packhorse.model.spec.states import Role
 from packhorse.scheduler import events
 
 TRUE = model.StepDefinition(command="true")
@@ -86,7 +88,7 @@ async def run_to_its_end(call):
 
 
 def test_a_crash_before_each_record_of_progress_doubles_no_job_and_no_task(tmp_path, monkeypatch):
-    amend, attempts = shelves.amend, itertools.count()
+    amend, attempts = documents.amend, itertools.count()
 
     def crash_and_then_amend(*arguments):
         if next(attempts) % 2 == 0:
@@ -101,7 +103,7 @@ def test_a_crash_before_each_record_of_progress_doubles_no_job_and_no_task(tmp_p
         ]
         assert (run.result, next(attempts), call.site.callers.runs) == ("Success", 16, {})
 
-    monkeypatch.setattr(shelves, "amend", crash_and_then_amend)
+    monkeypatch.setattr(documents, "amend", crash_and_then_amend)
     in_a_head(tmp_path, scenario)
 
 
@@ -121,14 +123,14 @@ def test_stopping_the_cluster_blames_no_node(tmp_path):
 def test_an_old_run_is_purged_with_its_files_and_its_id_is_not_used_again(tmp_path):
     async def scenario(call):
         store, run = call.site.head.store, await run_to_its_end(call)
-        await store.write(shelves.add_files, run.id, Step.RUN, {"a": model.RunFile(b"1")})
-        assert not await store.write(shelves.purge_oldest, run.start_time)
-        assert await store.write(shelves.purge_oldest, datetime.now(UTC) + timedelta(days=1))
-        assert not await store.read(shelves.folder, run.id, Step.POST)
+        await store.write(documents.add_files, run.id, Step.RUN, {"a": model.RunFile(b"1")})
+        assert not await store.write(documents.purge_oldest, run.start_time)
+        assert await store.write(documents.purge_oldest, datetime.now(UTC) + timedelta(days=1))
+        assert not await store.read(documents.folder, run.id, Step.POST)
         with pytest.raises(NotFound):
             await invoke(routes.get_diagnostic_findings, call, run.id)
         later = await run_to_its_end(call)
-        assert [each.id for each in await store.read(shelves.runs, None, 10)] == [later.id] == [run.id + 1]
+        assert [each.id for each in await store.read(documents.runs, None, 10)] == [later.id] == [run.id + 1]
 
     in_a_head(tmp_path, scenario)
 
@@ -141,10 +143,10 @@ def test_runs_are_kept_as_long_as_jobs_but_one_that_has_just_ended_can_be_read(t
         async def kept_with(days):
             await call.change(events.SetParameters({"TtlCompletedJobs": days}))
             await driver._purge(call.site)
-            return [each.id for each in await store.read(shelves.runs, None, 10)]
+            return [each.id for each in await store.read(documents.runs, None, 10)]
 
         store, old, new = call.site.head.store, await run_to_its_end(call), await run_to_its_end(call)
-        await store.write(shelves.amend, old.id, backdated)
+        await store.write(documents.amend, old.id, backdated)
         assert await kept_with("1") == [new.id, old.id]
         assert await kept_with("0") == [new.id]
 

@@ -9,7 +9,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from packhorse.diagnostics import builtin, definitions, patterns, report, shelves, steps, verdicts
+from packhorse.diagnostics import builtin, definitions, documents, patterns, report, results, steps
 from packhorse.diagnostics.builtin.ping import within_limits
 from packhorse.diagnostics.model import (
     DiagnosticJob,
@@ -28,8 +28,8 @@ from packhorse.diagnostics.probing import Evidence
 from packhorse.diagnostics.progress import Action, Plan, Progress, next_move
 from packhorse.model.api import GpuInfo, NodeInfo
 from packhorse.model.errors import InvalidRequest, WrongState
-from packhorse.model.specs import TaskSpec
-from packhorse.model.states import JobState, NodeState
+from packhorse.model.spec.specs import TaskSpec
+from packhorse.model.spec.states import JobState, NodeState
 
 PRE, RUN, POST = Step
 CUSTOM = DiagnosticTest(
@@ -153,23 +153,23 @@ def test_a_bad_parameter_is_refused(given, complaint):
 
 def test_consistency_names_the_minority_and_what_differs():
     answers = {"a": {"os": "1\n2"}, "b": {"os": "1\n2"}, "c": {"os": "1\n3"}, "d": {"os": "1\n2", "vim": "9"}}
-    found = verdicts.consistency(passed(answers), answers)
+    found = results.consistency(passed(answers), answers)
     assert (found.result, found.failed_nodes) == (Verdict.FAILURE, ["c", "d"])
     assert found.nodes["c"].message == "Unlike most nodes: line 2 of os is '3', not '2'."
     assert found.nodes["d"].message == "Unlike most nodes: vim is '9', not absent."
 
 
 def test_without_a_majority_the_run_fails_and_no_node_does():
-    found = verdicts.consistency(passed("ab"), {"a": {"os": "1"}, "b": {"os": "2"}})
+    found = results.consistency(passed("ab"), {"a": {"os": "1"}, "b": {"os": "2"}})
     assert (found.result, found.failed_nodes, found.nodes["a"].result) == (Verdict.FAILURE, [], Verdict.WARNING)
-    assert verdicts.consistency(passed("a"), {"a": {"os": "1"}}).result is Verdict.SUCCESS
+    assert results.consistency(passed("a"), {"a": {"os": "1"}}).result is Verdict.SUCCESS
 
 
 @pytest.mark.parametrize(("expected", "failed"), [("6.*", "bc"), ("g++ (12)", "ab"), ("(", "abc"), ("6.1|16.1", "c")])
 def test_a_comparison_takes_the_whole_output_literally_or_as_a_pattern(expected, failed):
     outputs = {"a": "6.1", "b": "16.1", "c": "g++ (12)"}
     matches = patterns.matching(expected, outputs.values())
-    assert verdicts.comparison(passed(outputs), outputs, expected, matches).failed_nodes == list(failed)
+    assert results.comparison(passed(outputs), outputs, expected, matches).failed_nodes == list(failed)
 
 
 def test_a_pattern_that_would_never_end_is_given_up():
@@ -190,13 +190,13 @@ def test_a_pattern_that_would_never_end_is_given_up():
     ids=["none", "dead", "firewall", "two", "one link", "all"],
 )
 def test_the_fewest_nodes_take_the_blame_for_failed_pairs(is_broken, blamed):
-    found = verdicts.by_pairs(mesh("abcde", lambda a, b: PairFinding("No." * is_broken(a, b))))
+    found = results.by_pairs(mesh("abcde", lambda a, b: PairFinding("No." * is_broken(a, b))))
     assert found.failed_nodes == list(blamed)
 
 
 @pytest.mark.parametrize("poor", [PairFinding("", 900, 1000), PairFinding("", 50, 100)])
 def test_a_slow_node_gets_a_warning_and_fails_only_past_a_limit(poor):
-    found = verdicts.by_pairs(mesh("abcde", lambda a, b: poor if "d" in (a, b) else PairFinding("", 50, 1000)))
+    found = results.by_pairs(mesh("abcde", lambda a, b: poor if "d" in (a, b) else PairFinding("", 50, 1000)))
     assert [name for name, each in found.nodes.items() if each.result is not Verdict.SUCCESS] == ["d"]
     assert found.result is Verdict.WARNING
     assert not within_limits(replace(poor), {"maxlatency": "0", "minbandwidth": "0"}).error
@@ -234,12 +234,12 @@ def test_each_built_in_test_has_its_own_id_and_alias():
         "jobsubmission dnstest ping mpipingpong clockskew diskspace sharedfolder software userids gpu serviceloading"
     )
     assert {number: each.test.alias for number, each in builtin.by_id().items()} == dict(enumerate(aliases.split(), 1))
-    assert max(builtin.by_id()) < shelves.FIRST_CUSTOM_ID
+    assert max(builtin.by_id()) < documents.FIRST_CUSTOM_ID
 
 
 def test_the_report_of_a_large_run_maps_its_worst_nodes_and_lists_them_first():
     names = [f"n{number:03}" for number in range(70)]
-    found = verdicts.by_pairs(mesh(names, lambda a, b: PairFinding("<No>") if b == "n069" else PairFinding("", 5, 9)))
+    found = results.by_pairs(mesh(names, lambda a, b: PairFinding("<No>") if b == "n069" else PairFinding("", 5, 9)))
     page = report.page(BEGUN, found, {})
     assert page.count('<td class="broken"') == 2 * (report.MAX_MAP_NODES - 1)
     assert page.partition('id="nodes"')[2].partition('<th scope="row">')[2].startswith("n069")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from packhorse.node.posix.console import new_authority
+from packhorse.node.posix.graphics.console import new_authority
 from tests.support.cluster import needs_program, wait_until
 
 STATE = ("seats", "sessions", "users")

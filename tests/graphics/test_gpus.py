@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from packhorse.model.gpus import declared
+from packhorse.model.protocol.gpus import declared
 from packhorse.node import gpus, hydra
 from tests.support.cluster import fields, needs_program, until_file, wait_until
 

@@ -15,10 +15,11 @@ import pytest
 
 from packhorse.client import endpoints
 from packhorse.client.calls import Client
-from packhorse.model import api, x11
+from packhorse.model import api
 from packhorse.model.errors import WrongState
-from packhorse.model.messages import DisplayRelay
-from packhorse.model.states import JobState
+from packhorse.model.protocol import x11
+from packhorse.model.protocol.messages import DisplayRelay
+from packhorse.model.spec.states import JobState
 from tests.support.cluster import needs_program, until_file, wait_until
 from tests.support.site import Site
 

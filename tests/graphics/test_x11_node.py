@@ -9,9 +9,9 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from packhorse.model import x11
-from packhorse.model.messages import DisplayRelay
-from packhorse.node.posix import displays
+from packhorse.model.protocol import x11
+from packhorse.model.protocol.messages import DisplayRelay
+from packhorse.node.posix.graphics import displays
 from tests.support.cluster import is_alive, needs_program, wait_until
 
 ORDER = SimpleNamespace(work_id="a", job_id=7, job_stamp="first", attached=False, token="")

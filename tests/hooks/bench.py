@@ -11,7 +11,7 @@ from packhorse.client.endpoints import LocalEndpoint
 from packhorse.client.home import Home
 from packhorse.model.api import JobFilter, JobStop
 from packhorse.model.errors import WrongState
-from packhorse.model.states import JobState, NodeState
+from packhorse.model.spec.states import JobState, NodeState
 from tests.hpcpack.helpers import write_script
 from tests.support.cluster import until_file, wait_until
 from tests.support.site import Site
@@ -44,7 +44,7 @@ class Bench:
         self.work = cluster.work = Path(tempfile.mkdtemp(dir=cluster.home.parent))
         self.work.chmod(0o777)
         self.forget_trace()
-        personal = LocalEndpoint(Home(str(cluster.home)), may_start=False)
+        personal = LocalEndpoint(Home(str(cluster.home)))
         self.client = cluster.client() if isinstance(cluster, Site) else Client(personal)
         self._defaults, self._changed = self.client.parameters(), set()
 

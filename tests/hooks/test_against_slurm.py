@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from packhorse.node.posix.account import system_variables
+from packhorse.node.posix.process.account import system_variables
 from tests.support.cluster import needs_program, wait_until
 
 TESTS = Path(__file__).parents[1]

@@ -6,7 +6,7 @@ from packhorse.client.calls import Client
 from packhorse.client.endpoints import LocalEndpoint
 from packhorse.client.home import Home
 from packhorse.model.api import JobFilter
-from packhorse.model.states import JobState
+from packhorse.model.spec.states import JobState
 from tests.support.cluster import fields, wait_until
 
 
@@ -70,7 +70,7 @@ def assert_silent(done):
 
 def end_all_jobs(cluster):
     live = JobFilter(state=[JobState.QUEUED, JobState.RUNNING, JobState.CANCELING, JobState.FINISHING])
-    with closing(Client(LocalEndpoint(Home(str(cluster.home)), may_start=False))) as client:
+    with closing(Client(LocalEndpoint(Home(str(cluster.home))))) as client:
         for job in list(client.jobs(live)):
             with cluster.api() as api:
                 api.job(job.id).cancel(force=True)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from packhorse.client.home import host_name
+from packhorse.system.host_names import host_name
 from tests.hpcpack.helpers import assert_silent, refusal, wait_for_lines
 from tests.support.cluster import fields, until_file, wait_until
 

@@ -9,7 +9,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from packhorse import TaskSpec
-from packhorse.node.posix.shell import plain_words
+from packhorse.node.posix.process.shell import plain_words
 from tests.hpcpack.helpers import write_script
 from tests.support.cluster import needs_program
 

@@ -3,8 +3,9 @@
 import re
 import sys
 
-from packhorse.hpcpack import job, jobxml, migration, tool
-from packhorse.model.specs import TaskSpec
+from packhorse.hpcpack import job, migration, tool
+from packhorse.hpcpack.xml import jobxml
+from packhorse.model.spec.specs import TaskSpec
 from tests.hpcpack.helpers import outputs, refusal
 
 TWO_STEPS = """<Job Name="file" Project="p" HoldUntil="2001-01-01 00:00">

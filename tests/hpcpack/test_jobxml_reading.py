@@ -4,12 +4,12 @@ from datetime import UTC, datetime
 
 import pytest
 
-from packhorse.hpcpack import jobxml, xmltree
-from packhorse.model.checks import checked_task
+from packhorse.hpcpack.xml import jobxml, tree
 from packhorse.model.errors import InvalidRequest
-from packhorse.model.specs import JobSpec, TaskSpec
-from packhorse.model.states import GroupOperator, Syntax, TaskType, Unit
-from packhorse.model.values import Bounds, Resources, Sweep
+from packhorse.model.spec.checks import checked_task
+from packhorse.model.spec.specs import JobSpec, TaskSpec
+from packhorse.model.spec.states import GroupOperator, Syntax, TaskType, Unit
+from packhorse.model.spec.values import Bounds, Resources, Sweep
 from tests.support import corpus
 
 
@@ -152,7 +152,7 @@ def test_an_error_says_where(document, error):
 
 def test_an_endless_file_is_refused():
     with pytest.raises(InvalidRequest, match="at most 64 MiB"):
-        jobxml.read_job(xmltree.read_file("/dev/zero"))
+        jobxml.read_job(tree.read_file("/dev/zero"))
 
 
 def test_a_whole_export_imports_with_its_meaning():

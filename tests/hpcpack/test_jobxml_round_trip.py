@@ -13,12 +13,13 @@ from hypothesis import strategies as st
 from msgspec import inspect as types
 from msgspec.structs import replace
 
-from packhorse.hpcpack import jobxml, migration
+from packhorse.hpcpack import migration
+from packhorse.hpcpack.xml import jobxml
 from packhorse.model.api import Counts, JobInfo
 from packhorse.model.errors import InvalidRequest
-from packhorse.model.specs import JobSpec, TaskSpec
-from packhorse.model.states import JobState, Syntax, TaskType, Unit
-from packhorse.model.values import Bounds, Layout, Resources, Sweep
+from packhorse.model.spec.specs import JobSpec, TaskSpec
+from packhorse.model.spec.states import JobState, Syntax, TaskType, Unit
+from packhorse.model.spec.values import Bounds, Layout, Resources, Sweep
 
 NS = f"{{{jobxml.NAMESPACE}}}"
 AWKWARD = {"PAIRS": "a=b=c", "SEMI": "x;y", "COMMA": "1,2", "WORDS": "two words", "DATE": "$(date)"}

@@ -4,7 +4,8 @@ from xml.sax.saxutils import quoteattr
 
 import pytest
 
-from packhorse.hpcpack import jobxml, migration
+from packhorse.hpcpack import migration
+from packhorse.hpcpack.xml import jobxml
 
 
 def findings(line, variables=""):

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from packhorse.node.posix.account import current_account
+from packhorse.node.posix.process.account import current_account
 from tests.hpcpack.helpers import (
     job_view,
     output_of,

@@ -4,14 +4,14 @@ import random
 
 import pytest
 
-from packhorse.hpcpack.templatexml import read_template, write_template
+from packhorse.hpcpack.xml.templatexml import read_template, write_template
 from packhorse.model.errors import InvalidRequest
-from packhorse.model.specs import JobSpec, TaskSpec
-from packhorse.model.states import Unit
-from packhorse.model.template_items import KINDS, checked_template
-from packhorse.model.template_rules import Rules
-from packhorse.model.template_sizes import check_size, default_resources
-from packhorse.model.templates import Item
+from packhorse.model.spec.specs import JobSpec, TaskSpec
+from packhorse.model.spec.states import Unit
+from packhorse.model.templates.items import KINDS, checked_template
+from packhorse.model.templates.rules import Rules
+from packhorse.model.templates.sizes import check_size, default_resources
+from packhorse.model.templates.template import Item
 
 SAMPLE = """<?xml version="1.0" encoding="utf-8"?>
 <JobTemplate Name="Rendering" Description="Frames &amp; stills, café" CreateTime="whenever">

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from packhorse.node.posix.account import current_account
+from packhorse.node.posix.process.account import current_account
 from tests.hpcpack.helpers import job_view, refusal, submit_tasks, task_view, wait_for_lines
 from tests.support.cluster import fields, until_file, wait_until
 

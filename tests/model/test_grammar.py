@@ -3,9 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from packhorse import InvalidRequest, JobSpec, TaskSpec
-from packhorse.model import grammar
-from packhorse.model.properties import parse_value, properties
-from packhorse.model.settings import Settings
+from packhorse.model.spec import grammar
+from packhorse.model.spec.properties import parse_value, properties
+from packhorse.model.spec.settings import Settings
 
 GRAMMARS = list(
     {

@@ -2,10 +2,10 @@
 
 import os
 
-from packhorse.client.output_store import OutputStore, handed_over
-from packhorse.model.gaps import Gap, GapError
-from packhorse.model.messages import Outcome, Report, Result
+from packhorse.model.protocol.gaps import Gap, GapError
+from packhorse.model.protocol.messages import Outcome, Report, Result
 from packhorse.node import capture
+from packhorse.system.output_store import OutputStore, handed_over
 
 MB = 2**20
 

@@ -5,8 +5,8 @@ import subprocess
 import pytest
 
 from packhorse import InvalidRequest, TaskSpec
-from packhorse.model.checks import checked_task
-from packhorse.model.syntaxes import syntax_of
+from packhorse.model.spec.checks import checked_task
+from packhorse.model.spec.syntaxes import syntax_of
 from tests.support.cluster import needs_program
 
 VALUE = """a  b;echo $(x) `y` '"* \\"""

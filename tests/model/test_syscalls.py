@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from packhorse.model import syscalls
+from packhorse.system import syscalls
 
 
 def test_a_file_in_memory_holds_data_and_is_not_inherited():

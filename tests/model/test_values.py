@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from packhorse.model import text
-from packhorse.model.excerpts import from_excerpt
+from packhorse.model.protocol.excerpts import from_excerpt
 from packhorse.model.ranges import RangeSet
 from packhorse.model.timers import Timers
 

@@ -5,11 +5,11 @@ from itertools import pairwise
 import pytest
 from msgspec.structs import replace
 
-from packhorse.head.elastic_pools import planner
-from packhorse.model.elastic_pools import AllocationState, PoolState
-from packhorse.model.specs import TaskSpec
-from packhorse.model.states import JobState, Unit
-from packhorse.model.values import Resources, Sweep
+from packhorse.head.node_pools import planner
+from packhorse.model.api.node_pools import AllocationState, PoolState
+from packhorse.model.spec.specs import TaskSpec
+from packhorse.model.spec.states import JobState, Unit
+from packhorse.model.spec.values import Resources, Sweep
 from tests.support.lender import Lender
 from tests.support.world import World
 

@@ -8,11 +8,11 @@ import threading
 
 import pytest
 
-from packhorse.cli import pilot
-from packhorse.model.elastic_pools import AllocationState, Grant, Pool, Sighting, Ticket
+from packhorse.daemons import pilot
+from packhorse.model.api.node_pools import AllocationState, Grant, Pool, Sighting, Ticket
 from packhorse.model.errors import PackhorseError
-from packhorse.slurm import grant, programs
-from packhorse.slurm.provider import Slurm
+from packhorse.slurm.pool import grant, programs
+from packhorse.slurm.pool.provider import Slurm
 
 
 def script(path, text):

@@ -4,7 +4,7 @@ import pytest
 
 from packhorse import InvalidRequest, JobState, Resources, TaskSpec, TaskType, WrongState
 from packhorse.model.api import TaskChange
-from packhorse.model.templates import Item, Template
+from packhorse.model.templates.template import Item, Template
 from packhorse.scheduler import events
 from tests.support.world import World
 

@@ -4,7 +4,7 @@ import pytest
 from sqlalchemy import insert, select
 
 from packhorse import InvalidRequest, Sweep, TaskSpec, TaskState, TaskType
-from packhorse.model.searches import JobSearch, TaskSearch
+from packhorse.model.api.searches import JobSearch, TaskSearch
 from packhorse.store import schema, searches
 from tests.support import postgres
 from tests.support.world import World

@@ -24,7 +24,7 @@ with SLURMCluster(n_workers=1, scheduler_options=local, **options) as cluster, C
 
 
 def client_of(cluster):
-    return closing(Client(LocalEndpoint(Home(str(cluster.home)), may_start=False)))
+    return closing(Client(LocalEndpoint(Home(str(cluster.home)))))
 
 
 def sbatch(cluster, *words, **options):
@@ -76,7 +76,7 @@ def test_scontrol_names_the_file_that_a_pattern_became(shared):
 
 def test_a_job_that_waits_for_a_licence_says_so_in_a_word_a_sentence_and_on_request_in_full(shared):
     shared.packhorse("cluscfg", "setparams", "Licenses=solver:1")
-    with closing(Client(LocalEndpoint(Home(str(shared.home)), may_start=False))) as client:
+    with closing(Client(LocalEndpoint(Home(str(shared.home))))) as client:
         holder = sbatch(shared, "-Lsolver:1", "--wrap", "sleep 1000")
         waiter = sbatch(shared, "-Lsolver:1", "--wrap", "true")
         wide = sbatch(shared, "--exclusive", f"-N{len(client.nodes())}", "--wrap", "true")

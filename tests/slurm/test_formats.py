@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from packhorse.model.api import NodeInfo, Reservation
-from packhorse.model.states import NodeState
-from packhorse.slurm import sinfo
+from packhorse.model.spec.states import NodeState
+from packhorse.slurm.commands import sinfo
 
 
 def node(name, state=NodeState.ONLINE, busy=0, reason="", groups=()):

@@ -6,10 +6,11 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from packhorse.model import grammar
 from packhorse.model.errors import InvalidRequest
-from packhorse.model.values import Layout
-from packhorse.slurm import files, ids, requests, sbatch, tool, units
+from packhorse.model.spec import grammar
+from packhorse.model.spec.values import Layout
+from packhorse.slurm import files, ids, requests, tool, units
+from packhorse.slurm.commands import sbatch
 from packhorse.slurm.options import Failure
 
 

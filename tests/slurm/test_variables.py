@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 
 from packhorse.client import templates
-from packhorse.model.templates import Item, Template
-from packhorse.slurm import salloc, sbatch, scancel, scontrol, sinfo, squeue, srun, tool, variables
+from packhorse.model.templates.template import Item, Template
+from packhorse.slurm import tool, variables
+from packhorse.slurm.commands import salloc, sbatch, scancel, scontrol, sinfo, squeue, srun
 from tests.slurm import test_commands as commands
 from tests.slurm.test_options import request
 

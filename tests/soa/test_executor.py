@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from packhorse import Executor, JobSpec, RemoteError, Session, Unavailable
-from packhorse.client import endpoints
+from packhorse.client import discovery
 from packhorse.client.calls import Client
 from packhorse.model import api
 from tests.support.cluster import wait_until
@@ -165,7 +165,7 @@ def test_a_folder_that_the_node_lacks_is_an_error(services, monkeypatch):
             future = session.submit(*call)
             monkeypatch.chdir(services.work)
             folder.rmdir()
-            with closing(Client(endpoints.find())) as client:
+            with closing(Client(discovery.find())) as client:
                 client.modify_job(session.job_id, api.JobChange(spec={"hold_until": None}))
             with pytest.raises(Unavailable, match=r"folder .*only here cannot be entered on node\d: No such file"):
                 future.result()

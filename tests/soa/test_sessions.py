@@ -16,7 +16,7 @@ import pytest
 
 import packhorse
 from packhorse import JobSpec, RemoteError, Resources, Session, Unavailable
-from packhorse.client import endpoints
+from packhorse.client import discovery
 from packhorse.client.calls import Client
 from packhorse.model import api
 from packhorse.soa.core import ATTACH_SECONDS
@@ -78,7 +78,7 @@ def test_only_hosts_unpickle_and_only_a_holder_of_the_key_gets_in(services):
         def __reduce__(self):
             return exec, ("import os; open(f'unpickled-{os.getpid()}', 'w').close()",)
 
-    with Session("toy", job=ONE) as session, closing(Client(endpoints.find())) as client:
+    with Session("toy", job=ONE) as session, closing(Client(discovery.find())) as client:
         session.submit("echo", Marker()).result()
         _, host = session.submit("hold", ".").result()
         assert [path.name for path in Path().glob("unpickled-*")] == [f"unpickled-{host}"]
@@ -128,7 +128,7 @@ def test_a_long_call_holds_up_no_other_and_is_sent_again_up_to_the_limit_if_its_
 
 def test_a_host_exits_in_good_order_when_it_or_its_job_is_canceled_but_not_when_its_fork_is_terminated(services):
     services.register("never", MessageResendLimit=0)
-    with Session("never", job=ONE) as session, closing(Client(endpoints.find())) as client:
+    with Session("never", job=ONE) as session, closing(Client(discovery.find())) as client:
         assert session.submit("fork").result() == -signal.SIGTERM
         assert session.submit("variable", "CCP_TASKINSTANCEID").result() == "1"
 
@@ -256,6 +256,6 @@ def test_ctrl_c_while_a_session_opens_leaves_no_job(services, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         Session("toy", job=JobSpec(name="interrupted"))
     brokers[0].wait(ATTACH_SECONDS - 1)
-    with closing(Client(endpoints.find())) as client:
+    with closing(Client(discovery.find())) as client:
         (job,) = (job for job in client.jobs(api.JobFilter()) if job.spec.name == "interrupted")
     assert "client has gone" in services.wait(job.id, "Canceled").error_message

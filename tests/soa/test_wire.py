@@ -82,7 +82,7 @@ def test_the_prefix_picks_the_network(monkeypatch, tmp_path):
 
     monkeypatch.setattr(socket, "gethostbyname", resolve)
     monkeypatch.setattr(network, "_own_addresses", lambda: [("eth0", "10.1.0.5"), ("ib0", "10.2.0.5")])
-    personal = LocalEndpoint(Home(str(tmp_path)), may_start=False)
+    personal = LocalEndpoint(Home(str(tmp_path)))
     assert network.choose("Enterprise", personal) == network.choose("", personal) == "127.0.0.1"
     for prefix in ("10.2.0.0/16", "10.2.0.1/255.255.0.0", "ib0", "Private"):
         assert network.choose(prefix, personal) == "10.2.0.5"

@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 from packhorse import InvalidRequest, JobSpec, TaskSpec
-from packhorse.client.home import host_name
-from packhorse.model.messages import Start
+from packhorse.model.protocol.messages import Start
 from packhorse.node import environment
-from packhorse.node.posix import account
+from packhorse.node.posix.process import account
+from packhorse.system.host_names import host_name
 from tests.hpcpack.helpers import output_of, refusal, submit_tasks, wait_for_lines, write_script
 from tests.support.cluster import fields, until_file
 

@@ -7,8 +7,8 @@ import zlib
 import msgspec
 from sqlalchemy import column, insert, select, table
 
-from packhorse.model.messages import Start
-from packhorse.model.values import Layout
+from packhorse.model.protocol.messages import Start
+from packhorse.model.spec.values import Layout
 from packhorse.scheduler import events
 from packhorse.store import recovery, schema
 from packhorse.store.database import migrate

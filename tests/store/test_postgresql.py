@@ -19,19 +19,19 @@ from sqlalchemy import event, select
 from packhorse import JobState, PackhorseError, Resources, Sweep, TaskSpec, TaskState, TaskType
 from packhorse.head.commit_loop import Head
 from packhorse.model import api
-from packhorse.model.messages import KILLED, PROTOCOL_VERSION, Core, Desire, Hardware, Heartbeat, Hello
+from packhorse.model.api.reports import Grouping, ReportQuery
+from packhorse.model.api.searches import JobSearch, TaskSearch
+from packhorse.model.protocol.messages import KILLED, PROTOCOL_VERSION, Core, Desire, Hardware, Heartbeat, Hello
 from packhorse.model.records import Changes, ClusterRecord, HistoryRecord, Notice
-from packhorse.model.reports import Grouping, ReportQuery
-from packhorse.model.searches import JobSearch, TaskSearch
-from packhorse.model.settings import Settings
-from packhorse.model.states import TokenKind
-from packhorse.model.values import INT32_MAX
+from packhorse.model.spec.settings import Settings
+from packhorse.model.spec.states import TokenKind
+from packhorse.model.spec.values import INT32_MAX
 from packhorse.scheduler import events
 from packhorse.store import (
     access,
-    charge,
     database,
-    notices,
+    leader_lock,
+    outbox,
     prepared,
     queries,
     receipts,
@@ -39,14 +39,14 @@ from packhorse.store import (
     reports,
     schema,
     searches,
+    store,
     summaries,
-    threads,
     transfer,
     writes,
 )
+from packhorse.store.documents import Shelf
 from packhorse.store.postgres import engine_for, parse
-from packhorse.store.shelves import Shelf
-from packhorse.store.threads import LostDatabase, Store
+from packhorse.store.store import LostDatabase, Store
 from tests.support import postgres
 from tests.support.cluster import wait_until
 from tests.support.world import USER, World
@@ -118,7 +118,7 @@ def questions_about_jobs():
         yield searches.jobs, JobSearch(sort=sort, descending=descending, count=True), None
     for job in (1, 2, 3, 5, MOST):
         yield from ((question, job) for question in (queries.job, queries.running, recovery.load_job_record))
-        yield from ((question, job) for question in (summaries.failures, summaries.timeline, notices.array_states))
+        yield from ((question, job) for question in (summaries.failures, summaries.timeline, outbox.array_states))
         yield from ((recovery.load_jobs, [job]), (recovery.load_step, job, "none"))
     yield from ((reports.report, ReportQuery(by=by), 0) for by in ([], list(Grouping)))
     yield from ((queries.past_runs, "n1", api.RunFilter(at=at)) for at in (None, 1_800_000_006, MOST))
@@ -156,7 +156,7 @@ def changes_and_their_traces():
     yield (access.revoke_all,)
     yield writes.write, Changes(), {"key": api.Receipt(job_id=1)}
     yield from ((receipts.amend, "key", api.Receipt(notes=["Late."])), (receipts.of_job, 1), (queries.receipt, "key"))
-    yield from ((notices.unsent, 0, 9), (notices.close, notices.Unsent(1, Notice(1, 0, "", "", "")), 1, "Sent."))
+    yield from ((outbox.unsent, 0, 9), (outbox.close, outbox.Unsent(1, Notice(1, 0, "", "", "")), 1, "Sent."))
     yield from ((NOTES.put, key, key) for key in ("a/B", "a/a", "a/_", "a/é", "a0", "A/"))
     yield from ((NOTES.remove, "a0"), (NOTES.get, "A/"), (lambda connection: list(NOTES.items(connection, "a/")),))
     yield from ((writes.write, Changes(purged_jobs=[1]), {}), (writes.purge_some,), (contents,), (writes.probe,))
@@ -178,7 +178,7 @@ def test_every_query_gets_the_same_answer_from_both_databases(busy_world, empty)
         assert answer(empty, *question) == busy_world.read(answer, *question), question
     left_out = [
         function.__name__
-        for module in (access, notices, queries, receipts, recovery, reports, searches, summaries, writes)
+        for module in (access, outbox, queries, receipts, recovery, reports, searches, summaries, writes)
         for _, function in getmembers(module, isfunction)
         if function.__module__ == module.__name__ and function.__name__[0] != "_"
         if "connection" in signature(function).parameters and function.__code__ not in asked
@@ -230,8 +230,8 @@ def test_a_session_has_none_of_the_sites_time_limits_and_ends_if_its_head_vanish
 
 
 def test_a_silent_head_is_deposed_and_can_then_commit_nothing(url, monkeypatch):
-    monkeypatch.setattr(charge, "SILENCE_SECONDS", 0.1)
-    first, second = charge.Candidate(url, set_up=False), charge.Candidate(url, set_up=False)
+    monkeypatch.setattr(leader_lock, "SILENCE_SECONDS", 0.1)
+    first, second = leader_lock.Candidate(url, set_up=False), leader_lock.Candidate(url, set_up=False)
     old = first.attempt()
     assert (old.term, second.attempt()) == (1, "another head is in charge")
     old.session.begin()
@@ -255,8 +255,8 @@ def test_a_silent_head_is_deposed_and_can_then_commit_nothing(url, monkeypatch):
 
 
 def test_a_deposed_head_does_not_order_its_successors_tasks_killed(url, monkeypatch):
-    monkeypatch.setattr(threads, "PULSE_SECONDS", 600)  # So it is the node's call that it meets first.
-    candidate, server = charge.Candidate(url, set_up=False), postgres.shared_server()
+    monkeypatch.setattr(store, "PULSE_SECONDS", 600)  # So it is the node's call that it meets first.
+    candidate, server = leader_lock.Candidate(url, set_up=False), postgres.shared_server()
 
     def call_of_node(head, orders, *leases):
         hello = Hello(PROTOCOL_VERSION, "n1", 0, Hardware((Core(0, 0, (0,)),), 1), "boot", Heartbeat(list(leases), []))
@@ -283,8 +283,8 @@ def test_a_deposed_head_does_not_order_its_successors_tasks_killed(url, monkeypa
 
 
 def test_a_head_in_a_long_statement_is_not_deposed(url, monkeypatch):
-    monkeypatch.setattr(charge, "SILENCE_SECONDS", 0)
-    first, second = charge.Candidate(url, set_up=False), charge.Candidate(url, set_up=False)
+    monkeypatch.setattr(leader_lock, "SILENCE_SECONDS", 0)
+    first, second = leader_lock.Candidate(url, set_up=False), leader_lock.Candidate(url, set_up=False)
     driver = first.attempt().session.connection.driver_connection
     driver.pgconn.send_query(b"SELECT pg_sleep(600)")
     sleeping = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep'"
@@ -297,7 +297,7 @@ def test_a_head_in_a_long_statement_is_not_deposed(url, monkeypatch):
 
 
 def test_a_head_that_has_had_a_cluster_does_not_start_afresh_on_an_empty_database(url):
-    candidate = charge.Candidate(url, set_up=True)
+    candidate = leader_lock.Candidate(url, set_up=True)
     with pytest.raises(PackhorseError, match="holds no cluster"):
         candidate.attempt()
     candidate.withdraw()

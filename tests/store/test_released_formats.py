@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from packhorse.client import personal
 from packhorse.client.home import Home
+from packhorse.client.personal import supervisor
 from packhorse.model import api
 from packhorse.model.errors import Unavailable
 from packhorse.node.posix import features, spool
@@ -42,7 +42,7 @@ def losses(old, new, place):
 
 
 def is_answering(home):
-    with suppress(Unavailable), closing(personal.probe(home)) as client:
+    with suppress(Unavailable), closing(supervisor.probe(home)) as client:
         return client.cluster()
 
 
@@ -61,9 +61,9 @@ def test_a_stored_cluster_with_jobs_in_every_state_opens_whole_and_runs_on(clust
     passing = {api.JobState.SUBMITTED, api.JobState.VALIDATING}  # No commit ever holds these.
     assert {job["state"] for job in answers["/jobs"]} == set(api.JobState) - passing
 
-    with personal.exclusively(home):  # The head alone, so that only the filter's job moves on.
+    with supervisor.exclusively(home):  # The head alone, so that only the filter's job moves on.
         Path(home.stopped).touch()
-        personal._spawn(home, personal.HEAD)
+        supervisor._spawn(home, supervisor.HEAD)
     wait_until(lambda: is_answering(home), "the head")
     outputs = {path: answers.pop(path) for path in list(answers) if path.endswith("/output")}
     answers = {path: old for path, old in answers.items() if not path.startswith(f"/jobs/{filtered['id']}")}

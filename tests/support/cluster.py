@@ -81,7 +81,7 @@ class RealCluster:
 
     def use_postgresql(self):
         """Before the cluster first starts."""
-        from packhorse.head.sharing import URL_FILE
+        from packhorse.head.shared_database import URL_FILE
         from tests.support.postgres import shared_server
 
         state = Path(Home(str(self.home)).state)
@@ -134,7 +134,7 @@ class RealCluster:
         return self
 
     def _set(self, **parameters):
-        with closing(Client(LocalEndpoint(Home(str(self.home)), may_start=False), retry_seconds=0)) as client:
+        with closing(Client(LocalEndpoint(Home(str(self.home))), retry_seconds=0)) as client:
             client.set_parameters({name: str(value) for name, value in parameters.items()})
 
     def submit(self, *words):

@@ -5,10 +5,10 @@ from contextlib import suppress
 import msgspec
 from msgspec.structs import replace
 
-from packhorse.head.elastic_pools import planner
+from packhorse.head.node_pools import planner
 from packhorse.model import api
-from packhorse.model.elastic_pools import AllocationState as State
-from packhorse.model.elastic_pools import Pool, PoolRecord, PoolRemoval, Sighting
+from packhorse.model.api.node_pools import AllocationState as State
+from packhorse.model.api.node_pools import Pool, PoolRecord, PoolRemoval, Sighting
 from packhorse.model.errors import PackhorseError
 from packhorse.node.core import NodeCore
 from packhorse.scheduler import events

@@ -1,7 +1,7 @@
 """Shorthand for the jobs that tests of the policies submit to a World."""
 
 from packhorse import Resources, Sweep, TaskSpec
-from packhorse.model.states import Preemption
+from packhorse.model.spec.states import Preemption
 
 IMMEDIATE = {"preemption": Preemption.IMMEDIATE, "grace_period": 1}
 

@@ -18,21 +18,34 @@ import msgspec
 from sqlalchemy import StaticPool, create_engine
 
 from packhorse.head.batch import Arrival, Batch
-from packhorse.model import api, messages
+from packhorse.model import api
 from packhorse.model.errors import PackhorseError
-from packhorse.model.hooks import HEAD_HOST, TIMED_OUT, Hook, ScriptResult
-from packhorse.model.messages import Core, Gpu, Hardware, Hello, Orders, Outcome, Report, Result, RunHook, Start, Stop
+from packhorse.model.protocol import messages
+from packhorse.model.protocol.hooks import HEAD_HOST, TIMED_OUT, Hook, ScriptResult
+from packhorse.model.protocol.messages import (
+    Core,
+    Gpu,
+    Hardware,
+    Hello,
+    Orders,
+    Outcome,
+    Report,
+    Result,
+    RunHook,
+    Start,
+    Stop,
+)
 from packhorse.model.records import Changes, ClusterRecord, TemplateRecord
-from packhorse.model.settings import Settings
-from packhorse.model.specs import JobSpec, TaskSpec, show_command
-from packhorse.model.states import JobState
-from packhorse.model.systems import System
-from packhorse.model.templates import Item, Template
+from packhorse.model.spec.settings import Settings
+from packhorse.model.spec.specs import JobSpec, TaskSpec, show_command
+from packhorse.model.spec.states import JobState
+from packhorse.model.spec.systems import System
+from packhorse.model.templates.template import Item, Template
 from packhorse.node import core
 from packhorse.scheduler import events
+from packhorse.scheduler.admission.reviews import Unreviewed
 from packhorse.scheduler.core import Scheduler
 from packhorse.scheduler.invariants import check_invariants
-from packhorse.scheduler.reviews import Unreviewed
 from packhorse.store import queries, recovery, writes
 from packhorse.store.database import migrate, open_database
 from packhorse.store.postgres import engine_for, parse

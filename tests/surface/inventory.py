@@ -11,19 +11,21 @@ import click
 import msgspec
 
 import packhorse
-from packhorse import cli
-from packhorse.cli import commands, head_parts  # noqa: F401  Importing registers the routes.
-from packhorse.head import openapi, server  # noqa: F401
+from packhorse.cli import commands, tools
+from packhorse.daemons import head_parts  # noqa: F401  Importing registers the routes.
+from packhorse.head import server  # noqa: F401
+from packhorse.head.api import openapi
 from packhorse.hpcpack import tool
 from packhorse.hpcpack.powershell.bridge import CMDLETS
 from packhorse.hpcpack.rest import server as rest_server  # noqa: F401
 from packhorse.hpcpack.rest.exchange import ENDPOINTS
-from packhorse.model import plugins
-from packhorse.model.properties import properties
-from packhorse.model.settings import INERT_PARAMETERS, Settings
-from packhorse.model.specs import JobSpec, TaskSpec
+from packhorse.model.commands import HPC_PACK_TOOLS, SLURM_TOOLS
+from packhorse.model.spec.properties import properties
+from packhorse.model.spec.settings import INERT_PARAMETERS, Settings
+from packhorse.model.spec.specs import JobSpec, TaskSpec
 from packhorse.scheduler import events
-from packhorse.slurm import scontrol
+from packhorse.slurm.commands import scontrol
+from packhorse.system import plugins
 from packhorse.web import metrics
 from tests.support.world import World
 
@@ -79,11 +81,11 @@ def own_commands(command, title):
 
 
 def borrowed_commands():
-    for name in cli.HPC_PACK_TOOLS:
-        for word, subcommand in import_module(cli.hpc_pack_module(name)).SUBCOMMANDS.items():
+    for name in HPC_PACK_TOOLS:
+        for word, subcommand in import_module(tools.hpc_pack_module(name)).SUBCOMMANDS.items():
             yield f"command {name} {word}".strip(), [f"/{flag}" for flag in (*subcommand.flags, *tool.COMMON_FLAGS)]
-    for name in cli.SLURM_TOOLS:
-        options = import_module(f"packhorse.slurm.{name}").COMMAND._long
+    for name in SLURM_TOOLS:
+        options = import_module(f"packhorse.slurm.commands.{name}").COMMAND._long
         supported = {word: option for word, option in options.items() if option.supported}
         yield f"command {name}", [f"--{word}" for word in supported]
         yield f"command {name}", [f"-{option.short}" for option in supported.values() if option.short]

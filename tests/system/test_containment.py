@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from packhorse import JobSpec, TaskSpec
-from packhorse.node.posix.cgroups import own_cgroup
+from packhorse.node.posix.cgroups.cgroups import own_cgroup
 from tests.support.cluster import busy_cores, is_alive, until_file, wait_until
 
 TREE = """

@@ -10,8 +10,8 @@ from contextlib import closing, suppress
 import pytest
 
 from packhorse import JobSpec, Sweep, TaskSpec, Unavailable
-from packhorse.client import personal
 from packhorse.client.home import Home
+from packhorse.client.personal import supervisor
 from tests.support.cluster import busy_cores, is_alive, needs_program, until_file, wait_until
 
 
@@ -95,7 +95,7 @@ def test_each_index_of_a_sweep_runs_once_although_daemons_are_killed_at_random(c
     with cluster.api() as api:
         job = api.submit(TaskSpec(["sh", "-c", command], sweep=Sweep(1, 1600), workdir=str(cluster.work)))
         for stretch, daemons in enumerate(victims):
-            pids = [personal.running_pid(home, daemon) for daemon in daemons]
+            pids = [supervisor.running_pid(home, daemon) for daemon in daemons]
             moment = 400 * stretch + chance.randint(1, 300)
             (cluster.work / str(stretch)).touch()
             wait_until(lambda moment=moment: len(cluster.lines("ran")) >= moment, "the sweep to advance")

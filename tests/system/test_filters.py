@@ -15,13 +15,13 @@ import pytest
 from packhorse.client.calls import Client
 from packhorse.client.endpoints import LocalEndpoint
 from packhorse.client.home import Home
-from packhorse.head.consultations import MOST_FOR_AN_ARRAY
-from packhorse.head.wardens import Wardens
+from packhorse.head.filters.dispatch import MOST_FOR_AN_ARRAY
+from packhorse.head.filters.workers import Wardens
 from packhorse.model import api
 from packhorse.model.errors import Rejected, WrongState
-from packhorse.model.filters import FilterOutcome, FilterRun
-from packhorse.model.specs import JobSpec, TaskSpec
-from packhorse.model.values import Resources
+from packhorse.model.protocol.filters import FilterOutcome, FilterRun
+from packhorse.model.spec.specs import JobSpec, TaskSpec
+from packhorse.model.spec.values import Resources
 from tests.support.cluster import RealCluster, is_alive, until_file, wait_until
 from tests.support.site import Site
 
@@ -31,7 +31,7 @@ EXAMPLE = Path(__file__).parents[2] / "examples/filters/require-project"
 class Bench:
     def __init__(self, cluster):
         self.cluster, self.work, self.lines = cluster, cluster.work, cluster.lines
-        self.client = Client(LocalEndpoint(Home(str(cluster.home)), may_start=False))
+        self.client = Client(LocalEndpoint(Home(str(cluster.home))))
 
     def use(self, kind, script, seconds=60):
         """In the script, $name is the job's name."""
@@ -264,7 +264,9 @@ def test_several_programs_run_in_turn_on_each_others_edits_until_one_objects(tmp
             yield str(path)
 
     async def consult(*scripts):
-        wardens = Wardens([sys.executable, "-c", "from packhorse.cli.filter_warden import main; main()"], os.environ)
+        wardens = Wardens(
+            [sys.executable, "-c", "from packhorse.daemons.filter_worker import main; main()"], os.environ
+        )
         try:
             return await wardens.run(FilterRun(b"job\n", tuple(programs(*scripts)), (), 60, True, {}, ""), "")
         finally:
@@ -277,7 +279,7 @@ def test_several_programs_run_in_turn_on_each_others_edits_until_one_objects(tmp
 
 def test_a_warden_that_is_signalled_as_it_leaves_says_nothing():
     line = "import atexit, signal; atexit.register(signal.raise_signal, signal.SIGTERM)\n"
-    line += "from packhorse.cli.filter_warden import main; main()"
+    line += "from packhorse.daemons.filter_worker import main; main()"
     words = [sys.executable, "-c", line, pwd.getpwuid(os.getuid()).pw_name]
     done = subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True)
     assert (done.returncode, done.stderr) == (0, b"")

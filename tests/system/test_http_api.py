@@ -8,12 +8,12 @@ from contextlib import closing
 import pytest
 from openapi_spec_validator import validate
 
-from packhorse.cli import head_parts  # noqa: F401  (It registers the routes of the parts.)
 from packhorse.client.endpoints import LocalEndpoint
 from packhorse.client.home import Home
+from packhorse.daemons import head_parts  # noqa: F401  (It registers the routes of the parts.)
 from packhorse.head import server  # noqa: F401  (It registers the routes.)
-from packhorse.head.routing import ROUTES
-from packhorse.model.values import MAX_REQUEST_BYTES
+from packhorse.head.api.routing import ROUTES
+from packhorse.model.spec.values import MAX_REQUEST_BYTES
 
 ONE_TASK = {"tasks": [{"command": "true"}]}
 
@@ -22,7 +22,7 @@ ONE_TASK = {"tasks": [{"command": "true"}]}
 def call(shared):
     def request(method, path, body=None, headers=None):
         with closing(http.client.HTTPConnection("localhost")) as connection:
-            connection.sock = LocalEndpoint(Home(str(shared.home)), may_start=False).open()
+            connection.sock = LocalEndpoint(Home(str(shared.home))).open()
             data = json.dumps(body) if isinstance(body, dict) else body
             connection.request(method, f"/api/v1{path}", data, headers or {})
             reply = connection.getresponse()

@@ -12,7 +12,7 @@ from contextlib import closing, suppress
 import pytest
 
 from packhorse import Resources, TaskSpec
-from packhorse.cli import TOOLS
+from packhorse.model.commands import TOOLS
 from tests.support.cluster import is_alive, needs_program, until_file, wait_until
 
 

@@ -30,7 +30,7 @@ class Proxy:
 
     def __init__(self, home, real_home):
         self.home, self.to_drop, self.dropped = home, 0, 0
-        self._head = LocalEndpoint(real_home, may_start=False)
+        self._head = LocalEndpoint(real_home)
         os.makedirs(home.run)
         path, folder = open_socket_path(home.run)
         self._listener = socket.create_server(path, family=socket.AF_UNIX)
@@ -84,7 +84,7 @@ def test_a_command_that_misses_the_reply_tries_again_and_makes_one_job(shared, p
 
 def test_a_client_that_never_hears_back_says_that_it_cannot_tell(shared, proxy):
     proxy.to_drop = math.inf
-    client = Client(LocalEndpoint(proxy.home, may_start=False), retry_seconds=0.2)
+    client = Client(LocalEndpoint(proxy.home), retry_seconds=0.2)
     with closing(client), pytest.raises(Unavailable, match="may or may not have been carried out"):
         client.create_job(NewJob(spec=JobSpec(name="in doubt"), tasks=[TaskSpec("true")]))
     (job_id,) = ids_of(shared, "in doubt")

@@ -9,13 +9,14 @@ import pytest
 from packhorse.client.calls import Client
 from packhorse.client.endpoints import LocalEndpoint
 from packhorse.client.home import Home
-from packhorse.head import archive, smtp, tls
+from packhorse.head import backup, smtp
+from packhorse.head.auth import tls
 from packhorse.head.mail import GIVE_UP_SECONDS
 from packhorse.model import api
 from packhorse.model.errors import InvalidRequest
 from packhorse.model.records import Notice
-from packhorse.model.settings import Settings
-from packhorse.model.specs import JobSpec, TaskSpec
+from packhorse.model.spec.settings import Settings
+from packhorse.model.spec.specs import JobSpec, TaskSpec
 from tests.support.cluster import RealCluster, wait_until
 from tests.support.smtp import MailServer
 
@@ -40,7 +41,7 @@ def server(keys):
 
 @pytest.fixture
 def client(real, server):
-    with closing(Client(LocalEndpoint(Home(str(real.home)), may_start=False))) as client:
+    with closing(Client(LocalEndpoint(Home(str(real.home))))) as client:
         values = {"NotificationEnabled": "true", "SmtpServer": server.address, "FromAddress": "hpc@lab.test"}
         client.set_parameters({f"Email{name}": value for name, value in (values | {"UseSsl": "false"}).items()})
         yield client
@@ -144,7 +145,7 @@ def test_a_deferred_mail_is_tried_again_across_a_restart_but_not_for_more_than_a
     fresh, stale = run(client).job_id, run(client).job_id
     wait_until(lambda: server.attempts >= 3)
     real.kill()
-    with closing(sqlite3.connect(f"{Home(str(real.home)).state}/{archive.DATABASE}")) as database, database:
+    with closing(sqlite3.connect(f"{Home(str(real.home)).state}/{backup.DATABASE}")) as database, database:
         database.execute("UPDATE notices SET time = time - ? WHERE job_id = ?", (GIVE_UP_SECONDS, stale))
     real.packhorse("up")
     assert "451" in await_history(client, stale, "Gave up")

@@ -4,9 +4,9 @@ import asyncio
 
 from msgspec.structs import replace
 
-from packhorse.client.output_store import OutputStore
-from packhorse.model.messages import Core, Hardware, Outcome
+from packhorse.model.protocol.messages import Core, Hardware, Outcome
 from packhorse.node.posix import executor, features, spool
+from packhorse.system.output_store import OutputStore
 from tests.store.test_released_formats import RELEASED
 
 

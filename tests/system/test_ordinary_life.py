@@ -18,10 +18,12 @@ import pytest
 from msgspec.structs import replace
 
 import packhorse
-from packhorse.client import logout, machines, personal, transport
+from packhorse.client import machines, transport
 from packhorse.client.calls import Client
 from packhorse.client.endpoints import LocalEndpoint
-from packhorse.client.home import Home, host_name
+from packhorse.client.home import Home
+from packhorse.client.personal import logout, supervisor
+from packhorse.system.host_names import host_name
 from tests.support.cluster import is_alive, needs_program, until_file, wait_until
 
 
@@ -116,7 +118,7 @@ def test_a_running_job_goes_on_when_its_installation_is_upgraded_and_then_remove
     wait_until(lambda: cluster.lines("starts"))
     home, first = Home(str(cluster.home)), cluster.pid()
     cluster.packhorse("jobs")
-    personal.start(home, unless_stopped=True)  # As a waiting command does, if it was away during a restart.
+    supervisor.start(home, unless_stopped=True)  # As a waiting command does, if it was away during a restart.
     assert cluster.pid() == first  # Two installations that both work do not take turns.
 
     next(tmp_path.glob("old/lib/*/*/packhorse/__init__.py")).touch()
@@ -153,7 +155,9 @@ def test_a_deleted_folder_leaves_no_process_whether_or_not_a_new_cluster_takes_i
 def test_a_ramdisk_is_out_of_reach_of_a_logout_where_systemd_runs():
     if os.getuid():
         pytest.skip("only root can mount")
-    program = "from packhorse.node.posix.scratch import *; print(shelter(p := '/dev/shm/packhorse-1'), *places(p))"
+    program = (
+        "from packhorse.node.posix.hooks.scratch import *; print(shelter(p := '/dev/shm/packhorse-1'), *places(p))"
+    )
     script = 'mount -t tmpfs none /run; "$@"; mkdir -p /run/systemd/system; "$@"; cat /run/tmpfiles.d/*'
     words = "unshare", "--mount", "sh", "-ec", script, "sh", sys.executable, "-c", program
     assert subprocess.run(words, check=True, capture_output=True, text=True).stdout.splitlines() == [
@@ -164,12 +168,12 @@ def test_a_ramdisk_is_out_of_reach_of_a_logout_where_systemd_runs():
 
 
 def test_the_local_folder_of_a_network_home_outlasts_cleaning_and_is_made_again(cluster, tmp_path, monkeypatch):
-    assert personal._LOCAL_FOLDERS[0] == "/tmp"  # A logout empties /dev/shm.
+    assert supervisor._LOCAL_FOLDERS[0] == "/tmp"  # A logout empties /dev/shm.
     (local := tmp_path / "tmp").mkdir()
     home = Home(str(cluster.home))
-    monkeypatch.setattr(personal, "is_on_network", lambda path: path == home.state)
-    monkeypatch.setattr(personal, "_LOCAL_FOLDERS", [str(local)])
-    personal.start(home)
+    monkeypatch.setattr(supervisor, "is_on_network", lambda path: path == home.state)
+    monkeypatch.setattr(supervisor, "_LOCAL_FOLDERS", [str(local)])
+    supervisor.start(home)
     (folder,) = local.iterdir()
     (local / "unused").touch()
     (tmp_path / "ageing.conf").write_text(f"e {local} - - - 0\n")
@@ -212,7 +216,7 @@ class BreakableEndpoint(LocalEndpoint):
     """Each time that a long poll is sent, most of a minute passes and the connection breaks."""
 
     def __init__(self, home):
-        super().__init__(home, may_start=False)
+        super().__init__(home)
         self.breaks = 0
 
     def open(self):

@@ -10,7 +10,7 @@ from contextlib import closing
 import pytest
 
 from packhorse import Sweep, TaskSpec
-from packhorse.node.posix.account import current_account
+from packhorse.node.posix.process.account import current_account
 from tests.support.cluster import RealCluster, is_alive, until_file, wait_until
 
 
@@ -104,7 +104,11 @@ def test_twenty_racing_commands_start_one_cluster_and_print_only_their_ids(clust
     assert sorted(int(output.split()[-1].rstrip(b".")) for output, _ in said) == list(range(1, 21))
     for job_id in range(1, 21):
         cluster.wait(job_id)
-    daemons = [process.pid for process in cluster.processes() if "packhorse.cli.daemon" in process.info["cmdline"]]
+    daemons = [
+        process.pid
+        for process in cluster.processes()
+        if "packhorse.daemons.personal_cluster" in process.info["cmdline"]
+    ]
     status = cluster.status()
     assert sorted(daemons) == sorted([status["head"]["pid"], status["nodes"][0]["pid"]])
 

@@ -22,7 +22,7 @@ def with_commands(cluster, folder):
 def with_api(cluster, folder, **fields):
     solve = TaskSpec(SOLVE.format("{}"), name="solve", sweep=Sweep(1, 4), workdir=str(folder))
     merge = TaskSpec(MERGE, depends_on=("solve",), workdir=str(folder))
-    client = Client(LocalEndpoint(Home(str(cluster.home)), may_start=False))
+    client = Client(LocalEndpoint(Home(str(cluster.home))))
     return client.create_job(api.NewJob(spec=JobSpec(**fields), tasks=[solve, merge])).job_id
 
 

@@ -12,7 +12,7 @@ import sys
 import pytest
 
 from packhorse import Sweep
-from packhorse.cli import output_dir
+from packhorse.cli.jobs import output_dir
 from packhorse.model.errors import NotAllowed
 from tests.support.cluster import is_alive, until_file, wait_until
 

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from packhorse.node.posix import spawn
+from packhorse.node.posix.process import spawn
 
 pytestmark = pytest.mark.parametrize("start", [spawn.spawn, spawn.by_subprocess], ids=["chosen", "fallback"])
 

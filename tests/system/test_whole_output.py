@@ -22,7 +22,7 @@ TWO_ATTEMPTS = (
 
 def get(cluster, path):
     with closing(http.client.HTTPConnection("localhost")) as connection:
-        connection.sock = LocalEndpoint(Home(str(cluster.home)), may_start=False).open()
+        connection.sock = LocalEndpoint(Home(str(cluster.home))).open()
         connection.request("GET", f"/api/v1{path}")
         reply = connection.getresponse()
         return reply.status, reply.read()

@@ -10,8 +10,8 @@ from html import escape
 import pytest
 
 from packhorse import JobSpec, Sweep, TaskSpec
-from packhorse.model.properties import properties
-from packhorse.model.settings import Settings
+from packhorse.model.spec.properties import properties
+from packhorse.model.spec.settings import Settings
 from packhorse.web import fields
 from tests.support.cluster import needs_program, until_file, wait_until
 from tests.support.site import needs_root

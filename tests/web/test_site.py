@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect
 from prometheus_client.parser import text_string_to_metric_families
 
-from packhorse.model.elastic_pools import PoolInfo
+from packhorse.model.api.node_pools import PoolInfo
 from tests.support.site import Site
 from tests.web.helpers import Visitor
 

@@ -3,10 +3,10 @@
 import pytest
 
 from packhorse import Sweep, TaskSpec
-from packhorse.head import loads
+from packhorse.head import load_history
 from packhorse.model import api
-from packhorse.model.states import NodeState
-from packhorse.model.summaries import Cell, Load, NodeSearch, Period
+from packhorse.model.api.summaries import Cell, Load, NodeSearch, Period
+from packhorse.model.spec.states import NodeState
 from packhorse.scheduler import events
 from packhorse.store import queries, summaries
 from packhorse.web import drawings
@@ -112,8 +112,8 @@ def test_load_is_averaged_over_longer_steps_and_forgotten_when_its_ring_comes_ro
 
     def add(connection, *added):
         for load in added:
-            loads.add(connection, load)
-        return [[load for load in loads.over(connection, period, now) if load.busy_cores] for period in Period]
+            load_history.add(connection, load)
+        return [[load for load in load_history.over(connection, period, now) if load.busy_cores] for period in Period]
 
     now = start + 3590
     first = [Load(start + 60, 40, 0, 20), Load(start + 90, 20)]

@@ -5,10 +5,10 @@ from msgspec.structs import replace
 
 from packhorse import TaskSpec, TaskType
 from packhorse.hpcpack.commandline import shell_line
-from packhorse.model.hooks import TaskHooks
-from packhorse.model.messages import StepCommand
-from packhorse.model.states import Syntax
-from packhorse.model.systems import System
+from packhorse.model.protocol.hooks import TaskHooks
+from packhorse.model.protocol.messages import StepCommand
+from packhorse.model.spec.states import Syntax
+from packhorse.model.spec.systems import System
 from packhorse.node.refusals import LaunchError
 from packhorse.node.windows.commands import Renderer
 from packhorse.node.windows.unsupported import refusal

@@ -9,8 +9,8 @@ import pytest
 from msgspec.structs import replace
 
 from packhorse import JobSpec, TaskSpec
-from packhorse.model.states import Forwarding
-from packhorse.model.summaries import MachineUse
+from packhorse.model.api.summaries import MachineUse
+from packhorse.model.spec.states import Forwarding
 from tests.support.cluster import fields, wait_until
 
 HOME = r"C:\users\root"
@@ -172,8 +172,8 @@ def test_the_calls_that_log_another_user_on_have_the_right_shape(windows):
     program = r"""
 import os, pathlib, struct, ctypes
 from packhorse.client import acls
-from packhorse.model.messages import RunHook
-from packhorse.model.hooks import Hook, HookCommand
+from packhorse.model.protocol.messages import RunHook
+from packhorse.model.protocol.hooks import Hook, HookCommand
 from packhorse.node.refusals import LaunchError
 from packhorse.node.windows import logon, s4u, sessions, streams
 from packhorse.node.windows.attempt import Attempt

@@ -9,18 +9,10 @@ import click
 
 from packhorse.cli import display
 from packhorse.cli.head import join_token
-from packhorse.cli.options import (
-    WholeNumber,
-    connect,
-    json_option,
-    print_json,
-    read_token,
-    scheduler_option,
-    seconds,
-)
+from packhorse.cli.options import WholeNumber, connect, json_option, print_json, read_token, scheduler_option, seconds
 from packhorse.client import logins
 from packhorse.model.errors import InvalidRequest
-from packhorse.model.grammar import show_moment
+from packhorse.model.spec.grammar import show_moment
 
 
 @click.command()

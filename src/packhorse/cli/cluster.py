@@ -14,15 +14,16 @@ from msgspec.structs import replace
 
 from packhorse.cli import display
 from packhorse.cli.options import WholeNumber, json_option, listen_address, print_json
-from packhorse.client import endpoints, personal
+from packhorse.client import discovery, endpoints
 from packhorse.client.home import Home
+from packhorse.client.personal import supervisor
 from packhorse.model.api import NodeInfo
-from packhorse.model.elastic_pools import BORROWING_FLAG, GIVE_BACK_SECONDS
+from packhorse.model.api.node_pools import BORROWING_FLAG, GIVE_BACK_SECONDS
 from packhorse.model.errors import PackhorseError, WrongState
-from packhorse.model.gpus import declaration
-from packhorse.model.hooks import HEAD_HOST
-from packhorse.model.messages import Hardware
-from packhorse.model.states import NodeState
+from packhorse.model.protocol.gpus import declaration
+from packhorse.model.protocol.hooks import HEAD_HOST
+from packhorse.model.protocol.messages import Hardware
+from packhorse.model.spec.states import NodeState
 from packhorse.model.text import plural
 
 
@@ -60,7 +61,7 @@ def up(nodes: int | None, cores: int | None, gpus: str | None, listen: tuple[str
 def _note_another_head() -> None:
     """Or an administrator would take "Head: stopped" or "Packhorse is down" for news of the shared cluster."""
     with suppress(PackhorseError, OSError):
-        if not isinstance(used := endpoints.find(), endpoints.LocalEndpoint):
+        if not isinstance(used := discovery.find(), endpoints.LocalEndpoint):
             print(f"Note: this is your personal cluster. Other commands use {used.description}.", file=sys.stderr)
 
 
@@ -69,13 +70,13 @@ def arrange(
     cores: int | None = None,
     gpus: str | None = None,
     listen: tuple[str, int] | str | None = None,
-) -> personal.Layout:
+) -> supervisor.Layout:
     """Change the layout, and start whatever is not running."""
     home = Home()
-    with personal.exclusively(home):
-        old = personal.read_layout(home)
+    with supervisor.exclusively(home):
+        old = supervisor.read_layout(home)
         address = old.listen if listen is None else listen if isinstance(listen, tuple) else None
-        new = personal.Layout(old.nodes if nodes is None else nodes, cores or old.cores, address, gpus or old.gpus)
+        new = supervisor.Layout(old.nodes if nodes is None else nodes, cores or old.cores, address, gpus or old.gpus)
         if _replaces_nodes(home, old, new):
             if any(node.busy_cores or any(gpu.job_id for gpu in node.gpus) for node in _nodes(home)):
                 raise WrongState("Jobs are running on nodes that this would replace. Run `packhorse down` first.")
@@ -83,20 +84,20 @@ def arrange(
             for name in old.node_names(home):
                 Path(home.node(name), "hardware.json").unlink(missing_ok=True)
         elif new.listen != old.listen:
-            personal.end_daemons(home, [personal.HEAD])
-        personal.write_layout(home, new)
+            supervisor.end_daemons(home, [supervisor.HEAD])
+        supervisor.write_layout(home, new)
         try:
-            personal.start_missing(home, change_over=True)
+            supervisor.start_missing(home, change_over=True)
         except PackhorseError:
             # An address that cannot be used must not keep every later command from starting the head.
-            personal.write_layout(home, replace(new, listen=old.listen))
-            if personal.running_pid(home, personal.HEAD) is None and new.listen != old.listen:
-                personal.start_missing(home)
+            supervisor.write_layout(home, replace(new, listen=old.listen))
+            if supervisor.running_pid(home, supervisor.HEAD) is None and new.listen != old.listen:
+                supervisor.start_missing(home)
             raise
     return new
 
 
-def _replaces_nodes(home: Home, old: personal.Layout, new: personal.Layout) -> bool:
+def _replaces_nodes(home: Home, old: supervisor.Layout, new: supervisor.Layout) -> bool:
     if (new.cores, new.gpus) != (old.cores, old.gpus) or not set(old.node_names(home)) <= set(new.node_names(home)):
         return True
     if new.nodes == old.nodes or not old.node_names(home) or new.gpus.isdigit():
@@ -116,22 +117,22 @@ def down() -> None:
     """
     home = Home()
     if os.path.isdir(home.state):
-        with personal.exclusively(home):
+        with supervisor.exclusively(home):
             borrowing = Path(home.state, BORROWING_FLAG)
             if borrowing.exists():
                 with suppress(PackhorseError):
-                    personal.start_missing(home)  # Only a head can give allocations back.
-            _stop(home, personal.read_layout(home))
+                    supervisor.start_missing(home)  # Only a head can give allocations back.
+            _stop(home, supervisor.read_layout(home))
             if borrowing.exists():
                 raise PackhorseError(
                     "Packhorse is down, but Slurm has not confirmed the end of every allocation. "
                     "Run `packhorse down` again when it answers. Nodes without a head also end by themselves."
                 )
-            if folder := personal.local_folder(home):
+            if folder := supervisor.local_folder(home):
                 shutil.rmtree(folder, ignore_errors=True)
                 os.unlink(home.run)
     else:
-        personal.end_strays(home)
+        supervisor.end_strays(home)
     print("Packhorse is down.")
     _note_another_head()
 
@@ -142,9 +143,11 @@ def status(as_json: bool) -> None:
     """Show your personal cluster's processes. This starts nothing."""
     home = Home()
     known = {node.name: node for node in _nodes(home)}
-    head = personal.running_pid(home, personal.HEAD)
-    names = personal.read_layout(home).node_names(home) if os.path.isdir(home.state) else []
-    nodes = [_describe(name, personal.running_pid(home, personal.node_daemon(name)), known.get(name)) for name in names]
+    head = supervisor.running_pid(home, supervisor.HEAD)
+    names = supervisor.read_layout(home).node_names(home) if os.path.isdir(home.state) else []
+    nodes = [
+        _describe(name, supervisor.running_pid(home, supervisor.node_daemon(name)), known.get(name)) for name in names
+    ]
     nodes += (_describe(node.name, None, node) for node in known.values() if node.pool)
     if as_json:
         print_json(
@@ -171,22 +174,22 @@ def _describe(name: str, pid: int | None, node: NodeInfo | None) -> dict[str, An
 
 
 def _nodes(home: Home) -> list[NodeInfo]:
-    with suppress(PackhorseError), closing(personal.probe(home)) as client:
+    with suppress(PackhorseError), closing(supervisor.probe(home)) as client:
         return client.cluster().nodes
     return []
 
 
-def _stop(home: Home, layout: personal.Layout) -> None:
+def _stop(home: Home, layout: supervisor.Layout) -> None:
     from packhorse.node.posix.teardown import end_everything
 
     Path(home.stopped).touch()
-    personal.signal_daemons(home, layout.daemons(home), signal.SIGCONT)
+    supervisor.signal_daemons(home, layout.daemons(home), signal.SIGCONT)
     # Without a head, the tasks get no grace period. They are requeued all the same when the cluster next starts.
-    with suppress(PackhorseError), closing(personal.probe(home)) as client:
+    with suppress(PackhorseError), closing(supervisor.probe(home)) as client:
         limits = client.parameters()
         leaving = float(limits["TaskCancelGracePeriod"]) + float(limits["NodeReleaseTaskTimeout"]) + 5
         client.shut_down(leaving + GIVE_BACK_SECONDS * Path(home.state, BORROWING_FLAG).exists())
-    personal.end_daemons(home, layout.daemons(home))
+    supervisor.end_daemons(home, layout.daemons(home))
     names = *layout.node_names(home), HEAD_HOST
     folders = [(Path(home.node(name)), Path(home.runner_sockets(name))) for name in names]
     survivors = [pid for folder, sockets in folders if folder.is_dir() for pid in end_everything(folder, sockets)]

@@ -7,28 +7,20 @@ from pathlib import Path
 import click
 from click.shell_completion import get_completion_class
 
-from packhorse.cli import (
-    HPC_PACK_TOOLS,
-    SLURM_TOOLS,
-    TOOLS,
-    access,
-    cluster,
-    guarded,
-    jobs,
-    report,
-    run,
-    run_tool,
-    system,
-)
+from packhorse.cli import access, cluster, report, system
 from packhorse.cli.desktops import sessions
-from packhorse.cli.elastic_pools import pool
 from packhorse.cli.head import head
+from packhorse.cli.jobs import run, viewing
 from packhorse.cli.join import join
+from packhorse.cli.node_pools import pool
 from packhorse.cli.options import connect, scheduler_named, scheduler_option
 from packhorse.cli.overview import SectionedGroup
+from packhorse.cli.tools import run_tool
 from packhorse.cli.web import web
 from packhorse.client import endpoints, wrappers
+from packhorse.model.commands import HPC_PACK_TOOLS, SLURM_TOOLS, TOOLS
 from packhorse.model.errors import PackhorseError, WrongState
+from packhorse.system.entry import guarded
 
 _LINUX_ONLY = ("up", "down", "status", "head", "unit")
 _GUESSES = {
@@ -91,7 +83,7 @@ def shims(folder: Path) -> None:
         path.write_bytes(script)
         path.chmod(0o755)
     if sys.platform != "win32":
-        from packhorse.client.shims import note
+        from packhorse.client.personal.shims import note
 
         note(folder)
 
@@ -165,7 +157,8 @@ def _passing_through(name: str, about: str) -> click.Command:
 packhorse.add_sections(
     {
         "Run jobs and follow them": [
-            run.run, jobs.list_jobs, jobs.show, jobs.logs, jobs.why, run.wait, run.retry, jobs.cancel, web,
+            run.run, viewing.list_jobs, viewing.show, viewing.logs, viewing.why, run.wait, run.retry, viewing.cancel,
+            web,
         ],
         "Your personal cluster": [cluster.up, cluster.down, cluster.status, pool],
         "Use a shared cluster": [access.login, access.logout, access.token, sessions, report.report],

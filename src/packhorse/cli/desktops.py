@@ -7,7 +7,7 @@ import click
 from packhorse.cli import display
 from packhorse.cli.options import connect, json_option, print_json, scheduler_option
 from packhorse.client import nodes
-from packhorse.model.desktops import NodeSessions
+from packhorse.model.spec.desktops import NodeSessions
 
 
 @click.command()

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from typing import BinaryIO
 
 from packhorse.model.api import Counts, JobInfo
-from packhorse.model.states import JobState
+from packhorse.model.spec.states import JobState
 
 _COLOURS = {"Finished": "green", "Online": "green", "Running": "cyan", "Failed": "red", "Unreachable": "red"}
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")

@@ -2,31 +2,28 @@
 
 import socket
 import sys
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 import msgspec
-from msgspec import Struct
 
 from packhorse.cli import system
 from packhorse.cli.options import listen_address, read_token, scheduler_named, scheduler_option, seconds
-from packhorse.client import endpoints
+from packhorse.client import discovery, endpoints
 from packhorse.client.calls import Client
-from packhorse.client.files import write_private
-from packhorse.client.home import host_name, open_socket_path, system_folder
-from packhorse.model.errors import (
-    PackhorseError,
-    WrongState,
-)
-from packhorse.model.limits import allow_more_descriptors
-from packhorse.model.states import TokenKind
+from packhorse.client.home import system_folder
+from packhorse.daemons import services, setups
+from packhorse.daemons.setups import HeadSetup
+from packhorse.daemons.system_head import head_config
+from packhorse.model.errors import PackhorseError, WrongState
+from packhorse.model.spec.states import TokenKind
+from packhorse.system.files import write_private
+from packhorse.system.limits import allow_more_descriptors
 
 if TYPE_CHECKING:
     from sqlalchemy import URL
 
-    from packhorse.head.server import HeadConfig
 
 _ADDRESS_FILE = "head.address"
 _ALL_REVOKED = (
@@ -34,13 +31,6 @@ _ALL_REVOKED = (
     "Users need new tokens, and each node must join again."
 )
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-
-
-class HeadSetup(Struct):
-    address: str
-    """What nodes and users call the head, or all of the cluster's heads with commas between."""
-    listen: tuple[str, int]
-    site_keys: tuple[str, str, str] | None = None
 
 
 @click.command()
@@ -67,7 +57,8 @@ def head(
     The options are remembered. Its state is in /var/lib/packhorse, or in PACKHORSE_SYSTEM_DIR.
     With --database, it moves its cluster into an empty database, or becomes a standby of the cluster there.
     """
-    from packhorse.head import archive, sharing, tls
+    from packhorse.head import backup, shared_database
+    from packhorse.head.auth import tls
 
     site_keys = tuple(str(path.absolute()) for path in (certificate, key, authority) if path)
     if len(site_keys) not in (0, 3):
@@ -77,23 +68,23 @@ def head(
     if address:
         endpoints.addresses(address)  # A bad one is refused before anything is made.
     url = _database_url(database) if database is not None else None
-    stored_keys = sharing.keys_in(url) if url else {}
+    stored_keys = shared_database.keys_in(url) if url else {}
     if restore and stored_keys:
         raise WrongState("That database holds a cluster. A backup is restored only into an empty one.")
-    folder = system.claim("head")
+    folder = services.claim("head")
     rejoin = False
     if restore:
         if folder.exists():
             raise WrongState(f"{folder} holds a head. Move it aside before you restore another.")
-        rejoin = not archive.restore(restore, folder)
+        rejoin = not backup.restore(restore, folder)
     folder.mkdir(0o700, exist_ok=True)
-    old = system.load(folder / "head.json", HeadSetup)
+    old = setups.load(folder / "head.json", HeadSetup)
     if url and stored_keys:
         if not (old or site_keys or "authority.crt" in stored_keys):
             raise click.UsageError(
                 "That cluster uses the site's certificates. Add --certificate, --key and --authority."
             )
-        sharing.share(folder, url, stored_keys, set_up=old is not None)
+        shared_database.share(folder, url, stored_keys, set_up=old is not None)
     listen = listen or (old.listen if old else ("0.0.0.0", endpoints.DEFAULT_PORT))
     if old and not (site_keys or old.site_keys or (folder / "authority.crt").exists()):
         raise PackhorseError(f"{folder}/authority.crt is missing, and no node would trust a new one. Restore a copy.")
@@ -104,7 +95,7 @@ def head(
     setup = HeadSetup(
         address, listen, (site_keys[0], site_keys[1], site_keys[2]) if site_keys else old.site_keys if old else None
     )
-    system.run(_serve_head(folder, setup, old, None if stored_keys else url, setup_only, rejoin))
+    services.run(_serve_head(folder, setup, old, None if stored_keys else url, setup_only, rejoin))
 
 
 def _database_url(given: str) -> "URL":
@@ -125,13 +116,13 @@ async def _serve_head(
     folder: Path, setup: HeadSetup, old: HeadSetup | None, destination: "URL | None", setup_only: bool, rejoin: bool
 ) -> None:
     """`destination` is an empty database that the cluster is to move to. With `rejoin`, no node has a credential."""
-    from packhorse.cli import wiring
-    from packhorse.head import server, sharing
-    from packhorse.head.access_routes import JOIN_TOKEN_SECONDS
-    from packhorse.head.revocations import RevocationLog
+    from packhorse.daemons import wiring
+    from packhorse.head import server, shared_database
+    from packhorse.head.api.access_routes import JOIN_TOKEN_SECONDS
+    from packhorse.head.auth.revocations import RevocationLog
 
-    config, stop = _head_config(folder, setup), wiring.stop_on_signal()
-    shared, token = sharing.url_of(folder), ""
+    config, stop = head_config(folder, setup), wiring.stop_on_signal()
+    shared, token = shared_database.url_of(folder), ""
     if rejoin or (old is None and not shared):
         async with server.opened(config) as site:
             token = await site.callers.issue(TokenKind.JOIN, "setup", JOIN_TOKEN_SECONDS)
@@ -139,7 +130,7 @@ async def _serve_head(
         async with server.opened(config):
             pass  # Whatever would keep the service from starting is best said now.
     if destination:
-        left = sharing.move_in(folder, destination, network_file_system=config.network_file_system)
+        left = shared_database.move_in(folder, destination, network_file_system=config.network_file_system)
         RevocationLog(folder).discard()
         if old:
             print(f"The cluster is now in PostgreSQL. {left} is no longer used.", file=sys.stderr)
@@ -163,38 +154,6 @@ async def _serve_head(
         await server.serve(config, stop)
 
 
-def _head_config(folder: Path, setup: HeadSetup) -> "HeadConfig":
-    from packhorse.cli import wiring
-    from packhorse.cli.head_parts import EXTENSIONS
-    from packhorse.client.machines import is_on_network
-    from packhorse.head import server, tls
-    from packhorse.model.settings import Settings
-
-    names = wiring.own_names(*(host for host, _ in endpoints.addresses(setup.address)))
-    settings = Settings(
-        administrator_groups=("packhorse-admin",), operator_groups=("packhorse-operator",), fair_share=True
-    )
-    socket_path, own = open_socket_path(system_folder())[0], folder / "hooks"
-    # The head's hooks call it with their token, by an address that is sure to be this machine's.
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(setup.listen[0], setup.listen[0])
-    address = setup.address if setup.site_keys else endpoints.show_address((host, setup.listen[1]))
-    variables = {"CCP_DATA": str(folder.parent), "CCP_SCHEDULER": address}
-    return server.HeadConfig(
-        name=host_name(),
-        folder=folder,
-        network_file_system=is_on_network(str(folder)),
-        socket_path=socket_path,
-        own_host=partial(
-            wiring.serve_own_host, own, own / "runners", folder.parent / "head-hooks", variables, socket_path
-        ),
-        extensions=EXTENSIONS,
-        listen=setup.listen,
-        address=setup.address,
-        keys=tls.site_keys(*setup.site_keys) if setup.site_keys else tls.own_keys(folder, names),
-        defaults=wiring.new_cluster(folder.parent, settings, "0.0.0.0/0.0.0.0"),
-    )
-
-
 @click.command("join")
 @click.option(
     "--expires", metavar="TIME", type=seconds, default="1h", show_default=True, help="How long it admits nodes."
@@ -202,7 +161,7 @@ def _head_config(folder: Path, setup: HeadSetup) -> "HeadConfig":
 @scheduler_option
 def join_token(expires: float) -> None:
     """Print the command that joins nodes."""
-    endpoint = endpoints.find(scheduler_named())
+    endpoint = discovery.find(scheduler_named())
     print(_join_command(address_of(endpoint) or "HEAD", Client(endpoint).create_join_token(expires)))
 
 

@@ -5,8 +5,9 @@ import shlex
 import sys
 from pathlib import Path
 
-from packhorse.cli import guarded, step
+from packhorse.cli import step
 from packhorse.model import text
+from packhorse.system.entry import guarded
 
 
 def main() -> None:

@@ -1,19 +1,17 @@
 """`packhorse join`: the node manager of a system-wide cluster."""
 
 import sys
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 import msgspec
-from msgspec import Struct
 
 from packhorse.cli import system
 from packhorse.cli.options import WholeNumber, read_token
-from packhorse.client import endpoints
+from packhorse.client import endpoints, failover
 from packhorse.client.calls import Client
-from packhorse.client.files import write_private
-from packhorse.client.home import host_name
+from packhorse.daemons import services, setups
+from packhorse.daemons.setups import NOT_JOINED, NodeSetup
+from packhorse.daemons.system_node import serve_node
 from packhorse.model import api
 from packhorse.model.errors import (
     InvalidRequest,
@@ -23,27 +21,12 @@ from packhorse.model.errors import (
     WrongCertificate,
     WrongState,
 )
-from packhorse.model.gpus import AUTOMATIC, declaration
-from packhorse.model.messages import PROTOCOL_VERSION
+from packhorse.model.protocol.gpus import declaration
+from packhorse.model.protocol.messages import PROTOCOL_VERSION
+from packhorse.model.spec.values import GroupName, NodeName
 from packhorse.model.tokens import TokenParts
-from packhorse.model.values import GroupName, NodeName
-
-if TYPE_CHECKING:
-    from asyncio import Event
-
-_NOT_JOINED = "This machine has not joined a head. `packhorse token join` on the head prints the command."
-
-
-class NodeSetup(Struct):
-    head: str
-    authority: str
-    credential: str
-    name: str
-    cores: int | None
-    groups: list[str]
-    remote: bool
-    gpus: str = AUTOMATIC
-    mapped_users: list[str] = []
+from packhorse.system.files import write_private
+from packhorse.system.host_names import host_name
 
 
 @click.command()
@@ -77,14 +60,14 @@ def join(
     """
     if mapped_users and sys.platform != "win32":
         raise click.UsageError("--map-user is for Windows. On Linux, every job runs under its user's own account.")
-    folder = system.claim("node")
+    folder = services.claim("node")
     path, groups = folder / "node.json", tuple(group.strip() for group in groups)
-    setup = system.load(path, NodeSetup)
+    setup = setups.load(path, NodeSetup)
     heads = endpoints.addresses(address) if address else []
     if heads and not (setup and _is_still_joined(setup, heads)):
         setup = _join(heads, (name or host_name()).lower(), list(groups), remote)
     elif setup is None:
-        raise WrongState(_NOT_JOINED)
+        raise WrongState(NOT_JOINED)
     elif (
         (name or setup.name).lower() != setup.name
         or list(groups or setup.groups) != setup.groups
@@ -95,23 +78,17 @@ def join(
     setup.cores, setup.gpus = cores or setup.cores, gpus or setup.gpus
     if mapped_users:
         setup.mapped_users = sorted({user.strip().lower() for user in mapped_users} - {""})
-    if setup != system.load(path, NodeSetup):
+    if setup != setups.load(path, NodeSetup):
         folder.mkdir(0o700, exist_ok=True)
         write_private(path, msgspec.json.encode(setup))
     if not setup_only:
-        system.run(serve_node(folder, setup))
-
-
-def saved_setup(folder: Path) -> NodeSetup:
-    if setup := system.load(folder / "node.json", NodeSetup):
-        return setup
-    raise WrongState(_NOT_JOINED)
+        services.run(serve_node(folder, setup))
 
 
 def _is_still_joined(setup: NodeSetup, heads: list[endpoints.Address]) -> bool:
     """Its credential holds the pin of its own cluster, and so is sent to no other."""
     try:
-        Client(endpoints.remote(heads, setup.credential), retry_seconds=0).identity()
+        Client(failover.endpoint_for(heads, setup.credential), retry_seconds=0).identity()
     except Unavailable:  # A head that it knows will be waited for.
         return not set(heads).isdisjoint(endpoints.addresses(setup.head))
     except PackhorseError as error:  # A node may not ask who it is.
@@ -131,7 +108,7 @@ def _join(heads: list[endpoints.Address], name: str, groups: list[str], remote: 
     if token is None:
         raise InvalidRequest("Wrong token: standard input holds none. `packhorse token join` on the head makes one.")
     try:
-        client = Client(endpoints.remote(heads, token.text))
+        client = Client(failover.endpoint_for(heads, token.text))
         # First, since a failure after the join would leave the name taken.
         authority = _authority(client.endpoint, heads[0], token)
         credential = client.join(api.Join(name=name, version=PROTOCOL_VERSION))
@@ -151,38 +128,3 @@ def _authority(endpoint: endpoints.Endpoint, first: endpoints.Address, token: To
     except (OSError, UnicodeError) as error:
         cause = getattr(error, "strerror", "") or error
         raise Unavailable(f"Cannot reach the head at {endpoints.show_address(address)}: {cause}.") from None
-
-
-async def serve_node(folder: Path, setup: NodeSetup, stop: "Event | None" = None) -> None:
-    from packhorse.cli import wiring
-    from packhorse.client import trust
-    from packhorse.node import nvml
-
-    if sys.platform == "win32":
-        from packhorse.cli import windows_node
-        from packhorse.node.windows import machine
-    else:
-        from packhorse.node.posix import machine
-
-    node = wiring.NodeConfig(
-        name=setup.name,
-        hardware=machine.hardware(setup.cores, gpus=nvml.offered(setup.gpus)),
-        folder=folder,
-        sockets=folder / "runners",
-        job_files=folder.parent / "jobs",
-        variables={"CCP_DATA": str(folder.parent), "CCP_SCHEDULER": setup.head},
-        groups=setup.groups,
-        remote=setup.remote,
-    )
-    link = wiring.RemoteHead(setup.head, trust.context_for(setup.authority), setup.credential)
-    stop = stop or wiring.stop_on_signal()
-    if sys.platform == "win32":
-        await windows_node.serve(node, link, setup.mapped_users, stop)
-        return
-    try:
-        await wiring.serve_node(node, link, stop)
-    except* Unauthenticated:
-        from packhorse.node.posix.teardown import end_everything
-
-        end_everything(node.folder, node.sockets)  # No head will ever tell these tasks to stop.
-        raise

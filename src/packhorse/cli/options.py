@@ -11,9 +11,10 @@ import click
 import msgspec
 from click.shell_completion import CompletionItem
 
-from packhorse.client import endpoints, personal
+from packhorse.client import discovery
 from packhorse.client.calls import Client
 from packhorse.client.home import Home
+from packhorse.client.personal import supervisor
 from packhorse.model import api
 from packhorse.model.errors import PackhorseError
 from packhorse.slurm import units
@@ -74,7 +75,7 @@ def scheduler_named() -> str | None:
 
 
 def connect() -> Client:
-    return Client(endpoints.find(scheduler_named()))
+    return Client(discovery.find(scheduler_named()))
 
 
 def print_json(value: object) -> None:
@@ -85,7 +86,7 @@ def print_json(value: object) -> None:
 
 def complete_job(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[CompletionItem]:
     try:
-        jobs = list(islice(personal.probe(Home()).jobs(api.JobFilter(limit=50)), 50))
+        jobs = list(islice(supervisor.probe(Home()).jobs(api.JobFilter(limit=50)), 50))
     except PackhorseError:
         return []
     return [

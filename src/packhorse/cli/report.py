@@ -9,8 +9,8 @@ from msgspec.structs import asdict
 
 from packhorse.cli import display
 from packhorse.cli.options import connect, json_option, print_json, scheduler_option, seconds
-from packhorse.model.grammar import in_utc, show_moment
-from packhorse.model.reports import Grouping, Report, ReportQuery, ReportRow
+from packhorse.model.api.reports import Grouping, Report, ReportQuery, ReportRow
+from packhorse.model.spec.grammar import in_utc, show_moment
 
 _TITLES = ["Core-hours", "GPU-hours", "Started", "Mean wait", "Ended", "Failed", "Failed runs"]
 _FORMULA_STARTS = ("=", "+", "-", "@")

@@ -6,14 +6,14 @@ import sys
 from contextlib import suppress
 from ipaddress import ip_address
 
-from packhorse.cli import guarded
-from packhorse.client import endpoints
+from packhorse.client import discovery, endpoints
 from packhorse.client.calls import Client
-from packhorse.client.patience import patiently
+from packhorse.client.retry import patiently
 from packhorse.model import api, text
 from packhorse.model.errors import InvalidRequest, PackhorseError
-from packhorse.model.limits import soft_limits
 from packhorse.node.environment import ATTEMPT_VARIABLE
+from packhorse.system.entry import guarded
+from packhorse.system.limits import soft_limits
 
 _NO_EXIT_CODE = 255
 """As from ssh."""
@@ -24,7 +24,7 @@ def run(node: str, words: list[str], env: dict[str, str]) -> int:
         raise InvalidRequest("Only a running task can start a step.")
     job_id = int(os.environ["CCP_JOBID"])
     # The ranks do not need the head, so its absence, however long, must not look like their end.
-    client = Client(endpoints.find(), retry_seconds=float("inf"))
+    client = Client(discovery.find(), retry_seconds=float("inf"))
     line = text.escape(" ".join(_with_own_address(words)))
     request = api.RemoteShell(
         attempt=os.environ[ATTEMPT_VARIABLE], node=node, command=line, env=env, limits=soft_limits()

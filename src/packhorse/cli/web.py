@@ -8,11 +8,12 @@ import click
 
 from packhorse.cli.head import address_of
 from packhorse.cli.options import WholeNumber, connect, scheduler_option
-from packhorse.client import endpoints
+from packhorse.client import endpoints, failover
 from packhorse.client.calls import Client
-from packhorse.client.files import write_private
-from packhorse.client.home import Home, host_name
+from packhorse.client.home import Home
 from packhorse.model.api.web import NewTicket, Ticket
+from packhorse.system.files import write_private
+from packhorse.system.host_names import host_name
 
 
 @click.command()
@@ -38,7 +39,7 @@ def _active_head(client: Client) -> str:
     from packhorse.client.failover import SeveralHeads
 
     heads = endpoints.addresses(address_of(client.endpoint) or host_name())
-    endpoint = endpoints.remote(heads, "")
+    endpoint = failover.endpoint_for(heads, "")
     return endpoints.show_address(endpoint.active()[0] if isinstance(endpoint, SeveralHeads) else heads[0])
 
 

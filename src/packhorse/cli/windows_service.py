@@ -20,9 +20,9 @@ import win32service
 import win32serviceutil
 import winerror
 
-from packhorse.client import acls
 from packhorse.client.home import system_folder
 from packhorse.model.errors import PackhorseError, WrongState
+from packhorse.system import acls
 
 log = logging.getLogger("packhorse")
 
@@ -38,12 +38,12 @@ _ADVICE = {
 
 def install() -> Path:
     """Registers the service to start at every boot, starts it, and returns the path of its log."""
-    from packhorse.cli import join
+    from packhorse.daemons import setups
 
     folder = Path(system_folder(), "node")
     if not acls.is_administrator():
         raise WrongState("Only an administrator can install a service. Run this as one.")
-    join.saved_setup(folder)
+    setups.saved_setup(folder)
     line = list2cmdline([sys.executable, "-I", "-m", __name__, system_folder()])
     with _service_manager("install") as (manager, stack):
         service = win32service.CreateService(
@@ -81,13 +81,13 @@ class _Service(win32serviceutil.ServiceFramework):
 
     def SvcRun(self) -> None:
         """It counts as running only once it has its folder, so that whoever starts it hears of a failure."""
-        from packhorse.cli import system, wiring
+        from packhorse.daemons import services, wiring
 
         try:
-            folder = system.claim("node")
+            folder = services.claim("node")
             handler = RotatingFileHandler(_log_path(folder), maxBytes=2**24, backupCount=1, encoding="utf-8")
             wiring.start_logging(handler)
-            system.run(self._serve(folder))
+            services.run(self._serve(folder))
         except PackhorseError as error:  # Starting it again would not help.
             log.error("%s", error)
             servicemanager.LogErrorMsg(str(error))
@@ -111,12 +111,12 @@ class _Service(win32serviceutil.ServiceFramework):
             self.SvcStop()
 
     async def _serve(self, folder: Path) -> None:
-        from packhorse.cli import join
+        from packhorse.daemons import setups, system_node
 
-        setup = join.saved_setup(folder)
+        setup = setups.saved_setup(folder)
         self._loop, self._stop = asyncio.get_running_loop(), asyncio.Event()
         self.ReportServiceStatus(win32service.SERVICE_RUNNING)
-        await join.serve_node(folder, setup, self._stop)
+        await system_node.serve_node(folder, setup, self._stop)
 
 
 @contextmanager

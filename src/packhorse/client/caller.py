@@ -7,10 +7,10 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from packhorse.model import limits
 from packhorse.model.errors import InvalidRequest
-from packhorse.model.specs import JobSpec
-from packhorse.model.values import Inheritance
+from packhorse.model.spec.specs import JobSpec
+from packhorse.model.spec.values import Inheritance
+from packhorse.system import limits
 
 _COERCED_LOCALES = ("C.UTF-8", "C.utf8", "UTF-8")
 _OF_THIS_LOGON = (  # noqa: SIM905

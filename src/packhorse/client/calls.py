@@ -13,15 +13,15 @@ from packhorse.client.transport import Transport, quote
 from packhorse.model import api
 from packhorse.model.api import ClusterInfo, HistoryEntry, JobInfo, Receipt, Result, TaskInfo
 from packhorse.model.errors import PackhorseError, Rejected, Unavailable, WrongState
-from packhorse.model.excerpts import EXCERPT_BYTES
-from packhorse.model.hooks import ScriptResult
-from packhorse.model.specs import TaskSpec
-from packhorse.model.states import JobState
-from packhorse.model.systems import THIS_SYSTEM, System
+from packhorse.model.protocol.excerpts import EXCERPT_BYTES
+from packhorse.model.protocol.hooks import ScriptResult
+from packhorse.model.spec.specs import TaskSpec
+from packhorse.model.spec.states import JobState
+from packhorse.model.spec.systems import THIS_SYSTEM, System
 
 if TYPE_CHECKING:
     from packhorse.client.websocket import WebSocket
-    from packhorse.model.messages import Purpose
+    from packhorse.model.protocol.messages import Purpose
 
 Item = TypeVar("Item")
 

@@ -1,4 +1,4 @@
-"""Finds the head that a command means, and opens connections to it."""
+"""The ways to open a connection to a head, and how its address is written."""
 
 import os
 import re
@@ -8,9 +8,9 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Protocol
 
-from packhorse.client import installations
-from packhorse.client.home import Home, full_host_name, host_name, logins_file, open_socket_path, system_folder
+from packhorse.client.home import Home, open_socket_path, system_folder
 from packhorse.model.errors import InvalidRequest, Unauthenticated, Unavailable
+from packhorse.system.host_names import full_host_name, host_name
 
 if TYPE_CHECKING:
     import ssl
@@ -20,6 +20,8 @@ SHARED_MARK = "head.shared"
 """A file in the system folder which says that the head there is one of several."""
 NO_HEAD_ON_WINDOWS = "Windows has no personal cluster and no head: `packhorse login HEAD` connects to one on Linux."
 
+NOT_RUNNING = FileNotFoundError, ConnectionRefusedError, NotADirectoryError
+"""What connecting to the socket of a head raises when there is no head."""
 Address = tuple[str, int]
 
 
@@ -34,15 +36,15 @@ class Endpoint(Protocol):
 class LocalEndpoint:
     """The personal cluster."""
 
-    def __init__(self, home: Home, *, may_start: bool) -> None:
+    def __init__(self, home: Home) -> None:
         self.description = f"the personal cluster in {home.root}"
         self.headers = {"Host": "localhost"}
-        self._home, self._may_start = home, may_start
-        self._first = True
+        self._home, self._first = home, True
         self._authority: bytes | None = None
 
     def open(self) -> socket.socket:
-        connection = self._reach()
+        first, self._first = self._first, False
+        connection = self._reach(first)
         # A cluster that is made in the place of a removed one gives the same ids to other jobs.
         with suppress(FileNotFoundError), open(self._home.certificate, "rb") as file:
             authority = file.read()
@@ -52,26 +54,13 @@ class LocalEndpoint:
                 raise Unavailable(f"The cluster's folder {self._home.state} has been removed, and holds a new cluster.")
         return connection
 
-    def _reach(self) -> socket.socket:
-        first, self._first = self._first, False
+    def _reach(self, first: bool) -> socket.socket:
         try:
-            if not (first and self._may_start and self._needs_start()):
-                return _connect(self._home.run)
-        except (FileNotFoundError, ConnectionRefusedError, NotADirectoryError):
-            if first and not self._may_start and not self._home.runs_this_process():
+            return connect_in(self._home.run)
+        except NOT_RUNNING:
+            if first and not self._home.runs_this_process():
                 raise Unavailable(f"Cannot reach {self.description}: it is not running. Try `packhorse up`.") from None
-        if self._may_start:
-            from packhorse.client import personal
-
-            # A command that was already waiting mends a crash, but does not undo `packhorse down`.
-            personal.start(self._home, announce=first, unless_stopped=not first)
-        return _connect(self._home.run)
-
-    def _needs_start(self) -> bool:
-        """Whether there is something to wait for or to replace, even if the head answers."""
-        if os.path.exists(self._home.starting):
-            return True
-        return not self._home.runs_this_process() and installations.should_take_over(self._home)
+            raise
 
 
 class SystemEndpoint:
@@ -81,11 +70,11 @@ class SystemEndpoint:
         self._folder = system_folder()
         self.description = f"the head in {self._folder}"
         self.headers = {"Host": "localhost"}
-        self._reached = _in_task()
+        self._reached = in_task()
 
     def open(self) -> socket.socket:
         try:
-            connection = _connect(self._folder)
+            connection = connect_in(self._folder)
         except OSError:
             if self._reached:
                 raise
@@ -105,7 +94,7 @@ class RemoteEndpoint:
         self.headers = {"Host": show_address(address), "Authorization": f"Bearer {token.strip()}"}
         self._address, self._token, self._has_token = address, TokenParts.parse(token), bool(token)
         self._context: ssl.SSLContext | None = None
-        self._reached = known_to_exist or _in_task()
+        self._reached = known_to_exist or in_task()
 
     def open(self) -> socket.socket:
         import ssl
@@ -128,29 +117,6 @@ class RemoteEndpoint:
             raise Unavailable(f"Cannot reach {self.description}: {getattr(error, 'strerror', '') or error}.") from None
         self._reached = True
         return connection
-
-
-def find(scheduler: str | None = None, token: str | None = None) -> Endpoint:
-    """The head that is named, here or by CCP_SCHEDULER; else that of a saved login; else one on this machine."""
-    name = (scheduler or os.environ.get("CCP_SCHEDULER") or "").strip().lower()
-    logins = _saved_tokens()
-    if heads := remote_addresses(name or next(reversed(logins), "")):
-        return remote(heads, token or _ambient_token() or logins.get(login_for(heads, logins), ""))
-    if sys.platform == "win32":
-        raise Unavailable(NO_HEAD_ON_WINDOWS)
-    if os.path.isdir(os.path.join(system_folder(), "head")) and not Home().runs_this_process():
-        return SystemEndpoint()
-    return LocalEndpoint(Home(), may_start=not name)
-
-
-def remote(heads: Sequence[Address], token: str) -> Endpoint:
-    if len(heads) == 1:
-        return RemoteEndpoint(heads[0], token)
-    from packhorse.client.failover import SeveralHeads
-
-    # Each is opened only once it has answered.
-    each = {address: RemoteEndpoint(address, token, known_to_exist=True) for address in heads}
-    return SeveralHeads(show_addresses(heads), each, known_to_exist=_in_task())
 
 
 def login_for(heads: Sequence[Address], saved: Collection[str]) -> str:
@@ -194,30 +160,12 @@ def show_address(address: Address) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def _in_task() -> bool:
+def in_task() -> bool:
     """A task's head is known to exist, so the task waits out its restart."""
     return "PACKHORSE_ATTEMPT" in os.environ
 
 
-def _saved_tokens() -> dict[str, str]:
-    if not os.path.exists(logins_file()):
-        return {}
-    from packhorse.client import logins
-
-    return {address: login.token for address, login in logins.saved().items()}
-
-
-def _ambient_token() -> str:
-    if (token := os.environ.get("PACKHORSE_TOKEN")) or not (path := os.environ.get("PACKHORSE_TOKEN_FILE")):
-        return token or ""
-    try:
-        with open(path, encoding="utf-8-sig", errors="replace") as file:
-            return file.read(1000)
-    except OSError as error:
-        raise Unauthenticated(f"Cannot read the token in {path}: {error.strerror}.") from None
-
-
-def _connect(folder: str) -> socket.socket:
+def connect_in(folder: str) -> socket.socket:
     if sys.platform == "win32":
         raise Unavailable(NO_HEAD_ON_WINDOWS)
     path, descriptor = open_socket_path(folder)

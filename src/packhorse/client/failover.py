@@ -5,15 +5,12 @@ import socket
 import threading
 import time
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from packhorse.client import trust
+from packhorse.client.endpoints import Address, Endpoint, RemoteEndpoint, in_task, show_addresses
 from packhorse.model.errors import Unavailable
-
-if TYPE_CHECKING:
-    from packhorse.client.endpoints import Address, RemoteEndpoint
 
 _TAKEOVER_SECONDS = 15
 """How long to wait when no head answers, since one may be about to."""
@@ -22,7 +19,7 @@ _WATCH_SECONDS = 1
 
 
 class SeveralHeads:
-    def __init__(self, name: str, heads: Mapping["Address", "RemoteEndpoint"], *, known_to_exist: bool) -> None:
+    def __init__(self, name: str, heads: Mapping[Address, RemoteEndpoint], *, known_to_exist: bool) -> None:
         self.description = f"the heads at {name}"
         self.headers = next(iter(heads.values())).headers | {"Host": name}
         self._heads, self._reached = heads, known_to_exist
@@ -38,12 +35,12 @@ class SeveralHeads:
             threading.Thread(target=_break_if_overtaken, args=(watched, term, other), daemon=True).start()
         return connection
 
-    def active(self) -> tuple["Address", int]:
+    def active(self) -> tuple[Address, int]:
         """The head that answers, and its term. All are asked at once, because a frozen one neither does nor refuses."""
         answers: queue.SimpleQueue[tuple[Address, int]] = queue.SimpleQueue()
         causes, over = dict.fromkeys(self._heads, "no answer"), threading.Event()
 
-        def ask(address: "Address") -> None:
+        def ask(address: Address) -> None:
             while not over.is_set():
                 try:
                     answers.put((address, trust.probe(address).term))
@@ -67,7 +64,7 @@ class SeveralHeads:
         return found
 
 
-def _break_if_overtaken(watched: "weakref.ref[socket.socket]", term: int, other: "Address") -> None:
+def _break_if_overtaken(watched: "weakref.ref[socket.socket]", term: int, other: Address) -> None:
     """Whoever waits on the connection then sees it closed, and tries again as after any restart of a head."""
     time.sleep(_WATCH_SECONDS)
     while _is_open(watched()):
@@ -81,3 +78,11 @@ def _break_if_overtaken(watched: "weakref.ref[socket.socket]", term: int, other:
 
 def _is_open(connection: socket.socket | None) -> bool:
     return connection is not None and connection.fileno() >= 0
+
+
+def endpoint_for(heads: Sequence[Address], token: str) -> Endpoint:
+    if len(heads) == 1:
+        return RemoteEndpoint(heads[0], token)
+    # Each is opened only once it has answered.
+    each = {address: RemoteEndpoint(address, token, known_to_exist=True) for address in heads}
+    return SeveralHeads(show_addresses(heads), each, known_to_exist=in_task())

@@ -7,12 +7,12 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from packhorse.client import endpoints
+from packhorse.client import endpoints, failover
 from packhorse.client.calls import Client
-from packhorse.client.files import write_private
 from packhorse.client.home import logins_file
 from packhorse.model.api import Identity
 from packhorse.model.errors import NotFound, PackhorseError
+from packhorse.system.files import write_private
 
 
 class Login(Struct):
@@ -40,7 +40,7 @@ def save(address: str, login: Login | None) -> None:
 def log_in(head: str, token: str) -> tuple[str, Identity]:
     """Check a token with its head, and save it."""
     heads = endpoints.addresses(head)
-    with closing(Client(endpoints.remote(heads, token))) as client:
+    with closing(Client(failover.endpoint_for(heads, token))) as client:
         identity = client.identity()
     save(endpoints.show_addresses(heads), Login(identity.user, token.strip()))
     return endpoints.show_addresses(heads), identity

@@ -11,7 +11,7 @@ from itertools import count
 import msgspec
 from msgspec import Struct
 
-from packhorse.client.home import host_name
+from packhorse.system.host_names import host_name
 
 _RECORD = "machine.json"
 _NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "afs", "9p", "fuse.", "panfs")

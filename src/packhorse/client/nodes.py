@@ -2,8 +2,8 @@
 
 from packhorse.client.calls import Client
 from packhorse.client.transport import quote
-from packhorse.model.desktops import NodeSessions
-from packhorse.model.gpus import GpuDetails
+from packhorse.model.protocol.gpus import GpuDetails
+from packhorse.model.spec.desktops import NodeSessions
 
 
 def gpus(client: Client, node: str) -> list[GpuDetails]:

@@ -8,14 +8,14 @@ from typing import Self
 
 from msgspec.structs import replace
 
-from packhorse.client import caller, endpoints
+from packhorse.client import caller, discovery
 from packhorse.client.calls import Client
 from packhorse.model import api
 from packhorse.model.api import JobInfo, Result
 from packhorse.model.errors import InvalidRequest, OutputMissing, WrongState
-from packhorse.model.specs import JobSpec, TaskSpec
-from packhorse.model.states import Syntax
-from packhorse.model.systems import THIS_SYSTEM, system_of
+from packhorse.model.spec.specs import JobSpec, TaskSpec
+from packhorse.model.spec.states import Syntax
+from packhorse.model.spec.systems import THIS_SYSTEM, system_of
 
 
 class Job:
@@ -71,7 +71,7 @@ class Cluster:
     """
 
     def __init__(self, scheduler: str | None = None, *, token: str | None = None) -> None:
-        self._client = Client(endpoints.find(scheduler, token))
+        self._client = Client(discovery.find(scheduler, token))
 
     def submit(
         self, *tasks: TaskSpec, job: JobSpec | None = None, stated: Iterable[str] = (), request_key: str | None = None

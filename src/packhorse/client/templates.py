@@ -4,8 +4,8 @@ from packhorse.client.calls import Client
 from packhorse.client.transport import quote
 from packhorse.model.api import Receipt
 from packhorse.model.errors import InvalidRequest
-from packhorse.model.template_rules import Rules
-from packhorse.model.templates import DEFAULT, AccessChange, Template, TemplateInfo
+from packhorse.model.templates.rules import Rules
+from packhorse.model.templates.template import DEFAULT, AccessChange, Template, TemplateInfo
 
 
 def list_templates(client: Client) -> list[TemplateInfo]:

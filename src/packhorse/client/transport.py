@@ -13,7 +13,7 @@ from packhorse.client.http import Connection
 from packhorse.model import text
 from packhorse.model.api import Problem, Wait
 from packhorse.model.errors import InvalidRequest, Unavailable, error_for
-from packhorse.model.values import MAX_REQUEST_BYTES
+from packhorse.model.spec.values import MAX_REQUEST_BYTES
 
 if TYPE_CHECKING:
     from packhorse.client.websocket import WebSocket

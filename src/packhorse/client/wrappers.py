@@ -6,15 +6,6 @@ import sys
 from contextlib import suppress
 
 MARK = "Written by Packhorse."
-SLURM_TOOLS = {
-    "sbatch": "Submit a batch script.",
-    "srun": "Run parallel tasks and show their output.",
-    "salloc": "Hold cores while a command runs.",
-    "squeue": "List jobs.",
-    "scancel": "Cancel jobs.",
-    "sinfo": "List nodes and partitions.",
-    "scontrol": "Show and change nodes, jobs and reservations.",
-}
 _LONGEST_INTERPRETER_LINE = 127
 
 

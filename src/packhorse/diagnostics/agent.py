@@ -17,26 +17,20 @@ from pathlib import Path
 
 import msgspec
 
-from packhorse.client import endpoints
 from packhorse.client.calls import Client
 from packhorse.diagnostics import builtin, folders, steps
-from packhorse.diagnostics.calls import Diagnostics
+from packhorse.diagnostics.calls import connect
 from packhorse.diagnostics.model import MAX_FILES, RunDelivery, RunFile, RunFileChoice, Step, Verdict
 from packhorse.diagnostics.probing import Probe
 from packhorse.model.errors import LimitReached, PackhorseError
-from packhorse.model.properties import properties
-from packhorse.model.settings import Settings
-from packhorse.node.posix import paths, shell
+from packhorse.model.spec.properties import properties
+from packhorse.model.spec.settings import Settings
+from packhorse.node.posix.process import paths, shell
 from packhorse.node.refusals import LaunchError
 
 _IN_DATA = re.compile(rf"{steps.DATA}((?:\\[\w.+%$-]+)*)", re.IGNORECASE)
 _STRAGGLER_SECONDS = 5
 """How long a process that the command left behind may hold its output open."""
-
-
-def connect() -> Diagnostics:
-    """The head may be away for any time that the task's own limit allows."""
-    return Diagnostics(Client(endpoints.find(), retry_seconds=float("inf")))
 
 
 def work(step: Step, output_name: str, in_folder: bool, kind: str, words: list[str]) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from packhorse.client import discovery
 from packhorse.client.calls import LONG_POLL_SECONDS, Client
 from packhorse.diagnostics import model
 from packhorse.diagnostics.model import DiagnosticFindings, DiagnosticRun, DiagnosticTest
@@ -57,3 +58,8 @@ class Diagnostics:
 
     def deliver(self, run_id: int, delivery: model.RunDelivery) -> None:
         self.client.change("PUT", f"{_RUNS}/{run_id}/files", delivery)
+
+
+def connect() -> Diagnostics:
+    """The head may be away for any time that the task's own limit allows."""
+    return Diagnostics(Client(discovery.find(), retry_seconds=float("inf")))

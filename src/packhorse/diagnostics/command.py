@@ -8,11 +8,12 @@ from pathlib import Path
 from packhorse.diagnostics import definitions, folders, model
 from packhorse.diagnostics.calls import Diagnostics
 from packhorse.diagnostics.model import DiagnosticParameter, DiagnosticRun, DiagnosticTest, Verdict
-from packhorse.hpcpack import layouts, selection, xmltree
+from packhorse.hpcpack import layouts, selection
 from packhorse.hpcpack.syntax import Arguments, Flag, Subcommand
 from packhorse.hpcpack.tool import ACCOUNT, COMMON_FLAGS, PASSWORD, connect, print_notes
-from packhorse.model import grammar
+from packhorse.hpcpack.xml import tree
 from packhorse.model.errors import InvalidRequest, NotFound, WrongState
+from packhorse.model.spec import grammar
 from packhorse.model.text import for_document, from_document
 
 _EXIT_STATUS = {Verdict.SUCCESS: 0, Verdict.COMPLETE: 0, Verdict.WARNING: 0, Verdict.FAILURE: 1}
@@ -76,7 +77,7 @@ def _add(head: Diagnostics, arguments: Arguments) -> None:
 
     path = arguments.operands[0]
     try:
-        tests, notes = read_tests(xmltree.read_file(path))
+        tests, notes = read_tests(tree.read_file(path))
     except InvalidRequest as error:
         raise InvalidRequest(f"{path}: {error}") from None
     for test in head.add_tests(

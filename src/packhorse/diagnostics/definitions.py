@@ -12,10 +12,10 @@ from packhorse.diagnostics.model import (
     Step,
     StepArgument,
 )
-from packhorse.model import grammar
-from packhorse.model.checks import check_variables
 from packhorse.model.errors import InvalidRequest, NotFound, suggestion
-from packhorse.model.properties import parse_value
+from packhorse.model.spec import grammar
+from packhorse.model.spec.checks import check_variables
+from packhorse.model.spec.properties import parse_value
 
 _FORMAT_WORD = re.compile(r'(?:"[^"]*"|\S)+')
 _FORMAT_FIELD = re.compile(r'\{([01])\}|"')

@@ -14,18 +14,19 @@ from typing import Any
 from msgspec.structs import replace
 from sqlalchemy.exc import DBAPIError
 
-from packhorse.diagnostics import builtin, reading, shelves, steps, verdicts
+from packhorse.diagnostics import builtin, documents, reading, results, steps
 from packhorse.diagnostics.model import DiagnosticFindings, DiagnosticJob, DiagnosticRun, Step, Verdict
 from packhorse.diagnostics.progress import QUEUE_SECONDS, Action, Progress, next_move
 from packhorse.diagnostics.routes import WAKER
-from packhorse.head import job_routes, node_routes
-from packhorse.head.callers import Caller, Kind, RunGrant
-from packhorse.head.routing import Call, Site, invoke
-from packhorse.head.whole_specs import all_tasks
+from packhorse.head.api import job_routes, node_routes
+from packhorse.head.api.routing import Call, invoke
+from packhorse.head.api.whole_specs import all_tasks
+from packhorse.head.auth.callers import Caller, Kind, RunGrant
+from packhorse.head.context import Site
 from packhorse.model import api
 from packhorse.model.api import JobInfo, NodeInfo
 from packhorse.model.errors import NotFound, PackhorseError, Unavailable, WrongState
-from packhorse.model.states import NodeState, Role
+from packhorse.model.spec.states import NodeState, Role
 from packhorse.model.text import only_printable
 
 log = logging.getLogger(__name__)
@@ -42,7 +43,7 @@ _REQUESTS_AT_ONCE = 200
 async def keep_driving(site: Site) -> None:
     store, woken = site.head.store, site.wakers[WAKER]
     # Before anything is awaited, so that the head never answers a task without knowing its run.
-    live = store.look_up(shelves.live_runs)
+    live = store.look_up(documents.live_runs)
     drivers = {run.id: _Driver(site, run, progress, resumed=not woken.is_set()) for run, progress in live}
     async with asyncio.TaskGroup() as group:
         for driver in drivers.values():
@@ -52,7 +53,7 @@ async def keep_driving(site: Site) -> None:
             pause = _PURGE_SECONDS
             try:
                 ended = [run_id for run_id, driver in drivers.items() if driver.run.end_time]
-                for run, progress in await store.read(shelves.live_runs):
+                for run, progress in await store.read(documents.live_runs):
                     if run.id not in drivers:
                         drivers[run.id] = _Driver(site, run, progress, resumed=False)
                         group.create_task(drivers[run.id].drive())
@@ -68,7 +69,7 @@ async def keep_driving(site: Site) -> None:
 
 async def _purge(site: Site) -> None:
     age = max(timedelta(days=min(site.head.settings.history_days, 36_500)), _LEAST_AGE)
-    while await site.head.store.write(shelves.purge_oldest, datetime.now(UTC) - age):
+    while await site.head.store.write(documents.purge_oldest, datetime.now(UTC) - age):
         pass
 
 
@@ -100,11 +101,11 @@ class _Driver:
         self._site.callers.runs.pop(self.run.id, None)
 
     async def _move(self) -> None:
-        self.run = await self._store.read(shelves.run, self.run.id)
+        self.run = await self._store.read(documents.run, self.run.id)
         self._grant()
         jobs = {each.step: await self._job(each.step) for each in self.run.jobs}
         # After the jobs, so that it holds what the task of an ended one has delivered.
-        progress = await self._store.read(shelves.progress, self.run.id)
+        progress = await self._store.read(documents.progress, self.run.id)
         if progress is None:
             return
         self._progress = progress
@@ -142,7 +143,7 @@ class _Driver:
 
     async def _submit(self, step: Step) -> None:
         run, progress, job_id = self.run, self._progress, steps.job_id(self.run, step)
-        nodes, so_far = await self._nodes(), await self._store.read(shelves.findings, run.id)
+        nodes, so_far = await self._nodes(), await self._store.read(documents.findings, run.id)
         if time.monotonic() < self._patient_until and any(_is_awaited(nodes.get(name)) for name in progress.plan.nodes):
             await asyncio.sleep(0.1)  # The head has just started, and a task for a node that is not connected fails.
             return
@@ -155,7 +156,7 @@ class _Driver:
             if not usable:
                 remark = "No node that passed is online, so the queue was not tried."
                 await self._save(
-                    replace(progress, settled=True), verdicts.summed_up(so_far.nodes, Verdict.WARNING, remark)
+                    replace(progress, settled=True), results.summed_up(so_far.nodes, Verdict.WARNING, remark)
                 )
                 return
             tasks = [steps.queued_task(run)]
@@ -182,9 +183,9 @@ class _Driver:
     async def _read(self, step: Step, job: JobInfo | None) -> None:
         if job is None:
             raise NotFound(f"The job of its {step} was purged before it could be read.")
-        files = await self._store.read(shelves.files_of, self.run.id, step)
+        files = await self._store.read(documents.files_of, self.run.id, step)
         remains = reading.Remains(job, await all_tasks(self._call(), job.id), files)
-        so_far, progress = await self._store.read(shelves.findings, self.run.id), self._progress
+        so_far, progress = await self._store.read(documents.findings, self.run.id), self._progress
         found = await asyncio.to_thread(reading.read, self.run, progress, step, remains, so_far, await self._nodes())
         progress = replace(
             progress, read=[*progress.read, step], plan=found.plan or progress.plan, settled=found.settled
@@ -192,11 +193,11 @@ class _Driver:
         await self._save(progress, found.findings, step=None)
 
     async def _settle(self, verdict: Verdict, message: str, **changes: object) -> None:
-        findings = reading.aborted(await self._store.read(shelves.findings, self.run.id), verdict, message).findings
+        findings = reading.aborted(await self._store.read(documents.findings, self.run.id), verdict, message).findings
         await self._save(replace(self._progress, settled=True), findings, **changes)
 
     async def _close(self) -> None:
-        findings = await self._store.read(shelves.findings, self.run.id)
+        findings = await self._store.read(documents.findings, self.run.id)
         if self.run.canceled_by:
             findings = replace(findings, result=Verdict.CANCELED, message=f"Canceled by {self.run.canceled_by}.")
         if self.run.drain and findings.result is Verdict.FAILURE:
@@ -221,7 +222,7 @@ class _Driver:
         self, progress: Progress | None = None, findings: DiagnosticFindings | None = None, /, **changes: object
     ) -> None:
         self.run = await self._store.write(
-            shelves.amend, self.run.id, lambda run: replace(run, **changes), progress, findings
+            documents.amend, self.run.id, lambda run: replace(run, **changes), progress, findings
         )
         self._progress = progress or self._progress
 

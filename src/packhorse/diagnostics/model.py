@@ -7,7 +7,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from packhorse.model.api import PAGE_SIZE, Request
-from packhorse.model.values import Duration, Id, Name, Names, Text
+from packhorse.model.spec.values import Duration, Id, Name, Names, Text
 
 SYSTEM = "System"
 """The company of the built-in tests."""

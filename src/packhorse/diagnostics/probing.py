@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import msgspec
 from msgspec import Struct
 
-from packhorse.diagnostics import steps, verdicts
+from packhorse.diagnostics import results, steps
 from packhorse.diagnostics.model import (
     SYSTEM,
     DiagnosticFindings,
@@ -43,16 +43,16 @@ class Evidence(Struct, frozen=True):
 
 
 def each_for_itself(evidence: Evidence) -> DiagnosticFindings:
-    return verdicts.summed_up(evidence.findings)
+    return results.summed_up(evidence.findings)
 
 
 def by_pairs(evidence: Evidence) -> DiagnosticFindings:
-    return verdicts.by_pairs(evidence.findings)
+    return results.by_pairs(evidence.findings)
 
 
 def by_majority(evidence: Evidence) -> DiagnosticFindings:
     answers = {name: each.facts for name, each in evidence.findings.items() if each.result is Verdict.SUCCESS}
-    return verdicts.consistency(evidence.findings, answers)
+    return results.consistency(evidence.findings, answers)
 
 
 class BuiltIn(Struct, frozen=True, kw_only=True):

@@ -11,7 +11,7 @@ from enum import Enum, auto
 from msgspec import Struct
 
 from packhorse.diagnostics.model import DiagnosticRun, DiagnosticTest, Step, StepArgument
-from packhorse.model.states import JobState
+from packhorse.model.spec.states import JobState
 
 QUEUE_SECONDS = 60
 """How long a job that goes through the queue may take to start."""

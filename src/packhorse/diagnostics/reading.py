@@ -9,14 +9,14 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from packhorse.diagnostics import builtin, definitions, patterns, resultxml, steps, verdicts
+from packhorse.diagnostics import builtin, definitions, patterns, results, resultxml, steps
 from packhorse.diagnostics.model import DiagnosticFindings, DiagnosticRun, Judging, NodeFinding, RunFile, Step, Verdict
 from packhorse.diagnostics.probing import Evidence
 from packhorse.diagnostics.progress import QUEUE_SECONDS, Plan, Progress
 from packhorse.model.api import JobInfo, NodeInfo, TaskInfo
 from packhorse.model.errors import InvalidRequest
 from packhorse.model.reasons import EndCause
-from packhorse.model.states import JobState, TaskState
+from packhorse.model.spec.states import JobState, TaskState
 
 _SHOWN_CHARACTERS = 2000
 _NODES_LINE = re.compile(r"^[ \t]*Nodes:(.*)$", re.IGNORECASE | re.MULTILINE)
@@ -98,7 +98,7 @@ def _after_pre(progress: Progress, remains: Remains) -> Reading:
     elif lines := _NODES_LINE.findall(text_of(remains.output(remains.tasks[0]))):
         plan = Plan(lines[-1].lower().replace(",", " ").split())
     if strangers := sorted(set(plan.nodes) - set(progress.plan.nodes)):
-        raise InvalidRequest(f"It chose {verdicts.listing(strangers)}, which the run does not include.")
+        raise InvalidRequest(f"It chose {results.listing(strangers)}, which the run does not include.")
     if not plan.nodes:
         raise InvalidRequest("It chose no node.")
     return Reading(DiagnosticFindings(), replace(plan, nodes=sorted(set(plan.nodes))))
@@ -117,18 +117,18 @@ def _after_run(
         finding = _probed(name, remains) if built_in else None
         finding = finding or _of_command(task, output, Step.RUN in test.steps and test.steps[Step.RUN].result_xml)
         earlier = found.get(name, finding)
-        finding = finding if verdicts.worst([finding.result, earlier.result]) is finding.result else earlier
+        finding = finding if results.worst([finding.result, earlier.result]) is finding.result else earlier
         found[name] = finding if built_in else replace(finding, output=outputs[name][:_SHOWN_CHARACTERS])
     if built_in:
         return built_in.judge(Evidence(found, run.parameters, nodes))
     ended_badly = {task.spec.required_nodes[0] for task in remains.tasks if task.state is not TaskState.FINISHED}
     outputs = {name: output for name, output in outputs.items() if name not in ended_badly}
     if test.judging is Judging.CONSISTENCY:
-        return verdicts.consistency(found, {name: {"its output": output} for name, output in outputs.items()})
+        return results.consistency(found, {name: {"its output": output} for name, output in outputs.items()})
     if test.judging and (expected := definitions.parameter_named(test, test.expected)):
         pattern = run.parameters[expected.name]
-        return verdicts.comparison(found, outputs, pattern, patterns.matching(pattern, outputs.values()))
-    return verdicts.summed_up(found)
+        return results.comparison(found, outputs, pattern, patterns.matching(pattern, outputs.values()))
+    return results.summed_up(found)
 
 
 def _probed(node: str, remains: Remains) -> NodeFinding | None:
@@ -150,7 +150,7 @@ def _of_command(task: TaskInfo, output: str, is_xml: bool) -> NodeFinding:
     except InvalidRequest as error:
         return NodeFinding(Verdict.FAILURE, f"It printed no StepResult that can be read. {error}")
     finding = stated[0].finding if stated else NodeFinding(Verdict.NO_RESULT)
-    return replace(finding, result=verdicts.worst([Verdict.COMPLETE, *(each.finding.result for each in stated)]))
+    return replace(finding, result=results.worst([Verdict.COMPLETE, *(each.finding.result for each in stated)]))
 
 
 def _after_post(progress: Progress, remains: Remains, so_far: DiagnosticFindings) -> DiagnosticFindings:
@@ -164,9 +164,9 @@ def _after_post(progress: Progress, remains: Remains, so_far: DiagnosticFindings
             if name not in nodes:
                 raise InvalidRequest(f"It says that {name} failed, which the run does not include.")
             if nodes[name].result is not Verdict.FAILURE:
-                nodes[name] = verdicts.marked(nodes[name], Verdict.FAILURE, "The PostStep lists it as failed.")
+                nodes[name] = results.marked(nodes[name], Verdict.FAILURE, "The PostStep lists it as failed.")
     remark = " ".join(each.message for each in summaries)
-    findings = verdicts.summed_up(nodes, verdicts.worst(each.result for each in summaries), remark)
+    findings = results.summed_up(nodes, results.worst(each.result for each in summaries), remark)
     findings.tables = [table for each in summaries for table in each.tables]
     findings.points = [point for each in summaries for point in each.points]
     return findings
@@ -180,7 +180,7 @@ def _after_the_queue(remains: Remains, so_far: DiagnosticFindings) -> Diagnostic
         verdict, fate = Verdict.FAILURE, f"failed. {job.error_message}"
     else:
         verdict, fate = Verdict.WARNING, f"did not start within {QUEUE_SECONDS} s. {job.pending_reason}"
-    return verdicts.summed_up(so_far.nodes, verdict, f"Job {job.id} {fate}")
+    return results.summed_up(so_far.nodes, verdict, f"Job {job.id} {fate}")
 
 
 def _stated(remains: Remains, name: str, *, required: bool) -> list[resultxml.StepResult]:

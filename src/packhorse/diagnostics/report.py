@@ -9,7 +9,7 @@ from functools import cache
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from msgspec import Struct
 
-from packhorse.diagnostics import reading, steps, verdicts
+from packhorse.diagnostics import reading, results, steps
 from packhorse.diagnostics.model import DiagnosticFindings, DiagnosticRun, PairFinding, RunFile, Step, Verdict
 
 MAX_MAP_NODES = 64
@@ -28,13 +28,13 @@ class _Cell(Struct):
 class _HeatMap(Struct):
     title: str
     median: str
-    cells: dict[verdicts.Pair, _Cell]
+    cells: dict[results.Pair, _Cell]
 
 
 def page(run: DiagnosticRun, findings: DiagnosticFindings, post_files: Mapping[str, RunFile]) -> str:
     nodes = dict(sorted(findings.nodes.items(), key=lambda each: (_ORDER.index(each[1].result), each[0])))
     mapped = sorted(list(nodes)[:MAX_MAP_NODES])
-    pairs = verdicts.pairs_of({name: nodes[name] for name in mapped})
+    pairs = results.pairs_of({name: nodes[name] for name in mapped})
     maps = [
         _heat_map("Latency, µs one way", pairs, lambda pair: pair.latency_us, 1),
         _heat_map("Bandwidth, MB/s", pairs, lambda pair: pair.megabytes_per_second, -1),
@@ -76,7 +76,7 @@ def _columns(findings: DiagnosticFindings) -> dict[str, str | None]:
 
 
 def _heat_map(
-    title: str, pairs: Mapping[verdicts.Pair, PairFinding], figure_of: Callable[[PairFinding], float | None], worse: int
+    title: str, pairs: Mapping[results.Pair, PairFinding], figure_of: Callable[[PairFinding], float | None], worse: int
 ) -> _HeatMap:
     """Each shade is twice as bad as the one before, from the median on. `worse` is 1 if more is, and else -1."""
     figures = {pair: figure for pair, finding in pairs.items() if (figure := figure_of(finding))}

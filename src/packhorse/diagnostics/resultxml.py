@@ -3,8 +3,8 @@
 from msgspec import Struct
 
 from packhorse.diagnostics.model import NodeFinding, ReportTable, StepArgument, Verdict
-from packhorse.hpcpack import xmltree
-from packhorse.hpcpack.xmltree import Element
+from packhorse.hpcpack.xml import tree
+from packhorse.hpcpack.xml.tree import Element
 
 _VERDICTS = {each.lower(): each for each in Verdict if each not in (Verdict.FAILED_TO_RUN, Verdict.CANCELED)}
 
@@ -21,7 +21,7 @@ class StepResult(Struct):
 
 def read_results(document: bytes) -> list[StepResult]:
     """One StepResult, or those of a TestResult."""
-    root = xmltree.parse(document)
+    root = tree.parse(document)
     if root.name not in ("StepResult", "TestResult"):
         raise root.error(f"expected a StepResult or a TestResult, not {root.name}.")
     return [_result(element) for element in root.walk() if element.name == "StepResult"]

@@ -9,12 +9,12 @@ from pathlib import PureWindowsPath
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
-from packhorse.diagnostics import builtin, definitions, model, shelves
+from packhorse.diagnostics import builtin, definitions, documents, model
 from packhorse.diagnostics.model import DiagnosticFindings, DiagnosticRun, DiagnosticTest, Step
 from packhorse.diagnostics.progress import Plan, Progress
-from packhorse.head import node_routes
-from packhorse.head.permissions import Access
-from packhorse.head.routing import Call, route
+from packhorse.head.api import node_routes
+from packhorse.head.api.routing import Call, route
+from packhorse.head.auth.permissions import Access
 from packhorse.model import api
 from packhorse.model.api import Receipt
 from packhorse.model.errors import InvalidRequest, NotFound, WrongState, suggestion
@@ -29,7 +29,7 @@ _POLL_SECONDS = 0.05
 @route("GET", _TESTS, Access.ADMINISTRATOR)
 async def list_diagnostic_tests(call: Call) -> list[DiagnosticTest]:
     """List the diagnostic tests with their parameters, the built-in ones first."""
-    return [*(each.test for each in builtin.by_id().values()), *await call.site.head.store.read(shelves.tests)]
+    return [*(each.test for each in builtin.by_id().values()), *await call.site.head.store.read(documents.tests)]
 
 
 @route("POST", _TESTS, Access.ADMINISTRATOR)
@@ -37,7 +37,7 @@ async def add_diagnostic_tests(call: Call, body: model.NewDiagnosticTests) -> li
     """Add custom tests."""
     for test in body.tests:
         definitions.check(test)
-    return await call.site.head.store.write(shelves.add_tests, body.tests, body.replace)
+    return await call.site.head.store.write(documents.add_tests, body.tests, body.replace)
 
 
 @route("DELETE", _TESTS + "/{test_id}", Access.ADMINISTRATOR)
@@ -45,7 +45,7 @@ async def remove_diagnostic_test(call: Call, test_id: int) -> Receipt:
     """Remove a custom test. Its runs stay."""
     if test_id in builtin.by_id():
         raise InvalidRequest(f"The test {builtin.by_id()[test_id].test.alias} is built in, and cannot be removed.")
-    if not await call.site.head.store.write(shelves.remove_test, test_id):
+    if not await call.site.head.store.write(documents.remove_test, test_id):
         raise NotFound(f"There is no test {test_id}.")
     return Receipt()
 
@@ -54,7 +54,7 @@ async def remove_diagnostic_test(call: Call, test_id: int) -> Receipt:
 async def set_diagnostic_account(call: Call, body: model.DiagnosticAccount) -> Receipt:
     """Choose the account that tests run as."""
     user = body.user and (await call.site.callers.account(body.user))[0]
-    await call.site.head.store.write(shelves.set_account, user)
+    await call.site.head.store.write(documents.set_account, user)
     return Receipt()
 
 
@@ -72,7 +72,7 @@ async def start_diagnostic_run(call: Call, body: model.NewDiagnosticRun) -> Diag
         raise NotFound(f"There is no node {name}.{suggestion(name, known)}")
     if not nodes:
         raise WrongState("The cluster has no node to test.")
-    account = body.run_as or await store.read(shelves.account)
+    account = body.run_as or await store.read(documents.account)
     new = DiagnosticRun(
         id=0,
         test_id=test.id,
@@ -89,7 +89,7 @@ async def start_diagnostic_run(call: Call, body: model.NewDiagnosticRun) -> Diag
     steps = built_in.steps if built_in else [step for step in Step if step in test.steps or step is Step.RUN]
     stamp, step_node = secrets.token_hex(8), body.step_node.lower()
     progress = Progress(test=test, steps=steps, stamp=stamp, step_node=step_node, plan=Plan(nodes))
-    stored = store.write(shelves.add_run, new, progress, call.key and f"{call.user}:{call.key}")
+    stored = store.write(documents.add_run, new, progress, call.key and f"{call.user}:{call.key}")
     # Even if the caller hangs up before the write is done.
     stored.add_done_callback(lambda _: call.site.wakers[WAKER].set())
     return await asyncio.shield(stored)
@@ -98,14 +98,14 @@ async def start_diagnostic_run(call: Call, body: model.NewDiagnosticRun) -> Diag
 @route("GET", _RUNS, Access.ADMINISTRATOR)
 async def list_diagnostic_runs(call: Call, query: model.DiagnosticRunFilter) -> list[DiagnosticRun]:
     """List the runs."""
-    return await call.site.head.store.read(shelves.runs, query.before, query.limit)
+    return await call.site.head.store.read(documents.runs, query.before, query.limit)
 
 
 @route("GET", _RUN, Access.ADMINISTRATOR)
 async def get_diagnostic_run(call: Call, run_id: int, query: api.Wait) -> DiagnosticRun:
     """Show a run with the ids of its jobs, or wait for its end."""
     deadline = time.monotonic() + query.wait
-    while not (run := await call.site.head.store.read(shelves.run, run_id)).end_time and time.monotonic() < deadline:
+    while not (run := await call.site.head.store.read(documents.run, run_id)).end_time and time.monotonic() < deadline:
         await asyncio.sleep(_POLL_SECONDS)
     return run
 
@@ -119,14 +119,14 @@ async def cancel_diagnostic_run(call: Call, run_id: int) -> DiagnosticRun:
             raise WrongState(f"Run {run_id} has already ended, with the result {run.result}.")
         return replace(run, canceled_by=run.canceled_by or call.user)
 
-    return await call.site.head.store.write(shelves.amend, run_id, canceled)
+    return await call.site.head.store.write(documents.amend, run_id, canceled)
 
 
 @route("GET", _RUN + "/findings", Access.ADMINISTRATOR)
 async def get_diagnostic_findings(call: Call, run_id: int) -> DiagnosticFindings:
     """The result on each node. There is none until the RunStep has ended."""
-    await call.site.head.store.read(shelves.run, run_id)
-    return await call.site.head.store.read(shelves.findings, run_id)
+    await call.site.head.store.read(documents.run, run_id)
+    return await call.site.head.store.read(documents.findings, run_id)
 
 
 @route("GET", _RUN + "/report", Access.ADMINISTRATOR)
@@ -136,8 +136,8 @@ async def get_diagnostic_report(call: Call, run_id: int) -> model.DiagnosticRepo
     def render(connection: Connection) -> str:
         from packhorse.diagnostics import report
 
-        files = shelves.files_of(connection, run_id, Step.POST)
-        return report.page(shelves.run(connection, run_id), shelves.findings(connection, run_id), files)
+        files = documents.files_of(connection, run_id, Step.POST)
+        return report.page(documents.run(connection, run_id), documents.findings(connection, run_id), files)
 
     return model.DiagnosticReport(await call.site.head.store.search(render))
 
@@ -147,10 +147,10 @@ async def get_diagnostic_files(call: Call, run_id: int, query: model.RunFileChoi
     """The files of the run's folder, DIAG_DATA."""
 
     def read(connection: Connection) -> model.RunFolder:
-        progress = shelves.progress(connection, run_id)
+        progress = documents.progress(connection, run_id)
         if progress is None:
-            shelves.run(connection, run_id)
-        files = shelves.folder(connection, run_id, query.through, query.name)
+            documents.run(connection, run_id)
+        files = documents.folder(connection, run_id, query.through, query.name)
         return model.RunFolder(files, progress.allowance if progress else 0)
 
     return await call.site.head.store.read(read)
@@ -165,16 +165,16 @@ async def add_diagnostic_files(call: Call, run_id: int, body: model.RunDelivery)
             raise InvalidRequest(f"{name!r} cannot be the name of a file in the run's folder.")
 
     def write(connection: Connection) -> None:
-        run, progress = shelves.run(connection, run_id), shelves.progress(connection, run_id)
+        run, progress = documents.run(connection, run_id), documents.progress(connection, run_id)
         if progress is None or run.step is not body.step:
             raise WrongState(f"The {body.step} of run {run_id} is not under way.")
         if (size := sum(len(file.data) for file in body.files.values())) > progress.allowance:
             raise InvalidRequest(f"A task of this {body.step} can leave {progress.allowance:,} bytes, not {size:,}.")
         if body.step is Step.RUN and body.origin:  # A command's files. The built-in tests may update theirs.
             _refuse_replacements(connection, run_id, body.files)
-        shelves.add_files(connection, run_id, body.step, body.files)
+        documents.add_files(connection, run_id, body.step, body.files)
         if body.step is Step.PRE:
-            shelves.amend(connection, run_id, lambda same: same, replace(progress, origin=body.origin))
+            documents.amend(connection, run_id, lambda same: same, replace(progress, origin=body.origin))
 
     await call.site.head.store.write(write)
     return Receipt()
@@ -182,7 +182,7 @@ async def add_diagnostic_files(call: Call, run_id: int, body: model.RunDelivery)
 
 def _refuse_replacements(connection: Connection, run_id: int, files: dict[str, model.RunFile]) -> None:
     """Each task of a RunStep works in a copy of the folder, so of two files with one name, one would be lost."""
-    for name, kept in shelves.folder(connection, run_id, Step.RUN, files).items():
+    for name, kept in documents.folder(connection, run_id, Step.RUN, files).items():
         if name in files and kept.data != files[name].data:
             raise InvalidRequest(
                 f"The PreStep or another task has left a different {name} in the run's folder. "

@@ -10,8 +10,8 @@ from packhorse.diagnostics.model import DiagnosticRun, Step
 from packhorse.diagnostics.progress import Progress
 from packhorse.model.api import NodeInfo, TaskInfo
 from packhorse.model.errors import WrongState
-from packhorse.model.specs import JobSpec, TaskSpec
-from packhorse.model.states import JobType, NodeState, Syntax
+from packhorse.model.spec.specs import JobSpec, TaskSpec
+from packhorse.model.spec.states import JobType, NodeState, Syntax
 
 NODE_LIST_LIMIT = 32_767
 STEP_OUTPUTS = {Step.PRE: "Prestep.result", Step.POST: "Poststep.result"}

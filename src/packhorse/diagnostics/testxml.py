@@ -13,13 +13,13 @@ from packhorse.diagnostics.model import (
     StepArgument,
     StepDefinition,
 )
-from packhorse.hpcpack import xmltree
 from packhorse.hpcpack.syntax import some_of
-from packhorse.hpcpack.xmltree import Element
-from packhorse.model import grammar
+from packhorse.hpcpack.xml import tree
+from packhorse.hpcpack.xml.tree import Element
 from packhorse.model.errors import InvalidRequest, suggestion
-from packhorse.model.grammar import Grammar
-from packhorse.model.properties import parse_value
+from packhorse.model.spec import grammar
+from packhorse.model.spec.grammar import Grammar
+from packhorse.model.spec.properties import parse_value
 
 _VERBATIM = Grammar("text", str)
 _WORD = Grammar("text", str.strip)
@@ -62,7 +62,7 @@ _LISTS = ("Parameters", "EnvironmentVariables")
 
 def read_tests(document: bytes) -> tuple[list[DiagnosticTest], list[str]]:
     """The tests, and notes on whatever in the file has no effect."""
-    reader, root = _Reader(), xmltree.parse(document)
+    reader, root = _Reader(), tree.parse(document)
     if root.name.lower() != "diagnostictests":
         raise root.error(f"expected DiagnosticTests, not {root.name}.")
     children = _children(root, ("DiagnosticTest", "DiagnosticTestGroup"))

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 from msgspec import Struct
 
 from packhorse.model.errors import PackhorseError
-from packhorse.model.messages import Inquiry, Order
+from packhorse.model.protocol.messages import Inquiry, Order
 from packhorse.model.records import StoredJob
 from packhorse.scheduler import events
 from packhorse.scheduler.core import Decisions, Scheduler

@@ -15,20 +15,20 @@ from typing import Any
 from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 
-from packhorse.head import verdicts
+from packhorse.head import pending_submits
 from packhorse.head.batch import Arrival, Batch, NodeLink, follow_link, handle
 from packhorse.head.reviews import Reviews
 from packhorse.model.api import Receipt
 from packhorse.model.errors import PackhorseError, Unavailable
-from packhorse.model.hooks import HEAD_HOST
+from packhorse.model.protocol.hooks import HEAD_HOST
 from packhorse.model.reasons import PendingReason
 from packhorse.model.records import Changes, ClusterRecord, HookRecord, JobRecord, NodeRecord
-from packhorse.model.settings import Settings
+from packhorse.model.spec.settings import Settings
 from packhorse.scheduler import events
 from packhorse.scheduler.core import Decisions, Scheduler
 from packhorse.store import queries, recovery, writes
 from packhorse.store.database import is_disk_trouble
-from packhorse.store.threads import Store
+from packhorse.store.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ class Head:
         """Most heads never run a hook, so the node manager that would is not started until then."""
         self.consultations: asyncio.Queue[events.Consultation] = asyncio.Queue()
         self.reviews = Reviews(self.consultations)
-        self.verdicts = verdicts.Verdicts()
+        self.verdicts = pending_submits.Verdicts()
         self.verdicts.expect(scheduler.cluster.consultations)
         self.mail_due = asyncio.Event()
         self._scheduler = scheduler
@@ -289,7 +289,7 @@ class Head:
 
 def _commit(connection: Connection, changes: Changes, receipts: dict[str, Receipt], reached: dict[int, str]) -> None:
     writes.write(connection, changes, receipts)
-    verdicts.store(connection, reached)
+    pending_submits.store(connection, reached)
 
 
 def _ended(changes: Changes) -> Iterator[int | str]:

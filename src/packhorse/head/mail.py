@@ -13,9 +13,9 @@ from sqlalchemy.exc import DBAPIError
 
 from packhorse.head import smtp
 from packhorse.head.commit_loop import Head
-from packhorse.model.threads import on_daemon_thread
-from packhorse.store import notices
-from packhorse.store.notices import Unsent
+from packhorse.store import outbox
+from packhorse.store.outbox import Unsent
+from packhorse.system.threads import on_daemon_thread
 
 log = logging.getLogger(__name__)
 
@@ -66,14 +66,14 @@ class Mailer:
 
     async def _unsent(self) -> AsyncIterator[Unsent]:
         after = 0
-        while page := await self._head.store.read(notices.unsent, after, _PAGE):
+        while page := await self._head.store.read(outbox.unsent, after, _PAGE):
             after = page[-1].id
             for mail in page:
                 yield mail
 
     async def _send(self, mail: Unsent) -> smtp.Undelivered | None:
         notice = mail.notice
-        if states := await self._head.store.read(notices.array_states, notice.job_id):
+        if states := await self._head.store.read(outbox.array_states, notice.job_id):
             tally = ", ".join(f"{count:,} {state}" for state, count in sorted(states.items()))
             notice = replace(notice, text=f"{notice.text}\nJobs: {tally}")
         try:
@@ -91,5 +91,5 @@ class Mailer:
         self._next_try.pop(mail.id, None)
         while True:
             with suppress(DBAPIError):
-                return await self._head.store.write(notices.close, mail, time.time(), remark)
+                return await self._head.store.write(outbox.close, mail, time.time(), remark)
             await asyncio.sleep(_STORE_PAUSE_SECONDS)

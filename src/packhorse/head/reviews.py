@@ -7,8 +7,8 @@ from weakref import WeakValueDictionary
 from msgspec.structs import replace
 
 from packhorse.model.api import Receipt
+from packhorse.scheduler.admission.reviews import Unreviewed
 from packhorse.scheduler.events import Change, Consultation, FilterSpoke, Review
-from packhorse.scheduler.reviews import Unreviewed
 
 
 class Reviews:

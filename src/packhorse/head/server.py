@@ -12,42 +12,30 @@ from aiohttp import web
 from msgspec import Struct
 from sqlalchemy.exc import DBAPIError
 
-from packhorse.head import (  # noqa: F401
-    access_routes,
-    archive,
-    cluster_routes,
-    job_routes,
-    node_routes,
-    openapi,
-    report_routes,
-    reservation_routes,
-    retention,
-    sharing,
-    splices,
-    step_routes,
-    summary_routes,
-    template_routes,
+from packhorse.head import backup, retention, shared_database
+from packhorse.head.api import (
+    tunnels,
 )
-from packhorse.head.callers import Callers
+from packhorse.head.api.listening import serving
+from packhorse.head.api.routing import ROUTES, errors_as_json
+from packhorse.head.auth.callers import Callers
+from packhorse.head.auth.revocations import RevocationLog
+from packhorse.head.auth.tls import JOB_TOKEN_KEY, Keys, job_token_secret
 from packhorse.head.commit_loop import Head
-from packhorse.head.elastic_pools import routes  # noqa: F401
-from packhorse.head.elastic_pools.registry import Pools
-from packhorse.head.finishing import to_the_end
-from packhorse.head.links import Links
-from packhorse.head.listening import serving
-from packhorse.head.outputs import Outputs
-from packhorse.head.revocations import RevocationLog
-from packhorse.head.routing import ROUTES, Site, errors_as_json
-from packhorse.head.tls import JOB_TOKEN_KEY, Keys, job_token_secret
-from packhorse.model.elastic_pools import BORROWING_FLAG
+from packhorse.head.context import Site
+from packhorse.head.node_pools.registry import Pools
+from packhorse.head.nodes.links import Links
+from packhorse.head.nodes.outputs import Outputs
+from packhorse.head.shield import to_the_end
+from packhorse.model.api.node_pools import BORROWING_FLAG
 from packhorse.model.errors import first_cause
 from packhorse.model.records import ClusterRecord
-from packhorse.model.values import MAX_REQUEST_BYTES
+from packhorse.model.spec.values import MAX_REQUEST_BYTES
 from packhorse.scheduler import events
-from packhorse.store import notices
-from packhorse.store.charge import Candidate, Charge
+from packhorse.store import outbox
 from packhorse.store.database import open_database
-from packhorse.store.threads import LostDatabase, Store
+from packhorse.store.leader_lock import Candidate, Charge
+from packhorse.store.store import LostDatabase, Store
 
 log = logging.getLogger(__name__)
 
@@ -82,12 +70,12 @@ async def opened(config: HeadConfig, stop: Callable[[], None] = lambda: None) ->
     # Either file is written only once the database holds a cluster.
     set_up = any((config.folder / name).exists() for name in (JOB_TOKEN_KEY, "head.json"))
     with ExitStack() as stack:
-        if url := sharing.url_of(config.folder):
+        if url := shared_database.url_of(config.folder):
             candidate = Candidate(url, set_up=set_up)
             stack.callback(candidate.withdraw)
             store = Store(candidate.engine, await _stand_by(candidate))
         else:
-            path = config.folder / archive.DATABASE
+            path = config.folder / backup.DATABASE
             store = Store(open_database(path, network_file_system=config.network_file_system, set_up=set_up))
         stack.callback(store.close)
         head = await Head.open(store, config.defaults)
@@ -156,7 +144,7 @@ async def _stand_by(candidate: Candidate) -> Charge:
 
 async def _keep_mailing(site: Site) -> None:
     """Most heads never send mail, so its libraries are loaded only when some is due."""
-    if not await site.head.store.read(notices.unsent, 0, 1):
+    if not await site.head.store.read(outbox.unsent, 0, 1):
         await site.head.mail_due.wait()
     from packhorse.head.mail import Mailer
 
@@ -169,9 +157,9 @@ def application(site: Site) -> web.Application:
         served.router.add_route(each.method, each.path, partial(each.serve, site))
     served.router.add_route("GET", "/link", site.links.serve_link)
     served.router.add_route("GET", "/link/streams/{stream}", site.links.serve_stream)
-    splicer = splices.Splices(site)
-    served.router.add_route("GET", splices.CLIENT_PATH, splicer.serve_client)
-    served.router.add_route("GET", splices.NODE_PATH, splicer.serve_node)
+    splicer = tunnels.Splices(site)
+    served.router.add_route("GET", tunnels.CLIENT_PATH, splicer.serve_client)
+    served.router.add_route("GET", tunnels.NODE_PATH, splicer.serve_node)
     served.router.add_route("*", "/{mounted:(?!api/|link)(?s:.*)}", partial(_serve_mounted, site))
     return served
 

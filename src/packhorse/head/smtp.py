@@ -7,9 +7,9 @@ from email.message import EmailMessage
 from email.utils import formatdate
 from hashlib import sha256
 
-from packhorse.model.mail import host_and_port
 from packhorse.model.records import Notice
-from packhorse.model.settings import Settings
+from packhorse.model.spec.mail import host_and_port
+from packhorse.model.spec.settings import Settings
 from packhorse.model.text import to_bytes
 
 TLS_FROM_THE_START_PORT = 465

@@ -3,10 +3,10 @@
 from packhorse.hpcpack import hpccred, layouts
 from packhorse.hpcpack.syntax import Arguments, Subcommand
 from packhorse.hpcpack.tool import connect, show_notes
-from packhorse.model import grammar
 from packhorse.model.api import Counts
 from packhorse.model.errors import InvalidRequest
-from packhorse.model.states import JobState, NodeState
+from packhorse.model.spec import grammar
+from packhorse.model.spec.states import JobState, NodeState
 
 
 def _pairs(arguments: Arguments) -> dict[str, str | None]:

@@ -12,10 +12,11 @@ from packhorse.hpcpack.clusrun_report import Report
 from packhorse.hpcpack.specs import TASK_FLAGS, task_spec
 from packhorse.hpcpack.syntax import Arguments, Flag, Subcommand, some_of
 from packhorse.hpcpack.tool import ACCOUNT, PASSWORD, connect
-from packhorse.model import api, grammar
+from packhorse.model import api
 from packhorse.model.errors import InvalidRequest
-from packhorse.model.specs import JobSpec
-from packhorse.model.states import JobType, NodeState
+from packhorse.model.spec import grammar
+from packhorse.model.spec.specs import JobSpec
+from packhorse.model.spec.states import JobType, NodeState
 
 _POLL_SECONDS = 0.2
 _SELECTORS = ("nodes", "nodegroup", "job", "task")

@@ -10,7 +10,7 @@ from packhorse.model import api
 from packhorse.model.api import Result
 from packhorse.model.errors import OutputMissing
 from packhorse.model.reasons import EndCause
-from packhorse.model.states import TaskState
+from packhorse.model.spec.states import TaskState
 
 _RULE = "-" * 26
 _NO_EXIT_CODE = -1

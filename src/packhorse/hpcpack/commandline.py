@@ -3,7 +3,7 @@
 import re
 import shlex
 
-from packhorse.model.systems import System
+from packhorse.model.spec.systems import System
 
 _OPERATOR = re.compile(r"\d?(?:>>?|<|[<>]&[\d-])|&>>?|&&?|\|[|&]?|;")
 _FOR_CMD = re.compile(r'[\s"&|<>^]|^$')

@@ -2,7 +2,7 @@
 
 from contextlib import closing
 
-from packhorse.client import endpoints, logins
+from packhorse.client import discovery, logins
 from packhorse.client.calls import Client
 from packhorse.hpcpack import credentials, layouts
 from packhorse.hpcpack.syntax import Arguments, Flag, Subcommand
@@ -21,7 +21,7 @@ def _set(arguments: Arguments) -> None:
     if not token or token == "*":
         token = credentials.ask_for_token(head)
     if user:
-        with closing(Client(endpoints.find(head, token))) as client:
+        with closing(Client(discovery.find(head, token))) as client:
             holder = client.identity().user
         if not credentials.names_account(user, holder):
             raise InvalidRequest(f"That token is for {holder}, and not for {user}. Nothing was saved.")

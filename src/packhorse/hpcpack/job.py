@@ -19,10 +19,11 @@ from packhorse.hpcpack.tool import (
     show_notes,
     state_flags,
 )
-from packhorse.model import api, grammar
+from packhorse.model import api
 from packhorse.model.errors import InvalidRequest, Rejected
-from packhorse.model.specs import HPC_PACK_JOB, JobSpec, TaskSpec
-from packhorse.model.states import JobState, TaskState
+from packhorse.model.spec import grammar
+from packhorse.model.spec.specs import HPC_PACK_JOB, JobSpec, TaskSpec
+from packhorse.model.spec.states import JobState, TaskState
 
 STOP_WAIT_SECONDS = 1
 """A job that stops promptly is in its final state when `job cancel` returns; a slow one does not hold up a script."""

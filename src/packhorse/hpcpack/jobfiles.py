@@ -9,24 +9,25 @@ from itertools import chain
 from msgspec.structs import replace
 
 from packhorse.client.calls import Client
-from packhorse.hpcpack import ids, jobxml, xmltree
+from packhorse.hpcpack import ids
 from packhorse.hpcpack.syntax import Arguments
 from packhorse.hpcpack.tool import connect
+from packhorse.hpcpack.xml import jobxml, tree
 from packhorse.model import text
 from packhorse.model.api import TaskInfo
 from packhorse.model.errors import InvalidRequest
-from packhorse.model.specs import TaskSpec, unit_of
-from packhorse.model.states import TaskType, Unit
+from packhorse.model.spec.specs import TaskSpec, unit_of
+from packhorse.model.spec.states import TaskType, Unit
 
 
 def load_job(path: str) -> jobxml.JobFile:
     with _blaming(path):
-        return text.from_document(jobxml.current(jobxml.read_job(xmltree.read_file(path))))
+        return text.from_document(jobxml.current(jobxml.read_job(tree.read_file(path))))
 
 
 def load_task(path: str, unit: Unit | None) -> jobxml.TaskFile:
     with _blaming(path):
-        return text.from_document(jobxml.read_task(xmltree.read_file(path), unit))
+        return text.from_document(jobxml.read_task(tree.read_file(path), unit))
 
 
 def export_job(arguments: Arguments) -> None:

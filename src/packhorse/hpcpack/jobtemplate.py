@@ -7,13 +7,15 @@ from pathlib import Path
 from typing import Literal
 
 from packhorse.client import templates
-from packhorse.hpcpack import layouts, templatexml, xmltree
+from packhorse.hpcpack import layouts
 from packhorse.hpcpack.syntax import Arguments, Flag, Subcommand, some_of
 from packhorse.hpcpack.tool import EXPORT_FLAGS, connect, print_notes
-from packhorse.model import grammar, text
+from packhorse.hpcpack.xml import templatexml, tree
+from packhorse.model import text
 from packhorse.model.errors import InvalidRequest, NotFound
-from packhorse.model.properties import parse_value
-from packhorse.model.templates import AccessChange, Item, Right, TemplateInfo
+from packhorse.model.spec import grammar
+from packhorse.model.spec.properties import parse_value
+from packhorse.model.templates.template import AccessChange, Item, Right, TemplateInfo
 
 _COLUMNS = ("Id", "Name", "Description", "Create Time", "Change Time")
 
@@ -22,7 +24,7 @@ def _add(arguments: Arguments) -> None:
     path = arguments.operands[0]
     try:
         names = map(text.for_document, (arguments.values.get("name", ""), Path(path).stem))
-        file = text.from_document(templatexml.read_template(xmltree.read_file(path), *names))
+        file = text.from_document(templatexml.read_template(tree.read_file(path), *names))
     except InvalidRequest as error:
         raise InvalidRequest(f"{path}: {error}") from None
     client, receipt = connect(arguments), None

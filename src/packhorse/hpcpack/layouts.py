@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 
-from packhorse.model import grammar
 from packhorse.model.api import Counts, JobInfo, Result, TaskInfo
-from packhorse.model.properties import properties
-from packhorse.model.specs import JobSpec, TaskSpec, show_command
-from packhorse.model.states import TaskType, Unit
-from packhorse.model.syntaxes import syntax_of
-from packhorse.model.values import Resources
+from packhorse.model.spec import grammar
+from packhorse.model.spec.properties import properties
+from packhorse.model.spec.specs import JobSpec, TaskSpec, show_command
+from packhorse.model.spec.states import TaskType, Unit
+from packhorse.model.spec.syntaxes import syntax_of
+from packhorse.model.spec.values import Resources
 
 Fields = dict[str, object]
 

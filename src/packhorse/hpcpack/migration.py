@@ -7,13 +7,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from packhorse.hpcpack.jobfiles import load_job
-from packhorse.hpcpack.jobxml import JobFile
 from packhorse.hpcpack.layouts import print_fields
 from packhorse.hpcpack.syntax import Arguments
-from packhorse.model.checks import checked_job, checked_task
+from packhorse.hpcpack.xml.jobxml import JobFile
 from packhorse.model.errors import InvalidRequest
-from packhorse.model.specs import TaskSpec
-from packhorse.model.states import Syntax
+from packhorse.model.spec.checks import checked_job, checked_task
+from packhorse.model.spec.specs import TaskSpec
+from packhorse.model.spec.states import Syntax
 from packhorse.model.text import plural
 
 _ROOT = re.compile(r"\\\\+[^\\/]+(?:[\\/]+[^\\/]+)?|[A-Za-z]:(?=[\\/]|$)")

@@ -9,9 +9,10 @@ from packhorse.client.calls import Client
 from packhorse.hpcpack import node_views, selection
 from packhorse.hpcpack.syntax import Arguments, Flag, Subcommand
 from packhorse.hpcpack.tool import connect
-from packhorse.model import api, grammar
+from packhorse.model import api
 from packhorse.model.errors import InvalidRequest, WrongState
-from packhorse.model.values import GroupName
+from packhorse.model.spec import grammar
+from packhorse.model.spec.values import GroupName
 
 
 def _online(arguments: Arguments) -> None:

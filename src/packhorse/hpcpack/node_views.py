@@ -10,11 +10,12 @@ from packhorse.hpcpack import ids, layouts, selection
 from packhorse.hpcpack.layouts import Fields
 from packhorse.hpcpack.syntax import Arguments, Flag, Subcommand
 from packhorse.hpcpack.tool import connect, state_flags
-from packhorse.model import api, grammar
+from packhorse.model import api
 from packhorse.model.api import CoreInfo, NodeInfo
 from packhorse.model.errors import InvalidRequest
-from packhorse.model.gpus import GpuDetails
-from packhorse.model.states import NodeState
+from packhorse.model.protocol.gpus import GpuDetails
+from packhorse.model.spec import grammar
+from packhorse.model.spec.states import NodeState
 
 _NODE_COLUMNS = ("Node Name", "State", "Max", "Run", "Idle")
 _CORE_COLUMNS = ("Node Name", "Core", "State", "Job Id", "Task Id")

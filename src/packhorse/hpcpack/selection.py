@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 
 from packhorse.model.api import NodeInfo
 from packhorse.model.errors import NotFound, suggestion
-from packhorse.model.values import BUILT_IN_GROUPS
+from packhorse.model.spec.values import BUILT_IN_GROUPS
 
 
 def named(nodes: list[NodeInfo], patterns: Iterable[str], *, wildcards_may_miss: bool = False) -> set[str]:

@@ -10,10 +10,10 @@ from packhorse.client import caller
 from packhorse.hpcpack.commandline import shell_line
 from packhorse.hpcpack.syntax import Arguments, Flag
 from packhorse.model.errors import InvalidRequest
-from packhorse.model.properties import properties
-from packhorse.model.specs import JobSpec, TaskSpec
-from packhorse.model.states import Syntax, TaskType
-from packhorse.model.systems import THIS_SYSTEM, System
+from packhorse.model.spec.properties import properties
+from packhorse.model.spec.specs import JobSpec, TaskSpec
+from packhorse.model.spec.states import Syntax, TaskType
+from packhorse.model.spec.systems import THIS_SYSTEM, System
 
 Spec = TypeVar("Spec", JobSpec, TaskSpec)
 

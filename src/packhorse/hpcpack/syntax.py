@@ -8,10 +8,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from packhorse.model import grammar
 from packhorse.model.errors import InvalidRequest, suggestion
-from packhorse.model.grammar import Grammar
-from packhorse.model.properties import parse_value
+from packhorse.model.spec import grammar
+from packhorse.model.spec.grammar import Grammar
+from packhorse.model.spec.properties import parse_value
 
 _DASHES = "-\u2010\u2011\u2012\u2013\u2014\u2212"  # Commands get pasted from web pages.
 _CURLY_QUOTES = ("\u201c", "\u201d")

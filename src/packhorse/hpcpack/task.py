@@ -7,8 +7,9 @@ from typing import Literal
 from packhorse.hpcpack import ids, layouts
 from packhorse.hpcpack.syntax import Arguments, Flag, Subcommand
 from packhorse.hpcpack.tool import EXPORT_FLAGS, connect, on_demand
-from packhorse.model import api, grammar
+from packhorse.model import api
 from packhorse.model.errors import InvalidRequest
+from packhorse.model.spec import grammar
 
 
 def _act(action: Literal["cancel", "finish", "requeue"], arguments: Arguments) -> None:

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import StrEnum
 from importlib import import_module
 
-from packhorse.client import endpoints
+from packhorse.client import discovery
 from packhorse.client.calls import Client
 from packhorse.hpcpack.layouts import Format
 from packhorse.hpcpack.syntax import Arguments, Flag, Subcommand, parse, some_of
-from packhorse.model import grammar
 from packhorse.model.api import Receipt
 from packhorse.model.errors import InvalidRequest, suggestion
+from packhorse.model.spec import grammar
 
 COMMON_FLAGS = {
     "scheduler": Flag(grammar.Grammar("host[:port]", str), "The head to use, instead of CCP_SCHEDULER's or your own."),
@@ -47,7 +47,7 @@ def connect(arguments: Arguments) -> Client:
 
         address = credentials.remote_head(arguments)
         token = address and credentials.ask_for_token(address)
-    return Client(endpoints.find(scheduler, token))
+    return Client(discovery.find(scheduler, token))
 
 
 def state_flags(kind: type[StrEnum]) -> dict[str, Flag]:

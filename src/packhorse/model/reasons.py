@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from packhorse.model.states import Condition
+from packhorse.model.spec.states import Condition
 
 
 class PendingCode(StrEnum):

@@ -5,16 +5,16 @@ from enum import StrEnum
 from msgspec import Struct, field
 
 from packhorse.model.api import Program, Reservation
-from packhorse.model.hooks import HookCommand
-from packhorse.model.messages import Hardware, Result, Retry
+from packhorse.model.protocol.hooks import HookCommand
+from packhorse.model.protocol.messages import Hardware, Result, Retry
 from packhorse.model.ranges import RangeSet
 from packhorse.model.reasons import DrainSource, EndCause
-from packhorse.model.settings import Settings
-from packhorse.model.specs import JobSpec, TaskSpec
-from packhorse.model.states import JobState, TaskState
+from packhorse.model.spec.settings import Settings
+from packhorse.model.spec.specs import JobSpec, TaskSpec
+from packhorse.model.spec.states import JobState, TaskState
+from packhorse.model.spec.values import Element
 from packhorse.model.supplies import Supply
-from packhorse.model.templates import DEFAULT, OPEN_TO_ALL, AccessEntry, Template
-from packhorse.model.values import Element
+from packhorse.model.templates.template import DEFAULT, OPEN_TO_ALL, AccessEntry, Template
 
 
 class Record(Struct, eq=False):

@@ -1,8 +1,8 @@
 """The sentence for each reason why a job waits."""
 
-from packhorse.model.grammar import show_moment
 from packhorse.model.reasons import Parent, PendingCode, PendingReason, Shortage
-from packhorse.model.states import Condition, Unit
+from packhorse.model.spec.grammar import show_moment
+from packhorse.model.spec.states import Condition, Unit
 from packhorse.model.text import plural
 
 _MOST_PARENTS = 5

@@ -6,9 +6,9 @@ import sys
 from contextlib import suppress
 
 from packhorse.model import text
-from packhorse.model.excerpts import EXCERPT_BYTES
-from packhorse.model.gaps import reserve
-from packhorse.model.messages import Captured
+from packhorse.model.protocol.excerpts import EXCERPT_BYTES
+from packhorse.model.protocol.gaps import reserve
+from packhorse.model.protocol.messages import Captured
 
 PEEK_BYTES = 2 * EXCERPT_BYTES
 _UNCHECKED_BYTES = 16 * 2**20

@@ -5,8 +5,7 @@ import math
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from packhorse.model.desktops import Desktop
-from packhorse.model.messages import (
+from packhorse.model.protocol.messages import (
     Acknowledge,
     Desire,
     DesiredState,
@@ -21,6 +20,7 @@ from packhorse.model.messages import (
     Stop,
     StopTerms,
 )
+from packhorse.model.spec.desktops import Desktop
 from packhorse.model.timers import Timers
 
 PATIENCE_SECONDS = 5

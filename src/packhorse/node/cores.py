@@ -1,6 +1,6 @@
 """Which of a machine's cores a node offers."""
 
-from packhorse.model.messages import Core
+from packhorse.model.protocol.messages import Core
 
 
 def offered(physical: list[Core], count: int, position: int = 0) -> tuple[Core, ...]:

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from packhorse.model import text
-from packhorse.model.hooks import ScriptResult, last_lines
-from packhorse.model.values import MAX_TEXT
+from packhorse.model.protocol.hooks import ScriptResult, last_lines
+from packhorse.model.spec.values import MAX_TEXT
 
 KEPT_BYTES, _TAIL_BYTES = 2**20, 4096
 _COMMAND = re.compile(rb"^(export|unset|print) (.*)$", re.MULTILINE)

@@ -8,14 +8,15 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from packhorse.model import text, x11
-from packhorse.model.desktops import Wish, wishes
-from packhorse.model.hooks import HEAD_HOST, Hook
-from packhorse.model.messages import Hardware, RunHook, Start, Work
-from packhorse.model.placeholders import INPUT_VARIABLES, input_variables
-from packhorse.model.states import TaskType
-from packhorse.model.syntaxes import syntax_of
-from packhorse.model.values import INT32_MAX
+from packhorse.model import text
+from packhorse.model.protocol import x11
+from packhorse.model.protocol.hooks import HEAD_HOST, Hook
+from packhorse.model.protocol.messages import Hardware, RunHook, Start, Work
+from packhorse.model.spec.desktops import Wish, wishes
+from packhorse.model.spec.placeholders import INPUT_VARIABLES, input_variables
+from packhorse.model.spec.states import TaskType
+from packhorse.model.spec.syntaxes import syntax_of
+from packhorse.model.spec.values import INT32_MAX
 from packhorse.node import gpus, hydra, mpi
 
 ATTEMPT_VARIABLE = "PACKHORSE_ATTEMPT"

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Protocol
 
-from packhorse.model.messages import OpenSplice, Report, RunHook, Start, Stop, Subject
+from packhorse.model.protocol.messages import OpenSplice, Report, RunHook, Start, Stop, Subject
 from packhorse.node.core import DesktopsSeen, Faltered
 
 Listener = Callable[[Report | Faltered | DesktopsSeen], None]

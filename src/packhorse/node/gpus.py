@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from packhorse.model.messages import Hardware, Start
+from packhorse.model.protocol.messages import Hardware, Start
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 OWN = "CCP_GPUIDS"

@@ -4,8 +4,8 @@ Its launcher, Hydra, would lay the whole environment of `mpiexec` over theirs. S
 agent carries that environment instead, less what is true of the first node only.
 """
 
-from packhorse.model.desktops import SESSION_VARIABLES
-from packhorse.model.values import Variables
+from packhorse.model.spec.desktops import SESSION_VARIABLES
+from packhorse.model.spec.values import Variables
 from packhorse.node import gpus
 
 PASSING_NOTHING = {"HYDRA_ENV": "none"}

@@ -12,14 +12,25 @@ from typing import Any
 import aiohttp
 import msgspec
 
-from packhorse.client.output_store import OutputStore
-from packhorse.model import messages
 from packhorse.model.errors import Unauthenticated
-from packhorse.model.gaps import GapError
-from packhorse.model.hooks import HEAD_HOST
-from packhorse.model.messages import Answer, Hello, Inquiry, Ping, Report, Reports, RunHook, SendOutput, Start, Stop
+from packhorse.model.protocol import messages
+from packhorse.model.protocol.gaps import GapError
+from packhorse.model.protocol.hooks import HEAD_HOST
+from packhorse.model.protocol.messages import (
+    Answer,
+    Hello,
+    Inquiry,
+    Ping,
+    Report,
+    Reports,
+    RunHook,
+    SendOutput,
+    Start,
+    Stop,
+)
 from packhorse.node import core, heads
 from packhorse.node.executor import Executor
+from packhorse.system.output_store import OutputStore
 
 log = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ from ipaddress import IPv4Address, IPv4Network
 
 from msgspec import Struct
 
-from packhorse.model.messages import Start
-from packhorse.model.syntaxes import syntax_of
+from packhorse.model.protocol.messages import Start
+from packhorse.model.spec.syntaxes import syntax_of
 from packhorse.node import hydra
 
 NETMASK_VARIABLE = "MPICH_NETMASK"

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 from msgspec import Struct
 
-from packhorse.model.gpus import GpuUse, declared
-from packhorse.model.messages import Gpu
+from packhorse.model.protocol.gpus import GpuUse, declared
+from packhorse.model.protocol.messages import Gpu
 
 log = logging.getLogger(__name__)
 

@@ -5,8 +5,8 @@ import stat
 from collections.abc import Iterable
 from contextlib import suppress
 
-from packhorse.model.messages import Start
-from packhorse.model.output_files import Sharing
+from packhorse.model.protocol.messages import Start
+from packhorse.model.spec.output_files import Sharing
 
 
 def emptied(order: Start, number: int) -> list[bool]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from packhorse.model.desktops import Seat
+from packhorse.model.spec.desktops import Seat
 
 SESSION_WORDS = {
     Seat.CONSOLE: ("HPC_ATTACHTOCONSOLE", "console session"),

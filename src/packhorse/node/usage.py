@@ -2,7 +2,7 @@
 
 import sys
 
-from packhorse.model.summaries import MachineUse
+from packhorse.model.api.summaries import MachineUse
 
 
 def measure() -> MachineUse:

@@ -5,44 +5,40 @@ from typing import Any, TypeVar
 
 from msgspec import Struct
 
-from packhorse.model.messages import Order
+from packhorse.model.protocol.messages import Order
 from packhorse.model.reasons import EndCause, PendingReason
 from packhorse.model.records import Changes, HookRecord, JobRecord, Snapshot, StoredJob, built_in_template
-from packhorse.model.settings import Settings
-from packhorse.model.specs import unit_of
-from packhorse.model.states import JobState, TaskState
-from packhorse.scheduler import (
-    allocation,
-    census,
-    configuration,
-    demand,
+from packhorse.model.spec.settings import Settings
+from packhorse.model.spec.specs import unit_of
+from packhorse.model.spec.states import JobState, TaskState
+from packhorse.scheduler import events
+from packhorse.scheduler.admission import filters, node_pools, reservations, submission
+from packhorse.scheduler.cluster import Alarm, Cluster
+from packhorse.scheduler.execution import (
+    dependencies,
     desktops,
-    events,
-    explanations,
-    fair_share,
-    filters,
     hook_outcomes,
     hooks,
-    job_requests,
     leases,
     lifecycle,
-    node_requests,
-    nodes,
-    policy,
-    precedence,
-    presence,
-    reservations,
-    step_requests,
+    node_exclusion,
+    platforms,
     steps,
-    submission,
-    supplies,
-    suspects,
-    systems,
-    task_requests,
     tasks,
+)
+from packhorse.scheduler.handlers import (
+    client_liveness,
+    heartbeats,
+    job_requests,
+    node_admin,
+    settings,
+    step_requests,
+    task_requests,
     template_requests,
 )
-from packhorse.scheduler.state import Alarm, Cluster, HookRun, Job, Lease, Node, Reserved, Share, Step, Task
+from packhorse.scheduler.placement import cycle, demand, pending_reasons
+from packhorse.scheduler.resources import allocation, fair_share
+from packhorse.scheduler.state import HookRun, Job, Lease, Node, Reserved, Share, Step, Task
 
 Live = TypeVar("Live", bound=Struct)
 
@@ -64,9 +60,9 @@ class Scheduler:
         for record in snapshot.nodes:
             cluster.nodes[record.name] = node = _extend(record, Node)
             node.free, node.expected = node.slots, node.reachable
-            systems.learn(cluster, node)
+            platforms.learn(cluster, node)
         for supply in snapshot.supplies:
-            supplies.recall(cluster, supply)
+            node_pools.recall(cluster, supply)
         for share in snapshot.shares:
             cluster.shares[share.user] = _extend(share, Share, as_of=cluster.now - max(0, cluster.wall - share.time))
         for reserved in snapshot.reservations:
@@ -76,15 +72,15 @@ class Scheduler:
         for stored in snapshot.jobs:
             self.restore(stored)
         for job in list(cluster.jobs.values()):
-            precedence.admit(cluster, job)
+            dependencies.admit(cluster, job)
             if job.state is JobState.EXTERNAL_VALIDATION:
                 submission.resume(cluster, job)
         for run in snapshot.hooks:
             hooks.attach(cluster, _extend(run, HookRun))
         for node in cluster.nodes.values():
             desktops.recall_console(cluster, node)
-        nodes.schedule_roll_call(cluster)
-        cluster.timers.set((Alarm.MUSTER, 0), cluster.now + nodes.MUSTER_SECONDS)
+        heartbeats.schedule_roll_call(cluster)
+        cluster.timers.set((Alarm.MUSTER, 0), cluster.now + heartbeats.MUSTER_SECONDS)
         hooks.check_all_nodes(cluster)
         cluster.timers.set((Alarm.RESERVATION, 0), cluster.now)
 
@@ -98,7 +94,7 @@ class Scheduler:
 
     def pending_reason(self, job_id: int) -> PendingReason | None:
         job = self.cluster.jobs.get(job_id)
-        return explanations.pending_reason(self.cluster, job) if job else None
+        return pending_reasons.pending_reason(self.cluster, job) if job else None
 
     def live_hook(self, run_id: str) -> HookRecord | None:
         return self.cluster.hooks.get(run_id)
@@ -127,7 +123,7 @@ class Scheduler:
         """Place work, and hand over all that was decided since the last flush."""
         cluster = self.cluster
         lifecycle.settle(cluster)
-        policy.place(cluster)
+        cycle.place(cluster)
         for job in cluster.ended.values():
             cluster.queue.file(job.rank, None)
             cluster.touched.pop(job.id, None)
@@ -170,9 +166,9 @@ class Scheduler:
             cluster.ended[job.id] = job
         else:
             cluster.jobs_by_owner[job.owner] += 1
-            precedence.await_parents(cluster, job, job.awaited_jobs)
+            dependencies.await_parents(cluster, job, job.awaited_jobs)
         if job.submitted:
-            precedence.line_up(cluster, job)
+            dependencies.line_up(cluster, job)
         if any(task.spec.allocation_only for task in job.tasks):
             cluster.attended[job.id] = None
         lifecycle.set_alarms(cluster, job)
@@ -191,8 +187,8 @@ def _tick(cluster: Cluster, _: events.Tick) -> None:
 
 
 def _roll_call(cluster: Cluster) -> None:
-    nodes.roll_call(cluster)
-    presence.roll_call(cluster)
+    heartbeats.roll_call(cluster)
+    client_liveness.roll_call(cluster)
     fair_share.save(cluster)
 
 
@@ -216,17 +212,17 @@ def _ask_filter_again(cluster: Cluster, job: Job) -> None:
 
 _ALARMS: dict[Alarm, Callable[[Cluster, Any], None]] = {
     Alarm.ROLL_CALL: lambda cluster, _: _roll_call(cluster),
-    Alarm.MUSTER: lambda cluster, _: nodes.close_muster(cluster),
+    Alarm.MUSTER: lambda cluster, _: heartbeats.close_muster(cluster),
     Alarm.BALANCE: lambda cluster, _: _rebalance(cluster),
     Alarm.HEALTH_CHECK: lambda cluster, _: hooks.check_all_nodes(cluster),
     Alarm.RESERVATION: lambda cluster, _: reservations.review(cluster),
-    Alarm.SUPPLY: lambda cluster, _: supplies.review(cluster),
+    Alarm.SUPPLY: lambda cluster, _: node_pools.review(cluster),
     Alarm.HOOK: lambda cluster, run_id: hook_outcomes.give_up(cluster, cluster.hooks[run_id]),
     Alarm.RESTART: lambda cluster, lease_id: leases.send_if_ready(cluster, cluster.leases[lease_id]),
     Alarm.RUN_TIME: lambda cluster, job_id: _time_out(cluster, cluster.jobs[job_id]),
     Alarm.HOLD: lambda cluster, job_id: _review_hold(cluster, cluster.jobs[job_id]),
     Alarm.FILTER: lambda cluster, job_id: _ask_filter_again(cluster, cluster.jobs[job_id]),
-    Alarm.BENCH: lambda cluster, job_id: suspects.pardon(cluster, cluster.jobs[job_id]),
+    Alarm.BENCH: lambda cluster, job_id: node_exclusion.pardon(cluster, cluster.jobs[job_id]),
 }
 
 _HANDLERS: dict[type[events.Event], Callable[[Cluster, Any], Any]] = {
@@ -236,7 +232,7 @@ _HANDLERS: dict[type[events.Event], Callable[[Cluster, Any], Any]] = {
     events.ModifyJob: job_requests.modify,
     events.StopJob: job_requests.stop,
     events.RequeueJob: job_requests.requeue,
-    events.ExplainJob: explanations.explain,
+    events.ExplainJob: pending_reasons.explain,
     events.NoteScripts: job_requests.note_scripts,
     events.FilterSpoke: job_requests.hear_filter,
     events.PurgeJobs: job_requests.purge,
@@ -244,30 +240,30 @@ _HANDLERS: dict[type[events.Event], Callable[[Cluster, Any], Any]] = {
     events.ModifyTask: task_requests.modify,
     events.StopTask: task_requests.stop,
     events.RequeueTask: task_requests.requeue,
-    events.SetParameters: configuration.set_parameters,
-    events.SetVariables: configuration.set_variables,
-    events.Suspend: configuration.suspend,
-    events.NodeConnected: nodes.connect,
-    events.NodeDisconnected: nodes.disconnect,
-    events.NodeSpoke: nodes.hear,
-    events.TakeOffline: node_requests.take_offline,
-    events.BringOnline: node_requests.bring_online,
-    events.ChangeNode: node_requests.change,
-    events.RemoveNode: node_requests.remove,
-    events.PutSupply: node_requests.put_supply,
-    events.RemoveSupply: node_requests.remove_supply,
+    events.SetParameters: settings.set_parameters,
+    events.SetVariables: settings.set_variables,
+    events.Suspend: settings.suspend,
+    events.NodeConnected: heartbeats.connect,
+    events.NodeDisconnected: heartbeats.disconnect,
+    events.NodeSpoke: heartbeats.hear,
+    events.TakeOffline: node_admin.take_offline,
+    events.BringOnline: node_admin.bring_online,
+    events.ChangeNode: node_admin.change,
+    events.RemoveNode: node_admin.remove,
+    events.PutSupply: node_admin.put_supply,
+    events.RemoveSupply: node_admin.remove_supply,
     events.GaugeDemand: demand.gauge,
-    events.DescribeNodes: node_requests.describe,
-    events.SearchNodes: census.search,
-    events.TakeCensus: census.take,
-    events.CountGroups: census.count_groups,
-    events.DescribeCores: node_requests.describe_cores,
+    events.DescribeNodes: node_admin.describe,
+    events.SearchNodes: node_admin.search,
+    events.TakeCensus: node_admin.take,
+    events.CountGroups: node_admin.count_groups,
+    events.DescribeCores: node_admin.describe_cores,
     events.CreateStep: step_requests.create,
     events.StartStep: step_requests.start,
     events.StartRemoteShell: step_requests.start_remote_shell,
     events.CancelStep: step_requests.cancel,
     events.DescribeStep: step_requests.describe,
-    events.Stay: presence.stay,
+    events.Stay: client_liveness.stay,
     events.ReleaseJob: task_requests.release,
     events.Reserve: reservations.reserve,
     events.Unreserve: reservations.unreserve,

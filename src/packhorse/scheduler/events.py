@@ -17,14 +17,14 @@ from packhorse.model.api import (
     TaskAction,
     TaskChange,
 )
-from packhorse.model.hooks import ScriptResult
-from packhorse.model.messages import Heartbeat, Hello, Report, Reports
-from packhorse.model.specs import JobSpec, TaskSpec
-from packhorse.model.states import JobState, TaskState
-from packhorse.model.summaries import NodeSearch
+from packhorse.model.api.summaries import NodeSearch
+from packhorse.model.protocol.hooks import ScriptResult
+from packhorse.model.protocol.messages import Heartbeat, Hello, Report, Reports
+from packhorse.model.spec.specs import JobSpec, TaskSpec
+from packhorse.model.spec.states import JobState, TaskState
+from packhorse.model.spec.values import MAX_LISTED
 from packhorse.model.supplies import Supply
-from packhorse.model.templates import AccessChange, Template
-from packhorse.model.values import MAX_LISTED
+from packhorse.model.templates.template import AccessChange, Template
 
 
 class Instant(Struct, frozen=True):

@@ -2,10 +2,11 @@
 
 from collections import Counter
 
-from packhorse.model.hooks import Hook
+from packhorse.model.protocol.hooks import Hook
 from packhorse.model.records import LEAVING, Stage
-from packhorse.model.states import JobState, TaskState, Unit
-from packhorse.scheduler.state import Cluster, Job, Lease, Node, StepShare, Task
+from packhorse.model.spec.states import JobState, TaskState, Unit
+from packhorse.scheduler.cluster import Cluster
+from packhorse.scheduler.state import Job, Lease, Node, StepShare, Task
 
 
 def check_invariants(cluster: Cluster) -> None:

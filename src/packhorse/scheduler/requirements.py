@@ -1,19 +1,17 @@
 """What a job asks of nodes, as values that can be compared, so that jobs which ask the same are handled together."""
 
 from collections.abc import Collection, Hashable
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from packhorse.model.grammar import constraint_choices
-from packhorse.model.specs import JobSpec
-from packhorse.model.states import GroupOperator, Unit
-from packhorse.model.systems import System
-from packhorse.model.values import Bounds, Layout
-
-if TYPE_CHECKING:
-    from packhorse.scheduler.state import Job, Node
+from packhorse.model.spec.grammar import constraint_choices
+from packhorse.model.spec.specs import JobSpec
+from packhorse.model.spec.states import GroupOperator, Unit
+from packhorse.model.spec.systems import System
+from packhorse.model.spec.values import Bounds, Layout
+from packhorse.scheduler.state import Job, Node
 
 
 class Selector(Struct, frozen=True):
@@ -45,7 +43,7 @@ class Selector(Struct, frozen=True):
     """Whose work it is, and how long a run may last. Both are set only while nodes can be borrowed."""
 
     @classmethod
-    def choices(cls, job: "Job", spec: JobSpec | None = None) -> list["Selector"]:
+    def choices(cls, job: Job, spec: JobSpec | None = None) -> list["Selector"]:
         """One selector, except for a Uniform job that has yet to choose among its groups."""
         spec = spec or job.spec
         groups = [spec.node_groups]
@@ -70,13 +68,13 @@ class Selector(Struct, frozen=True):
     def without(self, names: Collection[str]) -> "Selector":
         return replace(self, excluded=self.excluded.union(names)) if names else self
 
-    def size(self, node: "Node", unit: Unit) -> int:
+    def size(self, node: Node, unit: Unit) -> int:
         """How many units the job could have on the node if it were empty."""
         units = len(node.hardware.cores) if unit is Unit.CORE else len(node.units(unit))
         spare_mb = node.hardware.memory_mb - self.mb_per_node
         return min(units, spare_mb // self.mb_per_unit) if self.mb_per_unit else units
 
-    def why_not(self, node: "Node") -> str | None:
+    def why_not(self, node: Node) -> str | None:
         if self.requested and node.name not in self.requested:
             return "not requested"
         if self.only not in (None, node.name):

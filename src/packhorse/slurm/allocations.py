@@ -10,11 +10,11 @@ from queue import Empty, SimpleQueue
 from msgspec import Struct
 
 from packhorse.client.calls import Client
-from packhorse.client.patience import patiently
+from packhorse.client.retry import patiently
 from packhorse.model import api
 from packhorse.model.errors import InvalidRequest, NotAllowed, NotFound, PackhorseError, WrongState
-from packhorse.model.specs import JobSpec
-from packhorse.model.states import JobState
+from packhorse.model.spec.specs import JobSpec
+from packhorse.model.spec.states import JobState
 from packhorse.slurm import requests, tool
 from packhorse.slurm.options import Arguments, Failure
 

@@ -9,10 +9,11 @@ from itertools import count
 from typing import Any, TypeVar
 
 from packhorse.client.calls import Client
-from packhorse.model import api, grammar
+from packhorse.model import api
 from packhorse.model.api import JobInfo, Reservation
 from packhorse.model.errors import NotFound, PackhorseError, WrongState
-from packhorse.model.states import GroupOperator, JobState
+from packhorse.model.spec import grammar
+from packhorse.model.spec.states import GroupOperator, JobState
 from packhorse.slurm import ids, nodes, tool, units
 from packhorse.slurm.options import Failure, unsupported
 

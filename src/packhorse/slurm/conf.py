@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from packhorse.model import grammar
 from packhorse.model.errors import InvalidRequest
-from packhorse.model.properties import parse_value, properties
-from packhorse.model.settings import Settings, hook_fields
+from packhorse.model.spec import grammar
+from packhorse.model.spec.properties import parse_value, properties
+from packhorse.model.spec.settings import Settings, hook_fields
 from packhorse.slurm import files
 
 _SAME_NAMES = (

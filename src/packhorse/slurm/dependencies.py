@@ -3,7 +3,7 @@
 from packhorse.client.calls import Client
 from packhorse.model import api
 from packhorse.model.api import JobInfo
-from packhorse.model.states import Condition, JobState
+from packhorse.model.spec.states import Condition, JobState
 from packhorse.slurm import ids
 from packhorse.slurm.options import Failure, unsupported
 

@@ -2,7 +2,7 @@
 
 import re
 
-from packhorse.model import grammar
+from packhorse.model.spec import grammar
 from packhorse.slurm.options import unsupported
 
 _GPUS = re.compile(r"(?:([^:,]+):)?([0-9]{1,9})")

@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from packhorse.model.states import Forwarding
-from packhorse.model.x11 import DISPLAY_VARIABLES
+from packhorse.model.protocol.x11 import DISPLAY_VARIABLES
+from packhorse.model.spec.states import Forwarding
 from packhorse.slurm.options import Arguments, Failure
 
 if TYPE_CHECKING:
-    from packhorse.client.display import Display
+    from packhorse.client.x11.display import Display
 
 CHOICE_VARIABLE, DISPLAY_VARIABLE = "SLURM_SPANK_X11", "SPANK_X11"
 UNSET = dict.fromkeys((*DISPLAY_VARIABLES, CHOICE_VARIABLE, DISPLAY_VARIABLE))
@@ -38,7 +38,7 @@ def directives(preamble: Iterable[str]) -> Arguments:
 
 
 def display() -> "Display":
-    from packhorse.client.display import Display
+    from packhorse.client.x11.display import Display
 
     named = os.environ.get(DISPLAY_VARIABLE)
     return Display.from_xauth_name(named) if named else Display.from_environment()

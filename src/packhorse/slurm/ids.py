@@ -6,7 +6,7 @@ from packhorse.client.calls import Client
 from packhorse.model import api, hostlists
 from packhorse.model.api import JobInfo
 from packhorse.model.errors import NotFound
-from packhorse.model.values import INT32_MAX, MAX_LISTED
+from packhorse.model.spec.values import INT32_MAX, MAX_LISTED
 from packhorse.slurm.options import Failure
 
 

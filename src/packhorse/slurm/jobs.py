@@ -7,13 +7,14 @@ from datetime import UTC, datetime, timedelta
 from functools import cached_property
 
 from packhorse.client.calls import Client
-from packhorse.model import api, grammar, hostlists
+from packhorse.model import api, hostlists
 from packhorse.model.api import JobInfo
 from packhorse.model.errors import NotAllowed, NotFound
 from packhorse.model.reasons import OUT_OF_MEMORY_STATUS, EndCause, PendingCode
-from packhorse.model.specs import TaskSpec
-from packhorse.model.states import JobState
-from packhorse.model.values import BUILT_IN_GROUPS, Layout
+from packhorse.model.spec import grammar
+from packhorse.model.spec.specs import TaskSpec
+from packhorse.model.spec.states import JobState
+from packhorse.model.spec.values import BUILT_IN_GROUPS, Layout
 from packhorse.slurm import ids
 from packhorse.slurm.dependencies import UNFINISHED
 from packhorse.slurm.nodes import expand

@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 from packhorse.client.calls import Client
 from packhorse.model import hostlists
 from packhorse.model.api import NodeInfo, Reservation
-from packhorse.model.states import NodeState
-from packhorse.model.values import BUILT_IN_GROUPS
+from packhorse.model.spec.states import NodeState
+from packhorse.model.spec.values import BUILT_IN_GROUPS
 from packhorse.slurm.columns import natural
 from packhorse.slurm.options import Failure
 

@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 from packhorse.client.calls import Client
 from packhorse.model import hostlists
 from packhorse.model.api import NodeInfo, Reservation
-from packhorse.model.specs import show_command
-from packhorse.model.syntaxes import syntax_of
-from packhorse.model.values import MAX_LISTED
+from packhorse.model.spec.specs import show_command
+from packhorse.model.spec.syntaxes import syntax_of
+from packhorse.model.spec.values import MAX_LISTED
 from packhorse.slurm import dependencies, ids, jobs, nodes
 from packhorse.slurm.columns import printable
 from packhorse.slurm.jobs import Job

@@ -8,13 +8,15 @@ from typing import Any, TypeVar
 
 from packhorse.client import caller
 from packhorse.client.calls import Client
-from packhorse.model import grammar, hostlists, plugins
-from packhorse.model.specs import JobSpec, TaskSpec
-from packhorse.model.states import Condition, Forwarding, GroupOperator, Syntax
-from packhorse.model.templates import DEFAULT as DEFAULT_TEMPLATE
-from packhorse.model.values import Layout, Resources
+from packhorse.model import hostlists
+from packhorse.model.spec import grammar
+from packhorse.model.spec.specs import JobSpec, TaskSpec
+from packhorse.model.spec.states import Condition, Forwarding, GroupOperator, Syntax
+from packhorse.model.spec.values import Layout, Resources
+from packhorse.model.templates.template import DEFAULT as DEFAULT_TEMPLATE
 from packhorse.slurm import dependencies, extras, files, forwarding, units
 from packhorse.slurm.options import Arguments, Command, Failure, unsupported
+from packhorse.system import plugins
 
 Value = TypeVar("Value")
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def run(name: str, words: list[str]) -> int:
     try:
-        status: int = import_module(f"packhorse.slurm.{name}").main(words)
+        status: int = import_module(f"packhorse.slurm.commands.{name}").main(words)
     except BrokenPipeError:
         raise
     except (PackhorseError, OSError) as error:
@@ -34,10 +34,10 @@ def report(name: str, error: Exception) -> int:
 
 def connect(arguments: Arguments, **patience: float) -> "Client":
     """Nothing is opened, and no personal cluster started, before the first call."""
-    from packhorse.client import endpoints
+    from packhorse.client import discovery
     from packhorse.client.calls import Client
 
-    return Client(endpoints.find(arguments.values.get("scheduler")), **patience)
+    return Client(discovery.find(arguments.values.get("scheduler")), **patience)
 
 
 def show_ignored(name: str, arguments: Arguments) -> None:

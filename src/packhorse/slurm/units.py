@@ -3,8 +3,8 @@
 import re
 from datetime import UTC, datetime, time, timedelta
 
-from packhorse.model.grammar import in_utc
-from packhorse.model.values import INT32_MAX
+from packhorse.model.spec.grammar import in_utc
+from packhorse.model.spec.values import INT32_MAX
 
 _SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
 _NAMED_HOURS = {"midnight": 0, "elevenses": 11, "noon": 12, "fika": 15, "teatime": 16}

@@ -13,7 +13,7 @@ from typing import cast
 from msgspec import ValidationError
 from msgspec.structs import replace
 
-from packhorse.client import endpoints
+from packhorse.client import discovery
 from packhorse.client.calls import Client
 from packhorse.model import api
 from packhorse.model.errors import InvalidRequest, PackhorseError, Unavailable
@@ -153,7 +153,7 @@ def main() -> None:
         return
     try:
         plan = _read_plan(line)
-        client, listener = Client(endpoints.find(plan.scheduler, plan.token)), _listen(plan.ticket.address)
+        client, listener = Client(discovery.find(plan.scheduler, plan.token)), _listen(plan.ticket.address)
         port = listener.getsockname()[1]
         job_id = _submit(client, plan, port)
     except PackhorseError as error:

@@ -11,7 +11,7 @@ import sys
 import time
 from contextlib import suppress
 
-from packhorse.client import endpoints
+from packhorse.client import discovery
 from packhorse.client.calls import Client
 from packhorse.model.errors import PackhorseError, Unavailable
 from packhorse.soa.head_client import stop_job
@@ -42,7 +42,7 @@ def reach(ticket: Ticket, hello: Hello) -> Channel:
         spent = time.monotonic() - began + RETRY_SECONDS
         time.sleep(RETRY_SECONDS)
         with suppress(Unavailable):  # While the head is away, the broker can exclude nobody.
-            Client(endpoints.find(), retry_seconds=0).job(_job_id())
+            Client(discovery.find(), retry_seconds=0).job(_job_id())
             waited += spent
     raise _give_up(_GONE)
 
@@ -63,7 +63,7 @@ def cancel_job_if_orphaned(address: tuple[str, int], context: ssl.SSLContext) ->
 
 
 def _give_up(reason: str) -> PackhorseError:
-    stop_job(Client(endpoints.find()), _job_id(), reason)
+    stop_job(Client(discovery.find()), _job_id(), reason)
     return PackhorseError(reason)
 
 

@@ -9,7 +9,7 @@ from queue import Empty, SimpleQueue
 from packhorse.client.calls import Client
 from packhorse.model import api
 from packhorse.model.errors import InvalidRequest, NotAllowed, NotFound, PackhorseError, WrongState
-from packhorse.model.states import JobState, TaskState
+from packhorse.model.spec.states import JobState, TaskState
 from packhorse.soa.events import Attempt, Event, Exclude, ExclusionRefused, JobEnded, Order, Poll, Resize, Retire
 
 POLL_SECONDS = 1

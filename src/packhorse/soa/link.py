@@ -16,9 +16,8 @@ from typing import Any
 from packhorse.client.calls import Client
 from packhorse.model.errors import Unavailable, error_for
 from packhorse.soa import messages, pickling
-from packhorse.soa.executor import output
 from packhorse.soa.head_client import stop_job
-from packhorse.soa.messages import FULL_BYTES, Call, Kind, Opening, Outcome, Plan, from_line, to_line
+from packhorse.soa.messages import FULL_BYTES, Call, Kind, Opening, Outcome, Output, Plan, from_line, to_line
 from packhorse.soa.pickling import WorkerLost
 from packhorse.soa.wire import Channel
 
@@ -192,7 +191,7 @@ class Link:
         try:
             while not isinstance(message := self._channel.receive(), messages.Ended):
                 if isinstance(message, messages.Output):
-                    output.show(message)
+                    _show(message)
                 elif isinstance(message, messages.Replies):
                     self._take_replies(message)
             self._fail_the_rest(message.reason)
@@ -258,3 +257,15 @@ def _start_broker(plan: Plan) -> tuple["subprocess.Popen[str]", Channel]:
         return broker, Channel(address, opening.port, plan.ticket.credentials, messages.Attach())
     except OSError as error:
         raise Unavailable(f"Cannot reach the session's broker at {address}: {error.strerror or error}.") from None
+
+
+def _show(output: Output) -> None:
+    """Write what a call printed to our own stream. A notebook's streams take only text."""
+    stream = sys.stdout if output.descriptor == 1 else sys.stderr
+    with suppress(Exception):  # The replies must go on if the reader has left.
+        if hasattr(stream, "buffer"):
+            stream.flush()
+            stream.buffer.write(output.data)
+        else:
+            stream.write(output.data.decode(errors="replace"))
+        stream.flush()

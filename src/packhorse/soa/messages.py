@@ -7,7 +7,7 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct
 
-from packhorse.model.specs import JobSpec, TaskSpec
+from packhorse.model.spec.specs import JobSpec, TaskSpec
 from packhorse.soa.registration import Policy
 
 MAX_PAYLOAD_BYTES = 2**30

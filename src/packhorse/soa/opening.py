@@ -11,11 +11,11 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from msgspec.structs import asdict, replace
 
-from packhorse.client import caller, endpoints
+from packhorse.client import caller, discovery
 from packhorse.client.calls import Client
 from packhorse.model.errors import NotAllowed
-from packhorse.model.specs import JobSpec, TaskSpec
-from packhorse.model.states import TaskType
+from packhorse.model.spec.specs import JobSpec, TaskSpec
+from packhorse.model.spec.states import TaskType
 from packhorse.soa import network, registration
 from packhorse.soa.link import Link
 from packhorse.soa.messages import HASH_SEED_VARIABLE, Credentials, Functions, Plan, Ticket
@@ -26,7 +26,7 @@ EXCLUSION_SECONDS = 30
 
 
 def open_service(name: str, job: JobSpec, scheduler: str | None, token: str | None) -> Link:
-    client = Client(endpoints.find(scheduler, token))
+    client = Client(discovery.find(scheduler, token))
     if PATH_VARIABLE in os.environ and PATH_VARIABLE not in job.env:
         job = replace(job, env=job.env | {PATH_VARIABLE: ";".join(registration.folders(os.environ[PATH_VARIABLE]))})
     found = registration.find(name, _variable(PATH_VARIABLE, job, client))
@@ -36,7 +36,7 @@ def open_service(name: str, job: JobSpec, scheduler: str | None, token: str | No
 def open_functions(
     python: str, calls_per_host: int | None, job: JobSpec, scheduler: str | None, token: str | None
 ) -> Link:
-    client = Client(endpoints.find(scheduler, token))
+    client = Client(discovery.find(scheduler, token))
     inheriting = caller.inherited(job, os.environ)
     job = inheriting if job.umask == JobSpec().umask else replace(inheriting, umask=job.umask)
     # Forked workers agree on the hash of a string, and programs share work out by it.

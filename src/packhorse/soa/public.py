@@ -14,8 +14,8 @@ from typing import Any, ParamSpec, Self, TypeVar, cast
 from msgspec.structs import replace
 
 from packhorse.model.errors import InvalidRequest
-from packhorse.model.specs import JobSpec
-from packhorse.model.values import Resources
+from packhorse.model.spec.specs import JobSpec
+from packhorse.model.spec.values import Resources
 from packhorse.soa import opening, pickling
 from packhorse.soa.executor import functions
 from packhorse.soa.link import Shared

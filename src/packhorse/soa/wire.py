@@ -48,7 +48,7 @@ def tls_context(credentials: Credentials, *, broker: bool) -> ssl.SSLContext:
             (path := Path(folder, "session.pem")).write_bytes(pair)
             context.load_cert_chain(path)
     else:
-        from packhorse.model import syscalls
+        from packhorse.system import syscalls
 
         with open(syscalls.memfd_create("session"), "wb", buffering=0) as memory:
             memory.write(pair)

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, bindparam, delete, func, insert, select, upda
 
 from packhorse.model import api
 from packhorse.model.errors import LimitReached, WrongState
-from packhorse.model.states import TokenKind
+from packhorse.model.spec.states import TokenKind
 from packhorse.store import schema
 
 MAX_TOKENS_PER_USER = 1000

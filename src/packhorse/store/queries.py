@@ -10,12 +10,12 @@ from sqlalchemy import ColumnElement, Connection, Row, Select, bindparam, func, 
 from packhorse.model import api
 from packhorse.model.api import Counts, HistoryEntry, JobInfo, Receipt, Result, TaskInfo
 from packhorse.model.errors import NoSuchJob, NoSuchTask
-from packhorse.model.excerpts import from_excerpt
-from packhorse.model.hooks import LAST_OUTPUT
+from packhorse.model.protocol.excerpts import from_excerpt
+from packhorse.model.protocol.hooks import LAST_OUTPUT
 from packhorse.model.reasons import EndCause
 from packhorse.model.slots import core_count, gpus_in, width
-from packhorse.model.states import JobState, TaskState, TaskType
-from packhorse.model.values import MAX_LISTED
+from packhorse.model.spec.states import JobState, TaskState, TaskType
+from packhorse.model.spec.values import MAX_LISTED
 from packhorse.store import schema
 from packhorse.store.recovery import LIVE, ONE_JOB
 

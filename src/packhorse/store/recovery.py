@@ -29,12 +29,12 @@ from packhorse.model.records import (
     TemplateRecord,
     built_in_template,
 )
-from packhorse.model.settings import with_inert_adopted
-from packhorse.model.states import JobState, TaskState
+from packhorse.model.spec.settings import with_inert_adopted
+from packhorse.model.spec.states import JobState, TaskState
 from packhorse.model.supplies import Supply
-from packhorse.model.templates import DEFAULT
+from packhorse.model.templates.template import DEFAULT
 from packhorse.store import schema
-from packhorse.store.shelves import Shelf
+from packhorse.store.documents import Shelf
 
 Stored = TypeVar("Stored", bound=Struct)
 

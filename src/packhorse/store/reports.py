@@ -8,9 +8,9 @@ from typing import Any
 
 from sqlalchemy import Connection, Double, case, cast, func, select
 
+from packhorse.model.api.reports import Grouping, Report, ReportQuery, ReportRow
 from packhorse.model.errors import InvalidRequest
 from packhorse.model.records import HOUR, PROJECT_CHARACTERS
-from packhorse.model.reports import Grouping, Report, ReportQuery, ReportRow
 from packhorse.model.slots import core_count
 from packhorse.store import schema
 

@@ -21,14 +21,14 @@ from sqlalchemy import (
 )
 
 from packhorse.model.api import Program, Receipt, Reservation
-from packhorse.model.hooks import HookCommand
-from packhorse.model.messages import Hardware, Result
+from packhorse.model.protocol.hooks import HookCommand
+from packhorse.model.protocol.messages import Hardware, Result
 from packhorse.model.reasons import DrainSource, EndCause
 from packhorse.model.records import Ending, Halt, Setup, StreamMode
-from packhorse.model.settings import Settings
-from packhorse.model.specs import JobSpec, TaskSpec
-from packhorse.model.templates import AccessEntry, Template
-from packhorse.model.values import Element
+from packhorse.model.spec.settings import Settings
+from packhorse.model.spec.specs import JobSpec, TaskSpec
+from packhorse.model.spec.values import Element
+from packhorse.model.templates.template import AccessEntry, Template
 
 INPUTS_PER_ROW = 1000
 

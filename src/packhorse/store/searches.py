@@ -23,11 +23,11 @@ from sqlalchemy import (
     union_all,
 )
 
+from packhorse.model.api.searches import BY_ID, FoundJob, FoundJobs, FoundTask, FoundTasks, JobSearch, TaskSearch
 from packhorse.model.errors import InvalidRequest
-from packhorse.model.properties import properties
-from packhorse.model.searches import BY_ID, FoundJob, FoundJobs, FoundTask, FoundTasks, JobSearch, TaskSearch
-from packhorse.model.specs import JobSpec, TaskSpec
-from packhorse.model.states import TaskState, TaskType
+from packhorse.model.spec.properties import properties
+from packhorse.model.spec.specs import JobSpec, TaskSpec
+from packhorse.model.spec.states import TaskState, TaskType
 from packhorse.store import dialects, queries, schema
 from packhorse.store.dialects import Expression
 

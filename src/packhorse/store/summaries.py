@@ -7,9 +7,9 @@ from functools import lru_cache
 from msgspec.structs import replace
 from sqlalchemy import Connection, func, select
 
+from packhorse.model.api.summaries import Cause, Cell, Failures, Span, SweepMap
 from packhorse.model.errors import InvalidRequest
-from packhorse.model.states import JobState, TaskState, TaskType
-from packhorse.model.summaries import Cause, Cell, Failures, Span, SweepMap
+from packhorse.model.spec.states import JobState, TaskState, TaskType
 from packhorse.store import queries, schema
 from packhorse.store.recovery import LIVE
 

@@ -21,7 +21,7 @@ from packhorse.model.records import (
     SubtaskRecord,
     TaskRecord,
 )
-from packhorse.model.states import TaskState
+from packhorse.model.spec.states import TaskState
 from packhorse.store import schema
 from packhorse.store.prepared import Clash, Deletion, Insertion, Prepared, Row
 from packhorse.store.recovery import SUPPLIES

@@ -7,12 +7,12 @@ import time
 from msgspec import Struct
 from sqlalchemy import Connection
 
-from packhorse.head.callers import Caller, Kind
-from packhorse.head.routing import Site
+from packhorse.head.auth.callers import Caller, Kind
+from packhorse.head.context import Site
 from packhorse.model.errors import Unauthenticated
 from packhorse.store import access
 from packhorse.store.backup import WEB_SESSIONS, WEB_TICKETS
-from packhorse.store.shelves import Shelf
+from packhorse.store.documents import Shelf
 
 TICKET_SECONDS = 60
 SESSION_SECONDS = 12 * 3600

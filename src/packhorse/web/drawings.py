@@ -11,8 +11,8 @@ from statistics import fmean
 from msgspec import Struct
 
 from packhorse.model.api import TaskInfo
+from packhorse.model.api.summaries import Span, SweepMap
 from packhorse.model.hostlists import natural_order
-from packhorse.model.summaries import Span, SweepMap
 
 MAX_ROWS = 40
 MAX_LANES = 32

@@ -5,13 +5,12 @@ from functools import partial
 
 from aiohttp import web
 
-from packhorse.head.cluster_routes import get_variables
+from packhorse.head.api.routing import Call, route
+from packhorse.head.auth.permissions import Access
 from packhorse.head.commit_loop import Head
-from packhorse.head.permissions import Access
-from packhorse.head.routing import Call, Site, route
-from packhorse.model import text
-from packhorse.model.api.web import NewTicket, ServiceInfo, Ticket
-from packhorse.web import browser_sessions, loopback
+from packhorse.head.context import Site
+from packhorse.model.api.web import NewTicket, Ticket
+from packhorse.web import browser_sessions, loopback, service_routes  # noqa: F401  (It registers its route.)
 
 SEGMENTS = (
     *("", "jobs", "nodes", "groups", "pools", "reservations", "diagnostics", "configuration"),
@@ -37,19 +36,6 @@ async def create_ticket(call: Call, body: NewTicket) -> Ticket:
     on_loopback = call.caller.local and call.site.callers.sole_user
     port = await _LOOPBACKS[call.site.head].open(body.port) if on_loopback else None
     return Ticket(await browser_sessions.issue_ticket(call.site, call.caller), port)
-
-
-@route("GET", "/service-registrations", Access.ADMINISTRATOR, internal=True)
-async def list_service_registrations(call: Call) -> list[ServiceInfo]:
-    """The services that are registered, as the head's machine sees their files."""
-    from packhorse.soa import registration
-
-    path = text.unescape((await get_variables(call)).get(registration.PATH_VARIABLE, ""))
-    found = []
-    for entry in await asyncio.to_thread(registration.listing, path):
-        service = entry.registration.service if entry.registration else ""
-        found.append(ServiceInfo(*map(text.escape, (entry.name, entry.file, service, entry.problem))))
-    return found
 
 
 async def _serve_console(site: Site, request: web.Request) -> web.StreamResponse:

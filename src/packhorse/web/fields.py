@@ -6,9 +6,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from packhorse.model import grammar as g
-from packhorse.model.properties import Property, changed, parse_value, properties
-from packhorse.model.specs import JobSpec, TaskSpec
+from packhorse.model.spec import grammar as g
+from packhorse.model.spec.properties import Property, changed, parse_value, properties
+from packhorse.model.spec.specs import JobSpec, TaskSpec
 from packhorse.web.forms import Form, as_typed, changed_pairs
 
 _BLANK: dict[type[Struct], Struct] = {JobSpec: JobSpec(), TaskSpec: TaskSpec("")}

@@ -7,10 +7,10 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
-from packhorse.head.routing import storable
+from packhorse.head.api.routing import storable
 from packhorse.model.errors import InvalidRequest, NotFound, WrongState
-from packhorse.model.grammar import Grammar
-from packhorse.model.properties import parse_value
+from packhorse.model.spec.grammar import Grammar
+from packhorse.model.spec.properties import parse_value
 
 
 class Refused(Exception):

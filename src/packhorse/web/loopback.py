@@ -14,10 +14,10 @@ from contextlib import asynccontextmanager, suppress
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from packhorse.head import listening
-from packhorse.head.listening import Listener
+from packhorse.head.api import listening
+from packhorse.head.api.listening import Listener
 from packhorse.model.errors import Unavailable, WrongState
-from packhorse.model.values import MAX_REQUEST_BYTES
+from packhorse.model.spec.values import MAX_REQUEST_BYTES
 
 HOST = "127.0.0.1"
 _ESTABLISHED = "01"

@@ -9,10 +9,11 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 
-from packhorse.head.access_routes import get_health
-from packhorse.head.routing import Call, Site, invoke
-from packhorse.head.summary_routes import get_census
-from packhorse.model.summaries import Census
+from packhorse.head.api.access_routes import get_health
+from packhorse.head.api.routing import Call, invoke
+from packhorse.head.api.summary_routes import get_census
+from packhorse.head.context import Site
+from packhorse.model.api.summaries import Census
 
 
 class _Cluster(Collector):

@@ -13,7 +13,7 @@ from aiohttp import web
 
 from packhorse.model import text
 from packhorse.model.hostlists import fold, natural_order
-from packhorse.model.specs import show_command
+from packhorse.model.spec.specs import show_command
 from packhorse.web import browser_sessions
 from packhorse.web.visits import Page, Visit
 

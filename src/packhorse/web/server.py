@@ -13,24 +13,12 @@ import msgspec
 from aiohttp import web
 from sqlalchemy.exc import DBAPIError
 
-from packhorse.head import permissions, routing
-from packhorse.head.routing import Call, Site, json_response
+from packhorse.head.api import routing
+from packhorse.head.api.routing import Call, json_response
+from packhorse.head.auth import permissions
+from packhorse.head.context import Site
 from packhorse.model.errors import InvalidRequest, NotAllowed, PackhorseError, Unauthenticated
-from packhorse.web import (  # noqa: F401
-    browser_sessions,
-    configuration,
-    diagnostics,
-    job_actions,
-    job_form,
-    job_templates,
-    jobs,
-    node_actions,
-    nodes,
-    overview,
-    pools,
-    rendering,
-    runs,
-)
+from packhorse.web import browser_sessions, rendering
 from packhorse.web.forms import Form, Refused
 from packhorse.web.visits import EVENTS, ROUTER, Outcome, Page, Visit, is_update
 

@@ -8,8 +8,8 @@ from aiohttp import web
 from msgspec import Struct
 from msgspec.structs import replace
 
-from packhorse.head import routing
-from packhorse.head.routing import Call
+from packhorse.head.api import routing
+from packhorse.head.api.routing import Call
 from packhorse.model.errors import InvalidRequest, NotAllowed, NotFound, WrongState
 from packhorse.web.forms import Form
 

@@ -1,4 +1,4 @@
-from packhorse.diagnostics import verdicts
+from packhorse.diagnostics import results
 from packhorse.diagnostics.model import DiagnosticFindings, NodeFinding, Verdict
 from packhorse.diagnostics.probing import BuiltIn, Evidence, Probe, concluded, described, number
 from packhorse.model.text import plural
@@ -40,13 +40,13 @@ def _judge(evidence: Evidence) -> DiagnosticFindings:
         if found < wanted:
             cause = finding.message if finding.result is Verdict.SUCCESS else ""
             message = f"It should have {plural(wanted, 'working GPU')}, and has {found}. {cause}"
-            findings[name] = verdicts.marked(finding, Verdict.FAILURE, message)
+            findings[name] = results.marked(finding, Verdict.FAILURE, message)
         elif found and not offered:
-            findings[name] = verdicts.marked(finding, Verdict.WARNING, "It offers none of its GPUs to jobs.")
+            findings[name] = results.marked(finding, Verdict.WARNING, "It offers none of its GPUs to jobs.")
         elif not found and finding.result is Verdict.SUCCESS:
             findings[name] = NodeFinding(Verdict.COMPLETE, "It has no GPU, and offers none.", finding.facts)
     drivers = {name: {"its driver": each.facts["Driver"]} for name, each in findings.items() if "Driver" in each.facts}
-    return verdicts.consistency(findings, drivers)
+    return results.consistency(findings, drivers)
 
 
 BUILT_IN = BuiltIn(

@@ -103,7 +103,7 @@ def _serve_launches(probe: Probe, variables: dict[str, str]) -> None:
 
 
 def _act_as_launch_agent(words: list[str]) -> None:
-    from packhorse.diagnostics.agent import connect
+    from packhorse.diagnostics.calls import connect
 
     while words[0].startswith("-"):
         words = words[1:]

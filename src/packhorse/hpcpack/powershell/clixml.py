@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from datetime import datetime
 from itertools import count
 
+from packhorse.model.spec.values import INT32_MAX
 from packhorse.model.text import for_document
-from packhorse.model.values import INT32_MAX
 
 _NOT_PLAIN = re.compile(r"""[^ -~]|[<>&"]|_(?=[xX])""")
 _ROOT = '<Objs Version="1.1.0.1" xmlns="http://schemas.microsoft.com/powershell/2004/04">'

@@ -5,25 +5,17 @@ from contextlib import suppress
 
 from packhorse.client.calls import Client
 from packhorse.hpcpack import selection
-from packhorse.hpcpack.powershell.cmdlets import (
-    FIRST_BY_NAME,
-    Call,
-    Cmdlet,
-    Parameter,
-    Target,
-    several,
-    switch,
-    write,
-)
+from packhorse.hpcpack.powershell.cmdlets import FIRST_BY_NAME, Call, Cmdlet, Parameter, Target, several, switch, write
 from packhorse.hpcpack.powershell.jobs import is_like
 from packhorse.hpcpack.powershell.objects import HEALTH_STATES, node_health, node_state, write_node
 from packhorse.hpcpack.powershell.parameters import VARIABLE, merged, parameter_for
-from packhorse.model import api, grammar
+from packhorse.model import api
 from packhorse.model.errors import InvalidRequest, NotFound, WrongState, suggestion
-from packhorse.model.grammar import choice
-from packhorse.model.properties import properties
-from packhorse.model.settings import INERT_PARAMETERS, Settings
-from packhorse.model.states import NodeState
+from packhorse.model.spec import grammar
+from packhorse.model.spec.grammar import choice
+from packhorse.model.spec.properties import properties
+from packhorse.model.spec.settings import INERT_PARAMETERS, Settings
+from packhorse.model.spec.states import NodeState
 
 _POLL_SECONDS = 0.25
 _SETTINGS = {known.name: known for known in properties(Settings).values()}

@@ -5,13 +5,13 @@ from typing import Any
 
 from msgspec import Struct
 
-from packhorse.client import endpoints
+from packhorse.client import discovery
 from packhorse.client.calls import Client
 from packhorse.hpcpack.powershell import clixml
-from packhorse.model import grammar
 from packhorse.model.errors import InvalidRequest, NotAllowed, NotFound, PackhorseError, Unavailable, WrongState
-from packhorse.model.grammar import Grammar
-from packhorse.model.properties import parse_value
+from packhorse.model.spec import grammar
+from packhorse.model.spec.grammar import Grammar
+from packhorse.model.spec.properties import parse_value
 
 _CATEGORIES = {
     InvalidRequest: "InvalidArgument",
@@ -58,7 +58,7 @@ class Call:
         """An object stays with its head: the same id means another job elsewhere."""
         name = self.values.get("Scheduler") or (target.scheduler if target else "")
         if name not in self._clients:
-            self._clients[name] = Client(endpoints.find(name, self._token))
+            self._clients[name] = Client(discovery.find(name, self._token))
         return self._clients[name]
 
     def named(self, parameter: str) -> list[Target]:

@@ -6,7 +6,7 @@ Dynamic parameters would not do: PowerShell would take -Progress for its own -Pr
 from collections.abc import Iterable
 
 from packhorse.hpcpack.powershell.cmdlets import Cmdlet, Parameter
-from packhorse.model import grammar
+from packhorse.model.spec import grammar
 
 _BINDING = "DefaultParameterSetName = 'Name', PositionalBinding = $false"
 _SELF_EVIDENT = (grammar.TEXT, grammar.PATH, grammar.NAMES)

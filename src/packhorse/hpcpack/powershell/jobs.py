@@ -22,10 +22,11 @@ from packhorse.hpcpack.powershell.cmdlets import (
 from packhorse.hpcpack.powershell.objects import write_job
 from packhorse.hpcpack.powershell.parameters import as_flags, node_sizes, parameters_of
 from packhorse.hpcpack.syntax import Arguments, some_of
-from packhorse.model import api, grammar
+from packhorse.model import api
 from packhorse.model.errors import InvalidRequest
-from packhorse.model.specs import JobSpec
-from packhorse.model.states import JobState
+from packhorse.model.spec import grammar
+from packhorse.model.spec.specs import JobSpec
+from packhorse.model.spec.states import JobState
 
 
 def _new(call: Call) -> None:

@@ -6,12 +6,12 @@ from packhorse.client.calls import Client
 from packhorse.hpcpack import layouts
 from packhorse.hpcpack.powershell.cmdlets import head_of, write
 from packhorse.hpcpack.powershell.parameters import name_of
-from packhorse.model import grammar
 from packhorse.model.api import Counts, JobInfo, NodeInfo, Result, TaskInfo
-from packhorse.model.properties import Property, properties
-from packhorse.model.specs import JobSpec, TaskSpec
-from packhorse.model.states import NodeState
-from packhorse.model.values import Resources
+from packhorse.model.spec import grammar
+from packhorse.model.spec.properties import Property, properties
+from packhorse.model.spec.specs import JobSpec, TaskSpec
+from packhorse.model.spec.states import NodeState
+from packhorse.model.spec.values import Resources
 
 HEALTH_STATES = {
     NodeState.ONLINE: "OK",

@@ -6,12 +6,12 @@ from msgspec import Struct
 
 from packhorse.hpcpack.powershell.cmdlets import Parameter, several, switch
 from packhorse.hpcpack.syntax import Arguments
-from packhorse.model import grammar
 from packhorse.model.errors import InvalidRequest
-from packhorse.model.grammar import Grammar
-from packhorse.model.properties import Property, properties
-from packhorse.model.states import TaskType, Unit
-from packhorse.model.values import Bounds, Sweep
+from packhorse.model.spec import grammar
+from packhorse.model.spec.grammar import Grammar
+from packhorse.model.spec.properties import Property, properties
+from packhorse.model.spec.states import TaskType, Unit
+from packhorse.model.spec.values import Bounds, Sweep
 
 # HPC Pack's other parameters have their property's own name.
 _LIKE_FLAGS = "Depend Env Exclusive JobEnv License Rerunnable RunTime Stderr Stdin Stdout ValidExitCodes WorkDir"

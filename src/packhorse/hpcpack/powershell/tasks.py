@@ -18,11 +18,12 @@ from packhorse.hpcpack.powershell.objects import write_job, write_task
 from packhorse.hpcpack.powershell.parameters import as_flags, merged, parameter_for, parameters_of
 from packhorse.hpcpack.specs import overridden, task_spec
 from packhorse.hpcpack.syntax import some_of
-from packhorse.model import api, grammar
+from packhorse.model import api
 from packhorse.model.errors import InvalidRequest
-from packhorse.model.properties import properties
-from packhorse.model.specs import TaskSpec
-from packhorse.model.states import TaskState
+from packhorse.model.spec import grammar
+from packhorse.model.spec.properties import properties
+from packhorse.model.spec.specs import TaskSpec
+from packhorse.model.spec.states import TaskState
 
 
 def _add(call: Call) -> None:

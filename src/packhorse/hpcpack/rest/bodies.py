@@ -4,11 +4,11 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from packhorse.hpcpack import jobxml, xmltree
-from packhorse.hpcpack.xmltree import Element
+from packhorse.hpcpack.xml import jobxml, tree
+from packhorse.hpcpack.xml.tree import Element
 from packhorse.model.errors import InvalidRequest
-from packhorse.model.specs import JobSpec
-from packhorse.model.values import MAX_LISTED, MAX_TEXT
+from packhorse.model.spec.specs import JobSpec
+from packhorse.model.spec.values import MAX_LISTED, MAX_TEXT
 
 Pairs = list[tuple[str, str]]
 
@@ -47,7 +47,7 @@ def job_file(body: bytes) -> jobxml.JobFile:
     if isinstance(content, Element) and content.name == "string" and not content.children:
         content = content.text
     if isinstance(content, str):
-        content = xmltree.parse(content)
+        content = tree.parse(content)
         if content.name == "ArrayOfProperty":  # Microsoft's own sample sends this, and expects a job.
             return jobxml.JobFile(JobSpec(), [], frozenset(), [])
     if not isinstance(content, Element):
@@ -77,7 +77,7 @@ def _content(body: bytes) -> Any:
     if not body.strip():
         return None
     if _opening(body) == "<":
-        return xmltree.parse(body)
+        return tree.parse(body)
     try:
         return json.loads(body, strict=False)  # Scripts paste job XML between quotes, line breaks and all.
     except (ValueError, RecursionError) as error:

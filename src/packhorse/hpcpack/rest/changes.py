@@ -8,14 +8,14 @@ from msgspec import Struct
 
 from packhorse.hpcpack.rest import values, views
 from packhorse.hpcpack.rest.bodies import Pairs
-from packhorse.hpcpack.xmlforms import Context, kind_in, size_names, unit_in
-from packhorse.hpcpack.xmltree import Element
-from packhorse.hpcpack.xmlvalues import Attributes, checked
-from packhorse.model import grammar
+from packhorse.hpcpack.xml.forms import Context, kind_in, size_names, unit_in
+from packhorse.hpcpack.xml.tree import Element
+from packhorse.hpcpack.xml.values import Attributes, checked
 from packhorse.model.errors import InvalidRequest
-from packhorse.model.properties import parse_value, properties
-from packhorse.model.specs import HPC_PACK_JOB, JobSpec, TaskSpec
-from packhorse.model.states import Syntax, Unit
+from packhorse.model.spec import grammar
+from packhorse.model.spec.properties import parse_value, properties
+from packhorse.model.spec.specs import HPC_PACK_JOB, JobSpec, TaskSpec
+from packhorse.model.spec.states import Syntax, Unit
 
 NO_TASK = TaskSpec("", syntax=Syntax.HPC_PACK)
 

@@ -2,14 +2,14 @@
 
 from aiohttp import web
 
-from packhorse.head.access_routes import log_in
+from packhorse.head.api.access_routes import log_in
 from packhorse.hpcpack.rest import values
 from packhorse.hpcpack.rest.exchange import Exchange, endpoint
 from packhorse.hpcpack.rest.node_routes import CORES_IN_USE
 from packhorse.hpcpack.rest.node_views import VERSION
 from packhorse.hpcpack.rest.replies import Objects, Rows
 from packhorse.model.errors import InvalidRequest
-from packhorse.model.states import Role
+from packhorse.model.spec.states import Role
 
 _ROLES = {Role.USER: [], Role.OPERATOR: ["JobOperator"], Role.ADMINISTRATOR: ["Administrator", "JobAdministrator"]}
 

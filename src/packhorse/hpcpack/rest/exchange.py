@@ -7,8 +7,8 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 from aiohttp import web
 from msgspec import Struct
 
-from packhorse.head import routing
-from packhorse.head.routing import Call
+from packhorse.head.api import routing
+from packhorse.head.api.routing import Call
 from packhorse.hpcpack.credentials import names_account
 from packhorse.hpcpack.rest.replies import Reply
 

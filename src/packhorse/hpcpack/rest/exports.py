@@ -5,13 +5,13 @@ from collections.abc import Mapping
 
 from aiohttp import web
 
-from packhorse.head import whole_specs
-from packhorse.hpcpack import jobxml, xmltree
+from packhorse.head.api import whole_specs
 from packhorse.hpcpack.rest.exchange import Exchange
-from packhorse.hpcpack.xmlvalues import shown
+from packhorse.hpcpack.xml import jobxml, tree
+from packhorse.hpcpack.xml.values import shown
 from packhorse.model.api import JobInfo, TaskInfo
 from packhorse.model.errors import InvalidRequest
-from packhorse.model.specs import unit_of
+from packhorse.model.spec.specs import unit_of
 
 
 def is_asked(exchange: Exchange) -> bool:
@@ -33,7 +33,7 @@ async def whole_task(exchange: Exchange, job: JobInfo, task: TaskInfo) -> web.Re
 
 def excerpt(name: str, values: Mapping[str, str]) -> web.Response:
     attributes = {"Version": jobxml.VERSION} | {key: shown(text) for key, text in values.items()}
-    return _response(xmltree.serialize(xmltree.Element(name, attributes | {"xmlns": jobxml.NAMESPACE})))
+    return _response(tree.serialize(tree.Element(name, attributes | {"xmlns": jobxml.NAMESPACE})))
 
 
 def _response(document: bytes) -> web.Response:

@@ -7,19 +7,19 @@ from datetime import UTC, datetime
 from aiohttp import web
 from msgspec.structs import replace
 
-from packhorse.head import job_routes as native
-from packhorse.head.template_routes import list_templates
+from packhorse.head.api import job_routes as native
+from packhorse.head.api.template_routes import list_templates
 from packhorse.hpcpack.rest import bodies, changes, exports, listing, values, views
 from packhorse.hpcpack.rest.exchange import Exchange, endpoint
 from packhorse.hpcpack.rest.listing import Paging
 from packhorse.hpcpack.rest.replies import Properties, Rows
 from packhorse.hpcpack.rest.views import JobView
-from packhorse.model import grammar
 from packhorse.model.api import JobChange, JobInfo, JobQuery, JobStop, NewJob
+from packhorse.model.api.searches import BY_ID, FoundJob, JobSearch
 from packhorse.model.errors import WrongState
-from packhorse.model.searches import BY_ID, FoundJob, JobSearch
-from packhorse.model.specs import HPC_PACK_JOB, JobSpec
-from packhorse.model.states import JobState
+from packhorse.model.spec import grammar
+from packhorse.model.spec.specs import HPC_PACK_JOB, JobSpec
+from packhorse.model.spec.states import JobState
 
 JOB, OLD_JOB = "/jobs/{job_id}", "/Job/{job_id}"
 

@@ -9,11 +9,11 @@ from msgspec import Struct
 
 from packhorse.hpcpack.rest import values
 from packhorse.hpcpack.rest.replies import Rows
-from packhorse.model import grammar
 from packhorse.model.api import PAGE_SIZE
 from packhorse.model.errors import InvalidRequest
-from packhorse.model.grammar import Grammar
-from packhorse.model.properties import parse_value
+from packhorse.model.spec import grammar
+from packhorse.model.spec.grammar import Grammar
+from packhorse.model.spec.properties import parse_value
 
 DEFAULT_ROWS = 10
 

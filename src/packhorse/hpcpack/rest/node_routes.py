@@ -8,18 +8,18 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
-from packhorse.head import node_routes as native
+from packhorse.head.api import node_routes as native
 from packhorse.hpcpack.rest import bodies, listing, node_views, values
 from packhorse.hpcpack.rest.exchange import Exchange, endpoint
 from packhorse.hpcpack.rest.job_routes import job_info
 from packhorse.hpcpack.rest.listing import Paging
 from packhorse.hpcpack.rest.replies import Objects, Properties, Rows
-from packhorse.model import grammar
 from packhorse.model.api import NodeChange, NodeInfo, NodeOutage
 from packhorse.model.errors import InvalidRequest, NotFound, WrongState
-from packhorse.model.properties import parse_value
-from packhorse.model.states import NodeState
-from packhorse.model.values import GroupName
+from packhorse.model.spec import grammar
+from packhorse.model.spec.properties import parse_value
+from packhorse.model.spec.states import NodeState
+from packhorse.model.spec.values import GroupName
 
 CORES_IN_USE = "HPCCoresInUse"
 

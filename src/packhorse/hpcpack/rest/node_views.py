@@ -6,8 +6,8 @@ from typing import Any
 
 from packhorse.hpcpack.rest import values
 from packhorse.model.api import NodeInfo
-from packhorse.model.states import NodeState
-from packhorse.model.values import BUILT_IN_GROUPS, GPU_GROUP
+from packhorse.model.spec.states import NodeState
+from packhorse.model.spec.values import BUILT_IN_GROUPS, GPU_GROUP
 
 VERSION = "6.0.0.0"
 """Clients check for four numbers, and take 6 to mean the API of 2019."""

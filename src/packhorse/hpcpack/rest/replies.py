@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from packhorse.hpcpack.xmlvalues import shown
+from packhorse.hpcpack.xml.values import shown
 
 _COMMON = 'xmlns="http://schemas.microsoft.com/HPCS2008R2/common" xmlns:i="http://www.w3.org/2001/XMLSchema-instance"'
 _SCALARS = 'xmlns="http://schemas.microsoft.com/2003/10/Serialization/"'

@@ -7,9 +7,10 @@ from typing import Any
 from aiohttp import web
 from sqlalchemy.exc import DBAPIError
 
-from packhorse.head import routing
-from packhorse.head.callers import basic_credentials
-from packhorse.head.routing import Call, Site, storable
+from packhorse.head.api import routing
+from packhorse.head.api.routing import Call, storable
+from packhorse.head.auth.callers import basic_credentials
+from packhorse.head.context import Site
 from packhorse.hpcpack.rest import cluster_routes, job_routes, node_routes, replies, task_routes  # noqa: F401
 from packhorse.hpcpack.rest.exchange import ENDPOINTS, Exchange
 from packhorse.hpcpack.rest.listing import DEFAULT_ROWS

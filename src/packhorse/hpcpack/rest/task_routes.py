@@ -5,19 +5,19 @@ import asyncio
 from aiohttp import web
 from msgspec.structs import replace
 
-from packhorse.head import job_routes as native
+from packhorse.head.api import job_routes as native
 from packhorse.hpcpack.rest import bodies, changes, exports, listing, views
 from packhorse.hpcpack.rest.exchange import Exchange, endpoint
 from packhorse.hpcpack.rest.job_routes import JOB, OLD_JOB, job_info, named
 from packhorse.hpcpack.rest.listing import Paging
 from packhorse.hpcpack.rest.replies import Properties, Rows
 from packhorse.hpcpack.rest.views import TaskView
-from packhorse.model import grammar
 from packhorse.model.api import TaskAction, TaskChange
+from packhorse.model.api.searches import BY_ID, TaskSearch
 from packhorse.model.errors import InvalidRequest, NoSuchTask, NotFound
-from packhorse.model.searches import BY_ID, TaskSearch
-from packhorse.model.specs import TaskSpec
-from packhorse.model.states import TaskState, TaskType
+from packhorse.model.spec import grammar
+from packhorse.model.spec.specs import TaskSpec
+from packhorse.model.spec.states import TaskState, TaskType
 
 _TASK, _OLD_TASK = JOB + "/tasks/{task_id}", OLD_JOB + "/Task/{task_id}"
 _SUBTASK, _OLD_SUBTASK = _TASK + "/subtasks/{subtask_id}", _OLD_TASK + "/SubTask/{subtask_id}"

@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from packhorse.model.errors import InvalidRequest, suggestion
-from packhorse.model.grammar import Grammar
+from packhorse.model.spec.grammar import Grammar
 
 TIME_FORMAT = "M/d/yyyy h:mm:ss tt"
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")

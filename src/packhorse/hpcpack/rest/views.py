@@ -9,15 +9,15 @@ from msgspec import Struct
 
 from packhorse.hpcpack import layouts
 from packhorse.hpcpack.rest import values
-from packhorse.hpcpack.xmlforms import Context, Form, forms, single
-from packhorse.model import grammar
+from packhorse.hpcpack.xml.forms import Context, Form, forms, single
 from packhorse.model.api import JobInfo, Result, TaskInfo
+from packhorse.model.api.searches import BY_ID
 from packhorse.model.errors import InvalidRequest
-from packhorse.model.properties import properties
-from packhorse.model.searches import BY_ID
-from packhorse.model.specs import JobSpec, TaskSpec, show_command
-from packhorse.model.states import JobState, TaskState, Unit
-from packhorse.model.syntaxes import syntax_of
+from packhorse.model.spec import grammar
+from packhorse.model.spec.properties import properties
+from packhorse.model.spec.specs import JobSpec, TaskSpec, show_command
+from packhorse.model.spec.states import JobState, TaskState, Unit
+from packhorse.model.spec.syntaxes import syntax_of
 
 JOB_DEFAULTS = ("Id", "Owner", "Name", "State", "Priority")
 TASK_DEFAULTS = ("TaskId", "Name", "State", "CommandLine", "ExitCode", "ParentJobId", "JobTaskId", "InstanceId")

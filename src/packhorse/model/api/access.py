@@ -5,14 +5,8 @@ from datetime import datetime
 from msgspec import Struct
 
 from packhorse.model.api.common import Request
-from packhorse.model.states import Role, TokenKind
-from packhorse.model.values import (
-    Count,
-    Duration,
-    Name,
-    NodeName,
-    Seconds,
-)
+from packhorse.model.spec.states import Role, TokenKind
+from packhorse.model.spec.values import Count, Duration, Name, NodeName, Seconds
 
 
 class NewToken(Request, kw_only=True):

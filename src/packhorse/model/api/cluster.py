@@ -7,13 +7,8 @@ from msgspec import Struct
 from packhorse.model.api.common import Request
 from packhorse.model.api.jobs import Counts
 from packhorse.model.api.nodes import NodeInfo
-from packhorse.model.states import JobState
-from packhorse.model.values import (
-    Name,
-    Seconds,
-    Text,
-    Variables,
-)
+from packhorse.model.spec.states import JobState
+from packhorse.model.spec.values import Name, Seconds, Text, Variables
 
 
 class ParameterChange(Request, kw_only=True):

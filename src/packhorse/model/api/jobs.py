@@ -7,18 +7,9 @@ from msgspec import Meta, Struct
 
 from packhorse.model.api.common import PAGE_SIZE, Cursor, Page, PageSize, Request, Wait
 from packhorse.model.reasons import EndCause, PendingReason
-from packhorse.model.specs import JobSpec, TaskSpec
-from packhorse.model.states import JobState, TaskState
-from packhorse.model.values import (
-    MAX_LISTED,
-    MAX_TASKS_PER_JOB,
-    Count,
-    Element,
-    Id,
-    Name,
-    Positive,
-    Seconds,
-)
+from packhorse.model.spec.specs import JobSpec, TaskSpec
+from packhorse.model.spec.states import JobState, TaskState
+from packhorse.model.spec.values import MAX_LISTED, MAX_TASKS_PER_JOB, Count, Element, Id, Name, Positive, Seconds
 
 
 class Array(Request, kw_only=True):

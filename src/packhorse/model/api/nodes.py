@@ -7,14 +7,8 @@ from msgspec import Meta, Struct
 
 from packhorse.model.api.common import PageSize, Request
 from packhorse.model.reasons import DrainSource
-from packhorse.model.states import NodeState, TaskState
-from packhorse.model.values import (
-    MAX_LISTED,
-    GroupName,
-    Name,
-    Names,
-    Seconds,
-)
+from packhorse.model.spec.states import NodeState, TaskState
+from packhorse.model.spec.values import MAX_LISTED, GroupName, Name, Names, Seconds
 
 
 class NodeOutage(Request, kw_only=True):

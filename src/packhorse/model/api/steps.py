@@ -5,18 +5,9 @@ from typing import Annotated
 from msgspec import Meta, Struct, field
 
 from packhorse.model.api.common import Request
-from packhorse.model.hooks import ScriptResult
-from packhorse.model.states import Forwarding
-from packhorse.model.values import (
-    Count,
-    Duration,
-    Index,
-    Name,
-    Names,
-    Positive,
-    Text,
-    Variables,
-)
+from packhorse.model.protocol.hooks import ScriptResult
+from packhorse.model.spec.states import Forwarding
+from packhorse.model.spec.values import Count, Duration, Index, Name, Names, Positive, Text, Variables
 
 _Limits = Annotated[dict[Name, Index], Meta(max_length=32)]
 

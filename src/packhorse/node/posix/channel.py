@@ -6,7 +6,7 @@ import socket
 import msgspec
 from msgspec import Struct
 
-from packhorse.model.messages import Stop
+from packhorse.model.protocol.messages import Stop
 
 POKE = b"!"
 """From a runner: read the spool."""

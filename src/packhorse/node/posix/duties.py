@@ -2,7 +2,7 @@
 
 from typing import NamedTuple, Protocol
 
-from packhorse.model.messages import Outcome
+from packhorse.model.protocol.messages import Outcome
 
 
 class Abort(NamedTuple):

@@ -10,8 +10,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from packhorse.client.output_store import OutputStore
-from packhorse.model.messages import (
+from packhorse.model.protocol.messages import (
     Hardware,
     OpenSplice,
     Outcome,
@@ -25,11 +24,14 @@ from packhorse.model.messages import (
 from packhorse.node.core import DesktopsSeen, Faltered
 from packhorse.node.environment import ATTEMPT_VARIABLE, Host
 from packhorse.node.executor import Listener, Peer
-from packhorse.node.posix import channel, inspection, limits, processes, spool
-from packhorse.node.posix.desktop_watch import DesktopWatch
+from packhorse.node.posix import channel, inspection, spool
+from packhorse.node.posix.cgroups import limits
 from packhorse.node.posix.features import FEATURES
+from packhorse.node.posix.graphics.desktop_watch import DesktopWatch
+from packhorse.node.posix.process import processes
 from packhorse.node.posix.runner_pool import RunnerHandle, RunnerPool
 from packhorse.node.posix.services import Services
+from packhorse.system.output_store import OutputStore
 
 log = logging.getLogger(__name__)
 

@@ -13,12 +13,12 @@ from msgspec import Struct, field
 
 from packhorse.client.wrappers import path_with
 from packhorse.model import text
-from packhorse.model.desktops import SESSION_VARIABLES
-from packhorse.model.hooks import Hook
-from packhorse.model.messages import Report, RunHook, Start, Work
+from packhorse.model.protocol.hooks import Hook
+from packhorse.model.protocol.messages import Report, RunHook, Start, Work
+from packhorse.model.spec.desktops import SESSION_VARIABLES
 from packhorse.node import gpus, mpi
 from packhorse.node.environment import HOOK_PATH, TOKEN_VARIABLE, Account, asked_for, session_wishes
-from packhorse.node.posix import console, desktops, display_ports
+from packhorse.node.posix.graphics import console, desktops, display_ports
 
 if TYPE_CHECKING:  # Runners are forked often, and must not carry the node manager's libraries.
     from packhorse.node.posix.services import Services

@@ -14,7 +14,10 @@ import traceback
 from contextlib import suppress
 from importlib import import_module
 
-from packhorse.node.posix import account, channel, limits, processes, runner
+from packhorse.node.posix import channel
+from packhorse.node.posix.cgroups import limits
+from packhorse.node.posix.process import account, processes
+from packhorse.node.posix.runner import runner
 
 _SWEEP_INTERVAL = 0.02
 _UNICODE_FORMS = ("8_sig", "16", "16_le", "16_be", "32", "32_le", "32_be")

@@ -3,13 +3,15 @@
 import os
 from collections.abc import Mapping
 
-from packhorse.model import plugins, script_patterns
-from packhorse.model.desktops import Seat, Session
 from packhorse.model.errors import InvalidRequest
-from packhorse.model.hooks import Flaw
-from packhorse.model.messages import CheckHooks, ListSessions, MeasureGpus, MeasureMachine, Subject
+from packhorse.model.protocol.hooks import Flaw
+from packhorse.model.protocol.messages import CheckHooks, ListSessions, MeasureGpus, MeasureMachine, Subject
+from packhorse.model.spec.desktops import Seat, Session
 from packhorse.node import nvml, usage
-from packhorse.node.posix import account, console, logind, scripts
+from packhorse.node.posix.graphics import console, logind
+from packhorse.node.posix.hooks import scripts
+from packhorse.node.posix.process import account
+from packhorse.system import plugins, script_patterns
 
 
 def answer(subject: Subject, consoles: Mapping[str, str]) -> object:

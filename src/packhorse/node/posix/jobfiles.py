@@ -16,8 +16,8 @@ from pathlib import Path
 import psutil
 
 from packhorse.client import wrappers
-from packhorse.model import text
-from packhorse.model.messages import Start, Work
+from packhorse.model import commands, text
+from packhorse.model.protocol.messages import Start, Work
 from packhorse.node import mpi
 from packhorse.node.posix import readable
 
@@ -74,7 +74,7 @@ class JobFiles:
             folder = f"{self._folder}/bin"
             os.makedirs(folder, exist_ok=True)
             os.chmod(folder, 0o755)
-            for name in wrappers.SLURM_TOOLS:
+            for name in commands.SLURM_TOOLS:
                 _replace(f"{folder}/{name}", wrappers.script(name))
             self._tools = text.escape(folder)
         return self._tools

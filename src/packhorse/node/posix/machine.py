@@ -8,9 +8,9 @@ from pathlib import Path
 
 import psutil
 
-from packhorse.model.messages import Core, Gpu, Hardware
+from packhorse.model.protocol.messages import Core, Gpu, Hardware
 from packhorse.node.cores import offered
-from packhorse.node.posix.cgroups import own_cgroup
+from packhorse.node.posix.cgroups.cgroups import own_cgroup
 
 
 def hardware(cores: int | None = None, position: int = 0, gpus: tuple[Gpu, ...] = ()) -> Hardware:

@@ -13,9 +13,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from packhorse.model.messages import Start, Work
-from packhorse.node.posix import cgroups, channel, limits, processes
-from packhorse.node.posix.memory import MemoryLimits
+from packhorse.model.protocol.messages import Start, Work
+from packhorse.node.posix import channel
+from packhorse.node.posix.cgroups import cgroups, limits
+from packhorse.node.posix.cgroups.memory import MemoryLimits
+from packhorse.node.posix.process import processes
 
 _IDLE_SECONDS = 1
 """How long a runner waits for its next lease."""

@@ -8,11 +8,11 @@ from functools import lru_cache
 from pathlib import Path
 
 from packhorse.model import text
-from packhorse.model.messages import DisplayRelay, Hardware, OpenSplice, Work
+from packhorse.model.protocol.messages import DisplayRelay, Hardware, OpenSplice, Work
 from packhorse.node.executor import Peer
-from packhorse.node.posix.displays import Displays
+from packhorse.node.posix.graphics.displays import Displays
 from packhorse.node.posix.jobfiles import JobFiles
-from packhorse.node.posix.switchboard import Switchboard
+from packhorse.node.posix.stdio.server import Switchboard
 
 _UID_SECONDS = 10
 """How long an answer of the name service, which may be across the network, is used for."""

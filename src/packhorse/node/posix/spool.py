@@ -18,7 +18,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from packhorse.model.messages import Result, RunHook, Start
+from packhorse.model.protocol.messages import Result, RunHook, Start
 from packhorse.node.environment import Host
 from packhorse.node.posix.features import Feature, restore
 

@@ -5,9 +5,9 @@ import sys
 import time
 from pathlib import Path
 
-from packhorse.node.posix import processes
-from packhorse.node.posix.cgroups import Cgroups
-from packhorse.node.posix.memory import MemoryLimits
+from packhorse.node.posix.cgroups.cgroups import Cgroups
+from packhorse.node.posix.cgroups.memory import MemoryLimits
+from packhorse.node.posix.process import processes
 from packhorse.node.posix.runner_pool import FORK_SERVER
 
 _PATIENCE_SECONDS = 5

@@ -10,12 +10,12 @@ import win32con
 import win32event
 import win32process
 
-from packhorse.client.acls import Handle
-from packhorse.model.grammar import show_number
-from packhorse.model.messages import Outcome, Result, Stop, Work
+from packhorse.model.protocol.messages import Outcome, Result, Stop, Work
+from packhorse.model.spec.grammar import show_number
 from packhorse.node.capture import Capture
 from packhorse.node.windows.spawn import Suspended
 from packhorse.node.windows.tree import Tree
+from packhorse.system.acls import Handle
 
 _KILL_SECONDS = 3
 """A process that survives for this long is reported to the node manager, which then takes no more work."""

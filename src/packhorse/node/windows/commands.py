@@ -8,9 +8,9 @@ from subprocess import list2cmdline
 from msgspec import Struct
 from msgspec.structs import replace
 
-from packhorse.model import placeholders
-from packhorse.model.specs import TaskSpec
-from packhorse.model.syntaxes import syntax_of
+from packhorse.model.spec import placeholders
+from packhorse.model.spec.specs import TaskSpec
+from packhorse.model.spec.syntaxes import syntax_of
 from packhorse.node.refusals import LaunchError
 
 MAX_LINE = 8191

@@ -10,11 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from packhorse.client import acls
-from packhorse.client.output_store import OutputStore
-from packhorse.model import script_patterns
-from packhorse.model.hooks import Flaw
-from packhorse.model.messages import (
+from packhorse.model.protocol.hooks import Flaw
+from packhorse.model.protocol.messages import (
     CheckHooks,
     Hardware,
     ListSessions,
@@ -36,6 +33,8 @@ from packhorse.node.refusals import LaunchError
 from packhorse.node.windows import programs, sessions
 from packhorse.node.windows.logon import log_on
 from packhorse.node.windows.runner import Runner, Setup
+from packhorse.system import acls, script_patterns
+from packhorse.system.output_store import OutputStore
 
 _PEEK_SECONDS = 2
 _DESKTOP_SECONDS = 3

@@ -4,8 +4,8 @@ import math
 import os
 import time
 
-from packhorse.model.hooks import SCRATCH, Hook, ScriptResult
-from packhorse.model.messages import RunHook
+from packhorse.model.protocol.hooks import SCRATCH, Hook, ScriptResult
+from packhorse.model.protocol.messages import RunHook
 from packhorse.node import endings, environment
 from packhorse.node.windows.attempt import Attempt
 from packhorse.node.windows.programs import Programs

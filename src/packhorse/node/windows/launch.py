@@ -10,11 +10,11 @@ from pathlib import Path
 
 import win32con
 
-from packhorse.model.hooks import USER_EPILOG, USER_PROLOG, TaskHooks
-from packhorse.model.messages import Start
-from packhorse.model.output_files import Sharing
-from packhorse.model.syntaxes import syntax_of
-from packhorse.model.systems import System, system_of
+from packhorse.model.protocol.hooks import USER_EPILOG, USER_PROLOG, TaskHooks
+from packhorse.model.protocol.messages import Start
+from packhorse.model.spec.output_files import Sharing
+from packhorse.model.spec.syntaxes import syntax_of
+from packhorse.model.spec.systems import System, system_of
 from packhorse.node import endings, environment, gpus, mpi, output_files
 from packhorse.node.refusals import LaunchError
 from packhorse.node.windows import streams

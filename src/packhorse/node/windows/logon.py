@@ -13,12 +13,12 @@ import win32security
 import win32ts
 import winerror
 
-from packhorse.client import acls
-from packhorse.client.acls import Handle
-from packhorse.model.desktops import Session, Wish
+from packhorse.model.spec.desktops import Session, Wish
 from packhorse.node.refusals import LaunchError, no_session
 from packhorse.node.windows import s4u, sessions
 from packhorse.node.windows.errors import FAILURES, explained
+from packhorse.system import acls
+from packhorse.system.acls import Handle
 
 _NO_DIALOG = 1  # PI_NOUI
 _CMD_SETTINGS = r"Software\Microsoft\Command Processor"

@@ -7,8 +7,8 @@ from ctypes import wintypes
 
 import psutil
 
-from packhorse.model.messages import Core, Gpu, Hardware
-from packhorse.model.systems import THIS_SYSTEM
+from packhorse.model.protocol.messages import Core, Gpu, Hardware
+from packhorse.model.spec.systems import THIS_SYSTEM
 from packhorse.node.cores import offered
 
 GROUP_SIZE = 64

@@ -8,10 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import win32api
 
-from packhorse.model import script_patterns
-from packhorse.model.hooks import TIMED_OUT, ScriptResult
-from packhorse.model.messages import Outcome
-from packhorse.model.script_patterns import WINDOWS_SUFFIXES
+from packhorse.model.protocol.hooks import TIMED_OUT, ScriptResult
+from packhorse.model.protocol.messages import Outcome
 from packhorse.node.endings import Ending
 from packhorse.node.refusals import LaunchError
 from packhorse.node.windows import streams
@@ -20,6 +18,8 @@ from packhorse.node.windows.commands import Command, Renderer
 from packhorse.node.windows.errors import explained
 from packhorse.node.windows.tree import Place, Tree
 from packhorse.node.windows.variables import Spellings
+from packhorse.system import script_patterns
+from packhorse.system.script_patterns import WINDOWS_SUFFIXES
 
 RENDERER = Renderer(win32api.GetSystemDirectory(), os.path.isfile)
 

@@ -10,8 +10,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from packhorse.client import acls
-from packhorse.model.messages import Hardware, Outcome, Report, Result, RunHook, Start, Stop
+from packhorse.model.protocol.messages import Hardware, Outcome, Report, Result, RunHook, Start, Stop
 from packhorse.node import gpus
 from packhorse.node.capture import latest_output
 from packhorse.node.core import Faltered
@@ -25,6 +24,7 @@ from packhorse.node.windows.launch import Launcher
 from packhorse.node.windows.logon import Logon, log_on
 from packhorse.node.windows.tree import Place
 from packhorse.node.windows.variables import Spellings
+from packhorse.system import acls
 
 log = logging.getLogger(__name__)
 

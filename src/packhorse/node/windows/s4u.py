@@ -3,7 +3,7 @@
 import ctypes
 from ctypes import byref, wintypes
 
-from packhorse.client.acls import Handle, owned
+from packhorse.system.acls import Handle, owned
 
 _S4U_LOGON = 12
 """The message type of both KERB_S4U_LOGON and MSV1_0_S4U_LOGON."""

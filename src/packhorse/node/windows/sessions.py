@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import win32ts
 
-from packhorse.model.desktops import Desktop, Seat, Session
+from packhorse.model.spec.desktops import Desktop, Seat, Session
 from packhorse.node.windows.errors import FAILURES
 
 _HERE = win32ts.WTS_CURRENT_SERVER_HANDLE

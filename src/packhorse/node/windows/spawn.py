@@ -8,8 +8,8 @@ from ctypes import byref, wintypes
 import win32con
 from msgspec import Struct
 
-from packhorse.client.acls import Handle, owned
 from packhorse.node.windows.logon import Logon
+from packhorse.system.acls import Handle, owned
 
 _HANDLE_LIST, _JOB_LIST = 0x20002, 0x2000D
 _EXTENDED_STARTUPINFO_PRESENT = 0x80000

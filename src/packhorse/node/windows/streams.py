@@ -10,7 +10,7 @@ import ntsecuritycon
 import win32con
 import win32file
 
-from packhorse.client.acls import Handle
+from packhorse.system.acls import Handle
 
 _DRAIN_SECONDS = 10
 _SHARED = win32con.FILE_SHARE_READ | win32con.FILE_SHARE_WRITE | win32con.FILE_SHARE_DELETE

@@ -17,11 +17,11 @@ import win32process
 import winerror
 from msgspec import Struct
 
-from packhorse.client.acls import Handle
 from packhorse.node.windows import machine
 from packhorse.node.windows.errors import FAILURES
 from packhorse.node.windows.logon import Logon
 from packhorse.node.windows.spawn import Suspended, check, spawn
+from packhorse.system.acls import Handle
 
 _KILLED = 1
 _GROUP_INFORMATION_EX = 14

@@ -2,11 +2,11 @@
 
 import re
 
-from packhorse.model.desktops import CREATE_CONSOLE
-from packhorse.model.hooks import Hook
-from packhorse.model.messages import RunHook, Start
-from packhorse.model.specs import show_command
-from packhorse.model.syntaxes import syntax_of
+from packhorse.model.protocol.hooks import Hook
+from packhorse.model.protocol.messages import RunHook, Start
+from packhorse.model.spec.desktops import CREATE_CONSOLE
+from packhorse.model.spec.specs import show_command
+from packhorse.model.spec.syntaxes import syntax_of
 from packhorse.node.environment import session_wishes
 
 _CONSOLE = f"{CREATE_CONSOLE} cannot work on Windows, where a logon at the console takes a stored password."

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from packhorse.model.messages import Start
+from packhorse.model.protocol.messages import Start
 
 Value = TypeVar("Value")
 

@@ -75,15 +75,3 @@ class Capture:
         with suppress(OSError):
             self._requests.write(b".")
         self._relay.wait()
-
-
-def show(output: Output) -> None:
-    """In the client. A notebook's streams take only text."""
-    stream = sys.stdout if output.descriptor == 1 else sys.stderr
-    with suppress(Exception):  # The replies must go on if the reader has left.
-        if hasattr(stream, "buffer"):
-            stream.flush()
-            stream.buffer.write(output.data)
-        else:
-            stream.write(output.data.decode(errors="replace"))
-        stream.flush()

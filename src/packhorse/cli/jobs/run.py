@@ -1,0 +1,285 @@
+"""`packhorse run`, `retry` and `wait`: the commands that stay with a job until it ends."""
+
+import os
+import re
+import shlex
+import sys
+from collections.abc import Callable, Sized
+from contextlib import nullcontext, suppress
+from shutil import which
+from typing import BinaryIO, NoReturn
+
+import click
+
+from packhorse.cli.jobs import follow, inputs, output_dir, reasons
+from packhorse.cli.jobs.run_input import RunInput
+from packhorse.cli.options import (
+    WholeNumber,
+    connect,
+    job_argument,
+    json_option,
+    megabytes,
+    print_json,
+    scheduler_option,
+    seconds,
+)
+from packhorse.client import caller
+from packhorse.client.calls import Client
+from packhorse.client.interrupts import CtrlC, Reader
+from packhorse.model import api
+from packhorse.model.api import JobInfo, Receipt
+from packhorse.model.errors import InvalidRequest, PackhorseError, WrongState
+from packhorse.model.protocol.x11 import DISPLAY_VARIABLES
+from packhorse.model.spec import grammar
+from packhorse.model.spec.placeholders import has_placeholder
+from packhorse.model.spec.properties import parse_value
+from packhorse.model.spec.specs import JobSpec, TaskSpec
+from packhorse.model.spec.states import Forwarding, JobState
+from packhorse.model.spec.systems import THIS_SYSTEM, system_of
+from packhorse.model.spec.values import INT32_MAX, Resources, Sweep
+
+_TIMED_OUT = 124
+_PARALLEL_SEPARATOR = re.compile(r"::::?\+?")
+_PARALLEL_ONLY = re.compile(r"(?<![${])\{(?:%|\+?/?\.\.\.?|\+[./]|\d(?:\.|//?|/\.)|\d?=.*=)\}|(?<![^/])\{[1-9]\}")
+"""Its placeholders that we lack. `{1}` counts only where it cannot be part of a pattern or a format."""
+_COUNT = WholeNumber(1, INT32_MAX)
+_detach_option = click.option("--detach", is_flag=True, help="Print the job's id and return at once.")
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option("--sweep", "sweeps", metavar="A-B[:STEP]", multiple=True,
+              help="Run once for each index. {} is the index, {:04} pads it.")  # fmt: skip
+@click.option("--each", "patterns", metavar="GLOB", multiple=True,
+              help="Run once for each file that matches. Quote it. {} is the file. May be repeated.")  # fmt: skip
+@click.option("--each-line", "lists", metavar="FILE", type=click.File("rb"), multiple=True,
+              help="Run once for each line; - is standard input. May be repeated.")  # fmt: skip
+@click.option("--cores", metavar="N", type=_COUNT, default=1, help="Cores for each run, on one node.")
+@click.option("--gpus", metavar="N", type=WholeNumber(0, INT32_MAX), default=0, help="GPUs for each run.")
+@click.option("--max-parallel", metavar="N", type=_COUNT, help="The most runs at a time.")
+@click.option("--retries", metavar="N", type=WholeNumber(0, INT32_MAX), help="Reruns after a bad exit.")
+@click.option("--timeout", metavar="TIME", type=seconds, help="Limit for each run: seconds, or 10m, 2h, 7d.")
+@click.option("--output-dir", "folder", metavar="DIR", type=click.Path(file_okay=False),
+              help="Write INDEX.out and INDEX.err there. An earlier job's files are never overwritten.")  # fmt: skip
+@click.option("--workdir", metavar="DIR", help="Run there, and not in this folder. '' is the home folder on the node.")
+@click.option(
+    "--memory", metavar="MB", type=megabytes, help="Memory for each run, as 500 or 2G. One that uses more is killed."
+)
+@click.option("--group", "groups", multiple=True, help="Use only nodes in this node group. May be repeated.")
+@click.option("--name", help="The job's name. By default, the program's.")
+@click.option("--priority", help="0 to 4000, or Lowest, BelowNormal, Normal, AboveNormal, Highest.")
+@click.option("--template", default="Default", help="The job template that sets its limits and its pool.")
+@click.option("--x11", is_flag=True, help="Show the runs' windows on your display.")
+@_detach_option
+@scheduler_option
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+def run(
+    sweeps: tuple[str, ...],
+    patterns: tuple[str, ...],
+    lists: tuple[BinaryIO, ...],
+    cores: int,
+    gpus: int,
+    max_parallel: int | None,
+    retries: int | None,
+    timeout: float | None,
+    folder: str | None,
+    workdir: str | None,
+    memory: int | None,
+    groups: tuple[str, ...],
+    name: str | None,
+    priority: str | None,
+    template: str,
+    x11: bool,
+    detach: bool,
+    command: tuple[str, ...],
+) -> None:
+    """Run a command, once or for each index, file or line.
+
+    COMMAND runs in this folder with this environment, and its output is shown. No shell reads it. Ctrl-C cancels the
+    job; closing the terminal does not. The exit status is 0 if every run succeeds, and 1 otherwise.
+
+    As in GNU parallel, {.} is the input without its extension, {/} its name, {//} its folder, {/.} its name without the
+    extension, and {#} the run's number.
+
+    \b
+    packhorse run --sweep 1-100 -- ./simulate --seed {}
+    packhorse run --each 'data/*.csv' -- sh -c 'sort {} | uniq > {}.sorted'
+    """
+    _check(command, sweeps, patterns, lists)
+    if timeout == 0:
+        raise click.UsageError("--timeout must be above 0.")
+    values = inputs.matching_files(patterns) + [line for file in lists for line in inputs.lines_of(file)]
+    if lists and not values:
+        print("The list of --each-line is empty, so there is nothing to run.", file=sys.stderr)
+        return
+    sweep = parse_value("--sweep", grammar.SWEEP, sweeps[0]) if sweeps else None
+    indices = Sweep(1, len(values)) if values else sweep
+    if folder and workdir is not None:
+        folder = caller.absolute(folder)
+    stem = folder and output_dir.stem(folder, indices)
+    task = TaskSpec(
+        [*command, "{}"] if values and not any(map(has_placeholder, command)) else list(command),
+        sweep=sweep,
+        inputs=values,
+        resources=Resources(cores, cores),
+        gpus=gpus,
+        single_node=True,
+        workdir=_working_directory(workdir),
+        stdout=f"{stem}.out" if stem else "",
+        stderr=f"{stem}.err" if stem else "",
+        split_streams=True,
+        runtime=timeout,
+    )
+    job = JobSpec(
+        name=os.path.basename(command[0])[:80] if name is None else name,
+        priority=parse_value("--priority", grammar.PRIORITY, priority or "Normal"),
+        resources=Resources(max=min(max_parallel * cores, INT32_MAX)) if max_parallel else None,
+        template=template,
+        retries=retries or 0,
+        process_memory=-(-(memory or 0) // cores),
+        node_groups=groups,
+        env=dict.fromkeys(DISPLAY_VARIABLES if x11 else ()),
+        x11=Forwarding.ALL if x11 else None,
+    )
+    stated = tuple(field for field, value in (("priority", priority), ("retries", retries)) if value is not None)
+    stdin = RunInput()
+    if indices is None:
+        task = stdin.given_to(task, detach=detach)
+    request = api.NewJob(spec=caller.inherited(job, caller.environment()), stated=stated, tasks=[task])
+    client = connect()
+
+    def submit() -> Receipt:
+        with output_dir.reserved(folder, indices) if folder else nullcontext():
+            return client.create_job(request)
+
+    _see_through(client, submit, stdin, detach=detach, x11=x11)
+
+
+@click.command()
+@job_argument
+@_detach_option
+@scheduler_option
+def retry(job_id: int, detach: bool) -> None:
+    """Run again only what failed or was canceled. It waits as `run` does."""
+    client = connect()
+    output = follow.Output(client, job_id, live_limit=1)
+    if not detach:
+        output.skip_past()
+    job = client.job(job_id)
+    # An administrator who retries another user's job must not hand it their own display.
+    x11 = job.spec.x11 is not None and job.owner == client.identity().user
+    stdin = RunInput()
+    if job.counts.total == 1:
+        stdin.given_again(client.task(job_id, 1).spec)
+    _see_through(client, lambda: client.retry(job_id), stdin, detach=detach, x11=x11, output=output)
+
+
+@click.command()
+@job_argument
+@click.option("--timeout", metavar="SECONDS", type=seconds, help="Give up after this long. The job runs on.")
+@json_option
+@scheduler_option
+def wait(job_id: int, timeout: float | None, as_json: bool) -> None:
+    """Wait for a job to end.
+
+    The exit status is 0 if it ended Finished, 1 if Failed or Canceled, and 124 if the time ran out.
+    """
+    client = connect()
+    job = follow.watch(client, job_id, timeout=timeout)
+    if as_json:
+        print_json(job)
+    _exit_as(client, job)
+
+
+def _see_through(
+    client: Client,
+    start: Callable[[], Receipt],
+    stdin: RunInput,
+    *,
+    detach: bool,
+    x11: bool,
+    output: follow.Output | None = None,
+) -> None:
+    start = _with_relay(client, start) if x11 else start
+    if detach:
+        print(start().job_id)
+        return
+    ctrl_c, reader = CtrlC(), Reader()
+    job_id = start().job_id
+    stdin.serve(client, job_id)
+
+    def each_round() -> None:
+        ctrl_c.cancel_if_pressed(client, job_id)
+        reader.check()
+
+    try:
+        job = follow.watch(client, job_id, output or follow.Output(client, job_id, live_limit=1), each_round=each_round)
+    except BrokenPipeError:
+        with suppress(WrongState):
+            client.stop_job(job_id, "cancel", api.JobStop(message="Nothing read its output any more."))
+        raise
+    stdin.check_arrival(client, job)
+    if job.state is JobState.FINISHED and job.counts.finished < job.counts.total:
+        raise PackhorseError(
+            f"Job {job_id} is Finished, but only {job.counts.finished} of its {job.counts.total} runs are."
+        )
+    _exit_as(client, job)
+
+
+def _with_relay(client: Client, start: Callable[[], Receipt]) -> Callable[[], Receipt]:
+    """The relay is a process of its own even while we wait, as closing the terminal does not end the job."""
+    if sys.platform == "win32":
+        raise InvalidRequest("X11 forwarding needs a Linux client.")
+    from packhorse.client.x11 import relay
+    from packhorse.client.x11.display import Display
+
+    display = Display.from_environment()
+
+    def start_both() -> Receipt:
+        receipt = start()
+        relay.leave_behind(client, display, receipt.job_id)
+        return receipt
+
+    return start_both
+
+
+def _exit_as(client: Client, job: JobInfo) -> NoReturn:
+    finished = job.state is JobState.FINISHED
+    if not finished or sys.stderr.isatty():
+        print(*reasons.explain(client, job), sep="\n", file=sys.stderr)
+    sys.exit(0 if finished else 1 if job.state.ended else _TIMED_OUT)
+
+
+def _is_shell_line(word: str) -> bool:
+    """A program and more in one word. A name with a space that only the nodes know is not taken for that."""
+    program, space, _ = word.partition(" ")
+    return sys.platform != "win32" and bool(space and which(program)) and not (which(word) or os.path.exists(word))
+
+
+def _check(command: tuple[str, ...], sweeps: Sized, patterns: tuple[str, ...], lists: Sized) -> None:
+    """Refuse what would run, but not as it was meant."""
+    if sum(map(bool, (sweeps, patterns, lists))) > 1:
+        raise click.UsageError("Use only one of --sweep, --each and --each-line.")
+    if len(sweeps) > 1:
+        raise click.UsageError("--sweep can be given only once. For other indices, use --each-line.")
+    expanded = patterns and os.path.lexists(patterns[-1]) and os.path.lexists(command[0])
+    if expanded and ("--" in command or not which(command[0])):
+        raise click.UsageError("The shell has already expanded the pattern of --each. Put it in quotes.")
+    if len(command) == 1 and _is_shell_line(command[0]):
+        raise click.UsageError(f"No shell reads COMMAND. For a shell line, use: -- sh -c {shlex.quote(command[0])}")
+    if "parallel" in map(os.path.basename, command):  # Its own words are its own affair.
+        return
+    if separator := next(filter(_PARALLEL_SEPARATOR.fullmatch, command), None):
+        raise click.UsageError(
+            f"{separator} is GNU parallel's. Give the inputs before the command: --each 'GLOB', --sweep A-B, "
+            "--each-line FILE, or printf '%s\\n' a b c | packhorse run --each-line - -- COMMAND"
+        )
+    if (sweeps or patterns or lists) and (found := next(filter(None, map(_PARALLEL_ONLY.search, command)), None)):
+        raise click.UsageError(
+            f"{found[0]} is GNU parallel's, and is not filled in. Use {{}}, {{.}}, {{/}}, {{//}}, {{/.}} or {{#}}."
+        )
+
+
+def _working_directory(chosen: str | None) -> str:
+    if chosen is None:
+        return caller.current_folder()
+    return chosen if not chosen or system_of(chosen) is THIS_SYSTEM.other else caller.absolute(chosen)

@@ -1,0 +1,203 @@
+"""`packhorse jobs`, `show`, `why`, `logs` and `cancel`."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable
+from itertools import islice
+
+import click
+import msgspec
+
+from packhorse.cli import display
+from packhorse.cli.jobs import follow, reasons
+from packhorse.cli.options import (
+    JobId,
+    WholeNumber,
+    complete_job,
+    connect,
+    job_argument,
+    json_option,
+    print_json,
+    scheduler_option,
+)
+from packhorse.client.endpoints import LocalEndpoint
+from packhorse.model import api
+from packhorse.model.api import JobInfo, Result, TaskInfo
+from packhorse.model.errors import NotFound, PackhorseError, WrongState
+from packhorse.model.spec import grammar
+from packhorse.model.spec.specs import show_command
+from packhorse.model.spec.states import JobState, TaskState
+from packhorse.model.text import plural
+
+_MOST_TASKS_SHOWN = 50
+_MOST_RUNS_FOLLOWED = 16
+_MOST_FILES_NAMED = 5
+
+
+@click.command("jobs")
+@click.option("--state", "states", multiple=True, type=click.Choice([*map(str, JobState)], case_sensitive=False),
+              metavar="STATE", help="Only jobs in this state, such as Running. May be repeated.")  # fmt: skip
+@click.option("--name", help="Only jobs with this name, which may end in *.")
+@click.option("--mine", is_flag=True, help="Only your own jobs.")
+@click.option("--limit", type=WholeNumber(1, 10**9), default=20, show_default=True, help="How many, newest first.")
+@click.option("--all", "everything", is_flag=True, help="No limit.")
+@json_option
+@scheduler_option
+def list_jobs(
+    states: tuple[str, ...], name: str | None, mine: bool, limit: int, everything: bool, as_json: bool
+) -> None:
+    """List jobs."""
+    size = api.PAGE_SIZE if everything else min(limit, api.PAGE_SIZE)
+    client = connect()
+    found = client.jobs(api.JobFilter(state=list(map(JobState, states)), name=name, mine=mine, limit=size))
+    jobs = list(found if everything else islice(found, limit))
+    if as_json:
+        print_json(jobs)
+    elif jobs:
+        with_owners = not (mine or isinstance(client.endpoint, LocalEndpoint))
+        columns = ["Id", "State", "Name", "Done", "Failed", "Submitted", "Time", *["Owner"] * with_owners]
+        display.print_table(columns, ([*_job_row(job), *[job.owner] * with_owners] for job in jobs))
+    else:
+        print("No job matches." if states or name or mine else "No jobs yet. Try: packhorse run -- hostname")
+
+
+@click.command()
+@job_argument
+@click.option("--failed", is_flag=True, help="List every failed run instead.")
+@json_option
+@scheduler_option
+def show(job_id: int, failed: bool, as_json: bool) -> None:
+    """Show a job and its tasks."""
+    client = connect()
+    if failed:
+        results = list(client.results(job_id, api.ResultFilter(state=[TaskState.FAILED])))
+        results.sort(key=lambda result: (result.task_id, result.subtask_id))
+        if as_json:
+            print_json(results)
+        else:
+            _print_failures(job_id, results)
+        return
+    job = client.job(job_id, explain=True)
+    if as_json:
+        print_json(msgspec.structs.asdict(job) | {"tasks": list(client.tasks(job_id))})
+        return
+    display.print_table(None, [(key, value) for key, value in _job_facts(job).items() if value])
+    if tasks := list(islice(client.tasks(job_id), _MOST_TASKS_SHOWN + 1)):
+        print()
+        display.print_table(
+            ["Task", "Name", "State", "Runs", "Time", "Command"], map(_task_row, tasks[:_MOST_TASKS_SHOWN])
+        )
+    if len(tasks) > _MOST_TASKS_SHOWN:
+        print(f"There are more. `job listtasks {job_id} /format:table` lists them all.")
+
+
+@click.command()
+@job_argument
+@json_option
+@scheduler_option
+def why(job_id: int, as_json: bool) -> None:
+    """Say why a job waits, or why it failed."""
+    client = connect()
+    job = client.job(job_id, explain=True)
+    explanation = "\n".join(reasons.explain(client, job))
+    if as_json:
+        print_json({"id": job.id, "state": job.state, "explanation": explanation})
+    else:
+        print(explanation)
+
+
+def _dotted_ids(text: str) -> tuple[int, ...]:
+    if not re.fullmatch(r"[1-9][0-9]{0,14}(\.[1-9][0-9]{0,8}){0,2}", text):
+        raise ValueError(f"{text!r} is not JOB, JOB.TASK or JOB.TASK.SUBTASK.")
+    return tuple(map(int, text.split(".")))
+
+
+@click.command()
+@click.argument("ids", metavar="JOB[.TASK[.SUBTASK]]", type=_dotted_ids, shell_complete=complete_job)
+@click.option("-f", "--follow", "following", is_flag=True, help="Go on until the job ends. Ctrl-C leaves it running.")
+@scheduler_option
+def logs(ids: tuple[int, ...], following: bool) -> None:
+    """Print the output that a job's tasks sent to no file."""
+    client, job_id = connect(), ids[0]
+    if len(ids) == 3:
+        client.subtask(*ids)
+    elif len(ids) == 2:
+        client.task(*ids)
+    output = follow.Output(client, job_id, live_limit=_MOST_RUNS_FOLLOWED, only=ids[1:])
+    if following:
+        follow.watch(client, job_id, output)
+    else:
+        output.copy(client.job(job_id), display.Screen(), once=True)
+    output.check()
+    if not output.has_written:
+        _name_output_files([client.task(*ids[:2])] if ids[1:] else islice(client.tasks(job_id), _MOST_TASKS_SHOWN))
+
+
+@click.command()
+@click.argument("job_ids", metavar="JOB...", nargs=-1, required=True, type=JobId(),
+                shell_complete=complete_job)  # fmt: skip
+@click.option("--force", is_flag=True, help="Skip the grace period and Node Release.")
+@click.option("--message", default="", help="Why, for the job's error message.")
+@scheduler_option
+def cancel(job_ids: tuple[int, ...], force: bool, message: str) -> None:
+    """Cancel jobs. `packhorse wait` returns when their processes have gone."""
+    client, refusals = connect(), []
+    for job_id in job_ids:
+        try:
+            client.stop_job(job_id, "cancel", api.JobStop(force=force, message=message))
+        except (NotFound, WrongState) as refusal:
+            refusals.append(str(refusal))
+    if refusals:
+        raise PackhorseError(" ".join(refusals))
+
+
+def _job_row(job: JobInfo) -> list[object]:
+    counts, submitted = job.counts, job.submit_time and grammar.show_moment(job.submit_time)
+    time = display.elapsed(job.start_time, job.end_time)
+    return [job.id, job.state, job.spec.name, f"{counts.finished}/{counts.total}", counts.failed or "", submitted, time]
+
+
+def _job_facts(job: JobInfo) -> dict[str, object]:
+    return {
+        "Job": job.id,
+        "Name": job.spec.name,
+        "State": job.state,
+        "Why": job.pending_reason or job.error_message,
+        "Progress": f"{job.progress}% {job.spec.progress_message}",
+        "Runs": display.tally(job.counts),
+        "Owner": job.owner,
+        "Priority": grammar.PRIORITY.show(job.spec.priority),
+        "Nodes": ", ".join(
+            f"{name} ({plural(cores, 'core')})" for name, cores in (job.allocation or job.used_nodes).items()
+        ),
+        "Submitted": job.submit_time and grammar.show_moment(job.submit_time),
+        "Time": display.elapsed(job.start_time, job.end_time),
+    }
+
+
+def _task_row(task: TaskInfo) -> list[object]:
+    code = task.result and task.result.exit_code
+    runs = display.tally(task.counts) if task.result is None else "" if code is None else f"exit code {code}"
+    time = display.elapsed(task.start_time, task.end_time)
+    return [f"{task.job_id}.{task.id}", task.spec.name, task.state, runs, time, show_command(task.spec.command)]
+
+
+def _print_failures(job_id: int, results: list[Result]) -> None:
+    if not results:
+        print(f"No run of job {job_id} has failed.")
+        return
+    with_inputs = any(run.input is not None for run in results)
+    rows = (
+        [f"{job_id}.{run.task_id}.{run.subtask_id}", run.index, *[run.input] * with_inputs, run.error_message]
+        for run in results
+    )
+    display.print_table(["Run", "Index", *["Input"] * with_inputs, "Why"], rows)
+
+
+def _name_output_files(tasks: Iterable[TaskInfo]) -> None:
+    files = ((task, path) for task in tasks if (path := task.spec.stdout or task.spec.stderr))
+    for task, path in islice(files, _MOST_FILES_NAMED):
+        note = f"Note: task {task.job_id}.{task.id} sends its output to {path}"
+        folder = "" if os.path.isabs(path) else task.spec.workdir or "the home folder"
+        print(display.printable(f"{note} in {folder}" if folder else note), file=sys.stderr)

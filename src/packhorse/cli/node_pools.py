@@ -1,0 +1,288 @@
+"""`packhorse pool`."""
+
+import ipaddress
+import os
+import socket
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any, TypeVar
+
+import click
+import msgspec
+
+from packhorse.cli import cluster, display
+from packhorse.cli.options import (
+    WholeNumber,
+    connect,
+    json_option,
+    listen_address,
+    megabytes,
+    print_json,
+    scheduler_named,
+    scheduler_option,
+    seconds,
+)
+from packhorse.client import discovery, endpoints
+from packhorse.client.calls import Client
+from packhorse.client.home import Home
+from packhorse.client.personal import supervisor
+from packhorse.client.transport import quote
+from packhorse.model import text
+from packhorse.model.api.node_pools import LONGEST_LIMIT, MAX_POOL_NODES, SHORTEST_LIMIT, Pool, PoolChange, PoolInfo
+from packhorse.model.errors import InvalidRequest, Unavailable, WrongState
+from packhorse.model.hostlists import fold
+from packhorse.model.spec.grammar import show_moment
+from packhorse.model.spec.properties import invalid_value
+from packhorse.slurm import units
+
+Request = TypeVar("Request", Pool, PoolChange)
+
+_FOR_SLURM = ("PATH", "LD_LIBRARY_PATH", "SLURM_CONF", "SLURM_CONF_SERVER")
+"""A module often sets these, and the head may have been started without it."""
+_REMOVAL_SECONDS = 120
+
+
+def _time_limit(value: str) -> int:
+    """As sbatch takes it, where a bare number is minutes, or with a unit."""
+    try:
+        limit = seconds(value) if value.strip()[-1:].isalpha() else units.parse_limit(value) or 0
+    except ValueError:
+        limit = 0
+    if not SHORTEST_LIMIT <= limit <= LONGEST_LIMIT:
+        raise ValueError(f"{value!r} is not a time from a minute to a year, such as 90m, 4h, 4:00:00 or 2-0.")
+    return int(-(-limit // 60) * 60)
+
+
+@click.group()
+def pool() -> None:
+    """Borrow nodes from Slurm while jobs wait.
+
+    \b
+    packhorse pool add main --partition batch --time 4h --max-nodes 20 -- --account=lab
+    """
+
+
+@pool.command()
+@click.argument("name")
+@click.argument("options", metavar="[-- SBATCH_OPTION...]", nargs=-1)
+@click.option("--partition", "-p", help="Slurm's partition, if not the default one.")
+@click.option(
+    "--time",
+    "-t",
+    "time_limit",
+    metavar="TIME",
+    type=_time_limit,
+    required=True,
+    help="Each allocation's limit: 4h, or as in sbatch.",
+)
+@click.option(
+    "--max-nodes", metavar="N", type=WholeNumber(0, MAX_POOL_NODES), required=True, help="The most nodes at a time."
+)
+@click.option("--nodes-per-allocation", metavar="N", type=WholeNumber(1, MAX_POOL_NODES), help="[default: 1]")
+@click.option("--cores", metavar="C", type=WholeNumber(1, 4096), help="CPUs of each node, rather than whole nodes.")
+@click.option("--memory", "memory_mb", metavar="SIZE", type=megabytes, help="Memory of each node, such as 16G.")
+@click.option("--gpus", metavar="N", type=WholeNumber(0), help="GPUs of each node.")
+@click.option("--group", "groups", multiple=True, help="A node group to be in, beside NAME. May be repeated.")
+@click.option(
+    "--idle", "idle_seconds", metavar="TIME", type=seconds, help="Give back what is idle this long. [default: 2m]"
+)
+@click.option(
+    "--head-timeout", metavar="TIME", type=seconds, help="A node ends after this long without its head. [default: 15m]"
+)
+@click.option("--user", help="The account that submits, and whose jobs the nodes run. [default: yours]")
+@click.option(
+    "--folder", metavar="DIR", help="A folder that the nodes share with the head. [default: ~/.packhorse-pools]"
+)
+@click.option("--address", metavar="HOST:PORT", help="What the nodes call the head, if not its usual address.")
+@click.option("--python", metavar="PATH", help="The nodes' interpreter with Packhorse, if not the head's.")
+@click.option(
+    "--listen",
+    metavar="HOST:PORT",
+    type=listen_address,
+    help="Where a personal cluster serves its nodes. [default: the address that they dial]",
+)
+@scheduler_option
+def add(name: str, listen: tuple[str, int] | None, **given: Any) -> None:
+    """Add a pool. While jobs wait, it submits allocations that each start nodes."""
+    endpoint = discovery.find(scheduler_named())
+    is_personal = isinstance(endpoint, endpoints.LocalEndpoint)
+    if listen and not is_personal:
+        raise click.UsageError("--listen is for a personal cluster. For another head, --address says what nodes dial.")
+    given |= {key: os.path.abspath(os.path.expanduser(given[key])) for key in ("folder", "python") if given[key]}
+    if is_personal or (isinstance(endpoint, endpoints.SystemEndpoint) and not given["user"]):
+        given["env"] = {variable: os.environ[variable] for variable in _FOR_SLURM if variable in os.environ}
+    spec = _checked(Pool, {"name": name.lower()} | given)
+    with _open_to_nodes(listen, spec.address) if is_personal else nullcontext():
+        Client(endpoint).change("POST", "/pools", spec)
+    print(
+        f"Added the pool {spec.name}. While jobs wait, it asks Slurm for up to {text.plural(spec.max_nodes, 'node')}."
+    )
+    if is_personal:
+        _leave_the_login_node()
+
+
+@pool.command("list")
+@json_option
+@scheduler_option
+def list_pools(as_json: bool) -> None:
+    """List the pools, and what each is doing."""
+    pools = _pools(connect())
+    if as_json:
+        print_json(pools)
+        return
+    rows = (
+        [
+            each.spec.name,
+            each.state,
+            each.spec.partition,
+            units.show_duration(each.spec.time_limit),
+            each.nodes,
+            each.spec.max_nodes,
+            each.status,
+        ]
+        for each in pools
+    )
+    display.print_table(["Pool", "State", "Partition", "Time", "Nodes", "Most", ""], rows)
+
+
+@pool.command()
+@click.argument("name")
+@json_option
+@scheduler_option
+def show(name: str, as_json: bool) -> None:
+    """Show a pool's settings and allocations, and its last failure."""
+    info = connect().transport.call("GET", _path(name), PoolInfo)
+    if as_json:
+        print_json(info)
+        return
+    spec = info.spec
+    print(display.printable(info.status))
+    settings = {
+        "Last failure": info.message * (info.message not in info.status),
+        "User": spec.user,
+        "Partition": spec.partition,
+        "Time": units.show_duration(spec.time_limit),
+        "Nodes": f"at most {spec.max_nodes}, {spec.nodes_per_allocation} to an allocation",
+        "Cores": spec.cores or "all",
+        "Memory": spec.memory_mb and units.show_megabytes(spec.memory_mb),
+        "GPUs": spec.gpus,
+        "Groups": ", ".join((spec.name, *spec.groups)),
+        "Idle": display.duration(spec.idle_seconds),
+        "Head timeout": display.duration(spec.head_timeout),
+        "Options": " ".join(spec.options),
+        "Folder": spec.folder,
+        "Address": spec.address,
+        "Python": spec.python,
+    }
+    display.print_table(None, [(label, value) for label, value in settings.items() if value])
+    if info.allocations:
+        rows = (
+            [each.id, each.state, show_moment(each.submit_time), each.detail, fold(each.nodes)]
+            for each in info.allocations
+        )
+        print()
+        display.print_table(["Slurm job", "State", "Submitted", "Where or why", "Nodes"], rows)
+
+
+@pool.command("set")
+@click.argument("name")
+@click.option(
+    "--max-nodes", metavar="N", type=WholeNumber(0, MAX_POOL_NODES), help="Nodes beyond it finish their work and go."
+)
+@click.option("--idle", "idle_seconds", metavar="TIME", type=seconds, help="Give back what is idle this long.")
+@scheduler_option
+def change(name: str, **given: Any) -> None:
+    """Change a pool. One that has backed off tries again now, even with no option."""
+    connect().change("PATCH", _path(name), _checked(PoolChange, given))
+
+
+@pool.command()
+@click.argument("name")
+@click.option("--force", is_flag=True, help="Wait neither for Node Release nor for Slurm to confirm.")
+@scheduler_option
+def remove(name: str, force: bool) -> None:
+    """Give back all of a pool's allocations, and forget it. What runs there is requeued."""
+    client, deadline = connect(), time.monotonic() + _REMOVAL_SECONDS
+    client.change("DELETE", _path(name) + "?force=true" * force)
+    while left := [each for each in _pools(client) if each.spec.name == name.lower()]:
+        if time.monotonic() > deadline:
+            raise Unavailable(f"{left[0].status} The head goes on trying; --force forgets the pool.")
+        time.sleep(0.1)
+    print(f"Removed the pool {name.lower()}.")
+    if isinstance(client.endpoint, endpoints.LocalEndpoint) and not client.nodes() and not _pools(client):
+        print("The cluster has no nodes now. `packhorse up --nodes 1` runs jobs on this machine.", file=sys.stderr)
+
+
+def _pools(client: Client) -> list[PoolInfo]:
+    return client.transport.call("GET", "/pools", list[PoolInfo])
+
+
+def _path(name: str) -> str:
+    return f"/pools/{quote(name)}"
+
+
+def _checked(kind: type[Request], given: dict[str, Any]) -> Request:
+    stated = {
+        key: list(value) if isinstance(value, tuple) else value for key, value in given.items() if value is not None
+    }
+    try:
+        return msgspec.convert(text.map_strings(text.escape, stated), kind)
+    except msgspec.ValidationError as error:
+        if "$.name" in str(error):
+            raise InvalidRequest("A pool's name is up to 32 letters, digits, dashes and underscores.") from None
+        raise invalid_value(error) from None
+
+
+@contextmanager
+def _open_to_nodes(listen: tuple[str, int] | None, dialed: str) -> Iterator[None]:
+    """A pool that is refused leaves no port open."""
+    known = supervisor.read_layout(Home()).listen
+    chosen = listen is None and known is None
+    if chosen:
+        listen = _own_address(*(endpoints.addresses(dialed)[0] if dialed else (os.uname().nodename, 0)))
+    if listen is None or listen == known:
+        yield
+        return
+    cluster.arrange(listen=listen)
+    try:
+        yield
+    except (InvalidRequest, WrongState):
+        cluster.arrange(listen=known or "off")
+        raise
+    print(f"The head now serves its nodes on {endpoints.show_address(listen)}.", file=sys.stderr)
+    if chosen and ipaddress.ip_address(listen[0]).is_loopback:
+        print(
+            "No other machine can reach that. If the nodes are elsewhere, run `packhorse up --listen ADDRESS:PORT` "
+            "with this machine's address on their network.",
+            file=sys.stderr,
+        )
+
+
+def _own_address(host: str, port: int) -> tuple[str, int]:
+    """The address of this machine that `host` stands for, with a free port in the place of 0."""
+    try:
+        family, *_, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))  # IPv4 comes first.
+        with socket.create_server(address, family=family) as probe:
+            return probe.getsockname()[0], probe.getsockname()[1]
+    except (OSError, UnicodeError) as error:
+        raise InvalidRequest(
+            f"The nodes would dial {host}, and the head cannot listen there: {getattr(error, 'strerror', error)}. "
+            "Say where it should with --listen ADDRESS:PORT."
+        ) from None
+
+
+def _leave_the_login_node() -> None:
+    """Unless the user has chosen otherwise, as work on a login node is against the rules of most sites."""
+    layout = supervisor.read_layout(Home())
+    if layout.nodes is None and layout.cores is None:
+        try:
+            cluster.arrange(nodes=0)
+        except WrongState:
+            print(
+                "Jobs also run on this machine. When they have ended, `packhorse up --nodes 0` stops that.",
+                file=sys.stderr,
+            )
+        else:
+            print("No job runs on this machine any more. `packhorse up --nodes 1` changes that.", file=sys.stderr)

@@ -1,0 +1,1 @@
+"""Starts a personal cluster, and keeps it whole."""

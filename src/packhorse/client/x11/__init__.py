@@ -1,0 +1,1 @@
+"""The user's end of X11 forwarding."""

@@ -1,0 +1,1 @@
+"""The native HTTP API. Importing a module of routes registers them."""

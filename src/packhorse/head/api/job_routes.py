@@ -1,0 +1,283 @@
+"""/api/v1/jobs. Changes go through the scheduler; questions go to the store."""
+
+import asyncio
+from contextlib import aclosing, suppress
+
+from packhorse.head.api.routing import Bytes, Call, job_record, route
+from packhorse.head.api.template_routes import authorise_use
+from packhorse.head.auth import permissions
+from packhorse.head.auth.callers import Kind
+from packhorse.head.auth.permissions import Access
+from packhorse.head.nodes import outputs
+from packhorse.model import api, wording
+from packhorse.model.api import HistoryEntry, JobInfo, Receipt, Result, TaskInfo
+from packhorse.model.api.searches import FoundJobs, FoundTasks, JobSearch, TaskSearch
+from packhorse.model.errors import NotAllowed, NotFound
+from packhorse.model.protocol.excerpts import from_excerpt
+from packhorse.model.protocol.gaps import Gap, GapError
+from packhorse.model.protocol.hooks import HEAD_HOST
+from packhorse.model.protocol.messages import SendOutput
+from packhorse.model.spec.specs import TaskSpec, show_command
+from packhorse.model.spec.states import JobState, JobType, Role, TaskState
+from packhorse.scheduler import events
+from packhorse.store import queries, recovery, searches
+
+_JOB = "/jobs/{job_id}"
+_TASK = _JOB + "/tasks/{task_id}"
+_SUBTASK = _TASK + "/subtasks/{subtask_id}"
+_FOLLOWER_SECONDS = 2
+
+
+@route("POST", "/jobs", Access.SUBMIT)
+async def create_job(call: Call, body: api.NewJob) -> Receipt:
+    """Create a job, and normally submit it."""
+    body.run_as = await _account(call, body.run_as, body.spec.type)
+    await authorise_use(call, body.spec.template)
+    if body.run_as not in ("", call.user) or body.spec.type is JobType.ADMIN:
+        commands = "; ".join(dict.fromkeys(show_command(task.command) for task in body.tasks[:100]))
+        nodes = ",".join(node for task in body.tasks[:100] for node in task.required_nodes)
+        await call.audit(f"Asked to run as {body.run_as or call.user}: {commands[:500]}" + f" on {nodes}" * bool(nodes))
+    return await call.change(events.CreateJob(call.user, body, call.caller.job_id))
+
+
+@route("GET", "/jobs", Access.SEE_CLUSTER)
+async def list_jobs(call: Call, query: api.JobFilter) -> list[JobInfo]:
+    """List jobs, newest first. A job sees itself and those that it submitted, and a hook those on its node."""
+    if not await _narrow(call, query):
+        return []
+    jobs = await call.site.head.store.read(queries.jobs, query, call.caller.job_id)
+    return [_listed(call, job) for job in jobs]
+
+
+@route("GET", "/job-search", Access.SEE_CLUSTER)
+async def search_jobs(call: Call, query: JobSearch) -> FoundJobs:
+    """List the same jobs in any order, from any offset, and count them."""
+    if not await _narrow(call, query):
+        return FoundJobs([], False, 0)
+    found = await call.site.head.store.search(searches.jobs, query, call.caller.job_id)
+    for row in found.rows:
+        row.job = _listed(call, row.job)
+    return found
+
+
+@route("GET", _JOB, Access.SEE_JOB)
+async def get_job(call: Call, job_id: int, query: api.JobQuery) -> JobInfo:
+    """Show a job, or wait for its end."""
+    head = call.site.head
+    with head.watching(job_id) as ended:
+        job = None if query.wait and head.live_job(job_id) else await head.store.read(queries.job, job_id)
+        if job is None or (query.wait and not job.state.ended):
+            with suppress(TimeoutError):
+                await asyncio.wait_for(ended.wait(), query.wait)
+            job = await head.store.read(queries.job, job_id)
+    _add_pending(call, job)
+    if job.pending and query.explain:
+        job.pending_reason = await head.ask(events.ExplainJob(job_id))
+    elif job.pending:
+        job.pending_reason = wording.describe(job.pending)
+    return job
+
+
+@route("PATCH", _JOB, Access.OWN_JOB)
+async def modify_job(call: Call, job_id: int, body: api.JobChange) -> Receipt:
+    """Change a job's properties."""
+    body.run_as = await _account(call, body.run_as, body.spec.get("type"))
+    if isinstance(template := body.spec.get("template"), str):
+        await authorise_use(call, template)
+    if body.run_as not in ("", call.user) or body.spec.get("type") == JobType.ADMIN:
+        await call.audit(f"Asked to run job {job_id} as {body.run_as or call.user}")
+    return await call.change(events.ModifyJob(job_id, call.user, body))
+
+
+@route("POST", _JOB + "/submit", Access.OWN_JOB)
+async def submit_job(call: Call, job_id: int) -> Receipt:
+    """Submit a Configuring job."""
+    await _authorise_own_template(call, job_id)
+    return await call.change(events.SubmitJob(job_id, call.user))
+
+
+@route("POST", _JOB + "/cancel", Access.STOP_JOB)
+async def cancel_job(call: Call, job_id: int, body: api.JobStop) -> Receipt:
+    """Begin to cancel a job."""
+    return await call.change(events.StopJob(job_id, call.user, JobState.CANCELED, body))
+
+
+@route("POST", _JOB + "/finish", Access.STOP_JOB)
+async def finish_job(call: Call, job_id: int, body: api.JobStop) -> Receipt:
+    """Begin to stop a job, which then counts as Finished."""
+    return await call.change(events.StopJob(job_id, call.user, JobState.FINISHED, body))
+
+
+@route("POST", _JOB + "/requeue", Access.STOP_JOB)
+async def requeue_job(call: Call, job_id: int) -> Receipt:
+    """Run again whatever of a job did not finish."""
+    await _authorise_own_template(call, job_id)
+    return await call.change(events.RequeueJob(job_id, call.user))
+
+
+@route("POST", _JOB + "/clone", Access.COPY_JOB)
+async def clone_job(call: Call, job_id: int) -> Receipt:
+    """Make a Configuring copy of a job."""
+    await _authorise_own_template(call, job_id)
+    return await call.change(events.CloneJob(job_id, call.user))
+
+
+@route("GET", _JOB + "/history", Access.SEE_JOB)
+async def list_history(call: Call, job_id: int, query: api.Page) -> list[HistoryEntry]:
+    """What has happened to a job, oldest first."""
+    return await call.site.head.store.read(queries.history, job_id, query)
+
+
+@route("POST", _JOB + "/hook-runs", Access.OWN_JOB, internal=True)
+async def note_hook_runs(call: Call, job_id: int, body: api.HookRuns) -> Receipt:
+    """Add runs of SrunProlog and SrunEpilog to a job's history."""
+    return await call.change(events.NoteScripts(job_id, call.user, body.scripts))
+
+
+@route("GET", _JOB + "/results", Access.SEE_JOB)
+async def list_results(call: Call, job_id: int, query: api.ResultFilter) -> list[Result]:
+    """The runs of a job that have ended, in that order."""
+    return await call.site.head.store.read(queries.results, job_id, query)
+
+
+@route("GET", _JOB + "/running", Access.SEE_JOB)
+async def list_running(call: Call, job_id: int) -> list[Result]:
+    """The runs of a job that are under way: the 1,000 oldest."""
+    return await call.site.head.store.read(queries.running, job_id)
+
+
+@route("POST", _JOB + "/tasks", Access.OWN_JOB)
+async def add_task(call: Call, job_id: int, body: TaskSpec) -> Receipt:
+    """Add a task. In a job that is queued or running, it is queued at once."""
+    await _authorise_own_template(call, job_id)
+    return await call.change(events.AddTask(job_id, call.user, body))
+
+
+@route("GET", _JOB + "/tasks", Access.SEE_JOB)
+async def list_tasks(call: Call, job_id: int, query: api.Page) -> list[TaskInfo]:
+    """List a job's tasks."""
+    return await call.site.head.store.read(queries.tasks, job_id, query)
+
+
+@route("GET", _JOB + "/task-search", Access.SEE_JOB)
+async def search_tasks(call: Call, job_id: int, query: TaskSearch) -> FoundTasks:
+    """List a job's tasks and sub-tasks in any order, from any offset, and count them."""
+    return await call.site.head.store.search(searches.tasks, job_id, query)
+
+
+@route("PATCH", _TASK, Access.OWN_JOB)
+async def modify_task(call: Call, job_id: int, task_id: int, body: api.TaskChange) -> Receipt:
+    """Change a task that neither runs nor has finished."""
+    await _authorise_own_template(call, job_id)
+    return await call.change(events.ModifyTask(job_id, call.user, task_id, body))
+
+
+@route("GET", _TASK, Access.SEE_JOB)
+async def get_task(call: Call, job_id: int, task_id: int) -> TaskInfo:
+    """Show a task."""
+    return await call.site.head.store.read(queries.task, job_id, task_id)
+
+
+@route("POST", _TASK + "/cancel", Access.STOP_JOB)
+async def cancel_task(call: Call, job_id: int, task_id: int, body: api.TaskAction) -> Receipt:
+    """Cancel a task or a sub-task."""
+    return await call.change(events.StopTask(job_id, call.user, task_id, TaskState.CANCELED, body))
+
+
+@route("POST", _TASK + "/finish", Access.STOP_JOB)
+async def finish_task(call: Call, job_id: int, task_id: int, body: api.TaskAction) -> Receipt:
+    """Stop a task or a sub-task, which then counts as Finished."""
+    return await call.change(events.StopTask(job_id, call.user, task_id, TaskState.FINISHED, body))
+
+
+@route("POST", _TASK + "/requeue", Access.STOP_JOB)
+async def requeue_task(call: Call, job_id: int, task_id: int, body: api.TaskAction) -> Receipt:
+    """Run a task or a sub-task of a running job again."""
+    return await call.change(events.RequeueTask(job_id, call.user, task_id, body))
+
+
+@route("GET", _TASK + "/subtasks", Access.SEE_JOB)
+async def list_subtasks(call: Call, job_id: int, task_id: int, query: api.Page) -> list[Result]:
+    """List a task's sub-tasks by id, whether or not they have run."""
+    return await call.site.head.store.read(queries.subtasks, job_id, task_id, query)
+
+
+@route("GET", _SUBTASK, Access.SEE_JOB)
+async def get_subtask(call: Call, job_id: int, task_id: int, subtask_id: int) -> Result:
+    """Show a sub-task. The run of a Basic task is its sub-task 1."""
+    return await call.site.head.store.read(queries.subtask, job_id, task_id, subtask_id)
+
+
+@route("GET", _SUBTASK + "/output", Access.OWN_JOB)
+async def get_output(call: Call, job_id: int, task_id: int, subtask_id: int, query: api.OutputQuery) -> Bytes:
+    """A run's captured output so far. At a part that is lost the reply breaks off, and from there on it is 410."""
+    result, excerpt = await call.site.head.store.read(queries.output, job_id, task_id, subtask_id, query.stderr)
+    size = result.error_output_size if query.stderr else result.output_size
+    node, lease = next(iter(result.nodes), ""), (result.attempt or "").rpartition(".")[0]
+    live, subject = result.attempt and not result.sequence, f"Run {job_id}.{task_id}.{subtask_id}"
+    if query.attempt not in (None, "", result.attempt):
+        raise outputs.missing(outputs.Stream(subject, "", "", subtask_id, query.stderr, None), query.offset, Gap.RERUN)
+    if not query.peek:
+        stream = outputs.Stream(subject, node, lease, subtask_id, query.stderr, None if live else size, excerpt)
+        async with aclosing(call.site.outputs.read(stream, query.offset)) as chunks:
+            async for chunk in chunks:
+                yield chunk
+    elif live:
+        request = SendOutput("", lease, subtask_id, query.stderr, 0, peek=True)
+        try:
+            yield b"".join([chunk async for chunk in call.site.links.fetch(node, request)])
+        except GapError as error:
+            stream = outputs.Stream(subject, node, lease, subtask_id, query.stderr, None)
+            raise outputs.missing(stream, 0, error.gap) from None
+    else:
+        yield from_excerpt(excerpt, size, query.offset)
+
+
+@route("GET", _JOB + "/follow", Access.OWN_JOB, internal=True)
+async def follow_output(call: Call, job_id: int) -> Bytes:
+    """Spare a job's captured output from pruning for as long as the caller stays connected."""
+    with call.site.links.followed.following(job_id):
+        while job_record(call.site, job_id).state is not JobState.CONFIGURING:
+            yield b"\n"  # Only a write shows that the caller has gone.
+            await asyncio.sleep(_FOLLOWER_SECONDS)
+
+
+def _add_pending(call: Call, job: JobInfo) -> None:
+    idle = job.state is JobState.RUNNING and not job.counts.running
+    if idle or job.state in (JobState.EXTERNAL_VALIDATION, JobState.QUEUED):
+        job.pending = call.site.head.pending_reason(job.id)
+
+
+def _listed(call: Call, job: JobInfo) -> JobInfo:
+    _add_pending(call, job)
+    return job if permissions.owns(call.caller, job) else permissions.redacted(job)
+
+
+async def _narrow(call: Call, query: api.JobFilter) -> bool:
+    """Keep a query to what the caller may list. False if that leaves nothing."""
+    if call.caller.kind is Kind.HOOK and call.caller.name != HEAD_HOST:
+        if query.node and not call.caller.sees_node(query.node):
+            return False
+        query.node = call.caller.name
+    if query.owner:
+        with suppress(NotFound, NotAllowed):  # Jobs outlive their owner's account.
+            query.owner = (await call.site.callers.account(query.owner))[0]
+    elif query.mine:
+        query.owner = call.user
+    return True
+
+
+async def _authorise_own_template(call: Call, job_id: int) -> None:
+    """The right to submit may have gone since the job was made. An operator who requeues it needs none."""
+    head, caller = call.site.head, call.caller
+    if caller.kind is not Kind.HOOK and caller.role is not Role.ADMINISTRATOR:
+        job = head.live_job(job_id) or head.store.look_up(recovery.load_job_record, job_id)
+        if job and job.owner == caller.name:
+            await authorise_use(call, job.spec.template)
+
+
+async def _account(call: Call, run_as: str, job_type: object) -> str:
+    """The system's name for the account that a request asks to run as, if the caller may."""
+    name = run_as and (await call.site.callers.account(run_as))[0]
+    permissions.authorise_settings(call.caller, name, job_type)
+    return name

@@ -1,0 +1,83 @@
+"""Serves HTTP for as long as a head is active."""
+
+import asyncio
+import os
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from packhorse.head.shield import to_the_end
+from packhorse.model.errors import Unavailable
+from packhorse.store.store import LostDatabase
+
+_GRACE_SECONDS = 0.05
+_BACKLOG = 4096
+
+
+class Listener:
+    def __init__(self, runner: web.AppRunner) -> None:
+        self._runner = runner
+
+    async def on_port(self, host: str, port: int, context: ssl.SSLContext | None) -> int:
+        """Returns the port, which the system chooses if it is 0."""
+        try:
+            await web.TCPSite(self._runner, host, port, ssl_context=context, backlog=_BACKLOG).start()
+        except OSError as error:
+            raise Unavailable(f"Cannot listen on {host}:{port}: {error.strerror}.") from None
+        return port or int(self._runner.addresses[-1][1])
+
+    async def on_socket(self, path: str, mode: int) -> None:
+        """It appears with its mode. A client that is waiting for the head would take "permission denied" as final."""
+        Path(draft := f"{path}.new").unlink(missing_ok=True)
+        await web.UnixSite(self._runner, draft, backlog=_BACKLOG).start()
+        os.chmod(draft, mode)
+        os.replace(draft, path)
+
+
+@asynccontextmanager
+async def serving(application: web.Application) -> AsyncIterator[Listener]:
+    """At the end, requests get a moment to finish, and then their connections are closed."""
+    requests: set[asyncio.Task[Any]] = set()
+    ending = asyncio.Event()
+
+    @web.middleware
+    async def track(request: web.Request, handler: Handler) -> web.StreamResponse:
+        if ending.is_set():  # Its connection was still shaking hands when the others were closed.
+            raise asyncio.CancelledError
+        task = asyncio.current_task()
+        assert task is not None
+        requests.add(task)
+        task.add_done_callback(requests.discard)
+        try:
+            return await handler(request)
+        except LostDatabase:
+            # Any reply would be taken as final. Without one the client repeats its request key, to the next head.
+            raise asyncio.CancelledError from None
+        except ConnectionError:
+            if request.transport and not request.transport.is_closing():
+                raise
+            raise asyncio.CancelledError from None  # The caller has hung up, which is no fault to log.
+
+    async def end_requests(_: web.Application) -> None:
+        """aiohttp would do this, but logs a traceback for a request that ends just as its time runs out."""
+        ending.set()
+        if requests:
+            await asyncio.wait(requests, timeout=_GRACE_SECONDS)
+        while requests:
+            for task in requests:
+                task.cancel()
+            await asyncio.wait(requests, timeout=_GRACE_SECONDS)
+
+    application.middlewares.insert(0, track)
+    application.on_shutdown.append(end_requests)
+    runner = web.AppRunner(application, access_log=None, shutdown_timeout=_GRACE_SECONDS)
+    await runner.setup()
+    try:
+        yield Listener(runner)
+    finally:
+        await to_the_end(runner.cleanup())  # A connection that stayed open would go on being served.

@@ -1,0 +1,331 @@
+"""Turns typed functions into HTTP routes. A handler's annotations say what to parse, and what OpenAPI shows."""
+
+import inspect
+import json
+import re
+import time
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from contextlib import aclosing, suppress
+from functools import partial
+from typing import Any, Concatenate, ParamSpec, TypeVar, get_origin, get_type_hints
+
+import msgspec
+from aiohttp import web
+from msgspec import Struct
+from sqlalchemy.exc import DBAPIError
+
+from packhorse.head.auth import permissions
+from packhorse.head.auth.callers import Caller, Kind
+from packhorse.head.auth.permissions import Access
+from packhorse.head.context import Site
+from packhorse.model.api import Problem, Receipt, VariableChange
+from packhorse.model.errors import InvalidRequest, NoSuchJob, NotFound, PackhorseError
+from packhorse.model.records import JobRecord
+from packhorse.model.spec.properties import invalid_value
+from packhorse.model.spec.specs import JobSpec, TaskSpec
+from packhorse.model.spec.values import INT32_MAX, MAX_REQUEST_BYTES
+from packhorse.model.text import map_strings, only_printable
+from packhorse.scheduler.admission.reviews import Unreviewed
+from packhorse.scheduler.events import Change, Event
+from packhorse.scheduler.execution import mail
+from packhorse.store import access as trail
+from packhorse.store import recovery
+from packhorse.store.database import is_disk_trouble
+
+PREFIX = "/api/v1"
+KEY_HEADER = "Idempotency-Key"
+CHALLENGE = {"WWW-Authenticate": 'Basic realm="Packhorse"'}
+_MAX_KEY_LENGTH = 255
+_BYTES = "application/octet-stream"
+_SUSPECT_ESCAPE = re.compile(rb"\\u(0000|[dD][89a-fA-F])")
+_TOKEN_SECRET = re.compile("(?<=_)[0-9a-f]{48}(?=_)")
+
+Bytes = AsyncGenerator[bytes, None]
+Handler = TypeVar("Handler", bound=Callable[..., Any])
+Arguments = ParamSpec("Arguments")
+Answer = TypeVar("Answer")
+
+
+class Call(Struct):
+    site: Site
+    caller: Caller
+    key: str | None
+
+    @property
+    def user(self) -> str:
+        return f"a hook on {self.caller.name}" if self.caller.kind is Kind.HOOK else self.caller.name
+
+    async def audit(self, action: str) -> None:
+        """A token may have been given in the place of its id, and the text will be shown on a terminal."""
+        text = only_printable(_TOKEN_SECRET.sub("...", action)[:1000], "?")
+        await self.site.head.store.write(trail.record_action, time.time(), self.user, text)
+
+    async def on_behalf_of(self, account: str, action: str | None) -> "Call":
+        """A call with just that account's rights. An `action` is audited, as the account's own would not be."""
+        permissions.authorise_acting_as_another(self.caller)
+        caller = Caller(Kind.USER, *await self.site.callers.account(account))
+        if action:
+            await self.audit(f"As {caller.name}: {action}")
+        return Call(self.site, caller, self.key)
+
+    async def change(self, event: Event) -> Receipt:
+        """Carry out a request, at most once for each request key. It waits for the submission filter, if it must."""
+        head = self.site.head
+        ask = partial(head.ask_once, key=f"{self.user}:{self.key}") if self.key else head.ask
+        try:
+            receipt: Receipt = await ask(event)
+        except Unreviewed:
+            assert isinstance(event, Change)
+            receipt = await head.reviews.carry_out(event, ask)
+        if warnings := mail.warnings(head.settings, event):
+            receipt = msgspec.structs.replace(receipt, notes=receipt.notes + warnings)
+        return await head.verdicts.complete(receipt)
+
+
+class Route:
+    def __init__(
+        self, method: str, path: str, access: Access, handler: Callable[..., Any], audited: bool, internal: bool
+    ) -> None:
+        hints = get_type_hints(handler)
+        self.audited, self.internal = audited and method != "GET", internal
+        self.method, self.path, self.access, self.handler = method, PREFIX + path, access, handler
+        self.path_types = {name: hints[name] for name in re.findall(r"\{(\w+)\}", path)}
+        self.parameters = list(inspect.signature(handler).parameters)[1:]
+        self.body: Any = hints.get("body")
+        self.query: Any = hints.get("query")
+        self.reply: Any = hints["return"]
+        self.streams = inspect.isasyncgenfunction(handler)
+        fields = msgspec.structs.fields(self.query) if self.query else ()
+        self._lists = {field.name for field in fields if get_origin(field.type) is list}
+
+    async def serve(self, site: Site, request: web.Request) -> web.StreamResponse:
+        caller = Caller(Kind.NOBODY) if self.access is Access.PUBLIC else await site.callers.identify(request)
+        call = Call(site, caller, request_key(request))
+        arguments, job = self._admit(call, request.match_info)
+        if self.query:
+            given = request.query
+            arguments["query"] = self._parse_query(
+                {name: given.getall(name) if name in self._lists else text for name, text in given.items()}
+            )
+        if self.body:
+            arguments["body"] = self._parse_body(await read_body(request) or b"{}")
+            if job:  # The caller chooses how long its body takes, and the job may have changed hands meanwhile.
+                call.caller = await site.callers.identify(request)
+                permissions.authorise(call.caller, self.access, job := job_record(site, job.id))
+        if self.streams:
+            return await send_stream(request, self.handler(call, **arguments), {"Content-Type": _BYTES})
+        reply = await self._carry_out(call, arguments, job, request.match_info)
+        return json_response(reply, 422 if isinstance(reply, Receipt) and reply.rejection else 200)
+
+    async def invoke(self, call: Call, given: Mapping[str, Any]) -> Any:
+        return await self._carry_out(call, *self._take(call, given))
+
+    def stream(self, call: Call, given: Mapping[str, Any]) -> Bytes:
+        chunks: Bytes = self.handler(call, **self._take(call, given)[0])
+        return chunks
+
+    def _take(self, call: Call, given: Mapping[str, Any]) -> tuple[dict[str, Any], JobRecord | None, dict[str, str]]:
+        """As `serve` does. Making a struct checks nothing, so each is parsed afresh, as if it had been sent."""
+        place = {name: str(given[name]) for name in self.path_types}
+        arguments, job = self._admit(call, place)
+        if self.query:
+            arguments["query"] = self._parse_query(msgspec.to_builtins(given["query"]))
+        if self.body:
+            try:
+                arguments["body"] = self._parse_body(msgspec.json.encode(given["body"]))
+            except UnicodeEncodeError as error:
+                raise _unstorable(error.object) from None
+        return arguments, job, place
+
+    def _admit(self, call: Call, place: Mapping[str, str]) -> tuple[dict[str, Any], JobRecord | None]:
+        """The arguments in the path, and the job that they name."""
+        arguments: dict[str, Any] = {
+            name: _id(name, text) if self.path_types[name] is int else storable(text) for name, text in place.items()
+        }
+        job = job_record(call.site, arguments["job_id"]) if "job_id" in arguments else None
+        permissions.authorise(call.caller, self.access, job, arguments.get("name"), arguments.get("run_id"))
+        return arguments, job
+
+    async def _carry_out(
+        self, call: Call, arguments: dict[str, Any], job: JobRecord | None, place: Mapping[str, str]
+    ) -> Any:
+        if self.audited and permissions.is_administrative(call.caller, self.access, job):
+            reply = await self._audited(call, self.path.removeprefix(PREFIX).format_map(place), arguments)
+        else:
+            reply = await self.handler(call, **arguments)
+        if job and self.access is Access.SEE_JOB and not permissions.owns(call.caller, job):
+            return permissions.redacted(reply)
+        return reply
+
+    async def _audited(self, call: Call, path: str, arguments: dict[str, Any]) -> Any:
+        """The entry comes first, so that no crash can leave a change without one."""
+        await call.audit(f"{self.method} {path} {_summary(arguments.get('body'))}".strip())
+        try:
+            return await self.handler(call, **arguments)
+        except PackhorseError as refusal:
+            with suppress(DBAPIError):
+                await call.audit(f"Refused with status {refusal.status}: {self.method} {path}")
+            raise
+
+    def _parse_query(self, given: dict[str, Any]) -> Any:
+        try:
+            return msgspec.convert(map_strings(storable, given), self.query, strict=False)
+        except msgspec.ValidationError as error:
+            raise invalid_value(error) from None
+
+    def _parse_body(self, data: bytes) -> Any:
+        try:
+            if _SUSPECT_ESCAPE.search(data):
+                with suppress(ValueError):  # msgspec has the better message for bad syntax.
+                    map_strings(storable, json.loads(data))
+            return msgspec.json.decode(data, type=self.body)
+        except msgspec.DecodeError as error:
+            in_task = self.body is TaskSpec or "$.tasks" in str(error)
+            raise invalid_value(error, TaskSpec if in_task else JobSpec) from None
+        except (UnicodeDecodeError, RecursionError):
+            raise InvalidRequest("The body is not UTF-8 JSON of a reasonable depth.") from None
+
+
+ROUTES: list[Route] = []
+_BY_HANDLER: dict[Callable[..., Any], Route] = {}
+
+
+def route(
+    method: str, path: str, access: Access, *, audited: bool = True, internal: bool = False
+) -> Callable[[Handler], Handler]:
+    """An internal route serves our own commands, nodes or console. OpenAPI leaves it out, and it may change."""
+
+    def register(handler: Handler) -> Handler:
+        ROUTES.append(Route(method, path, access, handler, audited, internal))
+        _BY_HANDLER[handler] = ROUTES[-1]
+        return handler
+
+    return register
+
+
+async def invoke(
+    handler: Callable[Concatenate[Call, Arguments], Awaitable[Answer]],
+    call: Call,
+    *args: Arguments.args,
+    **kwargs: Arguments.kwargs,
+) -> Answer:
+    """Call a route from within the head, with the same authorisation, checks, audit and redaction as over HTTP."""
+    found = _BY_HANDLER[handler]
+    reply: Answer = await found.invoke(call, dict(zip(found.parameters, args, strict=False), **kwargs))
+    return reply
+
+
+def invoke_stream(
+    handler: Callable[Concatenate[Call, Arguments], Bytes],
+    call: Call,
+    *args: Arguments.args,
+    **kwargs: Arguments.kwargs,
+) -> Bytes:
+    """The same for a route that streams."""
+    found = _BY_HANDLER[handler]
+    return found.stream(call, dict(zip(found.parameters, args, strict=False), **kwargs))
+
+
+def authorise_for(handler: Callable[..., Any], call: Call, job_id: int | None) -> None:
+    job = None if job_id is None else job_record(call.site, _id("job_id", str(job_id)))
+    permissions.authorise(call.caller, _BY_HANDLER[handler].access, job)
+
+
+async def read_body(request: web.Request) -> bytes:
+    if (request.content_length or 0) > MAX_REQUEST_BYTES:
+        raise web.HTTPRequestEntityTooLarge(MAX_REQUEST_BYTES, request.content_length or 0)
+    return await request.read()
+
+
+def json_response(value: Any, status: int = 200) -> web.Response:
+    return web.Response(body=msgspec.json.encode(value), status=status, content_type="application/json")
+
+
+@web.middleware
+async def errors_as_json(
+    request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
+) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except (PackhorseError, DBAPIError, web.HTTPClientError) as error:
+        status, message = explained(error, request)
+        response = json_response(Problem(message), status)
+        if status == 401:
+            response.headers.update(CHALLENGE)
+        return response
+
+
+def explained(error: PackhorseError | DBAPIError | web.HTTPClientError, request: web.Request) -> tuple[int, str]:
+    if isinstance(error, PackhorseError):
+        return error.status, str(error)
+    if isinstance(error, DBAPIError):
+        if is_disk_trouble(error):
+            return 503, f"The head cannot write to its disk ({error.orig})."
+        return 503, f"The head cannot use its database: {error.orig}."
+    if isinstance(error, web.HTTPRequestEntityTooLarge):
+        return error.status, f"A request can be at most {MAX_REQUEST_BYTES // 2**20} MiB."
+    return error.status, f"{error.reason}: {request.method} {request.raw_path[:200]!a}"
+
+
+async def send_stream(request: web.Request, chunks: Bytes, headers: Mapping[str, str]) -> web.StreamResponse:
+    """After the headers, an error can only break the reply off. Whoever asks again for the rest is told the cause."""
+    response = web.StreamResponse(headers=headers)
+    async with aclosing(chunks):
+        first = await anext(chunks, b"")
+        with suppress(ConnectionError):
+            await response.prepare(request)
+            await response.write(first)
+            try:
+                async for chunk in chunks:
+                    await response.write(chunk)
+            except PackhorseError:
+                if request.transport:
+                    request.transport.close()  # It sends what it has, but not the mark of a whole reply.
+    return response
+
+
+def job_record(site: Site, job_id: int) -> JobRecord:
+    job = site.head.live_job(job_id) or site.head.store.look_up(recovery.load_job_record, job_id)
+    if job is None:
+        raise NoSuchJob(f"There is no job {job_id}.")
+    return job
+
+
+def _summary(body: Struct | None) -> str:
+    """A request for the audit trail. Variables appear by name alone, since their values may be secret."""
+
+    def without_values(value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        return {
+            key: list(item) if key in hidden and isinstance(item, dict) else without_values(item)
+            for key, item in value.items()
+        }
+
+    hidden = ("env", "values") if isinstance(body, VariableChange) else ("env",)
+    content = body and without_values(msgspec.to_builtins(body))
+    return msgspec.json.encode(content).decode() if content else ""
+
+
+def _id(name: str, text: str) -> int:
+    limit = 2**53 if name == "job_id" else INT32_MAX
+    if not (text.isascii() and text.isdigit() and len(text) < 20 and 1 <= int(text) <= limit):
+        raise NotFound(f"There is no {name.removesuffix('_id')} {text[:40]!a}.")
+    return int(text)
+
+
+def request_key(request: web.Request) -> str | None:
+    key = request.headers.get(KEY_HEADER)
+    if key and not (key.isascii() and key.isprintable() and len(key) <= _MAX_KEY_LENGTH):
+        raise InvalidRequest(f"{KEY_HEADER} must be printable ASCII, at most {_MAX_KEY_LENGTH} characters long.")
+    return key
+
+
+def storable(text: str) -> str:
+    if "\0" in text or any("\ud800" <= character <= "\udfff" for character in text):
+        raise _unstorable(text)
+    return text
+
+
+def _unstorable(text: str) -> InvalidRequest:
+    return InvalidRequest(f"Text cannot hold a NUL character or half of a surrogate pair, as {text[:60]!a} does.")

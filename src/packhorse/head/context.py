@@ -1,0 +1,33 @@
+"""The parts of a running head, as its routes and its extensions see them."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+import msgspec
+from aiohttp import web
+from msgspec import Struct
+
+from packhorse.head.auth.callers import Callers
+from packhorse.head.commit_loop import Head
+from packhorse.head.node_pools.registry import Pools
+from packhorse.head.nodes.links import Links
+from packhorse.head.nodes.outputs import Outputs
+
+
+class Site(Struct, frozen=True):
+    """The parts of a running head."""
+
+    name: str
+    head: Head
+    links: Links
+    callers: Callers
+    folder: Path
+    stop: Callable[[], None]
+    pools: Pools
+    outputs: Outputs
+    mounts: dict[str, Callable[["Site", web.Request], Awaitable[web.StreamResponse]]] = {}
+    """The extension that serves the paths under each first segment, which is in lower case."""
+    wakers: defaultdict[str, asyncio.Event] = msgspec.field(default_factory=lambda: defaultdict(asyncio.Event))
+    """By which an extension's routes tell it that they have stored work for it."""

@@ -1,0 +1,1 @@
+"""Runs the site's submission and activation filters."""

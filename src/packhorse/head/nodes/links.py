@@ -1,0 +1,212 @@
+"""The head's end of the WebSockets that nodes open: one link each, and one more for each bulk stream."""
+
+import asyncio
+import logging
+import secrets
+from collections.abc import AsyncGenerator, Iterable
+from contextlib import suppress
+from itertools import count
+from typing import TypeVar
+
+import msgspec
+from aiohttp import WSCloseCode, WSMsgType, web
+
+from packhorse.head.auth import permissions
+from packhorse.head.auth.callers import Caller, Callers, Kind
+from packhorse.head.commit_loop import Head
+from packhorse.head.nodes.followers import Followers
+from packhorse.model.errors import PackhorseError
+from packhorse.model.protocol import messages
+from packhorse.model.protocol.gaps import Gap, GapError
+from packhorse.model.protocol.hooks import Hook
+from packhorse.model.protocol.messages import (
+    Answer,
+    HandOver,
+    Hello,
+    Inquiry,
+    Order,
+    Orders,
+    Ping,
+    RunHook,
+    SendOutput,
+    Start,
+    Subject,
+)
+from packhorse.model.spec.systems import System
+from packhorse.scheduler import events
+
+log = logging.getLogger(__name__)
+
+Content = TypeVar("Content")
+
+_DECODER = msgspec.msgpack.Decoder(messages.ToHead)
+_MAX_MESSAGE_BYTES = 256 * 2**20
+_STREAM_SECONDS = 5
+"""How long a node may leave an inquiry unanswered, or a bulk stream unopened or silent."""
+
+
+class Link:
+    def __init__(
+        self, hello: Hello, request: web.Request, socket: web.WebSocketResponse, callers: Callers, followed: Followers
+    ) -> None:
+        self.name, self.system, self.end_time = hello.name, hello.hardware.system, hello.hardware.end_time
+        self._callers, self._followed = callers, followed
+        self._request, self._socket = request, socket
+        self._serial = 0
+        # The tasks on a personal cluster's own machine reach it through its socket.
+        self._with_tokens = request.secure or not callers.sole_user
+        self._outbox: asyncio.Queue[messages.ToNode] = asyncio.Queue()  # A frozen node must hold up nobody.
+
+    def order(self, orders: list[Order]) -> None:
+        tokens: dict[int, str] = {}
+        for each in orders:
+            order = each.first if isinstance(each, messages.StartStep) else each
+            if isinstance(order, Start) and self._with_tokens:
+                order.token = tokens.get(order.job_id) or self._callers.job_token(order.job_id, order.job_stamp)
+                tokens[order.job_id] = order.token
+            # A console is the user's process, and must not have the powers of a hook.
+            elif isinstance(order, RunHook) and self._with_tokens and order.command.hook is not Hook.CONSOLE:
+                order.token = self._callers.hook_token(order.work_id)
+            elif isinstance(order, Ping):
+                order.followed = self._followed.jobs()
+        self._serial += 1
+        self._outbox.put_nowait(Orders(self._serial, orders))
+
+    def request(self, message: SendOutput | HandOver | messages.OpenSplice | Inquiry) -> None:
+        self._outbox.put_nowait(message)
+
+    def drop(self) -> None:
+        if self._request.transport:
+            self._request.transport.abort()
+
+    async def pump(self) -> None:
+        with suppress(ConnectionError):
+            while True:
+                await self._socket.send_bytes(msgspec.msgpack.encode(await self._outbox.get()))
+
+
+class Links:
+    def __init__(self, head: Head, callers: Callers) -> None:
+        self._head, self._callers = head, callers
+        self.followed = Followers()
+        self._streams: dict[str, tuple[str, asyncio.Queue[bytes | Gap]]] = {}
+        self._inquiries: dict[tuple[str, int], asyncio.Future[msgspec.Raw]] = {}
+        self._inquiry_ids = count()
+
+    def to(self, node: str) -> Link | None:
+        link = self._head.links.get(node)
+        return link if isinstance(link, Link) else None
+
+    def runs(self, node: str, system: System | None) -> bool:
+        link = self.to(node)
+        return link is not None and system in (None, link.system)
+
+    def ending_before(self, moment: float) -> set[str]:
+        """The borrowed nodes that will have been taken away by then."""
+        links = filter(None, map(self.to, self._head.links))
+        return {link.name for link in links if link.end_time is not None and link.end_time < moment}
+
+    async def serve_link(self, request: web.Request) -> web.WebSocketResponse:
+        caller = await self.admit(request)
+        socket = web.WebSocketResponse(max_msg_size=_MAX_MESSAGE_BYTES, compress=False)
+        await socket.prepare(request)
+        hello = await _receive(socket)
+        if not isinstance(hello, Hello) or hello.version != messages.PROTOCOL_VERSION:
+            await socket.close(code=WSCloseCode.PROTOCOL_ERROR, message=b"the head runs another version of Packhorse")
+            return socket
+        if not speaks_for(caller, hello.name):
+            await socket.close(code=WSCloseCode.POLICY_VIOLATION, message=b"that credential is another node's")
+            return socket
+        try:
+            await self.admit(request)  # The caller chose when to say Hello, and may have been removed by then.
+        except PackhorseError:
+            await socket.close(code=WSCloseCode.POLICY_VIOLATION, message=b"that credential has been revoked")
+            return socket
+        link = Link(hello, request, socket, self._callers, self.followed)
+        pump = asyncio.create_task(link.pump())
+        self._head.tell(events.NodeConnected(hello), link)
+        log.info("%s connected", link.name, extra={"node": link.name})
+        try:
+            while (message := await _receive(socket)) and not isinstance(message, Hello):
+                if not isinstance(message, Answer):
+                    self._head.tell(events.NodeSpoke(link.name, message), link)
+                elif waiting := self._inquiries.pop((link.name, message.id), None):
+                    waiting.set_result(message.content)
+        finally:
+            pump.cancel()
+            self._head.tell(events.NodeDisconnected(link.name), link)
+            log.info("%s disconnected", link.name, extra={"node": link.name})
+        return socket
+
+    async def serve_stream(self, request: web.Request) -> web.WebSocketResponse:
+        caller, stream = await self.admit(request), request.match_info["stream"]
+        node, chunks = self._streams.get(stream, ("", None))
+        if chunks is None or not speaks_for(caller, node):
+            raise web.HTTPNotFound
+        socket = web.WebSocketResponse(compress=False)
+        await socket.prepare(request)
+        async for frame in socket:
+            if frame.type is WSMsgType.ERROR or stream not in self._streams:
+                return socket
+            # An empty frame marks the end, and text a gap. The queue is short, so a slow reader slows the node.
+            await chunks.put(frame.data if frame.type is WSMsgType.BINARY else Gap(frame.data))
+        return socket
+
+    async def inquire(
+        self, nodes: Iterable[str], subject: Subject | messages.ReleaseOutput, kind: type[Content]
+    ) -> dict[str, Content]:
+        """The answers of those nodes that give one in good time."""
+        inquiry, loop = Inquiry(next(self._inquiry_ids), subject), asyncio.get_running_loop()
+        waiting = {name: loop.create_future() for name in nodes if name in self._head.links}
+        for name, future in waiting.items():
+            self._inquiries[name, inquiry.id] = future
+            self._head.links[name].request(inquiry)
+        try:
+            if waiting:
+                await asyncio.wait(waiting.values(), timeout=_STREAM_SECONDS)
+        finally:
+            for name in waiting:
+                self._inquiries.pop((name, inquiry.id), None)
+        answers = {}
+        for name, future in waiting.items():
+            with suppress(asyncio.InvalidStateError, msgspec.DecodeError):
+                answers[name] = msgspec.msgpack.decode(future.result(), type=kind)
+        return answers
+
+    async def fetch(self, node: str, request: SendOutput | HandOver) -> AsyncGenerator[bytes, None]:
+        """The frames that the node sends for `request`. Raises GapError if it does not get to their end."""
+        link = self.to(node)
+        if link is None:
+            raise GapError(Gap.UNREACHABLE)
+        stream, chunks = secrets.token_hex(16), asyncio.Queue[bytes | Gap](2)
+        self._streams[stream] = node, chunks
+        link.request(msgspec.structs.replace(request, stream=stream))
+        try:
+            while chunk := await asyncio.wait_for(chunks.get(), _STREAM_SECONDS):
+                if isinstance(chunk, Gap):
+                    raise GapError(chunk)
+                yield chunk
+        except TimeoutError:
+            raise GapError(Gap.UNREACHABLE) from None
+        finally:
+            del self._streams[stream]
+            while not chunks.empty():  # Lets a blocked `serve_stream` see that nobody reads any more.
+                chunks.get_nowait()
+
+    async def admit(self, request: web.Request) -> Caller:
+        caller = await self._callers.identify(request)
+        permissions.authorise(caller, permissions.Access.NODE, None)
+        return caller
+
+
+def speaks_for(caller: Caller, node: str) -> bool:
+    return caller.kind is not Kind.NODE or caller.name == node
+
+
+async def _receive(socket: web.WebSocketResponse) -> messages.ToHead | None:
+    frame = await socket.receive()
+    try:
+        return _DECODER.decode(frame.data) if frame.type is WSMsgType.BINARY else None
+    except msgspec.DecodeError as error:
+        log.warning("a node sent a message that cannot be read: %s", error)
+        return None

@@ -1,0 +1,66 @@
+"""Makes a request that submits a job wait for the submission filter.
+
+Its receipt is stored with the job, before the filter has run, so it is marked as undecided. The commit that stores
+the verdict also puts it in the receipt. A request that is repeated with its key thus hears the same.
+"""
+
+import asyncio
+from collections.abc import Iterable, Mapping
+
+from msgspec.structs import replace
+from sqlalchemy import Connection
+
+from packhorse.model.api import Receipt
+from packhorse.model.records import Changes
+from packhorse.model.spec.states import JobState
+from packhorse.scheduler import events
+from packhorse.store import receipts
+
+_UNDECIDED = "The job still waits for the submission filter, which may yet refuse it."
+_SUBMITTING = (events.CreateJob, events.SubmitJob, events.RequeueJob)
+_PATIENCE_SECONDS = 100
+"""Less than our clients wait for a reply."""
+
+
+class Verdicts:
+    def __init__(self) -> None:
+        self._awaited: dict[int, asyncio.Future[str]] = {}
+
+    def expect(self, consultations: Iterable[events.Consultation]) -> None:
+        for each in consultations:
+            if each.kind is events.Filter.SUBMISSION and each.job_id not in self._awaited:
+                self._awaited[each.job_id] = asyncio.get_running_loop().create_future()
+
+    def mark(self, event: events.Event, answer: object) -> None:
+        if isinstance(answer, Receipt) and answer.job_id in self._awaited and isinstance(event, _SUBMITTING):
+            answer.undecided = True
+
+    def reached(self, changes: Changes) -> dict[int, str]:
+        """The rejection, if any, of each job that these changes take past the filter."""
+        return {
+            job.id: job.error_message if job.state is JobState.FAILED else ""
+            for job in (changes.jobs.values() if self._awaited else ())
+            if job.id in self._awaited and job.state is not JobState.EXTERNAL_VALIDATION
+        }
+
+    def announce(self, reached: Mapping[int, str]) -> None:
+        for job_id, rejection in reached.items():
+            self._awaited.pop(job_id).set_result(rejection)
+
+    async def complete(self, receipt: Receipt) -> Receipt:
+        """For an array, this is the verdict on its first job."""
+        if not receipt.undecided:
+            return receipt
+        verdict = self._awaited.get(receipt.job_id)
+        try:
+            rejection = await asyncio.wait_for(asyncio.shield(verdict), _PATIENCE_SECONDS) if verdict else ""
+        except TimeoutError:
+            return replace(receipt, notes=[*receipt.notes, _UNDECIDED])
+        return replace(receipt, undecided=False, rejection=rejection)
+
+
+def store(connection: Connection, reached: Mapping[int, str]) -> None:
+    for job_id, rejection in reached.items():
+        for key, receipt in receipts.of_job(connection, job_id).items():
+            if receipt.undecided:
+                receipts.amend(connection, key, replace(receipt, undecided=False, rejection=rejection))

@@ -1,0 +1,1 @@
+"""HPC Pack's XML for jobs, tasks and templates."""

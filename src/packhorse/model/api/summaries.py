@@ -1,0 +1,111 @@
+"""The questions and answers of the routes that sum up a cluster or a job, whatever its size."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from packhorse.model.api import PAGE_SIZE, NodeInfo, Request
+from packhorse.model.spec.states import JobState, NodeState, TaskState
+from packhorse.model.spec.values import Count, Name, Seconds
+
+
+class Census(Struct, kw_only=True):
+    """`cores` and `gpus` are those of the nodes that are Online or Draining."""
+
+    nodes: dict[NodeState, int]
+    cores: int
+    busy_cores: int
+    gpus: int
+    busy_gpus: int
+    last_job_id: int
+    jobs: dict[JobState, int] = {}
+    """Those that have not ended."""
+
+
+class NodeSearch(Request, kw_only=True):
+    """In natural order, so n2 comes before n10. `name` is any part of the name."""
+
+    name: Name = ""
+    state: list[NodeState] = []
+    group: Name = ""
+    offset: Count = 0
+    limit: Annotated[int, Meta(ge=1, le=PAGE_SIZE)] = PAGE_SIZE
+
+
+class FoundNodes(Struct):
+    rows: list[NodeInfo]
+    total: int
+
+
+class MachineUse(Struct, frozen=True):
+    """As the node's operating system sees it, with all that runs outside of jobs."""
+
+    load: Seconds
+    """The load average over a minute."""
+    used_memory_mb: Count
+
+
+class Period(StrEnum):
+    HOUR = "hour"
+    DAY = "day"
+    WEEK = "week"
+
+
+class LoadQuery(Request, kw_only=True):
+    period: Period = Period.HOUR
+
+
+class Load(Struct, frozen=True):
+    """Means over the step that begins at `time`, in seconds since 1970."""
+
+    time: int
+    busy_cores: float = 0
+    busy_gpus: float = 0
+    queued_jobs: float = 0
+
+
+class Cell(Struct, omit_defaults=True):
+    """Some consecutive sub-tasks. Those that it does not count have not run."""
+
+    running: int = 0
+    finished: int = 0
+    failed: int = 0
+    canceled: int = 0
+
+
+class SweepMap(Struct):
+    """Each call reads a bounded number of results beyond the last, so ask again until it is `complete`."""
+
+    cell_size: int
+    cells: list[Cell]
+    complete: bool
+
+
+class Cause(Struct):
+    """Runs that failed with one message, apart from the name of their node. Rare ones share the empty message."""
+
+    message: str
+    count: int = 0
+    runs: list[tuple[int, int]] = []
+    """The ids of task and sub-task of the first few."""
+    nodes: dict[str, int] = {}
+
+
+class Failures(Struct):
+    """The commonest first. Each call reads a bounded number of results more, so ask again until it is `complete`."""
+
+    causes: list[Cause]
+    complete: bool
+
+
+class Span(Struct):
+    """When and where a run took place."""
+
+    task_id: int
+    subtask_id: int
+    state: TaskState
+    nodes: list[str]
+    start_time: datetime
+    seconds: float

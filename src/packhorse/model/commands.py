@@ -1,0 +1,23 @@
+"""The commands that we offer under HPC Pack's and Slurm's names."""
+
+SLURM_TOOLS = {
+    "sbatch": "Submit a batch script.",
+    "srun": "Run parallel tasks and show their output.",
+    "salloc": "Hold cores while a command runs.",
+    "squeue": "List jobs.",
+    "scancel": "Cancel jobs.",
+    "sinfo": "List nodes and partitions.",
+    "scontrol": "Show and change nodes, jobs and reservations.",
+}
+
+HPC_PACK_TOOLS = {
+    "job": "Create, submit and manage jobs.",
+    "task": "Show and manage tasks.",
+    "node": "Show and manage nodes.",
+    "cluscfg": "Show and set parameters and variables.",
+    "clusrun": "Run a command on many nodes at once.",
+    "jobtemplate": "Show and manage job templates.",
+    "test": "Run diagnostic tests on the nodes.",
+    "hpccred": "Save and forget tokens.",
+}
+TOOLS = HPC_PACK_TOOLS | SLURM_TOOLS

@@ -1,0 +1,1 @@
+"""What the head, the nodes and their helpers say to each other."""

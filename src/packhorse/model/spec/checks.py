@@ -1,0 +1,130 @@
+"""Rules that a spec must keep whatever the state of the cluster. Each function returns the spec in normal form."""
+
+import signal
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from packhorse.model.errors import InvalidRequest
+from packhorse.model.spec import grammar
+from packhorse.model.spec.desktops import check_wishes
+from packhorse.model.spec.properties import parse_value, properties
+from packhorse.model.spec.specs import JobSpec, TaskSpec
+from packhorse.model.spec.states import GroupOperator, TaskType
+from packhorse.model.spec.syntaxes import syntax_of
+from packhorse.model.spec.values import INT32_MAX, MAX_SUBTASKS, Layout, Resources, Sweep
+from packhorse.model.text import plural
+
+_NOT_PER_RESOURCE = ("resources", "gpus", "required_nodes", "exclusive", "rerunnable", "depends_on", "sweep", "inputs")
+_NOTIFY_ALIASES = {"CTRL_BREAK": "SIGTERM", "CTRL_C": "SIGINT"}
+
+
+def checked_job(spec: JobSpec) -> JobSpec:
+    for bounds in (spec.resources, spec.cores_per_node, spec.memory_per_node):
+        if bounds:
+            _check_order(bounds.min, bounds.max)
+    if spec.node_group_op is not GroupOperator.INTERSECT and not spec.node_groups:
+        raise InvalidRequest(f"NodeGroupOp is {spec.node_group_op}, but no node group is given.")
+    parse_value("JobValidExitCodes", grammar.EXIT_CODES, spec.valid_exit_codes)
+    parse_value("Constraint", grammar.CONSTRAINT, spec.constraint)
+    check_variables(spec.env)
+    if spec.parent_conditions.keys() - set(spec.parent_jobs):
+        raise InvalidRequest("ParentConditions names a job that ParentJobIds does not.")
+    if spec.layout:
+        check_layout(spec.layout)
+        if spec.resources or spec.single_node or spec.run_until_canceled:
+            raise InvalidRequest("A job with a Layout cannot also have Resources, SingleNode or RunUntilCanceled.")
+    return replace(
+        spec,
+        fail_dependent_tasks=spec.fail_dependent_tasks is not False,
+        node_groups=tuple(group.strip() for group in spec.node_groups),
+        valid_exit_codes=spec.valid_exit_codes.strip(),
+        requested_nodes=_node_names(spec.requested_nodes),
+        excluded_nodes=_node_names(spec.excluded_nodes),
+    )
+
+
+def checked_task(spec: TaskSpec) -> TaskSpec:
+    program = spec.command if isinstance(spec.command, str) else "".join(spec.command[:1])
+    if not program.strip():
+        raise InvalidRequest("A task needs a command.")
+    if spec.script and not (isinstance(spec.command, list) and spec.script.startswith("#!")):
+        raise InvalidRequest("A Script must begin with #!, and its command must be a list of arguments.")
+    if spec.allocation_only and (spec.type is not TaskType.BASIC or spec.sweep or spec.inputs):
+        raise InvalidRequest("Only a Basic task can be AllocationOnly.")
+    if "," in spec.name:
+        raise InvalidRequest(f"A task's name cannot hold a comma, as {spec.name!r} does.")
+    if spec.type.per_resource:
+        for field in _NOT_PER_RESOURCE:
+            value = getattr(spec, field)
+            if value or (field == "rerunnable" and value is not None):
+                raise InvalidRequest(f"{properties(TaskSpec)[field].name} cannot be set on a {spec.type} task.")
+    elif spec.sweep or spec.inputs or spec.type is TaskType.SWEEP:
+        spec = replace(spec, type=TaskType.SWEEP, sweep=_checked_sweep(spec))
+    if spec.inputs:
+        syntax_of(spec).command(1, spec.inputs[0], {})  # Refuses a script in which an input could not stay data.
+    if (spec.fail_job_on_failure_count or 1) > 1 and spec.type not in (TaskType.SWEEP, TaskType.SERVICE):
+        raise InvalidRequest("FailJobOnFailureCount can be above 1 only on a ParametricSweep or Service task.")
+    asked = spec.resources or Resources()
+    _check_order(asked.min, asked.max)
+    parse_value("TaskValidExitCodes", grammar.EXIT_CODES, spec.valid_exit_codes)
+    check_variables(spec.env)
+    return replace(
+        spec,
+        required_nodes=_node_names(spec.required_nodes),
+        valid_exit_codes=spec.valid_exit_codes.strip(),
+        single_node=spec.single_node or (spec.env.get("CCP_TASK_ON_SINGLE_NODE") or "").lower() == "true",
+    )
+
+
+def check_layout(layout: Layout) -> None:
+    if layout.most_nodes and not (layout.nodes and layout.nodes <= layout.most_nodes):
+        raise InvalidRequest("A Layout with most_nodes needs nodes too, and no more of them than that.")
+    if layout.tasks_implied and layout.tasks != layout.on(layout.nodes or 1).tasks:
+        raise InvalidRequest("A Layout with tasks_implied must have tasks_per_node tasks, or else one, on each node.")
+    layout = layout.on(layout.most_nodes) if layout.most_nodes else layout
+    if layout.cores > INT32_MAX:
+        raise InvalidRequest(f"{layout.cores:,} cores are more than any cluster has.")
+    if layout.nodes and not layout.nodes <= layout.tasks <= layout.nodes * (layout.tasks_per_node or layout.tasks):
+        most = f" with at most {layout.tasks_per_node} on each" if layout.tasks_per_node else ""
+        raise InvalidRequest(
+            f"{plural(layout.tasks, 'task')} cannot be spread over {plural(layout.nodes, 'node')}{most}."
+        )
+
+
+def check_variables(variables: Mapping[str, str | None]) -> None:
+    for name in variables:
+        if not name or "=" in name:
+            raise InvalidRequest(f"{name!r} cannot be the name of a variable.")
+    check_wishes(variables)
+    notify = variables.get("CCP_TASK_NOTIFY")
+    if notify and notify_signal(notify) is None:
+        raise InvalidRequest(f"CCP_TASK_NOTIFY cannot be {notify!r}. Expected CTRL_BREAK, CTRL_C or a signal's name.")
+
+
+def notify_signal(value: str) -> signal.Signals | None:
+    """The signal that a value of CCP_TASK_NOTIFY names."""
+    name = value.strip().upper()
+    name = _NOTIFY_ALIASES.get(name, name)
+    return signal.Signals.__members__.get("SIG" + name.removeprefix("SIG"))
+
+
+def _checked_sweep(spec: TaskSpec) -> Sweep:
+    if spec.inputs and spec.sweep not in (None, Sweep(1, len(spec.inputs))):
+        raise InvalidRequest("A task sweeps over a range or over inputs, not both.")
+    sweep = spec.sweep or Sweep(1, len(spec.inputs) or 1)
+    if sweep.start > sweep.end:
+        raise InvalidRequest(f"The sweep starts at {sweep.start}, which is after its end, {sweep.end}.")
+    if sweep.count > MAX_SUBTASKS:
+        raise InvalidRequest(f"The sweep has {sweep.count:,} sub-tasks; a task can have at most {MAX_SUBTASKS:,}.")
+    return sweep
+
+
+def _check_order(least: int | None, most: int | None) -> None:
+    if least and most and least > most:
+        raise InvalidRequest(f"The minimum, {least}, is above the maximum, {most}.")
+
+
+def _node_names(names: tuple[str, ...]) -> tuple[str, ...]:
+    # No node's name goes beyond ASCII, where lowering can lengthen a name past what the store reads back.
+    return tuple(dict.fromkeys(name.lower() if name.isascii() else name for name in names))

@@ -1,0 +1,39 @@
+"""Mail addresses and servers, as they are written."""
+
+import re
+
+from packhorse.model.spec.grammar import Grammar
+
+SMTP_PORT = 25
+
+_ADDRESS = r"[\w$'+=^~#&-]+(\.[\w$'+=^~#&-]+)*(@[a-z\d-]+(\.[a-z\d-]+)*)?"
+"""Narrower than the standard: it has no room for a second recipient, a route, a file or a line break."""
+_SERVER = r"(?:([\w-]{1,63}(?:\.[\w-]{1,63})*\.?)|\[([\da-f:]+)\])(?::(\d{1,5}))?"
+
+
+def is_address(text: str) -> bool:
+    """One `name@domain`, or a bare name."""
+    return len(text) <= 256 and bool(re.fullmatch(_ADDRESS, text, re.ASCII | re.IGNORECASE))
+
+
+def host_and_port(server: str) -> tuple[str, int]:
+    found = re.fullmatch(_SERVER, server, re.ASCII | re.IGNORECASE)
+    if found is None or not 0 < (port := int(found[3] or SMTP_PORT)) < 65536:
+        raise ValueError
+    return found[1] or found[2], port
+
+
+def _parse_server(text: str) -> str:
+    if server := text.strip():
+        host_and_port(server)
+    return server
+
+
+def _parse_sender(text: str) -> str:
+    if (address := text.strip()) and not (is_address(address) and "@" in address):
+        raise ValueError
+    return address
+
+
+SERVER = Grammar("host[:port]", _parse_server)
+SENDER = Grammar("name@domain", _parse_sender)

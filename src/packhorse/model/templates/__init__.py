@@ -1,0 +1,1 @@
+"""Job templates, and what they make of a job."""

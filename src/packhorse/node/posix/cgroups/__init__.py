@@ -1,0 +1,1 @@
+"""Contains runners, and limits what their tasks use."""

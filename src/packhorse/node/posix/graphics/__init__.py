@@ -1,0 +1,1 @@
+"""Forwarded displays, created consoles and graphical sessions."""

@@ -1,0 +1,1 @@
+"""Starts, finds and ends processes, as a given account."""

@@ -1,0 +1,128 @@
+"""One attempt in a runner: its processes, its deadlines and its result."""
+
+import math
+import os
+import signal
+import time
+from contextlib import suppress
+
+from packhorse.model.protocol.hooks import TIMED_OUT
+from packhorse.model.protocol.messages import Outcome, Result, Stop, Work
+from packhorse.model.spec.grammar import show_number
+from packhorse.node.capture import Capture, latest_output
+from packhorse.node.posix import spool
+from packhorse.node.posix.duties import Abort, Duty
+from packhorse.node.posix.process import processes
+from packhorse.node.posix.runner.launcher import Process
+from packhorse.node.posix.runner.leftovers import Leftovers
+from packhorse.node.refusals import LaunchError
+
+_KILL_SECONDS = 3
+"""A process that survives SIGKILL for this long is left to the fork server and the node manager."""
+_KILL_INTERVAL = 0.05
+_MOST_SCRIPTS = 1000
+
+
+class Run:
+    """One attempt, from its start until the last of its descendants has gone."""
+
+    def __init__(
+        self, number: int, process: Process, order: Work, outputs: list[int], cancel_signal: int, duties: list[Duty]
+    ) -> None:
+        self.number, self.process = number, process
+        self.captures = [Capture(file, order.output_limit) for file in outputs]
+        self.result = Result(number, Outcome.EXITED)
+        self.alive = True
+        self._order, self._cancel_signal = order, cancel_signal
+        self._limit_at = time.monotonic() + order.runtime if order.runtime else math.inf
+        self._kill_at = self._give_up_at = self._clean_up_by = math.inf
+        self._epilog_pid = 0
+        self._leftovers = Leftovers(order.grace)
+        self._duties: list[Duty] = [*duties, *process.duties, self._leftovers]
+
+    @property
+    def wake_at(self) -> float:
+        return min(self._limit_at, self._kill_at, *[duty.wake_at for duty in self._duties])
+
+    def stop(self, order: Stop) -> None:
+        self._clean_up_by = min(self._clean_up_by, time.monotonic() + order.grace + max(order.clean_up, 1))
+        if self._epilog_pid:
+            self._kill_at = min(self._kill_at, self._clean_up_by)
+        else:
+            self._interrupt(Outcome.STOPPED, order.grace)
+
+    def _abort(self, abort: Abort | None) -> None:
+        if abort and self.result.outcome is Outcome.EXITED:
+            self.result.message, self.result.outcome = abort
+            self._kill_at, self._limit_at, self._leftovers.wake_at = 0, math.inf, math.inf
+
+    def begin_epilogs(self) -> bool:
+        """Once the task has gone. Nothing that becomes of them changes its result."""
+        if self.process.epilogs is None:
+            return False
+        self._leftovers.wake_at = math.inf
+        with suppress(LaunchError):
+            self.process.children.append(child := self.process.epilogs(self.result.exit_code))
+            self._epilog_pid, self.alive, self._limit_at, self._give_up_at = child.pid, True, math.inf, math.inf
+            self._kill_at = min(self._clean_up_by, time.monotonic() + self.process.epilog_seconds + _KILL_SECONDS)
+        return self.alive
+
+    def collect(self) -> None:
+        """Close its duties, and enter what the runner's own children had to tell."""
+        for duty in self._duties:
+            self._abort(duty.close())
+        result = self.result
+        for child in self.process.children:
+            stopped = result.outcome is Outcome.STOPPED and child.pid != self._epilog_pid
+            late = result.outcome is Outcome.TIMED_OUT or child.pid == self._epilog_pid
+            found = child.findings("stopped" if stopped else TIMED_OUT if late else "killed")
+            result.scripts += tuple(found.scripts[: _MOST_SCRIPTS // 2])
+            result.exports = found.exports
+            if found.refusal and child.pid == self.process.pid and result.outcome is Outcome.EXITED:
+                result.outcome, result.exit_code = Outcome.NOT_STARTED, found.refusal[1]
+                result.message = found.refusal[0][: spool.MESSAGE_CHARACTERS]
+        for descriptor in self.process.descriptors:
+            os.close(descriptor)
+
+    def _interrupt(self, outcome: Outcome, grace: float) -> None:
+        if self._kill_at == math.inf:
+            self.result.outcome, self._limit_at, self._leftovers.wake_at = outcome, math.inf, math.inf
+            if grace:
+                everyone = processes.descendants(os.getpid())
+                processes.send(everyone, self._cancel_signal)
+                processes.send(everyone, signal.SIGCONT)  # A stopped process could not act on the signal.
+        self._kill_at = min(self._kill_at, time.monotonic() + grace)
+
+    def reap(self) -> None:
+        result = self.result
+        try:
+            while (ended := os.wait4(-1, os.WNOHANG))[0]:
+                pid, status, usage = ended
+                result.user_seconds += usage.ru_utime
+                result.kernel_seconds += usage.ru_stime
+                result.peak_memory_kb = max(result.peak_memory_kb, usage.ru_maxrss)
+                if pid == self.process.pid and not self._epilog_pid:
+                    code = os.waitstatus_to_exitcode(status)
+                    result.exit_code = code if code >= 0 else 128 - code
+                    result.signal = max(0, -code)
+                    if result.outcome is Outcome.EXITED:
+                        self._leftovers.wake_at, self._limit_at = 0, math.inf
+                elif pid == self._epilog_pid:
+                    self._kill_at = 0
+        except ChildProcessError:
+            self.alive = False
+
+    def tend(self, now: float) -> bool:
+        """Tend its duties and enforce its deadlines. False if some process will not die."""
+        for duty in self._duties:
+            self._abort(duty.tend(now))
+        if now >= self._limit_at:
+            self.result.message = f"its run time of {show_number(self._order.runtime or 0)} s was used up."
+            self._interrupt(Outcome.TIMED_OUT, self._order.grace)
+        if now >= self._kill_at:
+            processes.send(processes.descendants(os.getpid()), signal.SIGKILL)
+            self._kill_at, self._give_up_at = now + _KILL_INTERVAL, min(self._give_up_at, now + _KILL_SECONDS)
+        return now < self._give_up_at
+
+    def peek(self) -> bytes:
+        return latest_output(self.captures, self.process.files)

@@ -1,0 +1,193 @@
+"""Turns one sub-task of a lease into a process. This runs in the runner, so every path is opened as the job's user."""
+
+import os
+import select
+import signal
+from collections import ChainMap
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from msgspec import Struct
+
+from packhorse.model import text
+from packhorse.model.protocol.messages import Start
+from packhorse.model.spec.checks import notify_signal
+from packhorse.model.spec.syntaxes import syntax_of
+from packhorse.model.spec.systems import WINDOWS_ROOT
+from packhorse.model.spec.values import INT32_MAX
+from packhorse.node import environment
+from packhorse.node.posix.cgroups import limits
+from packhorse.node.posix.duties import Duty
+from packhorse.node.posix.features import Feature
+from packhorse.node.posix.hooks.task_hooks import Surroundings
+from packhorse.node.posix.process import account
+from packhorse.node.posix.process.child import Child, Journal
+from packhorse.node.posix.process.drivers import Direct, driver_for
+from packhorse.node.posix.process.paths import local_path, with_local_program
+from packhorse.node.posix.process.spawn import spawn
+from packhorse.node.posix.runner.stream_files import StreamFiles
+from packhorse.node.posix.stdio import attachment
+from packhorse.node.posix.stdio.attachment import Attachment
+from packhorse.node.posix.stdio.piped_input import PipedInput
+from packhorse.node.refusals import LaunchError
+
+
+class Process(Struct):
+    pid: int
+    files: list[str] = []
+    """The files that its streams write."""
+    children: list[Child] = []
+    """The runner's own, which have something to tell at the end."""
+    epilogs: Callable[[int | None], Child] | None = None
+    """Starts what follows the task, given its exit code."""
+    epilog_seconds: float = 0
+    descriptors: list[int] = []
+    """To be closed at the end."""
+    duties: list[Duty] = []
+
+
+class Launcher:
+    """Made once for a lease, so that what its runs share is worked out once."""
+
+    def __init__(
+        self,
+        order: Start,
+        host: environment.Host,
+        features: list[Feature],
+        user: environment.Account,
+        plugins: Mapping[str, object],
+        pipes: list[int],
+        poll: "select.poll",
+        attached: Attachment | PipedInput | None,
+        tight_limits: Mapping[str, int],
+    ) -> None:
+        """`pipes` are the write ends for captured output: one, or one for each stream.
+
+        `tight_limits` are the soft limits that the runner could not take on for its tasks.
+        """
+        self._order, self._features, self._account, self._plugins = order, features, user, plugins
+        self._pipes, self._poll, self._attached, self._tight_limits = pipes, poll, attached, tight_limits
+        self._syntax = syntax_of(order.task)
+        self._held = [feature.hold() for feature in features]
+        os.umask(order.umask)
+        system, personal = {}, {}
+        if not environment.is_whole(order):
+            system = account.system_variables()
+            personal = account.user_variables(
+                user.home, {**system, **host.system, "HOME": user.home, "USER": user.name}
+            )
+        self._variables = environment.lease_environment(order, host, user, system, personal)
+        try:
+            for feature in features:
+                self._variables |= feature.environment(order, self._variables)
+        except ValueError as error:
+            raise LaunchError(str(error)) from None
+        self._for_hooks: dict[str, str] = {}
+        if order.slurm:
+            self._for_hooks = environment.slurm_variables(order, account.current_identity(), self._variables)
+            for feature in features:
+                self._for_hooks |= feature.slurm_environment(self._variables)
+        if self._syntax.is_slurm_job:
+            self._variables |= self._for_hooks
+            self._for_hooks = {}
+        enters = any(type(feature).enter is not Feature.enter for feature in features)
+        self._forks = bool(order.slurm or order.step or tight_limits or enters)
+        self._encoded = encode(self._variables)
+        self._inputs = dict(zip(order.numbers, order.inputs, strict=False))
+        self._driver = driver_for(order, self._variables)
+        self.cancel_signal = notify_signal(self._variables.get("CCP_TASK_NOTIFY", "")) or signal.SIGTERM
+
+    def launch(self, number: int) -> Process:
+        order, spec, value = self._order, self._order.task, self._inputs.get(number)
+        variables = environment.run_variables(order, number, value)
+        if spec.allocation_only:
+            return self._hold_cores(variables)
+        syntax, seen = self._syntax, ChainMap(variables, self._variables)
+        workdir = self._enter(self._local(syntax.expand(spec.workdir, seen)))
+        paths = [spec.stdin, spec.stdout, spec.stderr]
+        if any(paths):
+            paths = [self._local(syntax.path(syntax.fill(path, number, value), seen)) for path in paths]
+        variables |= environment.path_variables(workdir, *paths)
+        if order.step and order.step.line:
+            paths = []
+
+        files = StreamFiles(self._poll)
+        try:
+            # The runner's own standard input is /dev/null, so a task without an input just inherits it.
+            streams = {1: self._pipes[0], 2: self._pipes[-1]}
+            if self._attached:
+                streams |= self._attached.open(order, seen)
+            if spec.input_data and not order.step:
+                streams[0] = files.in_memory(spec.input_data)
+            if any(paths):
+                rank = self._attached if isinstance(self._attached, Attachment) else None
+                streams = files.open(streams, order, number, paths, workdir, rank)
+            if self._forks:
+                process = self._fork(number, self._variables | variables, streams)
+                process.descriptors, files.descriptors = files.descriptors, []  # Its epilogs need them too.
+            else:
+                command = self._command(number, seen)
+                process = Process(self._driver.run(command, self._encoded | encode(variables), partial(spawn, streams)))
+            process.files, process.duties, files.appenders = paths[1:], list(files.appenders), []
+            return process
+        finally:
+            files.close()
+
+    def _hold_cores(self, variables: Mapping[str, str]) -> Process:
+        """No hook has run, so nothing of the user's may: not even through the environment."""
+        marked = {b"PATH": os.defpath.encode(), **encode(variables)}
+        return Process(Direct(self._order, {}).run(["sleep", str(INT32_MAX)], marked, partial(spawn, {})))
+
+    def _fork(self, number: int, variables: dict[str, str], streams: dict[int, int]) -> Process:
+        """The slower way, by which hooks can change the task's process, and its limits and waits spare the runner."""
+        around, step = Surroundings(self._order, self._plugins, variables, self._for_hooks), self._order.step
+
+        def become_task(journal: Journal) -> int:
+            if self._syntax.is_slurm_job:
+                variables["SLURM_TASK_PID"] = str(os.getpid())
+            for feature in self._features:
+                feature.enter(self._order, self._account, variables)
+            self._variables = around.before(journal, self.cancel_signal)
+            command = step.line if step and step.line else self._command(number, self._variables)
+            driver, encoded = driver_for(self._order, self._variables), encode(self._variables)
+            if step and step.terminal:
+                attachment.take_terminal()
+            limits.apply(self._tight_limits)
+            return driver.run(command, encoded, os.execve)
+
+        child = Child(become_task, streams)
+        process = Process(child.pid, [], [child], epilog_seconds=around.limit)
+        if around.has_epilogs:
+            process.epilogs = lambda exit_code: Child(partial(around.after, child.pid, exit_code), streams)
+        return process
+
+    def _local(self, path: str) -> str:
+        if not path or not self._syntax.has_windows_paths:
+            return path
+        path = local_path(path, self._order.path_map)
+        return self._account.home + path[1:] if path == "~" or path.startswith("~/") else path
+
+    def _command(self, number: int, variables: Mapping[str, str]) -> str | list[str]:
+        command = self._syntax.command(number, self._inputs.get(number), variables)
+        if self._syntax.has_windows_paths and isinstance(command, str):
+            command = with_local_program(command, self._order.path_map)
+        for feature in self._features:
+            command = feature.command(self._order, command, self._variables)
+        return command
+
+    def _enter(self, workdir: str) -> str:
+        if WINDOWS_ROOT.match(workdir):
+            workdir = local_path(workdir, self._order.path_map)
+        workdir = os.path.join(self._account.home, workdir) if workdir else self._account.home
+        try:
+            os.chdir(text.to_bytes(workdir))
+        except OSError as error:
+            raise LaunchError(f"cannot enter the working directory {workdir}: {error.strerror}.") from None
+        # PWD keeps the links that the user named, unless `..` would make it untrue.
+        return text.from_bytes(os.getcwdb()) if ".." in workdir else os.path.normpath(workdir)
+
+
+def encode(variables: Mapping[str, str]) -> dict[bytes, bytes]:
+    if "".join(variables.values()).isascii() and "".join(variables).isascii():
+        return dict(zip(map(str.encode, variables), map(str.encode, variables.values()), strict=True))
+    return {text.to_bytes(name): text.to_bytes(value) for name, value in variables.items()}

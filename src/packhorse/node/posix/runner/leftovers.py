@@ -1,0 +1,73 @@
+"""Decides which of the processes that a command has left may go on for a moment.
+
+A shell does not wait for the reader in `solve > >(gzip > out.gz)` or `exec > >(tee log)`. Killed with the command, that
+reader would leave its file cut short. Spared, it meets the end of its input and exits by itself.
+"""
+
+import math
+import os
+import signal
+import stat
+from contextlib import suppress
+
+from packhorse.model.protocol.messages import Outcome
+from packhorse.model.spec.grammar import show_number
+from packhorse.node.posix.duties import Abort
+from packhorse.node.posix.process import processes
+
+_SETTLING_SECONDS = 0.5
+"""A reader that has only just been forked has yet to connect itself to its pipe."""
+_PAUSE = 0.05
+_CUT_SHORT = (
+    "a process that read from one of its pipes was still working {} s after the command had exited, and was killed. "
+    "Have the command wait for it."
+)
+
+
+class Leftovers:
+    """Kills what the command left, but gives the readers of its pipes the grace period in which to finish."""
+
+    def __init__(self, grace: float) -> None:
+        self._grace = grace
+        self.wake_at = self._exited_at = math.inf
+        """The run sets `wake_at` when the command has ended by itself."""
+
+    def tend(self, now: float) -> Abort | None:
+        if now < self.wake_at:
+            return None
+        self._exited_at = min(self._exited_at, now)
+        waited, everyone = now - self._exited_at, processes.descendants(os.getpid())
+        needed = _still_needed(everyone, waited)
+        if needed and waited < max(self._grace, _SETTLING_SECONDS):
+            unneeded = set(processes.descendants(os.getpid(), sparing=needed))
+            # Only those that were judged, and parents first, so that no shell goes on to its next command.
+            processes.send([pid for pid in everyone if pid in unneeded], signal.SIGKILL)
+            self.wake_at = now + _PAUSE
+            return None
+        if any(map(processes.is_busy, needed)):
+            return Abort(_CUT_SHORT.format(show_number(self._grace)))
+        return Abort("", Outcome.EXITED)
+
+    def close(self) -> None:
+        """It holds nothing."""
+
+
+def _still_needed(pids: list[int], seconds_since_exit: float) -> list[int]:
+    # The runner holds the pipe of the task's own input, which a daemon may have inherited.
+    own = {_pipe(f"/proc/self/fd/{name}") for name in os.listdir("/proc/self/fd")}
+    settling = seconds_since_exit < _SETTLING_SECONDS
+    needed = []
+    for pid in pids:
+        # In this order, or a reader could connect itself and fall asleep between the two looks.
+        starting = settling and processes.is_busy(pid)
+        source = _pipe(f"/proc/{pid}/fd/0")
+        if starting or (source is not None and source not in own):
+            needed.append(pid)
+    return needed
+
+
+def _pipe(path: str) -> tuple[int, int] | None:
+    with suppress(OSError):
+        if stat.S_ISFIFO((status := os.stat(path)).st_mode):
+            return status.st_dev, status.st_ino
+    return None

@@ -1,0 +1,56 @@
+"""Holds a run to its memory limit where no cgroup does, by adding up its processes from time to time."""
+
+import os
+import re
+import signal
+import time
+from contextlib import suppress
+
+from packhorse.model.protocol.messages import Outcome
+from packhorse.node.posix.cgroups import limits
+from packhorse.node.posix.duties import Abort
+from packhorse.node.posix.process import processes
+
+_FASTEST_GROWTH_KB = 2 * 2**20
+"""In a second. The next look comes before a run that grows this fast can have passed its limit."""
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.02, 1
+_PAUSE_FOR_EACH_SECOND_SPENT = 30
+# As in a cgroup, pages that the kernel can read again from a file do not count against the limit.
+_RESIDENT = re.compile(rb"^(?:RssAnon|RssShmem|VmSwap):\s*(\d+)", re.MULTILINE)
+_PROPORTIONAL = re.compile(rb"^(?:Pss_Anon|Pss_Shmem|SwapPss):\s*(\d+)", re.MULTILINE)
+
+
+class MemoryWatch:
+    def __init__(self, megabytes: int) -> None:
+        self._megabytes, self._limit_kb = megabytes, megabytes * 1024
+        self.wake_at = time.monotonic() + _SHORTEST_PAUSE
+
+    def tend(self, now: float) -> Abort | None:
+        if now < self.wake_at:
+            return None
+        began, tree = time.thread_time(), processes.descendants(os.getpid())
+        resident = {pid: sum(_sizes(pid, "status", _RESIDENT)) for pid in tree}
+        used = sum(resident.values())
+        if used > self._limit_kb:  # Forked processes share pages. Counting those once is dear, so it is done only now.
+            used = sum(_share(pid, whole) for pid, whole in resident.items())
+        safe = min(max((self._limit_kb - used) / _FASTEST_GROWTH_KB, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+        self.wake_at = now + max(safe, (time.thread_time() - began) * _PAUSE_FOR_EACH_SECOND_SPENT)
+        if used <= self._limit_kb:
+            return None
+        processes.send(tree, signal.SIGKILL)  # Even if it is being stopped, and so has its outcome and a grace period.
+        return Abort(limits.memory_message(self._megabytes), Outcome.OUT_OF_MEMORY)
+
+    def close(self) -> None:
+        """It holds nothing."""
+
+
+def _share(pid: int, resident: int) -> int:
+    """The process's own pages and its part of those that it shares. One that hides them counts with all it has."""
+    sizes = _sizes(pid, "smaps_rollup", _PROPORTIONAL)
+    return sum(sizes) if len(sizes) == 3 else min(resident, sum(_sizes(pid, "status", _RESIDENT)))
+
+
+def _sizes(pid: int, part: str, fields: re.Pattern[bytes]) -> list[int]:
+    with suppress(OSError), open(f"/proc/{pid}/{part}", "rb", buffering=0) as file:
+        return list(map(int, fields.findall(file.read())))
+    return []

@@ -1,0 +1,240 @@
+"""A runner: the parent of one task at a time, for one user."""
+
+import math
+import os
+import resource
+import select
+import socket
+import time
+from contextlib import suppress
+
+from packhorse.model.errors import InvalidRequest
+from packhorse.model.protocol.messages import Outcome, Result, RunHook, Start, Stop, Work
+from packhorse.node.environment import Account
+from packhorse.node.posix import channel, spool
+from packhorse.node.posix.cgroups import limits
+from packhorse.node.posix.duties import Duty
+from packhorse.node.posix.process import account, processes
+from packhorse.node.posix.runner.attempt import Run
+from packhorse.node.posix.runner.hook_launcher import HookLauncher
+from packhorse.node.posix.runner.launcher import Launcher
+from packhorse.node.posix.runner.memory_watch import MemoryWatch
+from packhorse.node.posix.stdio import attachment
+from packhorse.node.posix.stdio.piped_input import PipedInput
+from packhorse.node.refusals import LaunchError
+from packhorse.system import plugins
+
+_REAP_INTERVAL = 5
+"""A tracer that detaches from the runner can swallow a SIGCHLD, which must not leave the run hanging."""
+_SHORT_RUN_SECONDS = 0.1
+_SHELL_FAILURES = (126, 127)
+
+
+class Runner:
+    def __init__(self, manager: socket.socket, listener: socket.socket) -> None:
+        self._manager: socket.socket | None = manager
+        self._listener = listener
+        self._orphaned = False
+        self._children = processes.watch_children()
+        self._poll = select.poll()
+        self._poll.register(self._children, select.POLLIN)
+        self._poll.register(manager, select.POLLIN)
+        self._all_cpus = os.sched_getaffinity(0)
+        self._account: Account | None = None
+        self._plugins: dict[str, object] = {}
+        self._limits = limits.SoftLimits()
+        self._memory_events: int | None = None
+        self._lingering = False
+        self._report_at = math.inf
+        # The runs of a lease take turns on the same pipes, as nothing of one run is left when the next begins.
+        self._readers: list[int] = []
+        self._writers: list[int] = []
+
+    def serve(self) -> int:
+        """Run leases until the node manager hangs up. The exit status is 0 only if no process is left."""
+        while self._manager and not self._orphaned:
+            message, descriptors = channel.receive(self._manager)
+            if message is None:
+                break
+            if isinstance(message, channel.Run):
+                join_cgroup(message.cgroup)
+                if message.memory_group:
+                    join_cgroup(message.memory_group)
+                    self._memory_events = limits.open_memory_events(message.memory_group)
+                if not self._run_work(descriptors[0], descriptors[1:]):
+                    return 1
+            elif isinstance(message, channel.Peek):
+                self._say(channel.PEEKED)
+        return 0
+
+    def _run_work(self, descriptor: int, outputs: list[int]) -> bool:
+        assignment, record = spool.assignment(descriptor), spool.Writer(descriptor)
+        assert assignment is not None
+        order, launcher, attached = assignment.order, None, None
+        if len(outputs) > attachment.DESCRIPTORS:
+            kind = attachment.Attachment if isinstance(order, Start) and order.step else PipedInput
+            attached = kind(outputs[-attachment.DESCRIPTORS :], self._poll)
+            outputs = outputs[: -attachment.DESCRIPTORS]
+        duties: list[Duty] = [attached] if attached else []  # Those that the next run is to take over.
+        self._open_pipes(len(outputs))
+        with suppress(OSError):  # The CPUs may have been taken from the node since it counted them.
+            os.sched_setaffinity(0, assignment.host.cpus or self._all_cpus)
+        self._lingering = False
+        self._report_at = time.monotonic() + order.report_after if order.report_after else math.inf
+        # A child's peak includes what it shared with this process before it replaced itself.
+        own_memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss + 1024
+
+        for number in order.numbers:
+            if not record.has_room():  # The rest is handed back.
+                break
+            record.append(spool.Began(number))
+            start_time, began = time.time(), time.monotonic()
+            if order.memory_mb and self._memory_events is None:
+                duties.append(MemoryWatch(order.memory_mb))
+            try:
+                launcher = launcher or self._launcher(assignment, attached)
+                run = Run(number, launcher.launch(number), order, outputs, launcher.cancel_signal, duties)
+            except LaunchError as error:
+                message = str(error)[: spool.MESSAGE_CHARACTERS]
+                result, clean = Result(number, Outcome.NOT_STARTED, error.exit_code, message), True
+            else:
+                duties = []
+                clean = self._supervise(run, order, record)
+                if clean and run.begin_epilogs():
+                    clean = self._supervise(run, order, record)
+                result = self._conclude(run, own_memory)
+            _close(duties)
+            if order.memory_mb and self._killed_for_memory() and result.outcome is Outcome.EXITED:
+                result.outcome, result.message = Outcome.OUT_OF_MEMORY, limits.memory_message(order.memory_mb)
+            now = time.monotonic()
+            result.start_time, result.seconds = start_time, now - began
+            record.append(spool.Ended(result))
+            if not clean:
+                return False
+            if self._lingering or now >= self._report_at:
+                break
+        _close(duties)
+        record.append(spool.Closed())
+        self._say(channel.POKE)
+        os.chdir("/")
+        for reader in self._readers:
+            self._poll.unregister(reader)
+        for each in (descriptor, *outputs, *self._readers, *self._writers):
+            os.close(each)
+        return True
+
+    def _killed_for_memory(self) -> bool:
+        if self._memory_events is not None and limits.killed_for_memory(self._memory_events):
+            self._report_at = 0  # The group's count of kills cannot be reset, so this run is the last in it.
+            return True
+        return False
+
+    def _launcher(
+        self, assignment: spool.Assignment, attached: attachment.Attachment | PipedInput | None
+    ) -> Launcher | HookLauncher:
+        order, host, features = assignment.order, assignment.host, assignment.features
+        tight = self._limits.take_on(order.inheritance.limits if order.inheritance else {})
+        if self._account is None:
+            names = order.hooks.plugins if not isinstance(order, RunHook) and order.hooks else ()
+            try:
+                self._plugins = {name: plugins.load(name) for name in names}  # The user may be unable to read them.
+            except InvalidRequest as error:
+                raise LaunchError(f"{error}.") from None
+            for writer in self._writers:  # They are still root's, and a task may open /dev/stderr by name.
+                os.fchmod(writer, 0o622)
+            self._account = account.become(order.user, order.group, keep_root=bool(names))
+        assert order.user in (self._account.name, ""), "a runner serves one user"
+        if isinstance(order, RunHook):
+            return HookLauncher(order, host, features, self._writers)
+        return Launcher(order, host, features, self._account, self._plugins, self._writers, self._poll, attached, tight)
+
+    def _open_pipes(self, count: int) -> None:
+        self._readers, self._writers = map(list, zip(*(os.pipe() for _ in range(count)), strict=True))
+        for reader in self._readers:
+            os.set_blocking(reader, False)
+            self._poll.register(reader, select.POLLIN)
+
+    def _supervise(self, run: Run, order: Work, record: spool.Writer) -> bool:
+        now = time.monotonic()
+        reserve_at = now + _SHORT_RUN_SECONDS
+        while True:
+            wake_at = min(run.wake_at, self._report_at, reserve_at, now + _REAP_INTERVAL)
+            ready = self._poll.poll(max(0, wake_at - now) * 1000)
+            for descriptor, _ in ready:
+                if descriptor == self._children:
+                    os.read(descriptor, 4096)
+                elif descriptor in self._readers:
+                    self._read(run, descriptor)
+                elif descriptor == (self._manager or self._listener).fileno():
+                    self._hear(run, order.work_id)
+            run.reap()
+            if not run.alive:
+                return True
+            now = time.monotonic()
+            if now >= reserve_at:
+                record.make_room()
+                reserve_at = math.inf
+            if now >= self._report_at:
+                self._lingering, self._report_at = True, math.inf
+                record.append(spool.Lingering())
+                self._say(channel.POKE)
+            if not run.tend(now):
+                return False
+
+    def _read(self, run: Run, pipe: int, size: int = 65536) -> None:
+        with suppress(BlockingIOError):
+            run.captures[self._readers.index(pipe)].feed(os.read(pipe, size))
+
+    def _conclude(self, run: Run, own_memory: int) -> Result:
+        for descriptor, _ in self._poll.poll(0):
+            if descriptor in self._readers:
+                self._read(run, descriptor, 2**20)  # No pipe holds more.
+        for writer in self._writers:
+            os.set_blocking(writer, True)  # The task may have changed that, and the next one shares the pipe.
+        run.collect()
+        result = run.result
+        result.stdout = run.captures[0].result()
+        result.stderr = run.captures[1].result() if len(run.captures) > 1 else None
+        if result.peak_memory_kb <= own_memory:
+            result.peak_memory_kb = 0
+        if result.outcome is Outcome.EXITED and result.exit_code in _SHELL_FAILURES:
+            # The shell's complaint is the only record of which program was missing.
+            last_line = run.peek().strip().rpartition(b"\n")[2][-300:]
+            result.message = last_line.replace(b"\0", b"").decode(errors="replace")
+        return result
+
+    def _hear(self, run: Run, work_id: str) -> None:
+        if self._manager is None:
+            self._manager = self._listener.accept()[0]
+            self._poll.unregister(self._listener)
+            self._poll.register(self._manager, select.POLLIN)
+            self._say(channel.POKE)
+            return
+        message, _ = channel.receive(self._manager)
+        if message is None:
+            self._poll.unregister(self._manager)
+            self._poll.register(self._listener, select.POLLIN)
+            self._manager.close()
+            self._manager, self._orphaned = None, True
+        elif isinstance(message, channel.Peek):
+            self._say(channel.PEEKED + run.peek())
+        elif isinstance(message, Stop) and message.work_id == work_id:
+            self._report_at = 0
+            if message.victims is None or run.number in message.victims:
+                run.stop(message)
+
+    def _say(self, packet: bytes) -> None:
+        if self._manager:
+            with suppress(OSError):  # Its successor will read the spool unasked.
+                self._manager.send(packet, socket.MSG_NOSIGNAL | socket.MSG_DONTWAIT)
+
+
+def _close(duties: list[Duty]) -> None:
+    while duties:
+        duties.pop().close()
+
+
+def join_cgroup(path: str) -> None:
+    if path:
+        with suppress(OSError), open(f"{path}/cgroup.procs", "wb", buffering=0) as file:
+            file.write(b"0")

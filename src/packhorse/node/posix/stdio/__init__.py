@@ -1,0 +1,1 @@
+"""The node's end of the streams that are attached to a client."""

@@ -1,0 +1,105 @@
+"""The scheduler's half of the filters: when to ask one, and what an activation filter's answer means.
+
+A question is an effect that is not stored. After a restart, the state that called for it calls for it again.
+"""
+
+from datetime import UTC, datetime
+from enum import IntEnum
+
+from msgspec.structs import replace
+
+from packhorse.model.reasons import EndCause
+from packhorse.model.spec.states import JobState, JobType
+from packhorse.scheduler import events
+from packhorse.scheduler.cluster import Alarm, Cluster
+from packhorse.scheduler.events import Consultation, Filter
+from packhorse.scheduler.execution import leases, lifecycle
+from packhorse.scheduler.resources import allocation
+from packhorse.scheduler.state import Job
+
+RETRY_SECONDS = 5
+"""How long after "not now" the filter is asked again."""
+
+
+class Activation(IntEnum):
+    START = 0
+    BLOCK_QUEUE = 1
+    KEEP_RESOURCES = 2
+    HOLD = 3
+    FAIL = 4
+
+
+def programs(cluster: Cluster, job: Job, kind: Filter) -> tuple[str, ...]:
+    """In the order in which they run."""
+    rules, settings = cluster.rules.get(job.spec.template.lower()), cluster.settings
+    if rules is None or job.spec.type is not JobType.BATCH:  # A job that has ended may have outlived its template.
+        return ()
+    if kind is Filter.SUBMISSION:
+        first, last = rules.submission_filters, settings.submission_filter
+    else:
+        first, last = rules.activation_filters, settings.activation_filter
+    return (*first, last) if last else first
+
+
+def consult(cluster: Cluster, job: Job, kind: Filter, arguments: tuple[str, ...] = ()) -> bool:
+    """False if there is no filter to ask."""
+    if found := programs(cluster, job, kind):
+        settings = cluster.settings
+        seconds = (
+            settings.submission_filter_timeout if kind is Filter.SUBMISSION else settings.activation_filter_timeout
+        )
+        job.consultation = cluster.new_id()
+        cluster.consultations.append(Consultation(job.consultation, job.id, kind, found, arguments, seconds))
+    return bool(found)
+
+
+def ask_activation(cluster: Cluster, job: Job, units: int, index: int) -> bool:
+    """Whether a job may start on what it has been given, or grow by `units`. It keeps what it has meanwhile."""
+    job.asked_units = units
+    return consult(
+        cluster, job, Filter.ACTIVATION, (str(cluster.passes), str(index), str(job.backfilled).lower(), str(units))
+    )
+
+
+def is_undecided(cluster: Cluster, job: Job) -> bool:
+    return bool(job.consultation) or (Alarm.FILTER, job.id) in cluster.timers
+
+
+def take_activation(cluster: Cluster, job: Job, answer: events.FilterSpoke) -> None:
+    code, running = answer.exit_code, job.state is JobState.RUNNING
+    job.blocks_queue = code == Activation.BLOCK_QUEUE and not running
+    job.refused = code != Activation.START
+    job.filter_remark = "" if code == Activation.START else answer.message
+    if code == Activation.START and running:
+        job.approved_units = job.held + job.asked_units
+    elif code == Activation.START:
+        if job.held:  # Or its nodes were lost meanwhile.
+            lifecycle.start(cluster, job)
+    elif code == Activation.FAIL and not running:
+        lifecycle.end(
+            cluster, job, JobState.FAILED, EndCause.REFUSAL, f"The activation filter failed it. {answer.message}"
+        )
+    elif code == Activation.HOLD and not running:
+        withdraw(cluster, job)
+        if (Alarm.HOLD, job.id) not in cluster.timers:  # The filter may have set HoldUntil itself.
+            job.spec = replace(
+                job.spec, hold_until=datetime.fromtimestamp(cluster.wall + cluster.settings.hold_duration, UTC)
+            )
+            cluster.changes.defined_jobs[job.id] = job
+            lifecycle.set_alarms(cluster, job)
+        cluster.note(job, "Held by the activation filter")
+    else:
+        if code != Activation.KEEP_RESOURCES:
+            withdraw(cluster, job)
+        cluster.timers.set((Alarm.FILTER, job.id), cluster.now + RETRY_SECONDS)
+
+
+def withdraw(cluster: Cluster, job: Job) -> None:
+    """Take back what a job was given before its start. Nothing has touched those nodes."""
+    if job.state is JobState.QUEUED and job.holdings:
+        for lease in list(job.leases.values()):
+            leases.stop(cluster, lease, None)
+        for holding in list(job.holdings.values()):
+            allocation.drop(cluster, job, holding)
+        job.chosen_group, job.backfilled, job.allotted = None, False, {}
+        cluster.save_job(job)

@@ -1,0 +1,74 @@
+"""Gives a job other properties. Each function raises before it changes anything."""
+
+import math
+from collections.abc import Collection
+
+from packhorse.model.errors import InvalidRequest, WrongState
+from packhorse.model.spec.properties import Until, differing, stage_of
+from packhorse.model.spec.specs import JobSpec, unit_of
+from packhorse.model.spec.states import JobState
+from packhorse.scheduler.admission import filters, reservations, templates, validation
+from packhorse.scheduler.cluster import Cluster
+from packhorse.scheduler.execution import dependencies, lifecycle, node_stages, tasks
+from packhorse.scheduler.resources import accounting
+from packhorse.scheduler.state import Job
+
+
+def check_stage(job: Job, spec: JobSpec, run_as: str) -> None:
+    for known in differing(job.spec, spec):
+        if known.until < stage_of(job.state):
+            raise WrongState(f"{known.name} cannot change while job {job.id} is {job.state}.")
+    if run_as not in ("", job.run_as) and stage_of(job.state) > Until.QUEUED:
+        raise WrongState(f"The account cannot change while job {job.id} is {job.state}.")
+
+
+def apply_edit(cluster: Cluster, job: Job, spec: JobSpec) -> None:
+    """Change the job as the submission filter wants, in return for a task."""
+    try:
+        apply(cluster, job, spec, "the submission filter", [known.field for known in differing(job.spec, spec)])
+    except (InvalidRequest, WrongState) as error:
+        raise InvalidRequest(f"The submission filter accepts this only with a change to the job. {error}") from None
+
+
+def apply(cluster: Cluster, job: Job, spec: JobSpec, author: str, stated: Collection[str], run_as: str = "") -> None:
+    """`stated` are the fields that were set, even if to the values that they had."""
+    check_stage(job, spec, run_as)
+    before, different = job.spec, differing(job.spec, spec)
+    validation.check_references(cluster, spec, before)
+    if spec.reservation != before.reservation:
+        reservations.check_use(cluster, spec, run_as or job.run_as)
+    fields = [known.field for known in different]
+    ceiling = templates.check_change(cluster, job, spec, fields) if job.submitted else job.ceiling
+    if job.submitted and any(known.rechecked for known in different):
+        validation.check_submission(cluster, job, spec)
+
+    reservations.check_run_time(cluster, job, spec.runtime)
+    if job.backfilled and job.submitted and before.runtime and (spec.runtime or math.inf) > before.runtime:
+        raise WrongState(f"Job {job.id} was backfilled on the strength of its run time, so that cannot be raised.")
+
+    reshaped = run_as or any(known.rechecked and known.field != "hold_until" for known in different)
+    if reshaped and job.state is JobState.QUEUED:  # An activation filter is asked again, about the job as it now is.
+        filters.withdraw(cluster, job)
+        job.consultation = ""
+    if spec.project != before.project:
+        for holding in job.holdings.values():
+            accounting.accrue(cluster, job, holding)
+            cluster.changes.holdings[job.id, holding.node] = holding
+    job.stated, job.ceiling = templates.stated_by(job, *stated), ceiling
+    job.spec, job.run_as = spec, run_as or job.run_as
+    cluster.changes.defined_jobs[job.id] = job
+    cluster.touch(job)
+    if noted := [known.name for known in different if known.until is not Until.ALWAYS]:
+        cluster.note(job, f"Modified by {author}: {', '.join(noted)}")
+    if (spec.parent_jobs, spec.parent_conditions) != (before.parent_jobs, before.parent_conditions):
+        dependencies.await_parents(cluster, job, dependencies.unmet(cluster, spec, spec.parent_jobs))
+    if not job.holdings:
+        job.unit = unit_of(spec, (task.spec for task in job.tasks))
+    if spec.fail_dependent_tasks != before.fail_dependent_tasks:
+        tasks.review_dependents(job)
+    if "target_resources" in stated:  # Whoever steers the job has seen its instances exit, and wants more.
+        for task in job.tasks:
+            task.crash_streaks.clear()
+    lifecycle.set_alarms(cluster, job)
+    for name in spec.excluded_nodes:
+        node_stages.evict(cluster, job, name, f"{name} was excluded.")

@@ -1,0 +1,67 @@
+"""Running a task again, and with it whatever depends on it, so that no result rests on one that was replaced."""
+
+from collections.abc import Collection
+
+from packhorse.model.reasons import EndCause
+from packhorse.model.records import Verdict
+from packhorse.model.spec.states import TaskState
+from packhorse.scheduler.admission import validation
+from packhorse.scheduler.cluster import Cluster
+from packhorse.scheduler.execution import leases, tasks
+from packhorse.scheduler.state import Job, Task
+
+
+def reopen(cluster: Cluster, job: Job, chosen: Collection[Task]) -> None:
+    """Queue again what of these tasks did not finish, and all of what depends on them. It may refuse, at first."""
+    outdated = _outdate_dependents(cluster, job, [task for task in chosen if tasks.can_repeat(task)])
+    for task in {task.id: task for task in (*chosen, *outdated)}.values():
+        tasks.reopen(cluster, job, task)
+
+
+def reopen_subtask(cluster: Cluster, job: Job, task: Task, number: int) -> None:
+    # Until the task has ended its dependents only wait, so a thousand requeues walk the graph once.
+    if task.state.ended:
+        for dependent in _outdate_dependents(cluster, job, [task]):
+            tasks.reopen(cluster, job, dependent)
+    tasks.reopen_subtask(cluster, job, task, number)
+
+
+def _outdate_dependents(cluster: Cluster, job: Job, sources: list[Task]) -> list[Task]:
+    """Take back all that the dependents have done. Returns those that are to be queued again."""
+    affected = [(task, source) for task, source in _dependents(job, sources) if not _is_unaffected(task)]
+    if job.submitted and (finished := [task.spec for task, _ in affected if task.state is TaskState.FINISHED]):
+        validation.check_resources(cluster, job, job.spec, job.unit, finished)  # The job may have shrunk since.
+    for task, source in affected:
+        reason = f"It depends on task {source.label}, which was requeued."
+        tasks.outdate(cluster, job, task, reason)
+        verdict = Verdict(TaskState.CANCELED if _is_canceled(task) else TaskState.QUEUED, reason, EndCause.DEPENDENCY)
+        for lease in list(task.leases.values()):
+            leases.outdate(cluster, lease, verdict)
+    return [task for task, _ in affected if not _is_canceled(task)]
+
+
+def _dependents(job: Job, sources: list[Task]) -> list[tuple[Task, Task]]:
+    """Each task that depends on any of the sources, directly or not, with one such source."""
+    found: dict[int, tuple[Task, Task]] = {}
+    followed: set[str] = set()
+    frontier = [(source, source) for source in sources if not source.spec.type.per_resource]
+    while frontier:
+        task, source = frontier.pop()
+        if task.spec.name not in followed:
+            followed.add(task.spec.name)
+            for dependent in job.dependents.get(task.spec.name, ()):
+                frontier.append(found.setdefault(dependent.id, (dependent, source)))
+    return list(found.values())
+
+
+def _is_unaffected(task: Task) -> bool:
+    """Whether it has all of its work before it, or the user stopped it before it began."""
+    if task.withdrawn:
+        return task.start_time is None
+    if task.leases or task.fate.ended:
+        return False
+    return task.start_time is None or len(task.ledger.pending) + len(task.ledger.withdrawn) == task.total
+
+
+def _is_canceled(task: Task) -> bool:
+    return task.withdrawn and task.fate is TaskState.CANCELED

@@ -1,0 +1,106 @@
+"""A job's way into the queue: past the submission filter, if there is one, and then validation."""
+
+from packhorse.model.errors import InvalidRequest
+from packhorse.model.reasons import EndCause
+from packhorse.model.spec.specs import unit_of
+from packhorse.model.spec.states import JobState, TaskState
+from packhorse.model.templates.rules import GOVERNED
+from packhorse.scheduler import events
+from packhorse.scheduler.admission import filters, reservations, reviews, templates, validation
+from packhorse.scheduler.cluster import Cluster
+from packhorse.scheduler.events import Filter
+from packhorse.scheduler.execution import dependencies, lifecycle, tasks
+from packhorse.scheduler.state import Job
+
+
+def submit(cluster: Cluster, job: Job) -> str:
+    """Returns why the job failed instead, if that is known at once."""
+    cluster.move(job, JobState.SUBMITTED)
+    cluster.note(job, "Submitted")
+    job.submit_time, job.position = cluster.wall, next_position(cluster)
+    if filters.programs(cluster, job, Filter.SUBMISSION):
+        _complete(cluster, job)  # The filters see the defaults. Validation will report what is wrong.
+        filters.consult(cluster, job, Filter.SUBMISSION)
+        cluster.move(job, JobState.EXTERNAL_VALIDATION)
+        return ""
+    return _validate(cluster, job)
+
+
+def resume(cluster: Cluster, job: Job) -> None:
+    """After a restart."""
+    if not filters.consult(cluster, job, Filter.SUBMISSION):
+        _validate(cluster, job)
+
+
+def take_verdict(cluster: Cluster, job: Job, answer: events.FilterSpoke) -> None:
+    try:
+        if answer.exit_code not in (0, 1):
+            raise InvalidRequest(answer.message)
+        if answer.edited:
+            _edit(cluster, job, answer.edited)
+    except InvalidRequest as error:
+        _reject(cluster, job, f"The submission filter refused it. {error}")
+    else:
+        _validate(cluster, job)
+
+
+def next_position(cluster: Cluster) -> int:
+    cluster.last_position += 1
+    cluster.save()
+    return cluster.last_position
+
+
+def _edit(cluster: Cluster, job: Job, edit: reviews.Edit) -> None:
+    spec, task_specs = reviews.checked_edit(job.spec, [task.spec for task in job.tasks], edit)
+    validation.check_references(cluster, spec, job.spec)
+    if spec.reservation != job.spec.reservation:
+        reservations.check_use(cluster, spec, job.run_as)
+    edited = (field for field in GOVERNED if getattr(spec, field) != getattr(job.spec, field))
+    job.stated, job.spec = templates.stated_by(job, *edited), spec
+    cluster.changes.defined_jobs[job.id] = job
+    cluster.note(job, "Modified by the submission filter")
+    for task, new in zip(job.tasks, task_specs, strict=True):
+        if new != task.spec:
+            tasks.redefine(cluster, job, task, new)
+
+
+def _complete(cluster: Cluster, job: Job) -> str:
+    """Returns what is wrong with the job's template, or with the job once it has those defaults."""
+    try:
+        templates.complete(cluster, job)
+    except InvalidRequest as error:
+        return str(error)
+    return ""
+
+
+def _validate(cluster: Cluster, job: Job) -> str:
+    problem = _complete(cluster, job)
+    job.unit = unit_of(job.spec, (task.spec for task in job.tasks))
+    cluster.move(job, JobState.VALIDATING)
+    for task in job.tasks:
+        if task.fate is TaskState.CONFIGURING:
+            tasks.set_fate(cluster, job, task, TaskState.QUEUED)
+    tasks.settle(cluster, job)
+    if problem:
+        return _reject(cluster, job, problem)
+    try:
+        job.ceiling = templates.check(cluster, job, job.spec)
+        validation.check_submission(cluster, job, job.spec)
+    except InvalidRequest as error:
+        return _reject(cluster, job, str(error))
+    cluster.move(job, JobState.QUEUED)
+    tasks.review_dependents(job)
+    lifecycle.set_alarms(cluster, job)
+    dependencies.line_up(cluster, job)
+    dependencies.admit(cluster, job)
+    return ""
+
+
+def _reject(cluster: Cluster, job: Job, reason: str) -> str:
+    job.end_cause, job.error_message = EndCause.REFUSAL, reason
+    for task in job.tasks:
+        if not task.state.ended:
+            tasks.set_fate(cluster, job, task, TaskState.FAILED, "Its job failed validation.")
+    cluster.move(job, JobState.FAILED)
+    lifecycle.close(cluster, job)
+    return reason

@@ -1,0 +1,1 @@
+"""Carries a job from its first lease to its end."""

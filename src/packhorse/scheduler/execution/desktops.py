@@ -1,0 +1,116 @@
+"""Steers tasks that ask for a graphical session, and has a node run a console for the jobs that ask for one.
+
+A console is one more hook run, which lasts until it is stopped. All of one user's jobs on a node share it.
+"""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from packhorse.model.protocol.hooks import Hook, HookCommand
+from packhorse.model.reasons import EndCause
+from packhorse.model.records import LEAVING, Halt
+from packhorse.model.spec.desktops import CREATE_CONSOLE, Desktop, Seat, Wish, wishes
+from packhorse.scheduler.cluster import Alarm, Cluster
+from packhorse.scheduler.execution import hooks
+from packhorse.scheduler.requirements import Selector
+from packhorse.scheduler.resources import allocation
+from packhorse.scheduler.state import Holding, Job, Node, Task
+
+DISABLED = f"{CREATE_CONSOLE} needs an administrator to set the parameter CreateConsoleEnabled."
+
+
+def learn(cluster: Cluster, node: Node, desktops: tuple[Desktop, ...]) -> None:
+    if desktops != node.desktops:
+        for gone in set(node.desktops):
+            cluster.desktops[gone] -= {node.name}
+        for new in desktops:
+            cluster.desktops[new] = cluster.desktops.get(new, frozenset()) | {node.name}
+        cluster.desktops = {desktop: nodes for desktop, nodes in cluster.desktops.items() if nodes}
+        node.desktops, cluster.dirty = desktops, True
+
+
+def hosts(cluster: Cluster, job: Job, task: Task) -> Iterator[tuple[frozenset[str], bool]]:
+    """The nodes where the task's wish would be met, if there are any, and whether it fails elsewhere."""
+    if asked := _wishes(cluster, job, task):
+        if asked[0].creates:
+            taken = (
+                nodes
+                for each, nodes in cluster.desktops.items()
+                if each.seat is Seat.CONSOLE and each.user != job.run_as
+            )
+            if others := frozenset().union(*taken):
+                yield frozenset(cluster.nodes) - others, True
+        elif nodes := _unheard(cluster).union(
+            *(cluster.desktops.get(Desktop(each.seat, job.run_as), ()) for each in asked)
+        ):
+            yield nodes, any(each.insists for each in asked)
+
+
+def clear_of_consoles(cluster: Cluster, job: Job, task: Task, selector: Selector) -> Selector:
+    """A node has one console, so a task that wants its own waits until another user's has closed."""
+    if not creates_console(cluster, job, task):
+        return selector
+    taken = frozenset(
+        name for name, node in cluster.nodes.items() if _console_user(cluster, node) not in (None, job.run_as)
+    )
+    return replace(selector, barred=(*selector.barred, ("busy with another console", taken))) if taken else selector
+
+
+def creates_console(cluster: Cluster, job: Job, task: Task) -> bool:
+    return any(wish.creates for wish in _wishes(cluster, job, task))
+
+
+def open_console(cluster: Cluster, job: Job, task: Task, name: str) -> None:
+    """The task goes out at the same time, and waits on its node for the display."""
+    if name in job.holdings and job.holdings[name].uses_console and creates_console(cluster, job, task):
+        if not cluster.settings.console_enabled:
+            job.fail(EndCause.NODE_SET_UP, DISABLED)
+        elif cluster.nodes[name].console is None:
+            hooks.begin_command(
+                cluster, name, job.run_as, HookCommand(hook=Hook.CONSOLE, scripts=(cluster.settings.console_command,))
+            )
+
+
+def leave_console(cluster: Cluster, holding: Holding) -> bool:
+    """Close the console if this holding is the last to use it. True once the holding need wait no more."""
+    node = cluster.nodes[holding.node]
+    staying = any(other.uses_console and other.stage not in LEAVING for other in node.holdings.values())
+    if not holding.uses_console or node.console is None or staying:
+        return True
+    if node.console.halt is None and not any(other.uses_console and other.leases for other in node.holdings.values()):
+        node.console.halt = Halt()
+        cluster.changes.hooks[node.console.id] = node.console
+        hooks.send(cluster, node.console)
+    return False
+
+
+def recall_console(cluster: Cluster, node: Node) -> None:
+    """After a restart, every job of the console's user on that node counts as using it."""
+    for holding in node.holdings.values() if node.console else ():
+        holding.uses_console |= bool(node.console and cluster.jobs[holding.job_id].run_as == node.console.job_user)
+
+
+def console_ended(cluster: Cluster, node: Node, failure: str) -> None:
+    for holding in node.holdings.values():
+        job = cluster.jobs[holding.job_id]
+        if failure and holding.uses_console and holding.stage not in LEAVING:
+            job.fail(EndCause.NODE_SET_UP, f"Its console on {node.name} could not be created, or has closed. {failure}")
+    allocation.availability_changed(cluster, node)
+
+
+def _unheard(cluster: Cluster) -> frozenset[str]:
+    """Nodes that may have any session, for all that the head knows yet."""
+    mustering = (Alarm.MUSTER, 0) in cluster.timers
+    return frozenset(name for name, node in cluster.nodes.items() if node.expected) if mustering else frozenset()
+
+
+def _console_user(cluster: Cluster, node: Node) -> str | None:
+    """Who has the node's console or is about to. One that is closing is nobody's to use."""
+    if node.console:
+        return "" if node.console.halt else node.console.job_user
+    return next((cluster.jobs[each.job_id].run_as for each in node.holdings.values() if each.uses_console), None)
+
+
+def _wishes(cluster: Cluster, job: Job, task: Task) -> tuple[Wish, ...]:
+    return wishes(cluster.env, job.spec.env, task.spec.env)

@@ -1,0 +1,185 @@
+"""Moves a job through its states. However it ends, it gets an Ending, leaves its nodes, and only then arrives."""
+
+from bisect import bisect_left, insort
+
+from packhorse.model.reasons import EndCause
+from packhorse.model.records import Ending, Verdict
+from packhorse.model.spec.states import JobState, JobType, TaskState, TaskType
+from packhorse.model.text import plural
+from packhorse.scheduler.cluster import Alarm, Cluster
+from packhorse.scheduler.execution import dependencies, hooks, leases, mail, tasks
+from packhorse.scheduler.execution.node_stages import release_seconds
+from packhorse.scheduler.resources import accounting, allocation
+from packhorse.scheduler.state import Job
+
+
+def settle(cluster: Cluster) -> None:
+    """Draw the consequences of whatever has just happened."""
+    while cluster.unsettled:
+        batch, cluster.unsettled = list(cluster.unsettled.values()), {}
+        for job in batch:
+            tasks.settle(cluster, job)
+            if job.submitted:
+                _advance(cluster, job)
+
+
+def _advance(cluster: Cluster, job: Job) -> None:
+    fatal, job.fatal = job.fatal, None
+    if job.ending:
+        if job.holdings or job.leases or job.hook:
+            return
+        if job.running_since is not None and hooks.begin_head_epilog(cluster, job):
+            job.running_since = None
+            cluster.save_job(job)
+            set_alarms(cluster, job)
+        else:
+            _arrive(cluster, job, job.ending.state)
+    elif fatal:
+        end(cluster, job, JobState.FAILED, *fatal)
+    elif not job.unfinished_minimums and not job.spec.run_until_canceled:
+        if failure := _failure(job):
+            _head_for(cluster, job, Ending(JobState.FAILED), EndCause.TASK_FAILURE, failure)
+        else:
+            _head_for(cluster, job, Ending(JobState.FINISHED), None, "")
+    elif job.state is JobState.RUNNING and not job.holdings and job.spec.type is JobType.BATCH:
+        job.ending = Ending(JobState.QUEUED)
+        cluster.save_job(job)
+
+
+def start(cluster: Cluster, job: Job) -> None:
+    cluster.move(job, JobState.RUNNING)
+    cluster.note(job, "Started")
+    if job.start_time is None:
+        job.start_time = max(cluster.wall, job.submit_time or 0)
+        accounting.count_start(cluster, job)
+        mail.tell_of_start(cluster, job)
+    job.changed_holdings.update(job.holdings)
+    job.running_since, job.started_at = cluster.wall, cluster.now
+    set_alarms(cluster, job)
+    hooks.begin_head_prolog(cluster, job)
+    dependencies.free_children(cluster, job)
+
+
+def set_alarms(cluster: Cluster, job: Job) -> None:
+    spec, timers = job.spec, cluster.timers
+    timers.cancel((Alarm.RUN_TIME, job.id))
+    timers.cancel((Alarm.HOLD, job.id))
+    if job.ends_at is not None:
+        del cluster.endings[bisect_left(cluster.endings, (job.ends_at, job.id))]
+        job.ends_at = None
+    if spec.runtime and job.running_since is not None:
+        job.ends_at = job.started_at + spec.runtime + cluster.settings.grace_period
+        insort(cluster.endings, (job.ends_at, job.id))
+        timers.set((Alarm.RUN_TIME, job.id), job.started_at + spec.runtime - release_seconds(cluster, job))
+    if spec.hold_until and job.submitted and (remaining := spec.hold_until.timestamp() - cluster.wall) > 0:
+        # A hold names a time on the wall clock, which may step, so look again every minute.
+        timers.set((Alarm.HOLD, job.id), cluster.now + min(remaining, 60))
+
+
+def end(
+    cluster: Cluster,
+    job: Job,
+    state: JobState,
+    cause: EndCause | None,
+    message: str,
+    *,
+    force: bool = False,
+    graceful: bool = False,
+) -> None:
+    """End a job before its work is done. On a job that is already ending, this can only hurry it."""
+    if job.ending is None or job.ending.state is JobState.QUEUED:
+        _head_for(cluster, job, Ending(state, force), cause, message)
+    elif force:
+        _head_for(cluster, job, Ending(job.ending.state, force), job.end_cause, job.error_message)
+    assert job.ending
+    finishing = job.ending.state is JobState.FINISHED
+    verdict = Verdict(
+        TaskState.FINISHED if finishing else TaskState.FAILED,
+        f"The job was stopped. {job.error_message}",
+        job.end_cause,
+    )
+    tasks.settle(cluster, job)
+    for task in job.tasks:
+        if not task.spec.type.per_node and not task.state.ended and not task.fate.ended:
+            lasting = task.spec.type is TaskType.SERVICE or (task.spec.type is TaskType.BASIC and task.running)
+            fate = TaskState.FINISHED if finishing and lasting and not graceful else TaskState.CANCELED
+            tasks.set_fate(cluster, job, task, fate, verdict.message)
+    _stop_leases(cluster, job, None if graceful else verdict, force=force)
+    if not graceful:
+        hooks.stop_prologs(cluster, job, force=force)
+
+
+def interrupt(cluster: Cluster, job: Job, verdict: Verdict) -> None:
+    """Take a job off its nodes and put it back in the queue. A Prolog runs on, as it may be what asked for this."""
+    job.ending, job.end_cause, job.error_message = Ending(JobState.QUEUED), None, ""
+    cluster.save_job(job)
+    _stop_leases(cluster, job, verdict, force=False)
+
+
+def _stop_leases(cluster: Cluster, job: Job, verdict: Verdict | None, *, force: bool) -> None:
+    for lease in list(job.leases.values()):
+        kind = lease.task.spec.type
+        if kind is TaskType.SERVICE and verdict is None:  # It would never end by itself.
+            leases.stop(cluster, lease, Verdict(TaskState.FINISHED, "The job was stopped.", job.end_cause))
+        elif force or kind is not TaskType.NODE_RELEASE:
+            leases.stop(cluster, lease, verdict, force=force)
+    for holding in job.holdings.values():
+        allocation.save(cluster, job, holding)
+
+
+def _head_for(cluster: Cluster, job: Job, ending: Ending, cause: EndCause | None, message: str) -> None:
+    job.ending, job.end_cause, job.error_message = ending, cause, message
+    passage = JobState.CANCELING if ending.state is JobState.CANCELED else JobState.FINISHING
+    if job.state is not passage:
+        cluster.move(job, passage)
+    cluster.save_job(job)
+
+
+def _arrive(cluster: Cluster, job: Job, state: JobState) -> None:
+    if job.state is not state:
+        cluster.move(job, state)
+    job.ending = job.running_since = job.chosen_group = job.allotted_variables = None
+    job.allotted, job.step_count, job.preempted_by = {}, 0, None
+    job.consultation, job.blocks_queue, job.approved_units = "", False, 0
+    cluster.timers.cancel((Alarm.FILTER, job.id))
+    cluster.save_job(job)
+    if state is JobState.QUEUED:
+        cluster.note(job, "Queued again")
+        tasks.review_dependents(job)
+        job.restarts, job.backfilled = job.restarts + (job.start_time is not None), False
+        for task in job.tasks:
+            if task.confirmed:
+                task.confirmed = False
+                cluster.save_task(job, task)
+        set_alarms(cluster, job)
+    else:
+        close(cluster, job)
+
+
+def close(cluster: Cluster, job: Job) -> None:
+    """The last rites for a job that has reached a final state."""
+    job.end_time = max(cluster.wall, job.start_time or job.submit_time or 0)  # The clock may have stepped back.
+    cluster.note(job, f"Job {job.state}")
+    accounting.count_end(cluster, job)
+    mail.tell_of_end(cluster, job)
+    for task in job.special.values():
+        if task.spec.type.per_node and not task.fate.ended:
+            tasks.set_fate(cluster, job, task, TaskState.CANCELED)
+    set_alarms(cluster, job)
+    cluster.timers.cancel((Alarm.BENCH, job.id))
+    cluster.ended[job.id] = job
+    cluster.jobs_by_owner[job.owner] -= 1
+    dependencies.step_aside(cluster, job)
+
+
+def _failure(job: Job) -> str:
+    failed = [task for task in job.tasks if task.state is TaskState.FAILED and not task.spec.type.per_node]
+    if not failed:
+        return ""
+    if len(failed) > 1:
+        listed = ", ".join(task.label for task in failed[:10]) + (", ..." if len(failed) > 10 else "")
+        return f"{len(failed):,} tasks failed: {listed}"
+    (task,) = failed
+    if task.spec.type is TaskType.BASIC or not task.failed:
+        return f"Task {task.label} failed."
+    return f"In task {task.label}, {task.failed:,} of {plural(task.total, 'sub-task')} failed."

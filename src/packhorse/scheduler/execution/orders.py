@@ -1,0 +1,181 @@
+"""Writes the orders and desired states of leases and steps from the present state, so that each can be said again."""
+
+from collections.abc import Collection
+
+from msgspec.structs import replace
+
+from packhorse.model.protocol.hooks import USER_EPILOG, USER_PROLOG, TaskHooks
+from packhorse.model.protocol.messages import RUNNING, DesiredState, Retry, Start, StartStep, StepCommand, StopTerms
+from packhorse.model.slots import cores_in, gpus_in, width
+from packhorse.model.spec.output_files import Sharing
+from packhorse.model.spec.specs import TaskSpec
+from packhorse.model.spec.states import Affinity, Forwarding, JobType, Syntax, TaskType
+from packhorse.model.spec.syntaxes import syntax_of
+from packhorse.model.spec.values import Inheritance, Variables
+from packhorse.model.templates.template import DEFAULT
+from packhorse.scheduler.cluster import Cluster
+from packhorse.scheduler.execution import platforms, shared_files, slurm_env
+from packhorse.scheduler.state import Lease, StepShare
+
+LEASE_SECONDS = 0.1
+"""How much work a lease holds, by the measured durations of its task."""
+CONFIRM_SECONDS = 0.02
+"""A first run that ends sooner goes from Dispatching straight to its end, which saves a commit."""
+CLEAN_UP_SECONDS = 30
+"""What the epilogs of a task get once it has been told to stop."""
+_TEMPLATE_VARIABLE = "CCP_JOBTEMPLATE"
+
+
+def state_of_lease(cluster: Cluster, lease: Lease) -> DesiredState:
+    if (halt := lease.halt) is None:
+        return RUNNING
+    victims, grace = None if halt.verdict else tuple(halt.verdicts), 0 if halt.force else _grace(cluster, lease)
+    return DesiredState(StopTerms(victims, grace, _clean_up(cluster, lease, lease.job.spec.env, lease.task.spec.env)))
+
+
+def state_of_share(cluster: Cluster, share: StepShare) -> DesiredState:
+    """A step is stopped by itself or with its parent. One that its parent just leaves behind gets no grace."""
+    step, parent = share.step, share.step.parent
+    halts = [step.halt] if step.halt else []
+    if parent.halt and (parent.halt.verdict or parent.halt.verdicts):
+        halts.append(parent.halt)
+    if not halts and not parent.last_report:
+        return RUNNING
+    grace = _grace(cluster, parent) if halts and not any(halt.force for halt in halts) else 0
+    inherited = [] if step.attached else [parent.job.spec.env, parent.task.spec.env]
+    return DesiredState(StopTerms(None, grace, _clean_up(cluster, parent, *inherited, step.program.env)))
+
+
+def start_share(cluster: Cluster, share: StepShare) -> StartStep:
+    step, program, node = share.step, share.step.program, share.node
+    first, order = step.ranks[step.places.index(node)], start_lease(cluster, step.parent, node)
+    inheritance = replace(order.inheritance or Inheritance(), limits=program.limits)
+    order = replace(order, work_id=first.work_id, report_after=None, inheritance=inheritance)
+    if step.attached:
+        task = TaskSpec(
+            program.arguments,
+            workdir=program.workdir,
+            stdin=program.stdin,
+            stdout=program.stdout,
+            stderr=program.stderr,
+            append=program.append,
+            syntax=Syntax.SLURM,
+        )
+        order = replace(
+            order,
+            step=StepCommand(number=int(step.id), rank=first.number, terminal=program.terminal and not first.number),
+            task=task,
+            sharing=(Sharing.ALONE, Sharing.ALONE),
+            job_env=_with_template(program.env, step.parent.job.spec.template),
+            umask=program.umask,
+            x11=_forwards(program.x11, step.places, node) if program.x11 else order.x11,
+            runtime=program.runtime,
+            gpus=step.gpus.get(node, order.gpus),
+            slurm=slurm_env.of_first_rank(cluster, step, node),
+        )
+    else:
+        task = replace(order.task, script="", allocation_only=False)
+        order = replace(order, step=StepCommand(program.arguments[0], program.env), task=task)
+    return StartStep(order, {work_id: rank.number for work_id, rank in share.running.items()})
+
+
+def start_lease(cluster: Cluster, lease: Lease, node: str) -> Start:
+    job, task, spec, settings = lease.job, lease.task, lease.task.spec, cluster.settings
+    runtime = spec.runtime
+    if spec.type is TaskType.NODE_RELEASE:
+        runtime = min(runtime or settings.release_timeout, settings.release_timeout)
+    exempt = settings.affinity is Affinity.NON_EXCLUSIVE_JOBS and job.spec.exclusive
+    prefetched, memory = len(lease.numbers) > 1, job.spec.process_memory
+    hooks, holding, host = _hooks(cluster, lease), job.holdings.get(node), cluster.nodes[node]
+    as_slurm = hooks or syntax_of(spec).is_slurm_job or _names_hook(job.spec.env, spec.env, cluster.env)
+    retries = _retries(lease)
+    rerun = task.requeue_count or job.restarts or any(retry.faults or retry.requeues for retry in retries.values())
+    order = Start(
+        work_id=lease.id,
+        numbers=lease.numbers,
+        inputs=[spec.inputs[number - 1] for number in lease.numbers] if spec.inputs else [],
+        retries=retries,
+        sharing=shared_files.sharing(cluster, lease),
+        follows_loss=bool(task.has_lost_run or rerun),
+        patience=settings.heartbeat_interval * max(settings.inactivity_count, 2),
+        requeue_count=task.requeue_count,
+        job_id=job.id,
+        job_name=job.spec.name,
+        job_runtime=job.spec.runtime,
+        job_stamp=job.stamp,
+        user=job.run_as,
+        task_id=task.id,
+        system_id=task.system_id,
+        task=replace(spec, inputs=[]) if spec.inputs else spec,
+        umask=job.spec.umask,
+        inheritance=job.spec.inheritance,
+        job_env=_with_template(job.spec.env, job.spec.template),
+        cluster_env=cluster.env,
+        path_map=settings.path_map,
+        node=node,
+        cores=cores_in(lease.cores[node]) if host.hardware.gpus else lease.cores[node],
+        memory_mb=job.spec.node_memory + (memory and memory * host.count(job.unit, lease.cores[node])),
+        nodes=[(name, width(cores)) for name, cores in lease.cores.items()],
+        exclusive=task.spec.runs_alone,
+        pin=settings.affinity is not Affinity.NO_JOBS and not exempt,
+        runtime=runtime,
+        grace=_grace(cluster, lease),
+        output_limit=settings.output_limit * 2**20,
+        report_after=2 * LEASE_SECONDS if prefetched else None if task.confirmed else CONFIRM_SECONDS,
+        gpus=gpus_in(lease.cores[node]) if host.hardware.gpus else [],
+        spare_gpus=gpus_in(host.free.union(holding.idle if holding else ())) if host.hardware.gpus else [],
+        has_node=bool(host.hardware.gpus) and (job.spec.exclusive or spec.runs_alone or job.spec.type is JobType.ADMIN),
+        x11=_forwards(job.spec.x11, lease.cores, node),
+        hooks=hooks,
+        exports=holding.setup.exports if holding and holding.setup else {},
+        slurm=slurm_env.of_task(cluster, lease, node) if as_slurm else {},
+    )
+    system = host.hardware.system
+    return order if system is job.spec.submitted_from else platforms.translated(order, system)
+
+
+def _with_template(env: Variables, template: str) -> Variables:
+    """A node says Default by itself. A job that a task submitted may have brought that task's value along."""
+    return env if template == DEFAULT and _TEMPLATE_VARIABLE not in env else env | {_TEMPLATE_VARIABLE: template}
+
+
+def _hooks(cluster: Cluster, lease: Lease) -> TaskHooks | None:
+    settings, job = cluster.settings, lease.job.spec
+    if not (settings.task_prolog or settings.task_epilog or settings.plugins) or job.type is JobType.ADMIN:
+        return None
+    return TaskHooks(
+        prologs=settings.task_prolog,
+        epilogs=settings.task_epilog,
+        plugins=settings.plugins,
+        options={name: value or "" for name, value in job.plugin_options.items()},
+        limit=settings.hook_timeout,
+    )
+
+
+def _forwards(choice: Forwarding | None, nodes: Collection[str], node: str) -> bool:
+    if choice in (None, Forwarding.ALL):
+        return choice is not None
+    return node == list(nodes)[-1 if choice is Forwarding.LAST else 0]
+
+
+def _names_hook(*levels: Collection[str]) -> bool:
+    return any(USER_PROLOG in level or USER_EPILOG in level for level in levels)
+
+
+def _clean_up(cluster: Cluster, lease: Lease, *levels: Collection[str]) -> float:
+    return CLEAN_UP_SECONDS if _hooks(cluster, lease) or _names_hook(cluster.env, *levels) else 0
+
+
+def _grace(cluster: Cluster, lease: Lease) -> float:
+    # NodeReleaseTaskTimeout is all the time that a release gets.
+    return 0 if lease.task.spec.type is TaskType.NODE_RELEASE else cluster.settings.grace_period
+
+
+def _retries(lease: Lease) -> dict[int, Retry]:
+    automatic, manual = lease.task.ledger.retries, lease.task.subtask_requeues
+    retries = {}
+    for number in lease.numbers if automatic or manual else ():
+        if number in automatic or number in manual:
+            retry = automatic.get(number, Retry())
+            retries[number] = replace(retry, requeues=retry.requeues + manual.get(number, 0))
+    return retries

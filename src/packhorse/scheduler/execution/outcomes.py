@@ -1,0 +1,117 @@
+"""Judges a result: did the sub-task finish, fail, or earn another attempt?"""
+
+import signal
+
+from packhorse.model.protocol.messages import Outcome, Result, Retry
+from packhorse.model.reasons import OUT_OF_MEMORY_STATUS, EndCause
+from packhorse.model.records import SubtaskRecord, Verdict
+from packhorse.model.spec.grammar import exit_code_spans
+from packhorse.model.spec.states import TaskState
+from packhorse.model.spec.syntaxes import syntax_of
+from packhorse.scheduler.cluster import Cluster
+from packhorse.scheduler.state import Lease
+
+_FIRST_ATTEMPT = Retry()
+_FAILURES = {
+    Outcome.NOT_STARTED: EndCause.NOT_STARTED,
+    Outcome.TIMED_OUT: EndCause.TIME_LIMIT,
+    Outcome.OUT_OF_MEMORY: EndCause.OUT_OF_MEMORY,
+    Outcome.BROKEN: EndCause.RUNNER_KILLED,
+}
+_SIGNAL_NAMES = {128 + member.value: member.name for member in signal.Signals}
+
+
+def judge(cluster: Cluster, lease: Lease, result: Result, nodes: str) -> SubtaskRecord:
+    task = lease.task
+    earlier = task.ledger.retries.get(result.number, _FIRST_ATTEMPT)
+    record = SubtaskRecord(
+        task.job_id,
+        task.id,
+        result.number,
+        TaskState.FINISHED,
+        "",
+        result.exit_code,
+        lease.id,
+        nodes,
+        result.start_time or lease.start_time,
+        result.seconds,
+        result.user_seconds,
+        result.kernel_seconds,
+        result.peak_memory_kb,
+        failures=earlier.failures,
+        faults=earlier.faults,
+        requeues=earlier.requeues,
+    )
+    if result.stdout:
+        record.stdout, record.stdout_size = result.stdout.excerpt, result.stdout.size
+    if result.stderr:
+        record.stderr, record.stderr_size = result.stderr.excerpt, result.stderr.size
+
+    if result.outcome is Outcome.EXITED:
+        _judge_exit(cluster, lease, result, record)
+    elif result.outcome not in _FAILURES and (verdict := lease.verdict_on(result.number)):
+        _apply(cluster, lease, verdict, record)
+    else:
+        _apply(cluster, lease, _verdict_of(result), record)
+        record.symptom, record.error_message = record.error_message, f"On {lease.node}: {record.error_message}"
+    if result.exit_code and record.state.ended and result.outcome in (Outcome.EXITED, Outcome.NOT_STARTED):
+        _keep_status(cluster, lease, result.wait_status)
+    elif result.outcome is Outcome.OUT_OF_MEMORY:
+        _keep_status(cluster, lease, OUT_OF_MEMORY_STATUS)
+    return record
+
+
+def _verdict_of(result: Result) -> Verdict:
+    if cause := _FAILURES.get(result.outcome):
+        return Verdict(TaskState.FAILED, result.message, cause)
+    return Verdict(TaskState.QUEUED, result.message, EndCause.NODE_FAILURE, faults=1)
+
+
+def _keep_status(cluster: Cluster, lease: Lease, status: int) -> None:
+    job, spec = lease.job, lease.task.spec
+    if status > job.exit_status and not spec.type.per_node:
+        job.exit_status = status
+        if not syntax_of(spec).is_slurm_job:  # What HPC Pack calls a task, Slurm would call a step.
+            job.step_status = max(job.step_status, status)
+        cluster.save_job(job)
+
+
+def _judge_exit(cluster: Cluster, lease: Lease, result: Result, record: SubtaskRecord) -> None:
+    job, task, code = lease.job, lease.task, result.exit_code or 0
+    valid = task.spec.valid_exit_codes or job.spec.valid_exit_codes
+    if any(low <= code <= high for low, high in exit_code_spans(valid)) if valid else code == 0:
+        return
+    if lease.node in cluster.windows_nodes:  # Its crashes are known by their codes in hexadecimal.
+        cause = f" (0x{code % 2**32:08X})" if code < -1 else ""
+    else:
+        cause = f" ({_SIGNAL_NAMES[code]})" if code in _SIGNAL_NAMES else ""
+    record.end_cause, record.symptom = EndCause.EXIT_CODE, f"Exit code {code}{cause}. {result.message}".strip()
+    record.error_message = f"Exit code {code}{cause} on {lease.node}. {result.message}".strip()
+    if task.spec.is_rerunnable and task.fate is TaskState.QUEUED and record.failures < job.spec.retries:
+        record.state = TaskState.QUEUED
+        record.failures += 1
+    else:
+        record.state = TaskState.FAILED
+
+
+def _apply(cluster: Cluster, lease: Lease, verdict: Verdict, record: SubtaskRecord) -> None:
+    record.state, record.end_cause, record.error_message = verdict.state, verdict.cause, verdict.message
+    if verdict.state is not TaskState.QUEUED:
+        return
+    spec = lease.task.spec
+    if spec.type.per_resource:  # A new instance takes its place.
+        record.state = TaskState.CANCELED
+    elif not spec.is_rerunnable:
+        _refuse_retry(record, "The task is not rerunnable.")
+    elif verdict.faults and lease.job.spec.fail_on_task_failure:
+        _refuse_retry(record, "A job with FailOnTaskFailure is not retried.")
+    elif verdict.faults and record.faults >= cluster.settings.task_retry_count:
+        _refuse_retry(record, "TaskRetryCount is used up.")
+    else:
+        record.faults += verdict.faults
+        record.requeues += verdict.requeues
+
+
+def _refuse_retry(record: SubtaskRecord, reason: str) -> None:
+    record.state = TaskState.FAILED
+    record.error_message += f" {reason}"

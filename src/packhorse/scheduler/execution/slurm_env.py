@@ -1,0 +1,143 @@
+"""The SLURM_* variables that the head knows. A node adds those of the account and the process."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from itertools import islice
+
+from packhorse.model.hostlists import fold, fold_counts
+from packhorse.model.protocol.hooks import Hook
+from packhorse.model.slots import width
+from packhorse.model.spec.states import JobState
+from packhorse.model.spec.syntaxes import syntax_of
+from packhorse.model.spec.values import BUILT_IN_GROUPS, MAX_TEXT, Layout
+from packhorse.model.templates.template import DEFAULT as DEFAULT_TEMPLATE
+from packhorse.scheduler.cluster import Cluster
+from packhorse.scheduler.state import Job, Lease, Step
+
+JOB_PREFIX = "PACKHORSE_ENV_"
+MAX_VALUE_CHARACTERS, MAX_PASSED_CHARACTERS, MAX_PASSED = 4096, 65_536, 1000
+"""A job must not be able to make a hook's environment too large to execute, which would drain node after node."""
+
+_NAME = re.compile(r"\w+", re.ASCII)
+
+
+def of_hook(cluster: Cluster, job: Job, hook: Hook) -> dict[str, str]:
+    spec = job.spec
+    first = next((task.spec for task in job.tasks if not task.spec.type.per_node), None)
+    if job.allotted_variables is None:
+        job.allotted_variables = _of_nodes(job.allotted or job.used_nodes)
+    found = _of_job(cluster, job) | job.allotted_variables
+    found |= {
+        "SLURM_JOB_ACCOUNT": spec.project,
+        "SLURM_JOB_CLUSTER_NAME": found["SLURM_CLUSTER_NAME"],
+        "SLURM_JOB_CONSTRAINTS": spec.constraint,
+        "SLURM_JOB_RESTART_COUNT": str(job.restarts),
+        "SLURM_JOB_WORK_DIR": first.workdir[:MAX_VALUE_CHARACTERS] if first else "",
+    }
+    if spec.comment:
+        found["SLURM_JOB_COMMENT"] = spec.comment
+    if first and (stdin := first.stdin or "/dev/null" * bool(first.script)):
+        found["SLURM_JOB_STDIN"] = stdin[:MAX_VALUE_CHARACTERS]
+    if hook.cleans_up:
+        found |= {
+            "SLURM_JOB_EXIT_CODE": str(job.exit_status),
+            "SLURM_JOB_EXIT_CODE2": f"{job.exit_status // 256}:{job.exit_status % 128}",
+            "SLURM_JOB_DERIVED_EC": str(job.step_status),
+            "PACKHORSE_JOB_STATE": (job.ending.state if job.ending else JobState.RUNNING).value,
+        }
+    return found | _prefixed(spec.env | (first.env if first else {}))
+
+
+def of_allocation(cluster: Cluster, lease: Lease) -> dict[str, str]:
+    if lease.variables is None:
+        job, cores = lease.job, {name: width(each) for name, each in lease.cores.items()}
+        layout, tasks = job.spec.layout, _tasks_per_node(job.spec.layout, list(cores.values()))
+        found = _of_job(cluster, job) | _of_nodes(cores)
+        found |= {"SLURM_NNODES": str(len(cores)), "SLURM_TASKS_PER_NODE": fold_counts(tasks)}
+        if layout and layout.tasks_implied and layout.tasks_per_node:
+            found |= dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS"), str(sum(tasks)))
+        optional = {
+            "SLURM_JOB_ACCOUNT": job.spec.project,
+            "SLURM_JOB_QOS": "" if job.spec.template == DEFAULT_TEMPLATE else job.spec.template,
+            "SLURM_JOB_RESERVATION": job.spec.reservation,
+            "SLURM_RESTART_COUNT": str(job.restarts or ""),
+        }
+        lease.variables = found | {name: value for name, value in optional.items() if value}
+    return lease.variables
+
+
+def of_task(cluster: Cluster, lease: Lease, node: str) -> dict[str, str]:
+    own = dict.fromkeys(("SLURM_PROCID", "SLURM_LOCALID", "SLURM_GTIDS"), "0")
+    own |= {"SLURM_NODEID": str(list(lease.cores).index(node)), "SLURM_CPUS_ON_NODE": str(width(lease.cores[node]))}
+    if lease.task.spec.script and syntax_of(lease.task.spec).is_slurm_job:
+        own["ENVIRONMENT"] = "BATCH"
+    return of_allocation(cluster, lease) | own
+
+
+def of_step(cluster: Cluster, step: Step) -> dict[str, str]:
+    if not step.variables:
+        counts, tasks = Counter(step.places), str(len(step.places))
+        step.variables = of_allocation(cluster, step.parent) | {
+            **dict.fromkeys(("SLURM_STEP_ID", "SLURM_STEPID"), step.id),
+            **dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS", "SLURM_STEP_NUM_TASKS"), tasks),
+            **dict.fromkeys(("SLURM_NNODES", "SLURM_STEP_NUM_NODES"), str(len(counts))),
+            **dict.fromkeys(("SLURM_TASKS_PER_NODE", "SLURM_STEP_TASKS_PER_NODE"), fold_counts(counts.values())),
+            "SLURM_STEP_NODELIST": fold(counts),
+        }
+    return step.variables
+
+
+def of_first_rank(cluster: Cluster, step: Step, node: str) -> dict[str, str]:
+    """The node works out those of its other ranks."""
+    first, count = step.places.index(node), step.places.count(node)  # A node's ranks are consecutive.
+    return of_step(cluster, step) | {
+        "SLURM_PROCID": str(first),
+        "SLURM_LOCALID": "0",
+        "SLURM_NODEID": str(len(set(step.places[:first]))),
+        "SLURM_GTIDS": ",".join(map(str, range(first, first + count))),
+        "SLURM_CPUS_ON_NODE": str(width(step.parent.cores[node])),
+    }
+
+
+def _tasks_per_node(layout: Layout | None, cores: list[int]) -> list[int]:
+    if layout is None:
+        return cores
+    if layout.tasks_implied and not layout.tasks_per_node:  # As many as fit, which on a whole node is more than one.
+        return [count // layout.cores_per_task for count in cores]
+    return layout.widest(cores).spread(cores) or cores
+
+
+def _of_job(cluster: Cluster, job: Job) -> dict[str, str]:
+    found = {
+        "SLURM_JOB_ID": str(job.id),
+        "SLURM_JOBID": str(job.id),
+        "SLURM_JOB_NAME": job.spec.name,
+        "SLURM_JOB_USER": job.run_as,
+        "SLURM_JOB_PARTITION": job.chosen_group or (*job.spec.node_groups, *BUILT_IN_GROUPS)[0],
+        "SLURM_CLUSTER_NAME": cluster.env.get("CCP_CLUSTER_NAME", ""),
+    }
+    if element := job.element:
+        numbers = element.index, element.count, element.first, element.last, element.step
+        names = (f"SLURM_ARRAY_TASK_{name}" for name in ("ID", "COUNT", "MIN", "MAX", "STEP"))
+        found |= dict(zip(names, map(str, numbers), strict=True), SLURM_ARRAY_JOB_ID=str(element.array_id))
+    return found
+
+
+def _of_nodes(cores: Mapping[str, int]) -> dict[str, str]:
+    found = {"SLURM_JOB_NUM_NODES": str(len(cores)), "SLURM_JOB_CPUS_PER_NODE": fold_counts(cores.values())}
+    if len(names := fold(cores)) <= MAX_TEXT:
+        found["SLURM_JOB_NODELIST"] = found["SLURM_NODELIST"] = names
+    return found
+
+
+def _prefixed(own: Mapping[str, str | None]) -> dict[str, str]:
+    """The shortest go first, so that a flag is not crowded out."""
+    usable = {name: value for name, value in own.items() if value is not None and _NAME.fullmatch(name)}
+    found, room = {}, MAX_PASSED_CHARACTERS
+    for name, value in islice(sorted(usable.items(), key=lambda pair: len(pair[1])), MAX_PASSED):
+        room -= len(name) + len(value)
+        if room < 0 or len(value) > MAX_VALUE_CHARACTERS:
+            break
+        found[JOB_PREFIX + name] = value
+    return found

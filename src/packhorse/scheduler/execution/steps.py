@@ -1,0 +1,133 @@
+"""A step runs ranks on the nodes of a running task, as `srun` and MPI's launchers need.
+
+It is stored, so it survives a restart of either end. It uses its parent's cores, and ends with it.
+"""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from packhorse.model.api import Program
+from packhorse.model.protocol.messages import KILLED, Desire, Outcome, Report, Result
+from packhorse.model.records import Halt, RankRecord, Stage
+from packhorse.scheduler.cluster import Cluster
+from packhorse.scheduler.execution import desktops, orders
+from packhorse.scheduler.resources import allocation
+from packhorse.scheduler.state import Lease, Step, StepShare
+
+KEPT = 1024
+"""How many steps that have ended a task keeps, and one more for each node, for clients that have yet to ask how."""
+
+
+def add(cluster: Cluster, step: Step) -> None:
+    parent = step.parent
+    if len(parent.steps) - len(parent.live_steps) >= KEPT + len(parent.cores):
+        _forget(cluster, next(each for each in parent.steps.values() if each.ended))
+    attach(cluster, step)
+    cluster.changes.steps[step.job_id, step.id] = step
+
+
+def attach(cluster: Cluster, step: Step) -> None:
+    step.parent.steps[step.id] = step
+    _share_out(cluster, step)
+    if not step.ended:
+        step.parent.live_steps[step.id] = step
+    if step.attached:
+        cluster.attended[step.job_id] = None
+
+
+def start(cluster: Cluster, step: Step) -> None:
+    for number in range(len(step.places)):
+        rank = RankRecord(work_id=cluster.new_id(), job_id=step.job_id, step_id=step.id, number=number)
+        step.ranks.append(rank)
+        cluster.changes.ranks[rank.work_id] = rank
+    _share_out(cluster, step)
+    for share in step.shares.values():
+        send(cluster, share)
+
+
+def stop(cluster: Cluster, step: Step, *, force: bool) -> None:
+    if not step.ended and (step.halt is None or force):
+        step.halt = Halt(force=force)
+        cluster.changes.steps[step.job_id, step.id] = step
+        for share in step.shares.values():
+            send(cluster, share)
+        _close_if_ended(cluster, step)
+
+
+def send(cluster: Cluster, share: StepShare) -> None:
+    """A step that comes before the job's Prolog on its node sets that off, and is sent after it."""
+    parent, state = share.step.parent, orders.state_of_share(cluster, share)
+    holding = parent.job.holdings.get(share.node)
+    if state.stop:
+        cluster.send(share.node, Desire(list(share.running), state))
+    elif holding and holding.stage is not Stage.READY:
+        allocation.revisit(cluster, parent.job, holding)
+    else:
+        desktops.open_console(cluster, parent.job, parent.task, share.node)
+        cluster.send(share.node, orders.start_share(cluster, share))
+
+
+def end_rank(cluster: Cluster, share: StepShare, report: Report) -> None:
+    step, job, rank = share.step, share.step.parent.job, share.running.pop(report.work_id)
+    if report.results:
+        result = report.results[0]
+    elif orders.state_of_share(cluster, share).stop:
+        result = Result(0, Outcome.STOPPED)
+    else:
+        result = Result(0, Outcome.LOST, message="it was lost.")
+    rank.result = replace(result, scripts=())
+    cluster.changes.ranks[rank.work_id] = rank
+    del cluster.nodes[share.node].work[rank.work_id]
+    subject = f"task {rank.number} of step {step.id}" if step.attached else "a step"
+    cluster.note_scripts(job.id, result.scripts, f"for {subject} on {share.node}")
+    if not share.running:
+        del step.shares[share.node]
+        _close_if_ended(cluster, step)
+    if result.wait_status > job.step_status and result.outcome is not Outcome.STOPPED:
+        job.step_status = result.wait_status
+        cluster.save_job(job)
+
+
+def shares_of(parent: Lease) -> Iterator[StepShare]:
+    return (share for step in parent.live_steps.values() for share in step.shares.values())
+
+
+def stop_with(cluster: Cluster, parent: Lease) -> None:
+    for share in shares_of(parent):
+        send(cluster, share)
+
+
+def end_with(cluster: Cluster, parent: Lease) -> None:
+    """A rank whose parent was lost becomes a stray, so its node takes no work until it has been killed."""
+    for step in list(parent.steps.values()):
+        _forget(cluster, step)
+        for share in step.shares.values():
+            node = cluster.nodes[share.node]
+            for work_id in share.running:
+                del node.work[work_id]
+            node.strays.update(share.running)
+            allocation.availability_changed(cluster, node)
+            cluster.send(node.name, Desire(list(share.running), KILLED))
+
+
+def _share_out(cluster: Cluster, step: Step) -> None:
+    for rank in step.ranks:
+        if rank.result is None:
+            node = step.places[rank.number]
+            share = step.shares.setdefault(node, StepShare(step, node))
+            share.running[rank.work_id] = rank
+            cluster.nodes[node].work[rank.work_id] = share
+
+
+def _close_if_ended(cluster: Cluster, step: Step) -> None:
+    if step.ended:
+        del step.parent.live_steps[step.id]
+        step.program = Program(arguments=[""])  # Many are kept, and nobody asks again what they ran.
+        cluster.changes.steps[step.job_id, step.id] = step
+
+
+def _forget(cluster: Cluster, step: Step) -> None:
+    del step.parent.steps[step.id]
+    cluster.changes.steps[step.job_id, step.id] = None
+    cluster.changes.ranks.update((rank.work_id, None) for rank in step.ranks)

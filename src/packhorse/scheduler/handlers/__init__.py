@@ -1,0 +1,1 @@
+"""One function for each event. `core` has the table of them."""

@@ -1,0 +1,48 @@
+"""Ends the work of an `srun` or `salloc` that has vanished. As for nodes, silence is counted in roll calls."""
+
+from packhorse.model.api import Allocation
+from packhorse.model.reasons import EndCause
+from packhorse.model.spec.states import JobState
+from packhorse.scheduler import events
+from packhorse.scheduler.cluster import Cluster
+from packhorse.scheduler.execution import lifecycle, slurm_env, steps
+from packhorse.scheduler.handlers import step_requests
+from packhorse.scheduler.state import Job
+
+_LONGEST_PAUSE_SECONDS = 30
+
+
+def stay(cluster: Cluster, event: events.Stay) -> Allocation:
+    job = cluster.jobs.get(event.job_id)
+    if event.step_number is not None:
+        step_requests.find(cluster, event.job_id, str(event.step_number)).silent_seconds = 0
+    elif job:
+        job.silent_seconds = 0
+    lease = job and step_requests.sole_lease(job)
+    pause = min(cluster.settings.inactive_limit / 4 or _LONGEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
+    return Allocation(slurm_env.of_allocation(cluster, lease) if lease else {}, pause)
+
+
+def roll_call(cluster: Cluster) -> None:
+    cluster.attended = {job_id: None for job_id in cluster.attended if job_id in cluster.jobs}
+    for job_id in cluster.attended if cluster.settings.inactive_limit else ():
+        _count_silence(cluster, cluster.jobs[job_id])
+
+
+def _count_silence(cluster: Cluster, job: Job) -> None:
+    limit, interval = cluster.settings.inactive_limit, cluster.settings.heartbeat_interval
+    for step in [step for lease in job.leases.values() for step in lease.live_steps.values() if step.attached]:
+        if step.silent_seconds >= limit and not step.halt:
+            cluster.note(job, f"Step {step.id} is canceled, as its client has been silent for InactiveLimit")
+            steps.stop(cluster, step, force=False)
+        step.silent_seconds += interval
+    if job.submitted and any(task.spec.allocation_only and not task.state.ended for task in job.tasks):
+        if job.silent_seconds >= limit:
+            lifecycle.end(
+                cluster,
+                job,
+                JobState.CANCELED,
+                EndCause.CLIENT_GONE,
+                "Its client has been silent for longer than InactiveLimit.",
+            )
+        job.silent_seconds += interval

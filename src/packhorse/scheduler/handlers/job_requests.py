@@ -1,0 +1,230 @@
+"""What users ask of jobs. Each handler raises before it changes anything, so a refusal leaves no trace."""
+
+from itertools import pairwise
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from packhorse.model.api import NewJob, Receipt
+from packhorse.model.errors import InvalidRequest, LimitReached, WrongState, suggestion
+from packhorse.model.reasons import EndCause
+from packhorse.model.records import Verdict
+from packhorse.model.spec.checks import checked_job, checked_task
+from packhorse.model.spec.properties import changed, differing, properties
+from packhorse.model.spec.specs import JobSpec, TaskSpec
+from packhorse.model.spec.states import JobState, TaskState
+from packhorse.model.spec.values import MAX_REQUEST_BYTES, Element
+from packhorse.model.templates.rules import stated_in
+from packhorse.scheduler import events
+from packhorse.scheduler.admission import (
+    filters,
+    job_changes,
+    reruns,
+    reservations,
+    reviews,
+    submission,
+    templates,
+    validation,
+)
+from packhorse.scheduler.cluster import Cluster
+from packhorse.scheduler.execution import dependencies, lifecycle, tasks
+from packhorse.scheduler.state import Job
+
+MAX_WAITS = 100_000
+"""The jobs of an array times their parents."""
+MAX_ARRAY_BYTES = 4 * MAX_REQUEST_BYTES
+
+
+def create(cluster: Cluster, event: events.CreateJob) -> Receipt:
+    request = event.request
+    for field in request.stated:
+        if field not in (known := properties(JobSpec)):
+            raise InvalidRequest(f"There is no property {field!r}.{suggestion(field, known)}")
+    stated = stated_in(request.spec, request.stated)
+    spec = checked_job(templates.with_defaults(cluster, request.spec, stated))
+    task_specs = [checked_task(task) for task in request.tasks]
+    validation.check_company((task.type for task in task_specs), len(task_specs))
+    validation.check_references(cluster, spec, JobSpec())
+    reservations.check_use(cluster, spec, request.run_as or event.user)
+    parents, first_id, rejection = dependencies.unmet(cluster, spec, spec.parent_jobs), cluster.last_job_id + 1, ""
+    elements = _elements(request, first_id)
+    if len(elements) * len(parents) > MAX_WAITS:
+        raise InvalidRequest(
+            f"{len(elements):,} jobs that each wait for {len(parents):,} are more than {MAX_WAITS:,} waits. "
+            "Let one small job wait for those parents, and the array for that job."
+        )
+    _check_admission(cluster, event.user, len(elements))
+    for element in elements:
+        job = _new_job(cluster, event.user, spec, task_specs, list(parents))
+        job.run_as, job.origin_job, job.element = request.run_as or event.user, event.origin_job, element
+        job.stated = stated
+        if request.submit and (rejection := submission.submit(cluster, job)):
+            cluster.last_job_id = first_id + len(elements) - 1  # No other job may get the array's id.
+            break  # The rest of an array would fail alike.
+    return Receipt(first_id, rejection=rejection)
+
+
+def _elements(request: NewJob, first_id: int) -> list[Element | None]:
+    if request.array is None:
+        return [None]
+    indices = sorted(set(request.array.indices))
+    if len(indices) * len(msgspec.json.encode((request.spec, request.tasks))) > MAX_ARRAY_BYTES:
+        raise InvalidRequest(f"The jobs of an array can take {MAX_ARRAY_BYTES // 2**20} MiB in all. Use a sweep.")
+    strides = {later - earlier for earlier, later in pairwise(indices)}
+    shape = len(indices), indices[0], indices[-1], strides.pop() if len(strides) == 1 else 1, request.array.limit
+    # As in Slurm, the array has its last job's id, so that in all the others $SLURM_JOB_ID means that job alone.
+    return [Element(first_id + len(indices) - 1, index, *shape) for index in indices]
+
+
+def clone(cluster: Cluster, event: events.CloneJob) -> Receipt:
+    source = cluster.job(event.job_id)
+    spec = replace(source.spec, hold_until=None, progress=None, progress_message="", target_resources=0)
+    parents = dependencies.unmet(cluster, spec, source.awaited_jobs)
+    _check_admission(cluster, event.user)
+    job = _new_job(cluster, event.user, spec, [task.spec for task in source.tasks], parents)
+    job.run_as, job.stated = source.run_as, templates.stated_by(source)
+    return Receipt(job.id)
+
+
+def submit(cluster: Cluster, event: events.SubmitJob) -> Receipt:
+    job = cluster.job(event.job_id)
+    if job.state is not JobState.CONFIGURING:
+        raise WrongState(
+            f"Job {job.id} is {job.state}; only a Configuring job can be submitted. "
+            "Use `job requeue` to run what did not finish, or `job clone` for a new copy."
+        )
+    return Receipt(job.id, rejection=submission.submit(cluster, job))
+
+
+def requeue(cluster: Cluster, event: events.RequeueJob) -> Receipt:
+    job = cluster.job(event.job_id)
+    if job.state not in (JobState.RUNNING, JobState.CANCELING, JobState.CANCELED, JobState.FAILED):
+        advice = " Use `job clone` to run it again." if job.state is JobState.FINISHED else ""
+        raise WrongState(f"Job {job.id} is {job.state}; a Running, Canceled or Failed job can be requeued.{advice}")
+    reopening = [task for task in job.tasks if tasks.can_reopen(task)]
+    if job.tasks and all(task.spec.type.per_node for task in reopening) and not job.spec.run_until_canceled:
+        raise WrongState(f"Job {job.id} has nothing to run again: its tasks finished or are not rerunnable.")
+    if job.state.ended:
+        _check_admission(cluster, job.owner)
+    else:  # It will not pass through validation again.
+        templates.check(cluster, job, job.spec)
+    reruns.reopen(cluster, job, reopening)
+    if job.state.ended:
+        cluster.jobs_by_owner[job.owner] += 1
+        job.restarts, job.backfilled = job.restarts + (job.start_time is not None), False
+    cluster.note(job, f"Requeued by {event.user}")
+    job.requeue_count += 1
+    job.fault_count, job.unprepared_nodes, job.end_time = 0, {}, None
+    job.end_cause, job.error_message = None, ""
+    job.exit_status = job.step_status = 0
+    rejection = ""
+    if job.state.ended:
+        del cluster.ended[job.id]
+        dependencies.await_parents(cluster, job, dependencies.unmet(cluster, job.spec, job.awaited_jobs))
+        rejection = submission.submit(cluster, job)
+        if job.element and not job.state.ended:
+            dependencies.await_again(cluster, job)
+    else:
+        lifecycle.interrupt(cluster, job, Verdict(TaskState.QUEUED, "The job was requeued.", EndCause.REQUEST))
+    job.position = -submission.next_position(cluster)  # First among the jobs of its priority.
+    return Receipt(job.id, rejection=rejection)
+
+
+def stop(cluster: Cluster, event: events.StopJob) -> Receipt:
+    job, how = cluster.job(event.job_id), event.how
+    canceling = event.state is JobState.CANCELED
+    if how.force and how.graceful:
+        raise InvalidRequest("A job cannot be stopped both by force and gracefully.")
+    if job.state is event.state:
+        return Receipt(job.id)
+    if job.state.ended or (not canceling and (not job.submitted or job.state is JobState.CANCELING)):
+        raise WrongState(f"Job {job.id} is {job.state}, so it cannot be {event.state.lower()}.")
+    if job.ending is None or job.ending.state is JobState.QUEUED or (how.force and not job.ending.force):
+        request = "Cancel requested" if canceling else "Finish requested"
+        cluster.note(job, f"{request}{' with force' * how.force} by {event.user}")
+    message = f"{event.state} by {event.user}" + (f": {how.message}" if how.message else ".")
+    lifecycle.end(cluster, job, event.state, EndCause.REQUEST, message, force=how.force, graceful=how.graceful)
+    return Receipt(job.id)
+
+
+def modify(cluster: Cluster, event: events.ModifyJob) -> Receipt:
+    job = cluster.job(event.job_id)
+    wanted = _modified_spec(cluster, job, event)
+    job_changes.check_stage(job, wanted, event.change.run_as)  # The filter is not troubled with what cannot be.
+    spec = reviews.of_job(cluster, job, event, wanted)
+    edited = differing(wanted, spec)
+    stated = [*event.change.spec, *(known.field for known in edited)]
+    job_changes.apply(cluster, job, spec, event.user, stated, event.change.run_as)
+    if edited:
+        edits = ", ".join(known.name for known in edited)
+        cluster.note(job, f"Modified by the submission filter: {edits}")
+        return Receipt(job.id, notes=[f"The submission filter has set {edits}."])
+    return Receipt(job.id)
+
+
+def note_scripts(cluster: Cluster, event: events.NoteScripts) -> Receipt:
+    job = cluster.job(event.job_id)
+    for script in event.scripts:
+        # Administrators read the history, so a client must not be able to speak for a hook of the site's own.
+        if not script.hook.startswith(("Srun", "--")) or not script.describe().isprintable():
+            raise InvalidRequest("A client can report only the hooks of srun, in printable text.")
+    cluster.note_scripts(job.id, event.scripts, "at srun")
+    return Receipt(job.id)
+
+
+def hear_filter(cluster: Cluster, event: events.FilterSpoke) -> None:
+    job = cluster.jobs.get(event.job_id)
+    if job and job.consultation == event.id:
+        job.consultation = ""
+        cluster.touch(job)
+        if job.state is JobState.EXTERNAL_VALIDATION:
+            submission.take_verdict(cluster, job, event)
+        elif not job.ending:
+            filters.take_activation(cluster, job, event)
+
+
+def purge(cluster: Cluster, event: events.PurgeJobs) -> Receipt:
+    for job_id in event.job_ids:
+        if job_id in cluster.jobs:  # It has been requeued or looked at since it was chosen.
+            continue
+        cluster.changes.purged_jobs.append(job_id)
+        for child_id in sorted(cluster.children.get(job_id, ())):
+            message = f"Its parent job {job_id} never finished, and has been purged."
+            lifecycle.end(cluster, cluster.jobs[child_id], JobState.CANCELED, EndCause.DEPENDENCY, message)
+    return Receipt()
+
+
+def _modified_spec(cluster: Cluster, job: Job, event: events.ModifyJob) -> JobSpec:
+    spec = changed(job.spec, event.change.spec)
+    merged: dict[str, Any] = {}
+    for field in event.change.spec.keys() & {"env", "custom_properties"}:
+        old, new = getattr(job.spec, field), getattr(spec, field)
+        if field == "custom_properties":
+            spellings = {name.lower(): name for name in old}
+            new = {spellings.get(name.lower(), name): value for name, value in new.items()}
+        merged[field] = {name: value for name, value in (old | new).items() if value is not None or name not in new}
+    readmitted = {name.lower() for name in event.change.readmit_nodes}
+    excluded = (name for name in (*spec.excluded_nodes, *event.change.exclude_nodes) if name.lower() not in readmitted)
+    spec = replace(spec, excluded_nodes=tuple(excluded), **merged)
+    return checked_job(templates.modified(cluster, job, spec, event.change.spec))
+
+
+def _check_admission(cluster: Cluster, owner: str, more: int = 1) -> None:
+    if (count := cluster.jobs_by_owner[owner]) + more > (limit := cluster.settings.jobs_per_user):
+        allowance = "which is all that MaxJobsPerUser allows" if count >= limit else f"and MaxJobsPerUser is {limit:,}"
+        raise LimitReached(f"{owner} has {count:,} jobs that have not ended, {allowance}.")
+
+
+def _new_job(cluster: Cluster, owner: str, spec: JobSpec, task_specs: list[TaskSpec], parents: list[int]) -> Job:
+    cluster.jobs_by_owner[owner] += 1
+    cluster.last_job_id += 1
+    cluster.save()
+    job = Job(id=cluster.last_job_id, owner=owner, run_as=owner, spec=spec, create_time=cluster.wall)
+    cluster.jobs[job.id] = cluster.changes.defined_jobs[job.id] = job
+    cluster.note(job, f"Created by {owner}")
+    dependencies.await_parents(cluster, job, parents)
+    for task in task_specs:
+        tasks.create(cluster, job, task)
+    cluster.touch(job)
+    return job

@@ -1,0 +1,206 @@
+"""What administrators ask of nodes."""
+
+from collections import Counter
+from datetime import UTC, datetime
+from functools import lru_cache
+
+from packhorse.model.api import CoreInfo, GpuInfo, NodeInfo, Receipt
+from packhorse.model.api.summaries import Census, FoundNodes
+from packhorse.model.errors import InvalidRequest, WrongState
+from packhorse.model.hostlists import natural_order
+from packhorse.model.reasons import DrainSource
+from packhorse.model.slots import core_count, cores_in, gpus_in
+from packhorse.model.spec.states import NodeState, Unit
+from packhorse.model.spec.systems import System
+from packhorse.model.spec.values import BUILT_IN_GROUPS
+from packhorse.scheduler import events
+from packhorse.scheduler.admission import node_pools
+from packhorse.scheduler.cluster import Cluster
+from packhorse.scheduler.execution import desktops, hooks, node_stages, platforms, tasks
+from packhorse.scheduler.handlers import heartbeats
+from packhorse.scheduler.requirements import Selector
+from packhorse.scheduler.resources import allocation
+from packhorse.scheduler.state import Node
+
+
+def take_offline(cluster: Cluster, event: events.TakeOffline) -> Receipt:
+    node, how = cluster.node(event.name), event.how
+    if node.offline and not how.reason and not (how.force and node.holdings):
+        raise WrongState(f"{node.name} is already offline or draining.")
+    node.offline = True
+    if how.reason:
+        node.reason, node.drained_by = how.reason, DrainSource.REQUEST
+    for job_id in list(node.holdings) if how.force else ():
+        node_stages.evict(cluster, cluster.jobs[job_id], node.name, f"{node.name} was taken offline.")
+    return _changed(cluster, node)
+
+
+def bring_online(cluster: Cluster, event: events.BringOnline) -> Receipt:
+    node = cluster.node(event.name)
+    if not node.offline:
+        raise WrongState(f"{node.name} is already online." + f" It reports that {node.trouble}." * bool(node.trouble))
+    node.offline, node.reason, node.drained_by = False, "", None
+    return _changed(cluster, node)
+
+
+def change(cluster: Cluster, event: events.ChangeNode) -> Receipt:
+    node, wanted = cluster.node(event.name), event.change
+    added, removed = ([group.strip() for group in groups] for groups in (wanted.add_groups, wanted.remove_groups))
+    built_in = {group.lower() for group in (*BUILT_IN_GROUPS, System.WINDOWS.group)}
+    for group in (*added, *removed):
+        if not group or (group.lower() in built_in and group.lower() not in map(str.lower, node.groups)):
+            raise InvalidRequest(f"{group!r} is built in or blank, so its members cannot be changed.")
+    # A group keeps the spelling that it was first given.
+    spellings = {group.lower(): group for other in cluster.nodes.values() for group in other.groups}
+    groups = dict.fromkeys(spellings.setdefault(group.lower(), group) for group in (*node.groups, *added))
+    node.groups = [group for group in groups if group.lower() not in map(str.lower, removed)]
+    node.remote = node.remote if wanted.remote is None else wanted.remote
+    platforms.learn(cluster, node)
+    for job in [cluster.jobs[job_id] for job_id in node.holdings]:
+        if reason := Selector.choices(job)[0].why_not(node):
+            node_stages.evict(cluster, job, node.name, f"{node.name} is now {reason}.")
+    return _changed(cluster, node)
+
+
+def remove(cluster: Cluster, event: events.RemoveNode) -> Receipt:
+    _forget(cluster, cluster.node(event.name), "The node was removed.")
+    return Receipt()
+
+
+def put_supply(cluster: Cluster, event: events.PutSupply) -> None:
+    _forget_borrowed(cluster, event.supply.name, but=frozenset(event.supply.nodes))
+    node_pools.put(cluster, event.supply)
+
+
+def remove_supply(cluster: Cluster, event: events.RemoveSupply) -> None:
+    _forget_borrowed(cluster, event.name, but=frozenset())
+    node_pools.remove(cluster, event.name)
+
+
+def _forget_borrowed(cluster: Cluster, supply: str, but: frozenset[str]) -> None:
+    for node in node_pools.present(cluster, cluster.sources[supply]) if supply in cluster.sources else ():
+        if node.name not in but:
+            _forget(cluster, node, "Its allocation ended.")
+
+
+def _forget(cluster: Cluster, node: Node, reason: str) -> None:
+    node.connected = False
+    cluster.hang_ups.append(node.name)
+    heartbeats.lose(cluster, node, reason, [])
+    for run in node.hooks:
+        hooks.forget(cluster, run)
+    desktops.learn(cluster, node, ())
+    del cluster.nodes[node.name]
+    cluster.changes.nodes[node.name] = None
+    platforms.learn(cluster, node)
+    allocation.availability_changed(cluster, node)
+
+
+def describe(cluster: Cluster, event: events.DescribeNodes) -> list[NodeInfo]:
+    return [info_of(node) for node in ([cluster.node(event.name)] if event.name else cluster.nodes.values())]
+
+
+def info_of(node: Node) -> NodeInfo:
+    drained_by, reason = node.drain
+    return NodeInfo(
+        name=node.name,
+        state=state_of(node),
+        connected=node.connected,
+        pid=node.pid,
+        cores=len(node.hardware.cores),
+        busy_cores=len(node.hardware.cores) - core_count(node.free),
+        sockets=len(node.units(Unit.SOCKET)),
+        memory_mb=node.hardware.memory_mb,
+        free_memory_mb=node.hardware.memory_mb - node.reserved_mb,
+        groups=list(node.all_groups),
+        remote=node.remote,
+        reason=reason,
+        drained_by=drained_by,
+        gpus=_describe_gpus(node),
+        pool=node.source,
+        end_time=datetime.fromtimestamp(end, UTC) if (end := node.hardware.end_time) else None,
+    )
+
+
+def describe_cores(cluster: Cluster, event: events.DescribeCores) -> list[CoreInfo]:
+    node = cluster.node(event.name)
+    cores = [CoreInfo(node.name, core.id, node.usable) for core in node.hardware.cores]
+    for holding in node.holdings.values():
+        for position in cores_in(holding.cores):
+            cores[position].job_id = holding.job_id
+        for lease in holding.leases.values():
+            for position in cores_in(lease.cores[node.name]):
+                cores[position].run = tasks.label(lease.task, lease.numbers[0]) if lease.numbers else lease.task.label
+                cores[position].running = lease.sent
+    return cores
+
+
+def _describe_gpus(node: Node) -> list[GpuInfo]:
+    users = {gpu: each.job_id for each in node.holdings.values() if node.hardware.gpus for gpu in gpus_in(each.cores)}
+    return [GpuInfo(gpu.id, gpu.model, gpu.memory_mb, users.get(index)) for index, gpu in enumerate(node.hardware.gpus)]
+
+
+def maybe_unwell(cluster: Cluster) -> list[Node]:
+    """All that are not Online, and perhaps a few that are. It costs far less than `state_of` on each."""
+    every = cluster.nodes.values()
+    return [node for node in every if not node.reachable or node.offline or node.reason or node.problem or node.debts]
+
+
+def state_of(node: Node) -> NodeState:
+    if not node.reachable:
+        return NodeState.UNREACHABLE
+    if node.offline and node.holdings:
+        return NodeState.DRAINING
+    return NodeState.DRAINED if node.trouble else NodeState.OFFLINE if node.offline else NodeState.ONLINE
+
+
+def _changed(cluster: Cluster, node: Node) -> Receipt:
+    cluster.changes.nodes[node.name] = node
+    allocation.availability_changed(cluster, node)
+    return Receipt()
+
+
+def take(cluster: Cluster, _: events.TakeCensus) -> Census:
+    states = {node.name: state_of(node) for node in maybe_unwell(cluster)}
+    counts = Counter(states.values())
+    counts[NodeState.ONLINE] += len(cluster.nodes) - len(states)
+    absent = {name for name, state in states.items() if state not in (NodeState.ONLINE, NodeState.DRAINING)}
+    serving = [node for name, node in cluster.nodes.items() if name not in absent]
+    with_gpus = [node for node in serving if node.hardware.gpus]
+    cores, gpus = sum([len(node.hardware.cores) for node in serving]), sum(len(n.hardware.gpus) for n in with_gpus)
+    free_gpus = sum(len(node.free) - core_count(node.free) for node in with_gpus)
+    free_cores = sum([len(node.free) for node in serving]) - free_gpus
+    return Census(
+        nodes={state: counts[state] for state in NodeState},
+        cores=cores,
+        busy_cores=cores - free_cores,
+        gpus=gpus,
+        busy_gpus=gpus - free_gpus,
+        last_job_id=cluster.last_job_id,
+    )
+
+
+def count_groups(cluster: Cluster, _: events.CountGroups) -> dict[str, int]:
+    if cluster.group_sizes is None:
+        counts = Counter(group for node in cluster.nodes.values() for group in node.all_groups)
+        cluster.group_sizes = {group: counts[group] for group in sorted(counts, key=str.lower)}
+    return dict(cluster.group_sizes)
+
+
+def search(cluster: Cluster, event: events.SearchNodes) -> FoundNodes:
+    wanted, names = event.search, _in_order(tuple(cluster.nodes))
+    if part := wanted.name.strip().lower():
+        names = [name for name in names if part in name]
+    if wanted.state:
+        states = {node.name: state_of(node) for node in maybe_unwell(cluster)}
+        online = NodeState.ONLINE
+        names = [name for name in names if states.get(name, online) in wanted.state]
+    if wanted.group:
+        names = [name for name in names if cluster.nodes[name].is_in(wanted.group)]
+    page = names[wanted.offset : wanted.offset + wanted.limit]
+    return FoundNodes([info_of(cluster.nodes[name]) for name in page], len(names))
+
+
+@lru_cache(maxsize=1)
+def _in_order(names: tuple[str, ...]) -> list[str]:
+    return sorted(names, key=natural_order)

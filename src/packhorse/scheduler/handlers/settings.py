@@ -1,0 +1,76 @@
+"""Changes to the cluster as a whole."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from packhorse.model.api import Receipt
+from packhorse.model.errors import InvalidRequest, suggestion
+from packhorse.model.reasons import EndCause
+from packhorse.model.records import Verdict
+from packhorse.model.spec.checks import check_variables
+from packhorse.model.spec.properties import changed, parse_value, properties
+from packhorse.model.spec.settings import INERT_PARAMETERS, Settings
+from packhorse.model.spec.states import JobState, TaskState
+from packhorse.scheduler import events
+from packhorse.scheduler.cluster import Alarm, Cluster
+from packhorse.scheduler.execution import hook_outcomes, hooks, lifecycle
+from packhorse.scheduler.handlers import heartbeats
+from packhorse.scheduler.resources import fair_share
+
+_SHAPING_THE_QUEUE = {"mode", "pools_enabled", "fair_share"}
+
+
+def set_parameters(cluster: Cluster, event: events.SetParameters) -> Receipt:
+    active = {known.name.lower(): known for known in properties(Settings).values()}
+    inert_names = {name.lower(): name for name in INERT_PARAMETERS}
+    changes: dict[str, Any] = {}
+    inert: dict[str, str] = {}
+    for name, text in event.values.items():
+        if known := active.get(name.lower()):
+            changes[known.field] = parse_value(known.name, known.grammar, text)
+        elif name.lower() in inert_names:
+            inert[inert_names[name.lower()]] = text
+        else:
+            names = [*(known.name for known in active.values()), *INERT_PARAMETERS]
+            raise InvalidRequest(f"There is no cluster parameter {name!r}.{suggestion(name, names)}")
+    fair_share.save(cluster)  # Past use has faded by the old half-life.
+    cluster.settings = replace(changed(cluster.settings, changes), inert=cluster.settings.inert | inert)
+    cluster.save()
+    if "heartbeat_interval" in changes:
+        heartbeats.schedule_roll_call(cluster)
+    if changes.keys() & {"health_check", "health_check_interval"}:
+        hooks.check_all_nodes(cluster)
+    if changes.get("health_check") == ():
+        hook_outcomes.lift_health_drains(cluster)
+    cluster.timers.cancel((Alarm.BALANCE, 0))
+    cluster.dirty = True
+    for job in cluster.jobs.values():
+        if job.holdings or (job.submitted and changes.keys() & _SHAPING_THE_QUEUE):
+            lifecycle.set_alarms(cluster, job)
+            cluster.touch(job)
+    return Receipt(notes=[f"{name} is stored, but has no effect in this version of Packhorse." for name in inert])
+
+
+def set_variables(cluster: Cluster, event: events.SetVariables) -> Receipt:
+    check_variables(event.values)
+    # The newest come last, so that they win on Windows, where names that differ in letter case are one.
+    kept = {name: value for name, value in cluster.env.items() if name not in event.values}
+    cluster.env = kept | {name: value for name, value in event.values.items() if value}
+    cluster.save()
+    changed_names = {name.lower(): name for name in event.values}
+    twins = ((name, changed_names[name.lower()]) for name in kept if name.lower() in changed_names)
+    return Receipt(notes=[f"{name} is another variable than {twin}, and stays as it is." for name, twin in twins])
+
+
+def suspend(cluster: Cluster, _: events.Suspend) -> Receipt:
+    cluster.suspended = True
+    verdict = Verdict(TaskState.QUEUED, "The cluster was stopped.", EndCause.SHUTDOWN, requeues=1)
+    for job in cluster.jobs.values():
+        cluster.touch(job)
+        if job.ending and job.ending.state is not JobState.QUEUED:
+            # A graceful end can wait no longer.
+            lifecycle.end(cluster, job, job.ending.state, job.end_cause, job.error_message)
+        elif (job.holdings or job.leases) and not job.ending:
+            lifecycle.interrupt(cluster, job, verdict)
+    return Receipt()

@@ -1,0 +1,197 @@
+"""What users ask of tasks and sub-tasks. Each handler raises before it changes anything."""
+
+from msgspec.structs import replace
+
+from packhorse.model.api import Receipt, TaskChange
+from packhorse.model.errors import InvalidRequest, NoSuchTask, WrongState
+from packhorse.model.reasons import EndCause
+from packhorse.model.records import Verdict
+from packhorse.model.spec.checks import checked_task
+from packhorse.model.spec.properties import changed, differing
+from packhorse.model.spec.specs import TaskSpec
+from packhorse.model.spec.states import JobState, TaskState, TaskType
+from packhorse.scheduler import events
+from packhorse.scheduler.admission import filters, job_changes, reruns, reviews, templates, validation
+from packhorse.scheduler.cluster import Cluster
+from packhorse.scheduler.execution import leases, tasks
+from packhorse.scheduler.state import Job, Lease, Task
+
+_CLOSED = (JobState.FINISHED, JobState.FINISHING, JobState.CANCELING, JobState.EXTERNAL_VALIDATION)
+_AT_REST = (TaskState.CONFIGURING, TaskState.QUEUED, TaskState.FAILED, TaskState.CANCELED)
+_SHAPE = ("type", "sweep", "name", "depends_on", "required_nodes")
+"""The fields on which a job's bookkeeping rests, once the task has been submitted."""
+
+
+def add(cluster: Cluster, event: events.AddTask) -> Receipt:
+    job, spec = cluster.job(event.job_id), checked_task(event.spec)
+    if job.state in _CLOSED:
+        raise WrongState(f"Job {job.id} is {job.state}, so no task can be added.")
+    if spec.type.per_resource and job.state is not JobState.CONFIGURING:
+        raise WrongState(f"A {spec.type} task can be added only while its job is Configuring.")
+    ordinary = [TaskType.BASIC] * (len(job.tasks) > len(job.special))
+    validation.check_company([*ordinary, *job.special, spec.type], len(job.tasks) + 1)
+    if job.submitted:
+        spec = _admit(cluster, job, event, spec)
+    task = tasks.create(cluster, job, spec)
+    tasks.set_fate(cluster, job, task, TaskState.QUEUED if job.submitted else TaskState.CONFIGURING)
+    return Receipt(job.id, task.id)
+
+
+def modify(cluster: Cluster, event: events.ModifyTask) -> Receipt:
+    job = cluster.job(event.job_id)
+    task = job.task(event.task_id)
+    if job.state in _CLOSED:
+        raise WrongState(f"Job {job.id} is {job.state}, so its tasks cannot change.")
+    if task.leases or task.state not in _AT_REST:
+        raise WrongState(
+            f"Task {task.label} is {TaskState.RUNNING if task.leases else task.state}, so it cannot change."
+        )
+    before, spec = task.spec, _modified_spec(task.spec, event.change)
+    different = differing(before, spec)
+    untouched = task.fate is TaskState.CONFIGURING and not (task.finished or task.failed or task.canceled)
+    for known in different:
+        if known.field in ("inputs", "allocation_only"):
+            raise InvalidRequest(f"{known.name} cannot change. Add another task.")
+        # A template may prescribe the tasks that run per node, and holds a job to that only as it is submitted.
+        if (known.field in _SHAPE and not untouched) or (job.submitted and before.type.per_resource):
+            raise WrongState(f"{known.name} cannot change once task {task.label} has been submitted or stopped.")
+    if not different:
+        return Receipt(job.id, task.id)
+    if spec.type is not before.type:
+        validation.check_company((spec.type if each is task else each.spec.type for each in job.tasks), len(job.tasks))
+    if job.submitted:
+        spec = _admit(cluster, job, event, spec, replacing=task)
+
+    if job.state is JobState.QUEUED:  # An activation filter is asked again, about the job as it now is.
+        filters.withdraw(cluster, job)
+        job.consultation = ""
+    (tasks.reshape if untouched else tasks.redefine)(cluster, job, task, spec)
+    task.mean_seconds = task.runs_measured = 0
+    cluster.save_task(job, task)
+    cluster.note(job, f"Task {task.id} modified by {event.user}: {', '.join(known.name for known in different)}")
+    return Receipt(job.id, task.id)
+
+
+def _admit(
+    cluster: Cluster, job: Job, event: events.Change, wanted: TaskSpec, replacing: Task | None = None
+) -> TaskSpec:
+    """Take a late task past the filter, validation and the template. Returns it as the filter left it."""
+    task_id = replacing.id if replacing else len(job.tasks) + 1
+    job_spec, spec = reviews.of_task(cluster, job, event, task_id, wanted)
+    validation.check_late_task(cluster, job, job_spec, spec)
+    ceiling = templates.check_late_task(cluster, job, job_spec, spec, replacing)
+    if job_spec != job.spec:
+        job_changes.apply_edit(cluster, job, job_spec)
+    if spec != wanted:
+        cluster.note(job, f"Task {task_id} modified by the submission filter")
+    if job.ceiling and spec.unit_range[1] > job.ceiling:  # The template has been loosened since the submission.
+        job.ceiling = ceiling
+        cluster.save_job(job)
+    return spec
+
+
+def _modified_spec(before: TaskSpec, change: TaskChange) -> TaskSpec:
+    spec, spellings = changed(before, change.spec), {name.lower(): name for name in before.custom_properties}
+    labels = {spellings.get(name.lower(), name): value for name, value in spec.custom_properties.items()}
+    merged = {
+        field: {
+            name: text for name, text in (getattr(before, field) | new).items() if text is not None or name not in new
+        }
+        for field, new in (("env", spec.env), ("custom_properties", labels))
+        if field in change.spec
+    }
+    return checked_task(replace(spec, **merged))
+
+
+def stop(cluster: Cluster, event: events.StopTask) -> Receipt:
+    job, how = cluster.job(event.job_id), event.how
+    task, number = _target(job, event.task_id, how.subtask)
+    templates.check_stop(cluster, job, task.spec)
+    message = f"{event.state} by {event.user}" + (f": {how.message}" if how.message else ".")
+    verdict = Verdict(event.state, message, EndCause.REQUEST)
+    failing = how.fail_running and event.state is TaskState.CANCELED
+    for_runs = replace(verdict, state=TaskState.FAILED) if failing else verdict
+    if number is None:
+        _stop_task(cluster, job, task, verdict, for_runs, how.force)
+    elif lease := _lease_of(task, number):
+        leases.stop(cluster, lease, for_runs, force=how.force, only=number)
+    elif number in task.ledger.pending and not task.fate.ended:
+        task.ledger.pending.discard(number)
+        tasks.record(cluster, job, task, verdict.record(task, number))
+        cluster.save_task(job, task)
+    else:
+        raise WrongState(f"Sub-task {task.label}.{number} has already ended.")
+    return Receipt(job.id, task.id)
+
+
+def release(cluster: Cluster, event: events.ReleaseJob) -> Receipt:
+    job, status = cluster.job(event.job_id), event.exit_status
+    held = [task for task in job.tasks if task.spec.allocation_only]
+    if not held:
+        raise InvalidRequest(f"Job {job.id} has no AllocationOnly task.")
+    cause = f"signal {status % 128}" if status % 128 else f"exit code {status // 256}"
+    if status:
+        verdict = Verdict(TaskState.FAILED, f"Its client ended with {cause}.", EndCause.EXIT_CODE)
+    else:
+        verdict = Verdict(TaskState.FINISHED, "")
+    for task in held:
+        if not task.state.ended and not any(lease.verdict_on(1) for lease in task.leases.values()):
+            job.exit_status = max(job.exit_status, status)
+            cluster.save_job(job)
+            _stop_task(cluster, job, task, verdict, verdict, force=True)
+    return Receipt(job.id)
+
+
+def _stop_task(cluster: Cluster, job: Job, task: Task, verdict: Verdict, for_runs: Verdict, force: bool) -> None:
+    dormant = task.spec.type.per_node and not task.fate.ended  # Between nodes, it only looks ended.
+    if task.state.ended and not dormant:
+        if task.state is not verdict.state:
+            raise WrongState(f"Task {task.label} is {task.state}, so it cannot be {verdict.state.lower()}.")
+        return
+    if not task.fate.ended:
+        task.withdrawn = True
+        tasks.set_fate(cluster, job, task, verdict.state, verdict.message)
+    for lease in list(task.leases.values()):
+        leases.stop(cluster, lease, for_runs, force=force)
+
+
+def requeue(cluster: Cluster, event: events.RequeueTask) -> Receipt:
+    job = cluster.job(event.job_id)
+    task, number = _target(job, event.task_id, event.how.subtask)
+    ledger = task.ledger
+    if job.state is not JobState.RUNNING or job.ending:
+        raise WrongState(f"Job {job.id} is {job.state}. A task can be requeued only while its job is Running.")
+    if not task.spec.is_rerunnable:
+        cause = f"a {task.spec.type} task" if task.spec.type.per_resource else "not rerunnable"
+        raise InvalidRequest(f"Task {task.label} is {cause}, so it cannot be requeued.")
+    if number is None:
+        if task.state in (TaskState.QUEUED, TaskState.FINISHED, TaskState.FINISHING):
+            raise WrongState(f"Task {task.label} is {task.state}; a Running, Canceled or Failed task can be requeued.")
+        reruns.reopen(cluster, job, [task])
+        for each in list(task.leases.values()):
+            leases.stop(cluster, each, Verdict(TaskState.QUEUED, "The task was requeued.", EndCause.REQUEST))
+    elif task.fate.ended:
+        raise WrongState(f"Task {task.label} is {task.state} as a whole. Requeue the task rather than one sub-task.")
+    elif lease := _lease_of(task, number):
+        leases.stop(
+            cluster,
+            lease,
+            Verdict(TaskState.QUEUED, "The sub-task was requeued.", EndCause.REQUEST, requeues=1),
+            only=number,
+        )
+    elif any(number in numbers for numbers in (ledger.failed, ledger.interrupted, ledger.withdrawn)):
+        reruns.reopen_subtask(cluster, job, task, number)
+    else:
+        raise WrongState(f"Sub-task {task.label}.{number} is not Running, Canceled or Failed.")
+    return Receipt(job.id, task.id)
+
+
+def _target(job: Job, task_id: int, number: int | None) -> tuple[Task, int | None]:
+    task = job.task(task_id)
+    if number is not None and number > task.total:
+        raise NoSuchTask(f"Task {task.label} has no sub-task {number}.")
+    return task, None if task.spec.type is TaskType.BASIC else number
+
+
+def _lease_of(task: Task, number: int) -> Lease | None:
+    return next((lease for lease in task.leases.values() if number in lease.numbers), None)

@@ -1,0 +1,1 @@
+"""Chooses which work starts next, and where."""

@@ -1,0 +1,106 @@
+"""What a job could use next, and on which nodes."""
+
+from msgspec.structs import replace
+
+from packhorse.model.reasons import PendingCode, PendingReason
+from packhorse.model.spec.specs import TaskSpec
+from packhorse.model.spec.states import JobState, JobType, Unit
+from packhorse.scheduler.admission import filters, node_pools, reservations
+from packhorse.scheduler.cluster import Alarm, Cluster
+from packhorse.scheduler.execution import dependencies, desktops, node_exclusion, platforms
+from packhorse.scheduler.requirements import Need, Selector
+from packhorse.scheduler.resources import feasibility
+from packhorse.scheduler.state import Job, Task
+
+LOOK_AHEAD = 32
+"""How many of a job's tasks may fail to fit before the rest wait too."""
+
+_ANYTHING = Need(Unit.CORE, 1, 1, Selector())
+_INACTIVE = PendingReason(PendingCode.INACTIVE)
+
+
+def of(cluster: Cluster, job: Job) -> tuple[Need, ...]:
+    """The distinct things that the job could use next."""
+    if reason := blocked_by(cluster, job):
+        return (_ANYTHING,) if reason.code is PendingCode.ACTIVATION_FILTER and job.blocks_queue else ()
+    if job.spec.type is JobType.ADMIN:
+        return ()
+    space, found = room(cluster, job), dict[Need, None]()
+    upcoming = [job.task(task_id) for task_id in job.ready[:LOOK_AHEAD]]
+    for selector in selectors(cluster, job):
+        for task in (task for task in upcoming if task.spec.unit_range[0] <= space):
+            loosest = preferences(cluster, job, task, selector)[-1]
+            need = feasibility.need_for(job.spec, task.spec, loosest, job.unit, job.minimum, job.busy)
+            # Only the run itself must be where GPUs are. The rest of the job's minimum may be anywhere.
+            if (
+                task.spec.gpus
+                and need.total - job.busy > task.spec.unit_range[0]
+                and not feasibility.is_possible(cluster, need)
+            ):
+                own = feasibility.need_for(job.spec, task.spec, loosest, job.unit, 1)
+                part = replace(own, total=own.total + job.busy)
+                need = replace(need, selector=loosest, gpu_part=part) if feasibility.is_possible(cluster, own) else own
+            found[need] = None
+        if not upcoming and job.spec.run_until_canceled and job.held < job.minimum:
+            found[feasibility.need_for(job.spec, None, selector, job.unit, job.minimum)] = None
+    return tuple(found)
+
+
+def blocked_by(cluster: Cluster, job: Job) -> PendingReason | None:
+    """What keeps the job from being given anything, however much is free."""
+    if job.state is JobState.EXTERNAL_VALIDATION:
+        return PendingReason(PendingCode.SUBMISSION_FILTER)
+    if job.ending or not job.submitted:
+        return _INACTIVE
+    if cluster.suspended:
+        return PendingReason(PendingCode.SHUTDOWN)
+    if job.awaited_jobs:
+        return PendingReason(PendingCode.DEPENDENCY, parents=dependencies.first_parents(cluster, job))
+    # The alarm decides, and not the wall clock, which could step back and block a job that nothing would wake.
+    if job.spec.hold_until and (Alarm.HOLD, job.id) in cluster.timers:
+        return PendingReason(PendingCode.BEGIN_TIME, until=job.spec.hold_until, remark=job.filter_remark)
+    if job.element and dependencies.is_throttled(cluster, job):
+        return PendingReason(PendingCode.ARRAY_LIMIT, count=job.element.limit or 0)
+    if reserved := reservations.awaited(cluster, job):
+        return PendingReason(PendingCode.RESERVATION, reserved.name, until=reserved.terms.start_time)
+    if job.state is JobState.QUEUED and filters.is_undecided(cluster, job):
+        return PendingReason(PendingCode.ACTIVATION_FILTER, remark=job.filter_remark)
+    return None
+
+
+def room(cluster: Cluster, job: Job) -> int:
+    """How many more units it may have busy."""
+    frozen = job.state is JobState.RUNNING and (not cluster.settings.grow or filters.is_undecided(cluster, job))
+    return max(min(job.held, job.growth_limit) if frozen else job.growth_limit, job.minimum) - job.busy
+
+
+def selectors(cluster: Cluster, job: Job) -> list[Selector]:
+    """The job's choices of nodes, without those that it has benched unless it cannot do without them."""
+    choices = platforms.choices(cluster, job)
+    if cluster.sources:
+        choices = [replace(selector, user=job.run_as) for selector in choices]
+    if cluster.reservations:
+        choices = [reservations.narrow(cluster, job, selector) for selector in choices]
+    if job.benched_nodes:
+        task = job.task(job.ready[0]).spec if job.ready else None
+        choices = [_if_possible(cluster, job, task, each.without(job.benched_nodes)) or each for each in choices]
+    return choices
+
+
+def preferences(cluster: Cluster, job: Job, task: Task, selector: Selector) -> list[Selector]:
+    """Where the task's next run may go, best first. It waits for the last rather than going anywhere else."""
+    if cluster.sources:
+        selector = node_pools.for_run(cluster, job, job.spec, task.spec, selector)
+    choices = [desktops.clear_of_consoles(cluster, job, task, selector)]
+    for nodes, insists in desktops.hosts(cluster, job, task):
+        if attached := _if_possible(cluster, job, task.spec, replace(choices[-1], desktops=nodes)):
+            choices = [attached] if insists else [attached, *choices]
+    if (node := node_exclusion.failed_on(task)) and _if_possible(cluster, job, task.spec, choices[-1].without([node])):
+        # A sub-task that has not failed there may go there instead.
+        choices = [each.without([node]) for each in choices] + choices * node_exclusion.has_fresh(task)
+    return choices
+
+
+def _if_possible(cluster: Cluster, job: Job, task: TaskSpec | None, selector: Selector) -> Selector | None:
+    need = feasibility.need_for(job.spec, task, selector, job.unit, job.minimum)
+    return selector if feasibility.is_possible(cluster, need) else None

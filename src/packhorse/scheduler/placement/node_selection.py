@@ -1,0 +1,202 @@
+"""Finds room for one job's work among the slots that are free at this moment."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+
+from msgspec.structs import replace
+
+from packhorse.model.hostlists import natural_order
+from packhorse.model.records import LEAVING
+from packhorse.model.spec.specs import TaskSpec
+from packhorse.model.spec.states import Unit
+from packhorse.model.spec.values import Layout
+from packhorse.scheduler.cluster import Cluster
+from packhorse.scheduler.placement.backfill import Claims
+from packhorse.scheduler.requirements import Selector
+from packhorse.scheduler.state import Cores, Job, Node, Task
+
+Pick = dict[str, list[Cores]]
+
+
+_MOST_NODES_AT_ONCE = 256
+
+
+def kinds_used(job: Job) -> tuple[bool, ...]:
+    """Whether its units take up a node's GPUs (True), its cores (False), or both."""
+    return (False, True) if job.unit is Unit.NODE or job.spec.exclusive else (job.unit is Unit.GPU,)
+
+
+class Offers:
+    """The units that one job could use at this moment: its own idle ones first, then free ones."""
+
+    def __init__(self, cluster: Cluster, job: Job, selector: Selector, claims: Claims) -> None:
+        self._cluster, self._job, self._selector, self._claims = cluster, job, selector, claims
+        self._sorted = None
+        if order := job.spec.order_by:
+            self._sorted = sorted(
+                cluster.open_for(job.unit).values(), key=lambda node: [_size(node, key) for key in order]
+            )
+
+    def confine(self, task: Task | None, choices: list[Selector]) -> None:
+        """Choose the one node of a SingleNode job that is not yet tied to any."""
+        if self._selector.only is None:
+            choices = choices if self._could_be_together(self._job.minimum) else []
+            offers = (offer for choice in choices for offer in self._for(task.spec if task else None, choice))
+            fitting = (node.name for node, units in offers if len(units) >= self._job.minimum)
+            self._selector = replace(self._selector, only=next(fitting, ""))
+
+    def reach(self, total: int) -> bool:
+        """Whether the job could hold this many units in all."""
+        job, cluster = self._job, self._cluster
+        if total - job.held > (cluster.free_gpus if job.unit is Unit.GPU else cluster.free_cores):
+            return False
+        found = job.busy
+        for _, units in self._all():
+            found += len(units)
+            if found >= total:
+                break
+        return found >= total
+
+    def idle_units(self) -> Iterator[tuple[str, Cores]]:
+        """The job's own idle units. The caller may occupy each as it comes."""
+        for holding in list(islice(self._job.idle_holdings.values(), _MOST_NODES_AT_ONCE)):
+            for unit in self._on(self._cluster.nodes[holding.node], alone=False):
+                if unit[0] in holding.idle:
+                    yield holding.node, unit
+
+    def free_units(self, count: int) -> Pick:
+        """Up to `count` units that the job does not hold yet."""
+        pick: Pick = {}
+        for node, units in self._all():
+            if taken := [unit for unit in units if unit[0] in node.free][:count]:
+                pick[node.name] = taken
+                count -= len(taken)
+            if not count:
+                break
+        return pick
+
+    def pick(self, task: Task, room: int, choice: Selector) -> Pick | None:
+        """Slots for one run, on nodes that also meet `choice`."""
+        pick = self._pick_units(task, room, choice)
+        whole = self._job.spec.layout and self._job.spec.exclusive  # As in Slurm, that takes every GPU too.
+        if pick and (task.spec.gpus or whole) and self._job.unit is not Unit.NODE:
+            for name, units in pick.items():
+                node = self._cluster.nodes[name]
+                units += node.units(Unit.GPU, node.free)[: None if whole else task.spec.gpus]
+        return pick
+
+    def _pick_units(self, task: Task, room: int, choice: Selector) -> Pick | None:
+        """As many as the run can use within `room`, on as few nodes as possible."""
+        least, most = task.spec.unit_range
+        most = min(most, room)
+        layout = self._job.spec.layout
+        together = layout.cores_per_task if layout else least if task.spec.single_node else 1
+        if most < least or not self._could_be_together(together):
+            return None
+        if layout:
+            return self._lay_out(layout, self._for(task.spec, choice), most)
+        required = [self._cluster.nodes.get(name) for name in task.spec.required_nodes]
+        suited = (
+            node for node in required if node and self._has_gpus(node, task.spec.gpus) and not choice.why_not(node)
+        )
+        found = [(node, units) for node in suited if (units := self._on(node, alone=True))]
+        if len(found) < len(required):
+            return None
+        if sum(len(units) for _, units in found) < least:
+            others = []
+            for node, units in self._for(task.spec, choice):
+                if len(units) >= most and not required:
+                    return {node.name: units[:most]}
+                if node not in required:
+                    others.append((node, units))
+            found += sorted(others, key=lambda offer: -len(offer[1]))
+        if task.spec.single_node:
+            found = found[:1]
+        pick: Pick = {}
+        for position, (node, units) in enumerate(found):
+            owed = max(0, len(required) - position - 1)  # Each required node that follows must get one.
+            if taken := units[: most - owed]:
+                pick[node.name] = taken
+                most -= len(taken)
+        return pick if sum(map(len, pick.values())) >= least else None
+
+    def _lay_out(self, layout: Layout, offers: Iterable[tuple[Node, list[Cores]]], most: int) -> Pick | None:
+        if layout.most_nodes:
+            offers = list(offers)
+            layout = layout.widest((len(units) for _, units in offers), most)
+        nodes = layout.nodes or 1
+        roomy: list[tuple[str, list[Cores]]] = []
+        tight: list[tuple[str, list[Cores]]] = []
+        for node, units in offers:
+            if room := layout.room(len(units)):
+                (roomy if room * nodes >= layout.tasks else tight).append((node.name, units))
+            if len(roomy) == nodes:
+                break
+        found = roomy + sorted(tight, key=lambda offer: -len(offer[1]))
+        counts = layout.spread([len(units) for _, units in found])
+        if counts is None:
+            return None
+        whole = self._job.spec.exclusive
+        shares = sorted(zip(found, counts, strict=False), key=lambda share: natural_order(share[0][0]))
+        return {
+            name: units[: None if whole else count * layout.cores_per_task] for (name, units), count in shares if count
+        }
+
+    def exhausted(self) -> bool:
+        return next(self._all(), None) is None
+
+    def _for(self, task: TaskSpec | None, choice: Selector) -> Iterator[tuple[Node, list[Cores]]]:
+        for node, units in self._all(alone=bool(task and task.runs_alone)):
+            if (choice is self._selector or not choice.why_not(node)) and self._has_gpus(
+                node, task.gpus if task else 0
+            ):
+                yield node, units
+
+    def _could_be_together(self, units: int) -> bool:
+        """Spares a search of every open node where none has cores enough."""
+        if units == 1 or self._job.idle_holdings or self._job.unit is not Unit.CORE:
+            return True
+        return any(count > 0 for free, count in self._cluster.openings.items() if free >= units)
+
+    def _has_gpus(self, node: Node, count: int) -> bool:
+        if not count or self._job.unit is Unit.NODE:
+            return len(node.hardware.gpus) >= count
+        return node.count(Unit.GPU, node.free) >= count and not self._claims.against(self._job, node, True)
+
+    def _all(self, *, alone: bool = False) -> Iterator[tuple[Node, list[Cores]]]:
+        cluster, own = self._cluster, self._job.idle_holdings
+        if self._selector.only == "":  # `confine` found no node.
+            return
+        others = cluster.open_for(self._job.unit).values() if self._sorted is None else self._sorted
+        for node in chain((cluster.nodes[name] for name in own), (node for node in others if node.name not in own)):
+            if units := self._on(node, alone=alone):
+                yield node, units
+
+    def _on(self, node: Node, *, alone: bool) -> list[Cores]:
+        job = self._job
+        holding = job.holdings.get(node.name)
+        if not node.usable or node.sole_lease or node.sole_job not in (None, job) or self._selector.why_not(node):
+            return []
+        shared = len(node.holdings) > bool(holding)
+        if (shared and (alone or job.spec.exclusive)) or (alone and holding and holding.leases):
+            return []
+        if holding and holding.stage in LEAVING:
+            return []
+        own = node.units(job.unit, holding.idle) if holding else []
+        spare_mb = node.hardware.memory_mb - node.reserved_mb - (0 if holding else job.spec.node_memory)
+        if not node.free or spare_mb < 0:
+            return own
+        if self._claims and any(self._claims.against(job, node, gpus) for gpus in kinds_used(job)):
+            return own
+        free, each = node.units(job.unit, node.free), job.spec.process_memory
+        if node.hardware.gpus and self._claims.against(job, node, True):
+            cores, megabytes = self._claims.kept_on(node)
+            free, spare_mb = free[cores if job.unit is Unit.CORE else bool(cores) :], spare_mb - megabytes
+            if spare_mb < 0:
+                return own
+        return own + (free[: spare_mb // each] if each else free)
+
+
+def _size(node: Node, key: str) -> int:
+    size = node.hardware.memory_mb if key.endswith("memory") else len(node.hardware.cores)
+    return size if key.startswith("-") else -size

@@ -1,0 +1,189 @@
+"""Why a job waits, by the same tests that a pass applies, and what would end the wait."""
+
+from collections import Counter
+from datetime import UTC, datetime
+
+from packhorse.model import wording
+from packhorse.model.hostlists import fold, natural_order
+from packhorse.model.reasons import PendingCode, PendingReason
+from packhorse.model.spec.grammar import show_moment
+from packhorse.model.spec.states import Mode, Unit
+from packhorse.model.text import plural
+from packhorse.scheduler import events
+from packhorse.scheduler.cluster import Alarm, Cluster
+from packhorse.scheduler.execution import platforms
+from packhorse.scheduler.placement import demand, needs
+from packhorse.scheduler.placement.backfill import Claim, Claims
+from packhorse.scheduler.placement.forecast import Forecast
+from packhorse.scheduler.placement.ordering import Order, Round, Turn
+from packhorse.scheduler.requirements import Need, Selector
+from packhorse.scheduler.resources import feasibility, limits, resource_pools
+from packhorse.scheduler.state import Job, Node
+
+_MOST_GROUPS = 6
+
+
+def pending_reason(cluster: Cluster, job: Job) -> PendingReason | None:
+    """Why the job waits, if it does. It looks at no node and no other waiting job, so a listing can afford it."""
+    if reason := needs.blocked_by(cluster, job):
+        return None if reason.code is PendingCode.INACTIVE else reason
+    line = None if job.id in cluster.touched else cluster.queue.shape_of(job.id)
+    wanted = line.needs if line else needs.of(cluster, job)
+    if not wanted:
+        return _pause(cluster, job)
+    need = _first_possible(cluster, wanted)
+    if limited := limits.reason(cluster, job, need.total, {}):
+        return limited
+    if line and line in cluster.limited_lines:  # Enough is left, but jobs before it wait for that.
+        return cluster.limited_lines[line]
+    return PendingReason(PendingCode.RESOURCES, need.unit, count=need.total - job.busy)
+
+
+def explain(cluster: Cluster, event: events.ExplainJob) -> str:
+    """The whole story, which takes a look at every node. It is empty if the job does not wait."""
+    job = cluster.jobs.get(event.job_id)
+    if job is None or (reason := pending_reason(cluster, job)) is None:
+        return ""
+    if needs.blocked_by(cluster, job) or not (wanted := needs.of(cluster, job)):
+        return wording.describe(reason)
+    need = _first_possible(cluster, wanted)
+    return " ".join(
+        [_explain_need(cluster, job, need) + platforms.explain(need.selector), *demand.remarks(cluster, wanted)]
+    )
+
+
+def _first_possible(cluster: Cluster, needs: tuple[Need, ...]) -> Need:
+    return next((need for need in needs if feasibility.is_possible(cluster, need)), needs[0])
+
+
+def _explain_need(cluster: Cluster, job: Job, need: Need) -> str:
+    if lack := feasibility.shortfall(
+        need, cluster.nodes.values(), lambda node: feasibility.why_not_now(need.selector, node)
+    ):
+        failures = (f" Node Preparation failed on {name}: {error}" for name, error in job.unprepared_nodes.items())
+        return lack + next(failures, "") + _remedy(cluster, job, need)
+
+    order, claims = Order(cluster), Claims(cluster)
+    own = order.turn(job)
+    for turn in sorted(order.turn(cluster.jobs[rank[-1]]) for rank in cluster.queue.fronts()):
+        line = cluster.queue.shape_of(turn.job_id)
+        if turn < own and line and (turn.round is not Round.REST or cluster.settings.mode is Mode.QUEUED):
+            claims.stake(cluster.jobs[turn.job_id], line, turn)
+    if limited := limits.reason(cluster, job, need.total, claims.charges):
+        return wording.describe(limited)
+    candidates = (node for node in cluster.nodes.values() if not feasibility.why_not_now(need.selector, node))
+    kinds = {job.unit is Unit.GPU, bool(need.selector.gpus) or job.unit is Unit.GPU}
+    if ahead := next(filter(None, (claims.first_on(node, gpus) for node in candidates for gpus in kinds)), None):
+        return _explain_claim(cluster, job, need, own, ahead)
+    estimate = _estimate(cluster, job, need)
+    ending = (
+        f"By the run-time limits it should start by {estimate}." if estimate else "It starts when enough work ends."
+    )
+    return f"It needs {_describe(job, need)}; {_census(cluster, job, need)}. {ending}{_remedy(cluster, job, need)}"
+
+
+def _pause(cluster: Cluster, job: Job) -> PendingReason | None:
+    """What a job that has all it needs is waiting for."""
+    if job.hook:
+        return PendingReason(PendingCode.HOOK, job.hook.command.hook)
+    for holding in job.holdings.values():
+        if holding.hook:
+            return PendingReason(PendingCode.HOOK, holding.hook.command.hook, holding.node)
+    for lease in job.leases.values():
+        if (Alarm.RESTART, lease.id) in cluster.timers:
+            return PendingReason(PendingCode.SERVICE_RESTART)
+        if not lease.sent:
+            return PendingReason(PendingCode.NODE_PREPARATION)
+    return PendingReason(PendingCode.NO_TASKS) if job.spec.run_until_canceled and not job.busy else None
+
+
+def _explain_claim(cluster: Cluster, job: Job, need: Need, own: Turn, ahead: Claim) -> str:
+    other, theirs = ahead.job, ahead.turn
+    if other.blocks_queue:
+        return f"The activation filter has blocked the queue until job {other.id} may start."
+    if theirs.borrows < own.borrows:
+        cause = (
+            f"is within the {plural(resource_pools.guarantee(cluster, resource_pools.name_of(other)), 'core')} "
+            f"of pool {other.spec.pool}"
+        )
+    elif theirs.round < own.round:
+        cause = "has less than its share"
+    elif other.spec.priority > job.spec.priority:
+        cause = "has a higher priority"
+    elif theirs.standing < own.standing:
+        cause = f"belongs to {other.run_as}, who has used less lately,"
+    else:
+        cause = "was submitted earlier"
+    text = f"Job {other.id} {cause} and is waiting for the same nodes."
+    if estimate := _estimate(cluster, other, ahead.need):
+        text += f" By the run-time limits that job should start by {estimate}."
+    if not Forecast(cluster, job, need).suffices():
+        return f"{text} This one needs {_describe(job, need)}; {_census(cluster, job, need)}."
+    if estimate and cluster.settings.backfill_depth and cluster.settings.mode is Mode.QUEUED:
+        depth = cluster.settings.backfill_depth
+        limit = f" if it is among the next {depth:,} (BackfillLookAhead)" * (0 < depth < len(cluster.jobs))
+        return f"{text} With a run time that ends before then, this one would be backfilled{limit}."
+    return f"{text} A higher priority would let this one start now." if theirs[:2] == own[:2] else text
+
+
+def _describe(job: Job, need: Need) -> str:
+    selector = need.selector
+    text = need.unit.amount(need.total - job.busy)
+    text += " on nodes of its own" if need.alone else " on one node" if need.together > 1 else ""
+    text += f" with {selector.mb_per_unit:,} MB each" * bool(selector.mb_per_unit)
+    beside = [f"{selector.mb_per_node:,} MB"] if selector.mb_per_node else []
+    beside += [Unit.GPU.amount(selector.gpus)] if selector.gpus and need.unit is not Unit.GPU else []
+    text += f" and {' and '.join(beside)} on each node" * bool(beside)
+    if need.layout and need.total > 1:
+        text += f" for {feasibility.describe(need.layout)}"
+    shunned = sorted(selector.excluded - Selector.choices(job)[0].excluded)
+    return text + f", away from {', '.join(shunned)} where it has failed" * bool(shunned)
+
+
+def _census(cluster: Cluster, job: Job, need: Need) -> str:
+    forecast = Forecast(cluster, job, need)
+    groups = Counter(_condition(node, job, need, forecast.units_on(node)) for node in cluster.nodes.values())
+    listed = groups.most_common(_MOST_GROUPS)
+    parts = [f"{count:,} {verbs[count > 1]} {rest}" for (verbs, rest), count in listed]
+    others = len(cluster.nodes) - sum(count for _, count in listed)
+    return f"of {plural(len(cluster.nodes), 'node')}, {', '.join(parts)}" + f", and {others:,} differ" * bool(others)
+
+
+def _condition(node: Node, job: Job, need: Need, free: int) -> tuple[tuple[str, str], str]:
+    """The verb for one node and for several, and what follows it."""
+    being, having = ("is", "are"), ("has", "have")
+    if reason := feasibility.why_not_now(need.selector, node):
+        return being, reason
+    if free:
+        return having, f"{free} free"
+    if node.sole_job not in (None, job) or node.sole_lease:
+        return being, "held exclusively"
+    if not node.count(job.unit, node.free) or need.alone:
+        return being, "busy"
+    return having, "too few GPUs free" if node.count(
+        Unit.GPU, node.free
+    ) < need.selector.gpus else "too little memory free"
+
+
+def _estimate(cluster: Cluster, job: Job, need: Need) -> str:
+    when = Forecast(cluster, job, need).earliest(cluster.endings)
+    if when is None or not 0 < when - cluster.now < 100 * 365 * 86_400:
+        return ""
+    return show_moment(datetime.fromtimestamp(cluster.wall + when - cluster.now, UTC))
+
+
+def _remedy(cluster: Cluster, job: Job, need: Need) -> str:
+    """Says so if the nodes that are out of service would be enough."""
+    out = [node for node in cluster.nodes.values() if not node.usable and not need.selector.why_not(node)]
+    if not out:
+        return ""
+    forecast = Forecast(cluster, job, need, lambda node: True)
+    for node in out:
+        forecast.consider(node)
+    if feasibility.is_possible(cluster, need) and not forecast.suffices():
+        return ""
+    if feasibility.shortfall(need, cluster.nodes.values(), need.selector.why_not):
+        return ""
+    return (
+        f" Bringing {fold(sorted((node.name for node in out), key=natural_order))[:200]} back online would let it run."
+    )

@@ -1,0 +1,243 @@
+"""Who must give way to a waiting job, and how.
+
+`floor` is the one rule. A job gives back idle units down to it as its runs end, which is graceful preemption.
+Immediate preemption also stops runs. Work only ever gives way to what comes before it, so there are no circles.
+"""
+
+from collections.abc import Callable, Collection, Iterator
+
+from msgspec import Struct
+
+from packhorse.model.reasons import EndCause
+from packhorse.model.records import LEAVING, Verdict
+from packhorse.model.spec.states import JobState, Mode, Preemption, TaskState, TaskType, Unit
+from packhorse.model.spec.values import INT32_MAX
+from packhorse.scheduler.cluster import Cluster
+from packhorse.scheduler.execution import leases, lifecycle
+from packhorse.scheduler.execution.orders import LEASE_SECONDS
+from packhorse.scheduler.placement import balance
+from packhorse.scheduler.placement.forecast import Forecast
+from packhorse.scheduler.placement.ordering import Round, Turn
+from packhorse.scheduler.requirements import Need
+from packhorse.scheduler.resources import fair_share, resource_pools
+from packhorse.scheduler.state import Job, Lease, Node
+
+
+class Victim(Struct):
+    job: Job
+    lease: Lease | None
+    """None for the whole job."""
+    slots: dict[str, Collection[int]]
+
+
+def manner(cluster: Cluster) -> Preemption:
+    settings = cluster.settings
+    return settings.balanced_preemption if settings.mode is Mode.BALANCED else settings.preemption
+
+
+def floor(cluster: Cluster, job: Job, claimant: Job, turn: Turn) -> int:
+    """How many units `job` may keep although `claimant`, whose turn came first, waits for them."""
+    least = _floor_by_force(cluster, job, claimant, turn)
+    if job.spec.run_until_canceled and manner(cluster) is not Preemption.IMMEDIATE:
+        least = max(least, job.minimum)
+    settings = cluster.settings
+    if not job.spec.preemptable or claimant.blocks_queue or settings.mode is Mode.BALANCED:
+        return least
+    if claimant.spec.priority > job.spec.priority and manner(cluster) is Preemption.NONE:
+        return least
+    courtesy = job.minimum if settings.shrink else INT32_MAX
+    if _is_owed_a_start(cluster, job, claimant):
+        courtesy = 0
+    elif claimant.spec.priority > job.spec.priority and _is_denied_growth(cluster, claimant):
+        courtesy = INT32_MAX
+    return min(least, max(courtesy, _pool_floor(cluster, job, claimant)))
+
+
+def strike(cluster: Cluster, job: Job, need: Need, turn: Turn, allowed: Callable[[Node], bool]) -> bool:
+    """Stop as few runs as will let the job go on. True if it will, by these or by those that are ending already."""
+    if manner(cluster) is not Preemption.IMMEDIATE or job.refused:  # The filter might refuse it again and again.
+        return False
+    forecast, victims = Forecast(cluster, job, need, allowed), list[Victim]()
+    rivals = [(other, other.held - _floor_by_force(cluster, other, job, turn)) for other in _rivals(cluster, job, turn)]
+    candidates = [each for other, excess in rivals for each in _victims(cluster, other, excess, forecast)]
+    # Work that would be lost goes last, and otherwise the least important, and of that the least advanced.
+    candidates.sort(key=lambda each: (_would_fail(cluster, each), each.job.spec.priority, -_began(each)))
+    appetite = min(turn.cap, balance.demand(job)) - job.busy if need.total == job.busy + 1 and not need.alone else 0
+    if not cluster.settings.grow_by_preemption and cluster.settings.mode is Mode.QUEUED:
+        appetite = 0
+    if need.takes_gpus and need.unit is not Unit.GPU:  # Cores alone are of no use to it, so it goes run by run.
+        appetite = 0
+    excess = {other.id: excess - (other.held - _staying(other)) for other, excess in rivals}
+    borrowed = {other.id: _borrowed(cluster, other, job) for other, _ in rivals}
+    taken = dict.fromkeys(cluster.pool_cores, 0)
+    for victim in candidates:
+        if forecast.suffices() and forecast.units >= appetite:
+            break
+        other, size = victim.job, _units(victim)
+        enough = excess[other.id] >= size if cluster.settings.mode is Mode.BALANCED else excess[other.id] > 0
+        # Rebalancing is no reason to lose work, and nor is growth that the job can do without.
+        spared = _would_fail(cluster, victim) and (cluster.settings.mode is Mode.BALANCED or forecast.suffices())
+        if enough and not spared and taken[resource_pools.name_of(other)] < borrowed[other.id]:
+            excess[other.id] -= size
+            taken[resource_pools.name_of(other)] += sum(
+                len(cluster.nodes[name].hardware.cores if other.spec.exclusive else slots)
+                for name, slots in victim.slots.items()
+            )
+            victims.append(victim)
+            _apply(forecast.free, victim)
+    if not forecast.suffices():
+        return False
+    aim = min(appetite, forecast.units)
+    for victim in reversed(victims):
+        _apply(forecast.take_back, victim)
+        if not forecast.suffices() or forecast.units < aim:
+            _apply(forecast.free, victim)
+            _stop(cluster, victim, job)
+    return True
+
+
+def yielding(cluster: Cluster, claimant: Job, turn: Turn) -> Iterator[Job]:
+    """The jobs that may give the claimant something at any moment, whatever their run times."""
+    yield from (job for job in cluster.elastic.values() if floor(cluster, job, claimant, turn) < job.held)
+    if manner(cluster) is Preemption.IMMEDIATE:
+        rivals = _rivals(cluster, claimant, turn)
+        yield from (job for job in rivals if _floor_by_force(cluster, job, claimant, turn) < job.held)
+
+
+def _floor_by_force(cluster: Cluster, job: Job, claimant: Job, turn: Turn) -> int:
+    if not job.spec.preemptable or claimant.blocks_queue or manner(cluster) is Preemption.NONE:
+        return INT32_MAX
+    protected = _pool_floor(cluster, job, claimant)
+    if not turn.borrows and resource_pools.name_of(job) != resource_pools.name_of(claimant):
+        return protected
+    if cluster.settings.mode is Mode.BALANCED:
+        # A job with no work waiting has no target. Stopping a run would give it one, and with that the unit back.
+        share = job.target if job.id in cluster.elastic else job.busy
+        shares = {Round.MINIMUM: job.minimum, Round.SHARE: max(job.minimum, share), Round.REST: INT32_MAX}
+        return max(protected, shares[turn.round])
+    outranked = claimant.spec.priority > job.spec.priority and not _is_denied_growth(cluster, claimant)
+    return protected if outranked else INT32_MAX
+
+
+def _pool_floor(cluster: Cluster, job: Job, claimant: Job) -> int:
+    """What a pool is sure of is safe from other pools."""
+    return max(0, job.held + resource_pools.unused(cluster, job)) if _guarantee_against(cluster, job, claimant) else 0
+
+
+def _borrowed(cluster: Cluster, job: Job, claimant: Job) -> int:
+    """The cores that the claimant may take from all jobs of this one's pool together."""
+    guarantee = _guarantee_against(cluster, job, claimant)
+    return cluster.pool_cores[resource_pools.name_of(job)] - guarantee if guarantee else INT32_MAX
+
+
+def _guarantee_against(cluster: Cluster, job: Job, claimant: Job) -> int:
+    pool = resource_pools.name_of(job)
+    is_rival = cluster.settings.pools_enabled and pool != resource_pools.name_of(claimant)
+    return resource_pools.guarantee(cluster, pool) if is_rival else 0
+
+
+def _is_denied_growth(cluster: Cluster, claimant: Job) -> bool:
+    return claimant.held >= claimant.minimum and not cluster.settings.grow_by_preemption
+
+
+def _is_owed_a_start(cluster: Cluster, job: Job, claimant: Job) -> bool:
+    """Under fair share a job gives up even its minimum for another user's that cannot start otherwise."""
+    if not cluster.settings.fair_share or claimant.run_as == job.run_as or job.spec.run_until_canceled:
+        return False
+    lead = fair_share.use(cluster, job.run_as) - fair_share.use(cluster, claimant.run_as)
+    due = claimant.start_time is None or lead > fair_share.HORIZON_SECONDS
+    return due and claimant.state is JobState.QUEUED and claimant.spec.priority == job.spec.priority
+
+
+def _rivals(cluster: Cluster, job: Job, turn: Turn) -> Iterator[Job]:
+    by_rank_only = turn.borrows and cluster.settings.mode is Mode.QUEUED
+    for priority, jobs in cluster.running.items():
+        if priority < job.spec.priority or not by_rank_only:
+            yield from (other for other in jobs.values() if other is not job)
+
+
+def _victims(cluster: Cluster, job: Job, excess: int, forecast: Forecast) -> Iterator[Victim]:
+    """What could be stopped. What is on its way out anyway is entered in the forecast instead."""
+    whole = not cluster.settings.preempt_tasks and cluster.settings.mode is Mode.QUEUED
+    leaving = job.ending and all(lease.verdict_on(0) for lease in job.leases.values())
+    for name, holding in job.holdings.items():
+        if leaving or holding.stage in LEAVING or (excess > 0 and not whole):
+            forecast.free(job, name, holding.cores if leaving or holding.stage in LEAVING else holding.idle)
+    if leaving or excess <= 0:
+        return
+    if whole:
+        if any(map(forecast.is_of_use, job.holdings)) and not job.ending:
+            yield Victim(job, None, {name: holding.cores for name, holding in job.holdings.items()})
+        return
+    for lease in job.leases.values():
+        victim = Victim(job, lease, dict(lease.cores))
+        if lease.task.spec.type.per_node or not any(map(forecast.is_of_use, lease.cores)):
+            continue
+        if any(job.holdings[name].chore for name in lease.cores):  # It cannot leave until Node Preparation has ended.
+            continue
+        if _is_ending(lease):
+            _apply(forecast.free, victim)
+        else:
+            yield victim
+
+
+def _is_ending(lease: Lease) -> bool:
+    """A lease of several runs is as good as over: it holds about a tenth of a second of them."""
+    return bool(lease.verdict_on(0)) or (len(lease.numbers) > 1 and lease.task.mean_seconds < LEASE_SECONDS)
+
+
+def _staying(job: Job) -> int:
+    """The units of the job's runs that have not been told to end."""
+    ending = (lease for lease in job.leases.values() if _is_ending(lease) and not lease.task.spec.type.per_node)
+    return job.busy - sum(lease.units for lease in ending)
+
+
+def _units(victim: Victim) -> int:
+    return victim.lease.units if victim.lease else victim.job.held
+
+
+def _began(victim: Victim) -> float:
+    return (victim.lease.start_time or INT32_MAX**2) if victim.lease else victim.job.running_since or 0
+
+
+def _would_fail(cluster: Cluster, victim: Victim) -> bool:
+    job, settings = victim.job, cluster.settings
+    for lease in [victim.lease] if victim.lease else job.leases.values():
+        if lease.sent and not lease.task.spec.is_rerunnable and not lease.task.spec.type.per_resource:
+            return True
+    if victim.lease is None:
+        return job.spec.fail_on_task_failure or job.fault_count >= settings.job_retry_count
+    if not victim.lease.sent or victim.lease.task.spec.type is TaskType.SERVICE:
+        return False
+    retry = victim.lease.task.ledger.retries.get(victim.lease.numbers[0])
+    return job.spec.fail_on_task_failure or (retry.faults if retry else 0) >= settings.task_retry_count
+
+
+def _apply(change: Callable[[Job, str, Collection[int]], None], victim: Victim) -> None:
+    for name, slots in victim.slots.items():
+        change(victim.job, name, slots)
+
+
+def _stop(cluster: Cluster, victim: Victim, claimant: Job) -> None:
+    job, message = victim.job, f"It was preempted by job {claimant.id}."
+    if job.preempted_by != claimant.id:
+        cluster.note(job, f"Job is being Preempted by job {claimant.id}")
+    job.preempted_by = claimant.id
+    for name in victim.slots:
+        job.holdings[name].preempted = True
+    if victim.lease:
+        leases.stop(cluster, victim.lease, Verdict(TaskState.QUEUED, message, EndCause.PREEMPTION, faults=1))
+        return
+    job.fault_count += 1
+    if job.spec.fail_on_task_failure:
+        lifecycle.end(
+            cluster,
+            job,
+            JobState.FAILED,
+            EndCause.PREEMPTION,
+            f"{message} A job with FailOnTaskFailure is not retried.",
+        )
+    elif job.fault_count > cluster.settings.job_retry_count:
+        lifecycle.end(cluster, job, JobState.FAILED, EndCause.PREEMPTION, f"{message} JobRetryCount is used up.")
+    else:
+        lifecycle.interrupt(cluster, job, Verdict(TaskState.QUEUED, message, EndCause.PREEMPTION, requeues=1))

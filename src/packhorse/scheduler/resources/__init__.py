@@ -1,0 +1,1 @@
+"""Who holds which slots and licences, and what they have used."""

@@ -1,0 +1,54 @@
+"""Licences, counted over the whole cluster. A feature that the parameter Licenses does not list has no limit."""
+
+from collections.abc import Iterator, Mapping
+
+from packhorse.model.reasons import PendingCode, PendingReason, Shortage
+from packhorse.model.spec.grammar import license_counts
+from packhorse.model.spec.specs import JobSpec
+from packhorse.model.spec.values import INT32_MAX
+from packhorse.scheduler.cluster import Cluster
+from packhorse.scheduler.state import Job, Meter
+
+_KIND = "license"
+
+
+class Licenses:
+    """The Limit with a meter for each feature."""
+
+    def queue_key(self, cluster: Cluster, job: Job) -> tuple[str, ...]:
+        return job.spec.licenses
+
+    def charge(self, job: Job, units: int) -> dict[Meter, int]:
+        return {(_KIND, feature): count or units for feature, count in license_counts(job.spec.licenses).items()}
+
+    def headroom(self, cluster: Cluster, job: Job, claimed: Mapping[Meter, int]) -> int:
+        most = INT32_MAX
+        for feature, count, total in _listed(cluster, job.spec):
+            left = total - cluster.charges[_KIND, feature] - claimed.get((_KIND, feature), 0)
+            if count is None:
+                most = min(most, max(0, job.held + left))
+            elif left < count and not job.holdings:
+                most = 0
+        return most
+
+    def reason(self, cluster: Cluster, job: Job, units: int, claimed: Mapping[Meter, int]) -> PendingReason:
+        shortages = []
+        for feature, count, total in _listed(cluster, job.spec):
+            meter = _KIND, feature
+            wanted, in_use, awaited = count or units, cluster.charges[meter], claimed.get(meter, 0)
+            if wanted - job.charges.get(meter, 0) > total - in_use - awaited:
+                shortages.append(Shortage(feature, wanted, total, in_use, awaited))
+        return PendingReason(PendingCode.LICENSES, shortages=tuple(shortages))
+
+    def refusal(self, cluster: Cluster, job: Job, spec: JobSpec, units: int) -> str | None:
+        if spec.licenses:
+            for feature, count, total in _listed(cluster, spec):
+                if (count or units) > total:
+                    return f"It needs more {feature} licences than the {total} that the cluster has."
+        return None
+
+
+def _listed(cluster: Cluster, spec: JobSpec) -> Iterator[tuple[str, int | None, int]]:
+    """Each feature, how many the job takes (None: one for each unit), and how many there are."""
+    totals = {name.lower(): total for name, total in cluster.settings.licenses.items()}
+    return ((name, count, totals[name]) for name, count in license_counts(spec.licenses).items() if name in totals)

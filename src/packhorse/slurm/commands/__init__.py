@@ -1,0 +1,1 @@
+"""Slurm's commands. Each is a module with a COMMAND and a `main`."""

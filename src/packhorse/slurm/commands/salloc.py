@@ -1,0 +1,117 @@
+"""`salloc`: holds cores while a command, or the user's shell, runs on this machine."""
+
+import os
+import signal
+import subprocess
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from packhorse.client import wrappers
+from packhorse.client.calls import Client
+from packhorse.client.retry import patiently
+from packhorse.model import commands
+from packhorse.model.errors import PackhorseError
+from packhorse.model.protocol.x11 import DISPLAY_VARIABLES
+from packhorse.slurm import allocations, forwarding, requests, tool
+from packhorse.slurm.allocations import Signals, Voice
+from packhorse.slurm.options import Command, Failure
+from packhorse.slurm.variables import SALLOC, apply_umask
+
+COMMAND = Command(
+    "salloc",
+    "[COMMAND [ARGUMENT...]]",
+    "Hold cores while a command, by default your shell, runs here. `srun` starts tasks on them.",
+    requests.OPTIONS,
+    f"{requests.UNSUPPORTED} --bell -I,--immediate -K,--kill-command --no-bell --no-shell --wait-all-nodes",
+    aliases=requests.ALIASES,
+    submits=True,
+)
+
+# Open MPI would bind the ranks of every job to a node's first cores. Unbound, they keep to this job's.
+_UNBOUND = {"OMPI_MCA_hwloc_base_binding_policy": "none", "PRTE_MCA_hwloc_default_binding_policy": "none"}
+_HANG_UP_SECONDS = 5
+
+
+def main(words: list[str]) -> int:
+    arguments = COMMAND.read(words).over(COMMAND.from_variables(os.environ, SALLOC))
+    tool.show_ignored("salloc", arguments)
+    apply_umask()
+    command = arguments.operands or [os.environ.get("SHELL") or "/bin/sh"]
+    client, voice = allocations.connect(arguments), Voice("salloc", "quiet" in arguments.values)
+    name = os.path.basename(command[0]) if arguments.operands else "interactive"
+    spec, signals = requests.job_spec(COMMAND, arguments, client, default_name=name), Signals()
+    display = forwarding.display() if spec.x11 else None
+    with allocations.allocated(client, arguments, spec, command, voice, signals) as allocation, _tools() as tools:
+        voice.say(f"Granted job allocation {allocation.job_id}")
+        if display:
+            from packhorse.client.x11.relay import Relay
+
+            threading.Thread(target=Relay(client, display).follow, args=[allocation.job_id], daemon=True).start()
+        variables = {name: value for name, value in spec.env.items() if value is not None}
+        variables = _UNBOUND | variables | allocation.variables
+        variables["PATH"] = wrappers.path_with(tools, os.environ.get("PATH", os.defpath))
+        variables |= {name: os.environ[name] for name in os.environ.keys() & {"PACKHORSE_TOKEN", *DISPLAY_VARIABLES}}
+        if scheduler := arguments.values.get("scheduler"):
+            variables["CCP_SCHEDULER"] = scheduler
+        finished = threading.Event()
+        threading.Thread(target=_watch, args=[client, allocation.job_id, voice, finished], daemon=True).start()
+        code = _run(command, variables, requests.workdir(arguments), signals)
+        finished.set()
+        allocation.wait_status = -code if code < 0 else code * 256
+        voice.say(f"Relinquishing job allocation {allocation.job_id}")
+    return 128 - code if code < 0 else code
+
+
+def _run(command: list[str], variables: dict[str, str], folder: str, signals: Signals) -> int:
+    """The command's exit code, or minus its signal."""
+    if signals.received:
+        return -signals.received[0]
+    try:
+        process = subprocess.Popen(command, env=variables | {"PWD": folder}, cwd=folder, close_fds=False)
+    except OSError as error:
+        raise Failure(f'Unable to exec command "{command[0]}": {error.filename}: {error.strerror}') from None
+
+    def pass_on(number: int) -> None:
+        if number != signal.SIGINT:  # The terminal sends that to the command too, which may mean to go on.
+            process.send_signal(number)
+            raise _Dismissed(number)
+
+    earlier = signals.listener
+    signal.signal(signal.SIGQUIT, signal.SIG_IGN)
+    try:
+        signals.listener = pass_on
+        for number in signals.received:
+            pass_on(number)
+        return process.wait()
+    except _Dismissed as dismissal:
+        signals.listener = earlier
+        if os.isatty(0):  # An interactive shell ignores SIGTERM.
+            process.send_signal(signal.SIGHUP)
+        with suppress(subprocess.TimeoutExpired):
+            return process.wait(_HANG_UP_SECONDS)
+        return -int(dismissal.args[0])
+    finally:
+        signals.listener = earlier
+
+
+class _Dismissed(Exception):
+    """A signal has told salloc itself to end."""
+
+
+def _watch(client: Client, job_id: int, voice: Voice, finished: threading.Event) -> None:
+    with suppress(PackhorseError):
+        job = patiently(lambda: client.wait(job_id), voice.say)
+        if not finished.is_set():
+            voice.say(f"Job allocation {job_id} has been revoked. {job.error_message}".strip())
+
+
+@contextmanager
+def _tools() -> Iterator[str]:
+    """A folder with Slurm's commands, so that `srun` is ours even where no shims are installed."""
+    with tempfile.TemporaryDirectory(prefix="packhorse-salloc-") as folder:
+        for name in commands.SLURM_TOOLS:
+            with open(os.open(f"{folder}/{name}", os.O_WRONLY | os.O_CREAT, 0o700), "wb") as file:
+                file.write(wrappers.script(name))
+        yield folder

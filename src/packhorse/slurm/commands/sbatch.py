@@ -1,0 +1,176 @@
+"""`sbatch`: submits a script, with the options of its command line, of SBATCH_* variables and of #SBATCH lines."""
+
+import os
+import shlex
+import sys
+
+from msgspec.structs import replace
+
+from packhorse.client.calls import Client
+from packhorse.model import api
+from packhorse.model.errors import InvalidRequest, NotAllowed, NotFound
+from packhorse.model.spec.specs import JobSpec
+from packhorse.model.spec.states import Forwarding, JobState
+from packhorse.model.spec.values import MAX_SCRIPT
+from packhorse.slurm import files, forwarding, ids, requests, tool, units, variables
+from packhorse.slurm.options import Arguments, Command, Failure, unsupported
+
+COMMAND = Command(
+    "sbatch",
+    "[SCRIPT [ARGUMENT...]]",
+    "Submit a batch script, from a file or from standard input.",
+    requests.OPTIONS
+    | {
+        "-a,--array=INDICES[%LIMIT]": "One job for each index, as in 0-15:4,20, with at most LIMIT running.",
+        "-e,--error=FILE": "Where standard error goes, if not with the output.",
+        "--export=WHICH": "The variables to pass on: ALL, NONE, or a list of NAME and NAME=VALUE.",
+        "--ignore-pbs": "Do not warn that #PBS and #BSUB lines are ignored.",
+        "-i,--input=FILE": "What the script reads.",
+        "--no-requeue": "Never run the job again once it has begun.",
+        "--open-mode=append|truncate": "Whether the output files are added to or overwritten.",
+        "-o,--output=FILE": "Where output goes. By default slurm-%j.out, or slurm-%A_%a.out for an array.",
+        "--parsable": "Print only the job's id.",
+        "--requeue": "Let the job run again after a fault. This is the default.",
+        "--signal=SIGNAL@SECONDS": "Only for a job with no time limit, to which no signal is ever due.",
+        "-W,--wait": "Wait for the job, and exit as it does.",
+        "--wrap=LINE": "Run this with sh instead of a script.",
+    },
+    f"{requests.UNSUPPORTED} --batch --export-file --kill-on-invalid-dep --wait-all-nodes",
+    aliases=requests.ALIASES,
+    submits=True,
+)
+
+
+def main(words: list[str]) -> int:
+    typed = COMMAND.read(words)
+    path, script = _script(typed)
+    arguments = typed.over(COMMAND.from_variables(os.environ, variables.SBATCH)).over(directives(script))
+    if "ignore-pbs" not in arguments.values and any(line.startswith(("#PBS", "#BSUB")) for line in _preamble(script)):
+        print("sbatch: Warning: #PBS and #BSUB lines are ignored", file=sys.stderr)
+    variables.apply_umask()
+    client = tool.connect(arguments)
+    request = new_job(arguments, client, path, script)
+    if "signal" in arguments.values:
+        _check_signal(client, arguments, request.spec)
+    requests.check_licenses(client, request.spec)
+    display = forwarding.display() if request.spec.x11 else None
+    try:
+        job_id = tool.show_notes("sbatch", client.create_job(request)).job_id
+    except (InvalidRequest, NotAllowed, NotFound) as error:
+        raise Failure(f"Batch job submission failed: {error}") from None
+    if request.array and (element := client.job(job_id).element):  # The receipt names the array's first job.
+        job_id = element.array_id
+    if display:
+        from packhorse.client.x11 import relay
+
+        relay.leave_behind(client, display, job_id, array=request.array is not None)
+    if "quiet" not in arguments.values:
+        print(job_id if "parsable" in arguments.values else f"Submitted batch job {job_id}", flush=True)
+    tool.show_ignored("sbatch", arguments)
+    return _wait(client, job_id) if "wait" in arguments.values else 0
+
+
+def directives(script: str) -> Arguments:
+    found = forwarding.directives(_preamble(script))
+    for number, line in enumerate(_preamble(script), 1):
+        if not line.startswith("#SBATCH"):
+            continue
+        try:
+            arguments = COMMAND.parse(shlex.split(line.removeprefix("#SBATCH"), comments=True))
+        except ValueError:
+            raise Failure(f"line {number}: Unmatched quote or backslash in `{line.strip()}`", 255) from None
+        if arguments.operands or "wrap" in arguments.values:
+            # A plugin's option is not known to take a value, so it cannot take the next word.
+            stray = arguments.operands[0] if arguments.operands else "--wrap"
+            hint = "".join(f" (after the unknown option --{name})" for name in arguments.foreign)
+            raise Failure(f"line {number}: Invalid directive found in batch script: {stray}{hint}", 255)
+        found = arguments.over(found)
+    return found
+
+
+def new_job(arguments: Arguments, client: Client, path: str, script: str) -> api.NewJob:
+    values = arguments.values
+    array = requests.value_of(arguments, "array", _parse_array)
+    job = requests.job_spec(
+        COMMAND, arguments, client, default_name=os.path.basename(path), default_x11=Forwarding.BATCH
+    )
+    job = replace(job, env=job.env | _passed_on(arguments, job))
+    output = values.get("output") or ("slurm-%A_%a.out" if array else "slurm-%j.out")
+    task = requests.task_spec(
+        arguments,
+        job,
+        [path, *arguments.operands[1:]],
+        script=script,
+        stdin=values.get("input", ""),
+        stdout=output,
+        stderr=values.get("error") or output,
+        append=requests.value_of(arguments, "open-mode", units.parse_open_mode) or False,
+        rerunnable=False if arguments.last_of("requeue", "no-requeue") == "no-requeue" else None,
+    )
+    return api.NewJob(spec=job, tasks=[task], array=array, stated=requests.stated(arguments))
+
+
+def _passed_on(arguments: Arguments, job: JobSpec) -> dict[str, str]:
+    """The variables through which sbatch's options reach the script and its steps."""
+    values, found = arguments.values, {}
+    if (append := requests.value_of(arguments, "open-mode", units.parse_open_mode)) is not None:
+        found["SLURM_OPEN_MODE"] = "a" if append else "t"
+    # As in Slurm, a caller who has set the variable keeps it, and so chooses for the steps alone.
+    if values.get("export", "ALL").upper() != "ALL" and "SLURM_EXPORT_ENV" not in job.env:
+        found["SLURM_EXPORT_ENV"] = values["export"]
+    if values.get("dependency"):
+        found["SLURM_JOB_DEPENDENCY"] = values["dependency"]
+    return found
+
+
+def _check_signal(client: Client, arguments: Arguments, job: JobSpec) -> None:
+    if job.runtime:
+        raise unsupported("--signal together with a time limit")
+    from packhorse.client import templates
+
+    rules = templates.rules_of(client, job.template)
+    if rules.with_defaults(job, requests.stated(arguments)).runtime:
+        raise unsupported("--signal together with a time limit", f"The job template {rules.name} sets one.")
+
+
+def _script(arguments: Arguments) -> tuple[str, str]:
+    """The script's name and its text."""
+    if "wrap" in arguments.values:
+        if arguments.operands:
+            raise Failure("Script arguments not permitted with --wrap option")
+        return "wrap", f"#!/bin/sh\n{arguments.values['wrap']}\n"
+    path = arguments.operands[0] if arguments.operands else None
+    try:
+        with open(0 if path is None else path, "rb") as file:
+            data = file.read(MAX_SCRIPT + 1)
+    except OSError as error:
+        raise Failure(f"Unable to open file {path or 'on standard input'}: {error.strerror}") from None
+    if len(data) > MAX_SCRIPT:
+        raise Failure(f"A batch script can be at most {MAX_SCRIPT // 2**20} MiB.")
+    script = files.decode(data, "The batch script")
+    if not script.strip():
+        raise Failure("Batch script is empty!")
+    if "\0" in script:
+        raise Failure("Batch script contains a NUL character. To run a program, use --wrap.")
+    if not script.startswith("#!"):
+        raise Failure("This does not look like a batch script. Its first line must start with #!, as in #!/bin/sh")
+    return "sbatch" if path is None else os.path.abspath(path), script
+
+
+def _preamble(script: str) -> list[str]:
+    """The lines before the first command."""
+    lines = script.split("\n")
+    commands = (number for number, line in enumerate(lines) if line.strip() and not line.lstrip().startswith("#"))
+    return lines[: next(commands, None)]
+
+
+def _parse_array(text: str) -> api.Array:
+    indices, limited, limit = text.partition("%")
+    unlimited = not limited or limit == "0"
+    return api.Array(indices=ids.parse_indices(indices), limit=None if unlimited else units.parse_count(limit))
+
+
+def _wait(client: Client, job_id: int) -> int:
+    """The highest exit code among the jobs. One that ended badly without a code counts as 1."""
+    ended = (job if job.state.ended else client.wait(job.id) for job in ids.find(client, str(job_id)))
+    return max((job.exit_status >> 8 & 255 or int(job.state is not JobState.FINISHED) for job in ended), default=1)

@@ -1,0 +1,288 @@
+"""`srun`: runs tasks on the cores of a job, or of an allocation of its own, with their streams attached."""
+
+import os
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from packhorse.client import caller
+from packhorse.client.calls import Client
+from packhorse.model import api
+from packhorse.model.errors import InvalidRequest, NotAllowed, NotFound, PackhorseError, WrongState
+from packhorse.model.protocol import streams, x11
+from packhorse.model.protocol.hooks import USER_EPILOG, USER_PROLOG
+from packhorse.model.spec.states import Forwarding
+from packhorse.model.spec.values import Layout
+from packhorse.slurm import allocations, forwarding, requests, tool, units, variables
+from packhorse.slurm.allocations import Signals, Voice
+from packhorse.slurm.commands.srun_console import Choices, Console, window_size
+from packhorse.slurm.commands.srun_hooks import Hooks, has_prolog
+from packhorse.slurm.commands.srun_step import Follower, exit_code
+from packhorse.slurm.nodes import expand
+from packhorse.slurm.options import Arguments, Command, Failure, unsupported
+from packhorse.system import limits
+from packhorse.system.limits import allow_more_descriptors
+
+if TYPE_CHECKING:
+    from packhorse.client.x11.relay import Relay
+
+COMMAND = Command(
+    "srun",
+    "COMMAND [ARGUMENT...]",
+    "Run tasks on the cores of the job that this is part of, or else of a new one.",
+    requests.OPTIONS
+    | {
+        "--cpu-bind=none|quiet": "Accepted. Tasks keep to the job's cores, and are bound no further.",
+        "--epilog=SCRIPT": "Run this here after the tasks, instead of SrunEpilog. `none` runs nothing.",
+        "-e,--error=WHERE": "Where standard error goes, if not with the output.",
+        "--exact": "Take only the cores that the tasks ask for. A step always does.",
+        "--export=WHICH": "The variables to pass on: ALL, NONE, or a list of NAME and NAME=VALUE.",
+        "-i,--input=WHERE": "Who reads srun's input: all, none or one rank. Or a file for all to read.",
+        "--jobid=ID": "Use the cores of this job, instead of SLURM_JOB_ID's.",
+        "-K,--kill-on-bad-exit[=0|1]": "Kill the other tasks when one fails.",
+        "-l,--label": "Begin each line with its task's rank.",
+        "--mpi=none": "Accepted. MPI programs are started with mpiexec.",
+        "--open-mode=append|truncate": "Whether the output files are added to or overwritten.",
+        "-o,--output=WHERE": "Whose output to show: all, none or one rank. Or a file, such as out-%j-%t.txt.",
+        "--overlap": "Share cores with the job's other steps, instead of waiting for them.",
+        "--prolog=SCRIPT": "Run this here before the tasks, instead of SrunProlog. `none` runs nothing.",
+        "--pty": "Give the first task a terminal.",
+        "--task-epilog=SCRIPT": "Run this after each task, before TaskEpilog.",
+        "--task-prolog=SCRIPT": "Run this before each task, after TaskProlog.",
+        "-u,--unbuffered": "Pass output on as it comes, instead of in whole lines.",
+    },
+    f"{requests.UNSUPPORTED} --accel-bind --bcast --bcast-exclude --compress -X,--disable-status -E,--preserve-env "
+    "--het-group -I,--immediate --msg-timeout --multi-prog -Z,--no-allocate --quit-on-interrupt -r,--relative "
+    "--resv-ports --send-libs --slurmd-debug -T,--threads -W,--wait --whole",
+    aliases=requests.ALIASES | {"cpu_bind": "cpu-bind"},
+    submits=True,
+)
+
+
+def main(words: list[str]) -> int:
+    typed = COMMAND.read(words)
+    job_id = _job_id(typed)
+    arguments = typed.over(_from_variables(variables.SRUN_IN_JOB if job_id else variables.SRUN_ALONE))
+    _check(arguments)
+    _fill_closed_streams()
+    tool.show_ignored("srun", arguments)
+    variables.apply_umask()
+    choices = Choices(arguments)
+    client, voice = allocations.connect(arguments), Voice("srun", "quiet" in arguments.values)
+    if job_id:
+        exported = requests.exported(arguments.values.get("export", "ALL"), caller.environment())
+        requests.plugin_options(COMMAND, arguments, client)
+        program, relay = _forward_step(client, job_id, arguments, _program(arguments, choices, exported, timed=True))
+        request = _within_job(client, arguments, job_id, program)
+        return exit_code(_run_step(client, job_id, request, arguments, choices, voice, Signals(), relay))
+
+    spec = requests.job_spec(COMMAND, arguments, client, default_name=os.path.basename(arguments.operands[0]))
+    relay = _relay(client) if spec.x11 else None
+    layout, signals = spec.layout or Layout(), Signals()
+    request = api.NewStep(
+        program=_program(arguments, choices, spec.env, timed=False),
+        tasks=None if layout.tasks_implied else layout.tasks,
+        nodes=None if layout.most_nodes else layout.nodes,
+        tasks_per_node=layout.tasks_per_node,
+    )
+    # Until a job has been given to its client, a failed Prolog can move it. But in Slurm's order SrunProlog is first.
+    early = not has_prolog(client, arguments)
+    with allocations.allocated(
+        client, arguments, spec, arguments.operands, voice, signals, awaits_prologs=early
+    ) as allocation:
+        try:
+            status = _run_step(client, allocation.job_id, request, arguments, choices, voice, signals, relay)
+        except Failure:
+            allocation.wait_status = None if signals.received else 256
+            raise
+        allocation.wait_status = None if signals.received else status
+    return exit_code(status)
+
+
+def _from_variables(table: variables.Table) -> Arguments:
+    arguments = COMMAND.from_variables(os.environ, table)
+    if _binds(arguments):  # It changes no result, and a site's profile may ask for it for everyone.
+        del arguments.values["cpu-bind"]
+        arguments.ignored.append("SLURM_CPU_BIND")
+    return arguments
+
+
+def _binds(arguments: Arguments) -> bool:
+    return not set(arguments.values.get("cpu-bind", "none").lower().split(",")) <= {"none", "no", "quiet", "q"}
+
+
+def _check(arguments: Arguments) -> None:
+    values = arguments.values
+    if not arguments.operands:
+        raise Failure("srun: fatal: No command given to execute.", bare=True)
+    if values.get("mpi", "none") != "none":
+        raise Failure(f"--mpi={values['mpi']} is not supported by Packhorse. Start MPI programs with mpiexec.")
+    if _binds(arguments):
+        raise unsupported(f"--cpu-bind={values['cpu-bind']}")
+    if not (values.get("kill-on-bad-exit") or "1").isdecimal():
+        raise Failure(f'Invalid numeric value "{values["kill-on-bad-exit"]}" for --kill-on-bad-exit.')
+
+
+def _job_id(arguments: Arguments) -> int | None:
+    named = arguments.values.get("jobid") or os.environ.get("SLURM_JOB_ID") or os.environ.get("SLURM_JOBID")
+    if named and not (named.isascii() and named.isdigit() and 0 < len(named.lstrip("0")) < 16):
+        raise Failure(f'Invalid job id "{named}".')
+    return int(named) if named else None
+
+
+def _inherited(client: Client, arguments: Arguments, job_id: int) -> Arguments:
+    """`arguments`, with what the variables of the job that srun is part of add to the step's size."""
+    if "ntasks" not in arguments.values:
+        arguments = arguments.over(_from_variables(variables.TASKS))
+    if (gpus := _from_variables(variables.GPUS)).values:
+        # A step sees all of the job's GPUs anyway, so only a number that the script has changed asks for something.
+        given = client.job(job_id).spec.env
+        if any(os.environ.get(name) != given.get(name) for name in variables.GPUS):
+            arguments = arguments.over(gpus)
+    values = arguments.values
+    tasks, per_node = (requests.value_of(arguments, name, units.parse_count) for name in ("ntasks", "ntasks-per-node"))
+    nodes = _node_count(arguments)
+    lowered = requests.value_of(_from_variables({"SLURM_JOB_NUM_NODES": "nodes"}), "nodes", units.parse_count)
+    if lowered and lowered < nodes and not arguments.last_of("nodes", "nodelist"):
+        nodes = min(lowered, tasks or lowered)
+        arguments.set("nodes", str(nodes))
+    if tasks and per_node and 0 < nodes * per_node < tasks:
+        cause = f"which doesn't match the requested tasks {tasks} with the number of requested nodes {nodes}"
+        warning = f"can't honor --ntasks-per-node set to {per_node} {cause}. Ignoring --ntasks-per-node."
+        print(f"srun: Warning: {warning}", file=sys.stderr)
+        del values["ntasks-per-node"]
+    return arguments
+
+
+def _node_count(arguments: Arguments) -> int:
+    """The most nodes that a step could use, or 0 if that is not known."""
+    if "nodes" in arguments.values:
+        return requests.value_of(arguments, "nodes", lambda text: units.parse_count(text.rpartition("-")[2])) or 0
+    names = requests.node_names(arguments, "nodelist") or expand(os.environ.get("SLURM_JOB_NODELIST", ""))
+    return len(set(names).difference(requests.node_names(arguments, "exclude")))
+
+
+def _within_job(client: Client, arguments: Arguments, job_id: int, program: api.Program) -> api.NewStep:
+    if os.environ.get("SLURM_JOB_ID", str(job_id)) == str(job_id):
+        arguments = _inherited(client, arguments, job_id)
+    values, layout = arguments.values, requests.layout(COMMAND, arguments)
+    if layout.most_nodes:
+        held = client.job(job_id).allocation
+        excluded = requests.node_names(arguments, "exclude")
+        layout = layout.widest(cores for name, cores in held.items() if name not in excluded)
+    gpus, in_all = requests.gpus_per_node(arguments, 1), arguments.last_of("gpus", "gpus-per-node", "gres") == "gpus"
+    return api.NewStep(
+        program=program,
+        gpus=gpus if in_all else 0,
+        gpus_per_node=0 if in_all else gpus,
+        tasks=layout.tasks if "ntasks" in values else None,
+        cores_per_task=layout.cores_per_task if "cpus-per-task" in values else None,
+        nodes=layout.nodes,
+        tasks_per_node=layout.tasks_per_node,
+        only_nodes=requests.node_names(arguments, "nodelist"),
+        excluded_nodes=requests.node_names(arguments, "exclude"),
+        overlap="overlap" in values,
+    )
+
+
+def _forward_step(
+    client: Client, job_id: int, arguments: Arguments, program: api.Program
+) -> tuple[api.Program, "Relay | None"]:
+    """A step that asks for X11 brings a display of its own. Any other gets its job's, if that has one."""
+    if choice := forwarding.choice(arguments, Forwarding.ALL):
+        name = os.urandom(8).hex()
+        env = {**program.env, **forwarding.UNSET, x11.RELAY_VARIABLE: name}
+        return replace(program, x11=choice, env=env), _relay(client, name)
+    with suppress(NotAllowed, NotFound):  # Creating the step will say so.
+        if "DISPLAY" in program.env and client.job(job_id).spec.x11:
+            return replace(program, env={**program.env, **forwarding.UNSET}), None
+    return program, None
+
+
+def _relay(client: Client, name: str = "") -> "Relay":
+    from packhorse.client.x11.relay import Relay
+
+    return Relay(client, forwarding.display(), name)
+
+
+def _program(arguments: Arguments, choices: Choices, exported: Mapping[str, str | None], *, timed: bool) -> api.Program:
+    """If `timed`, --time is the step's own limit rather than its job's."""
+    values, env = arguments.values, dict(exported)
+    named = {USER_PROLOG: "task-prolog", USER_EPILOG: "task-epilog", "SLURM_CPUS_PER_TASK": "cpus-per-task"}
+    env |= {variable: values[option] for variable, option in named.items() if option in values}
+    if choices.terminal:
+        env[streams.ROWS_VARIABLE], env[streams.COLUMNS_VARIABLE] = map(str, window_size())
+    return api.Program(
+        arguments=arguments.operands,
+        env=env,
+        workdir=choices.folder,
+        stdin=choices.opened_by_tasks(0),
+        stdout=choices.opened_by_tasks(1),
+        stderr=choices.opened_by_tasks(2),
+        append=choices.append,
+        umask=limits.umask(),
+        limits=limits.soft_limits(),
+        runtime=requests.value_of(arguments, "time", units.parse_limit) if timed else None,
+        terminal=choices.terminal,
+    )
+
+
+def _run_step(
+    client: Client,
+    job_id: int,
+    request: api.NewStep,
+    arguments: Arguments,
+    choices: Choices,
+    voice: Voice,
+    signals: Signals,
+    relay: "Relay | None",
+) -> int:
+    """Returns a status in the form of wait(2)."""
+    hooks = Hooks(client, job_id, arguments, voice)
+    step_id = _create(client, job_id, request, voice, signals)
+    step, status = None, None
+    try:
+        with allocations.present(client, job_id, int(step_id)):
+            step = client.step(job_id, step_id)
+            if hooks.run("prolog", step.variables) and not signals.received:
+                allow_more_descriptors()  # The tasks' limits have been read by now.
+                if relay:
+                    relay.cover_step(job_id, step)
+                follower = Follower(client, job_id, step_id, step, Console(choices, step), voice)
+                client.start_step(job_id, step_id)
+                kill = bool(int(arguments.values.get("kill-on-bad-exit", "0") or "1"))
+                status = follower.run(signals, terminal=choices.terminal, kill_on_bad_exit=kill)
+    finally:
+        if status is None:
+            with suppress(PackhorseError):
+                client.cancel_step(job_id, step_id, force=True)
+        if step:
+            hooks.run("epilog", step.variables)
+    return status or next(iter(signals.received), 256 if status is None else 0)
+
+
+def _create(client: Client, job_id: int, request: api.NewStep, voice: Voice, signals: Signals) -> str:
+    waited = False
+    for _ in signals.pauses():
+        try:
+            step_id = client.create_step(job_id, request).step_id
+        except (InvalidRequest, NotAllowed, NotFound, WrongState) as error:
+            raise Failure(f"Unable to create step for job {job_id}: {error}") from None
+        if step_id:
+            if waited:
+                voice.say(f"Step created for job {job_id}")
+            return step_id
+        if not waited:
+            voice.say(f"Job {job_id} step creation temporarily disabled, retrying (Requested nodes are busy)")
+        waited = True
+    raise Failure(f"Cancelled pending job step with signal {signals.received[0]}", 128 + signals.received[0])
+
+
+def _fill_closed_streams() -> None:
+    """Or a connection to the head would take the number of one, and be read or written as that stream."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(descriptor)

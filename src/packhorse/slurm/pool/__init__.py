@@ -1,0 +1,1 @@
+"""Borrows nodes from a real Slurm."""

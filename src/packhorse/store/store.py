@@ -1,0 +1,145 @@
+"""Runs the store's blocking calls off the event loop: writes on one thread, in order, and reads on others."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from typing import Concatenate, ParamSpec, TypeVar
+
+from sqlalchemy import Connection, Engine
+from sqlalchemy.exc import DBAPIError
+
+from packhorse.store.leader_lock import PULSE_SECONDS, Charge
+from packhorse.store.postgres import cause_of
+
+Arguments = ParamSpec("Arguments")
+Answer = TypeVar("Answer")
+
+
+class LostDatabase(BaseException):
+    """This head may no longer be the active one. Like a cancellation, it is not for `except Exception` to handle."""
+
+
+class Store:
+    def __init__(self, engine: Engine, charge: Charge | None = None) -> None:
+        """If the database is shared, it is written only under the `charge`."""
+        self.term = charge.term if charge else 0
+        self._engine, self._charge = engine, charge
+        self._writer = ThreadPoolExecutor(1, "store-writer")
+        self._readers = ThreadPoolExecutor(2, "store-reader")
+        self._searcher = ThreadPoolExecutor(1, "store-searcher")
+        self._local = threading.local()
+        self._connections: list[Connection] = []
+        self._lost: Future[None] = Future()
+        self._lost.set_running_or_notify_cancel()
+        self._cause_of_loss = "its session has ended."
+        self._closing = threading.Event()
+        if charge:
+            threading.Thread(target=self._keep_pulsing, name="store-pulse", daemon=True).start()
+
+    def write(
+        self,
+        work: Callable[Concatenate[Connection, Arguments], Answer],
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> "asyncio.Future[Answer]":
+        """Run `work` in a transaction that is on disk when this completes."""
+        return asyncio.get_running_loop().run_in_executor(
+            self._writer, self._commit, lambda connection: work(connection, *args, **kwargs)
+        )
+
+    async def confirm(self) -> None:
+        """Returns only if this head was still in charge after the call began."""
+        if self._charge:
+            await self.write(_pulse)
+
+    async def keep_charge(self) -> None:
+        """Never returns, and raises LostDatabase soon after the charge is lost."""
+        await asyncio.wrap_future(self._lost)
+
+    def read(
+        self,
+        work: Callable[Concatenate[Connection, Arguments], Answer],
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> "asyncio.Future[Answer]":
+        """Run `work` on one consistent view of what has been committed."""
+        return self._run(self._readers, lambda connection: work(connection, *args, **kwargs))
+
+    def search(
+        self,
+        work: Callable[Concatenate[Connection, Arguments], Answer],
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> "asyncio.Future[Answer]":
+        """Like `read`, for work that may take seconds. It waits only for its own kind, and holds up nothing else."""
+        return self._run(self._searcher, lambda connection: work(connection, *args, **kwargs))
+
+    def look_up(
+        self,
+        work: Callable[Concatenate[Connection, Arguments], Answer],
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> Answer:
+        """Like `read`, but at once. It is for one row by its key, which takes less than a change of thread does."""
+        return self._transact(lambda connection: work(connection, *args, **kwargs))
+
+    def close(self) -> None:
+        self._closing.set()
+        self._writer.shutdown()
+        self._readers.shutdown()
+        self._searcher.shutdown(cancel_futures=True)
+        for connection in self._connections:
+            with suppress(DBAPIError):
+                connection.close()
+        self._engine.dispose()
+
+    def _run(self, threads: ThreadPoolExecutor, work: Callable[[Connection], Answer]) -> "asyncio.Future[Answer]":
+        return asyncio.get_running_loop().run_in_executor(threads, self._transact, work)
+
+    def _keep_pulsing(self) -> None:
+        """On a thread, since a head whose loop is busy for seconds, loading a long queue, has not failed."""
+        while not self._closing.wait(PULSE_SECONDS):
+            try:
+                with suppress(DBAPIError, RuntimeError):  # The latter if the store has just been closed.
+                    self._writer.submit(self._commit, _pulse).result()
+            except LostDatabase as loss:
+                self._lost.set_exception(loss)
+                return
+
+    def _commit(self, work: Callable[[Connection], Answer]) -> Answer:
+        if self._charge is None:
+            return self._transact(work)
+        session = self._charge.session
+        self._check_session()  # SQLAlchemy would open another, which would not hold the lock.
+        try:
+            with session.begin():
+                return work(session)
+        except DBAPIError as error:
+            if session.invalidated:
+                self._cause_of_loss = cause_of(error)
+                raise LostDatabase(self._cause_of_loss) from None
+            raise
+
+    def _transact(self, work: Callable[[Connection], Answer]) -> Answer:
+        self._check_session()  # Or each waiting reader in turn would spend seconds dialling a server that is cut off.
+        try:
+            connection: Connection | None = getattr(self._local, "connection", None)
+            if connection is None:
+                connection = self._local.connection = self._engine.connect()
+                self._connections.append(connection)
+            with connection.begin():
+                return work(connection)
+        except DBAPIError as error:
+            if self._charge and (connection is None or connection.invalidated):
+                raise LostDatabase(cause_of(error)) from None
+            raise
+
+    def _check_session(self) -> None:
+        if self._charge and self._charge.session.invalidated:
+            raise LostDatabase(self._cause_of_loss)
+
+
+def _pulse(connection: Connection) -> None:
+    connection.exec_driver_sql("SELECT 1")

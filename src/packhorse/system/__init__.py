@@ -1,0 +1,1 @@
+"""Small calls to the operating system that several packages share."""

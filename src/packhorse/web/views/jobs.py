@@ -1,0 +1,142 @@
+"""The list of jobs, and the pages of one job."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from aiohttp import web
+from msgspec import Struct
+
+from packhorse.head.api import job_routes as native
+from packhorse.head.api.cluster_routes import get_variables
+from packhorse.head.api.summary_routes import get_failures, get_sweep_map, get_timeline
+from packhorse.model import api
+from packhorse.model.api import JobInfo, Result, TaskInfo
+from packhorse.model.api.summaries import Cause
+from packhorse.model.spec.states import JobState, TaskType
+from packhorse.web import drawings, fields
+from packhorse.web.visits import REFRESH_SECONDS, Page, Visit, page
+
+ROWS = 50
+_MAPS = 4
+_RIGHTS: dict[str, Callable[..., Any]] = {
+    "stop": native.cancel_job,
+    "edit": native.modify_job,
+    "copy": native.clone_job,
+}
+_STATES: dict[str, list[JobState]] = {
+    "": [],
+    "Active": [state for state in JobState if not state.ended and state is not JobState.CONFIGURING],
+    **{name: [JobState(name)] for name in ("Running", "Queued", "Finished", "Failed", "Canceled", "Configuring")},
+}
+
+
+class Variable(Struct):
+    name: str
+    value: str | None
+    level: str
+    overridden: list[tuple[str, str | None]]
+    """The lower levels that set it too, with their values."""
+
+
+@page("/jobs")
+async def list_page(visit: Visit) -> Page | web.Response:
+    name = visit.text("name")
+    if name.startswith("#") and name[1:].isascii() and name[1:].isdigit():
+        return web.Response(status=303, headers={"Location": f"/jobs/{name[1:]}"})
+    wanted = api.JobFilter(
+        state=visit.choice("state", _STATES),
+        name=name.removesuffix("*") + "*" if name else None,
+        owner=visit.text("owner") or None,
+        project=visit.text("project") or None,
+        node=visit.text("node") or None,
+        before=visit.number("before") or None,
+        limit=ROWS + 1,
+    )
+    found = await visit.ask(native.list_jobs, wanted)
+    return Page("jobs.html", {"jobs": found[:ROWS], "more": len(found) > ROWS, "states": list(_STATES)})
+
+
+@page("/jobs/{job_id}")
+async def summary(visit: Visit, job_id: int) -> Page:
+    job = await job_of(visit, job_id, explain=True)
+    tasks = await visit.ask(native.list_tasks, job_id, api.Page(after=visit.number("after"), limit=ROWS + 1))
+    sweeps = [task for task in tasks[:ROWS] if task.spec.type is TaskType.SWEEP][:_MAPS]
+    maps = [await map_of(visit, task) for task in sweeps]
+    failures = await visit.ask(get_failures, job_id) if visit.may(get_failures, job_id) else None
+    values = {
+        "tasks": tasks[:ROWS],
+        "more": len(tasks) > ROWS,
+        "graph": drawings.dependencies(tasks[:ROWS]),
+        "maps": maps,
+        "failures": failures,
+        "examples": [await _example(visit, job_id, cause) for cause in failures.causes] if failures else [],
+    }
+    complete = all(each["complete"] for each in maps) and (failures is None or failures.complete)
+    return job_page(visit, job, "job_summary.html", values, complete=complete)
+
+
+@page("/jobs/{job_id}/tasks/{task_id}")
+async def task_page(visit: Visit, job_id: int, task_id: int) -> Page:
+    job, task = await job_of(visit, job_id), await visit.ask(native.get_task, job_id, task_id)
+    rows = await visit.ask(native.list_subtasks, job_id, task_id, api.Page(after=visit.number("after"), limit=ROWS + 1))
+    found = await map_of(visit, task) if task.spec.type is TaskType.SWEEP else None
+    values = {"task": task, "runs": rows[:ROWS], "more": len(rows) > ROWS, "map": found}
+    values["properties"] = [row for row in fields.described(task.spec) if row.is_set]
+    return job_page(visit, job, "job_task.html", values, complete=found is None or found["complete"])
+
+
+@page("/jobs/{job_id}/timeline")
+async def timeline(visit: Visit, job_id: int) -> Page:
+    job, spans = await job_of(visit, job_id), await visit.ask(get_timeline, job_id)
+    values = {"timeline": drawings.timeline(spans) if spans else None, "shown": len(spans)}
+    return job_page(visit, job, "job_timeline.html", values)
+
+
+@page("/jobs/{job_id}/history")
+async def history(visit: Visit, job_id: int) -> Page:
+    job, size = await job_of(visit, job_id), 4 * ROWS
+    entries = await visit.ask(native.list_history, job_id, api.Page(after=visit.number("after"), limit=size + 1))
+    return job_page(visit, job, "job_history.html", {"entries": entries[:size], "more": len(entries) > size})
+
+
+@page("/jobs/{job_id}/variables")
+async def variables(visit: Visit, job_id: int) -> Page:
+    job = await job_of(visit, job_id)
+    tasks = await visit.ask(native.list_tasks, job_id, api.Page(limit=ROWS))
+    chosen = visit.number("task")
+    task = await visit.ask(native.get_task, job_id, chosen) if chosen else next(iter(tasks), None)
+    levels: dict[str, Mapping[str, str | None]] = {"Cluster": await visit.ask(get_variables), "Job": job.spec.env}
+    levels["Task"] = task.spec.env if task else {}
+    found: dict[str, Variable] = {}
+    for level, values in levels.items():
+        for name, value in values.items():
+            lower = found.get(name)
+            found[name] = Variable(name, value, level, [(lower.level, lower.value), *lower.overridden] if lower else [])
+    rows = sorted(found.values(), key=lambda each: (-list(levels).index(each.level), each.name.lower()))
+    return job_page(visit, job, "job_variables.html", {"variables": rows, "tasks": tasks, "task": task})
+
+
+@page("/jobs/{job_id}/properties")
+async def properties(visit: Visit, job_id: int) -> Page:
+    job = await job_of(visit, job_id)
+    return job_page(visit, job, "job_properties.html", {"properties": list(fields.described(job.spec))})
+
+
+async def job_of(visit: Visit, job_id: int, *, explain: bool = False) -> JobInfo:
+    return await visit.ask(native.get_job, job_id, api.JobQuery(explain=explain))
+
+
+async def map_of(visit: Visit, task: TaskInfo) -> dict[str, Any]:
+    found = await visit.ask(get_sweep_map, task.job_id, task.id)
+    squares = list(drawings.squares(task, found))
+    return {"task": task, "squares": squares, "size": found.cell_size, "complete": found.complete}
+
+
+def job_page(visit: Visit, job: JobInfo, template: str, values: dict[str, Any], *, complete: bool = True) -> Page:
+    rights = {name for name, route in _RIGHTS.items() if visit.may(route, job.id)}
+    refresh = 0 if not complete else 5 * REFRESH_SECONDS if job.state.ended else REFRESH_SECONDS
+    return Page(template, {"job": job, "rights": rights} | values, refresh)
+
+
+async def _example(visit: Visit, job_id: int, cause: Cause) -> Result:
+    return await visit.ask(native.get_subtask, job_id, *min(cause.runs))
