@@ -13,7 +13,18 @@ from msgspec import Struct
 from sqlalchemy.exc import DBAPIError
 
 from packhorse.head import backup, retention, shared_database
-from packhorse.head.api import (
+from packhorse.head.api import (  # noqa: F401
+    access_routes,
+    cluster_routes,
+    job_routes,
+    node_pool_routes,
+    node_routes,
+    openapi,
+    report_routes,
+    reservation_routes,
+    step_routes,
+    summary_routes,
+    template_routes,
     tunnels,
 )
 from packhorse.head.api.listening import serving

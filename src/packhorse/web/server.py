@@ -20,6 +20,19 @@ from packhorse.head.context import Site
 from packhorse.model.errors import InvalidRequest, NotAllowed, PackhorseError, Unauthenticated
 from packhorse.web import browser_sessions, rendering
 from packhorse.web.forms import Form, Refused
+from packhorse.web.views import (  # noqa: F401
+    configuration,
+    diagnostics,
+    job_actions,
+    job_form,
+    job_templates,
+    jobs,
+    node_actions,
+    nodes,
+    overview,
+    pools,
+    runs,
+)
 from packhorse.web.visits import EVENTS, ROUTER, Outcome, Page, Visit, is_update
 
 HEADERS = {
