@@ -16,7 +16,7 @@ import uvloop
 
 from packhorse.client import endpoints, trust
 from packhorse.model.protocol import messages
-from packhorse.model.protocol.messages import Core, Hardware, Hello, Outcome, Report, Result, Start
+from packhorse.model.protocol.messages import AttemptResult, Core, Hardware, Hello, Outcome, Report, Start
 from packhorse.model.tokens import TokenParts
 from packhorse.node import core
 from packhorse.node.manager import next_frames
@@ -37,7 +37,7 @@ async def run_node(session: aiohttp.ClientSession, gate: asyncio.Semaphore, name
     def finish(order: Start, began: float) -> None:
         flaky = order.task.name == "flaky"
         results = [
-            Result(number, Outcome.EXITED, int(flaky and number % 1000 == 0), "", began, seconds or INSTANT)
+            AttemptResult(number, Outcome.EXITED, int(flaky and number % 1000 == 0), "", began, seconds or INSTANT)
             for number in order.numbers
         ]
         handle(Report(order.work_id, results))

@@ -14,7 +14,17 @@ import time
 from itertools import count
 
 from packhorse.model import api
-from packhorse.model.protocol.messages import Core, Desire, Hardware, Heartbeat, Hello, Outcome, Report, Result, Start
+from packhorse.model.protocol.messages import (
+    AttemptResult,
+    Core,
+    Desire,
+    Hardware,
+    Heartbeat,
+    Hello,
+    Outcome,
+    Report,
+    Start,
+)
 from packhorse.model.records import ClusterRecord, Snapshot
 from packhorse.model.spec.settings import Settings
 from packhorse.model.spec.specs import JobSpec, TaskSpec
@@ -66,11 +76,11 @@ class Machine:
             self.started.setdefault(order.job_id, self.now)
             self.running[order.work_id] = order
             seconds = float(order.task.command)
-            result = Result(order.numbers[0], Outcome.EXITED, 0, "", self.now, seconds)
+            result = AttemptResult(order.numbers[0], Outcome.EXITED, 0, "", self.now, seconds)
             self.at(self.now + seconds, events.NodeSpoke(node, Report(order.work_id, [result])))
         elif isinstance(order, Desire) and order.state.stop:
             for work_id in filter(self.running.__contains__, order.work_ids):
-                result = Result(self.running[work_id].numbers[0], Outcome.STOPPED)
+                result = AttemptResult(self.running[work_id].numbers[0], Outcome.STOPPED)
                 self.at(self.now, events.NodeSpoke(node, Report(work_id, [result])))
 
     def step(self):

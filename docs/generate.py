@@ -139,7 +139,7 @@ def limits():
         ["Failed logins from one address", f"{MAX_FAILED_LOGINS} in {FAILED_LOGIN_SECONDS} s"],
         ["Jobs in an array, and those times their parents", f"{values.MAX_LISTED:,} and {MAX_WAITS:,}"],
         ["Tasks of one `srun`", f"{values.MAX_STEP_TASKS:,}"],
-        ["Elastic pools, and nodes of one", f"{MAX_POOLS} and {MAX_POOL_NODES:,}"],
+        ["Node pools, and nodes of one", f"{MAX_POOLS} and {MAX_POOL_NODES:,}"],
         ["A batch script", f"{values.MAX_SCRIPT:,} characters"],
         ["Overlapping steps of one job", f"{MAX_OVERLAPPING}"],
         ["Steps of one task on one node at a time", f"{MAX_STEPS_PER_NODE}"],

@@ -187,14 +187,14 @@ def test_a_short_partition_kills_nothing_and_a_long_one_repeats_only_what_is_rer
     release(site, "again")  # Its result will come late.
     configure(site, InactivityCount=NEVER)
     site.reconnect("node1")
-    (stray,) = site.lines("once")
-    site.wait(submit(site, f"! grep -s 'State:.[^Z]' /proc/{stray}/status", on("node1")))
+    (orphan,) = site.lines("once")
+    site.wait(submit(site, f"! grep -s 'State:.[^Z]' /proc/{orphan}/status", on("node1")))
     assert site.info(again).state == "Running"
     release(site, "again", 1)
     site.wait(again)
     (result,) = site.results(again)
     assert (result.nodes, result.output.decode().strip(), result.retries) == ({"node2": 1}, site.lines("again")[1], 1)
-    assert site.lines("once") == [stray]
+    assert site.lines("once") == [orphan]
 
 
 def small_disk(site, name):

@@ -72,7 +72,7 @@ ADMITTED = {
     "PATCH /pools/{name}": ADMINISTRATORS,
     "DELETE /pools/{name}": ADMINISTRATORS,
     "GET /report": PEOPLE,
-    "GET /cluster/census": PEOPLE,
+    "GET /cluster/summary": PEOPLE,
     "GET /cluster/load": PEOPLE,
     "GET /node-search": PEOPLE,
     "GET /node-groups": PEOPLE,

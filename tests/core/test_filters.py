@@ -61,11 +61,11 @@ def test_a_change_that_the_submission_filter_refuses_leaves_the_job_as_it_was(ex
     ):
         with pytest.raises(InvalidRequest, match="filter refused the change"):
             world.do(*change)
-        assert "forbidden" in repr(world.consultations[-1].proposal)
+        assert "forbidden" in repr(world.filter_requests[-1].proposal)
     assert (world.job(job).spec, [task.spec for task in world.tasks(job)]) == before
     world.modify(job, progress=50, target_resources=1)
     world.advance(10)
-    assert (world.job(job).state, len(world.consultations)) == ("Finished", 4)
+    assert (world.job(job).state, len(world.filter_requests)) == ("Finished", 4)
 
 
 def test_a_submission_filter_edits_a_late_task_and_its_job_but_no_other_task():
@@ -133,7 +133,7 @@ def test_growth_is_asked_about_with_the_count_of_new_units():
     answering(world, j1=(0.01, 1))
     world.add_node("n2", 8)
     world.advance(1)
-    assert (world.cores_of(job), [each.arguments[2:] for each in world.consultations]) == (
+    assert (world.cores_of(job), [each.arguments[2:] for each in world.filter_requests]) == (
         2,
         [("false", "2"), ("false", "3")],
     )

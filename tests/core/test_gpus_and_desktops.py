@@ -96,15 +96,15 @@ def test_a_console_that_cannot_be_created_fails_the_job_with_the_reason():
     assert "console on n1" in message and "last words" in message
 
 
-def test_why_gives_a_census_an_estimate_and_a_remedy():
+def test_why_gives_a_summary_an_estimate_and_a_remedy():
     world = World(5, cores=8)
     for name in ("n1", "n2", "n3"):
         world.ask(events.ChangeNode(name, api.NodeChange(add_groups=["big"])))
     for name in ("n2", "n3"):
         world.ask(events.TakeOffline(name, api.NodeOutage(reason="disk full")))
     world.submit(TaskSpec("sleep 99", resources=Resources(4, 4)), node_groups=("big",), runtime=600)
-    census, estimate = world.why(world.submit(TaskSpec("true", resources=Resources(8, 8)), node_groups=("big",))).split(
-        ". By "
-    )
-    assert census == "It needs 8 cores; of 5 nodes, 2 are drained (disk full), 2 are not in group big, 1 has 4 free"
+    summary, estimate = world.why(
+        world.submit(TaskSpec("true", resources=Resources(8, 8)), node_groups=("big",))
+    ).split(". By ")
+    assert summary == "It needs 8 cores; of 5 nodes, 2 are drained (disk full), 2 are not in group big, 1 has 4 free"
     assert estimate.endswith(":10:15. Bringing n[2-3] back online would let it run.")

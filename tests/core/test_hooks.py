@@ -37,8 +37,8 @@ def last_variables(world):
 
 def test_the_order_on_a_node():
     world = World(**ALL_FOUR)
-    chores = [TaskSpec("true", name=kind, type=kind) for kind in (TaskType.NODE_PREP, TaskType.NODE_RELEASE)]
-    job = world.submit(TaskSpec("true", name="work"), *chores)
+    node_tasks = [TaskSpec("true", name=kind, type=kind) for kind in (TaskType.NODE_PREP, TaskType.NODE_RELEASE)]
+    job = world.submit(TaskSpec("true", name="work"), *node_tasks)
     world.advance(10)
     runs = sorted((*world.hook_runs, *world.launches), key=lambda run: run.time)
     names = [run.order.command.hook if run in world.hook_runs else run.name for run in runs]

@@ -114,8 +114,8 @@ def test_rebalancing_never_fails_a_task():
 
 def test_a_growing_job_prepares_each_new_node_and_a_shrinking_one_releases_it():
     world = World(2, mode=Mode.BALANCED, balanced_preemption=Preemption.GRACEFUL)
-    chores = [TaskSpec("true", name=kind, type=kind) for kind in (TaskType.NODE_PREP, TaskType.NODE_RELEASE)]
-    job = sweep(world, 1, 1000, *chores)
+    node_tasks = [TaskSpec("true", name=kind, type=kind) for kind in (TaskType.NODE_PREP, TaskType.NODE_RELEASE)]
+    job = sweep(world, 1, 1000, *node_tasks)
     wide(world, 2, 5, exclusive=True)
     world.advance(20)
     assert [launch.name for launch in world.launched(job) if launch.name] == [
@@ -200,11 +200,11 @@ def test_priority_outranks_fair_share():
 
 
 @pytest.mark.parametrize(("settings", "job"), [({}, {"priority": 3000}), ({"fair_share": True}, {"user": "bob"})])
-def test_idle_cores_of_a_minimum_go_to_a_claimant_without_waiting_for_a_run_to_end(settings, job):
+def test_idle_cores_of_a_minimum_go_to_a_preemptor_without_waiting_for_a_run_to_end(settings, job):
     world = World(cores=4, **settings)
     holder = world.submit(TaskSpec("sleep 9999"), resources=Resources(4, 4))
     world.advance(10)
     assert world.cores_of(holder) == 4
-    claimant = wide(world, 3, **job)
+    preemptor = wide(world, 3, **job)
     world.advance(1)
-    assert shares(world, holder, claimant) == [1, 3]
+    assert shares(world, holder, preemptor) == [1, 3]

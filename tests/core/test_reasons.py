@@ -120,7 +120,7 @@ def test_each_way_to_wait_has_its_code():
     assert wording.describe(found[child]) == world.why(child)
 
 
-def test_a_job_waits_for_a_free_licence_that_an_earlier_job_has_claimed():
+def test_a_job_waits_for_a_free_licence_that_an_earlier_job_has_reserved():
     world = World(cores=8, licenses={"solver": 2})
     world.submit("sleep 100", licenses=("solver:1",))
     world.submit("true", licenses=("solver:2",))
@@ -133,10 +133,10 @@ def test_asking_why_a_job_waits_changes_nothing():
     world.submit("sleep 100")
     wide = world.submit("true", resources=Resources(2, 2))
     cluster = world.scheduler.cluster
-    before = set(cluster.known_claims), repr(cluster.shares), cluster.passes
+    before = set(cluster.known_backfill), repr(cluster.shares), cluster.passes
     world.advance(1)
     assert "It needs 2 cores" in world.why(wide)
-    assert before[0] and (cluster.known_claims, repr(cluster.shares), cluster.passes) == before
+    assert before[0] and (cluster.known_backfill, repr(cluster.shares), cluster.passes) == before
 
 
 class OneJobEach:
@@ -146,10 +146,10 @@ class OneJobEach:
     def charge(self, job, units):
         return {("jobs", job.owner): 1}
 
-    def headroom(self, cluster, job, claimed):
-        return 0 if cluster.charges["jobs", job.owner] and not job.holdings else 1000
+    def headroom(self, cluster, job, reserved):
+        return 0 if cluster.charges["jobs", job.owner] and not job.allocations else 1000
 
-    def reason(self, cluster, job, units, claimed):
+    def reason(self, cluster, job, units, reserved):
         return "one job each"
 
     def refusal(self, cluster, job, spec, units):

@@ -34,7 +34,7 @@ from packhorse.scheduler import core, events
 from packhorse.scheduler.admission import node_pools, reruns
 from packhorse.scheduler.execution import hook_outcomes, hooks
 from packhorse.scheduler.handlers import dispatch, heartbeats
-from packhorse.scheduler.resources import allocation
+from packhorse.scheduler.resources import allocator
 from packhorse.scheduler.state import Lease
 from packhorse.store import queries
 from tests.support.lender import Lender
@@ -188,10 +188,10 @@ def random_administration(world):
 def random_request(world, known):
     rng = world.random
     leases = world.scheduler.cluster.leases.values() if world.scheduler else ()
-    if (wide := [lease for lease in leases if len(lease.cores) > 1]) and rng.random() < 0.5:
+    if (wide := [lease for lease in leases if len(lease.slots) > 1]) and rng.random() < 0.5:
         lease = rng.choice(wide)
         step = api.RemoteShell(
-            attempt=f"{lease.id}.1", node=list(lease.cores)[-1], command=rng.choice(["true", "sleep 99"])
+            attempt=f"{lease.id}.1", node=list(lease.slots)[-1], command=rng.choice(["true", "sleep 99"])
         )
         return events.StartRemoteShell(lease.job_id, USER, step)
     if (laid_out := [lease for lease in leases if lease.job.spec.layout]) and rng.random() < 0.5:
@@ -424,7 +424,7 @@ def borrowing(seed):
     run_dry(world)
     world.advance(70)
     assert not (lender.allocations or lender.credited or lender.record.allocations), "an allocation has leaked"
-    assert not any(node.source for node in world.scheduler.cluster.nodes.values())
+    assert not any(node.pool for node in world.scheduler.cluster.nodes.values())
     borrowed = {name for names in lender.nodes_of.values() for name in names}
     too_long = (run for run in world.launches if run.order.task.runtime == 100 and not run.order.job_runtime)
     assert borrowed.isdisjoint(run.node for run in too_long)
@@ -533,7 +533,7 @@ def overlook_a_reboot(patch):
     connect = heartbeats.connect
 
     def forgetful(cluster, event):
-        event.hello.records = "boot0"
+        event.hello.incarnation = "boot0"
         connect(cluster, event)
 
     patch.setitem(core._HANDLERS, events.NodeConnected, forgetful)
@@ -541,14 +541,14 @@ def overlook_a_reboot(patch):
 
 def forgive_an_epilog(patch):
     lose = hook_outcomes.lose
-    patch.setattr(hook_outcomes, "lose", lambda *given: (lose(*given), forget_debts(given[0])))
+    patch.setattr(hook_outcomes, "lose", lambda *given: (lose(*given), forget_pending_epilogs(given[0])))
 
 
-def forget_debts(cluster):
+def forget_pending_epilogs(cluster):
     for node in cluster.nodes.values():
-        if node.debt:
-            hooks.forget(cluster, node.debt)
-            allocation.index_node(cluster, node)
+        if node.pending_epilog:
+            hooks.forget(cluster, node.pending_epilog)
+            allocator.index_node(cluster, node)
 
 
 @pytest.mark.parametrize(
@@ -563,7 +563,7 @@ def test_the_simulation_catches_a_planted_bug(plant, monkeypatch):
 
 
 def believe_a_failed_squeue(patch):
-    patch.setattr(Planner, "survey_failed", lambda self, message, now: self.surveyed({}, now))
+    patch.setattr(Planner, "poll_failed", lambda self, message, now: self.polled({}, now))
 
 
 def overlook_the_end_of_a_node(patch):

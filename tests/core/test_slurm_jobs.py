@@ -17,7 +17,7 @@ def submit(world, layout, command="sleep 100", held=False, **job):
     return world.submit(task, layout=layout, **job)
 
 
-def launch(world, job, command, **shape):
+def run_step(world, job, command, **shape):
     number = world.do(events.CreateStep, job, api.NewStep(program=api.Program(arguments=[command]), **shape)).step_id
     if number:
         world.do(events.StartStep, job, number)
@@ -167,14 +167,14 @@ def test_a_requeued_element_is_awaited_again_by_those_that_wait_for_its_array():
 def test_steps_share_out_the_cores_of_their_job():
     world = World(2)
     job = submit(world, Layout(4, nodes=2), held=True)
-    assert launch(world, job, "true") == ["n1", "n2"]
-    assert launch(world, job, "true", tasks=3) == ["n1", "n1", "n2"]
-    assert [launch(world, job, "sleep 5", tasks=1) for _ in range(5)] == [["n1"], ["n2"], ["n1"], ["n2"], ""]
-    assert launch(world, job, "true", tasks=4, overlap=True)
+    assert run_step(world, job, "true") == ["n1", "n2"]
+    assert run_step(world, job, "true", tasks=3) == ["n1", "n1", "n2"]
+    assert [run_step(world, job, "sleep 5", tasks=1) for _ in range(5)] == [["n1"], ["n2"], ["n1"], ["n2"], ""]
+    assert run_step(world, job, "true", tasks=4, overlap=True)
     with pytest.raises(InvalidRequest, match="too few"):
-        launch(world, job, "true", tasks=5)
+        run_step(world, job, "true", tasks=5)
     world.advance(5)
-    assert launch(world, job, "exit 2", tasks=1, only_nodes=("N2",)) == ["n2"]
+    assert run_step(world, job, "exit 2", tasks=1, only_nodes=("N2",)) == ["n2"]
     world.do(events.ReleaseJob, job, 768)
     assert (world.job(job).state, world.job(job).exit_status) == ("Failed", 768)
 
@@ -182,7 +182,7 @@ def test_steps_share_out_the_cores_of_their_job():
 def test_a_canceled_job_gives_its_steps_the_grace_period_although_its_script_dies_at_once():
     world = World(2, grace_period=5)
     job = submit(world, Layout(2, nodes=2))
-    launch(world, job, "sleep 99 ignore")
+    run_step(world, job, "sleep 99 ignore")
     world.cancel(job)
     world.advance(4)
     assert (world.job(job).state, world.cores_of(job)) == ("Canceling", 2)
@@ -193,7 +193,7 @@ def test_a_canceled_job_gives_its_steps_the_grace_period_although_its_script_die
 def test_work_ends_when_its_client_falls_silent():
     world = World(inactive_limit=60, heartbeat_interval=10)
     job = submit(world, Layout(), held=True)
-    launch(world, job, "sleep 999")
+    run_step(world, job, "sleep 999")
     for _ in range(10):
         world.advance(15)
         world.ask(events.Stay(job, None))
@@ -230,14 +230,14 @@ def test_steps_get_gpus_of_their_own_and_keep_them_over_a_restart():
     job = world.submit(TaskSpec("sleep 100", resources=Resources(8, 8), gpus=2), layout=layout)
     world.advance(1)
     with pytest.raises(InvalidRequest, match="too few GPUs"):
-        launch(world, job, "true", tasks=1, gpus=3)
-    assert launch(world, job, "sleep 10", gpus_per_node=1) == ["g1", "g2"]
+        run_step(world, job, "true", tasks=1, gpus=3)
+    assert run_step(world, job, "sleep 10", gpus_per_node=1) == ["g1", "g2"]
     world.kill_head()
     world.start_head()
     world.advance(1)
-    assert not launch(world, job, "sleep 10", tasks=1, gpus=2)
-    assert launch(world, job, "sleep 10", gpus=2) == ["g1", "g2"]
-    assert not launch(world, job, "sleep 10", tasks=1, gpus=1)
-    assert launch(world, job, "sleep 10", tasks=1, gpus=2, overlap=True) == ["g1"]
+    assert not run_step(world, job, "sleep 10", tasks=1, gpus=2)
+    assert run_step(world, job, "sleep 10", gpus=2) == ["g1", "g2"]
+    assert not run_step(world, job, "sleep 10", tasks=1, gpus=1)
+    assert run_step(world, job, "sleep 10", tasks=1, gpus=2, overlap=True) == ["g1"]
     world.advance(1)
     assert [run.order.gpus for run in world.launched(job) if run.order.step] == [[0], [0], [1], [1], [0, 1]]

@@ -8,7 +8,7 @@ from packhorse.model.protocol.messages import KILLED, RUNNING, Desire, Orders, S
 from packhorse.model.spec.values import Layout
 from packhorse.node import core
 from packhorse.scheduler import events
-from tests.core.test_slurm_jobs import launch, submit
+from tests.core.test_slurm_jobs import run_step, submit
 from tests.support.world import Link, World
 
 
@@ -44,7 +44,7 @@ def test_a_remote_shell_carries_variables_and_uses_up_no_number_or_core():
     shell = api.RemoteShell(attempt=attempt, node="n2", command="sleep 50", env={"A": "b"})
     step_id = world.do(events.StartRemoteShell, job, shell).step_id
     assert (world.launches[1].order.step.line, world.launches[1].order.step.env) == ("sleep 50", {"A": "b"})
-    assert launch(world, job, "true", tasks=2) == ["n1", "n2"]
+    assert run_step(world, job, "true", tasks=2) == ["n1", "n2"]
     world.advance(20)
     assert [world.ask(events.DescribeStep(job, each)).ended for each in (step_id, "0")] == [False, True]
 

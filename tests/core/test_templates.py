@@ -232,7 +232,7 @@ def test_a_templates_filters_run_first_and_cannot_edit_a_job_past_it():
     filters = {"SubmissionFilters": Item(default="/a,/b"), "ActivationFilters": Item(default="/start")}
     put(world, ExpandedPriority=number(1000, most=1500), **filters)
     assert world.job(submit(world)).state == "Running"
-    assert [each.programs for each in world.consultations] == [("/a", "/b", "/site"), ("/start", "/site-start")]
+    assert [each.programs for each in world.filter_requests] == [("/a", "/b", "/site"), ("/start", "/site-start")]
 
     def setting(priority):
         def answer(question):

@@ -49,7 +49,7 @@ class PretendNode:
                     self._report(work_id, messages.Outcome.STOPPED)
 
     def _report(self, work_id, outcome):
-        result = messages.Result(1, outcome, 0, "", time.time(), 0.1)
+        result = messages.AttemptResult(1, outcome, 0, "", time.time(), 0.1)
         self._head.tell(events.NodeSpoke(self.name, messages.Report(work_id, [result])), self)
 
 
@@ -101,7 +101,7 @@ def test_a_crash_before_each_record_of_progress_doubles_no_job_and_no_task(tmp_p
         assert [(job.id, job.counts.total, job.state) for job in reversed(jobs)] == [
             (each.job_id, count, "Finished") for each, count in zip(run.jobs, (1, 2, 1), strict=True)
         ]
-        assert (run.result, next(attempts), call.site.callers.runs) == ("Success", 16, {})
+        assert (run.result, next(attempts), call.context.callers.runs) == ("Success", 16, {})
 
     monkeypatch.setattr(documents, "amend", crash_and_then_amend)
     in_a_head(tmp_path, scenario)
@@ -113,7 +113,7 @@ def test_stopping_the_cluster_blames_no_node(tmp_path):
         run = await invoke(routes.start_diagnostic_run, call, model.NewDiagnosticRun(test_id=test.id, drain=True))
         while [job.counts.running for job in await invoke(job_routes.list_jobs, call, api.JobFilter())] != [2]:
             await asyncio.sleep(0.01)
-        call.site.head.tell(events.Suspend())
+        call.context.head.tell(events.Shutdown())
         run = await invoke(routes.get_diagnostic_run, call, run.id, api.Wait(wait=120))
         assert (run.result, run.message, run.drained_nodes) == ("Canceled", "The cluster was stopped.", [])
 
@@ -122,7 +122,7 @@ def test_stopping_the_cluster_blames_no_node(tmp_path):
 
 def test_an_old_run_is_purged_with_its_files_and_its_id_is_not_used_again(tmp_path):
     async def scenario(call):
-        store, run = call.site.head.store, await run_to_its_end(call)
+        store, run = call.context.head.store, await run_to_its_end(call)
         await store.write(documents.add_files, run.id, Step.RUN, {"a": model.RunFile(b"1")})
         assert not await store.write(documents.purge_oldest, run.start_time)
         assert await store.write(documents.purge_oldest, datetime.now(UTC) + timedelta(days=1))
@@ -142,10 +142,10 @@ def test_runs_are_kept_as_long_as_jobs_but_one_that_has_just_ended_can_be_read(t
     async def scenario(call):
         async def kept_with(days):
             await call.change(events.SetParameters({"TtlCompletedJobs": days}))
-            await driver._purge(call.site)
+            await driver._purge(call.context)
             return [each.id for each in await store.read(documents.runs, None, 10)]
 
-        store, old, new = call.site.head.store, await run_to_its_end(call), await run_to_its_end(call)
+        store, old, new = call.context.head.store, await run_to_its_end(call), await run_to_its_end(call)
         await store.write(documents.amend, old.id, backdated)
         assert await kept_with("1") == [new.id, old.id]
         assert await kept_with("0") == [new.id]

@@ -48,7 +48,7 @@ BEGUN = DiagnosticRun(
     id=1, test_id=101, alias="t", name="T", owner="ann", run_as="ann", nodes=["a"], parameters={}, drain=False,
     timeout=60, start_time=datetime.now(UTC), jobs=[DiagnosticJob(step, n) for n, step in enumerate(Step, 1)],
 )  # fmt: skip
-FRESH = Progress(test=CUSTOM, steps=list(Step), stamp="s", plan=Plan(["a", "b", "c"]))
+FRESH = Progress(test=CUSTOM, steps=list(Step), generation="s", plan=Plan(["a", "b", "c"]))
 
 
 def move(states, run=BEGUN, now=0, **progress):

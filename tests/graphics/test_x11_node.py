@@ -14,7 +14,7 @@ from packhorse.model.protocol.messages import DisplayRelay
 from packhorse.node.posix.graphics import displays
 from tests.support.cluster import is_alive, needs_program, wait_until
 
-ORDER = SimpleNamespace(work_id="a", job_id=7, job_stamp="first", attached=False, token="")
+ORDER = SimpleNamespace(work_id="a", job_id=7, job_generation="first", attached=False, token="")
 
 
 async def answer_to(offered, message):

@@ -3,7 +3,7 @@
 import os
 
 from packhorse.model.protocol.gaps import Gap, GapError
-from packhorse.model.protocol.messages import Outcome, Report, Result
+from packhorse.model.protocol.messages import AttemptResult, Outcome, Report
 from packhorse.node import capture
 from packhorse.system.output_store import OutputStore, handed_over
 
@@ -16,7 +16,7 @@ def keep(store, lease, job_id, size, limit=2**40):
     for _ in range(size):
         stream.feed(b"x" * MB)
     os.close(file)
-    store.seal(Report(lease, [Result(1, Outcome.EXITED, stdout=stream.result())]), job_id)
+    store.seal(Report(lease, [AttemptResult(1, Outcome.EXITED, stdout=stream.result())]), job_id)
 
 
 def read(store, lease):

@@ -147,10 +147,10 @@ def test_without_squeue_nothing_is_forgotten_and_nothing_is_kept(world):
 def test_a_quiet_pool_stops_asking_slurm(world):
     lender = Lender(world)
     world.advance(planner.LATE_SECONDS)
-    assert lender.surveys < 30
-    before = lender.surveys
+    assert lender.polls < 30
+    before = lender.polls
     world.advance(1000)
-    assert lender.surveys == before
+    assert lender.polls == before
 
 
 def test_a_lower_maximum_lets_running_work_finish(world):
@@ -175,7 +175,7 @@ def test_removal_goes_on_until_slurm_confirms_it_unless_it_is_forced(world):
     assert "3 allocations to give back. scancel is broken." in world.why(job)
     lender.remove(force=True)
     world.advance(2)
-    assert not world.scheduler.cluster.sources
+    assert not world.scheduler.cluster.node_pools
 
 
 @pytest.mark.parametrize("force", [False, True])
@@ -185,7 +185,7 @@ def test_removal_waits_for_an_allocation_that_slurm_accepted_late(world, force):
     world.advance(2)
     lender.remove(force)
     world.advance(100)
-    assert bool(world.scheduler.cluster.sources) is not force
+    assert bool(world.scheduler.cluster.node_pools) is not force
     lender.failing = set()
     world.advance(70)
-    assert (world.scheduler.cluster.sources, bool(lender.allocations)) == ({}, force)
+    assert (world.scheduler.cluster.node_pools, bool(lender.allocations)) == ({}, force)

@@ -9,7 +9,7 @@ import threading
 import pytest
 
 from packhorse.daemons import pilot
-from packhorse.model.api.node_pools import AllocationState, Grant, Pool, Sighting, Ticket
+from packhorse.model.api.node_pools import AllocationState, AllocationStatus, Grant, Pool, Ticket
 from packhorse.model.errors import PackhorseError
 from packhorse.slurm.pool import grant, programs
 from packhorse.slurm.pool.provider import Slurm
@@ -25,7 +25,7 @@ def provider(folder, /, **fields):
     return Slurm(Pool(name="a", time_limit=60, max_nodes=1, user=getpass.getuser(), env=env, **fields))
 
 
-def test_other_jobs_and_odd_reasons_do_not_disturb_a_survey(tmp_path):
+def test_other_jobs_and_odd_reasons_do_not_disturb_a_poll(tmp_path):
     (tmp_path / "queue").write_bytes(
         b"1 PENDING packhorse-a-1f-1 (ReqNodeNotAvail, UnavailableNodes:n[1-2])\n"
         b"2 RUNNING my \xff job\nof two lines n1\n"
@@ -36,12 +36,12 @@ def test_other_jobs_and_odd_reasons_do_not_disturb_a_survey(tmp_path):
         b"7 FAILED packhorse-a-1f-5 (NonZeroExitCode)\n"
     )
     script(tmp_path / "squeue", f"cat {tmp_path}/queue")
-    assert asyncio.run(provider(tmp_path).survey("a-1f-")) == {
-        "a-1f-1": Sighting("1", AllocationState.QUEUED, "ReqNodeNotAvail, UnavailableNodes:n[1-2]"),
-        "a-1f-2": Sighting("4", AllocationState.ENDING, "COMPLETING"),
-        "a-1f-3": Sighting("5", None, "OUT_OF_MEMORY"),
-        "a-1f-4": Sighting("6", AllocationState.RUNNING, "n[3-4]"),
-        "a-1f-5": Sighting("7", None, "FAILED, NonZeroExitCode"),
+    assert asyncio.run(provider(tmp_path).poll("a-1f-")) == {
+        "a-1f-1": AllocationStatus("1", AllocationState.QUEUED, "ReqNodeNotAvail, UnavailableNodes:n[1-2]"),
+        "a-1f-2": AllocationStatus("4", AllocationState.ENDING, "COMPLETING"),
+        "a-1f-3": AllocationStatus("5", None, "OUT_OF_MEMORY"),
+        "a-1f-4": AllocationStatus("6", AllocationState.RUNNING, "n[3-4]"),
+        "a-1f-5": AllocationStatus("7", None, "FAILED, NonZeroExitCode"),
     }
 
 
@@ -49,7 +49,7 @@ def test_a_command_that_hangs_is_killed(tmp_path, monkeypatch):
     monkeypatch.setattr(programs, "COMMAND_SECONDS", 0.1)
     script(tmp_path / "squeue", "sleep 600")
     with pytest.raises(PackhorseError, match="squeue did not answer"):
-        asyncio.run(provider(tmp_path).survey("a-1f-"))
+        asyncio.run(provider(tmp_path).poll("a-1f-"))
 
 
 def test_a_directory_service_that_hangs_does_not_stop_the_head(tmp_path, monkeypatch):
@@ -57,11 +57,11 @@ def test_a_directory_service_that_hangs_does_not_stop_the_head(tmp_path, monkeyp
     slurm, look_up, loop_runs = provider(tmp_path), pwd.getpwnam, threading.Event()
     monkeypatch.setattr(pwd, "getpwnam", lambda name: loop_runs.wait(60) and look_up(name))
 
-    async def survey():
+    async def poll():
         asyncio.get_running_loop().call_soon(loop_runs.set)
-        return await slurm.survey("a-1f-")
+        return await slurm.poll("a-1f-")
 
-    assert asyncio.run(survey()) == {}
+    assert asyncio.run(poll()) == {}
 
 
 @pytest.mark.parametrize("mode", [0o770, 0o1777])

@@ -50,9 +50,9 @@ def order(**changes):
     return Start(**plain | {"job_env": {}, "cluster_env": {}, "exports": {}, "inheritance": None} | changes)
 
 
-def lease_environment(start, system=(), user=()):
+def work_environment(start, system=(), user=()):
     owner = environment.Account("ann", "/home/ann", "/bin/sh", "S-1-22-1-1000")
-    return environment.lease_environment(start, environment.Host({}, [0], []), owner, dict(system), dict(user))
+    return environment.work_environment(start, environment.Host({}, [0], []), owner, dict(system), dict(user))
 
 
 def test_each_of_the_five_levels_overrides_those_below_it(tmp_path):
@@ -66,7 +66,7 @@ def test_each_of_the_five_levels_overrides_those_below_it(tmp_path):
         job_env=dict.fromkeys("AB", "job"),
         task=TaskSpec("true", env={"A": "task"}),
     )
-    variables = lease_environment(start, system, account.user_variables(str(tmp_path), system))
+    variables = work_environment(start, system, account.user_variables(str(tmp_path), system))
     assert [variables[name] for name in "ABCDE"] == ["task", "job", "cluster", "user", "system"]
 
 
@@ -238,7 +238,7 @@ def test_the_retry_count_includes_a_resubmission_after_failed_validation(shared)
 def test_a_node_list_that_is_too_long_becomes_overflow():
     def listed(last):
         nodes = [*((f"node{number:04}", 8) for number in range(739)), (last, 8)]
-        return lease_environment(order(nodes=nodes))["CCP_NODES"]
+        return work_environment(order(nodes=nodes))["CCP_NODES"]
 
     assert len(listed("n" * 15)) == 8150
     assert listed("n" * 16) == "OVERFLOW"

@@ -108,8 +108,8 @@ def test_every_node_is_prepared_before_its_work_and_released_after_it(shared):
 
 
 def test_an_asterisk_is_the_subtask_id_in_preparation_and_release(shared):
-    chores = ([f"/type:{kind}", "echo ** $CCP_TASKINSTANCEID"] for kind in ("NodePrep", "NodeRelease"))
-    job = submit_tasks(shared, *chores, ["/numnodes:3", "true"])
+    node_tasks = ([f"/type:{kind}", "echo ** $CCP_TASKINSTANCEID"] for kind in ("NodePrep", "NodeRelease"))
+    job = submit_tasks(shared, *node_tasks, ["/numnodes:3", "true"])
     assert outputs(shared, job) == ["01 1\n", "02 2\n", "03 3\n"] * 2 + [""]
 
 

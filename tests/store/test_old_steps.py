@@ -12,7 +12,7 @@ from packhorse.model.spec.values import Layout
 from packhorse.scheduler import events
 from packhorse.store import recovery, schema
 from packhorse.store.database import migrate
-from tests.core.test_slurm_jobs import launch, submit
+from tests.core.test_slurm_jobs import run_step, submit
 from tests.store.test_old_sentences import old  # noqa: F401
 from tests.support.world import World
 
@@ -40,7 +40,7 @@ def add_step(connection, lease, work_id, node, line="", launch=None, rank=0, res
 def test_live_steps_and_launches_go_on_after_the_migration(old):  # noqa: F811
     world = World(2, cores=3)
     job = submit(world, Layout(6, nodes=2), held=True)
-    launch(world, job, "sleep 50", tasks=3)
+    run_step(world, job, "sleep 50", tasks=3)
     world.kill_head()
     lease, *ranks = (run.order.work_id for run in world.launches)
 
@@ -57,7 +57,9 @@ def test_live_steps_and_launches_go_on_after_the_migration(old):  # noqa: F811
     for kind in (schema.steps, schema.ranks):
         with world.store.begin():
             world.store.execute(kind.delete())
-            world.store.execute(kind.insert(), [row._asdict() for row in old.execute(select(kind))])
+            world.store.execute(
+                kind.insert(), [dict(zip(kind.c.keys(), row, strict=True)) for row in old.execute(select(kind))]
+            )
 
     world.start_head()
     world.advance(1)

@@ -44,14 +44,14 @@ from packhorse.store import (
     transfer,
     writes,
 )
-from packhorse.store.documents import Shelf
+from packhorse.store.documents import Collection
 from packhorse.store.postgres import engine_for, parse
 from packhorse.store.store import LostDatabase, Store
 from tests.support import postgres
 from tests.support.cluster import wait_until
 from tests.support.world import USER, World
 
-NOTES = Shelf("notes", str)
+NOTES = Collection("notes", str)
 MOST = 2**53
 """The largest id, offset or time that a request can hold."""
 
@@ -244,7 +244,7 @@ def test_a_silent_head_is_deposed_and_can_then_commit_nothing(url, monkeypatch):
         old.session.rollback()
         with closing(Store(first.engine, old)) as store:
             late = partial(store.write, NOTES.put, "late", "too")
-            for attempt in (late, store.confirm, store.keep_charge, partial(store.read, NOTES.items)):
+            for attempt in (late, store.confirm, store.keep_lock, partial(store.read, NOTES.items)):
                 with pytest.raises(LostDatabase):
                     await attempt()
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from packhorse.head.node_pools import planner
 from packhorse.model import api
 from packhorse.model.api.node_pools import AllocationState as State
-from packhorse.model.api.node_pools import Pool, PoolRecord, PoolRemoval, Sighting
+from packhorse.model.api.node_pools import AllocationStatus, Pool, PoolRecord, PoolRemoval
 from packhorse.model.errors import PackhorseError
 from packhorse.node.core import NodeCore
 from packhorse.scheduler import events
@@ -44,9 +44,9 @@ class Lender:
         self.spec = Pool(**defaults | spec)
         self.stored = msgspec.json.encode(PoolRecord(spec=self.spec, prefix=f"{self.spec.name}-"))
         self.allocations, self.submissions, self.credited, self.nodes_of = {}, [], set(), {}
-        self.failing, self.fault_rate, self.queue_seconds, self.surveys = set(), 0, 1, 0
+        self.failing, self.fault_rate, self.queue_seconds, self.polls = set(), 0, 1, 0
         self.late = set()
-        self.planner = self.scheduler = self.supplied = None
+        self.planner = self.scheduler = self.announced = None
         self._tick()
 
     @property
@@ -61,7 +61,7 @@ class Lender:
         self.record.removal = PoolRemoval(force=force)
         self.stored = msgspec.json.encode(self.record)
 
-    # The keeper.
+    # The controller.
 
     def _tick(self):
         self.world.after(1, self._tick)
@@ -70,7 +70,7 @@ class Lender:
         if self.world.scheduler is not self.scheduler:
             record = msgspec.json.decode(self.stored, type=PoolRecord)
             self.planner, self.scheduler = planner.Planner(record, "Slurm", self.world.now), self.world.scheduler
-            self.supplied = None
+            self.announced = None
         with suppress(HeadCrash):
             while self.stored and self._step():
                 pass
@@ -79,7 +79,7 @@ class Lender:
         world, plan = self.world, self.planner
         self._save()
         if plan.finished:
-            world.ask(events.RemoveSupply(self.spec.name))
+            world.ask(events.RemoveNodePool(self.spec.name))
             self.stored = None
             return False
         demand = world.ask(events.GaugeDemand(self.spec.name, f"Pool {self.spec.name} {plan.status(world.now)}"))
@@ -92,25 +92,26 @@ class Lender:
 
     def _save(self):
         self._perhaps_crash()
-        supply, self.stored = self.planner.supply, msgspec.json.encode(self.record)
-        self.credited &= set(supply.nodes)
+        terms, self.stored = self.planner.terms, msgspec.json.encode(self.record)
+        self.credited &= set(terms.nodes)
         self._perhaps_crash()
-        if supply != self.supplied:
-            self.world.ask(events.PutSupply(supply))
-            self.supplied = supply
+        if terms != self.announced:
+            self.world.ask(events.PutNodePool(terms))
+            self.announced = terms
 
     def _perform(self, effect):
         plan, now = self.planner, self.world.now
         match effect:
             case planner.Submit(name):
                 self._submit(name)
-            case planner.Survey():
-                self.surveys += 1
+            case planner.Poll():
+                self.polls += 1
                 if self._fails("squeue"):
-                    plan.survey_failed("squeue is broken.", now)
+                    plan.poll_failed("squeue is broken.", now)
                 else:
-                    plan.surveyed(
-                        {name: Sighting(name, state, "Priority") for name, state in self.allocations.items()}, now
+                    plan.polled(
+                        {name: AllocationStatus(name, state, "Priority") for name, state in self.allocations.items()},
+                        now,
                     )
             case planner.Cancel(name):
                 if not (failed := self._fails("scancel")):

@@ -23,6 +23,7 @@ from packhorse.model.errors import PackhorseError
 from packhorse.model.protocol import messages
 from packhorse.model.protocol.hooks import HEAD_HOST, TIMED_OUT, Hook, ScriptResult
 from packhorse.model.protocol.messages import (
+    AttemptResult,
     Core,
     Gpu,
     Hardware,
@@ -30,7 +31,6 @@ from packhorse.model.protocol.messages import (
     Orders,
     Outcome,
     Report,
-    Result,
     RunHook,
     Start,
     Stop,
@@ -125,7 +125,7 @@ class FakeRunner:
         if launch is self.launch and not self.dead:
             launch.end_time = self.world.now
             seconds = self.world.now - launch.time
-            result = Result(launch.number, self.outcome or Outcome.EXITED, exit_code, "", launch.time, seconds)
+            result = AttemptResult(launch.number, self.outcome or Outcome.EXITED, exit_code, "", launch.time, seconds)
             self.results.append(self.with_scripts(result))
             self.start_next()
 
@@ -149,7 +149,9 @@ class FakeRunner:
         self.world.after(0, self.linger)
 
     def last_report(self, outcome):
-        return Report(self.order.work_id, self.results + ([Result(self.launch.number, outcome)] if self.launch else []))
+        return Report(
+            self.order.work_id, self.results + ([AttemptResult(self.launch.number, outcome)] if self.launch else [])
+        )
 
 
 class FakeHookRunner(FakeRunner):
@@ -305,7 +307,7 @@ class World:
         self._agenda, self._order, self._alarms = [], count(), {}
         self._inbox, self._links, self._epochs = [], {}, count()
         self.scheduler, self.nodes = None, {}
-        self.consultations, self.filter = [], lambda question: (0.01, 0)  # Seconds, the exit code, and any edit.
+        self.filter_requests, self.filter = [], lambda question: (0.01, 0)  # Seconds, the exit code, and any edit.
         self.store = _empty_store()
         default = TemplateRecord(key="default", id=1, template=Template(name="Default", items=_FREE_CHOICES))
         cluster = ClusterRecord(settings=Settings(**settings), env={})
@@ -365,10 +367,10 @@ class World:
         self._inbox.append(Arrival(event))
         reply = self._process()
         if isinstance(reply, Unreviewed):
-            self.consultations.append(question := reply.question)
+            self.filter_requests.append(question := reply.question)
             seconds, exit_code, *edited = self.filter(question)
             self.advance(seconds)
-            answer = events.FilterSpoke(question.id, question.job_id, exit_code, "Remark.", *edited)
+            answer = events.FilterResult(question.id, question.job_id, exit_code, "Remark.", *edited)
             return self.ask(msgspec.structs.replace(event, review=events.Review(question.proposal, answer)))
         if isinstance(reply, PackhorseError):
             raise reply
@@ -402,11 +404,11 @@ class World:
         for name, orders in decisions.orders.items():
             if name in self._links:
                 self._links[name].to_node(orders)
-        for question in decisions.consultations:
-            self.consultations.append(question)
+        for question in decisions.filter_requests:
+            self.filter_requests.append(question)
             seconds, exit_code, *edited = self.filter(question)
             self.after(
-                seconds, self.tell, events.FilterSpoke(question.id, question.job_id, exit_code, "Remark.", *edited)
+                seconds, self.tell, events.FilterResult(question.id, question.job_id, exit_code, "Remark.", *edited)
             )
         self.alarm("head", decisions.wake_at, lambda: self.tell(events.Tick()))
         return answers[-1]

@@ -104,8 +104,8 @@ def routes():
         yield f"schema {name}", [str(each).replace(" ", "_") for each in parts]
     for each in ENDPOINTS:
         yield f"route {each.method} /{'WindowsHPC' if each.old else 'hpc'}{each.path}", []
-    census = World().ask(events.TakeCensus())
-    yield "route GET /metrics", [family.name for family in metrics._Cluster(census, "").collect()]
+    summary = World().ask(events.Summarize())
+    yield "route GET /metrics", [family.name for family in metrics._Cluster(summary, "").collect()]
 
 
 def names():

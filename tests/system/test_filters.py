@@ -16,7 +16,7 @@ from packhorse.client.calls import Client
 from packhorse.client.endpoints import LocalEndpoint
 from packhorse.client.home import Home
 from packhorse.head.filters.dispatch import MOST_FOR_AN_ARRAY
-from packhorse.head.filters.workers import Wardens
+from packhorse.head.filters.workers import FilterWorkers
 from packhorse.model import api
 from packhorse.model.errors import Rejected, WrongState
 from packhorse.model.protocol.filters import FilterOutcome, FilterRun
@@ -263,21 +263,21 @@ def test_several_programs_run_in_turn_on_each_others_edits_until_one_objects(tmp
             path.chmod(0o755)
             yield str(path)
 
-    async def consult(*scripts):
-        wardens = Wardens(
+    async def run_filters(*scripts):
+        workers = FilterWorkers(
             [sys.executable, "-c", "from packhorse.daemons.filter_worker import main; main()"], os.environ
         )
         try:
-            return await wardens.run(FilterRun(b"job\n", tuple(programs(*scripts)), (), 60, True, {}, ""), "")
+            return await workers.run(FilterRun(b"job\n", tuple(programs(*scripts)), (), 60, True, {}, ""), "")
         finally:
-            await wardens.close()
+            await workers.close()
 
     edits = 'echo a >> "$1"; exit 1', 'echo unannounced >> "$1"', 'echo b >> "$1"; exit 1', "true"
-    assert asyncio.run(consult(*edits)) == FilterOutcome(1, document=b"job\na\nb\n")
-    assert asyncio.run(consult(edits[0], "exit 5", "exit 6")).exit_code == 5
+    assert asyncio.run(run_filters(*edits)) == FilterOutcome(1, document=b"job\na\nb\n")
+    assert asyncio.run(run_filters(edits[0], "exit 5", "exit 6")).exit_code == 5
 
 
-def test_a_warden_that_is_signalled_as_it_leaves_says_nothing():
+def test_a_filter_worker_that_is_signalled_as_it_leaves_says_nothing():
     line = "import atexit, signal; atexit.register(signal.raise_signal, signal.SIGTERM)\n"
     line += "from packhorse.daemons.filter_worker import main; main()"
     words = [sys.executable, "-c", line, pwd.getpwuid(os.getuid()).pw_name]

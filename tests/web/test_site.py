@@ -121,7 +121,7 @@ def test_a_pool_is_added_resized_and_removed(site):
     root.post("/pools/lent", {"max_nodes": "7"})
     assert "0 of at most 7" in root.words("/pools?resize=lent")
     root.post("/pools/lent/remove")
-    assert re.search("Removing|No elastic pools", root.words("/pools"))
+    assert re.search("Removing|No node pools", root.words("/pools"))
 
 
 def test_any_users_token_reads_the_metrics(site):

@@ -72,7 +72,7 @@ def test_runs_that_overlap_get_a_lane_each_on_the_timeline():
     assert timeline.seconds == pytest.approx(20, abs=0.5)
 
 
-def test_the_census_and_the_search_agree_with_the_nodes():
+def test_the_summary_and_the_search_agree_with_the_nodes():
     world = World(nodes=11, cores=2)
     world.add_node("gpu", 2, gpus=3)
     world.advance(1)
@@ -82,9 +82,9 @@ def test_the_census_and_the_search_agree_with_the_nodes():
         world.ask(events.TakeOffline(name, api.NodeOutage(reason=reason)))
     assert "Big" not in world.ask(events.CountGroups())
     world.ask(events.ChangeNode("n3", api.NodeChange(add_groups=["Big"])))
-    census = world.ask(events.TakeCensus())
-    assert list(census.nodes.values()) == [9, 1, 1, 1, 0]
-    assert (census.cores, census.busy_cores, census.gpus, census.busy_gpus) == (20, 3, 3, 2)
+    summary = world.ask(events.Summarize())
+    assert list(summary.nodes.values()) == [9, 1, 1, 1, 0]
+    assert (summary.cores, summary.busy_cores, summary.gpus, summary.busy_gpus) == (20, 3, 3, 2)
     assert world.ask(events.CountGroups()) == {"Big": 1, "ComputeNodes": 12, "GpuNodes": 1, "LinuxNodes": 12}
 
     def search(**wanted):

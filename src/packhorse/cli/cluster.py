@@ -132,7 +132,7 @@ def down() -> None:
                 shutil.rmtree(folder, ignore_errors=True)
                 os.unlink(home.run)
     else:
-        supervisor.end_strays(home)
+        supervisor.end_orphans(home)
     print("Packhorse is down.")
     _note_another_head()
 

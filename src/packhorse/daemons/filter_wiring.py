@@ -1,4 +1,4 @@
-"""Gives a head what it needs to run filters: HPC Pack's job XML, the wardens, and the filters' environment."""
+"""Gives a head what it needs to run filters: HPC Pack's job XML, the filter workers, and the filters' environment."""
 
 import logging
 import os
@@ -9,9 +9,9 @@ from pathlib import Path
 import msgspec
 
 from packhorse.client.endpoints import show_address
-from packhorse.head.context import Site
-from packhorse.head.filters.dispatch import Consultant, Dialect
-from packhorse.head.filters.workers import Wardens
+from packhorse.head.context import HeadContext
+from packhorse.head.filters.dispatch import Dialect, FilterDispatcher
+from packhorse.head.filters.workers import FilterWorkers
 from packhorse.hpcpack.xml import jobxml
 from packhorse.model import text
 from packhorse.model.commands import TOOLS
@@ -23,13 +23,13 @@ _COMMANDS = ("packhorse", *(name for name in TOOLS if name not in ("node", "test
 """Those two would hide programs that a filter may need."""
 
 
-def consultant(site: Site) -> Consultant:
+def dispatcher(context: HeadContext) -> FilterDispatcher:
     """A filter's commands find this head's socket, even on a machine that has both kinds of head."""
-    root = site.folder.parent
-    if site.callers.sole_user:
-        data, address, place = site.folder, "", {"PACKHORSE_HOME": str(root), "PACKHORSE_SYSTEM_DIR": os.devnull}
+    root = context.folder.parent
+    if context.callers.sole_user:
+        data, address, place = context.folder, "", {"PACKHORSE_HOME": str(root), "PACKHORSE_SYSTEM_DIR": os.devnull}
     else:
-        data, address, place = root, _own_address(site), {"PACKHORSE_SYSTEM_DIR": str(root)}
+        data, address, place = root, _own_address(context), {"PACKHORSE_SYSTEM_DIR": str(root)}
     commands = data / "filter-bin"
     try:
         _write_commands(commands)
@@ -37,9 +37,9 @@ def consultant(site: Site) -> Consultant:
         log.error("filters may not find our commands: %s", error)
     variables = {"CCP_DATA": str(data), "CCP_SCHEDULER": "localhost", "PATH": f"{commands}:{HOOK_PATH}"}
     variables |= place | {"LANG": "C.UTF-8"}
-    wardens = Wardens(_python("packhorse.daemons.filter_worker"), variables)
+    workers = FilterWorkers(_python("packhorse.daemons.filter_worker"), variables)
     dialect = Dialect(jobxml.write_job, jobxml.edited)
-    return Consultant(site, dialect, wardens, text.map_strings(text.escape, variables), address)
+    return FilterDispatcher(context, dialect, workers, text.map_strings(text.escape, variables), address)
 
 
 def _python(module: str) -> list[str]:
@@ -57,12 +57,12 @@ def _write_commands(folder: Path) -> None:
         (folder / name).chmod(0o755)
 
 
-def _own_address(site: Site) -> str:
+def _own_address(context: HeadContext) -> str:
     """Where a system-wide head serves HTTPS, by a name that its certificate has."""
     from packhorse.daemons.setups import HeadSetup
 
     try:
-        setup = msgspec.json.decode((site.folder / "head.json").read_bytes(), type=HeadSetup)
+        setup = msgspec.json.decode((context.folder / "head.json").read_bytes(), type=HeadSetup)
     except (OSError, msgspec.DecodeError):
         return ""
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(setup.listen[0], setup.listen[0])

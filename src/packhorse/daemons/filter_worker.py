@@ -43,7 +43,7 @@ def main() -> None:
     else:
         threading.Thread(target=_leave_with_head, daemon=True).start()
         while run := _receive():
-            _send(_consult(run, own))
+            _send(_run_programs(run, own))
     os._exit(0)  # The head's going also brings a SIGTERM, which would leave a traceback if it met Python's shutdown.
 
 
@@ -70,7 +70,7 @@ def _send(outcome: FilterOutcome) -> None:
         head.write(frame(outcome))
 
 
-def _consult(run: FilterRun, own: Account) -> FilterOutcome:
+def _run_programs(run: FilterRun, own: Account) -> FilterOutcome:
     """Each program has a fresh folder. So an edit counts only if its filter owned up to it, and one may tidy up."""
     outcome = FilterOutcome(0)
     for program in run.programs:

@@ -1,4 +1,4 @@
-"""The providers of elastic pools. Each half is imported when it is needed, as a process uses at most one."""
+"""The providers of node pools. Each half is imported when it is needed, as a process uses at most one."""
 
 from collections.abc import Callable
 from pkgutil import resolve_name

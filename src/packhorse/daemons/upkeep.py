@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from packhorse.client import machines
 from packhorse.client.home import Home
-from packhorse.client.personal import installations, shims, strays, supervisor
+from packhorse.client.personal import installations, orphans, shims, supervisor
 from packhorse.client.personal.installations import Installation
 from packhorse.model.errors import PackhorseError
 from packhorse.node.posix.teardown import end_personal_node
@@ -68,7 +68,7 @@ class Upkeep:
                 return
         # A command that makes a new cluster here kills this process before it starts any runner.
         if supervisor.running_pid(self._home, supervisor.HEAD) is None:
-            for sockets in strays.socket_folders(self._home):
+            for sockets in orphans.socket_folders(self._home):
                 end_personal_node(sockets)
         if self._local_folder:
             shutil.rmtree(self._local_folder, ignore_errors=True)

@@ -125,7 +125,7 @@ async def serve_node(node: NodeConfig, head: str | RemoteHead, stop: asyncio.Eve
         node.folder, node.sockets, node.hardware, system, output, job_files=node.job_files, personal=node.personal
     )
     allow_more_descriptors()  # Tasks keep the limit that the fork server has just inherited.
-    await manage(node, executor, output, machine.records_identity(node.folder), head, stop)
+    await manage(node, executor, output, machine.incarnation(node.folder), head, stop)
 
 
 def install_variables(node: NodeConfig) -> dict[str, str]:
@@ -137,7 +137,7 @@ async def manage(
     node: NodeConfig,
     executor: "Executor",
     output: "OutputStore",
-    records: str,
+    incarnation: str,
     head: str | RemoteHead,
     stop: asyncio.Event,
 ) -> None:
@@ -147,7 +147,14 @@ async def manage(
     from packhorse.node.manager import NodeManager
 
     hello = Hello(
-        PROTOCOL_VERSION, node.name, os.getpid(), node.hardware, records, Heartbeat([], []), node.groups, node.remote
+        PROTOCOL_VERSION,
+        node.name,
+        os.getpid(),
+        node.hardware,
+        incarnation,
+        Heartbeat([], []),
+        node.groups,
+        node.remote,
     )
     manager = NodeManager(hello, executor, output)
     if isinstance(head, str):

@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 from packhorse.diagnostics.model import DiagnosticFindings, DiagnosticRun, DiagnosticTest, RunFile, Step
 from packhorse.diagnostics.progress import Progress
 from packhorse.model.errors import InvalidRequest, NotFound
-from packhorse.store.documents import Shelf
+from packhorse.store.documents import Collection
 
 FIRST_CUSTOM_ID = 101
 """Those below are kept for built-in tests."""
@@ -22,13 +22,13 @@ class _Register(Struct):
     account: str = ""
 
 
-_REGISTER = Shelf("diagnostics", _Register)
-_TESTS = Shelf("diagnostic-tests", DiagnosticTest)
-_RUNS = Shelf("diagnostic-runs", DiagnosticRun)
-_LIVE = Shelf("diagnostic-progress", Progress)
-_KEYS = Shelf("diagnostic-keys", int)
-_FINDINGS = Shelf("diagnostic-findings", DiagnosticFindings)
-_FILES = Shelf("diagnostic-files", RunFile)
+_REGISTER = Collection("diagnostics", _Register)
+_TESTS = Collection("diagnostic-tests", DiagnosticTest)
+_RUNS = Collection("diagnostic-runs", DiagnosticRun)
+_LIVE = Collection("diagnostic-progress", Progress)
+_KEYS = Collection("diagnostic-keys", int)
+_FINDINGS = Collection("diagnostic-findings", DiagnosticFindings)
+_FILES = Collection("diagnostic-files", RunFile)
 
 
 def account(connection: Connection) -> str:

@@ -1,7 +1,7 @@
 """Carries each run along inside the head. It does what `progress` decides, through the routes that a client would call.
 
 Whatever it asks of the scheduler has a request key or is harmless to repeat, and it holds nothing that is not on a
-shelf. So after a crash at any point it makes the same move again, and no job or task is doubled.
+collection. So after a crash at any point it makes the same move again, and no job or task is doubled.
 """
 
 import asyncio
@@ -22,7 +22,7 @@ from packhorse.head.api import job_routes, node_routes
 from packhorse.head.api.routing import Call, invoke
 from packhorse.head.api.whole_specs import all_tasks
 from packhorse.head.auth.callers import Caller, Kind, RunGrant
-from packhorse.head.context import Site
+from packhorse.head.context import HeadContext
 from packhorse.model import api
 from packhorse.model.api import JobInfo, NodeInfo
 from packhorse.model.errors import NotFound, PackhorseError, Unavailable, WrongState
@@ -40,11 +40,11 @@ _REDIAL_SECONDS = 30
 _REQUESTS_AT_ONCE = 200
 
 
-async def keep_driving(site: Site) -> None:
-    store, woken = site.head.store, site.wakers[WAKER]
+async def keep_driving(context: HeadContext) -> None:
+    store, woken = context.head.store, context.wakers[WAKER]
     # Before anything is awaited, so that the head never answers a task without knowing its run.
     live = store.look_up(documents.live_runs)
-    drivers = {run.id: _Driver(site, run, progress, resumed=not woken.is_set()) for run, progress in live}
+    drivers = {run.id: _Driver(context, run, progress, resumed=not woken.is_set()) for run, progress in live}
     async with asyncio.TaskGroup() as group:
         for driver in drivers.values():
             group.create_task(driver.drive())
@@ -55,11 +55,11 @@ async def keep_driving(site: Site) -> None:
                 ended = [run_id for run_id, driver in drivers.items() if driver.run.end_time]
                 for run, progress in await store.read(documents.live_runs):
                     if run.id not in drivers:
-                        drivers[run.id] = _Driver(site, run, progress, resumed=False)
+                        drivers[run.id] = _Driver(context, run, progress, resumed=False)
                         group.create_task(drivers[run.id].drive())
                 for run_id in ended:
                     del drivers[run_id]
-                await _purge(site)
+                await _purge(context)
             except (DBAPIError, Unavailable) as error:
                 log.warning("cannot look for test runs: %s", error)
                 pause = _LOOK_SECONDS
@@ -67,16 +67,16 @@ async def keep_driving(site: Site) -> None:
                 await asyncio.wait_for(woken.wait(), pause)
 
 
-async def _purge(site: Site) -> None:
-    age = max(timedelta(days=min(site.head.settings.history_days, 36_500)), _LEAST_AGE)
-    while await site.head.store.write(documents.purge_oldest, datetime.now(UTC) - age):
+async def _purge(context: HeadContext) -> None:
+    age = max(timedelta(days=min(context.head.settings.history_days, 36_500)), _LEAST_AGE)
+    while await context.head.store.write(documents.purge_oldest, datetime.now(UTC) - age):
         pass
 
 
 class _Driver:
-    def __init__(self, site: Site, run: DiagnosticRun, progress: Progress, *, resumed: bool) -> None:
+    def __init__(self, context: HeadContext, run: DiagnosticRun, progress: Progress, *, resumed: bool) -> None:
         self.run, self._progress = run, progress
-        self._site, self._store = site, site.head.store
+        self._context, self._store = context, context.head.store
         self._built_in = builtin.by_id().get(run.test_id)
         self._patient_until = time.monotonic() + _REDIAL_SECONDS * resumed
         self._grant()
@@ -98,7 +98,7 @@ class _Driver:
                 if failure or self._progress.settled:
                     await asyncio.sleep(_LOOK_SECONDS)
                 failure = str(error) if isinstance(error, PackhorseError) else f"The head failed: {error!r}"
-        self._site.callers.runs.pop(self.run.id, None)
+        self._context.callers.runs.pop(self.run.id, None)
 
     async def _move(self) -> None:
         self.run = await self._store.read(documents.run, self.run.id)
@@ -147,8 +147,8 @@ class _Driver:
         if time.monotonic() < self._patient_until and any(_is_awaited(nodes.get(name)) for name in progress.plan.nodes):
             await asyncio.sleep(0.1)  # The head has just started, and a task for a node that is not connected fails.
             return
-        password = self._site.callers.run_token(self._site.callers.runs[run.id])
-        changes: dict[str, object] = {"env": steps.job_variables(run, progress, step, self._site.name, password)}
+        password = self._context.callers.run_token(self._context.callers.runs[run.id])
+        changes: dict[str, object] = {"env": steps.job_variables(run, progress, step, self._context.name, password)}
         added = await all_tasks(self._call(), job_id) if step is Step.RUN else []
         if self._is_queued(step):
             online = [name for name in run.nodes if name in nodes and nodes[name].state is NodeState.ONLINE]
@@ -163,7 +163,7 @@ class _Driver:
         elif step is Step.RUN:
             tasks = steps.own_tasks(run, progress, step, progress.plan.nodes)
         else:
-            node = steps.step_node(progress, nodes, self._site.name, so_far.failed_nodes)
+            node = steps.step_node(progress, nodes, self._context.name, so_far.failed_nodes)
             tasks = steps.own_tasks(run, progress, step, [node])
         if not tasks and not added:
             raise WrongState(f"The test has no RunStep, and its PreStep added no task to job {job_id}.")
@@ -202,7 +202,7 @@ class _Driver:
             findings = replace(findings, result=Verdict.CANCELED, message=f"Canceled by {self.run.canceled_by}.")
         if self.run.drain and findings.result is Verdict.FAILURE:
             await self._drain(findings)
-        self._site.callers.runs.pop(self.run.id, None)  # Before anyone can see that the run has ended.
+        self._context.callers.runs.pop(self.run.id, None)  # Before anyone can see that the run has ended.
         outcome = {"result": findings.result, "message": findings.message, "failed_nodes": findings.failed_nodes}
         await self._save(None, findings, end_time=datetime.now(UTC), step=None, **outcome)
 
@@ -230,9 +230,9 @@ class _Driver:
         jobs = {each.step: each.job_id for each in self.run.jobs}
         if Step.RUN in jobs:
             grant = RunGrant(
-                self.run.id, self._progress.stamp, self.run.run_as, frozenset(jobs.values()), jobs[Step.RUN]
+                self.run.id, self._progress.generation, self.run.run_as, frozenset(jobs.values()), jobs[Step.RUN]
             )
-            self._site.callers.runs[grant.id] = grant
+            self._context.callers.runs[grant.id] = grant
 
     def _is_queued(self, step: Step) -> bool:
         return self._built_in is not None and step is Step.POST
@@ -240,7 +240,7 @@ class _Driver:
     def _call(self, key: str = "") -> Call:
         """As whoever asked for the run, who was an administrator then."""
         caller = Caller(Kind.USER, self.run.owner, Role.ADMINISTRATOR)
-        return Call(self._site, caller, f"diagnostics/{self._progress.stamp}/{key}" if key else None)
+        return Call(self._context, caller, f"diagnostics/{self._progress.generation}/{key}" if key else None)
 
     async def _job(self, step: Step, wait: float = 0) -> JobInfo | None:
         with suppress(NotFound):

@@ -72,7 +72,7 @@ class BuiltIn(Struct, frozen=True, kw_only=True):
 
 
 def described(id_: int, alias: str, suite: str, name: str, about: str, *inputs: DiagnosticParameter) -> DiagnosticTest:
-    """An id is for ever, and below `shelves.FIRST_CUSTOM_ID`."""
+    """An id is for ever, and below `documents.FIRST_CUSTOM_ID`."""
     return DiagnosticTest(
         id=id_, alias=alias, name=name, company=SYSTEM, suite=suite, description=about, parameters=inputs
     )

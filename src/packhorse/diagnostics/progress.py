@@ -8,7 +8,7 @@ ends by the one path: its remaining jobs are canceled, and then it is closed.
 from collections.abc import Mapping
 from enum import Enum, auto
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from packhorse.diagnostics.model import DiagnosticRun, DiagnosticTest, Step, StepArgument
 from packhorse.model.spec.states import JobState
@@ -32,7 +32,7 @@ class Progress(Struct, kw_only=True):
     test: DiagnosticTest
     """As it was when the run began."""
     steps: list[Step]
-    stamp: str
+    generation: str = field(name="stamp")  # As it is stored.
     """Random, so that no request key or credential fits another run with this id, after a backup was restored."""
     step_node: str = ""
     plan: Plan

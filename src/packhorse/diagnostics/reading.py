@@ -175,12 +175,12 @@ def _after_post(progress: Progress, remains: Remains, so_far: DiagnosticFindings
 def _after_the_queue(remains: Remains, so_far: DiagnosticFindings) -> DiagnosticFindings:
     job = remains.job
     if job.state is JobState.FINISHED:
-        verdict, fate = Verdict.SUCCESS, f"went through the queue and ran on {', '.join(job.used_nodes)}."
+        verdict, outcome = Verdict.SUCCESS, f"went through the queue and ran on {', '.join(job.used_nodes)}."
     elif job.state.ended:
-        verdict, fate = Verdict.FAILURE, f"failed. {job.error_message}"
+        verdict, outcome = Verdict.FAILURE, f"failed. {job.error_message}"
     else:
-        verdict, fate = Verdict.WARNING, f"did not start within {QUEUE_SECONDS} s. {job.pending_reason}"
-    return results.summed_up(so_far.nodes, verdict, f"Job {job.id} {fate}")
+        verdict, outcome = Verdict.WARNING, f"did not start within {QUEUE_SECONDS} s. {job.pending_reason}"
+    return results.summed_up(so_far.nodes, verdict, f"Job {job.id} {outcome}")
 
 
 def _stated(remains: Remains, name: str, *, required: bool) -> list[resultxml.StepResult]:

@@ -29,7 +29,7 @@ _POLL_SECONDS = 0.05
 @route("GET", _TESTS, Access.ADMINISTRATOR)
 async def list_diagnostic_tests(call: Call) -> list[DiagnosticTest]:
     """List the diagnostic tests with their parameters, the built-in ones first."""
-    return [*(each.test for each in builtin.by_id().values()), *await call.site.head.store.read(documents.tests)]
+    return [*(each.test for each in builtin.by_id().values()), *await call.context.head.store.read(documents.tests)]
 
 
 @route("POST", _TESTS, Access.ADMINISTRATOR)
@@ -37,7 +37,7 @@ async def add_diagnostic_tests(call: Call, body: model.NewDiagnosticTests) -> li
     """Add custom tests."""
     for test in body.tests:
         definitions.check(test)
-    return await call.site.head.store.write(documents.add_tests, body.tests, body.replace)
+    return await call.context.head.store.write(documents.add_tests, body.tests, body.replace)
 
 
 @route("DELETE", _TESTS + "/{test_id}", Access.ADMINISTRATOR)
@@ -45,7 +45,7 @@ async def remove_diagnostic_test(call: Call, test_id: int) -> Receipt:
     """Remove a custom test. Its runs stay."""
     if test_id in builtin.by_id():
         raise InvalidRequest(f"The test {builtin.by_id()[test_id].test.alias} is built in, and cannot be removed.")
-    if not await call.site.head.store.write(documents.remove_test, test_id):
+    if not await call.context.head.store.write(documents.remove_test, test_id):
         raise NotFound(f"There is no test {test_id}.")
     return Receipt()
 
@@ -53,15 +53,15 @@ async def remove_diagnostic_test(call: Call, test_id: int) -> Receipt:
 @route("PUT", "/diagnostics/account", Access.ADMINISTRATOR)
 async def set_diagnostic_account(call: Call, body: model.DiagnosticAccount) -> Receipt:
     """Choose the account that tests run as."""
-    user = body.user and (await call.site.callers.account(body.user))[0]
-    await call.site.head.store.write(documents.set_account, user)
+    user = body.user and (await call.context.callers.account(body.user))[0]
+    await call.context.head.store.write(documents.set_account, user)
     return Receipt()
 
 
 @route("POST", _RUNS, Access.ADMINISTRATOR)
 async def start_diagnostic_run(call: Call, body: model.NewDiagnosticRun) -> DiagnosticRun:
     """Begin a run. A repeat of an Idempotency-Key gets the run that the first request began."""
-    store = call.site.head.store
+    store = call.context.head.store
     test = definitions.find(await list_diagnostic_tests(call), str(body.test_id))
     values, built_in = definitions.values_for(test, body.parameters), builtin.by_id().get(test.id)
     if built_in:
@@ -79,7 +79,7 @@ async def start_diagnostic_run(call: Call, body: model.NewDiagnosticRun) -> Diag
         alias=test.alias,
         name=test.name,
         owner=call.user,
-        run_as=(await call.site.callers.account(account))[0] if account else call.user,
+        run_as=(await call.context.callers.account(account))[0] if account else call.user,
         nodes=nodes,
         parameters=values,
         drain=body.drain,
@@ -87,25 +87,27 @@ async def start_diagnostic_run(call: Call, body: model.NewDiagnosticRun) -> Diag
         start_time=datetime.now(UTC),
     )
     steps = built_in.steps if built_in else [step for step in Step if step in test.steps or step is Step.RUN]
-    stamp, step_node = secrets.token_hex(8), body.step_node.lower()
-    progress = Progress(test=test, steps=steps, stamp=stamp, step_node=step_node, plan=Plan(nodes))
+    generation, step_node = secrets.token_hex(8), body.step_node.lower()
+    progress = Progress(test=test, steps=steps, generation=generation, step_node=step_node, plan=Plan(nodes))
     stored = store.write(documents.add_run, new, progress, call.key and f"{call.user}:{call.key}")
     # Even if the caller hangs up before the write is done.
-    stored.add_done_callback(lambda _: call.site.wakers[WAKER].set())
+    stored.add_done_callback(lambda _: call.context.wakers[WAKER].set())
     return await asyncio.shield(stored)
 
 
 @route("GET", _RUNS, Access.ADMINISTRATOR)
 async def list_diagnostic_runs(call: Call, query: model.DiagnosticRunFilter) -> list[DiagnosticRun]:
     """List the runs."""
-    return await call.site.head.store.read(documents.runs, query.before, query.limit)
+    return await call.context.head.store.read(documents.runs, query.before, query.limit)
 
 
 @route("GET", _RUN, Access.ADMINISTRATOR)
 async def get_diagnostic_run(call: Call, run_id: int, query: api.Wait) -> DiagnosticRun:
     """Show a run with the ids of its jobs, or wait for its end."""
     deadline = time.monotonic() + query.wait
-    while not (run := await call.site.head.store.read(documents.run, run_id)).end_time and time.monotonic() < deadline:
+    while (
+        not (run := await call.context.head.store.read(documents.run, run_id)).end_time and time.monotonic() < deadline
+    ):
         await asyncio.sleep(_POLL_SECONDS)
     return run
 
@@ -119,14 +121,14 @@ async def cancel_diagnostic_run(call: Call, run_id: int) -> DiagnosticRun:
             raise WrongState(f"Run {run_id} has already ended, with the result {run.result}.")
         return replace(run, canceled_by=run.canceled_by or call.user)
 
-    return await call.site.head.store.write(documents.amend, run_id, canceled)
+    return await call.context.head.store.write(documents.amend, run_id, canceled)
 
 
 @route("GET", _RUN + "/findings", Access.ADMINISTRATOR)
 async def get_diagnostic_findings(call: Call, run_id: int) -> DiagnosticFindings:
     """The result on each node. There is none until the RunStep has ended."""
-    await call.site.head.store.read(documents.run, run_id)
-    return await call.site.head.store.read(documents.findings, run_id)
+    await call.context.head.store.read(documents.run, run_id)
+    return await call.context.head.store.read(documents.findings, run_id)
 
 
 @route("GET", _RUN + "/report", Access.ADMINISTRATOR)
@@ -139,7 +141,7 @@ async def get_diagnostic_report(call: Call, run_id: int) -> model.DiagnosticRepo
         files = documents.files_of(connection, run_id, Step.POST)
         return report.page(documents.run(connection, run_id), documents.findings(connection, run_id), files)
 
-    return model.DiagnosticReport(await call.site.head.store.search(render))
+    return model.DiagnosticReport(await call.context.head.store.search(render))
 
 
 @route("GET", _RUN + "/files", Access.DIAGNOSTIC_RUN, internal=True)
@@ -153,7 +155,7 @@ async def get_diagnostic_files(call: Call, run_id: int, query: model.RunFileChoi
         files = documents.folder(connection, run_id, query.through, query.name)
         return model.RunFolder(files, progress.allowance if progress else 0)
 
-    return await call.site.head.store.read(read)
+    return await call.context.head.store.read(read)
 
 
 @route("PUT", _RUN + "/files", Access.DIAGNOSTIC_RUN, internal=True)
@@ -176,7 +178,7 @@ async def add_diagnostic_files(call: Call, run_id: int, body: model.RunDelivery)
         if body.step is Step.PRE:
             documents.amend(connection, run_id, lambda same: same, replace(progress, origin=body.origin))
 
-    await call.site.head.store.write(write)
+    await call.context.head.store.write(write)
     return Receipt()
 
 

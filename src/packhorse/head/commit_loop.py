@@ -51,10 +51,10 @@ class Head:
         """Why it is read-only, if it is."""
         self.own_host_wanted = asyncio.Event()
         """Most heads never run a hook, so the node manager that would is not started until then."""
-        self.consultations: asyncio.Queue[events.Consultation] = asyncio.Queue()
-        self.reviews = Reviews(self.consultations)
-        self.verdicts = pending_submits.Verdicts()
-        self.verdicts.expect(scheduler.cluster.consultations)
+        self.filter_requests: asyncio.Queue[events.FilterRequest] = asyncio.Queue()
+        self.reviews = Reviews(self.filter_requests)
+        self.pending_submits = pending_submits.PendingSubmits()
+        self.pending_submits.expect(scheduler.cluster.filter_requests)
         self.mail_due = asyncio.Event()
         self._scheduler = scheduler
         self._troubles: dict[str, tuple[str, str]] = {}
@@ -86,7 +86,7 @@ class Head:
 
     @property
     def stopping(self) -> bool:
-        return self._scheduler.cluster.suspended
+        return self._scheduler.cluster.shutting_down
 
     def live_job(self, job_id: int) -> JobRecord | None:
         return self._scheduler.live_job(job_id)
@@ -98,9 +98,9 @@ class Head:
     def live_hook(self, run_id: str) -> HookRecord | None:
         return self._scheduler.live_hook(run_id)
 
-    def awaits(self, question: events.Consultation) -> bool:
+    def awaits(self, question: events.FilterRequest) -> bool:
         job = self._scheduler.cluster.jobs.get(question.job_id)
-        return job is not None and job.consultation == question.id and not job.state.ended
+        return job is not None and job.filter_request == question.id and not job.state.ended
 
     def jobs_on(self, node: str) -> Collection[int]:
         return self._scheduler.jobs_on(node)
@@ -136,7 +136,7 @@ class Head:
 
     @contextmanager
     def watching(self, subject: int | str) -> Iterator[asyncio.Event]:
-        """An event that is set when the end of a job, a step or a task of a launch has been committed."""
+        """An event that is set when the end of a job, a step or a rank has been committed."""
         ended = asyncio.Event()
         self._watchers.setdefault(subject, set()).add(ended)
         try:
@@ -173,10 +173,10 @@ class Head:
             batch.restore(await self.store.read(recovery.load_jobs, batch.missing))
         replies, decisions = batch.decide(_now())
         answers = list(zip(waiting, replies, strict=True))
-        self.verdicts.expect(decisions.consultations)
-        for pending, answer in answers if decisions.consultations else ():
-            self.verdicts.mark(pending.event, answer)
-        reached = self.verdicts.reached(decisions.changes)
+        self.pending_submits.expect(decisions.filter_requests)
+        for pending, answer in answers if decisions.filter_requests else ():
+            self.pending_submits.mark(pending.event, answer)
+        reached = self.pending_submits.reached(decisions.changes)
         receipts = {
             pending.key: answer
             for pending, answer in answers
@@ -184,9 +184,9 @@ class Head:
         }
         if decisions.changes or receipts:
             await self.store.write(_commit, decisions.changes, receipts, reached)
-        else:  # A head that has been replaced would take its successor's tasks for strays, and order them killed.
+        else:  # A head that has been replaced would take its successor's tasks for orphans, and order them killed.
             await self.store.confirm()
-        self.verdicts.announce(reached)
+        self.pending_submits.announce(reached)
         self._act(decisions)
         for pending, answer in answers:
             _answer(pending, answer)
@@ -214,8 +214,8 @@ class Head:
                 link.order(orders)
         if self.runs_own_hooks:
             self.own_host_wanted.set()
-        for question in decisions.consultations:
-            self.consultations.put_nowait(question)
+        for question in decisions.filter_requests:
+            self.filter_requests.put_nowait(question)
         if decisions.changes.notices:
             self.mail_due.set()
         for subject in _ended(decisions.changes) if self._watchers else ():

@@ -16,7 +16,7 @@ from packhorse.head.nodes.links import Links
 from packhorse.head.nodes.outputs import Outputs
 
 
-class Site(Struct, frozen=True):
+class HeadContext(Struct, frozen=True):
     """The parts of a running head."""
 
     name: str
@@ -27,7 +27,7 @@ class Site(Struct, frozen=True):
     stop: Callable[[], None]
     pools: Pools
     outputs: Outputs
-    mounts: dict[str, Callable[["Site", web.Request], Awaitable[web.StreamResponse]]] = {}
+    mounts: dict[str, Callable[["HeadContext", web.Request], Awaitable[web.StreamResponse]]] = {}
     """The extension that serves the paths under each first segment, which is in lower case."""
     wakers: defaultdict[str, asyncio.Event] = msgspec.field(default_factory=lambda: defaultdict(asyncio.Event))
     """By which an extension's routes tell it that they have stored work for it."""

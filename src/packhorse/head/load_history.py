@@ -9,41 +9,41 @@ from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 
 from packhorse.head.commit_loop import Head
-from packhorse.head.context import Site
-from packhorse.model.api.summaries import Census, Load, Period
+from packhorse.head.context import HeadContext
+from packhorse.model.api.summaries import ClusterSummary, Load, Period
 from packhorse.model.errors import Unavailable
 from packhorse.model.spec.states import JobState
 from packhorse.scheduler import events
 from packhorse.store import summaries
-from packhorse.store.documents import Shelf
+from packhorse.store.documents import Collection
 
 SAMPLE_SECONDS = 5
 STEP_SECONDS = 30
 RINGS = {Period.HOUR: (STEP_SECONDS, 120), Period.DAY: (600, 144), Period.WEEK: (3600, 168)}
 """The seconds in a step, and the number of steps."""
 
-_LOADS = Shelf("loads", Load)
+_LOADS = Collection("loads", Load)
 _AMOUNTS = Load.__struct_fields__[1:]
 
 
-async def census(head: Head) -> Census:
-    found: Census = await head.ask(events.TakeCensus())
+async def summarize(head: Head) -> ClusterSummary:
+    found: ClusterSummary = await head.ask(events.Summarize())
     found.jobs = await head.store.read(summaries.live_jobs)
     return found
 
 
-async def keep_sampling(site: Site) -> None:
+async def keep_sampling(context: HeadContext) -> None:
     samples: list[Load] = []
     while True:
         await asyncio.sleep(SAMPLE_SECONDS)
         with suppress(DBAPIError, Unavailable):  # A gap in a chart is the least of a full disk's troubles.
-            now, found = int(time.time()), await census(site.head)
+            now, found = int(time.time()), await summarize(context.head)
             earlier, step = samples, now - now % STEP_SECONDS
             samples = [each for each in earlier if each.time == step]
             samples.append(Load(step, found.busy_cores, found.busy_gpus, found.jobs[JobState.QUEUED]))
             if earlier and earlier[0].time != step and any(each != Load(each.time) for each in earlier):
                 means = (fmean(getattr(each, name) for each in earlier) for name in _AMOUNTS)
-                await site.head.store.write(add, Load(earlier[0].time, *means))
+                await context.head.store.write(add, Load(earlier[0].time, *means))
 
 
 def add(connection: Connection, load: Load) -> None:

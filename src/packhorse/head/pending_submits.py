@@ -1,7 +1,7 @@
 """Makes a request that submits a job wait for the submission filter.
 
 Its receipt is stored with the job, before the filter has run, so it is marked as undecided. The commit that stores
-the verdict also puts it in the receipt. A request that is repeated with its key thus hears the same.
+the result also puts it in the receipt. A request that is repeated with its key thus hears the same.
 """
 
 import asyncio
@@ -22,12 +22,12 @@ _PATIENCE_SECONDS = 100
 """Less than our clients wait for a reply."""
 
 
-class Verdicts:
+class PendingSubmits:
     def __init__(self) -> None:
         self._awaited: dict[int, asyncio.Future[str]] = {}
 
-    def expect(self, consultations: Iterable[events.Consultation]) -> None:
-        for each in consultations:
+    def expect(self, filter_requests: Iterable[events.FilterRequest]) -> None:
+        for each in filter_requests:
             if each.kind is events.Filter.SUBMISSION and each.job_id not in self._awaited:
                 self._awaited[each.job_id] = asyncio.get_running_loop().create_future()
 
@@ -48,12 +48,12 @@ class Verdicts:
             self._awaited.pop(job_id).set_result(rejection)
 
     async def complete(self, receipt: Receipt) -> Receipt:
-        """For an array, this is the verdict on its first job."""
+        """For an array, this is the filter's result for its first job."""
         if not receipt.undecided:
             return receipt
-        verdict = self._awaited.get(receipt.job_id)
+        decision = self._awaited.get(receipt.job_id)
         try:
-            rejection = await asyncio.wait_for(asyncio.shield(verdict), _PATIENCE_SECONDS) if verdict else ""
+            rejection = await asyncio.wait_for(asyncio.shield(decision), _PATIENCE_SECONDS) if decision else ""
         except TimeoutError:
             return replace(receipt, notes=[*receipt.notes, _UNDECIDED])
         return replace(receipt, undecided=False, rejection=rejection)

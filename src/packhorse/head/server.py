@@ -33,7 +33,7 @@ from packhorse.head.auth.callers import Callers
 from packhorse.head.auth.revocations import RevocationLog
 from packhorse.head.auth.tls import JOB_TOKEN_KEY, Keys, job_token_secret
 from packhorse.head.commit_loop import Head
-from packhorse.head.context import Site
+from packhorse.head.context import HeadContext
 from packhorse.head.node_pools.registry import Pools
 from packhorse.head.nodes.links import Links
 from packhorse.head.nodes.outputs import Outputs
@@ -45,14 +45,14 @@ from packhorse.model.spec.values import MAX_REQUEST_BYTES
 from packhorse.scheduler import events
 from packhorse.store import outbox
 from packhorse.store.database import open_database
-from packhorse.store.leader_lock import Candidate, Charge
+from packhorse.store.leader_lock import Candidate, LeaderLock
 from packhorse.store.store import LostDatabase, Store
 
 log = logging.getLogger(__name__)
 
 _STANDBY_SECONDS = 0.2
 _YIELDING_SECONDS = 1
-"""A head that has lost the charge lets the others try first, as the fault may be its own."""
+"""A head that has lost the leader lock lets the others try first, as the fault may be its own."""
 
 
 class HeadConfig(Struct, frozen=True, kw_only=True):
@@ -65,7 +65,7 @@ class HeadConfig(Struct, frozen=True, kw_only=True):
     defaults: ClusterRecord
     own_host: Callable[[asyncio.Event], Coroutine[Any, Any, None]]
     """Serves as the node manager for the head's own hooks, from when it is wanted until it is canceled."""
-    extensions: Collection[Callable[[Site], Coroutine[Any, Any, None]]] = ()
+    extensions: Collection[Callable[[HeadContext], Coroutine[Any, Any, None]]] = ()
     """Parts that speak another system's formats. They run beside the head until it stops."""
     address: str = ""
     """What nodes call the head, if they can."""
@@ -76,7 +76,7 @@ class HeadConfig(Struct, frozen=True, kw_only=True):
 
 
 @asynccontextmanager
-async def opened(config: HeadConfig, stop: Callable[[], None] = lambda: None) -> AsyncIterator[Site]:
+async def opened(config: HeadConfig, stop: Callable[[], None] = lambda: None) -> AsyncIterator[HeadContext]:
     """A head with its store, which does nothing until it is served. A standby waits here."""
     # Either file is written only once the database holds a cluster.
     set_up = any((config.folder / name).exists() for name in (JOB_TOKEN_KEY, "head.json"))
@@ -102,7 +102,7 @@ async def opened(config: HeadConfig, stop: Callable[[], None] = lambda: None) ->
         pools = Pools(
             head, callers, outputs, config.address, config.folder / BORROWING_FLAG if config.sole_user else None
         )
-        yield Site(config.name, head, links, callers, config.folder, stop, pools, outputs)
+        yield HeadContext(config.name, head, links, callers, config.folder, stop, pools, outputs)
 
 
 async def serve(config: HeadConfig, stop: asyncio.Event) -> None:
@@ -125,26 +125,26 @@ async def _serve_terms(config: HeadConfig, stop: asyncio.Event) -> None:
 
 async def _serve_term(config: HeadConfig, stop: Callable[[], None]) -> None:
     # If a worker dies, the group ends the head, which must not linger half alive.
-    async with opened(config, stop) as site, asyncio.TaskGroup() as group, serving(application(site)) as listener:
-        head = site.head
-        for work in (head.run(), retention.keep_purging(head), site.outputs.run(), _keep_mailing(site)):
+    async with opened(config, stop) as context, asyncio.TaskGroup() as group, serving(application(context)) as listener:
+        head = context.head
+        for work in (head.run(), retention.keep_purging(head), context.outputs.run(), _keep_mailing(context)):
             group.create_task(work)
         for extension in config.extensions:
-            group.create_task(extension(site))
+            group.create_task(extension(context))
         for node in await head.ask(events.DescribeNodes()) if config.node_names is not None else ():
             if node.name not in (config.node_names or ()) and not node.pool:
-                site.outputs.take_over(node.name, config.folder / "nodes" / node.name)
+                context.outputs.take_over(node.name, config.folder / "nodes" / node.name)
                 await head.ask(events.RemoveNode(node.name))
         if config.listen:
             await listener.on_port(*config.listen, config.keys.context)
         await listener.on_socket(config.socket_path, 0o600 if config.sole_user else 0o666)
         group.create_task(config.own_host(head.own_host_wanted))
-        await head.store.keep_charge()
+        await head.store.keep_lock()
 
 
-async def _stand_by(candidate: Candidate) -> Charge:
+async def _stand_by(candidate: Candidate) -> LeaderLock:
     said = ""
-    # Its session must not be closed under the thread that is using it.
+    # Its database session must not be closed under the thread that is using it.
     while isinstance(outcome := await to_the_end(asyncio.to_thread(candidate.attempt)), str):
         if outcome != said:
             log.info("standing by: %s", said := outcome)
@@ -153,30 +153,30 @@ async def _stand_by(candidate: Candidate) -> Charge:
     return outcome
 
 
-async def _keep_mailing(site: Site) -> None:
+async def _keep_mailing(context: HeadContext) -> None:
     """Most heads never send mail, so its libraries are loaded only when some is due."""
-    if not await site.head.store.read(outbox.unsent, 0, 1):
-        await site.head.mail_due.wait()
+    if not await context.head.store.read(outbox.unsent, 0, 1):
+        await context.head.mail_due.wait()
     from packhorse.head.mail import Mailer
 
-    await Mailer(site.head, site.name).run()
+    await Mailer(context.head, context.name).run()
 
 
-def application(site: Site) -> web.Application:
+def application(context: HeadContext) -> web.Application:
     served = web.Application(middlewares=[errors_as_json], client_max_size=MAX_REQUEST_BYTES)
     for each in ROUTES:
-        served.router.add_route(each.method, each.path, partial(each.serve, site))
-    served.router.add_route("GET", "/link", site.links.serve_link)
-    served.router.add_route("GET", "/link/streams/{stream}", site.links.serve_stream)
-    splicer = tunnels.Splices(site)
+        served.router.add_route(each.method, each.path, partial(each.serve, context))
+    served.router.add_route("GET", "/link", context.links.serve_link)
+    served.router.add_route("GET", "/link/streams/{stream}", context.links.serve_stream)
+    splicer = tunnels.Splices(context)
     served.router.add_route("GET", tunnels.CLIENT_PATH, splicer.serve_client)
     served.router.add_route("GET", tunnels.NODE_PATH, splicer.serve_node)
-    served.router.add_route("*", "/{mounted:(?!api/|link)(?s:.*)}", partial(_serve_mounted, site))
+    served.router.add_route("*", "/{mounted:(?!api/|link)(?s:.*)}", partial(_serve_mounted, context))
     return served
 
 
-async def _serve_mounted(site: Site, request: web.Request) -> web.StreamResponse:
-    serve_below = site.mounts.get(request.rel_url.raw_path.lstrip("/").partition("/")[0].lower())
+async def _serve_mounted(context: HeadContext, request: web.Request) -> web.StreamResponse:
+    serve_below = context.mounts.get(request.rel_url.raw_path.lstrip("/").partition("/")[0].lower())
     if serve_below is None:
         raise web.HTTPNotFound
-    return await serve_below(site, request)
+    return await serve_below(context, request)

@@ -8,12 +8,12 @@ from packhorse.head.auth.tls import JOB_TOKEN_KEY
 from packhorse.head.backup import DATABASE, KEYS
 from packhorse.model.errors import WrongState
 from packhorse.store import database, leader_lock, postgres, schema, transfer
-from packhorse.store.documents import Shelf
+from packhorse.store.documents import Collection
 from packhorse.system.files import write_private
 
 URL_FILE = "database.url"
 
-_KEYS = Shelf("keys", bytes)
+_KEYS = Collection("keys", bytes)
 
 
 def url_of(folder: Path) -> URL | None:

@@ -62,12 +62,12 @@ def _export(arguments: Arguments) -> None:
         sys.stdout.buffer.write(document + b"\n")
 
 
-def _set_rights(verdict: Literal["allow", "deny"], arguments: Arguments) -> None:
+def _set_rights(effect: Literal["allow", "deny"], arguments: Arguments) -> None:
     if len(arguments.operands) < 3:
         raise InvalidRequest(f"Expected a template, a user or group, and some of {','.join(Right)}.")
     name, principal, *words = arguments.operands
     rights = tuple(parse_value("The permission", some_of(Right), ",".join(words)))
-    allow, deny = (rights, ()) if verdict == "allow" else ((), rights)
+    allow, deny = (rights, ()) if effect == "allow" else ((), rights)
     templates.change_access(connect(arguments), name, AccessChange(principal=principal, allow=allow, deny=deny))
 
 

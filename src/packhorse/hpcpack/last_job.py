@@ -1,6 +1,6 @@
 """The job that `!!` stands for: the last that the calling script created or used, whatever other scripts do.
 
-Each note is a file that is named after its writer's ancestors in the session. The nearest of them that still lives
+Each note is a file named after its writer's ancestors in the process session. The nearest of them that still lives
 holds the note, so a script inherits those of its subshells. If no ancestor of a caller holds one, the newest counts.
 """
 

@@ -5,15 +5,15 @@ from enum import StrEnum
 from msgspec import Struct, field
 
 from packhorse.model.api import Program, Reservation
+from packhorse.model.node_pools import NodePoolTerms
 from packhorse.model.protocol.hooks import HookCommand
-from packhorse.model.protocol.messages import Hardware, Result, Retry
+from packhorse.model.protocol.messages import AttemptResult, Hardware, Retry
 from packhorse.model.ranges import RangeSet
 from packhorse.model.reasons import DrainSource, EndCause
 from packhorse.model.spec.settings import Settings
 from packhorse.model.spec.specs import JobSpec, TaskSpec
 from packhorse.model.spec.states import JobState, TaskState
 from packhorse.model.spec.values import Element
-from packhorse.model.supplies import Supply
 from packhorse.model.templates.template import DEFAULT, OPEN_TO_ALL, AccessEntry, Template
 
 
@@ -71,7 +71,7 @@ class JobRecord(Record, kw_only=True):
     """The most units that its template lets it hold."""
 
     @property
-    def stamp(self) -> str:
+    def generation(self) -> str:
         """Differs after a requeue or a change of account, and if a restored backup gives the id to another job."""
         return f"{self.create_time}/{self.requeue_count}/{self.run_as}"
 
@@ -82,10 +82,10 @@ class TaskRecord(Record, kw_only=True):
     system_id: int
     spec: TaskSpec
     state: TaskState = TaskState.CONFIGURING
-    fate: TaskState = TaskState.CONFIGURING
+    default_state: TaskState = TaskState.CONFIGURING
     """The state of every sub-task that has neither a record nor a lease. One write cancels a million."""
     withdrawn: bool = False
-    """The user chose the fate, so that requeueing the job leaves it alone."""
+    """The user chose the default state, so that requeueing the job leaves it alone."""
     total: int = 0
     running: int = 0
     finished: int = 0
@@ -169,7 +169,7 @@ class Ledger(Struct):
             (self.withdrawn if record.start_time is None else self.interrupted).add(number)
 
 
-class Verdict(Struct, frozen=True):
+class Disposition(Struct, frozen=True):
     """What becomes of a sub-task that the head interrupts. Queued means that it runs again."""
 
     state: TaskState
@@ -185,11 +185,11 @@ class Verdict(Struct, frozen=True):
         return SubtaskRecord(task.job_id, task.id, number, self.state, self.message, end_cause=self.cause)
 
 
-class Halt(Struct, frozen=True):
-    """The head wants a lease back. With no verdicts, the running sub-task may finish."""
+class StopRequest(Struct, frozen=True):
+    """The head wants a lease back. With no dispositions, the running sub-task may finish."""
 
-    verdict: Verdict | None = None
-    verdicts: dict[int, Verdict] = {}
+    disposition: Disposition | None = field(default=None, name="verdict")  # As they are stored.
+    dispositions: dict[int, Disposition] = field(default_factory=dict, name="verdicts")
     force: bool = False
     outdated: bool = False
     """What its task depends on runs again, so even a run that has ended by itself counts as stopped."""
@@ -201,9 +201,9 @@ class LeaseRecord(Record, kw_only=True):
     task_id: int
     numbers: list[int]
     node: str
-    cores: dict[str, list[int]]
+    slots: dict[str, list[int]]
     start_time: float = 0
-    halt: Halt | None = None
+    stop_request: StopRequest | None = None
 
 
 class StreamMode(StrEnum):
@@ -216,11 +216,11 @@ class RankRecord(Record, kw_only=True):
     job_id: int
     step_id: str
     number: int
-    result: Result | None = None
+    result: AttemptResult | None = None
 
 
 class StepRecord(Record, kw_only=True):
-    """Ranks that run one program together on the cores of a lease. It lives no longer than that lease."""
+    """Ranks that run one program together on the slots of a lease. It lives no longer than that lease."""
 
     job_id: int
     id: str
@@ -235,7 +235,7 @@ class StepRecord(Record, kw_only=True):
     """0 if it shares cores and GPUs with other steps."""
     gpus: dict[str, list[int]] = {}
     """By node, if it asked for any."""
-    halt: Halt | None = None
+    stop_request: StopRequest | None = None
     ranks: list[RankRecord] = []
     """Empty until it is started. They are rows of their own, as each ends by itself."""
 
@@ -244,13 +244,13 @@ class StepRecord(Record, kw_only=True):
         return self.streams is StreamMode.ATTACHED
 
     @property
-    def result(self) -> Result | None:
+    def result(self) -> AttemptResult | None:
         """That of the rank that ended worst, once all have."""
         results = [rank.result for rank in self.ranks if rank.result]
         return max(results, key=lambda each: each.wait_status) if 0 < len(results) == len(self.ranks) else None
 
 
-class Stage(StrEnum):
+class NodeStage(StrEnum):
     """What a job does on a node, in order. Most jobs are Ready at once, and leave at once."""
 
     WAITING = "Waiting"  # For PrologSlurmctld. Nothing has touched the node.
@@ -261,7 +261,7 @@ class Stage(StrEnum):
     EPILOG = "Epilog"
 
 
-LEAVING = (Stage.RELEASING, Stage.EPILOG)
+LEAVING = (NodeStage.RELEASING, NodeStage.EPILOG)
 
 
 class Setup(Struct, frozen=True):
@@ -271,13 +271,13 @@ class Setup(Struct, frozen=True):
     exports: dict[str, str | None] = {}
 
 
-class HoldingRecord(Record, kw_only=True):
-    """A job's share of one node. Here and in a lease, `cores` are slots, which may be GPUs too."""
+class NodeAllocationRecord(Record, kw_only=True):
+    """A job's share of one node. A slot is a core or a GPU."""
 
     job_id: int
     node: str
-    cores: set[int]
-    stage: Stage
+    slots: set[int]
+    stage: NodeStage
     setup: Setup | None = None
     since: float | None = None
     """Its use is in the totals up to this time."""
@@ -292,8 +292,8 @@ class HookRecord(Record, kw_only=True):
     job_user: str
     command: HookCommand
     awaited: bool
-    """Its job waits for it. An Epilog that is not awaited is a debt, and its node takes no work until that is paid."""
-    halt: Halt | None = None
+    """Its job waits for it. An Epilog that is not awaited is pending, and its node takes no work until it ends."""
+    stop_request: StopRequest | None = None
     losses: int = 0
 
 
@@ -321,7 +321,7 @@ def built_in_template() -> TemplateRecord:
 class NodeRecord(Record, kw_only=True):
     name: str
     hardware: Hardware
-    records: str
+    incarnation: str
     reachable: bool = True
     offline: bool = False
     reason: str = ""
@@ -403,9 +403,9 @@ class Changes(Struct):
     hooks: dict[str, HookRecord | None] = {}
     reservations: dict[str, ReservationRecord | None] = {}
     templates: dict[str, TemplateRecord | None] = {}
-    holdings: dict[tuple[int, str], HoldingRecord | None] = {}
+    allocations: dict[tuple[int, str], NodeAllocationRecord | None] = {}
     nodes: dict[str, NodeRecord | None] = {}
-    supplies: dict[str, Supply | None] = {}
+    node_pools: dict[str, NodePoolTerms | None] = {}
     history: list[HistoryRecord] = []
     usage: dict[tuple[int, int, str, str, str], Usage] = {}
     shares: dict[str, ShareRecord | None] = {}
@@ -420,7 +420,7 @@ class StoredJob(Struct):
     job: JobRecord
     tasks: list[tuple[TaskRecord, Ledger]]
     """Leased sub-tasks are still in each ledger's `pending`."""
-    holdings: list[HoldingRecord] = []
+    allocations: list[NodeAllocationRecord] = []
     leases: list[LeaseRecord] = []
     steps: list[StepRecord] = []
 
@@ -434,4 +434,4 @@ class Snapshot(Struct):
     reservations: list[ReservationRecord] = []
     shares: list[ShareRecord] = []
     templates: list[TemplateRecord] = []
-    supplies: list[Supply] = []
+    node_pools: list[NodePoolTerms] = []

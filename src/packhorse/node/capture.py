@@ -1,4 +1,4 @@
-"""Keeps one stream of a run: both of its ends in memory, and its start, up to a limit, in the lease's file."""
+"""Keeps one stream of an attempt: both of its ends in memory, and its start, up to a limit, in the work's file."""
 
 import os
 import stat
@@ -63,7 +63,7 @@ def _room(file: int) -> tuple[int, int]:
 
 
 def latest_output(captures: list[Capture], files: list[str]) -> bytes:
-    """The ends of a run's streams, whether they are captured or go to files."""
+    """The ends of an attempt's streams, whether they are captured or go to files."""
     ends = [capture.end for capture in captures] + [_end_of_file(text.to_bytes(path)) for path in dict.fromkeys(files)]
     ends = [end for end in ends if end]
     return b"".join(end[-PEEK_BYTES // len(ends) :] for end in ends)

@@ -1,6 +1,6 @@
 """The variables that every task or hook has, on both systems.
 
-The head sends the SLURM_* variables that it knows, each feature of a lease adds its own, and prologs may change any.
+The head sends the SLURM_* variables that it knows, each feature adds its own, and prologs may change any.
 """
 
 import sys
@@ -50,13 +50,13 @@ _OPTIONAL = (
 
 
 class Host(Struct, frozen=True):
-    """What the node adds to every lease."""
+    """What the node adds to all work."""
 
     system: dict[str, str]
     """The node manager's PATH and the install variables."""
     core_ids: list[int]
     cpus: list[int]
-    """Where to pin the lease's tasks; empty for no pinning."""
+    """Where to pin the work's tasks; empty for no pinning."""
 
     @classmethod
     def of(cls, order: Work, hardware: Hardware, system: dict[str, str]) -> "Host":
@@ -81,7 +81,7 @@ class Account(Struct, frozen=True):
     sid: str
 
 
-def lease_environment(
+def work_environment(
     order: Start, host: Host, account: Account, system_file: Mapping[str, str], user_files: Mapping[str, str]
 ) -> dict[str, str]:
     """The five levels from the lowest to the highest, and then the variables that none of them may override."""
@@ -180,7 +180,7 @@ def _identity_variables(identity: Identity | None) -> dict[str, str]:
 
 
 def run_variables(order: Start, number: int, value: str | None) -> dict[str, str]:
-    """The variables that differ between the runs of one lease."""
+    """The variables that differ between the attempts of one piece of work."""
     basic = order.task.type is TaskType.BASIC
     retry = order.retries.get(number)
     variables = {
@@ -200,7 +200,7 @@ def run_variables(order: Start, number: int, value: str | None) -> dict[str, str
 
 
 def path_variables(workdir: str, stdin: str, stdout: str, stderr: str) -> dict[str, str]:
-    """The variables that hold a run's paths, once their placeholders are filled."""
+    """The variables that hold an attempt's paths, once their placeholders are filled."""
     streams = {"CCP_STDIN": stdin, "CCP_STDOUT": stdout, "CCP_STDERR": stderr}
     named = {name: path for name, path in streams.items() if path}
     return {"PWD": workdir, "CCP_WORKDIR": workdir, "CCP_MPI_WORKDIR": workdir, **named}

@@ -12,7 +12,7 @@ SLURM_VARIABLES = ("SLURM_JOB_GPUS", "SLURM_GPUS_ON_NODE")
 
 
 class Share(Struct, frozen=True):
-    """The ids of a run's own devices, and of those that nobody had when it started."""
+    """The ids of an attempt's own devices, and of those that nobody had when it started."""
 
     own: list[str]
     spare: list[str]

@@ -1,4 +1,4 @@
-"""The variables and host files that make a plain `mpiexec` use a run's nodes, with steps in the place of ssh."""
+"""The variables and host files that make a plain `mpiexec` use an attempt's nodes, with steps in the place of ssh."""
 
 import os
 import re
@@ -42,7 +42,7 @@ PMI_VARIABLE = "PMI_FD"
 REFUSALS = {"OMPI_MCA_pml": "srun-cannot-start-MPI-programs--use-mpiexec"}
 """Open MPI will not start without the component that this names, and quotes the name."""
 RUN_VARIABLES = frozenset((*_HOST_FILES, *_AGENTS, *_NETWORKS, *_INTERFACES, PMI_VARIABLE))
-"""Those whose values are true of one run only."""
+"""Those whose values are true of one attempt only."""
 
 _LAUNCHER = re.compile(r"(?:^|[\s/;&|(])mpi(?:exec|run)(?:\.\w+)?(?=\s)")
 _DAEMONS = ("orted", "prted", "hydra_pmi_proxy")
@@ -50,14 +50,14 @@ _NETMASK_OPTION = re.compile(rf"""\s+-g?env\s+{NETMASK_VARIABLE}\s+(["']?)([\d.]
 
 
 class Setup(Struct, frozen=True):
-    """What a node has prepared for a lease."""
+    """What a node has prepared for a piece of work."""
 
     hosts: str = ""
     """The path of the host files, without the extension."""
     launch_hosts: str = ""
     """The same for MPI's launchers."""
     agent: str = ""
-    """Empty if the run has one node."""
+    """Empty if the attempt has one node."""
     interfaces: dict[str, str] = {}
     """The names of the node's interfaces, by their addresses."""
 
@@ -94,7 +94,7 @@ def host_file(nodes: list[tuple[str, int]], style: str) -> str:
 def environment(setup: Setup, order: Start, variables: Mapping[str, str], asked: Container[str]) -> dict[str, str]:
     """What goes over a task's `variables`. It leaves alone those, and any that the task `asked` to have unset.
 
-    Raises ValueError if a run on several nodes has a bad netmask.
+    Raises ValueError if an attempt on several nodes has a bad netmask.
     """
     style = variables.get("CCP_MPI_HOSTFILE_FORMAT", "")
     own = {"CCP_MPI_HOSTFILE": f"{setup.hosts}.{style if style in HOST_FILE_FORMATS else 0}"}

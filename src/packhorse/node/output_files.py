@@ -18,7 +18,7 @@ def emptied(order: Start, number: int) -> list[bool]:
 
 
 def opening_order(order: Start) -> list[int]:
-    """The three streams. A file that the lease empties for other runs comes first, in case another cannot be opened."""
+    """The three streams. A file that is emptied for other attempts comes first, in case another cannot be opened."""
     roles = [Sharing.ALONE, *order.sharing]
     return sorted(range(3), key=lambda stream: roles[stream] is not Sharing.FIRST)
 

@@ -19,7 +19,7 @@ class LaunchError(Exception):
 
 
 def no_session(seat: Seat, user: str, owners: Collection[str]) -> LaunchError:
-    """`owners` has one entry for each session of that kind on the node."""
+    """`owners` has one entry for each graphical session of that kind on the node."""
     (variable, session), names = SESSION_WORDS[seat], ", ".join(sorted(set(owners)))
     found = f"The only one there belongs to {names}" if len(owners) == 1 else f"Those there belong to {names}"
     return LaunchError(

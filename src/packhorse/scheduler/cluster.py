@@ -16,10 +16,10 @@ from packhorse.model.spec.desktops import Desktop
 from packhorse.model.spec.states import JOB_MOVES, JobState, Unit
 from packhorse.model.templates.rules import Rules
 from packhorse.model.timers import Timers
-from packhorse.scheduler.events import Consultation
+from packhorse.scheduler.events import FilterRequest
 from packhorse.scheduler.queue import Queue
-from packhorse.scheduler.requirements import Line, Selector
-from packhorse.scheduler.state import HookRun, Job, Lease, Meter, Node, Reserved, Share, Source, Task, Throttle
+from packhorse.scheduler.requirements import QueueClass, Selector
+from packhorse.scheduler.state import HookRun, Job, Lease, Meter, Node, NodePool, Reserved, Share, Task, Throttle
 
 
 class Capacity(Struct, frozen=True):
@@ -32,18 +32,18 @@ class Capacity(Struct, frozen=True):
 
 
 class Alarm(Enum):
-    ROLL_CALL = auto()
+    HEARTBEAT_CHECK = auto()
     RUN_TIME = auto()
     HOLD = auto()
     RESTART = auto()
-    BENCH = auto()
+    EXCLUSION = auto()
     HOOK = auto()
     HEALTH_CHECK = auto()
     RESERVATION = auto()
     FILTER = auto()
     BALANCE = auto()
-    MUSTER = auto()
-    SUPPLY = auto()
+    STARTUP_GRACE = auto()
+    NODE_POOLS = auto()
 
 
 class Cluster(ClusterRecord, kw_only=True):
@@ -52,16 +52,16 @@ class Cluster(ClusterRecord, kw_only=True):
     now: float
     wall: float
     leases_opened: int = 0
-    suspended: bool = False
+    shutting_down: bool = False
 
     jobs: dict[int, Job] = {}
     nodes: dict[str, Node] = {}
     leases: dict[str, Lease] = {}
-    head: Node = field(default_factory=lambda: Node(name=HEAD_HOST, hardware=Hardware((), 0), records=""))
+    head: Node = field(default_factory=lambda: Node(name=HEAD_HOST, hardware=Hardware((), 0), incarnation=""))
     """Where the head's own hooks run. It is none of `nodes`, and is not stored."""
     hooks: dict[str, HookRun] = {}
     reservations: dict[str, Reserved] = {}
-    sources: dict[str, Source] = {}
+    node_pools: dict[str, NodePool] = {}
     reviewed_at: float = 0
     """When the time that borrowed nodes have left was last worked out."""
     templates: dict[str, TemplateRecord] = {}
@@ -81,19 +81,19 @@ class Cluster(ClusterRecord, kw_only=True):
     """How many usable nodes have each count of free cores."""
     running: dict[int, dict[int, Job]] = {}
     """The jobs that hold anything, by priority."""
-    elastic: dict[int, Job] = {}
+    growing: dict[int, Job] = {}
     """Those of them that have work waiting."""
     idlers: dict[int, Job] = {}
     """Those that kept idle units when they were last served."""
-    known_claims: set[Hashable] = set()
+    known_backfill: set[Hashable] = set()
     """What the idlers were asked to make way for in the last pass."""
     endings: list[tuple[float, int]] = []
     """Those that have a run-time limit, as `ends_at` and id, in order."""
     shares: dict[str, Share] = {}
-    pool_cores: Counter[str] = field(default_factory=Counter)
+    resource_pool_cores: Counter[str] = field(default_factory=Counter)
     charges: Counter[Meter] = field(default_factory=Counter)
-    limited_lines: dict[Line, PendingReason] = {}
-    """The lines of the queue whose first job a limit kept waiting in the last pass."""
+    limited_classes: dict[QueueClass, PendingReason] = {}
+    """The queue classes whose first job a limit kept waiting in the last pass."""
     desktops: dict[Desktop, frozenset[str]] = {}
     windows_nodes: set[str] = set()
     spans_both: dict[Selector, bool] = {}
@@ -103,7 +103,7 @@ class Cluster(ClusterRecord, kw_only=True):
     group_sizes: dict[str, int] | None = None
     node_sizes: dict[tuple[Selector, Unit], Counter[int]] = {}
     """These three are caches, dropped whenever a node comes or goes."""
-    queue: Queue[Line] = field(default_factory=Queue)
+    queue: Queue[QueueClass] = field(default_factory=Queue)
     timers: Timers[tuple[Alarm, int | str]] = field(default_factory=Timers)
 
     unsettled: dict[int, Job] = {}
@@ -117,7 +117,7 @@ class Cluster(ClusterRecord, kw_only=True):
     changes: Changes = field(default_factory=Changes)
     outbox: dict[str, list[Order]] = {}
     hang_ups: list[str] = []
-    consultations: list[Consultation] = []
+    filter_requests: list[FilterRequest] = []
 
     @property
     def capacity(self) -> Capacity:

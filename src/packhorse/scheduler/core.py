@@ -37,7 +37,7 @@ from packhorse.scheduler.handlers import (
     template_requests,
 )
 from packhorse.scheduler.placement import cycle, demand, pending_reasons
-from packhorse.scheduler.resources import allocation, fair_share
+from packhorse.scheduler.resources import allocator, fair_share
 from packhorse.scheduler.state import HookRun, Job, Lease, Node, Reserved, Share, Step, Task
 
 Live = TypeVar("Live", bound=Struct)
@@ -49,7 +49,7 @@ class Decisions(Struct):
     orders: dict[str, list[Order]]
     hang_ups: list[str]
     """Nodes whose links are to be dropped."""
-    consultations: list[events.Consultation]
+    filter_requests: list[events.FilterRequest]
     wake_at: float
     """When to send a Tick, on the monotonic clock."""
 
@@ -61,8 +61,8 @@ class Scheduler:
             cluster.nodes[record.name] = node = _extend(record, Node)
             node.free, node.expected = node.slots, node.reachable
             platforms.learn(cluster, node)
-        for supply in snapshot.supplies:
-            node_pools.recall(cluster, supply)
+        for terms in snapshot.node_pools:
+            node_pools.recall(cluster, terms)
         for share in snapshot.shares:
             cluster.shares[share.user] = _extend(share, Share, as_of=cluster.now - max(0, cluster.wall - share.time))
         for reserved in snapshot.reservations:
@@ -79,8 +79,8 @@ class Scheduler:
             hooks.attach(cluster, _extend(run, HookRun))
         for node in cluster.nodes.values():
             desktops.recall_console(cluster, node)
-        heartbeats.schedule_roll_call(cluster)
-        cluster.timers.set((Alarm.MUSTER, 0), cluster.now + heartbeats.MUSTER_SECONDS)
+        heartbeats.schedule_check(cluster)
+        cluster.timers.set((Alarm.STARTUP_GRACE, 0), cluster.now + heartbeats.STARTUP_GRACE_SECONDS)
         hooks.check_all_nodes(cluster)
         cluster.timers.set((Alarm.RESERVATION, 0), cluster.now)
 
@@ -100,13 +100,13 @@ class Scheduler:
         return self.cluster.hooks.get(run_id)
 
     def jobs_on(self, node: str) -> Collection[int]:
-        return self.cluster.nodes[node].holdings.keys() if node in self.cluster.nodes else ()
+        return self.cluster.nodes[node].allocations.keys() if node in self.cluster.nodes else ()
 
     def assume_connected(self, names: Iterable[str]) -> None:
         """For a scheduler that will only be asked questions, so that its answers show the links that stand."""
         for name in self.cluster.nodes.keys() & names:
             self.cluster.nodes[name].connected = True
-            allocation.index_node(self.cluster, self.cluster.nodes[name])
+            allocator.index_node(self.cluster, self.cluster.nodes[name])
 
     def knows(self, job_id: int) -> bool:
         return job_id in self.cluster.jobs
@@ -125,13 +125,13 @@ class Scheduler:
         lifecycle.settle(cluster)
         cycle.place(cluster)
         for job in cluster.ended.values():
-            cluster.queue.file(job.rank, None)
+            cluster.queue.file(job.sort_key, None)
             cluster.touched.pop(job.id, None)
             del cluster.jobs[job.id]
         wake_at = cluster.now if cluster.dirty else cluster.timers.earliest()
-        assert wake_at is not None, "a roll call is always due"
-        decisions = Decisions(cluster.changes, cluster.outbox, cluster.hang_ups, cluster.consultations, wake_at)
-        cluster.consultations = []
+        assert wake_at is not None, "a heartbeat check is always due"
+        decisions = Decisions(cluster.changes, cluster.outbox, cluster.hang_ups, cluster.filter_requests, wake_at)
+        cluster.filter_requests = []
         cluster.changes, cluster.outbox, cluster.hang_ups, cluster.ended = Changes(), {}, [], {}
         return decisions
 
@@ -143,13 +143,13 @@ class Scheduler:
         for record, ledger in stored.tasks:
             tasks.attach(job, _extend(record, Task, ledger=ledger, confirmed=record.state is TaskState.RUNNING))
         job.unit = unit_of(job.spec, (task.spec for task in job.tasks))
-        for held in stored.holdings:
-            allocation.grant(cluster, job, cluster.nodes[held.node], held.cores)
-            holding = job.holdings[held.node]
-            allocation.set_stage(cluster, job, holding, held.stage)
-            holding.announced, holding.setup = len(held.cores) * (job.running_since is not None), held.setup
-            holding.changed_at = cluster.now - max(0, cluster.wall - (held.since or cluster.wall))
-            holding.since = held.since
+        for held in stored.allocations:
+            allocator.grant(cluster, job, cluster.nodes[held.node], held.slots)
+            allocation = job.allocations[held.node]
+            allocator.set_stage(cluster, job, allocation, held.stage)
+            allocation.announced, allocation.setup = len(held.slots) * (job.running_since is not None), held.setup
+            allocation.changed_at = cluster.now - max(0, cluster.wall - (held.since or cluster.wall))
+            allocation.since = held.since
         for leased in stored.leases:
             lease = _extend(leased, Lease, job=job, task=job.task(leased.task_id), sent=True)
             leases.attach(cluster, lease)
@@ -173,7 +173,7 @@ class Scheduler:
             cluster.attended[job.id] = None
         lifecycle.set_alarms(cluster, job)
         tasks.settle(cluster, job)
-        allocation.index_job(cluster, job)
+        allocator.index_job(cluster, job)
         cluster.touch(job)
 
 
@@ -186,14 +186,14 @@ def _tick(cluster: Cluster, _: events.Tick) -> None:
         _ALARMS[alarm](cluster, subject)
 
 
-def _roll_call(cluster: Cluster) -> None:
-    heartbeats.roll_call(cluster)
-    client_liveness.roll_call(cluster)
+def _check_heartbeats(cluster: Cluster) -> None:
+    heartbeats.check(cluster)
+    client_liveness.check(cluster)
     fair_share.save(cluster)
 
 
 def _rebalance(cluster: Cluster) -> None:
-    cluster.dirty |= bool(cluster.elastic)
+    cluster.dirty |= bool(cluster.growing)
 
 
 def _time_out(cluster: Cluster, job: Job) -> None:
@@ -211,18 +211,18 @@ def _ask_filter_again(cluster: Cluster, job: Job) -> None:
 
 
 _ALARMS: dict[Alarm, Callable[[Cluster, Any], None]] = {
-    Alarm.ROLL_CALL: lambda cluster, _: _roll_call(cluster),
-    Alarm.MUSTER: lambda cluster, _: heartbeats.close_muster(cluster),
+    Alarm.HEARTBEAT_CHECK: lambda cluster, _: _check_heartbeats(cluster),
+    Alarm.STARTUP_GRACE: lambda cluster, _: heartbeats.end_startup_grace(cluster),
     Alarm.BALANCE: lambda cluster, _: _rebalance(cluster),
     Alarm.HEALTH_CHECK: lambda cluster, _: hooks.check_all_nodes(cluster),
     Alarm.RESERVATION: lambda cluster, _: reservations.review(cluster),
-    Alarm.SUPPLY: lambda cluster, _: node_pools.review(cluster),
+    Alarm.NODE_POOLS: lambda cluster, _: node_pools.review(cluster),
     Alarm.HOOK: lambda cluster, run_id: hook_outcomes.give_up(cluster, cluster.hooks[run_id]),
     Alarm.RESTART: lambda cluster, lease_id: leases.send_if_ready(cluster, cluster.leases[lease_id]),
     Alarm.RUN_TIME: lambda cluster, job_id: _time_out(cluster, cluster.jobs[job_id]),
     Alarm.HOLD: lambda cluster, job_id: _review_hold(cluster, cluster.jobs[job_id]),
     Alarm.FILTER: lambda cluster, job_id: _ask_filter_again(cluster, cluster.jobs[job_id]),
-    Alarm.BENCH: lambda cluster, job_id: node_exclusion.pardon(cluster, cluster.jobs[job_id]),
+    Alarm.EXCLUSION: lambda cluster, job_id: node_exclusion.pardon(cluster, cluster.jobs[job_id]),
 }
 
 _HANDLERS: dict[type[events.Event], Callable[[Cluster, Any], Any]] = {
@@ -234,7 +234,7 @@ _HANDLERS: dict[type[events.Event], Callable[[Cluster, Any], Any]] = {
     events.RequeueJob: job_requests.requeue,
     events.ExplainJob: pending_reasons.explain,
     events.NoteScripts: job_requests.note_scripts,
-    events.FilterSpoke: job_requests.hear_filter,
+    events.FilterResult: job_requests.hear_filter,
     events.PurgeJobs: job_requests.purge,
     events.AddTask: task_requests.add,
     events.ModifyTask: task_requests.modify,
@@ -242,7 +242,7 @@ _HANDLERS: dict[type[events.Event], Callable[[Cluster, Any], Any]] = {
     events.RequeueTask: task_requests.requeue,
     events.SetParameters: settings.set_parameters,
     events.SetVariables: settings.set_variables,
-    events.Suspend: settings.suspend,
+    events.Shutdown: settings.shut_down,
     events.NodeConnected: heartbeats.connect,
     events.NodeDisconnected: heartbeats.disconnect,
     events.NodeSpoke: heartbeats.hear,
@@ -250,12 +250,12 @@ _HANDLERS: dict[type[events.Event], Callable[[Cluster, Any], Any]] = {
     events.BringOnline: node_admin.bring_online,
     events.ChangeNode: node_admin.change,
     events.RemoveNode: node_admin.remove,
-    events.PutSupply: node_admin.put_supply,
-    events.RemoveSupply: node_admin.remove_supply,
+    events.PutNodePool: node_admin.put_node_pool,
+    events.RemoveNodePool: node_admin.remove_node_pool,
     events.GaugeDemand: demand.gauge,
     events.DescribeNodes: node_admin.describe,
     events.SearchNodes: node_admin.search,
-    events.TakeCensus: node_admin.take,
+    events.Summarize: node_admin.summarize,
     events.CountGroups: node_admin.count_groups,
     events.DescribeCores: node_admin.describe_cores,
     events.CreateStep: step_requests.create,

@@ -18,12 +18,12 @@ from packhorse.model.api import (
     TaskChange,
 )
 from packhorse.model.api.summaries import NodeSearch
+from packhorse.model.node_pools import NodePoolTerms
 from packhorse.model.protocol.hooks import ScriptResult
 from packhorse.model.protocol.messages import Heartbeat, Hello, Report, Reports
 from packhorse.model.spec.specs import JobSpec, TaskSpec
 from packhorse.model.spec.states import JobState, TaskState
 from packhorse.model.spec.values import MAX_LISTED
-from packhorse.model.supplies import Supply
 from packhorse.model.templates.template import AccessChange, Template
 
 
@@ -191,8 +191,8 @@ class Proposal(Struct):
     tasks: list[TaskSpec]
 
 
-class Consultation(Struct):
-    """An effect: run these in turn on the job's XML until one objects, and answer with a FilterSpoke."""
+class FilterRequest(Struct):
+    """An effect: run these in turn on the job's XML until one objects, and answer with a FilterResult."""
 
     id: str
     job_id: int
@@ -206,7 +206,7 @@ class Consultation(Struct):
     """What to show in the place of the job as it is. The answer then goes into a Review."""
 
 
-class FilterSpoke(Event):
+class FilterResult(Event):
     id: str
     job_id: int
     exit_code: int | None
@@ -218,7 +218,7 @@ class FilterSpoke(Event):
 
 class Review(Struct):
     proposal: Proposal
-    answer: FilterSpoke
+    answer: FilterResult
 
 
 class PurgeJobs(Event):
@@ -233,7 +233,7 @@ class SetVariables(Event):
     values: dict[str, str | None]
 
 
-class Suspend(Event):
+class Shutdown(Event):
     """Interrupt and requeue all work, and start no more."""
 
 
@@ -245,7 +245,7 @@ class SearchNodes(Question):
     search: NodeSearch
 
 
-class TakeCensus(Question):
+class Summarize(Question):
     pass
 
 
@@ -275,18 +275,18 @@ class RemoveNode(Event):
     name: str
 
 
-class PutSupply(Event):
-    supply: Supply
+class PutNodePool(Event):
+    terms: NodePoolTerms
 
 
-class RemoveSupply(Event):
+class RemoveNodePool(Event):
     name: str
 
 
 class GaugeDemand(Question):
     """Answered with a Demand. Nothing that it changes is stored."""
 
-    supply: str
+    name: str
     status: str
 
 

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from packhorse.model.protocol.hooks import Hook
-from packhorse.model.records import LEAVING, Stage
+from packhorse.model.records import LEAVING, NodeStage
 from packhorse.model.spec.states import JobState, TaskState, Unit
 from packhorse.scheduler.cluster import Cluster
 from packhorse.scheduler.state import Job, Lease, Node, StepShare, Task
@@ -26,17 +26,19 @@ def check_invariants(cluster: Cluster) -> None:
     assert cluster.charges == sum((Counter(job.charges) for job in cluster.jobs.values()), Counter())
     assert cluster.endings == sorted((job.ends_at, job.id) for job in cluster.jobs.values() if job.ends_at is not None)
     assert all(
-        job.holdings for jobs in (cluster.elastic, cluster.idlers, *cluster.running.values()) for job in jobs.values()
+        job.allocations
+        for jobs in (cluster.growing, cluster.idlers, *cluster.running.values())
+        for job in jobs.values()
     )
     for parent, children in cluster.children.items():
         assert children and all(parent in cluster.jobs[child].awaited_jobs for child in children)
 
 
 def _check_node(cluster: Cluster, node: Node) -> None:
-    owned = [*node.free, *(core for holding in node.holdings.values() for core in holding.cores)]
-    assert sorted(owned) == sorted(node.slots), f"{node.name} has lost or shared a core"
+    owned = [*node.free, *(slot for allocation in node.allocations.values() for slot in allocation.slots)]
+    assert sorted(owned) == sorted(node.slots), f"{node.name} has lost or shared a slot"
     assert (node.name in cluster.open_nodes) == bool(node.count(Unit.CORE, node.free) and node.usable)
-    assert not node.console or any(each.uses_console for each in node.holdings.values()), "a console was left open"
+    assert not node.console or any(each.uses_console for each in node.allocations.values()), "a console was left open"
     for work_id, each in node.work.items():
         if isinstance(each, Lease):
             assert each.sent and each.node == node.name
@@ -44,46 +46,48 @@ def _check_node(cluster: Cluster, node: Node) -> None:
             step = each.step
             assert cluster.leases[step.lease].live_steps[step.id].shares[node.name] is each
             assert not each.running[work_id].result
-    assert node.debts == {run.id: run for run in node.hooks if run.command.hook is Hook.EPILOG and not run.awaited}
-    jobs = [(cluster.jobs[job_id], holding) for job_id, holding in node.holdings.items()]
+    assert node.pending_epilogs == {
+        run.id: run for run in node.hooks if run.command.hook is Hook.EPILOG and not run.awaited
+    }
+    jobs = [(cluster.jobs[job_id], allocation) for job_id, allocation in node.allocations.items()]
     assert all(node.user in ("", job.run_as) for job, _ in jobs), (
         f"{node.name} serves an account that did not borrow it"
     )
-    assert not node.source or node.name in cluster.sources[node.source].names
-    reserved = sum(node.count(job.unit, holding.cores) * job.spec.process_memory for job, holding in jobs)
+    assert not node.pool or node.name in cluster.node_pools[node.pool].names
+    reserved = sum(node.count(job.unit, allocation.slots) * job.spec.process_memory for job, allocation in jobs)
     reserved += sum(job.spec.node_memory for job, _ in jobs)
     assert node.reserved_mb == reserved <= node.hardware.memory_mb, f"{node.name} has lost or overbooked memory"
-    work = [lease for holding in node.holdings.values() for lease in holding.leases.values()]
+    work = [lease for allocation in node.allocations.values() for lease in allocation.leases.values()]
     if any(lease.task.spec.runs_alone for lease in work):
         assert work == [node.sole_lease], f"an exclusive task shares {node.name}"
-    if any(cluster.jobs[job_id].spec.exclusive for job_id in node.holdings):
-        assert len(node.holdings) == 1, f"an exclusive job shares {node.name}"
+    if any(cluster.jobs[job_id].spec.exclusive for job_id in node.allocations):
+        assert len(node.allocations) == 1, f"an exclusive job shares {node.name}"
 
 
 def _check_job(cluster: Cluster, job: Job) -> None:
     held = busy = 0
-    for name, holding in job.holdings.items():
+    for name, allocation in job.allocations.items():
         node = cluster.nodes[name]
-        used = [core for lease in holding.leases.values() for core in lease.cores[name]]
-        assert node.holdings[job.id] is holding
-        assert holding.cores and sorted([*used, *holding.idle]) == sorted(holding.cores)
-        running = (lease for lease in holding.leases.values() if lease.sent and not lease.task.spec.allocation_only)
-        assert holding.stage is Stage.READY or not any(lease.node == name for lease in running)
-        assert holding.hook is None or cluster.hooks[holding.hook.id].job is job
-        assert (name in job.idle_holdings) == (bool(holding.idle) and holding.stage not in LEAVING)
-        held += node.count(job.unit, holding.cores) * (holding.stage not in LEAVING)
+        used = [slot for lease in allocation.leases.values() for slot in lease.slots[name]]
+        assert node.allocations[job.id] is allocation
+        assert allocation.slots and sorted([*used, *allocation.idle]) == sorted(allocation.slots)
+        running = (lease for lease in allocation.leases.values() if lease.sent and not lease.task.spec.allocation_only)
+        assert allocation.stage is NodeStage.READY or not any(lease.node == name for lease in running)
+        assert allocation.hook is None or cluster.hooks[allocation.hook.id].job is job
+        assert (name in job.idle_allocations) == (bool(allocation.idle) and allocation.stage not in LEAVING)
+        held += node.count(job.unit, allocation.slots) * (allocation.stage not in LEAVING)
         busy += node.count(job.unit, used)
     assert (job.held, job.busy) == (held, busy)
     assert job.busy <= job.maximum
-    assert not job.spec.single_node or len(job.holdings) <= 1
+    assert not job.spec.single_node or len(job.allocations) <= 1
     if job.state is JobState.QUEUED:  # It may wait for the activation filter.
-        assert all(each.stage is Stage.WAITING for each in job.holdings.values()) and not job.hook
+        assert all(each.stage is NodeStage.WAITING for each in job.allocations.values()) and not job.hook
     if not job.submitted:
-        assert not (job.holdings or job.leases or job.hook or job.ending), (
-            f"job {job.id} is {job.state} but holds cores"
+        assert not (job.allocations or job.leases or job.hook or job.ending), (
+            f"job {job.id} is {job.state} but holds slots"
         )
     if job.state in (JobState.CANCELING, JobState.FINISHING):
-        assert job.ending and (job.holdings or job.leases or job.hook), f"job {job.id} is stuck in {job.state}"
+        assert job.ending and (job.allocations or job.leases or job.hook), f"job {job.id} is stuck in {job.state}"
     assert not job.stale
     for task in job.tasks:
         _check_task(job, task)

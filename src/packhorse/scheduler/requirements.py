@@ -35,7 +35,7 @@ class Selector(Struct, frozen=True):
     gpus: int = 0
     """For each run, on each node."""
     desktops: frozenset[str] | None = None
-    """The nodes that have the session that the work asks for."""
+    """The nodes that have the graphical session that the work asks for."""
     system: System | None = None
     """The one that it keeps to, if its other choices leave it both."""
     user: str = ""
@@ -58,7 +58,7 @@ class Selector(Struct, frozen=True):
                 each,
                 spec.node_group_op is GroupOperator.UNION,
                 spec.process_memory,
-                next(iter(job.holdings or job.required_nodes), None) if spec.single_node else None,
+                next(iter(job.allocations or job.required_nodes), None) if spec.single_node else None,
                 spec.node_memory,
                 spec.constraint,
             )
@@ -130,12 +130,12 @@ class Need(Struct, frozen=True):
         return bool(self.selector.gpus or self.gpu_part)
 
 
-class Line(Struct, frozen=True):
-    """What the jobs in one line of the queue have in common."""
+class QueueClass(Struct, frozen=True):
+    """What the jobs in one queue class have in common."""
 
     needs: tuple[Need, ...]
     user: str
-    pool: str
+    resource_pool: str
     limits: tuple[Hashable, ...]
     job_id: int
-    """0 unless the line is for one job alone."""
+    """0 unless the class is for one job alone."""

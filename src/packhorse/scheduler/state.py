@@ -10,30 +10,30 @@ from collections.abc import Collection, Hashable
 from msgspec import Struct, field
 
 from packhorse.model.errors import NoSuchTask
+from packhorse.model.node_pools import NodePoolTerms
 from packhorse.model.protocol.messages import Report
 from packhorse.model.reasons import DrainSource, EndCause
 from packhorse.model.records import (
-    HoldingRecord,
+    Disposition,
     HookRecord,
     JobRecord,
     LeaseRecord,
     Ledger,
+    NodeAllocationRecord,
     NodeRecord,
     RankRecord,
     ReservationRecord,
     ShareRecord,
     StepRecord,
     TaskRecord,
-    Verdict,
 )
 from packhorse.model.slots import all_slots, core_count, cores_in
 from packhorse.model.spec.desktops import Desktop
 from packhorse.model.spec.states import JobState, TaskState, TaskType, Unit
 from packhorse.model.spec.values import BUILT_IN_GROUPS, GPU_GROUP, INT32_MAX, MAX_SUBTASKS
-from packhorse.model.supplies import Supply
-from packhorse.scheduler.queue import Rank
+from packhorse.scheduler.queue import SortKey
 
-Cores = tuple[int, ...]
+Slots = tuple[int, ...]
 """The slots that make up one unit."""
 Meter = tuple[str, str]
 """Something that a limit counts, as its kind and its name."""
@@ -44,13 +44,13 @@ class Node(NodeRecord, kw_only=True):
     pid: int | None = None
     missed_heartbeats: int = 0
     problem: str = ""
-    strays: set[str] = set()
+    orphans: set[str] = set()
     """The ids of work that it still runs although the head has given it up."""
     free: set[int] = set()
-    holdings: dict[int, "Holding"] = {}
+    allocations: dict[int, "NodeAllocation"] = {}
     work: dict[str, "Work"] = {}
     """All that is dispatched to it and has not ended. A step's share is here under the id of each of its ranks."""
-    debts: dict[str, "HookRun"] = {}
+    pending_epilogs: dict[str, "HookRun"] = {}
     """The Epilogs among that for which no job waits any more."""
     expected: bool = False
     """The head has just started, and the node has yet to dial it."""
@@ -61,15 +61,15 @@ class Node(NodeRecord, kw_only=True):
     reserved_mb: int = 0
     sole_job: "Job | None" = None
     sole_lease: "Lease | None" = None
-    source: str = ""
-    """The supply that it is borrowed from. It then runs the jobs of `user` only, and for `seconds_left`."""
+    pool: str = ""
+    """The node pool that it is borrowed from. It then runs the jobs of `user` only, and for `seconds_left`."""
     user: str = ""
     seconds_left: float = math.inf
     vacated_at: float = 0
 
     @property
     def usable(self) -> bool:
-        return self.connected and not (self.offline or self.problem or self.strays or self.debts)
+        return self.connected and not (self.offline or self.problem or self.orphans or self.pending_epilogs)
 
     @property
     def present(self) -> bool:
@@ -77,8 +77,8 @@ class Node(NodeRecord, kw_only=True):
         return self.usable or (self.expected and not self.offline)
 
     @property
-    def debt(self) -> "HookRun | None":
-        return next(iter(self.debts.values()), None)
+    def pending_epilog(self) -> "HookRun | None":
+        return next(iter(self.pending_epilogs.values()), None)
 
     @property
     def hooks(self) -> list["HookRun"]:
@@ -91,9 +91,9 @@ class Node(NodeRecord, kw_only=True):
             return self.drained_by, self.reason
         if self.problem:
             return DrainSource.NODE, self.problem
-        if debt := self.debt:
+        if pending_epilog := self.pending_epilog:
             remark = "" if self.connected else ": node unreachable"
-            return DrainSource.EPILOG, f"the Epilog of job {debt.job_id} is overdue{remark}"
+            return DrainSource.EPILOG, f"the Epilog of job {pending_epilog.job_id} is overdue{remark}"
         return None, ""
 
     @property
@@ -112,7 +112,7 @@ class Node(NodeRecord, kw_only=True):
     def is_in(self, group: str) -> bool:
         return group.lower() in map(str.lower, self.all_groups)
 
-    def units(self, unit: Unit, among: Collection[int] | None = None) -> list[Cores]:
+    def units(self, unit: Unit, among: Collection[int] | None = None) -> list[Slots]:
         """The whole units that can be made of the slots `among`; by default, of all. A whole node includes its GPUs."""
         among = self.slots if among is None else among
         if unit is Unit.CORE:
@@ -132,12 +132,12 @@ class Node(NodeRecord, kw_only=True):
         return len(self.units(unit, among))
 
 
-class Holding(HoldingRecord, kw_only=True):
+class NodeAllocation(NodeAllocationRecord, kw_only=True):
     idle: set[int] = set()
     leases: dict[str, "Lease"] = {}
     """The job's own work on this node."""
-    chore: "Lease | None" = None
-    """Its Node Preparation or Node Release run. That borrows the cores and does not occupy them."""
+    node_task: "Lease | None" = None
+    """Its Node Preparation or Node Release run. That borrows the slots and does not occupy them."""
     hook: "HookRun | None" = None
     announced: int = 0
     """The count of slots that the job's history last gave."""
@@ -162,10 +162,10 @@ class Lease(LeaseRecord, kw_only=True):
     followers: list["Lease"] = []
     """They wait until it has emptied a file that they share with it."""
     sent: bool = False
-    """Until then it only earmarks cores, while a node is prepared or a crashing service waits, and is not stored."""
+    """Until then it only earmarks slots, while a node is prepared or a crashing service waits, and is not stored."""
 
-    def verdict_on(self, number: int) -> Verdict | None:
-        return self.halt.verdicts.get(number, self.halt.verdict) if self.halt else None
+    def disposition_of(self, number: int) -> Disposition | None:
+        return self.stop_request.dispositions.get(number, self.stop_request.disposition) if self.stop_request else None
 
 
 class Step(StepRecord, kw_only=True):
@@ -178,7 +178,7 @@ class Step(StepRecord, kw_only=True):
 
     @property
     def ended(self) -> bool:
-        return not self.shares and bool(self.ranks or self.halt)
+        return not self.shares and bool(self.ranks or self.stop_request)
 
 
 class StepShare(Struct, eq=False):
@@ -205,10 +205,10 @@ class Reserved(ReservationRecord, kw_only=True):
     nodes: frozenset[str]
 
 
-class Source(Struct):
-    """A supply, and a node such as it would bring now."""
+class NodePool(Struct):
+    """The terms of a node pool, and a node such as it would bring now."""
 
-    supply: Supply
+    terms: NodePoolTerms
     sample: Node
     names: frozenset[str]
     status: str
@@ -260,7 +260,7 @@ class Task(TaskRecord, kw_only=True):
     """For a service: the quick exits in a row, by node and core."""
     failure_streaks: dict[str, int] = {}
     """The failures in a row on each node where its last run failed."""
-    benchings: dict[str, int] = {}
+    exclusions: dict[str, int] = {}
     last_success_on: str = ""
 
     @property
@@ -269,7 +269,7 @@ class Task(TaskRecord, kw_only=True):
 
     @property
     def has_work(self) -> bool:
-        if self.fate is not TaskState.QUEUED:
+        if self.default_state is not TaskState.QUEUED:
             return False
         if self.spec.type is TaskType.SERVICE:
             return self.total + len(self.leases) - self.running < MAX_SUBTASKS
@@ -282,7 +282,7 @@ class Job(JobRecord, kw_only=True):
     """Its Node Preparation, Node Release and Service task."""
     required_nodes: dict[str, None] = {}
     """Those of all of its tasks, in order."""
-    benched_nodes: dict[str, float] = {}
+    excluded_nodes: dict[str, float] = {}
     """Nodes that it shuns for a while, because its runs fail there and not elsewhere, and until when."""
     unit: Unit = Unit.CORE
     started_at: float = 0
@@ -303,7 +303,7 @@ class Job(JobRecord, kw_only=True):
     listed_priority: int | None = None
     """Where `Cluster.running` has it."""
     preempted_by: int | None = None
-    consultation: str = ""
+    filter_request: str = ""
     """The id of the question that a filter has yet to answer."""
     asked_units: int = 0
     approved_units: int = 0
@@ -327,16 +327,16 @@ class Job(JobRecord, kw_only=True):
     """These three count tasks. An empty Counter would take three times the room, in every job."""
     dependents: dict[str, list[Task]] = {}
 
-    holdings: dict[str, Holding] = {}
-    idle_holdings: OrderedDict[str, Holding] = field(default_factory=OrderedDict)
-    changed_holdings: dict[str, Holding] = {}
+    allocations: dict[str, NodeAllocation] = {}
+    idle_allocations: OrderedDict[str, NodeAllocation] = field(default_factory=OrderedDict)
+    changed_allocations: dict[str, NodeAllocation] = {}
     leases: dict[str, Lease] = {}
     held: int = 0
-    """Units in its holdings, less those that it is leaving."""
+    """Units in its allocations, less those that it is leaving."""
     busy: int = 0
 
     @property
-    def rank(self) -> Rank:
+    def sort_key(self) -> SortKey:
         return -self.spec.priority, self.position, self.id
 
     @property
@@ -367,6 +367,6 @@ class Job(JobRecord, kw_only=True):
             raise NoSuchTask(f"Job {self.id} has no task {task_id}.")
         return self.tasks[task_id - 1]
 
-    def chore_task(self, kind: TaskType) -> Task | None:
+    def node_task(self, kind: TaskType) -> Task | None:
         task = self.special.get(kind)
-        return task if task and task.fate is TaskState.QUEUED else None
+        return task if task and task.default_state is TaskState.QUEUED else None

@@ -40,8 +40,8 @@ def state(node: NodeInfo, reservations: list[Reservation]) -> str:
         return _STATE_NAMES[node.state]
     if node.busy_cores:
         return "alloc" if node.busy_cores >= node.cores else "mix"
-    holding = [each for each in reservations if is_active(each) and node.name in each.nodes]
-    return "maint" if any(each.maintenance for each in holding) else "resv" if holding else "idle"
+    covering = [each for each in reservations if is_active(each) and node.name in each.nodes]
+    return "maint" if any(each.maintenance for each in covering) else "resv" if covering else "idle"
 
 
 def reason(node: NodeInfo) -> str:

@@ -1,4 +1,4 @@
-"""The broker's process: it submits the session's job, and does what the core says until the job has ended."""
+"""The broker's process: it submits a service session's job, and does what the core says until the job has ended."""
 
 import asyncio
 import os

@@ -1,4 +1,4 @@
-"""A host: one sub-task of a session's job. Calls run in its main thread, while another listens to the broker."""
+"""A host: one sub-task of a service session. Calls run in its main thread, while another listens to the broker."""
 
 import os
 import pickle

@@ -1,4 +1,4 @@
-"""The client's end of a session: its broker's process, the calls that wait for room there, and their futures."""
+"""The client's end of a service session: its broker, the calls that wait for room there, and their futures."""
 
 import atexit
 import os

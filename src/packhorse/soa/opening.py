@@ -1,4 +1,4 @@
-"""Plans a session: what its hosts run, and where its broker listens."""
+"""Plans a service session: what its hosts run, and where its broker listens."""
 
 import os
 import secrets

@@ -1,4 +1,4 @@
-"""The classes of the public Python API for sessions."""
+"""The classes of the public Python API for service sessions."""
 
 import itertools
 import warnings

@@ -19,7 +19,7 @@ _Seconds = Annotated[float, Meta(gt=0, le=86_400)]
 
 
 class Policy(Struct, frozen=True, kw_only=True, rename="pascal"):
-    """How a broker treats a session. Times are in seconds."""
+    """How a broker treats a service session. Times are in seconds."""
 
     endpoint_not_found_retry_period: _Seconds = 300
     message_resend_limit: Annotated[int, Meta(ge=0, le=1000)] = 3

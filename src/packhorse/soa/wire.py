@@ -1,4 +1,4 @@
-"""Carries messages over TLS between two holders of a session's key.
+"""Carries messages over TLS between two holders of a service session's key.
 
 A session has one key and one self-signed certificate. Each end presents that certificate, and trusts no other.
 """

@@ -37,8 +37,8 @@ def open_database(path: Path, *, network_file_system: bool = False, set_up: bool
     _check_files(path, set_up)
     try:
         with engine.begin() as connection:
-            if (verdict := connection.scalar(text("PRAGMA quick_check(1)"))) != "ok":
-                raise _unusable(path, " ".join(verdict.split()))
+            if (finding := connection.scalar(text("PRAGMA quick_check(1)"))) != "ok":
+                raise _unusable(path, " ".join(finding.split()))
             revision = _revision(connection)
             if set_up and not (revision and connection.scalar(text("SELECT count(*) FROM cluster"))):
                 raise _unusable(path, "it holds no cluster")

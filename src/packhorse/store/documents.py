@@ -10,13 +10,13 @@ from packhorse.store.schema import documents, to_json
 Document = TypeVar("Document")
 
 
-class Shelf(Generic[Document]):
+class Collection(Generic[Document]):
     """Each method is work for `Store.read` or `Store.write`, and several may share one transaction."""
 
     def __init__(self, name: str, kind: type[Document]) -> None:
         """The name and the fields of `kind` are a stored format: a field that is added later needs a default."""
         self._name, self._decode = name, msgspec.json.Decoder(kind).decode
-        self._here = documents.c.shelf == name
+        self._here = documents.c.collection == name
 
     def get(self, connection: Connection, key: str) -> Document | None:
         content = connection.scalar(select(documents.c.content).where(self._here, documents.c.key == key))
@@ -31,7 +31,7 @@ class Shelf(Generic[Document]):
 
     def put(self, connection: Connection, key: str, document: Document) -> None:
         self.remove(connection, key)
-        connection.execute(insert(documents), {"shelf": self._name, "key": key, "content": to_json(document)})
+        connection.execute(insert(documents), {"collection": self._name, "key": key, "content": to_json(document)})
 
     def remove(self, connection: Connection, key: str) -> bool:
         """False if there was none."""

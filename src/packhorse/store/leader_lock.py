@@ -1,6 +1,6 @@
 """Picks the active one of the heads that share a PostgreSQL database.
 
-A head is in charge while one session of its own holds an advisory lock, and it writes through that session alone. So
+A head is in charge while one of its database sessions holds an advisory lock, and it writes through that alone. So
 the server does the fencing: once the session has ended, nothing more of that head's can be committed. A head that dies
 frees the lock at once. One that is frozen or cut off keeps it, until a standby sees that its session has been silent
 for too long, and ends it. No clocks are compared.
@@ -14,13 +14,13 @@ from sqlalchemy.exc import DBAPIError
 
 from packhorse.model.errors import PackhorseError
 from packhorse.store import database, postgres, recovery
-from packhorse.store.documents import Shelf
+from packhorse.store.documents import Collection
 
 PULSE_SECONDS = 0.5
 SILENCE_SECONDS = 5
 
 _LOCK = 0x7061636B
-_TERM = Shelf("term", int)
+_TERM = Collection("term", int)
 # A session that runs a long statement is not silent. One that waits for its client in the middle of a statement is.
 _HOLDER = text(f"""
     SELECT pid, query_start, state <> 'active' OR wait_event_type IS NOT DISTINCT FROM 'Client' AS waiting
@@ -29,7 +29,7 @@ _HOLDER = text(f"""
 """)
 
 
-class Charge(Struct, frozen=True):
+class LeaderLock(Struct, frozen=True):
     session: Connection
     term: int
 
@@ -53,8 +53,8 @@ class Candidate:
         self._last_sign: object = None
         self._last_sign_time = 0.0
 
-    def attempt(self) -> Charge | str:
-        """The charge, or why not yet. It is to be called a few times a second."""
+    def attempt(self) -> LeaderLock | str:
+        """The lock, or why not yet. It is to be called a few times a second."""
         try:
             session = self._session = self._session or self.engine.connect()
             with session.begin():
@@ -62,7 +62,7 @@ class Candidate:
                     self._depose_if_silent(session)
                     return "another head is in charge"
             with session.begin():  # A new transaction, which sees all that the last head committed.
-                return Charge(session, self._begin_term(session))
+                return LeaderLock(session, self._begin_term(session))
         except DBAPIError as error:
             self.withdraw()
             return f"cannot use the database {self._name}: {postgres.cause_of(error)}"

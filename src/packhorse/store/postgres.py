@@ -13,7 +13,7 @@ from packhorse.model.errors import InvalidRequest, PackhorseError, Unavailable
 # A server that has gone without a word must be noticed in seconds. The URL may say otherwise.
 _PATIENCE = {"connect_timeout": "5", "tcp_user_timeout": "5000", "keepalives_idle": "5", "keepalives_interval": "1"}
 # The site's time limits would end a healthy head's term; which of them exist depends on the server's version.
-# The keepalives end the sessions of a head that has vanished, whose open transactions would hold up a migration.
+# The keepalives end the database sessions of a vanished head, whose open transactions would hold up a migration.
 _SETTINGS = """
     SET jit = off;
     SELECT set_config(name, '0', false) FROM pg_settings WHERE name IN (

@@ -100,11 +100,11 @@ class Deletion(Prepared):
 
     def __init__(self, table: Table) -> None:
         self._table, key = table, table.primary_key.columns
-        super().__init__(delete(table).where(*(column == bindparam(column.name) for column in key)), key.keys(), [])
+        super().__init__(delete(table).where(*(column == bindparam(column.key) for column in key)), key.keys(), [])
 
     def _for_a_block(self) -> UpdateBase | None:
         column, *others = self._table.primary_key
-        return None if others else delete(self._table).where(column.in_([bindparam(column.name)] * _BLOCK))
+        return None if others else delete(self._table).where(column.in_([bindparam(column.key)] * _BLOCK))
 
 
 class Clash(Enum):
@@ -158,11 +158,11 @@ class Insertion(Prepared):
         if self._clash is None:
             return insert
         changes = {
-            column.name: column + insert.excluded[column.name]
+            column.key: column + insert.excluded[column.key]
             if self._clash is Clash.ADD
-            else insert.excluded[column.name]
+            else insert.excluded[column.key]
             for column in self._table.columns
-            if column.name not in self._key
+            if column.key not in self._key
         }
         return insert.on_conflict_do_update(index_elements=self._key, set_=changes)
 

@@ -22,16 +22,18 @@ from packhorse.store.recovery import LIVE, ONE_JOB
 _job, _task, _subtask, _lease = schema.jobs.c, schema.tasks.c, schema.subtasks.c, schema.leases.c
 
 _TALLIES = ("total", "running", "finished", "failed", "canceled")
-_SUMS = [_task.fate, *(func.sum(_task[name]).label(name) for name in _TALLIES)]
+_SUMS = [_task.default_state, *(func.sum(_task[name]).label(name) for name in _TALLIES)]
 
 # Built once, because SQLAlchemy takes longer to build a statement than SQLite takes to run it.
 _JOB_EXISTS = select(_job.id).where(_job.id == bindparam("job"))
 _COUNTS = (
     select(_task.job_id, *_SUMS)
     .where(_task.job_id.in_(bindparam("jobs", expanding=True)), ~_task.per_node)
-    .group_by(_task.job_id, _task.fate)
+    .group_by(_task.job_id, _task.default_state)
 )
-_HOLDINGS = select(schema.holdings).where(schema.holdings.c.job_id.in_(bindparam("jobs", expanding=True)))
+_ALLOCATIONS = select(schema.node_allocations).where(
+    schema.node_allocations.c.job_id.in_(bindparam("jobs", expanding=True))
+)
 _TASKS = select(schema.tasks).where(_task.job_id == bindparam("job"), _task.id.in_(bindparam("tasks", expanding=True)))
 _LEASES = select(schema.leases).where(_lease.job_id == bindparam("job"))
 _ENDED = (
@@ -92,7 +94,7 @@ def narrowed(query: Select[Any], wanted: api.JobFilter, family: int | None) -> S
             _job.id.between(wanted.array - MAX_LISTED, wanted.array + MAX_LISTED), _job.array_id == wanted.array
         )
     if wanted.node is not None:
-        query = query.where(_job.id.in_(select(schema.holdings.c.job_id).filter_by(node=wanted.node.lower())))
+        query = query.where(_job.id.in_(select(schema.node_allocations.c.job_id).filter_by(node=wanted.node.lower())))
     if family:
         query = query.where((_job.id == family) | (_job.origin_job == family))
     if wanted.before:
@@ -204,7 +206,7 @@ def running(connection: Connection, job_id: int) -> list[Result]:
 def totals(connection: Connection) -> tuple[dict[JobState, int], Counts]:
     by_state = connection.execute(select(_job.state, func.count()).group_by(_job.state))
     counted = {JobState(state): count for state, count in by_state}
-    live = select(*_SUMS).where(_task.job_id.in_(select(_job.id).where(LIVE))).group_by(_task.fate)
+    live = select(*_SUMS).where(_task.job_id.in_(select(_job.id).where(LIVE))).group_by(_task.default_state)
     return counted, _count(connection.execute(live))
 
 
@@ -273,8 +275,8 @@ def job_infos(connection: Connection, rows: Sequence[Row[Any]]) -> list[JobInfo]
         sums[tally.job_id].append(tally)
     allocations: dict[int, dict[str, set[int]]] = {row.id: {} for row in rows}
     if live := [row.id for row in rows if row.end_time is None]:
-        for holding in connection.execute(_HOLDINGS, {"jobs": live}):
-            allocations[holding.job_id][holding.node] = holding.cores
+        for allocation in connection.execute(_ALLOCATIONS, {"jobs": live}):
+            allocations[allocation.job_id][allocation.node] = allocation.slots
     return [_job_info(row, _count(sums[row.id]), allocations[row.id]) for row in rows]
 
 
@@ -315,17 +317,19 @@ def _count(rows: Iterable[Row[Any]]) -> Counts:
         accounted = {name: getattr(row, name) for name in _TALLIES[1:]}
         for name, count in accounted.items():
             counts[name] += count
-        counts[row.fate.lower()] += row.total - sum(accounted.values())
+        counts[row.default_state.lower()] += row.total - sum(accounted.values())
     return Counts(**counts)
 
 
 def _result(task: Row[Any], number: int, record: Row[Any] | None, lease: Row[Any] | None) -> Result:
-    result = Result(task_id=task.id, subtask_id=number, index=task.spec.index(number), state=TaskState(task.fate))
+    result = Result(
+        task_id=task.id, subtask_id=number, index=task.spec.index(number), state=TaskState(task.default_state)
+    )
     if record:
         result.retries = record.failures + record.faults + record.requeues
     if lease:
         result.state = TaskState(task.state)
-        result.nodes = {name: width(cores) for name, cores in lease.cores.items()}
+        result.nodes = {name: width(cores) for name, cores in lease.slots.items()}
         result.start_time, result.attempt = _moment(lease.start_time), f"{lease.id}.{number}"
         result.seconds = max(0, time.time() - lease.start_time)
     elif record:

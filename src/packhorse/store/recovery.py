@@ -8,20 +8,21 @@ from msgspec.structs import replace
 from sqlalchemy import ColumnElement, Connection, Row, Table, bindparam, select
 
 from packhorse.model.errors import NotFound
+from packhorse.model.node_pools import NodePoolTerms
 from packhorse.model.ranges import RangeSet
 from packhorse.model.records import (
     ClusterRecord,
-    HoldingRecord,
     HookRecord,
     JobRecord,
     LeaseRecord,
     Ledger,
+    NodeAllocationRecord,
     NodeRecord,
+    NodeStage,
     RankRecord,
     ReservationRecord,
     ShareRecord,
     Snapshot,
-    Stage,
     StepRecord,
     StoredJob,
     SubtaskRecord,
@@ -31,14 +32,13 @@ from packhorse.model.records import (
 )
 from packhorse.model.spec.settings import with_inert_adopted
 from packhorse.model.spec.states import JobState, TaskState
-from packhorse.model.supplies import Supply
 from packhorse.model.templates.template import DEFAULT
 from packhorse.store import schema
-from packhorse.store.documents import Shelf
+from packhorse.store.documents import Collection
 
 Stored = TypeVar("Stored", bound=Struct)
 
-SUPPLIES = Shelf("supplies", Supply)
+NODE_POOLS = Collection("supplies", NodePoolTerms)
 LIVE = schema.jobs.c.state.in_([state for state in JobState if not state.ended])
 ONE_JOB = select(schema.jobs).where(schema.jobs.c.id == bindparam("job"))
 _ONE_TEMPLATE = select(schema.templates).where(schema.templates.c.key == bindparam("template"))
@@ -59,8 +59,8 @@ def load_snapshot(connection: Connection) -> Snapshot:
     shares = [_record(ShareRecord, row) for row in connection.execute(select(schema.shares))]
     jobs = _load(connection, LIVE)
     reservations, templates = load_reservations(connection), load_templates(connection)
-    supplies = list(SUPPLIES.items(connection).values())
-    return Snapshot(load_cluster(connection), nodes, jobs, hooks, reservations, shares, templates, supplies)
+    node_pools = list(NODE_POOLS.items(connection).values())
+    return Snapshot(load_cluster(connection), nodes, jobs, hooks, reservations, shares, templates, node_pools)
 
 
 def load_templates(connection: Connection) -> list[TemplateRecord]:
@@ -112,10 +112,12 @@ def _load(connection: Connection, which: ColumnElement[bool]) -> list[StoredJob]
         inputs.setdefault((row.job_id, row.task_id), []).extend(row.texts)
     for row in rows_of(schema.tasks):
         spec = replace(row.spec, inputs=inputs.get((row.job_id, row.id), []))
-        task = _record(TaskRecord, row, spec=spec, state=TaskState(row.state), fate=TaskState(row.fate))
+        task = _record(
+            TaskRecord, row, spec=spec, state=TaskState(row.state), default_state=TaskState(row.default_state)
+        )
         jobs[row.job_id].tasks.append((task, _ledger(connection, task)))
-    for row in rows_of(schema.holdings):
-        jobs[row.job_id].holdings.append(_record(HoldingRecord, row, stage=Stage(row.stage)))
+    for row in rows_of(schema.node_allocations):
+        jobs[row.job_id].allocations.append(_record(NodeAllocationRecord, row, stage=NodeStage(row.stage)))
     for row in rows_of(schema.leases):
         jobs[row.job_id].leases.append(_record(LeaseRecord, row))
     ranks: dict[tuple[int, str], list[Row[Any]]] = {}

@@ -56,16 +56,16 @@ def _stored(connection: Connection, by: Sequence[Grouping], first: int, end: int
 
 def _running(connection: Connection, by: Sequence[Grouping], first: int, end: int, now: float) -> Iterator[_Part]:
     job = schema.jobs.c
-    holders = select(job.id, job.run_as, job.spec).where(job.id.in_(select(schema.holdings.c.job_id)))
+    holders = select(job.id, job.run_as, job.spec).where(job.id.in_(select(schema.node_allocations.c.job_id)))
     accounts = {
         each.id: {"user": each.run_as, "project": each.spec.project[:PROJECT_CHARACTERS]}
         for each in connection.execute(holders)
     }
-    for holding in connection.execute(select(schema.holdings)):
-        seconds = min(now, end * HOUR) - max(holding.since or now, first * HOUR)
+    for allocation in connection.execute(select(schema.node_allocations)):
+        seconds = min(now, end * HOUR) - max(allocation.since or now, first * HOUR)
         if seconds > 0:
-            names, cores = accounts[holding.job_id] | {"node": holding.node}, core_count(holding.cores)
-            amounts = {"core_seconds": seconds * cores, "gpu_seconds": seconds * (len(holding.cores) - cores)}
+            names, cores = accounts[allocation.job_id] | {"node": allocation.node}, core_count(allocation.slots)
+            amounts = {"core_seconds": seconds * cores, "gpu_seconds": seconds * (len(allocation.slots) - cores)}
             yield tuple(names[grouping] for grouping in by), amounts
 
 

@@ -1,4 +1,4 @@
-"""The tables. Most mirror a record of the same name, field for field. A change here needs a migration."""
+"""The tables. Most mirror a record of the same name, by each column's key. A change here needs a migration."""
 
 from enum import StrEnum
 from typing import Any
@@ -22,9 +22,9 @@ from sqlalchemy import (
 
 from packhorse.model.api import Program, Receipt, Reservation
 from packhorse.model.protocol.hooks import HookCommand
-from packhorse.model.protocol.messages import Hardware, Result
+from packhorse.model.protocol.messages import AttemptResult, Hardware
 from packhorse.model.reasons import DrainSource, EndCause
-from packhorse.model.records import Ending, Halt, Setup, StreamMode
+from packhorse.model.records import Ending, Setup, StopRequest, StreamMode
 from packhorse.model.spec.settings import Settings
 from packhorse.model.spec.specs import JobSpec, TaskSpec
 from packhorse.model.spec.values import Element
@@ -82,12 +82,12 @@ class _JobSpecJson(Json):
 _Integer = BigInteger().with_variant(Integer, "sqlite")  # Only a plain INTEGER key is SQLite's own row id.
 
 
-def _key(name: str, kind: Any = _Integer) -> Column[Any]:
-    return Column(name, kind, primary_key=True, autoincrement=False)
+def _key(name: str, kind: Any = _Integer, key: str | None = None) -> Column[Any]:
+    return Column(name, kind, key=key, primary_key=True, autoincrement=False)
 
 
-def _required(name: str, kind: Any) -> Column[Any]:
-    return Column(name, kind, nullable=False)
+def _required(name: str, kind: Any, key: str | None = None) -> Column[Any]:
+    return Column(name, kind, key=key, nullable=False)
 
 
 def _counter(name: str) -> Column[Any]:
@@ -112,7 +112,7 @@ nodes = Table(
     metadata,
     _key("name", Text),
     _required("hardware", Json(Hardware)),
-    _required("records", Text),
+    _required("records", Text, key="incarnation"),
     _required("reachable", Boolean),
     _required("offline", Boolean),
     _required("reason", Text),
@@ -167,7 +167,7 @@ tasks = Table(
     _key("id"),
     _required("system_id", BigInteger),
     _required("state", Text),
-    _required("fate", Text),
+    _required("fate", Text, key="default_state"),
     _required("withdrawn", Boolean),
     _required("total", _Integer),
     _required("running", _Integer),
@@ -232,9 +232,9 @@ leases = Table(
     _required("task_id", _Integer),
     _required("numbers", Json(list[int])),
     _required("node", Text),
-    _required("cores", Json(dict[str, list[int]])),
+    _required("cores", Json(dict[str, list[int]]), key="slots"),
     _required("start_time", Double),
-    Column("halt", Json(Halt)),
+    Column("halt", Json(StopRequest), key="stop_request"),
     Index("leases_by_task", "job_id", "task_id"),
 )
 
@@ -249,7 +249,7 @@ steps = Table(
     _required("places", Json(list[str])),
     _required("cores_per_task", _Integer),
     _required("gpus", Json(dict[str, list[int]])),
-    Column("halt", Json(Halt)),
+    Column("halt", Json(StopRequest), key="stop_request"),
 )
 
 ranks = Table(
@@ -259,7 +259,7 @@ ranks = Table(
     _required("job_id", BigInteger),
     _required("step_id", Text),
     _required("number", _Integer),
-    Column("result", Json(Result)),
+    Column("result", Json(AttemptResult)),
     Index("ranks_by_step", "job_id", "step_id"),
 )
 
@@ -272,7 +272,7 @@ hooks = Table(
     _required("job_user", Text),
     _required("command", Json(HookCommand)),
     _required("awaited", Boolean),
-    Column("halt", Json(Halt)),
+    Column("halt", Json(StopRequest), key="stop_request"),
     _required("losses", _Integer),
 )
 
@@ -295,12 +295,12 @@ templates = Table(
     Column("change_time", Double),
 )
 
-holdings = Table(
+node_allocations = Table(
     "holdings",
     metadata,
     _key("job_id"),
     _key("node", Text),
-    _required("cores", Json(set[int])),
+    _required("cores", Json(set[int]), key="slots"),
     _required("stage", Text),
     Column("setup", Json(Setup)),
     Column("since", Double),
@@ -368,8 +368,10 @@ audit = Table(
     _required("action", Text),
 )
 
-documents = Table("documents", metadata, _key("shelf", Text), _key("key", Text), _required("content", Text))
-"""See `shelves`."""
+documents = Table(
+    "documents", metadata, _key("shelf", Text, key="collection"), _key("key", Text), _required("content", Text)
+)
+"""See `documents`."""
 
 purged_jobs = Table("purged_jobs", metadata, _key("job_id"))
 """Jobs that are gone for every reader, and whose other rows are being deleted a few at a time."""

@@ -143,7 +143,9 @@ def _task_rows(
     leased = tuple_(rows.c.task_id, number).in_(select(_lease.task_id, running).filter_by(job_id=job_id))
     lease_start = select(_lease.start_time).filter_by(job_id=job_id, task_id=rows.c.task_id).where(running == number)
     state = case(
-        (is_whole | leased, _task.state), (_record.state != TaskState.QUEUED.value, _record.state), else_=_task.fate
+        (is_whole | leased, _task.state),
+        (_record.state != TaskState.QUEUED.value, _record.state),
+        else_=_task.default_state,
     )
     began = case((is_whole, _task.start_time), (leased, lease_start.scalar_subquery()), else_=_record.start_time)
     run_end = case((~leased & (_record.state != TaskState.QUEUED.value), _record.start_time + _record.seconds))

@@ -10,7 +10,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 from sqlalchemy import Connection, Engine
 from sqlalchemy.exc import DBAPIError
 
-from packhorse.store.leader_lock import PULSE_SECONDS, Charge
+from packhorse.store.leader_lock import PULSE_SECONDS, LeaderLock
 from packhorse.store.postgres import cause_of
 
 Arguments = ParamSpec("Arguments")
@@ -22,10 +22,10 @@ class LostDatabase(BaseException):
 
 
 class Store:
-    def __init__(self, engine: Engine, charge: Charge | None = None) -> None:
-        """If the database is shared, it is written only under the `charge`."""
-        self.term = charge.term if charge else 0
-        self._engine, self._charge = engine, charge
+    def __init__(self, engine: Engine, lock: LeaderLock | None = None) -> None:
+        """If the database is shared, it is written only under the leader `lock`."""
+        self.term = lock.term if lock else 0
+        self._engine, self._leader_lock = engine, lock
         self._writer = ThreadPoolExecutor(1, "store-writer")
         self._readers = ThreadPoolExecutor(2, "store-reader")
         self._searcher = ThreadPoolExecutor(1, "store-searcher")
@@ -35,7 +35,7 @@ class Store:
         self._lost.set_running_or_notify_cancel()
         self._cause_of_loss = "its session has ended."
         self._closing = threading.Event()
-        if charge:
+        if lock:
             threading.Thread(target=self._keep_pulsing, name="store-pulse", daemon=True).start()
 
     def write(
@@ -51,11 +51,11 @@ class Store:
 
     async def confirm(self) -> None:
         """Returns only if this head was still in charge after the call began."""
-        if self._charge:
+        if self._leader_lock:
             await self.write(_pulse)
 
-    async def keep_charge(self) -> None:
-        """Never returns, and raises LostDatabase soon after the charge is lost."""
+    async def keep_lock(self) -> None:
+        """Never returns, and raises LostDatabase soon after the leader lock is lost."""
         await asyncio.wrap_future(self._lost)
 
     def read(
@@ -109,9 +109,9 @@ class Store:
                 return
 
     def _commit(self, work: Callable[[Connection], Answer]) -> Answer:
-        if self._charge is None:
+        if self._leader_lock is None:
             return self._transact(work)
-        session = self._charge.session
+        session = self._leader_lock.session
         self._check_session()  # SQLAlchemy would open another, which would not hold the lock.
         try:
             with session.begin():
@@ -132,12 +132,12 @@ class Store:
             with connection.begin():
                 return work(connection)
         except DBAPIError as error:
-            if self._charge and (connection is None or connection.invalidated):
+            if self._leader_lock and (connection is None or connection.invalidated):
                 raise LostDatabase(cause_of(error)) from None
             raise
 
     def _check_session(self) -> None:
-        if self._charge and self._charge.session.invalidated:
+        if self._leader_lock and self._leader_lock.session.invalidated:
             raise LostDatabase(self._cause_of_loss)
 
 

@@ -128,10 +128,10 @@ def live_jobs(connection: Connection) -> dict[JobState, int]:
 
 
 def _digest_of(connection: Connection, job_id: int) -> _Digest:
-    stamp = connection.execute(select(_job.create_time, _job.requeue_count).where(_job.id == job_id)).first()
-    return _kept_digest(job_id, *stamp or ())
+    generation = connection.execute(select(_job.create_time, _job.requeue_count).where(_job.id == job_id)).first()
+    return _kept_digest(job_id, *generation or ())
 
 
 @lru_cache(maxsize=32)
-def _kept_digest(*stamp: object) -> _Digest:
+def _kept_digest(*generation: object) -> _Digest:
     return _Digest()

@@ -24,18 +24,18 @@ from packhorse.model.records import (
 from packhorse.model.spec.states import TaskState
 from packhorse.store import schema
 from packhorse.store.prepared import Clash, Deletion, Insertion, Prepared, Row
-from packhorse.store.recovery import SUPPLIES
+from packhorse.store.recovery import NODE_POOLS
 
 PURGE_ROWS = 2000
 """How many rows one step of a purge deletes from one table."""
 
 
 class _Rows:
-    """The statements that keep a table in step with records whose fields are named as its columns are."""
+    """The statements that keep a table in step with records whose fields are named as its columns' keys are."""
 
     def __init__(self, table: Table, extra: int = 0) -> None:
         """The last `extra` columns are no fields of the record. `put` takes them, and `update` leaves them alone."""
-        names, keys = table.columns.keys(), [column.name for column in table.primary_key]
+        names, keys = table.columns.keys(), [column.key for column in table.primary_key]
         fields = names[: len(names) - extra]
         changing = [name for name in fields if name not in keys]
         key_names = [f"key_{name}" for name in keys]
@@ -65,7 +65,7 @@ _HOOKS = _Rows(schema.hooks)
 _RESERVATIONS = _Rows(schema.reservations)
 _TEMPLATES = _Rows(schema.templates)
 _SHARES = _Rows(schema.shares)
-_HOLDINGS = _Rows(schema.holdings)
+_ALLOCATIONS = _Rows(schema.node_allocations)
 _PUT_CLUSTER = Insertion(schema.cluster, clash=Clash.UPDATE)
 _PUT_SUBTASK = Insertion(
     schema.subtasks, SubtaskRecord.__struct_fields__, Clash.REPLACE, ("job_id", "task_id", "number")
@@ -101,10 +101,10 @@ def write(connection: Connection, changes: Changes, receipts: Mapping[str, Recei
     _HOOKS.mirror(connection, changes.hooks)
     _RESERVATIONS.mirror(connection, changes.reservations)
     _TEMPLATES.mirror(connection, changes.templates)
-    _HOLDINGS.mirror(connection, changes.holdings)
+    _ALLOCATIONS.mirror(connection, changes.allocations)
     _SHARES.mirror(connection, changes.shares)
-    for name, supply in changes.supplies.items():
-        SUPPLIES.put(connection, name, supply) if supply else SUPPLIES.remove(connection, name)
+    for name, terms in changes.node_pools.items():
+        NODE_POOLS.put(connection, name, terms) if terms else NODE_POOLS.remove(connection, name)
     _ADD_USAGE.run(connection, map(astuple, changes.usage.values()))
     _ADD_NOTICE.run(connection, map(astuple, changes.notices))
     _ADD_HISTORY.run(connection, map(astuple, changes.history))

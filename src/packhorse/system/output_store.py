@@ -17,7 +17,7 @@ from msgspec import Struct
 
 from packhorse.model.protocol.excerpts import EXCERPT_BYTES
 from packhorse.model.protocol.gaps import Gap, GapError, reserve
-from packhorse.model.protocol.messages import Captured, Outcome, OutputPiece, Report, Result
+from packhorse.model.protocol.messages import AttemptResult, Captured, Outcome, OutputPiece, Report
 
 _CHUNK_BYTES = 256 * 1024
 _BINARY: int = getattr(os, "O_BINARY", 0)
@@ -185,7 +185,7 @@ def handed_over(node: str, lease: str) -> str:
     return f"{node}@{lease}"
 
 
-def _stream(result: Result, error_stream: bool) -> Captured | None:
+def _stream(result: AttemptResult, error_stream: bool) -> Captured | None:
     return result.stderr if error_stream else result.stdout
 
 

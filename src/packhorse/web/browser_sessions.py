@@ -8,11 +8,11 @@ from msgspec import Struct
 from sqlalchemy import Connection
 
 from packhorse.head.auth.callers import Caller, Kind
-from packhorse.head.context import Site
+from packhorse.head.context import HeadContext
 from packhorse.model.errors import Unauthenticated
 from packhorse.store import access
 from packhorse.store.backup import WEB_SESSIONS, WEB_TICKETS
-from packhorse.store.documents import Shelf
+from packhorse.store.documents import Collection
 
 TICKET_SECONDS = 60
 SESSION_SECONDS = 12 * 3600
@@ -26,35 +26,35 @@ class Grant(Struct):
     expire_time: float
 
 
-_TICKETS, _SESSIONS = Shelf(WEB_TICKETS, Grant), Shelf(WEB_SESSIONS, Grant)
+_TICKETS, _SESSIONS = Collection(WEB_TICKETS, Grant), Collection(WEB_SESSIONS, Grant)
 
 
-async def issue_ticket(site: Site, caller: Caller) -> str:
-    return await site.head.store.write(_grant, _TICKETS, caller, TICKET_SECONDS)
+async def issue_ticket(context: HeadContext, caller: Caller) -> str:
+    return await context.head.store.write(_grant, _TICKETS, caller, TICKET_SECONDS)
 
 
-async def redeem(site: Site, ticket: str) -> Caller:
-    store, key = site.head.store, _digest(ticket)
+async def redeem(context: HeadContext, ticket: str) -> Caller:
+    store, key = context.head.store, _digest(ticket)
     grant = store.look_up(_TICKETS.get, key)  # A stranger's guess must not cost a write.
-    if not (grant and _is_valid(site, grant) and await store.write(_TICKETS.remove, key)):
+    if not (grant and _is_valid(context, grant) and await store.write(_TICKETS.remove, key)):
         raise Unauthenticated("That link has been used, or is over a minute old. `packhorse web` makes another.")
-    return await _caller(site, grant)
+    return await _caller(context, grant)
 
 
-async def begin(site: Site, caller: Caller) -> str:
+async def begin(context: HeadContext, caller: Caller) -> str:
     """The secret for the browser's cookie."""
-    return await site.head.store.write(_grant, _SESSIONS, caller, SESSION_SECONDS)
+    return await context.head.store.write(_grant, _SESSIONS, caller, SESSION_SECONDS)
 
 
-async def identify(site: Site, secret: str) -> Caller:
-    grant = site.head.store.look_up(_SESSIONS.get, _digest(secret))
-    if not (grant and _is_valid(site, grant)):
+async def identify(context: HeadContext, secret: str) -> Caller:
+    grant = context.head.store.look_up(_SESSIONS.get, _digest(secret))
+    if not (grant and _is_valid(context, grant)):
         raise Unauthenticated("You are signed out. Sign in again in another tab, and then try this again.")
-    return await _caller(site, grant)
+    return await _caller(context, grant)
 
 
-async def end(site: Site, secret: str) -> None:
-    await site.head.store.write(_SESSIONS.remove, _digest(secret))
+async def end(context: HeadContext, secret: str) -> None:
+    await context.head.store.write(_SESSIONS.remove, _digest(secret))
 
 
 def csrf_token(secret: str) -> str:
@@ -62,23 +62,23 @@ def csrf_token(secret: str) -> str:
     return _digest(f"csrf/{secret}")
 
 
-def _is_valid(site: Site, grant: Grant) -> bool:
-    token = site.head.store.look_up(access.token, grant.token_id) if grant.token_id else None
+def _is_valid(context: HeadContext, grant: Grant) -> bool:
+    token = context.head.store.look_up(access.token, grant.token_id) if grant.token_id else None
     if grant.token_id and token is None:
         return False
     return time.time() < min(grant.expire_time, (token and token.expire_time) or grant.expire_time)
 
 
-async def _caller(site: Site, grant: Grant) -> Caller:
-    return Caller(Kind.USER, *await site.callers.account(grant.user, exact=True), token_id=grant.token_id)
+async def _caller(context: HeadContext, grant: Grant) -> Caller:
+    return Caller(Kind.USER, *await context.callers.account(grant.user, exact=True), token_id=grant.token_id)
 
 
-def _grant(connection: Connection, shelf: Shelf[Grant], caller: Caller, seconds: float) -> str:
-    secret, now, held = secrets.token_hex(24), time.time(), shelf.items(connection)
+def _grant(connection: Connection, collection: Collection[Grant], caller: Caller, seconds: float) -> str:
+    secret, now, held = secrets.token_hex(24), time.time(), collection.items(connection)
     own = sorted((key for key in held if held[key].user == caller.name), key=lambda key: -held[key].expire_time)
     for key in {*own[MAX_PER_USER - 1 :], *(key for key in held if held[key].expire_time <= now)}:
-        shelf.remove(connection, key)
-    shelf.put(connection, _digest(secret), Grant(caller.name, caller.token_id, now + seconds))
+        collection.remove(connection, key)
+    collection.put(connection, _digest(secret), Grant(caller.name, caller.token_id, now + seconds))
     return secret
 
 

@@ -8,7 +8,7 @@ from aiohttp import web
 from packhorse.head.api.routing import Call, route
 from packhorse.head.auth.permissions import Access
 from packhorse.head.commit_loop import Head
-from packhorse.head.context import Site
+from packhorse.head.context import HeadContext
 from packhorse.model.api.web import NewTicket, Ticket
 from packhorse.web import browser_sessions, loopback, service_routes  # noqa: F401  (It registers its route.)
 
@@ -21,30 +21,30 @@ _LOOPBACKS: dict[Head, loopback.Loopback] = {}
 """That of each head that this process serves now."""
 
 
-async def attend(site: Site) -> None:
-    site.mounts.update(dict.fromkeys(SEGMENTS, _serve_console), metrics=_serve_metrics)
-    async with loopback.serving(partial(_serve_console, site)) as _LOOPBACKS[site.head]:
+async def attend(context: HeadContext) -> None:
+    context.mounts.update(dict.fromkeys(SEGMENTS, _serve_console), metrics=_serve_metrics)
+    async with loopback.serving(partial(_serve_console, context)) as _LOOPBACKS[context.head]:
         try:
             await asyncio.Event().wait()
         finally:
-            del _LOOPBACKS[site.head]
+            del _LOOPBACKS[context.head]
 
 
 @route("POST", "/console-tickets", Access.USER, internal=True)
 async def create_ticket(call: Call, body: NewTicket) -> Ticket:
-    """Make a ticket for the web console. The session that it begins ends if the caller's token does."""
-    on_loopback = call.caller.local and call.site.callers.sole_user
-    port = await _LOOPBACKS[call.site.head].open(body.port) if on_loopback else None
-    return Ticket(await browser_sessions.issue_ticket(call.site, call.caller), port)
+    """Make a ticket for the web console. The browser session that it begins ends if the caller's token does."""
+    on_loopback = call.caller.local and call.context.callers.sole_user
+    port = await _LOOPBACKS[call.context.head].open(body.port) if on_loopback else None
+    return Ticket(await browser_sessions.issue_ticket(call.context, call.caller), port)
 
 
-async def _serve_console(site: Site, request: web.Request) -> web.StreamResponse:
+async def _serve_console(context: HeadContext, request: web.Request) -> web.StreamResponse:
     from packhorse.web.server import serve
 
-    return await serve(site, request)
+    return await serve(context, request)
 
 
-async def _serve_metrics(site: Site, request: web.Request) -> web.StreamResponse:
+async def _serve_metrics(context: HeadContext, request: web.Request) -> web.StreamResponse:
     from packhorse.web.metrics import serve
 
-    return await serve(site, request)
+    return await serve(context, request)

@@ -1,6 +1,6 @@
 """Plain HTTP on loopback, for a personal cluster. Every user of the machine can connect there, but only one is served.
 
-Browsers send a host's cookies to all of its ports, so another user's server on 127.0.0.1 could learn the session's.
+Browsers send a host's cookies to all of its ports, so another user's server on 127.0.0.1 could learn ours.
 That gains them nothing, because the kernel says whose socket is at the other end of each connection.
 """
 

@@ -11,35 +11,35 @@ from prometheus_client.registry import Collector
 
 from packhorse.head.api.access_routes import get_health
 from packhorse.head.api.routing import Call, invoke
-from packhorse.head.api.summary_routes import get_census
-from packhorse.head.context import Site
-from packhorse.model.api.summaries import Census
+from packhorse.head.api.summary_routes import get_summary
+from packhorse.head.context import HeadContext
+from packhorse.model.api.summaries import ClusterSummary
 
 
 class _Cluster(Collector):
-    def __init__(self, census: Census, problem: str) -> None:
-        self._census, self._problem = census, problem
+    def __init__(self, summary: ClusterSummary, problem: str) -> None:
+        self._summary, self._problem = summary, problem
 
     def collect(self) -> Iterator[Metric]:
-        census = self._census
-        yield _by_state("packhorse_nodes", "Nodes.", census.nodes)
-        yield _by_state("packhorse_jobs", "Jobs that have not ended.", census.jobs)
-        yield GaugeMetricFamily("packhorse_cores", "Cores of the nodes that are Online or Draining.", census.cores)
-        yield GaugeMetricFamily("packhorse_cores_busy", "Cores that jobs hold.", census.busy_cores)
-        yield GaugeMetricFamily("packhorse_gpus", "GPUs of the nodes that are Online or Draining.", census.gpus)
-        yield GaugeMetricFamily("packhorse_gpus_busy", "GPUs that jobs hold.", census.busy_gpus)
-        yield CounterMetricFamily("packhorse_jobs_created", "Jobs that were ever created.", census.last_job_id)
+        summary = self._summary
+        yield _by_state("packhorse_nodes", "Nodes.", summary.nodes)
+        yield _by_state("packhorse_jobs", "Jobs that have not ended.", summary.jobs)
+        yield GaugeMetricFamily("packhorse_cores", "Cores of the nodes that are Online or Draining.", summary.cores)
+        yield GaugeMetricFamily("packhorse_cores_busy", "Cores that jobs hold.", summary.busy_cores)
+        yield GaugeMetricFamily("packhorse_gpus", "GPUs of the nodes that are Online or Draining.", summary.gpus)
+        yield GaugeMetricFamily("packhorse_gpus_busy", "GPUs that jobs hold.", summary.busy_gpus)
+        yield CounterMetricFamily("packhorse_jobs_created", "Jobs that were ever created.", summary.last_job_id)
         yield GaugeMetricFamily("packhorse_head_read_only", "1 while the head refuses changes.", bool(self._problem))
 
 
-async def serve(site: Site, request: web.Request) -> web.Response:
+async def serve(context: HeadContext, request: web.Request) -> web.Response:
     if request.path != "/metrics":
         raise web.HTTPNotFound
     if request.method not in ("GET", "HEAD"):
         raise web.HTTPMethodNotAllowed(request.method, ["GET"])
-    call = Call(site, await site.callers.identify(request), None)
+    call = Call(context, await context.callers.identify(request), None)
     registry = CollectorRegistry()
-    registry.register(_Cluster(await invoke(get_census, call), (await invoke(get_health, call)).problem))
+    registry.register(_Cluster(await invoke(get_summary, call), (await invoke(get_health, call)).problem))
     ProcessCollector(registry=registry)
     encode, content_type = choose_encoder(request.headers.get("Accept", ""))
     return web.Response(body=encode(registry), headers={"Content-Type": content_type})

@@ -16,7 +16,7 @@ from sqlalchemy.exc import DBAPIError
 from packhorse.head.api import routing
 from packhorse.head.api.routing import Call, json_response
 from packhorse.head.auth import permissions
-from packhorse.head.context import Site
+from packhorse.head.context import HeadContext
 from packhorse.model.errors import InvalidRequest, NotAllowed, PackhorseError, Unauthenticated
 from packhorse.web import browser_sessions, rendering
 from packhorse.web.forms import Form, Refused
@@ -49,9 +49,9 @@ _LONGEST_REST_SECONDS = 15
 _MAX_SIGN_IN_BYTES = 4096
 
 
-async def serve(site: Site, request: web.Request) -> web.StreamResponse:
+async def serve(context: HeadContext, request: web.Request) -> web.StreamResponse:
     try:
-        response = await _respond(site, request)
+        response = await _respond(context, request)
     except (PackhorseError, DBAPIError, web.HTTPClientError) as error:
         response = _refusal(request, *routing.explained(error, request))
     if not response.prepared:
@@ -59,14 +59,14 @@ async def serve(site: Site, request: web.Request) -> web.StreamResponse:
     return response
 
 
-async def _respond(site: Site, request: web.Request) -> web.StreamResponse:
+async def _respond(context: HeadContext, request: web.Request) -> web.StreamResponse:
     if request.method == "POST":
         _check_origin(request)
     if request.path.startswith("/static/"):
         return rendering.asset(request.path.removeprefix("/static/"))
     if request.path == "/sign-in":
-        return await _sign_in(site, request)
-    visit = await _visit(site, request)
+        return await _sign_in(context, request)
+    visit = await _visit(context, request)
     if request.method == "POST" and not _has_csrf_token(visit):
         raise NotAllowed("This page is from an earlier session, or from another site. Load it again.")
     if (request.method, request.path) == ("POST", "/sign-out"):
@@ -77,23 +77,25 @@ async def _respond(site: Site, request: web.Request) -> web.StreamResponse:
     parts = {name: int(text) if name.endswith("_id") else text for name, text in match.items()}
     handler = partial(cast(Callable[..., Awaitable[Any]], match.handler), **parts)
     if request.method == "POST":
-        return json_response(await _act(site, request, handler))
+        return json_response(await _act(context, request, handler))
     if is_update(request):
-        return await _keep_current(site, request, handler)
+        return await _keep_current(context, request, handler)
     made = await handler(visit)
     if isinstance(made, Page):
         return web.Response(text=rendering.render(made, visit), content_type="text/html")
     return cast(web.StreamResponse, made)
 
 
-async def _visit(site: Site, request: web.Request) -> Visit:
+async def _visit(context: HeadContext, request: web.Request) -> Visit:
     secret = request.cookies.get(_cookie_name(request), "")
-    return Visit(request, Call(site, await browser_sessions.identify(site, secret), None), secret)
+    return Visit(request, Call(context, await browser_sessions.identify(context, secret), None), secret)
 
 
-async def _act(site: Site, request: web.Request, handler: Callable[[Visit, Form], Awaitable[Outcome]]) -> Outcome:
+async def _act(
+    context: HeadContext, request: web.Request, handler: Callable[[Visit, Form], Awaitable[Outcome]]
+) -> Outcome:
     form = await _form(request)
-    visit = await _visit(site, request)  # The session may have ended while a slow body arrived.
+    visit = await _visit(context, request)  # The browser session may have ended while a slow body arrived.
     with suppress(Refused), form.blaming(""):
         return await handler(visit, form)
     return Outcome(errors=form.errors)
@@ -107,9 +109,9 @@ async def _form(request: web.Request) -> Form:
 
 
 async def _keep_current(
-    site: Site, request: web.Request, handler: Callable[[Visit], Awaitable[object]]
+    context: HeadContext, request: web.Request, handler: Callable[[Visit], Awaitable[object]]
 ) -> web.StreamResponse:
-    """Sends the page again whenever it differs. The stream ends with the session, or when the page is no more."""
+    """Sends the page again whenever it differs. The stream ends with the browser session, or with the page."""
     response, sent = web.StreamResponse(headers=HEADERS | {"Content-Type": EVENTS}), ""
     costs = [0.0]
     with suppress(ConnectionError):
@@ -117,7 +119,7 @@ async def _keep_current(
         await response.write(b"retry: 2000\n\n")
         try:
             while request.transport:
-                began, visit = time.process_time(), await _visit(site, request)
+                began, visit = time.process_time(), await _visit(context, request)
                 made = await handler(visit)
                 if not isinstance(made, Page) or made.refresh is None:
                     raise InvalidRequest("This page has no live updates.")
@@ -138,7 +140,7 @@ def _last_event(status: int, message: str) -> bytes:
     return b"event: end\ndata: %b\n\n" % msgspec.json.encode(message) if status < 500 else b""
 
 
-async def _sign_in(site: Site, request: web.Request) -> web.Response:
+async def _sign_in(context: HeadContext, request: web.Request) -> web.Response:
     if request.method != "POST":
         page = Page("sign_in.html", {"takes_token": request.secure}, None)
         return web.Response(text=rendering.render(page, None), content_type="text/html")
@@ -147,22 +149,22 @@ async def _sign_in(site: Site, request: web.Request) -> web.Response:
     form = await _form(request)
     try:
         if ticket := form.text("ticket"):
-            caller = await browser_sessions.redeem(site, ticket)
+            caller = await browser_sessions.redeem(context, ticket)
         else:
-            caller = await site.callers.by_token(form.text("token"), request.remote)
+            caller = await context.callers.by_token(form.text("token"), request.remote)
         permissions.authorise(caller, permissions.Access.USER, None)
     except (NotAllowed, InvalidRequest) as error:
         return json_response(Outcome(errors={"" if ticket else "token": str(error)}))
     wanted = request.query.get("next", "")
     is_ours = wanted[:1] == "/" and wanted[1:2].isalpha()  # Not `//elsewhere`, however a browser may spell that.
     response = json_response(Outcome(go=wanted if is_ours else "/"))
-    secret = await browser_sessions.begin(site, caller)
+    secret = await browser_sessions.begin(context, caller)
     response.set_cookie(_cookie_name(request), secret, secure=request.secure, httponly=True, samesite="Lax")
     return response
 
 
 async def _sign_out(visit: Visit) -> web.Response:
-    await browser_sessions.end(visit.call.site, visit.secret)
+    await browser_sessions.end(visit.call.context, visit.secret)
     response = json_response(Outcome(go="/sign-in"))
     response.del_cookie(_cookie_name(visit.request), secure=visit.request.secure)
     return response
@@ -176,7 +178,7 @@ def _cookie_name(request: web.Request) -> str:
 
 
 def _check_origin(request: web.Request) -> None:
-    """SameSite ignores ports too, and signing in has no session to take a token from."""
+    """SameSite ignores ports too, and signing in has no browser session to take a token from."""
     if request.headers.get("Origin", "").partition("://")[2].lower() != request.host.lower():
         raise NotAllowed("The console takes forms only from its own pages.")
 

@@ -24,7 +24,7 @@ class Visit(Struct):
     request: web.Request
     call: Call
     secret: str
-    """The session's."""
+    """The browser session's."""
 
     async def ask(
         self,

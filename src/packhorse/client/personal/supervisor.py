@@ -183,17 +183,17 @@ def signal_daemons(home: Home, daemons: list[str], number: int) -> None:
                 os.kill(pid, number)
 
 
-def end_strays(home: Home) -> None:
+def end_orphans(home: Home) -> None:
     """End all that is left of a cluster whose run folder has gone. The daemons go first, as they start the rest."""
-    from packhorse.client.personal import strays
+    from packhorse.client.personal import orphans
 
     deadline = time.monotonic() + _EXIT_SECONDS
-    while (daemons := strays.daemons(home)) and time.monotonic() < deadline:
+    while (daemons := orphans.daemons(home)) and time.monotonic() < deadline:
         for pid in daemons:
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
         time.sleep(0.01)
-    if folders := strays.socket_folders(home):
+    if folders := orphans.socket_folders(home):
         subprocess.run([sys.executable, "-P", "-m", "packhorse.node.posix.teardown", *folders], cwd="/")
 
 
@@ -207,7 +207,7 @@ def _make_run_folder(home: Home) -> None:
     if os.path.isdir(home.run) and os.stat(home.run).st_uid == os.getuid():
         return
     if not home.runs_this_process():
-        end_strays(home)
+        end_orphans(home)
     Path(home.run).unlink(missing_ok=True)
     if is_on_network(home.state):
         local = (each for each in _LOCAL_FOLDERS if os.access(each, os.W_OK) and not is_on_network(each))
@@ -233,14 +233,14 @@ def lock_path(home: Home, daemon: str) -> str:
 
 
 def _spawn(home: Home, daemon: str) -> bool:
-    from packhorse.client.personal import logout, strays
+    from packhorse.client.personal import logout, orphans
 
     if running_pid(home, daemon) is not None:
         return False
     with open(lock_path(home, daemon), "wb") as lock, open(home.log(daemon), "ab") as log:
         fcntl.flock(lock, fcntl.LOCK_EX)  # Only a passing `running_pid` can be in the way.
         subprocess.run(
-            [*logout.shelter(), sys.executable, "-P", "-m", strays.DAEMON, home.root, daemon, str(lock.fileno())],
+            [*logout.shelter(), sys.executable, "-P", "-m", orphans.DAEMON, home.root, daemon, str(lock.fileno())],
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,

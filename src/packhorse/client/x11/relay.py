@@ -39,7 +39,7 @@ class Relay:
     """Its threads never keep the process alive."""
 
     def __init__(self, client: Client, display: Display, name: str = "") -> None:
-        """`name` is that of a launch's own relay."""
+        """`name` is that of a step's own relay."""
         self._client, self._display, self._name = client, display, name
         self._home = Home() if isinstance(client.endpoint, LocalEndpoint) else None
         self._left: dict[Place, threading.Event] = {}

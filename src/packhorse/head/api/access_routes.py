@@ -19,9 +19,11 @@ JOIN_TOKEN_SECONDS = 3600
 @route("GET", "/health", Access.PUBLIC)
 async def get_health(call: Call) -> api.Health:
     """Answers anyone. Clients check the authority against their token's pin before they send that token."""
-    head = call.site.head
+    head = call.context.head
     await head.store.confirm()  # Whoever has a list of heads goes to the one that answers this.
-    return api.Health(PROTOCOL_VERSION, datetime.now(UTC), call.site.callers.authority, head.problem, head.store.term)
+    return api.Health(
+        PROTOCOL_VERSION, datetime.now(UTC), call.context.callers.authority, head.problem, head.store.term
+    )
 
 
 @route("GET", "/login", Access.CALLER)
@@ -33,16 +35,16 @@ async def log_in(call: Call) -> api.Identity:
 @route("POST", "/tokens", Access.USER)
 async def create_token(call: Call, body: api.NewToken) -> Token:
     """Make a token for calls over HTTPS. Only its hash is kept."""
-    user, _ = await call.site.callers.account(body.user or call.user)
+    user, _ = await call.context.callers.account(body.user or call.user)
     if user != call.user and not is_administrator(call.caller):
         raise NotAllowed(f"Only an administrator may make a token for another user, such as {user}.")
-    return Token(await call.site.callers.issue(TokenKind.USER, user, body.seconds or USER_TOKEN_SECONDS))
+    return Token(await call.context.callers.issue(TokenKind.USER, user, body.seconds or USER_TOKEN_SECONDS))
 
 
 @route("GET", "/tokens", Access.USER)
 async def list_tokens(call: Call) -> list[api.TokenInfo]:
     """The caller's tokens; for an administrator, every token and node credential."""
-    return await call.site.head.store.read(access.tokens, None if is_administrator(call.caller) else call.user)
+    return await call.context.head.store.read(access.tokens, None if is_administrator(call.caller) else call.user)
 
 
 @route("PATCH", "/tokens/{token_id}", Access.USER)
@@ -50,7 +52,7 @@ async def expire_token(call: Call, token_id: str, body: api.TokenExpiry) -> Rece
     """Bring a token's expiry forward."""
     if _own_token(call, token_id).kind is TokenKind.NODE:
         raise WrongState("A node's credential does not expire. Revoke it, or remove the node.")
-    await call.site.callers.expire(token_id, time.time() + body.seconds)
+    await call.context.callers.expire(token_id, time.time() + body.seconds)
     return Receipt()
 
 
@@ -58,8 +60,8 @@ async def expire_token(call: Call, token_id: str, body: api.TokenExpiry) -> Rece
 async def revoke_token(call: Call, token_id: str) -> Receipt:
     """Delete a token. A node whose credential it is loses its link."""
     token = _own_token(call, token_id)
-    await call.site.callers.revoke(token_id)
-    if token.kind is TokenKind.NODE and (link := call.site.head.links.get(token.user)):
+    await call.context.callers.revoke(token_id)
+    if token.kind is TokenKind.NODE and (link := call.context.head.links.get(token.user)):
         link.drop()
     return Receipt()
 
@@ -67,9 +69,9 @@ async def revoke_token(call: Call, token_id: str) -> Receipt:
 @route("POST", "/join-tokens", Access.ADMINISTRATOR)
 async def create_join_token(call: Call, body: api.NewJoinToken) -> Token:
     """Make a token that admits nodes."""
-    if call.site.callers.sole_user:
+    if call.context.callers.sole_user:
         raise WrongState("No other machine can join a personal cluster. `packhorse head` sets up one that they can.")
-    return Token(await call.site.callers.issue(TokenKind.JOIN, call.user, body.seconds or JOIN_TOKEN_SECONDS))
+    return Token(await call.context.callers.issue(TokenKind.JOIN, call.user, body.seconds or JOIN_TOKEN_SECONDS))
 
 
 @route("POST", "/join", Access.JOIN, internal=True)
@@ -77,17 +79,17 @@ async def join(call: Call, body: api.Join) -> Token:
     """Trade a join token for a credential that lets one node speak for itself."""
     if body.version != PROTOCOL_VERSION:
         raise WrongState(f"The node speaks version {body.version} of the protocol, and the head {PROTOCOL_VERSION}.")
-    return Token(await call.site.callers.issue(TokenKind.NODE, body.name, None))
+    return Token(await call.context.callers.issue(TokenKind.NODE, body.name, None))
 
 
 @route("GET", "/audit", Access.ADMINISTRATOR)
 async def list_audit(call: Call, query: api.Page) -> list[api.AuditEntry]:
     """Administrative requests, oldest first."""
-    return await call.site.head.store.read(access.actions, query)
+    return await call.context.head.store.read(access.actions, query)
 
 
 def _own_token(call: Call, token_id: str) -> access.TokenRecord:
-    token = call.site.head.store.look_up(access.token, token_id)
+    token = call.context.head.store.look_up(access.token, token_id)
     if token and (is_administrator(call.caller) or (token.kind, token.user) == (TokenKind.USER, call.user)):
         return token
     raise NotFound(f"You have no token with the id {token_id}.")

@@ -24,13 +24,13 @@ _SHUTDOWN_SLACK_SECONDS = 5
 @route("GET", "/cluster", Access.USER)
 async def get_cluster(call: Call) -> ClusterInfo:
     """The nodes, and counts of jobs and tasks."""
-    nodes = await call.site.head.ask(events.DescribeNodes())
-    jobs, tasks = await call.site.head.store.read(queries.totals)
+    nodes = await call.context.head.ask(events.DescribeNodes())
+    jobs, tasks = await call.context.head.store.read(queries.totals)
     return ClusterInfo(
-        name=call.site.name,
+        name=call.context.name,
         pid=os.getpid(),
-        problem=call.site.head.problem,
-        stopping=call.site.head.stopping,
+        problem=call.context.head.problem,
+        stopping=call.context.head.stopping,
         nodes=nodes,
         jobs=jobs,
         tasks=tasks,
@@ -40,24 +40,24 @@ async def get_cluster(call: Call) -> ClusterInfo:
 @route("GET", "/cluster/parameters", Access.SEE_CLUSTER)
 async def get_parameters(call: Call) -> dict[str, str]:
     """Every parameter, as `cluscfg listparams` shows it."""
-    settings = (await call.site.head.store.read(recovery.load_cluster)).settings
+    settings = (await call.context.head.store.read(recovery.load_cluster)).settings
     return {known.name: known.show(settings) for known in properties(Settings).values()} | settings.inert
 
 
 @route("PATCH", "/cluster/parameters", Access.ADMINISTRATOR)
 async def set_parameters(call: Call, body: api.ParameterChange) -> Receipt:
     """Set parameters. They apply at once. A hook or filter that none of its machines could run is refused."""
-    notes = await hook_checks.check(call.site, body.values)
+    notes = await hook_checks.check(call.context, body.values)
     notes += (await call.change(events.SetParameters(body.values))).notes
     if any(name.lower().startswith("email") for name in body.values):
-        call.site.head.mail_due.set()
+        call.context.head.mail_due.set()
     return Receipt(notes=notes)
 
 
 @route("GET", "/cluster/variables", Access.USER)
 async def get_variables(call: Call) -> dict[str, str]:
     """The cluster-wide variables."""
-    return (await call.site.head.store.read(recovery.load_cluster)).env
+    return (await call.context.head.store.read(recovery.load_cluster)).env
 
 
 @route("PATCH", "/cluster/variables", Access.ADMINISTRATOR)
@@ -69,7 +69,7 @@ async def set_variables(call: Call, body: api.VariableChange) -> Receipt:
 @route("POST", "/cluster/purge", Access.ADMINISTRATOR)
 async def purge_jobs(call: Call, body: api.Purge) -> Receipt:
     """Delete ended jobs now."""
-    head = call.site.head
+    head = call.context.head
     await retention.purge(head, 86_400 * (head.settings.history_days if body.days is None else body.days))
     return Receipt()
 
@@ -77,20 +77,20 @@ async def purge_jobs(call: Call, body: api.Purge) -> Receipt:
 @route("POST", "/cluster/shutdown", Access.ADMINISTRATOR)
 async def shut_down(call: Call) -> Receipt:
     """Interrupt and requeue all work, wait for it to end, give back borrowed nodes, and stop a personal head."""
-    head = call.site.head
-    if not call.site.callers.sole_user:
+    head = call.context.head
+    if not call.context.callers.sole_user:
         raise WrongState("A system-wide head is stopped by its service manager, which ends no task.")
     try:
-        await head.ask(events.Suspend())
+        await head.ask(events.Shutdown())
         deadline = time.monotonic() + head.settings.grace_period + head.settings.release_timeout
         while time.monotonic() < deadline + _SHUTDOWN_SLACK_SECONDS:
             nodes: list[NodeInfo] = await head.ask(events.DescribeNodes())
             if not any(node.busy_cores and node.connected for node in nodes) and not head.runs_own_hooks:
                 break
             await asyncio.sleep(0.01)
-        await call.site.pools.give_back()
+        await call.context.pools.give_back()
     finally:
-        call.site.stop()  # A head that stayed suspended would never start a job again.
+        call.context.stop()  # A head that stayed in that state would never start a job again.
     return Receipt()
 
 
@@ -98,9 +98,9 @@ async def shut_down(call: Call) -> Receipt:
 async def get_backup(call: Call) -> Bytes:
     """A tar file from which `packhorse head --restore` makes this head again. It holds the cluster's keys."""
     await call.audit("Took a backup")
-    with tempfile.TemporaryFile(dir=call.site.folder) as file:
+    with tempfile.TemporaryFile(dir=call.context.folder) as file:
         try:
-            await call.site.head.store.read(backup.create, call.site.folder, file.fileno())
+            await call.context.head.store.read(backup.create, call.context.folder, file.fileno())
         except (OSError, sqlite3.Error) as error:
             raise Unavailable(f"The backup needs room for two copies of the database on the head: {error}.") from None
         file.seek(0)

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 
-from packhorse.head.context import Site
+from packhorse.head.context import HeadContext
 from packhorse.model.errors import InvalidRequest
 from packhorse.model.hostlists import fold
 from packhorse.model.protocol.hooks import HEAD_HOST, Flaw
@@ -20,12 +20,12 @@ _ON_HEAD = tuple(field for field, form in _GRAMMARS.items() if form in (SCRIPTS,
 _CHECKED = (*_ON_NODES, *_ON_HEAD, "plugins", "node_hook_user", "head_hook_user")
 
 
-async def check(site: Site, values: Mapping[str, str]) -> list[str]:
+async def check(context: HeadContext, values: Mapping[str, str]) -> list[str]:
     """Notes on what is amiss on some machines. What no machine that answers could run is refused."""
     given = {name.lower(): text for name, text in values.items()}
-    _check_scratch(site, given)
+    _check_scratch(context, given)
     checks = (
-        _check(site, field, known.name, system, listed)
+        _check(context, field, known.name, system, listed)
         for field, known in properties(Settings).items()
         if field in _CHECKED and (value := parse_value(known.name, known.grammar, given.get(known.name.lower(), "")))
         for system, listed in _by_system(field, value).items()
@@ -33,12 +33,12 @@ async def check(site: Site, values: Mapping[str, str]) -> list[str]:
     return [note for notes in await asyncio.gather(*checks) for note in notes]
 
 
-def _check_scratch(site: Site, given: Mapping[str, str]) -> None:
+def _check_scratch(context: HeadContext, given: Mapping[str, str]) -> None:
     """Such a pair would fail the Prolog of every other user's job, and so drain node after node."""
-    settings, known = site.head.settings, properties(Settings)["scratch"]
+    settings, known = context.head.settings, properties(Settings)["scratch"]
     scratch = parse_value(known.name, known.grammar, given["jobscratch"]) if "jobscratch" in given else settings.scratch
     user = given.get("slurmduser", settings.node_hook_user).strip()
-    if given.keys() & {"jobscratch", "slurmduser"} and scratch and user not in ("", "root", site.callers.sole_user):
+    if given.keys() & {"jobscratch", "slurmduser"} and scratch and user not in ("", "root", context.callers.sole_user):
         raise InvalidRequest(f"JobScratch needs SlurmdUser to be root, since {user} cannot give a folder to a job.")
 
 
@@ -50,16 +50,16 @@ def _by_system(field: str, value: str | tuple[str, ...]) -> dict[System | None, 
     return listed
 
 
-async def _check(site: Site, field: str, name: str, system: System | None, listed: list[str]) -> list[str]:
+async def _check(context: HeadContext, field: str, name: str, system: System | None, listed: list[str]) -> list[str]:
     subject = CheckHooks(
         listed * (field in _ON_NODES + _ON_HEAD), listed * (field == "plugins"), listed * ("user" in field)
     )
     if field in (*_ON_HEAD, "head_hook_user"):
-        await site.head.reach_own_host()
+        await context.head.reach_own_host()
         hosts = [HEAD_HOST]
     else:
-        hosts = [host for host in site.head.links if host != HEAD_HOST and site.links.runs(host, system)]
-    answers = await site.links.inquire(hosts, subject, list[Flaw])
+        hosts = [host for host in context.head.links if host != HEAD_HOST and context.links.runs(host, system)]
+    answers = await context.links.inquire(hosts, subject, list[Flaw])
     places: dict[str, list[str]] = {}
     for host, flaws in sorted(answers.items()):
         for flaw in flaws:
@@ -71,5 +71,5 @@ async def _check(site: Site, field: str, name: str, system: System | None, liste
         raise InvalidRequest(f"{' '.join(notes)} Nothing was changed.")
     if silent := sorted(set(hosts) - answers.keys()):
         notes.append(f"{name} was not checked on {fold(silent)[:200]}, which did not answer.")
-    kind = f"{system} node" if site.head.links.keys() - {HEAD_HOST} or system is System.WINDOWS else "node"
+    kind = f"{system} node" if context.head.links.keys() - {HEAD_HOST} or system is System.WINDOWS else "node"
     return notes if hosts else [f"{name} was not checked, as no {kind} is connected."]

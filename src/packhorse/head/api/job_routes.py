@@ -45,7 +45,7 @@ async def list_jobs(call: Call, query: api.JobFilter) -> list[JobInfo]:
     """List jobs, newest first. A job sees itself and those that it submitted, and a hook those on its node."""
     if not await _narrow(call, query):
         return []
-    jobs = await call.site.head.store.read(queries.jobs, query, call.caller.job_id)
+    jobs = await call.context.head.store.read(queries.jobs, query, call.caller.job_id)
     return [_listed(call, job) for job in jobs]
 
 
@@ -54,7 +54,7 @@ async def search_jobs(call: Call, query: JobSearch) -> FoundJobs:
     """List the same jobs in any order, from any offset, and count them."""
     if not await _narrow(call, query):
         return FoundJobs([], False, 0)
-    found = await call.site.head.store.search(searches.jobs, query, call.caller.job_id)
+    found = await call.context.head.store.search(searches.jobs, query, call.caller.job_id)
     for row in found.rows:
         row.job = _listed(call, row.job)
     return found
@@ -63,7 +63,7 @@ async def search_jobs(call: Call, query: JobSearch) -> FoundJobs:
 @route("GET", _JOB, Access.SEE_JOB)
 async def get_job(call: Call, job_id: int, query: api.JobQuery) -> JobInfo:
     """Show a job, or wait for its end."""
-    head = call.site.head
+    head = call.context.head
     with head.watching(job_id) as ended:
         job = None if query.wait and head.live_job(job_id) else await head.store.read(queries.job, job_id)
         if job is None or (query.wait and not job.state.ended):
@@ -125,7 +125,7 @@ async def clone_job(call: Call, job_id: int) -> Receipt:
 @route("GET", _JOB + "/history", Access.SEE_JOB)
 async def list_history(call: Call, job_id: int, query: api.Page) -> list[HistoryEntry]:
     """What has happened to a job, oldest first."""
-    return await call.site.head.store.read(queries.history, job_id, query)
+    return await call.context.head.store.read(queries.history, job_id, query)
 
 
 @route("POST", _JOB + "/hook-runs", Access.OWN_JOB, internal=True)
@@ -137,13 +137,13 @@ async def note_hook_runs(call: Call, job_id: int, body: api.HookRuns) -> Receipt
 @route("GET", _JOB + "/results", Access.SEE_JOB)
 async def list_results(call: Call, job_id: int, query: api.ResultFilter) -> list[Result]:
     """The runs of a job that have ended, in that order."""
-    return await call.site.head.store.read(queries.results, job_id, query)
+    return await call.context.head.store.read(queries.results, job_id, query)
 
 
 @route("GET", _JOB + "/running", Access.SEE_JOB)
 async def list_running(call: Call, job_id: int) -> list[Result]:
     """The runs of a job that are under way: the 1,000 oldest."""
-    return await call.site.head.store.read(queries.running, job_id)
+    return await call.context.head.store.read(queries.running, job_id)
 
 
 @route("POST", _JOB + "/tasks", Access.OWN_JOB)
@@ -156,13 +156,13 @@ async def add_task(call: Call, job_id: int, body: TaskSpec) -> Receipt:
 @route("GET", _JOB + "/tasks", Access.SEE_JOB)
 async def list_tasks(call: Call, job_id: int, query: api.Page) -> list[TaskInfo]:
     """List a job's tasks."""
-    return await call.site.head.store.read(queries.tasks, job_id, query)
+    return await call.context.head.store.read(queries.tasks, job_id, query)
 
 
 @route("GET", _JOB + "/task-search", Access.SEE_JOB)
 async def search_tasks(call: Call, job_id: int, query: TaskSearch) -> FoundTasks:
     """List a job's tasks and sub-tasks in any order, from any offset, and count them."""
-    return await call.site.head.store.search(searches.tasks, job_id, query)
+    return await call.context.head.store.search(searches.tasks, job_id, query)
 
 
 @route("PATCH", _TASK, Access.OWN_JOB)
@@ -175,7 +175,7 @@ async def modify_task(call: Call, job_id: int, task_id: int, body: api.TaskChang
 @route("GET", _TASK, Access.SEE_JOB)
 async def get_task(call: Call, job_id: int, task_id: int) -> TaskInfo:
     """Show a task."""
-    return await call.site.head.store.read(queries.task, job_id, task_id)
+    return await call.context.head.store.read(queries.task, job_id, task_id)
 
 
 @route("POST", _TASK + "/cancel", Access.STOP_JOB)
@@ -199,19 +199,19 @@ async def requeue_task(call: Call, job_id: int, task_id: int, body: api.TaskActi
 @route("GET", _TASK + "/subtasks", Access.SEE_JOB)
 async def list_subtasks(call: Call, job_id: int, task_id: int, query: api.Page) -> list[Result]:
     """List a task's sub-tasks by id, whether or not they have run."""
-    return await call.site.head.store.read(queries.subtasks, job_id, task_id, query)
+    return await call.context.head.store.read(queries.subtasks, job_id, task_id, query)
 
 
 @route("GET", _SUBTASK, Access.SEE_JOB)
 async def get_subtask(call: Call, job_id: int, task_id: int, subtask_id: int) -> Result:
     """Show a sub-task. The run of a Basic task is its sub-task 1."""
-    return await call.site.head.store.read(queries.subtask, job_id, task_id, subtask_id)
+    return await call.context.head.store.read(queries.subtask, job_id, task_id, subtask_id)
 
 
 @route("GET", _SUBTASK + "/output", Access.OWN_JOB)
 async def get_output(call: Call, job_id: int, task_id: int, subtask_id: int, query: api.OutputQuery) -> Bytes:
     """A run's captured output so far. At a part that is lost the reply breaks off, and from there on it is 410."""
-    result, excerpt = await call.site.head.store.read(queries.output, job_id, task_id, subtask_id, query.stderr)
+    result, excerpt = await call.context.head.store.read(queries.output, job_id, task_id, subtask_id, query.stderr)
     size = result.error_output_size if query.stderr else result.output_size
     node, lease = next(iter(result.nodes), ""), (result.attempt or "").rpartition(".")[0]
     live, subject = result.attempt and not result.sequence, f"Run {job_id}.{task_id}.{subtask_id}"
@@ -219,13 +219,13 @@ async def get_output(call: Call, job_id: int, task_id: int, subtask_id: int, que
         raise outputs.missing(outputs.Stream(subject, "", "", subtask_id, query.stderr, None), query.offset, Gap.RERUN)
     if not query.peek:
         stream = outputs.Stream(subject, node, lease, subtask_id, query.stderr, None if live else size, excerpt)
-        async with aclosing(call.site.outputs.read(stream, query.offset)) as chunks:
+        async with aclosing(call.context.outputs.read(stream, query.offset)) as chunks:
             async for chunk in chunks:
                 yield chunk
     elif live:
         request = SendOutput("", lease, subtask_id, query.stderr, 0, peek=True)
         try:
-            yield b"".join([chunk async for chunk in call.site.links.fetch(node, request)])
+            yield b"".join([chunk async for chunk in call.context.links.fetch(node, request)])
         except GapError as error:
             stream = outputs.Stream(subject, node, lease, subtask_id, query.stderr, None)
             raise outputs.missing(stream, 0, error.gap) from None
@@ -236,8 +236,8 @@ async def get_output(call: Call, job_id: int, task_id: int, subtask_id: int, que
 @route("GET", _JOB + "/follow", Access.OWN_JOB, internal=True)
 async def follow_output(call: Call, job_id: int) -> Bytes:
     """Spare a job's captured output from pruning for as long as the caller stays connected."""
-    with call.site.links.followed.following(job_id):
-        while job_record(call.site, job_id).state is not JobState.CONFIGURING:
+    with call.context.links.followed.following(job_id):
+        while job_record(call.context, job_id).state is not JobState.CONFIGURING:
             yield b"\n"  # Only a write shows that the caller has gone.
             await asyncio.sleep(_FOLLOWER_SECONDS)
 
@@ -245,7 +245,7 @@ async def follow_output(call: Call, job_id: int) -> Bytes:
 def _add_pending(call: Call, job: JobInfo) -> None:
     idle = job.state is JobState.RUNNING and not job.counts.running
     if idle or job.state in (JobState.EXTERNAL_VALIDATION, JobState.QUEUED):
-        job.pending = call.site.head.pending_reason(job.id)
+        job.pending = call.context.head.pending_reason(job.id)
 
 
 def _listed(call: Call, job: JobInfo) -> JobInfo:
@@ -261,7 +261,7 @@ async def _narrow(call: Call, query: api.JobFilter) -> bool:
         query.node = call.caller.name
     if query.owner:
         with suppress(NotFound, NotAllowed):  # Jobs outlive their owner's account.
-            query.owner = (await call.site.callers.account(query.owner))[0]
+            query.owner = (await call.context.callers.account(query.owner))[0]
     elif query.mine:
         query.owner = call.user
     return True
@@ -269,7 +269,7 @@ async def _narrow(call: Call, query: api.JobFilter) -> bool:
 
 async def _authorise_own_template(call: Call, job_id: int) -> None:
     """The right to submit may have gone since the job was made. An operator who requeues it needs none."""
-    head, caller = call.site.head, call.caller
+    head, caller = call.context.head, call.caller
     if caller.kind is not Kind.HOOK and caller.role is not Role.ADMINISTRATOR:
         job = head.live_job(job_id) or head.store.look_up(recovery.load_job_record, job_id)
         if job and job.owner == caller.name:
@@ -278,6 +278,6 @@ async def _authorise_own_template(call: Call, job_id: int) -> None:
 
 async def _account(call: Call, run_as: str, job_type: object) -> str:
     """The system's name for the account that a request asks to run as, if the caller may."""
-    name = run_as and (await call.site.callers.account(run_as))[0]
+    name = run_as and (await call.context.callers.account(run_as))[0]
     permissions.authorise_settings(call.caller, name, job_type)
     return name

@@ -12,35 +12,35 @@ _POOL = "/pools/{name}"
 
 @route("GET", "/pools", Access.USER)
 async def list_pools(call: Call) -> list[PoolInfo]:
-    """List the elastic pools, with their allocations."""
-    return [_as_seen_by(call, pool) for pool in await call.site.pools.describe()]
+    """List the node pools, with their allocations."""
+    return [_as_seen_by(call, pool) for pool in await call.context.pools.describe()]
 
 
 @route("GET", _POOL, Access.USER)
 async def get_pool(call: Call, name: str) -> PoolInfo:
-    """Show an elastic pool."""
-    return _as_seen_by(call, (await call.site.pools.describe(name))[0])
+    """Show a node pool."""
+    return _as_seen_by(call, (await call.context.pools.describe(name))[0])
 
 
 @route("POST", "/pools", Access.ADMINISTRATOR)
 async def add_pool(call: Call, body: Pool) -> Receipt:
-    """Add an elastic pool. One whose allocations the provider would not accept is refused with its message."""
-    user, _ = await call.site.callers.account(body.user or call.user)
-    await call.site.pools.add(replace(body, user=user))
+    """Add a node pool. One whose allocations the provider would not accept is refused with its message."""
+    user, _ = await call.context.callers.account(body.user or call.user)
+    await call.context.pools.add(replace(body, user=user))
     return Receipt()
 
 
 @route("PATCH", _POOL, Access.ADMINISTRATOR)
 async def change_pool(call: Call, name: str, body: PoolChange) -> Receipt:
-    """Resize an elastic pool. Nodes beyond a lower maximum finish their work before they go."""
-    await call.site.pools.change(name, body)
+    """Resize a node pool. Nodes beyond a lower maximum finish their work before they go."""
+    await call.context.pools.change(name, body)
     return Receipt()
 
 
 @route("DELETE", _POOL, Access.ADMINISTRATOR)
 async def remove_pool(call: Call, name: str, query: PoolRemoval) -> Receipt:
-    """Requeue what runs on an elastic pool's nodes. It is listed as Removing until it has given everything back."""
-    await call.site.pools.remove(name, query)
+    """Requeue what runs on a node pool's nodes. It is listed as Removing until it has given everything back."""
+    await call.context.pools.remove(name, query)
     return Receipt()
 
 

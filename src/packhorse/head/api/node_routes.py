@@ -11,7 +11,7 @@ from packhorse.model import api
 from packhorse.model.api import NodeInfo, Receipt
 from packhorse.model.errors import NotFound, WrongState
 from packhorse.model.protocol.gpus import GpuDetails, GpuUse
-from packhorse.model.protocol.messages import ListSessions, MeasureGpus
+from packhorse.model.protocol.messages import ListGraphicalSessions, MeasureGpus
 from packhorse.model.spec.desktops import NodeSessions, Session
 from packhorse.scheduler import events
 from packhorse.store import access, queries
@@ -24,21 +24,21 @@ _HANDOVER_SECONDS = 60
 @route("GET", "/nodes", Access.SEE_NODE)
 async def list_nodes(call: Call) -> list[NodeInfo]:
     """List the nodes by name."""
-    nodes: list[NodeInfo] = await call.site.head.ask(events.DescribeNodes())
+    nodes: list[NodeInfo] = await call.context.head.ask(events.DescribeNodes())
     return sorted((node for node in nodes if call.caller.sees_node(node.name)), key=lambda node: node.name)
 
 
 @route("GET", _NODE, Access.SEE_NODE)
 async def get_node(call: Call, name: str) -> NodeInfo:
     """Show a node."""
-    nodes: list[NodeInfo] = await call.site.head.ask(events.DescribeNodes(name))
+    nodes: list[NodeInfo] = await call.context.head.ask(events.DescribeNodes(name))
     return nodes[0]
 
 
 @route("GET", _NODE + "/cores", Access.USER)
 async def list_cores(call: Call, name: str) -> list[api.CoreInfo]:
     """Who has each core of a node."""
-    cores: list[api.CoreInfo] = await call.site.head.ask(events.DescribeCores(name))
+    cores: list[api.CoreInfo] = await call.context.head.ask(events.DescribeCores(name))
     return cores
 
 
@@ -46,7 +46,7 @@ async def list_cores(call: Call, name: str) -> list[api.CoreInfo]:
 async def list_gpus(call: Call, name: str) -> list[GpuDetails]:
     """A node's GPUs, and their use at this moment if the node can measure it."""
     node = await get_node(call, name)
-    answers = await call.site.links.inquire([node.name] if node.gpus else [], MeasureGpus(), list[GpuUse])
+    answers = await call.context.links.inquire([node.name] if node.gpus else [], MeasureGpus(), list[GpuUse])
     uses = {use.id: use for use in answers.get(node.name, ())}
     return [GpuDetails(**asdict(gpu) | asdict(uses.get(gpu.id, GpuUse(gpu.id)))) for gpu in node.gpus]
 
@@ -64,14 +64,14 @@ async def list_node_sessions(call: Call, name: str) -> NodeSessions:
 
 
 async def _sessions(call: Call, nodes: list[NodeInfo]) -> list[NodeSessions]:
-    answers = await call.site.links.inquire((node.name for node in nodes), ListSessions(), list[Session])
+    answers = await call.context.links.inquire((node.name for node in nodes), ListGraphicalSessions(), list[Session])
     return [NodeSessions(node.name, answers.get(node.name)) for node in nodes]
 
 
 @route("GET", _NODE + "/runs", Access.USER)
 async def list_past_runs(call: Call, name: str, query: api.RunFilter) -> list[api.PastRun]:
     """The runs that have ended on a node."""
-    return await call.site.head.store.read(queries.past_runs, name.lower(), query)
+    return await call.context.head.store.read(queries.past_runs, name.lower(), query)
 
 
 @route("POST", _NODE + "/online", Access.DRAIN_NODE)
@@ -95,12 +95,12 @@ async def change_node(call: Call, name: str, body: api.NodeChange) -> Receipt:
 @route("DELETE", _NODE, Access.ADMINISTRATOR)
 async def remove_node(call: Call, name: str) -> Receipt:
     """Forget a node and revoke its credential. Its work counts as lost, and its output passes to the head."""
-    if call.site.callers.sole_user:
+    if call.context.callers.sole_user:
         raise WrongState("The nodes of a personal cluster are set by `packhorse up --nodes`.")
-    if name.lower() in call.site.head.links:
-        await asyncio.wait([call.site.outputs.collect(name.lower())], timeout=_HANDOVER_SECONDS)
-    if token_id := await call.site.head.store.read(access.node_token_id, name.lower()):
-        await call.site.callers.revoke(token_id)
+    if name.lower() in call.context.head.links:
+        await asyncio.wait([call.context.outputs.collect(name.lower())], timeout=_HANDOVER_SECONDS)
+    if token_id := await call.context.head.store.read(access.node_token_id, name.lower()):
+        await call.context.callers.revoke(token_id)
         with suppress(NotFound):  # It joined, and never connected.
             return await call.change(events.RemoveNode(name))
         return Receipt()

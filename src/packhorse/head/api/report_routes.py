@@ -11,4 +11,4 @@ from packhorse.store import reports
 @route("GET", "/report", Access.USER)
 async def get_report(call: Call, query: ReportQuery) -> Report:
     """Core-hours, GPU-hours, waits and failures over a period. Purged and running jobs count too."""
-    return await call.site.head.store.read(reports.report, query, time.time())
+    return await call.context.head.store.read(reports.report, query, time.time())

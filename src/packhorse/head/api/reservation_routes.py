@@ -13,7 +13,7 @@ from packhorse.store import recovery
 @route("GET", "/reservations", Access.SEE_NODE)
 async def list_reservations(call: Call) -> list[Reservation]:
     """List the reservations that have not ended."""
-    found = await call.site.head.store.read(recovery.load_reservations)
+    found = await call.context.head.store.read(recovery.load_reservations)
     return [each.terms for each in found if any(map(call.caller.sees_node, each.terms.nodes))]
 
 
@@ -38,5 +38,5 @@ async def delete_reservation(call: Call, name: str) -> Receipt:
 
 
 async def _with_accounts(call: Call, terms: Reservation) -> Reservation:
-    users = [(await call.site.callers.account(user))[0] for user in terms.users]
+    users = [(await call.context.callers.account(user))[0] for user in terms.users]
     return replace(terms, users=tuple(dict.fromkeys(users)))

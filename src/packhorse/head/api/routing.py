@@ -17,7 +17,7 @@ from sqlalchemy.exc import DBAPIError
 from packhorse.head.auth import permissions
 from packhorse.head.auth.callers import Caller, Kind
 from packhorse.head.auth.permissions import Access
-from packhorse.head.context import Site
+from packhorse.head.context import HeadContext
 from packhorse.model.api import Problem, Receipt, VariableChange
 from packhorse.model.errors import InvalidRequest, NoSuchJob, NotFound, PackhorseError
 from packhorse.model.records import JobRecord
@@ -47,7 +47,7 @@ Answer = TypeVar("Answer")
 
 
 class Call(Struct):
-    site: Site
+    context: HeadContext
     caller: Caller
     key: str | None
 
@@ -58,19 +58,19 @@ class Call(Struct):
     async def audit(self, action: str) -> None:
         """A token may have been given in the place of its id, and the text will be shown on a terminal."""
         text = only_printable(_TOKEN_SECRET.sub("...", action)[:1000], "?")
-        await self.site.head.store.write(trail.record_action, time.time(), self.user, text)
+        await self.context.head.store.write(trail.record_action, time.time(), self.user, text)
 
     async def on_behalf_of(self, account: str, action: str | None) -> "Call":
         """A call with just that account's rights. An `action` is audited, as the account's own would not be."""
         permissions.authorise_acting_as_another(self.caller)
-        caller = Caller(Kind.USER, *await self.site.callers.account(account))
+        caller = Caller(Kind.USER, *await self.context.callers.account(account))
         if action:
             await self.audit(f"As {caller.name}: {action}")
-        return Call(self.site, caller, self.key)
+        return Call(self.context, caller, self.key)
 
     async def change(self, event: Event) -> Receipt:
         """Carry out a request, at most once for each request key. It waits for the submission filter, if it must."""
-        head = self.site.head
+        head = self.context.head
         ask = partial(head.ask_once, key=f"{self.user}:{self.key}") if self.key else head.ask
         try:
             receipt: Receipt = await ask(event)
@@ -79,7 +79,7 @@ class Call(Struct):
             receipt = await head.reviews.carry_out(event, ask)
         if warnings := mail.warnings(head.settings, event):
             receipt = msgspec.structs.replace(receipt, notes=receipt.notes + warnings)
-        return await head.verdicts.complete(receipt)
+        return await head.pending_submits.complete(receipt)
 
 
 class Route:
@@ -98,9 +98,9 @@ class Route:
         fields = msgspec.structs.fields(self.query) if self.query else ()
         self._lists = {field.name for field in fields if get_origin(field.type) is list}
 
-    async def serve(self, site: Site, request: web.Request) -> web.StreamResponse:
-        caller = Caller(Kind.NOBODY) if self.access is Access.PUBLIC else await site.callers.identify(request)
-        call = Call(site, caller, request_key(request))
+    async def serve(self, context: HeadContext, request: web.Request) -> web.StreamResponse:
+        caller = Caller(Kind.NOBODY) if self.access is Access.PUBLIC else await context.callers.identify(request)
+        call = Call(context, caller, request_key(request))
         arguments, job = self._admit(call, request.match_info)
         if self.query:
             given = request.query
@@ -110,8 +110,8 @@ class Route:
         if self.body:
             arguments["body"] = self._parse_body(await read_body(request) or b"{}")
             if job:  # The caller chooses how long its body takes, and the job may have changed hands meanwhile.
-                call.caller = await site.callers.identify(request)
-                permissions.authorise(call.caller, self.access, job := job_record(site, job.id))
+                call.caller = await context.callers.identify(request)
+                permissions.authorise(call.caller, self.access, job := job_record(context, job.id))
         if self.streams:
             return await send_stream(request, self.handler(call, **arguments), {"Content-Type": _BYTES})
         reply = await self._carry_out(call, arguments, job, request.match_info)
@@ -142,7 +142,7 @@ class Route:
         arguments: dict[str, Any] = {
             name: _id(name, text) if self.path_types[name] is int else storable(text) for name, text in place.items()
         }
-        job = job_record(call.site, arguments["job_id"]) if "job_id" in arguments else None
+        job = job_record(call.context, arguments["job_id"]) if "job_id" in arguments else None
         permissions.authorise(call.caller, self.access, job, arguments.get("name"), arguments.get("run_id"))
         return arguments, job
 
@@ -227,7 +227,7 @@ def invoke_stream(
 
 
 def authorise_for(handler: Callable[..., Any], call: Call, job_id: int | None) -> None:
-    job = None if job_id is None else job_record(call.site, _id("job_id", str(job_id)))
+    job = None if job_id is None else job_record(call.context, _id("job_id", str(job_id)))
     permissions.authorise(call.caller, _BY_HANDLER[handler].access, job)
 
 
@@ -284,8 +284,8 @@ async def send_stream(request: web.Request, chunks: Bytes, headers: Mapping[str,
     return response
 
 
-def job_record(site: Site, job_id: int) -> JobRecord:
-    job = site.head.live_job(job_id) or site.head.store.look_up(recovery.load_job_record, job_id)
+def job_record(context: HeadContext, job_id: int) -> JobRecord:
+    job = context.head.live_job(job_id) or context.head.store.look_up(recovery.load_job_record, job_id)
     if job is None:
         raise NoSuchJob(f"There is no job {job_id}.")
     return job

@@ -18,7 +18,7 @@ _STEP = _JOB + "/steps/{step_id}"
 @route("POST", _JOB + "/presence", Access.OWN_JOB, audited=False, internal=True)
 async def stay(call: Call, job_id: int, body: api.Presence) -> api.Allocation:
     """Say that a client is still there, and learn whether its job has its cores."""
-    allocation: api.Allocation = await call.site.head.ask(events.Stay(job_id, body.step_number))
+    allocation: api.Allocation = await call.context.head.ask(events.Stay(job_id, body.step_number))
     return allocation
 
 
@@ -55,7 +55,7 @@ async def cancel_step(call: Call, job_id: int, step_id: str, body: api.StepStop)
 @route("GET", _STEP, Access.OWN_JOB, internal=True)
 async def get_step(call: Call, job_id: int, step_id: str, query: api.Wait) -> StepInfo:
     """Show a step, or wait until one more of its ranks has ended. It is forgotten when its task ends."""
-    head = call.site.head
+    head = call.context.head
     with head.watching(f"{job_id}.{step_id}") as news:
         step: StepInfo = await head.ask(events.DescribeStep(job_id, step_id))
         if query.wait and not step.ended:
@@ -68,13 +68,13 @@ async def get_step(call: Call, job_id: int, step_id: str, query: api.Wait) -> St
 @route("GET", _STEP + "/output", Access.OWN_JOB, internal=True)
 async def get_step_output(call: Call, job_id: int, step_id: str, query: api.OutputQuery) -> Bytes:
     """The output of a captured step that has ended."""
-    step = await call.site.head.store.read(recovery.load_step, job_id, step_id)
+    step = await call.context.head.store.read(recovery.load_step, job_id, step_id)
     if step.attached or (result := step.result) is None:
         return
     if captured := result.stderr if query.stderr else result.stdout:
         subject, node, work_id = f"A step of job {job_id}", step.places[0], step.ranks[0].work_id
         stream = outputs.Stream(subject, node, work_id, result.number, query.stderr, captured.size, captured.excerpt)
-        async with aclosing(call.site.outputs.read(stream, query.offset)) as chunks:
+        async with aclosing(call.context.outputs.read(stream, query.offset)) as chunks:
             async for chunk in chunks:
                 yield chunk
 

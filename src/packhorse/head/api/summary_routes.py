@@ -7,7 +7,7 @@ from packhorse.head.api.node_routes import get_node
 from packhorse.head.api.routing import Call, route
 from packhorse.head.auth.permissions import Access
 from packhorse.model.api.summaries import (
-    Census,
+    ClusterSummary,
     Failures,
     FoundNodes,
     Load,
@@ -23,29 +23,29 @@ from packhorse.scheduler import events
 from packhorse.store import summaries
 
 
-@route("GET", "/cluster/census", Access.USER, internal=True)
-async def get_census(call: Call) -> Census:
+@route("GET", "/cluster/summary", Access.USER, internal=True)
+async def get_summary(call: Call) -> ClusterSummary:
     """Counts of nodes, cores, GPUs and live jobs."""
-    return await load_history.census(call.site.head)
+    return await load_history.summarize(call.context.head)
 
 
 @route("GET", "/cluster/load", Access.USER, internal=True)
 async def list_load(call: Call, query: LoadQuery) -> list[Load]:
     """Busy cores, busy GPUs and queued jobs over the last hour, day or week."""
-    return await call.site.head.store.read(load_history.over, query.period, time.time())
+    return await call.context.head.store.read(load_history.over, query.period, time.time())
 
 
 @route("GET", "/node-search", Access.USER, internal=True)
 async def search_nodes(call: Call, query: NodeSearch) -> FoundNodes:
     """List some of the nodes from any offset, and count them."""
-    found: FoundNodes = await call.site.head.ask(events.SearchNodes(query))
+    found: FoundNodes = await call.context.head.ask(events.SearchNodes(query))
     return found
 
 
 @route("GET", "/node-groups", Access.USER, internal=True)
 async def count_groups(call: Call) -> dict[str, int]:
     """The node groups, with the number of members of each."""
-    counts: dict[str, int] = await call.site.head.ask(events.CountGroups())
+    counts: dict[str, int] = await call.context.head.ask(events.CountGroups())
     return counts
 
 
@@ -53,7 +53,7 @@ async def count_groups(call: Call) -> dict[str, int]:
 async def get_machine_use(call: Call, name: str) -> MachineUse:
     """A node's load average and memory in use at this moment."""
     node = await get_node(call, name)
-    answers = await call.site.links.inquire([node.name], MeasureMachine(), MachineUse)
+    answers = await call.context.links.inquire([node.name], MeasureMachine(), MachineUse)
     if node.name not in answers:
         raise Unavailable(f"{node.name} does not answer.")
     return answers[node.name]
@@ -62,16 +62,16 @@ async def get_machine_use(call: Call, name: str) -> MachineUse:
 @route("GET", "/jobs/{job_id}/tasks/{task_id}/map", Access.SEE_JOB, internal=True)
 async def get_sweep_map(call: Call, job_id: int, task_id: int) -> SweepMap:
     """A sweep's sub-tasks by state, in at most 500 cells."""
-    return await call.site.head.store.search(summaries.sweep_map, job_id, task_id)
+    return await call.context.head.store.search(summaries.sweep_map, job_id, task_id)
 
 
 @route("GET", "/jobs/{job_id}/failures", Access.OWN_JOB, internal=True)
 async def get_failures(call: Call, job_id: int) -> Failures:
     """A job's failed runs, grouped by cause."""
-    return await call.site.head.store.search(summaries.failures, job_id)
+    return await call.context.head.store.search(summaries.failures, job_id)
 
 
 @route("GET", "/jobs/{job_id}/timeline", Access.SEE_JOB, internal=True)
 async def get_timeline(call: Call, job_id: int) -> list[Span]:
     """Up to 500 runs that are under way, and then the 500 that ended last."""
-    return await call.site.head.store.read(summaries.timeline, job_id)
+    return await call.context.head.store.read(summaries.timeline, job_id)

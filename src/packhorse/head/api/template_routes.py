@@ -26,7 +26,7 @@ _TEMPLATE = "/templates/{template}"
 @route("GET", "/templates", Access.CALLER)
 async def list_templates(call: Call) -> list[TemplateInfo]:
     """List the job templates, Default first."""
-    return [_info(record) for record in await call.site.head.store.read(recovery.load_templates)]
+    return [_info(record) for record in await call.context.head.store.read(recovery.load_templates)]
 
 
 @route("POST", "/templates", Access.ADMINISTRATOR)
@@ -66,7 +66,7 @@ async def change_template_access(call: Call, template: str, body: AccessChange) 
     record = await _find(call, template)
     await _authorise(call, record, Right.CHANGE_PERMISSIONS)
     if all(entry.principal != body.principal for entry in record.access):  # An entry outlives its account.
-        body = replace(body, principal=await call.site.callers.principal(body.principal))
+        body = replace(body, principal=await call.context.callers.principal(body.principal))
     return await call.change(events.ChangeTemplateAccess(template, body))
 
 
@@ -74,7 +74,7 @@ async def authorise_use(call: Call, template: str) -> None:
     """Whether the caller may submit with a template. That there is none of that name is for the scheduler to say."""
     if call.caller.role is Role.ADMINISTRATOR:
         return
-    if record := call.site.head.store.look_up(recovery.load_template, template):
+    if record := call.context.head.store.look_up(recovery.load_template, template):
         await _authorise(call, record, Right.SUBMIT)
 
 
@@ -95,8 +95,8 @@ async def _put(call: Call, template: Template, *, replacing: bool) -> Receipt:
 
 def _missing_filters(template: Template) -> list[str]:
     return [
-        f"{key}: {program} is no executable file on the head, so jobs with this template will {fate}."
-        for key, fate in (("SubmissionFilters", "fail"), ("ActivationFilters", "not start"))
+        f"{key}: {program} is no executable file on the head, so jobs with this template will {outcome}."
+        for key, outcome in (("SubmissionFilters", "fail"), ("ActivationFilters", "not start"))
         if key in template.items
         for program in grammar.NAMES.parse(template.items[key].default)
         if not shutil.which(text.unescape(program))
@@ -105,14 +105,14 @@ def _missing_filters(template: Template) -> list[str]:
 
 async def _authorise(call: Call, record: TemplateRecord, right: Right) -> None:
     names_groups = any(entry.principal.startswith(GROUP_MARK) for entry in record.access)
-    groups = await call.site.callers.groups_of(call.caller.name) if names_groups else set()
+    groups = await call.context.callers.groups_of(call.caller.name) if names_groups else set()
     permissions.authorise_template(call.caller, groups, record, right)
 
 
 async def _find(call: Call, name: str) -> TemplateRecord:
-    if record := await call.site.head.store.read(recovery.load_template, name):
+    if record := await call.context.head.store.read(recovery.load_template, name):
         return record
-    names = [each.template.name for each in await call.site.head.store.read(recovery.load_templates)]
+    names = [each.template.name for each in await call.context.head.store.read(recovery.load_templates)]
     raise NotFound(f"There is no job template {name[:100]!r}.{suggestion(name, names)}")
 
 

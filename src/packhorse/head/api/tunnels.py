@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from packhorse.head.api.routing import PREFIX, job_record
 from packhorse.head.auth import permissions
-from packhorse.head.context import Site
+from packhorse.head.context import HeadContext
 from packhorse.head.nodes.links import speaks_for
 from packhorse.model.errors import NotFound, Unavailable, WrongState
 from packhorse.model.protocol.messages import MAX_SPLICE_FRAME, OpenSplice, Purpose
@@ -36,18 +36,18 @@ class _Offer(Struct):
 
 
 class Splices:
-    def __init__(self, site: Site) -> None:
-        self._site = site
+    def __init__(self, context: HeadContext) -> None:
+        self._context = context
         self._offers: dict[str, _Offer] = {}
 
     async def serve_client(self, request: web.Request) -> web.WebSocketResponse:
-        head, node = self._site.head, request.match_info["node"]
+        head, node = self._context.head, request.match_info["node"]
         job = await self._admit(request)
         if node not in job.used_nodes:
             raise NotFound(f"Job {job.id} has not run on {node[:100]!a}.")
         if not head.is_reachable(node):
             raise WrongState(f"{node} is unreachable.")
-        if (link := self._site.links.to(node)) is None:
+        if (link := self._context.links.to(node)) is None:
             raise Unavailable(f"{node} is not connected.")
         client = await _accept(request)
         name, offer = secrets.token_hex(16), _Offer(node, asyncio.Future(), asyncio.Event())
@@ -62,7 +62,7 @@ class Splices:
         try:
             with suppress(TimeoutError, msgspec.DecodeError):
                 async with asyncio.timeout(_PATIENCE_SECONDS):
-                    link.request(OpenSplice(name, job.id, job.stamp, await _purpose(client)))
+                    link.request(OpenSplice(name, job.id, job.generation, await _purpose(client)))
                     await await_any(offer.socket)
                 if offer.socket.done():
                     other = offer.socket.result()
@@ -78,7 +78,7 @@ class Splices:
 
     async def serve_node(self, request: web.Request) -> web.WebSocketResponse:
         name = request.match_info["splice"]
-        caller, offer = await self._site.links.admit(request), self._offers.get(name)
+        caller, offer = await self._context.links.admit(request), self._offers.get(name)
         if offer is None or not speaks_for(caller, offer.node):
             raise web.HTTPNotFound
         del self._offers[name]
@@ -92,8 +92,8 @@ class Splices:
 
     async def _admit(self, request: web.Request) -> JobRecord:
         """The job may have ended, since its last output is still on its nodes."""
-        caller = await self._site.callers.identify(request)
-        job = job_record(self._site, int(request.match_info["job_id"]))
+        caller = await self._context.callers.identify(request)
+        job = job_record(self._context, int(request.match_info["job_id"]))
         permissions.authorise(caller, permissions.Access.OWN_JOB, job)
         return job
 

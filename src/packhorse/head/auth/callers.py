@@ -48,7 +48,7 @@ class RunGrant(Struct, frozen=True):
     """What the jobs of a diagnostic run may reach, for as long as it lasts."""
 
     id: int
-    stamp: str
+    generation: str
     account: str
     jobs: frozenset[int]
     main_job: int
@@ -133,9 +133,9 @@ class Callers:
         await asyncio.to_thread(self._log.add, token_id)
         await self._head.store.write(access.revoke_token, token_id)
 
-    def job_token(self, job_id: int, stamp: str) -> str:
-        """It is derived rather than stored, and is valid only while the head knows the job by this stamp."""
-        return self._derive(f"{_JOB_TOKEN_MARK}{job_id}", f"{job_id}/{stamp}")
+    def job_token(self, job_id: int, generation: str) -> str:
+        """It is derived rather than stored, and is valid only while the head knows the job by this generation."""
+        return self._derive(f"{_JOB_TOKEN_MARK}{job_id}", f"{job_id}/{generation}")
 
     def hook_token(self, run_id: str) -> str:
         """Valid only until the run has ended."""
@@ -143,7 +143,7 @@ class Callers:
 
     def run_token(self, run: RunGrant) -> str:
         """It lacks the run's grant: it is typed after /password:, where any user of the node can see it."""
-        return self._derive(f"{_RUN_TOKEN_MARK}{run.id}", f"run/{run.id}/{run.stamp}")
+        return self._derive(f"{_RUN_TOKEN_MARK}{run.id}", f"run/{run.id}/{run.generation}")
 
     def _derive(self, token_id: str, subject: str) -> str:
         return TokenParts(token_id, hmac.digest(self._secret, subject.encode(), "sha256").hex()[:48], self._pin).text
@@ -171,7 +171,7 @@ class Callers:
     async def _check(self, token: TokenParts | None) -> Caller:
         if token and token.id[0] == _JOB_TOKEN_MARK and token.id[1:].isdigit():
             job = self._head.live_job(int(token.id[1:]))
-            if job is None or not hmac.compare_digest(token.text, self.job_token(job.id, job.stamp)):
+            if job is None or not hmac.compare_digest(token.text, self.job_token(job.id, job.generation)):
                 raise Unauthenticated("This job's token is wrong, or has died with the job.")
             grant = next((each for each in self.runs.values() if job.id in each.jobs), None)
             return Caller(Kind.JOB, *await self.account(job.run_as, exact=True), job_id=job.id, run=grant)

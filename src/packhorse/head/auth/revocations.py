@@ -10,10 +10,10 @@ from pathlib import Path
 
 from sqlalchemy import Connection
 
-from packhorse.store.documents import Shelf
+from packhorse.store.documents import Collection
 from packhorse.system.files import write_private
 
-_NAMES = Shelf("revocation-log", str)
+_NAMES = Collection("revocation-log", str)
 
 
 class RevocationLog:

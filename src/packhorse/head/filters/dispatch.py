@@ -9,14 +9,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
-from packhorse.head.context import Site
-from packhorse.head.filters.workers import Wardens
+from packhorse.head.context import HeadContext
+from packhorse.head.filters.workers import FilterWorkers
 from packhorse.model.api import JobInfo
 from packhorse.model.errors import InvalidRequest
 from packhorse.model.protocol.filters import FilterRun
 from packhorse.model.records import JobRecord
 from packhorse.model.spec.specs import JobSpec, TaskSpec
-from packhorse.scheduler.events import Consultation, Filter, FilterSpoke
+from packhorse.scheduler.events import Filter, FilterRequest, FilterResult
 from packhorse.store import queries, recovery
 
 log = logging.getLogger(__name__)
@@ -32,24 +32,26 @@ class Dialect(Struct, frozen=True):
     edited: Callable[[JobSpec, Sequence[TaskSpec], bytes, bytes], tuple[JobSpec, list[TaskSpec]]]
 
 
-class Consultant:
-    def __init__(self, site: Site, dialect: Dialect, wardens: Wardens, variables: dict[str, str], address: str) -> None:
+class FilterDispatcher:
+    def __init__(
+        self, context: HeadContext, dialect: Dialect, workers: FilterWorkers, variables: dict[str, str], address: str
+    ) -> None:
         """With `variables`, a command finds the head's socket. `address` is where it takes tokens, if anywhere."""
-        self._site, self._head, self._dialect, self._wardens = site, site.head, dialect, wardens
+        self._context, self._head, self._dialect, self._workers = context, context.head, dialect, workers
         self._variables, self._address = variables, address
         self._lanes: WeakValueDictionary[Hashable, asyncio.Semaphore] = WeakValueDictionary()
 
-    async def run(self, first: Consultation) -> None:
+    async def run(self, first: FilterRequest) -> None:
         try:
             async with asyncio.TaskGroup() as group:
                 group.create_task(self._answer(first))
                 while True:
-                    group.create_task(self._answer(await self._head.consultations.get()))
+                    group.create_task(self._answer(await self._head.filter_requests.get()))
         finally:
-            await self._wardens.close()
+            await self._workers.close()
 
-    async def _answer(self, question: Consultation) -> None:
-        answer = FilterSpoke(question.id, question.job_id, None, "The job has moved on.")
+    async def _answer(self, question: FilterRequest) -> None:
+        answer = FilterResult(question.id, question.job_id, None, "The job has moved on.")
         # Changes have lanes of their own, because an activation filter may make one and wait for it.
         is_change = question.proposal is not None
         try:
@@ -60,7 +62,7 @@ class Consultant:
                     self._lane(is_change, MOST_IN_ALL),
                 ):
                     if is_change or self._head.awaits(question):
-                        answer = await self._consult(question, job)
+                        answer = await self._ask(question, job)
         except Exception as error:
             log.warning("the %s filter could not be run for job %d: %r", question.kind, question.job_id, error)
             answer.message = "The head could not run it. Its log says why."
@@ -72,7 +74,7 @@ class Consultant:
     def _lane(self, key: Hashable, width: int) -> asyncio.Semaphore:
         return self._lanes.setdefault(key, asyncio.Semaphore(width))
 
-    async def _consult(self, question: Consultation, job: JobRecord) -> FilterSpoke:
+    async def _ask(self, question: FilterRequest, job: JobRecord) -> FilterResult:
         if proposal := question.proposal:
             stored = await self._head.store.read(queries.job, job.id)
             info, tasks = replace(stored, spec=proposal.spec, run_as=proposal.run_as), proposal.tasks
@@ -82,11 +84,11 @@ class Consultant:
         user, variables, token = self._head.settings.head_hook_user, self._variables, ""
         if user and self._address:  # That account has no say over the job, but the job's own token has.
             variables = variables | {"CCP_SCHEDULER": self._address}
-            token = self._site.callers.job_token(job.id, job.stamp)
+            token = self._context.callers.job_token(job.id, job.generation)
         variables, may_edit = variables | {"CCP_JOBID": str(job.id)}, question.kind is Filter.SUBMISSION
         run = FilterRun(document, question.programs, question.arguments, question.seconds, may_edit, variables, token)
-        outcome = await self._wardens.run(run, user)
-        answer = FilterSpoke(question.id, job.id, outcome.exit_code, outcome.message)
+        outcome = await self._workers.run(run, user)
+        answer = FilterResult(question.id, job.id, outcome.exit_code, outcome.message)
         if outcome.document not in (None, document):
             assert outcome.document
             try:

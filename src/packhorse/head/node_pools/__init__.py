@@ -1,1 +1,1 @@
-"""Elastic pools. `planner` decides, `keeper` does what it says for one pool, and `registry` has them all."""
+"""Node pools. `planner` decides, `controller` does what it says for one pool, and `registry` has them all."""

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -19,21 +19,21 @@ from packhorse.head.nodes.outputs import Outputs
 from packhorse.model.api import NodeOutage
 from packhorse.model.api.node_pools import AllocationInfo, PoolInfo, PoolRecord, Provider, Ticket
 from packhorse.model.errors import NotFound, PackhorseError, Unavailable, WrongState
+from packhorse.model.node_pools import NodePoolTerms
 from packhorse.model.spec.states import TokenKind
-from packhorse.model.supplies import Supply
 from packhorse.scheduler import events
 from packhorse.store import access
-from packhorse.store.documents import Shelf
+from packhorse.store.documents import Collection
 
 log = logging.getLogger(__name__)
 
-POOLS = Shelf("pools", PoolRecord)
+POOLS = Collection("pools", PoolRecord)
 NOT_LISTENING = "The head has no address that nodes could dial. `packhorse up --listen HOST:PORT` gives it one."
 _LOOK_SECONDS = 1
 _CALLS_AT_ONCE = 8
 
 
-class Keeper:
+class PoolController:
     def __init__(
         self, head: Head, callers: Callers, outputs: Outputs, record: PoolRecord, provider: Provider, address: str
     ) -> None:
@@ -43,7 +43,7 @@ class Keeper:
         self._outputs = outputs
         self._collecting: set[str] = set()
         self._stored = b""
-        self._supplied: Supply | None = None
+        self._announced: NodePoolTerms | None = None
         self._credited = {name for allocation in record.allocations.values() for name in allocation.nodes}
         """The nodes that may have a credential."""
         self._removed = False
@@ -82,14 +82,14 @@ class Keeper:
         async with self._saving:
             if self._removed:
                 return
-            supply = self._planner.supply
+            terms = self._planner.terms
             if (stored := msgspec.json.encode(self.record)) != self._stored:
                 copy = msgspec.json.decode(stored, type=PoolRecord)  # The record may change while this is written.
-                await self._head.store.write(_store, copy, self._credited.difference(supply.nodes))
-                self._stored, self._credited = stored, set(supply.nodes)
-            if supply != self._supplied:
-                await self._head.ask(events.PutSupply(supply))
-                self._supplied = supply
+                await self._head.store.write(_store, copy, self._credited.difference(terms.nodes))
+                self._stored, self._credited = stored, set(terms.nodes)
+            if terms != self._announced:
+                await self._head.ask(events.PutNodePool(terms))
+                self._announced = terms
 
     async def run(self, on_change: Callable[[], None]) -> None:
         """Returns once the pool has been removed."""
@@ -109,7 +109,7 @@ class Keeper:
         await self.save()
         async with self._saving:
             self._removed = True
-            await self._head.ask(events.RemoveSupply(self.record.spec.name))
+            await self._head.ask(events.RemoveNodePool(self.record.spec.name))
             await self._head.store.write(POOLS.remove, self.record.spec.name)
 
     async def _step(self, on_change: Callable[[], None]) -> bool:
@@ -119,12 +119,12 @@ class Keeper:
         effects = self._planner.plan(demand, time.monotonic(), time.time(), stopping=self._head.stopping)
         on_change()
         if any(isinstance(effect, planner.Cancel) for effect in effects):
-            # Only a commit can tell a head that it has been replaced, and that its strays are its successor's own.
+            # Only a commit can tell a head that it has been replaced, and that its orphans are its successor's own.
             self._stored = b""
         await self.save()
-        await asyncio.gather(*(self._perform(effect) for effect in effects if effect != planner.Survey()))
-        if planner.Survey() in effects:
-            await self._perform(planner.Survey())
+        await asyncio.gather(*(self._perform(effect) for effect in effects if effect != planner.Poll()))
+        if planner.Poll() in effects:
+            await self._perform(planner.Poll())
         return not all(isinstance(effect, planner.Drain | planner.Collect) for effect in effects)
 
     async def _perform(self, effect: planner.Effect) -> None:
@@ -137,11 +137,11 @@ class Keeper:
                     except (PackhorseError, DBAPIError) as error:
                         log.warning("cannot submit allocation %s: %s", name, error)
                         plan.refused(name, str(error), clock())
-                case planner.Survey():
+                case planner.Poll():
                     try:
-                        plan.surveyed(await provider.survey(self.record.prefix), clock())
+                        plan.polled(await provider.poll(self.record.prefix), clock())
                     except PackhorseError as error:
-                        plan.survey_failed(str(error), clock())
+                        plan.poll_failed(str(error), clock())
                 case planner.Cancel(name):
                     try:
                         await provider.cancel(name)
@@ -183,7 +183,7 @@ class Keeper:
         return f"Pool {self.record.spec.name} {self._planner.status(time.monotonic())}"
 
 
-def _store(connection: Connection, record: PoolRecord, gone: Collection[str]) -> None:
+def _store(connection: Connection, record: PoolRecord, gone: Iterable[str]) -> None:
     POOLS.put(connection, record.spec.name, record)
     for node in gone:
         access.revoke_node(connection, node)

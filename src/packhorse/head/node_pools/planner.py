@@ -1,24 +1,24 @@
 """When one pool grows, shrinks and backs off. Like the scheduler, it has no I/O and no clock.
 
 The caller stores `record` after each `plan`, and only then performs the effects. So the provider never has an
-allocation that the record lacks, except one that it accepted late, and any survey finds that by its name. An
-allocation is dropped only when a survey has succeeded and shows that it is gone: a survey that fails changes nothing.
+allocation that the record lacks, except one that it accepted late, and any poll finds that by its name. An
+allocation is dropped only when a poll has succeeded and shows that it is gone: a poll that fails changes nothing.
 """
 
 from collections import Counter
 
 from msgspec import Struct
 
-from packhorse.model.api.node_pools import AllocationRecord, PoolRecord, PoolState, Sighting
+from packhorse.model.api.node_pools import AllocationRecord, AllocationStatus, PoolRecord, PoolState
 from packhorse.model.api.node_pools import AllocationState as State
-from packhorse.model.supplies import Shape, Supply
+from packhorse.model.node_pools import NodePoolTerms, Shape
 from packhorse.model.text import plural
 from packhorse.scheduler.events import Demand
 
 FIRST_DELAY, LONGEST_DELAY = 5, 600
 """After a failure. It doubles with each one in a row."""
-FIRST_SURVEY_GAP, LONGEST_SURVEY_GAP = 1, 30
-"""Surveys burden the provider, so they grow rarer while nothing happens."""
+FIRST_POLL_GAP, LONGEST_POLL_GAP = 1, 30
+"""Polls burden the provider, so they grow rarer while nothing happens."""
 START_SECONDS = 600
 """How long a node may take to dial once its allocation runs. An interpreter can be slow to load from a shared disk."""
 LATE_SECONDS = 600
@@ -31,7 +31,7 @@ class Submit(Struct, frozen=True):
     name: str
 
 
-class Survey(Struct, frozen=True):
+class Poll(Struct, frozen=True):
     pass
 
 
@@ -54,7 +54,7 @@ class Collect(Struct, frozen=True):
     node: str
 
 
-Effect = Submit | Survey | Cancel | Clear | Drain | Collect
+Effect = Submit | Poll | Cancel | Clear | Drain | Collect
 
 
 class _Watch(Struct):
@@ -78,10 +78,10 @@ class Planner:
         """Whether to wait for work to leave a node before its allocation is canceled."""
         self.handed_over: set[str] = set()
         """The nodes that have answered a Collect, or have failed to."""
-        self._strays: dict[str, bool] = {}
-        """What the last survey showed and the record lacks, and whether it has been canceled since."""
-        self._survey_at, self._survey_gap, self._survey_error = now, FIRST_SURVEY_GAP, ""
-        self._surveyed = False
+        self._orphans: dict[str, bool] = {}
+        """What the last poll showed and the record lacks, and whether it has been canceled since."""
+        self._poll_at, self._poll_gap, self._poll_error = now, FIRST_POLL_GAP, ""
+        self._polled = False
         self._unsure_until = now + LATE_SECONDS
         self._retry_at = self._wanted_at = now
         self._wanted = 0
@@ -90,12 +90,12 @@ class Planner:
     def finished(self) -> bool:
         if self.record.removal is None or self.record.allocations:
             return False
-        return all(self._strays.values()) if self.record.removal.force else not self._strays
+        return all(self._orphans.values()) if self.record.removal.force else not self._orphans
 
     @property
     def message(self) -> str:
         quote = f" Its last output: {self.record.last_words}" if self.record.last_words else ""
-        return self._survey_error or self.record.message + quote
+        return self._poll_error or self.record.message + quote
 
     @property
     def state(self) -> PoolState:
@@ -104,10 +104,10 @@ class Planner:
         return PoolState.BACKING_OFF if self.record.failures else PoolState.ACTIVE
 
     @property
-    def supply(self) -> Supply:
+    def terms(self) -> NodePoolTerms:
         spec = self.record.spec
         live = (each for each in self.record.allocations.values() if each.state is not State.ENDING)
-        return Supply(
+        return NodePoolTerms(
             name=spec.name,
             user=spec.user,
             groups=(spec.name, *spec.groups),
@@ -121,7 +121,7 @@ class Planner:
         """Each effect but Drain and Collect is answered, by the method of its name, before the next plan."""
         leaving = stopping or self.record.removal is not None
         self._wanted = 0 if leaving else demand.more
-        effects: list[Effect] = [Cancel(name) for name, canceled in self._strays.items() if not canceled]
+        effects: list[Effect] = [Cancel(name) for name, canceled in self._orphans.items() if not canceled]
         for allocation in self.record.allocations.values():
             self._observe(allocation, demand, now)
         self._shrink(demand, now, leaving)
@@ -129,12 +129,12 @@ class Planner:
             effects += self._wind_down(allocation, demand, now, leaving)
         if self._may_grow(now):
             effects.append(Submit(self._add(wall).name))
-        elif now >= self._survey_at and (self.record.allocations or now < self._unsure_until):
-            effects.append(Survey())
+        elif now >= self._poll_at and (self.record.allocations or now < self._unsure_until):
+            effects.append(Poll())
         return effects
 
     def retry(self, now: float) -> None:
-        self._retry_at = self._survey_at = now
+        self._retry_at = self._poll_at = now
 
     # Answers.
 
@@ -148,28 +148,28 @@ class Planner:
         self._fail(message, now)
         self._unsure_until = now + LATE_SECONDS
 
-    def surveyed(self, sightings: dict[str, Sighting], now: float) -> None:
-        self._note_survey("", now)
+    def polled(self, statuses: dict[str, AllocationStatus], now: float) -> None:
+        self._note_poll("", now)
         for allocation in self.record.allocations.values():
-            self._sight(allocation, sightings.get(allocation.name), now)
+            self._sight(allocation, statuses.get(allocation.name), now)
         known = self.record.allocations
-        self._strays = {name: False for name, seen in sightings.items() if seen.state and name not in known}
-        if self._strays:
+        self._orphans = {name: False for name, seen in statuses.items() if seen.state and name not in known}
+        if self._orphans:
             self._unsure_until = now + LATE_SECONDS
 
-    def survey_failed(self, message: str, now: float) -> None:
-        self._note_survey(message, now)
-        self._unsure_until = max(self._unsure_until, now + 2 * LONGEST_SURVEY_GAP)
+    def poll_failed(self, message: str, now: float) -> None:
+        self._note_poll(message, now)
+        self._unsure_until = max(self._unsure_until, now + 2 * LONGEST_POLL_GAP)
 
     def canceled(self, name: str, error: str, now: float) -> None:
-        """It is canceled again and again, ever more rarely, until a survey shows that it is gone."""
+        """It is canceled again and again, ever more rarely, until a poll shows that it is gone."""
         if error:
             self._set_message(error)
-        if name in self._strays:
-            self._strays[name] = True
+        if name in self._orphans:
+            self._orphans[name] = True
             return
         watch = self.watches[name]
-        watch.cancel_at = now + min(FIRST_DELAY * 2 ** min(watch.cancels, 16), 2 * LONGEST_SURVEY_GAP)
+        watch.cancel_at = now + min(FIRST_DELAY * 2 ** min(watch.cancels, 16), 2 * LONGEST_POLL_GAP)
         watch.cancels += 1
 
     def cleared(self, name: str, last_words: str) -> None:
@@ -181,9 +181,9 @@ class Planner:
         """What the pool is doing, as the rest of a sentence that begins with its name."""
         spec, allocations = self.record.spec, self.record.allocations.values()
         counts = Counter(allocation.state for allocation in allocations)
-        trouble = f" {self.message}" * bool(self.message and (self._survey_error or self.state is not PoolState.ACTIVE))
+        trouble = f" {self.message}" * bool(self.message and (self._poll_error or self.state is not PoolState.ACTIVE))
         if self.record.removal:
-            left = plural(len(allocations) + len(self._strays), "allocation")
+            left = plural(len(allocations) + len(self._orphans), "allocation")
             return f"is being removed, and has {left} to give back.{trouble}"
         if waiting := [each for each in allocations if each.state in _WAITING]:
             cause = f" ({detail})" if (detail := self.watches[waiting[0].name].detail) else ""
@@ -256,8 +256,8 @@ class Planner:
             awaited = any(node.busy and (node.connected or not leaving) for node in nodes.values())
             if (awaited and self.patient and not forced) or not all(node.offline for node in nodes.values()):
                 return [*drains]
-            if keepers := [name for name in nodes if name not in self.handed_over]:
-                return [Collect(name) for name in keepers]
+            if uncollected := [name for name in nodes if name not in self.handed_over]:
+                return [Collect(name) for name in uncollected]
             self._end(allocation, now)
         if allocation.state is not State.ENDING:
             return []
@@ -270,7 +270,7 @@ class Planner:
         room = self._size(*State) + spec.nodes_per_allocation <= spec.max_nodes
         # After a failure, one allocation must succeed before there are more.
         trusted = not self.record.failures or (now >= self._retry_at and not coming)
-        return self._surveyed and self._wanted > coming and room and trusted
+        return self._polled and self._wanted > coming and room and trusted
 
     def _add(self, wall: float) -> AllocationRecord:
         record, size = self.record, self.record.spec.nodes_per_allocation
@@ -283,7 +283,7 @@ class Planner:
         )
         return record.allocations[name]
 
-    def _sight(self, allocation: AllocationRecord, seen: Sighting | None, now: float) -> None:
+    def _sight(self, allocation: AllocationRecord, seen: AllocationStatus | None, now: float) -> None:
         watch = self.watches[allocation.name]
         if seen:
             allocation.id, watch.detail = seen.id, seen.detail
@@ -314,12 +314,12 @@ class Planner:
     def _set_message(self, message: str) -> None:
         self.record.message, self.record.last_words = message, ""
 
-    def _note_survey(self, error: str, now: float) -> None:
-        self._surveyed, self._survey_error = True, error
-        self._survey_at, self._survey_gap = now + self._survey_gap, min(2 * self._survey_gap, LONGEST_SURVEY_GAP)
+    def _note_poll(self, error: str, now: float) -> None:
+        self._polled, self._poll_error = True, error
+        self._poll_at, self._poll_gap = now + self._poll_gap, min(2 * self._poll_gap, LONGEST_POLL_GAP)
 
     def _look_soon(self, now: float) -> None:
-        self._survey_at, self._survey_gap = min(self._survey_at, now + FIRST_SURVEY_GAP), FIRST_SURVEY_GAP
+        self._poll_at, self._poll_gap = min(self._poll_at, now + FIRST_POLL_GAP), FIRST_POLL_GAP
 
     def _is_overdue(self, allocation: AllocationRecord, now: float) -> bool:
         started_at = self.watches[allocation.name].started_at

@@ -1,4 +1,4 @@
-"""The pools of a head. Each has a keeper of its own, so a provider that hangs holds up no other pool."""
+"""The pools of a head. Each has a controller of its own, so a provider that hangs holds up no other pool."""
 
 import asyncio
 import secrets
@@ -12,7 +12,7 @@ from msgspec.structs import asdict, replace
 from packhorse.client import endpoints
 from packhorse.head.auth.callers import Callers
 from packhorse.head.commit_loop import Head
-from packhorse.head.node_pools.controller import NOT_LISTENING, POOLS, Keeper
+from packhorse.head.node_pools.controller import NOT_LISTENING, POOLS, PoolController
 from packhorse.head.nodes.outputs import Outputs
 from packhorse.model.api.node_pools import (
     GIVE_BACK_SECONDS,
@@ -34,8 +34,8 @@ class Pools:
         self._outputs = outputs
         self._flagged: bool | None = None
         self._providers: Mapping[str, Callable[[Pool], Provider]] = {}
-        self._keepers: dict[str, Keeper] = {}
-        self._unstarted: asyncio.Queue[Keeper] = asyncio.Queue()
+        self._controllers: dict[str, PoolController] = {}
+        self._unstarted: asyncio.Queue[PoolController] = asyncio.Queue()
         self._loaded = asyncio.Event()
 
     async def run(self, providers: Mapping[str, Callable[[Pool], Provider]]) -> None:
@@ -49,7 +49,7 @@ class Pools:
 
     async def describe(self, name: str | None = None) -> list[PoolInfo]:
         await self._loaded.wait()
-        return [(await self._find(each)).describe() for each in ([name] if name else sorted(self._keepers))]
+        return [(await self._find(each)).describe() for each in ([name] if name else sorted(self._controllers))]
 
     async def add(self, spec: Pool) -> None:
         await self._loaded.wait()
@@ -62,66 +62,68 @@ class Pools:
         self._check_room(spec)
         await self._providers[spec.provider](spec).check()
         self._check_room(spec)  # Another request may have come meanwhile.
-        keeper = self._keep(PoolRecord(spec=spec, prefix=f"{spec.name}-{secrets.token_hex(3)}-"))
+        controller = self._keep(PoolRecord(spec=spec, prefix=f"{spec.name}-{secrets.token_hex(3)}-"))
         try:
-            await keeper.save()
+            await controller.save()
         finally:
-            self._unstarted.put_nowait(keeper)
+            self._unstarted.put_nowait(controller)
 
     async def change(self, name: str, change: PoolChange) -> None:
-        keeper = await self._find(name)
-        spec = replace(keeper.record.spec, **{key: value for key, value in asdict(change).items() if value is not None})
+        controller = await self._find(name)
+        spec = replace(
+            controller.record.spec, **{key: value for key, value in asdict(change).items() if value is not None}
+        )
         _check_size(spec)
-        keeper.record.spec = spec
-        keeper.hurry()
-        await keeper.save()
+        controller.record.spec = spec
+        controller.hurry()
+        await controller.save()
 
     async def remove(self, name: str, how: PoolRemoval) -> None:
-        keeper = await self._find(name)
-        keeper.record.removal = how
-        keeper.hurry()
-        await keeper.save()
+        controller = await self._find(name)
+        controller.record.removal = how
+        controller.hurry()
+        await controller.save()
 
     async def give_back(self) -> None:
-        """Wait, for a while, until the keepers of a head that is stopping have no allocation left."""
+        """Wait, for a while, until the controllers of a head that is stopping have no allocation left."""
         await self._loaded.wait()
         deadline = time.monotonic() + GIVE_BACK_SECONDS
-        for keeper in self._keepers.values():
-            keeper.hurry(patient=False)
+        for controller in self._controllers.values():
+            controller.hurry(patient=False)
         while self._has_allocations() and time.monotonic() < deadline:
             await asyncio.sleep(0.02)
-        for keeper in list(self._keepers.values()):
-            await keeper.save()
+        for controller in list(self._controllers.values()):
+            await controller.save()
         self._set_flag()
 
-    def _keep(self, record: PoolRecord) -> Keeper:
+    def _keep(self, record: PoolRecord) -> PoolController:
         provider = self._providers[record.spec.provider](record.spec)
-        keeper = self._keepers[record.spec.name] = Keeper(
+        controller = self._controllers[record.spec.name] = PoolController(
             self._head, self._callers, self._outputs, record, provider, self._address
         )
-        return keeper
+        return controller
 
-    async def _run(self, keeper: Keeper) -> None:
-        await keeper.run(self._set_flag)
-        del self._keepers[keeper.record.spec.name]
+    async def _run(self, controller: PoolController) -> None:
+        await controller.run(self._set_flag)
+        del self._controllers[controller.record.spec.name]
         self._set_flag()
 
-    async def _find(self, name: str) -> Keeper:
+    async def _find(self, name: str) -> PoolController:
         await self._loaded.wait()
-        if name.lower() not in self._keepers:
-            raise NotFound(f"There is no pool {name!r}.{suggestion(name, self._keepers)}")
-        return self._keepers[name.lower()]
+        if name.lower() not in self._controllers:
+            raise NotFound(f"There is no pool {name!r}.{suggestion(name, self._controllers)}")
+        return self._controllers[name.lower()]
 
     def _check_room(self, spec: Pool) -> None:
-        if other := self._keepers.get(spec.name):
+        if other := self._controllers.get(spec.name):
             raise WrongState(
                 f"There is already a pool {spec.name}." + " It is being removed." * bool(other.record.removal)
             )
-        if len(self._keepers) >= MAX_POOLS:
+        if len(self._controllers) >= MAX_POOLS:
             raise LimitReached(f"There can be at most {MAX_POOLS} pools.")
 
     def _has_allocations(self) -> bool:
-        return any(keeper.record.allocations for keeper in self._keepers.values())
+        return any(controller.record.allocations for controller in self._controllers.values())
 
     def _set_flag(self) -> None:
         if self._flag and (wanted := self._has_allocations()) != self._flagged:

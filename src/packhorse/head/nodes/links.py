@@ -62,7 +62,7 @@ class Link:
         for each in orders:
             order = each.first if isinstance(each, messages.StartStep) else each
             if isinstance(order, Start) and self._with_tokens:
-                order.token = tokens.get(order.job_id) or self._callers.job_token(order.job_id, order.job_stamp)
+                order.token = tokens.get(order.job_id) or self._callers.job_token(order.job_id, order.job_generation)
                 tokens[order.job_id] = order.token
             # A console is the user's process, and must not have the powers of a hook.
             elif isinstance(order, RunHook) and self._with_tokens and order.command.hook is not Hook.CONSOLE:

@@ -28,7 +28,7 @@ async def get_portal_version(exchange: Exchange) -> web.Response:
 @endpoint("GET", "/cluster/activeHeadNode", "/ActiveHeadnode")
 async def get_head(exchange: Exchange) -> str:
     exchange.require(log_in)
-    return exchange.call.site.name
+    return exchange.call.context.name
 
 
 @endpoint("GET", None, "/Clusters")

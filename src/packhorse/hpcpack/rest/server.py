@@ -10,7 +10,7 @@ from sqlalchemy.exc import DBAPIError
 from packhorse.head.api import routing
 from packhorse.head.api.routing import Call, storable
 from packhorse.head.auth.callers import basic_credentials
-from packhorse.head.context import Site
+from packhorse.head.context import HeadContext
 from packhorse.hpcpack.rest import cluster_routes, job_routes, node_routes, replies, task_routes  # noqa: F401
 from packhorse.hpcpack.rest.exchange import ENDPOINTS, Exchange
 from packhorse.hpcpack.rest.listing import DEFAULT_ROWS
@@ -23,7 +23,7 @@ _INVALID_IDS: dict[type[Exception], int] = {NoSuchJob: 0x80040206, NoSuchTask: 0
 _PERMISSION_DENIED, _INVALID_OPERATION = 0x8004020B, 0x8004020F
 
 
-async def serve(site: Site, request: web.Request) -> web.StreamResponse:
+async def serve(context: HeadContext, request: web.Request) -> web.StreamResponse:
     segments = [part for part in request.rel_url.raw_path.split("/") if part]  # Clients double slashes.
     url = request.rel_url.with_path("/" + "/".join(segments), encoded=True)
     match = await _router().resolve(request.clone(rel_url=url))
@@ -32,9 +32,9 @@ async def serve(site: Site, request: web.Request) -> web.StreamResponse:
     states_version = bool(request.headers.get("api-version") or query.get("api-version"))
     try:
         if request.body_exists:  # A stranger's body is never read, and a token may die while a slow one arrives.
-            await site.callers.identify(request)
+            await context.callers.identify(request)
         body = await routing.read_body(request)
-        call, login = await _caller(site, request)
+        call, login = await _caller(context, request)
         if match.http_exception:
             if not old and segments[1:] and segments[1].lower() in ("signalr", "negotiate"):
                 raise NotFound("Packhorse sends no SignalR events. Poll the job's State instead.")
@@ -54,9 +54,9 @@ async def serve(site: Site, request: web.Request) -> web.StreamResponse:
     return await _response(reply, xml, 200, reply.headers if isinstance(reply, Rows) else {})
 
 
-async def _caller(site: Site, request: web.Request) -> tuple[Call, str]:
+async def _caller(context: HeadContext, request: web.Request) -> tuple[Call, str]:
     """Who acts, and by what name the client knows that account."""
-    call = Call(site, await site.callers.identify(request), None)
+    call = Call(context, await context.callers.identify(request), None)
     if other := request.headers.get(_AS_USER, "").strip():
         action = None if request.method == "GET" else f"{request.method} {request.path}"
         return await call.on_behalf_of(storable(other), action), other

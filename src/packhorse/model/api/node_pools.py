@@ -1,4 +1,4 @@
-"""Elastic pools: nodes that the head borrows from another system while jobs wait. They are not resource pools."""
+"""Node pools: nodes that the head borrows from another system while jobs wait. They are not resource pools."""
 
 from datetime import datetime
 from enum import StrEnum
@@ -138,7 +138,7 @@ class Ticket(Struct, kw_only=True):
     head_timeout: float
 
 
-class Sighting(Struct, frozen=True):
+class AllocationStatus(Struct, frozen=True):
     """An allocation as its provider lists it."""
 
     id: str
@@ -169,7 +169,7 @@ class Provider(Protocol):
     async def submit(self, name: str, ticket: Ticket) -> str:
         """Ask for an allocation that starts a pilot on each node. Returns its id. It may exist even if this fails."""
 
-    async def survey(self, prefix: str) -> dict[str, Sighting]:
+    async def poll(self, prefix: str) -> dict[str, AllocationStatus]:
         """By name, every allocation of the pool that has not ended, and perhaps some that have."""
 
     async def cancel(self, name: str) -> None:

@@ -69,7 +69,7 @@ class NodeInfo(Struct, kw_only=True):
     drained_by: DrainSource | None = None
     gpus: list[GpuInfo] = []
     pool: str = ""
-    """The elastic pool that has borrowed it, and until when."""
+    """The node pool that has borrowed it, and until when."""
     end_time: datetime | None = None
 
 

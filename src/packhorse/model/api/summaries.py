@@ -11,7 +11,7 @@ from packhorse.model.spec.states import JobState, NodeState, TaskState
 from packhorse.model.spec.values import Count, Name, Seconds
 
 
-class Census(Struct, kw_only=True):
+class ClusterSummary(Struct, kw_only=True):
     """`cores` and `gpus` are those of the nodes that are Online or Draining."""
 
     nodes: dict[NodeState, int]

@@ -1,4 +1,4 @@
-"""What a head and the wardens of its filter programs say to each other, as MessagePack behind its length."""
+"""What a head and the workers of its filter programs say to each other, as MessagePack behind its length."""
 
 from msgspec import Struct, msgpack
 

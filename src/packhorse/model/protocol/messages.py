@@ -63,12 +63,12 @@ class Outcome(IntEnum):
 
 
 class Captured(Struct, array_like=True, gc=False):
-    """One stream of one run."""
+    """One stream of one attempt."""
 
     excerpt: Annotated[bytes, Meta(max_length=2 * EXCERPT_BYTES)]
     size: _Size
     spooled: int
-    """How many bytes the node wrote to the lease's output file."""
+    """How many bytes the node wrote to the work's output file."""
     disk_full: bool = False
     """Why that is not all, if not the limit."""
 
@@ -77,7 +77,7 @@ class Captured(Struct, array_like=True, gc=False):
         return self.size > 2 * EXCERPT_BYTES
 
 
-class Result(Struct, array_like=True, gc=False):
+class AttemptResult(Struct, array_like=True, gc=False):
     """How one attempt at one sub-task ended."""
 
     number: int
@@ -109,7 +109,7 @@ class Report(Struct, tag=True):
     """The state of some work. A sub-task that has no result and is not `running` is handed back, and will not start."""
 
     work_id: str
-    results: list[Result] = []
+    results: list[AttemptResult] = []
     running: int | None = None
 
     @property
@@ -138,7 +138,7 @@ class Hello(Struct, tag=True):
     name: HostName
     pid: int
     hardware: Hardware
-    records: Name
+    incarnation: Name
     """Changes whenever the node may have forgotten a start: after a reboot, or the loss of its folder."""
     heartbeat: Heartbeat
     groups: list[GroupName] = []
@@ -183,11 +183,11 @@ class StepCommand(Struct, frozen=True):
 
 
 class Work(Struct, tag=True, kw_only=True, omit_defaults=True):
-    """What a node needs in order to watch over any kind of run."""
+    """What a node needs in order to watch over any kind of work."""
 
     work_id: str = field(name="lease")  # As spools have it.
     numbers: list[int]
-    """The runs, to be made one after another. The work's id and a number together are the id of an attempt."""
+    """The attempts, to be made one after another. The work's id and a number together are the id of an attempt."""
     job_id: int
     user: str
     """The account to run as; empty for the node manager's own."""
@@ -198,7 +198,7 @@ class Work(Struct, tag=True, kw_only=True, omit_defaults=True):
     grace: float
     output_limit: int = 0
     report_after: float | None = None
-    """If the lease lasts longer than this, report and hand back what has not started."""
+    """If the work lasts longer than this, report and hand back what has not started."""
     token: str = ""
     """The job's or the hook's own. The head's shell adds it, since the scheduler holds no secret."""
     inheritance: Inheritance | None = None
@@ -224,7 +224,7 @@ class Start(Work, kw_only=True):
     requeue_count: int
     job_name: str
     job_runtime: float | None
-    job_stamp: str
+    job_generation: str = field(name="job_stamp")  # As spools have it.
     """Differs between any two lives of a job id."""
     task_id: int
     system_id: int
@@ -236,14 +236,14 @@ class Start(Work, kw_only=True):
     cores: list[int]
     """Positions in this node's Hardware.cores. An Admin job has none."""
     nodes: list[tuple[str, int]]
-    """Every node of the run with its count of cores. The first runs the task's command."""
+    """Every node of the attempt with its count of cores. The first runs the task's command."""
     exclusive: bool
     pin: bool
     step: StepCommand | None = None
     gpus: list[int] = []
     """Positions in this node's Hardware.gpus."""
     spare_gpus: list[int] = []
-    """Those that no run has."""
+    """Those that no attempt has."""
     has_node: bool = False
     """No other job shares the node."""
     x11: bool = False
@@ -341,7 +341,7 @@ class Orders(Struct, tag=True):
 
 
 class SendOutput(Struct, tag=True):
-    """Open the bulk stream `stream` and send a run's captured output through it."""
+    """Open the bulk stream `stream` and send an attempt's captured output through it."""
 
     stream: str
     work_id: str
@@ -353,13 +353,13 @@ class SendOutput(Struct, tag=True):
 
 
 class HandOver(Struct, tag=True):
-    """Open the bulk stream `stream`, and send the output of leases that have ended as OutputPieces."""
+    """Open the bulk stream `stream`, and send the output of work that has ended as OutputPieces."""
 
     stream: str
 
 
 class OutputPiece(Struct, array_like=True):
-    """A part of the file of one stream of a lease."""
+    """A part of the file of one stream of some work."""
 
     work_id: Annotated[str, Meta(pattern=r"^[A-Za-z0-9.-]{1,100}\Z")]
     error_stream: bool
@@ -371,7 +371,7 @@ class OutputPiece(Struct, array_like=True):
 
 
 class ReleaseOutput(Struct, tag=True):
-    """The head has these streams of leases, so the node deletes them. Answered with whether it has more."""
+    """The head has these streams of work, so the node deletes them. Answered with whether it has more."""
 
     taken: list[tuple[str, bool]]
 
@@ -387,11 +387,11 @@ class StepStreams(Struct, tag="LaunchStreams", forbid_unknown_fields=True):
 class PipedStream(Struct, tag=True, forbid_unknown_fields=True):
     """The standard input of one attempt at a task with `piped_input`, in the same messages."""
 
-    lease: Name
+    work_id: Name = field(name="lease")  # As in `StepStreams`.
 
 
 class DisplayRelay(Struct, tag=True, forbid_unknown_fields=True):
-    """The X clients of the job's runs on one node, as `model.protocol.x11` describes."""
+    """The X clients of the job's attempts on one node, as `model.protocol.x11` describes."""
 
     relay: Name = ""
     """Empty for the job's own."""
@@ -408,7 +408,7 @@ class OpenSplice(Struct, tag=True):
 
     splice: str
     job_id: int
-    job_stamp: str
+    job_generation: str
     purpose: Purpose
 
 
@@ -428,11 +428,11 @@ class MeasureMachine(Struct, tag=True):
     """Answered with a MachineUse."""
 
 
-class ListSessions(Struct, tag=True):
+class ListGraphicalSessions(Struct, tag=True):
     """Answered with each graphical Session."""
 
 
-Subject = CheckHooks | MeasureGpus | MeasureMachine | ListSessions
+Subject = CheckHooks | MeasureGpus | MeasureMachine | ListGraphicalSessions
 
 
 class Inquiry(Struct, tag=True):

@@ -11,7 +11,7 @@ from typing import Literal
 from msgspec import Struct
 
 RELAY_VARIABLE = "PACKHORSE_X11_RELAY"
-"""Names the relay of a launch that brings its own display, and so does not use the job's."""
+"""Names the relay of a step that brings its own display, and so does not use the job's."""
 DISPLAY_VARIABLES = ("DISPLAY", "XAUTHORITY")
 AUTHORITY_PREFIX = "packhorse-xauthority-"
 FIRST_PORT = 6000

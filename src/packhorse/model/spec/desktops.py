@@ -10,7 +10,7 @@ from packhorse.model.spec.values import Name
 
 CREATE_CONSOLE = "HPC_CREATECONSOLE"
 SESSION_VARIABLES = ("DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY", "XDG_RUNTIME_DIR")
-"""Those that lead a program to a session."""
+"""Those that lead a program to a graphical session."""
 
 
 class Seat(StrEnum):
@@ -19,7 +19,7 @@ class Seat(StrEnum):
 
 
 class Desktop(Struct, frozen=True, array_like=True):
-    """A session that a task of `user` could be attached to."""
+    """A graphical session that a task of `user` could be attached to."""
 
     seat: Seat
     user: Name

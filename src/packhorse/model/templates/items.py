@@ -109,8 +109,8 @@ def checked_item(kind: Kind, item: Item) -> Item:
         required = _tidy(tuple(_normal(kind, "RequiredValues", value) for value in item.required))
         item = replace(item, allowed=allowed, required=required)
     values = g.NAMES.parse(default) if kind.shape is Shape.LIST else (default,) * bool(default)
-    if stray := unlisted(kind, values, item.allowed):
-        raise InvalidRequest(f"The Default of {kind.name} has {stray[0][:100]!r}, which its ValueRange lacks.")
+    if extra := unlisted(kind, values, item.allowed):
+        raise InvalidRequest(f"The Default of {kind.name} has {extra[0][:100]!r}, which its ValueRange lacks.")
     if missing := absent(kind, item.required, values):
         raise InvalidRequest(f"The Default of {kind.name} lacks {missing[0][:100]!r}, one of its RequiredValues.")
     if default and kind.field != "resources":

@@ -24,12 +24,12 @@ class Fork(Struct, tag=True):
 
 
 class Run(Struct, tag=True):
-    """With the lease's spool and output files, and then those of its attached streams if it has any."""
+    """With the work's spool and output files, and then those of its attached streams if it has any."""
 
     cgroup: str
     """Where to move first, if anywhere."""
     memory_group: str = ""
-    """A group with a memory limit to join as well. Only a runner's first lease can name either."""
+    """A group with a memory limit to join as well. Only a runner's first work can name either."""
 
 
 class Peek(Struct, tag=True):

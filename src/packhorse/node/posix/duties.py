@@ -1,4 +1,4 @@
-"""What a runner tends while a run lives, such as its attached streams or its memory limit."""
+"""What a runner tends while an attempt lives, such as its attached streams or its memory limit."""
 
 from typing import NamedTuple, Protocol
 
@@ -6,7 +6,7 @@ from packhorse.model.protocol.messages import Outcome
 
 
 class Abort(NamedTuple):
-    """A duty's demand that all of the run be killed. Unless it was stopped or timed out, it takes this outcome."""
+    """A duty's demand that all of the attempt be killed. Unless it was stopped or timed out, it takes this outcome."""
 
     message: str
     outcome: Outcome = Outcome.BROKEN
@@ -22,4 +22,4 @@ class Duty(Protocol):
         """Called whenever the runner wakes, for whatever reason. It must not block."""
 
     def close(self) -> Abort | None:
-        """Called once, when the run and its epilogs have gone, or if it could not be started."""
+        """Called once, when the attempt and its epilogs have gone, or if it could not be started."""

@@ -11,11 +11,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from packhorse.model.protocol.messages import (
+    AttemptResult,
     Hardware,
     OpenSplice,
     Outcome,
     Report,
-    Result,
     RunHook,
     Start,
     Stop,
@@ -114,7 +114,7 @@ class PosixExecutor:
         try:
             self._hand_over(order)
         except OSError as error:
-            lost = Result(order.numbers[0], Outcome.LOST, message=f"the node could not start it: {error}.")
+            lost = AttemptResult(order.numbers[0], Outcome.LOST, message=f"the node could not start it: {error}.")
             if held := self._work.get(order.work_id):
                 held.ended = True
                 self._pool.release(held.runner, reusable=False)  # It was never told of its cgroups.
@@ -240,12 +240,12 @@ class PosixExecutor:
     def _final_report(self, work_id: str, contents: spool.Contents) -> Report:
         held, results = self._work[work_id], contents.results
         if contents.running is not None:
-            results.append(Result(contents.running, held.death, message=held.cause or _DEATHS[held.death]))
+            results.append(AttemptResult(contents.running, held.death, message=held.cause or _DEATHS[held.death]))
         elif not results and held.first is not None and held.cause:
-            results.append(Result(held.first, held.death, message=held.cause))
+            results.append(AttemptResult(held.first, held.death, message=held.cause))
         elif not results and held.first is not None and held.death is Outcome.BROKEN:
-            # It counts as a fault, or a node that cannot keep a runner alive would be sent the lease for ever.
-            results.append(Result(held.first, Outcome.LOST, message=_DEATHS[Outcome.LOST]))
+            # It counts as a fault, or a node that cannot keep a runner alive would be sent the work for ever.
+            results.append(AttemptResult(held.first, Outcome.LOST, message=_DEATHS[Outcome.LOST]))
         return Report(work_id, results)
 
     def _read(self, held: _Work) -> spool.Contents:

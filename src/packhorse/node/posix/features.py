@@ -1,7 +1,7 @@
-"""What a node sets up for a lease beyond its process. Each feature is one class, and one line of FEATURES.
+"""What a node sets up for a piece of work beyond its process. Each feature is one class, and one line of FEATURES.
 
 The node manager prepares a feature, and the spool carries its fields to the runner and to any later node manager. So a
-field's stored name never changes, and a lease has the feature unless its first field is empty.
+field's stored name never changes, and work has the feature unless its first field is empty.
 """
 
 import os
@@ -29,7 +29,7 @@ class Feature(Struct, frozen=True):
 
     @classmethod
     def prepare(cls, order: Work, node: "Services") -> Self | None:
-        """None if the lease has no need of it. An OSError fails the lease's start."""
+        """None if the work has no need of it. An OSError fails the work's start."""
         raise NotImplementedError
 
     def descriptors(self, order: Work, node: "Services") -> list[int]:
@@ -37,16 +37,16 @@ class Feature(Struct, frozen=True):
         return []
 
     def adopt(self, order: Work, node: "Services") -> None:
-        """Take over what an earlier node manager prepared. Leases that still run are adopted first."""
+        """Take over what an earlier node manager prepared. Work that still runs is adopted first."""
 
     @classmethod
     def release(cls, report: Report, node: "Services") -> None:
-        """Called for every lease, whether `prepare` ran wholly, in part or not at all. It is safe to repeat."""
+        """Called for every piece of work, whether `prepare` ran wholly, in part or not at all. It is safe to repeat."""
 
-    # In the runner, as the lease's user.
+    # In the runner, as the work's user.
 
     def hold(self) -> object:
-        """What must stay open for as long as the lease's runs."""
+        """What must stay open for as long as the work's attempts."""
 
     def environment(self, order: Start, variables: Mapping[str, str]) -> Mapping[str, str]:
         """What goes over a task's `variables`."""
@@ -57,14 +57,14 @@ class Feature(Struct, frozen=True):
         return {}
 
     def hook_environment(self) -> Mapping[str, str]:
-        """For a lease that runs a hook."""
+        """For work that runs a hook."""
         return {}
 
     def command(self, order: Start, command: str | list[str], variables: Mapping[str, str]) -> str | list[str]:
         return command
 
     def enter(self, order: Start, user: Account, variables: dict[str, str]) -> None:
-        """In the task's own process, where it may wait. A feature that overrides this costs each run a fork."""
+        """In the task's own process, where it may wait. A feature that overrides this costs each attempt a fork."""
 
 
 class _Files(Feature, frozen=True):
@@ -197,7 +197,7 @@ class Display(Feature, frozen=True):
 
 
 class Console(_Files, frozen=True):
-    """The files of the display server that the lease runs."""
+    """The files of the display server that the work runs."""
 
     path: str = field(name="console")
 
@@ -228,11 +228,11 @@ class Console(_Files, frozen=True):
 
 
 class GraphicalSession(Feature, frozen=True):
-    """The user's desktop, or a console that another lease runs, for the task to run in."""
+    """The user's desktop, or a console that other work runs, for the task to run in."""
 
     console_path: str = field(name="awaited_console")
     gpu_share: gpus.Share | None = None
-    """The same as that of `Gpus`. In a session a task also sees the spare devices."""
+    """The same as that of `Gpus`. In a graphical session a task also sees the spare devices."""
 
     @classmethod
     def prepare(cls, order: Work, node: "Services") -> Self | None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from packhorse.model.errors import InvalidRequest
 from packhorse.model.protocol.hooks import Flaw
-from packhorse.model.protocol.messages import CheckHooks, ListSessions, MeasureGpus, MeasureMachine, Subject
+from packhorse.model.protocol.messages import CheckHooks, ListGraphicalSessions, MeasureGpus, MeasureMachine, Subject
 from packhorse.model.spec.desktops import Seat, Session
 from packhorse.node import nvml, usage
 from packhorse.node.posix.graphics import console, logind
@@ -21,7 +21,7 @@ def answer(subject: Subject, consoles: Mapping[str, str]) -> object:
             return nvml.measure()
         case MeasureMachine():
             return usage.measure()
-        case ListSessions():
+        case ListGraphicalSessions():
             return [login.describe() for login in logind.logins()] + [
                 Session(seat=Seat.CONSOLE, user=user, display=console.display(path), created=True)
                 for path, user in consoles.items()

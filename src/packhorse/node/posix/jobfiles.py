@@ -1,7 +1,7 @@
 """The files that a node writes for its tasks to read: host files, MPI's launch agent, scripts, secrets and commands.
 
 Only the node manager can write to the folder, so no user can put a link where it writes. Each file is named after its
-contents, so leases share it, and it has the same path on every node: MPICH gives all ranks the first node's variables.
+contents, so jobs share it, and it has the same path on every node: MPICH gives all ranks the first node's variables.
 """
 
 import hashlib
@@ -29,13 +29,13 @@ class JobFiles:
         self._folder = str(folder.absolute())
         self._holders: Counter[str] = Counter()
         self._held: dict[str, list[str]] = {}
-        """The paths that each lease needs."""
+        """The paths that are needed, by work id."""
         self._alone: dict[tuple[tuple[str, int], ...], mpi.Setup] = {}
         """Runs on one node differ only in their count of cores, so their files are written once and kept."""
         self._tools = ""
 
     def hold(self, work_id: str, path: str, content: str, mode: int, uid: int = -1) -> str:
-        """Writes the file, unless another lease holds it."""
+        """Writes the file, unless other work holds it."""
         if path not in self._holders:
             readable.write(text.unescape(path), os.fsencode(content), mode, uid)
         self._holders[path] += 1
@@ -43,7 +43,7 @@ class JobFiles:
         return path
 
     def private(self, order: Work, kind: str, content: str, mode: int, uid: int) -> str:
-        """The path of a file that the lease holds, and that belongs to its user."""
+        """The path of a file that the work holds, and that belongs to its user."""
         return self.hold(order.work_id, self._path(kind, content + order.user), content, mode, uid)
 
     def keep(self, work_id: str, paths: Iterable[str]) -> None:
@@ -53,10 +53,10 @@ class JobFiles:
         self._held.setdefault(work_id, []).extend(found)
 
     def finish_adoption(self) -> None:
-        """Remove what no lease has kept."""
+        """Remove what no work has kept."""
         paths = (text.escape(f"{self._folder}/{name}") for name in os.listdir(self._folder))
         _remove(path for path in paths if path not in self._holders)
-        # What those leases run must name this installation, since the one that wrote it may have gone.
+        # What that work runs must name this installation, since the one that wrote it may have gone.
         with suppress(OSError):
             if self._held:
                 self.tools()

@@ -20,12 +20,12 @@ def hardware(cores: int | None = None, position: int = 0, gpus: tuple[Gpu, ...] 
     return Hardware(offered(physical, count, position if cores else 0), psutil.virtual_memory().total // 2**20, gpus)
 
 
-def records_identity(folder: Path) -> str:
+def incarnation(folder: Path) -> str:
     """Stays the same for as long as the spools in `folder` can be trusted to be complete."""
-    stamp = folder / "identity"
-    if not stamp.exists():
-        stamp.write_text(secrets.token_hex(8))
-    return f"{stamp.read_text()}/{Path('/proc/sys/kernel/random/boot_id').read_text().strip()}"
+    marker = folder / "identity"
+    if not marker.exists():
+        marker.write_text(secrets.token_hex(8))
+    return f"{marker.read_text()}/{Path('/proc/sys/kernel/random/boot_id').read_text().strip()}"
 
 
 def _physical_cores() -> list[Core]:

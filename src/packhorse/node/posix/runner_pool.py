@@ -20,14 +20,14 @@ from packhorse.node.posix.cgroups.memory import MemoryLimits
 from packhorse.node.posix.process import processes
 
 _IDLE_SECONDS = 1
-"""How long a runner waits for its next lease."""
+"""How long a runner waits for its next work."""
 _REUSE_SECONDS = 60
 """A runner takes no new job past this age, so that a change to its user's account or groups soon counts."""
 FORK_SERVER = "packhorse.node.posix.forkserver"
 
 
 class Terms(NamedTuple):
-    """What a runner's first lease settles for good."""
+    """What a runner's first work settles for good."""
 
     user: str = ""
     group: str | None = None
@@ -94,7 +94,7 @@ class RunnerPool:
         return dict(self._runners)
 
     def acquire(self, order: Work) -> tuple[RunnerHandle, channel.Run]:
-        """A runner for this lease, and the message that takes it to its cgroups."""
+        """A runner for this work, and the message that takes it to its cgroups."""
         plugins = order.hooks.plugins if isinstance(order, Start) and order.hooks else ()
         job_id, terms = order.job_id, Terms(order.user, order.group, order.memory_mb, plugins)
         crew = self._crews.get(job_id, [])
@@ -126,7 +126,7 @@ class RunnerPool:
 
     def prepare_spare(self) -> None:
         if self._spare is None and not self._closing:
-            with suppress(OSError):  # The next lease will meet the same error, and report it.
+            with suppress(OSError):  # The next work will meet the same error, and report it.
                 self._spare = self._fork("")
 
     def kill(self, runner: RunnerHandle) -> None:

@@ -1,4 +1,4 @@
-"""What the features of all of a node's leases share. It lives in the node manager."""
+"""What a node's features share. It lives in the node manager."""
 
 import os
 import pwd
@@ -25,7 +25,7 @@ class Services:
         self.displays = Displays(job_files / "displays")
         self.switchboard = Switchboard(folder / "streams")
         self.consoles: dict[str, tuple[str, str]] = {}
-        """The file and the user of each, by the lease that runs it."""
+        """The file and the user of each, by the work that runs it."""
         self._is_root = not os.getuid()
 
     def owner(self, order: Work) -> int:

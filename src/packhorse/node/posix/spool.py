@@ -1,10 +1,10 @@
-"""The record of one lease: its order, then each start before it happens and each result after.
+"""The record of one piece of work: its order, then each start before it happens and each result after.
 
 The node manager writes the header and hands the runner a descriptor. Records are length-prefixed msgpack, and a torn
 last one is ignored. Nothing is synced: a spool need only outlast a process, since a reboot is noticed otherwise.
 
 Room for a result is reserved, so that a disk that fills up does not lose it. That costs a tenth of a short job, so on
-a disk that is far from full it is put off until the run has proved not to be short.
+a disk that is far from full it is put off until the attempt has proved not to be short.
 """
 
 import ctypes
@@ -18,7 +18,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from packhorse.model.protocol.messages import Result, RunHook, Start
+from packhorse.model.protocol.messages import AttemptResult, RunHook, Start
 from packhorse.node.environment import Host
 from packhorse.node.posix.features import Feature, restore
 
@@ -26,7 +26,7 @@ VERSION = 1
 _LENGTH = struct.Struct("<I")
 MESSAGE_CHARACTERS = 2000
 _RUN_BYTES = 10 * 1024
-"""The most that one run adds: two excerpts or a long message, and the small records."""
+"""The most that one attempt adds: two excerpts or a long message, and the small records."""
 _ROOM = 16 * 1024
 _AMPLE_BYTES = 2**30
 _FULL = (errno.ENOSPC, errno.EDQUOT)
@@ -58,7 +58,7 @@ class Began(Struct, tag=1, array_like=True):
 
 
 class Ended(Struct, tag=2, array_like=True):
-    result: Result
+    result: AttemptResult
 
 
 class Lingering(Struct, tag=3, array_like=True):
@@ -70,7 +70,7 @@ class Closed(Struct, tag=4, array_like=True):
 
 
 class Contents(Struct):
-    results: list[Result] = []
+    results: list[AttemptResult] = []
     running: int | None = None
     lingering: bool = False
     closed: bool = False
@@ -104,7 +104,7 @@ class Writer:
         return self._ample or self.make_room()
 
     def make_room(self) -> bool:
-        """Whether the records of one more run are sure to fit."""
+        """Whether the records of one more attempt are sure to fit."""
         self._ample = False
         if self._room < _RUN_BYTES:
             try:

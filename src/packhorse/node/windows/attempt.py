@@ -10,7 +10,7 @@ import win32con
 import win32event
 import win32process
 
-from packhorse.model.protocol.messages import Outcome, Result, Stop, Work
+from packhorse.model.protocol.messages import AttemptResult, Outcome, Stop, Work
 from packhorse.model.spec.grammar import show_number
 from packhorse.node.capture import Capture
 from packhorse.node.windows.spawn import Suspended
@@ -23,10 +23,10 @@ _LONGEST_WAIT, _GRACE_POLL, _KILL_POLL = 60, 0.05, 0.005
 
 
 class Attempt:
-    """`run` belongs to the lease's thread. The node manager's calls `stop` and `destroy`."""
+    """`run` belongs to the work's thread. The node manager's calls `stop` and `destroy`."""
 
     def __init__(self, number: int, order: Work, outputs: list[int], falter: Callable[[], None]) -> None:
-        self.result = Result(number, Outcome.EXITED, start_time=time.time())
+        self.result = AttemptResult(number, Outcome.EXITED, start_time=time.time())
         self.captures = [Capture(file, order.output_limit) for file in outputs]
         self.files: list[str] = []
         """Those that its streams write."""
@@ -82,7 +82,7 @@ class Attempt:
             exit_code = self._end(tree, first)
         return exit_code
 
-    def conclude(self) -> Result:
+    def conclude(self) -> AttemptResult:
         result = self.result
         result.seconds, result.stdout = time.monotonic() - self._began, self.captures[0].result()
         result.stderr = self.captures[1].result() if len(self.captures) > 1 else None

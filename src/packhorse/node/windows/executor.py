@@ -12,15 +12,15 @@ from typing import Any
 
 from packhorse.model.protocol.hooks import Flaw
 from packhorse.model.protocol.messages import (
+    AttemptResult,
     CheckHooks,
     Hardware,
-    ListSessions,
+    ListGraphicalSessions,
     MeasureGpus,
     MeasureMachine,
     OpenSplice,
     Outcome,
     Report,
-    Result,
     RunHook,
     Start,
     Stop,
@@ -62,8 +62,8 @@ class WindowsExecutor:
         self._setup = Setup(hardware, system, sysconfig.get_path("scripts"), job_files, mapped)
         self._output, self._loop = output, asyncio.get_running_loop()
         self._runners: dict[str, Runner] = {}
-        """Those whose leases have not ended."""
-        self._chores: set[asyncio.Task[None]] = set()
+        """Those whose work has not ended."""
+        self._background: set[asyncio.Task[None]] = set()
         self._listener: Listener = lambda _: None
 
     def adopt(self, listener: Listener) -> dict[str, Report | None]:
@@ -82,7 +82,7 @@ class WindowsExecutor:
         except OSError as error:
             for descriptor in outputs:
                 os.close(descriptor)
-            lost = Result(order.numbers[0], Outcome.LOST, message=f"the node could not start it: {error}.")
+            lost = AttemptResult(order.numbers[0], Outcome.LOST, message=f"the node could not start it: {error}.")
             self._tell(Report(order.work_id, [lost]))
             return
         self._runners[order.work_id] = Runner(order, self._setup, outputs, self._tell)
@@ -120,17 +120,17 @@ class WindowsExecutor:
                 return nvml.measure()
             case MeasureMachine():
                 return usage.measure()
-            case ListSessions():
+            case ListGraphicalSessions():
                 return sessions.logged_on()
         return self._check_hooks(subject)
 
     def forget(self, work_id: str) -> None:
-        """Nothing is kept of a lease that has ended, apart from its output."""
+        """Nothing is kept of work that has ended, apart from its output."""
 
     async def close(self) -> None:
         self._listener = lambda _: None
-        for chore in self._chores:
-            chore.cancel()
+        for task in self._background:
+            task.cancel()
         for runner in self._runners.values():
             runner.destroy()
 
@@ -170,5 +170,5 @@ class WindowsExecutor:
             self._listener(DesktopsSeen(await asyncio.to_thread(sessions.desktops)))
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        self._chores.add(chore := asyncio.create_task(work))
-        chore.add_done_callback(self._chores.discard)
+        self._background.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._background.discard)

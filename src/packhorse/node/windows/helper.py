@@ -1,4 +1,4 @@
-"""Two things that can be done only from inside a task's session. This runs as a script, with no package at hand.
+"""Two things that can be done only inside a task's Windows session. This runs as a script, with no package at hand.
 
 `notify EVENT PID...` sends a console event to those processes. `relay FILE` runs a command with the streams that the
 node manager has given to this process, since handles are not inherited across sessions.

@@ -1,4 +1,4 @@
-"""Turns one sub-task of a lease into a run, with the task hooks round it. Every path is opened as the job's user."""
+"""Turns one sub-task into an attempt, with the task hooks round it. Every path is opened as the job's user."""
 
 import math
 import os
@@ -28,7 +28,7 @@ _ROLES = ("input file", "output file", "error file")
 
 
 class Launcher:
-    """Made once for a lease, so that what its runs share is worked out once."""
+    """Made once for a piece of work, so that what its attempts share is worked out once."""
 
     def __init__(
         self,
@@ -45,7 +45,7 @@ class Launcher:
         base["PATH"] = os.pathsep.join([base.get("PATH", ""), tools])
         self._order, self._home = self._spellings.folded_order(order), base.get("USERPROFILE", "")
         account = environment.Account(place.logon.name, self._home, "", place.logon.sid)
-        self._variables = environment.lease_environment(self._order, host, account, base, {}) | token
+        self._variables = environment.work_environment(self._order, host, account, base, {}) | token
         asked, setup = environment.asked_for(self._order), mpi.Setup(str(place.files / "hosts"))
         self._variables |= mpi.environment(setup, self._order, self._variables, asked)
         self._variables |= gpus.variables(share, asked.get(gpus.VISIBLE))

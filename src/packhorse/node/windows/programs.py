@@ -1,4 +1,4 @@
-"""Runs the programs of an attempt as the lease's user: a task's command, and the scripts of hooks."""
+"""Runs the programs of an attempt as the work's user: a task's command, and the scripts of hooks."""
 
 import json
 import math

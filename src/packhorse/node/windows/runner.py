@@ -1,4 +1,4 @@
-"""A runner: the thread that makes the attempts of one lease. Whatever may block on a share or a domain happens here."""
+"""A runner: the thread that does one piece of work. Whatever may block on a share or a domain happens here."""
 
 import logging
 import os
@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from packhorse.model.protocol.messages import Hardware, Outcome, Report, Result, RunHook, Start, Stop
+from packhorse.model.protocol.messages import AttemptResult, Hardware, Outcome, Report, RunHook, Start, Stop
 from packhorse.node import gpus
 from packhorse.node.capture import latest_output
 from packhorse.node.core import Faltered
@@ -47,9 +47,9 @@ class Runner:
     def __init__(
         self, order: Start | RunHook, setup: Setup, outputs: list[int], tell: Callable[[Report | Faltered], None]
     ) -> None:
-        """It closes `outputs`. `tell` is called from any thread, and last with the report that ends the lease."""
+        """It closes `outputs`. `tell` is called from any thread, and last with the report that ends the work."""
         self._order, self._setup, self._outputs, self._tell = order, setup, outputs, tell
-        self._results: list[Result] = []
+        self._results: list[AttemptResult] = []
         self._attempt: Attempt | None = self._begin(order.numbers[0])
         self._logon: Logon | None = None
         self._is_last = self._has_ended = False
@@ -93,7 +93,7 @@ class Runner:
         """For when the thread cannot be waited for."""
         report = self.progress()
         if report.running is not None:
-            report.results.append(Result(report.running, Outcome.STOPPED, message="it was killed."))
+            report.results.append(AttemptResult(report.running, Outcome.STOPPED, message="it was killed."))
         return Report(report.work_id, report.results)
 
     def end(self) -> None:
@@ -114,7 +114,7 @@ class Runner:
 
     def _falter(self) -> None:
         with self._lock:
-            self._is_last = True  # The node manager now expects the lease to end, and would abandon a later run.
+            self._is_last = True  # The node manager now expects the work to end, and would abandon a later attempt.
             if not self._has_ended:
                 self._tell(Faltered(self._order.work_id))
 
@@ -132,7 +132,7 @@ class Runner:
                     _fail(attempt, Outcome.NOT_STARTED, str(error), error.exit_code)
                 except FAILURES as error:
                     _fail(attempt, Outcome.LOST, f"the node could not start it: {error}.")
-                except Exception as error:  # Else the head would wait for this lease for ever.
+                except Exception as error:  # Else the head would wait for this work for ever.
                     log.exception("the runner of %s failed", self._order.work_id)
                     _fail(attempt, Outcome.LOST, f"its runner failed: {error!r}.")
                 with self._lock:

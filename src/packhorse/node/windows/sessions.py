@@ -12,7 +12,7 @@ _NO_CONSOLE = (0xFFFFFFFF, -1)
 
 
 def logged_on() -> list[Session]:
-    """A locked or disconnected session counts, since its programs run on."""
+    """A locked or disconnected graphical session counts, since its programs run on."""
     console = win32ts.WTSGetActiveConsoleSessionId()
     seats = {} if console in _NO_CONSOLE else {console: Seat.CONSOLE}
     with suppress(*FAILURES):  # Early in a boot, the service that knows them has yet to start.

@@ -38,7 +38,7 @@ class _ProcessIds(ctypes.Structure):
 
 
 class Place(Struct, frozen=True):
-    """Where and as whom a lease's programs run."""
+    """Where and as whom the work's programs run."""
 
     logon: Logon
     files: Path

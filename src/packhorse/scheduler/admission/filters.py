@@ -12,9 +12,9 @@ from packhorse.model.reasons import EndCause
 from packhorse.model.spec.states import JobState, JobType
 from packhorse.scheduler import events
 from packhorse.scheduler.cluster import Alarm, Cluster
-from packhorse.scheduler.events import Consultation, Filter
+from packhorse.scheduler.events import Filter, FilterRequest
 from packhorse.scheduler.execution import leases, lifecycle
-from packhorse.scheduler.resources import allocation
+from packhorse.scheduler.resources import allocator
 from packhorse.scheduler.state import Job
 
 RETRY_SECONDS = 5
@@ -41,31 +41,31 @@ def programs(cluster: Cluster, job: Job, kind: Filter) -> tuple[str, ...]:
     return (*first, last) if last else first
 
 
-def consult(cluster: Cluster, job: Job, kind: Filter, arguments: tuple[str, ...] = ()) -> bool:
+def ask(cluster: Cluster, job: Job, kind: Filter, arguments: tuple[str, ...] = ()) -> bool:
     """False if there is no filter to ask."""
     if found := programs(cluster, job, kind):
         settings = cluster.settings
         seconds = (
             settings.submission_filter_timeout if kind is Filter.SUBMISSION else settings.activation_filter_timeout
         )
-        job.consultation = cluster.new_id()
-        cluster.consultations.append(Consultation(job.consultation, job.id, kind, found, arguments, seconds))
+        job.filter_request = cluster.new_id()
+        cluster.filter_requests.append(FilterRequest(job.filter_request, job.id, kind, found, arguments, seconds))
     return bool(found)
 
 
 def ask_activation(cluster: Cluster, job: Job, units: int, index: int) -> bool:
     """Whether a job may start on what it has been given, or grow by `units`. It keeps what it has meanwhile."""
     job.asked_units = units
-    return consult(
+    return ask(
         cluster, job, Filter.ACTIVATION, (str(cluster.passes), str(index), str(job.backfilled).lower(), str(units))
     )
 
 
 def is_undecided(cluster: Cluster, job: Job) -> bool:
-    return bool(job.consultation) or (Alarm.FILTER, job.id) in cluster.timers
+    return bool(job.filter_request) or (Alarm.FILTER, job.id) in cluster.timers
 
 
-def take_activation(cluster: Cluster, job: Job, answer: events.FilterSpoke) -> None:
+def take_activation(cluster: Cluster, job: Job, answer: events.FilterResult) -> None:
     code, running = answer.exit_code, job.state is JobState.RUNNING
     job.blocks_queue = code == Activation.BLOCK_QUEUE and not running
     job.refused = code != Activation.START
@@ -96,10 +96,10 @@ def take_activation(cluster: Cluster, job: Job, answer: events.FilterSpoke) -> N
 
 def withdraw(cluster: Cluster, job: Job) -> None:
     """Take back what a job was given before its start. Nothing has touched those nodes."""
-    if job.state is JobState.QUEUED and job.holdings:
+    if job.state is JobState.QUEUED and job.allocations:
         for lease in list(job.leases.values()):
             leases.stop(cluster, lease, None)
-        for holding in list(job.holdings.values()):
-            allocation.drop(cluster, job, holding)
+        for allocation in list(job.allocations.values()):
+            allocator.drop(cluster, job, allocation)
         job.chosen_group, job.backfilled, job.allotted = None, False, {}
         cluster.save_job(job)

@@ -49,11 +49,11 @@ def apply(cluster: Cluster, job: Job, spec: JobSpec, author: str, stated: Collec
     reshaped = run_as or any(known.rechecked and known.field != "hold_until" for known in different)
     if reshaped and job.state is JobState.QUEUED:  # An activation filter is asked again, about the job as it now is.
         filters.withdraw(cluster, job)
-        job.consultation = ""
+        job.filter_request = ""
     if spec.project != before.project:
-        for holding in job.holdings.values():
-            accounting.accrue(cluster, job, holding)
-            cluster.changes.holdings[job.id, holding.node] = holding
+        for allocation in job.allocations.values():
+            accounting.accrue(cluster, job, allocation)
+            cluster.changes.allocations[job.id, allocation.node] = allocation
     job.stated, job.ceiling = templates.stated_by(job, *stated), ceiling
     job.spec, job.run_as = spec, run_as or job.run_as
     cluster.changes.defined_jobs[job.id] = job
@@ -62,7 +62,7 @@ def apply(cluster: Cluster, job: Job, spec: JobSpec, author: str, stated: Collec
         cluster.note(job, f"Modified by {author}: {', '.join(noted)}")
     if (spec.parent_jobs, spec.parent_conditions) != (before.parent_jobs, before.parent_conditions):
         dependencies.await_parents(cluster, job, dependencies.unmet(cluster, spec, spec.parent_jobs))
-    if not job.holdings:
+    if not job.allocations:
         job.unit = unit_of(spec, (task.spec for task in job.tasks))
     if spec.fail_dependent_tasks != before.fail_dependent_tasks:
         tasks.review_dependents(job)

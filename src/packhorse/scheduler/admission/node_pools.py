@@ -8,18 +8,18 @@ import math
 
 from msgspec.structs import replace
 
+from packhorse.model.node_pools import NodePoolTerms, Shape
 from packhorse.model.protocol.messages import Core, Gpu, Hardware
 from packhorse.model.reasons import EndCause
-from packhorse.model.records import Verdict
+from packhorse.model.records import Disposition
 from packhorse.model.spec.specs import JobSpec, TaskSpec
 from packhorse.model.spec.states import TaskState, TaskType, Unit
 from packhorse.model.spec.values import INT32_MAX
-from packhorse.model.supplies import Shape, Supply
 from packhorse.scheduler.cluster import Alarm, Cluster
 from packhorse.scheduler.execution import leases
 from packhorse.scheduler.requirements import Selector
-from packhorse.scheduler.resources import allocation
-from packhorse.scheduler.state import Job, Node, Source
+from packhorse.scheduler.resources import allocator
+from packhorse.scheduler.state import Job, Node, NodePool
 
 REVIEW_SECONDS = 5
 _START_SECONDS = 30
@@ -29,71 +29,71 @@ _UNKNOWN_CORES = 4096
 """Until a node has come, any job may fit on one."""
 
 
-def put(cluster: Cluster, supply: Supply) -> None:
-    old = cluster.sources.get(supply.name)
-    cluster.changes.supplies[supply.name] = supply = replace(supply, seen=old.supply.seen if old else None)
-    attach(cluster, supply)
+def put(cluster: Cluster, terms: NodePoolTerms) -> None:
+    old = cluster.node_pools.get(terms.name)
+    cluster.changes.node_pools[terms.name] = terms = replace(terms, seen=old.terms.seen if old else None)
+    attach(cluster, terms)
     if not old:
         _reconsider(cluster)
 
 
 def remove(cluster: Cluster, name: str) -> None:
-    if cluster.sources.pop(name, None):
-        cluster.changes.supplies[name] = None
+    if cluster.node_pools.pop(name, None):
+        cluster.changes.node_pools[name] = None
         _reconsider(cluster)
 
 
-def attach(cluster: Cluster, supply: Supply) -> None:
-    shape, old = supply.seen or supply.promised, cluster.sources.get(supply.name)
-    if old and shape == (old.supply.seen or old.supply.promised):
+def attach(cluster: Cluster, terms: NodePoolTerms) -> None:
+    shape, old = terms.seen or terms.promised, cluster.node_pools.get(terms.name)
+    if old and shape == (old.terms.seen or old.terms.promised):
         hardware = old.sample.hardware
     else:
         count = shape.cores or _UNKNOWN_CORES
         cores = tuple(Core(index, index * (shape.sockets or count) // count, ()) for index in range(count))
         hardware = Hardware(cores, shape.memory_mb or INT32_MAX, tuple(Gpu(str(gpu)) for gpu in range(shape.gpus)))
-    sample = Node(name="", hardware=hardware, records="", groups=list(supply.groups), user=supply.user)
-    cluster.sources[supply.name] = Source(supply, sample, frozenset(supply.nodes), old.status if old else "")
-    _time_sample(cluster, cluster.sources[supply.name])
-    if (Alarm.SUPPLY, 0) not in cluster.timers:
-        cluster.timers.set((Alarm.SUPPLY, 0), cluster.now)
+    sample = Node(name="", hardware=hardware, incarnation="", groups=list(terms.groups), user=terms.user)
+    cluster.node_pools[terms.name] = NodePool(terms, sample, frozenset(terms.nodes), old.status if old else "")
+    _time_sample(cluster, cluster.node_pools[terms.name])
+    if (Alarm.NODE_POOLS, 0) not in cluster.timers:
+        cluster.timers.set((Alarm.NODE_POOLS, 0), cluster.now)
 
 
-def recall(cluster: Cluster, supply: Supply) -> None:
+def recall(cluster: Cluster, terms: NodePoolTerms) -> None:
     """After a restart."""
-    attach(cluster, supply)
-    for node in present(cluster, cluster.sources[supply.name]):
-        node.source, node.user, node.vacated_at = supply.name, supply.user, cluster.now
+    attach(cluster, terms)
+    for node in present(cluster, cluster.node_pools[terms.name]):
+        node.pool, node.user, node.vacated_at = terms.name, terms.user, cluster.now
         _time(cluster, node)
 
 
 def welcome(cluster: Cluster, node: Node) -> None:
     """The terms come from the head's own list, since whoever holds a node's credential can say anything."""
-    source = next((source for source in cluster.sources.values() if node.name in source.names), None)
-    if source is None:
+    pool = next((pool for pool in cluster.node_pools.values() if node.name in pool.names), None)
+    if pool is None:
         return
-    supply, hardware = source.supply, node.hardware
-    if not node.source:
-        node.source, node.user, node.groups, node.remote = supply.name, supply.user, list(supply.groups), True
+    terms, hardware = pool.terms, node.hardware
+    if not node.pool:
+        node.pool, node.user, node.groups, node.remote = terms.name, terms.user, list(terms.groups), True
         node.vacated_at = cluster.now
     _time(cluster, node)
     shape = Shape(len(hardware.cores), hardware.memory_mb, len(hardware.gpus), len(node.units(Unit.SOCKET)))
-    if supply.seen is None or _bulk(shape) > _bulk(supply.seen):
-        cluster.changes.supplies[supply.name] = supply = replace(supply, seen=shape)
-        attach(cluster, supply)
+    if terms.seen is None or _bulk(shape) > _bulk(terms.seen):
+        cluster.changes.node_pools[terms.name] = terms = replace(terms, seen=shape)
+        attach(cluster, terms)
 
 
 def review(cluster: Cluster) -> None:
     cluster.reviewed_at = cluster.now
-    for source in cluster.sources.values():
-        _time_sample(cluster, source)
-        for node in present(cluster, source):
+    for pool in cluster.node_pools.values():
+        _time_sample(cluster, pool)
+        for node in present(cluster, pool):
             _time(cluster, node)
             if node.seconds_left <= 0:
-                _clear(cluster, node, source.supply)
+                _clear(cluster, node, pool.terms)
             cluster.node_sizes.clear()
             cluster.dirty = True
-    if cluster.sources:
-        cluster.timers.set((Alarm.SUPPLY, 0), cluster.now + REVIEW_SECONDS)
+    if cluster.node_pools:
+        cluster.timers.set((Alarm.NODE_POOLS, 0), cluster.now + REVIEW_SECONDS)
 
 
 def for_run(cluster: Cluster, job: Job, spec: JobSpec, task: TaskSpec, selector: Selector) -> Selector:
@@ -106,47 +106,49 @@ def for_run(cluster: Cluster, job: Job, spec: JobSpec, task: TaskSpec, selector:
 
 
 def explain(cluster: Cluster, seconds: float) -> str:
-    """For a run with this limit: the supplies whose nodes never last so long."""
-    longest = {name: max(0, math.ceil(source.sample.seconds_left) - 1) for name, source in cluster.sources.items()}
+    """For a run with this limit: the node pools whose nodes never last so long."""
+    longest = {name: max(0, math.ceil(pool.sample.seconds_left) - 1) for name, pool in cluster.node_pools.items()}
     return "".join(f" A run in pool {name} can last {most:,} s." for name, most in longest.items() if seconds > most)
 
 
-def present(cluster: Cluster, source: Source) -> list[Node]:
-    return list(filter(None, map(cluster.nodes.get, source.supply.nodes)))
+def present(cluster: Cluster, pool: NodePool) -> list[Node]:
+    return list(filter(None, map(cluster.nodes.get, pool.terms.nodes)))
 
 
 def foreseeable(cluster: Cluster) -> list[Node]:
-    """The cluster's own nodes, and as many new ones as its supplies can bring."""
-    nodes = [node for node in cluster.nodes.values() if not node.source]
-    for source in cluster.sources.values():
-        nodes += [source.sample] * max(1, source.supply.most)  # One that is held at none may be let grow again.
+    """The cluster's own nodes, and as many new ones as its node pools can bring."""
+    nodes = [node for node in cluster.nodes.values() if not node.pool]
+    for pool in cluster.node_pools.values():
+        nodes += [pool.sample] * max(1, pool.terms.most)  # One that is held at none may be let grow again.
     return nodes
 
 
 def _time(cluster: Cluster, node: Node) -> None:
-    end_time, supply = node.hardware.end_time, cluster.sources[node.source].supply
-    node.seconds_left = math.inf if end_time is None else end_time - cluster.wall - _notice(cluster, supply)
+    end_time, terms = node.hardware.end_time, cluster.node_pools[node.pool].terms
+    node.seconds_left = math.inf if end_time is None else end_time - cluster.wall - _notice(cluster, terms)
 
 
-def _time_sample(cluster: Cluster, source: Source) -> None:
-    seconds = source.supply.seconds
-    source.sample.seconds_left = seconds - _notice(cluster, source.supply) - min(_START_SECONDS, seconds / 8)
+def _time_sample(cluster: Cluster, pool: NodePool) -> None:
+    seconds = pool.terms.seconds
+    pool.sample.seconds_left = seconds - _notice(cluster, pool.terms) - min(_START_SECONDS, seconds / 8)
 
 
-def _notice(cluster: Cluster, supply: Supply) -> float:
+def _notice(cluster: Cluster, terms: NodePoolTerms) -> float:
     leaving = cluster.settings.grace_period + cluster.settings.release_timeout + _SLACK_SECONDS
-    return min(leaving, supply.seconds / 2) + REVIEW_SECONDS
+    return min(leaving, terms.seconds / 2) + REVIEW_SECONDS
 
 
-def _clear(cluster: Cluster, node: Node, supply: Supply) -> None:
+def _clear(cluster: Cluster, node: Node, terms: NodePoolTerms) -> None:
     """A run that had less than half of a node's life is not to blame: it may just have come from another."""
     reason = f"The allocation of {node.name} reached its time limit."
-    for job_id, holding in list(node.holdings.items()):
-        for lease in [lease for lease in holding.leases.values() if not lease.verdict_on(0)]:
-            too_long = lease.sent and cluster.wall - lease.start_time >= (supply.seconds - _notice(cluster, supply)) / 2
-            verdict = Verdict(TaskState.QUEUED, reason, EndCause.NODE_WITHDRAWN, int(too_long), int(not too_long))
-            leases.stop(cluster, lease, verdict)
-        allocation.revisit(cluster, cluster.jobs[job_id], holding)
+    for job_id, allocation in list(node.allocations.items()):
+        for lease in [lease for lease in allocation.leases.values() if not lease.disposition_of(0)]:
+            too_long = lease.sent and cluster.wall - lease.start_time >= (terms.seconds - _notice(cluster, terms)) / 2
+            disposition = Disposition(
+                TaskState.QUEUED, reason, EndCause.NODE_WITHDRAWN, int(too_long), int(not too_long)
+            )
+            leases.stop(cluster, lease, disposition)
+        allocator.revisit(cluster, cluster.jobs[job_id], allocation)
 
 
 def _bulk(shape: Shape) -> tuple[int, int, int]:
@@ -154,7 +156,7 @@ def _bulk(shape: Shape) -> tuple[int, int, int]:
 
 
 def _reconsider(cluster: Cluster) -> None:
-    """What a job asks of nodes is put differently while there are supplies."""
+    """What a job asks of nodes is put differently while there are node pools."""
     for job in cluster.jobs.values():
         if job.submitted:
             cluster.touch(job)

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from packhorse.model.reasons import EndCause
-from packhorse.model.records import Verdict
+from packhorse.model.records import Disposition
 from packhorse.model.spec.states import TaskState
 from packhorse.scheduler.admission import validation
 from packhorse.scheduler.cluster import Cluster
@@ -34,9 +34,11 @@ def _outdate_dependents(cluster: Cluster, job: Job, sources: list[Task]) -> list
     for task, source in affected:
         reason = f"It depends on task {source.label}, which was requeued."
         tasks.outdate(cluster, job, task, reason)
-        verdict = Verdict(TaskState.CANCELED if _is_canceled(task) else TaskState.QUEUED, reason, EndCause.DEPENDENCY)
+        disposition = Disposition(
+            TaskState.CANCELED if _is_canceled(task) else TaskState.QUEUED, reason, EndCause.DEPENDENCY
+        )
         for lease in list(task.leases.values()):
-            leases.outdate(cluster, lease, verdict)
+            leases.outdate(cluster, lease, disposition)
     return [task for task, _ in affected if not _is_canceled(task)]
 
 
@@ -58,10 +60,10 @@ def _is_unaffected(task: Task) -> bool:
     """Whether it has all of its work before it, or the user stopped it before it began."""
     if task.withdrawn:
         return task.start_time is None
-    if task.leases or task.fate.ended:
+    if task.leases or task.default_state.ended:
         return False
     return task.start_time is None or len(task.ledger.pending) + len(task.ledger.withdrawn) == task.total
 
 
 def _is_canceled(task: Task) -> bool:
-    return task.withdrawn and task.fate is TaskState.CANCELED
+    return task.withdrawn and task.default_state is TaskState.CANCELED

@@ -29,7 +29,7 @@ def reserve(cluster: Cluster, event: events.Reserve) -> Receipt:
     cluster.reservations[terms.name] = cluster.changes.reservations[terms.name] = reserved
     _reconsider(cluster)
     review(cluster)
-    present = sorted({job_id for name in terms.nodes for job_id in cluster.nodes[name].holdings})
+    present = sorted({job_id for name in terms.nodes for job_id in cluster.nodes[name].allocations})
     foreign = [str(job_id) for job_id in present if _must_keep_out(cluster, cluster.jobs[job_id], reserved)]
     note = f"Running work is not stopped. These jobs may still be there when it begins: {', '.join(foreign[:20])}."
     return Receipt(notes=[note] * bool(foreign))
@@ -69,7 +69,7 @@ def check_run_time(cluster: Cluster, job: Job, runtime: float | None) -> None:
         return
     for reserved in cluster.reservations.values():
         ahead = reserved.terms.start_time.timestamp() - cluster.wall + cluster.now - job.started_at
-        present = not reserved.nodes.isdisjoint(job.holdings) and not _is_welcome(job, reserved.terms)
+        present = not reserved.nodes.isdisjoint(job.allocations) and not _is_welcome(job, reserved.terms)
         if present and job.spec.runtime <= ahead < (runtime or math.inf):
             raise WrongState(f"With that run time, job {job.id} would run into the reservation {reserved.name}.")
 

@@ -13,7 +13,7 @@ from packhorse.model.spec.specs import JobSpec, TaskSpec
 from packhorse.scheduler import events
 from packhorse.scheduler.admission import filters
 from packhorse.scheduler.cluster import Cluster
-from packhorse.scheduler.events import Consultation, Filter, Proposal
+from packhorse.scheduler.events import Filter, FilterRequest, Proposal
 from packhorse.scheduler.state import Job
 
 Edit = tuple[JobSpec, list[TaskSpec]]
@@ -29,7 +29,7 @@ _UNFILTERED = {
 class Unreviewed(PackhorseError):
     """The change must first be put to the submission filter."""
 
-    def __init__(self, question: Consultation) -> None:
+    def __init__(self, question: FilterRequest) -> None:
         super().__init__(f"The submission filter has not seen this change to job {question.job_id}.")
         self.question = question
 
@@ -79,7 +79,7 @@ def _review(cluster: Cluster, job: Job, event: events.Change, wanted: Proposal) 
     if event.review is None or event.review.proposal != proposal:  # The job may have changed while the filter ran.
         programs = filters.programs(cluster, job, Filter.SUBMISSION)
         seconds = cluster.settings.submission_filter_timeout
-        raise Unreviewed(Consultation(cluster.new_id(), job.id, Filter.SUBMISSION, programs, (), seconds, proposal))
+        raise Unreviewed(FilterRequest(cluster.new_id(), job.id, Filter.SUBMISSION, programs, (), seconds, proposal))
     answer = event.review.answer
     try:
         if answer.exit_code not in (0, 1):

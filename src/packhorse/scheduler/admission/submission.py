@@ -20,7 +20,7 @@ def submit(cluster: Cluster, job: Job) -> str:
     job.submit_time, job.position = cluster.wall, next_position(cluster)
     if filters.programs(cluster, job, Filter.SUBMISSION):
         _complete(cluster, job)  # The filters see the defaults. Validation will report what is wrong.
-        filters.consult(cluster, job, Filter.SUBMISSION)
+        filters.ask(cluster, job, Filter.SUBMISSION)
         cluster.move(job, JobState.EXTERNAL_VALIDATION)
         return ""
     return _validate(cluster, job)
@@ -28,11 +28,11 @@ def submit(cluster: Cluster, job: Job) -> str:
 
 def resume(cluster: Cluster, job: Job) -> None:
     """After a restart."""
-    if not filters.consult(cluster, job, Filter.SUBMISSION):
+    if not filters.ask(cluster, job, Filter.SUBMISSION):
         _validate(cluster, job)
 
 
-def take_verdict(cluster: Cluster, job: Job, answer: events.FilterSpoke) -> None:
+def take_filter_result(cluster: Cluster, job: Job, answer: events.FilterResult) -> None:
     try:
         if answer.exit_code not in (0, 1):
             raise InvalidRequest(answer.message)
@@ -78,8 +78,8 @@ def _validate(cluster: Cluster, job: Job) -> str:
     job.unit = unit_of(job.spec, (task.spec for task in job.tasks))
     cluster.move(job, JobState.VALIDATING)
     for task in job.tasks:
-        if task.fate is TaskState.CONFIGURING:
-            tasks.set_fate(cluster, job, task, TaskState.QUEUED)
+        if task.default_state is TaskState.CONFIGURING:
+            tasks.set_default_state(cluster, job, task, TaskState.QUEUED)
     tasks.settle(cluster, job)
     if problem:
         return _reject(cluster, job, problem)
@@ -100,7 +100,7 @@ def _reject(cluster: Cluster, job: Job, reason: str) -> str:
     job.end_cause, job.error_message = EndCause.REFUSAL, reason
     for task in job.tasks:
         if not task.state.ended:
-            tasks.set_fate(cluster, job, task, TaskState.FAILED, "Its job failed validation.")
+            tasks.set_default_state(cluster, job, task, TaskState.FAILED, "Its job failed validation.")
     cluster.move(job, JobState.FAILED)
     lifecycle.close(cluster, job)
     return reason

@@ -17,7 +17,7 @@ from packhorse.scheduler.execution import tasks
 from packhorse.scheduler.requirements import Selector
 from packhorse.scheduler.state import Job, Task
 
-_CHORES = {"NodePrepareTask": TaskType.NODE_PREP, "NodeReleaseTask": TaskType.NODE_RELEASE}
+_NODE_TASKS = {"NodePrepareTask": TaskType.NODE_PREP, "NodeReleaseTask": TaskType.NODE_RELEASE}
 _SHAPING_THE_SIZE = frozenset({"resources", "single_node", "node_groups", "node_group_op", "requested_nodes"})
 
 
@@ -55,7 +55,7 @@ def complete(cluster: Cluster, job: Job) -> None:
     if spec is not job.spec:
         job.spec = checked_job(spec)
         cluster.changes.defined_jobs[job.id] = job
-    for key, kind in _CHORES.items():
+    for key, kind in _NODE_TASKS.items():
         if (command := rules.default_of(key)) and kind not in job.special and spec.type is not JobType.ADMIN:
             validation.check_company((), len(job.tasks) + 1)
             tasks.create(cluster, job, TaskSpec(command, type=kind, syntax=Syntax.HPC_PACK))
@@ -84,7 +84,7 @@ def check(cluster: Cluster, job: Job, spec: JobSpec, fields: Collection[str] = G
         return job.ceiling
     if "IsExclusive" in rules.items:
         _check_sharing(rules, _work(job))
-    for key, kind in _CHORES.items():
+    for key, kind in _NODE_TASKS.items():
         if (item := rules.items.get(key)) and item.read_only:
             own = job.special.get(kind)
             found = own.spec.command if own and not own.withdrawn else ""
@@ -101,7 +101,7 @@ def check_change(cluster: Cluster, job: Job, spec: JobSpec, fields: Collection[s
     if spec.template == job.spec.template:
         return check(cluster, job, spec, fields)
     rules = rules_for(cluster, spec)
-    if rules.submission_filters or any(map(rules.default_of, _CHORES)):
+    if rules.submission_filters or any(map(rules.default_of, _NODE_TASKS)):
         raise InvalidRequest(
             f"The job template {rules.name} acts on a job as it is submitted. Cancel, change and requeue the job."
         )
@@ -122,7 +122,7 @@ def check_late_task(cluster: Cluster, job: Job, spec: JobSpec, task: TaskSpec, r
 
 def check_stop(cluster: Cluster, job: Job, task: TaskSpec) -> None:
     rules = cluster.rules.get(job.spec.template.lower())
-    for key, kind in _CHORES.items():
+    for key, kind in _NODE_TASKS.items():
         if rules and job.submitted and task.type is kind and (item := rules.items.get(key)) and item.read_only:
             raise InvalidRequest(f"The job template {rules.name} prescribes this task. Cancel the job instead.")
 

@@ -109,7 +109,7 @@ def check_resources(cluster: Cluster, job: Job, spec: JobSpec, unit: Unit, tasks
     if not cluster.settings.skip_resource_validation and (refusal := limits.refusal(cluster, job, spec, least)):
         raise InvalidRequest(refusal)
     if (
-        not (cluster.nodes or cluster.sources)
+        not (cluster.nodes or cluster.node_pools)
         or cluster.settings.skip_resource_validation
         or spec.type is JobType.ADMIN
     ):
@@ -117,7 +117,7 @@ def check_resources(cluster: Cluster, job: Job, spec: JobSpec, unit: Unit, tasks
     minimum = (spec.resources or Resources()).min or 1
 
     def narrow(selector: Selector, task: TaskSpec | None) -> Selector:
-        if not cluster.sources:
+        if not cluster.node_pools:
             return selector
         selector = replace(selector, user=job.run_as)
         return node_pools.for_run(cluster, job, spec, task, selector) if task and not task.type.per_node else selector

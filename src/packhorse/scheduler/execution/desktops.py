@@ -9,13 +9,13 @@ from msgspec.structs import replace
 
 from packhorse.model.protocol.hooks import Hook, HookCommand
 from packhorse.model.reasons import EndCause
-from packhorse.model.records import LEAVING, Halt
+from packhorse.model.records import LEAVING, StopRequest
 from packhorse.model.spec.desktops import CREATE_CONSOLE, Desktop, Seat, Wish, wishes
 from packhorse.scheduler.cluster import Alarm, Cluster
 from packhorse.scheduler.execution import hooks
 from packhorse.scheduler.requirements import Selector
-from packhorse.scheduler.resources import allocation
-from packhorse.scheduler.state import Holding, Job, Node, Task
+from packhorse.scheduler.resources import allocator
+from packhorse.scheduler.state import Job, Node, NodeAllocation, Task
 
 DISABLED = f"{CREATE_CONSOLE} needs an administrator to set the parameter CreateConsoleEnabled."
 
@@ -63,7 +63,7 @@ def creates_console(cluster: Cluster, job: Job, task: Task) -> bool:
 
 def open_console(cluster: Cluster, job: Job, task: Task, name: str) -> None:
     """The task goes out at the same time, and waits on its node for the display."""
-    if name in job.holdings and job.holdings[name].uses_console and creates_console(cluster, job, task):
+    if name in job.allocations and job.allocations[name].uses_console and creates_console(cluster, job, task):
         if not cluster.settings.console_enabled:
             job.fail(EndCause.NODE_SET_UP, DISABLED)
         elif cluster.nodes[name].console is None:
@@ -72,14 +72,16 @@ def open_console(cluster: Cluster, job: Job, task: Task, name: str) -> None:
             )
 
 
-def leave_console(cluster: Cluster, holding: Holding) -> bool:
-    """Close the console if this holding is the last to use it. True once the holding need wait no more."""
-    node = cluster.nodes[holding.node]
-    staying = any(other.uses_console and other.stage not in LEAVING for other in node.holdings.values())
-    if not holding.uses_console or node.console is None or staying:
+def leave_console(cluster: Cluster, allocation: NodeAllocation) -> bool:
+    """Close the console if this allocation is the last to use it. True once the allocation need wait no more."""
+    node = cluster.nodes[allocation.node]
+    staying = any(other.uses_console and other.stage not in LEAVING for other in node.allocations.values())
+    if not allocation.uses_console or node.console is None or staying:
         return True
-    if node.console.halt is None and not any(other.uses_console and other.leases for other in node.holdings.values()):
-        node.console.halt = Halt()
+    if node.console.stop_request is None and not any(
+        other.uses_console and other.leases for other in node.allocations.values()
+    ):
+        node.console.stop_request = StopRequest()
         cluster.changes.hooks[node.console.id] = node.console
         hooks.send(cluster, node.console)
     return False
@@ -87,29 +89,31 @@ def leave_console(cluster: Cluster, holding: Holding) -> bool:
 
 def recall_console(cluster: Cluster, node: Node) -> None:
     """After a restart, every job of the console's user on that node counts as using it."""
-    for holding in node.holdings.values() if node.console else ():
-        holding.uses_console |= bool(node.console and cluster.jobs[holding.job_id].run_as == node.console.job_user)
+    for allocation in node.allocations.values() if node.console else ():
+        allocation.uses_console |= bool(
+            node.console and cluster.jobs[allocation.job_id].run_as == node.console.job_user
+        )
 
 
 def console_ended(cluster: Cluster, node: Node, failure: str) -> None:
-    for holding in node.holdings.values():
-        job = cluster.jobs[holding.job_id]
-        if failure and holding.uses_console and holding.stage not in LEAVING:
+    for allocation in node.allocations.values():
+        job = cluster.jobs[allocation.job_id]
+        if failure and allocation.uses_console and allocation.stage not in LEAVING:
             job.fail(EndCause.NODE_SET_UP, f"Its console on {node.name} could not be created, or has closed. {failure}")
-    allocation.availability_changed(cluster, node)
+    allocator.availability_changed(cluster, node)
 
 
 def _unheard(cluster: Cluster) -> frozenset[str]:
-    """Nodes that may have any session, for all that the head knows yet."""
-    mustering = (Alarm.MUSTER, 0) in cluster.timers
-    return frozenset(name for name, node in cluster.nodes.items() if node.expected) if mustering else frozenset()
+    """Nodes that may have any graphical session, for all that the head knows yet."""
+    starting = (Alarm.STARTUP_GRACE, 0) in cluster.timers
+    return frozenset(name for name, node in cluster.nodes.items() if node.expected) if starting else frozenset()
 
 
 def _console_user(cluster: Cluster, node: Node) -> str | None:
     """Who has the node's console or is about to. One that is closing is nobody's to use."""
     if node.console:
-        return "" if node.console.halt else node.console.job_user
-    return next((cluster.jobs[each.job_id].run_as for each in node.holdings.values() if each.uses_console), None)
+        return "" if node.console.stop_request else node.console.job_user
+    return next((cluster.jobs[each.job_id].run_as for each in node.allocations.values() if each.uses_console), None)
 
 
 def _wishes(cluster: Cluster, job: Job, task: Task) -> tuple[Wish, ...]:

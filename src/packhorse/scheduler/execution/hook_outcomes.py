@@ -3,13 +3,13 @@
 from msgspec.structs import replace
 
 from packhorse.model.protocol.hooks import HEAD_HOST, SCRATCH, TIMED_OUT, Hook, ScriptResult
-from packhorse.model.protocol.messages import KILLED, Desire, Outcome, Report, Result
+from packhorse.model.protocol.messages import KILLED, AttemptResult, Desire, Outcome, Report
 from packhorse.model.reasons import DrainSource, EndCause
-from packhorse.model.records import Setup, Stage, Verdict
+from packhorse.model.records import Disposition, NodeStage, Setup
 from packhorse.model.spec.states import JobState, TaskState
 from packhorse.scheduler.cluster import Cluster
 from packhorse.scheduler.execution import desktops, hooks, leases, lifecycle, node_stages
-from packhorse.scheduler.resources import allocation
+from packhorse.scheduler.resources import allocator
 from packhorse.scheduler.state import HookRun, Job, Node
 
 MAX_LOSSES = 3
@@ -20,7 +20,9 @@ _REASON_CHARACTERS = 1000
 
 def take_report(cluster: Cluster, run: HookRun, report: Report) -> None:
     hook, job, node = run.command.hook, run.job, hooks.host_of(cluster, run)
-    result = report.results[0] if report.results else Result(1, Outcome.STOPPED if run.halt else Outcome.LOST)
+    result = (
+        report.results[0] if report.results else AttemptResult(1, Outcome.STOPPED if run.stop_request else Outcome.LOST)
+    )
     hooks.forget(cluster, run)
     if result.outcome is Outcome.LOST and hook.cleans_up and run.losses < MAX_LOSSES:
         hooks.issue(cluster, replace(run, id=cluster.new_id(), losses=run.losses + 1))
@@ -34,20 +36,20 @@ def take_report(cluster: Cluster, run: HookRun, report: Report) -> None:
         if result.outcome is not Outcome.LOST and cluster.settings.health_check:
             _judge_health(cluster, node, failed)
     elif hook is Hook.CONSOLE:
-        desktops.console_ended(cluster, node, "" if run.halt else failed.describe() if failed else "It exited.")
+        desktops.console_ended(cluster, node, "" if run.stop_request else failed.describe() if failed else "It exited.")
     elif hook is Hook.EPILOG:
         # A user can keep a scratch folder from being removed, and must not be able to drain nodes that way.
         if failed := next((script for script in scripts if script.failure and script.hook != SCRATCH), None):
             _drain(cluster, node, DrainSource.EPILOG, failed.describe(f"for job {run.job_id}"))
         if job:
-            allocation.drop(cluster, job, job.holdings[node.name])
+            allocator.drop(cluster, job, job.allocations[node.name])
         else:
-            allocation.availability_changed(cluster, node)
+            allocator.availability_changed(cluster, node)
     elif job and not hook.cleans_up:
         impatient = (
             failed and (failed.timed_out or result.outcome is Outcome.TIMED_OUT) and hooks.is_hurried(cluster, run)
         )
-        if failed and hook is Hook.PROLOG and not (run.halt or impatient or result.outcome is Outcome.LOST):
+        if failed and hook is Hook.PROLOG and not (run.stop_request or impatient or result.outcome is Outcome.LOST):
             _drain(cluster, node, DrainSource.PROLOG, failed.describe(f"for job {job.id}"))
         if impatient:
             cluster.note(job, f"BatchStartTimeout ran out {_place(run)}")
@@ -64,12 +66,12 @@ def give_up(cluster: Cluster, run: HookRun) -> None:
     assert job
     cause = "it timed out, and the node does not answer" if node.connected else "node unreachable"
     if not run.command.hook.cleans_up:
-        node.strays.add(run.id)
+        node.orphans.add(run.id)
         cluster.send(node.name, Desire([run.id], KILLED))
     lose(cluster, run, cause)
     if not run.command.hook.cleans_up:
         _turn_away(cluster, job, run, f"{run.command.hook} {_place(run)} did not end: {cause}.")
-    allocation.availability_changed(cluster, node)
+    allocator.availability_changed(cluster, node)
 
 
 def lose(cluster: Cluster, run: HookRun, cause: str) -> None:
@@ -84,12 +86,12 @@ def lose(cluster: Cluster, run: HookRun, cause: str) -> None:
     run.awaited = False
     cluster.changes.hooks[run.id] = run
     if hook is Hook.EPILOG:
-        hooks.host_of(cluster, run).debts[run.id] = run
+        hooks.host_of(cluster, run).pending_epilogs[run.id] = run
         if job:
-            allocation.drop(cluster, job, job.holdings[run.host])
+            allocator.drop(cluster, job, job.allocations[run.host])
 
 
-def _scripts(run: HookRun, result: Result) -> list[ScriptResult]:
+def _scripts(run: HookRun, result: AttemptResult) -> list[ScriptResult]:
     """What the run reported, and an entry for whatever cut it short."""
     scripts = list(result.scripts)
     if (result.outcome is not Outcome.EXITED or result.exit_code) and not any(script.failure for script in scripts):
@@ -105,13 +107,13 @@ def _scripts(run: HookRun, result: Result) -> list[ScriptResult]:
 
 def _let_in(cluster: Cluster, job: Job, run: HookRun, exports: dict[str, str | None]) -> None:
     if run.host == HEAD_HOST:
-        job.changed_holdings.update(job.holdings)
+        job.changed_allocations.update(job.allocations)
         return
-    holding = job.holdings[run.host]
-    holding.setup = Setup(run.command.scratch, exports)
-    allocation.save(cluster, job, holding)
-    if holding.stage is Stage.PROLOG and node_stages.has_use_for(job, holding):
-        node_stages.pass_prolog(cluster, job, holding)
+    allocation = job.allocations[run.host]
+    allocation.setup = Setup(run.command.scratch, exports)
+    allocator.save(cluster, job, allocation)
+    if allocation.stage is NodeStage.PROLOG and node_stages.has_use_for(job, allocation):
+        node_stages.pass_prolog(cluster, job, allocation)
 
 
 def _turn_away(cluster: Cluster, job: Job, run: HookRun, cause: str) -> None:
@@ -119,15 +121,17 @@ def _turn_away(cluster: Cluster, job: Job, run: HookRun, cause: str) -> None:
 
     It counts against the job unless the job runs elsewhere. Prologs that began together count once.
     """
-    verdict = Verdict(TaskState.QUEUED, cause, EndCause.NODE_SET_UP, requeues=1)
-    holding = job.holdings.get(run.host)
-    doomed = holding and any(lease.sent and not lease.task.spec.is_rerunnable for lease in holding.leases.values())
-    if holding:
-        for lease in list(holding.leases.values()):
-            if not lease.verdict_on(0):
-                leases.stop(cluster, lease, verdict)
-        allocation.wind_up(cluster, job, holding)
-    others = [lease for lease in job.leases.values() if holding and not lease.halt]
+    disposition = Disposition(TaskState.QUEUED, cause, EndCause.NODE_SET_UP, requeues=1)
+    allocation = job.allocations.get(run.host)
+    doomed = allocation and any(
+        lease.sent and not lease.task.spec.is_rerunnable for lease in allocation.leases.values()
+    )
+    if allocation:
+        for lease in list(allocation.leases.values()):
+            if not lease.disposition_of(0):
+                leases.stop(cluster, lease, disposition)
+        allocator.wind_up(cluster, job, allocation)
+    others = [lease for lease in job.leases.values() if allocation and not lease.stop_request]
     if job.ending or any(lease.sent for lease in others):
         return
     if doomed and len(job.tasks) == 1:
@@ -138,7 +142,7 @@ def _turn_away(cluster: Cluster, job: Job, run: HookRun, cause: str) -> None:
     if job.fault_count > cluster.settings.job_retry_count:
         lifecycle.end(cluster, job, JobState.FAILED, EndCause.NODE_SET_UP, f"JobRetryCount is used up. {cause}")
     elif not others:
-        lifecycle.interrupt(cluster, job, verdict)
+        lifecycle.interrupt(cluster, job, disposition)
 
 
 def lift_health_drains(cluster: Cluster) -> None:
@@ -169,7 +173,7 @@ def _set_drain(cluster: Cluster, node: Node, source: DrainSource | None, reason:
     if (source, reason) != (node.drained_by, node.reason):
         node.offline, node.drained_by, node.reason = source is not None, source, reason
         cluster.changes.nodes[node.name] = node
-        allocation.availability_changed(cluster, node)
+        allocator.availability_changed(cluster, node)
 
 
 def _place(run: HookRun) -> str:

@@ -4,13 +4,13 @@ import hashlib
 
 from packhorse.model.protocol.hooks import HEAD_HOST, SCRATCH_SECONDS, Hook, HookCommand
 from packhorse.model.protocol.messages import RUNNING, Desire, DesiredState, RunHook, StopTerms
-from packhorse.model.records import Halt, Setup
+from packhorse.model.records import Setup, StopRequest
 from packhorse.model.slots import gpus_in
 from packhorse.model.spec.states import JobType
 from packhorse.scheduler.cluster import Alarm, Cluster
 from packhorse.scheduler.execution import slurm_env
-from packhorse.scheduler.resources import allocation
-from packhorse.scheduler.state import Holding, HookRun, Job, Node
+from packhorse.scheduler.resources import allocator
+from packhorse.scheduler.state import HookRun, Job, Node, NodeAllocation
 
 KILL_SECONDS = 2
 """A run enforces its own limit. This much later its runner does."""
@@ -29,23 +29,23 @@ def begin_head_epilog(cluster: Cluster, job: Job) -> bool:
     return job.hook is not None
 
 
-def begin_prolog(cluster: Cluster, job: Job, holding: Holding) -> None:
-    name = f"packhorse-{job.id}-{hashlib.sha256(job.stamp.encode()).hexdigest()[:8]}"
+def begin_prolog(cluster: Cluster, job: Job, allocation: NodeAllocation) -> None:
+    name = f"packhorse-{job.id}-{hashlib.sha256(job.generation.encode()).hexdigest()[:8]}"
     scratch = {variable: f"{folder.rstrip('/')}/{name}" for variable, folder in cluster.settings.scratch.items()}
-    holding.setup = Setup(scratch)
-    allocation.save(cluster, job, holding)
-    _begin_for(cluster, job, holding.node, Hook.PROLOG, scratch)
+    allocation.setup = Setup(scratch)
+    allocator.save(cluster, job, allocation)
+    _begin_for(cluster, job, allocation.node, Hook.PROLOG, scratch)
 
 
-def begin_epilog(cluster: Cluster, job: Job, holding: Holding) -> HookRun:
-    scratch = holding.setup.scratch if holding.setup else {}
-    return _begin_for(cluster, job, holding.node, Hook.EPILOG, scratch)
+def begin_epilog(cluster: Cluster, job: Job, allocation: NodeAllocation) -> HookRun:
+    scratch = allocation.setup.scratch if allocation.setup else {}
+    return _begin_for(cluster, job, allocation.node, Hook.EPILOG, scratch)
 
 
 def stop_prologs(cluster: Cluster, job: Job, *, force: bool) -> None:
-    for run in filter(None, (job.hook, *(holding.hook for holding in job.holdings.values()))):
-        if not run.command.hook.cleans_up and (run.halt is None or force):
-            run.halt = Halt(force=force)
+    for run in filter(None, (job.hook, *(allocation.hook for allocation in job.allocations.values()))):
+        if not run.command.hook.cleans_up and (run.stop_request is None or force):
+            run.stop_request = StopRequest(force=force)
             cluster.changes.hooks[run.id] = run
             send(cluster, run)
 
@@ -60,7 +60,12 @@ def check_all_nodes(cluster: Cluster) -> None:
 
 
 def check_health(cluster: Cluster, node: Node) -> None:
-    if (Alarm.HEALTH_CHECK, 0) not in cluster.timers or not node.connected or node is cluster.head or cluster.suspended:
+    if (
+        (Alarm.HEALTH_CHECK, 0) not in cluster.timers
+        or not node.connected
+        or node is cluster.head
+        or cluster.shutting_down
+    ):
         return
     if not any(run.command.hook is Hook.HEALTH_CHECK for run in node.hooks):
         begin(cluster, node.name, Hook.HEALTH_CHECK)
@@ -87,7 +92,7 @@ def attach(cluster: Cluster, run: HookRun) -> None:
     if run.command.hook is Hook.CONSOLE:
         host_of(cluster, run).console = run
     if run.command.hook is Hook.EPILOG and not run.awaited:
-        host_of(cluster, run).debts[run.id] = run
+        host_of(cluster, run).pending_epilogs[run.id] = run
     if run.awaited and run.job_id:
         run.job = cluster.jobs[run.job_id]
         run.faults_before = run.job.fault_count
@@ -107,21 +112,21 @@ def detach(cluster: Cluster, run: HookRun) -> None:
 def forget(cluster: Cluster, run: HookRun) -> None:
     detach(cluster, run)
     del cluster.hooks[run.id], host_of(cluster, run).work[run.id]
-    host_of(cluster, run).debts.pop(run.id, None)
+    host_of(cluster, run).pending_epilogs.pop(run.id, None)
     cluster.changes.hooks[run.id] = None
     if run.command.hook is Hook.CONSOLE:
         host_of(cluster, run).console = None
 
 
 def desired_state(cluster: Cluster, run: HookRun) -> DesiredState:
-    if run.halt is None:
+    if run.stop_request is None:
         return RUNNING
-    return DesiredState(StopTerms(grace=0 if run.halt.force else cluster.settings.grace_period))
+    return DesiredState(StopTerms(grace=0 if run.stop_request.force else cluster.settings.grace_period))
 
 
 def send(cluster: Cluster, run: HookRun) -> None:
     seconds = limit(cluster, run)
-    if run.halt:
+    if run.stop_request:
         cluster.send(run.host, Desire([run.id], desired_state(cluster, run)))
     elif run.command.hook is not Hook.EPILOG or _is_clear(host_of(cluster, run)):
         order = RunHook(
@@ -169,12 +174,12 @@ def _user(cluster: Cluster, run: HookRun) -> str:
 
 def _is_clear(node: Node) -> bool:
     """Whether nothing that the head has given up on can still be alive there. An Epilog must come after all of it."""
-    return node.connected and not node.strays
+    return node.connected and not node.orphans
 
 
 def _begin_for(cluster: Cluster, job: Job, host: str, hook: Hook, scratch: dict[str, str]) -> HookRun:
     told = slurm_env.of_hook(cluster, job, hook)
-    if host in job.holdings and (gpus := gpus_in(job.holdings[host].cores)):
+    if host in job.allocations and (gpus := gpus_in(job.allocations[host].slots)):
         devices = ",".join(cluster.nodes[host].hardware.gpus[gpu].id for gpu in gpus)
         told |= dict.fromkeys(("SLURM_JOB_GPUS", "CUDA_VISIBLE_DEVICES"), devices)
     command = HookCommand(hook=hook, scripts=cluster.settings.scripts(hook), variables=told, scratch=scratch)
@@ -183,5 +188,5 @@ def _begin_for(cluster: Cluster, job: Job, host: str, hook: Hook, scratch: dict[
     return run
 
 
-def _waiter(run: HookRun, job: Job) -> Job | Holding:
-    return job if run.host == HEAD_HOST else job.holdings[run.host]
+def _waiter(run: HookRun, job: Job) -> Job | NodeAllocation:
+    return job if run.host == HEAD_HOST else job.allocations[run.host]

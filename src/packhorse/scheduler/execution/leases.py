@@ -1,44 +1,44 @@
-"""A lease is a few sub-tasks of one task, to be run in turn on cores that their job holds.
+"""A lease is a few sub-tasks of one task, to be run in turn on slots that their job holds.
 
 A sub-task leaves a lease in one of three ways: with a result, handed back by the node, or with the loss of the node.
-Only then can it go out again, and the cores are idle only when the lease is empty.
+Only then can it go out again, and the slots are idle only when the lease is empty.
 """
 
 from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from packhorse.model.protocol.messages import Desire, Outcome, Report, Result
-from packhorse.model.records import Halt, Stage, SubtaskRecord, Verdict
+from packhorse.model.protocol.messages import AttemptResult, Desire, Outcome, Report
+from packhorse.model.records import Disposition, NodeStage, StopRequest, SubtaskRecord
 from packhorse.model.slots import width
 from packhorse.model.spec.states import JobType, PrologFlag, TaskState, TaskType
 from packhorse.scheduler.cluster import Alarm, Cluster
 from packhorse.scheduler.execution import desktops, node_exclusion, shared_files, steps, tasks
 from packhorse.scheduler.execution.orders import LEASE_SECONDS, start_lease, state_of_lease
 from packhorse.scheduler.execution.outcomes import judge
-from packhorse.scheduler.resources import accounting, allocation
-from packhorse.scheduler.state import Holding, Job, Lease, Task
+from packhorse.scheduler.resources import accounting, allocator
+from packhorse.scheduler.state import Job, Lease, NodeAllocation, Task
 
 MAX_LEASE_SIZE = 1000
 STEADY_SERVICE_SECONDS = 10
 FIRST_RESTART_DELAY, LONGEST_RESTART_DELAY = 0.25, 60
 
 
-def open_lease(cluster: Cluster, job: Job, task: Task, cores: dict[str, list[int]], *, fresh: bool = False) -> None:
-    """Lease the task's next sub-tasks onto idle cores of its job. The command runs on the first node.
+def open_lease(cluster: Cluster, job: Job, task: Task, slots: dict[str, list[int]], *, fresh: bool = False) -> None:
+    """Lease the task's next sub-tasks onto idle slots of its job. The command runs on the first node.
 
     With `fresh`, pass over the sub-tasks that last failed on that node.
     """
-    node = next(iter(cores))
+    node = next(iter(slots))
     # Steps belong to a whole lease, so one that spans nodes must hold a single run.
-    size = 1 if len(cores) > 1 or node_exclusion.is_on_trial(task, node) else _size(job, task)
+    size = 1 if len(slots) > 1 or node_exclusion.is_on_trial(task, node) else _size(job, task)
     lease = Lease(
         id=cluster.new_id(),
         job_id=job.id,
         task_id=task.id,
         numbers=node_exclusion.take_fresh(task, node, size) if fresh else task.ledger.pending.take(size),
         node=node,
-        cores=cores,
+        slots=slots,
         job=job,
         task=task,
     )
@@ -54,11 +54,11 @@ def open_lease(cluster: Cluster, job: Job, task: Task, cores: dict[str, list[int
 def attach(cluster: Cluster, lease: Lease) -> None:
     cluster.leases[lease.id] = lease.job.leases[lease.id] = lease.task.leases[lease.id] = lease
     if lease.task.spec.type.per_node:
-        lease.job.holdings[lease.node].chore = lease
+        lease.job.allocations[lease.node].node_task = lease
     elif lease.job.spec.type is JobType.BATCH:
-        allocation.occupy(cluster, lease)
+        allocator.occupy(cluster, lease)
     for name in _occupied(lease) if desktops.creates_console(cluster, lease.job, lease.task) else ():
-        lease.job.holdings[name].uses_console = True
+        lease.job.allocations[name].uses_console = True
 
 
 def _size(job: Job, task: Task) -> int:
@@ -76,9 +76,9 @@ def send_if_ready(cluster: Cluster, lease: Lease) -> None:
     if lease.sent or (Alarm.RESTART, lease.id) in cluster.timers:
         return
     for name in () if task.spec.type.per_node else _occupied(lease):
-        stage = job.holdings[name].stage
-        if stage is not Stage.READY and (stage is not Stage.PROLOG or awaits_prolog(cluster, lease, name)):
-            allocation.revisit(cluster, job, job.holdings[name])
+        stage = job.allocations[name].stage
+        if stage is not NodeStage.READY and (stage is not NodeStage.PROLOG or awaits_prolog(cluster, lease, name)):
+            allocator.revisit(cluster, job, job.allocations[name])
             return
     if first := shared_files.awaited(cluster, lease):
         first.followers.append(lease)
@@ -107,42 +107,42 @@ def awaits_prolog(cluster: Cluster, lease: Lease, node: str) -> bool:
     return node == lease.node and not lease.task.spec.allocation_only
 
 
-def make_ready(cluster: Cluster, job: Job, holding: Holding) -> None:
-    allocation.set_stage(cluster, job, holding, Stage.READY)
-    for lease in list(holding.leases.values()):
+def make_ready(cluster: Cluster, job: Job, allocation: NodeAllocation) -> None:
+    allocator.set_stage(cluster, job, allocation, NodeStage.READY)
+    for lease in list(allocation.leases.values()):
         for step in lease.live_steps.values():
-            if share := step.shares.get(holding.node):
+            if share := step.shares.get(allocation.node):
                 steps.send(cluster, share)
         send_if_ready(cluster, lease)
 
 
 def stop(
-    cluster: Cluster, lease: Lease, verdict: Verdict | None, *, force: bool = False, only: int | None = None
+    cluster: Cluster, lease: Lease, disposition: Disposition | None, *, force: bool = False, only: int | None = None
 ) -> None:
-    """Ask for a lease back. With a verdict, the sub-task that runs is ended too: any, or `only` that one."""
-    halt = lease.halt or Halt()
-    force = force or halt.force
-    if verdict and only is not None:
-        halt = replace(halt, verdicts=halt.verdicts | {only: verdict}, force=force)
+    """Ask for a lease back. With a disposition, the sub-task that runs is ended too: any, or `only` that one."""
+    request = lease.stop_request or StopRequest()
+    force = force or request.force
+    if disposition and only is not None:
+        request = replace(request, dispositions=request.dispositions | {only: disposition}, force=force)
     else:
         # The first cause is the one reported, except that "run again" and "do not" overrule each other.
-        earlier = halt.verdict
-        keep = verdict is None or (earlier and TaskState.QUEUED not in (earlier.state, verdict.state))
-        halt = replace(halt, verdict=earlier if keep else verdict, force=force)
-    _set_halt(cluster, lease, halt)
+        earlier = request.disposition
+        keep = disposition is None or (earlier and TaskState.QUEUED not in (earlier.state, disposition.state))
+        request = replace(request, disposition=earlier if keep else disposition, force=force)
+    _request_stop(cluster, lease, request)
 
 
-def outdate(cluster: Cluster, lease: Lease, verdict: Verdict) -> None:
+def outdate(cluster: Cluster, lease: Lease, disposition: Disposition) -> None:
     """Stop a lease, and count none of its results. Sub-tasks that the user has canceled stay so."""
-    halt = lease.halt or Halt()
-    kept = {number: each for number, each in halt.verdicts.items() if each.state is not TaskState.FINISHED}
-    _set_halt(cluster, lease, replace(halt, verdict=verdict, verdicts=kept, outdated=True))
+    request = lease.stop_request or StopRequest()
+    kept = {number: each for number, each in request.dispositions.items() if each.state is not TaskState.FINISHED}
+    _request_stop(cluster, lease, replace(request, disposition=disposition, dispositions=kept, outdated=True))
 
 
-def _set_halt(cluster: Cluster, lease: Lease, halt: Halt) -> None:
-    if halt == lease.halt:
+def _request_stop(cluster: Cluster, lease: Lease, request: StopRequest) -> None:
+    if request == lease.stop_request:
         return
-    lease.halt = halt
+    lease.stop_request = request
     if lease.sent:
         cluster.changes.leases[lease.id] = lease
         cluster.send(lease.node, Desire([lease.id], state_of_lease(cluster, lease)))
@@ -153,7 +153,7 @@ def _set_halt(cluster: Cluster, lease: Lease, halt: Halt) -> None:
 
 
 def hear(cluster: Cluster, lease: Lease, report: Report) -> None:
-    """A lease outlasts its steps, so that its cores are empty, and their epilogs done, when it ends."""
+    """A lease outlasts its steps, so that its slots are empty, and their epilogs done, when it ends."""
     if report.ended and lease.live_steps and any(steps.shares_of(lease)):
         lease.last_report = report
         steps.stop_with(cluster, lease)
@@ -166,10 +166,10 @@ def take_report(cluster: Cluster, lease: Lease, report: Report) -> None:
     if not report.ended and (report.running not in lease.numbers or (task.confirmed and len(lease.numbers) == 1)):
         return  # It repeats what is known.
     remaining = dict.fromkeys(lease.numbers)
-    nodes = " ".join(f"{name} {width(cores)}" for name, cores in lease.cores.items())
+    nodes = " ".join(f"{name} {width(slots)}" for name, slots in lease.slots.items())
     last, measured, seconds = None, 0, 0.0
     results = report.results
-    if lease.halt and lease.halt.outdated:
+    if lease.stop_request and lease.stop_request.outdated:
         results = [replace(result, outcome=Outcome.STOPPED) for result in results]
     for result in results:
         if result.number in remaining and result.number != report.running:
@@ -203,23 +203,23 @@ def take_report(cluster: Cluster, lease: Lease, report: Report) -> None:
             send_if_ready(cluster, follower)
 
 
-def lose(cluster: Cluster, lease: Lease, reason: str, known: Iterable[Result] = ()) -> None:
+def lose(cluster: Cluster, lease: Lease, reason: str, known: Iterable[AttemptResult] = ()) -> None:
     """Give up on a lease. The first sub-task without a `known` result counts as started; the rest were prefetched."""
     results = list(lease.last_report.results if lease.last_report else known)
     lease.task.has_lost_run = True
     done = {result.number for result in results}
     first = next((number for number in lease.numbers if number not in done), None)
     if first is not None:
-        results.append(Result(first, Outcome.LOST, message=reason))
+        results.append(AttemptResult(first, Outcome.LOST, message=reason))
     take_report(cluster, lease, Report(lease.id, results))
 
 
 def _hand_back(cluster: Cluster, lease: Lease, numbers: Iterable[int]) -> None:
     job, task = lease.job, lease.task
     for number in numbers:
-        verdict = lease.halt.verdicts.get(number) if lease.halt else None
-        if verdict and verdict.state.ended:
-            tasks.record(cluster, job, task, verdict.record(task, number))
+        disposition = lease.stop_request.dispositions.get(number) if lease.stop_request else None
+        if disposition and disposition.state.ended:
+            tasks.record(cluster, job, task, disposition.record(task, number))
         elif task.spec.type.per_resource:
             tasks.record(cluster, job, task, SubtaskRecord(job.id, task.id, number, TaskState.CANCELED))
         else:
@@ -237,34 +237,34 @@ def _close(cluster: Cluster, lease: Lease, last: SubtaskRecord | None) -> None:
         task.running -= 1
         steps.end_with(cluster, lease)
     if task.spec.type.per_node:
-        _close_chore(cluster, lease, last)
+        _close_node_task(cluster, lease, last)
         return
     for name in _occupied(lease):
-        allocation.vacate(cluster, lease, name)
-    if task.spec.type is TaskType.BASIC or (lease.halt and lease.halt.outdated):
+        allocator.vacate(cluster, lease, name)
+    if task.spec.type is TaskType.BASIC or (lease.stop_request and lease.stop_request.outdated):
         task.confirmed = False
     elif task.spec.type is TaskType.SERVICE and last:
         quick = last.seconds < STEADY_SERVICE_SECONDS
         task.crash_streaks[_place(lease)] = task.crash_streaks.get(_place(lease), 0) + 1 if quick else 0
 
 
-def _close_chore(cluster: Cluster, lease: Lease, last: SubtaskRecord | None) -> None:
+def _close_node_task(cluster: Cluster, lease: Lease, last: SubtaskRecord | None) -> None:
     job = lease.job
-    holding = job.holdings[lease.node]
-    holding.chore = None
-    if (last is None or last.state is TaskState.CANCELED) and lease.halt is None:
-        allocation.save(cluster, job, holding)  # The cluster failed it, so it is due again.
-    elif holding.stage is Stage.RELEASING:
-        allocation.wind_up(cluster, job, holding)
+    allocation = job.allocations[lease.node]
+    allocation.node_task = None
+    if (last is None or last.state is TaskState.CANCELED) and lease.stop_request is None:
+        allocator.save(cluster, job, allocation)  # The cluster failed it, so it is due again.
+    elif allocation.stage is NodeStage.RELEASING:
+        allocator.wind_up(cluster, job, allocation)
     elif job.ending or (last and last.state is TaskState.FINISHED):
-        make_ready(cluster, job, holding)
+        make_ready(cluster, job, allocation)
     else:
-        job.unprepared_nodes[holding.node] = _failure(last)
-        cluster.note(job, f"Node Preparation failed on {holding.node}")
+        job.unprepared_nodes[allocation.node] = _failure(last)
+        cluster.note(job, f"Node Preparation failed on {allocation.node}")
         cluster.save_job(job)
-        for waiting in list(holding.leases.values()):
+        for waiting in list(allocation.leases.values()):
             stop(cluster, waiting, None)
-        allocation.wind_up(cluster, job, holding)
+        allocator.wind_up(cluster, job, allocation)
 
 
 def _failure(record: SubtaskRecord | None) -> str:
@@ -275,8 +275,8 @@ def _failure(record: SubtaskRecord | None) -> str:
 
 
 def _occupied(lease: Lease) -> Iterable[str]:
-    return lease.cores if lease.job.spec.type is JobType.BATCH else ()
+    return lease.slots if lease.job.spec.type is JobType.BATCH else ()
 
 
 def _place(lease: Lease) -> tuple[str, int]:
-    return lease.node, lease.cores[lease.node][0]
+    return lease.node, lease.slots[lease.node][0]

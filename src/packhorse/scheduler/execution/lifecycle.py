@@ -3,13 +3,13 @@
 from bisect import bisect_left, insort
 
 from packhorse.model.reasons import EndCause
-from packhorse.model.records import Ending, Verdict
+from packhorse.model.records import Disposition, Ending
 from packhorse.model.spec.states import JobState, JobType, TaskState, TaskType
 from packhorse.model.text import plural
 from packhorse.scheduler.cluster import Alarm, Cluster
 from packhorse.scheduler.execution import dependencies, hooks, leases, mail, tasks
 from packhorse.scheduler.execution.node_stages import release_seconds
-from packhorse.scheduler.resources import accounting, allocation
+from packhorse.scheduler.resources import accounting, allocator
 from packhorse.scheduler.state import Job
 
 
@@ -26,7 +26,7 @@ def settle(cluster: Cluster) -> None:
 def _advance(cluster: Cluster, job: Job) -> None:
     fatal, job.fatal = job.fatal, None
     if job.ending:
-        if job.holdings or job.leases or job.hook:
+        if job.allocations or job.leases or job.hook:
             return
         if job.running_since is not None and hooks.begin_head_epilog(cluster, job):
             job.running_since = None
@@ -41,7 +41,7 @@ def _advance(cluster: Cluster, job: Job) -> None:
             _head_for(cluster, job, Ending(JobState.FAILED), EndCause.TASK_FAILURE, failure)
         else:
             _head_for(cluster, job, Ending(JobState.FINISHED), None, "")
-    elif job.state is JobState.RUNNING and not job.holdings and job.spec.type is JobType.BATCH:
+    elif job.state is JobState.RUNNING and not job.allocations and job.spec.type is JobType.BATCH:
         job.ending = Ending(JobState.QUEUED)
         cluster.save_job(job)
 
@@ -53,7 +53,7 @@ def start(cluster: Cluster, job: Job) -> None:
         job.start_time = max(cluster.wall, job.submit_time or 0)
         accounting.count_start(cluster, job)
         mail.tell_of_start(cluster, job)
-    job.changed_holdings.update(job.holdings)
+    job.changed_allocations.update(job.allocations)
     job.running_since, job.started_at = cluster.wall, cluster.now
     set_alarms(cluster, job)
     hooks.begin_head_prolog(cluster, job)
@@ -93,38 +93,38 @@ def end(
         _head_for(cluster, job, Ending(job.ending.state, force), job.end_cause, job.error_message)
     assert job.ending
     finishing = job.ending.state is JobState.FINISHED
-    verdict = Verdict(
+    disposition = Disposition(
         TaskState.FINISHED if finishing else TaskState.FAILED,
         f"The job was stopped. {job.error_message}",
         job.end_cause,
     )
     tasks.settle(cluster, job)
     for task in job.tasks:
-        if not task.spec.type.per_node and not task.state.ended and not task.fate.ended:
+        if not task.spec.type.per_node and not task.state.ended and not task.default_state.ended:
             lasting = task.spec.type is TaskType.SERVICE or (task.spec.type is TaskType.BASIC and task.running)
-            fate = TaskState.FINISHED if finishing and lasting and not graceful else TaskState.CANCELED
-            tasks.set_fate(cluster, job, task, fate, verdict.message)
-    _stop_leases(cluster, job, None if graceful else verdict, force=force)
+            default_state = TaskState.FINISHED if finishing and lasting and not graceful else TaskState.CANCELED
+            tasks.set_default_state(cluster, job, task, default_state, disposition.message)
+    _stop_leases(cluster, job, None if graceful else disposition, force=force)
     if not graceful:
         hooks.stop_prologs(cluster, job, force=force)
 
 
-def interrupt(cluster: Cluster, job: Job, verdict: Verdict) -> None:
+def interrupt(cluster: Cluster, job: Job, disposition: Disposition) -> None:
     """Take a job off its nodes and put it back in the queue. A Prolog runs on, as it may be what asked for this."""
     job.ending, job.end_cause, job.error_message = Ending(JobState.QUEUED), None, ""
     cluster.save_job(job)
-    _stop_leases(cluster, job, verdict, force=False)
+    _stop_leases(cluster, job, disposition, force=False)
 
 
-def _stop_leases(cluster: Cluster, job: Job, verdict: Verdict | None, *, force: bool) -> None:
+def _stop_leases(cluster: Cluster, job: Job, disposition: Disposition | None, *, force: bool) -> None:
     for lease in list(job.leases.values()):
         kind = lease.task.spec.type
-        if kind is TaskType.SERVICE and verdict is None:  # It would never end by itself.
-            leases.stop(cluster, lease, Verdict(TaskState.FINISHED, "The job was stopped.", job.end_cause))
+        if kind is TaskType.SERVICE and disposition is None:  # It would never end by itself.
+            leases.stop(cluster, lease, Disposition(TaskState.FINISHED, "The job was stopped.", job.end_cause))
         elif force or kind is not TaskType.NODE_RELEASE:
-            leases.stop(cluster, lease, verdict, force=force)
-    for holding in job.holdings.values():
-        allocation.save(cluster, job, holding)
+            leases.stop(cluster, lease, disposition, force=force)
+    for allocation in job.allocations.values():
+        allocator.save(cluster, job, allocation)
 
 
 def _head_for(cluster: Cluster, job: Job, ending: Ending, cause: EndCause | None, message: str) -> None:
@@ -140,7 +140,7 @@ def _arrive(cluster: Cluster, job: Job, state: JobState) -> None:
         cluster.move(job, state)
     job.ending = job.running_since = job.chosen_group = job.allotted_variables = None
     job.allotted, job.step_count, job.preempted_by = {}, 0, None
-    job.consultation, job.blocks_queue, job.approved_units = "", False, 0
+    job.filter_request, job.blocks_queue, job.approved_units = "", False, 0
     cluster.timers.cancel((Alarm.FILTER, job.id))
     cluster.save_job(job)
     if state is JobState.QUEUED:
@@ -163,10 +163,10 @@ def close(cluster: Cluster, job: Job) -> None:
     accounting.count_end(cluster, job)
     mail.tell_of_end(cluster, job)
     for task in job.special.values():
-        if task.spec.type.per_node and not task.fate.ended:
-            tasks.set_fate(cluster, job, task, TaskState.CANCELED)
+        if task.spec.type.per_node and not task.default_state.ended:
+            tasks.set_default_state(cluster, job, task, TaskState.CANCELED)
     set_alarms(cluster, job)
-    cluster.timers.cancel((Alarm.BENCH, job.id))
+    cluster.timers.cancel((Alarm.EXCLUSION, job.id))
     cluster.ended[job.id] = job
     cluster.jobs_by_owner[job.owner] -= 1
     dependencies.step_aside(cluster, job)

@@ -16,7 +16,7 @@ from packhorse.scheduler.state import Job
 def tell_of_start(cluster: Cluster, job: Job) -> None:
     """An array speaks through its first job."""
     if job.spec.notify_on_start and (job.element is None or job.element.index == job.element.first):
-        _post(cluster, job, "has started", [f"Nodes: {', '.join(list(job.holdings)[:100])}"])
+        _post(cluster, job, "has started", [f"Nodes: {', '.join(list(job.allocations)[:100])}"])
 
 
 def tell_of_end(cluster: Cluster, job: Job) -> None:

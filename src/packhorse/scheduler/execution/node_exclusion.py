@@ -1,28 +1,28 @@
 """Keeps a node on which work fails, and is therefore always free, from eating a job.
 
 A retry goes to another node if the job may use one. And a node that keeps failing a sweep while others do not is
-benched for that job, for longer each time. None of this is stored: after a restart the evidence builds up again.
+excluded for that job, for longer each time. None of this is stored: after a restart the evidence builds up again.
 """
 
 from itertools import islice
 
-from packhorse.model.protocol.messages import Outcome, Result
+from packhorse.model.protocol.messages import AttemptResult, Outcome
 from packhorse.model.records import SubtaskRecord
 from packhorse.model.spec.grammar import show_number
 from packhorse.model.spec.states import TaskState, TaskType
 from packhorse.scheduler.cluster import Alarm, Cluster
 from packhorse.scheduler.state import Job, Task
 
-FAILURES_TO_BENCH = 3
-FIRST_BENCH_SECONDS, LONGEST_BENCH_SECONDS = 1, 3600
+FAILURES_TO_EXCLUDE = 3
+FIRST_EXCLUSION_SECONDS, LONGEST_EXCLUSION_SECONDS = 1, 3600
 
 
-def count(task: Task, node: str, result: Result, record: SubtaskRecord) -> None:
+def count(task: Task, node: str, result: AttemptResult, record: SubtaskRecord) -> None:
     if record.state is TaskState.FINISHED:
         task.last_success_on = node
         if node in task.failure_streaks:
             del task.failure_streaks[node]
-            task.benchings.pop(node, None)
+            task.exclusions.pop(node, None)
     elif result.outcome is not Outcome.STOPPED:
         task.failure_streaks[node] = task.failure_streaks.get(node, 0) + 1
 
@@ -34,21 +34,21 @@ def is_on_trial(task: Task, node: str) -> bool:
 
 def review(cluster: Cluster, job: Job, task: Task, node: str) -> None:
     streak = task.failure_streaks.get(node, 0)
-    if streak < FAILURES_TO_BENCH or task.spec.type is not TaskType.SWEEP or node in job.benched_nodes:
+    if streak < FAILURES_TO_EXCLUDE or task.spec.type is not TaskType.SWEEP or node in job.excluded_nodes:
         return
     if task.has_work and _has_sound_rival(task):
-        times = task.benchings[node] = task.benchings.get(node, 0) + 1
-        seconds = min(FIRST_BENCH_SECONDS * 4 ** min(times - 1, 10), LONGEST_BENCH_SECONDS)
-        job.benched_nodes[node] = cluster.now + seconds
+        times = task.exclusions[node] = task.exclusions.get(node, 0) + 1
+        seconds = min(FIRST_EXCLUSION_SECONDS * 4 ** min(times - 1, 10), LONGEST_EXCLUSION_SECONDS)
+        job.excluded_nodes[node] = cluster.now + seconds
         cluster.note(job, f"Avoiding {node} for {show_number(seconds)} s: {streak} runs in a row failed there only")
         pardon(cluster, job)
 
 
 def pardon(cluster: Cluster, job: Job) -> None:
     """Readmit the nodes whose time is up, and wake for the next."""
-    job.benched_nodes = {name: until for name, until in job.benched_nodes.items() if until > cluster.now}
-    if job.benched_nodes:
-        cluster.timers.set((Alarm.BENCH, job.id), min(job.benched_nodes.values()))
+    job.excluded_nodes = {name: until for name, until in job.excluded_nodes.items() if until > cluster.now}
+    if job.excluded_nodes:
+        cluster.timers.set((Alarm.EXCLUSION, job.id), min(job.excluded_nodes.values()))
     cluster.touch(job)
 
 

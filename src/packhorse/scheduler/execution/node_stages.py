@@ -3,15 +3,15 @@
 from collections.abc import Callable
 
 from packhorse.model.reasons import EndCause
-from packhorse.model.records import LEAVING, Stage, Verdict
+from packhorse.model.records import LEAVING, Disposition, NodeStage
 from packhorse.model.slots import core_count
 from packhorse.model.spec.states import JobState, TaskState, TaskType, Unit
 from packhorse.scheduler.cluster import Cluster
 from packhorse.scheduler.execution import desktops, hooks, leases
-from packhorse.scheduler.resources import allocation
-from packhorse.scheduler.state import Holding, Job, Node
+from packhorse.scheduler.resources import allocator
+from packhorse.scheduler.state import Job, Node, NodeAllocation
 
-_CHORES = {Stage.PREPARING: TaskType.NODE_PREP, Stage.RELEASING: TaskType.NODE_RELEASE}
+_NODE_TASKS = {NodeStage.PREPARING: TaskType.NODE_PREP, NodeStage.RELEASING: TaskType.NODE_RELEASE}
 
 
 def shrink(cluster: Cluster, job: Job, floor: int, where: Callable[[Node], bool] | None = None) -> None:
@@ -19,41 +19,47 @@ def shrink(cluster: Cluster, job: Job, floor: int, where: Callable[[Node], bool]
     if job.held <= floor:
         return
     # Nodes that can be left altogether go first.
-    eligible = (holding for holding in job.idle_holdings.values() if not where or where(cluster.nodes[holding.node]))
-    for holding in sorted(eligible, key=lambda holding: bool(holding.leases)):
-        node = cluster.nodes[holding.node]
-        if holding.chore:
+    eligible = (
+        allocation for allocation in job.idle_allocations.values() if not where or where(cluster.nodes[allocation.node])
+    )
+    for allocation in sorted(eligible, key=lambda allocation: bool(allocation.leases)):
+        node = cluster.nodes[allocation.node]
+        if allocation.node_task:
             continue
-        idle = node.units(job.unit, holding.idle)
+        idle = node.units(job.unit, allocation.idle)
         spare = idle[max(0, len(idle) - (job.held - floor)) :]
-        leaving = len(spare) == len(idle) and not holding.leases
+        leaving = len(spare) == len(idle) and not allocation.leases
         if leaving:  # One unit stays for Node Release. Epilog keeps them all, as it may have yet to clean up there.
-            spare = [] if allocation.owes_epilog(cluster, holding) else spare[1:]
+            spare = [] if allocator.owes_epilog(cluster, allocation) else spare[1:]
         if spare:
-            allocation.give_back(cluster, job, holding, [core for unit in spare for core in unit])
-        if leaving and holding.stage in (Stage.WAITING, Stage.PROLOG):
-            allocation.wind_up(cluster, job, holding)
+            allocator.give_back(cluster, job, allocation, [core for unit in spare for core in unit])
+        if leaving and allocation.stage in (NodeStage.WAITING, NodeStage.PROLOG):
+            allocator.wind_up(cluster, job, allocation)
         elif leaving:
-            allocation.set_stage(cluster, job, holding, Stage.RELEASING)
+            allocator.set_stage(cluster, job, allocation, NodeStage.RELEASING)
         if job.held <= floor:
             return
 
 
 def evict(cluster: Cluster, job: Job, node: str, reason: str) -> None:
     """Requeue the job's runs on a node that it may not use any more. It leaves once they have ended."""
-    for lease in list(job.holdings[node].leases.values()) if node in job.holdings else ():
-        if not lease.verdict_on(0):
-            leases.stop(cluster, lease, Verdict(TaskState.QUEUED, reason, EndCause.NODE_WITHDRAWN, requeues=1))
+    for lease in list(job.allocations[node].leases.values()) if node in job.allocations else ():
+        if not lease.disposition_of(0):
+            leases.stop(cluster, lease, Disposition(TaskState.QUEUED, reason, EndCause.NODE_WITHDRAWN, requeues=1))
 
 
 def follow_up(cluster: Cluster, job: Job) -> None:
-    """Start the hooks and chores that changed holdings call for, and write the changes into the job's history."""
-    while job.changed_holdings:
-        batch, job.changed_holdings = list(job.changed_holdings.values()), {}
-        for holding in batch:
-            if holding.cores and holding.stage is not Stage.READY and not (holding.chore or holding.hook):
-                _proceed(cluster, job, holding)
-            _announce(cluster, job, holding)
+    """Start the hooks and node tasks that changed allocations call for, and note the changes in the history."""
+    while job.changed_allocations:
+        batch, job.changed_allocations = list(job.changed_allocations.values()), {}
+        for allocation in batch:
+            if (
+                allocation.slots
+                and allocation.stage is not NodeStage.READY
+                and not (allocation.node_task or allocation.hook)
+            ):
+                _proceed(cluster, job, allocation)
+            _announce(cluster, job, allocation)
 
 
 def release_seconds(cluster: Cluster, job: Job) -> float:
@@ -63,65 +69,65 @@ def release_seconds(cluster: Cluster, job: Job) -> float:
     return min(task.spec.runtime or timeout, timeout) if task else 0
 
 
-def _proceed(cluster: Cluster, job: Job, holding: Holding) -> None:
-    match holding.stage:
-        case Stage.WAITING if job.state is JobState.RUNNING and not (job.hook or job.ending):
-            allocation.set_stage(cluster, job, holding, Stage.PROLOG)
-        case Stage.PROLOG if has_use_for(job, holding):
-            _begin_prolog(cluster, job, holding)
-        case Stage.PREPARING | Stage.RELEASING:
-            _begin_chore(cluster, job, holding)
-        case Stage.EPILOG if not holding.leases and desktops.leave_console(cluster, holding):
-            if allocation.owes_epilog(cluster, holding):
-                hooks.begin_epilog(cluster, job, holding)
+def _proceed(cluster: Cluster, job: Job, allocation: NodeAllocation) -> None:
+    match allocation.stage:
+        case NodeStage.WAITING if job.state is JobState.RUNNING and not (job.hook or job.ending):
+            allocator.set_stage(cluster, job, allocation, NodeStage.PROLOG)
+        case NodeStage.PROLOG if has_use_for(job, allocation):
+            _begin_prolog(cluster, job, allocation)
+        case NodeStage.PREPARING | NodeStage.RELEASING:
+            _begin_node_task(cluster, job, allocation)
+        case NodeStage.EPILOG if not allocation.leases and desktops.leave_console(cluster, allocation):
+            if allocator.owes_epilog(cluster, allocation):
+                hooks.begin_epilog(cluster, job, allocation)
             else:
-                allocation.drop(cluster, job, holding)
+                allocator.drop(cluster, job, allocation)
 
 
-def has_use_for(job: Job, holding: Holding) -> bool:
+def has_use_for(job: Job, allocation: NodeAllocation) -> bool:
     """A job that ends gracefully lets its runs go on, and they may yet start steps on the node."""
-    return not job.ending or any(not lease.verdict_on(0) for lease in holding.leases.values())
+    return not job.ending or any(not lease.disposition_of(0) for lease in allocation.leases.values())
 
 
-def pass_prolog(cluster: Cluster, job: Job, holding: Holding) -> None:
-    if allocation.stage_after_prolog(job) is Stage.READY:
-        leases.make_ready(cluster, job, holding)
+def pass_prolog(cluster: Cluster, job: Job, allocation: NodeAllocation) -> None:
+    if allocator.stage_after_prolog(job) is NodeStage.READY:
+        leases.make_ready(cluster, job, allocation)
     else:
-        allocation.set_stage(cluster, job, holding, Stage.PREPARING)
+        allocator.set_stage(cluster, job, allocation, NodeStage.PREPARING)
 
 
-def _begin_prolog(cluster: Cluster, job: Job, holding: Holding) -> None:
-    settings, work = cluster.settings, list(holding.leases.values())
-    awaited = any(leases.awaits_prolog(cluster, lease, holding.node) for lease in work)
-    stepped = any(holding.node in step.shares for lease in work for step in lease.live_steps.values())
+def _begin_prolog(cluster: Cluster, job: Job, allocation: NodeAllocation) -> None:
+    settings, work = cluster.settings, list(allocation.leases.values())
+    awaited = any(leases.awaits_prolog(cluster, lease, allocation.node) for lease in work)
+    stepped = any(allocation.node in step.shares for lease in work for step in lease.live_steps.values())
     if not (settings.prolog or settings.scratch):
-        pass_prolog(cluster, job, holding)
+        pass_prolog(cluster, job, allocation)
         return
     if awaited or stepped or settings.prolog_flags or job.special:
-        hooks.begin_prolog(cluster, job, holding)
+        hooks.begin_prolog(cluster, job, allocation)
     for lease in work:
         leases.send_if_ready(cluster, lease)
 
 
-def _begin_chore(cluster: Cluster, job: Job, holding: Holding) -> None:
-    task = job.chore_task(_CHORES[holding.stage])
-    releasing = holding.stage is Stage.RELEASING
-    hurried = holding.preempted or (job.ending and job.ending.force)
+def _begin_node_task(cluster: Cluster, job: Job, allocation: NodeAllocation) -> None:
+    task = job.node_task(_NODE_TASKS[allocation.stage])
+    releasing = allocation.stage is NodeStage.RELEASING
+    hurried = allocation.preempted or (job.ending and job.ending.force)
     if releasing and (task is None or hurried or not release_seconds(cluster, job)):
-        allocation.wind_up(cluster, job, holding)
+        allocator.wind_up(cluster, job, allocation)
     elif task:
-        node = cluster.nodes[holding.node]
-        if node.connected and not node.strays:  # Else a step of the job may still be alive. It is due again later.
-            leases.open_lease(cluster, job, task, {holding.node: sorted(holding.cores)})
+        node = cluster.nodes[allocation.node]
+        if node.connected and not node.orphans:  # Else a step of the job may still be alive. It is due again later.
+            leases.open_lease(cluster, job, task, {allocation.node: sorted(allocation.slots)})
     else:  # The user has canceled Node Preparation.
-        leases.make_ready(cluster, job, holding)
+        leases.make_ready(cluster, job, allocation)
 
 
-def _announce(cluster: Cluster, job: Job, holding: Holding) -> None:
-    before, now, name = holding.announced, len(holding.cores), holding.node
-    if now == before or (now and holding.stage in LEAVING) or (not before and job.running_since is None):
+def _announce(cluster: Cluster, job: Job, allocation: NodeAllocation) -> None:
+    before, now, name = allocation.announced, len(allocation.slots), allocation.node
+    if now == before or (now and allocation.stage in LEAVING) or (not before and job.running_since is None):
         return
-    holding.announced, cores = now, core_count(holding.cores)
+    allocation.announced, cores = now, core_count(allocation.slots)
     amount = Unit.CORE.amount(cores) + f" and {Unit.GPU.amount(now - cores)}" * (now > cores)
     if not now:
         cluster.note(job, f"Ended on {name}")

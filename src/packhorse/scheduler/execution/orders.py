@@ -27,21 +27,24 @@ _TEMPLATE_VARIABLE = "CCP_JOBTEMPLATE"
 
 
 def state_of_lease(cluster: Cluster, lease: Lease) -> DesiredState:
-    if (halt := lease.halt) is None:
+    if (request := lease.stop_request) is None:
         return RUNNING
-    victims, grace = None if halt.verdict else tuple(halt.verdicts), 0 if halt.force else _grace(cluster, lease)
+    victims, grace = (
+        None if request.disposition else tuple(request.dispositions),
+        0 if request.force else _grace(cluster, lease),
+    )
     return DesiredState(StopTerms(victims, grace, _clean_up(cluster, lease, lease.job.spec.env, lease.task.spec.env)))
 
 
 def state_of_share(cluster: Cluster, share: StepShare) -> DesiredState:
     """A step is stopped by itself or with its parent. One that its parent just leaves behind gets no grace."""
     step, parent = share.step, share.step.parent
-    halts = [step.halt] if step.halt else []
-    if parent.halt and (parent.halt.verdict or parent.halt.verdicts):
-        halts.append(parent.halt)
-    if not halts and not parent.last_report:
+    requests = [step.stop_request] if step.stop_request else []
+    if parent.stop_request and (parent.stop_request.disposition or parent.stop_request.dispositions):
+        requests.append(parent.stop_request)
+    if not requests and not parent.last_report:
         return RUNNING
-    grace = _grace(cluster, parent) if halts and not any(halt.force for halt in halts) else 0
+    grace = _grace(cluster, parent) if requests and not any(request.force for request in requests) else 0
     inherited = [] if step.attached else [parent.job.spec.env, parent.task.spec.env]
     return DesiredState(StopTerms(None, grace, _clean_up(cluster, parent, *inherited, step.program.env)))
 
@@ -86,7 +89,7 @@ def start_lease(cluster: Cluster, lease: Lease, node: str) -> Start:
         runtime = min(runtime or settings.release_timeout, settings.release_timeout)
     exempt = settings.affinity is Affinity.NON_EXCLUSIVE_JOBS and job.spec.exclusive
     prefetched, memory = len(lease.numbers) > 1, job.spec.process_memory
-    hooks, holding, host = _hooks(cluster, lease), job.holdings.get(node), cluster.nodes[node]
+    hooks, allocation, host = _hooks(cluster, lease), job.allocations.get(node), cluster.nodes[node]
     as_slurm = hooks or syntax_of(spec).is_slurm_job or _names_hook(job.spec.env, spec.env, cluster.env)
     retries = _retries(lease)
     rerun = task.requeue_count or job.restarts or any(retry.faults or retry.requeues for retry in retries.values())
@@ -102,7 +105,7 @@ def start_lease(cluster: Cluster, lease: Lease, node: str) -> Start:
         job_id=job.id,
         job_name=job.spec.name,
         job_runtime=job.spec.runtime,
-        job_stamp=job.stamp,
+        job_generation=job.generation,
         user=job.run_as,
         task_id=task.id,
         system_id=task.system_id,
@@ -113,21 +116,21 @@ def start_lease(cluster: Cluster, lease: Lease, node: str) -> Start:
         cluster_env=cluster.env,
         path_map=settings.path_map,
         node=node,
-        cores=cores_in(lease.cores[node]) if host.hardware.gpus else lease.cores[node],
-        memory_mb=job.spec.node_memory + (memory and memory * host.count(job.unit, lease.cores[node])),
-        nodes=[(name, width(cores)) for name, cores in lease.cores.items()],
+        cores=cores_in(lease.slots[node]) if host.hardware.gpus else lease.slots[node],
+        memory_mb=job.spec.node_memory + (memory and memory * host.count(job.unit, lease.slots[node])),
+        nodes=[(name, width(slots)) for name, slots in lease.slots.items()],
         exclusive=task.spec.runs_alone,
         pin=settings.affinity is not Affinity.NO_JOBS and not exempt,
         runtime=runtime,
         grace=_grace(cluster, lease),
         output_limit=settings.output_limit * 2**20,
         report_after=2 * LEASE_SECONDS if prefetched else None if task.confirmed else CONFIRM_SECONDS,
-        gpus=gpus_in(lease.cores[node]) if host.hardware.gpus else [],
-        spare_gpus=gpus_in(host.free.union(holding.idle if holding else ())) if host.hardware.gpus else [],
+        gpus=gpus_in(lease.slots[node]) if host.hardware.gpus else [],
+        spare_gpus=gpus_in(host.free.union(allocation.idle if allocation else ())) if host.hardware.gpus else [],
         has_node=bool(host.hardware.gpus) and (job.spec.exclusive or spec.runs_alone or job.spec.type is JobType.ADMIN),
-        x11=_forwards(job.spec.x11, lease.cores, node),
+        x11=_forwards(job.spec.x11, lease.slots, node),
         hooks=hooks,
-        exports=holding.setup.exports if holding and holding.setup else {},
+        exports=allocation.setup.exports if allocation and allocation.setup else {},
         slurm=slurm_env.of_task(cluster, lease, node) if as_slurm else {},
     )
     system = host.hardware.system

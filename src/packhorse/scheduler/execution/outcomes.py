@@ -2,9 +2,9 @@
 
 import signal
 
-from packhorse.model.protocol.messages import Outcome, Result, Retry
+from packhorse.model.protocol.messages import AttemptResult, Outcome, Retry
 from packhorse.model.reasons import OUT_OF_MEMORY_STATUS, EndCause
-from packhorse.model.records import SubtaskRecord, Verdict
+from packhorse.model.records import Disposition, SubtaskRecord
 from packhorse.model.spec.grammar import exit_code_spans
 from packhorse.model.spec.states import TaskState
 from packhorse.model.spec.syntaxes import syntax_of
@@ -21,7 +21,7 @@ _FAILURES = {
 _SIGNAL_NAMES = {128 + member.value: member.name for member in signal.Signals}
 
 
-def judge(cluster: Cluster, lease: Lease, result: Result, nodes: str) -> SubtaskRecord:
+def judge(cluster: Cluster, lease: Lease, result: AttemptResult, nodes: str) -> SubtaskRecord:
     task = lease.task
     earlier = task.ledger.retries.get(result.number, _FIRST_ATTEMPT)
     record = SubtaskRecord(
@@ -49,10 +49,10 @@ def judge(cluster: Cluster, lease: Lease, result: Result, nodes: str) -> Subtask
 
     if result.outcome is Outcome.EXITED:
         _judge_exit(cluster, lease, result, record)
-    elif result.outcome not in _FAILURES and (verdict := lease.verdict_on(result.number)):
-        _apply(cluster, lease, verdict, record)
+    elif result.outcome not in _FAILURES and (disposition := lease.disposition_of(result.number)):
+        _apply(cluster, lease, disposition, record)
     else:
-        _apply(cluster, lease, _verdict_of(result), record)
+        _apply(cluster, lease, _disposition_of(result), record)
         record.symptom, record.error_message = record.error_message, f"On {lease.node}: {record.error_message}"
     if result.exit_code and record.state.ended and result.outcome in (Outcome.EXITED, Outcome.NOT_STARTED):
         _keep_status(cluster, lease, result.wait_status)
@@ -61,10 +61,10 @@ def judge(cluster: Cluster, lease: Lease, result: Result, nodes: str) -> Subtask
     return record
 
 
-def _verdict_of(result: Result) -> Verdict:
+def _disposition_of(result: AttemptResult) -> Disposition:
     if cause := _FAILURES.get(result.outcome):
-        return Verdict(TaskState.FAILED, result.message, cause)
-    return Verdict(TaskState.QUEUED, result.message, EndCause.NODE_FAILURE, faults=1)
+        return Disposition(TaskState.FAILED, result.message, cause)
+    return Disposition(TaskState.QUEUED, result.message, EndCause.NODE_FAILURE, faults=1)
 
 
 def _keep_status(cluster: Cluster, lease: Lease, status: int) -> None:
@@ -76,7 +76,7 @@ def _keep_status(cluster: Cluster, lease: Lease, status: int) -> None:
         cluster.save_job(job)
 
 
-def _judge_exit(cluster: Cluster, lease: Lease, result: Result, record: SubtaskRecord) -> None:
+def _judge_exit(cluster: Cluster, lease: Lease, result: AttemptResult, record: SubtaskRecord) -> None:
     job, task, code = lease.job, lease.task, result.exit_code or 0
     valid = task.spec.valid_exit_codes or job.spec.valid_exit_codes
     if any(low <= code <= high for low, high in exit_code_spans(valid)) if valid else code == 0:
@@ -87,29 +87,29 @@ def _judge_exit(cluster: Cluster, lease: Lease, result: Result, record: SubtaskR
         cause = f" ({_SIGNAL_NAMES[code]})" if code in _SIGNAL_NAMES else ""
     record.end_cause, record.symptom = EndCause.EXIT_CODE, f"Exit code {code}{cause}. {result.message}".strip()
     record.error_message = f"Exit code {code}{cause} on {lease.node}. {result.message}".strip()
-    if task.spec.is_rerunnable and task.fate is TaskState.QUEUED and record.failures < job.spec.retries:
+    if task.spec.is_rerunnable and task.default_state is TaskState.QUEUED and record.failures < job.spec.retries:
         record.state = TaskState.QUEUED
         record.failures += 1
     else:
         record.state = TaskState.FAILED
 
 
-def _apply(cluster: Cluster, lease: Lease, verdict: Verdict, record: SubtaskRecord) -> None:
-    record.state, record.end_cause, record.error_message = verdict.state, verdict.cause, verdict.message
-    if verdict.state is not TaskState.QUEUED:
+def _apply(cluster: Cluster, lease: Lease, disposition: Disposition, record: SubtaskRecord) -> None:
+    record.state, record.end_cause, record.error_message = disposition.state, disposition.cause, disposition.message
+    if disposition.state is not TaskState.QUEUED:
         return
     spec = lease.task.spec
     if spec.type.per_resource:  # A new instance takes its place.
         record.state = TaskState.CANCELED
     elif not spec.is_rerunnable:
         _refuse_retry(record, "The task is not rerunnable.")
-    elif verdict.faults and lease.job.spec.fail_on_task_failure:
+    elif disposition.faults and lease.job.spec.fail_on_task_failure:
         _refuse_retry(record, "A job with FailOnTaskFailure is not retried.")
-    elif verdict.faults and record.faults >= cluster.settings.task_retry_count:
+    elif disposition.faults and record.faults >= cluster.settings.task_retry_count:
         _refuse_retry(record, "TaskRetryCount is used up.")
     else:
-        record.faults += verdict.faults
-        record.requeues += verdict.requeues
+        record.faults += disposition.faults
+        record.requeues += disposition.requeues
 
 
 def _refuse_retry(record: SubtaskRecord, reason: str) -> None:

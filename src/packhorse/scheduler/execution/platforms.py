@@ -84,7 +84,7 @@ def _names_both(spec: JobSpec) -> bool:
 
 def _preference(cluster: Cluster, job: Job, spec: JobSpec) -> System:
     """A job that has begun on one system stays there, whatever nodes join later."""
-    names = chain(job.holdings, job.required_nodes, job.used_nodes)
+    names = chain(job.allocations, job.required_nodes, job.used_nodes)
     node = next(filter(None, map(cluster.nodes.get, names)), None)
     return node.hardware.system if node else spec.submitted_from
 

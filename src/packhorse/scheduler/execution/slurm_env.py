@@ -51,7 +51,7 @@ def of_hook(cluster: Cluster, job: Job, hook: Hook) -> dict[str, str]:
 
 def of_allocation(cluster: Cluster, lease: Lease) -> dict[str, str]:
     if lease.variables is None:
-        job, cores = lease.job, {name: width(each) for name, each in lease.cores.items()}
+        job, cores = lease.job, {name: width(each) for name, each in lease.slots.items()}
         layout, tasks = job.spec.layout, _tasks_per_node(job.spec.layout, list(cores.values()))
         found = _of_job(cluster, job) | _of_nodes(cores)
         found |= {"SLURM_NNODES": str(len(cores)), "SLURM_TASKS_PER_NODE": fold_counts(tasks)}
@@ -69,7 +69,7 @@ def of_allocation(cluster: Cluster, lease: Lease) -> dict[str, str]:
 
 def of_task(cluster: Cluster, lease: Lease, node: str) -> dict[str, str]:
     own = dict.fromkeys(("SLURM_PROCID", "SLURM_LOCALID", "SLURM_GTIDS"), "0")
-    own |= {"SLURM_NODEID": str(list(lease.cores).index(node)), "SLURM_CPUS_ON_NODE": str(width(lease.cores[node]))}
+    own |= {"SLURM_NODEID": str(list(lease.slots).index(node)), "SLURM_CPUS_ON_NODE": str(width(lease.slots[node]))}
     if lease.task.spec.script and syntax_of(lease.task.spec).is_slurm_job:
         own["ENVIRONMENT"] = "BATCH"
     return of_allocation(cluster, lease) | own
@@ -96,7 +96,7 @@ def of_first_rank(cluster: Cluster, step: Step, node: str) -> dict[str, str]:
         "SLURM_LOCALID": "0",
         "SLURM_NODEID": str(len(set(step.places[:first]))),
         "SLURM_GTIDS": ",".join(map(str, range(first, first + count))),
-        "SLURM_CPUS_ON_NODE": str(width(step.parent.cores[node])),
+        "SLURM_CPUS_ON_NODE": str(width(step.parent.slots[node])),
     }
 
 

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from packhorse.model.api import Program
-from packhorse.model.protocol.messages import KILLED, Desire, Outcome, Report, Result
-from packhorse.model.records import Halt, RankRecord, Stage
+from packhorse.model.protocol.messages import KILLED, AttemptResult, Desire, Outcome, Report
+from packhorse.model.records import NodeStage, RankRecord, StopRequest
 from packhorse.scheduler.cluster import Cluster
 from packhorse.scheduler.execution import desktops, orders
-from packhorse.scheduler.resources import allocation
+from packhorse.scheduler.resources import allocator
 from packhorse.scheduler.state import Lease, Step, StepShare
 
 KEPT = 1024
@@ -21,7 +21,7 @@ KEPT = 1024
 
 def add(cluster: Cluster, step: Step) -> None:
     parent = step.parent
-    if len(parent.steps) - len(parent.live_steps) >= KEPT + len(parent.cores):
+    if len(parent.steps) - len(parent.live_steps) >= KEPT + len(parent.slots):
         _forget(cluster, next(each for each in parent.steps.values() if each.ended))
     attach(cluster, step)
     cluster.changes.steps[step.job_id, step.id] = step
@@ -47,8 +47,8 @@ def start(cluster: Cluster, step: Step) -> None:
 
 
 def stop(cluster: Cluster, step: Step, *, force: bool) -> None:
-    if not step.ended and (step.halt is None or force):
-        step.halt = Halt(force=force)
+    if not step.ended and (step.stop_request is None or force):
+        step.stop_request = StopRequest(force=force)
         cluster.changes.steps[step.job_id, step.id] = step
         for share in step.shares.values():
             send(cluster, share)
@@ -58,11 +58,11 @@ def stop(cluster: Cluster, step: Step, *, force: bool) -> None:
 def send(cluster: Cluster, share: StepShare) -> None:
     """A step that comes before the job's Prolog on its node sets that off, and is sent after it."""
     parent, state = share.step.parent, orders.state_of_share(cluster, share)
-    holding = parent.job.holdings.get(share.node)
+    allocation = parent.job.allocations.get(share.node)
     if state.stop:
         cluster.send(share.node, Desire(list(share.running), state))
-    elif holding and holding.stage is not Stage.READY:
-        allocation.revisit(cluster, parent.job, holding)
+    elif allocation and allocation.stage is not NodeStage.READY:
+        allocator.revisit(cluster, parent.job, allocation)
     else:
         desktops.open_console(cluster, parent.job, parent.task, share.node)
         cluster.send(share.node, orders.start_share(cluster, share))
@@ -73,9 +73,9 @@ def end_rank(cluster: Cluster, share: StepShare, report: Report) -> None:
     if report.results:
         result = report.results[0]
     elif orders.state_of_share(cluster, share).stop:
-        result = Result(0, Outcome.STOPPED)
+        result = AttemptResult(0, Outcome.STOPPED)
     else:
-        result = Result(0, Outcome.LOST, message="it was lost.")
+        result = AttemptResult(0, Outcome.LOST, message="it was lost.")
     rank.result = replace(result, scripts=())
     cluster.changes.ranks[rank.work_id] = rank
     del cluster.nodes[share.node].work[rank.work_id]
@@ -99,15 +99,15 @@ def stop_with(cluster: Cluster, parent: Lease) -> None:
 
 
 def end_with(cluster: Cluster, parent: Lease) -> None:
-    """A rank whose parent was lost becomes a stray, so its node takes no work until it has been killed."""
+    """A rank whose parent was lost becomes an orphan, so its node takes no work until it has been killed."""
     for step in list(parent.steps.values()):
         _forget(cluster, step)
         for share in step.shares.values():
             node = cluster.nodes[share.node]
             for work_id in share.running:
                 del node.work[work_id]
-            node.strays.update(share.running)
-            allocation.availability_changed(cluster, node)
+            node.orphans.update(share.running)
+            allocator.availability_changed(cluster, node)
             cluster.send(node.name, Desire(list(share.running), KILLED))
 
 

@@ -76,8 +76,8 @@ def reshape(cluster: Cluster, job: Job, task: Task, spec: TaskSpec) -> None:
             _index(job, each)
 
 
-def set_fate(cluster: Cluster, job: Job, task: Task, fate: TaskState, message: str = "") -> None:
-    task.fate, task.error_message = fate, message
+def set_default_state(cluster: Cluster, job: Job, task: Task, default_state: TaskState, message: str = "") -> None:
+    task.default_state, task.error_message = default_state, message
     cluster.save_task(job, task)
 
 
@@ -118,7 +118,7 @@ def failure_limit(job: Job, task: Task) -> int:
 
 def can_reopen(task: Task) -> bool:
     """Whether requeueing the job would run anything of this task."""
-    if task.withdrawn and (task.fate is TaskState.FINISHED or task.start_time is None):
+    if task.withdrawn and (task.default_state is TaskState.FINISHED or task.start_time is None):
         return False
     return can_repeat(task)
 
@@ -145,7 +145,7 @@ def reopen(cluster: Cluster, job: Job, task: Task) -> None:
         ledger.failed, ledger.interrupted = RangeSet(), RangeSet()
     task.requeue_count += 1
     task.withdrawn = task.confirmed = False
-    set_fate(cluster, job, task, TaskState.QUEUED)
+    set_default_state(cluster, job, task, TaskState.QUEUED)
 
 
 def reopen_subtask(cluster: Cluster, job: Job, task: Task, number: int) -> None:
@@ -204,21 +204,21 @@ def settle(cluster: Cluster, job: Job) -> None:
 
 
 def _state(task: Task) -> TaskState:
-    if task.leases and task.fate.ended:
-        return TaskState.FINISHING if task.fate is TaskState.FINISHED else TaskState.CANCELING
+    if task.leases and task.default_state.ended:
+        return TaskState.FINISHING if task.default_state is TaskState.FINISHED else TaskState.CANCELING
     if task.running:
         return TaskState.RUNNING if task.confirmed else TaskState.DISPATCHING
-    if task.fate is TaskState.CONFIGURING:
-        return task.fate
-    if task.spec.type.per_node and task.fate is TaskState.QUEUED and not task.total:
+    if task.default_state is TaskState.CONFIGURING:
+        return task.default_state
+    if task.spec.type.per_node and task.default_state is TaskState.QUEUED and not task.total:
         return TaskState.QUEUED
     if task.leases or task.has_work:
         return TaskState.RUNNING if task.confirmed and task.spec.type is not TaskType.BASIC else TaskState.QUEUED
-    if task.fate in (TaskState.FINISHED, TaskState.FAILED):
-        return task.fate
+    if task.default_state in (TaskState.FINISHED, TaskState.FAILED):
+        return task.default_state
     if task.failed:
         return TaskState.FAILED
-    cut_short = task.fate is TaskState.CANCELED and not task.spec.type.per_node
+    cut_short = task.default_state is TaskState.CANCELED and not task.spec.type.per_node
     return TaskState.CANCELED if cut_short or not task.finished else TaskState.FINISHED
 
 
@@ -260,7 +260,9 @@ def _update_readiness(cluster: Cluster, job: Job, task: Task) -> None:
     needed = task.spec.depends_on if job.spec.fail_dependent_tasks else ()
     culprit = next((name for name in needed if name in job.unsuccessful_names), None)
     if culprit and task.has_work and not task.leases:
-        set_fate(cluster, job, task, TaskState.FAILED, f"It depends on {culprit}, which failed or was canceled.")
+        set_default_state(
+            cluster, job, task, TaskState.FAILED, f"It depends on {culprit}, which failed or was canceled."
+        )
         if failure_limit(job, task) == 1:
             job.fail(EndCause.TASK_FAILURE, f"Task {task.label} failed. {task.error_message}")
     ready = task.has_work and not culprit and not _is_waiting(job, task)

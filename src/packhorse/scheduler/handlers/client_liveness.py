@@ -1,4 +1,4 @@
-"""Ends the work of an `srun` or `salloc` that has vanished. As for nodes, silence is counted in roll calls."""
+"""Ends the work of an `srun` or `salloc` that has vanished. As for nodes, silence is counted in heartbeat checks."""
 
 from packhorse.model.api import Allocation
 from packhorse.model.reasons import EndCause
@@ -23,7 +23,7 @@ def stay(cluster: Cluster, event: events.Stay) -> Allocation:
     return Allocation(slurm_env.of_allocation(cluster, lease) if lease else {}, pause)
 
 
-def roll_call(cluster: Cluster) -> None:
+def check(cluster: Cluster) -> None:
     cluster.attended = {job_id: None for job_id in cluster.attended if job_id in cluster.jobs}
     for job_id in cluster.attended if cluster.settings.inactive_limit else ():
         _count_silence(cluster, cluster.jobs[job_id])
@@ -32,7 +32,7 @@ def roll_call(cluster: Cluster) -> None:
 def _count_silence(cluster: Cluster, job: Job) -> None:
     limit, interval = cluster.settings.inactive_limit, cluster.settings.heartbeat_interval
     for step in [step for lease in job.leases.values() for step in lease.live_steps.values() if step.attached]:
-        if step.silent_seconds >= limit and not step.halt:
+        if step.silent_seconds >= limit and not step.stop_request:
             cluster.note(job, f"Step {step.id} is canceled, as its client has been silent for InactiveLimit")
             steps.stop(cluster, step, force=False)
         step.silent_seconds += interval

@@ -3,7 +3,15 @@
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from packhorse.model.protocol.messages import KILLED, Acknowledge, Desire, DesiredState, Heartbeat, Report, Result
+from packhorse.model.protocol.messages import (
+    KILLED,
+    Acknowledge,
+    AttemptResult,
+    Desire,
+    DesiredState,
+    Heartbeat,
+    Report,
+)
 from packhorse.model.reasons import EndCause
 from packhorse.model.spec.states import TaskType
 from packhorse.scheduler.admission import validation
@@ -21,18 +29,18 @@ class Kind(NamedTuple, Generic[W]):
     order: Callable[[Cluster, W], None]
     """Sends the order that starts it, unless it must wait."""
     on_report: Callable[[Cluster, W, Report], None]
-    on_lost: Callable[[Cluster, W, str, Iterable[Result]], None]
+    on_lost: Callable[[Cluster, W, str, Iterable[AttemptResult]], None]
     """With the reason, and the results that are known all the same."""
 
 
 def take_heartbeat(cluster: Cluster, node: Node, heartbeat: Heartbeat) -> None:
     """Order again whatever the node lacks, and repeat the desired state of everything."""
     held = set(heartbeat.work_ids)
-    # A stray that is not listed may still be on its way there, so only its own report clears it.
-    node.strays |= held - node.work.keys()
+    # An orphan that is not listed may still be on its way there, so only its own report clears it.
+    node.orphans |= held - node.work.keys()
     for report in heartbeat.reports:
         take_report(cluster, node, report)
-    desires = {KILLED: sorted(node.strays)} if node.strays else {}
+    desires = {KILLED: sorted(node.orphans)} if node.orphans else {}
     missing: dict[Work, None] = {}
     for work_id, work in node.work.items():
         state = KINDS[type(work)].desired_state(cluster, work)
@@ -49,7 +57,7 @@ def take_report(cluster: Cluster, node: Node, report: Report) -> None:
     if work := node.work.get(report.work_id):
         KINDS[type(work)].on_report(cluster, work, report)
     if report.ended and report.work_id not in node.work:
-        node.strays.discard(report.work_id)
+        node.orphans.discard(report.work_id)
         cluster.send(node.name, Acknowledge(report.work_id))
 
 

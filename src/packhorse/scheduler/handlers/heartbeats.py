@@ -3,29 +3,33 @@
 from packhorse.model.protocol.hooks import HEAD_HOST
 from packhorse.model.protocol.messages import Heartbeat, Ping, Report, Reports
 from packhorse.model.reasons import EndCause
-from packhorse.model.records import Verdict
+from packhorse.model.records import Disposition
 from packhorse.model.spec.states import JobState, TaskState
 from packhorse.scheduler import events
 from packhorse.scheduler.admission import node_pools
 from packhorse.scheduler.cluster import Alarm, Cluster
 from packhorse.scheduler.execution import desktops, hook_outcomes, hooks, leases, platforms
 from packhorse.scheduler.handlers import dispatch
-from packhorse.scheduler.resources import allocation
+from packhorse.scheduler.resources import allocator
 from packhorse.scheduler.state import Job, Node
 
-MUSTER_SECONDS = 15
+STARTUP_GRACE_SECONDS = 15
 """How long after its start the head counts on the nodes that have yet to dial it."""
 
 
 def connect(cluster: Cluster, event: events.NodeConnected) -> None:
     hello = event.hello
     node = cluster.host(hello.name)
-    if node is None or (hello.name != HEAD_HOST and (node.records, node.hardware) != (hello.records, hello.hardware)):
+    if node is None or (
+        hello.name != HEAD_HOST and (node.incarnation, node.hardware) != (hello.incarnation, hello.hardware)
+    ):
         if node:
             lose(cluster, node, "The node was restarted.", hello.heartbeat.reports)
         else:
-            node = Node(name=hello.name, hardware=hello.hardware, records="", groups=hello.groups, remote=hello.remote)
-        node.hardware, node.records = hello.hardware, hello.records
+            node = Node(
+                name=hello.name, hardware=hello.hardware, incarnation="", groups=hello.groups, remote=hello.remote
+            )
+        node.hardware, node.incarnation = hello.hardware, hello.incarnation
         node.free = node.slots
         cluster.nodes[node.name] = cluster.changes.nodes[node.name] = node
         node_pools.welcome(cluster, node)
@@ -35,7 +39,7 @@ def connect(cluster: Cluster, event: events.NodeConnected) -> None:
         cluster.changes.nodes[node.name] = node
     node.connected, node.expected, node.pid = True, False, hello.pid
     _take_heartbeat(cluster, node, hello.heartbeat)
-    allocation.availability_changed(cluster, node)
+    allocator.availability_changed(cluster, node)
     cluster.send(node.name, _ping(cluster))
     hooks.check_health(cluster, node)
 
@@ -43,26 +47,26 @@ def connect(cluster: Cluster, event: events.NodeConnected) -> None:
 def disconnect(cluster: Cluster, event: events.NodeDisconnected) -> None:
     if node := cluster.host(event.name):
         node.connected, node.pid = False, None
-        allocation.availability_changed(cluster, node)
+        allocator.availability_changed(cluster, node)
 
 
 def hear(cluster: Cluster, event: events.NodeSpoke) -> None:
     node = cluster.host(event.name)
     if node is None or not node.connected:
         return
-    before = node.problem, bool(node.strays)
+    before = node.problem, bool(node.orphans)
     if isinstance(event.message, Heartbeat):
         _take_heartbeat(cluster, node, event.message)
     else:
         for report in event.message.reports if isinstance(event.message, Reports) else [event.message]:
             dispatch.take_report(cluster, node, report)
-    if (node.problem, bool(node.strays)) != before:
-        allocation.availability_changed(cluster, node)
+    if (node.problem, bool(node.orphans)) != before:
+        allocator.availability_changed(cluster, node)
         for run in node.hooks:
             hooks.send(cluster, run)
 
 
-def roll_call(cluster: Cluster) -> None:
+def check(cluster: Cluster) -> None:
     """Counts calls that went unanswered, not time, so a head that was itself frozen blames no node."""
     ping = _ping(cluster)
     for node in cluster.nodes.values():
@@ -73,24 +77,24 @@ def roll_call(cluster: Cluster) -> None:
             cluster.hang_ups.append(node.name)
             cluster.changes.nodes[node.name] = node
             lose(cluster, node, "The node became unreachable.", [])
-            allocation.availability_changed(cluster, node)
+            allocator.availability_changed(cluster, node)
         node.missed_heartbeats += 1
         if node.connected:
             cluster.send(node.name, ping)
     if cluster.head.connected:
         cluster.send(HEAD_HOST, ping)
-    schedule_roll_call(cluster)
+    schedule_check(cluster)
 
 
-def close_muster(cluster: Cluster) -> None:
+def end_startup_grace(cluster: Cluster) -> None:
     for node in cluster.nodes.values():
         if node.expected:
             node.expected = False
-            allocation.availability_changed(cluster, node)
+            allocator.availability_changed(cluster, node)
 
 
-def schedule_roll_call(cluster: Cluster) -> None:
-    cluster.timers.set((Alarm.ROLL_CALL, 0), cluster.now + cluster.settings.heartbeat_interval)
+def schedule_check(cluster: Cluster) -> None:
+    cluster.timers.set((Alarm.HEARTBEAT_CHECK, 0), cluster.now + cluster.settings.heartbeat_interval)
 
 
 def _ping(cluster: Cluster) -> Ping:
@@ -105,33 +109,35 @@ def _take_heartbeat(cluster: Cluster, node: Node, heartbeat: Heartbeat) -> None:
 
 def lose(cluster: Cluster, node: Node, reason: str, reports: list[Report]) -> None:
     """Write off all that the node was doing, apart from the results in `reports`."""
-    jobs = [cluster.jobs[job_id] for job_id in node.holdings]
+    jobs = [cluster.jobs[job_id] for job_id in node.allocations]
     for job in jobs:
         cluster.note(job, f"Lost {node.name}. {reason}")
-        # What was never sent goes first, or the end of a chore would send it.
-        for lease in [lease for lease in job.holdings[node.name].leases.values() if not lease.sent]:
+        # What was never sent goes first, or the end of a node task would send it.
+        for lease in [lease for lease in job.allocations[node.name].leases.values() if not lease.sent]:
             leases.stop(cluster, lease, None)
     dispatch.lose(cluster, node, reason, reports)
     for job in jobs:
-        if node.name in job.holdings:
+        if node.name in job.allocations:
             _cut_off(cluster, job, node, reason)
 
 
 def _cut_off(cluster: Cluster, job: Job, node: Node, reason: str) -> None:
-    holding = job.holdings[node.name]
-    for lease in list(holding.leases.values()):  # These run on another node, with a part on this one.
-        if not lease.verdict_on(0):
+    allocation = job.allocations[node.name]
+    for lease in list(allocation.leases.values()):  # These run on another node, with a part on this one.
+        if not lease.disposition_of(0):
             leases.stop(
-                cluster, lease, Verdict(TaskState.QUEUED, f"On {node.name}: {reason}", EndCause.NODE_FAILURE, faults=1)
+                cluster,
+                lease,
+                Disposition(TaskState.QUEUED, f"On {node.name}: {reason}", EndCause.NODE_FAILURE, faults=1),
             )
-        allocation.vacate(cluster, lease, node.name)
-        del lease.cores[node.name]
+        allocator.vacate(cluster, lease, node.name)
+        del lease.slots[node.name]
         cluster.changes.leases[lease.id] = lease
-    if allocation.owes_epilog(cluster, holding):
-        hook_outcomes.lose(cluster, hooks.begin_epilog(cluster, job, holding), reason)
+    if allocator.owes_epilog(cluster, allocation):
+        hook_outcomes.lose(cluster, hooks.begin_epilog(cluster, job, allocation), reason)
     else:
-        allocation.drop(cluster, job, holding)
-    if not job.holdings and job.state is JobState.RUNNING:
+        allocator.drop(cluster, job, allocation)
+    if not job.allocations and job.state is JobState.RUNNING:
         job.fault_count += 1
         cluster.save_job(job)
         if job.fault_count > cluster.settings.job_retry_count:

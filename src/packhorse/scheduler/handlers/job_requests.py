@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from packhorse.model.api import NewJob, Receipt
 from packhorse.model.errors import InvalidRequest, LimitReached, WrongState, suggestion
 from packhorse.model.reasons import EndCause
-from packhorse.model.records import Verdict
+from packhorse.model.records import Disposition
 from packhorse.model.spec.checks import checked_job, checked_task
 from packhorse.model.spec.properties import changed, differing, properties
 from packhorse.model.spec.specs import JobSpec, TaskSpec
@@ -126,7 +126,7 @@ def requeue(cluster: Cluster, event: events.RequeueJob) -> Receipt:
         if job.element and not job.state.ended:
             dependencies.await_again(cluster, job)
     else:
-        lifecycle.interrupt(cluster, job, Verdict(TaskState.QUEUED, "The job was requeued.", EndCause.REQUEST))
+        lifecycle.interrupt(cluster, job, Disposition(TaskState.QUEUED, "The job was requeued.", EndCause.REQUEST))
     job.position = -submission.next_position(cluster)  # First among the jobs of its priority.
     return Receipt(job.id, rejection=rejection)
 
@@ -173,13 +173,13 @@ def note_scripts(cluster: Cluster, event: events.NoteScripts) -> Receipt:
     return Receipt(job.id)
 
 
-def hear_filter(cluster: Cluster, event: events.FilterSpoke) -> None:
+def hear_filter(cluster: Cluster, event: events.FilterResult) -> None:
     job = cluster.jobs.get(event.job_id)
-    if job and job.consultation == event.id:
-        job.consultation = ""
+    if job and job.filter_request == event.id:
+        job.filter_request = ""
         cluster.touch(job)
         if job.state is JobState.EXTERNAL_VALIDATION:
-            submission.take_verdict(cluster, job, event)
+            submission.take_filter_result(cluster, job, event)
         elif not job.ending:
             filters.take_activation(cluster, job, event)
 

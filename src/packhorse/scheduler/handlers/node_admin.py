@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from functools import lru_cache
 
 from packhorse.model.api import CoreInfo, GpuInfo, NodeInfo, Receipt
-from packhorse.model.api.summaries import Census, FoundNodes
+from packhorse.model.api.summaries import ClusterSummary, FoundNodes
 from packhorse.model.errors import InvalidRequest, WrongState
 from packhorse.model.hostlists import natural_order
 from packhorse.model.reasons import DrainSource
@@ -19,18 +19,18 @@ from packhorse.scheduler.cluster import Cluster
 from packhorse.scheduler.execution import desktops, hooks, node_stages, platforms, tasks
 from packhorse.scheduler.handlers import heartbeats
 from packhorse.scheduler.requirements import Selector
-from packhorse.scheduler.resources import allocation
+from packhorse.scheduler.resources import allocator
 from packhorse.scheduler.state import Node
 
 
 def take_offline(cluster: Cluster, event: events.TakeOffline) -> Receipt:
     node, how = cluster.node(event.name), event.how
-    if node.offline and not how.reason and not (how.force and node.holdings):
+    if node.offline and not how.reason and not (how.force and node.allocations):
         raise WrongState(f"{node.name} is already offline or draining.")
     node.offline = True
     if how.reason:
         node.reason, node.drained_by = how.reason, DrainSource.REQUEST
-    for job_id in list(node.holdings) if how.force else ():
+    for job_id in list(node.allocations) if how.force else ():
         node_stages.evict(cluster, cluster.jobs[job_id], node.name, f"{node.name} was taken offline.")
     return _changed(cluster, node)
 
@@ -56,7 +56,7 @@ def change(cluster: Cluster, event: events.ChangeNode) -> Receipt:
     node.groups = [group for group in groups if group.lower() not in map(str.lower, removed)]
     node.remote = node.remote if wanted.remote is None else wanted.remote
     platforms.learn(cluster, node)
-    for job in [cluster.jobs[job_id] for job_id in node.holdings]:
+    for job in [cluster.jobs[job_id] for job_id in node.allocations]:
         if reason := Selector.choices(job)[0].why_not(node):
             node_stages.evict(cluster, job, node.name, f"{node.name} is now {reason}.")
     return _changed(cluster, node)
@@ -67,18 +67,18 @@ def remove(cluster: Cluster, event: events.RemoveNode) -> Receipt:
     return Receipt()
 
 
-def put_supply(cluster: Cluster, event: events.PutSupply) -> None:
-    _forget_borrowed(cluster, event.supply.name, but=frozenset(event.supply.nodes))
-    node_pools.put(cluster, event.supply)
+def put_node_pool(cluster: Cluster, event: events.PutNodePool) -> None:
+    _forget_borrowed(cluster, event.terms.name, but=frozenset(event.terms.nodes))
+    node_pools.put(cluster, event.terms)
 
 
-def remove_supply(cluster: Cluster, event: events.RemoveSupply) -> None:
+def remove_node_pool(cluster: Cluster, event: events.RemoveNodePool) -> None:
     _forget_borrowed(cluster, event.name, but=frozenset())
     node_pools.remove(cluster, event.name)
 
 
-def _forget_borrowed(cluster: Cluster, supply: str, but: frozenset[str]) -> None:
-    for node in node_pools.present(cluster, cluster.sources[supply]) if supply in cluster.sources else ():
+def _forget_borrowed(cluster: Cluster, pool: str, but: frozenset[str]) -> None:
+    for node in node_pools.present(cluster, cluster.node_pools[pool]) if pool in cluster.node_pools else ():
         if node.name not in but:
             _forget(cluster, node, "Its allocation ended.")
 
@@ -93,7 +93,7 @@ def _forget(cluster: Cluster, node: Node, reason: str) -> None:
     del cluster.nodes[node.name]
     cluster.changes.nodes[node.name] = None
     platforms.learn(cluster, node)
-    allocation.availability_changed(cluster, node)
+    allocator.availability_changed(cluster, node)
 
 
 def describe(cluster: Cluster, event: events.DescribeNodes) -> list[NodeInfo]:
@@ -117,7 +117,7 @@ def info_of(node: Node) -> NodeInfo:
         reason=reason,
         drained_by=drained_by,
         gpus=_describe_gpus(node),
-        pool=node.source,
+        pool=node.pool,
         end_time=datetime.fromtimestamp(end, UTC) if (end := node.hardware.end_time) else None,
     )
 
@@ -125,42 +125,48 @@ def info_of(node: Node) -> NodeInfo:
 def describe_cores(cluster: Cluster, event: events.DescribeCores) -> list[CoreInfo]:
     node = cluster.node(event.name)
     cores = [CoreInfo(node.name, core.id, node.usable) for core in node.hardware.cores]
-    for holding in node.holdings.values():
-        for position in cores_in(holding.cores):
-            cores[position].job_id = holding.job_id
-        for lease in holding.leases.values():
-            for position in cores_in(lease.cores[node.name]):
+    for allocation in node.allocations.values():
+        for position in cores_in(allocation.slots):
+            cores[position].job_id = allocation.job_id
+        for lease in allocation.leases.values():
+            for position in cores_in(lease.slots[node.name]):
                 cores[position].run = tasks.label(lease.task, lease.numbers[0]) if lease.numbers else lease.task.label
                 cores[position].running = lease.sent
     return cores
 
 
 def _describe_gpus(node: Node) -> list[GpuInfo]:
-    users = {gpu: each.job_id for each in node.holdings.values() if node.hardware.gpus for gpu in gpus_in(each.cores)}
+    users = {
+        gpu: each.job_id for each in node.allocations.values() if node.hardware.gpus for gpu in gpus_in(each.slots)
+    }
     return [GpuInfo(gpu.id, gpu.model, gpu.memory_mb, users.get(index)) for index, gpu in enumerate(node.hardware.gpus)]
 
 
 def maybe_unwell(cluster: Cluster) -> list[Node]:
     """All that are not Online, and perhaps a few that are. It costs far less than `state_of` on each."""
     every = cluster.nodes.values()
-    return [node for node in every if not node.reachable or node.offline or node.reason or node.problem or node.debts]
+    return [
+        node
+        for node in every
+        if not node.reachable or node.offline or node.reason or node.problem or node.pending_epilogs
+    ]
 
 
 def state_of(node: Node) -> NodeState:
     if not node.reachable:
         return NodeState.UNREACHABLE
-    if node.offline and node.holdings:
+    if node.offline and node.allocations:
         return NodeState.DRAINING
     return NodeState.DRAINED if node.trouble else NodeState.OFFLINE if node.offline else NodeState.ONLINE
 
 
 def _changed(cluster: Cluster, node: Node) -> Receipt:
     cluster.changes.nodes[node.name] = node
-    allocation.availability_changed(cluster, node)
+    allocator.availability_changed(cluster, node)
     return Receipt()
 
 
-def take(cluster: Cluster, _: events.TakeCensus) -> Census:
+def summarize(cluster: Cluster, _: events.Summarize) -> ClusterSummary:
     states = {node.name: state_of(node) for node in maybe_unwell(cluster)}
     counts = Counter(states.values())
     counts[NodeState.ONLINE] += len(cluster.nodes) - len(states)
@@ -170,7 +176,7 @@ def take(cluster: Cluster, _: events.TakeCensus) -> Census:
     cores, gpus = sum([len(node.hardware.cores) for node in serving]), sum(len(n.hardware.gpus) for n in with_gpus)
     free_gpus = sum(len(node.free) - core_count(node.free) for node in with_gpus)
     free_cores = sum([len(node.free) for node in serving]) - free_gpus
-    return Census(
+    return ClusterSummary(
         nodes={state: counts[state] for state in NodeState},
         cores=cores,
         busy_cores=cores - free_cores,

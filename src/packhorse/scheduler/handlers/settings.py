@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from packhorse.model.api import Receipt
 from packhorse.model.errors import InvalidRequest, suggestion
 from packhorse.model.reasons import EndCause
-from packhorse.model.records import Verdict
+from packhorse.model.records import Disposition
 from packhorse.model.spec.checks import check_variables
 from packhorse.model.spec.properties import changed, parse_value, properties
 from packhorse.model.spec.settings import INERT_PARAMETERS, Settings
@@ -38,7 +38,7 @@ def set_parameters(cluster: Cluster, event: events.SetParameters) -> Receipt:
     cluster.settings = replace(changed(cluster.settings, changes), inert=cluster.settings.inert | inert)
     cluster.save()
     if "heartbeat_interval" in changes:
-        heartbeats.schedule_roll_call(cluster)
+        heartbeats.schedule_check(cluster)
     if changes.keys() & {"health_check", "health_check_interval"}:
         hooks.check_all_nodes(cluster)
     if changes.get("health_check") == ():
@@ -46,7 +46,7 @@ def set_parameters(cluster: Cluster, event: events.SetParameters) -> Receipt:
     cluster.timers.cancel((Alarm.BALANCE, 0))
     cluster.dirty = True
     for job in cluster.jobs.values():
-        if job.holdings or (job.submitted and changes.keys() & _SHAPING_THE_QUEUE):
+        if job.allocations or (job.submitted and changes.keys() & _SHAPING_THE_QUEUE):
             lifecycle.set_alarms(cluster, job)
             cluster.touch(job)
     return Receipt(notes=[f"{name} is stored, but has no effect in this version of Packhorse." for name in inert])
@@ -63,14 +63,14 @@ def set_variables(cluster: Cluster, event: events.SetVariables) -> Receipt:
     return Receipt(notes=[f"{name} is another variable than {twin}, and stays as it is." for name, twin in twins])
 
 
-def suspend(cluster: Cluster, _: events.Suspend) -> Receipt:
-    cluster.suspended = True
-    verdict = Verdict(TaskState.QUEUED, "The cluster was stopped.", EndCause.SHUTDOWN, requeues=1)
+def shut_down(cluster: Cluster, _: events.Shutdown) -> Receipt:
+    cluster.shutting_down = True
+    disposition = Disposition(TaskState.QUEUED, "The cluster was stopped.", EndCause.SHUTDOWN, requeues=1)
     for job in cluster.jobs.values():
         cluster.touch(job)
         if job.ending and job.ending.state is not JobState.QUEUED:
             # A graceful end can wait no longer.
             lifecycle.end(cluster, job, job.ending.state, job.end_cause, job.error_message)
-        elif (job.holdings or job.leases) and not job.ending:
-            lifecycle.interrupt(cluster, job, verdict)
+        elif (job.allocations or job.leases) and not job.ending:
+            lifecycle.interrupt(cluster, job, disposition)
     return Receipt()

@@ -41,7 +41,7 @@ def create(cluster: Cluster, event: events.CreateStep) -> Receipt:
     layouts = _layouts(job, request, len(cores))
     if not _place(layouts, cores):
         raise InvalidRequest(f"Job {job.id} holds too few cores or nodes for {feasibility.describe(layouts[-1])}.")
-    gpus = {name: gpus_in(parent.cores[name]) for name in cores}
+    gpus = {name: gpus_in(parent.slots[name]) for name in cores}
     if not _place_with_gpus(layouts, cores, gpus, request):
         raise InvalidRequest(f"Job {job.id} holds too few GPUs on the nodes that this step could use.")
     live = [step for step in parent.live_steps.values() if step.attached]
@@ -74,7 +74,7 @@ def create(cluster: Cluster, event: events.CreateStep) -> Receipt:
 
 def start(cluster: Cluster, event: events.StartStep) -> Receipt:
     step = find(cluster, event.job_id, event.step_id)
-    if step.halt or not _accepts_steps(step.parent):
+    if step.stop_request or not _accepts_steps(step.parent):
         raise WrongState(f"Step {step.job_id}.{step.id} or its job has been stopped.")
     if not step.ranks:
         steps.start(cluster, step)
@@ -86,8 +86,8 @@ def start_remote_shell(cluster: Cluster, event: events.StartRemoteShell) -> Rece
     parent, name = job.leases.get(request.attempt.rpartition(".")[0]), request.node.lower()
     if parent is None or not _accepts_steps(parent):
         raise WrongState(f"The run {request.attempt} of job {job.id} has ended or is being stopped.")
-    if name not in parent.cores or len(parent.cores) == 1:
-        raise InvalidRequest(f"{name} is not another node of this task, which has {', '.join(parent.cores)}.")
+    if name not in parent.slots or len(parent.slots) == 1:
+        raise InvalidRequest(f"{name} is not another node of this task, which has {', '.join(parent.slots)}.")
     there = cluster.nodes[name].work.values()
     if sum(isinstance(work, StepShare) and work.step.parent is parent for work in there) >= MAX_STEPS_PER_NODE:
         raise InvalidRequest(f"A task can run at most {MAX_STEPS_PER_NODE} steps on one node at a time.")
@@ -129,7 +129,7 @@ def describe(cluster: Cluster, event: events.DescribeStep) -> StepInfo:
 def sole_lease(job: Job) -> Lease | None:
     own = [lease for lease in islice(job.leases.values(), 2) if not lease.task.spec.type.per_node]
     sole = own[0] if len(job.leases) == len(own) == 1 else None
-    return sole if sole and len(sole.numbers) == 1 and job.holdings and _accepts_steps(sole) else None
+    return sole if sole and len(sole.numbers) == 1 and job.allocations and _accepts_steps(sole) else None
 
 
 def find(cluster: Cluster, job_id: int, step_id: str) -> Step:
@@ -141,7 +141,7 @@ def find(cluster: Cluster, job_id: int, step_id: str) -> Step:
 
 
 def _accepts_steps(lease: Lease) -> bool:
-    return lease.sent and not lease.last_report and not lease.verdict_on(lease.numbers[0])
+    return lease.sent and not lease.last_report and not lease.disposition_of(lease.numbers[0])
 
 
 def _check_size(program: Program) -> None:
@@ -151,11 +151,11 @@ def _check_size(program: Program) -> None:
 
 def _usable_cores(parent: Lease, request: NewStep) -> Counter[str]:
     only, excluded = ([name.lower() for name in names] for names in (request.only_nodes, request.excluded_nodes))
-    if foreign := [name for name in only if name not in parent.cores]:
+    if foreign := [name for name in only if name not in parent.slots]:
         raise InvalidRequest(
-            f"{foreign[0]} is not a node of job {parent.job_id}, which has {fold(parent.cores)[:200]}."
+            f"{foreign[0]} is not a node of job {parent.job_id}, which has {fold(parent.slots)[:200]}."
         )
-    return Counter({name: width(parent.cores[name]) for name in only or parent.cores if name not in excluded})
+    return Counter({name: width(parent.slots[name]) for name in only or parent.slots if name not in excluded})
 
 
 def _layouts(job: Job, request: NewStep, available: int) -> list[Layout]:

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from packhorse.model.api import Receipt, TaskChange
 from packhorse.model.errors import InvalidRequest, NoSuchTask, WrongState
 from packhorse.model.reasons import EndCause
-from packhorse.model.records import Verdict
+from packhorse.model.records import Disposition
 from packhorse.model.spec.checks import checked_task
 from packhorse.model.spec.properties import changed, differing
 from packhorse.model.spec.specs import TaskSpec
@@ -33,7 +33,7 @@ def add(cluster: Cluster, event: events.AddTask) -> Receipt:
     if job.submitted:
         spec = _admit(cluster, job, event, spec)
     task = tasks.create(cluster, job, spec)
-    tasks.set_fate(cluster, job, task, TaskState.QUEUED if job.submitted else TaskState.CONFIGURING)
+    tasks.set_default_state(cluster, job, task, TaskState.QUEUED if job.submitted else TaskState.CONFIGURING)
     return Receipt(job.id, task.id)
 
 
@@ -48,7 +48,7 @@ def modify(cluster: Cluster, event: events.ModifyTask) -> Receipt:
         )
     before, spec = task.spec, _modified_spec(task.spec, event.change)
     different = differing(before, spec)
-    untouched = task.fate is TaskState.CONFIGURING and not (task.finished or task.failed or task.canceled)
+    untouched = task.default_state is TaskState.CONFIGURING and not (task.finished or task.failed or task.canceled)
     for known in different:
         if known.field in ("inputs", "allocation_only"):
             raise InvalidRequest(f"{known.name} cannot change. Add another task.")
@@ -64,7 +64,7 @@ def modify(cluster: Cluster, event: events.ModifyTask) -> Receipt:
 
     if job.state is JobState.QUEUED:  # An activation filter is asked again, about the job as it now is.
         filters.withdraw(cluster, job)
-        job.consultation = ""
+        job.filter_request = ""
     (tasks.reshape if untouched else tasks.redefine)(cluster, job, task, spec)
     task.mean_seconds = task.runs_measured = 0
     cluster.save_task(job, task)
@@ -108,16 +108,16 @@ def stop(cluster: Cluster, event: events.StopTask) -> Receipt:
     task, number = _target(job, event.task_id, how.subtask)
     templates.check_stop(cluster, job, task.spec)
     message = f"{event.state} by {event.user}" + (f": {how.message}" if how.message else ".")
-    verdict = Verdict(event.state, message, EndCause.REQUEST)
+    disposition = Disposition(event.state, message, EndCause.REQUEST)
     failing = how.fail_running and event.state is TaskState.CANCELED
-    for_runs = replace(verdict, state=TaskState.FAILED) if failing else verdict
+    for_runs = replace(disposition, state=TaskState.FAILED) if failing else disposition
     if number is None:
-        _stop_task(cluster, job, task, verdict, for_runs, how.force)
+        _stop_task(cluster, job, task, disposition, for_runs, how.force)
     elif lease := _lease_of(task, number):
         leases.stop(cluster, lease, for_runs, force=how.force, only=number)
-    elif number in task.ledger.pending and not task.fate.ended:
+    elif number in task.ledger.pending and not task.default_state.ended:
         task.ledger.pending.discard(number)
-        tasks.record(cluster, job, task, verdict.record(task, number))
+        tasks.record(cluster, job, task, disposition.record(task, number))
         cluster.save_task(job, task)
     else:
         raise WrongState(f"Sub-task {task.label}.{number} has already ended.")
@@ -131,26 +131,28 @@ def release(cluster: Cluster, event: events.ReleaseJob) -> Receipt:
         raise InvalidRequest(f"Job {job.id} has no AllocationOnly task.")
     cause = f"signal {status % 128}" if status % 128 else f"exit code {status // 256}"
     if status:
-        verdict = Verdict(TaskState.FAILED, f"Its client ended with {cause}.", EndCause.EXIT_CODE)
+        disposition = Disposition(TaskState.FAILED, f"Its client ended with {cause}.", EndCause.EXIT_CODE)
     else:
-        verdict = Verdict(TaskState.FINISHED, "")
+        disposition = Disposition(TaskState.FINISHED, "")
     for task in held:
-        if not task.state.ended and not any(lease.verdict_on(1) for lease in task.leases.values()):
+        if not task.state.ended and not any(lease.disposition_of(1) for lease in task.leases.values()):
             job.exit_status = max(job.exit_status, status)
             cluster.save_job(job)
-            _stop_task(cluster, job, task, verdict, verdict, force=True)
+            _stop_task(cluster, job, task, disposition, disposition, force=True)
     return Receipt(job.id)
 
 
-def _stop_task(cluster: Cluster, job: Job, task: Task, verdict: Verdict, for_runs: Verdict, force: bool) -> None:
-    dormant = task.spec.type.per_node and not task.fate.ended  # Between nodes, it only looks ended.
+def _stop_task(
+    cluster: Cluster, job: Job, task: Task, disposition: Disposition, for_runs: Disposition, force: bool
+) -> None:
+    dormant = task.spec.type.per_node and not task.default_state.ended  # Between nodes, it only looks ended.
     if task.state.ended and not dormant:
-        if task.state is not verdict.state:
-            raise WrongState(f"Task {task.label} is {task.state}, so it cannot be {verdict.state.lower()}.")
+        if task.state is not disposition.state:
+            raise WrongState(f"Task {task.label} is {task.state}, so it cannot be {disposition.state.lower()}.")
         return
-    if not task.fate.ended:
+    if not task.default_state.ended:
         task.withdrawn = True
-        tasks.set_fate(cluster, job, task, verdict.state, verdict.message)
+        tasks.set_default_state(cluster, job, task, disposition.state, disposition.message)
     for lease in list(task.leases.values()):
         leases.stop(cluster, lease, for_runs, force=force)
 
@@ -169,14 +171,14 @@ def requeue(cluster: Cluster, event: events.RequeueTask) -> Receipt:
             raise WrongState(f"Task {task.label} is {task.state}; a Running, Canceled or Failed task can be requeued.")
         reruns.reopen(cluster, job, [task])
         for each in list(task.leases.values()):
-            leases.stop(cluster, each, Verdict(TaskState.QUEUED, "The task was requeued.", EndCause.REQUEST))
-    elif task.fate.ended:
+            leases.stop(cluster, each, Disposition(TaskState.QUEUED, "The task was requeued.", EndCause.REQUEST))
+    elif task.default_state.ended:
         raise WrongState(f"Task {task.label} is {task.state} as a whole. Requeue the task rather than one sub-task.")
     elif lease := _lease_of(task, number):
         leases.stop(
             cluster,
             lease,
-            Verdict(TaskState.QUEUED, "The sub-task was requeued.", EndCause.REQUEST, requeues=1),
+            Disposition(TaskState.QUEUED, "The sub-task was requeued.", EndCause.REQUEST, requeues=1),
             only=number,
         )
     elif any(number in numbers for numbers in (ledger.failed, ledger.interrupted, ledger.withdrawn)):

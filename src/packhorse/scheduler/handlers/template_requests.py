@@ -44,14 +44,14 @@ def delete(cluster: Cluster, event: events.DeleteTemplate) -> Receipt:
 
 def change_access(cluster: Cluster, event: events.ChangeTemplateAccess) -> Receipt:
     record, change = _find(cluster, event.name), event.change
-    verdicts = dict.fromkeys(change.allow, True) | dict.fromkeys(change.deny, False)
+    allowed = dict.fromkeys(change.allow, True) | dict.fromkeys(change.deny, False)
     kept = [
         entry
         for entry in record.access
-        if entry.principal != change.principal or not (change.clear or entry.right in verdicts)
+        if entry.principal != change.principal or not (change.clear or entry.right in allowed)
     ]
-    access = (*kept, *(AccessEntry(change.principal, right, allow) for right, allow in verdicts.items()))
-    if change.clear and not verdicts and access == record.access:
+    access = (*kept, *(AccessEntry(change.principal, right, allow) for right, allow in allowed.items()))
+    if change.clear and not allowed and access == record.access:
         raise NotFound(f"The job template {record.template.name} has no entry for {change.principal}.")
     if len(access) > MAX_ACCESS_ENTRIES:
         raise LimitReached(f"A job template can have at most {MAX_ACCESS_ENTRIES:,} access entries. Use groups.")

@@ -29,7 +29,7 @@ def share_out(cluster: Cluster) -> None:
     """Set the target of each job that has work waiting. Jobs that count in GPUs share those, and the others cores."""
     cluster.timers.set((Alarm.BALANCE, 0), cluster.now + cluster.settings.rebalancing_interval)
     for gpus in (False, True):
-        jobs = [job for job in cluster.elastic.values() if (job.unit is Unit.GPU) == gpus]
+        jobs = [job for job in cluster.growing.values() if (job.unit is Unit.GPU) == gpus]
         sizes = {job: _unit_size(cluster, job) for job in jobs}
         wanted = {job: max(0, demand(job) - job.minimum) * sizes[job] for job in jobs}
         # Jobs that are confined to the same nodes can want no more together than those have.
@@ -53,7 +53,7 @@ def _divide(cluster: Cluster, surplus: float, wanted: dict[Job, float], sizes: d
     """By weight, in whole units. The most easily satisfied go first, and leave what they do not want to the others."""
     weights = {job: _weight(cluster, job) for job in wanted}
     total, shares = sum(weights.values()), {}
-    for job in sorted(wanted, key=lambda job: (wanted[job] / weights[job], job.rank)):
+    for job in sorted(wanted, key=lambda job: (wanted[job] / weights[job], job.sort_key)):
         due = max(0, surplus) * weights[job] / max(total, weights[job])
         shares[job] = round(min(wanted[job], due) / sizes[job]) * sizes[job]
         surplus, total = surplus - shares[job], total - weights[job]
@@ -68,6 +68,6 @@ def _weight(cluster: Cluster, job: Job) -> float:
 def _unit_size(cluster: Cluster, job: Job) -> float:
     if job.unit in (Unit.CORE, Unit.GPU):
         return 1
-    held = next(iter(job.holdings.values()))
+    held = next(iter(job.allocations.values()))
     node = cluster.nodes[held.node]
     return len(node.hardware.cores) / len(node.units(job.unit))

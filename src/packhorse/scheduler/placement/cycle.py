@@ -1,7 +1,7 @@
 """The placement pass: jobs take their turns, and each starts as much work as it may.
 
-A job that could be served but is not stakes a claim, which keeps the jobs behind it off the nodes that it may use and
-makes them give way there. `turns` sets the order, `claims` allows backfill, and `preemption` says who gives way.
+A job that could be served but is not gets a backfill reservation, which keeps the jobs behind it off its nodes and
+makes them give way there. `ordering` sets the order, `backfill` lets some jobs by, and `preemption` says who gives way.
 """
 
 import heapq
@@ -13,11 +13,11 @@ from packhorse.scheduler.cluster import Cluster
 from packhorse.scheduler.events import Filter
 from packhorse.scheduler.execution import leases, lifecycle, node_exclusion, node_stages, tasks
 from packhorse.scheduler.placement import balance, needs, preemption
-from packhorse.scheduler.placement.backfill import Claim, Claims
+from packhorse.scheduler.placement.backfill import BackfillReservation, BackfillReservations
 from packhorse.scheduler.placement.node_selection import Offers, Pick, kinds_used
-from packhorse.scheduler.placement.ordering import Order, Round, Turn, line_of
-from packhorse.scheduler.requirements import Line, Selector
-from packhorse.scheduler.resources import allocation, limits
+from packhorse.scheduler.placement.ordering import Order, PlacementKey, Round, classify
+from packhorse.scheduler.requirements import QueueClass, Selector
+from packhorse.scheduler.resources import allocator, limits
 from packhorse.scheduler.state import Job, Node, Task
 
 PASS_BUDGET = 2000
@@ -43,96 +43,108 @@ def _pass(cluster: Cluster, budget: int) -> int:
             _serve_admin_job(cluster, job)
             lifecycle.settle(cluster)
         _file(cluster, job)
-    # A job that holds nothing is reached through its line.
-    restless = {job.id for job in touched.values() if job.holdings or job.changed_holdings}
-    listed = restless.union(rank[-1] for rank in queue.fronts())
+    # A job that holds nothing is reached through its queue class.
+    restless = {job.id for job in touched.values() if job.allocations or job.changed_allocations}
+    listed = restless.union(sort_key[-1] for sort_key in queue.fronts())
     restless |= listed & cluster.idlers.keys()
-    order, claims, index, pruned = Order(cluster), Claims(cluster), 0, False
-    turns = [order.turn(cluster.jobs[job_id]) for job_id in listed]
-    heapq.heapify(turns)
+    order, reserved, index, pruned = Order(cluster), BackfillReservations(cluster), 0, False
+    keys = [order.key(cluster.jobs[job_id]) for job_id in listed]
+    heapq.heapify(keys)
     # Jobs that have just had their minimum must be given their shares before anyone takes the rest.
-    while turns and budget > 0 and not (turns[0].round is not Round.MINIMUM and balance.is_due(cluster)):
-        turn, index = heapq.heappop(turns), index + 1
-        job = cluster.jobs[turn.job_id]
-        line = queue.shape_of(job.id)
-        if job.id in restless or not claims.rule_out(job, line.needs if line else ()):
+    while keys and budget > 0 and not (keys[0].round is not Round.MINIMUM and balance.is_due(cluster)):
+        key, index = heapq.heappop(keys), index + 1
+        job = cluster.jobs[key.job_id]
+        queue_class = queue.class_of(job.id)
+        if job.id in restless or not reserved.rule_out(job, queue_class.needs if queue_class else ()):
             held_before, opened_before = job.held, cluster.leases_opened
-            _serve(cluster, job, turn, claims, budget, index)
+            _serve(cluster, job, key, reserved, budget, index)
             budget -= cluster.leases_opened - opened_before + (job.held != held_before)
             lifecycle.settle(cluster)
             lacking = _file(cluster, job)
-            if lacking and all(need.total > turn.cap for need in lacking.needs):  # Only its turn's cap stopped it.
-                heapq.heappush(turns, order.turn(job, after=turn))
-            elif lacking and (claim := _stake(cluster, job, lacking, turn, claims)) and claims.is_new(claim):
-                for idler in _idlers_in_the_way(cluster, claim, listed):
-                    if (its_turn := order.turn(idler)) > turn:
+            if lacking and all(need.total > key.cap for need in lacking.needs):  # Only its turn's cap stopped it.
+                heapq.heappush(keys, order.key(job, after=key))
+            elif (
+                lacking
+                and (reservation := _reserve(cluster, job, lacking, key, reserved))
+                and reserved.is_new(reservation)
+            ):
+                for idler in _idlers_in_the_way(cluster, reservation, listed):
+                    if (its_key := order.key(idler)) > key:
                         listed.add(idler.id)
                         restless.add(idler.id)
-                        heapq.heappush(turns, its_turn)
-        looking = claims and claims.look_further
-        follower = line and (looking or queue.shape_of(job.id) != line) and queue.behind(job.rank, line)
+                        heapq.heappush(keys, its_key)
+        looking = reserved and reserved.look_further
+        follower = (
+            queue_class
+            and (looking or queue.class_of(job.id) != queue_class)
+            and queue.behind(job.sort_key, queue_class)
+        )
         if follower and follower[-1] not in listed:
             listed.add(follower[-1])
-            heapq.heappush(turns, order.turn(cluster.jobs[follower[-1]]))
-        if claims.cover_all_cores and not (looking or pruned):
-            turns = sorted(
-                each for each in turns if each.job_id in restless or cluster.jobs[each.job_id].unit is Unit.GPU
+            heapq.heappush(keys, order.key(cluster.jobs[follower[-1]]))
+        if reserved.cover_all_cores and not (looking or pruned):
+            keys = sorted(
+                each for each in keys if each.job_id in restless or cluster.jobs[each.job_id].unit is Unit.GPU
             )
             pruned = True
-    claims.remember()
-    if turns or budget <= 0:
+    reserved.remember()
+    if keys or budget <= 0:
         cluster.touched, cluster.dirty = touched | cluster.touched, True
     return budget
 
 
-def _stake(cluster: Cluster, job: Job, line: Line, turn: Turn, claims: Claims) -> Claim | None:
-    if turn.round is Round.REST and cluster.settings.mode is not Mode.QUEUED and not job.blocks_queue:
+def _reserve(
+    cluster: Cluster, job: Job, queue_class: QueueClass, key: PlacementKey, reserved: BackfillReservations
+) -> BackfillReservation | None:
+    if key.round is Round.REST and cluster.settings.mode is not Mode.QUEUED and not job.blocks_queue:
         return None
-    _insist(cluster, claim := claims.stake(job, line, turn), claims)
-    return claim
+    _insist(cluster, reservation := reserved.reserve(job, queue_class, key), reserved)
+    return reservation
 
 
-def _idlers_in_the_way(cluster: Cluster, claim: Claim, listed: set[int]) -> list[Job]:
-    """A job that wants nothing is in no line, and its next event may be a week away."""
+def _idlers_in_the_way(cluster: Cluster, reservation: BackfillReservation, listed: set[int]) -> list[Job]:
+    """A job that wants nothing is in no queue class, and its next event may be a week away."""
     unlisted = (job for job in cluster.idlers.values() if job.id not in listed)
-    return [job for job in unlisted if preemption.floor(cluster, job, claim.job, claim.turn) < job.held]
+    return [job for job in unlisted if preemption.floor(cluster, job, reservation.job, reservation.key) < job.held]
 
 
-def _file(cluster: Cluster, job: Job) -> Line | None:
-    cluster.queue.file(job.rank, line := line_of(cluster, job, needs.of(cluster, job)))
-    return line
+def _file(cluster: Cluster, job: Job) -> QueueClass | None:
+    cluster.queue.file(job.sort_key, queue_class := classify(cluster, job, needs.of(cluster, job)))
+    return queue_class
 
 
-def _insist(cluster: Cluster, claim: Claim | None, claims: Claims) -> None:
-    if claim is None or preemption.manner(cluster) is not Preemption.IMMEDIATE:
+def _insist(cluster: Cluster, reservation: BackfillReservation | None, reserved: BackfillReservations) -> None:
+    if reservation is None or preemption.manner(cluster) is not Preemption.IMMEDIATE:
         return
 
-    kinds = {*kinds_used(claim.job), *[True] * claim.need.takes_gpus}
-    cap = min(claim.turn.cap, limits.headroom(cluster, claim.job, {}))
+    kinds = {*kinds_used(reservation.job), *[True] * reservation.need.takes_gpus}
+    cap = min(reservation.key.cap, limits.headroom(cluster, reservation.job, {}))
 
     def is_its_own(node: Node) -> bool:
-        """What was freed on a node that an earlier job has claimed would go to that one."""
-        return node.usable and all(claims.first_on(node, gpus) in (claim, None) for gpus in kinds)
+        """What was freed on a node that an earlier job has reserved would go to that one."""
+        return node.usable and all(reserved.first_on(node, gpus) in (reservation, None) for gpus in kinds)
 
-    if preemption.strike(cluster, claim.job, claim.need, claim.turn._replace(cap=cap), is_its_own):
-        claim.starts_at, claim.imminent = cluster.now, True
+    if preemption.strike(cluster, reservation.job, reservation.need, reservation.key._replace(cap=cap), is_its_own):
+        reservation.starts_at, reservation.imminent = cluster.now, True
     lifecycle.settle(cluster)
 
 
-def _serve(cluster: Cluster, job: Job, turn: Turn, claims: Claims, budget: int, index: int) -> None:
+def _serve(
+    cluster: Cluster, job: Job, key: PlacementKey, reserved: BackfillReservations, budget: int, index: int
+) -> None:
     if job.state is JobState.QUEUED and not job.ending and filters.is_undecided(cluster, job):
-        job.changed_holdings.clear()  # They are looked at again when it starts.
+        job.changed_allocations.clear()  # They are looked at again when it starts.
         return
     floor = 0
     selectors = [] if needs.blocked_by(cluster, job) else needs.selectors(cluster, job)
     for selector in selectors:
-        _make_way(cluster, job, selector, claims)
-        offers = Offers(cluster, job, selector, claims)
+        _make_way(cluster, job, selector, reserved)
+        offers = Offers(cluster, job, selector, reserved)
         if job.spec.single_node and job.ready:
             offers.confine(job.task(job.ready[0]), needs.preferences(cluster, job, job.task(job.ready[0]), selector))
         elif job.spec.single_node:
             offers.confine(None, [selector])
-        cap = min(turn.cap, limits.headroom(cluster, job, claims.charges))
+        cap = min(key.cap, limits.headroom(cluster, job, reserved.charges))
         filtered = job.state is JobState.RUNNING and filters.programs(cluster, job, Filter.ACTIVATION)
         allowed = min(cap, max(job.held, job.minimum, job.approved_units)) if filtered else cap
         if job.held >= job.minimum or (job.minimum <= allowed and offers.reach(job.minimum)):
@@ -141,7 +153,7 @@ def _serve(cluster: Cluster, job: Job, turn: Turn, claims: Claims, budget: int, 
                 if job.held < job.minimum:
                     _take(cluster, job, offers.free_units(job.minimum - job.held))
                 floor = max(job.minimum, 0 if cluster.settings.shrink else min(job.held, job.maximum))
-        if not job.backfilled and claims and _has_passed_a_claim(cluster, job, claims):
+        if not job.backfilled and reserved and _has_passed_a_reservation(cluster, job, reserved):
             job.backfilled = True
             cluster.note(job, "Backfilled")
             cluster.save_job(job)
@@ -156,7 +168,7 @@ def _serve(cluster: Cluster, job: Job, turn: Turn, claims: Claims, budget: int, 
     node_stages.shrink(cluster, job, floor)
     _return_idle_gpus(cluster, job)
     node_stages.follow_up(cluster, job)
-    allocation.index_job(cluster, job)
+    allocator.index_job(cluster, job)
 
 
 def _serve_admin_job(cluster: Cluster, job: Job) -> None:
@@ -168,36 +180,38 @@ def _serve_admin_job(cluster: Cluster, job: Job) -> None:
         (name,) = task.spec.required_nodes
         node = cluster.nodes.get(name)
         if not (node and node.connected):
-            tasks.set_fate(cluster, job, task, TaskState.FAILED, f"{name} is not connected.")
+            tasks.set_default_state(cluster, job, task, TaskState.FAILED, f"{name} is not connected.")
         elif node.user not in ("", job.run_as):
-            tasks.set_fate(cluster, job, task, TaskState.FAILED, f"{name} is kept for {node.user}.")
+            tasks.set_default_state(cluster, job, task, TaskState.FAILED, f"{name} is kept for {node.user}.")
         else:
             leases.open_lease(cluster, job, task, {name: []})
         tasks.settle(cluster, job)
 
 
-def _make_way(cluster: Cluster, job: Job, selector: Selector, claims: Claims) -> None:
+def _make_way(cluster: Cluster, job: Job, selector: Selector, reserved: BackfillReservations) -> None:
     node_stages.shrink(cluster, job, 0, lambda node: bool(node.offline or selector.why_not(node)))
     if job.ready:
         _return_idle_gpus(cluster, job)
-    if claims.charges and job.spec.preemptable:
-        node_stages.shrink(cluster, job, max(job.minimum, limits.headroom(cluster, job, claims.charges)))
-    claimed: dict[Claim, set[str]] = {}
-    for name in job.idle_holdings if claims else ():
+    if reserved.charges and job.spec.preemptable:
+        node_stages.shrink(cluster, job, max(job.minimum, limits.headroom(cluster, job, reserved.charges)))
+    in_the_way: dict[BackfillReservation, set[str]] = {}
+    for name in job.idle_allocations if reserved else ():
         node = cluster.nodes[name]
         for gpus in kinds_used(job):
-            if claim := claims.against(job, node, gpus):
-                claimed.setdefault(claim, set()).add(name)
-    for claim, names in claimed.items():
-        floor = preemption.floor(cluster, job, claim.job, claim.turn)
+            if reservation := reserved.against(job, node, gpus):
+                in_the_way.setdefault(reservation, set()).add(name)
+    for reservation, names in in_the_way.items():
+        floor = preemption.floor(cluster, job, reservation.job, reservation.key)
         node_stages.shrink(cluster, job, floor, lambda node, names=names: node.name in names)  # type: ignore[misc]
 
 
 def _return_idle_gpus(cluster: Cluster, job: Job) -> None:
     """A GPU that was taken beside cores belongs to one run."""
-    for holding in list(job.idle_holdings.values()) if job.takes_gpus and job.unit in (Unit.CORE, Unit.SOCKET) else ():
-        if not holding.chore and (idle := gpus_in(holding.idle)):
-            allocation.give_back(cluster, job, holding, [~gpu for gpu in idle])
+    for allocation in (
+        list(job.idle_allocations.values()) if job.takes_gpus and job.unit in (Unit.CORE, Unit.SOCKET) else ()
+    ):
+        if not allocation.node_task and (idle := gpus_in(allocation.idle)):
+            allocator.give_back(cluster, job, allocation, [~gpu for gpu in idle])
 
 
 def _start_work(cluster: Cluster, job: Job, offers: Offers, selector: Selector, cap: int, budget: int) -> None:
@@ -211,11 +225,11 @@ def _start_work(cluster: Cluster, job: Job, offers: Offers, selector: Selector, 
             budget -= renewed
         elif pick := next(filter(None, (offers.pick(task, room, choice) for choice in choices)), None):
             _take(cluster, job, pick)
-            cores = {name: [core for unit in units for core in unit] for name, units in pick.items()}
+            slots = {name: [slot for unit in units for slot in unit] for name, units in pick.items()}
             # On the node where the next sub-task failed, another goes first, unless the job has no other node.
             avoided = node_exclusion.failed_on(task) in choices[0].excluded
-            fresh = bool(task.ledger.retries) and (avoided or node_exclusion.failed_on(task) not in cores)
-            leases.open_lease(cluster, job, task, cores, fresh=fresh)
+            fresh = bool(task.ledger.retries) and (avoided or node_exclusion.failed_on(task) not in slots)
+            leases.open_lease(cluster, job, task, slots, fresh=fresh)
             budget -= 1
         elif offers.exhausted():
             return
@@ -241,14 +255,14 @@ def _renew(cluster: Cluster, job: Job, task: Task, offers: Offers, most: int) ->
 def _take(cluster: Cluster, job: Job, pick: Pick) -> None:
     for name, units in pick.items():
         node = cluster.nodes[name]
-        if free := [core for unit in units for core in unit if core in node.free]:
+        if free := [slot for unit in units for slot in unit if slot in node.free]:
             gated = job.state is JobState.QUEUED and bool(filters.programs(cluster, job, Filter.ACTIVATION))
-            allocation.grant(cluster, job, node, free, gated=gated)
+            allocator.grant(cluster, job, node, free, gated=gated)
 
 
-def _has_passed_a_claim(cluster: Cluster, job: Job, claims: Claims) -> bool:
-    grown = (cluster.nodes[name] for name, each in job.changed_holdings.items() if len(each.cores) > each.announced)
-    return bool(job.spec.runtime) and any(claims.first_on(node, job.unit is Unit.GPU) for node in grown)
+def _has_passed_a_reservation(cluster: Cluster, job: Job, reserved: BackfillReservations) -> bool:
+    grown = (cluster.nodes[name] for name, each in job.changed_allocations.items() if len(each.slots) > each.announced)
+    return bool(job.spec.runtime) and any(reserved.first_on(node, job.unit is Unit.GPU) for node in grown)
 
 
 def _ask_to_grow(cluster: Cluster, job: Job, offers: Offers, cap: int, index: int) -> None:

@@ -1,6 +1,6 @@
-"""How many more nodes the waiting jobs could use of a supply. It is worked out when asked, and never in a pass.
+"""How many more nodes the waiting jobs could use of a node pool. It is worked out when asked, and never in a pass.
 
-Each supply is asked for all the work that it could take. Which will deliver first, nobody knows.
+Each node pool is asked for all the work that it could take. Which will deliver first, nobody knows.
 """
 
 import math
@@ -14,24 +14,24 @@ from packhorse.scheduler.cluster import Cluster
 from packhorse.scheduler.placement import balance
 from packhorse.scheduler.requirements import Need
 from packhorse.scheduler.resources import feasibility, limits
-from packhorse.scheduler.state import Job, Lease, Node, Source
+from packhorse.scheduler.state import Job, Lease, Node, NodePool
 
-_MOST_LINES, _MOST_JOBS = 200, 5000
+_MOST_CLASSES, _MOST_JOBS = 200, 5000
 """Of a long queue, only the front is counted. The rest is when its turn comes."""
 _ROUNDING = 1e-9
 
 
 def gauge(cluster: Cluster, event: events.GaugeDemand) -> events.Demand:
-    source = cluster.sources[event.supply]
-    source.status = event.status
-    nodes = node_pools.present(cluster, source)
-    idle = [node for node in nodes if node.usable and not node.holdings]
-    room = source.supply.most - len(nodes) + len(idle)
+    pool = cluster.node_pools[event.name]
+    pool.status = event.status
+    nodes = node_pools.present(cluster, pool)
+    idle = [node for node in nodes if node.usable and not node.allocations]
+    room = pool.terms.most - len(nodes) + len(idle)
     wanted, awaited = 0.0, set[str]()
-    for job, need in islice(_waiting(cluster, source), _MOST_JOBS):
+    for job, need in islice(_waiting(cluster, pool), _MOST_JOBS):
         if wanted >= room:
             break
-        wanted = min(room, wanted + _nodes_for(cluster, job, need, source.sample))
+        wanted = min(room, wanted + _nodes_for(cluster, job, need, pool.sample))
         # A job that needs several nodes leaves the first ones idle until the last has come.
         if len(awaited) < min(wanted - _ROUNDING, len(idle)):
             suited = (node.name for node in idle if node.name not in awaited and not need.selector.why_not(node))
@@ -43,41 +43,45 @@ def gauge(cluster: Cluster, event: events.GaugeDemand) -> events.Demand:
 
 
 def remarks(cluster: Cluster, needs: tuple[Need, ...]) -> Iterator[str]:
-    """What each supply does for a waiting job, for `packhorse why`."""
-    for name, source in cluster.sources.items():
-        if not source.supply.most or any(_helps(cluster, source, need) for need in needs):
-            yield source.status or f"Pool {name} may bring nodes for it."
+    """What each node pool does for a waiting job, for `packhorse why`."""
+    for name, pool in cluster.node_pools.items():
+        if not pool.terms.most or any(_helps(cluster, pool, need) for need in needs):
+            yield pool.status or f"Pool {name} may bring nodes for it."
         elif not needs[0].required:
-            reason = needs[0].selector.why_not(source.sample) or "too small or too few"
+            reason = needs[0].selector.why_not(pool.sample) or "too small or too few"
             yield f"Pool {name} cannot help, as its nodes are {reason}."
 
 
-def _waiting(cluster: Cluster, source: Source) -> Iterator[tuple[Job, Need]]:
-    lines = (cluster.queue.shape_of(front[-1]) for front in sorted(cluster.queue.fronts()))
-    suited = (line for line in lines if line and not all(need.selector.why_not(source.sample) for need in line.needs))
-    for line in islice(suited, _MOST_LINES):
-        if need := next((need for need in line.needs if _helps(cluster, source, need)), None):
-            yield from ((cluster.jobs[rank[-1]], need) for rank in cluster.queue.members(line))
+def _waiting(cluster: Cluster, pool: NodePool) -> Iterator[tuple[Job, Need]]:
+    classes = (cluster.queue.class_of(front[-1]) for front in sorted(cluster.queue.fronts()))
+    suited = (
+        queue_class
+        for queue_class in classes
+        if queue_class and not all(need.selector.why_not(pool.sample) for need in queue_class.needs)
+    )
+    for queue_class in islice(suited, _MOST_CLASSES):
+        if need := next((need for need in queue_class.needs if _helps(cluster, pool, need)), None):
+            yield from ((cluster.jobs[sort_key[-1]], need) for sort_key in cluster.queue.members(queue_class))
 
 
-def _helps(cluster: Cluster, source: Source, need: Need) -> bool:
-    """Whether the need could use the supply's nodes, and be met if all supplies were at their largest."""
+def _helps(cluster: Cluster, pool: NodePool, need: Need) -> bool:
+    """Whether the need could use the node pool's nodes, and be met if all node pools were at their largest."""
     selector = need.selector
-    if need.required or selector.why_not(source.sample) or selector.size(source.sample, need.unit) < need.together:
+    if need.required or selector.why_not(pool.sample) or selector.size(pool.sample, need.unit) < need.together:
         return False
     sizes = feasibility.sizes_of(cluster, selector, need.unit).copy()
-    for each in cluster.sources.values():
+    for each in cluster.node_pools.values():
         if not selector.why_not(each.sample):
             here = (node for node in node_pools.present(cluster, each) if node.present and not selector.why_not(node))
             sizes.subtract(selector.size(node, need.unit) for node in here)
-            sizes[selector.size(each.sample, need.unit)] += each.supply.most
+            sizes[selector.size(each.sample, need.unit)] += each.terms.most
     return feasibility.suffices(need, +sizes)
 
 
 def _nodes_for(cluster: Cluster, job: Job, need: Need, sample: Node) -> float:
     """How many nodes like `sample` the job's waiting work would fill. Small jobs fill fractions."""
     most = limits.headroom(cluster, job, {})
-    if most < need.total or not job.submitted or job.consultation or job.refused:  # More nodes would not start it.
+    if most < need.total or not job.submitted or job.filter_request or job.refused:  # More nodes would not start it.
         return 0
     units, run = min(most, max(balance.demand(job), need.total)) - job.busy, max(1, need.total - job.busy)
     selector, size = need.selector, need.selector.size(sample, need.unit)
@@ -95,6 +99,6 @@ def _nodes_for(cluster: Cluster, job: Job, need: Need, sample: Node) -> float:
 
 
 def _use(cluster: Cluster, node: Node) -> events.NodeUse:
-    busy = bool(node.holdings) or any(isinstance(work, Lease) for work in node.work.values())
+    busy = bool(node.allocations) or any(isinstance(work, Lease) for work in node.work.values())
     idle_seconds = 0 if busy else cluster.now - node.vacated_at
     return events.NodeUse(node.connected, node.offline, busy, idle_seconds, spent=node.seconds_left <= 0)

@@ -28,7 +28,7 @@ class Forecast:
         self._gpu_part = need.gpu_part and Forecast(cluster, job, need.gpu_part, allowed)
         if self._gpu_part:
             self._gpu_part._freed = self._freed
-        for name in chain(job.idle_holdings, cluster.open_for(job.unit)):
+        for name in chain(job.idle_allocations, cluster.open_for(job.unit)):
             self.consider(cluster.nodes[name])
 
     def is_of_use(self, name: str) -> bool:
@@ -58,8 +58,8 @@ class Forecast:
             if self.suffices():
                 break
             when, other = max(when, ends_at), self._cluster.jobs[job_id]
-            for name, holding in other.holdings.items():
-                self.free(other, name, holding.cores)
+            for name, allocation in other.allocations.items():
+                self.free(other, name, allocation.slots)
         return when if self.suffices() else None
 
     def units_on(self, node: Node) -> int:
@@ -77,7 +77,7 @@ class Forecast:
 
     def _size(self, node: Node) -> int:
         job, need, freed = self._job, self._need, self._freed.get(node.name, {})
-        own = node.holdings.get(job.id)
+        own = node.allocations.get(job.id)
         slots, spare_mb = set(node.free), node.hardware.memory_mb - node.reserved_mb
         if own and (own.stage in LEAVING or (own.leases and (need.alone == "task" or node.sole_lease))):
             return 0
@@ -89,11 +89,11 @@ class Forecast:
             other = self._cluster.jobs[other_id]
             slots |= theirs
             spare_mb += node.count(other.unit, theirs) * other.spec.process_memory
-            if theirs >= node.holdings[other_id].cores:
+            if theirs >= node.allocations[other_id].slots:
                 gone.add(other_id)
                 spare_mb += other.spec.node_memory
         exclusive = need.alone or node.sole_job or (node.sole_lease and node.sole_lease.job_id not in freed)
-        if exclusive and not gone.issuperset(node.holdings):
+        if exclusive and not gone.issuperset(node.allocations):
             return 0
         spare_mb -= job.spec.node_memory
         if spare_mb < 0 or (job.unit is not Unit.NODE and len(slots) - core_count(slots) < need.selector.gpus):

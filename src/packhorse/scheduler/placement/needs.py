@@ -52,7 +52,7 @@ def blocked_by(cluster: Cluster, job: Job) -> PendingReason | None:
         return PendingReason(PendingCode.SUBMISSION_FILTER)
     if job.ending or not job.submitted:
         return _INACTIVE
-    if cluster.suspended:
+    if cluster.shutting_down:
         return PendingReason(PendingCode.SHUTDOWN)
     if job.awaited_jobs:
         return PendingReason(PendingCode.DEPENDENCY, parents=dependencies.first_parents(cluster, job))
@@ -75,21 +75,21 @@ def room(cluster: Cluster, job: Job) -> int:
 
 
 def selectors(cluster: Cluster, job: Job) -> list[Selector]:
-    """The job's choices of nodes, without those that it has benched unless it cannot do without them."""
+    """The job's choices of nodes, without those that it has excluded unless it cannot do without them."""
     choices = platforms.choices(cluster, job)
-    if cluster.sources:
+    if cluster.node_pools:
         choices = [replace(selector, user=job.run_as) for selector in choices]
     if cluster.reservations:
         choices = [reservations.narrow(cluster, job, selector) for selector in choices]
-    if job.benched_nodes:
+    if job.excluded_nodes:
         task = job.task(job.ready[0]).spec if job.ready else None
-        choices = [_if_possible(cluster, job, task, each.without(job.benched_nodes)) or each for each in choices]
+        choices = [_if_possible(cluster, job, task, each.without(job.excluded_nodes)) or each for each in choices]
     return choices
 
 
 def preferences(cluster: Cluster, job: Job, task: Task, selector: Selector) -> list[Selector]:
     """Where the task's next run may go, best first. It waits for the last rather than going anywhere else."""
-    if cluster.sources:
+    if cluster.node_pools:
         selector = node_pools.for_run(cluster, job, job.spec, task.spec, selector)
     choices = [desktops.clear_of_consoles(cluster, job, task, selector)]
     for nodes, insists in desktops.hosts(cluster, job, task):

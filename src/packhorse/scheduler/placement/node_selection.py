@@ -11,11 +11,11 @@ from packhorse.model.spec.specs import TaskSpec
 from packhorse.model.spec.states import Unit
 from packhorse.model.spec.values import Layout
 from packhorse.scheduler.cluster import Cluster
-from packhorse.scheduler.placement.backfill import Claims
+from packhorse.scheduler.placement.backfill import BackfillReservations
 from packhorse.scheduler.requirements import Selector
-from packhorse.scheduler.state import Cores, Job, Node, Task
+from packhorse.scheduler.state import Job, Node, Slots, Task
 
-Pick = dict[str, list[Cores]]
+Pick = dict[str, list[Slots]]
 
 
 _MOST_NODES_AT_ONCE = 256
@@ -29,8 +29,8 @@ def kinds_used(job: Job) -> tuple[bool, ...]:
 class Offers:
     """The units that one job could use at this moment: its own idle ones first, then free ones."""
 
-    def __init__(self, cluster: Cluster, job: Job, selector: Selector, claims: Claims) -> None:
-        self._cluster, self._job, self._selector, self._claims = cluster, job, selector, claims
+    def __init__(self, cluster: Cluster, job: Job, selector: Selector, reserved: BackfillReservations) -> None:
+        self._cluster, self._job, self._selector, self._reserved = cluster, job, selector, reserved
         self._sorted = None
         if order := job.spec.order_by:
             self._sorted = sorted(
@@ -57,12 +57,12 @@ class Offers:
                 break
         return found >= total
 
-    def idle_units(self) -> Iterator[tuple[str, Cores]]:
+    def idle_units(self) -> Iterator[tuple[str, Slots]]:
         """The job's own idle units. The caller may occupy each as it comes."""
-        for holding in list(islice(self._job.idle_holdings.values(), _MOST_NODES_AT_ONCE)):
-            for unit in self._on(self._cluster.nodes[holding.node], alone=False):
-                if unit[0] in holding.idle:
-                    yield holding.node, unit
+        for allocation in list(islice(self._job.idle_allocations.values(), _MOST_NODES_AT_ONCE)):
+            for unit in self._on(self._cluster.nodes[allocation.node], alone=False):
+                if unit[0] in allocation.idle:
+                    yield allocation.node, unit
 
     def free_units(self, count: int) -> Pick:
         """Up to `count` units that the job does not hold yet."""
@@ -120,13 +120,13 @@ class Offers:
                 most -= len(taken)
         return pick if sum(map(len, pick.values())) >= least else None
 
-    def _lay_out(self, layout: Layout, offers: Iterable[tuple[Node, list[Cores]]], most: int) -> Pick | None:
+    def _lay_out(self, layout: Layout, offers: Iterable[tuple[Node, list[Slots]]], most: int) -> Pick | None:
         if layout.most_nodes:
             offers = list(offers)
             layout = layout.widest((len(units) for _, units in offers), most)
         nodes = layout.nodes or 1
-        roomy: list[tuple[str, list[Cores]]] = []
-        tight: list[tuple[str, list[Cores]]] = []
+        roomy: list[tuple[str, list[Slots]]] = []
+        tight: list[tuple[str, list[Slots]]] = []
         for node, units in offers:
             if room := layout.room(len(units)):
                 (roomy if room * nodes >= layout.tasks else tight).append((node.name, units))
@@ -145,7 +145,7 @@ class Offers:
     def exhausted(self) -> bool:
         return next(self._all(), None) is None
 
-    def _for(self, task: TaskSpec | None, choice: Selector) -> Iterator[tuple[Node, list[Cores]]]:
+    def _for(self, task: TaskSpec | None, choice: Selector) -> Iterator[tuple[Node, list[Slots]]]:
         for node, units in self._all(alone=bool(task and task.runs_alone)):
             if (choice is self._selector or not choice.why_not(node)) and self._has_gpus(
                 node, task.gpus if task else 0
@@ -154,17 +154,17 @@ class Offers:
 
     def _could_be_together(self, units: int) -> bool:
         """Spares a search of every open node where none has cores enough."""
-        if units == 1 or self._job.idle_holdings or self._job.unit is not Unit.CORE:
+        if units == 1 or self._job.idle_allocations or self._job.unit is not Unit.CORE:
             return True
         return any(count > 0 for free, count in self._cluster.openings.items() if free >= units)
 
     def _has_gpus(self, node: Node, count: int) -> bool:
         if not count or self._job.unit is Unit.NODE:
             return len(node.hardware.gpus) >= count
-        return node.count(Unit.GPU, node.free) >= count and not self._claims.against(self._job, node, True)
+        return node.count(Unit.GPU, node.free) >= count and not self._reserved.against(self._job, node, True)
 
-    def _all(self, *, alone: bool = False) -> Iterator[tuple[Node, list[Cores]]]:
-        cluster, own = self._cluster, self._job.idle_holdings
+    def _all(self, *, alone: bool = False) -> Iterator[tuple[Node, list[Slots]]]:
+        cluster, own = self._cluster, self._job.idle_allocations
         if self._selector.only == "":  # `confine` found no node.
             return
         others = cluster.open_for(self._job.unit).values() if self._sorted is None else self._sorted
@@ -172,25 +172,25 @@ class Offers:
             if units := self._on(node, alone=alone):
                 yield node, units
 
-    def _on(self, node: Node, *, alone: bool) -> list[Cores]:
+    def _on(self, node: Node, *, alone: bool) -> list[Slots]:
         job = self._job
-        holding = job.holdings.get(node.name)
+        allocation = job.allocations.get(node.name)
         if not node.usable or node.sole_lease or node.sole_job not in (None, job) or self._selector.why_not(node):
             return []
-        shared = len(node.holdings) > bool(holding)
-        if (shared and (alone or job.spec.exclusive)) or (alone and holding and holding.leases):
+        shared = len(node.allocations) > bool(allocation)
+        if (shared and (alone or job.spec.exclusive)) or (alone and allocation and allocation.leases):
             return []
-        if holding and holding.stage in LEAVING:
+        if allocation and allocation.stage in LEAVING:
             return []
-        own = node.units(job.unit, holding.idle) if holding else []
-        spare_mb = node.hardware.memory_mb - node.reserved_mb - (0 if holding else job.spec.node_memory)
+        own = node.units(job.unit, allocation.idle) if allocation else []
+        spare_mb = node.hardware.memory_mb - node.reserved_mb - (0 if allocation else job.spec.node_memory)
         if not node.free or spare_mb < 0:
             return own
-        if self._claims and any(self._claims.against(job, node, gpus) for gpus in kinds_used(job)):
+        if self._reserved and any(self._reserved.against(job, node, gpus) for gpus in kinds_used(job)):
             return own
         free, each = node.units(job.unit, node.free), job.spec.process_memory
-        if node.hardware.gpus and self._claims.against(job, node, True):
-            cores, megabytes = self._claims.kept_on(node)
+        if node.hardware.gpus and self._reserved.against(job, node, True):
+            cores, megabytes = self._reserved.kept_on(node)
             free, spare_mb = free[cores if job.unit is Unit.CORE else bool(cores) :], spare_mb - megabytes
             if spare_mb < 0:
                 return own

@@ -13,9 +13,9 @@ from packhorse.scheduler import events
 from packhorse.scheduler.cluster import Alarm, Cluster
 from packhorse.scheduler.execution import platforms
 from packhorse.scheduler.placement import demand, needs
-from packhorse.scheduler.placement.backfill import Claim, Claims
+from packhorse.scheduler.placement.backfill import BackfillReservation, BackfillReservations
 from packhorse.scheduler.placement.forecast import Forecast
-from packhorse.scheduler.placement.ordering import Order, Round, Turn
+from packhorse.scheduler.placement.ordering import Order, PlacementKey, Round
 from packhorse.scheduler.requirements import Need, Selector
 from packhorse.scheduler.resources import feasibility, limits, resource_pools
 from packhorse.scheduler.state import Job, Node
@@ -27,15 +27,15 @@ def pending_reason(cluster: Cluster, job: Job) -> PendingReason | None:
     """Why the job waits, if it does. It looks at no node and no other waiting job, so a listing can afford it."""
     if reason := needs.blocked_by(cluster, job):
         return None if reason.code is PendingCode.INACTIVE else reason
-    line = None if job.id in cluster.touched else cluster.queue.shape_of(job.id)
-    wanted = line.needs if line else needs.of(cluster, job)
+    queue_class = None if job.id in cluster.touched else cluster.queue.class_of(job.id)
+    wanted = queue_class.needs if queue_class else needs.of(cluster, job)
     if not wanted:
         return _pause(cluster, job)
     need = _first_possible(cluster, wanted)
     if limited := limits.reason(cluster, job, need.total, {}):
         return limited
-    if line and line in cluster.limited_lines:  # Enough is left, but jobs before it wait for that.
-        return cluster.limited_lines[line]
+    if queue_class and queue_class in cluster.limited_classes:  # Enough is left, but jobs before it wait for that.
+        return cluster.limited_classes[queue_class]
     return PendingReason(PendingCode.RESOURCES, need.unit, count=need.total - job.busy)
 
 
@@ -63,32 +63,32 @@ def _explain_need(cluster: Cluster, job: Job, need: Need) -> str:
         failures = (f" Node Preparation failed on {name}: {error}" for name, error in job.unprepared_nodes.items())
         return lack + next(failures, "") + _remedy(cluster, job, need)
 
-    order, claims = Order(cluster), Claims(cluster)
-    own = order.turn(job)
-    for turn in sorted(order.turn(cluster.jobs[rank[-1]]) for rank in cluster.queue.fronts()):
-        line = cluster.queue.shape_of(turn.job_id)
-        if turn < own and line and (turn.round is not Round.REST or cluster.settings.mode is Mode.QUEUED):
-            claims.stake(cluster.jobs[turn.job_id], line, turn)
-    if limited := limits.reason(cluster, job, need.total, claims.charges):
+    order, reserved = Order(cluster), BackfillReservations(cluster)
+    own = order.key(job)
+    for key in sorted(order.key(cluster.jobs[sort_key[-1]]) for sort_key in cluster.queue.fronts()):
+        queue_class = cluster.queue.class_of(key.job_id)
+        if key < own and queue_class and (key.round is not Round.REST or cluster.settings.mode is Mode.QUEUED):
+            reserved.reserve(cluster.jobs[key.job_id], queue_class, key)
+    if limited := limits.reason(cluster, job, need.total, reserved.charges):
         return wording.describe(limited)
     candidates = (node for node in cluster.nodes.values() if not feasibility.why_not_now(need.selector, node))
     kinds = {job.unit is Unit.GPU, bool(need.selector.gpus) or job.unit is Unit.GPU}
-    if ahead := next(filter(None, (claims.first_on(node, gpus) for node in candidates for gpus in kinds)), None):
-        return _explain_claim(cluster, job, need, own, ahead)
+    if ahead := next(filter(None, (reserved.first_on(node, gpus) for node in candidates for gpus in kinds)), None):
+        return _explain_reservation(cluster, job, need, own, ahead)
     estimate = _estimate(cluster, job, need)
     ending = (
         f"By the run-time limits it should start by {estimate}." if estimate else "It starts when enough work ends."
     )
-    return f"It needs {_describe(job, need)}; {_census(cluster, job, need)}. {ending}{_remedy(cluster, job, need)}"
+    return f"It needs {_describe(job, need)}; {_count_nodes(cluster, job, need)}. {ending}{_remedy(cluster, job, need)}"
 
 
 def _pause(cluster: Cluster, job: Job) -> PendingReason | None:
     """What a job that has all it needs is waiting for."""
     if job.hook:
         return PendingReason(PendingCode.HOOK, job.hook.command.hook)
-    for holding in job.holdings.values():
-        if holding.hook:
-            return PendingReason(PendingCode.HOOK, holding.hook.command.hook, holding.node)
+    for allocation in job.allocations.values():
+        if allocation.hook:
+            return PendingReason(PendingCode.HOOK, allocation.hook.command.hook, allocation.node)
     for lease in job.leases.values():
         if (Alarm.RESTART, lease.id) in cluster.timers:
             return PendingReason(PendingCode.SERVICE_RESTART)
@@ -97,8 +97,8 @@ def _pause(cluster: Cluster, job: Job) -> PendingReason | None:
     return PendingReason(PendingCode.NO_TASKS) if job.spec.run_until_canceled and not job.busy else None
 
 
-def _explain_claim(cluster: Cluster, job: Job, need: Need, own: Turn, ahead: Claim) -> str:
-    other, theirs = ahead.job, ahead.turn
+def _explain_reservation(cluster: Cluster, job: Job, need: Need, own: PlacementKey, ahead: BackfillReservation) -> str:
+    other, theirs = ahead.job, ahead.key
     if other.blocks_queue:
         return f"The activation filter has blocked the queue until job {other.id} may start."
     if theirs.borrows < own.borrows:
@@ -118,7 +118,7 @@ def _explain_claim(cluster: Cluster, job: Job, need: Need, own: Turn, ahead: Cla
     if estimate := _estimate(cluster, other, ahead.need):
         text += f" By the run-time limits that job should start by {estimate}."
     if not Forecast(cluster, job, need).suffices():
-        return f"{text} This one needs {_describe(job, need)}; {_census(cluster, job, need)}."
+        return f"{text} This one needs {_describe(job, need)}; {_count_nodes(cluster, job, need)}."
     if estimate and cluster.settings.backfill_depth and cluster.settings.mode is Mode.QUEUED:
         depth = cluster.settings.backfill_depth
         limit = f" if it is among the next {depth:,} (BackfillLookAhead)" * (0 < depth < len(cluster.jobs))
@@ -140,7 +140,7 @@ def _describe(job: Job, need: Need) -> str:
     return text + f", away from {', '.join(shunned)} where it has failed" * bool(shunned)
 
 
-def _census(cluster: Cluster, job: Job, need: Need) -> str:
+def _count_nodes(cluster: Cluster, job: Job, need: Need) -> str:
     forecast = Forecast(cluster, job, need)
     groups = Counter(_condition(node, job, need, forecast.units_on(node)) for node in cluster.nodes.values())
     listed = groups.most_common(_MOST_GROUPS)

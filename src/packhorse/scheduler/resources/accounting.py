@@ -4,27 +4,27 @@ from packhorse.model.records import HOUR, PROJECT_CHARACTERS, Usage
 from packhorse.model.slots import core_count
 from packhorse.model.spec.states import JobState
 from packhorse.scheduler.cluster import Cluster
-from packhorse.scheduler.state import Holding, Job
+from packhorse.scheduler.state import Job, NodeAllocation
 
 
-def accrue(cluster: Cluster, job: Job, holding: Holding) -> None:
-    """Before a holding changes in size. Its whole hours are one row, however many they are."""
-    seconds, end = cluster.now - holding.changed_at, cluster.wall
-    holding.changed_at, holding.since = cluster.now, end
-    if seconds <= 0 or not holding.cores:
+def accrue(cluster: Cluster, job: Job, allocation: NodeAllocation) -> None:
+    """Before an allocation changes in size. Its whole hours are one row, however many they are."""
+    seconds, end = cluster.now - allocation.changed_at, cluster.wall
+    allocation.changed_at, allocation.since = cluster.now, end
+    if seconds <= 0 or not allocation.slots:
         return
-    cores, start = core_count(holding.cores), end - seconds
+    cores, start = core_count(allocation.slots), end - seconds
     first, last = int(start // HOUR), int(end // HOUR)
     spans = [(first, first + 1), (first + 1, last), (last, last + 1)] if first < last else [(last, last + 1)]
     for start_hour, end_hour in spans:
         if (part := min(end, end_hour * HOUR) - max(start, start_hour * HOUR)) > 0:
-            row = _row(cluster, job, holding.node, start_hour, end_hour)
+            row = _row(cluster, job, allocation.node, start_hour, end_hour)
             row.core_seconds += part * cores
-            row.gpu_seconds += part * (len(holding.cores) - cores)
+            row.gpu_seconds += part * (len(allocation.slots) - cores)
 
 
 def count_start(cluster: Cluster, job: Job) -> None:
-    row = _present_row(cluster, job, next(iter(job.holdings), ""))
+    row = _present_row(cluster, job, next(iter(job.allocations), ""))
     row.jobs_started += 1
     row.wait_seconds += max(0, cluster.wall - (job.submit_time or cluster.wall))
 

@@ -21,21 +21,21 @@ class Licenses:
     def charge(self, job: Job, units: int) -> dict[Meter, int]:
         return {(_KIND, feature): count or units for feature, count in license_counts(job.spec.licenses).items()}
 
-    def headroom(self, cluster: Cluster, job: Job, claimed: Mapping[Meter, int]) -> int:
+    def headroom(self, cluster: Cluster, job: Job, reserved: Mapping[Meter, int]) -> int:
         most = INT32_MAX
         for feature, count, total in _listed(cluster, job.spec):
-            left = total - cluster.charges[_KIND, feature] - claimed.get((_KIND, feature), 0)
+            left = total - cluster.charges[_KIND, feature] - reserved.get((_KIND, feature), 0)
             if count is None:
                 most = min(most, max(0, job.held + left))
-            elif left < count and not job.holdings:
+            elif left < count and not job.allocations:
                 most = 0
         return most
 
-    def reason(self, cluster: Cluster, job: Job, units: int, claimed: Mapping[Meter, int]) -> PendingReason:
+    def reason(self, cluster: Cluster, job: Job, units: int, reserved: Mapping[Meter, int]) -> PendingReason:
         shortages = []
         for feature, count, total in _listed(cluster, job.spec):
             meter = _KIND, feature
-            wanted, in_use, awaited = count or units, cluster.charges[meter], claimed.get(meter, 0)
+            wanted, in_use, awaited = count or units, cluster.charges[meter], reserved.get(meter, 0)
             if wanted - job.charges.get(meter, 0) > total - in_use - awaited:
                 shortages.append(Shortage(feature, wanted, total, in_use, awaited))
         return PendingReason(PendingCode.LICENSES, shortages=tuple(shortages))

@@ -14,7 +14,7 @@ from packhorse.scheduler.state import Job, Meter
 class Limit(Protocol):
     """A rule with no state of its own. What is in use is in `Cluster.charges` and `Job.charges`, by meter.
 
-    `claimed` is what the jobs before this one in the queue wait for.
+    `reserved` is what the jobs before this one in the queue wait for.
     """
 
     def queue_key(self, cluster: Cluster, job: Job) -> Hashable:
@@ -23,10 +23,10 @@ class Limit(Protocol):
     def charge(self, job: Job, units: int) -> dict[Meter, int]:
         """What the job is charged while it holds that many units."""
 
-    def headroom(self, cluster: Cluster, job: Job, claimed: Mapping[Meter, int]) -> int:
+    def headroom(self, cluster: Cluster, job: Job, reserved: Mapping[Meter, int]) -> int:
         """The most units that the job may hold."""
 
-    def reason(self, cluster: Cluster, job: Job, units: int, claimed: Mapping[Meter, int]) -> PendingReason:
+    def reason(self, cluster: Cluster, job: Job, units: int, reserved: Mapping[Meter, int]) -> PendingReason:
         """Why it may not hold `units`, which is more than its headroom."""
 
     def refusal(self, cluster: Cluster, job: Job, spec: JobSpec, units: int) -> str | None:
@@ -49,7 +49,7 @@ def recharge(cluster: Cluster, job: Job) -> None:
     """Bring the charges up to date with what the job holds. It is charged for as long as it has a node."""
     charges: dict[Meter, int] = {}
     for limit in _LIMITS:
-        if job.holdings and limit.queue_key(cluster, job):
+        if job.allocations and limit.queue_key(cluster, job):
             charges |= limit.charge(job, job.held)
     if charges != job.charges:
         cluster.charges.subtract(job.charges)
@@ -57,24 +57,24 @@ def recharge(cluster: Cluster, job: Job) -> None:
         job.charges = charges
 
 
-def headroom(cluster: Cluster, job: Job, claimed: Mapping[Meter, int]) -> int:
+def headroom(cluster: Cluster, job: Job, reserved: Mapping[Meter, int]) -> int:
     most = INT32_MAX
     for limit in _LIMITS:
         if limit.queue_key(cluster, job):
-            most = min(most, limit.headroom(cluster, job, claimed))
+            most = min(most, limit.headroom(cluster, job, reserved))
     return most
 
 
-def reason(cluster: Cluster, job: Job, units: int, claimed: Mapping[Meter, int]) -> PendingReason | None:
+def reason(cluster: Cluster, job: Job, units: int, reserved: Mapping[Meter, int]) -> PendingReason | None:
     """The reason of the first limit that keeps the job from holding `units`."""
     for limit in _LIMITS:
-        if limit.queue_key(cluster, job) and limit.headroom(cluster, job, claimed) < units:
-            return limit.reason(cluster, job, units, claimed)
+        if limit.queue_key(cluster, job) and limit.headroom(cluster, job, reserved) < units:
+            return limit.reason(cluster, job, units, reserved)
     return None
 
 
 def lacking(cluster: Cluster, job: Job, units: int) -> dict[Meter, int]:
-    """What more the job must be charged to hold `units`. It claims nothing of a limit that it could never meet."""
+    """What more the job must be charged to hold `units`. It reserves nothing of a limit that it could never meet."""
     more = {}
     for limit in _LIMITS:
         if limit.queue_key(cluster, job) and not limit.refusal(cluster, job, job.spec, units):

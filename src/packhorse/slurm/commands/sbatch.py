@@ -81,9 +81,9 @@ def directives(script: str) -> Arguments:
             raise Failure(f"line {number}: Unmatched quote or backslash in `{line.strip()}`", 255) from None
         if arguments.operands or "wrap" in arguments.values:
             # A plugin's option is not known to take a value, so it cannot take the next word.
-            stray = arguments.operands[0] if arguments.operands else "--wrap"
+            extra = arguments.operands[0] if arguments.operands else "--wrap"
             hint = "".join(f" (after the unknown option --{name})" for name in arguments.foreign)
-            raise Failure(f"line {number}: Invalid directive found in batch script: {stray}{hint}", 255)
+            raise Failure(f"line {number}: Invalid directive found in batch script: {extra}{hint}", 255)
         found = arguments.over(found)
     return found
 

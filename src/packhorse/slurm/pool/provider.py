@@ -10,7 +10,7 @@ import sys
 import msgspec
 
 from packhorse.model import text
-from packhorse.model.api.node_pools import AllocationState, Pool, Sighting, Ticket
+from packhorse.model.api.node_pools import AllocationState, AllocationStatus, Pool, Ticket
 from packhorse.model.errors import InvalidRequest
 from packhorse.slurm.pool.programs import in_own_thread, real_program, run_as
 
@@ -65,16 +65,16 @@ class Slurm:
         raise InvalidRequest(f"sbatch printed no job id, but: {printed.strip()[-300:]}")
 
     @in_own_thread
-    def survey(self, prefix: str) -> dict[str, Sighting]:
+    def poll(self, prefix: str) -> dict[str, AllocationStatus]:
         """The user's other jobs are listed too, and their names and reasons can be any text."""
         words = "--noheader", "--all", "--states=all", f"--user={self._pool.user}", "--format=%i %T %j %R"
         pattern = rf"^(\d+) ([A-Z_]+) {_JOB_PREFIX}({re.escape(prefix)}\d+) (.*)$"
-        sightings: dict[str, Sighting] = {}
+        statuses: dict[str, AllocationStatus] = {}
         for job_id, state, name, detail in re.findall(pattern, self._run(self._find("squeue"), *words), re.MULTILINE):
-            seen = _sighting(job_id, state, detail)
-            if seen.state or name not in sightings:
-                sightings[name] = seen
-        return sightings
+            seen = _status(job_id, state, detail)
+            if seen.state or name not in statuses:
+                statuses[name] = seen
+        return statuses
 
     @in_own_thread
     def cancel(self, name: str) -> None:
@@ -157,15 +157,15 @@ class Slurm:
         return run_as(self._account(), self._environment(), words, stdin)
 
 
-def _sighting(job_id: str, state: str, detail: str) -> Sighting:
+def _status(job_id: str, state: str, detail: str) -> AllocationStatus:
     """A state that a later Slurm invents counts as running, so that nothing is forgotten too soon."""
     is_reason = detail.startswith("(")
     detail = detail.strip().removeprefix("(").removesuffix(")") if is_reason else detail.strip()
     detail = "" if detail == "None" else detail
     if state in _ENDED or state == "COMPLETING":
         cause = f", {_ADVICE.get(detail, detail)}" * bool(is_reason and detail and state == "FAILED")
-        return Sighting(job_id, None if state in _ENDED else AllocationState.ENDING, state + cause)
-    return Sighting(job_id, AllocationState.QUEUED if state in _QUEUED else AllocationState.RUNNING, detail)
+        return AllocationStatus(job_id, None if state in _ENDED else AllocationState.ENDING, state + cause)
+    return AllocationStatus(job_id, AllocationState.QUEUED if state in _QUEUED else AllocationState.RUNNING, detail)
 
 
 def _check_option(word: str) -> None:

@@ -1,1 +1,1 @@
-"""What an Executor adds to a session, so that its hosts behave as a process pool's workers do."""
+"""What an Executor adds to a service session, so that its hosts behave as a process pool's workers do."""

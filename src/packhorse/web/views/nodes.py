@@ -10,7 +10,7 @@ from msgspec import Struct
 from packhorse.head.api import node_routes as native
 from packhorse.head.api.job_routes import list_jobs
 from packhorse.head.api.reservation_routes import create_reservation, list_reservations
-from packhorse.head.api.summary_routes import count_groups, get_census, get_machine_use, search_nodes
+from packhorse.head.api.summary_routes import count_groups, get_machine_use, get_summary, search_nodes
 from packhorse.model import api
 from packhorse.model.api import NodeInfo
 from packhorse.model.api.summaries import MachineUse, NodeSearch
@@ -48,7 +48,7 @@ async def nodes_page(visit: Visit) -> Page:
         "by": measure,
         "offset": offset,
         "size": size,
-        "census": await visit.ask(get_census),
+        "summary": await visit.ask(get_summary),
         "groups": await visit.ask(count_groups),
     }
     return Page("nodes.html", values | _rights(visit), refresh=2)

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from packhorse.head.api.access_routes import get_health
 from packhorse.head.api.job_routes import list_jobs
 from packhorse.head.api.node_pool_routes import list_pools
-from packhorse.head.api.summary_routes import get_census, list_load, search_nodes
+from packhorse.head.api.summary_routes import get_summary, list_load, search_nodes
 from packhorse.model.api import JobFilter
 from packhorse.model.api.node_pools import PoolState
 from packhorse.model.api.summaries import FoundNodes, LoadQuery, NodeSearch, Period
@@ -20,18 +20,18 @@ _TROUBLED = [NodeState.UNREACHABLE, NodeState.DRAINED, NodeState.DRAINING]
 @page("/")
 async def overview(visit: Visit) -> Page:
     period = visit.choice("period", {period.value: period for period in Period})
-    census, loads = await visit.ask(get_census), await visit.ask(list_load, LoadQuery(period=period))
+    summary, loads = await visit.ask(get_summary), await visit.ask(list_load, LoadQuery(period=period))
     troubled = FoundNodes([], 0)
-    if any(census.nodes[state] for state in _TROUBLED):
+    if any(summary.nodes[state] for state in _TROUBLED):
         troubled = await visit.ask(search_nodes, NodeSearch(state=_TROUBLED, limit=_LISTED))
     failed = JobFilter(state=[JobState.FAILED], ended_within=86_400, limit=_LISTED)
     values = {
-        "census": census,
+        "summary": summary,
         "period": period,
         "since": datetime.fromtimestamp(loads[0].time, UTC),
-        "cores": drawings.chart([*(load.busy_cores for load in loads), census.busy_cores], census.cores),
-        "gpus": drawings.chart([*(load.busy_gpus for load in loads), census.busy_gpus], census.gpus),
-        "queue": drawings.chart([*(load.queued_jobs for load in loads), census.jobs[JobState.QUEUED]], 0),
+        "cores": drawings.chart([*(load.busy_cores for load in loads), summary.busy_cores], summary.cores),
+        "gpus": drawings.chart([*(load.busy_gpus for load in loads), summary.busy_gpus], summary.gpus),
+        "queue": drawings.chart([*(load.queued_jobs for load in loads), summary.jobs[JobState.QUEUED]], 0),
         "problem": (await visit.ask(get_health)).problem,
         "troubled": troubled,
         "pools": [pool for pool in await visit.ask(list_pools) if pool.state is PoolState.BACKING_OFF],

@@ -1,4 +1,4 @@
-"""The node's end of X11 forwarding: a display for the runs of each job that asked, and a way from it to the relay."""
+"""The node's end of X11 forwarding: a display for each job that asked, and a way from it to the relay."""
 
 import asyncio
 import hashlib
@@ -37,12 +37,12 @@ _UNSERVED = (
 
 class _Key(Struct, frozen=True):
     job_id: int
-    job_stamp: str
+    job_generation: str
     relay: str
 
     @classmethod
     def of(cls, order: Start) -> "_Key":
-        return cls(order.job_id, order.job_stamp, (order.attached and order.job_env.get(x11.RELAY_VARIABLE)) or "")
+        return cls(order.job_id, order.job_generation, (order.attached and order.job_env.get(x11.RELAY_VARIABLE)) or "")
 
 
 class _Display(Struct):
@@ -117,7 +117,7 @@ class Displays:
                 os.unlink(text.to_bytes(display.offered.authority))
 
     async def serve(self, request: OpenSplice, purpose: DisplayRelay, peer: Peer) -> None:
-        key = _Key(request.job_id, request.job_stamp, purpose.relay)
+        key = _Key(request.job_id, request.job_generation, purpose.relay)
         if not purpose.visitor:
             await self._announce(key, peer)
         elif (visitor := self._visitors.get(purpose.visitor)) and visitor.key == key:

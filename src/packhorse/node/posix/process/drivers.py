@@ -20,7 +20,7 @@ class Driver(Protocol):
 
 
 def driver_for(order: Start, variables: Mapping[str, str]) -> Driver:
-    """The driver for the runs that share these variables."""
+    """The driver for the attempts that share these variables."""
     return Direct(order, variables)
 
 

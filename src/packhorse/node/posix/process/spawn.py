@@ -1,4 +1,4 @@
-"""Starts a program in a session of its own, without copying the runner."""
+"""Starts a program in a process session of its own, without copying the runner."""
 
 import os
 import signal
@@ -25,7 +25,7 @@ def by_subprocess(streams: Mapping[int, int], program: bytes, words: list[bytes]
 
 
 def _choose_posix_spawn() -> bool:
-    """It cannot make a session in a Python that was built for old systems, as conda's is."""
+    """It cannot make a process session in a Python that was built for old systems, as conda's is."""
     try:
         by_posix_spawn({}, b"/", [b"/"], {})
     except NotImplementedError:

@@ -1,1 +1,1 @@
-"""A runner: the process that starts a lease's tasks, one at a time, and watches over each."""
+"""A runner: the process that makes the attempts of its work, one at a time, and watches over each."""

@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 
 from packhorse.model.protocol.hooks import TIMED_OUT
-from packhorse.model.protocol.messages import Outcome, Result, Stop, Work
+from packhorse.model.protocol.messages import AttemptResult, Outcome, Stop, Work
 from packhorse.model.spec.grammar import show_number
 from packhorse.node.capture import Capture, latest_output
 from packhorse.node.posix import spool
@@ -23,7 +23,7 @@ _KILL_INTERVAL = 0.05
 _MOST_SCRIPTS = 1000
 
 
-class Run:
+class Attempt:
     """One attempt, from its start until the last of its descendants has gone."""
 
     def __init__(
@@ -31,7 +31,7 @@ class Run:
     ) -> None:
         self.number, self.process = number, process
         self.captures = [Capture(file, order.output_limit) for file in outputs]
-        self.result = Result(number, Outcome.EXITED)
+        self.result = AttemptResult(number, Outcome.EXITED)
         self.alive = True
         self._order, self._cancel_signal = order, cancel_signal
         self._limit_at = time.monotonic() + order.runtime if order.runtime else math.inf

@@ -1,4 +1,4 @@
-"""Turns one sub-task of a lease into a process. This runs in the runner, so every path is opened as the job's user."""
+"""Turns one sub-task into a process. This runs in the runner, so every path is opened as the job's user."""
 
 import os
 import select
@@ -47,7 +47,7 @@ class Process(Struct):
 
 
 class Launcher:
-    """Made once for a lease, so that what its runs share is worked out once."""
+    """Made once for a piece of work, so that what its attempts share is worked out once."""
 
     def __init__(
         self,
@@ -76,7 +76,7 @@ class Launcher:
             personal = account.user_variables(
                 user.home, {**system, **host.system, "HOME": user.home, "USER": user.name}
             )
-        self._variables = environment.lease_environment(order, host, user, system, personal)
+        self._variables = environment.work_environment(order, host, user, system, personal)
         try:
             for feature in features:
                 self._variables |= feature.environment(order, self._variables)

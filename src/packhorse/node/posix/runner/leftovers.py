@@ -30,7 +30,7 @@ class Leftovers:
     def __init__(self, grace: float) -> None:
         self._grace = grace
         self.wake_at = self._exited_at = math.inf
-        """The run sets `wake_at` when the command has ended by itself."""
+        """The attempt sets `wake_at` when the command has ended by itself."""
 
     def tend(self, now: float) -> Abort | None:
         if now < self.wake_at:

@@ -1,4 +1,4 @@
-"""Holds a run to its memory limit where no cgroup does, by adding up its processes from time to time."""
+"""Holds an attempt to its memory limit where no cgroup does, by adding up its processes from time to time."""
 
 import os
 import re
@@ -12,7 +12,7 @@ from packhorse.node.posix.duties import Abort
 from packhorse.node.posix.process import processes
 
 _FASTEST_GROWTH_KB = 2 * 2**20
-"""In a second. The next look comes before a run that grows this fast can have passed its limit."""
+"""In a second. The next look comes before an attempt that grows this fast can have passed its limit."""
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.02, 1
 _PAUSE_FOR_EACH_SECOND_SPENT = 30
 # As in a cgroup, pages that the kernel can read again from a file do not count against the limit.

@@ -9,13 +9,13 @@ import time
 from contextlib import suppress
 
 from packhorse.model.errors import InvalidRequest
-from packhorse.model.protocol.messages import Outcome, Result, RunHook, Start, Stop, Work
+from packhorse.model.protocol.messages import AttemptResult, Outcome, RunHook, Start, Stop, Work
 from packhorse.node.environment import Account
 from packhorse.node.posix import channel, spool
 from packhorse.node.posix.cgroups import limits
 from packhorse.node.posix.duties import Duty
 from packhorse.node.posix.process import account, processes
-from packhorse.node.posix.runner.attempt import Run
+from packhorse.node.posix.runner.attempt import Attempt
 from packhorse.node.posix.runner.hook_launcher import HookLauncher
 from packhorse.node.posix.runner.launcher import Launcher
 from packhorse.node.posix.runner.memory_watch import MemoryWatch
@@ -25,7 +25,7 @@ from packhorse.node.refusals import LaunchError
 from packhorse.system import plugins
 
 _REAP_INTERVAL = 5
-"""A tracer that detaches from the runner can swallow a SIGCHLD, which must not leave the run hanging."""
+"""A tracer that detaches from the runner can swallow a SIGCHLD, which must not leave the attempt hanging."""
 _SHORT_RUN_SECONDS = 0.1
 _SHELL_FAILURES = (126, 127)
 
@@ -46,12 +46,12 @@ class Runner:
         self._memory_events: int | None = None
         self._lingering = False
         self._report_at = math.inf
-        # The runs of a lease take turns on the same pipes, as nothing of one run is left when the next begins.
+        # Attempts take turns on the same pipes, as nothing of one is left when the next begins.
         self._readers: list[int] = []
         self._writers: list[int] = []
 
     def serve(self) -> int:
-        """Run leases until the node manager hangs up. The exit status is 0 only if no process is left."""
+        """Run work until the node manager hangs up. The exit status is 0 only if no process is left."""
         while self._manager and not self._orphaned:
             message, descriptors = channel.receive(self._manager)
             if message is None:
@@ -75,7 +75,7 @@ class Runner:
             kind = attachment.Attachment if isinstance(order, Start) and order.step else PipedInput
             attached = kind(outputs[-attachment.DESCRIPTORS :], self._poll)
             outputs = outputs[: -attachment.DESCRIPTORS]
-        duties: list[Duty] = [attached] if attached else []  # Those that the next run is to take over.
+        duties: list[Duty] = [attached] if attached else []  # Those that the next attempt is to take over.
         self._open_pipes(len(outputs))
         with suppress(OSError):  # The CPUs may have been taken from the node since it counted them.
             os.sched_setaffinity(0, assignment.host.cpus or self._all_cpus)
@@ -93,16 +93,16 @@ class Runner:
                 duties.append(MemoryWatch(order.memory_mb))
             try:
                 launcher = launcher or self._launcher(assignment, attached)
-                run = Run(number, launcher.launch(number), order, outputs, launcher.cancel_signal, duties)
+                attempt = Attempt(number, launcher.launch(number), order, outputs, launcher.cancel_signal, duties)
             except LaunchError as error:
                 message = str(error)[: spool.MESSAGE_CHARACTERS]
-                result, clean = Result(number, Outcome.NOT_STARTED, error.exit_code, message), True
+                result, clean = AttemptResult(number, Outcome.NOT_STARTED, error.exit_code, message), True
             else:
                 duties = []
-                clean = self._supervise(run, order, record)
-                if clean and run.begin_epilogs():
-                    clean = self._supervise(run, order, record)
-                result = self._conclude(run, own_memory)
+                clean = self._supervise(attempt, order, record)
+                if clean and attempt.begin_epilogs():
+                    clean = self._supervise(attempt, order, record)
+                result = self._conclude(attempt, own_memory)
             _close(duties)
             if order.memory_mb and self._killed_for_memory() and result.outcome is Outcome.EXITED:
                 result.outcome, result.message = Outcome.OUT_OF_MEMORY, limits.memory_message(order.memory_mb)
@@ -125,7 +125,7 @@ class Runner:
 
     def _killed_for_memory(self) -> bool:
         if self._memory_events is not None and limits.killed_for_memory(self._memory_events):
-            self._report_at = 0  # The group's count of kills cannot be reset, so this run is the last in it.
+            self._report_at = 0  # The group's count of kills cannot be reset, so this attempt is the last in it.
             return True
         return False
 
@@ -154,21 +154,21 @@ class Runner:
             os.set_blocking(reader, False)
             self._poll.register(reader, select.POLLIN)
 
-    def _supervise(self, run: Run, order: Work, record: spool.Writer) -> bool:
+    def _supervise(self, attempt: Attempt, order: Work, record: spool.Writer) -> bool:
         now = time.monotonic()
         reserve_at = now + _SHORT_RUN_SECONDS
         while True:
-            wake_at = min(run.wake_at, self._report_at, reserve_at, now + _REAP_INTERVAL)
+            wake_at = min(attempt.wake_at, self._report_at, reserve_at, now + _REAP_INTERVAL)
             ready = self._poll.poll(max(0, wake_at - now) * 1000)
             for descriptor, _ in ready:
                 if descriptor == self._children:
                     os.read(descriptor, 4096)
                 elif descriptor in self._readers:
-                    self._read(run, descriptor)
+                    self._read(attempt, descriptor)
                 elif descriptor == (self._manager or self._listener).fileno():
-                    self._hear(run, order.work_id)
-            run.reap()
-            if not run.alive:
+                    self._hear(attempt, order.work_id)
+            attempt.reap()
+            if not attempt.alive:
                 return True
             now = time.monotonic()
             if now >= reserve_at:
@@ -178,32 +178,32 @@ class Runner:
                 self._lingering, self._report_at = True, math.inf
                 record.append(spool.Lingering())
                 self._say(channel.POKE)
-            if not run.tend(now):
+            if not attempt.tend(now):
                 return False
 
-    def _read(self, run: Run, pipe: int, size: int = 65536) -> None:
+    def _read(self, attempt: Attempt, pipe: int, size: int = 65536) -> None:
         with suppress(BlockingIOError):
-            run.captures[self._readers.index(pipe)].feed(os.read(pipe, size))
+            attempt.captures[self._readers.index(pipe)].feed(os.read(pipe, size))
 
-    def _conclude(self, run: Run, own_memory: int) -> Result:
+    def _conclude(self, attempt: Attempt, own_memory: int) -> AttemptResult:
         for descriptor, _ in self._poll.poll(0):
             if descriptor in self._readers:
-                self._read(run, descriptor, 2**20)  # No pipe holds more.
+                self._read(attempt, descriptor, 2**20)  # No pipe holds more.
         for writer in self._writers:
             os.set_blocking(writer, True)  # The task may have changed that, and the next one shares the pipe.
-        run.collect()
-        result = run.result
-        result.stdout = run.captures[0].result()
-        result.stderr = run.captures[1].result() if len(run.captures) > 1 else None
+        attempt.collect()
+        result = attempt.result
+        result.stdout = attempt.captures[0].result()
+        result.stderr = attempt.captures[1].result() if len(attempt.captures) > 1 else None
         if result.peak_memory_kb <= own_memory:
             result.peak_memory_kb = 0
         if result.outcome is Outcome.EXITED and result.exit_code in _SHELL_FAILURES:
             # The shell's complaint is the only record of which program was missing.
-            last_line = run.peek().strip().rpartition(b"\n")[2][-300:]
+            last_line = attempt.peek().strip().rpartition(b"\n")[2][-300:]
             result.message = last_line.replace(b"\0", b"").decode(errors="replace")
         return result
 
-    def _hear(self, run: Run, work_id: str) -> None:
+    def _hear(self, attempt: Attempt, work_id: str) -> None:
         if self._manager is None:
             self._manager = self._listener.accept()[0]
             self._poll.unregister(self._listener)
@@ -217,11 +217,11 @@ class Runner:
             self._manager.close()
             self._manager, self._orphaned = None, True
         elif isinstance(message, channel.Peek):
-            self._say(channel.PEEKED + run.peek())
+            self._say(channel.PEEKED + attempt.peek())
         elif isinstance(message, Stop) and message.work_id == work_id:
             self._report_at = 0
-            if message.victims is None or run.number in message.victims:
-                run.stop(message)
+            if message.victims is None or attempt.number in message.victims:
+                attempt.stop(message)
 
     def _say(self, packet: bytes) -> None:
         if self._manager:

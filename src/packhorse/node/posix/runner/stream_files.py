@@ -1,4 +1,4 @@
-"""Opens the files that become a run's streams. This runs in the runner, as the job's user."""
+"""Opens the files that become an attempt's streams. This runs in the runner, as the job's user."""
 
 import fcntl
 import math
@@ -25,7 +25,7 @@ _HELD_BYTES, _HELD_SECONDS = 2**20, 1
 
 
 class Appender:
-    """Adds a run's stream to a file that other runs write too.
+    """Adds an attempt's stream to a file that other attempts write too.
 
     It adds whole lines, and all of a short run's output at once. It locks the file meanwhile, because appending alone
     is not safe between the machines of a network file system.
@@ -81,7 +81,7 @@ class Appender:
 
 
 class StreamFiles:
-    """The files of one run. `close` closes those that have not been taken over."""
+    """The files of one attempt. `close` closes those that have not been taken over."""
 
     def __init__(self, poll: "select.poll") -> None:
         self._poll = poll

@@ -165,6 +165,6 @@ class Attachment:
 
 
 def take_terminal() -> None:
-    """In the task's process, which leads a new session."""
+    """In the task's process, which leads a new process session."""
     with suppress(OSError):  # Its input is a file.
         fcntl.ioctl(0, termios.TIOCSCTTY, 0)

@@ -64,7 +64,7 @@ class PipedInput:
         return failure
 
     def _failure(self) -> Abort | None:
-        """The run must fail if it has read on to where its input broke off."""
+        """The attempt must fail if it has read on to where its input broke off."""
         return Abort(_GONE) if self._cut_off and not self._unread() else None
 
     def _feed(self) -> bool:

@@ -16,7 +16,15 @@ import msgspec
 from msgspec import Struct
 
 from packhorse.model.protocol import streams
-from packhorse.model.protocol.messages import OpenSplice, Outcome, PipedStream, Report, Result, Start, StepStreams
+from packhorse.model.protocol.messages import (
+    AttemptResult,
+    OpenSplice,
+    Outcome,
+    PipedStream,
+    Report,
+    Start,
+    StepStreams,
+)
 from packhorse.model.protocol.streams import CHUNK_BYTES, OUTPUTS
 from packhorse.node.executor import Peer
 from packhorse.node.posix.stdio.rings import WINDOW_BYTES, Rings
@@ -40,18 +48,18 @@ class Switchboard:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._running: dict[str, Path] = {}
-        """The rings of each lease."""
+        """The rings, by work id."""
         self._visits: dict[Path, _Visit] = {}
         self._piped: dict[Path, _Absence] = {}
         """The folders of the tasks that have only their input here."""
 
     def adopt(self, order: Start) -> Path | None:
-        """Returns the path of the lease's rings, if it has any."""
+        """Returns the path of the work's rings, if it has any."""
         if order.step and order.step.number is not None:
             step = StepStreams(order.step.number, int(order.slurm.get(streams.RESTARTS_VARIABLE, 0)))
-            path = self._folder_of(order.job_id, order.job_stamp, step) / str(order.step.rank)
+            path = self._folder_of(order.job_id, order.job_generation, step) / str(order.step.rank)
         elif order.task.piped_input and not order.step:
-            path = self._folder_of(order.job_id, order.job_stamp, PipedStream(order.work_id)) / "0"
+            path = self._folder_of(order.job_id, order.job_generation, PipedStream(order.work_id)) / "0"
             self._piped[path.parent] = _Absence(has_visited=path.parent in self._visits)
         else:
             return None
@@ -59,7 +67,7 @@ class Switchboard:
         return path
 
     def create(self, order: Start) -> list[int]:
-        """The descriptors for the runner's Attachment, if the lease has one. The caller closes them."""
+        """The descriptors for the runner's Attachment, if the work has one. The caller closes them."""
         if (path := self.adopt(order)) is None:
             return []
         self._folder.mkdir(mode=0o700, exist_ok=True)
@@ -77,7 +85,7 @@ class Switchboard:
         if path and self._piped.pop(path.parent, None):
             shutil.rmtree(path.parent, ignore_errors=True)
         elif path and path.exists():
-            result = report.results[0] if report.results else Result(0, Outcome.STOPPED)
+            result = report.results[0] if report.results else AttemptResult(0, Outcome.STOPPED)
             ended = streams.Ended(int(path.name), result.outcome, result.exit_code, result.signal, result.message)
             with suppress(OSError):  # The client also hears it from the head.
                 path.with_suffix(_END).write_bytes(_encode(ended))
@@ -97,7 +105,7 @@ class Switchboard:
 
     async def serve(self, request: OpenSplice, purpose: StepStreams | PipedStream, peer: Peer) -> None:
         """Until the splice breaks, or the client asks for another."""
-        folder = self._folder_of(request.job_id, request.job_stamp, purpose)
+        folder = self._folder_of(request.job_id, request.job_generation, purpose)
         if folder in self._piped:
             self._piped[folder].has_visited = True
         if replaced := self._visits.get(folder):
@@ -109,11 +117,15 @@ class Switchboard:
             if self._visits.get(folder) is visit:
                 del self._visits[folder]
 
-    def _folder_of(self, job_id: int, stamp: str, which: StepStreams | PipedStream) -> Path:
+    def _folder_of(self, job_id: int, generation: str, which: StepStreams | PipedStream) -> Path:
         if isinstance(which, PipedStream):
-            return self._folder / f"{job_id}.input-{hashlib.sha256((stamp + which.lease).encode()).hexdigest()[:16]}"
+            return (
+                self._folder
+                / f"{job_id}.input-{hashlib.sha256((generation + which.work_id).encode()).hexdigest()[:16]}"
+            )
         return (
-            self._folder / f"{job_id}.{which.number}-{which.restarts}-{hashlib.sha256(stamp.encode()).hexdigest()[:16]}"
+            self._folder
+            / f"{job_id}.{which.number}-{which.restarts}-{hashlib.sha256(generation.encode()).hexdigest()[:16]}"
         )
 
     def _stir(self, folder: Path) -> None:

@@ -3,10 +3,10 @@
 import pytest
 
 from packhorse.model.errors import PackhorseError
+from packhorse.model.node_pools import NodePoolTerms, Shape
 from packhorse.model.spec.specs import TaskSpec
 from packhorse.model.spec.states import JobState, JobType, TaskType, Unit
 from packhorse.model.spec.values import Layout, Resources, Sweep
-from packhorse.model.supplies import Shape, Supply
 from packhorse.scheduler import events
 from tests.support.lender import Lender
 from tests.support.world import USER, World
@@ -24,9 +24,9 @@ def world():
     return World(0)
 
 
-def supply(world, shape=None, **fields):
+def add_pool(world, shape=None, **fields):
     defaults = {"name": "lab", "user": USER, "groups": ("lab",), "seconds": 3600, "most": 50}
-    world.ask(events.PutSupply(Supply(promised=shape or Shape(8, 1000, 2), **defaults | fields)))
+    world.ask(events.PutNodePool(NodePoolTerms(promised=shape or Shape(8, 1000, 2), **defaults | fields)))
 
 
 def test_a_task_goes_only_where_it_can_end_in_time(world):
@@ -111,7 +111,7 @@ def test_a_borrowed_node_runs_one_accounts_jobs_even_after_a_restart():
 )
 def test_a_job_that_no_node_to_come_could_run_is_refused(task, job, refusal):
     world = World(1, cores=1)
-    supply(world)
+    add_pool(world)
     try:
         message = world.job(world.submit(task, **job)).error_message
     except PackhorseError as error:
@@ -140,7 +140,7 @@ def test_a_job_that_no_node_to_come_could_run_is_refused(task, job, refusal):
 )
 def test_the_queue_says_how_many_nodes_it_could_use(copies, task, job, nodes):
     world = World(0, licenses={"x": 10})
-    supply(world)
+    add_pool(world)
     for _ in range(copies):
         world.submit(task, **job)
     assert world.ask(events.GaugeDemand("lab", "")).more == nodes

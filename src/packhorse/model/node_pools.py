@@ -1,4 +1,4 @@
-"""All that the scheduler knows of an elastic pool: that nodes of some shape may come, each for a time."""
+"""All that the scheduler knows of a node pool: that nodes of some shape may come, each for a time."""
 
 from msgspec import Struct
 
@@ -12,7 +12,7 @@ class Shape(Struct, frozen=True):
     sockets: int | None = None
 
 
-class Supply(Struct, frozen=True, kw_only=True):
+class NodePoolTerms(Struct, frozen=True, kw_only=True):
     name: str
     user: str
     """Its nodes run the jobs of this account only."""

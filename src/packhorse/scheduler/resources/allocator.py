@@ -1,0 +1,190 @@
+"""The bookkeeping of slots. Each is free, or idle in one job's allocation, or busy with one of that job's leases."""
+
+from collections.abc import Collection
+
+from packhorse.model.records import LEAVING, NodeStage
+from packhorse.model.slots import core_count, width
+from packhorse.model.spec.states import Mode, TaskType
+from packhorse.scheduler.cluster import Alarm, Cluster
+from packhorse.scheduler.resources import accounting, fair_share, limits, resource_pools
+from packhorse.scheduler.state import Job, Lease, Node, NodeAllocation
+
+
+def grant(cluster: Cluster, job: Job, node: Node, slots: Collection[int], *, gated: bool = False) -> None:
+    """Move free slots into the job's allocation, where they are idle. If `gated`, nothing starts there yet."""
+    allocation = job.allocations.get(node.name)
+    if allocation is None:
+        settings = cluster.settings
+        gated = gated or bool(job.hook or settings.head_prolog or settings.prolog or settings.scratch)
+        stage = NodeStage.WAITING if gated else stage_after_prolog(job)
+        allocation = NodeAllocation(job_id=job.id, node=node.name, slots=set(), stage=stage)
+        job.allocations[node.name] = node.allocations[job.id] = allocation
+        node.reserved_mb += job.spec.node_memory
+        if job.spec.exclusive:
+            node.sole_job = job
+    _charge(cluster, job, allocation, slots, 1)
+    node.free.difference_update(slots)
+    allocation.slots.update(slots)
+    allocation.idle.update(slots)
+    if width(allocation.slots) > job.allotted.get(node.name, 0):
+        job.allotted[node.name], job.allotted_variables = width(allocation.slots), None
+    job.held += node.count(job.unit, slots)
+    node.reserved_mb += node.count(job.unit, slots) * job.spec.process_memory
+    save(cluster, job, allocation)
+    index_node(cluster, node)
+
+
+def stage_after_prolog(job: Job) -> NodeStage:
+    return NodeStage.PREPARING if job.node_task(TaskType.NODE_PREP) else NodeStage.READY
+
+
+def owes_epilog(cluster: Cluster, allocation: NodeAllocation) -> bool:
+    return allocation.stage is not NodeStage.WAITING and bool(
+        cluster.settings.epilog or (allocation.setup and allocation.setup.scratch)
+    )
+
+
+def wind_up(cluster: Cluster, job: Job, allocation: NodeAllocation) -> None:
+    """The job has no more to do on the node. It leaves once its runs there have ended, and Epilog has."""
+    if allocation.leases or allocation.hook or allocation.uses_console or owes_epilog(cluster, allocation):
+        set_stage(cluster, job, allocation, NodeStage.EPILOG)
+        cluster.touch(job)
+    else:
+        drop(cluster, job, allocation)
+
+
+def give_back(cluster: Cluster, job: Job, allocation: NodeAllocation, slots: Collection[int]) -> None:
+    """Free idle slots. The allocation ends with its last one."""
+    node = cluster.nodes[allocation.node]
+    if allocation.stage not in LEAVING:
+        job.held -= node.count(job.unit, slots)
+    node.reserved_mb -= node.count(job.unit, slots) * job.spec.process_memory
+    _charge(cluster, job, allocation, slots, -1)
+    node.free.update(slots)
+    allocation.idle.difference_update(slots)
+    allocation.slots.difference_update(slots)
+    if not allocation.slots:
+        del job.allocations[node.name], node.allocations[job.id]
+        node.reserved_mb, node.vacated_at = node.reserved_mb - job.spec.node_memory, cluster.now
+        if node.sole_job is job:
+            node.sole_job = None
+        index_job(cluster, job)
+    save(cluster, job, allocation)
+    index_node(cluster, node)
+    cluster.dirty = True
+
+
+def drop(cluster: Cluster, job: Job, allocation: NodeAllocation) -> None:
+    assert not (allocation.leases or allocation.node_task or allocation.hook)
+    give_back(cluster, job, allocation, list(allocation.slots))
+    cluster.touch(job)
+
+
+def set_stage(cluster: Cluster, job: Job, allocation: NodeAllocation, stage: NodeStage) -> None:
+    if stage in LEAVING and allocation.stage not in LEAVING:
+        job.held -= cluster.nodes[allocation.node].count(job.unit, allocation.slots)
+    allocation.stage = stage
+    save(cluster, job, allocation)
+
+
+def occupy(cluster: Cluster, lease: Lease) -> None:
+    job = lease.job
+    for name, slots in lease.slots.items():
+        allocation, node = job.allocations[name], cluster.nodes[name]
+        allocation.idle.difference_update(slots)
+        allocation.leases[lease.id], allocation.preempted = lease, False
+        lease.units += node.count(job.unit, slots)
+        if lease.task.spec.runs_alone:
+            node.sole_lease = lease
+        _index_allocation(job, allocation)
+    job.busy += lease.units
+
+
+def vacate(cluster: Cluster, lease: Lease, name: str) -> None:
+    """Make the lease's slots on one node idle again."""
+    job, slots = lease.job, lease.slots[name]
+    allocation, node = job.allocations[name], cluster.nodes[name]
+    allocation.idle.update(slots)
+    del allocation.leases[lease.id]
+    units = node.count(job.unit, slots)
+    job.busy, lease.units = job.busy - units, lease.units - units
+    if node.sole_lease is lease:
+        node.sole_lease = None
+    if allocation.stage is NodeStage.EPILOG:
+        revisit(cluster, job, allocation)
+    _index_allocation(job, allocation)
+
+
+def save(cluster: Cluster, job: Job, allocation: NodeAllocation) -> None:
+    cluster.changes.allocations[job.id, allocation.node] = allocation if allocation.slots else None
+    job.changed_allocations[allocation.node] = allocation
+    _index_allocation(job, allocation)
+    limits.recharge(cluster, job)
+
+
+def revisit(cluster: Cluster, job: Job, allocation: NodeAllocation) -> None:
+    """Have the next pass see whether the allocation can take its next step."""
+    job.changed_allocations[allocation.node] = allocation
+    cluster.touch(job)
+
+
+def availability_changed(cluster: Cluster, node: Node) -> None:
+    index_node(cluster, node)
+    cluster.node_sizes.clear()
+    cluster.known_capacity = cluster.group_sizes = None
+    cluster.dirty = True
+    for job_id, allocation in node.allocations.items():
+        revisit(cluster, cluster.jobs[job_id], allocation)
+
+
+def index_node(cluster: Cluster, node: Node) -> None:
+    free = node.free if node.usable else ()
+    cores = core_count(free) if node.hardware.gpus else len(free)
+    gpus = len(free) - cores
+    cluster.free_cores += cores - node.offered[0]
+    cluster.free_gpus += gpus - node.offered[1]
+    cluster.openings[node.offered[0]] -= 1
+    cluster.openings[cores] += 1
+    node.offered = cores, gpus
+    for count, index in ((cores, cluster.open_nodes), (gpus, cluster.open_gpu_nodes)):
+        if count:
+            index[node.name] = node
+        else:
+            index.pop(node.name, None)
+
+
+def index_job(cluster: Cluster, job: Job) -> None:
+    priority = job.spec.priority if job.allocations else None
+    if priority != job.listed_priority:
+        if job.listed_priority is not None:
+            del cluster.running[job.listed_priority][job.id]
+            if not cluster.running[job.listed_priority]:
+                del cluster.running[job.listed_priority]
+        if priority is not None:
+            cluster.running.setdefault(priority, {})[job.id] = job
+        job.listed_priority = priority
+    if job.allocations and job.idle_allocations:
+        cluster.idlers[job.id] = job
+    else:
+        cluster.idlers.pop(job.id, None)
+    if bool(job.allocations and job.ready) != (job.id in cluster.growing):
+        if cluster.growing.pop(job.id, None) is None:
+            cluster.growing[job.id] = job
+        job.target = 0
+        cluster.timers.cancel((Alarm.BALANCE, 0))  # The shares are out of date.
+        cluster.dirty |= cluster.settings.mode is Mode.BALANCED
+
+
+def _charge(cluster: Cluster, job: Job, allocation: NodeAllocation, slots: Collection[int], sign: int) -> None:
+    accounting.accrue(cluster, job, allocation)
+    if job.spec.exclusive:  # It has all of the node, from its first slot to its last.
+        slots = cluster.nodes[allocation.node].slots if len(allocation.slots) == (0 if sign > 0 else len(slots)) else ()
+    fair_share.charge(cluster, job.run_as, sign * len(slots))
+    cluster.resource_pool_cores[resource_pools.name_of(job)] += sign * core_count(slots)
+
+
+def _index_allocation(job: Job, allocation: NodeAllocation) -> None:
+    if allocation.idle and allocation.stage not in LEAVING:
+        job.idle_allocations[allocation.node] = allocation
+    else:
+        job.idle_allocations.pop(allocation.node, None)
