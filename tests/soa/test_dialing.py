@@ -35,7 +35,7 @@ def world(monkeypatch):
     monkeypatch.setattr(dialing, "CONNECT_SECONDS", 120)
     monkeypatch.setattr(dialing, "Channel", connect)
     monkeypatch.setattr(dialing, "time", SimpleNamespace(monotonic=lambda: world.now, sleep=sleep))
-    monkeypatch.setattr(dialing, "endpoints", SimpleNamespace(find=lambda: None))
+    monkeypatch.setattr(dialing, "discovery", SimpleNamespace(find=lambda: None))
     monkeypatch.setattr(dialing, "Client", lambda *_, **__: SimpleNamespace(job=job))
     monkeypatch.setattr(dialing, "stop_job", lambda *_: setattr(world, "canceled_at", world.now))
     return world
