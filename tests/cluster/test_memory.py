@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from packhorse.model.protocol.hooks import USER_EPILOG
 from packhorse.node.posix.cgroups import cgroups
 from packhorse.node.posix.cgroups.memory import MemoryLimits
 from tests.support.cluster import until_file, wait_until
@@ -54,6 +55,14 @@ def test_a_run_of_many_small_processes_is_told_the_cause_too(limited):
     job = limited.submit("/estimatedprocessmemory:8", "for each in $(seq 300); do sleep 20 & done; wait")
     limited.wait(job, "Failed")
     assert limited.results(job)[0].error_message == KILLED.format(8)
+
+
+def test_a_kill_for_memory_ends_the_rest_of_the_pipeline_but_not_the_epilog(limited):
+    (epilog := limited.work / "epilog").write_text("#!/bin/sh\nsleep 0.5; echo ran > after\n")
+    epilog.chmod(0o755)
+    job = limited.submit("/estimatedprocessmemory:80", f"/env:{USER_EPILOG}={epilog}", f"{use(200)} | sleep 1000")
+    limited.wait(job, "Failed")
+    assert (limited.results(job)[0].error_message, limited.lines("after")) == (KILLED.format(80), ["ran"])
 
 
 def test_with_version_2_the_controller_is_passed_down_to_the_runners_cgroup(tmp_path, monkeypatch):

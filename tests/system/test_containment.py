@@ -115,10 +115,22 @@ def test_the_readers_of_a_tasks_pipes_finish_their_files_after_it_exits(cluster)
     assert (cluster.lines("short"), len(cluster.lines("log")), living(cluster.lines("pid"))) == (["short"], 1000, [])
 
 
-def test_a_reader_that_is_killed_at_its_work_fails_the_task(shared, api):
-    job = api.submit(TaskSpec("echo > >(echo $BASHPID > pid; while :; do :; done)"))
+@pytest.mark.parametrize(
+    "reader",
+    ["while :; do :; done", "exec sleep 1000", "read line; sleep 1000 | cat"],
+    ids=["busy", "asleep before its data", "asleep at an open pipe"],
+)
+def test_a_reader_that_is_killed_at_its_work_fails_the_task(shared, api, reader):
+    job = api.submit(TaskSpec(f"echo > >(echo $BASHPID > pid; {reader})"))
     assert (job.wait(60).state, living(shared.lines("pid"))) == ("Failed", [])
-    assert "still working 1 s after the command had exited" in next(job.results()).error_message
+    (result,) = job.results()
+    assert "still working 1 s after the command had exited" in result.error_message
+    assert result.end_cause == "StreamFailed"
+
+
+def test_idle_daemons_that_have_pipes_for_their_input_do_not_fail_the_task(shared, api):
+    line = "mkfifo commands; sleep 1000 <>commands & echo $! > pids; true | sleep 1000 & echo $! >> pids"
+    assert (api.submit(TaskSpec(line)).wait(60).state, living(shared.lines("pids"))) == ("Finished", [])
 
 
 def test_a_task_whose_runner_is_killed_is_ended_and_fails_with_the_reason(shared, api):
@@ -236,7 +248,7 @@ FILL = "import os, time; data = b'x' * 60 * 2**20; "
 
 
 def test_a_memory_limit_holds_for_the_whole_tree_with_or_without_cgroups(shared):
-    line = f'for n in 1 2 3; do "$0" -c "{FILL} time.sleep(1000)" & done; wait -n'
+    line = f'for n in 1 2 3; do "$0" -c "{FILL} time.sleep(1000)" & done; wait'
     said = shared.packhorse("run", "--memory", "120M", "--", "bash", "-c", line, sys.executable, status=1).stderr
     assert "its memory limit of 120 MB" in said
 

@@ -71,6 +71,7 @@ class EndCause(StrEnum):
     TIME_LIMIT = "TimeLimit"
     OUT_OF_MEMORY = "OutOfMemory"
     RUNNER_KILLED = "RunnerKilled"
+    STREAM_FAILED = "StreamFailed"  # The run's input broke off, or its output was not all written.
     REQUEST = "Request"  # Someone canceled, finished or requeued it.
     PREEMPTION = "Preemption"
     NODE_FAILURE = "NodeFailure"

@@ -60,6 +60,7 @@ class Outcome(IntEnum):
     BROKEN = 4  # Its runner was killed, most likely by the task itself.
     LOST = 5  # The cluster lost track of it.
     OUT_OF_MEMORY = 6  # It was killed for passing its memory limit.
+    STREAM_FAILED = 7  # Its input broke off, its output could not be written, or a pipe's reader was cut short.
 
 
 class Captured(Struct, array_like=True, gc=False):

@@ -1,6 +1,7 @@
 """What a runner tends while an attempt lives, such as its attached streams or its memory limit."""
 
-from typing import NamedTuple, Protocol
+import math
+from typing import NamedTuple
 
 from packhorse.model.protocol.messages import Outcome
 
@@ -9,17 +10,19 @@ class Abort(NamedTuple):
     """A duty's demand that all of the attempt be killed. Unless it was stopped or timed out, it takes this outcome."""
 
     message: str
-    outcome: Outcome = Outcome.BROKEN
+    outcome: Outcome = Outcome.STREAM_FAILED
 
 
-class Duty(Protocol):
-    """One that waits for descriptors registers them with the runner's poll."""
+class Duty:
+    """A part of the runner's loop. One that waits for descriptors registers them with the runner's poll."""
 
-    wake_at: float
+    wake_at = math.inf
     """When it is to be tended at the latest, on the monotonic clock."""
 
     def tend(self, now: float) -> Abort | None:
         """Called whenever the runner wakes, for whatever reason. It must not block."""
+        raise NotImplementedError
 
     def close(self) -> Abort | None:
         """Called once, when the attempt and its epilogs have gone, or if it could not be started."""
+        return None

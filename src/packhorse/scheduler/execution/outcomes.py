@@ -17,6 +17,7 @@ _FAILURES = {
     Outcome.TIMED_OUT: EndCause.TIME_LIMIT,
     Outcome.OUT_OF_MEMORY: EndCause.OUT_OF_MEMORY,
     Outcome.BROKEN: EndCause.RUNNER_KILLED,
+    Outcome.STREAM_FAILED: EndCause.STREAM_FAILED,
 }
 _SIGNAL_NAMES = {128 + member.value: member.name for member in signal.Signals}
 

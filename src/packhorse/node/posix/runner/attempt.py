@@ -61,6 +61,8 @@ class Attempt:
         if self.process.epilogs is None:
             return False
         self._leftovers.wake_at = math.inf
+        for duty in self._duties:  # What they have yet to notice of the task must not end its epilogs.
+            self._abort(duty.tend(time.monotonic()))
         with suppress(LaunchError):
             self.process.children.append(child := self.process.epilogs(self.result.exit_code))
             self._epilog_pid, self.alive, self._limit_at, self._give_up_at = child.pid, True, math.inf, math.inf

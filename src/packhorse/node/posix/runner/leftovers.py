@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from packhorse.model.protocol.messages import Outcome
 from packhorse.model.spec.grammar import show_number
-from packhorse.node.posix.duties import Abort
+from packhorse.node.posix.duties import Abort, Duty
 from packhorse.node.posix.process import processes
 
 _SETTLING_SECONDS = 0.5
@@ -24,7 +24,7 @@ _CUT_SHORT = (
 )
 
 
-class Leftovers:
+class Leftovers(Duty):
     """Kills what the command left, but gives the readers of its pipes the grace period in which to finish."""
 
     def __init__(self, grace: float) -> None:
@@ -44,12 +44,9 @@ class Leftovers:
             processes.send([pid for pid in everyone if pid in unneeded], signal.SIGKILL)
             self.wake_at = now + _PAUSE
             return None
-        if any(map(processes.is_busy, needed)):
+        if any(processes.is_busy(pid) or _has_more_to_read(pid) for pid in needed):
             return Abort(_CUT_SHORT.format(show_number(self._grace)))
         return Abort("", Outcome.EXITED)
-
-    def close(self) -> None:
-        """It holds nothing."""
 
 
 def _still_needed(pids: list[int], seconds_since_exit: float) -> list[int]:
@@ -64,6 +61,17 @@ def _still_needed(pids: list[int], seconds_since_exit: float) -> list[int]:
         if starting or (source is not None and source not in own):
             needed.append(pid)
     return needed
+
+
+def _has_more_to_read(pid: int) -> bool:
+    """Whether the pipe on its standard input holds data, or may yet be given some. Asking takes a byte from it."""
+    path = f"/proc/{pid}/fd/0"
+    with suppress(OSError), open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as pipe:
+        data: bytes | None = pipe.read(1)
+        if data is None:  # It is empty, and has a writer. A daemon that waits for commands on a FIFO is its own.
+            return not os.lstat(path).st_mode & stat.S_IWUSR
+        return bool(data)
+    return False
 
 
 def _pipe(path: str) -> tuple[int, int] | None:

@@ -1,5 +1,6 @@
-"""Holds an attempt to its memory limit where no cgroup does, by adding up its processes from time to time."""
+"""Ends all of an attempt that has passed its memory limit."""
 
+import math
 import os
 import re
 import signal
@@ -8,19 +9,41 @@ from contextlib import suppress
 
 from packhorse.model.protocol.messages import Outcome
 from packhorse.node.posix.cgroups import limits
-from packhorse.node.posix.duties import Abort
+from packhorse.node.posix.duties import Abort, Duty
 from packhorse.node.posix.process import processes
 
 _FASTEST_GROWTH_KB = 2 * 2**20
 """In a second. The next look comes before an attempt that grows this fast can have passed its limit."""
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.02, 1
 _PAUSE_FOR_EACH_SECOND_SPENT = 30
+_CGROUP_PAUSE = 0.25
 # As in a cgroup, pages that the kernel can read again from a file do not count against the limit.
 _RESIDENT = re.compile(rb"^(?:RssAnon|RssShmem|VmSwap):\s*(\d+)", re.MULTILINE)
 _PROPORTIONAL = re.compile(rb"^(?:Pss_Anon|Pss_Shmem|SwapPss):\s*(\d+)", re.MULTILINE)
 
 
-class MemoryWatch:
+class CgroupWatch(Duty):
+    """For a limit that a cgroup holds. The kernel kills only one process, and the others might wait for it for ever."""
+
+    def __init__(self, megabytes: int, events: int) -> None:
+        self._megabytes, self._events, self.wake_at = megabytes, events, time.monotonic() + _CGROUP_PAUSE
+
+    def tend(self, now: float) -> Abort | None:
+        if self.wake_at == math.inf:  # The count of kills never falls again, and the epilogs must be left to run.
+            return None
+        if limits.killed_for_memory(self._events):
+            self.wake_at = math.inf
+            return _kill(processes.descendants(os.getpid()), self._megabytes)
+        self.wake_at = now + _CGROUP_PAUSE
+        return None
+
+    def close(self) -> Abort | None:
+        return self.tend(0)
+
+
+class MemoryWatch(Duty):
+    """For a limit that no cgroup holds. It adds up the attempt's processes from time to time."""
+
     def __init__(self, megabytes: int) -> None:
         self._megabytes, self._limit_kb = megabytes, megabytes * 1024
         self.wake_at = time.monotonic() + _SHORTEST_PAUSE
@@ -35,13 +58,12 @@ class MemoryWatch:
             used = sum(_share(pid, whole) for pid, whole in resident.items())
         safe = min(max((self._limit_kb - used) / _FASTEST_GROWTH_KB, _SHORTEST_PAUSE), _LONGEST_PAUSE)
         self.wake_at = now + max(safe, (time.thread_time() - began) * _PAUSE_FOR_EACH_SECOND_SPENT)
-        if used <= self._limit_kb:
-            return None
-        processes.send(tree, signal.SIGKILL)  # Even if it is being stopped, and so has its outcome and a grace period.
-        return Abort(limits.memory_message(self._megabytes), Outcome.OUT_OF_MEMORY)
+        return _kill(tree, self._megabytes) if used > self._limit_kb else None
 
-    def close(self) -> None:
-        """It holds nothing."""
+
+def _kill(tree: list[int], megabytes: int) -> Abort:
+    processes.send(tree, signal.SIGKILL)  # Even if it is being stopped, and so has its outcome and a grace period.
+    return Abort(limits.memory_message(megabytes), Outcome.OUT_OF_MEMORY)
 
 
 def _share(pid: int, resident: int) -> int:

@@ -18,7 +18,7 @@ from packhorse.node.posix.process import account, processes
 from packhorse.node.posix.runner.attempt import Attempt
 from packhorse.node.posix.runner.hook_launcher import HookLauncher
 from packhorse.node.posix.runner.launcher import Launcher
-from packhorse.node.posix.runner.memory_watch import MemoryWatch
+from packhorse.node.posix.runner.memory_watch import CgroupWatch, MemoryWatch
 from packhorse.node.posix.stdio import attachment
 from packhorse.node.posix.stdio.piped_input import PipedInput
 from packhorse.node.refusals import LaunchError
@@ -70,7 +70,7 @@ class Runner:
     def _run_work(self, descriptor: int, outputs: list[int]) -> bool:
         assignment, record = spool.assignment(descriptor), spool.Writer(descriptor)
         assert assignment is not None
-        order, launcher, attached = assignment.order, None, None
+        order, events, launcher, attached = assignment.order, self._memory_events, None, None
         if len(outputs) > attachment.DESCRIPTORS:
             kind = attachment.Attachment if isinstance(order, Start) and order.step else PipedInput
             attached = kind(outputs[-attachment.DESCRIPTORS :], self._poll)
@@ -89,7 +89,9 @@ class Runner:
                 break
             record.append(spool.Began(number))
             start_time, began = time.time(), time.monotonic()
-            if order.memory_mb and self._memory_events is None:
+            if events is not None:
+                duties.insert(0, CgroupWatch(order.memory_mb, events))  # First, as a kill may make a stream fail too.
+            elif order.memory_mb:
                 duties.append(MemoryWatch(order.memory_mb))
             try:
                 launcher = launcher or self._launcher(assignment, attached)
@@ -104,14 +106,13 @@ class Runner:
                     clean = self._supervise(attempt, order, record)
                 result = self._conclude(attempt, own_memory)
             _close(duties)
-            if order.memory_mb and self._killed_for_memory() and result.outcome is Outcome.EXITED:
-                result.outcome, result.message = Outcome.OUT_OF_MEMORY, limits.memory_message(order.memory_mb)
             now = time.monotonic()
             result.start_time, result.seconds = start_time, now - began
             record.append(spool.Ended(result))
             if not clean:
                 return False
-            if self._lingering or now >= self._report_at:
+            # A cgroup's count of kills cannot be reset, so an attempt that had one is the last in it.
+            if self._lingering or now >= self._report_at or (events is not None and limits.killed_for_memory(events)):
                 break
         _close(duties)
         record.append(spool.Closed())
@@ -122,12 +123,6 @@ class Runner:
         for each in (descriptor, *outputs, *self._readers, *self._writers):
             os.close(each)
         return True
-
-    def _killed_for_memory(self) -> bool:
-        if self._memory_events is not None and limits.killed_for_memory(self._memory_events):
-            self._report_at = 0  # The group's count of kills cannot be reset, so this attempt is the last in it.
-            return True
-        return False
 
     def _launcher(
         self, assignment: spool.Assignment, attached: attachment.Attachment | PipedInput | None

@@ -11,7 +11,7 @@ from packhorse.model import text
 from packhorse.model.protocol.messages import Start
 from packhorse.model.spec.output_files import Sharing
 from packhorse.node import output_files
-from packhorse.node.posix.duties import Abort
+from packhorse.node.posix.duties import Abort, Duty
 from packhorse.node.posix.stdio.attachment import Attachment
 from packhorse.node.refusals import LaunchError
 from packhorse.system import syscalls
@@ -24,7 +24,7 @@ _OWN_STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2} | {
 _HELD_BYTES, _HELD_SECONDS = 2**20, 1
 
 
-class Appender:
+class Appender(Duty):
     """Adds an attempt's stream to a file that other attempts write too.
 
     It adds whole lines, and all of a short run's output at once. It locks the file meanwhile, because appending alone
@@ -36,7 +36,6 @@ class Appender:
         os.set_blocking(self._reader, False)
         poll.register(self._reader, select.POLLIN)
         self._file, self._path, self._poll, self._held = file, path, poll, bytearray()
-        self.wake_at = math.inf
         self._failure: Abort | None = None
 
     def tend(self, now: float) -> Abort | None:

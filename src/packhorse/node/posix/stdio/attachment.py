@@ -13,6 +13,7 @@ from contextlib import suppress
 from packhorse.model.protocol.messages import Start
 from packhorse.model.protocol.streams import CHUNK_BYTES, COLUMNS_VARIABLE, OUTPUTS, ROWS_VARIABLE, USE_MPIEXEC
 from packhorse.node import mpi
+from packhorse.node.posix.duties import Duty
 from packhorse.node.posix.stdio.rings import WINDOW_BYTES, Rings
 from packhorse.node.refusals import LaunchError
 
@@ -21,7 +22,7 @@ DESCRIPTORS = 4
 _END_OF_FILE = b"\x04"
 
 
-class Attachment:
+class Attachment(Duty):
     def __init__(self, descriptors: list[int], poll: "select.poll") -> None:
         self._rings, self._emptied = Rings(*descriptors[:3]), descriptors[3]
         self._poll, self.wake_at = poll, 0.0

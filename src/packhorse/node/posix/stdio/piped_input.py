@@ -15,7 +15,7 @@ from contextlib import suppress
 
 from packhorse.model.protocol.messages import Start
 from packhorse.model.protocol.streams import CHUNK_BYTES, FIRST_INPUT_BYTES
-from packhorse.node.posix.duties import Abort
+from packhorse.node.posix.duties import Abort, Duty
 from packhorse.node.posix.stdio.rings import Rings
 
 _GONE = (
@@ -24,7 +24,7 @@ _GONE = (
 )
 
 
-class PipedInput:
+class PipedInput(Duty):
     def __init__(self, descriptors: list[int], poll: "select.poll") -> None:
         self._rings, self._poll = Rings(*descriptors[:3]), poll
         os.close(descriptors[3])  # Only the ranks of a step share files by it.
