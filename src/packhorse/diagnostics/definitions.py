@@ -91,17 +91,23 @@ def _words(argument: StepArgument) -> list[str]:
 def _value(parameter: DiagnosticParameter, text: str) -> str:
     subject = f"The parameter {parameter.name}"
     if parameter.type is ParameterType.BOOLEAN:
-        text = str(parse_value(subject, grammar.BOOLEAN, text))
+        text = str(parse_value(subject, grammar.BOOLEAN, text, field=parameter.name))
     elif parameter.type is ParameterType.INTEGER:
-        number = parse_value(subject, grammar.INTEGER, text)
+        number = parse_value(subject, grammar.INTEGER, text, field=parameter.name)
         if parameter.minimum is not None and number < parameter.minimum:
-            raise InvalidRequest(f"{subject} cannot be {number}. The least is {parameter.minimum}.")
+            raise InvalidRequest(
+                f"{subject} cannot be {number}. The least is {parameter.minimum}.", field=parameter.name
+            )
         if parameter.maximum is not None and number > parameter.maximum:
-            raise InvalidRequest(f"{subject} cannot be {number}. The most is {parameter.maximum}.")
+            raise InvalidRequest(
+                f"{subject} cannot be {number}. The most is {parameter.maximum}.", field=parameter.name
+            )
         text = str(number)
     allowed = {each.lower(): each for each in parameter.allowed}
     if allowed and text.lower() not in allowed:
-        raise InvalidRequest(f"{subject} cannot be {text!r}. Expected one of {', '.join(parameter.allowed)}.")
+        raise InvalidRequest(
+            f"{subject} cannot be {text!r}. Expected one of {', '.join(parameter.allowed)}.", field=parameter.name
+        )
     return allowed.get(text.lower(), text)
 
 

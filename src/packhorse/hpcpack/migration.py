@@ -13,7 +13,7 @@ from packhorse.hpcpack.xml.jobxml import JobFile
 from packhorse.model.errors import InvalidRequest
 from packhorse.model.spec.checks import checked_job, checked_task
 from packhorse.model.spec.specs import TaskSpec
-from packhorse.model.spec.states import Syntax
+from packhorse.model.spec.syntaxes import syntax_of
 from packhorse.model.text import plural
 
 _ROOT = re.compile(r"\\\\+[^\\/]+(?:[\\/]+[^\\/]+)?|[A-Za-z]:(?=[\\/]|$)")
@@ -98,7 +98,7 @@ def _obstacles(task: TaskSpec, job_variables: Mapping[str, str | None]) -> Itera
         checked_task(task)
     except InvalidRequest as error:
         yield _REFUSED, str(error)
-    if task.syntax is not Syntax.HPC_PACK or not isinstance(task.command, str):
+    if not syntax_of(task).has_windows_paths or not isinstance(task.command, str):
         return
     commands = _commands(task.command)
     program = commands[0].program if commands else ""

@@ -9,6 +9,11 @@ class PackhorseError(Exception):
 
     status = 500
 
+    def __init__(self, *args: object, field: str = "") -> None:
+        super().__init__(*args)
+        self.field = field
+        """The field of the request that is at fault, if one is. It is not sent over HTTP."""
+
 
 class InvalidRequest(PackhorseError):
     """A value or a combination of values is not allowed."""

@@ -67,13 +67,23 @@ class Form:
             raise InvalidRequest("The form is damaged. Load the page again.") from None
 
     @contextmanager
-    def blaming(self, name: str, clues: Mapping[str, str] | None = None) -> Iterator[None]:
-        """Put a refusal beside a field: the first whose clue is in the message, or else `name`."""
+    def blaming(self, name: str, places: Mapping[str, str] | None = None) -> Iterator[None]:
+        """Put a refusal beside the field `name`, unless `places` has a form's field for the one that it names."""
         try:
             yield
         except (InvalidRequest, NotFound, WrongState) as error:
-            named = (field for clue, field in (clues or {}).items() if clue.lower() in str(error).lower())
-            self.errors.setdefault(next(named, name), str(error))
+            self.errors.setdefault((places or {}).get(error.field, name), str(error))
+
+    @contextmanager
+    def sending(self, name: str = "", places: Mapping[str, str] | None = None) -> Iterator[None]:
+        """The same round the form's request, which is not made if a field has an error. Any error ends the action.
+
+        Without `places`, the form's fields have the names of the request's.
+        """
+        self.check()
+        with self.blaming(name, places or {each: each for each in self._texts}):
+            yield
+        self.check()
 
     def check(self) -> None:
         if self.errors:

@@ -39,7 +39,9 @@ def _check_scratch(context: HeadContext, given: Mapping[str, str]) -> None:
     scratch = parse_value(known.name, known.grammar, given["jobscratch"]) if "jobscratch" in given else settings.scratch
     user = given.get("slurmduser", settings.node_hook_user).strip()
     if given.keys() & {"jobscratch", "slurmduser"} and scratch and user not in ("", "root", context.callers.sole_user):
-        raise InvalidRequest(f"JobScratch needs SlurmdUser to be root, since {user} cannot give a folder to a job.")
+        raise InvalidRequest(
+            f"JobScratch needs SlurmdUser to be root, since {user} cannot give a folder to a job.", field="scratch"
+        )
 
 
 def _by_system(field: str, value: str | tuple[str, ...]) -> dict[System | None, list[str]]:
@@ -68,7 +70,7 @@ async def _check(context: HeadContext, field: str, name: str, system: System | N
     # A folder of hooks may be empty for now, and srun's own machine may have what the nodes lack.
     tolerable = field.startswith("srun") or all(flaw.no_match for flaws in answers.values() for flaw in flaws)
     if answers and all(answers.values()) and not tolerable:
-        raise InvalidRequest(f"{' '.join(notes)} Nothing was changed.")
+        raise InvalidRequest(f"{' '.join(notes)} Nothing was changed.", field=field)
     if silent := sorted(set(hosts) - answers.keys()):
         notes.append(f"{name} was not checked on {fold(silent)[:200]}, which did not answer.")
     kind = f"{system} node" if context.head.links.keys() - {HEAD_HOST} or system is System.WINDOWS else "node"

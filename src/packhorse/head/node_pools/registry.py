@@ -117,7 +117,8 @@ class Pools:
     def _check_room(self, spec: Pool) -> None:
         if other := self._controllers.get(spec.name):
             raise WrongState(
-                f"There is already a pool {spec.name}." + " It is being removed." * bool(other.record.removal)
+                f"There is already a pool {spec.name}." + " It is being removed." * bool(other.record.removal),
+                field="name",
             )
         if len(self._controllers) >= MAX_POOLS:
             raise LimitReached(f"There can be at most {MAX_POOLS} pools.")

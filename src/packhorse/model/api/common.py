@@ -36,6 +36,8 @@ class Receipt(Struct, omit_defaults=True):
     notes: list[str] = []
     rejection: str = ""
     """Why the job failed validation. It keeps its id, and is Failed."""
+    rejected_field: str = ""
+    """The field of the job or of a task that is at fault, if that is known."""
     undecided: bool = False
     """The job still waits for the submission filter."""
 

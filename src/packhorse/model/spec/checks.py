@@ -12,7 +12,7 @@ from packhorse.model.spec.properties import parse_value, properties
 from packhorse.model.spec.specs import JobSpec, TaskSpec
 from packhorse.model.spec.states import GroupOperator, TaskType
 from packhorse.model.spec.syntaxes import syntax_of
-from packhorse.model.spec.values import INT32_MAX, MAX_SUBTASKS, Layout, Resources, Sweep
+from packhorse.model.spec.values import INT32_MAX, MAX_SUBTASKS, Layout, Sweep
 from packhorse.model.text import plural
 
 _NOT_PER_RESOURCE = ("resources", "gpus", "required_nodes", "exclusive", "rerunnable", "depends_on", "sweep", "inputs")
@@ -20,13 +20,12 @@ _NOTIFY_ALIASES = {"CTRL_BREAK": "SIGTERM", "CTRL_C": "SIGINT"}
 
 
 def checked_job(spec: JobSpec) -> JobSpec:
-    for bounds in (spec.resources, spec.cores_per_node, spec.memory_per_node):
-        if bounds:
-            _check_order(bounds.min, bounds.max)
+    for field in ("resources", "cores_per_node", "memory_per_node"):
+        _check_order(spec, field)
     if spec.node_group_op is not GroupOperator.INTERSECT and not spec.node_groups:
-        raise InvalidRequest(f"NodeGroupOp is {spec.node_group_op}, but no node group is given.")
-    parse_value("JobValidExitCodes", grammar.EXIT_CODES, spec.valid_exit_codes)
-    parse_value("Constraint", grammar.CONSTRAINT, spec.constraint)
+        raise InvalidRequest(f"NodeGroupOp is {spec.node_group_op}, but no node group is given.", field="node_group_op")
+    parse_value("JobValidExitCodes", grammar.EXIT_CODES, spec.valid_exit_codes, field="valid_exit_codes")
+    parse_value("Constraint", grammar.CONSTRAINT, spec.constraint, field="constraint")
     check_variables(spec.env)
     if spec.parent_conditions.keys() - set(spec.parent_jobs):
         raise InvalidRequest("ParentConditions names a job that ParentJobIds does not.")
@@ -47,27 +46,31 @@ def checked_job(spec: JobSpec) -> JobSpec:
 def checked_task(spec: TaskSpec) -> TaskSpec:
     program = spec.command if isinstance(spec.command, str) else "".join(spec.command[:1])
     if not program.strip():
-        raise InvalidRequest("A task needs a command.")
+        raise InvalidRequest("A task needs a command.", field="command")
     if spec.script and not (isinstance(spec.command, list) and spec.script.startswith("#!")):
         raise InvalidRequest("A Script must begin with #!, and its command must be a list of arguments.")
     if spec.allocation_only and (spec.type is not TaskType.BASIC or spec.sweep or spec.inputs):
         raise InvalidRequest("Only a Basic task can be AllocationOnly.")
     if "," in spec.name:
-        raise InvalidRequest(f"A task's name cannot hold a comma, as {spec.name!r} does.")
+        raise InvalidRequest(f"A task's name cannot hold a comma, as {spec.name!r} does.", field="name")
     if spec.type.per_resource:
         for field in _NOT_PER_RESOURCE:
             value = getattr(spec, field)
             if value or (field == "rerunnable" and value is not None):
-                raise InvalidRequest(f"{properties(TaskSpec)[field].name} cannot be set on a {spec.type} task.")
+                raise InvalidRequest(
+                    f"{properties(TaskSpec)[field].name} cannot be set on a {spec.type} task.", field=field
+                )
     elif spec.sweep or spec.inputs or spec.type is TaskType.SWEEP:
         spec = replace(spec, type=TaskType.SWEEP, sweep=_checked_sweep(spec))
     if spec.inputs:
         syntax_of(spec).command(1, spec.inputs[0], {})  # Refuses a script in which an input could not stay data.
     if (spec.fail_job_on_failure_count or 1) > 1 and spec.type not in (TaskType.SWEEP, TaskType.SERVICE):
-        raise InvalidRequest("FailJobOnFailureCount can be above 1 only on a ParametricSweep or Service task.")
-    asked = spec.resources or Resources()
-    _check_order(asked.min, asked.max)
-    parse_value("TaskValidExitCodes", grammar.EXIT_CODES, spec.valid_exit_codes)
+        raise InvalidRequest(
+            "FailJobOnFailureCount can be above 1 only on a ParametricSweep or Service task.",
+            field="fail_job_on_failure_count",
+        )
+    _check_order(spec, "resources")
+    parse_value("TaskValidExitCodes", grammar.EXIT_CODES, spec.valid_exit_codes, field="valid_exit_codes")
     check_variables(spec.env)
     return replace(
         spec,
@@ -95,11 +98,13 @@ def check_layout(layout: Layout) -> None:
 def check_variables(variables: Mapping[str, str | None]) -> None:
     for name in variables:
         if not name or "=" in name:
-            raise InvalidRequest(f"{name!r} cannot be the name of a variable.")
+            raise InvalidRequest(f"{name!r} cannot be the name of a variable.", field="env")
     check_wishes(variables)
     notify = variables.get("CCP_TASK_NOTIFY")
     if notify and notify_signal(notify) is None:
-        raise InvalidRequest(f"CCP_TASK_NOTIFY cannot be {notify!r}. Expected CTRL_BREAK, CTRL_C or a signal's name.")
+        raise InvalidRequest(
+            f"CCP_TASK_NOTIFY cannot be {notify!r}. Expected CTRL_BREAK, CTRL_C or a signal's name.", field="env"
+        )
 
 
 def notify_signal(value: str) -> signal.Signals | None:
@@ -114,15 +119,17 @@ def _checked_sweep(spec: TaskSpec) -> Sweep:
         raise InvalidRequest("A task sweeps over a range or over inputs, not both.")
     sweep = spec.sweep or Sweep(1, len(spec.inputs) or 1)
     if sweep.start > sweep.end:
-        raise InvalidRequest(f"The sweep starts at {sweep.start}, which is after its end, {sweep.end}.")
+        raise InvalidRequest(f"The sweep starts at {sweep.start}, which is after its end, {sweep.end}.", field="sweep")
     if sweep.count > MAX_SUBTASKS:
-        raise InvalidRequest(f"The sweep has {sweep.count:,} sub-tasks; a task can have at most {MAX_SUBTASKS:,}.")
+        raise InvalidRequest(
+            f"The sweep has {sweep.count:,} sub-tasks; a task can have at most {MAX_SUBTASKS:,}.", field="sweep"
+        )
     return sweep
 
 
-def _check_order(least: int | None, most: int | None) -> None:
-    if least and most and least > most:
-        raise InvalidRequest(f"The minimum, {least}, is above the maximum, {most}.")
+def _check_order(spec: JobSpec | TaskSpec, field: str) -> None:
+    if (ends := getattr(spec, field)) and ends.min and ends.max and ends.min > ends.max:
+        raise InvalidRequest(f"The minimum, {ends.min}, is above the maximum, {ends.max}.", field=field)
 
 
 def _node_names(names: tuple[str, ...]) -> tuple[str, ...]:

@@ -68,4 +68,6 @@ def check_wishes(variables: Mapping[str, str | None]) -> None:
     for name in _NAMES:
         allowed = ("TRUE", "FALSE") if name == CREATE_CONSOLE else ("TRUE", "TRY", "FALSE")
         if (value := (variables.get(name) or "").strip()) and value.upper() not in allowed:
-            raise InvalidRequest(f"{name} cannot be {value[:40]!r}. Expected {', '.join(allowed[:-1])} or FALSE.")
+            raise InvalidRequest(
+                f"{name} cannot be {value[:40]!r}. Expected {', '.join(allowed[:-1])} or FALSE.", field="env"
+            )

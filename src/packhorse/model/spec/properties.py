@@ -89,13 +89,15 @@ def differing(before: Spec, after: Spec) -> list[Property]:
     ]
 
 
-def parse_value(label: str, grammar: Grammar, text: str) -> Any:
+def parse_value(label: str, grammar: Grammar, text: str, field: str = "") -> Any:
     """Parse what a user typed for `label`, or say what is wrong with it."""
     try:
         return grammar.parse(text)
     except ValueError as error:
         cause = f": {error}" if str(error) else ""
-        raise InvalidRequest(f"{label} cannot be {text[:200]!r}{cause}. Expected {grammar.form}.") from None
+        raise InvalidRequest(
+            f"{label} cannot be {text[:200]!r}{cause}. Expected {grammar.form}.", field=field
+        ) from None
 
 
 def changed(spec: Spec, changes: Mapping[str, Any]) -> Spec:
@@ -117,6 +119,6 @@ def invalid_value(error: msgspec.DecodeError, *specs: type[Struct]) -> InvalidRe
     problem, _, path = str(error).partition(" - at `$")
     path = path.strip(".`")
     fields = path.replace("[", ".").split(".")
-    names = [known.name for spec in specs for field, known in properties(spec).items() if field in fields]
-    subject = f"{names[0]} ({path})" if names else path or "the request"
-    return InvalidRequest(f"Invalid value for {subject}: {problem.replace('`', '')}.")
+    found = [known for spec in specs for field, known in properties(spec).items() if field in fields]
+    subject, field = (f"{found[0].name} ({path})", found[0].field) if found else (path or "the request", fields[0])
+    return InvalidRequest(f"Invalid value for {subject}: {problem.replace('`', '')}.", field=field)

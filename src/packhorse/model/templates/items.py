@@ -98,21 +98,25 @@ def checked_item(kind: Kind, item: Item) -> Item:
     if kind.shape is Shape.NUMBER:
         return _checked_number(kind, item)
     if item.min is not None or item.max is not None:
-        raise InvalidRequest(f"{kind.name} is not a number, so it has no MinVal or MaxVal.")
-    default = item.default.strip() and _normal(kind, "Default", item.default)
+        raise InvalidRequest(f"{kind.name} is not a number, so it has no MinVal or MaxVal.", field="min")
+    default = item.default.strip() and _normal(kind, "Default", item.default, "default")
     if kind.shape is Shape.PROGRAM:
         if item.allowed or item.required:
-            raise InvalidRequest(f"{kind.name} takes a Default, but no ValueRange or RequiredValues.")
+            raise InvalidRequest(f"{kind.name} takes a Default, but no ValueRange or RequiredValues.", field="allowed")
         return replace(item, default=default)
     if kind.shape is Shape.CHOICE:
-        allowed = _tidy(tuple(_normal(kind, "ValueRange", value) for value in item.allowed))
-        required = _tidy(tuple(_normal(kind, "RequiredValues", value) for value in item.required))
+        allowed = _tidy(tuple(_normal(kind, "ValueRange", value, "allowed") for value in item.allowed))
+        required = _tidy(tuple(_normal(kind, "RequiredValues", value, "required") for value in item.required))
         item = replace(item, allowed=allowed, required=required)
     values = g.NAMES.parse(default) if kind.shape is Shape.LIST else (default,) * bool(default)
     if extra := unlisted(kind, values, item.allowed):
-        raise InvalidRequest(f"The Default of {kind.name} has {extra[0][:100]!r}, which its ValueRange lacks.")
+        raise InvalidRequest(
+            f"The Default of {kind.name} has {extra[0][:100]!r}, which its ValueRange lacks.", field="default"
+        )
     if missing := absent(kind, item.required, values):
-        raise InvalidRequest(f"The Default of {kind.name} lacks {missing[0][:100]!r}, one of its RequiredValues.")
+        raise InvalidRequest(
+            f"The Default of {kind.name} lacks {missing[0][:100]!r}, one of its RequiredValues.", field="default"
+        )
     if default and kind.field != "resources":
         changed(JobSpec(), {kind.field: kind.grammar.parse(default)})
     return replace(item, default=default)
@@ -139,18 +143,20 @@ def _spellings(kind: Kind, value: str) -> tuple[str, ...]:
 
 def _checked_number(kind: Kind, item: Item) -> Item:
     if item.allowed or item.required:
-        raise InvalidRequest(f"{kind.name} is a number, so it has no ValueRange or RequiredValues.")
-    default = parse_value(f"The Default of {kind.name}", kind.grammar, item.default)
+        raise InvalidRequest(f"{kind.name} is a number, so it has no ValueRange or RequiredValues.", field="allowed")
+    default = parse_value(f"The Default of {kind.name}", kind.grammar, item.default, field="default")
     least, most = item.min or 0, kind.largest if item.max is None else min(item.max, kind.largest)
     if kind.end and not most:
-        raise InvalidRequest(f"The MaxVal of {kind.name} must be at least 1.")
+        raise InvalidRequest(f"The MaxVal of {kind.name} must be at least 1.", field="max")
     if not least <= default <= most:
-        raise InvalidRequest(f"The Default of {kind.name}, {default}, is outside MinVal {least} to MaxVal {most}.")
+        raise InvalidRequest(
+            f"The Default of {kind.name}, {default}, is outside MinVal {least} to MaxVal {most}.", field="default"
+        )
     return replace(item, default=str(default), min=least, max=most)
 
 
-def _normal(kind: Kind, attribute: str, text: str) -> str:
-    return kind.grammar.show(parse_value(f"The {attribute} of {kind.name}", kind.grammar, text.strip()))
+def _normal(kind: Kind, attribute: str, text: str, field: str) -> str:
+    return kind.grammar.show(parse_value(f"The {attribute} of {kind.name}", kind.grammar, text.strip(), field))
 
 
 def _tidy(values: tuple[str, ...]) -> tuple[str, ...]:

@@ -103,7 +103,8 @@ class Rules:
             raise self.violation(key, _listing(allowed, " or "), (value or "none") + cause)
 
     def violation(self, key: str, allowed: str, asked: str) -> InvalidRequest:
-        return InvalidRequest(f"The job template {self.name} allows {key} {allowed}, and the job has {asked[:300]}.")
+        problem = f"The job template {self.name} allows {key} {allowed}, and the job has {asked[:300]}."
+        return InvalidRequest(problem, field=KINDS[key].field if key in KINDS else "")
 
     def _check_list(self, kind: Kind, item: Item, values: tuple[str, ...]) -> None:
         # A job that names no node or group could use them all.

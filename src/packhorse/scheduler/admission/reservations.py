@@ -58,9 +58,9 @@ def review(cluster: Cluster) -> None:
 def check_use(cluster: Cluster, spec: JobSpec, user: str) -> None:
     if spec.reservation and spec.reservation not in cluster.reservations:
         hint = suggestion(spec.reservation, cluster.reservations)
-        raise InvalidRequest(f"There is no reservation {spec.reservation!r}.{hint}")
+        raise InvalidRequest(f"There is no reservation {spec.reservation!r}.{hint}", field="reservation")
     if spec.reservation and user not in cluster.reservations[spec.reservation].terms.users:
-        raise InvalidRequest(f"The reservation {spec.reservation} is not for {user}.")
+        raise InvalidRequest(f"The reservation {spec.reservation} is not for {user}.", field="reservation")
 
 
 def check_run_time(cluster: Cluster, job: Job, runtime: float | None) -> None:
@@ -71,7 +71,9 @@ def check_run_time(cluster: Cluster, job: Job, runtime: float | None) -> None:
         ahead = reserved.terms.start_time.timestamp() - cluster.wall + cluster.now - job.started_at
         present = not reserved.nodes.isdisjoint(job.allocations) and not _is_welcome(job, reserved.terms)
         if present and job.spec.runtime <= ahead < (runtime or math.inf):
-            raise WrongState(f"With that run time, job {job.id} would run into the reservation {reserved.name}.")
+            raise WrongState(
+                f"With that run time, job {job.id} would run into the reservation {reserved.name}.", field="runtime"
+            )
 
 
 def awaited(cluster: Cluster, job: Job) -> Reserved | None:
@@ -127,7 +129,7 @@ def _reason(reserved: Reserved) -> str:
 
 def _check_terms(cluster: Cluster, terms: Reservation, old: Reserved | None) -> None:
     if old is None and terms.name in cluster.reservations:
-        raise WrongState(f"There is already a reservation {terms.name}.")
+        raise WrongState(f"There is already a reservation {terms.name}.", field="name")
     if old is None and len(cluster.reservations) >= MAX_RESERVATIONS:
         raise InvalidRequest(f"There can be at most {MAX_RESERVATIONS:,} reservations.")
     if not 1970 < terms.start_time.year <= terms.end_time.year < 9999:
@@ -137,7 +139,7 @@ def _check_terms(cluster: Cluster, terms: Reservation, old: Reserved | None) -> 
     if old and old.begun and terms.start_time.timestamp() > cluster.wall:
         raise WrongState(f"The reservation {terms.name} has begun, so it cannot be put off.")
     if not terms.users and not terms.maintenance:
-        raise InvalidRequest("A reservation needs users, unless it is for maintenance.")
+        raise InvalidRequest("A reservation needs users, unless it is for maintenance.", field="users")
     for other in () if terms.maintenance else cluster.reservations.values():
         meets = other.terms.start_time < terms.end_time and terms.start_time < other.terms.end_time
         if (
@@ -146,7 +148,9 @@ def _check_terms(cluster: Cluster, terms: Reservation, old: Reserved | None) -> 
             and not other.terms.maintenance
             and (both := other.nodes.intersection(terms.nodes))
         ):
-            raise WrongState(f"The reservation {other.name} holds {fold(sorted(both))[:200]} for some of that time.")
+            raise WrongState(
+                f"The reservation {other.name} holds {fold(sorted(both))[:200]} for some of that time.", field="nodes"
+            )
 
 
 def _end(cluster: Cluster, reserved: Reserved) -> None:

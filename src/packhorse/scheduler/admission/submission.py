@@ -1,5 +1,6 @@
 """A job's way into the queue: past the submission filter, if there is one, and then validation."""
 
+from packhorse.model.api import Receipt
 from packhorse.model.errors import InvalidRequest
 from packhorse.model.reasons import EndCause
 from packhorse.model.spec.specs import unit_of
@@ -13,8 +14,8 @@ from packhorse.scheduler.execution import dependencies, lifecycle, tasks
 from packhorse.scheduler.state import Job
 
 
-def submit(cluster: Cluster, job: Job) -> str:
-    """Returns why the job failed instead, if that is known at once."""
+def submit(cluster: Cluster, job: Job) -> Receipt:
+    """The receipt says why the job failed instead, if that is known at once."""
     cluster.move(job, JobState.SUBMITTED)
     cluster.note(job, "Submitted")
     job.submit_time, job.position = cluster.wall, next_position(cluster)
@@ -22,7 +23,7 @@ def submit(cluster: Cluster, job: Job) -> str:
         _complete(cluster, job)  # The filters see the defaults. Validation will report what is wrong.
         filters.ask(cluster, job, Filter.SUBMISSION)
         cluster.move(job, JobState.EXTERNAL_VALIDATION)
-        return ""
+        return Receipt(job.id)
     return _validate(cluster, job)
 
 
@@ -39,7 +40,7 @@ def take_filter_result(cluster: Cluster, job: Job, answer: events.FilterResult) 
         if answer.edited:
             _edit(cluster, job, answer.edited)
     except InvalidRequest as error:
-        _reject(cluster, job, f"The submission filter refused it. {error}")
+        _reject(cluster, job, InvalidRequest(f"The submission filter refused it. {error}"))
     else:
         _validate(cluster, job)
 
@@ -64,16 +65,16 @@ def _edit(cluster: Cluster, job: Job, edit: reviews.Edit) -> None:
             tasks.redefine(cluster, job, task, new)
 
 
-def _complete(cluster: Cluster, job: Job) -> str:
+def _complete(cluster: Cluster, job: Job) -> InvalidRequest | None:
     """Returns what is wrong with the job's template, or with the job once it has those defaults."""
     try:
         templates.complete(cluster, job)
     except InvalidRequest as error:
-        return str(error)
-    return ""
+        return error
+    return None
 
 
-def _validate(cluster: Cluster, job: Job) -> str:
+def _validate(cluster: Cluster, job: Job) -> Receipt:
     problem = _complete(cluster, job)
     job.unit = unit_of(job.spec, (task.spec for task in job.tasks))
     cluster.move(job, JobState.VALIDATING)
@@ -87,20 +88,20 @@ def _validate(cluster: Cluster, job: Job) -> str:
         job.ceiling = templates.check(cluster, job, job.spec)
         validation.check_submission(cluster, job, job.spec)
     except InvalidRequest as error:
-        return _reject(cluster, job, str(error))
+        return _reject(cluster, job, error)
     cluster.move(job, JobState.QUEUED)
     tasks.review_dependents(job)
     lifecycle.set_alarms(cluster, job)
     dependencies.line_up(cluster, job)
     dependencies.admit(cluster, job)
-    return ""
+    return Receipt(job.id)
 
 
-def _reject(cluster: Cluster, job: Job, reason: str) -> str:
-    job.end_cause, job.error_message = EndCause.REFUSAL, reason
+def _reject(cluster: Cluster, job: Job, error: InvalidRequest) -> Receipt:
+    job.end_cause, job.error_message = EndCause.REFUSAL, str(error)
     for task in job.tasks:
         if not task.state.ended:
             tasks.set_default_state(cluster, job, task, TaskState.FAILED, "Its job failed validation.")
     cluster.move(job, JobState.FAILED)
     lifecycle.close(cluster, job)
-    return reason
+    return Receipt(job.id, rejection=str(error), rejected_field=error.field)

@@ -24,7 +24,7 @@ _SHAPING_THE_SIZE = frozenset({"resources", "single_node", "node_groups", "node_
 def rules_for(cluster: Cluster, spec: JobSpec) -> Rules:
     if (rules := cluster.rules.get(spec.template.lower())) is None:
         hint = suggestion(spec.template, (rules.name for rules in cluster.rules.values()))
-        raise InvalidRequest(f"There is no job template {spec.template!r}.{hint}")
+        raise InvalidRequest(f"There is no job template {spec.template!r}.{hint}", field="template")
     return rules
 
 

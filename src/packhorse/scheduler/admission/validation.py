@@ -41,14 +41,16 @@ def check_references(cluster: Cluster, spec: JobSpec, before: JobSpec) -> None:
     if spec.hold_until and spec.hold_until != before.hold_until:
         ahead = spec.hold_until.timestamp() - cluster.wall
         if not -60 < ahead <= LONGEST_HOLD_SECONDS:  # A minute's slack lets "0 minutes from now" through.
-            raise InvalidRequest("HoldUntil must be in the future, and at most a year ahead.")
+            raise InvalidRequest("HoldUntil must be in the future, and at most a year ahead.", field="hold_until")
     if spec.parent_jobs != before.parent_jobs:
         for parent in set(spec.parent_jobs) - cluster.jobs.keys():
-            raise InvalidRequest(f"The parent job {parent} does not exist.")
+            raise InvalidRequest(f"The parent job {parent} does not exist.", field="parent_jobs")
     if spec.excluded_nodes != before.excluded_nodes:
-        _check_nodes_exist(cluster, set(spec.excluded_nodes) - set(before.excluded_nodes))
+        _check_nodes_exist(cluster, set(spec.excluded_nodes) - set(before.excluded_nodes), "excluded_nodes")
         if len(spec.excluded_nodes) > (limit := cluster.settings.excluded_nodes_limit):
-            raise InvalidRequest(f"A job can exclude at most {limit} nodes (ExcludedNodesLimit).")
+            raise InvalidRequest(
+                f"A job can exclude at most {limit} nodes (ExcludedNodesLimit).", field="excluded_nodes"
+            )
     if spec.plugin_options != before.plugin_options and spec.plugin_options and not cluster.settings.plugins:
         raise InvalidRequest("PluginOptions would have no effect, as the parameter TaskPlugin names no plugin.")
     regrouped = (spec.node_groups, spec.constraint) != (before.node_groups, before.constraint)
@@ -57,7 +59,9 @@ def check_references(cluster: Cluster, spec: JobSpec, before: JobSpec) -> None:
         for group in chain(spec.node_groups, *constraint_choices(spec.constraint)):
             if group.lower() not in map(str.lower, known):
                 listing = f" The groups are {', '.join(sorted(known)[:20])}."
-                raise InvalidRequest(f"There is no node group {group!r}.{suggestion(group, known) or listing}")
+                raise InvalidRequest(
+                    f"There is no node group {group!r}.{suggestion(group, known) or listing}", field="node_groups"
+                )
 
 
 def check_submission(cluster: Cluster, job: Job, spec: JobSpec) -> None:
@@ -67,12 +71,14 @@ def check_submission(cluster: Cluster, job: Job, spec: JobSpec) -> None:
         raise InvalidRequest("It has no task to run. Add one, or set RunUntilCanceled.")
     for parent in job.awaited_jobs:
         if parent in cluster.jobs and cluster.jobs[parent].state in (JobState.CONFIGURING, JobState.VALIDATING):
-            raise InvalidRequest(f"Its parent job {parent} has not been submitted.")
+            raise InvalidRequest(f"Its parent job {parent} has not been submitted.", field="parent_jobs")
     reserved = release_seconds(cluster, job)
     if spec.runtime and spec.runtime <= reserved:
-        raise InvalidRequest(f"Its run time leaves nothing beside the {show_number(reserved)} s kept for Node Release.")
+        raise InvalidRequest(
+            f"Its run time leaves nothing beside the {show_number(reserved)} s kept for Node Release.", field="runtime"
+        )
     accepted = () if job.state is JobState.VALIDATING else job.spec.requested_nodes  # Some may have been removed since.
-    _check_nodes_exist(cluster, set(spec.requested_nodes).difference(accepted))
+    _check_nodes_exist(cluster, set(spec.requested_nodes).difference(accepted), "requested_nodes")
     _check_dependencies(specs)
     unit = unit_of(spec, specs) if job.state is not JobState.RUNNING else job.unit
     unfinished = [task.spec for task in job.tasks if task.state is not TaskState.FINISHED]
@@ -104,7 +110,7 @@ def check_resources(cluster: Cluster, job: Job, spec: JobSpec, unit: Unit, tasks
         _check_task_fits(cluster, spec, unit, task)
     required = {*job.required_nodes, *(name for task in tasks for name in task.required_nodes)}
     if spec.single_node and len(required) > 1:
-        raise InvalidRequest("Its tasks require several nodes, but SingleNode is set.")
+        raise InvalidRequest("Its tasks require several nodes, but SingleNode is set.", field="single_node")
     least = max([(spec.resources or Resources()).min or 1, *(task.unit_range[0] for task in tasks)])
     if not cluster.settings.skip_resource_validation and (refusal := limits.refusal(cluster, job, spec, least)):
         raise InvalidRequest(refusal)
@@ -138,7 +144,7 @@ def check_resources(cluster: Cluster, job: Job, spec: JobSpec, unit: Unit, tasks
     selectors = platforms.choices(cluster, job, spec)
     platforms.check(cluster, selectors, tasks)
     if all(lacks := [lack(reservations.confine(cluster, spec, selector)) for selector in selectors]):
-        raise InvalidRequest(f"{lacks[0]}{platforms.explain(selectors[0])}")
+        raise InvalidRequest(f"{lacks[0]}{platforms.explain(selectors[0])}", field="" if required else "resources")
 
 
 def _check_task_fits(cluster: Cluster, job: JobSpec, unit: Unit, task: TaskSpec) -> None:
@@ -152,28 +158,36 @@ def _check_task_fits(cluster: Cluster, job: JobSpec, unit: Unit, task: TaskSpec)
         if job.type is JobType.ADMIN:
             raise InvalidRequest("An Admin job holds no node, so it cannot have a console created.")
         if not cluster.settings.console_enabled:
-            raise InvalidRequest(desktops.DISABLED)
+            raise InvalidRequest(desktops.DISABLED, field="env")
     if job.layout and not task.type.per_node:
         cores = job.layout.cores
         if (unit, least, most) != (Unit.CORE, cores, job.layout.most_cores) or task.runs_alone or task.single_node:
             raise InvalidRequest(f"{subject} must ask for just the {Unit.CORE.amount(cores)} of the job's Layout.")
     if task.resources and task.resources.unit is not unit:
-        raise InvalidRequest(f"{subject} counts in {task.resources.unit.noun}s and its job in {unit.noun}s.")
+        raise InvalidRequest(
+            f"{subject} counts in {task.resources.unit.noun}s and its job in {unit.noun}s.", field="resources"
+        )
     if task.resources and asked.min and least > asked.min:
-        raise InvalidRequest(f"{subject} needs {unit.amount(least)}, more than the job's minimum of {asked.min}.")
+        raise InvalidRequest(
+            f"{subject} needs {unit.amount(least)}, more than the job's minimum of {asked.min}.", field="resources"
+        )
     if asked.max and most > asked.max:
-        raise InvalidRequest(f"{subject} may take {unit.amount(most)}, more than the job's maximum of {asked.max}.")
+        raise InvalidRequest(
+            f"{subject} may take {unit.amount(most)}, more than the job's maximum of {asked.max}.", field="resources"
+        )
     if len(task.required_nodes) > 1 and task.single_node:
-        raise InvalidRequest(f"{subject} requires several nodes, but SingleNode is set.")
+        raise InvalidRequest(f"{subject} requires several nodes, but SingleNode is set.", field="single_node")
     timeout = cluster.settings.release_timeout
     if task.type is TaskType.NODE_RELEASE and task.runtime and 0 < timeout < task.runtime:
-        raise InvalidRequest(f"A Node Release task cannot outlast NodeReleaseTaskTimeout ({show_number(timeout)} s).")
+        raise InvalidRequest(
+            f"A Node Release task cannot outlast NodeReleaseTaskTimeout ({show_number(timeout)} s).", field="runtime"
+        )
 
 
-def _check_nodes_exist(cluster: Cluster, names: Iterable[str]) -> None:
+def _check_nodes_exist(cluster: Cluster, names: Iterable[str], field: str) -> None:
     for name in sorted(names):
         if name not in cluster.nodes and not cluster.settings.skip_resource_validation:
-            raise InvalidRequest(f"There is no node {name}.{suggestion(name, cluster.nodes)}")
+            raise InvalidRequest(f"There is no node {name}.{suggestion(name, cluster.nodes)}", field=field)
 
 
 def _check_dependencies(tasks: list[TaskSpec]) -> None:
@@ -183,9 +197,13 @@ def _check_dependencies(tasks: list[TaskSpec]) -> None:
         for name in task.depends_on:
             if name not in targets:
                 hint = suggestion(name, targets)
-                raise InvalidRequest(f"A task depends on {name!r}, but no Basic or sweep task has that name.{hint}")
+                raise InvalidRequest(
+                    f"A task depends on {name!r}, but no Basic or sweep task has that name.{hint}", field="depends_on"
+                )
             graph.add(task.name, name)
     try:
         graph.prepare()
     except CycleError as error:
-        raise InvalidRequest(f"Its tasks depend on each other in a circle: {' -> '.join(error.args[1])}.") from None
+        raise InvalidRequest(
+            f"Its tasks depend on each other in a circle: {' -> '.join(error.args[1])}.", field="depends_on"
+        ) from None

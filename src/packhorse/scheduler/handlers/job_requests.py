@@ -47,7 +47,7 @@ def create(cluster: Cluster, event: events.CreateJob) -> Receipt:
     validation.check_company((task.type for task in task_specs), len(task_specs))
     validation.check_references(cluster, spec, JobSpec())
     reservations.check_use(cluster, spec, request.run_as or event.user)
-    parents, first_id, rejection = dependencies.unmet(cluster, spec, spec.parent_jobs), cluster.last_job_id + 1, ""
+    parents, first_id = dependencies.unmet(cluster, spec, spec.parent_jobs), cluster.last_job_id + 1
     elements = _elements(request, first_id)
     if len(elements) * len(parents) > MAX_WAITS:
         raise InvalidRequest(
@@ -59,10 +59,10 @@ def create(cluster: Cluster, event: events.CreateJob) -> Receipt:
         job = _new_job(cluster, event.user, spec, task_specs, list(parents))
         job.run_as, job.origin_job, job.element = request.run_as or event.user, event.origin_job, element
         job.stated = stated
-        if request.submit and (rejection := submission.submit(cluster, job)):
+        if request.submit and (receipt := submission.submit(cluster, job)).rejection:
             cluster.last_job_id = first_id + len(elements) - 1  # No other job may get the array's id.
-            break  # The rest of an array would fail alike.
-    return Receipt(first_id, rejection=rejection)
+            return replace(receipt, job_id=first_id)  # The rest of an array would fail alike.
+    return Receipt(first_id)
 
 
 def _elements(request: NewJob, first_id: int) -> list[Element | None]:
@@ -94,7 +94,7 @@ def submit(cluster: Cluster, event: events.SubmitJob) -> Receipt:
             f"Job {job.id} is {job.state}; only a Configuring job can be submitted. "
             "Use `job requeue` to run what did not finish, or `job clone` for a new copy."
         )
-    return Receipt(job.id, rejection=submission.submit(cluster, job))
+    return submission.submit(cluster, job)
 
 
 def requeue(cluster: Cluster, event: events.RequeueJob) -> Receipt:
@@ -118,17 +118,17 @@ def requeue(cluster: Cluster, event: events.RequeueJob) -> Receipt:
     job.fault_count, job.unprepared_nodes, job.end_time = 0, {}, None
     job.end_cause, job.error_message = None, ""
     job.exit_status = job.step_status = 0
-    rejection = ""
+    receipt = Receipt(job.id)
     if job.state.ended:
         del cluster.ended[job.id]
         dependencies.await_parents(cluster, job, dependencies.unmet(cluster, job.spec, job.awaited_jobs))
-        rejection = submission.submit(cluster, job)
+        receipt = submission.submit(cluster, job)
         if job.element and not job.state.ended:
             dependencies.await_again(cluster, job)
     else:
         lifecycle.interrupt(cluster, job, Disposition(TaskState.QUEUED, "The job was requeued.", EndCause.REQUEST))
     job.position = -submission.next_position(cluster)  # First among the jobs of its priority.
-    return Receipt(job.id, rejection=rejection)
+    return receipt
 
 
 def stop(cluster: Cluster, event: events.StopJob) -> Receipt:

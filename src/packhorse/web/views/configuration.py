@@ -53,10 +53,9 @@ async def set_parameters(visit: Visit, form: Form) -> Outcome:
     form.check()
     if not values:
         return Outcome("Nothing was changed.")
-    clues = {name: name for name in sorted(values, key=len, reverse=True)}
-    with form.blaming(next(iter(values)) if len(values) == 1 else "", clues):
+    places = {field: known.name for field, known in properties(Settings).items() if known.name in values}
+    with form.sending(next(iter(values)) if len(values) == 1 else "", places):
         receipt = await visit.ask(cluster_routes.set_parameters, api.ParameterChange(values=values))
-    form.check()
     return Outcome(" ".join([f"Set {', '.join(values)}.", *receipt.notes]))
 
 
@@ -69,10 +68,8 @@ async def variables_page(visit: Visit) -> Page:
 @action("/configuration/variables")
 async def set_variables(visit: Visit, form: Form) -> Outcome:
     values = changed_pairs(form.before("variables"), form.pairs("variables"))
-    form.check()
-    with form.blaming("variables"):
+    with form.sending("variables"):
         await visit.ask(cluster_routes.set_variables, api.VariableChange(values=values))
-    form.check()
     return Outcome(f"Changed {plural(len(values), 'variable')}.")
 
 
@@ -103,11 +100,9 @@ async def create_token(visit: Visit, form: Form) -> Outcome:
     days = form.parsed("days", "The number of days", g.NUMBER)
     if days is not None and days <= 0:
         form.errors["days"] = "The number of days must be above 0."
-    form.check()
-    with form.blaming("user", {"seconds": "days"}):
+    with form.sending("user", {"seconds": "days"}):
         wanted = api.NewToken(user=form.text("user").strip(), seconds=days and days * 86_400)
         return Outcome(shown=(await visit.ask(access_routes.create_token, wanted)).token)
-    return Outcome(errors=form.errors)
 
 
 @action("/configuration/tokens/{token}/revoke")

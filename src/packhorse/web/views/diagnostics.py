@@ -43,13 +43,11 @@ async def test_page(visit: Visit, test_id: int) -> Page:
 @action(_TEST)
 async def start(visit: Visit, form: Form, test_id: int) -> Outcome:
     test, nodes = await _test(visit, test_id), await node_list(visit, form, "nodes", required=False)
-    form.check()
     given = ((each, form.text(f"parameter.{each.name}")) for each in test.parameters if each.visible)
     changed = {each.name: text for each, text in given if text != each.default}
     wanted = NewDiagnosticRun(test_id=test_id, nodes=tuple(nodes), parameters=changed, drain=bool(form.text("drain")))
-    with form.blaming("", {name: f"parameter.{name}" for name in changed}):
+    with form.sending("", {name: f"parameter.{name}" for name in changed}):
         return Outcome(go=f"/diagnostics/runs/{(await visit.once().ask(native.start_diagnostic_run, wanted)).id}")
-    return Outcome(errors=form.errors)
 
 
 @page(_RUN)

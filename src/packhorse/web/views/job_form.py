@@ -2,6 +2,7 @@
 
 import asyncio
 import shlex
+from collections.abc import Mapping
 from typing import Any
 
 from msgspec.structs import replace
@@ -16,7 +17,7 @@ from packhorse.model import api
 from packhorse.model.api import JobInfo, TaskInfo
 from packhorse.model.errors import InvalidRequest
 from packhorse.model.spec.checks import checked_task
-from packhorse.model.spec.properties import properties, stage_of
+from packhorse.model.spec.properties import stage_of
 from packhorse.model.spec.specs import JobSpec, TaskSpec
 from packhorse.model.spec.states import JobState, Syntax, TaskState
 from packhorse.web import command_lines, fields
@@ -28,20 +29,6 @@ from packhorse.web.visits import Outcome, Page, Visit, action, page
 TASKS_SHOWN = 20
 _NEW_TASK = TaskSpec("", syntax=Syntax.HPC_PACK)
 _AT_REST = (TaskState.CONFIGURING, TaskState.QUEUED, TaskState.FAILED, TaskState.CANCELED)
-# The scheduler's refusals are sentences. These words in one point to a field, as does any property's name.
-_JOB_CLUES = {
-    "node group": "node_groups",
-    "no node": "requested_nodes",
-    "parent job": "parent_jobs",
-    "no job template": "template",
-    "reservation": "reservation",
-    "licence": "licenses",
-    "run time": "runtime",
-    "variable": "env",
-    **dict.fromkeys(("minimum", "maximum", "core", "socket", "GPU", "needs"), "resources"),
-}
-_TASK_CLUES = {"depend": "depends_on", "needs a command": "command", "the sweep": "sweep", "task's name": "name"}
-_TASK_CLUES |= {"no node": "required_nodes", "variable": "env", "minimum": "resources", "counts in": "resources"}
 
 
 @page("/jobs/new")
@@ -70,11 +57,10 @@ async def create(visit: Visit, form: Form) -> Outcome:
     if form.text("preview") or form.errors:
         return Outcome(errors=form.errors, shown=shown)
     spec, stated = overridden(file.spec, job.values), tuple({*file.stated, *job.values})
-    with form.blaming("", _clues(job, tasks)):
+    with form.sending("", _places({"job": job, **tasks})):
         request = api.NewJob(spec=spec, stated=stated, tasks=[*file.tasks, *specs.values()], submit=submit)
         receipt = await visit.once().ask(native.create_job, request)
         _check_receipt(receipt)
-    form.check()
     message = f"Job {receipt.job_id} has been {'submitted' if submit else 'saved, and not submitted'}."
     return Outcome(" ".join([message, *file.notes, *receipt.notes]), f"/jobs/{receipt.job_id}")
 
@@ -90,20 +76,20 @@ async def modify(visit: Visit, form: Form, job_id: int) -> Outcome:
         shown = command_lines.for_change(job_id, job, edits, list(tasks.values()), submit=submit)
         return Outcome(errors=form.errors, shown=shown)
     done, notes = [], []
-    with form.blaming("", _clues(job, {})):
+    with form.blaming("", _places({"job": job})):
         if job.values:
             notes += (await visit.ask(native.modify_job, job_id, api.JobChange(spec=job.values))).notes
     for task_id, typed in edits.items():
-        with form.blaming(f"task{task_id}", _task_clues(f"task{task_id}", typed)):
+        with form.blaming(f"task{task_id}", _task_places(f"task{task_id}", typed)):
             change = _task_change(await visit.ask(native.get_task, job_id, task_id), typed)
             await visit.ask(native.modify_task, job_id, task_id, change)
     for prefix, spec in specs.items():
-        with form.blaming(prefix, _task_clues(prefix, tasks[prefix])):
+        with form.blaming(prefix, _task_places(prefix, tasks[prefix])):
             if not form.errors:
                 await visit.ask(native.add_task, job_id, spec)
                 done.append(prefix)
     if submit and not form.errors:
-        with form.blaming("", _clues(job, {})):
+        with form.blaming("", _places({"job": job})):
             is_new = (await job_of(visit, job_id)).state is JobState.CONFIGURING
             _check_receipt(await visit.ask(native.submit_job if is_new else native.requeue_job, job_id))
     if form.errors:
@@ -140,10 +126,12 @@ def _new_tasks(form: Form) -> dict[str, Typed]:
 def _checked(form: Form, tasks: dict[str, Typed]) -> dict[str, TaskSpec]:
     specs = {}
     for prefix, typed in tasks.items():
-        with form.blaming(prefix, _task_clues(prefix, typed)):
+        with form.blaming(prefix, _task_places(prefix, typed)):
             specs[prefix] = checked_task(replace(_NEW_TASK, **typed.values))
             if (asked := specs[prefix].resources) and None in (asked.min, asked.max):
-                raise InvalidRequest("A task's minimum and maximum must be numbers. Only a job's can be *.")
+                raise InvalidRequest(
+                    "A task's minimum and maximum must be numbers. Only a job's can be *.", field="resources"
+                )
     return specs
 
 
@@ -153,29 +141,21 @@ def _task_change(task: TaskInfo, typed: Typed) -> api.TaskChange:
         try:
             return api.TaskChange(spec=typed.values | {"command": shlex.split(typed.values["command"])})
         except ValueError as error:
-            raise InvalidRequest(f"CommandLine cannot be split into arguments: {error}.") from None
+            raise InvalidRequest(f"CommandLine cannot be split into arguments: {error}.", field="command") from None
     return api.TaskChange(spec=typed.values)
 
 
 def _check_receipt(receipt: api.Receipt) -> None:
     if receipt.rejection:
-        raise InvalidRequest(f"{receipt.rejection} It is listed as job {receipt.job_id}, Failed.")
+        raise InvalidRequest(
+            f"{receipt.rejection} It is listed as job {receipt.job_id}, Failed.", field=receipt.rejected_field
+        )
 
 
-def _clues(job: Typed, tasks: dict[str, Typed]) -> dict[str, str]:
-    clues = _clues_to("job", job, JobSpec, _JOB_CLUES)
-    for prefix, typed in tasks.items():
-        for clue, field in _clues_to(prefix, typed, TaskSpec, _TASK_CLUES | _JOB_CLUES).items():
-            clues.setdefault(clue, field)
-    return clues
+def _places(parts: Mapping[str, Typed]) -> dict[str, str]:
+    """Where each property was first typed, among the job and tasks of these prefixes. No other can be at fault."""
+    return {field: f"{prefix}.{field}" for prefix in reversed([*parts]) for field in parts[prefix].values}
 
 
-def _task_clues(prefix: str, typed: Typed) -> dict[str, str]:
-    return _clues_to(prefix, typed, TaskSpec, _TASK_CLUES) | {"needs a command": f"{prefix}.command"}
-
-
-def _clues_to(prefix: str, typed: Typed, kind: type[JobSpec | TaskSpec], words: dict[str, str]) -> dict[str, str]:
-    """Only a field in which something was typed can be at fault."""
-    names = {known.name: field for field, known in properties(kind).items() if field not in ("name", "type")}
-    variables = dict.fromkeys((name for name in typed.values.get("env", ()) if "_" in name), "env")
-    return {clue: f"{prefix}.{field}" for clue, field in (names | variables | words).items() if field in typed.values}
+def _task_places(prefix: str, typed: Typed) -> dict[str, str]:
+    return _places({prefix: typed}) | {"command": f"{prefix}.command"}

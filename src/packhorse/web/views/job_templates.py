@@ -17,7 +17,6 @@ from packhorse.web.visits import Outcome, Page, Visit, action, download, page
 
 _LIST = "/configuration/templates"
 _ONE = _LIST + "/{name}"
-_ITEM_CLUES = {"The Default": "default", "MinVal": "min", "for items": "min", "ValueRange": "allowed"}
 
 
 @page(_LIST)
@@ -49,12 +48,10 @@ async def create(visit: Visit, form: Form) -> Outcome:
                 templatexml.read_template, upload[1], template.name, PurePath(upload[0]).stem
             )
             template, notes = file.template, file.notes
-    form.check()
     template.description = form.text("description") or template.description
-    with form.blaming("name", {"description": "description"}):
+    with form.sending("name"):
         receipt = await visit.ask(native.create_template, template)
         return reported(receipt, " ".join([f"Added the template {template.name}.", *notes]), _address(template.name))
-    return Outcome(errors=form.errors)
 
 
 @action(_ONE + "/items")
@@ -71,23 +68,19 @@ async def set_item(visit: Visit, form: Form, name: str) -> Outcome:
             required=g.NAMES.parse(form.text("required")),
             read_only=bool(form.text("read_only")),
         )
-    form.check()
-    with form.blaming("", _ITEM_CLUES):
+    with form.sending():
         receipt = await visit.ask(native.replace_template, name, template)
         return reported(receipt, f"Changed {kind.name}.", _address(name))
-    return Outcome(errors=form.errors)
 
 
 @action(_ONE + "/access")
 async def set_access(visit: Visit, form: Form, name: str) -> Outcome:
     principal, verb = form.parsed("principal", "A user or group", g.TEXT, required=True), form.text("do")
     right = form.parsed("right", "A right", g.choice(Right), required=verb != "clear")
-    form.check()
     allow, deny = ((right,) if verb == each else () for each in ("allow", "deny"))
-    with form.blaming("principal"):
+    with form.sending("principal"):
         change = AccessChange(principal=principal, allow=allow, deny=deny, clear=verb == "clear")
         return reported(await visit.ask(native.change_template_access, name, change), "Changed the permissions.")
-    return Outcome(errors=form.errors)
 
 
 @action(_ONE + "/delete")

@@ -64,9 +64,8 @@ async def reserve(visit: Visit, form: Form) -> Outcome:
         return Outcome(errors={"length": "It would end after the year 9999."})
     terms = api.Reservation(name=name, nodes=tuple(nodes), start_time=start, end_time=end, users=users)
     terms.maintenance = maintenance
-    with form.blaming("", {"account": "users", "users": "users", "name": "name", "overlap": "nodes"}):
+    with form.sending():
         await visit.ask(create_reservation, terms)
-    form.check()
     return Outcome(f"Reserved {plural(len(nodes), 'node')} as {name}.")
 
 

@@ -13,7 +13,6 @@ from packhorse.web.visits import Outcome, Page, Visit, action, page
 
 _WORDS = g.Grammar("words, quoted as in a shell", lambda text: tuple(shlex.split(text)))
 _SIZE = g.Grammar("a size, such as 500M or 16G", units.parse_megabytes)
-_CLUES = {f"for {name}": name for name in Pool.__struct_fields__} | {"partition": "partition", "already": "name"}
 
 
 @page("/pools")
@@ -42,19 +41,15 @@ async def add(visit: Visit, form: Form) -> Outcome:
         options=form.parsed("options", "The options", _WORDS) or (),
         user=form.text("user").strip(),
     )
-    form.check()
-    with form.blaming("", _CLUES):
+    with form.sending():
         return reported(await visit.ask(native.add_pool, pool), f"Added the pool {pool.name}.")
-    return Outcome(errors=form.errors)
 
 
 @action("/pools/{name}")
 async def resize(visit: Visit, form: Form, name: str) -> Outcome:
     change = PoolChange(max_nodes=form.parsed("max_nodes", "The most nodes", g.INTEGER, required=True))
-    form.check()
-    with form.blaming("max_nodes"):
+    with form.sending("max_nodes"):
         return reported(await visit.ask(native.change_pool, name, change), f"Changed the pool {name}.", "/pools")
-    return Outcome(errors=form.errors)
 
 
 @action("/pools/{name}/remove")
