@@ -10,7 +10,7 @@ from sqlalchemy.exc import DatabaseError
 from packhorse.model.errors import PackhorseError
 from packhorse.store import wal
 
-SCHEMA_REVISION = "0007"
+SCHEMA_REVISION = "0006"
 
 _POSTGRESQL_DISK_STATES = ("53100", "58030", "25006")  # Full, an I/O error, read-only.
 
@@ -60,7 +60,7 @@ def is_disk_trouble(error: Exception) -> bool:
 
 
 def _check_files(path: Path, set_up: bool) -> None:
-    """This comes before SQLite sees them, since it would discard the evidence."""
+    """Look for damage before SQLite sees the files, since it would discard the evidence."""
     if set_up and not (path.exists() and path.stat().st_size):
         raise _unusable(path, "it is empty" if path.exists() else "it is missing")
     log = Path(f"{path}-wal")

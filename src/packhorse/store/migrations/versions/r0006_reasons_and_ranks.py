@@ -1,10 +1,15 @@
-"""Adds a column for each fact that only a sentence told, and fills it in from those sentences."""
+"""Adds a column for each fact that only a sentence told, and makes steps with ranks of launches and the old steps."""
 
+import binascii
 import json
 import re
+import zlib
+from contextlib import suppress
 
 import sqlalchemy as sa
 from alembic import op
+
+from packhorse.model.text import from_bytes
 
 revision = "0006"
 down_revision = "0005"
@@ -47,6 +52,8 @@ _DRAIN_SOURCES = {
 }
 _LAST_OUTPUT = " Last output: "
 _UNDECIDED = "The job still waits for the submission filter, which may yet refuse it."
+_INTEGER = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+_PACKED = "#environment "
 
 
 def upgrade() -> None:
@@ -60,6 +67,7 @@ def upgrade() -> None:
     _add_symptoms()
     _split_history()
     _mark_undecided_receipts()
+    _make_steps_and_ranks()
 
 
 def _add_code(table: str, name: str, source: str, codes: dict[str, str]) -> None:
@@ -67,10 +75,10 @@ def _add_code(table: str, name: str, source: str, codes: dict[str, str]) -> None
     sentence = sa.column(source, sa.Text())
     rows = sa.table(table, sa.column(name), sentence)
     # SQLite's LIKE ignores case, so the pattern's first words are compared as well.
+    starts = {pattern: pattern.partition("%")[0] for pattern in codes}
     cases = (
-        (sentence.like(pattern) & (sa.func.substr(sentence, 1, len(start)) == start), code)
+        (sentence.like(pattern) & (sa.func.substr(sentence, 1, len(starts[pattern])) == starts[pattern]), code)
         for pattern, code in codes.items()
-        for start in pattern.split("%")[:1]
     )
     op.execute(rows.update().where(sentence != "").values({name: sa.case(*cases)}))
 
@@ -111,3 +119,52 @@ def _mark_undecided_receipts() -> None:
         notes = [note for note in receipt.get("notes", []) if note != _UNDECIDED]
         marked = receipt | {"notes": notes, "undecided": notes != receipt.get("notes", [])}
         op.execute(requests.update().where(requests.c.key == key).values(receipt=json.dumps(marked)))
+
+
+def _make_steps_and_ranks() -> None:
+    """A rank keeps the id of the old step that it was, by which its node knows it."""
+    op.execute("ALTER TABLE jobs RENAME COLUMN launch_count TO step_count")
+    op.create_table(
+        "ranks",
+        sa.Column("work_id", sa.Text(), primary_key=True),
+        sa.Column("job_id", sa.BigInteger(), nullable=False),
+        sa.Column("step_id", sa.Text(), nullable=False),
+        sa.Column("number", _INTEGER, nullable=False),
+        sa.Column("result", sa.Text()),
+    )
+    op.create_index("ranks_by_step", "ranks", ["job_id", "step_id"])
+    op.execute("INSERT INTO ranks SELECT id, job_id, coalesce(CAST(launch AS TEXT), id), rank, result FROM steps")
+    unlaunched = sa.text("SELECT job_id, id, lease, node, command FROM steps WHERE launch IS NULL")
+    lone = op.get_bind().execute(unlaunched).all()
+    op.drop_table("steps")
+    steps = op.create_table(
+        "steps",
+        sa.Column("job_id", _INTEGER, primary_key=True, autoincrement=False),
+        sa.Column("id", sa.Text(), primary_key=True),
+        *(sa.Column(name, sa.Text(), nullable=False) for name in ("lease", "streams", "program", "places")),
+        sa.Column("cores_per_task", _INTEGER, nullable=False),
+        sa.Column("gpus", sa.Text(), nullable=False),
+        sa.Column("halt", sa.Text()),
+    )
+    op.execute(
+        "INSERT INTO steps SELECT job_id, CAST(number AS TEXT), lease, 'Attached', program, places, cores_per_task, "
+        "gpus, halt FROM launches"
+    )
+    op.drop_table("launches")
+    for job_id, step_id, lease, node, command in lone:
+        row = job_id, step_id, lease, "Captured", _program(command), json.dumps([node]), 0, "{}", None
+        op.execute(steps.insert().values(row))
+
+
+def _program(command: str) -> str:
+    """MPICH's agent put its variables into a comment before the line."""
+    old = json.loads(command)
+    line, env = old["line"], {}
+    if line.startswith(_PACKED):
+        packed, _, rest = line.removeprefix(_PACKED).partition("\n")
+        with suppress(ValueError, zlib.error):
+            environ = from_bytes(zlib.decompressobj().decompress(binascii.a2b_base64(packed), 2**22))
+            pairs = (entry.partition("=") for entry in environ.split("\0"))
+            env = {name: value for name, _, value in pairs if 0 < len(name) <= 1024 and len(value) <= 131_000}
+            line = rest
+    return json.dumps({"arguments": [line], "env": env, "limits": old.get("limits", {})})
