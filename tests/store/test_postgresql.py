@@ -34,7 +34,6 @@ from packhorse.store import (
     outbox,
     prepared,
     queries,
-    receipts,
     recovery,
     reports,
     schema,
@@ -154,8 +153,8 @@ def changes_and_their_traces():
     yield from ((access.revoke_token, "d"), (access.revoke_node, "Zoë"), (access.record_action, 1, USER, "Left."))
     yield from ((access.actions, api.Page(after=after)) for after in (0, MOST))
     yield (access.revoke_all,)
-    yield writes.write, Changes(), {"key": api.Receipt(job_id=1)}
-    yield from ((receipts.amend, "key", api.Receipt(notes=["Late."])), (receipts.of_job, 1), (queries.receipt, "key"))
+    yield writes.write, Changes(), {"key": api.Receipt(job_id=1, undecided=True)}
+    yield from ((writes.decide_receipts, {1: "Refused."}), (queries.receipt, "key"))
     yield from ((outbox.unsent, 0, 9), (outbox.close, outbox.Unsent(1, Notice(1, 0, "", "", "")), 1, "Sent."))
     yield from ((NOTES.put, key, key) for key in ("a/B", "a/a", "a/_", "a/é", "a0", "A/"))
     yield from ((NOTES.remove, "a0"), (NOTES.get, "A/"), (lambda connection: list(NOTES.items(connection, "a/")),))
@@ -178,7 +177,7 @@ def test_every_query_gets_the_same_answer_from_both_databases(busy_world, empty)
         assert answer(empty, *question) == busy_world.read(answer, *question), question
     left_out = [
         function.__name__
-        for module in (access, outbox, queries, receipts, recovery, reports, searches, summaries, writes)
+        for module in (access, outbox, queries, recovery, reports, searches, summaries, writes)
         for _, function in getmembers(module, isfunction)
         if function.__module__ == module.__name__ and function.__name__[0] != "_"
         if "connection" in signature(function).parameters and function.__code__ not in asked

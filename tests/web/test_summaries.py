@@ -54,6 +54,17 @@ def test_a_map_follows_a_sub_task_that_is_canceled_and_requeued():
     assert whole(world, summaries.sweep_map, job, 1)[0].cells == [cells[0], Cell(running=1, finished=1), Cell(), Cell()]
 
 
+def test_the_causes_follow_a_finished_run_that_a_requeue_turns_into_a_failure():
+    world = World(cores=2)
+    solve, mail = TaskSpec("true", name="solve"), TaskSpec("true", depends_on=("solve",), rerunnable=False)
+    job = world.submit("sleep 99", "sleep 2 exit 1", solve, mail, fail_dependent_tasks=False)
+    world.do(events.StopTask, job, 3, api.TaskState.CANCELED, api.TaskAction())  # It has no result to erase.
+    world.advance(5)
+    assert [cause.runs for cause in whole(world, summaries.failures, job)[0].causes] == [[(2, 1)]]
+    world.do(events.RequeueTask, job, 3, api.TaskAction())
+    assert [cause.runs for cause in whole(world, summaries.failures, job)[0].causes] == [[(2, 1)], [(4, 1)]]
+
+
 def test_rare_causes_share_a_row(monkeypatch):
     monkeypatch.setattr(summaries, "MAX_CAUSES", 2)
     world = World(cores=1)

@@ -8,21 +8,21 @@ import gc
 import logging
 import secrets
 import time
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
+from weakref import WeakValueDictionary
 
 from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 
-from packhorse.head import pending_submits
 from packhorse.head.batch import Arrival, Batch, NodeLink, follow_link, handle
+from packhorse.head.pending_submits import PendingSubmits
 from packhorse.head.reviews import Reviews
 from packhorse.model.api import Receipt
 from packhorse.model.errors import PackhorseError, Unavailable
 from packhorse.model.protocol.hooks import HEAD_HOST
-from packhorse.model.reasons import PendingReason
-from packhorse.model.records import Changes, ClusterRecord, HookRecord, JobRecord, NodeRecord
+from packhorse.model.records import Changes, ClusterRecord, JobRecord, NodeRecord
 from packhorse.model.spec.settings import Settings
 from packhorse.scheduler import events
 from packhorse.scheduler.core import Decisions, Scheduler
@@ -53,10 +53,11 @@ class Head:
         """Most heads never run a hook, so the node manager that would is not started until then."""
         self.filter_requests: asyncio.Queue[events.FilterRequest] = asyncio.Queue()
         self.reviews = Reviews(self.filter_requests)
-        self.pending_submits = pending_submits.PendingSubmits()
+        self.pending_submits = PendingSubmits()
         self.pending_submits.expect(scheduler.cluster.filter_requests)
         self.mail_due = asyncio.Event()
-        self._scheduler = scheduler
+        self.scheduler = scheduler
+        """Others only read it, and do not keep it, as a reload replaces it. Changes go through `ask` and `tell`."""
         self._troubles: dict[str, tuple[str, str]] = {}
         """What the log last said of each node that is unreachable or drained: which of the two, and why."""
         self._inbox = [_Pending(events.Tick())]
@@ -64,7 +65,7 @@ class Head:
         self._alarm: asyncio.TimerHandle | None = None
         self._alarm_at = 0.0
         self._in_flight: dict[str, asyncio.Future[Receipt]] = {}
-        self._watchers: dict[int | str, set[asyncio.Event]] = {}
+        self._ends: WeakValueDictionary[int | str, asyncio.Event] = WeakValueDictionary()
 
     @classmethod
     async def open(cls, store: Store, defaults: ClusterRecord) -> "Head":
@@ -75,39 +76,26 @@ class Head:
 
     @property
     def settings(self) -> Settings:
-        return self._scheduler.settings
-
-    def has_node(self, node: str) -> bool:
-        return node in self._scheduler.cluster.nodes
+        return self.scheduler.settings
 
     def is_reachable(self, node: str) -> bool:
-        known = self._scheduler.cluster.nodes.get(node)
+        known = self.scheduler.cluster.nodes.get(node)
         return known is not None and known.reachable
 
     @property
     def stopping(self) -> bool:
-        return self._scheduler.cluster.shutting_down
+        return self.scheduler.cluster.shutting_down
 
     def live_job(self, job_id: int) -> JobRecord | None:
-        return self._scheduler.live_job(job_id)
-
-    def pending_reason(self, job_id: int) -> PendingReason | None:
-        """A reason is never stored, so the answer need not wait for a commit."""
-        return self._scheduler.pending_reason(job_id)
-
-    def live_hook(self, run_id: str) -> HookRecord | None:
-        return self._scheduler.live_hook(run_id)
+        return self.scheduler.live_job(job_id)
 
     def awaits(self, question: events.FilterRequest) -> bool:
-        job = self._scheduler.cluster.jobs.get(question.job_id)
+        job = self.scheduler.cluster.jobs.get(question.job_id)
         return job is not None and job.filter_request == question.id and not job.state.ended
-
-    def jobs_on(self, node: str) -> Collection[int]:
-        return self._scheduler.jobs_on(node)
 
     @property
     def runs_own_hooks(self) -> bool:
-        return bool(self._scheduler.cluster.head.work)
+        return bool(self.scheduler.cluster.head.work)
 
     async def reach_own_host(self) -> None:
         self.own_host_wanted.set()
@@ -134,17 +122,9 @@ class Head:
             self._enqueue(_Pending(event, reply=reply, key=key))
         return await asyncio.shield(self._in_flight[key])
 
-    @contextmanager
-    def watching(self, subject: int | str) -> Iterator[asyncio.Event]:
-        """An event that is set when the end of a job, a step or a rank has been committed."""
-        ended = asyncio.Event()
-        self._watchers.setdefault(subject, set()).add(ended)
-        try:
-            yield ended
-        finally:
-            self._watchers[subject].discard(ended)
-            if not self._watchers[subject]:
-                del self._watchers[subject]
+    def next_end(self, subject: int | str) -> asyncio.Event:
+        """An event that is set when the end of a job, a step or a rank is next committed."""
+        return self._ends.setdefault(subject, asyncio.Event())
 
     async def run(self) -> None:
         # A large cluster is a million long-lived objects, which the default thresholds would walk again and again.
@@ -168,14 +148,15 @@ class Head:
         self._news.set()
 
     async def _process(self, waiting: list[_Pending]) -> None:
-        batch = Batch(self._scheduler, self.links, waiting)
+        batch = Batch(self.scheduler, self.links, waiting)
         while batch.missing:
             batch.restore(await self.store.read(recovery.load_jobs, batch.missing))
         replies, decisions = batch.decide(_now())
         answers = list(zip(waiting, replies, strict=True))
         self.pending_submits.expect(decisions.filter_requests)
-        for pending, answer in answers if decisions.filter_requests else ():
-            self.pending_submits.mark(pending.event, answer)
+        if decisions.filter_requests:
+            for pending, answer in answers:
+                self.pending_submits.mark(pending.event, answer)
         reached = self.pending_submits.reached(decisions.changes)
         receipts = {
             pending.key: answer
@@ -218,9 +199,10 @@ class Head:
             self.filter_requests.put_nowait(question)
         if decisions.changes.notices:
             self.mail_due.set()
-        for subject in _ended(decisions.changes) if self._watchers else ():
-            for ended in self._watchers.get(subject, ()):
-                ended.set()
+        if self._ends:
+            for subject in _ended(decisions.changes):
+                if ended := self._ends.pop(subject, None):
+                    ended.set()
         self._wake_at(decisions.wake_at)
 
     def _wake_at(self, when: float) -> None:
@@ -239,14 +221,14 @@ class Head:
         """Answer questions, refuse changes and blame no node, until the store can be written again."""
         self.problem = f"The head cannot write to its disk ({getattr(error, 'orig', error)}), so it accepts no changes."
         log.error("%s", self.problem)
-        self._scheduler = await _load(self.store)
-        self._scheduler.assume_connected(self.links)
+        self.scheduler = await _load(self.store)
+        self.scheduler.assume_connected(self.links)
         next_probe = time.monotonic() + _PROBE_SECONDS
         while True:
             await self.store.confirm()
             for pending in batch:
                 if isinstance(pending.event, events.Question):
-                    _answer(pending, handle(self._scheduler, self.links, pending, _now()))
+                    _answer(pending, handle(self.scheduler, self.links, pending, _now()))
                 elif pending.link:  # A node keeps its results until they are acknowledged.
                     follow_link(self.links, pending.link, pending.event)
                 else:
@@ -284,12 +266,12 @@ class Head:
         # Each node dials again, and its Hello repeats whatever was not stored.
         while self.links:
             self.links.popitem()[1].drop()
-        self._scheduler = await _load(self.store)
+        self.scheduler = await _load(self.store)
 
 
 def _commit(connection: Connection, changes: Changes, receipts: dict[str, Receipt], reached: dict[int, str]) -> None:
     writes.write(connection, changes, receipts)
-    pending_submits.store(connection, reached)
+    writes.decide_receipts(connection, reached)
 
 
 def _ended(changes: Changes) -> Iterator[int | str]:

@@ -17,8 +17,6 @@ from packhorse.head.nodes.outputs import Outputs
 
 
 class HeadContext(Struct, frozen=True):
-    """The parts of a running head."""
-
     name: str
     head: Head
     links: Links

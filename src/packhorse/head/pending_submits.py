@@ -8,13 +8,11 @@ import asyncio
 from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
-from sqlalchemy import Connection
 
 from packhorse.model.api import Receipt
 from packhorse.model.records import Changes
 from packhorse.model.spec.states import JobState
 from packhorse.scheduler import events
-from packhorse.store import receipts
 
 _UNDECIDED = "The job still waits for the submission filter, which may yet refuse it."
 _SUBMITTING = (events.CreateJob, events.SubmitJob, events.RequeueJob)
@@ -37,9 +35,11 @@ class PendingSubmits:
 
     def reached(self, changes: Changes) -> dict[int, str]:
         """The rejection, if any, of each job that these changes take past the filter."""
+        if not self._awaited:
+            return {}
         return {
             job.id: job.error_message if job.state is JobState.FAILED else ""
-            for job in (changes.jobs.values() if self._awaited else ())
+            for job in changes.jobs.values()
             if job.id in self._awaited and job.state is not JobState.EXTERNAL_VALIDATION
         }
 
@@ -57,10 +57,3 @@ class PendingSubmits:
         except TimeoutError:
             return replace(receipt, notes=[*receipt.notes, _UNDECIDED])
         return replace(receipt, undecided=False, rejection=rejection)
-
-
-def store(connection: Connection, reached: Mapping[int, str]) -> None:
-    for job_id, rejection in reached.items():
-        for key, receipt in receipts.of_job(connection, job_id).items():
-            if receipt.undecided:
-                receipts.amend(connection, key, replace(receipt, undecided=False, rejection=rejection))

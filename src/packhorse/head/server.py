@@ -99,9 +99,8 @@ async def opened(config: HeadConfig, stop: Callable[[], None] = lambda: None) ->
         callers = Callers(head, job_token_secret(config.folder), config.keys.authority, config.sole_user, revocations)
         links = Links(head, callers)
         outputs = Outputs(head, links, config.folder)
-        pools = Pools(
-            head, callers, outputs, config.address, config.folder / BORROWING_FLAG if config.sole_user else None
-        )
+        flag = config.folder / BORROWING_FLAG if config.sole_user else None
+        pools = Pools(head, callers, outputs, config.address, flag)
         yield HeadContext(config.name, head, links, callers, config.folder, stop, pools, outputs)
 
 
@@ -131,10 +130,11 @@ async def _serve_term(config: HeadConfig, stop: Callable[[], None]) -> None:
             group.create_task(work)
         for extension in config.extensions:
             group.create_task(extension(context))
-        for node in await head.ask(events.DescribeNodes()) if config.node_names is not None else ():
-            if node.name not in (config.node_names or ()) and not node.pool:
-                context.outputs.take_over(node.name, config.folder / "nodes" / node.name)
-                await head.ask(events.RemoveNode(node.name))
+        if config.node_names is not None:
+            for node in await head.ask(events.DescribeNodes()):
+                if node.name not in config.node_names and not node.pool:
+                    context.outputs.take_over(node.name, config.folder / "nodes" / node.name)
+                    await head.ask(events.RemoveNode(node.name))
         if config.listen:
             await listener.on_port(*config.listen, config.keys.context)
         await listener.on_socket(config.socket_path, 0o600 if config.sole_user else 0o666)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from sqlalchemy import URL, Connection, inspect
+from sqlalchemy import URL, inspect
 
 from packhorse.head.auth.tls import JOB_TOKEN_KEY
 from packhorse.head.backup import DATABASE, KEYS
@@ -24,10 +24,10 @@ def url_of(folder: Path) -> URL | None:
 
 
 def keys_in(url: URL) -> dict[str, bytes]:
-    """By file name. None if the database holds no cluster."""
+    """The cluster's keys by file name. There are none if the database holds no cluster."""
     with postgres.transaction(url) as connection:
         leader_lock.check_server(connection)
-        return _keys(connection)
+        return _KEYS.items(connection) if inspect(connection).has_table(schema.documents.name) else {}
 
 
 def share(folder: Path, url: URL, keys: dict[str, bytes], *, set_up: bool) -> None:
@@ -37,8 +37,9 @@ def share(folder: Path, url: URL, keys: dict[str, bytes], *, set_up: bool) -> No
             f"The database {postgres.show(url)} holds a cluster, and {folder} has one of its own. "
             "To move this one, name an empty database. To make this a standby of that one, move the folder aside."
         )
-    for name, content in keys.items() if not set_up else ():
-        write_private(folder / name, content)
+    if not set_up:
+        for name, content in keys.items():
+            write_private(folder / name, content)
     _remember(folder, url)
 
 
@@ -60,10 +61,6 @@ def move_in(folder: Path, url: URL, *, network_file_system: bool) -> Path:
     engine.dispose()
     _remember(folder, url)
     return (folder / DATABASE).rename(folder / f"{DATABASE}.moved")
-
-
-def _keys(connection: Connection) -> dict[str, bytes]:
-    return _KEYS.items(connection) if inspect(connection).has_table(schema.documents.name) else {}
 
 
 def _remember(folder: Path, url: URL) -> None:

@@ -21,11 +21,11 @@ class Undelivered(Exception):
 
 
 class Refused(Undelivered):
-    """It will never take this one."""
+    """The server will never take this mail."""
 
 
 class ServerTrouble(Undelivered):
-    """For now it takes none at all."""
+    """For now the server takes no mail at all."""
 
 
 def send(settings: Settings, cluster_name: str, notice: Notice) -> None:

@@ -1,7 +1,5 @@
 """Tokens and the audit trail. The scheduler knows of neither."""
 
-from datetime import UTC, datetime
-
 from msgspec import Struct
 from msgspec.structs import asdict
 from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
@@ -10,6 +8,7 @@ from packhorse.model import api
 from packhorse.model.errors import LimitReached, WrongState
 from packhorse.model.spec.states import TokenKind
 from packhorse.store import schema
+from packhorse.store.queries import moment
 
 MAX_TOKENS_PER_USER = 1000
 
@@ -28,27 +27,14 @@ class TokenRecord(Struct):
 
 def token(connection: Connection, token_id: str) -> TokenRecord | None:
     row = connection.execute(_ONE_TOKEN, {"id": token_id}).first()
-    return (
-        TokenRecord(row.id, row.digest, TokenKind(row.kind), row.user, row.create_time, row.expire_time)
-        if row
-        else None
-    )
+    return TokenRecord(*row) if row else None
 
 
 def tokens(connection: Connection, user: str | None) -> list[api.TokenInfo]:
     """One user's tokens, or with None all of them."""
     query = select(schema.tokens).order_by(_token.create_time)
     rows = connection.execute(query.where(_token.user == user, _token.kind == TokenKind.USER) if user else query)
-    return [
-        api.TokenInfo(
-            row.id,
-            TokenKind(row.kind),
-            row.user,
-            _moment(row.create_time),
-            row.expire_time and _moment(row.expire_time),
-        )
-        for row in rows
-    ]
+    return [api.TokenInfo(row.id, row.kind, row.user, moment(row.create_time), moment(row.expire_time)) for row in rows]
 
 
 def add_token(connection: Connection, record: TokenRecord) -> None:
@@ -79,8 +65,7 @@ def revoke_all(connection: Connection) -> None:
 
 
 def node_token_id(connection: Connection, name: str) -> str | None:
-    token_id: str | None = connection.scalar(select(_token.id).filter_by(user=name, kind=TokenKind.NODE))
-    return token_id
+    return connection.scalars(select(_token.id).filter_by(user=name, kind=TokenKind.NODE)).first()
 
 
 def revoke_node(connection: Connection, name: str) -> None:
@@ -93,8 +78,4 @@ def record_action(connection: Connection, now: float, user: str, action: str) ->
 
 def actions(connection: Connection, page: api.Page) -> list[api.AuditEntry]:
     query = select(schema.audit).where(schema.audit.c.id > page.after).order_by(schema.audit.c.id).limit(page.limit)
-    return [api.AuditEntry(row.id, _moment(row.time), row.user, row.action) for row in connection.execute(query)]
-
-
-def _moment(timestamp: float) -> datetime:
-    return datetime.fromtimestamp(timestamp, UTC)
+    return [api.AuditEntry(row.id, moment(row.time), row.user, row.action) for row in connection.execute(query)]

@@ -35,7 +35,7 @@ class LeaderLock(Struct, frozen=True):
 
 
 def try_lock(connection: Connection) -> bool:
-    """It is held until the connection closes."""
+    """Take the leader lock if it is free. It is held until the connection closes."""
     return bool(connection.scalar(text(f"SELECT pg_try_advisory_lock({_LOCK})")))
 
 

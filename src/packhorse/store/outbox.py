@@ -1,11 +1,12 @@
 """The mails that have not been sent yet."""
 
 from msgspec import Struct
-from sqlalchemy import Connection, delete, func, insert, select
+from sqlalchemy import Connection, delete, insert, select
 
 from packhorse.model.records import Notice
+from packhorse.model.spec.states import JobState
 from packhorse.model.spec.values import MAX_LISTED
-from packhorse.store import schema
+from packhorse.store import queries, schema
 
 _notice, _job = schema.notices.c, schema.jobs.c
 
@@ -17,17 +18,16 @@ class Unsent(Struct):
 
 def unsent(connection: Connection, after: int, limit: int) -> list[Unsent]:
     rows = connection.execute(select(schema.notices).where(_notice.id > after).order_by(_notice.id).limit(limit))
-    return [Unsent(row.id, Notice(row.job_id, row.time, row.address, row.subject, row.text)) for row in rows]
+    return [Unsent(row.id, schema.from_row(Notice, row)) for row in rows]
 
 
-def array_states(connection: Connection, job_id: int) -> dict[str, int]:
+def array_states(connection: Connection, job_id: int) -> dict[JobState, int]:
     """How many jobs of this job's array are in each state. The scheduler cannot tell, as it forgets ended jobs."""
     array_id = connection.scalar(select(_job.array_id).where(_job.id == job_id))
     if array_id is None:
         return {}
     members = _job.id.between(array_id - MAX_LISTED, array_id + MAX_LISTED) & (_job.array_id == array_id)
-    rows = connection.execute(select(_job.state, func.count()).where(members).group_by(_job.state))
-    return {row[0]: row[1] for row in rows}
+    return queries.jobs_by_state(connection, members)
 
 
 def close(connection: Connection, done: Unsent, time: float, remark: str) -> None:

@@ -3,9 +3,9 @@
 import time
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, overload
 
-from sqlalchemy import ColumnElement, Connection, Row, Select, bindparam, func, select
+from sqlalchemy import ColumnElement, Connection, Row, Select, bindparam, func, select, true
 
 from packhorse.model import api
 from packhorse.model.api import Counts, HistoryEntry, JobInfo, Receipt, Result, TaskInfo
@@ -18,9 +18,13 @@ from packhorse.model.spec.states import JobState, TaskState, TaskType
 from packhorse.model.spec.values import MAX_LISTED
 from packhorse.store import schema
 from packhorse.store.recovery import LIVE, ONE_JOB
+from packhorse.store.schema import from_row
 
 _job, _task, _subtask, _lease = schema.jobs.c, schema.tasks.c, schema.subtasks.c, schema.leases.c
 
+_TASK_TIMES = ("start_time", "end_time")
+_JOB_TIMES = ("create_time", "submit_time", "running_since", *_TASK_TIMES)
+_HAS_ENDED = _job.state.in_([state for state in JobState if state.ended])
 _TALLIES = ("total", "running", "finished", "failed", "canceled")
 _SUMS = [_task.default_state, *(func.sum(_task[name]).label(name) for name in _TALLIES)]
 
@@ -87,8 +91,7 @@ def narrowed(query: Select[Any], wanted: api.JobFilter, family: int | None) -> S
     if wanted.days is not None:
         query = query.where(_job.submit_time >= time.time() - wanted.days * 86_400)
     if wanted.ended_within is not None:
-        ended = _job.state.in_([state for state in JobState if state.ended])
-        query = query.where(LIVE | (ended & (_job.end_time >= time.time() - wanted.ended_within)))
+        query = query.where(LIVE | (_HAS_ENDED & (_job.end_time >= time.time() - wanted.ended_within)))
     if wanted.array:
         query = query.where(
             _job.id.between(wanted.array - MAX_LISTED, wanted.array + MAX_LISTED), _job.array_id == wanted.array
@@ -111,7 +114,7 @@ def history(connection: Connection, job_id: int, page: api.Page) -> list[History
 
 def _history_entry(row: Row[Any]) -> HistoryEntry:
     text = row.text + LAST_OUTPUT + row.output if row.output else row.text
-    return HistoryEntry(row.id, datetime.fromtimestamp(row.time, UTC), text, row.output)
+    return HistoryEntry(row.id, moment(row.time), text, row.output)
 
 
 def tasks(connection: Connection, job_id: int, page: api.Page) -> list[TaskInfo]:
@@ -121,25 +124,13 @@ def tasks(connection: Connection, job_id: int, page: api.Page) -> list[TaskInfo]
 def chosen_tasks(connection: Connection, job_id: int, which: ColumnElement[bool]) -> list[TaskInfo]:
     _require(connection, job_id)
     rows = connection.execute(select(schema.tasks).where(_task.job_id == job_id, which).order_by(_task.id)).all()
-    basic = [row.id for row in rows if row.spec.type is TaskType.BASIC]
-    recorded = select(schema.subtasks).where(_subtask.job_id == job_id, _subtask.task_id.in_(basic))
+    basic = [row for row in rows if row.spec.type is TaskType.BASIC]
+    recorded = select(schema.subtasks).where(_subtask.job_id == job_id, _subtask.task_id.in_([row.id for row in basic]))
     records = {row.task_id: row for row in connection.execute(recorded)}
     leases = {row.task_id: row for row in connection.execute(_LEASES, {"job": job_id})}
+    results = {row.id: _result(row, 1, records.get(row.id), leases.get(row.id)) for row in basic}
     return [
-        TaskInfo(
-            job_id=job_id,
-            id=row.id,
-            state=TaskState(row.state),
-            spec=row.spec,
-            counts=_count([row]),
-            start_time=_moment(row.start_time),
-            end_time=_moment(row.end_time),
-            error_message=row.error_message,
-            requeue_count=row.requeue_count,
-            result=_result(row, 1, records.get(row.id), leases.get(row.id))
-            if row.spec.type is TaskType.BASIC
-            else None,
-        )
+        from_row(TaskInfo, row, counts=_count([row]), result=results.get(row.id), **_times(row, _TASK_TIMES))
         for row in rows
     ]
 
@@ -204,15 +195,17 @@ def running(connection: Connection, job_id: int) -> list[Result]:
 
 
 def totals(connection: Connection) -> tuple[dict[JobState, int], Counts]:
-    by_state = connection.execute(select(_job.state, func.count()).group_by(_job.state))
-    counted = {JobState(state): count for state, count in by_state}
     live = select(*_SUMS).where(_task.job_id.in_(select(_job.id).where(LIVE))).group_by(_task.default_state)
-    return counted, _count(connection.execute(live))
+    return jobs_by_state(connection, true()), _count(connection.execute(live))
+
+
+def jobs_by_state(connection: Connection, which: ColumnElement[bool]) -> dict[JobState, int]:
+    rows = connection.execute(select(_job.state, func.count()).where(which).group_by(_job.state))
+    return {row[0]: row[1] for row in rows}
 
 
 def expired_jobs(connection: Connection, before: float, limit: int) -> list[int]:
-    ended = _job.state.in_([state for state in JobState if state.ended])
-    return list(connection.scalars(select(_job.id).where(ended, _job.end_time <= before).limit(limit)))
+    return list(connection.scalars(select(_job.id).where(_HAS_ENDED, _job.end_time <= before).limit(limit)))
 
 
 def receipt(connection: Connection, key: str) -> Receipt | None:
@@ -224,17 +217,8 @@ def past_runs(connection: Connection, node: str, wanted: api.RunFilter) -> list[
     query = select(schema.subtasks).where(on_node, _subtask.job_id.in_(select(_job.id)))
     if wanted.at is not None:
         query = query.where(_subtask.start_time <= wanted.at, _subtask.start_time + _subtask.seconds >= wanted.at)
-    return [
-        api.PastRun(
-            row.job_id,
-            row.task_id,
-            row.number,
-            TaskState(row.state),
-            datetime.fromtimestamp(row.start_time, UTC),
-            row.seconds,
-        )
-        for row in connection.execute(query.order_by(_subtask.sequence.desc()).limit(wanted.limit))
-    ]
+    rows = connection.execute(query.order_by(_subtask.sequence.desc()).limit(wanted.limit))
+    return [from_row(api.PastRun, row, subtask_id=row.number, start_time=moment(row.start_time)) for row in rows]
 
 
 def _require(connection: Connection, job_id: int) -> None:
@@ -281,34 +265,22 @@ def job_infos(connection: Connection, rows: Sequence[Row[Any]]) -> list[JobInfo]
 
 
 def _job_info(row: Row[Any], counts: Counts, slots: dict[str, set[int]]) -> JobInfo:
-    state = JobState(row.state)
-    share = 100 if state is JobState.FINISHED else 100 * (counts.finished + counts.failed) // max(counts.total, 1)
-    return JobInfo(
-        id=row.id,
-        state=state,
-        owner=row.owner,
-        run_as=row.run_as,
-        origin_job=row.origin_job,
-        spec=row.spec,
+    share = 100 if row.state is JobState.FINISHED else 100 * (counts.finished + counts.failed) // max(counts.total, 1)
+    return from_row(
+        JobInfo,
+        row,
         counts=counts,
         progress=share if row.spec.progress is None else row.spec.progress,
-        create_time=datetime.fromtimestamp(row.create_time, UTC),
-        submit_time=_moment(row.submit_time),
-        start_time=_moment(row.start_time),
-        end_time=_moment(row.end_time),
-        end_cause=row.end_cause,
-        error_message=row.error_message,
-        requeue_count=row.requeue_count,
-        used_nodes=row.used_nodes,
+        pending=None,
+        pending_reason="",
         allocation={name: core_count(each) for name, each in slots.items()},
         gpus={name: len(gpus) for name, each in slots.items() if (gpus := gpus_in(each))},
-        backfilled=row.backfilled,
-        element=row.element,
-        awaited_jobs=row.awaited_jobs,
-        running_since=_moment(row.running_since),
-        restarts=row.restarts,
-        exit_status=row.exit_status,
+        **_times(row, _JOB_TIMES),
     )
+
+
+def _times(row: Row[Any], names: Iterable[str]) -> dict[str, datetime | None]:
+    return {name: moment(getattr(row, name)) for name in names}
 
 
 def _count(rows: Iterable[Row[Any]]) -> Counts:
@@ -322,18 +294,16 @@ def _count(rows: Iterable[Row[Any]]) -> Counts:
 
 
 def _result(task: Row[Any], number: int, record: Row[Any] | None, lease: Row[Any] | None) -> Result:
-    result = Result(
-        task_id=task.id, subtask_id=number, index=task.spec.index(number), state=TaskState(task.default_state)
-    )
+    result = Result(task_id=task.id, subtask_id=number, index=task.spec.index(number), state=task.default_state)
     if record:
         result.retries = record.failures + record.faults + record.requeues
     if lease:
-        result.state = TaskState(task.state)
+        result.state = task.state
         result.nodes = {name: width(cores) for name, cores in lease.slots.items()}
-        result.start_time, result.attempt = _moment(lease.start_time), f"{lease.id}.{number}"
+        result.start_time, result.attempt = moment(lease.start_time), f"{lease.id}.{number}"
         result.seconds = max(0, time.time() - lease.start_time)
     elif record:
-        result.state = result.state if record.state == TaskState.QUEUED else TaskState(record.state)
+        result.state = result.state if record.state is TaskState.QUEUED else record.state
         result.exit_code, result.end_cause = record.exit_code, record.end_cause
         result.error_message = record.error_message
         result.output, result.output_size = from_excerpt(record.stdout, record.stdout_size), record.stdout_size
@@ -341,7 +311,7 @@ def _result(task: Row[Any], number: int, record: Row[Any] | None, lease: Row[Any
         result.error_output_size = record.stderr_size
         words = record.nodes.split()
         result.nodes = dict(zip(words[::2], map(int, words[1::2]), strict=True))
-        result.start_time, result.attempt = _moment(record.start_time), record.lease and f"{record.lease}.{number}"
+        result.start_time, result.attempt = moment(record.start_time), record.lease and f"{record.lease}.{number}"
         result.seconds, result.peak_memory_kb = record.seconds, record.peak_memory_kb
         result.user_seconds, result.kernel_seconds = record.user_seconds, record.kernel_seconds
         result.sequence = record.sequence
@@ -362,5 +332,9 @@ def _with_inputs(connection: Connection, job_id: int, results: list[Result]) -> 
     return results
 
 
-def _moment(timestamp: float | None) -> datetime | None:
+@overload
+def moment(timestamp: float) -> datetime: ...
+@overload
+def moment(timestamp: None) -> None: ...
+def moment(timestamp: float | None) -> datetime | None:
     return None if timestamp is None else datetime.fromtimestamp(timestamp, UTC)

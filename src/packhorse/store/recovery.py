@@ -1,9 +1,8 @@
 """Reads back what the scheduler needs: all live work at a start, and an ended job when someone wants to change it."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
-from msgspec import Struct
 from msgspec.structs import replace
 from sqlalchemy import ColumnElement, Connection, Row, Table, bindparam, select
 
@@ -18,7 +17,6 @@ from packhorse.model.records import (
     Ledger,
     NodeAllocationRecord,
     NodeRecord,
-    NodeStage,
     RankRecord,
     ReservationRecord,
     ShareRecord,
@@ -35,8 +33,7 @@ from packhorse.model.spec.states import JobState, TaskState
 from packhorse.model.templates.template import DEFAULT
 from packhorse.store import schema
 from packhorse.store.documents import Collection
-
-Stored = TypeVar("Stored", bound=Struct)
+from packhorse.store.schema import from_row
 
 NODE_POOLS = Collection("supplies", NodePoolTerms)
 LIVE = schema.jobs.c.state.in_([state for state in JobState if not state.ended])
@@ -50,13 +47,13 @@ def is_new(connection: Connection) -> bool:
 
 def load_cluster(connection: Connection) -> ClusterRecord:
     row = connection.execute(select(schema.cluster)).one()
-    return _record(ClusterRecord, row, settings=with_inert_adopted(row.settings))
+    return from_row(ClusterRecord, row, settings=with_inert_adopted(row.settings))
 
 
 def load_snapshot(connection: Connection) -> Snapshot:
-    nodes = [_record(NodeRecord, row) for row in connection.execute(select(schema.nodes))]
-    hooks = [_record(HookRecord, row) for row in connection.execute(select(schema.hooks))]
-    shares = [_record(ShareRecord, row) for row in connection.execute(select(schema.shares))]
+    nodes = [from_row(NodeRecord, row) for row in connection.execute(select(schema.nodes))]
+    hooks = [from_row(HookRecord, row) for row in connection.execute(select(schema.hooks))]
+    shares = [from_row(ShareRecord, row) for row in connection.execute(select(schema.shares))]
     jobs = _load(connection, LIVE)
     reservations, templates = load_reservations(connection), load_templates(connection)
     node_pools = list(NODE_POOLS.items(connection).values())
@@ -65,19 +62,19 @@ def load_snapshot(connection: Connection) -> Snapshot:
 
 def load_templates(connection: Connection) -> list[TemplateRecord]:
     rows = connection.execute(select(schema.templates).order_by(schema.templates.c.id))
-    records = [built_in_template(), *(_record(TemplateRecord, row) for row in rows)]
+    records = [built_in_template(), *(from_row(TemplateRecord, row) for row in rows)]
     return list({record.key: record for record in records}.values())
 
 
 def load_template(connection: Connection, name: str) -> TemplateRecord | None:
     if row := connection.execute(_ONE_TEMPLATE, {"template": name.lower()}).first():
-        return _record(TemplateRecord, row)
+        return from_row(TemplateRecord, row)
     return built_in_template() if name.lower() == DEFAULT.lower() else None
 
 
 def load_reservations(connection: Connection) -> list[ReservationRecord]:
     rows = connection.execute(select(schema.reservations).order_by(schema.reservations.c.name))
-    return [_record(ReservationRecord, row) for row in rows]
+    return [from_row(ReservationRecord, row) for row in rows]
 
 
 def load_jobs(connection: Connection, job_ids: Sequence[int]) -> list[StoredJob]:
@@ -87,7 +84,7 @@ def load_jobs(connection: Connection, job_ids: Sequence[int]) -> list[StoredJob]
 
 def load_job_record(connection: Connection, job_id: int) -> JobRecord | None:
     row = connection.execute(ONE_JOB, {"job": job_id}).first()
-    return _record(JobRecord, row, state=JobState(row.state)) if row else None
+    return from_row(JobRecord, row) if row else None
 
 
 def load_step(connection: Connection, job_id: int, step_id: str) -> StepRecord:
@@ -104,7 +101,7 @@ def _load(connection: Connection, which: ColumnElement[bool]) -> list[StoredJob]
         return connection.execute(select(table).where(chosen).order_by(*table.primary_key))
 
     jobs = {
-        row.id: StoredJob(_record(JobRecord, row, state=JobState(row.state)), [])
+        row.id: StoredJob(from_row(JobRecord, row), [])
         for row in connection.execute(select(schema.jobs).where(which).order_by(schema.jobs.c.id))
     }
     inputs: dict[tuple[int, int], list[str]] = {}
@@ -112,14 +109,12 @@ def _load(connection: Connection, which: ColumnElement[bool]) -> list[StoredJob]
         inputs.setdefault((row.job_id, row.task_id), []).extend(row.texts)
     for row in rows_of(schema.tasks):
         spec = replace(row.spec, inputs=inputs.get((row.job_id, row.id), []))
-        task = _record(
-            TaskRecord, row, spec=spec, state=TaskState(row.state), default_state=TaskState(row.default_state)
-        )
+        task = from_row(TaskRecord, row, spec=spec)
         jobs[row.job_id].tasks.append((task, _ledger(connection, task)))
     for row in rows_of(schema.node_allocations):
-        jobs[row.job_id].allocations.append(_record(NodeAllocationRecord, row, stage=NodeStage(row.stage)))
+        jobs[row.job_id].allocations.append(from_row(NodeAllocationRecord, row))
     for row in rows_of(schema.leases):
-        jobs[row.job_id].leases.append(_record(LeaseRecord, row))
+        jobs[row.job_id].leases.append(from_row(LeaseRecord, row))
     ranks: dict[tuple[int, str], list[Row[Any]]] = {}
     for row in rows_of(schema.ranks):
         ranks.setdefault((row.job_id, row.step_id), []).append(row)
@@ -130,13 +125,13 @@ def _load(connection: Connection, which: ColumnElement[bool]) -> list[StoredJob]
 
 def _step(row: Row[Any], ranks: Iterable[Row[Any]]) -> StepRecord:
     in_order = sorted(ranks, key=lambda rank: rank.number)
-    return _record(StepRecord, row, ranks=[_record(RankRecord, rank) for rank in in_order])
+    return from_row(StepRecord, row, ranks=[from_row(RankRecord, rank) for rank in in_order])
 
 
 def _ledger(connection: Connection, task: TaskRecord) -> Ledger:
-    if task.spec.type.per_resource or task.finished == task.total:
-        return Ledger()
     ledger = Ledger()
+    if task.spec.type.per_resource or task.finished == task.total:
+        return ledger
     if task.start_time is None and not task.finished + task.canceled:
         ledger.pending = RangeSet.span(1, task.total)
         return ledger
@@ -150,10 +145,5 @@ def _ledger(connection: Connection, task: TaskRecord) -> Ledger:
         expected = number + 1
     ledger.pending.add(expected, task.total)
     for row in connection.execute(select(schema.subtasks).where(own, column.state != TaskState.FINISHED)):
-        ledger.enter(_record(SubtaskRecord, row, state=TaskState(row.state)))
+        ledger.enter(from_row(SubtaskRecord, row))
     return ledger
-
-
-def _record(kind: type[Stored], row: Row[Any], **converted: Any) -> Stored:
-    values = row._mapping
-    return kind(**{name: values[name] for name in kind.__struct_fields__ if name not in converted}, **converted)

@@ -6,13 +6,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import Connection, Double, case, cast, func, select
+from sqlalchemy import Connection, Double, cast, func, select
 
 from packhorse.model.api.reports import Grouping, Report, ReportQuery, ReportRow
 from packhorse.model.errors import InvalidRequest
 from packhorse.model.records import HOUR, PROJECT_CHARACTERS
 from packhorse.model.slots import core_count
 from packhorse.store import schema
+from packhorse.store.dialects import greatest, least
+from packhorse.store.queries import moment
 
 _AMOUNTS = [column for column in schema.usage.columns if not column.primary_key]
 _LAST_HOUR = int(datetime(9999, 1, 1, tzinfo=UTC).timestamp()) // HOUR
@@ -37,20 +39,17 @@ def report(connection: Connection, query: ReportQuery, now: float) -> Report:
         total.update(amounts)
     rows = [_row(dict(zip(by, names, strict=True)), groups[names]) for names in sorted(groups)]
     rows.sort(key=lambda row: (-row.core_hours, -row.gpu_hours))
-    return Report(query.since and _moment(first), query.until and _moment(end), rows, _row({}, total))
+    return Report(query.since and moment(first * HOUR), query.until and moment(end * HOUR), rows, _row({}, total))
 
 
 def _stored(connection: Connection, by: Sequence[Grouping], first: int, end: int) -> Iterator[_Part]:
     """A row that the period cuts counts in proportion. Only use has rows of more than an hour, so counts stay whole."""
     row = schema.usage.c
-    begins = case((row.start_hour < first, first), else_=row.start_hour)
-    ends = case((row.end_hour > end, end), else_=row.end_hour)
-    share = cast(ends - begins, Double) / (row.end_hour - row.start_hour)
+    share = cast(least(row.end_hour, end) - greatest(row.start_hour, first), Double) / (row.end_hour - row.start_hour)
     keys = [row[grouping.value] for grouping in by]
     sums = [func.coalesce(func.sum(column * share), 0).label(column.name) for column in _AMOUNTS]
-    for found in connection.execute(
-        select(*keys, *sums).where(row.end_hour > first, row.start_hour < end).group_by(*keys)
-    ):
+    totals = select(*keys, *sums).where(row.end_hour > first, row.start_hour < end).group_by(*keys)
+    for found in connection.execute(totals):
         yield tuple(found[: len(keys)]), {column.name: found._mapping[column.name] for column in _AMOUNTS}
 
 
@@ -87,7 +86,3 @@ def _row(names: Mapping[Grouping, str], amounts: Mapping[str, float]) -> ReportR
 
 def _within_calendar(hour: int) -> int:
     return min(max(hour, 0), _LAST_HOUR)
-
-
-def _moment(hour: int) -> datetime:
-    return datetime.fromtimestamp(hour * HOUR, UTC)

@@ -1,7 +1,7 @@
 """The tables. Most mirror a record of the same name, by each column's key. A change here needs a migration."""
 
 from enum import StrEnum
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from sqlalchemy import (
@@ -14,6 +14,7 @@ from sqlalchemy import (
     Integer,
     LargeBinary,
     MetaData,
+    Row,
     Table,
     Text,
     TypeDecorator,
@@ -24,13 +25,22 @@ from packhorse.model.api import Program, Receipt, Reservation
 from packhorse.model.protocol.hooks import HookCommand
 from packhorse.model.protocol.messages import AttemptResult, Hardware
 from packhorse.model.reasons import DrainSource, EndCause
-from packhorse.model.records import Ending, Setup, StopRequest, StreamMode
+from packhorse.model.records import Ending, NodeStage, Setup, StopRequest, StreamMode
 from packhorse.model.spec.settings import Settings
 from packhorse.model.spec.specs import JobSpec, TaskSpec
+from packhorse.model.spec.states import JobState, TaskState, TokenKind
 from packhorse.model.spec.values import Element
 from packhorse.model.templates.template import AccessEntry, Template
 
 INPUTS_PER_ROW = 1000
+
+Record = TypeVar("Record", bound=msgspec.Struct)
+
+
+def from_row(kind: type[Record], row: Row[Any], **given: Any) -> Record:
+    """A record whose fields, apart from those `given`, are the row's columns of the same names."""
+    values = row._mapping
+    return kind(**{name: values[name] for name in kind.__struct_fields__ if name not in given}, **given)
 
 
 def to_json(value: Any) -> str | None:
@@ -128,7 +138,7 @@ jobs = Table(
     _required("owner", Text),
     _required("run_as", Text),
     Column("origin_job", BigInteger),
-    _required("state", Text),
+    _required("state", Code(JobState)),
     _required("position", BigInteger),
     _required("create_time", Double),
     Column("submit_time", Double),
@@ -166,8 +176,8 @@ tasks = Table(
     _key("job_id"),
     _key("id"),
     _required("system_id", BigInteger),
-    _required("state", Text),
-    _required("fate", Text, key="default_state"),
+    _required("state", Code(TaskState)),
+    _required("fate", Code(TaskState), key="default_state"),
     _required("withdrawn", Boolean),
     _required("total", _Integer),
     _required("running", _Integer),
@@ -200,7 +210,7 @@ subtasks = Table(
     _required("job_id", BigInteger),
     _required("task_id", _Integer),
     _required("number", _Integer),
-    _required("state", Text),
+    _required("state", Code(TaskState)),
     _required("error_message", Text),
     Column("exit_code", BigInteger),
     Column("lease", Text),
@@ -301,7 +311,7 @@ node_allocations = Table(
     _key("job_id"),
     _key("node", Text),
     _required("cores", Json(set[int]), key="slots"),
-    _required("stage", Text),
+    _required("stage", Code(NodeStage)),
     Column("setup", Json(Setup)),
     Column("since", Double),
 )
@@ -325,7 +335,7 @@ usage = Table(
     *(_required(name, Double) for name in ("core_seconds", "gpu_seconds", "wait_seconds")),
     *(_required(name, BigInteger) for name in ("jobs_started", "jobs_ended", "jobs_failed", "runs_failed")),
 )
-"""It names no job, and so outlives the purge."""
+"""Totals by the hour. They name no job, and so outlive the purge."""
 
 history = Table(
     "history",
@@ -352,7 +362,7 @@ tokens = Table(
     metadata,
     _key("id", Text),
     _required("digest", Text),
-    _required("kind", Text),
+    _required("kind", Code(TokenKind)),
     _required("user", Text),  # Or the name of a node.
     _required("create_time", Double),
     Column("expire_time", Double),

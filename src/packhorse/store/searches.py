@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
@@ -55,7 +54,7 @@ def jobs(connection: Connection, wanted: JobSearch, family: int | None) -> Found
     page = select(schema.jobs, _JOB_CHANGE.label("change_time")).where(_job.id.in_(ids[: wanted.limit]))
     rows = connection.execute(page).all()
     found = {
-        row.id: FoundJob(job, datetime.fromtimestamp(row.change_time, UTC))
+        row.id: FoundJob(job, queries.moment(row.change_time))
         for row, job in zip(rows, queries.job_infos(connection, rows), strict=True)
     }
     total = _count(connection, query) if wanted.count else None

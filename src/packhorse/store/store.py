@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import TypeVar, TypeVarTuple
 
 from sqlalchemy import Connection, Engine
 from sqlalchemy.exc import DBAPIError
@@ -13,12 +13,12 @@ from sqlalchemy.exc import DBAPIError
 from packhorse.store.leader_lock import PULSE_SECONDS, LeaderLock
 from packhorse.store.postgres import cause_of
 
-Arguments = ParamSpec("Arguments")
+Arguments = TypeVarTuple("Arguments")
 Answer = TypeVar("Answer")
 
 
 class LostDatabase(BaseException):
-    """This head may no longer be the active one. Like a cancellation, it is not for `except Exception` to handle."""
+    """The head may no longer be the active one. Like a cancellation, this is not for `except Exception` to handle."""
 
 
 class Store:
@@ -38,16 +38,9 @@ class Store:
         if lock:
             threading.Thread(target=self._keep_pulsing, name="store-pulse", daemon=True).start()
 
-    def write(
-        self,
-        work: Callable[Concatenate[Connection, Arguments], Answer],
-        *args: Arguments.args,
-        **kwargs: Arguments.kwargs,
-    ) -> "asyncio.Future[Answer]":
+    def write(self, work: Callable[[Connection, *Arguments], Answer], *args: *Arguments) -> "asyncio.Future[Answer]":
         """Run `work` in a transaction that is on disk when this completes."""
-        return asyncio.get_running_loop().run_in_executor(
-            self._writer, self._commit, lambda connection: work(connection, *args, **kwargs)
-        )
+        return asyncio.get_running_loop().run_in_executor(self._writer, self._commit, work, *args)
 
     async def confirm(self) -> None:
         """Returns only if this head was still in charge after the call began."""
@@ -58,32 +51,28 @@ class Store:
         """Never returns, and raises LostDatabase soon after the leader lock is lost."""
         await asyncio.wrap_future(self._lost)
 
-    def read(
-        self,
-        work: Callable[Concatenate[Connection, Arguments], Answer],
-        *args: Arguments.args,
-        **kwargs: Arguments.kwargs,
-    ) -> "asyncio.Future[Answer]":
+    def read(self, work: Callable[[Connection, *Arguments], Answer], *args: *Arguments) -> "asyncio.Future[Answer]":
         """Run `work` on one consistent view of what has been committed."""
-        return self._run(self._readers, lambda connection: work(connection, *args, **kwargs))
+        return asyncio.get_running_loop().run_in_executor(self._readers, self.look_up, work, *args)
 
-    def search(
-        self,
-        work: Callable[Concatenate[Connection, Arguments], Answer],
-        *args: Arguments.args,
-        **kwargs: Arguments.kwargs,
-    ) -> "asyncio.Future[Answer]":
+    def search(self, work: Callable[[Connection, *Arguments], Answer], *args: *Arguments) -> "asyncio.Future[Answer]":
         """Like `read`, for work that may take seconds. It waits only for its own kind, and holds up nothing else."""
-        return self._run(self._searcher, lambda connection: work(connection, *args, **kwargs))
+        return asyncio.get_running_loop().run_in_executor(self._searcher, self.look_up, work, *args)
 
-    def look_up(
-        self,
-        work: Callable[Concatenate[Connection, Arguments], Answer],
-        *args: Arguments.args,
-        **kwargs: Arguments.kwargs,
-    ) -> Answer:
-        """Like `read`, but at once. It is for one row by its key, which takes less than a change of thread does."""
-        return self._transact(lambda connection: work(connection, *args, **kwargs))
+    def look_up(self, work: Callable[[Connection, *Arguments], Answer], *args: *Arguments) -> Answer:
+        """Like `read`, but on this thread. It is for one row by its key, which takes less than a change of thread."""
+        self._check_session()  # Or each waiting reader in turn would spend seconds dialling a server that is cut off.
+        try:
+            connection: Connection | None = getattr(self._local, "connection", None)
+            if connection is None:
+                connection = self._local.connection = self._engine.connect()
+                self._connections.append(connection)
+            with connection.begin():
+                return work(connection, *args)
+        except DBAPIError as error:
+            if self._leader_lock and (connection is None or connection.invalidated):
+                raise LostDatabase(cause_of(error)) from None
+            raise
 
     def close(self) -> None:
         self._closing.set()
@@ -95,9 +84,6 @@ class Store:
                 connection.close()
         self._engine.dispose()
 
-    def _run(self, threads: ThreadPoolExecutor, work: Callable[[Connection], Answer]) -> "asyncio.Future[Answer]":
-        return asyncio.get_running_loop().run_in_executor(threads, self._transact, work)
-
     def _keep_pulsing(self) -> None:
         """On a thread, since a head whose loop is busy for seconds, loading a long queue, has not failed."""
         while not self._closing.wait(PULSE_SECONDS):
@@ -108,32 +94,18 @@ class Store:
                 self._lost.set_exception(loss)
                 return
 
-    def _commit(self, work: Callable[[Connection], Answer]) -> Answer:
+    def _commit(self, work: Callable[[Connection, *Arguments], Answer], *args: *Arguments) -> Answer:
         if self._leader_lock is None:
-            return self._transact(work)
+            return self.look_up(work, *args)
         session = self._leader_lock.session
         self._check_session()  # SQLAlchemy would open another, which would not hold the lock.
         try:
             with session.begin():
-                return work(session)
+                return work(session, *args)
         except DBAPIError as error:
             if session.invalidated:
                 self._cause_of_loss = cause_of(error)
                 raise LostDatabase(self._cause_of_loss) from None
-            raise
-
-    def _transact(self, work: Callable[[Connection], Answer]) -> Answer:
-        self._check_session()  # Or each waiting reader in turn would spend seconds dialling a server that is cut off.
-        try:
-            connection: Connection | None = getattr(self._local, "connection", None)
-            if connection is None:
-                connection = self._local.connection = self._engine.connect()
-                self._connections.append(connection)
-            with connection.begin():
-                return work(connection)
-        except DBAPIError as error:
-            if self._leader_lock and (connection is None or connection.invalidated):
-                raise LostDatabase(cause_of(error)) from None
             raise
 
     def _check_session(self) -> None:

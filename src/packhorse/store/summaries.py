@@ -1,7 +1,6 @@
 """Sums up jobs at a bounded cost: no call visits more than a fixed number of results."""
 
 from collections import Counter, defaultdict
-from datetime import UTC, datetime
 from functools import lru_cache
 
 from msgspec.structs import replace
@@ -30,12 +29,14 @@ class _Digest:
         self.forget()
 
     def forget(self) -> None:
-        self.sequence = self.ended = 0
+        self.sequence = 0
+        self.ended: Counter[TaskState] = Counter()
         self.cells: defaultdict[int, Counter[tuple[int, str]]] = defaultdict(Counter)
         self.causes: dict[str, Cause] = {}
 
     def advance(self, connection: Connection, job_id: int) -> bool:
         """Read the next results. True if there are no more."""
+        resumed = self.sequence > 0
         unread = (_record.job_id == job_id) & (_record.sequence > self.sequence)
         following = select(_record.sequence).where(unread).order_by(_record.sequence)
         last = connection.scalar(following.offset(RESULTS_PER_CALL - 1).limit(1))
@@ -43,8 +44,10 @@ class _Digest:
         last = last or connection.scalar(select(func.max(_record.sequence)).where(unread))
         if last:
             self._read(connection, job_id, last)
-        tallied = select(func.sum(_task.finished + _task.failed + _task.canceled)).where(_task.job_id == job_id)
-        if self.ended > (connection.scalar(tallied) or 0):  # A requeue has erased results that were counted.
+        tallies = select(*(func.sum(_task[state.lower()]) for state in _ENDED)).where(_task.job_id == job_id)
+        tallied = dict(zip(_ENDED, connection.execute(tallies).one(), strict=True))
+        # A requeue erases results, and turns those of dependents that cannot be repeated into failures.
+        if resumed and any(count > (tallied[state] or 0) for state, count in self.ended.items()):
             self.forget()
             return self.advance(connection, job_id)
         return complete
@@ -58,7 +61,7 @@ class _Digest:
         for task_id, position, state, count in connection.execute(select(placed, func.count()).group_by(*placed.c)):
             if state in _ENDED:  # One that is to be retried will be written again.
                 self.cells[task_id][position, state] += count
-                self.ended += count
+                self.ended[state] += count
                 any_failed |= state == TaskState.FAILED
         if any_failed:
             symptom = func.coalesce(_record.symptom, _record.error_message)
@@ -115,15 +118,14 @@ def timeline(connection: Connection, job_id: int) -> list[Span]:
     facts = select(_record.task_id, _record.number, _record.state, _record.nodes, _record.start_time, _record.seconds)
     latest = facts.where(_record.job_id == job_id).order_by(_record.sequence.desc()).limit(MAX_SPANS)
     return running + [
-        Span(task_id, number, TaskState(state), nodes.split()[::2], datetime.fromtimestamp(start, UTC), seconds)
+        Span(task_id, number, state, nodes.split()[::2], queries.moment(start), seconds)
         for task_id, number, state, nodes, start, seconds in connection.execute(latest)
         if start and nodes and state in _ENDED
     ]
 
 
 def live_jobs(connection: Connection) -> dict[JobState, int]:
-    by_state = connection.execute(select(_job.state, func.count()).where(LIVE).group_by(_job.state))
-    counted = {JobState(state): count for state, count in by_state}
+    counted = queries.jobs_by_state(connection, LIVE)
     return {state: counted.get(state, 0) for state in JobState if not state.ended}
 
 

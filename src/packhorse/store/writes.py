@@ -104,7 +104,10 @@ def write(connection: Connection, changes: Changes, receipts: Mapping[str, Recei
     _ALLOCATIONS.mirror(connection, changes.allocations)
     _SHARES.mirror(connection, changes.shares)
     for name, terms in changes.node_pools.items():
-        NODE_POOLS.put(connection, name, terms) if terms else NODE_POOLS.remove(connection, name)
+        if terms:
+            NODE_POOLS.put(connection, name, terms)
+        else:
+            NODE_POOLS.remove(connection, name)
     _ADD_USAGE.run(connection, map(astuple, changes.usage.values()))
     _ADD_NOTICE.run(connection, map(astuple, changes.notices))
     _ADD_HISTORY.run(connection, map(astuple, changes.history))
@@ -114,6 +117,15 @@ def write(connection: Connection, changes: Changes, receipts: Mapping[str, Recei
         connection.execute(insert(schema.purged_jobs).from_select(["job_id"], select(schema.jobs.c.id).where(doomed)))
         connection.execute(delete(schema.jobs).where(doomed))
         connection.execute(delete(schema.requests).where(schema.requests.c.job_id.in_(changes.purged_jobs)))
+
+
+def decide_receipts(connection: Connection, rejections: Mapping[int, str]) -> None:
+    """Put the submission filter's result for each job into the kept replies that were waiting for it."""
+    for job_id, rejection in rejections.items():
+        for key, _, receipt in connection.execute(select(schema.requests).filter_by(job_id=job_id)).all():
+            if receipt.undecided:
+                decided = replace(receipt, undecided=False, rejection=rejection)
+                connection.execute(update(schema.requests).filter_by(key=key).values(receipt=decided))
 
 
 def purge_some(connection: Connection) -> bool:

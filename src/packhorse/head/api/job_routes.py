@@ -8,19 +8,15 @@ from packhorse.head.api.template_routes import authorise_use
 from packhorse.head.auth import permissions
 from packhorse.head.auth.callers import Kind
 from packhorse.head.auth.permissions import Access
-from packhorse.head.nodes import outputs
 from packhorse.model import api, wording
 from packhorse.model.api import HistoryEntry, JobInfo, Receipt, Result, TaskInfo
 from packhorse.model.api.searches import FoundJobs, FoundTasks, JobSearch, TaskSearch
 from packhorse.model.errors import NotAllowed, NotFound
-from packhorse.model.protocol.excerpts import from_excerpt
-from packhorse.model.protocol.gaps import Gap, GapError
 from packhorse.model.protocol.hooks import HEAD_HOST
-from packhorse.model.protocol.messages import SendOutput
 from packhorse.model.spec.specs import TaskSpec, show_command
 from packhorse.model.spec.states import JobState, JobType, Role, TaskState
 from packhorse.scheduler import events
-from packhorse.store import queries, recovery, searches
+from packhorse.store import queries, searches
 
 _JOB = "/jobs/{job_id}"
 _TASK = _JOB + "/tasks/{task_id}"
@@ -36,7 +32,8 @@ async def create_job(call: Call, body: api.NewJob) -> Receipt:
     if body.run_as not in ("", call.user) or body.spec.type is JobType.ADMIN:
         commands = "; ".join(dict.fromkeys(show_command(task.command) for task in body.tasks[:100]))
         nodes = ",".join(node for task in body.tasks[:100] for node in task.required_nodes)
-        await call.audit(f"Asked to run as {body.run_as or call.user}: {commands[:500]}" + f" on {nodes}" * bool(nodes))
+        action = f"Asked to run as {body.run_as or call.user}: {commands[:500]}"
+        await call.audit(f"{action} on {nodes}" if nodes else action)
     return await call.change(events.CreateJob(call.user, body, call.caller.job_id))
 
 
@@ -64,12 +61,12 @@ async def search_jobs(call: Call, query: JobSearch) -> FoundJobs:
 async def get_job(call: Call, job_id: int, query: api.JobQuery) -> JobInfo:
     """Show a job, or wait for its end."""
     head = call.context.head
-    with head.watching(job_id) as ended:
-        job = None if query.wait and head.live_job(job_id) else await head.store.read(queries.job, job_id)
-        if job is None or (query.wait and not job.state.ended):
-            with suppress(TimeoutError):
-                await asyncio.wait_for(ended.wait(), query.wait)
-            job = await head.store.read(queries.job, job_id)
+    ended = head.next_end(job_id)
+    job = None if query.wait and head.live_job(job_id) else await head.store.read(queries.job, job_id)
+    if job is None or (query.wait and not job.state.ended):
+        with suppress(TimeoutError):
+            await asyncio.wait_for(ended.wait(), query.wait)
+        job = await head.store.read(queries.job, job_id)
     _add_pending(call, job)
     if job.pending and query.explain:
         job.pending_reason = await head.ask(events.ExplainJob(job_id))
@@ -211,26 +208,9 @@ async def get_subtask(call: Call, job_id: int, task_id: int, subtask_id: int) ->
 @route("GET", _SUBTASK + "/output", Access.OWN_JOB)
 async def get_output(call: Call, job_id: int, task_id: int, subtask_id: int, query: api.OutputQuery) -> Bytes:
     """A run's captured output so far. At a part that is lost the reply breaks off, and from there on it is 410."""
-    result, excerpt = await call.context.head.store.read(queries.output, job_id, task_id, subtask_id, query.stderr)
-    size = result.error_output_size if query.stderr else result.output_size
-    node, lease = next(iter(result.nodes), ""), (result.attempt or "").rpartition(".")[0]
-    live, subject = result.attempt and not result.sequence, f"Run {job_id}.{task_id}.{subtask_id}"
-    if query.attempt not in (None, "", result.attempt):
-        raise outputs.missing(outputs.Stream(subject, "", "", subtask_id, query.stderr, None), query.offset, Gap.RERUN)
-    if not query.peek:
-        stream = outputs.Stream(subject, node, lease, subtask_id, query.stderr, None if live else size, excerpt)
-        async with aclosing(call.context.outputs.read(stream, query.offset)) as chunks:
-            async for chunk in chunks:
-                yield chunk
-    elif live:
-        request = SendOutput("", lease, subtask_id, query.stderr, 0, peek=True)
-        try:
-            yield b"".join([chunk async for chunk in call.context.links.fetch(node, request)])
-        except GapError as error:
-            stream = outputs.Stream(subject, node, lease, subtask_id, query.stderr, None)
-            raise outputs.missing(stream, 0, error.gap) from None
-    else:
-        yield from_excerpt(excerpt, size, query.offset)
+    async with aclosing(call.context.outputs.of_run(job_id, task_id, subtask_id, query)) as chunks:
+        async for chunk in chunks:
+            yield chunk
 
 
 @route("GET", _JOB + "/follow", Access.OWN_JOB, internal=True)
@@ -245,7 +225,7 @@ async def follow_output(call: Call, job_id: int) -> Bytes:
 def _add_pending(call: Call, job: JobInfo) -> None:
     idle = job.state is JobState.RUNNING and not job.counts.running
     if idle or job.state in (JobState.EXTERNAL_VALIDATION, JobState.QUEUED):
-        job.pending = call.context.head.pending_reason(job.id)
+        job.pending = call.context.head.scheduler.pending_reason(job.id)  # It is never stored.
 
 
 def _listed(call: Call, job: JobInfo) -> JobInfo:
@@ -269,10 +249,9 @@ async def _narrow(call: Call, query: api.JobFilter) -> bool:
 
 async def _authorise_own_template(call: Call, job_id: int) -> None:
     """The right to submit may have gone since the job was made. An operator who requeues it needs none."""
-    head, caller = call.context.head, call.caller
-    if caller.kind is not Kind.HOOK and caller.role is not Role.ADMINISTRATOR:
-        job = head.live_job(job_id) or head.store.look_up(recovery.load_job_record, job_id)
-        if job and job.owner == caller.name:
+    if call.caller.kind is not Kind.HOOK and call.caller.role is not Role.ADMINISTRATOR:
+        job = job_record(call.context, job_id)
+        if job.owner == call.caller.name:
             await authorise_use(call, job.spec.template)
 
 

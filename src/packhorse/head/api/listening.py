@@ -32,7 +32,7 @@ class Listener:
         return port or int(self._runner.addresses[-1][1])
 
     async def on_socket(self, path: str, mode: int) -> None:
-        """It appears with its mode. A client that is waiting for the head would take "permission denied" as final."""
+        """Make the socket appear with its mode, as a waiting client would take "permission denied" as final."""
         Path(draft := f"{path}.new").unlink(missing_ok=True)
         await web.UnixSite(self._runner, draft, backlog=_BACKLOG).start()
         os.chmod(draft, mode)

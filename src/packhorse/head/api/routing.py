@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, Concatenate, ParamSpec, TypeVar, get_origin, get_type_hints
 
 import msgspec
-from aiohttp import web
+from aiohttp import typedefs, web
 from msgspec import Struct
 from sqlalchemy.exc import DBAPIError
 
@@ -90,7 +90,7 @@ class Route:
         self.audited, self.internal = audited and method != "GET", internal
         self.method, self.path, self.access, self.handler = method, PREFIX + path, access, handler
         self.path_types = {name: hints[name] for name in re.findall(r"\{(\w+)\}", path)}
-        self.parameters = list(inspect.signature(handler).parameters)[1:]
+        self._parameters = list(inspect.signature(handler).parameters)[1:]
         self.body: Any = hints.get("body")
         self.query: Any = hints.get("query")
         self.reply: Any = hints["return"]
@@ -114,18 +114,14 @@ class Route:
                 permissions.authorise(call.caller, self.access, job := job_record(context, job.id))
         if self.streams:
             return await send_stream(request, self.handler(call, **arguments), {"Content-Type": _BYTES})
-        reply = await self._carry_out(call, arguments, job, request.match_info)
+        reply = await self.carry_out(call, arguments, job, request.match_info)
         return json_response(reply, 422 if isinstance(reply, Receipt) and reply.rejection else 200)
 
-    async def invoke(self, call: Call, given: Mapping[str, Any]) -> Any:
-        return await self._carry_out(call, *self._take(call, given))
-
-    def stream(self, call: Call, given: Mapping[str, Any]) -> Bytes:
-        chunks: Bytes = self.handler(call, **self._take(call, given)[0])
-        return chunks
-
-    def _take(self, call: Call, given: Mapping[str, Any]) -> tuple[dict[str, Any], JobRecord | None, dict[str, str]]:
-        """As `serve` does. Making a struct checks nothing, so each is parsed afresh, as if it had been sent."""
+    def take(
+        self, call: Call, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    ) -> tuple[dict[str, Any], JobRecord | None, dict[str, str]]:
+        """Admit a call from within the head. Making a struct checks nothing, so each is parsed as if it were sent."""
+        given = dict(zip(self._parameters, args, strict=False), **kwargs)
         place = {name: str(given[name]) for name in self.path_types}
         arguments, job = self._admit(call, place)
         if self.query:
@@ -146,7 +142,7 @@ class Route:
         permissions.authorise(call.caller, self.access, job, arguments.get("name"), arguments.get("run_id"))
         return arguments, job
 
-    async def _carry_out(
+    async def carry_out(
         self, call: Call, arguments: dict[str, Any], job: JobRecord | None, place: Mapping[str, str]
     ) -> Any:
         if self.audited and permissions.is_administrative(call.caller, self.access, job):
@@ -211,7 +207,7 @@ async def invoke(
 ) -> Answer:
     """Call a route from within the head, with the same authorisation, checks, audit and redaction as over HTTP."""
     found = _BY_HANDLER[handler]
-    reply: Answer = await found.invoke(call, dict(zip(found.parameters, args, strict=False), **kwargs))
+    reply: Answer = await found.carry_out(call, *found.take(call, args, kwargs))
     return reply
 
 
@@ -223,7 +219,8 @@ def invoke_stream(
 ) -> Bytes:
     """The same for a route that streams."""
     found = _BY_HANDLER[handler]
-    return found.stream(call, dict(zip(found.parameters, args, strict=False), **kwargs))
+    chunks: Bytes = found.handler(call, **found.take(call, args, kwargs)[0])
+    return chunks
 
 
 def authorise_for(handler: Callable[..., Any], call: Call, job_id: int | None) -> None:
@@ -242,9 +239,7 @@ def json_response(value: Any, status: int = 200) -> web.Response:
 
 
 @web.middleware
-async def errors_as_json(
-    request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
-) -> web.StreamResponse:
+async def errors_as_json(request: web.Request, handler: typedefs.Handler) -> web.StreamResponse:
     try:
         return await handler(request)
     except (PackhorseError, DBAPIError, web.HTTPClientError) as error:

@@ -56,12 +56,12 @@ async def cancel_step(call: Call, job_id: int, step_id: str, body: api.StepStop)
 async def get_step(call: Call, job_id: int, step_id: str, query: api.Wait) -> StepInfo:
     """Show a step, or wait until one more of its ranks has ended. It is forgotten when its task ends."""
     head = call.context.head
-    with head.watching(f"{job_id}.{step_id}") as news:
-        step: StepInfo = await head.ask(events.DescribeStep(job_id, step_id))
-        if query.wait and not step.ended:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(news.wait(), query.wait)
-            step = await head.ask(events.DescribeStep(job_id, step_id))
+    news = head.next_end(f"{job_id}.{step_id}")
+    step: StepInfo = await head.ask(events.DescribeStep(job_id, step_id))
+    if query.wait and not step.ended:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(news.wait(), query.wait)
+        step = await head.ask(events.DescribeStep(job_id, step_id))
     return step
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import shutil
-from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
@@ -19,6 +18,7 @@ from packhorse.model.templates.items import checked_template
 from packhorse.model.templates.template import GROUP_MARK, AccessChange, Right, Template, TemplateInfo
 from packhorse.scheduler import events
 from packhorse.store import recovery
+from packhorse.store.queries import moment
 
 _TEMPLATE = "/templates/{template}"
 
@@ -117,9 +117,7 @@ async def _find(call: Call, name: str) -> TemplateRecord:
 
 
 def _info(record: TemplateRecord) -> TemplateInfo:
-    created, changed = (
-        None if time is None else datetime.fromtimestamp(time, UTC) for time in (record.create_time, record.change_time)
-    )
+    created, changed = moment(record.create_time), moment(record.change_time)
     return TemplateInfo(
         id=record.id, template=record.template, access=record.access, create_time=created, change_time=changed
     )

@@ -16,10 +16,9 @@ from msgspec import Struct
 from packhorse.head.api.routing import PREFIX, job_record
 from packhorse.head.auth import permissions
 from packhorse.head.context import HeadContext
-from packhorse.head.nodes.links import speaks_for
+from packhorse.head.nodes.links import accept, speaks_for
 from packhorse.model.errors import NotFound, Unavailable, WrongState
 from packhorse.model.protocol.messages import MAX_SPLICE_FRAME, OpenSplice, Purpose
-from packhorse.model.records import JobRecord
 
 CLIENT_PATH = PREFIX + "/jobs/{job_id:[0-9]{1,15}}/nodes/{node}/splice"
 NODE_PATH = "/link/splices/{splice}"
@@ -42,14 +41,16 @@ class Splices:
 
     async def serve_client(self, request: web.Request) -> web.WebSocketResponse:
         head, node = self._context.head, request.match_info["node"]
-        job = await self._admit(request)
+        caller = await self._context.callers.identify(request)
+        job = job_record(self._context, int(request.match_info["job_id"]))  # An ended job's output is still there.
+        permissions.authorise(caller, permissions.Access.OWN_JOB, job)
         if node not in job.used_nodes:
             raise NotFound(f"Job {job.id} has not run on {node[:100]!a}.")
         if not head.is_reachable(node):
             raise WrongState(f"{node} is unreachable.")
         if (link := self._context.links.to(node)) is None:
             raise Unavailable(f"{node} is not connected.")
-        client = await _accept(request)
+        client = await accept(request, MAX_SPLICE_FRAME)
         name, offer = secrets.token_hex(16), _Offer(node, asyncio.Future(), asyncio.Event())
         self._offers[name] = offer
         pumps: list[asyncio.Task[None]] = []
@@ -82,26 +83,13 @@ class Splices:
         if offer is None or not speaks_for(caller, offer.node):
             raise web.HTTPNotFound
         del self._offers[name]
-        socket = await _accept(request)
+        socket = await accept(request, MAX_SPLICE_FRAME)
         try:
             offer.socket.set_result(socket)
             await offer.over.wait()
         finally:
             _hang_up(request)
         return socket
-
-    async def _admit(self, request: web.Request) -> JobRecord:
-        """The job may have ended, since its last output is still on its nodes."""
-        caller = await self._context.callers.identify(request)
-        job = job_record(self._context, int(request.match_info["job_id"]))
-        permissions.authorise(caller, permissions.Access.OWN_JOB, job)
-        return job
-
-
-async def _accept(request: web.Request) -> web.WebSocketResponse:
-    socket = web.WebSocketResponse(max_msg_size=MAX_SPLICE_FRAME, compress=False)
-    await socket.prepare(request)
-    return socket
 
 
 async def _purpose(client: web.WebSocketResponse) -> Purpose:
@@ -110,7 +98,7 @@ async def _purpose(client: web.WebSocketResponse) -> Purpose:
 
 
 async def _pump(source: web.WebSocketResponse, sink: web.WebSocketResponse) -> None:
-    """It reads no frame until the last has left, so a slow reader slows the writer."""
+    """Pass frames on one at a time, so that a slow reader slows the writer."""
     with suppress(ConnectionError):
         while (frame := await source.receive()).type is WSMsgType.BINARY:
             await sink.send_bytes(frame.data)

@@ -134,7 +134,7 @@ class Callers:
         await self._head.store.write(access.revoke_token, token_id)
 
     def job_token(self, job_id: int, generation: str) -> str:
-        """It is derived rather than stored, and is valid only while the head knows the job by this generation."""
+        """A token that is derived rather than stored, and valid while the head knows the job by this generation."""
         return self._derive(f"{_JOB_TOKEN_MARK}{job_id}", f"{job_id}/{generation}")
 
     def hook_token(self, run_id: str) -> str:
@@ -142,7 +142,7 @@ class Callers:
         return self._derive(_HOOK_TOKEN_MARK + run_id.replace("-", "x"), f"hook/{run_id}")
 
     def run_token(self, run: RunGrant) -> str:
-        """It lacks the run's grant: it is typed after /password:, where any user of the node can see it."""
+        """A token without the run's grant, as it is typed after /password:, where any user of the node can see it."""
         return self._derive(f"{_RUN_TOKEN_MARK}{run.id}", f"run/{run.id}/{run.generation}")
 
     def _derive(self, token_id: str, subject: str) -> str:
@@ -181,12 +181,11 @@ class Callers:
                 raise Unauthenticated("This test run's credential is wrong, or has died with the run.")
             return Caller(Kind.JOB, *await self.account(grant.account, exact=True), job_id=grant.main_job)
         if token and token.id[0] == _HOOK_TOKEN_MARK:
-            run = self._head.live_hook(token.id[1:].replace("x", "-"))
+            run = self._head.scheduler.live_hook(token.id[1:].replace("x", "-"))
             if run is None or not hmac.compare_digest(token.text, self.hook_token(run.id)):
                 raise Unauthenticated("This hook's token is wrong, or has died with its run.")
-            return Caller(
-                Kind.HOOK, run.host, jobs=frozenset(filter(None, (run.job_id, *self._head.jobs_on(run.host))))
-            )
+            jobs = filter(None, (run.job_id, *self._head.scheduler.jobs_on(run.host)))
+            return Caller(Kind.HOOK, run.host, jobs=frozenset(jobs))
         stored = token and self._head.store.look_up(access.token, token.id)
         if not token or not stored or not hmac.compare_digest(stored.digest, _digest(token.secret)):
             raise Unauthenticated(f"This needs a valid token, and that one is wrong or was revoked. {_ADVICE}")
@@ -233,7 +232,8 @@ def _principal(name: str) -> str:
 
 def _entry(name: str | int, exact: bool) -> pwd.struct_passwd:
     bare = str(name).rpartition("\\")[2].partition("@")[0]
-    for spelling in dict.fromkeys((name, bare, bare.lower())) if isinstance(name, str) and not exact else (name,):
+    spellings = (name,) if exact or isinstance(name, int) else (name, bare, bare.lower())
+    for spelling in dict.fromkeys(spellings):
         with suppress(KeyError, ValueError):
             return pwd.getpwnam(spelling) if isinstance(spelling, str) else pwd.getpwuid(spelling)
     raise NotFound(f"The head has no account {name}.")

@@ -153,7 +153,7 @@ class PoolController:
                     printed = ""
                     with suppress(PackhorseError):  # What is left there is of no use to anyone.
                         printed = (await provider.clear(name)).strip()
-                    log.info("allocation %s has ended%s", name, f", and printed:\n{printed}" * bool(printed))
+                    log.info("allocation %s has ended%s", name, f", and printed:\n{printed}" if printed else "")
                     plan.cleared(name, printed.rpartition("\n")[2])
                 case planner.Drain(node, force):
                     with suppress(NotFound, WrongState, Unavailable):

@@ -162,7 +162,7 @@ class Planner:
         self._unsure_until = max(self._unsure_until, now + 2 * LONGEST_POLL_GAP)
 
     def canceled(self, name: str, error: str, now: float) -> None:
-        """It is canceled again and again, ever more rarely, until a poll shows that it is gone."""
+        """An allocation is canceled again and again, ever more rarely, until a poll shows that it is gone."""
         if error:
             self._set_message(error)
         if name in self._orphans:
@@ -181,7 +181,8 @@ class Planner:
         """What the pool is doing, as the rest of a sentence that begins with its name."""
         spec, allocations = self.record.spec, self.record.allocations.values()
         counts = Counter(allocation.state for allocation in allocations)
-        trouble = f" {self.message}" * bool(self.message and (self._poll_error or self.state is not PoolState.ACTIVE))
+        troubled = self._poll_error or self.state is not PoolState.ACTIVE
+        trouble = f" {self.message}" if troubled and self.message else ""
         if self.record.removal:
             left = plural(len(allocations) + len(self._orphans), "allocation")
             return f"is being removed, and has {left} to give back.{trouble}"
@@ -277,10 +278,8 @@ class Planner:
         record.last_number += 1
         name = f"{record.prefix}{record.last_number}"
         nodes = (name,) if size == 1 else tuple(f"{name}-{rank}" for rank in range(1, size + 1))
-        record.allocations[name], self.watches[name] = (
-            AllocationRecord(name=name, nodes=nodes, submit_time=wall),
-            _Watch(),
-        )
+        record.allocations[name] = AllocationRecord(name=name, nodes=nodes, submit_time=wall)
+        self.watches[name] = _Watch()
         return record.allocations[name]
 
     def _sight(self, allocation: AllocationRecord, seen: AllocationStatus | None, now: float) -> None:
@@ -293,7 +292,7 @@ class Planner:
         if seen is None or seen.state in (None, State.ENDING):
             unused = allocation.state in (State.QUEUED, State.STARTING)
             cause = f" ({watch.detail})" if seen and watch.detail else ""
-            self._end(allocation, now, f"ended{cause} before a node of it reached the head" * unused)
+            self._end(allocation, now, f"ended{cause} before a node of it reached the head" if unused else "")
         elif allocation.state in (*_WAITING, State.STARTING):
             allocation.state = State.QUEUED if seen.state is State.QUEUED else State.STARTING
             watch.started_at = watch.started_at if allocation.state is State.STARTING else None

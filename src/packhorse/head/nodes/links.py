@@ -19,19 +19,7 @@ from packhorse.model.errors import PackhorseError
 from packhorse.model.protocol import messages
 from packhorse.model.protocol.gaps import Gap, GapError
 from packhorse.model.protocol.hooks import Hook
-from packhorse.model.protocol.messages import (
-    Answer,
-    HandOver,
-    Hello,
-    Inquiry,
-    Order,
-    Orders,
-    Ping,
-    RunHook,
-    SendOutput,
-    Start,
-    Subject,
-)
+from packhorse.model.protocol.messages import HandOver, Hello, Inquiry, SendOutput
 from packhorse.model.spec.systems import System
 from packhorse.scheduler import events
 
@@ -57,20 +45,20 @@ class Link:
         self._with_tokens = request.secure or not callers.sole_user
         self._outbox: asyncio.Queue[messages.ToNode] = asyncio.Queue()  # A frozen node must hold up nobody.
 
-    def order(self, orders: list[Order]) -> None:
+    def order(self, orders: list[messages.Order]) -> None:
         tokens: dict[int, str] = {}
         for each in orders:
             order = each.first if isinstance(each, messages.StartStep) else each
-            if isinstance(order, Start) and self._with_tokens:
+            if isinstance(order, messages.Start) and self._with_tokens:
                 order.token = tokens.get(order.job_id) or self._callers.job_token(order.job_id, order.job_generation)
                 tokens[order.job_id] = order.token
             # A console is the user's process, and must not have the powers of a hook.
-            elif isinstance(order, RunHook) and self._with_tokens and order.command.hook is not Hook.CONSOLE:
+            elif isinstance(order, messages.RunHook) and self._with_tokens and order.command.hook is not Hook.CONSOLE:
                 order.token = self._callers.hook_token(order.work_id)
-            elif isinstance(order, Ping):
+            elif isinstance(order, messages.Ping):
                 order.followed = self._followed.jobs()
         self._serial += 1
-        self._outbox.put_nowait(Orders(self._serial, orders))
+        self._outbox.put_nowait(messages.Orders(self._serial, orders))
 
     def request(self, message: SendOutput | HandOver | messages.OpenSplice | Inquiry) -> None:
         self._outbox.put_nowait(message)
@@ -108,8 +96,7 @@ class Links:
 
     async def serve_link(self, request: web.Request) -> web.WebSocketResponse:
         caller = await self.admit(request)
-        socket = web.WebSocketResponse(max_msg_size=_MAX_MESSAGE_BYTES, compress=False)
-        await socket.prepare(request)
+        socket = await accept(request, _MAX_MESSAGE_BYTES)
         hello = await _receive(socket)
         if not isinstance(hello, Hello) or hello.version != messages.PROTOCOL_VERSION:
             await socket.close(code=WSCloseCode.PROTOCOL_ERROR, message=b"the head runs another version of Packhorse")
@@ -128,7 +115,7 @@ class Links:
         log.info("%s connected", link.name, extra={"node": link.name})
         try:
             while (message := await _receive(socket)) and not isinstance(message, Hello):
-                if not isinstance(message, Answer):
+                if not isinstance(message, messages.Answer):
                     self._head.tell(events.NodeSpoke(link.name, message), link)
                 elif waiting := self._inquiries.pop((link.name, message.id), None):
                     waiting.set_result(message.content)
@@ -143,8 +130,7 @@ class Links:
         node, chunks = self._streams.get(stream, ("", None))
         if chunks is None or not speaks_for(caller, node):
             raise web.HTTPNotFound
-        socket = web.WebSocketResponse(compress=False)
-        await socket.prepare(request)
+        socket = await accept(request)
         async for frame in socket:
             if frame.type is WSMsgType.ERROR or stream not in self._streams:
                 return socket
@@ -153,7 +139,7 @@ class Links:
         return socket
 
     async def inquire(
-        self, nodes: Iterable[str], subject: Subject | messages.ReleaseOutput, kind: type[Content]
+        self, nodes: Iterable[str], subject: messages.Subject | messages.ReleaseOutput, kind: type[Content]
     ) -> dict[str, Content]:
         """The answers of those nodes that give one in good time."""
         inquiry, loop = Inquiry(next(self._inquiry_ids), subject), asyncio.get_running_loop()
@@ -197,6 +183,12 @@ class Links:
         caller = await self._callers.identify(request)
         permissions.authorise(caller, permissions.Access.NODE, None)
         return caller
+
+
+async def accept(request: web.Request, max_message_bytes: int = 4 * 2**20) -> web.WebSocketResponse:
+    socket = web.WebSocketResponse(max_msg_size=max_message_bytes, compress=False)
+    await socket.prepare(request)
+    return socket
 
 
 def speaks_for(caller: Caller, node: str) -> bool:

@@ -16,10 +16,12 @@ from msgspec import Struct
 
 from packhorse.head.commit_loop import Head
 from packhorse.head.nodes.links import Links
+from packhorse.model.api import OutputQuery
 from packhorse.model.errors import OutputMissing
-from packhorse.model.protocol.excerpts import EXCERPT_BYTES
+from packhorse.model.protocol.excerpts import EXCERPT_BYTES, from_excerpt
 from packhorse.model.protocol.gaps import Gap, GapError
 from packhorse.model.protocol.messages import HandOver, OutputPiece, ReleaseOutput, SendOutput
+from packhorse.store import queries
 from packhorse.system.output_store import OutputStore, handed_over
 
 log = logging.getLogger(__name__)
@@ -56,7 +58,7 @@ class Stream(Struct, frozen=True):
     excerpt: bytes = b""
 
 
-def missing(stream: Stream, position: int, gap: Gap) -> OutputMissing:
+def _missing(stream: Stream, position: int, gap: Gap) -> OutputMissing:
     name = "standard error" if stream.error_stream else "output"
     if stream.size is None:
         part = f"its {name} from byte {position + 1:,} on"
@@ -72,6 +74,30 @@ class Outputs:
         self._store.drop_unsealed()
         self._handovers: dict[str, asyncio.Task[bool]] = {}
 
+    async def of_run(self, job_id: int, task_id: int, number: int, query: OutputQuery) -> AsyncGenerator[bytes, None]:
+        """The part that `query` asks for of what a sub-task's last attempt has printed."""
+        run, excerpt = await self._head.store.read(queries.output, job_id, task_id, number, query.stderr)
+        size = run.error_output_size if query.stderr else run.output_size
+        subject, node = f"Run {job_id}.{task_id}.{number}", next(iter(run.nodes), "")
+        lease, live = (run.attempt or "").rpartition(".")[0], run.attempt and not run.sequence
+        stream = Stream(subject, node, lease, number, query.stderr, None if live else size, excerpt)
+        if query.attempt not in (None, "", run.attempt):
+            raise _missing(msgspec.structs.replace(stream, size=None), query.offset, Gap.RERUN)
+        if run.is_lost:
+            raise OutputMissing(f"{subject} lacks whatever it printed. {run.error_message}")
+        if not query.peek:
+            async with aclosing(self.read(stream, query.offset)) as chunks:
+                async for chunk in chunks:
+                    yield chunk
+        elif live:
+            request = SendOutput("", lease, number, query.stderr, 0, peek=True)
+            try:
+                yield b"".join([chunk async for chunk in self._links.fetch(node, request)])
+            except GapError as error:
+                raise _missing(stream, 0, error.gap) from None
+        else:
+            yield from_excerpt(excerpt, size, query.offset)
+
     async def read(self, stream: Stream, position: int) -> AsyncGenerator[bytes, None]:
         """A stream from `position` to its end or, while it runs, as far as it has come."""
         size, excerpt, gap = stream.size, stream.excerpt, Gap.DELETED
@@ -85,14 +111,14 @@ class Outputs:
                 gap = error.gap
         if size is None:
             if gap is not Gap.DELETED:  # A node has no file of a run that has yet to start, or that has just ended.
-                raise missing(stream, position, gap)
+                raise _missing(stream, position, gap)
         elif position < _tail_begins(size, excerpt):
-            raise missing(stream, position, gap)
+            raise _missing(stream, position, gap)
         elif position < size:
             yield excerpt[position - size :]
 
     async def _fetch(self, stream: Stream, position: int) -> AsyncGenerator[bytes, None]:
-        """It resumes after a break. A run that is live has more to come anyway, so nobody waits for its node."""
+        """The stored bytes, resumed after a break. A live run has more to come anyway, so its node is not awaited."""
         own_name = handed_over(stream.node, stream.work_id)
         request = SendOutput("", stream.work_id, stream.number, stream.error_stream, position, peek=False)
         deadline = time.monotonic() + _ABSENCE_SECONDS
@@ -107,7 +133,7 @@ class Outputs:
             except GapError as error:
                 if self._store.holds(own_name, stream.error_stream):
                     break
-                if not self._head.has_node(stream.node):
+                if stream.node not in self._head.scheduler.cluster.nodes:
                     raise GapError(Gap.NODE_GONE) from None
                 away = error.gap is Gap.UNREACHABLE and self._head.is_reachable(stream.node)
                 if not away or stream.size is None or time.monotonic() > deadline:
