@@ -117,7 +117,7 @@ def test_the_printed_command_joins_several_nodes_and_no_secret_shows_in_a_log_or
     secrets = [token.split("_")[2] for token in (site.join_token, json.loads(saved.read_text())["credential"])]
     shown = [site.log("head"), site.log("second"), site.packhorse("audit", "--json").stdout, *site.lines("seen")]
     shown += [str(process.info) for process in psutil.process_iter(["cmdline", "environ"])]
-    shown += [path.read_text("latin-1") for path in (site.system_dir() / "head").iterdir()]
+    shown += [path.read_text("latin-1") for path in (site.system_dir() / "head").rglob("*") if path.is_file()]
     assert not [secret for secret in secrets if secret in "".join(shown)]
     assert stat.S_IMODE(saved.stat().st_mode) == 0o600
     (site.work / "go").touch()
@@ -150,7 +150,8 @@ def test_a_join_to_a_head_that_is_down_says_so(shared):
 
 
 def test_a_join_from_another_version_says_so(shared):
-    script = "from packhorse import cli; from packhorse.model import messages as m; m.PROTOCOL_VERSION = 99; cli.main()"
+    script = "from packhorse import cli; import packhorse.model.protocol.messages as m; "
+    script += "m.PROTOCOL_VERSION = 99; cli.main()"
     said = join(shared, shared.join_token, "newer", program=(shared.python, "-c", script))
     assert "The node speaks version 99 of the protocol, and the head" in said
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from packhorse.client import endpoints
+from packhorse.client import discovery
 from packhorse.client.calls import Client
 from packhorse.model import api
 from packhorse.model.errors import WrongState
@@ -230,7 +230,7 @@ def test_another_user_gets_neither_the_display_nor_its_clients_even_across_resta
         done = bob.run("xdpyinfo", host="n1", env={"DISPLAY": display, "XAUTHORITY": str(file)}, status=1)
         assert "that is not its cookie" in done.stderr
     call = (
-        f"from {Client.__module__} import Client; from {endpoints.__name__} import find\n"
+        f"from {Client.__module__} import Client; from {discovery.__name__} import find\n"
         f"from {DisplayRelay.__module__} import DisplayRelay\n"
         f"try: Client(find()).splice({job}, 'n1', DisplayRelay())\n"
         "except Exception as error: print(type(error).__name__)"

@@ -102,8 +102,8 @@ def test_setenvs_sets_replaces_and_unsets_variables(shared):
     assert built_in["CCP_CLUSTER_NAME"] == host_name()
     assert_silent(shared.cluscfg("setenvs", r"Tools=e:\tools", "WORDS=x y;Z=1", "GONE=1"))
     assert variables(shared) == built_in | {"Tools": r"e:\tools", "WORDS": "x y;Z=1", "GONE": "1"}
-    shared.cluscfg("setenvs", "TOOLS=/opt/tools", "gone=", "NEVER_SET=")
-    assert variables(shared) == built_in | {"TOOLS": "/opt/tools", "WORDS": "x y;Z=1"}
+    shared.cluscfg("setenvs", "Tools=/opt/tools", "GONE=", "words=", "NEVER_SET=")
+    assert variables(shared) == built_in | {"Tools": "/opt/tools", "WORDS": "x y;Z=1"}
     assert "is not NAME=VALUE" in refusal(shared.cluscfg, "setenvs", "WORDS")
 
 
