@@ -128,7 +128,10 @@ def test_a_reader_that_has_paused_loses_nothing_to_pruning(cluster):
         first = run.stdout.readline()
         cluster.wait(1)
         cluster.wait(other := cluster.submit("seq 300000"))
-        wait_until(lambda: cluster.packhorse("logs", other, status=None).returncode, "another job's output to go")
+        # Asking with `logs` would itself spare that output.
+        index = f"{cluster.results(other)[0].attempt.rpartition('.')[0]}.out.index"
+        wait_until(lambda: index not in [path.name for path in kept(cluster)], "another job's output to go")
+        cluster.packhorse("logs", other, status=1)
         assert (len((first + run.stdout.read()).split()), run.wait(60)) == (3 * 300_000 - 3, 0)
 
 
