@@ -1,12 +1,11 @@
 """The values of `--each` and `--each-line`."""
 
+import errno
 import glob
-import json
 import os
 import re
-import sys
 from collections.abc import Iterable, Iterator
-from typing import BinaryIO
+from typing import BinaryIO, NoReturn
 
 from packhorse.model import text
 from packhorse.model.errors import InvalidRequest
@@ -30,12 +29,12 @@ def matching_files(patterns: Iterable[str]) -> list[str]:
 def _matches(pattern: str) -> Iterator[str]:
     """The pattern's paths. Python's own `**` would find a file again through every link to its folder."""
     if not (found := _ANY_DEPTH.fullmatch(pattern)):
-        yield from glob.iglob(pattern)
+        yield from _glob(pattern)
         return
     above, below = found.groups("*")
     seen: set[str] = set()
-    for top in glob.glob(above or os.curdir):
-        for folder, subfolders, _ in os.walk(top, onerror=_note_unreadable, followlinks=True):
+    for top in _glob(above or os.curdir):
+        for folder, subfolders, _ in os.walk(top, onerror=_refuse, followlinks=True):
             if (real := os.path.realpath(folder)) in seen:
                 subfolders.clear()
                 continue
@@ -45,12 +44,25 @@ def _matches(pattern: str) -> Iterator[str]:
             yield from _matches(os.path.join(glob.escape(folder if above else folder[2:]), below))
 
 
-def _note_unreadable(error: OSError) -> None:
-    print(f"Note: --each finds nothing in {error.filename}: {error.strerror}.", file=sys.stderr)
+def _glob(pattern: str) -> Iterator[str]:
+    """The paths of a pattern without `**`. Python's own would pass in silence over a folder that it cannot read."""
+    above, name = os.path.split(pattern)
+    folders = _glob(above) if above != pattern and glob.has_magic(above) else [above]
+    needed = os.R_OK | os.X_OK if glob.has_magic(name) else os.X_OK
+    for folder in folders:
+        if name and os.path.isdir(folder or os.curdir) and not os.access(folder or os.curdir, needed):
+            _refuse(PermissionError(errno.EACCES, os.strerror(errno.EACCES), folder or os.curdir))
+        yield from glob.iglob(os.path.join(glob.escape(folder), name))
+
+
+def _refuse(error: OSError) -> NoReturn:
+    raise InvalidRequest(f"--each cannot look in {error.filename}: {error.strerror}. Nothing was run.")
 
 
 def lines_of(file: BinaryIO) -> list[str]:
     """The lines that are not blank. Their bytes are kept as they are, unless the file is UTF-16 or UTF-32."""
+    import json
+
     data = file.read(MAX_REQUEST_BYTES + 1)
     if len(data) > MAX_REQUEST_BYTES:
         raise InvalidRequest(f"{file.name} is larger than the limit of {MAX_REQUEST_BYTES // 2**20} MiB.")
