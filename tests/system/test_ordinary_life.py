@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import shutil
 import signal
 import site
@@ -11,6 +12,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from pathlib import Path
 from types import SimpleNamespace
 
 import msgspec
@@ -134,6 +136,19 @@ def test_a_running_job_goes_on_when_its_installation_is_upgraded_and_then_remove
     assert cluster.run("shims/srun", "echo", "mended").stdout == "mended\n"
 
 
+def test_commands_leave_the_daemons_alone_while_their_installation_cannot_be_recorded(shared):
+    shared.packhorse("up")
+    head, record = shared.pid(), Path(Home(str(shared.home)).run, "installation")
+    record.rename(kept := record.with_name("kept"))
+    record.mkdir()  # Like a full disk, it takes no record.
+    try:
+        shared.packhorse("jobs")
+        assert shared.pid() == head
+    finally:
+        record.rmdir()
+        kept.rename(record)
+
+
 def test_a_deleted_folder_leaves_no_process_whether_or_not_a_new_cluster_takes_its_place(cluster):
     words = "packhorse", "run", "--", "sh", "-c", "(setsid sleep 1000 &); echo started; exec sleep 1000"
     with cluster.started(*words) as waiting:
@@ -224,7 +239,7 @@ class BreakableEndpoint(LocalEndpoint):
 
         class Breaking(socket.socket):
             def sendall(self, data):
-                if b"wait=" in data and b"wait=0 " not in data:
+                if re.search(rb"wait=(?!0[ &])", data):
                     endpoint.breaks += 1
                     raise TimeoutError if endpoint.breaks == 3 else ConnectionResetError  # As after a laptop's sleep.
                 super().sendall(data)

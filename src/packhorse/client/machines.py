@@ -6,7 +6,7 @@ name, and clones have one machine id. So a folder also holds a record of the mac
 
 import os
 from contextlib import suppress
-from itertools import count
+from itertools import chain, count
 
 import msgspec
 from msgspec import Struct
@@ -23,7 +23,7 @@ class Boot(Struct, frozen=True):
     id: str
     machine_id: str
     namespace: int
-    """That of its host name, which sets a container apart. Outside containers it is the same after every boot."""
+    """The namespace of its host name, which sets a container apart. Outside containers, a boot does not change it."""
 
 
 class Machine(Struct, frozen=True):
@@ -38,29 +38,31 @@ class Machine(Struct, frozen=True):
 def own_folder(root: str) -> str:
     """The name of this machine's state folder, which need not exist yet."""
     name, boot = host_name(), _this_boot()
-    if (usual := _recorded(f"{root}/{name}")) and usual.boot == boot and not _is_stopped(f"{root}/{name}"):
+    if _runs_in(boot, _recorded(f"{root}/{name}"), f"{root}/{name}"):
         return name
     try:
         names = sorted(os.listdir(root), key=lambda each: (each != name, each))
     except OSError:
         return name
     known = {each: machine for each in names if (machine := _recorded(f"{root}/{each}") or _inferred(root, each))}
-    running = (each for each in known if known[each].boot == boot and not _is_stopped(f"{root}/{each}"))
+    running = (each for each in known if _runs_in(boot, known[each], f"{root}/{each}"))
     named = (each for each in known if known[each].name == name)
     renamed = (each for each in known if _was_this_machine(known[each], boot, f"{root}/{each}"))
     # Another machine may have had this name, and kept the folder.
-    unused = (each for each in (name if n == 1 else f"{name}-{n}" for n in count(1)) if each not in known)
-    return next(each for candidates in (running, named, renamed, unused) for each in candidates)
+    unused = (each for each in chain([name], (f"{name}-{n}" for n in count(2))) if each not in known)
+    return next(chain(running, named, renamed, unused))
 
 
 def claim(state: str) -> None:
     """Record that the folder is this machine's, under the name that it has now."""
+    from pathlib import Path
+
+    from packhorse.system.files import write_private
+
     machine = Machine(host_name(), _this_boot(), _cards(), is_on_network(state))
     if machine != _recorded(state):
         with suppress(OSError):  # A cluster must start on a full disk too.
-            with open(draft := f"{state}/{_RECORD}.{os.getpid()}", "wb") as file:
-                file.write(msgspec.json.encode(machine))
-            os.replace(draft, f"{state}/{_RECORD}")
+            write_private(Path(state, _RECORD), msgspec.json.encode(machine))
 
 
 def is_on_network(path: str) -> bool:
@@ -71,6 +73,18 @@ def is_on_network(path: str) -> bool:
         if target.startswith(mount) and len(mount) >= longest:
             longest, kind = len(mount), system
     return kind.startswith(_NETWORK_FILE_SYSTEMS)
+
+
+def lock_holder(path: str) -> int | None:
+    """The pid in a daemon's lock, if that is held. It is 0 for the moment in which the daemon is starting."""
+    import fcntl
+
+    with suppress(FileNotFoundError, NotADirectoryError), open(path, "rb") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return int(lock.read() or 0)
+    return None
 
 
 def _was_this_machine(machine: Machine, boot: Boot, state: str) -> bool:
@@ -101,31 +115,22 @@ def _inferred(root: str, name: str) -> Machine | None:
     return Machine(name, boot, frozenset(), os.path.islink(f"{state}/run"))
 
 
-def _daemons(state: str) -> list[str]:
-    """The pids in those of the folder's locks that are held."""
-    import fcntl
-
-    found = []
+def _daemons(state: str) -> list[int]:
     with suppress(OSError):
-        for name in os.listdir(f"{state}/run"):
-            if name.endswith(".lock"):
-                with open(f"{state}/run/{name}") as lock:
-                    try:
-                        fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-                    except BlockingIOError:
-                        found.append(lock.read())
-    return found
+        locks = (f"{state}/run/{name}" for name in os.listdir(f"{state}/run") if name.endswith(".lock"))
+        return [pid for pid in map(lock_holder, locks) if pid is not None]
+    return []
 
 
-def _is_stopped(state: str) -> bool:
-    return os.path.exists(f"{state}/stopped")
+def _runs_in(boot: Boot, machine: Machine | None, state: str) -> bool:
+    return machine is not None and machine.boot == boot and not os.path.exists(f"{state}/stopped")
 
 
 def _this_boot() -> Boot:
     return Boot(_read("/proc/sys/kernel/random/boot_id"), _read("/etc/machine-id"), _namespace("self"))
 
 
-def _namespace(pid: str) -> int:
+def _namespace(pid: int | str) -> int:
     with suppress(OSError):
         return os.stat(f"/proc/{pid}/ns/uts").st_ino
     return 0

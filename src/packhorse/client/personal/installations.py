@@ -48,12 +48,14 @@ def recorded(home: Home, role: str) -> Installation | None:
     return None
 
 
-def record(home: Home, role: str, installation: Installation) -> None:
-    path = os.path.join(home.run, role)
-    with suppress(OSError):  # A cluster must start on a full disk too.
-        with open(draft := f"{path}.{os.getpid()}", "wb") as file:
+def record(home: Home, role: str, installation: Installation) -> bool:
+    """Whether it could be written. That is done in place, where a full disk still has the room of the last record."""
+    try:
+        with open(os.path.join(home.run, role), "wb") as file:
             file.write(msgspec.msgpack.encode(installation))
-        os.replace(draft, path)
+    except OSError:
+        return False
+    return True
 
 
 def should_take_over(home: Home) -> bool:

@@ -12,7 +12,7 @@ _FORK_SERVER = "packhorse.node.posix.forkserver"
 
 
 def daemons(home: Home) -> list[int]:
-    """Those whose locks are no longer where a command would look."""
+    """The daemons whose locks are no longer where a command would look."""
     found = []
     for pid, arguments in _running(DAEMON):
         if len(arguments) == 3 and arguments[0] == home.root and pid != os.getpid():
@@ -24,7 +24,7 @@ def daemons(home: Home) -> list[int]:
 
 
 def socket_folders(home: Home) -> list[Path]:
-    """Those that runners were given: all of this cluster's, and those of any other in its root that have gone."""
+    """The runners' folders: all of this cluster's, and those of any other in its root that have gone."""
     folders = {Path(arguments[0]) for _, arguments in _running(_FORK_SERVER) if arguments}
     in_root = (folder for folder in folders if folder.parents[3:4] == (Path(home.root),))
     return sorted(folder for folder in in_root if folder.is_relative_to(home.run) or not folder.exists())

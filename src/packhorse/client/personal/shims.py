@@ -23,7 +23,7 @@ def note(folder: Path) -> None:
 
 
 def mend(home: Home) -> None:
-    """It looks in the folders that were noted, and along the PATH."""
+    """Rewrite the broken shims in the folders that were noted, and along the PATH."""
     for folder in map(Path, {*map(os.fsdecode, _noted(home)), *os.get_exec_path()}):
         with suppress(OSError):
             if _is_broken(folder / "srun"):

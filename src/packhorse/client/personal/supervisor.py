@@ -22,9 +22,10 @@ from packhorse.client.calls import Client
 from packhorse.client.endpoints import LocalEndpoint
 from packhorse.client.home import Home
 from packhorse.client.machines import is_on_network
-from packhorse.client.personal import installations
+from packhorse.client.personal import installations, logout, orphans, shims
 from packhorse.model.errors import PackhorseError, Unavailable
 from packhorse.model.protocol.gpus import AUTOMATIC
+from packhorse.system.files import write_private
 
 if sys.platform != "win32":  # The commands that use this module are listed there too, and then refused.
     import fcntl
@@ -79,22 +80,15 @@ def read_layout(home: Home) -> Layout:
 
 
 def write_layout(home: Home, layout: Layout) -> None:
-    draft = Path(home.state, "layout.new")
-    draft.write_bytes(msgspec.json.encode(layout))
-    draft.replace(draft.with_suffix(".json"))
+    write_private(Path(home.state, "layout.json"), msgspec.json.encode(layout))
+
+
+def lock_path(home: Home, daemon: str) -> str:
+    return os.path.join(home.run, f"{daemon}.lock")
 
 
 def running_pid(home: Home, daemon: str) -> int | None:
-    """The daemon's pid, or None if it does not run. It is 0 for the moment in which the daemon is starting."""
-    try:
-        with open(lock_path(home, daemon), "rb") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return int(lock.read() or 0)
-    except (FileNotFoundError, NotADirectoryError):
-        pass
-    return None
+    return machines.lock_holder(lock_path(home, daemon))
 
 
 @contextmanager
@@ -134,8 +128,6 @@ def start_missing(home: Home, *, change_over: bool = False) -> bool:
     Daemons of another installation are replaced, which ends no task. If they work, that takes `change_over`: commands
     that wait for the head come here whenever it restarts, and those of two installations would take turns for ever.
     """
-    from packhorse.client.personal import shims
-
     if home.runs_this_process():
         raise Unavailable("A task cannot start its own cluster: the daemons would be killed with the task.")
     layout = read_layout(home)
@@ -143,8 +135,9 @@ def start_missing(home: Home, *, change_over: bool = False) -> bool:
     Path(home.stopped).unlink(missing_ok=True)
     Path(home.starting).touch()
     try:
-        if change_over or installations.should_take_over(home) or not _is_ready(home, layout, []):
-            _take_over(home, daemons)
+        insist = change_over or not _is_ready(home, layout, [])
+        if insist or installations.should_take_over(home):
+            _take_over(home, daemons, insist=insist)
         shims.mend(home)
         started = [daemon for daemon in daemons if _spawn(home, daemon)]
         deadline = time.monotonic() + _START_SECONDS
@@ -185,8 +178,6 @@ def signal_daemons(home: Home, daemons: list[str], number: int) -> None:
 
 def end_orphans(home: Home) -> None:
     """End all that is left of a cluster whose run folder has gone. The daemons go first, as they start the rest."""
-    from packhorse.client.personal import orphans
-
     deadline = time.monotonic() + _EXIT_SECONDS
     while (daemons := orphans.daemons(home)) and time.monotonic() < deadline:
         for pid in daemons:
@@ -216,25 +207,20 @@ def _make_run_folder(home: Home) -> None:
         os.mkdir(home.run, 0o700)
 
 
-def _take_over(home: Home, daemons: list[str]) -> None:
+def _take_over(home: Home, daemons: list[str], *, insist: bool) -> None:
     ours = installations.own()
     if ours.stamp is None:
         if any(running_pid(home, daemon) is None for daemon in daemons):
             raise _FailedStart(f"The installation at {sys.prefix} has gone, so it cannot start the cluster.")
     elif not ours.is_same(theirs := installations.recorded(home, installations.IN_USE)):
-        end_daemons(home, daemons)
-        installations.record(home, installations.IN_USE, ours)
+        # Without the record, as on a full disk, every command would replace the daemons anew.
+        if installations.record(home, installations.IN_USE, ours) or insist:
+            end_daemons(home, daemons)
         if theirs and theirs.is_intact():
             installations.record(home, installations.SPARE, theirs)
 
 
-def lock_path(home: Home, daemon: str) -> str:
-    return os.path.join(home.run, f"{daemon}.lock")
-
-
 def _spawn(home: Home, daemon: str) -> bool:
-    from packhorse.client.personal import logout, orphans
-
     if running_pid(home, daemon) is not None:
         return False
     with open(lock_path(home, daemon), "wb") as lock, open(home.log(daemon), "ab") as log:
