@@ -7,7 +7,7 @@ import click
 import msgspec
 
 from packhorse.cli.commands import packhorse
-from packhorse.cli.tools import hpc_pack_module
+from packhorse.cli.tools import subcommands_of
 from packhorse.head.auth.callers import FAILED_LOGIN_SECONDS, MAX_FAILED_LOGINS
 from packhorse.hpcpack.specs import JOB_FLAGS, TASK_FLAGS
 from packhorse.hpcpack.tool import usage
@@ -53,7 +53,7 @@ def own_commands(group, title):
 def hpc_pack_commands():
     rows = []
     for tool in HPC_PACK_TOOLS:
-        for name, subcommand in import_module(hpc_pack_module(tool)).SUBCOMMANDS.items():
+        for name, subcommand in subcommands_of(tool).items():
             groups = {"job flags": JOB_FLAGS, "task flags": TASK_FLAGS}
             groups = {title: flags for title, flags in groups.items() if flags.keys() <= subcommand.flags.keys()}
             own = [code(f"/{flag}") for flag in subcommand.flags if not any(flag in each for each in groups.values())]

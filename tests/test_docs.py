@@ -19,7 +19,7 @@ import click
 import pytest
 
 from packhorse.cli.commands import packhorse
-from packhorse.cli.tools import hpc_pack_module
+from packhorse.cli.tools import subcommands_of
 from packhorse.client.calls import Client
 from packhorse.client.endpoints import LocalEndpoint
 from packhorse.client.home import Home
@@ -98,7 +98,7 @@ def check_own(words):
 
 
 def check_hpc_pack(words):
-    subcommands = import_module(hpc_pack_module(words[0])).SUBCOMMANDS
+    subcommands = subcommands_of(words[0])
     name, *rest = ["", *words[1:]] if "" in subcommands else words[1:]
     given = syntax.parse(rest, subcommands[name], {**subcommands[name].flags, **COMMON_FLAGS})
     parameters = {each.name: each.grammar for each in properties(Settings).values()}
@@ -127,7 +127,7 @@ def test_every_command_and_flag_in_the_prose_exists():
     for quoted in re.findall(rf"`((?:packhorse|{'|'.join(HPC_PACK_TOOLS)}) [a-z][^`]*)`", prose):
         name, *rest = quoted.removeprefix("packhorse ").split()
         if name in HPC_PACK_TOOLS and rest[:1] != ["..."] and rest:
-            subcommands = import_module(hpc_pack_module(name)).SUBCOMMANDS
+            subcommands = subcommands_of(name)
             subcommand = subcommands.get("") or subcommands[rest[0]]
             flags = set(re.findall(r" /(\w+)(?=[: ]|$)", quoted)) - subcommand.flags.keys() - COMMON_FLAGS.keys()
             assert not flags or subcommand.takes_other_flags, quoted

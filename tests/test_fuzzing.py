@@ -12,7 +12,7 @@ from random import Random
 
 import pytest
 
-from packhorse.cli.tools import hpc_pack_module
+from packhorse.cli.tools import subcommands_of
 from packhorse.hpcpack import ids, specs, syntax, tool
 from packhorse.hpcpack.powershell.bridge import CMDLETS
 from packhorse.model.commands import HPC_PACK_TOOLS, SLURM_TOOLS
@@ -39,7 +39,7 @@ ODD = [
     *("\udc80", "\u0663", "\u00b2", "\u0130", "\u017f", "\u2013", "\u201c", "\u201d", "\u00a0", "\U0001f40e"),
     *("..", "--", "nan", "inf", "1e999", "2147483648", "9" * 19, "9" * 400, "9" * 5000, "x" * 2000),
 ]
-SUBCOMMANDS = [each for name in HPC_PACK_TOOLS for each in import_module(hpc_pack_module(name)).SUBCOMMANDS.values()]
+SUBCOMMANDS = [each for name in HPC_PACK_TOOLS for each in subcommands_of(name).values()]
 PROPERTIES = [
     (blank, known) for blank in (JobSpec(), TaskSpec("x"), Settings()) for known in properties(type(blank)).values()
 ]

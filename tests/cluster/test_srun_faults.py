@@ -9,7 +9,8 @@ from contextlib import closing
 import pytest
 
 from packhorse.client.calls import Client
-from packhorse.client.endpoints import RemoteEndpoint, remote_address
+from packhorse.client.endpoints import remote_address
+from packhorse.client.remote import RemoteEndpoint
 from packhorse.model.errors import NotAllowed, NotFound
 from packhorse.model.protocol.messages import StepStreams
 from tests.support.cluster import until_file, wait_until

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from packhorse.client import endpoints, failover, trust
+from packhorse.client import endpoints, remote, trust
 from packhorse.client.calls import Client
 from tests.support.cluster import reserve_port, wait_until
 from tests.support.site import Site
@@ -31,7 +31,7 @@ class TwoHeads(Site):
         self.start_standby(name)
 
     def remote(self):
-        return Client(failover.endpoint_for(endpoints.addresses(self.heads), self.token))
+        return Client(remote.endpoint_for(endpoints.addresses(self.heads), self.token))
 
     def active(self):
         address = endpoints.show_address(self.remote().endpoint.active()[0])

@@ -82,7 +82,7 @@ def own_commands(command, title):
 
 def borrowed_commands():
     for name in HPC_PACK_TOOLS:
-        for word, subcommand in import_module(tools.hpc_pack_module(name)).SUBCOMMANDS.items():
+        for word, subcommand in tools.subcommands_of(name).items():
             yield f"command {name} {word}".strip(), [f"/{flag}" for flag in (*subcommand.flags, *tool.COMMON_FLAGS)]
     for name in SLURM_TOOLS:
         options = import_module(f"packhorse.slurm.commands.{name}").COMMAND._long

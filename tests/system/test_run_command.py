@@ -333,6 +333,24 @@ def test_each_finds_a_file_once_however_many_links_lead_to_its_folder(shared):
     assert shared.packhorse("run", "--each", "**/a.*", "echo").stdout == "data/run/a.csv\n"
 
 
+def test_each_refuses_a_folder_that_it_cannot_read_before_anything_runs(shared, tmp_path):
+    for name in ("open", "closed"):
+        (tmp_path / "in" / name).mkdir(parents=True)
+        (tmp_path / "in" / name / "x").touch()
+    (tmp_path / "in/closed").chmod(0)
+    as_user = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if os.getuid() == 0 else []
+    for pattern in ("**/x", "*/x", "*/*"):
+        done = shared.run(*as_user, "packhorse", "run", "--each", f"{tmp_path}/in/{pattern}", "echo", status=1)
+        assert (done.stdout, "in/closed: Permission denied" in done.stderr) == ("", True)
+    (tmp_path / "in/closed").chmod(0o700)
+
+
+def test_run_loads_none_of_the_other_commands(shared):
+    loaded = shared.run(sys.executable, "-v", "-m", "packhorse", "run", "--help").stderr
+    assert "'packhorse.cli.jobs.run'" in loaded
+    assert not re.findall(r"import '(ssl|packhorse\.daemons|packhorse\.cli\.cluster)'", loaded)
+
+
 def test_names_that_end_in_nul_are_not_taken_for_utf_16(shared):
     assert "NUL" in shared.packhorse("run", "--each-line", "-", "echo", stdin=b".\0./a\0", status=1).stderr
 

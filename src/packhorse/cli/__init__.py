@@ -1,6 +1,7 @@
 """The commands' entry points. Scripts call `job` in loops, so each imports only what it uses."""
 
 import sys
+from functools import partial
 
 from packhorse.cli.tools import run_tool
 from packhorse.model.commands import TOOLS
@@ -8,29 +9,26 @@ from packhorse.system.entry import guarded
 
 
 def main() -> None:
+    guarded(_dispatch)
+
+
+def _dispatch() -> None:
     if sys.argv[1:2] and sys.argv[1].lower() in TOOLS:
-        guarded(lambda: run_tool(sys.argv[1].lower(), sys.argv[2:]))
+        run_tool(sys.argv[1].lower(), sys.argv[2:])
     elif sys.argv[1:] == ["powershell-bridge"]:
         from packhorse.hpcpack.powershell import bridge
 
-        guarded(bridge.main)
+        bridge.main()
     else:
-        guarded(_run_own_command)
+        from packhorse.cli.commands import packhorse
+
+        packhorse(prog_name="packhorse", windows_expand_args=False)
 
 
-def _run_own_command() -> None:
-    from packhorse.cli.commands import packhorse
-
-    packhorse(prog_name="packhorse", windows_expand_args=False)
+def _run_bare(name: str) -> None:
+    guarded(lambda: run_tool(name, sys.argv[1:]))
 
 
-def job() -> None:
-    guarded(lambda: run_tool("job", sys.argv[1:]))
-
-
-def cluscfg() -> None:
-    guarded(lambda: run_tool("cluscfg", sys.argv[1:]))
-
-
-def clusrun() -> None:
-    guarded(lambda: run_tool("clusrun", sys.argv[1:]))
+job = partial(_run_bare, "job")
+cluscfg = partial(_run_bare, "cluscfg")
+clusrun = partial(_run_bare, "clusrun")

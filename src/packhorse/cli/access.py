@@ -11,6 +11,7 @@ from packhorse.cli import display
 from packhorse.cli.head import join_token
 from packhorse.cli.options import WholeNumber, connect, json_option, print_json, read_token, scheduler_option, seconds
 from packhorse.client import logins
+from packhorse.model.api import TokenInfo
 from packhorse.model.errors import InvalidRequest
 from packhorse.model.spec.grammar import show_moment
 
@@ -54,18 +55,13 @@ def list_tokens(as_json: bool) -> None:
     tokens = connect().tokens()
     if as_json:
         print_json(tokens)
-        return
-    rows = (
-        [
-            each.id,
-            each.kind,
-            each.user,
-            show_moment(each.create_time),
-            each.expire_time and show_moment(each.expire_time),
-        ]
-        for each in tokens
-    )
-    display.print_table(["Id", "Kind", "For", "Made", "Expires"], rows)
+    else:
+        display.print_table(["Id", "Kind", "For", "Made", "Expires"], map(_token_row, tokens))
+
+
+def _token_row(info: TokenInfo) -> list[object]:
+    expires = info.expire_time and show_moment(info.expire_time)
+    return [info.id, info.kind, info.user, show_moment(info.create_time), expires]
 
 
 @token.command("expire")

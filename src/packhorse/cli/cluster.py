@@ -51,7 +51,8 @@ def up(nodes: int | None, cores: int | None, gpus: str | None, listen: tuple[str
     home, new = Home(), arrange(nodes, cores, gpus, listen)
     running = _nodes(home)
     counts = {"node": len(running), "core": sum(node.cores for node in running)}
-    counts |= {"GPU": found} if (found := sum(len(node.gpus) for node in running)) else {}
+    if found := sum(len(node.gpus) for node in running):
+        counts["GPU"] = found
     print(f"Packhorse is up: {', '.join(plural(count, noun) for noun, count in counts.items())}.")
     if new.listen:
         print(f"It serves https://{new.listen[0]}:{new.listen[1]} with the certificate {home.certificate}.")
@@ -75,7 +76,7 @@ def arrange(
     home = Home()
     with supervisor.exclusively(home):
         old = supervisor.read_layout(home)
-        address = old.listen if listen is None else listen if isinstance(listen, tuple) else None
+        address = None if isinstance(listen, str) else listen or old.listen  # The one word is "off".
         new = supervisor.Layout(old.nodes if nodes is None else nodes, cores or old.cores, address, gpus or old.gpus)
         if _replaces_nodes(home, old, new):
             if any(node.busy_cores or any(gpu.job_id for gpu in node.gpus) for node in _nodes(home)):
@@ -162,11 +163,13 @@ def status(as_json: bool) -> None:
 
 
 def _describe(name: str, pid: int | None, node: NodeInfo | None) -> dict[str, Any]:
-    known = node and (node.connected or node.state is not NodeState.ONLINE)
+    state = "Disconnected" if pid or (node and node.pool) else "Stopped"
+    if node and (node.connected or node.state is not NodeState.ONLINE):
+        state = node.state
     return {
         "name": name,
         "pid": pid,
-        "state": node.state if node and known else "Disconnected" if pid or (node and node.pool) else "Stopped",
+        "state": state,
         "cores": node and node.cores,
         "busy_cores": node and node.busy_cores,
         "reason": node.reason if node else "",
@@ -188,7 +191,9 @@ def _stop(home: Home, layout: supervisor.Layout) -> None:
     with suppress(PackhorseError), closing(supervisor.probe(home)) as client:
         limits = client.parameters()
         leaving = float(limits["TaskCancelGracePeriod"]) + float(limits["NodeReleaseTaskTimeout"]) + 5
-        client.shut_down(leaving + GIVE_BACK_SECONDS * Path(home.state, BORROWING_FLAG).exists())
+        if Path(home.state, BORROWING_FLAG).exists():
+            leaving += GIVE_BACK_SECONDS
+        client.shut_down(leaving)
     supervisor.end_daemons(home, layout.daemons(home))
     names = *layout.node_names(home), HEAD_HOST
     folders = [(Path(home.node(name)), Path(home.runner_sockets(name))) for name in names]

@@ -1,27 +1,44 @@
 """The `packhorse` command."""
 
 import sys
+from collections import UserDict
 from functools import partial
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import click
 from click.shell_completion import get_completion_class
 
-from packhorse.cli import access, cluster, report, system
-from packhorse.cli.desktops import sessions
-from packhorse.cli.head import head
-from packhorse.cli.jobs import run, viewing
-from packhorse.cli.join import join
-from packhorse.cli.node_pools import pool
 from packhorse.cli.options import connect, scheduler_named, scheduler_option
-from packhorse.cli.overview import SectionedGroup
 from packhorse.cli.tools import run_tool
-from packhorse.cli.web import web
 from packhorse.client import endpoints, wrappers
 from packhorse.model.commands import HPC_PACK_TOOLS, SLURM_TOOLS, TOOLS
 from packhorse.model.errors import PackhorseError, WrongState
 from packhorse.system.entry import guarded
 
+_SECTIONS = {
+    "Run jobs and follow them": ["run", "jobs", "show", "logs", "why", "wait", "retry", "cancel", "web"],
+    "Your personal cluster": ["up", "down", "status", "pool"],
+    "Use a shared cluster": ["login", "logout", "token", "sessions", "report"],
+    "Run a shared cluster": ["head", "join", "unit", "windows-service", "backup", "audit", "import-slurm-conf"],
+    "HPC Pack's commands, in its syntax": list(HPC_PACK_TOOLS),
+    "Slurm's commands, in its syntax": list(SLURM_TOOLS),
+    "Set up your shell": ["completion", "shims", "powershell"],
+}
+_MODULES = {
+    "access": ["login", "logout", "token", "backup", "audit"],
+    "cluster": ["up", "down", "status"],
+    "desktops": ["sessions"],
+    "head": ["head"],
+    "jobs.run": ["run", "wait", "retry"],
+    "jobs.viewing": ["jobs", "show", "logs", "why", "cancel"],
+    "join": ["join"],
+    "node_pools": ["pool"],
+    "report": ["report"],
+    "system": ["unit", "windows-service"],
+    "web": ["web"],
+}
 _LINUX_ONLY = ("up", "down", "status", "head", "unit")
 _GUESSES = {
     "help": "`packhorse --help` lists the commands.",
@@ -38,7 +55,24 @@ _GUESSES = {
 """Names that newcomers try. By spelling alone, click would answer `submit` with `unit`."""
 
 
-class _Commands(SectionedGroup):
+class _LazyCommands(UserDict[str, Any]):
+    """The commands by name. A module's name stands for its command, so that none pays for another's imports."""
+
+    def __getitem__(self, name: str) -> Any:
+        if isinstance(found := self.data[name], str):
+            return getattr(import_module(f"packhorse.cli.{found}"), name.replace("-", "_"))
+        return found
+
+
+class _Group(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self.commands))
+        for title, names in _SECTIONS.items():
+            # Without a limit, a long first sentence is wrapped rather than cut off.
+            rows = [(name.ljust(width), self.commands[name].get_short_help_str(limit=sys.maxsize)) for name in names]
+            with formatter.section(title):
+                formatter.write_dl(rows)
+
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
@@ -54,7 +88,8 @@ class _Commands(SectionedGroup):
 
 
 @click.group(
-    cls=_Commands,
+    cls=_Group,
+    commands=_LazyCommands({name: module for module, names in _MODULES.items() for name in names}),
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     epilog="`packhorse COMMAND --help` says more about one command.",
 )
@@ -69,7 +104,7 @@ def packhorse() -> None:
     """
 
 
-@click.command()
+@packhorse.command()
 @click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
 def shims(folder: Path) -> None:
     """Write HPC Pack's and Slurm's commands into a folder. In DIR, they have their bare names."""
@@ -96,7 +131,7 @@ def _shim(folder: Path, name: str) -> tuple[Path, bytes]:
     return folder / name, wrappers.script(name)
 
 
-@click.command()
+@packhorse.command()
 def powershell() -> None:
     """Print the path of the PowerShell module.
 
@@ -107,7 +142,7 @@ def powershell() -> None:
     print(MANIFEST)
 
 
-@click.command("import-slurm-conf")
+@packhorse.command("import-slurm-conf")
 @click.argument("path", metavar="FILE", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option("--dry-run", is_flag=True, help="Only show what would be set.")
 @scheduler_option
@@ -121,11 +156,13 @@ def import_slurm_conf(path: Path, dry_run: bool) -> None:
         print(f"{'Would set' if dry_run else 'Set'} {name}={value}")
     for line in found.ignored:
         print(f"Ignored {line.place}: {line.text}")
-    for note in notes if found.values else [f"{path} has no hook settings."]:
+    if not found.values:
+        notes = [f"{path} has no hook settings."]
+    for note in notes:
         print(f"Note: {note}", file=sys.stderr)
 
 
-@click.command()
+@packhorse.command()
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 def completion(shell: str) -> None:
     """Print a script for tab completion.
@@ -137,36 +174,20 @@ def completion(shell: str) -> None:
     print(completer(packhorse, {}, "packhorse", "_PACKHORSE_COMPLETE").source())
 
 
-def _passing_through(name: str, about: str) -> click.Command:
-    """`main` runs these before click is loaded. They are here for help, completion and `--scheduler H job ...`."""
-
+def _pass_through(name: str, about: str) -> None:
+    """`main` runs the tools before click is loaded. They are here for help, completion and `--scheduler H job ...`."""
     settings = {"ignore_unknown_options": True, "allow_interspersed_args": name not in SLURM_TOOLS}
 
-    @click.command(name, help=about, add_help_option=False, context_settings=settings)
+    @packhorse.command(name, help=about, add_help_option=False, context_settings=settings)
     @click.argument("words", nargs=-1, type=click.UNPROCESSED)
     def command(words: tuple[str, ...]) -> None:
-        named = scheduler_named()
-        if name in SLURM_TOOLS:
-            run_tool(name, [*([f"--scheduler={named}"] if named else []), *words])
-        at = 0 if name == "clusrun" else 1  # After the subcommand, if there is one.
-        run_tool(name, [*words[:at], *([f"/scheduler:{named}"] if named and words else []), *words[at:]])
+        given, named = list(words), scheduler_named()
+        if named and name in SLURM_TOOLS:
+            given.insert(0, f"--scheduler={named}")
+        elif named and words:
+            given.insert(0 if name == "clusrun" else 1, f"/scheduler:{named}")  # After the subcommand, if there is one.
+        run_tool(name, given)
 
-    return command
 
-
-packhorse.add_sections(
-    {
-        "Run jobs and follow them": [
-            run.run, viewing.list_jobs, viewing.show, viewing.logs, viewing.why, run.wait, run.retry, viewing.cancel,
-            web,
-        ],
-        "Your personal cluster": [cluster.up, cluster.down, cluster.status, pool],
-        "Use a shared cluster": [access.login, access.logout, access.token, sessions, report.report],
-        "Run a shared cluster": [
-            head, join, system.unit, system.windows_service, access.backup, access.audit, import_slurm_conf,
-        ],
-        "HPC Pack's commands, in its syntax": [_passing_through(*tool) for tool in HPC_PACK_TOOLS.items()],
-        "Slurm's commands, in its syntax": [_passing_through(*tool) for tool in SLURM_TOOLS.items()],
-        "Set up your shell": [completion, shims, powershell],
-    }
-)  # fmt: skip
+for _name, _about in TOOLS.items():
+    _pass_through(_name, _about)

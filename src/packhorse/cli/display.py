@@ -2,8 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from typing import BinaryIO
 
@@ -67,6 +66,9 @@ class Screen:
         stream.write(data)
         stream.flush()
 
+    def close(self) -> None:
+        """Take the progress bar away, until the next `update`."""
+
 
 class _ScreenWithBar(Screen):
     def __init__(self) -> None:
@@ -84,8 +86,7 @@ class _ScreenWithBar(Screen):
             redirect_stderr=False,
         )
         self._line = self._bar.add_task("", note="")
-        self._shown = self._mid_line = False
-        self._seen = False
+        self._shown = self._mid_line = self._seen = False
 
     def update(self, job: JobInfo) -> None:
         counts = job.counts
@@ -101,11 +102,11 @@ class _ScreenWithBar(Screen):
 
     def write(self, stream: BinaryIO, data: bytes) -> None:
         if data and stream.isatty():
-            self.hide()
+            self.close()
             self._mid_line = not data.endswith(b"\n")
         super().write(stream, data)
 
-    def hide(self) -> None:
+    def close(self) -> None:
         if self._shown:
             self._bar.stop()
             self._shown = False
@@ -114,7 +115,9 @@ class _ScreenWithBar(Screen):
         if job.state is not JobState.RUNNING or job.pending_reason:
             return f"{job.state}. {printable(job.pending_reason)}"
         line = self._bar.tasks[0]
-        parts = [f"{job.counts.running:,} running"] + [f"{job.counts.failed:,} failed"] * bool(job.counts.failed)
+        parts = [f"{job.counts.running:,} running"]
+        if job.counts.failed:
+            parts.append(f"{job.counts.failed:,} failed")
         if line.speed and line.time_remaining is not None:
             rate = f"{line.speed:,.1f}/s" if line.speed >= 1 else f"{60 * line.speed:.1f}/min"
             parts += [rate, f"{duration(line.time_remaining)} left"]
@@ -123,14 +126,5 @@ class _ScreenWithBar(Screen):
         return ", ".join(parts)
 
 
-@contextmanager
-def screen() -> Iterator[Screen]:
-    """A Screen, with a progress bar if standard error is a terminal."""
-    if not sys.stderr.isatty():
-        yield Screen()
-        return
-    shown = _ScreenWithBar()
-    try:
-        yield shown
-    finally:
-        shown.hide()
+def screen() -> Screen:
+    return _ScreenWithBar() if sys.stderr.isatty() else Screen()

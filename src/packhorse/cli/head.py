@@ -8,8 +8,14 @@ from typing import TYPE_CHECKING
 import click
 import msgspec
 
-from packhorse.cli import system
-from packhorse.cli.options import listen_address, read_token, scheduler_named, scheduler_option, seconds
+from packhorse.cli.options import (
+    listen_address,
+    read_token,
+    scheduler_named,
+    scheduler_option,
+    seconds,
+    setup_only_option,
+)
 from packhorse.client import discovery, endpoints
 from packhorse.client.calls import Client
 from packhorse.client.home import system_folder
@@ -41,7 +47,7 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.option("--key", type=_FILE, help="That certificate's key.")
 @click.option("--authority", type=_FILE, help="The certificate that signs it. Tokens pin this one.")
 @click.option("--restore", metavar="BACKUP", type=_FILE, help="Set up from a backup rather than afresh.")
-@system.setup_only_option
+@setup_only_option
 def head(
     listen: tuple[str, int] | None,
     address: str | None,
@@ -92,9 +98,8 @@ def head(
     if address:
         address = ",".join(_with_port(each, listen[1]) for each in address.replace(",", " ").split())
     address = address or (old.address if old and old.listen == listen else endpoints.show_address((host, listen[1])))
-    setup = HeadSetup(
-        address, listen, (site_keys[0], site_keys[1], site_keys[2]) if site_keys else old.site_keys if old else None
-    )
+    kept_keys = old.site_keys if old else None
+    setup = HeadSetup(address, listen, (site_keys[0], site_keys[1], site_keys[2]) if site_keys else kept_keys)
     services.run(_serve_head(folder, setup, old, None if stored_keys else url, setup_only, rejoin))
 
 

@@ -5,10 +5,11 @@ import sys
 import click
 import msgspec
 
-from packhorse.cli import system
-from packhorse.cli.options import WholeNumber, read_token
-from packhorse.client import endpoints, failover
+from packhorse.cli.options import WholeNumber, read_token, setup_only_option
+from packhorse.client import endpoints, trust
 from packhorse.client.calls import Client
+from packhorse.client.remote import active_head, endpoint_for
+from packhorse.client.transport import cause_of
 from packhorse.daemons import services, setups
 from packhorse.daemons.setups import NOT_JOINED, NodeSetup
 from packhorse.daemons.system_node import serve_node
@@ -43,7 +44,7 @@ from packhorse.system.host_names import host_name
     multiple=True,
     help="On Windows, run this user's jobs under the node manager's own account. May be repeated; '' maps nobody.",
 )
-@system.setup_only_option
+@setup_only_option
 def join(
     address: str | None,
     name: str | None,
@@ -86,9 +87,9 @@ def join(
 
 
 def _is_still_joined(setup: NodeSetup, heads: list[endpoints.Address]) -> bool:
-    """Its credential holds the pin of its own cluster, and so is sent to no other."""
+    """A node's credential holds the pin of its own cluster, and so is sent to no other."""
     try:
-        Client(failover.endpoint_for(heads, setup.credential), retry_seconds=0).identity()
+        Client(endpoint_for(heads, setup.credential), retry_seconds=0).identity()
     except Unavailable:  # A head that it knows will be waited for.
         return not set(heads).isdisjoint(endpoints.addresses(setup.head))
     except PackhorseError as error:  # A node may not ask who it is.
@@ -108,9 +109,9 @@ def _join(heads: list[endpoints.Address], name: str, groups: list[str], remote: 
     if token is None:
         raise InvalidRequest("Wrong token: standard input holds none. `packhorse token join` on the head makes one.")
     try:
-        client = Client(failover.endpoint_for(heads, token.text))
+        client = Client(endpoint_for(heads, token.text))
         # First, since a failure after the join would leave the name taken.
-        authority = _authority(client.endpoint, heads[0], token)
+        authority = _authority(active_head(heads), token)
         credential = client.join(api.Join(name=name, version=PROTOCOL_VERSION))
     except Unauthenticated as error:
         cause = str(error).partition(" `")[0]
@@ -119,12 +120,8 @@ def _join(heads: list[endpoints.Address], name: str, groups: list[str], remote: 
     return NodeSetup(endpoints.show_addresses(heads), authority, credential, name, None, groups, remote)
 
 
-def _authority(endpoint: endpoints.Endpoint, first: endpoints.Address, token: TokenParts) -> str:
-    from packhorse.client import failover, trust
-
-    address = endpoint.active()[0] if isinstance(endpoint, failover.SeveralHeads) else first
+def _authority(address: endpoints.Address, token: TokenParts) -> str:
     try:
         return trust.pinned_authority(address, token)
     except (OSError, UnicodeError) as error:
-        cause = getattr(error, "strerror", "") or error
-        raise Unavailable(f"Cannot reach the head at {endpoints.show_address(address)}: {cause}.") from None
+        raise Unavailable(f"Cannot reach the head at {endpoints.show_address(address)}: {cause_of(error)}.") from None

@@ -28,7 +28,7 @@ from packhorse.client import discovery, endpoints
 from packhorse.client.calls import Client
 from packhorse.client.home import Home
 from packhorse.client.personal import supervisor
-from packhorse.client.transport import quote
+from packhorse.client.transport import cause_of, quote
 from packhorse.model import text
 from packhorse.model.api.node_pools import LONGEST_LIMIT, MAX_POOL_NODES, SHORTEST_LIMIT, Pool, PoolChange, PoolInfo
 from packhorse.model.errors import InvalidRequest, Unavailable, WrongState
@@ -131,20 +131,13 @@ def list_pools(as_json: bool) -> None:
     pools = _pools(connect())
     if as_json:
         print_json(pools)
-        return
-    rows = (
-        [
-            each.spec.name,
-            each.state,
-            each.spec.partition,
-            units.show_duration(each.spec.time_limit),
-            each.nodes,
-            each.spec.max_nodes,
-            each.status,
-        ]
-        for each in pools
-    )
-    display.print_table(["Pool", "State", "Partition", "Time", "Nodes", "Most", ""], rows)
+    else:
+        display.print_table(["Pool", "State", "Partition", "Time", "Nodes", "Most", ""], map(_row, pools))
+
+
+def _row(info: PoolInfo) -> list[object]:
+    spec, limit = info.spec, units.show_duration(info.spec.time_limit)
+    return [spec.name, info.state, spec.partition, limit, info.nodes, spec.max_nodes, info.status]
 
 
 @pool.command()
@@ -160,7 +153,7 @@ def show(name: str, as_json: bool) -> None:
     spec = info.spec
     print(display.printable(info.status))
     settings = {
-        "Last failure": info.message * (info.message not in info.status),
+        "Last failure": "" if info.message in info.status else info.message,
         "User": spec.user,
         "Partition": spec.partition,
         "Time": units.show_duration(spec.time_limit),
@@ -205,7 +198,7 @@ def change(name: str, **given: Any) -> None:
 def remove(name: str, force: bool) -> None:
     """Give back all of a pool's allocations, and forget it. What runs there is requeued."""
     client, deadline = connect(), time.monotonic() + _REMOVAL_SECONDS
-    client.change("DELETE", _path(name) + "?force=true" * force)
+    client.change("DELETE", f"{_path(name)}?force=true" if force else _path(name))
     while left := [each for each in _pools(client) if each.spec.name == name.lower()]:
         if time.monotonic() > deadline:
             raise Unavailable(f"{left[0].status} The head goes on trying; --force forgets the pool.")
@@ -268,7 +261,7 @@ def _own_address(host: str, port: int) -> tuple[str, int]:
             return probe.getsockname()[0], probe.getsockname()[1]
     except (OSError, UnicodeError) as error:
         raise InvalidRequest(
-            f"The nodes would dial {host}, and the head cannot listen there: {getattr(error, 'strerror', error)}. "
+            f"The nodes would dial {host}, and the head cannot listen there: {cause_of(error)}. "
             "Say where it should with --listen ADDRESS:PORT."
         ) from None
 

@@ -2,10 +2,9 @@
 
 import re
 import sys
-from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 import msgspec
@@ -14,12 +13,9 @@ from click.shell_completion import CompletionItem
 from packhorse.client import discovery
 from packhorse.client.calls import Client
 from packhorse.client.home import Home
-from packhorse.client.personal import supervisor
 from packhorse.model import api
 from packhorse.model.errors import PackhorseError
 from packhorse.slurm import units
-
-Command = TypeVar("Command", bound=Callable[..., Any])
 
 _SCHEDULER = "packhorse.scheduler"
 _UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
@@ -53,21 +49,9 @@ class JobId(WholeNumber):
         return super().convert(value, param, ctx)
 
 
-def scheduler_option(command: Command) -> Command:
-    def keep(context: click.Context, _: click.Parameter, value: str | None) -> None:
-        if value:
-            context.meta[_SCHEDULER] = value
-
-    about = "The head to use, instead of CCP_SCHEDULER's or your own."
-    return click.option("--scheduler", metavar="HOST[:PORT]", expose_value=False, callback=keep, help=about)(command)
-
-
-def json_option(command: Command) -> Command:
-    return click.option("--json", "as_json", is_flag=True, help="Print JSON.")(command)
-
-
-def job_argument(command: Command) -> Command:
-    return click.argument("job_id", metavar="JOB", type=JobId(), shell_complete=complete_job)(command)
+def _keep_scheduler(context: click.Context, _: click.Parameter, value: str | None) -> None:
+    if value:
+        context.meta[_SCHEDULER] = value
 
 
 def scheduler_named() -> str | None:
@@ -85,6 +69,8 @@ def print_json(value: object) -> None:
 
 
 def complete_job(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[CompletionItem]:
+    from packhorse.client.personal import supervisor
+
     try:
         jobs = list(islice(supervisor.probe(Home()).jobs(api.JobFilter(limit=50)), 50))
     except PackhorseError:
@@ -124,3 +110,15 @@ def read_token(prompt: str) -> str:
     if sys.stdin.isatty():
         return str(click.prompt(prompt, hide_input=True, err=True))
     return sys.stdin.buffer.readline(1000).decode("utf-8-sig", "replace").strip()
+
+
+job_argument = click.argument("job_id", metavar="JOB", type=JobId(), shell_complete=complete_job)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+setup_only_option = click.option("--setup-only", is_flag=True, help="Stop once it is set up; a service then runs it.")
+scheduler_option = click.option(
+    "--scheduler",
+    metavar="HOST[:PORT]",
+    expose_value=False,
+    callback=_keep_scheduler,
+    help="The head to use, instead of CCP_SCHEDULER's or your own.",
+)

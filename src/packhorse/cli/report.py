@@ -1,5 +1,6 @@
 """`packhorse report`."""
 
+import csv
 import sys
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
@@ -73,8 +74,6 @@ def _figures(row: ReportRow) -> list[str]:
 
 
 def _print_csv(found: Report, by: list[Grouping]) -> None:
-    import csv
-
     columns = [*by, *(name for name in ReportRow.__struct_fields__ if name not in list(Grouping))]
     # Every text is quoted, since some spreadsheets would also split it at a semicolon.
     writer = csv.writer(sys.stdout, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)

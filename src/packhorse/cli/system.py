@@ -7,8 +7,6 @@ import click
 
 from packhorse.model.errors import WrongState
 
-setup_only_option = click.option("--setup-only", is_flag=True, help="Stop once it is set up; a service then runs it.")
-
 
 @click.command()
 @click.argument("service", type=click.Choice(["head", "node"]))

@@ -2,13 +2,15 @@
 
 import os
 import sys
+import webbrowser
+from html import escape
 from pathlib import Path
 
 import click
 
 from packhorse.cli.head import address_of
 from packhorse.cli.options import WholeNumber, connect, scheduler_option
-from packhorse.client import endpoints, failover
+from packhorse.client import endpoints, remote
 from packhorse.client.calls import Client
 from packhorse.client.home import Home
 from packhorse.model.api.web import NewTicket, Ticket
@@ -28,19 +30,15 @@ def web(only_print: bool, port: int | None) -> None:
         print("Note: --port has no effect, as this head serves the console on its HTTPS port.", file=sys.stderr)
     origin = f"http://127.0.0.1:{ticket.loopback_port}" if ticket.loopback_port else f"https://{_active_head(client)}"
     address = f"{origin}/sign-in#{ticket.ticket}"
-    # Other users see a browser's arguments. On loopback they could not use the ticket, but over HTTPS they could.
-    if only_print or not (_has_browser() and _open(address if ticket.loopback_port else _forwarding_page(address))):
+    if only_print or not (_has_browser() and _open(address, on_loopback=bool(ticket.loopback_port))):
         print(address)
     else:
         print(f"Opened {origin}/. If no page appears, `packhorse web --print` gives an address to paste.")
 
 
 def _active_head(client: Client) -> str:
-    from packhorse.client.failover import SeveralHeads
-
     heads = endpoints.addresses(address_of(client.endpoint) or host_name())
-    endpoint = failover.endpoint_for(heads, "")
-    return endpoints.show_address(endpoint.active()[0] if isinstance(endpoint, SeveralHeads) else heads[0])
+    return endpoints.show_address(remote.active_head(heads))
 
 
 def _has_browser() -> bool:
@@ -48,16 +46,11 @@ def _has_browser() -> bool:
     return sys.platform != "linux" or any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY")))
 
 
-def _open(address: str) -> bool:
-    import webbrowser
-
-    return webbrowser.open(address)
-
-
-def _forwarding_page(address: str) -> str:
-    from html import escape
-
+def _open(address: str, *, on_loopback: bool) -> bool:
+    """Other users see a browser's arguments. On loopback they could not use the ticket, but over HTTPS they could."""
+    if on_loopback:
+        return webbrowser.open(address)
     path = Path(Home().root, "console.html")
     path.parent.mkdir(0o700, parents=True, exist_ok=True)
     write_private(path, f'<!doctype html><meta http-equiv="refresh" content="0; url={escape(address)}">'.encode())
-    return path.as_uri()
+    return webbrowser.open(path.as_uri())

@@ -80,7 +80,7 @@ class _Service(win32serviceutil.ServiceFramework):
     _stop: asyncio.Event
 
     def SvcRun(self) -> None:
-        """It counts as running only once it has its folder, so that whoever starts it hears of a failure."""
+        """The service counts as running only once it has its folder, so whoever starts it hears of a failure."""
         from packhorse.daemons import services, wiring
 
         try:
@@ -106,7 +106,7 @@ class _Service(win32serviceutil.ServiceFramework):
         return int(win32service.SERVICE_ACCEPT_STOP | win32service.SERVICE_ACCEPT_PRESHUTDOWN)
 
     def SvcOther(self, control: int) -> None:
-        """It must stop before a shutdown ends the tasks, or it would report them as failed."""
+        """The service must stop before a shutdown ends the tasks, or it would report them as failed."""
         if control == win32service.SERVICE_CONTROL_PRESHUTDOWN:
             self.SvcStop()
 

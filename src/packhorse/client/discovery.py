@@ -5,33 +5,39 @@ import socket
 import sys
 from contextlib import suppress
 
-from packhorse.client.endpoints import (
-    NO_HEAD_ON_WINDOWS,
-    NOT_RUNNING,
-    Endpoint,
-    LocalEndpoint,
-    SystemEndpoint,
-    connect_in,
-    login_for,
-    remote_addresses,
-)
+from packhorse.client import endpoints
 from packhorse.client.home import Home, logins_file, system_folder
 from packhorse.client.personal import installations
 from packhorse.model.errors import Unauthenticated, Unavailable
 
 
-class StartingEndpoint(LocalEndpoint):
+def find(scheduler: str | None = None, token: str | None = None) -> endpoints.Endpoint:
+    """The head that is named, here or by CCP_SCHEDULER; else that of a saved login; else one on this machine."""
+    name = (scheduler or os.environ.get("CCP_SCHEDULER") or "").strip().lower()
+    if heads := endpoints.remote_addresses(name or _latest_login()):
+        from packhorse.client import logins, remote  # TLS takes long to load.
+
+        return remote.endpoint_for(heads, token or _ambient_token() or logins.token_for(heads))
+    if sys.platform == "win32":
+        raise Unavailable(endpoints.NO_HEAD_ON_WINDOWS)
+    home = Home()
+    if os.path.isdir(os.path.join(system_folder(), "head")) and not home.runs_this_process():
+        return endpoints.SystemEndpoint()
+    return endpoints.LocalEndpoint(home) if name else _StartingEndpoint(home)
+
+
+class _StartingEndpoint(endpoints.LocalEndpoint):
     """The personal cluster, which is started if it does not run."""
 
     def _reach(self, first: bool) -> socket.socket:
         if not (first and self._needs_start()):
-            with suppress(*NOT_RUNNING):
-                return connect_in(self._home.run)
+            with suppress(*endpoints.NOT_RUNNING):
+                return endpoints.connect_in(self._home.run)
         from packhorse.client.personal import supervisor
 
         # A command that was already waiting mends a crash, but does not undo `packhorse down`.
         supervisor.start(self._home, announce=first, unless_stopped=not first)
-        return connect_in(self._home.run)
+        return endpoints.connect_in(self._home.run)
 
     def _needs_start(self) -> bool:
         """Whether there is something to wait for or to replace, even if the head answers."""
@@ -40,27 +46,12 @@ class StartingEndpoint(LocalEndpoint):
         return not self._home.runs_this_process() and installations.should_take_over(self._home)
 
 
-def find(scheduler: str | None = None, token: str | None = None) -> Endpoint:
-    """The head that is named, here or by CCP_SCHEDULER; else that of a saved login; else one on this machine."""
-    name = (scheduler or os.environ.get("CCP_SCHEDULER") or "").strip().lower()
-    saved = _saved_tokens()
-    if heads := remote_addresses(name or next(reversed(saved), "")):
-        from packhorse.client import failover
-
-        return failover.endpoint_for(heads, token or _ambient_token() or saved.get(login_for(heads, saved), ""))
-    if sys.platform == "win32":
-        raise Unavailable(NO_HEAD_ON_WINDOWS)
-    if os.path.isdir(os.path.join(system_folder(), "head")) and not Home().runs_this_process():
-        return SystemEndpoint()
-    return LocalEndpoint(Home()) if name else StartingEndpoint(Home())
-
-
-def _saved_tokens() -> dict[str, str]:
+def _latest_login() -> str:
     if not os.path.exists(logins_file()):
-        return {}
+        return ""
     from packhorse.client import logins
 
-    return {address: login.token for address, login in logins.saved().items()}
+    return next(reversed(logins.saved()), "")
 
 
 def _ambient_token() -> str:

@@ -1,27 +1,24 @@
-"""The ways to open a connection to a head, and how its address is written."""
+"""Where a head is: at a socket on this machine, or at an address, which `remote` dials."""
 
 import os
 import re
 import socket
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from packhorse.client.home import Home, open_socket_path, system_folder
-from packhorse.model.errors import InvalidRequest, Unauthenticated, Unavailable
+from packhorse.model.errors import InvalidRequest, Unavailable
 from packhorse.system.host_names import full_host_name, host_name
-
-if TYPE_CHECKING:
-    import ssl
 
 DEFAULT_PORT = 443
 SHARED_MARK = "head.shared"
 """A file in the system folder which says that the head there is one of several."""
 NO_HEAD_ON_WINDOWS = "Windows has no personal cluster and no head: `packhorse login HEAD` connects to one on Linux."
-
 NOT_RUNNING = FileNotFoundError, ConnectionRefusedError, NotADirectoryError
 """What connecting to the socket of a head raises when there is no head."""
+
 Address = tuple[str, int]
 
 
@@ -34,7 +31,7 @@ class Endpoint(Protocol):
 
 
 class LocalEndpoint:
-    """The personal cluster."""
+    """The personal cluster, if it runs."""
 
     def __init__(self, home: Home) -> None:
         self.description = f"the personal cluster in {home.root}"
@@ -78,51 +75,32 @@ class SystemEndpoint:
         except OSError:
             if self._reached:
                 raise
-            shared = os.path.exists(os.path.join(self._folder, SHARED_MARK))
-            cause = "it stands by, or is not running. Name the cluster's heads to reach the active one"
-            stopped = "it is not running. Its service, or `packhorse head`, starts it"
-            raise Unavailable(f"Cannot reach {self.description}: {cause if shared else stopped}.") from None
+            cause = "it is not running. Its service, or `packhorse head`, starts it"
+            if os.path.exists(os.path.join(self._folder, SHARED_MARK)):
+                cause = "it stands by, or is not running. Name the cluster's heads to reach the active one"
+            raise Unavailable(f"Cannot reach {self.description}: {cause}.") from None
         self._reached = True
         return connection
 
 
-class RemoteEndpoint:
-    def __init__(self, address: Address, token: str, *, known_to_exist: bool = False) -> None:
-        from packhorse.model.tokens import TokenParts
-
-        self.description = f"the head at {show_address(address)}"
-        self.headers = {"Host": show_address(address), "Authorization": f"Bearer {token.strip()}"}
-        self._address, self._token, self._has_token = address, TokenParts.parse(token), bool(token)
-        self._context: ssl.SSLContext | None = None
-        self._reached = known_to_exist or in_task()
-
-    def open(self) -> socket.socket:
-        import ssl
-
-        from packhorse.client import trust
-
-        try:
-            if self._token is None:
-                trust.probe(self._address)  # That it cannot be reached would be the more useful thing to hear.
-                problem = "What was given is not one." if self._has_token else "Run `packhorse login`."
-                raise Unauthenticated(f"A call to {self.description} needs a valid token. {problem}")
-            self._context = self._context or trust.context_from_environment()
-            self._context = self._context or trust.context_for(trust.pinned_authority(self._address, self._token))
-            connection = trust.connect(self._address, self._context)
-        except ssl.SSLCertVerificationError as error:
-            raise trust.explain(self._address, error) from None
-        except (OSError, UnicodeError) as error:
-            if self._reached:
-                raise
-            raise Unavailable(f"Cannot reach {self.description}: {getattr(error, 'strerror', '') or error}.") from None
-        self._reached = True
-        return connection
+def in_task() -> bool:
+    """Whether a task runs this process. Its head is then known to exist, so it waits out a restart."""
+    return "PACKHORSE_ATTEMPT" in os.environ
 
 
-def login_for(heads: Sequence[Address], saved: Collection[str]) -> str:
-    """The latest of the saved logins that names one of these heads, which may be part of a list, or ""."""
-    names = set(map(show_address, heads))
-    return next((login for login in reversed(list(saved)) if names.intersection(login.split(","))), "")
+def connect_in(folder: str) -> socket.socket:
+    if sys.platform == "win32":
+        raise Unavailable(NO_HEAD_ON_WINDOWS)
+    path, descriptor = open_socket_path(folder)
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        connection.connect(path)
+    except OSError:
+        connection.close()
+        raise
+    finally:
+        os.close(descriptor)
+    return connection
 
 
 def remote_addresses(names: str) -> list[Address]:
@@ -158,23 +136,3 @@ def show_addresses(heads: Sequence[Address]) -> str:
 def show_address(address: Address) -> str:
     host, port = address
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-
-
-def in_task() -> bool:
-    """A task's head is known to exist, so the task waits out its restart."""
-    return "PACKHORSE_ATTEMPT" in os.environ
-
-
-def connect_in(folder: str) -> socket.socket:
-    if sys.platform == "win32":
-        raise Unavailable(NO_HEAD_ON_WINDOWS)
-    path, descriptor = open_socket_path(folder)
-    connection = socket.socket(socket.AF_UNIX)
-    try:
-        connection.connect(path)
-    except OSError:
-        connection.close()
-        raise
-    finally:
-        os.close(descriptor)
-    return connection

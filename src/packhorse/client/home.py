@@ -3,6 +3,7 @@
 import os
 import sys
 
+from packhorse.client import machines
 from packhorse.system.host_names import host_name
 
 
@@ -24,7 +25,7 @@ def open_socket_path(folder: str) -> tuple[str, int]:
 class Home:
     def __init__(self, root: str | None = None) -> None:
         self.root = _root(root)
-        self.name = _own_folder(self.root)
+        self.name = host_name() if sys.platform == "win32" else machines.own_folder(self.root)
         """The cluster's name, which is the one that its machine had when it was made."""
         self.state = os.path.join(self.root, self.name)
         self.run = os.path.join(self.state, "run")
@@ -49,22 +50,12 @@ class Home:
 
 
 def logins_file() -> str:
-    return os.path.join(_root(None), "logins.json")
+    return os.path.join(_root(), "logins.json")
 
 
-def _root(given: str | None) -> str:
-    return os.path.abspath(os.path.expanduser(given or os.environ.get("PACKHORSE_HOME") or _default_root()))
+def _root(given: str | None = None) -> str:
+    if not (root := given or os.environ.get("PACKHORSE_HOME")):
+        import platformdirs
 
-
-def _own_folder(root: str) -> str:
-    if sys.platform == "win32":
-        return host_name()
-    from packhorse.client import machines
-
-    return machines.own_folder(root)
-
-
-def _default_root() -> str:
-    import platformdirs
-
-    return platformdirs.user_state_dir("packhorse", appauthor=False)
+        root = platformdirs.user_state_dir("packhorse", appauthor=False)
+    return os.path.abspath(os.path.expanduser(root))

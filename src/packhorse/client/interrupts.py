@@ -24,7 +24,8 @@ class CtrlC:
             self._handled, force = self._presses, self._presses > 1
             with suppress(WrongState):
                 client.stop_job(job_id, "cancel", api.JobStop(force=force, message="Ctrl-C"))
-            print(f"\nCanceling job {job_id}.{' Ctrl-C again skips the grace period.' * (not force)}", file=sys.stderr)
+            hint = "" if force else " Ctrl-C again skips the grace period."
+            print(f"\nCanceling job {job_id}.{hint}", file=sys.stderr)
 
     def _count(self, *_: object) -> None:
         self._presses += 1

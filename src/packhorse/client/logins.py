@@ -1,13 +1,14 @@
 """The tokens that `packhorse login` has saved, by head. The last one saved is the default."""
 
 import os
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 
-from packhorse.client import endpoints, failover
+from packhorse.client import endpoints, remote
 from packhorse.client.calls import Client
 from packhorse.client.home import logins_file
 from packhorse.model.api import Identity
@@ -30,6 +31,17 @@ def saved() -> dict[str, Login]:
         raise PackhorseError(f"Cannot read {path}: {error}. Remove it, and log in again.") from None
 
 
+def token_for(heads: Sequence[endpoints.Address]) -> str:
+    login = saved().get(_naming(heads))
+    return login.token if login else ""
+
+
+def _naming(heads: Sequence[endpoints.Address]) -> str:
+    """The latest of the saved logins that names one of these heads, which may be part of a list, or ""."""
+    names = set(map(endpoints.show_address, heads))
+    return next((login for login in reversed(saved()) if names.intersection(login.split(","))), "")
+
+
 def save(address: str, login: Login | None) -> None:
     """With None, forget the login for that head."""
     logins = {other: kept for other, kept in saved().items() if other != address}
@@ -40,7 +52,7 @@ def save(address: str, login: Login | None) -> None:
 def log_in(head: str, token: str) -> tuple[str, Identity]:
     """Check a token with its head, and save it."""
     heads = endpoints.addresses(head)
-    with closing(Client(failover.endpoint_for(heads, token))) as client:
+    with closing(Client(remote.endpoint_for(heads, token))) as client:
         identity = client.identity()
     save(endpoints.show_addresses(heads), Login(identity.user, token.strip()))
     return endpoints.show_addresses(heads), identity
@@ -48,7 +60,7 @@ def log_in(head: str, token: str) -> tuple[str, Identity]:
 
 def log_out(head: str | None) -> str:
     heads = endpoints.addresses(head) if head else []
-    address = endpoints.login_for(heads, saved()) if heads else next(reversed(saved()), "")
+    address = _naming(heads) if heads else next(reversed(saved()), "")
     if not address:
         raise NotFound(f"There is no saved login{f' for {endpoints.show_addresses(heads)}' if heads else ''}.")
     save(address, None)

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from types import TracebackType
 from typing import Self
 
 from msgspec.structs import replace
@@ -42,7 +41,10 @@ class Job:
     def results(self) -> Iterator[Result]:
         """One result for each Basic task and each sub-task, by task and then by index. It does not wait."""
         for task in self._client.tasks(self.id):
-            yield from [task.result] if task.result else self._client.subtasks(self.id, task.id)
+            if task.result:
+                yield task.result
+            else:
+                yield from self._client.subtasks(self.id, task.id)
 
     def output(self, result: Result, *, stderr: bool = False) -> bytes:
         """All of a run's captured output, of which `result.output` may hold only the two ends."""
@@ -97,7 +99,7 @@ class Cluster:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
+    def __exit__(self, kind: object, error: object, _: object) -> None:
         self.close()
 
 

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Iterator
+from contextlib import closing
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
@@ -72,16 +73,12 @@ class Transport:
                 return _decode(data, reply)
 
     def stream(self, path: str, query: Struct) -> Iterator[bytes]:
+        target, headers = _target(path, query), self._endpoint.headers
         try:
-            connection = Connection(self._endpoint.open())
-            try:
-                status = connection.request(
-                    "GET", _target(path, query), self._endpoint.headers, b"", self._reply_seconds
-                )
-                _check(status, b"".join(connection.body()) if status != 200 else b"")
+            with closing(Connection(self._endpoint.open())) as connection:
+                if (status := connection.request("GET", target, headers, b"", self._reply_seconds)) != 200:
+                    _check(status, b"".join(connection.body()))
                 yield from connection.body()
-            finally:
-                connection.close()
         except OSError as error:
             raise self._unavailable(error, in_doubt=False) from None
 
@@ -115,12 +112,17 @@ class Transport:
             return Connection(self._endpoint.open())
 
     def _unavailable(self, error: Exception, *, in_doubt: bool) -> Unavailable:
-        cause = getattr(error, "strerror", None) or error
-        message = (
-            str(error) if isinstance(error, Unavailable) else f"Cannot reach {self._endpoint.description}: {cause}."
-        )
-        doubt = " The request may or may not have been carried out; look before you repeat it."
-        return Unavailable(message + doubt * in_doubt)
+        message = str(error)
+        if not isinstance(error, Unavailable):
+            message = f"Cannot reach {self._endpoint.description}: {cause_of(error)}."
+        if in_doubt:
+            message += " The request may or may not have been carried out; look before you repeat it."
+        return Unavailable(message)
+
+
+def cause_of(error: Exception) -> str:
+    """An error's text, without the number that an OSError puts in front."""
+    return str(getattr(error, "strerror", None) or error)
 
 
 def _check(status: int, data: bytes) -> None:
@@ -145,7 +147,9 @@ def _target(path: str, query: Struct | None) -> str:
 
 
 def quote(value: str) -> str:
-    return value if value.isascii() and value.isalnum() else "%" + text.escape(value).encode().hex("%") if value else ""
+    if not value or (value.isascii() and value.isalnum()):
+        return value
+    return "%" + text.escape(value).encode().hex("%")
 
 
 def _digest(key: str) -> str:

@@ -3,6 +3,7 @@
 import os
 import socket
 import ssl
+from contextlib import closing
 from datetime import UTC, datetime
 
 import msgspec
@@ -26,14 +27,12 @@ def probe(address: tuple[str, int]) -> Health:
     """Asks without verifying, so it sends nothing secret, and only a pin can vouch for the answer."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    connection = Connection(connect(address, context))
-    try:
+    with closing(Connection(connect(address, context))) as connection:
         connection.request("GET", "/api/v1/health", {"Host": "head"}, b"", CONNECT_SECONDS)
-        return msgspec.json.decode(next(connection.body(), b""), type=Health)
-    except msgspec.DecodeError:
-        raise Unavailable(f"What answers at {address[0]}:{address[1]} is not a Packhorse head.") from None
-    finally:
-        connection.close()
+        try:
+            return msgspec.json.decode(next(connection.body(), b""), type=Health)
+        except msgspec.DecodeError:
+            raise Unavailable(f"What answers at {address[0]}:{address[1]} is not a Packhorse head.") from None
 
 
 def pinned_authority(address: tuple[str, int], token: TokenParts) -> str:
@@ -50,9 +49,8 @@ def context_for(authority: str) -> ssl.SSLContext:
     context = ssl.create_default_context(cadata=authority)
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     # A cluster's own authority signs nothing but its head, which may then be called by any name or address.
-    context.check_hostname = not all(
-        AUTHORITY_NAME in str(each["subject"]) for each in context.get_ca_certs() or [{"subject": ""}]
-    )
+    subjects = [str(each["subject"]) for each in context.get_ca_certs()]
+    context.check_hostname = not (subjects and all(AUTHORITY_NAME in subject for subject in subjects))
     return context
 
 

@@ -39,10 +39,10 @@ class WebSocket:
         size = len(frame)
         if size < 126:
             length = struct.pack("!B", _MASKED | size)
+        elif size < 2**16:
+            length = struct.pack("!BH", _MASKED | 126, size)
         else:
-            length = (
-                struct.pack("!BH", _MASKED | 126, size) if size < 2**16 else struct.pack("!BQ", _MASKED | 127, size)
-            )
+            length = struct.pack("!BQ", _MASKED | 127, size)
         # A mask protects caches that can read the traffic. None can, so it is the one that changes nothing.
         self._socket.sendall(bytes([_FINAL | _BINARY]) + length + bytes(4) + frame)
 

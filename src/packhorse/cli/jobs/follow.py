@@ -6,7 +6,7 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import cached_property
 
 from msgspec import Struct
@@ -57,6 +57,7 @@ class Output:
         """The runs that are in standard output in full, and may yet be requeued."""
         self._ahead: set[str | None] = set()
         """The attempts that have been written in full before their turn in the results."""
+        self.screen = Screen()
         self._faults = 0
         self._following = self.has_written = False
 
@@ -74,16 +75,16 @@ class Output:
             for result in self._client.results(self._job_id, api.ResultFilter(with_output=True)):
                 self._after = result.sequence
 
-    def copy(self, job: JobInfo, to: Screen, *, once: bool = False) -> None:
+    def copy(self, job: JobInfo, *, once: bool = False) -> None:
         """Write what is new. With `once` there will be no next round, so nothing is put off."""
         if not (job.state.ended or once):
             self._follow()
         few = once or self._only or job.counts.running <= self._live_limit
         live = self._live_runs() if not job.state.ended and (few or self._open) else {}
-        self._settle(live, to)
+        self._settle(live)
         if self._in_one_piece and (begun := [key for key, copy in self._open.items() if copy.stdout]):
             if begun[0] in live:
-                self._copy_live(job, live[begun[0]], to, whole_lines=False)
+                self._copy_live(job, live[begun[0]], whole_lines=False)
             return
         # A run that prints nothing matters only if it replaces one that did.
         wanted = api.ResultFilter(after=self._after, with_output=not any(self._finished.values()))
@@ -93,15 +94,15 @@ class Output:
                 self._ahead.remove(result.attempt)
             elif self._is_wanted(result):
                 live.pop(_key(result), None)
-                self._copy_ended(result, to)
+                self._copy_ended(result)
         if once or len(live) <= self._live_limit:
             # Half a line is written only if no other run, live or still to come, can break into it.
             alone = once or self._in_one_piece or len(self._only) == 2 or job.counts.total - job.counts.ended <= 1
             for run in live.values():
-                self._copy_live(job, run, to, whole_lines=not (alone and len(live) == 1), once=once)
+                self._copy_live(job, run, whole_lines=not (alone and len(live) == 1), once=once)
         if job.state is JobState.FINISHED:  # A failed run may have been requeued, and then have printed nothing.
             for key, copy in list(self._failed.items()):
-                self._retract_if_replaced(key, copy, to)
+                self._retract_if_replaced(key, copy)
 
     def check(self) -> None:
         if self._faults:
@@ -118,28 +119,28 @@ class Output:
     def _is_wanted(self, run: Result) -> bool:
         return _key(run)[: len(self._only)] == self._only
 
-    def _settle(self, live: dict[_Key, Result], to: Screen) -> None:
+    def _settle(self, live: dict[_Key, Result]) -> None:
         """Deal with the runs that were written in part, and no longer run."""
         for key, copy in list(self._open.items()):
             if key in live and live[key].attempt == copy.attempt:
                 continue
             if not (copy.stdout or copy.stderr):
                 del self._open[key]
-            elif (run := self._retract_if_replaced(key, copy, to)) and run.sequence:
+            elif (run := self._retract_if_replaced(key, copy)) and run.sequence:
                 self._ahead.add(run.attempt)
-                self._copy_ended(run, to)
+                self._copy_ended(run)
 
-    def _retract_if_replaced(self, key: _Key, copy: _Copy, to: Screen) -> Result | None:
+    def _retract_if_replaced(self, key: _Key, copy: _Copy) -> Result | None:
         """Returns the run if what was written of it still stands."""
         with suppress(NotFound):  # Its task may have been changed.
             run = self._client.subtask(self._job_id, *key)
             awaits_retry = run.sequence and not run.state.ended
             if run.attempt == copy.attempt and not awaits_retry:
                 return run
-        self._retract(key, to)
+        self._retract(key)
         return None
 
-    def _retract(self, key: _Key, to: Screen) -> None:
+    def _retract(self, key: _Key) -> None:
         """Take an earlier attempt's output out of the data, or say that it is still there."""
         copy = self._open.pop(key, None) or self._failed.pop(key, None)
         if not self._is_data:
@@ -147,61 +148,62 @@ class Output:
         if copy is None:
             if key[1] in self._finished[key[0]]:
                 self._finished[key[0]].discard(key[1])
-                self._fault(f"{self._name(key)} was started again after its output had been written.", to)
+                self._fault(f"{self._name(key)} was started again after its output had been written.")
         elif copy.stdout and not _cut_file(copy.begins_at, copy.stdout):
             self._fault(
                 f"{self._name(key)} was started again after {plural(copy.stdout, 'byte')} of its output had been "
-                f"written. `packhorse logs {self._job_id}` gives only the last attempt's.",
-                to,
+                f"written. `packhorse logs {self._job_id}` gives only the last attempt's."
             )
 
-    def _begin(self, run: Result, to: Screen) -> _Copy:
+    def _begin(self, run: Result) -> _Copy:
         key = _key(run)
         if key not in self._open or self._open[key].attempt != run.attempt:
-            self._retract(key, to)
+            self._retract(key)
             self._open[key] = _Copy(run.attempt)
         return self._open[key]
 
-    def _copy_ended(self, run: Result, to: Screen) -> None:
-        key, copy = _key(run), self._begin(run, to)
+    def _copy_ended(self, run: Result) -> None:
+        key, copy = _key(run), self._begin(run)
         del self._open[key]
         if max(run.output_size, run.error_output_size) > 2 * EXCERPT_BYTES:
             self._follow()
         if run.retries and (run.output_size or run.error_output_size):
-            _say(f"{self._name(key)} ran {run.retries + 1} times. Only the last run's output is kept.", to)
+            self._say(f"{self._name(key)} ran {run.retries + 1} times. Only the last run's output is kept.")
         if copy.stdout > run.output_size:
-            self._fault(f"Run {self._name(key)} lacks any output after byte {copy.stdout:,}: it was lost.", to)
+            self._fault(f"Run {self._name(key)} lacks any output after byte {copy.stdout:,}: it was lost.")
         elif run.is_lost:
-            self._fault(f"Run {self._name(key)} lacks whatever it printed. {run.error_message}", to)
+            self._fault(f"Run {self._name(key)} lacks whatever it printed. {run.error_message}")
         for stderr in (False, True):
             query = api.OutputQuery(stderr=stderr, offset=copy.stderr if stderr else copy.stdout)
             try:
                 for chunk in self._client.output(self._job_id, run, query):
-                    self._write(copy, stderr, chunk, to)
+                    self._write(copy, stderr, chunk)
             except OutputMissing as error:
-                self._fault(str(error), to)
+                self._fault(str(error))
         if copy.stdout and run.state is TaskState.FINISHED:
             self._finished[run.task_id].add(run.subtask_id)
         elif copy.stdout:
             self._failed[key] = copy
 
-    def _copy_live(self, job: JobInfo, run: Result, to: Screen, *, whole_lines: bool, once: bool = False) -> None:
-        copy = self._begin(run, to)
+    def _copy_live(self, job: JobInfo, run: Result, *, whole_lines: bool, once: bool = False) -> None:
+        copy = self._begin(run)
         may_be_retried = self._in_one_piece and run.retries < job.spec.retries
-        for stderr in (True,) if may_be_retried else (False, True):
+        for stderr in (False, True):
+            if may_be_retried and not stderr:
+                continue
             query, held = api.OutputQuery(stderr=stderr, offset=copy.stderr if stderr else copy.stdout), b""
             try:
                 for chunk in self._client.output(self._job_id, run, query):
                     held += chunk
                     ready = held.rfind(b"\n") + 1 if whole_lines else len(held)
-                    self._write(copy, stderr, held[:ready], to)
+                    self._write(copy, stderr, held[:ready])
                     if len(held := held[ready:]) > _LONGEST_HELD_LINE:  # The rest comes when the run has ended.
                         break
             except OutputMissing as error:
                 if once:  # Otherwise a later round gets it, or learns what has become of the run.
-                    self._fault(str(error), to)
+                    self._fault(str(error))
 
-    def _write(self, copy: _Copy, stderr: bool, data: bytes, to: Screen) -> None:
+    def _write(self, copy: _Copy, stderr: bool, data: bytes) -> None:
         if not data:
             return
         if stderr:
@@ -210,12 +212,15 @@ class Output:
             if not copy.stdout:
                 copy.begins_at = _file_size() or 0
             copy.stdout += len(data)
-        to.write(sys.stderr.buffer if stderr else sys.stdout.buffer, data)
+        self.screen.write(sys.stderr.buffer if stderr else sys.stdout.buffer, data)
         self.has_written = True
 
-    def _fault(self, message: str, to: Screen) -> None:
+    def _fault(self, message: str) -> None:
         self._faults += 1
-        _say(message, to)
+        self._say(message)
+
+    def _say(self, message: str) -> None:
+        self.screen.write(sys.stderr.buffer, f"packhorse: {message}\n".encode())
 
     def _name(self, key: _Key) -> str:
         return f"{self._job_id}.{key[0]}.{key[1]}"
@@ -225,12 +230,8 @@ def _key(run: Result) -> _Key:
     return run.task_id, run.subtask_id
 
 
-def _say(message: str, to: Screen) -> None:
-    to.write(sys.stderr.buffer, f"packhorse: {message}\n".encode())
-
-
 def _file_size() -> int | None:
-    """That of standard output, if it is a file."""
+    """The size of standard output, if it is a file."""
     status = os.fstat(sys.stdout.fileno())
     return status.st_size if stat.S_ISREG(status.st_mode) else None
 
@@ -263,12 +264,14 @@ def watch(
         return client.wait(job_id, timeout)
     deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
     pause = _QUICKEST_POLL_SECONDS
-    with screen() as shown:
+    with closing(screen()) as shown:
+        if output:
+            output.screen = shown
         while True:
             each_round()
             job = client.job(job_id, max(0, min(pause, deadline - time.monotonic())))
             if output:
-                output.copy(job, shown)
+                output.copy(job)
                 if job.state is JobState.FINISHED:
                     output.check()
             shown.update(job)

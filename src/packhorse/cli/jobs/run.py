@@ -7,12 +7,11 @@ import sys
 from collections.abc import Callable, Sized
 from contextlib import nullcontext, suppress
 from shutil import which
-from typing import BinaryIO, NoReturn
+from typing import TYPE_CHECKING, BinaryIO, NoReturn
 
 import click
 
-from packhorse.cli.jobs import follow, inputs, output_dir, reasons
-from packhorse.cli.jobs.run_input import RunInput
+from packhorse.cli.jobs import follow, inputs, output_dir, reasons, run_input
 from packhorse.cli.options import (
     WholeNumber,
     connect,
@@ -38,10 +37,13 @@ from packhorse.model.spec.states import Forwarding, JobState
 from packhorse.model.spec.systems import THIS_SYSTEM, system_of
 from packhorse.model.spec.values import INT32_MAX, Resources, Sweep
 
+if TYPE_CHECKING:
+    from packhorse.client.stdio.piped_input import PipedInput
+
 _TIMED_OUT = 124
 _PARALLEL_SEPARATOR = re.compile(r"::::?\+?")
 _PARALLEL_ONLY = re.compile(r"(?<![${])\{(?:%|\+?/?\.\.\.?|\+[./]|\d(?:\.|//?|/\.)|\d?=.*=)\}|(?<![^/])\{[1-9]\}")
-"""Its placeholders that we lack. `{1}` counts only where it cannot be part of a pattern or a format."""
+"""GNU parallel's placeholders that we lack. `{1}` counts only where it cannot be in a pattern or a format."""
 _COUNT = WholeNumber(1, INT32_MAX)
 _detach_option = click.option("--detach", is_flag=True, help="Print the job's id and return at once.")
 
@@ -141,9 +143,7 @@ def run(
         x11=Forwarding.ALL if x11 else None,
     )
     stated = tuple(field for field, value in (("priority", priority), ("retries", retries)) if value is not None)
-    stdin = RunInput()
-    if indices is None:
-        task = stdin.given_to(task, detach=detach)
+    task, piped = run_input.given_to(task, detach=detach) if indices is None else (task, None)
     request = api.NewJob(spec=caller.inherited(job, caller.environment()), stated=stated, tasks=[task])
     client = connect()
 
@@ -151,7 +151,7 @@ def run(
         with output_dir.reserved(folder, indices) if folder else nullcontext():
             return client.create_job(request)
 
-    _see_through(client, submit, stdin, detach=detach, x11=x11)
+    _see_through(client, submit, piped, detach=detach, x11=x11)
 
 
 @click.command()
@@ -167,10 +167,8 @@ def retry(job_id: int, detach: bool) -> None:
     job = client.job(job_id)
     # An administrator who retries another user's job must not hand it their own display.
     x11 = job.spec.x11 is not None and job.owner == client.identity().user
-    stdin = RunInput()
-    if job.counts.total == 1:
-        stdin.given_again(client.task(job_id, 1).spec)
-    _see_through(client, lambda: client.retry(job_id), stdin, detach=detach, x11=x11, output=output)
+    piped = run_input.given_again(client.task(job_id, 1).spec) if job.counts.total == 1 else None
+    _see_through(client, lambda: client.retry(job_id), piped, detach=detach, x11=x11, output=output)
 
 
 @click.command()
@@ -193,7 +191,7 @@ def wait(job_id: int, timeout: float | None, as_json: bool) -> None:
 def _see_through(
     client: Client,
     start: Callable[[], Receipt],
-    stdin: RunInput,
+    piped: "PipedInput | None",
     *,
     detach: bool,
     x11: bool,
@@ -205,7 +203,8 @@ def _see_through(
         return
     ctrl_c, reader = CtrlC(), Reader()
     job_id = start().job_id
-    stdin.serve(client, job_id)
+    if piped:
+        piped.serve(client, job_id)
 
     def each_round() -> None:
         ctrl_c.cancel_if_pressed(client, job_id)
@@ -217,7 +216,8 @@ def _see_through(
         with suppress(WrongState):
             client.stop_job(job_id, "cancel", api.JobStop(message="Nothing read its output any more."))
         raise
-    stdin.check_arrival(client, job)
+    if piped:
+        piped.check_arrival(job)
     if job.state is JobState.FINISHED and job.counts.finished < job.counts.total:
         raise PackhorseError(
             f"Job {job_id} is Finished, but only {job.counts.finished} of its {job.counts.total} runs are."
@@ -246,7 +246,9 @@ def _exit_as(client: Client, job: JobInfo) -> NoReturn:
     finished = job.state is JobState.FINISHED
     if not finished or sys.stderr.isatty():
         print(*reasons.explain(client, job), sep="\n", file=sys.stderr)
-    sys.exit(0 if finished else 1 if job.state.ended else _TIMED_OUT)
+    if not job.state.ended:
+        sys.exit(_TIMED_OUT)
+    sys.exit(0 if finished else 1)
 
 
 def _is_shell_line(word: str) -> bool:

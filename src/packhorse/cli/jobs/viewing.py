@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Iterable
 from itertools import islice
+from typing import Any
 
 import click
 import msgspec
@@ -35,7 +36,7 @@ _MOST_RUNS_FOLLOWED = 16
 _MOST_FILES_NAMED = 5
 
 
-@click.command("jobs")
+@click.command()
 @click.option("--state", "states", multiple=True, type=click.Choice([*map(str, JobState)], case_sensitive=False),
               metavar="STATE", help="Only jobs in this state, such as Running. May be repeated.")  # fmt: skip
 @click.option("--name", help="Only jobs with this name, which may end in *.")
@@ -44,20 +45,19 @@ _MOST_FILES_NAMED = 5
 @click.option("--all", "everything", is_flag=True, help="No limit.")
 @json_option
 @scheduler_option
-def list_jobs(
-    states: tuple[str, ...], name: str | None, mine: bool, limit: int, everything: bool, as_json: bool
-) -> None:
+def jobs(states: tuple[str, ...], name: str | None, mine: bool, limit: int, everything: bool, as_json: bool) -> None:
     """List jobs."""
     size = api.PAGE_SIZE if everything else min(limit, api.PAGE_SIZE)
     client = connect()
     found = client.jobs(api.JobFilter(state=list(map(JobState, states)), name=name, mine=mine, limit=size))
-    jobs = list(found if everything else islice(found, limit))
+    listed = list(found if everything else islice(found, limit))
     if as_json:
-        print_json(jobs)
-    elif jobs:
-        with_owners = not (mine or isinstance(client.endpoint, LocalEndpoint))
-        columns = ["Id", "State", "Name", "Done", "Failed", "Submitted", "Time", *["Owner"] * with_owners]
-        display.print_table(columns, ([*_job_row(job), *[job.owner] * with_owners] for job in jobs))
+        print_json(listed)
+    elif listed:
+        columns = ["Id", "State", "Name", "Done", "Failed", "Submitted", "Time"]
+        if not (mine or isinstance(client.endpoint, LocalEndpoint)):
+            columns.append("Owner")
+        display.print_table(columns, (_job_row(job)[: len(columns)] for job in listed))
     else:
         print("No job matches." if states or name or mine else "No jobs yet. Try: packhorse run -- hostname")
 
@@ -128,7 +128,7 @@ def logs(ids: tuple[int, ...], following: bool) -> None:
     if following:
         follow.watch(client, job_id, output)
     else:
-        output.copy(client.job(job_id), display.Screen(), once=True)
+        output.copy(client.job(job_id), once=True)
     output.check()
     if not output.has_written:
         _name_output_files([client.task(*ids[:2])] if ids[1:] else islice(client.tasks(job_id), _MOST_TASKS_SHOWN))
@@ -155,7 +155,8 @@ def cancel(job_ids: tuple[int, ...], force: bool, message: str) -> None:
 def _job_row(job: JobInfo) -> list[object]:
     counts, submitted = job.counts, job.submit_time and grammar.show_moment(job.submit_time)
     time = display.elapsed(job.start_time, job.end_time)
-    return [job.id, job.state, job.spec.name, f"{counts.finished}/{counts.total}", counts.failed or "", submitted, time]
+    done = f"{counts.finished}/{counts.total}"
+    return [job.id, job.state, job.spec.name, done, counts.failed or "", submitted, time, job.owner]
 
 
 def _job_facts(job: JobInfo) -> dict[str, object]:
@@ -177,8 +178,9 @@ def _job_facts(job: JobInfo) -> dict[str, object]:
 
 
 def _task_row(task: TaskInfo) -> list[object]:
-    code = task.result and task.result.exit_code
-    runs = display.tally(task.counts) if task.result is None else "" if code is None else f"exit code {code}"
+    runs = display.tally(task.counts)
+    if task.result:
+        runs = "" if task.result.exit_code is None else f"exit code {task.result.exit_code}"
     time = display.elapsed(task.start_time, task.end_time)
     return [f"{task.job_id}.{task.id}", task.spec.name, task.state, runs, time, show_command(task.spec.command)]
 
@@ -187,12 +189,12 @@ def _print_failures(job_id: int, results: list[Result]) -> None:
     if not results:
         print(f"No run of job {job_id} has failed.")
         return
-    with_inputs = any(run.input is not None for run in results)
-    rows = (
-        [f"{job_id}.{run.task_id}.{run.subtask_id}", run.index, *[run.input] * with_inputs, run.error_message]
-        for run in results
-    )
-    display.print_table(["Run", "Index", *["Input"] * with_inputs, "Why"], rows)
+    columns: list[Any] = ["Run", "Index", "Input", "Why"]
+    rows = [[f"{job_id}.{run.task_id}.{run.subtask_id}", run.index, run.input, run.error_message] for run in results]
+    if all(run.input is None for run in results):
+        for row in (columns, *rows):
+            del row[2]
+    display.print_table(columns, rows)
 
 
 def _name_output_files(tasks: Iterable[TaskInfo]) -> None:

@@ -13,7 +13,6 @@ import tempfile
 import termios
 import threading
 import time
-from collections.abc import Callable
 from contextlib import suppress
 
 from packhorse.client.calls import Client
@@ -22,11 +21,13 @@ from packhorse.model import api
 from packhorse.model.errors import PackhorseError, Unavailable
 from packhorse.model.protocol.messages import PipedStream
 from packhorse.model.protocol.streams import CHUNK_BYTES, FIRST_INPUT_BYTES
+from packhorse.model.spec.systems import System
 from packhorse.model.spec.values import MAX_INPUT_DATA
 from packhorse.system import syscalls
 
 _KEPT_BYTES = 256 * 2**20
 """How much of a pipe's data is kept for a later attempt."""
+_NO_LONGER_KEPT = f"Its run had to start again, and only the first {_KEPT_BYTES // 2**20} MiB of piped input are kept."
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.01, 1
 
 
@@ -88,25 +89,29 @@ class PipedInput:
     def __init__(self) -> None:
         mode = os.fstat(0).st_mode
         self.source = _Pipe() if stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) else _File()
-        self.is_unclaimed = True
+        self._is_unclaimed = True
         self._lock = threading.Lock()
         self._node: NodeStreams | None = None
         self._waiting = False
-        self._give_up: Callable[[], object] = lambda: None
 
     def serve(self, client: Client, job_id: int) -> None:
         """In the background, until the job ends."""
-        why = f"Its run had to start again, and only the first {_KEPT_BYTES // 2**20} MiB of piped input are kept."
-        self._give_up = lambda: client.stop_job(job_id, "cancel", api.JobStop(message=why))
+        self._client, self._job_id = client, job_id
         threading.Thread(target=self._follow, args=[client, job_id], daemon=True).start()
 
+    def check_arrival(self, job: api.JobInfo) -> None:
+        if self._is_unclaimed and self.source.has_data():
+            for name in job.used_nodes:
+                if System.WINDOWS.group in self._client.node(name).groups:
+                    raise PackhorseError(f"The piped input did not reach {name}, a Windows node. Put it in a file.")
+
     def take(self, rank: int, offset: int) -> bytes | None:
-        self.is_unclaimed = False
+        self._is_unclaimed = False
         with self._lock:
             try:
                 data = self.source.read(offset)
             except LookupError:
-                self._give_up()
+                self._client.stop_job(self._job_id, "cancel", api.JobStop(message=_NO_LONGER_KEPT))
                 return None
             if data is None and not self._waiting:
                 self._waiting = True

@@ -111,7 +111,9 @@ class NodeStreams:
             ready = dict(poll.poll())
             with suppress(BlockingIOError):
                 os.eventfd_read(self._bell)
-            for message in map(_decode, splice.receive() if splice.fileno() in ready else ()):
+            if splice.fileno() not in ready:
+                continue
+            for message in map(_decode, splice.receive()):
                 heard = True
                 match message:
                     case streams.Output():

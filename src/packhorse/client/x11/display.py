@@ -123,8 +123,10 @@ def _owners(server: socket.socket) -> set[int]:
     """The users who may be at the other end, if that is on this machine."""
     if server.family == socket.AF_UNIX:
         return {struct.unpack("iII", server.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[1]}
+    if not _is_local(server):
+        return set()
     owners, port = set(), f":{server.getpeername()[1]:04X}"
-    for table in ("tcp", "tcp6") if _is_local(server) else ():
+    for table in ("tcp", "tcp6"):
         with suppress(OSError), open(f"/proc/net/{table}") as rows:
             owners |= {int(row[7]) for row in map(str.split, rows) if row[3] == _LISTENING and row[1].endswith(port)}
     return owners

@@ -1,7 +1,6 @@
 """The user's end of X11 forwarding. It fetches a job's X clients through the head, and listens on nothing."""
 
 import os
-import resource
 import select
 import signal
 import socket
@@ -21,6 +20,7 @@ from packhorse.model.errors import NotAllowed, NotFound, PackhorseError, Unauthe
 from packhorse.model.protocol import x11
 from packhorse.model.protocol.messages import DisplayRelay
 from packhorse.model.spec.states import JobState
+from packhorse.system.limits import allow_more_descriptors
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.02, 1
 _ABANDON_SECONDS = 24 * 3600
@@ -36,7 +36,7 @@ class Place(NamedTuple):
 
 
 class Relay:
-    """Its threads never keep the process alive."""
+    """Shows a job's X clients on a display. Its threads never keep the process alive."""
 
     def __init__(self, client: Client, display: Display, name: str = "") -> None:
         """`name` is that of a step's own relay."""
@@ -71,7 +71,8 @@ class Relay:
             except (NotFound, NotAllowed, Unauthenticated):
                 break
             except PackhorseError:
-                if self._home and _was_stopped(self._home):
+                # `packhorse down` leaves no process behind.
+                if self._home and (os.path.exists(self._home.stopped) or not os.path.isdir(self._home.state)):
                     break
                 time.sleep(pause)
             pause = min(pause * 1.3, _LONGEST_PAUSE_SECONDS)
@@ -82,7 +83,7 @@ class Relay:
         return [] if job.state.ended else [job]
 
     def _live_elements(self, array_id: int, pause: float) -> list[api.JobInfo]:
-        """Those on nodes, or else any one. Thousands may be waiting."""
+        """The elements on nodes, or else any one. Thousands may be waiting."""
         time.sleep(pause)
         if running := list(self._client.jobs(api.JobFilter(array=array_id, state=_ON_NODES))):
             return running
@@ -97,8 +98,8 @@ class Relay:
                 poll = select.poll()
                 poll.register(splice, select.POLLIN)
                 while not left.is_set():
-                    for visitor in splice.receive() if poll.poll(_LONGEST_PAUSE_SECONDS * 1000) else ():
-                        if visitor not in self._fetching:
+                    if poll.poll(_LONGEST_PAUSE_SECONDS * 1000):
+                        for visitor in set(splice.receive()) - self._fetching:
                             self._fetching.add(visitor)
                             threading.Thread(target=self._fetch, args=[place, visitor], daemon=True).start()
                     pause = _FIRST_PAUSE_SECONDS
@@ -157,9 +158,7 @@ def _let_go() -> None:
     os.chdir("/")
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_DFL)
-    with suppress(OSError, ValueError):  # Each node and each X client takes descriptors.
-        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    allow_more_descriptors()  # Each node and each X client takes some.
 
 
 def _join(splice: WebSocket, server: socket.socket) -> None:
@@ -175,8 +174,3 @@ def _join(splice: WebSocket, server: socket.socket) -> None:
             if not (data := server.recv(x11.CHUNK_BYTES)):
                 return
             splice.send(data)
-
-
-def _was_stopped(home: Home) -> bool:
-    """`packhorse down` leaves no process behind."""
-    return os.path.exists(home.stopped) or not os.path.isdir(home.state)

@@ -1,16 +1,19 @@
-"""Finds the active one of several heads, and leaves it when another has taken over."""
+"""Reaches a head over TLS. Of several, it finds the active one, and leaves that when another has taken over."""
 
 import queue
 import socket
+import ssl
 import threading
 import time
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 from packhorse.client import trust
-from packhorse.client.endpoints import Address, Endpoint, RemoteEndpoint, in_task, show_addresses
-from packhorse.model.errors import Unavailable
+from packhorse.client.endpoints import Address, Endpoint, in_task, show_address, show_addresses
+from packhorse.client.transport import cause_of
+from packhorse.model.errors import Unauthenticated, Unavailable
+from packhorse.model.tokens import TokenParts
 
 _TAKEOVER_SECONDS = 15
 """How long to wait when no head answers, since one may be about to."""
@@ -18,11 +21,48 @@ _RETRY_SECONDS = 0.2
 _WATCH_SECONDS = 1
 
 
-class SeveralHeads:
-    def __init__(self, name: str, heads: Mapping[Address, RemoteEndpoint], *, known_to_exist: bool) -> None:
-        self.description = f"the heads at {name}"
-        self.headers = next(iter(heads.values())).headers | {"Host": name}
-        self._heads, self._reached = heads, known_to_exist
+def endpoint_for(heads: Sequence[Address], token: str) -> Endpoint:
+    return RemoteEndpoint(heads[0], token) if len(heads) == 1 else _SeveralHeads(heads, token)
+
+
+def active_head(heads: Sequence[Address]) -> Address:
+    return heads[0] if len(heads) == 1 else _SeveralHeads(heads, "").active()[0]
+
+
+class RemoteEndpoint:
+    def __init__(self, address: Address, token: str, *, known_to_exist: bool = False) -> None:
+        self.description = f"the head at {show_address(address)}"
+        self.headers = {"Host": show_address(address), "Authorization": f"Bearer {token.strip()}"}
+        self._address, self._token, self._has_token = address, TokenParts.parse(token), bool(token)
+        self._context: ssl.SSLContext | None = None
+        self._reached = known_to_exist or in_task()
+
+    def open(self) -> socket.socket:
+        try:
+            if self._token is None:
+                trust.probe(self._address)  # That it cannot be reached would be the more useful thing to hear.
+                problem = "What was given is not one." if self._has_token else "Run `packhorse login`."
+                raise Unauthenticated(f"A call to {self.description} needs a valid token. {problem}")
+            self._context = self._context or trust.context_from_environment()
+            self._context = self._context or trust.context_for(trust.pinned_authority(self._address, self._token))
+            connection = trust.connect(self._address, self._context)
+        except ssl.SSLCertVerificationError as error:
+            raise trust.explain(self._address, error) from None
+        except (OSError, UnicodeError) as error:
+            if self._reached:
+                raise
+            raise Unavailable(f"Cannot reach {self.description}: {cause_of(error)}.") from None
+        self._reached = True
+        return connection
+
+
+class _SeveralHeads:
+    def __init__(self, heads: Sequence[Address], token: str) -> None:
+        # Each is opened only once it has answered.
+        self._heads = {address: RemoteEndpoint(address, token, known_to_exist=True) for address in heads}
+        self.description = f"the heads at {show_addresses(heads)}"
+        self.headers = self._heads[heads[0]].headers | {"Host": show_addresses(heads)}
+        self._reached = in_task()
 
     def open(self) -> socket.socket:
         address, term = self.active()
@@ -46,7 +86,7 @@ class SeveralHeads:
                     answers.put((address, trust.probe(address).term))
                     break
                 except (OSError, UnicodeError, Unavailable) as error:
-                    causes[address] = str(getattr(error, "strerror", "") or error).rstrip(".")
+                    causes[address] = cause_of(error).rstrip(".")
                     over.wait(_RETRY_SECONDS)
 
         for address in self._heads:
@@ -78,11 +118,3 @@ def _break_if_overtaken(watched: "weakref.ref[socket.socket]", term: int, other:
 
 def _is_open(connection: socket.socket | None) -> bool:
     return connection is not None and connection.fileno() >= 0
-
-
-def endpoint_for(heads: Sequence[Address], token: str) -> Endpoint:
-    if len(heads) == 1:
-        return RemoteEndpoint(heads[0], token)
-    # Each is opened only once it has answered.
-    each = {address: RemoteEndpoint(address, token, known_to_exist=True) for address in heads}
-    return SeveralHeads(show_addresses(heads), each, known_to_exist=in_task())
