@@ -2,9 +2,12 @@
 
 import os
 import re
+import subprocess
+import sys
 
 import pytest
 
+from packhorse.hpcpack import last_job
 from packhorse.node.posix.process.account import current_account
 from tests.hpcpack.helpers import (
     job_view,
@@ -62,6 +65,16 @@ def test_scripts_that_run_side_by_side_each_keep_their_own_last_job(shared):
     for name in "ab":
         job, added = shared.lines(name)
         assert added == f"Task {job}.1 added."
+
+
+def test_notes_of_the_last_job_do_not_pile_up_and_a_script_keeps_its_own(tmp_path, monkeypatch):
+    monkeypatch.setenv("PACKHORSE_HOME", str(tmp_path))
+    last_job.remember(7)
+    other = "from packhorse.hpcpack import last_job\nfor job in range(100, 200): last_job.remember(job)"
+    other += "\nassert last_job.recall() == '199'"
+    subprocess.run([sys.executable, "-c", other], check=True, start_new_session=True)
+    assert last_job.recall() == "7"
+    assert len(list(tmp_path.glob("last-jobs.*/*"))) < 20
 
 
 def test_one_word_is_a_whole_shell_line(shared):
