@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from packhorse import TaskSpec, TaskType
-from packhorse.hpcpack.commandline import shell_line
+from packhorse.hpcpack.specs import shell_line
 from packhorse.model.protocol.hooks import TaskHooks
 from packhorse.model.protocol.messages import StepCommand
 from packhorse.model.spec.states import Syntax

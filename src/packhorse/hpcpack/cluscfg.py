@@ -2,7 +2,7 @@
 
 from packhorse.hpcpack import hpccred, layouts
 from packhorse.hpcpack.syntax import Arguments, Subcommand
-from packhorse.hpcpack.tool import connect, show_notes
+from packhorse.hpcpack.tool import connect, print_notes
 from packhorse.model.api import Counts
 from packhorse.model.errors import InvalidRequest
 from packhorse.model.spec import grammar
@@ -22,7 +22,7 @@ def _list_variables(arguments: Arguments) -> None:
 
 
 def _set_variables(arguments: Arguments) -> None:
-    show_notes(connect(arguments).set_variables(_pairs(arguments)))
+    print_notes(connect(arguments).set_variables(_pairs(arguments)).notes)
 
 
 def _list_parameters(arguments: Arguments) -> None:
@@ -31,7 +31,7 @@ def _list_parameters(arguments: Arguments) -> None:
 
 def _set_parameters(arguments: Arguments) -> None:
     values = {name: value or "" for name, value in _pairs(arguments).items()}
-    show_notes(connect(arguments).set_parameters(values))
+    print_notes(connect(arguments).set_parameters(values).notes)
 
 
 def _view(arguments: Arguments) -> None:

@@ -6,8 +6,7 @@ from packhorse.client import discovery, logins
 from packhorse.client.calls import Client
 from packhorse.hpcpack import credentials, layouts
 from packhorse.hpcpack.syntax import Arguments, Flag, Subcommand
-from packhorse.hpcpack.tool import ACCOUNT, PASSWORD, show_notes
-from packhorse.model.api import Receipt
+from packhorse.hpcpack.tool import ACCOUNT, PASSWORD, print_notes
 from packhorse.model.errors import InvalidRequest
 
 _NONE_NEEDED = "A head on this machine knows who you are, so no credential is needed."
@@ -16,7 +15,7 @@ _NONE_NEEDED = "A head on this machine knows who you are, so no credential is ne
 def _set(arguments: Arguments) -> None:
     head, token, user = credentials.remote_head(arguments), *map(arguments.values.get, ("password", "user"))
     if head is None:
-        _note(_NONE_NEEDED)
+        print_notes([_NONE_NEEDED])
         return
     if not token or token == "*":
         token = credentials.ask_for_token(head)
@@ -31,7 +30,7 @@ def _set(arguments: Arguments) -> None:
 def _list(arguments: Arguments) -> None:
     head, named = credentials.remote_head(arguments), arguments.values.get("scheduler")
     if head is None:
-        _note(_NONE_NEEDED)
+        print_notes([_NONE_NEEDED])
     saved = [(address, login.user) for address, login in logins.saved().items() if not named or address == head]
     layouts.print_table(("Scheduler", "User"), ({"Scheduler": address, "User": user} for address, user in saved))
 
@@ -39,15 +38,11 @@ def _list(arguments: Arguments) -> None:
 def _delete(arguments: Arguments) -> None:
     head, user = credentials.remote_head(arguments), arguments.values.get("user")
     if head is None:
-        _note(_NONE_NEEDED)
+        print_notes([_NONE_NEEDED])
     elif (login := logins.saved().get(head)) and (not user or credentials.names_account(user, login.user)):
         logins.log_out(head)
     else:  # Not an error, as scripts clear their credentials before they set them.
-        _note(f"No token{f' of {user}' if user else ''} is saved for {head}.")
-
-
-def _note(text: str) -> None:
-    show_notes(Receipt(notes=[text]))
+        print_notes([f"No token{f' of {user}' if user else ''} is saved for {head}."])
 
 
 SUBCOMMANDS = {

@@ -9,16 +9,7 @@ from packhorse.client.calls import Client
 from packhorse.hpcpack import ids, layouts
 from packhorse.hpcpack.specs import JOB_FLAGS, TASK_FLAGS, given, overridden, task_spec
 from packhorse.hpcpack.syntax import Arguments, Flag, Subcommand
-from packhorse.hpcpack.tool import (
-    ACCOUNT,
-    EXPORT_FLAGS,
-    PASSWORD,
-    connect,
-    on_demand,
-    print_notes,
-    show_notes,
-    state_flags,
-)
+from packhorse.hpcpack.tool import ACCOUNT, EXPORT_FLAGS, PASSWORD, connect, on_demand, print_notes, state_flags
 from packhorse.model import api
 from packhorse.model.errors import InvalidRequest, Rejected
 from packhorse.model.spec import grammar
@@ -41,45 +32,53 @@ def described(arguments: Arguments) -> tuple[dict[str, Any], list[TaskSpec], lis
     return {field: getattr(spec, field) for field in {*file.stated, *fields}}, file.tasks, file.notes
 
 
-def described_anew(arguments: Arguments) -> tuple[dict[str, Any], list[TaskSpec], list[str]]:
-    """The same for a job that is to be created, which has the caller's CCP_JOBTEMPLATE unless it names a template."""
-    fields, tasks, notes = described(arguments)
-    fields.setdefault("fail_dependent_tasks", HPC_PACK_JOB.fail_dependent_tasks)
+def new_job(fields: dict[str, Any], tasks: list[TaskSpec], *, submit: bool, run_as: str = "") -> api.NewJob:
+    """The request for a job, which has the caller's CCP_JOBTEMPLATE unless `fields` name a template."""
+    fields, blank = {"fail_dependent_tasks": HPC_PACK_JOB.fail_dependent_tasks} | fields, JobSpec()
     # In a task the variable reports the template of its own job, which may not suit the jobs that it submits.
     if (template := os.environ.get("CCP_JOBTEMPLATE", "").strip()) and "PACKHORSE_ATTEMPT" not in os.environ:
         fields.setdefault("template", template)
-    return fields, tasks, notes
+    # The head could not otherwise tell these from fields that were left to the template.
+    stated = tuple(field for field, value in fields.items() if value == getattr(blank, field))
+    return api.NewJob(spec=JobSpec(**fields), stated=stated, tasks=tasks, submit=submit, run_as=run_as)
 
 
-def stated(fields: dict[str, Any]) -> tuple[str, ...]:
-    """Those that the head could not otherwise tell from fields that were left to the template."""
-    blank = JobSpec()
-    return tuple(field for field, value in fields.items() if value == getattr(blank, field))
+def new_task(client: Client, job_id: int, arguments: Arguments) -> tuple[TaskSpec, list[str]]:
+    """The task that /taskfile, the flags and the command describe, and the notes on the file."""
+    if "taskfile" not in arguments.values:
+        return task_spec(arguments, shares_flags_with_job=False), []
+    from packhorse.hpcpack.jobfiles import load_task
+
+    asked = client.job(job_id).spec.resources
+    file = load_task(arguments.values["taskfile"], asked.unit if asked else None)
+    return task_spec(arguments, shares_flags_with_job=False, base=file.spec), file.notes
+
+
+def job_change(fields: dict[str, Any], flags: dict[str, Any], run_as: str) -> api.JobChange:
+    return api.JobChange(
+        spec=fields | ({"excluded_nodes": ()} if flags.get("clearexcludednodes") else {}),
+        exclude_nodes=list(flags.get("addexcludednodes", ())),
+        readmit_nodes=list(flags.get("removeexcludednodes", ())),
+        run_as=run_as,
+    )
+
+
+def job_stop(flags: dict[str, Any]) -> api.JobStop:
+    return api.JobStop(**{name: flags[name] for name in ("force", "graceful", "message") if name in flags})
 
 
 def _new(arguments: Arguments) -> None:
-    fields, tasks, notes = described_anew(arguments)
-    request = api.NewJob(
-        spec=JobSpec(**fields), stated=stated(fields), tasks=tasks, submit=False, run_as=_user(arguments)
-    )
-    receipt = connect(arguments).create_job(request)
+    fields, tasks, notes = described(arguments)
+    receipt = connect(arguments).create_job(new_job(fields, tasks, submit=False, run_as=_user(arguments)))
     ids.remember(receipt.job_id)
     print(f"Created job, ID: {receipt.job_id}")
     print_notes([*notes, *receipt.notes])
 
 
 def _add(arguments: Arguments) -> None:
-    job_id = ids.job_id(arguments.operands[0])
-    if "taskfile" in arguments.values:
-        from packhorse.hpcpack.jobfiles import load_task
-
-        asked = connect(arguments).job(job_id).spec.resources
-        file = load_task(arguments.values["taskfile"], asked.unit if asked else None)
-        task, notes = task_spec(arguments, shares_flags_with_job=False, base=file.spec), file.notes
-    else:
-        task, notes = task_spec(arguments, shares_flags_with_job=False), []
-    receipt = connect(arguments).add_task(job_id, task)
-    print(f"Task {job_id}.{receipt.task_id} added.")
+    job_id, client = ids.job_id(arguments.operands[0]), connect(arguments)
+    task, notes = new_task(client, job_id, arguments)
+    print(f"Task {job_id}.{client.add_task(job_id, task).task_id} added.")
     print_notes(notes)
 
 
@@ -87,16 +86,15 @@ def _submit(arguments: Arguments) -> None:
     if "id" in arguments.values:
         _submit_existing(arguments)
         return
-    fields, tasks, notes = described_anew(arguments)
+    fields, tasks, notes = described(arguments)
     if arguments.command or "jobfile" not in arguments.values:
         tasks.append(task_spec(arguments, shares_flags_with_job=True))
     elif for_tasks := _task_flags(arguments):
         raise InvalidRequest(
             f"{for_tasks[0]} is for a task, so it needs a command. It does not change the file's tasks."
         )
-    request = api.NewJob(spec=JobSpec(**fields), stated=stated(fields), tasks=tasks, run_as=_user(arguments))
     try:
-        receipt = connect(arguments).create_job(request)
+        receipt = connect(arguments).create_job(new_job(fields, tasks, submit=True, run_as=_user(arguments)))
     except Rejected as rejection:
         ids.remember(rejection.job_id)  # Or `job cancel !!` would hit the job before it.
         raise
@@ -116,20 +114,14 @@ def _submit_existing(arguments: Arguments) -> None:
         raise InvalidRequest(f"{(for_tasks or ['A command'])[0]} cannot be given with /id. `job add` adds a task.")
     change = api.JobChange(spec=given(JobSpec, arguments), run_as=_user(arguments))
     if (change.spec or change.run_as) and client.job(job_id).state is JobState.CONFIGURING:
-        show_notes(client.modify_job(job_id, change))
+        print_notes(client.modify_job(job_id, change).notes)
     client.act_on_job(job_id, "submit")
     print(f"Job {job_id} has been submitted.")
 
 
 def _modify(arguments: Arguments) -> None:
-    values = arguments.values
     fields, tasks, notes = described(arguments)
-    change = api.JobChange(
-        spec=fields | ({"excluded_nodes": ()} if values.get("clearexcludednodes") else {}),
-        exclude_nodes=list(values.get("addexcludednodes", ())),
-        readmit_nodes=list(values.get("removeexcludednodes", ())),
-        run_as=_user(arguments),
-    )
+    change = job_change(fields, arguments.values, _user(arguments))
     receipt = connect(arguments).modify_job(ids.job_id(arguments.operands[0]), change)
     passed_over = ["The file's tasks are passed over. `job add` adds a task."] if tasks else []
     print_notes([*notes, *receipt.notes, *passed_over])
@@ -137,9 +129,7 @@ def _modify(arguments: Arguments) -> None:
 
 def _stop(action: Literal["cancel", "finish"], arguments: Arguments) -> None:
     job_id, client = ids.job_id(arguments.operands[0]), connect(arguments)
-    how = api.JobStop(
-        **{key: arguments.values[key] for key in api.JobStop.__struct_fields__ if key in arguments.values}
-    )
+    how = job_stop(arguments.values)
     client.stop_job(job_id, action, how)
     if not how.graceful:
         client.wait(job_id, STOP_WAIT_SECONDS)
@@ -216,6 +206,7 @@ _CREDENTIALS = {
 }
 _JOB_FILE = {"jobfile": Flag(grammar.PATH, "Job XML to start from. The other flags override it.")}
 _TASK_FILE = {"taskfile": Flag(grammar.PATH, "Task XML to start from. The other flags and the command override it.")}
+_DAYS = {"days": Flag(grammar.NUMBER, "Keep those that ended within this many days, instead of TtlCompletedJobs.")}
 _STOP_FLAGS = {
     "graceful": Flag(grammar.BOOLEAN, "Start no more tasks, but let those that run end by themselves."),
     "message": Flag(grammar.TEXT, "Why, for the job's error message."),
@@ -281,11 +272,5 @@ SUBCOMMANDS = {
             "history": Flag(grammar.BOOLEAN, "Show what has happened to it."),
         },
     ),
-    "purge": Subcommand(
-        _purge,
-        "Delete ended jobs now.",
-        flags={
-            "days": Flag(grammar.NUMBER, "Keep those that ended within this many days, instead of TtlCompletedJobs.")
-        },
-    ),
+    "purge": Subcommand(_purge, "Delete ended jobs now.", flags=_DAYS),
 }

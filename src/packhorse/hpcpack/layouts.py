@@ -1,7 +1,7 @@
 """What the commands print. Scripts parse this, so the keys, their order and the padding are fixed."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 
@@ -9,7 +9,7 @@ from packhorse.model.api import Counts, JobInfo, Result, TaskInfo
 from packhorse.model.spec import grammar
 from packhorse.model.spec.properties import properties
 from packhorse.model.spec.specs import JobSpec, TaskSpec, show_command
-from packhorse.model.spec.states import TaskType, Unit
+from packhorse.model.spec.states import NodeState, TaskType, Unit
 from packhorse.model.spec.syntaxes import syntax_of
 from packhorse.model.spec.values import Resources
 
@@ -19,6 +19,21 @@ _KEY_WIDTH = 33
 _TERMINAL_CODES = re.compile("[\x00-\x08\x0e-\x1f\x7f-\x9f]")
 JOB_COLUMNS = ("Id", "Owner", "Name", "State", "Priority", "Resource Request")
 TASK_COLUMNS = ("Task Id", "State", "Task Name", "Exit Code", "Command Line")
+JOB_STATUS: dict[str, Callable[[JobInfo], object]] = {
+    "ExpandedPriority": lambda job: job.spec.priority,
+    "Progress": lambda job: job.progress,
+    "CreateTime": lambda job: job.create_time,
+    "SubmitTime": lambda job: job.submit_time,
+    "StartTime": lambda job: job.start_time,
+    "EndTime": lambda job: job.end_time,
+    "AllocatedNodes": lambda job: ",".join(job.used_nodes),
+    "RequeueCount": lambda job: job.requeue_count,
+    "PendingReason": lambda job: job.pending_reason,
+    "ErrorMessage": lambda job: job.error_message,
+}
+"""What the commands, the cmdlets and the REST API all tell of a job, under the same names."""
+NODE_HEALTH = dict.fromkeys(NodeState, "OK")
+NODE_HEALTH |= {NodeState.DRAINING: "Transitional", NodeState.DRAINED: "Warning", NodeState.UNREACHABLE: "Error"}
 
 
 class Format(StrEnum):
@@ -94,16 +109,7 @@ def detailed_job_fields(job: JobInfo) -> Fields:
         **_resource_fields(job.spec.resources or Resources()),
         "AutoCalculateMin": not (job.spec.resources and job.spec.resources.min),
         "AutoCalculateMax": not (job.spec.resources and job.spec.resources.max),
-        "ExpandedPriority": job.spec.priority,
-        "Progress": job.progress,
-        "CreateTime": job.create_time,
-        "SubmitTime": job.submit_time,
-        "StartTime": job.start_time,
-        "EndTime": job.end_time,
-        "AllocatedNodes": ",".join(job.used_nodes),
-        "RequeueCount": job.requeue_count,
-        "PendingReason": job.pending_reason,
-        "ErrorMessage": job.error_message,
+        **{name: read(job) for name, read in JOB_STATUS.items()},
     }
 
 
@@ -113,10 +119,8 @@ def task_fields(task: TaskInfo, subtask: Result | None = None) -> Fields:
     fields: Fields = {
         "Task Id": f"{task.job_id}.{task.id}" + (f".{subtask.subtask_id}" if subtask else ""),
         "State": run.state if run else task.state,
-        "Task Name": syntax_of(spec).fill(spec.name, subtask.subtask_id, subtask.input) if subtask else spec.name,
-        "Command Line": show_command(
-            syntax_of(spec).command(subtask.subtask_id, subtask.input, {}) if subtask else spec.command
-        ),
+        "Task Name": filled(spec, "name", subtask),
+        "Command Line": filled(spec, "command", subtask),
         "Resource Request": grammar.show_resources(size_of(spec)),
         "Allocated Nodes": run and ",".join(run.nodes),
         "Exit Code": run and run.exit_code,
@@ -153,6 +157,14 @@ def _resource_fields(asked: Resources) -> Fields:
 
 def _count_fields(counts: Counts, key: str) -> Fields:
     return {key.format(state.capitalize()): getattr(counts, state) for state in Counts.__struct_fields__}
+
+
+def filled(spec: TaskSpec, field: str, subtask: Result | None) -> str:
+    """The text of a task's field, as that sub-task sees it."""
+    if field == "command":
+        return show_command(syntax_of(spec).command(subtask.subtask_id, subtask.input, {}) if subtask else spec.command)
+    text: str = getattr(spec, field)
+    return syntax_of(spec).fill(text, subtask.subtask_id, subtask.input) if subtask else text
 
 
 def size_of(spec: TaskSpec) -> Resources:

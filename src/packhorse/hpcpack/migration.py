@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from packhorse.hpcpack.jobfiles import load_job
@@ -53,11 +52,6 @@ _READY, _PATH_MAP, _WINDOWS = "Runs As It Is", "Needs PathMap", "Needs Windows"
 _UNMAPPED, _REFUSED, _NO_EFFECT = "Needs Editing", "Refused", "No Effect"
 
 
-class _Command(Struct):
-    program: str
-    words: list[str] = []
-
-
 def check(arguments: Arguments) -> None:
     refused = 0
     for position, path in enumerate(arguments.operands):
@@ -101,12 +95,12 @@ def _obstacles(task: TaskSpec, job_variables: Mapping[str, str | None]) -> Itera
     if not syntax_of(task).has_windows_paths or not isinstance(task.command, str):
         return
     commands = _commands(task.command)
-    program = commands[0].program if commands else ""
+    program = commands[0][0] if commands else ""
     for path in (task.workdir, task.stdin, task.stdout, task.stderr, program):
         if root := _ROOT.match(path):
             yield _PATH_MAP, root[0]
     for command in commands:
-        if reason := _why_windows(command):
+        if reason := _why_windows(*command):
             yield _WINDOWS, reason
     for path in _EMBEDDED_PATH.findall(task.command.replace(program, "", 1)):
         yield _UNMAPPED, f"PathMap does not apply to the argument {path}"
@@ -131,9 +125,9 @@ def _paths_in_variables(variables: Mapping[str, str | None]) -> Iterator[str]:
             yield f"PathMap does not apply to {path[0]} in the variable {name}"
 
 
-def _commands(line: str) -> list[_Command]:
-    """The line's simple commands. A backslash is no escape here, since the line was written for cmd."""
-    commands: list[_Command] = []
+def _commands(line: str) -> list[list[str]]:
+    """The words of each simple command. A backslash is no escape here, since the line was written for cmd."""
+    commands: list[list[str]] = []
     at_start, redirected = True, False
     for double_quoted, single_quoted, operator, bare in _WORD.findall(line):
         word = double_quoted or single_quoted or bare
@@ -142,22 +136,23 @@ def _commands(line: str) -> list[_Command]:
         elif redirected or _REDIRECTION.fullmatch(bare):
             redirected = not redirected
         elif not at_start:
-            commands[-1].words.append(word)
+            commands[-1].append(word)
         elif not re.match(r"\w+=", word):
-            commands.append(_Command(word))
+            commands.append([word])
             at_start = False
     return commands
 
 
-def _why_windows(command: _Command) -> str | None:
-    name = re.split(r"[\\/]", command.program)[-1]
-    if _WINDOWS_PROGRAM.fullmatch(command.program) or name.lower().endswith(".com"):
+def _why_windows(program: str, *words: str) -> str | None:
+    name = re.split(r"[\\/]", program)[-1]
+    if _WINDOWS_PROGRAM.fullmatch(program) or name.lower().endswith(".com"):
         return f"{name} is a Windows program"
-    for word in (name, *(command.words if name.lower() in _LAUNCHERS else ())):
+    programs = (name, *words) if name.lower() in _LAUNCHERS else (name,)
+    for word in programs:
         if _WINDOWS_FILE.search(word):
             return f"{word} is a Windows program"
     if name.lower() in _OTHER_MEANINGS:
         pattern, reason = _OTHER_MEANINGS[name.lower()]
-        if any(re.fullmatch(pattern, word, re.IGNORECASE) for word in command.words):
+        if any(re.fullmatch(pattern, word, re.IGNORECASE) for word in words):
             return reason
     return None

@@ -1,13 +1,13 @@
 """Builds job and task specs from flags, by way of the property tables."""
 
 import re
+import shlex
 from typing import Any, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from packhorse.client import caller
-from packhorse.hpcpack.commandline import shell_line
 from packhorse.hpcpack.syntax import Arguments, Flag
 from packhorse.model.errors import InvalidRequest
 from packhorse.model.spec.properties import properties
@@ -17,7 +17,9 @@ from packhorse.model.spec.systems import THIS_SYSTEM, System
 
 Spec = TypeVar("Spec", JobSpec, TaskSpec)
 
-_NO_TASK = TaskSpec("", syntax=Syntax.HPC_PACK)
+NO_TASK = TaskSpec("", syntax=Syntax.HPC_PACK)
+_OPERATOR = re.compile(r"\d?(?:>>?|<|[<>]&[\d-])|&>>?|&&?|\|[|&]?|;")
+_FOR_CMD = re.compile(r'[\s"&|<>^]|^$')
 
 
 def _flags(spec: type[Struct]) -> dict[str, Flag]:
@@ -45,7 +47,7 @@ def overridden(base: Spec, fields: dict[str, Any]) -> Spec:
     return replace(base, **(fields | merged))
 
 
-def task_spec(arguments: Arguments, *, shares_flags_with_job: bool, base: TaskSpec = _NO_TASK) -> TaskSpec:
+def task_spec(arguments: Arguments, *, shares_flags_with_job: bool, base: TaskSpec = NO_TASK) -> TaskSpec:
     if not arguments.command and not base.command:
         raise InvalidRequest("Missing the task's command, which follows the options.")
     fields = given(TaskSpec, arguments)
@@ -74,6 +76,27 @@ def task_spec(arguments: Arguments, *, shares_flags_with_job: bool, base: TaskSp
 def _shell_meant(arguments: Arguments) -> System:
     """This machine's, unless /nodegroup names the other system alone."""
     groups = arguments.values.get("nodegroup", ())
-    named = {group.strip().lower() for group in ([groups] if isinstance(groups, str) else groups)}
+    listed = [groups] if isinstance(groups, str) else groups
+    named = {group.strip().lower() for group in listed}
     meant = [system for system in System if system.group.lower() in named]
     return meant[0] if len(meant) == 1 else THIS_SYSTEM
+
+
+def shell_line(words: list[str], system: System, *, has_placeholders: bool) -> str:
+    """One word is the whole line. Of several, each stays one word, except for bare operators such as `>`."""
+    if len(words) == 1:
+        return words[0]
+
+    def quote(word: str) -> str:
+        if system is System.WINDOWS:
+            return _quote_for_cmd(word) if _FOR_CMD.search(word) and not _OPERATOR.fullmatch(word) else word
+        # Where every `*` becomes a number, it needs no quotes.
+        filled = word.replace("*", "0") if has_placeholders else word
+        return word if _OPERATOR.fullmatch(word) or shlex.quote(filled) == filled else shlex.quote(word)
+
+    return " ".join(map(quote, words))
+
+
+def _quote_for_cmd(word: str) -> str:
+    """A quote inside is doubled: programs read that as one, and cmd.exe still takes the rest for quoted."""
+    return '"' + re.sub(r'(\\+)(?="|$)', r"\1\1", word).replace('"', '""') + '"'

@@ -17,7 +17,6 @@ _DASHES = "-\u2010\u2011\u2012\u2013\u2014\u2212"  # Commands get pasted from we
 _CURLY_QUOTES = ("\u201c", "\u201d")
 _OPTION = re.compile(rf"(?:/|[{_DASHES}]{{1,2}})([\w?][\w-]*)(?:([:=])(.*))?", re.DOTALL)
 _MAPPINGS = (grammar.VARIABLES, grammar.CUSTOM_PROPERTIES)
-_NOT_YET = {"softcard": "smart cards"}
 
 
 class Flag(Struct, frozen=True):
@@ -97,8 +96,8 @@ def parse(words: Sequence[str], subcommand: Subcommand, flags: Mapping[str, Flag
 
 def _look_up(option: re.Match[str], flags: Mapping[str, Flag]) -> tuple[str, Flag]:
     name = option[1].lower()
-    if name in _NOT_YET:
-        raise InvalidRequest(f"/{name} cannot be used: this version of Packhorse has no {_NOT_YET[name]}.")
+    if name == "softcard":
+        raise InvalidRequest("/softcard cannot be used: this version of Packhorse has no smart cards.")
     if name not in flags:
         raise InvalidRequest(f"Unknown option /{option[1]}.{suggestion(name, flags, '/')}")
     if option[2] == "=":

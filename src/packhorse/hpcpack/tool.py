@@ -9,7 +9,6 @@ from packhorse.client import discovery
 from packhorse.client.calls import Client
 from packhorse.hpcpack.layouts import Format
 from packhorse.hpcpack.syntax import Arguments, Flag, Subcommand, parse, some_of
-from packhorse.model.api import Receipt
 from packhorse.model.errors import InvalidRequest, suggestion
 from packhorse.model.spec import grammar
 
@@ -58,11 +57,6 @@ def state_flags(kind: type[StrEnum]) -> dict[str, Flag]:
 def on_demand(module: str, function: str) -> Callable[[Arguments], None]:
     """A subcommand whose module the others should not have to import."""
     return lambda arguments: getattr(import_module(f"packhorse.hpcpack.{module}"), function)(arguments)
-
-
-def show_notes(receipt: Receipt) -> Receipt:
-    print_notes(receipt.notes)
-    return receipt
 
 
 def print_notes(notes: Iterable[str]) -> None:

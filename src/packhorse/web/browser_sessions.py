@@ -58,15 +58,16 @@ async def end(context: HeadContext, secret: str) -> None:
 
 
 def csrf_token(secret: str) -> str:
-    """It can be worked out only from the cookie, and does not give the cookie away."""
+    """A token that can be worked out only from the cookie, and does not give the cookie away."""
     return _digest(f"csrf/{secret}")
 
 
 def _is_valid(context: HeadContext, grant: Grant) -> bool:
-    token = context.head.store.look_up(access.token, grant.token_id) if grant.token_id else None
-    if grant.token_id and token is None:
-        return False
-    return time.time() < min(grant.expire_time, (token and token.expire_time) or grant.expire_time)
+    if grant.token_id:
+        token = context.head.store.look_up(access.token, grant.token_id)
+        if token is None or (token.expire_time and token.expire_time <= time.time()):
+            return False
+    return time.time() < grant.expire_time
 
 
 async def _caller(context: HeadContext, grant: Grant) -> Caller:

@@ -16,8 +16,8 @@ def for_new(job: Typed, tasks: Sequence[Typed], file_name: str | None, *, submit
     # `job submit` gives a flag that both have to the job and to its task.
     shared = any(flag in JOB_FLAGS and flag in TASK_FLAGS for each in (job, *tasks) for flag, _ in each.flags)
     if submit and len(tasks) <= 1 and not (tasks and shared):
-        return _line("job submit", *flags, *(word for task in tasks for word in _task_words(task)))
-    lines = [_line("job new", *flags), *(_line("job add", _LAST_JOB, *_task_words(task)) for task in tasks)]
+        return " ".join(["job submit", *flags, *map(_task_text, tasks)])
+    lines = [" ".join(["job new", *flags]), *(f"job add {_LAST_JOB} {_task_text(task)}" for task in tasks)]
     return "\n".join([*lines, f"job submit /id:{_LAST_JOB}"] if submit else lines)
 
 
@@ -26,23 +26,19 @@ def for_change(job_id: int, job: Typed, changed: Iterable[int], added: Sequence[
     if "excluded_nodes" in job.values:
         names = ",".join(job.values["excluded_nodes"])
         flags += ["/clearexcludednodes", *_words([("addexcludednodes", names)] if names else [])]
-    lines = [_line(f"job modify {job_id}", *flags)] if flags else []
+    lines = [" ".join([f"job modify {job_id}", *flags])] if flags else []
     lines += [f"# Task {job_id}.{task_id} changes too, for which `job` has no command." for task_id in changed]
-    lines += [_line(f"job add {job_id}", *_task_words(task)) for task in added]
+    lines += [f"job add {job_id} {_task_text(task)}" for task in added]
     if submit:
         lines.append(f"job submit /id:{job_id}")
     return "\n".join(lines) or "# Nothing has been changed yet."
 
 
-def _task_words(task: Typed) -> list[str]:
+def _task_text(task: Typed) -> str:
     command = task.values.get("command", "")
     end_of_flags = ["--"] if command.startswith(("/", "-")) else []
-    return [*_words(task.flags), *end_of_flags, shlex.quote(command) if command else "…"]
+    return " ".join([*_words(task.flags), *end_of_flags, shlex.quote(command) if command else "…"])
 
 
 def _words(flags: Iterable[tuple[str, str]]) -> list[str]:
     return [f"/{flag}:{shlex.quote(text)}" for flag, text in flags]
-
-
-def _line(*words: str) -> str:
-    return " ".join(words)

@@ -18,7 +18,7 @@ SEGMENTS = (
 )
 
 _LOOPBACKS: dict[Head, loopback.Loopback] = {}
-"""That of each head that this process serves now."""
+"""The Loopback of each head that this process serves now."""
 
 
 async def attend(context: HeadContext) -> None:

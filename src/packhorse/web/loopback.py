@@ -42,7 +42,7 @@ class Loopback:
 
 @asynccontextmanager
 async def serving(serve: Handler) -> AsyncIterator[Loopback]:
-    """It has no port until it is opened."""
+    """A Loopback, which has no port until it is opened."""
     application = web.Application(client_max_size=MAX_REQUEST_BYTES)
     application.router.add_route("*", "/{path:(?s:.*)}", _Guard(serve).admit)
     async with listening.serving(application) as listener:

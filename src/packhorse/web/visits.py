@@ -49,8 +49,8 @@ class Visit(Struct):
     def text(self, name: str) -> str:
         return routing.storable(self.request.query.get(name, "").strip())
 
-    def number(self, name: str, default: int = 0) -> int:
-        text = self.text(name) or str(default)
+    def number(self, name: str) -> int:
+        text = self.text(name) or "0"
         if not (text.isascii() and text.isdigit() and len(text) < 10):
             raise InvalidRequest(f"`{name}` cannot be {text[:40]!r}. Expected a whole number.")
         return int(text)

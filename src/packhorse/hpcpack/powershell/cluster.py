@@ -5,9 +5,10 @@ from contextlib import suppress
 
 from packhorse.client.calls import Client
 from packhorse.hpcpack import selection
+from packhorse.hpcpack.layouts import NODE_HEALTH
 from packhorse.hpcpack.powershell.cmdlets import FIRST_BY_NAME, Call, Cmdlet, Parameter, Target, several, switch, write
 from packhorse.hpcpack.powershell.jobs import is_like
-from packhorse.hpcpack.powershell.objects import HEALTH_STATES, node_health, node_state, write_node
+from packhorse.hpcpack.powershell.objects import node_health, node_state, write_node
 from packhorse.hpcpack.powershell.parameters import VARIABLE, merged, parameter_for
 from packhorse.model import api
 from packhorse.model.errors import InvalidRequest, NotFound, WrongState, suggestion
@@ -28,7 +29,7 @@ def _get_nodes(call: Call) -> None:
     if "GroupName" in values:
         names &= {name for group in values["GroupName"] for name in selection.in_group(nodes, group)}
     for node in nodes:
-        facts = {"State": node_state(node), "HealthState": HEALTH_STATES[node.state], "Health": node_health(node)}
+        facts = {"State": node_state(node), "HealthState": NODE_HEALTH[node.state], "Health": node_health(node)}
         if node.name in names and all(fact in values.get(name, [fact]) for name, fact in facts.items()):
             write_node(client, node)
 
@@ -107,7 +108,7 @@ CMDLETS = {
             "Name": several("Only these, which may hold wildcards.", binding="Position = 0"),
             "GroupName": several("Only the members of these groups."),
             "State": several("Only those in these states.", choice(["Online", "Offline", "Draining", "Unreachable"])),
-            "HealthState": several("Only those with this health.", choice(dict.fromkeys(HEALTH_STATES.values()))),
+            "HealthState": several("Only those with this health.", choice(dict.fromkeys(NODE_HEALTH.values()))),
             "Health": several("Only those that the head hears from, or does not.", choice(["OK", "Unreachable"])),
         },
     ),

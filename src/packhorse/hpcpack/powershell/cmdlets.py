@@ -50,6 +50,8 @@ class Target(Struct, frozen=True):
 class Call:
     def __init__(self, values: dict[str, Any], targets: list[Target]) -> None:
         self.values, self.targets = values, targets
+        self.flags = {name.lower(): value for name, value in values.items()}
+        """The same for the code of the commands, whose flags have the names of many parameters."""
         self.user, self._token = values.get("Credential", ("", None))
         self._clients: dict[str, Client] = {}
         self._noted: set[str] = set()
@@ -65,7 +67,7 @@ class Call:
         """The objects, or else what this parameter names."""
         return self.targets or [Target(str(name)) for name in self.values.get(parameter, ())]
 
-    def each(self, targets: Iterable[Target], act: Callable[[Client, str], None]) -> list[Target]:
+    def each(self, targets: Iterable[Target], act: Callable[[Client, str], object]) -> list[Target]:
         """One that fails does not spare the rest. Returns those that did not fail."""
         done = []
         for target in dict.fromkeys(targets):
@@ -119,6 +121,7 @@ ID = Grammar("a number above 0", _parse_id)
 BY_NAME = "ParameterSetName = 'Name', Mandatory = $true"
 """For the parameters that say what to act on when no object does."""
 FIRST_BY_NAME = f"{BY_NAME}, Position = 0"
+JOB_IDS = several("The ids of jobs.", ID, FIRST_BY_NAME)
 
 
 def head_of(client: Client) -> str:

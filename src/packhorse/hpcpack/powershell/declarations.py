@@ -16,7 +16,7 @@ def function(name: str, cmdlet: Cmdlet) -> str:
     changes = not name.startswith("Get-")
     about = [f".SYNOPSIS\n{cmdlet.about}"]
     about += [f".PARAMETER {label}\n{_help(parameter)}" for label, parameter in cmdlet.parameters.items()]
-    declared = [_declaration(label, parameter) for label, parameter in cmdlet.parameters.items()]
+    declared = [f"[Parameter({each.binding})] [{each.type}] ${label}" for label, each in cmdlet.parameters.items()]
     gather = ""
     if takes := cmdlet.takes:
         about.append(f".PARAMETER {takes}\nHpc{takes} objects, which may come from the pipeline.")
@@ -39,10 +39,6 @@ def function(name: str, cmdlet: Cmdlet) -> str:
         "}",
     )
     return "\n".join(lines)
-
-
-def _declaration(name: str, parameter: Parameter) -> str:
-    return f"[Parameter({parameter.binding})] [{parameter.type}] ${name}"
 
 
 def _help(parameter: Parameter) -> str:

@@ -7,20 +7,11 @@ from typing import Any
 
 from packhorse.client.calls import Client
 from packhorse.hpcpack import jobfiles
-from packhorse.hpcpack.job import STOP_WAIT_SECONDS, described, described_anew, stated
-from packhorse.hpcpack.powershell.cmdlets import (
-    FIRST_BY_NAME,
-    ID,
-    Call,
-    Cmdlet,
-    Parameter,
-    file,
-    head_of,
-    several,
-    switch,
-)
+from packhorse.hpcpack.job import STOP_WAIT_SECONDS, described, job_change, job_stop, new_job
+from packhorse.hpcpack.powershell.cmdlets import ID, JOB_IDS, Call, Cmdlet, Parameter, file, head_of, several, switch
 from packhorse.hpcpack.powershell.objects import write_job
 from packhorse.hpcpack.powershell.parameters import as_flags, node_sizes, parameters_of
+from packhorse.hpcpack.specs import given
 from packhorse.hpcpack.syntax import Arguments, some_of
 from packhorse.model import api
 from packhorse.model.errors import InvalidRequest
@@ -33,13 +24,9 @@ def _new(call: Call) -> None:
     if call.targets:
         _copy(call)
         return
-    arguments = as_flags(JobSpec, call.values)
-    if "JobFile" in call.values:
-        arguments.values["jobfile"] = call.values["JobFile"]
-    fields, tasks, notes = described_anew(arguments)
-    fields |= node_sizes(JobSpec(**fields), call.values)
+    fields, tasks, notes = described(as_flags(JobSpec, call.values))
     client = call.client()
-    receipt = client.create_job(api.NewJob(spec=JobSpec(**fields), stated=stated(fields), tasks=tasks, submit=False))
+    receipt = client.create_job(new_job(fields | node_sizes(JobSpec(**fields), call.values), tasks, submit=False))
     call.note([*notes, *receipt.notes])
     write_job(client, client.job(receipt.job_id))
 
@@ -49,28 +36,19 @@ def _copy(call: Call) -> None:
         raise InvalidRequest("Use only one of -Job and -JobFile.")
     if any(head_of(call.client(target)) != target.scheduler for target in call.targets):
         raise InvalidRequest("A job is copied on its own head. Use Export-HpcJob and -JobFile to take it to another.")
-    fields = _fields(call)
+    fields = given(JobSpec, as_flags(JobSpec, call.values))
     call.each(
         call.targets, lambda client, job: _change(call, client, client.act_on_job(int(job), "clone").job_id, fields)
     )
 
 
 def _set(call: Call) -> None:
-    fields = _fields(call) | ({"excluded_nodes": ()} if call.values.get("ClearExcludedNodes") else {})
+    fields = given(JobSpec, as_flags(JobSpec, call.values))
     call.each(call.named("Id"), lambda client, job: _change(call, client, int(job), fields))
 
 
-def _fields(call: Call) -> dict[str, Any]:
-    return described(as_flags(JobSpec, call.values))[0]
-
-
 def _change(call: Call, client: Client, job_id: int, fields: dict[str, Any]) -> None:
-    change = api.JobChange(
-        spec=fields | node_sizes(client.job(job_id).spec, call.values),
-        exclude_nodes=list(call.values.get("AddExcludedNodes", ())),
-        readmit_nodes=list(call.values.get("RemoveExcludedNodes", ())),
-        run_as=call.user,
-    )
+    change = job_change(fields | node_sizes(client.job(job_id).spec, call.values), call.flags, call.user)
     if change != api.JobChange():
         call.note(client.modify_job(job_id, change).notes)
     write_job(client, client.job(job_id, explain=True))
@@ -89,13 +67,10 @@ def _submit(call: Call) -> None:
 
 
 def _stop(call: Call) -> None:
-    values = call.values
-    how = api.JobStop(**{key.lower(): values[key] for key in ("Force", "Graceful", "Message") if key in values})
-
-    def stop(client: Client, job: str) -> None:
-        client.stop_job(int(job), "finish" if values.get("State") == "Finished" else "cancel", how)
-
-    stopped = call.each(call.named("Id"), stop)
+    how, finish = job_stop(call.flags), call.values.get("State") == "Finished"
+    stopped = call.each(
+        call.named("Id"), lambda client, job: client.stop_job(int(job), "finish" if finish else "cancel", how)
+    )
     deadline = time.monotonic() + (0 if how.graceful else STOP_WAIT_SECONDS)
     call.each(stopped, lambda client, job: write_job(client, client.wait(int(job), deadline - time.monotonic())))
 
@@ -154,7 +129,7 @@ def _export(call: Call) -> None:
 
 
 _PROPERTIES = parameters_of(JobSpec)
-_ID = {"Id": several("The ids of jobs.", ID, FIRST_BY_NAME)}
+_ID = {"Id": JOB_IDS}
 _CREDENTIAL = {
     "Credential": Parameter(
         grammar.TEXT, "Who the job runs as. Its password is a token, which only a remote head needs.", "pscredential"

@@ -13,13 +13,8 @@ from packhorse.model.spec.specs import JobSpec, TaskSpec
 from packhorse.model.spec.states import NodeState
 from packhorse.model.spec.values import Resources
 
-HEALTH_STATES = {
-    NodeState.ONLINE: "OK",
-    NodeState.OFFLINE: "OK",
-    NodeState.DRAINING: "Transitional",
-    NodeState.DRAINED: "Warning",
-    NodeState.UNREACHABLE: "Error",
-}
+_AS_SHOWN = ("Command Line", "State", "Exit Code", "Error Message", "Output", "Start Time", "End Time")
+"""The fields of `task view` that a task's object has too, without the space."""
 
 
 def write_job(client: Client, job: JobInfo) -> None:
@@ -28,17 +23,9 @@ def write_job(client: Client, job: JobInfo) -> None:
         "Owner": job.owner,
         "UserName": job.run_as,
         "Template": job.spec.template,
-        "ExpandedPriority": job.spec.priority,
-        "Progress": job.progress,
-        "CreateTime": job.create_time,
-        "SubmitTime": job.submit_time,
-        "StartTime": job.start_time,
-        "EndTime": job.end_time,
+        **{name: read(job) for name, read in layouts.JOB_STATUS.items()},
         "AllocatedNodes": list(job.used_nodes),
         "CurrentAllocation": sum(job.allocation.values()),
-        "RequeueCount": job.requeue_count,
-        "PendingReason": job.pending_reason,
-        "ErrorMessage": job.error_message,
         "NumberOfTasks": job.counts.total,
         **{f"{state.capitalize()}Tasks": getattr(job.counts, state) for state in Counts.__struct_fields__},
         "Scheduler": head_of(client),
@@ -48,28 +35,22 @@ def write_job(client: Client, job: JobInfo) -> None:
 
 def write_task(client: Client, task: TaskInfo, subtask: Result | None = None) -> None:
     shown, run, spec = layouts.task_fields(task, subtask), subtask or task.result, task.spec
-    identity = {
-        "Id": shown["Task Id"],
-        "JobId": task.job_id,
-        "TaskId": task.id,
-        "SubTaskId": subtask and subtask.subtask_id,
-    }
+    identity = {"JobId": task.job_id, "TaskId": task.id, "SubTaskId": subtask and subtask.subtask_id}
     status = {
         "Name": shown["Task Name"],
-        "CommandLine": shown["Command Line"],
         "IsRerunnable": spec.is_rerunnable,
         "Rerunnable": spec.is_rerunnable,
         "StartValue": spec.sweep and spec.sweep.start,
         "EndValue": spec.sweep and spec.sweep.end,
         "IncrementValue": spec.sweep and spec.sweep.step,
-        **{key.replace(" ", ""): shown[key] for key in ("State", "Exit Code", "Error Message", "Output")},
-        "StartTime": shown["Start Time"],
-        "EndTime": shown["End Time"],
+        **{key.replace(" ", ""): shown[key] for key in _AS_SHOWN},
         "AllocatedNodes": list(run.nodes) if run else [],
         "RequeueCount": task.requeue_count,
         "Scheduler": head_of(client),
     }
-    write("HpcTask", {**identity, **_properties(spec), **_size(layouts.size_of(spec)), **status})
+    write(
+        "HpcTask", {"Id": shown["Task Id"], **identity, **_properties(spec), **_size(layouts.size_of(spec)), **status}
+    )
 
 
 def write_node(client: Client, node: NodeInfo) -> None:
@@ -78,7 +59,7 @@ def write_node(client: Client, node: NodeInfo) -> None:
         {
             **dict.fromkeys(("Id", "Name", "NetBiosName"), node.name),
             "NodeState": node_state(node),
-            "HealthState": HEALTH_STATES[node.state],
+            "HealthState": layouts.NODE_HEALTH[node.state],
             "NodeHealth": node_health(node),
             "Reason": node.reason,
             "Groups": ",".join(node.groups),

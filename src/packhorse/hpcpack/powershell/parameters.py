@@ -59,7 +59,7 @@ def parameters_of(spec: type[Struct]) -> dict[str, Parameter]:
 
 def as_flags(spec: type[Struct], values: dict[str, Any]) -> Arguments:
     """The arguments that `job` would have parsed from the same request, apart from `node_sizes`."""
-    arguments = Arguments()
+    arguments = Arguments({name.lower(): values[name] for name in ("JobFile", "TaskFile") if name in values})
     for known in _settable(spec):
         names, flag = [name for name in _spellings(known) if name in values], next(iter(known.flags))
         if known.grammar is grammar.SWEEP:

@@ -1,22 +1,13 @@
 """The cmdlets for tasks."""
 
 from packhorse.client.calls import Client
-from packhorse.hpcpack import ids, jobfiles
-from packhorse.hpcpack.powershell.cmdlets import (
-    BY_NAME,
-    FIRST_BY_NAME,
-    ID,
-    Call,
-    Cmdlet,
-    Parameter,
-    Target,
-    file,
-    several,
-)
+from packhorse.hpcpack import ids
+from packhorse.hpcpack.job import new_task
+from packhorse.hpcpack.powershell.cmdlets import BY_NAME, ID, JOB_IDS, Call, Cmdlet, Parameter, Target, file, several
 from packhorse.hpcpack.powershell.jobs import STOP_PARAMETERS
 from packhorse.hpcpack.powershell.objects import write_job, write_task
 from packhorse.hpcpack.powershell.parameters import as_flags, merged, parameter_for, parameters_of
-from packhorse.hpcpack.specs import overridden, task_spec
+from packhorse.hpcpack.specs import overridden
 from packhorse.hpcpack.syntax import some_of
 from packhorse.model import api
 from packhorse.model.errors import InvalidRequest
@@ -33,13 +24,8 @@ def _add(call: Call) -> None:
     arguments.command = [values["CommandLine"]] if values.get("CommandLine") else []
 
     def add(client: Client, job: str) -> None:
-        if "TaskFile" in values:
-            asked = client.job(int(job)).spec.resources
-            saved = jobfiles.load_task(values["TaskFile"], asked.unit if asked else None)
-            call.note(saved.notes)
-            task = task_spec(arguments, shares_flags_with_job=False, base=saved.spec)
-        else:
-            task = task_spec(arguments, shares_flags_with_job=False)
+        task, notes = new_task(client, int(job), arguments)
+        call.note(notes)
         task = overridden(task, {"custom_properties": merged(values.get("CustomProperties", []))})
         call.note(client.add_task(int(job), task).notes)
         write_job(client, client.job(int(job), explain=True))
@@ -89,14 +75,12 @@ def _stop(call: Call) -> None:
     call.each((each for each in targets if Target(each.id.rpartition(".")[0], each.scheduler) not in listed), stop)
 
 
-_JOB_ID = {"JobId": several("The ids of jobs.", ID, FIRST_BY_NAME)}
-
 CMDLETS = {
     "Add-HpcTask": Cmdlet(
         _add,
         "Add a task to a job, and return the job.",
         {
-            **_JOB_ID,
+            "JobId": JOB_IDS,
             "CommandLine": Parameter(grammar.TEXT, "The shell line to run."),
             **parameters_of(TaskSpec),
             "CustomProperties": parameter_for(properties(TaskSpec)["custom_properties"]),  # `job add` has no flag.
@@ -108,7 +92,7 @@ CMDLETS = {
         _get,
         "Get a job's tasks and their sub-tasks.",
         {
-            **_JOB_ID,
+            "JobId": JOB_IDS,
             "TaskId": several("Only these tasks, without their sub-tasks.", ID),
             "SubTaskId": several("These sub-tasks instead of their task.", ID),
             "State": Parameter(some_of(TaskState), "Only those in these states.", "string[]", joined=True),
@@ -119,7 +103,7 @@ CMDLETS = {
         _stop,
         "Cancel or finish tasks or sub-tasks.",
         {
-            "JobId": Parameter(ID, "The id of their job.", binding=FIRST_BY_NAME),
+            "JobId": Parameter(ID, "The id of their job.", binding=JOB_IDS.binding),
             "TaskId": several("The ids of tasks within the job.", ID, BY_NAME),
             "SubTaskId": several("Only these sub-tasks.", ID, "ParameterSetName = 'Name'"),
             **STOP_PARAMETERS,

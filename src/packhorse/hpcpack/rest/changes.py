@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from packhorse.hpcpack.rest import values, views
 from packhorse.hpcpack.rest.bodies import Pairs
+from packhorse.hpcpack.specs import NO_TASK
 from packhorse.hpcpack.xml.forms import Context, kind_in, size_names, unit_in
 from packhorse.hpcpack.xml.tree import Element
 from packhorse.hpcpack.xml.values import Attributes, checked
@@ -15,9 +16,7 @@ from packhorse.model.errors import InvalidRequest
 from packhorse.model.spec import grammar
 from packhorse.model.spec.properties import parse_value, properties
 from packhorse.model.spec.specs import HPC_PACK_JOB, JobSpec, TaskSpec
-from packhorse.model.spec.states import Syntax, Unit
-
-NO_TASK = TaskSpec("", syntax=Syntax.HPC_PACK)
+from packhorse.model.spec.states import Unit
 
 # Clients send these as a matter of course. The token has proved who calls, so a password has nothing to add.
 _PASSED_OVER: dict[type[Struct], tuple[str, ...]] = {
@@ -64,11 +63,6 @@ def of_task(pairs: Pairs, current: TaskSpec, job: JobSpec) -> dict[str, Any]:
     _refuse_other_units(given, context.unit, is_settled=bool(job.resources) or "UnitType" in given, default="1")
     reread = {"sweep": retyped, "resources": "UnitType" in given}
     return _fields(current, given, context, [field for field, is_due in reread.items() if is_due])
-
-
-def variables(pairs: Pairs) -> dict[str, str | None]:
-    """An empty value removes a variable or a custom property."""
-    return {name: value or None for name, value in pairs}
 
 
 @cache

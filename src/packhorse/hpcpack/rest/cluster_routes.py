@@ -14,40 +14,35 @@ from packhorse.model.spec.states import Role
 _ROLES = {Role.USER: [], Role.OPERATOR: ["JobOperator"], Role.ADMINISTRATOR: ["Administrator", "JobAdministrator"]}
 
 
-@endpoint("GET", "/cluster/version", "/Version")
+@endpoint("GET", "/cluster/version", "/Version", guard=log_in)
 async def get_version(exchange: Exchange) -> str:
-    exchange.require(log_in)
     return VERSION
 
 
-@endpoint("GET", "/portal/version")
+@endpoint("GET", "/portal/version", guard=log_in)
 async def get_portal_version(exchange: Exchange) -> web.Response:
-    return web.Response(text=await get_version(exchange))
+    return web.Response(text=VERSION)
 
 
-@endpoint("GET", "/cluster/activeHeadNode", "/ActiveHeadnode")
+@endpoint("GET", "/cluster/activeHeadNode", "/ActiveHeadnode", guard=log_in)
 async def get_head(exchange: Exchange) -> str:
-    exchange.require(log_in)
     return exchange.call.context.name
 
 
-@endpoint("GET", None, "/Clusters")
+@endpoint("GET", None, "/Clusters", guard=log_in)
 async def list_clusters(exchange: Exchange) -> Rows:
-    name = await get_head(exchange)
     if not exchange.states_version:
         raise InvalidRequest("This needs an api-version, as a header or in the query.")
-    return Rows([{"Name": name}])
+    return Rows([{"Name": exchange.call.context.name}])
 
 
-@endpoint("GET", "/cluster/info/dateTimeFormat", "/Info/DateTimeFormat")
+@endpoint("GET", "/cluster/info/dateTimeFormat", "/Info/DateTimeFormat", guard=log_in)
 async def get_time_format(exchange: Exchange) -> str:
-    exchange.require(log_in)
     return values.TIME_FORMAT
 
 
-@endpoint("GET", "/cluster/info")
+@endpoint("GET", "/cluster/info", guard=log_in)
 async def get_deployment(exchange: Exchange) -> Objects:
-    exchange.require(log_in)
     return Objects("ClusterInfo", dict.fromkeys(("SubscriptionId", "DeploymentId", "Location"), ""))
 
 
@@ -56,22 +51,19 @@ async def list_roles(exchange: Exchange) -> list[str]:
     return ["User", *_ROLES[(await exchange.native(log_in)).role]]
 
 
-@endpoint("GET", "/cluster/metrics/definitions")
+@endpoint("GET", "/cluster/metrics/definitions", guard=log_in)
 async def list_metric_definitions(exchange: Exchange) -> Objects:
-    exchange.require(log_in)
     metric = {"Name": CORES_IN_USE, "DisplayName": "Cores in use", "Description": "The cores that jobs hold."}
     return Objects("MetricDefinition", [metric])
 
 
-@endpoint("GET", "/cluster/metrics/jobs")
-@endpoint("GET", "/cluster/metrics/history/{name}")
+@endpoint("GET", "/cluster/metrics/jobs", guard=log_in)
+@endpoint("GET", "/cluster/metrics/history/{name}", guard=log_in)
 async def refuse_metric_history(exchange: Exchange, name: str = "") -> None:
-    exchange.require(log_in)
     raise InvalidRequest("Packhorse keeps no history of metrics. `packhorse report` shows past use.")
 
 
-@endpoint("GET", "/cluster/operations")
-@endpoint("GET", "/cluster/operations/{name}")
+@endpoint("GET", "/cluster/operations", guard=log_in)
+@endpoint("GET", "/cluster/operations/{name}", guard=log_in)
 async def refuse_operations(exchange: Exchange, name: str = "") -> None:
-    exchange.require(log_in)
     raise InvalidRequest("Packhorse keeps no log of operations. `packhorse audit` lists administrative requests.")

@@ -14,7 +14,8 @@ from packhorse.hpcpack.rest.replies import Reply
 
 Arguments = ParamSpec("Arguments")
 Answer = TypeVar("Answer")
-Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Reply | web.Response | None]])
+Handler = Callable[..., Awaitable[Reply | web.Response | None]]
+SomeHandler = TypeVar("SomeHandler", bound=Handler)
 
 _SMALL_BODY_BYTES = 2**14
 
@@ -36,10 +37,6 @@ class Exchange(Struct):
     ) -> Answer:
         return await routing.invoke(handler, self.call, *args, **kwargs)
 
-    def require(self, handler: Callable[..., Any], job_id: int | None = None) -> None:
-        """Refuse a caller whom that native route would, before anything else is said about the request."""
-        routing.authorise_for(handler, self.call, job_id)
-
     async def read(self, parse: Callable[[bytes], Answer]) -> Answer:
         return parse(self.body) if len(self.body) <= _SMALL_BODY_BYTES else await asyncio.to_thread(parse, self.body)
 
@@ -52,18 +49,27 @@ class Endpoint(Struct):
     method: str
     path: str
     old: bool
-    """It lies under /WindowsHPC rather than /hpc."""
-    handler: Callable[..., Awaitable[Reply | web.Response | None]]
+    """Whether it lies under /WindowsHPC rather than /hpc."""
+    handler: Handler
+    guard: Callable[..., Any] | None
+    """A native route. Whoever it would refuse is refused before anything else is said about the request."""
+
+    async def serve(self, exchange: Exchange, **arguments: Any) -> Reply | web.Response | None:
+        if self.guard:
+            routing.authorise_for(self.guard, exchange.call, arguments.get("job_id"))
+        return await self.handler(exchange, **arguments)
 
 
 ENDPOINTS: list[Endpoint] = []
 
 
-def endpoint(method: str, path: str | None, old_path: str | None = None) -> Callable[[Handler], Handler]:
-    def register(handler: Handler) -> Handler:
+def endpoint(
+    method: str, path: str | None, old_path: str | None = None, *, guard: Callable[..., Any] | None = None
+) -> Callable[[SomeHandler], SomeHandler]:
+    def register(handler: SomeHandler) -> SomeHandler:
         for old, each in ((False, path), (True, old_path)):
             if each:
-                ENDPOINTS.append(Endpoint(method, each, old, handler))
+                ENDPOINTS.append(Endpoint(method, each, old, handler, guard))
         return handler
 
     return register

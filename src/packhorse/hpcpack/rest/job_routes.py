@@ -1,19 +1,20 @@
 """The routes of jobs."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime
+from collections.abc import Sequence
 
 from aiohttp import web
 from msgspec.structs import replace
 
 from packhorse.head.api import job_routes as native
+from packhorse.head.api.routing import authorise_for
 from packhorse.head.api.template_routes import list_templates
 from packhorse.hpcpack.rest import bodies, changes, exports, listing, values, views
 from packhorse.hpcpack.rest.exchange import Exchange, endpoint
 from packhorse.hpcpack.rest.listing import Paging
 from packhorse.hpcpack.rest.replies import Properties, Rows
 from packhorse.hpcpack.rest.views import JobView
+from packhorse.hpcpack.xml import jobxml
 from packhorse.model.api import JobChange, JobInfo, JobQuery, JobStop, NewJob
 from packhorse.model.api.searches import BY_ID, FoundJob, JobSearch
 from packhorse.model.errors import WrongState
@@ -54,9 +55,8 @@ async def list_jobs(exchange: Exchange) -> Rows:
     return paging.page(rows, found.more, found.total, (found.rows[-1].job.id if rows else 0, 0))
 
 
-@endpoint("POST", "/jobs", "/Jobs")
+@endpoint("POST", "/jobs", "/Jobs", guard=native.create_job)
 async def create_job(exchange: Exchange) -> int:
-    exchange.require(native.create_job)
     asked = changes.of_job(await exchange.read(bodies.pairs), HPC_PACK_JOB)
     children = await _children(exchange, asked.children)
     new = NewJob(
@@ -67,14 +67,11 @@ async def create_job(exchange: Exchange) -> int:
     return job_id
 
 
-@endpoint("POST", "/jobs/jobFile", "/Jobs/JobFile")
+@endpoint("POST", "/jobs/jobFile", "/Jobs/JobFile", guard=native.create_job)
 async def create_job_from_file(exchange: Exchange) -> int:
-    exchange.require(native.create_job)
-    file = await exchange.read(bodies.job_file)
-    spec, stated = replace(HPC_PACK_JOB, **{field: getattr(file.spec, field) for field in file.stated}), file.stated
-    if spec.hold_until and spec.hold_until < datetime.now(UTC):  # Saved jobs are posted as they are.
-        spec, stated = replace(spec, hold_until=None), stated - {"hold_until"}
-    new = NewJob(spec=spec, stated=tuple(stated), tasks=file.tasks, submit=False)
+    file = jobxml.current(await exchange.read(bodies.job_file))
+    spec = replace(HPC_PACK_JOB, **{field: getattr(file.spec, field) for field in file.stated})
+    new = NewJob(spec=spec, stated=tuple(file.stated), tasks=file.tasks, submit=False)
     return (await exchange.native(native.create_job, new)).job_id
 
 
@@ -97,9 +94,8 @@ async def get_job(exchange: Exchange, job_id: int) -> Properties | web.Response:
     return exports.excerpt("Job", shown) if exports.is_asked(exchange) else Properties(shown)
 
 
-@endpoint("PUT", JOB, OLD_JOB)
+@endpoint("PUT", JOB, OLD_JOB, guard=native.modify_job)
 async def change_job(exchange: Exchange, job_id: int) -> None:
-    exchange.require(native.modify_job, job_id)
     pairs, job = await exchange.read(bodies.pairs), await job_info(exchange, job_id)
     asked = changes.of_job(pairs, job.spec)
     if job.state is JobState.CANCELED and "name" in asked.fields:
@@ -107,70 +103,38 @@ async def change_job(exchange: Exchange, job_id: int) -> None:
     await _change(exchange, job_id, asked)
 
 
-@endpoint("POST", JOB + "/submit", OLD_JOB + "/Submit")
+@endpoint("POST", JOB + "/submit", OLD_JOB + "/Submit", guard=native.submit_job)
 async def submit_job(exchange: Exchange, job_id: int) -> None:
     """A job that fails validation is no error here. The client learns of it from the job's state."""
-    exchange.require(native.submit_job, job_id)
     pairs, job = await exchange.read(bodies.pairs), await job_info(exchange, job_id)
     if job.state is JobState.CONFIGURING:
         await _change(exchange, job_id, changes.of_job(pairs, job.spec))
     await exchange.native(native.submit_job, job_id)
 
 
-@endpoint("POST", JOB + "/cancel", OLD_JOB + "/Cancel")
+@endpoint("POST", JOB + "/cancel", OLD_JOB + "/Cancel", guard=native.cancel_job)
 async def cancel_job(exchange: Exchange, job_id: int) -> None:
-    exchange.require(native.cancel_job, job_id)
     how = JobStop(force=bool(listing.switch(exchange.query, "forced")), message=await exchange.read(bodies.message))
     if (await job_info(exchange, job_id)).state is JobState.CANCELED:
         raise WrongState(f"Job {job_id} is already Canceled.")
     await exchange.native(native.cancel_job, job_id, how)
 
 
-@endpoint("POST", JOB + "/finish")
+@endpoint("POST", JOB + "/finish", guard=native.finish_job)
 async def finish_job(exchange: Exchange, job_id: int) -> None:
-    exchange.require(native.finish_job, job_id)
     await exchange.native(native.finish_job, job_id, JobStop(message=await exchange.read(bodies.message)))
 
 
-@endpoint("POST", JOB + "/requeue", OLD_JOB + "/Requeue")
+@endpoint("POST", JOB + "/requeue", OLD_JOB + "/Requeue", guard=native.requeue_job)
 async def requeue_job(exchange: Exchange, job_id: int) -> None:
-    exchange.require(native.requeue_job, job_id)
     state = (await job_info(exchange, job_id)).state
     if state not in (JobState.CANCELING, JobState.CANCELED, JobState.FAILED):
         raise WrongState(f"Job {job_id} is {state}; only a Canceled or Failed job can be requeued.")
     await exchange.native(native.requeue_job, job_id)
 
 
-@endpoint("GET", JOB + "/envVariables", OLD_JOB + "/EnvVariables")
-async def get_variables(exchange: Exchange, job_id: int) -> Properties:
-    return named(exchange, (await job_info(exchange, job_id)).spec.env)
-
-
-@endpoint("POST", JOB + "/envVariables", OLD_JOB + "/EnvVariables")
-async def set_variables(exchange: Exchange, job_id: int) -> None:
-    await _merge(exchange, job_id, "env")
-
-
-@endpoint("GET", JOB + "/customProperties", OLD_JOB + "/CustomProperties")
-async def get_custom_properties(exchange: Exchange, job_id: int) -> Properties:
-    return named(exchange, (await job_info(exchange, job_id)).spec.custom_properties)
-
-
-@endpoint("POST", JOB + "/customProperties", OLD_JOB + "/CustomProperties")
-async def set_custom_properties(exchange: Exchange, job_id: int) -> None:
-    await _merge(exchange, job_id, "custom_properties")
-
-
 async def job_info(exchange: Exchange, job_id: int, *, explain: bool = False) -> JobInfo:
     return await exchange.native(native.get_job, job_id, JobQuery(explain=explain))
-
-
-def named(exchange: Exchange, pairs: Mapping[str, str | None]) -> Properties:
-    """Those of `pairs` that the query names, or else all. A name's letter case counts only where two differ by it."""
-    spellings = values.spellings(pairs)
-    typed = values.listed(exchange.query.get("names", ""))
-    names = [name if name in pairs else spellings.get(name.lower(), name) for name in typed]
-    return Properties({name: pairs.get(name) or "" for name in names or pairs})
 
 
 async def _jobs_on(exchange: Exchange, nodes: list[str]) -> Rows:
@@ -197,10 +161,10 @@ async def _change(exchange: Exchange, job_id: int, asked: changes.JobChanges) ->
 
 
 async def _children(exchange: Exchange, job_ids: Sequence[int]) -> list[JobInfo]:
-    """They are checked first, so that a refusal leaves nothing half done."""
+    """The jobs of ChildJobIds, checked first so that a refusal leaves nothing half done."""
     children = []
     for job_id in job_ids:
-        exchange.require(native.modify_job, job_id)
+        authorise_for(native.modify_job, exchange.call, job_id)
         children.append(child := await job_info(exchange, job_id))
         if child.state is not JobState.CONFIGURING:
             raise WrongState(f"Job {job_id} is {child.state}; only a Configuring job can be in ChildJobIds.")
@@ -211,9 +175,3 @@ async def _adopt(exchange: Exchange, parent: int, children: Sequence[JobInfo]) -
     for child in children:
         parents = list(dict.fromkeys((*child.spec.parent_jobs, parent)))
         await exchange.native(native.modify_job, child.id, JobChange(spec={"parent_jobs": parents}))
-
-
-async def _merge(exchange: Exchange, job_id: int, field: str) -> None:
-    exchange.require(native.modify_job, job_id)
-    pairs = changes.variables(await exchange.read(bodies.pairs))
-    await exchange.native(native.modify_job, job_id, JobChange(spec={field: pairs}))

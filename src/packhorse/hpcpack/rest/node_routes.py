@@ -127,10 +127,9 @@ async def list_group_objects(exchange: Exchange) -> Objects:
     return Objects("NodeGroup", [node_views.group_object(group) for group in groups])
 
 
-@endpoint("POST", "/cluster/nodeGroups")
+@endpoint("POST", "/cluster/nodeGroups", guard=native.change_node)
 async def create_group(exchange: Exchange) -> Objects:
     """A group exists while it has a member, so there is nothing to store yet."""
-    exchange.require(native.change_node)
     return Objects("NodeGroup", node_views.group_object(await _new_name(exchange)))
 
 
@@ -142,24 +141,23 @@ async def get_group(exchange: Exchange, group: str) -> Objects:
     return Objects("NodeGroup", node_views.group_object(known[group.lower()]))
 
 
-@endpoint("PUT", _GROUP)
+@endpoint("PUT", _GROUP, guard=native.change_node)
 async def rename_group(exchange: Exchange, group: str) -> Objects:
-    _require_changeable(exchange, group)
+    _require_changeable(group)
     name = await _new_name(exchange, group)
     if name.lower() != group.lower():
         await _change(exchange, await list_members(exchange, group), add_groups=[name], remove_groups=[group])
     return Objects("NodeGroup", node_views.group_object(name))
 
 
-@endpoint("DELETE", _GROUP)
+@endpoint("DELETE", _GROUP, guard=native.change_node)
 async def delete_group(exchange: Exchange, group: str) -> None:
-    _require_changeable(exchange, group)
+    _require_changeable(group)
     await _change(exchange, await list_members(exchange, group), remove_groups=[group])
 
 
-@endpoint("PATCH", _GROUP + "/nodes")
+@endpoint("PATCH", _GROUP + "/nodes", guard=native.change_node)
 async def change_members(exchange: Exchange, group: str) -> list[str]:
-    exchange.require(native.change_node)
     given = await exchange.read(bodies.members)
     operation, names = str(given.get("operation")).lower(), given.get("nodenames") or []
     if operation not in ("add", "remove") or not isinstance(names, list):
@@ -179,8 +177,7 @@ def _counts(names: Sequence[str], found: Iterable[str]) -> Objects:
     return Objects("Count", [{"Name": name, "Value": counts[name]} for name in names])
 
 
-def _require_changeable(exchange: Exchange, group: str) -> None:
-    exchange.require(native.change_node)
+def _require_changeable(group: str) -> None:
     if node_views.group_object(group)["Managed"]:
         raise InvalidRequest(f"The group {group} is built in.")
 

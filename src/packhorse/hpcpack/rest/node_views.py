@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Iterable
 from typing import Any
 
+from packhorse.hpcpack.layouts import NODE_HEALTH
 from packhorse.hpcpack.rest import values
 from packhorse.model.api import NodeInfo
 from packhorse.model.spec.states import NodeState
@@ -14,7 +15,6 @@ VERSION = "6.0.0.0"
 STATES = values.listed("Unknown,Provisioning,Offline,Starting,Online,Draining,Rejected,Removing,NotDeployed,Stopping")
 HEALTHS = ("OK", "Warning", "Error", "Transitional", "Unapproved")
 
-_HEALTH = {NodeState.UNREACHABLE: "Error", NodeState.DRAINED: "Warning", NodeState.DRAINING: "Transitional"}
 _ROLES = ["ComputeNode", "LinuxNode"]
 _ALWAYS_LISTED = (*BUILT_IN_GROUPS, "HeadNodes", "WCFBrokerNodes")
 _UNKNOWN = ("CpuSpeed", "DnsSuffix", "AzureServiceName", "OnlineTime", "OfflineTime")
@@ -30,7 +30,7 @@ def state(node: NodeInfo) -> str:
 
 
 def health(node: NodeInfo) -> str:
-    return _HEALTH.get(node.state, "OK")
+    return NODE_HEALTH[node.state]
 
 
 def node_values(node: NodeInfo, number: int) -> dict[str, Any]:

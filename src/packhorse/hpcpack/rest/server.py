@@ -11,7 +11,7 @@ from packhorse.head.api import routing
 from packhorse.head.api.routing import Call, storable
 from packhorse.head.auth.callers import basic_credentials
 from packhorse.head.context import HeadContext
-from packhorse.hpcpack.rest import cluster_routes, job_routes, node_routes, replies, task_routes  # noqa: F401
+from packhorse.hpcpack.rest import cluster_routes, job_routes, node_routes, pair_routes, replies, task_routes  # noqa: F401
 from packhorse.hpcpack.rest.exchange import ENDPOINTS, Exchange
 from packhorse.hpcpack.rest.listing import DEFAULT_ROWS
 from packhorse.hpcpack.rest.replies import Fault, Reply, Rows
@@ -72,7 +72,7 @@ def _router() -> web.UrlDispatcher:
     for old, root in ((False, "/hpc"), (True, "/WindowsHPC"), (True, "/WindowsHPC/{_cluster}")):
         for each in sorted(ENDPOINTS, key=lambda each: each.path.count("{")):
             if each.old == old:
-                handler: Any = each.handler  # It takes an Exchange, which aiohttp does not know.
+                handler: Any = each.serve  # It takes an Exchange, which aiohttp does not know.
                 patterns = [_pattern(*numbered) for numbered in enumerate((root + each.path).split("/")[1:])]
                 router.add_route(each.method, "/" + "/".join(patterns), handler)
     return router

@@ -8,10 +8,11 @@ from msgspec.structs import replace
 from packhorse.head.api import job_routes as native
 from packhorse.hpcpack.rest import bodies, changes, exports, listing, views
 from packhorse.hpcpack.rest.exchange import Exchange, endpoint
-from packhorse.hpcpack.rest.job_routes import JOB, OLD_JOB, job_info, named
+from packhorse.hpcpack.rest.job_routes import JOB, OLD_JOB, job_info
 from packhorse.hpcpack.rest.listing import Paging
 from packhorse.hpcpack.rest.replies import Properties, Rows
 from packhorse.hpcpack.rest.views import TaskView
+from packhorse.hpcpack.specs import NO_TASK
 from packhorse.model.api import TaskAction, TaskChange
 from packhorse.model.api.searches import BY_ID, TaskSearch
 from packhorse.model.errors import InvalidRequest, NoSuchTask, NotFound
@@ -19,8 +20,8 @@ from packhorse.model.spec import grammar
 from packhorse.model.spec.specs import TaskSpec
 from packhorse.model.spec.states import TaskState, TaskType
 
-_TASK, _OLD_TASK = JOB + "/tasks/{task_id}", OLD_JOB + "/Task/{task_id}"
-_SUBTASK, _OLD_SUBTASK = _TASK + "/subtasks/{subtask_id}", _OLD_TASK + "/SubTask/{subtask_id}"
+TASK, OLD_TASK = JOB + "/tasks/{task_id}", OLD_JOB + "/Task/{task_id}"
+_SUBTASK, _OLD_SUBTASK = TASK + "/subtasks/{subtask_id}", OLD_TASK + "/SubTask/{subtask_id}"
 _FILTERS = {
     "TaskState": listing.states(TaskState),
     "TaskStates": listing.states(TaskState),
@@ -60,15 +61,14 @@ async def list_tasks(exchange: Exchange, job_id: int) -> Rows:
     return paging.page(await asyncio.to_thread(lambda: list(shown)), found.more, found.total, ids[-1])
 
 
-@endpoint("POST", JOB + "/tasks", OLD_JOB + "/Tasks")
+@endpoint("POST", JOB + "/tasks", OLD_JOB + "/Tasks", guard=native.add_task)
 async def add_task(exchange: Exchange, job_id: int) -> int:
-    exchange.require(native.add_task, job_id)
     pairs, job = await exchange.read(bodies.pairs), await job_info(exchange, job_id)
-    spec = replace(changes.NO_TASK, **changes.of_task(pairs, changes.NO_TASK, job.spec))
+    spec = replace(NO_TASK, **changes.of_task(pairs, NO_TASK, job.spec))
     return (await exchange.native(native.add_task, job_id, spec)).task_id
 
 
-@endpoint("GET", _TASK, _OLD_TASK)
+@endpoint("GET", TASK, OLD_TASK)
 @endpoint("GET", _SUBTASK, _OLD_SUBTASK)
 async def get_task(
     exchange: Exchange, job_id: int, task_id: int, subtask_id: int | None = None
@@ -80,57 +80,34 @@ async def get_task(
     return exports.excerpt("Task", shown) if exports.is_asked(exchange) else Properties(shown)
 
 
-@endpoint("PUT", _TASK, _OLD_TASK)
-@endpoint("PUT", _SUBTASK, _OLD_SUBTASK)
+@endpoint("PUT", TASK, OLD_TASK, guard=native.modify_task)
+@endpoint("PUT", _SUBTASK, _OLD_SUBTASK, guard=native.modify_task)
 async def change_task(exchange: Exchange, job_id: int, task_id: int, subtask_id: int | None = None) -> None:
     """A change to a sub-task is a change to its task."""
-    exchange.require(native.modify_task, job_id)
     pairs, view = await exchange.read(bodies.pairs), await _view(exchange, job_id, task_id, subtask_id)
     fields = changes.of_task(pairs, view.task.spec, view.job.spec)
     await exchange.native(native.modify_task, job_id, task_id, TaskChange(spec=fields))
 
 
-@endpoint("POST", _TASK + "/cancel", _OLD_TASK + "/Cancel")
-@endpoint("POST", _SUBTASK + "/cancel", _OLD_SUBTASK + "/Cancel")
+@endpoint("POST", TASK + "/cancel", OLD_TASK + "/Cancel", guard=native.cancel_task)
+@endpoint("POST", _SUBTASK + "/cancel", _OLD_SUBTASK + "/Cancel", guard=native.cancel_task)
 async def cancel_task(exchange: Exchange, job_id: int, task_id: int, subtask_id: int | None = None) -> None:
-    exchange.require(native.cancel_task, job_id)
     force, message = bool(listing.switch(exchange.query, "forced")), await exchange.read(bodies.message)
     how = TaskAction(subtask=subtask_id, force=force, message=message, fail_running=True)
     await exchange.native(native.cancel_task, job_id, task_id, how)
 
 
-@endpoint("POST", _TASK + "/finish")
-@endpoint("POST", _SUBTASK + "/finish")
+@endpoint("POST", TASK + "/finish", guard=native.finish_task)
+@endpoint("POST", _SUBTASK + "/finish", guard=native.finish_task)
 async def finish_task(exchange: Exchange, job_id: int, task_id: int, subtask_id: int | None = None) -> None:
-    exchange.require(native.finish_task, job_id)
     how = TaskAction(subtask=subtask_id, message=await exchange.read(bodies.message))
     await exchange.native(native.finish_task, job_id, task_id, how)
 
 
-@endpoint("POST", _TASK + "/requeue", _OLD_TASK + "/Requeue")
+@endpoint("POST", TASK + "/requeue", OLD_TASK + "/Requeue")
 @endpoint("POST", _SUBTASK + "/requeue", _OLD_SUBTASK + "/Requeue")
 async def requeue_task(exchange: Exchange, job_id: int, task_id: int, subtask_id: int | None = None) -> None:
     await exchange.native(native.requeue_task, job_id, task_id, TaskAction(subtask=subtask_id))
-
-
-@endpoint("GET", _TASK + "/envVariables", _OLD_TASK + "/EnvVariables")
-async def get_variables(exchange: Exchange, job_id: int, task_id: int) -> Properties:
-    return named(exchange, (await exchange.native(native.get_task, job_id, task_id)).spec.env)
-
-
-@endpoint("POST", _TASK + "/envVariables", _OLD_TASK + "/EnvVariables")
-async def set_variables(exchange: Exchange, job_id: int, task_id: int) -> None:
-    await _merge(exchange, job_id, task_id, "env")
-
-
-@endpoint("GET", _TASK + "/customProperties", _OLD_TASK + "/CustomProperties")
-async def get_custom_properties(exchange: Exchange, job_id: int, task_id: int) -> Properties:
-    return named(exchange, (await exchange.native(native.get_task, job_id, task_id)).spec.custom_properties)
-
-
-@endpoint("POST", _TASK + "/customProperties", _OLD_TASK + "/CustomProperties")
-async def set_custom_properties(exchange: Exchange, job_id: int, task_id: int) -> None:
-    await _merge(exchange, job_id, task_id, "custom_properties")
 
 
 async def _view(exchange: Exchange, job_id: int, task_id: int, subtask_id: int | None) -> TaskView:
@@ -144,9 +121,3 @@ async def _view(exchange: Exchange, job_id: int, task_id: int, subtask_id: int |
             raise
         view.subtask = None if view.task.spec.type is TaskType.BASIC else run
     return view
-
-
-async def _merge(exchange: Exchange, job_id: int, task_id: int, field: str) -> None:
-    exchange.require(native.modify_task, job_id)
-    pairs = changes.variables(await exchange.read(bodies.pairs))
-    await exchange.native(native.modify_task, job_id, task_id, TaskChange(spec={field: pairs}))

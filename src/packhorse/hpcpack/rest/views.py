@@ -15,9 +15,8 @@ from packhorse.model.api.searches import BY_ID
 from packhorse.model.errors import InvalidRequest
 from packhorse.model.spec import grammar
 from packhorse.model.spec.properties import properties
-from packhorse.model.spec.specs import JobSpec, TaskSpec, show_command
+from packhorse.model.spec.specs import JobSpec, TaskSpec
 from packhorse.model.spec.states import JobState, TaskState, Unit
-from packhorse.model.spec.syntaxes import syntax_of
 
 JOB_DEFAULTS = ("Id", "Owner", "Name", "State", "Priority")
 TASK_DEFAULTS = ("TaskId", "Name", "State", "CommandLine", "ExitCode", "ParentJobId", "JobTaskId", "InstanceId")
@@ -39,7 +38,7 @@ _SORT_KEYS: dict[type[Struct], dict[str, str]] = {
 }
 _SORTABLE = ("State", "RequeueCount", "StartTime", "EndTime", "ChangeTime")
 _WORKED_OUT = ("Progress", "AutoCalculateMin", "AutoCalculateMax", "IsParametric")
-"""These belong to a field of the spec, but do not show what is stored in it."""
+"""Names that belong to a field of the spec, but do not show what is stored in it."""
 
 
 class JobView(Struct):
@@ -71,11 +70,7 @@ class TaskView(Struct):
         return layouts.end_of(self.subtask) if self.subtask else self.task.end_time
 
     def filled(self, field: str) -> str:
-        spec, run = self.task.spec, self.subtask
-        if field == "command":
-            return show_command(syntax_of(spec).command(run.subtask_id, run.input, {}) if run else spec.command)
-        text: str = getattr(spec, field)
-        return syntax_of(spec).fill(text, run.subtask_id, run.input) if run else text
+        return layouts.filled(self.task.spec, field, self.subtask)
 
 
 @cache
@@ -134,12 +129,16 @@ def _of_job(name: str, view: JobView) -> object:
     return _from_spec(view.job.spec, name, unit_of(view.job.spec))
 
 
+def _of_status(name: str, view: JobView) -> object:
+    return layouts.JOB_STATUS[name](view.job)
+
+
 def _of_task(name: str, view: TaskView) -> object:
     return _from_spec(view.task.spec, name, unit_of(view.task.spec, view.job.spec))
 
 
 def _previous_state(state: JobState | TaskState, submitted: bool, started: bool) -> str:
-    """It is not stored, so this is the state that usually comes before."""
+    """The state that usually comes before, since the true one is not stored."""
     waiting = "Queued" if submitted else "Configuring"
     usual = {"Configuring": "Configuring", "Queued": "Validating", "Running": "Queued", "Dispatching": "Queued"}
     return usual.get(state, "Submitted" if state == "ExternalValidation" else "Running" if started else waiting)
@@ -163,18 +162,9 @@ _JOB: dict[str, Callable[[JobView], object]] = {
     ),
     **{name: partial(_of_job, name) for name in _fields_by_name(JobSpec)},
     "Priority": lambda view: re.split("[+-]", grammar.PRIORITY.show(view.job.spec.priority))[0],
-    "ExpandedPriority": lambda view: view.job.spec.priority,
-    "Progress": lambda view: view.job.progress,
-    "CreateTime": lambda view: view.job.create_time,
-    "SubmitTime": lambda view: view.job.submit_time,
-    "StartTime": lambda view: view.job.start_time,
-    "EndTime": lambda view: view.job.end_time,
+    **{name: partial(_of_status, name) for name in layouts.JOB_STATUS},
     "ChangeTime": lambda view: view.change_time,
-    "ErrorMessage": lambda view: view.job.error_message,
-    "PendingReason": lambda view: view.job.pending_reason,
     "HasRuntime": lambda view: view.job.spec.runtime is not None,
-    "RequeueCount": lambda view: view.job.requeue_count,
-    "AllocatedNodes": lambda view: ",".join(view.job.used_nodes),
     "IsBackfill": lambda view: view.job.backfilled,
     **dict.fromkeys(("CanGrow", "CanShrink"), lambda _view: True),
     **dict.fromkeys(("ClientSource", "ServiceName", "ChildJobIds"), _unknown),

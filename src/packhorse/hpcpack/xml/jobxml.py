@@ -15,7 +15,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from packhorse.hpcpack.xml import names, tree
+from packhorse.hpcpack.xml import tree
 from packhorse.hpcpack.xml.forms import Context, forms, kind_in, show_time, unit_in
 from packhorse.hpcpack.xml.groups import with_group_dependencies
 from packhorse.hpcpack.xml.notes import notes
@@ -36,7 +36,22 @@ VERSION = "3.000"
 Spec = TypeVar("Spec", JobSpec, TaskSpec)
 
 _BLANK: dict[type[Struct], Any] = {JobSpec: JobSpec(), TaskSpec: TaskSpec("", syntax=Syntax.HPC_PACK)}
-_ORDER: dict[type[Struct], list[str]] = {JobSpec: names.JOB_ORDER.split(), TaskSpec: names.TASK_ORDER.split()}
+# The attributes that HPC Pack knows. Any other that we write is our own, and its reader skips it.
+_JOB_ORDER = """
+    Version Id State SubmitTime CreateTime StartTime Name IsExclusive RunUntilCanceled UnitType RuntimeSeconds Owner
+    UserName Project JobType JobTemplate Priority RequestedNodes NodeGroups SoftwareLicense OrderBy RequeueCount
+    AutoRequeueCount PendingReason AutoCalculateMax AutoCalculateMin MinMemory MaxMemory MinCoresPerNode MaxCoresPerNode
+    FailOnTaskFailure Progress ProgressMessage MinCores MaxCores MinSockets MaxSockets MinNodes MaxNodes MinGpus MaxGpus
+    NotifyOnStart NotifyOnCompletion EmailAddress HoldUntil NodeGroupOp SingleNode JobValidExitCodes ParentJobIds
+    EstimatedProcessMemory TaskExecutionFailureRetryLimit ExcludedNodes Pool FailDependentTasks Preemptable
+"""
+_TASK_ORDER = """
+    Version ParentJobId UnitType NiceId CommandLine WorkDirectory StdInFilePath StdOutFilePath StdErrFilePath
+    RuntimeSeconds IsExclusive IsRerunnable RequiredNodes DependsOn StartValue EndValue IncrementValue GroupId Name
+    MinCores MaxCores MinSockets MaxSockets MinNodes MaxNodes MinGpus MaxGpus Type FailJobOnFailure
+    FailJobOnFailureCount TaskValidExitCodes IsParametric
+"""
+_ORDER: dict[type[Struct], list[str]] = {JobSpec: _JOB_ORDER.split(), TaskSpec: _TASK_ORDER.split()}
 # Filters count on finding these, so they are written even at their defaults.
 _ALWAYS_WRITTEN: dict[type[Struct], set[str]] = {
     JobSpec: {"project", "template", "priority", "resources", "type", "exclusive", "run_until_canceled", "order_by"}

@@ -5,7 +5,6 @@ from functools import cache
 
 from msgspec import Struct
 
-from packhorse.hpcpack.xml import names
 from packhorse.hpcpack.xml.forms import Context, forms, size_names
 from packhorse.hpcpack.xml.pairs import LISTINGS
 from packhorse.hpcpack.xml.values import EXACT, Attributes
@@ -14,7 +13,13 @@ from packhorse.model.spec.properties import properties
 from packhorse.model.spec.specs import JobSpec
 from packhorse.model.spec.states import TaskType, Unit
 
-_HISTORY = frozenset(names.HISTORY.lower().split())
+_HISTORY = """
+    Version Id NiceId ParentJobId GroupId UnitType State Status PreviousState Owner UserName SubmittedBy CreateTime
+    SubmitTime StartTime EndTime ChangeTime ErrorCode ErrorMessage ErrorParams RequestCancel RequeueCount
+    AutoRequeueCount FailureReason PendingReason Progress ProgressMessage TargetResourceCount InstanceId InstanceValue
+    ExitCode Output AllocatedNodes HasGrown HasShrunk IsBackfill ClientSource WaitTime NextTaskNiceID DefaultTaskGroupId
+""".lower().split()
+"""Records of an earlier run rather than requests, so nobody needs telling that they are passed over."""
 _DEFAULTS = {"jobtype": "batch", "pool": "default", "preemptable": "true"}
 _CHILDREN = ("Dependencies", "Tasks", *(name for listing in LISTINGS.values() for name in listing.containers))
 _MOST_SUGGESTIONS = 20

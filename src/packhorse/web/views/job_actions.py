@@ -19,24 +19,17 @@ from packhorse.web.visits import Outcome, Visit, action, attempt_all, download, 
 _JOB = "/jobs/{job_id}"
 
 
-@action(_JOB + "/cancel")
-async def cancel(visit: Visit, form: Form, job_id: int) -> Outcome:
-    return reported(await visit.ask(native.cancel_job, job_id, _how(form)), f"Canceling job {job_id}.")
+@action(_JOB + "/{verb:cancel|finish}")
+async def stop(visit: Visit, form: Form, job_id: int, verb: str) -> Outcome:
+    route, how = native.cancel_job if verb == "cancel" else native.finish_job, form.text("how")
+    wish = api.JobStop(force=how == "force", graceful=how == "graceful", message=form.text("message").strip())
+    return reported(await visit.ask(route, job_id, wish), f"{verb.title()}ing job {job_id}.")
 
 
-@action(_JOB + "/finish")
-async def finish(visit: Visit, form: Form, job_id: int) -> Outcome:
-    return reported(await visit.ask(native.finish_job, job_id, _how(form)), f"Finishing job {job_id}.")
-
-
-@action(_JOB + "/submit")
-async def submit(visit: Visit, form: Form, job_id: int) -> Outcome:
-    return reported(await visit.ask(native.submit_job, job_id), f"Job {job_id} has been submitted.")
-
-
-@action(_JOB + "/requeue")
-async def requeue(visit: Visit, form: Form, job_id: int) -> Outcome:
-    return reported(await visit.ask(native.requeue_job, job_id), f"Job {job_id} has been requeued.")
+@action(_JOB + "/{verb:submit|requeue}")
+async def queue(visit: Visit, form: Form, job_id: int, verb: str) -> Outcome:
+    route, done = (native.submit_job, "submitted") if verb == "submit" else (native.requeue_job, "requeued")
+    return reported(await visit.ask(route, job_id), f"Job {job_id} has been {done}.")
 
 
 @action(_JOB + "/clone")
@@ -50,7 +43,7 @@ async def rerun(visit: Visit, form: Form, job_id: int) -> Outcome:
     """Requeueing a job that runs would interrupt it, so there each failed run is requeued by itself."""
     job = await job_of(visit, job_id)
     if job.state.ended:
-        return await requeue(visit, form, job_id)
+        return await queue(visit, form, job_id, "requeue")
     failed = await visit.ask(native.list_results, job_id, api.ResultFilter(state=[TaskState.FAILED]))
     if not failed:
         raise WrongState(f"Job {job_id} has no failed run.")
@@ -81,8 +74,3 @@ def reported(receipt: Receipt, message: str, go: str = "") -> Outcome:
     if receipt.rejection:
         return Outcome(errors={"": f"Job {receipt.job_id} failed validation. {receipt.rejection}"})
     return Outcome(" ".join([message, *receipt.notes]), go)
-
-
-def _how(form: Form) -> api.JobStop:
-    how = form.text("how")
-    return api.JobStop(force=how == "force", graceful=how == "graceful", message=form.text("message").strip())

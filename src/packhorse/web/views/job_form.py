@@ -11,7 +11,7 @@ from packhorse.head.api import job_routes as native
 from packhorse.head.api.routing import authorise_for
 from packhorse.head.api.summary_routes import count_groups
 from packhorse.head.api.template_routes import list_templates
-from packhorse.hpcpack.specs import overridden
+from packhorse.hpcpack.specs import NO_TASK, overridden
 from packhorse.hpcpack.xml import jobxml
 from packhorse.model import api
 from packhorse.model.api import JobInfo, TaskInfo
@@ -19,7 +19,7 @@ from packhorse.model.errors import InvalidRequest
 from packhorse.model.spec.checks import checked_task
 from packhorse.model.spec.properties import stage_of
 from packhorse.model.spec.specs import JobSpec, TaskSpec
-from packhorse.model.spec.states import JobState, Syntax, TaskState
+from packhorse.model.spec.states import JobState, TaskState
 from packhorse.web import command_lines, fields
 from packhorse.web.fields import Typed
 from packhorse.web.forms import Form
@@ -27,7 +27,6 @@ from packhorse.web.views.jobs import job_of
 from packhorse.web.visits import Outcome, Page, Visit, action, page
 
 TASKS_SHOWN = 20
-_NEW_TASK = TaskSpec("", syntax=Syntax.HPC_PACK)
 _AT_REST = (TaskState.CONFIGURING, TaskState.QUEUED, TaskState.FAILED, TaskState.CANCELED)
 
 
@@ -109,7 +108,7 @@ async def _page(visit: Visit, job: JobInfo | None, tasks: list[TaskInfo]) -> Pag
         "fixed": {name for name, field in own.items() if job and field.known.until < stage_of(job.state)},
         "tasks": [(task, fields.of(task.spec) if task.state in _AT_REST else None) for task in tasks[:TASKS_SHOWN]],
         "more": len(tasks) > TASKS_SHOWN,
-        "new_task": fields.of(_NEW_TASK),
+        "new_task": fields.of(NO_TASK),
         "groups": await visit.ask(count_groups),
         "templates": [each.template.name for each in await visit.ask(list_templates)],
     }
@@ -127,7 +126,7 @@ def _checked(form: Form, tasks: dict[str, Typed]) -> dict[str, TaskSpec]:
     specs = {}
     for prefix, typed in tasks.items():
         with form.blaming(prefix, _task_places(prefix, typed)):
-            specs[prefix] = checked_task(replace(_NEW_TASK, **typed.values))
+            specs[prefix] = checked_task(replace(NO_TASK, **typed.values))
             if (asked := specs[prefix].resources) and None in (asked.min, asked.max):
                 raise InvalidRequest(
                     "A task's minimum and maximum must be numbers. Only a job's can be *.", field="resources"

@@ -21,7 +21,7 @@ _RUN = "/jobs/{job_id}/tasks/{task_id}/{subtask_id}"
 
 @page("/jobs/{job_id}/output")
 async def latest_output(visit: Visit, job_id: int) -> Page | web.Response:
-    """That of the run which has been under way longest, or else of the one that ended last."""
+    """The output of the run that has been under way longest, or else of the one that ended last."""
     spans = await visit.ask(get_timeline, job_id)
     if not spans:
         return job_page(visit, await job_of(visit, job_id), "job_output.html", {"run": None})
