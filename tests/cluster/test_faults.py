@@ -11,8 +11,8 @@ from datetime import timedelta
 import psutil
 import pytest
 
-from packhorse import JobSpec, Sweep, TaskSpec, Unavailable
-from packhorse.model.api import JobFilter, NewJob, NodeChange
+from packhorse import JobSpec, OutputMissing, Sweep, TaskSpec, Unavailable
+from packhorse.model.api import JobFilter, NewJob, NodeChange, OutputQuery
 from tests.support.cluster import fields, is_alive, needs_program, until_file, wait_until
 from tests.support.site import Site, sh
 
@@ -130,6 +130,9 @@ def test_a_remote_node_may_miss_more_heartbeats_than_a_local_one(pair):
         configure(pair, InactivityCount=2)
         assert "unreachable" in pair.results(pair.wait(local, "Failed").id)[0].error_message
         assert f"Run {local}.1.1 lacks whatever it printed" in pair.packhorse("logs", local, status=1).stderr
+        for query in (OutputQuery(), OutputQuery(stderr=True), OutputQuery(peek=True)):
+            with pytest.raises(OutputMissing, match=f"Run {local}.1.1 lacks whatever it printed.*unreachable"):
+                list(pair.client().transport.stream(f"/jobs/{local}/tasks/1/subtasks/1/output", query))
         wait_for_heartbeats(pair, "node2", 3)
         assert [state_of(pair, "node1"), state_of(pair, "node2")] == ["Unreachable", "Online"]
         assert "WARNING node1 is unreachable" in pair.log("head")

@@ -109,9 +109,10 @@ class Client:
     def output(self, job_id: int, run: Result, query: api.OutputQuery) -> Iterator[bytes]:
         """One stream of this attempt. Raises OutputMissing, after the bytes before it, at a part that is lost."""
         excerpt, size = (run.error_output, run.error_output_size) if query.stderr else (run.output, run.output_size)
-        if run.sequence and query.offset >= size:
+        reported = run.sequence and not run.is_lost
+        if reported and query.offset >= size:
             return iter([])
-        if run.sequence and len(excerpt) == size <= 2 * EXCERPT_BYTES:  # The result carries all of it, for its owner.
+        if reported and len(excerpt) == size <= 2 * EXCERPT_BYTES:  # The result carries all of it, for its owner.
             return iter([excerpt[query.offset :]])
         path = f"/jobs/{job_id}/tasks/{run.task_id}/subtasks/{run.subtask_id}/output"
         return self._resuming(job_id, path, replace(query, attempt=run.attempt))

@@ -11,7 +11,7 @@ from packhorse.client import caller, discovery
 from packhorse.client.calls import Client
 from packhorse.model import api
 from packhorse.model.api import JobInfo, Result
-from packhorse.model.errors import InvalidRequest, OutputMissing, WrongState
+from packhorse.model.errors import InvalidRequest, WrongState
 from packhorse.model.spec.specs import JobSpec, TaskSpec
 from packhorse.model.spec.states import Syntax
 from packhorse.model.spec.systems import THIS_SYSTEM, system_of
@@ -48,8 +48,6 @@ class Job:
 
     def output(self, result: Result, *, stderr: bool = False) -> bytes:
         """All of a run's captured output, of which `result.output` may hold only the two ends."""
-        if result.is_lost:
-            raise OutputMissing(f"The run lacks whatever it printed. {result.error_message}")
         return b"".join(self._client.output(self.id, result, api.OutputQuery(stderr=stderr)))
 
     def add(self, task: TaskSpec) -> int:

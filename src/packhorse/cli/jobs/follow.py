@@ -169,10 +169,8 @@ class Output:
             self._follow()
         if run.retries and (run.output_size or run.error_output_size):
             self._say(f"{self._name(key)} ran {run.retries + 1} times. Only the last run's output is kept.")
-        if copy.stdout > run.output_size:
+        if copy.stdout > run.output_size and not run.is_lost:
             self._fault(f"Run {self._name(key)} lacks any output after byte {copy.stdout:,}: it was lost.")
-        elif run.is_lost:
-            self._fault(f"Run {self._name(key)} lacks whatever it printed. {run.error_message}")
         for stderr in (False, True):
             query = api.OutputQuery(stderr=stderr, offset=copy.stderr if stderr else copy.stdout)
             try:
@@ -180,6 +178,8 @@ class Output:
                     self._write(copy, stderr, chunk)
             except OutputMissing as error:
                 self._fault(str(error))
+                if run.is_lost:  # The same holds for its other stream.
+                    break
         if copy.stdout and run.state is TaskState.FINISHED:
             self._finished[run.task_id].add(run.subtask_id)
         elif copy.stdout:

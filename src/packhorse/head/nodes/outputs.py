@@ -84,7 +84,8 @@ class Outputs:
         if query.attempt not in (None, "", run.attempt):
             raise _missing(msgspec.structs.replace(stream, size=None), query.offset, Gap.RERUN)
         if run.is_lost:
-            raise OutputMissing(f"{subject} lacks whatever it printed. {run.error_message}")
+            part = f"any output after byte {query.offset:,}: it was lost" if query.offset else "whatever it printed"
+            raise OutputMissing(f"{subject} lacks {part}. {run.error_message}")
         if not query.peek:
             async with aclosing(self.read(stream, query.offset)) as chunks:
                 async for chunk in chunks:
