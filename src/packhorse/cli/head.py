@@ -19,9 +19,8 @@ from packhorse.cli.options import (
 from packhorse.client import discovery, endpoints
 from packhorse.client.calls import Client
 from packhorse.client.home import system_folder
-from packhorse.daemons import services, setups
-from packhorse.daemons.setups import HeadSetup
-from packhorse.daemons.system_head import head_config
+from packhorse.daemons import services
+from packhorse.daemons.services import HeadSetup
 from packhorse.model.errors import PackhorseError, WrongState
 from packhorse.model.spec.states import TokenKind
 from packhorse.system.files import write_private
@@ -63,6 +62,7 @@ def head(
     The options are remembered. Its state is in /var/lib/packhorse, or in PACKHORSE_SYSTEM_DIR.
     With --database, it moves its cluster into an empty database, or becomes a standby of the cluster there.
     """
+    from packhorse.daemons import event_loop
     from packhorse.head import backup, shared_database
     from packhorse.head.auth import tls
 
@@ -84,7 +84,7 @@ def head(
             raise WrongState(f"{folder} holds a head. Move it aside before you restore another.")
         rejoin = not backup.restore(restore, folder)
     folder.mkdir(0o700, exist_ok=True)
-    old = setups.load(folder / "head.json", HeadSetup)
+    old = services.load(folder / "head.json", HeadSetup)
     if url and stored_keys:
         if not (old or site_keys or "authority.crt" in stored_keys):
             raise click.UsageError(
@@ -100,7 +100,7 @@ def head(
     address = address or (old.address if old and old.listen == listen else endpoints.show_address((host, listen[1])))
     kept_keys = old.site_keys if old else None
     setup = HeadSetup(address, listen, (site_keys[0], site_keys[1], site_keys[2]) if site_keys else kept_keys)
-    services.run(_serve_head(folder, setup, old, None if stored_keys else url, setup_only, rejoin))
+    event_loop.run(_serve_head(folder, setup, old, None if stored_keys else url, setup_only, rejoin))
 
 
 def _database_url(given: str) -> "URL":
@@ -121,12 +121,13 @@ async def _serve_head(
     folder: Path, setup: HeadSetup, old: HeadSetup | None, destination: "URL | None", setup_only: bool, rejoin: bool
 ) -> None:
     """`destination` is an empty database that the cluster is to move to. With `rejoin`, no node has a credential."""
-    from packhorse.daemons import wiring
+    from packhorse.daemons.event_loop import stop_on_signal
+    from packhorse.daemons.head import system_wide
     from packhorse.head import server, shared_database
     from packhorse.head.api.access_routes import JOIN_TOKEN_SECONDS
     from packhorse.head.auth.revocations import RevocationLog
 
-    config, stop = head_config(folder, setup), wiring.stop_on_signal()
+    config, stop = system_wide(folder, setup), stop_on_signal()
     shared, token = shared_database.url_of(folder), ""
     if rejoin or (old is None and not shared):
         async with server.opened(config) as site:

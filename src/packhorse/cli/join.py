@@ -10,9 +10,8 @@ from packhorse.client import endpoints, trust
 from packhorse.client.calls import Client
 from packhorse.client.remote import active_head, endpoint_for
 from packhorse.client.transport import cause_of
-from packhorse.daemons import services, setups
-from packhorse.daemons.setups import NOT_JOINED, NodeSetup
-from packhorse.daemons.system_node import serve_node
+from packhorse.daemons import services
+from packhorse.daemons.services import NOT_JOINED, NodeSetup
 from packhorse.model import api
 from packhorse.model.errors import (
     InvalidRequest,
@@ -63,7 +62,7 @@ def join(
         raise click.UsageError("--map-user is for Windows. On Linux, every job runs under its user's own account.")
     folder = services.claim("node")
     path, groups = folder / "node.json", tuple(group.strip() for group in groups)
-    setup = setups.load(path, NodeSetup)
+    setup = services.load(path, NodeSetup)
     heads = endpoints.addresses(address) if address else []
     if heads and not (setup and _is_still_joined(setup, heads)):
         setup = _join(heads, (name or host_name()).lower(), list(groups), remote)
@@ -79,11 +78,13 @@ def join(
     setup.cores, setup.gpus = cores or setup.cores, gpus or setup.gpus
     if mapped_users:
         setup.mapped_users = sorted({user.strip().lower() for user in mapped_users} - {""})
-    if setup != setups.load(path, NodeSetup):
+    if setup != services.load(path, NodeSetup):
         folder.mkdir(0o700, exist_ok=True)
         write_private(path, msgspec.json.encode(setup))
     if not setup_only:
-        services.run(serve_node(folder, setup))
+        from packhorse.daemons import event_loop, node
+
+        event_loop.run(node.serve_system_wide(folder, setup))
 
 
 def _is_still_joined(setup: NodeSetup, heads: list[endpoints.Address]) -> bool:

@@ -38,12 +38,12 @@ _ADVICE = {
 
 def install() -> Path:
     """Registers the service to start at every boot, starts it, and returns the path of its log."""
-    from packhorse.daemons import setups
+    from packhorse.daemons import services
 
     folder = Path(system_folder(), "node")
     if not acls.is_administrator():
         raise WrongState("Only an administrator can install a service. Run this as one.")
-    setups.saved_setup(folder)
+    services.node_setup(folder)
     line = list2cmdline([sys.executable, "-I", "-m", __name__, system_folder()])
     with _service_manager("install") as (manager, stack):
         service = win32service.CreateService(
@@ -81,13 +81,13 @@ class _Service(win32serviceutil.ServiceFramework):
 
     def SvcRun(self) -> None:
         """The service counts as running only once it has its folder, so whoever starts it hears of a failure."""
-        from packhorse.daemons import services, wiring
+        from packhorse.daemons import event_loop, logs, services
 
         try:
             folder = services.claim("node")
             handler = RotatingFileHandler(_log_path(folder), maxBytes=2**24, backupCount=1, encoding="utf-8")
-            wiring.start_logging(handler)
-            services.run(self._serve(folder))
+            logs.start(handler)
+            event_loop.run(self._serve(folder))
         except PackhorseError as error:  # Starting it again would not help.
             log.error("%s", error)
             servicemanager.LogErrorMsg(str(error))
@@ -111,12 +111,12 @@ class _Service(win32serviceutil.ServiceFramework):
             self.SvcStop()
 
     async def _serve(self, folder: Path) -> None:
-        from packhorse.daemons import setups, system_node
+        from packhorse.daemons import node, services
 
-        setup = setups.saved_setup(folder)
+        setup = services.node_setup(folder)
         self._loop, self._stop = asyncio.get_running_loop(), asyncio.Event()
         self.ReportServiceStatus(win32service.SERVICE_RUNNING)
-        await system_node.serve_node(folder, setup, self._stop)
+        await node.serve_system_wide(folder, setup, self._stop)
 
 
 @contextmanager

@@ -9,19 +9,23 @@ MARK = "Written by Packhorse."
 _LONGEST_INTERPRETER_LINE = 127
 
 
-def script(name: str) -> bytes:
-    """A script that ignores the caller's Python settings, and leaves the caller's environment as it is."""
+def program(module: str, first_argument: str = "") -> str:
+    """Python code that runs a module's `main` with our packages, even in isolated mode."""
     own = sys.path if sys.flags.safe_path else sys.path[1:]  # The first is the folder of whatever started us.
     installed_in = os.path.normpath(os.path.join(__file__, "../../.."))
     paths = list(dict.fromkeys([*filter(None, own), installed_in]))
-    program = (
-        f"import sys; sys.path[:] = {paths!a}; sys.argv.insert(1, {name!r}); from packhorse.cli import main; main()"
-    )
+    insertion = f"sys.argv.insert(1, {first_argument!r}); " if first_argument else ""
+    return f"import sys; sys.path[:] = {paths!a}; {insertion}from {module} import main; main()"
+
+
+def script(name: str) -> bytes:
+    """A script that ignores the caller's Python settings, and leaves the caller's environment as it is."""
+    code = program("packhorse.cli", "" if name == "packhorse" else name)
     line = os.fsencode(f"#!{sys.executable} -I")
     if len(line) <= _LONGEST_INTERPRETER_LINE and len(line.split()) == 2:
-        return line + f"\n# {MARK}\n{program}\n".encode()
+        return line + f"\n# {MARK}\n{code}\n".encode()
     # No #! line can name this Python. Unlike sh, bash passes on exported functions and names that it cannot read.
-    command = shlex.join([sys.executable, "-I", "-c", program])
+    command = shlex.join([sys.executable, "-I", "-c", code])
     return os.fsencode(f'#!/bin/bash -p\n# {MARK}\nexec {command} "$@"\n')
 
 

@@ -1,21 +1,30 @@
 """What plugs into a head, although the head does not import it."""
 
+from functools import partial
+from pathlib import Path
+
 from aiohttp import web
 
-from packhorse.daemons.providers import PROVIDERS
 from packhorse.diagnostics import routes as diagnostic_routes
 from packhorse.diagnostics.documents import has_runs
 from packhorse.head.context import HeadContext
 from packhorse.head.load_history import keep_sampling
+from packhorse.head.server import Extension
 from packhorse.web import entrance
 
 
-async def _run_filters(context: HeadContext) -> None:
+def extensions(data: Path, place: dict[str, str], address: str) -> list[Extension]:
+    """The arguments are for the filters: their `CCP_DATA`, and how they reach the head without and with a token."""
+    run_filters = partial(_run_filters, data, place, address)
+    return [run_filters, _drive_diagnostics, _mount_rest, keep_sampling, entrance.attend]
+
+
+async def _run_filters(data: Path, place: dict[str, str], address: str, context: HeadContext) -> None:
     """Most heads have no filter, so nothing is loaded until one has a job to look at."""
     first = await context.head.filter_requests.get()
-    from packhorse.daemons.filter_wiring import dispatcher
+    from packhorse.daemons.filters import dispatcher
 
-    await dispatcher(context).run(first)
+    await dispatcher(context, data, place, address).run(first)
 
 
 async def _drive_diagnostics(context: HeadContext) -> None:
@@ -36,10 +45,3 @@ async def _serve_rest(context: HeadContext, request: web.Request) -> web.StreamR
     from packhorse.hpcpack.rest.server import serve
 
     return await serve(context, request)
-
-
-async def _keep_pools(context: HeadContext) -> None:
-    await context.pools.run({name: halves.provider for name, halves in PROVIDERS.items()})
-
-
-EXTENSIONS = (_keep_pools, _run_filters, _drive_diagnostics, _mount_rest, keep_sampling, entrance.attend)

@@ -1,4 +1,4 @@
-"""The form of a daemon's log: lines of text, or of JSON."""
+"""A daemon's log, in lines of text, or of JSON."""
 
 import json
 import logging
@@ -10,7 +10,15 @@ from packhorse.model.errors import InvalidRequest
 _STANDARD = vars(logging.makeLogRecord({})).keys() | {"message", "asctime"}
 
 
-def chosen_format() -> logging.Formatter:
+def start(handler: logging.Handler | None = None) -> None:
+    """The first call decides where the log goes; by default, to standard error."""
+    logging.basicConfig(handlers=[handler := handler or logging.StreamHandler()])
+    handler.setFormatter(_chosen_format())
+    logging.getLogger("packhorse").setLevel(logging.INFO)
+    logging.raiseExceptions = False  # The log may be on the disk that is full.
+
+
+def _chosen_format() -> logging.Formatter:
     match os.environ.get("PACKHORSE_LOG_FORMAT", "").strip().lower():
         case "" | "text":
             return logging.Formatter("%(asctime)s %(levelname)s %(message)s")

@@ -12,6 +12,7 @@ import ssl
 import sys
 import tempfile
 import time
+from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
 
@@ -20,7 +21,8 @@ import uvloop
 from msgspec.structs import replace
 
 from packhorse.client import endpoints, trust
-from packhorse.daemons import wiring
+from packhorse.daemons import logs
+from packhorse.daemons.node import NodeConfig, RemoteHead, serve
 from packhorse.daemons.providers import PROVIDERS
 from packhorse.model.api.node_pools import Grant, Ticket
 from packhorse.model.errors import PackhorseError, Unauthenticated, first_cause
@@ -62,21 +64,21 @@ async def _watch_head(ticket: Ticket, context: ssl.SSLContext) -> NoReturn:
         await asyncio.sleep(min(patience / 4, _LONGEST_PROBE_GAP))
 
 
-async def _serve(node: wiring.NodeConfig, ticket: Ticket, credential: str) -> None:
+async def _serve(node: NodeConfig, ticket: Ticket, credential: str) -> None:
     context = trust.context_for(ticket.authority)
     async with asyncio.TaskGroup() as group:
         group.create_task(_watch_head(ticket, context))
-        await wiring.serve_node(node, wiring.RemoteHead(ticket.address, context, credential), asyncio.Event())
+        await serve(node, RemoteHead(ticket.address, context, credential), asyncio.Event())
 
 
-def _leave(node: wiring.NodeConfig, status: int) -> NoReturn:
+def _leave(node: NodeConfig, status: int) -> NoReturn:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     signal.signal(signal.SIGCONT, signal.SIG_IGN)
     end_everything(node.folder, node.sockets)
     deadline = time.monotonic() + _KILL_SECONDS
-    while (
-        orphans := list(filter(processes.is_alive, processes.descendants(os.getpid())))
-    ) and time.monotonic() < deadline:
+    while orphans := list(filter(processes.is_alive, processes.descendants(os.getpid()))):
+        if time.monotonic() > deadline:
+            break
         processes.send(orphans, signal.SIGKILL)
         time.sleep(0.01)
     shutil.rmtree(node.folder.parent, ignore_errors=True)
@@ -91,14 +93,14 @@ def _run(provider: str, path: str) -> NoReturn:
         raise PackhorseError(
             f"Cannot read the ticket: {error}. The nodes must share that folder with the head."
         ) from None
-    grants = PROVIDERS[provider].grants()
+    grants = import_module(PROVIDERS[provider].on_a_node)
     grant = grants.read(os.environ)
     end_time = began + (ticket.time_limit if grant.seconds_left is None else grant.seconds_left)
     for name in [name for name in os.environ if name.startswith(grants.PREFIXES)]:
         del os.environ[name]
     (name, credential), offered = ticket.credentials[grant.rank], hardware(grant, end_time)
     top = Path(tempfile.mkdtemp(prefix=f"packhorse-{name}-"))
-    node = wiring.NodeConfig(
+    node = NodeConfig(
         name=name,
         hardware=offered,
         folder=top / "node",
@@ -127,7 +129,7 @@ def _run(provider: str, path: str) -> NoReturn:
 
 def main() -> None:
     try:
-        wiring.start_logging()
+        logs.start()
         _run(*sys.argv[1:])
     except (PackhorseError, OSError) as error:
         sys.exit(str(error))

@@ -1,54 +1,99 @@
-"""What the two services of a system-wide cluster share. Both run in the foreground."""
+"""The folder of a system-wide head or node: who may have it, and what it remembers of how the service was set up."""
 
 import os
 import sys
-from collections.abc import Coroutine
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct
 
 from packhorse.client.home import system_folder
-from packhorse.model.errors import PackhorseError, WrongState, first_cause
+from packhorse.model.errors import PackhorseError, WrongState
+from packhorse.model.protocol.gpus import AUTOMATIC
+
+NOT_JOINED = "This machine has not joined a head. `packhorse token join` on the head prints the command."
+
+Setup = TypeVar("Setup", bound=Struct)
+
+
+class HeadSetup(Struct):
+    address: str
+    """What nodes and users call the head, or all of the cluster's heads with commas between."""
+    listen: tuple[str, int]
+    site_keys: tuple[str, str, str] | None = None
+
+
+class NodeSetup(Struct):
+    head: str
+    authority: str
+    credential: str
+    name: str
+    cores: int | None
+    groups: list[str]
+    remote: bool
+    gpus: str = AUTOMATIC
+    mapped_users: list[str] = []
+
+
+def load(path: Path, kind: type[Setup]) -> Setup | None:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=kind)
+    except FileNotFoundError:
+        return None
+    except msgspec.DecodeError as error:
+        raise PackhorseError(f"{path} is damaged: {error}.") from None
+
+
+def node_setup(folder: Path) -> NodeSetup:
+    if setup := load(folder / "node.json", NodeSetup):
+        return setup
+    raise WrongState(NOT_JOINED)
 
 
 def claim(service: str) -> Path:
     """The service's folder, once it is certain that no other process runs the service and no user could tamper."""
     root = Path(system_folder())
-    if sys.platform == "win32":
-        from packhorse.daemons import windows_node
-
-        return windows_node.claim(root, service)
-    import fcntl
-
     try:
-        if not root.exists():
-            root.mkdir(parents=True)
-            root.chmod(0o755)
-        status = root.stat()
-        if status.st_uid != os.getuid() or status.st_mode & 0o022:
-            advice = " Run this as its owner, or set PACKHORSE_SYSTEM_DIR." * (status.st_uid != os.getuid())
-            raise WrongState(f"{root} must belong to this account, and be writable by no other.{advice}")
-        lock = os.open(root / f"{service}.lock", os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        _lock(root, service)
     except BlockingIOError:
         raise WrongState(f"A {service} is already running in {root}.") from None
     except PermissionError:
-        raise WrongState(f"Cannot write to {root}. Run this as root, or set PACKHORSE_SYSTEM_DIR.") from None
+        account = "an administrator" if sys.platform == "win32" else "root"
+        raise WrongState(f"Cannot write to {root}. Run this as {account}, or set PACKHORSE_SYSTEM_DIR.") from None
     return root / service
 
 
-def run(service: Coroutine[Any, Any, None]) -> None:
-    from packhorse.daemons import wiring
+if sys.platform == "win32":
+    import msvcrt
 
-    if sys.platform == "win32":
-        import asyncio as event_loop
-    else:
-        import uvloop as event_loop
+    from packhorse.system import acls
 
-    wiring.start_logging()
-    try:
-        event_loop.run(service)
-    except ExceptionGroup as group:
-        known, unknown = group.split(PackhorseError)
-        if known is None or unknown:
-            raise
-        raise first_cause(known) from None
+    def _lock(root: Path, service: str) -> None:
+        root.parent.mkdir(parents=True, exist_ok=True)
+        for folder, reader in ((root, acls.USERS), (root / service, "")):
+            if not folder.exists():
+                acls.create_folder(folder, reader)
+            if acls.others_can_write(folder):
+                owners = "this account or the administrators"
+                raise WrongState(f"{folder} must belong to {owners}, and be writable by no other.")
+        lock = os.open(root / service / "lock", os.O_WRONLY | os.O_CREAT)
+        try:
+            msvcrt.locking(lock, msvcrt.LK_NBLCK, 1)
+        except OSError:  # Windows reports a lock that is held as a lack of permission.
+            raise BlockingIOError from None
+
+else:
+    import fcntl
+
+    def _lock(root: Path, service: str) -> None:
+        if not root.exists():
+            root.mkdir(parents=True)
+            root.chmod(0o755)
+        status, rule = root.stat(), f"{root} must belong to this account, and be writable by no other."
+        if status.st_uid != os.getuid():
+            raise WrongState(f"{rule} Run this as its owner, or set PACKHORSE_SYSTEM_DIR.")
+        if status.st_mode & 0o022:
+            raise WrongState(rule)
+        lock = os.open(root / f"{service}.lock", os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

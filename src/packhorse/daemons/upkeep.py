@@ -46,7 +46,7 @@ class Upkeep:
             fcntl.flock(os.open(self._local_folder, os.O_RDONLY), fcntl.LOCK_SH)
 
     async def watch(self, stop: asyncio.Event) -> None:
-        """It sets `stop` if the cluster's folder is removed. The folder may be slow, so a thread looks at it."""
+        """Set `stop` if the cluster's folder is removed. The folder may be slow, so a thread looks at it."""
         round_at = time.monotonic() + _ROUND_SECONDS
         while await asyncio.to_thread(self._is_in_place):
             with suppress(PackhorseError, OSError):

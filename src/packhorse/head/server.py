@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable, Collection, Coroutine
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Mapping
 from contextlib import ExitStack, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -54,6 +54,9 @@ _STANDBY_SECONDS = 0.2
 _YIELDING_SECONDS = 1
 """A head that has lost the leader lock lets the others try first, as the fault may be its own."""
 
+Extension = Callable[[HeadContext], Coroutine[Any, Any, None]]
+"""A part that the head does not import, and that runs beside it until it stops."""
+
 
 class HeadConfig(Struct, frozen=True, kw_only=True):
     name: str
@@ -65,8 +68,9 @@ class HeadConfig(Struct, frozen=True, kw_only=True):
     defaults: ClusterRecord
     own_host: Callable[[asyncio.Event], Coroutine[Any, Any, None]]
     """Serves as the node manager for the head's own hooks, from when it is wanted until it is canceled."""
-    extensions: Collection[Callable[[HeadContext], Coroutine[Any, Any, None]]] = ()
-    """Parts that speak another system's formats. They run beside the head until it stops."""
+    extensions: Collection[Extension] = ()
+    providers: Mapping[str, str] = {}
+    """The class of each provider of node pools, as `module:name`."""
     address: str = ""
     """What nodes call the head, if they can."""
     sole_user: str | None = None
@@ -100,7 +104,8 @@ async def opened(config: HeadConfig, stop: Callable[[], None] = lambda: None) ->
         links = Links(head, callers)
         outputs = Outputs(head, links, config.folder)
         flag = config.folder / BORROWING_FLAG if config.sole_user else None
-        pools = Pools(head, callers, outputs, config.address, flag)
+        pools = Pools(head, callers, outputs, config.providers, config.address, flag)
+        await pools.load()
         yield HeadContext(config.name, head, links, callers, config.folder, stop, pools, outputs)
 
 
@@ -126,9 +131,9 @@ async def _serve_term(config: HeadConfig, stop: Callable[[], None]) -> None:
     # If a worker dies, the group ends the head, which must not linger half alive.
     async with opened(config, stop) as context, asyncio.TaskGroup() as group, serving(application(context)) as listener:
         head = context.head
-        for work in (head.run(), retention.keep_purging(head), context.outputs.run(), _keep_mailing(context)):
+        for work in (head.run(), retention.keep_purging(head), context.outputs.run(), context.pools.run()):
             group.create_task(work)
-        for extension in config.extensions:
+        for extension in (_keep_mailing, *config.extensions):
             group.create_task(extension(context))
         if config.node_names is not None:
             for node in await head.ask(events.DescribeNodes()):

@@ -47,14 +47,17 @@ def _check_scratch(context: HeadContext, given: Mapping[str, str]) -> None:
 def _by_system(field: str, value: str | tuple[str, ...]) -> dict[System | None, list[str]]:
     """Each node runs the scripts that are written as paths of its own system. None stands for both."""
     listed: dict[System | None, list[str]] = {}
-    for each in [value] if isinstance(value, str) else value[:100]:
+    names = [value] if isinstance(value, str) else value[:100]
+    for each in names:
         listed.setdefault(system_of(each) if field in _ON_NODES else None, []).append(each)
     return listed
 
 
 async def _check(context: HeadContext, field: str, name: str, system: System | None, listed: list[str]) -> list[str]:
     subject = CheckHooks(
-        listed * (field in _ON_NODES + _ON_HEAD), listed * (field == "plugins"), listed * ("user" in field)
+        scripts=listed if field in _ON_NODES + _ON_HEAD else [],
+        plugins=listed if field == "plugins" else [],
+        users=listed if "user" in field else [],
     )
     if field in (*_ON_HEAD, "head_hook_user"):
         await context.head.reach_own_host()

@@ -13,13 +13,13 @@ _POOL = "/pools/{name}"
 @route("GET", "/pools", Access.USER)
 async def list_pools(call: Call) -> list[PoolInfo]:
     """List the node pools, with their allocations."""
-    return [_as_seen_by(call, pool) for pool in await call.context.pools.describe()]
+    return [_as_seen_by(call, pool) for pool in call.context.pools.describe()]
 
 
 @route("GET", _POOL, Access.USER)
 async def get_pool(call: Call, name: str) -> PoolInfo:
     """Show a node pool."""
-    return _as_seen_by(call, (await call.context.pools.describe(name))[0])
+    return _as_seen_by(call, call.context.pools.describe(name)[0])
 
 
 @route("POST", "/pools", Access.ADMINISTRATOR)

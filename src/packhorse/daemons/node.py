@@ -1,0 +1,119 @@
+"""Puts a node manager together, for any kind of cluster and on either system."""
+
+import asyncio
+import os
+import secrets
+import ssl
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from packhorse.client import trust
+from packhorse.daemons import event_loop
+from packhorse.daemons.services import NodeSetup
+from packhorse.model import text
+from packhorse.model.errors import Unauthenticated
+from packhorse.model.protocol.messages import PROTOCOL_VERSION, Hardware, Heartbeat, Hello
+from packhorse.node import nvml
+from packhorse.system.limits import allow_more_descriptors
+from packhorse.system.output_store import OutputStore
+
+if sys.platform == "win32":
+    from packhorse.node.windows import machine
+    from packhorse.node.windows.executor import WindowsExecutor
+else:
+    from packhorse.node.posix import machine
+    from packhorse.node.posix.executor import PosixExecutor
+    from packhorse.node.posix.teardown import end_everything
+
+
+class NodeConfig(Struct, kw_only=True):
+    name: str
+    hardware: Hardware
+    folder: Path
+    sockets: Path
+    job_files: Path
+    variables: dict[str, str]
+    groups: list[str] = []
+    remote: bool = False
+    personal: bool = False
+    mapped_users: list[str] = []
+
+
+class RemoteHead(Struct):
+    address: str
+    """HOST:PORT, or several with commas between."""
+    context: ssl.SSLContext
+    credential: str
+
+
+async def serve_system_wide(folder: Path, setup: NodeSetup, stop: asyncio.Event | None = None) -> None:
+    """Serve as a node that has joined a head, until `stop` is set or, without one, until a signal comes."""
+    node = NodeConfig(
+        name=setup.name,
+        hardware=machine.hardware(setup.cores, gpus=nvml.offered(setup.gpus)),
+        folder=folder,
+        sockets=folder / "runners",
+        job_files=folder.parent / "jobs",
+        variables={"CCP_DATA": str(folder.parent), "CCP_SCHEDULER": setup.head},
+        groups=setup.groups,
+        remote=setup.remote,
+        mapped_users=setup.mapped_users,
+    )
+    head = RemoteHead(setup.head, trust.context_for(setup.authority), setup.credential)
+    try:
+        await serve(node, head, stop or event_loop.stop_on_signal())
+    except* Unauthenticated:
+        if sys.platform != "win32":  # There the tasks end with this process.
+            end_everything(node.folder, node.sockets)  # No head will ever tell them to stop.
+        raise
+
+
+async def serve(node: NodeConfig, head: str | RemoteHead, stop: asyncio.Event) -> None:
+    """Manage a node until `stop` is set. `head` may be the path of a socket."""
+    node.folder.mkdir(0o700, parents=True, exist_ok=True)
+    system = text.map_strings(text.escape, {"CCP_HOME": sys.prefix, "CCP_JOBTEMPLATE": "Default"} | node.variables)
+    output = OutputStore(node.folder / "output")
+    if sys.platform == "win32":
+        hardware = node.hardware
+        executor = WindowsExecutor(hardware, system, output, job_files=node.job_files, mapped_users=node.mapped_users)
+        # No task has outlived the last node manager. A new incarnation tells the head so, which requeues them at once.
+        incarnation = secrets.token_hex(8)
+    else:
+        hardware, system["PATH"] = _steady_hardware(node), text.escape(os.environ.get("PATH", os.defpath))
+        executor = PosixExecutor(
+            node.folder, node.sockets, hardware, system, output, job_files=node.job_files, personal=node.personal
+        )
+        allow_more_descriptors()  # Tasks keep the limit that the fork server has just inherited.
+        incarnation = machine.incarnation(node.folder)
+    # Only now, so that the fork server starts up while this process imports its HTTP client.
+    from aiohttp import TCPConnector, UnixConnector
+
+    from packhorse.node.manager import NodeManager
+
+    no_work = Heartbeat([], [])
+    hello = Hello(PROTOCOL_VERSION, node.name, os.getpid(), hardware, incarnation, no_work, node.groups, node.remote)
+    manager = NodeManager(hello, executor, output)
+    if isinstance(head, str):
+        serving = manager.run(UnixConnector(head, limit=0), ["http://localhost"])
+    else:
+        urls = [f"https://{address}" for address in head.address.split(",")]
+        serving = manager.run(TCPConnector(ssl=head.context, limit=0), urls, head.credential)
+    async with asyncio.TaskGroup() as group:
+        running = group.create_task(serving)
+        await stop.wait()
+        running.cancel()
+
+
+def _steady_hardware(node: NodeConfig) -> Hardware:
+    """While work is out, the node offers what it did before, whatever the affinity of whoever restarts it."""
+    memo, spools = node.folder / "hardware.json", node.folder / "spools"
+    with suppress(OSError, msgspec.DecodeError):
+        if any(spools.iterdir()):
+            return msgspec.json.decode(memo.read_bytes(), type=Hardware)
+    with suppress(OSError):
+        memo.write_bytes(msgspec.json.encode(node.hardware))
+    return node.hardware
