@@ -22,14 +22,16 @@ _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.005, 0.5
 _IMPATIENT_SIGNALS = 3
 
 
-class Voice(Struct, frozen=True):
-    """A command's own messages."""
+class Invocation:
+    """One use of srun or salloc: its arguments, its head and its own messages."""
 
-    name: str
-    quiet: bool
+    def __init__(self, name: str, arguments: Arguments) -> None:
+        self.name, self.arguments = name, arguments
+        # The tasks do not need the head, so once it has been reached its absence, however long, is waited out.
+        self.client = tool.connect(arguments, retry_seconds=float("inf"))
 
     def say(self, text: str) -> None:
-        if not self.quiet:
+        if "quiet" not in self.arguments.values:
             self._print(text)
 
     def complain(self, text: str) -> None:
@@ -78,40 +80,29 @@ class Allocation(Struct):
     """What the job is to end with. Without one, it is canceled."""
 
 
-def connect(arguments: Arguments) -> Client:
-    """The tasks do not need the head, so once it has been reached its absence, however long, is waited out."""
-    return tool.connect(arguments, retry_seconds=float("inf"))
-
-
 @contextmanager
 def allocated(
-    client: Client,
-    arguments: Arguments,
-    spec: JobSpec,
-    words: list[str],
-    voice: Voice,
-    signals: Signals,
-    *,
-    awaits_prologs: bool = False,
+    call: Invocation, spec: JobSpec, words: list[str], signals: Signals, *, awaits_prologs: bool = False
 ) -> Iterator[Allocation]:
+    client, arguments = call.client, call.arguments
     requests.check_licenses(client, spec)
     task = requests.task_spec(
         arguments, spec, words, allocation_only=True, awaits_prologs=awaits_prologs, rerunnable=False
     )
     try:
         request = api.NewJob(spec=spec, tasks=[task], stated=requests.stated(arguments))
-        job_id = tool.show_notes(voice.name, client.create_job(request)).job_id
+        job_id = tool.show_notes(call.name, client.create_job(request)).job_id
     except (InvalidRequest, NotAllowed, NotFound) as error:
         raise Failure(f"Unable to allocate resources: {error}") from None
     allocation = Allocation(job_id, {})
     try:
         with present(client, job_id):
-            allocation.variables = _await_cores(client, job_id, voice, signals)
+            allocation.variables = _await_cores(call, job_id, signals)
             yield allocation
     finally:
         with suppress(WrongState, NotFound):  # It has ended already.
             if allocation.wait_status is None:
-                client.stop_job(job_id, "cancel", api.JobStop(message=f"Its {voice.name} gave it up."))
+                client.stop_job(job_id, "cancel", api.JobStop(message=f"Its {call.name} gave it up."))
             else:
                 client.release(job_id, allocation.wait_status)
 
@@ -135,19 +126,19 @@ def present(client: Client, job_id: int, step_number: int | None = None) -> Iter
         gone.set()
 
 
-def _await_cores(client: Client, job_id: int, voice: Voice, signals: Signals) -> dict[str, str]:
-    queued = False
+def _await_cores(call: Invocation, job_id: int, signals: Signals) -> dict[str, str]:
+    client, queued = call.client, False
     for _ in signals.pauses():
-        if variables := patiently(lambda: client.stay(job_id), voice.say).variables:
+        if variables := patiently(lambda: client.stay(job_id), call.say).variables:
             if queued:
-                voice.say(f"job {job_id} has been allocated resources")
+                call.say(f"job {job_id} has been allocated resources")
             return variables
-        job = patiently(lambda: client.job(job_id), voice.say)
+        job = patiently(lambda: client.job(job_id), call.say)
         if job.state.ended:
             raise Failure(f"Job allocation {job_id} has been revoked. {job.error_message}".strip())
         if job.state is JobState.QUEUED and not job.allocation and not queued:
-            if voice.name == "salloc":
-                voice.say(f"Pending job allocation {job_id}")
-            voice.say(f"job {job_id} queued and waiting for resources")
+            if call.name == "salloc":
+                call.say(f"Pending job allocation {job_id}")
+            call.say(f"job {job_id} queued and waiting for resources")
             queued = True
-    raise Failure(f"{voice.name}: Job allocation {job_id} has been revoked.", 128 + signals.received[0], bare=True)
+    raise Failure(f"{call.name}: Job allocation {job_id} has been revoked.", 128 + signals.received[0], bare=True)

@@ -148,8 +148,8 @@ def _changed(client: Client, old: Reservation, settings: dict[str, str]) -> Rese
     start = _value(settings, "starttime", units.parse_moment) if "starttime" in settings else old.start_time
     flags = set(grammar.NAMES.parse(settings.get("flags", "").upper()))
     # Jobs that are already running are always left to end, which is what IGNORE_JOBS asks for.
-    for flag in sorted(flags - {*_MAINTENANCE, *_NO_MAINTENANCE, "IGNORE_JOBS", "SPEC_NODES"}):
-        raise unsupported(f"The flag {flag}")
+    if others := flags - {*_MAINTENANCE, *_NO_MAINTENANCE, "IGNORE_JOBS", "SPEC_NODES"}:
+        raise unsupported(f"The flag {min(others)}")
     return Reservation(
         name=old.name,
         nodes=tuple(_node_names(client, settings["nodes"])) if "nodes" in settings else old.nodes,

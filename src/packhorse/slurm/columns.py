@@ -16,7 +16,7 @@ class Field(NamedTuple):
     header: str
     get: Callable[[Any], object]
     summary: bool = False
-    """It describes a group of nodes as a whole, rather than telling one group from another."""
+    """Whether it describes a group of nodes as a whole, rather than telling one group from another."""
 
 
 class Column(NamedTuple):

@@ -21,8 +21,10 @@ def parse_gpus(text: str) -> int:
 
 def parse_gres(text: str) -> int:
     """The GPUs on each node."""
+    if text.lower() == "none":
+        return 0
     total = 0
-    for item in () if text.lower() == "none" else text.split(","):
+    for item in text.split(","):
         if not (found := _GRES.fullmatch(item)):
             raise ValueError("expected gpu or gpu:N")
         if found[1] != "gpu":
@@ -42,7 +44,7 @@ def parse_licenses(text: str) -> tuple[str, ...]:
 def parse_mail_types(text: str) -> frozenset[str]:
     """ALL is replaced by BEGIN and END."""
     types = set(grammar.NAMES.parse(text.upper()))
-    for name in sorted(types - _MAIL_TYPES):
+    if (name := min(types - _MAIL_TYPES, default=None)) is not None:
         if _OTHER_MAIL_TYPES.fullmatch(name):
             raise unsupported(f"--mail-type={name}")
         raise ValueError("expected NONE, BEGIN, END, FAIL, ALL or ARRAY_TASKS")

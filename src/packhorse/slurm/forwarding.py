@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 CHOICE_VARIABLE, DISPLAY_VARIABLE = "SLURM_SPANK_X11", "SPANK_X11"
 UNSET = dict.fromkeys((*DISPLAY_VARIABLES, CHOICE_VARIABLE, DISPLAY_VARIABLE))
-"""They speak of the submitter's machine, and would be wrong on a node."""
+"""The variables that speak of the submitter's machine, and would be wrong on a node."""
 
 _DIRECTIVE = re.compile(r"#\s*@\s*x11\s*=\s*(\S*)\s*(#.*)?", re.IGNORECASE)
 _YES, _NO = ("", "1", "yes"), ("0", "no")

@@ -63,7 +63,7 @@ class Arguments:
         return next((name for name in reversed(self.values) if name in rivals), None)
 
     def over(self, weaker: "Arguments") -> "Arguments":
-        """These arguments, with those of `weaker` as their defaults."""
+        """A copy, with the arguments of `weaker` as its defaults."""
         merged = Arguments()
         for name, value in (*weaker.values.items(), *self.values.items()):
             merged.set(name, value)

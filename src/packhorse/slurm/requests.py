@@ -82,7 +82,7 @@ def job_spec(
         shape = shape.on(shape.nodes or -(-shape.tasks // (shape.tasks_per_node or shape.tasks)))
     partitions = grammar.NAMES.parse(values.get("partition", ""))
     memory = arguments.last_of("mem", "mem-per-cpu")
-    megabytes = (memory and value_of(arguments, memory, units.parse_megabytes)) or 0
+    megabytes = value_of(arguments, memory, units.parse_megabytes) or 0
     variables = exported(export := values.get("export", "ALL"), caller.environment())
     variables = {key: value for key, value in variables.items() if not _ENCLOSING_JOB.fullmatch(key)}
     variables |= submitter_variables()
@@ -159,7 +159,7 @@ def task_spec(arguments: Arguments, job: JobSpec, words: list[str], **fields: An
 
 def gpus_per_node(arguments: Arguments, nodes: int) -> int:
     option = arguments.last_of("gpus", "gpus-per-node", "gres")
-    count = (option and value_of(arguments, option, extras.parse_gres if option == "gres" else extras.parse_gpus)) or 0
+    count = value_of(arguments, option, extras.parse_gres if option == "gres" else extras.parse_gpus) or 0
     if option == "gpus" and count % nodes:
         raise unsupported(f"Sharing --gpus={count} unevenly among {nodes} nodes", "Use --gpus-per-node.")
     return count // nodes if option == "gpus" else count
@@ -221,9 +221,9 @@ def exported(choice: str, environment: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in chosen.items() if name and name != "PACKHORSE_TOKEN"}
 
 
-def value_of(arguments: Arguments, name: str, parse: Callable[[str], Value]) -> Value | None:
+def value_of(arguments: Arguments, name: str | None, parse: Callable[[str], Value]) -> Value | None:
     """The parsed value of an option, if it was given."""
-    if (text := arguments.values.get(name)) is None:
+    if name is None or (text := arguments.values.get(name)) is None:
         return None
     try:
         return parse(text)
@@ -263,7 +263,7 @@ def _parse_node_range(text: str) -> tuple[int, int]:
 
 
 def _requested_variables(arguments: Arguments, shape: Layout) -> dict[str, str]:
-    """Those that Slurm sets only if their option was given."""
+    """The variables that Slurm sets only if their option was given."""
     variables: dict[str, int] = {}
     if "ntasks" in arguments.values:  # With --ntasks-per-node alone, the head counts them once it knows the nodes.
         variables |= {"SLURM_NTASKS": shape.tasks, "SLURM_NPROCS": shape.tasks}

@@ -3,14 +3,12 @@
 import os
 import sys
 from importlib import import_module
-from typing import TYPE_CHECKING
 
+from packhorse.client import discovery
+from packhorse.client.calls import Client
+from packhorse.model.api import Receipt
 from packhorse.model.errors import PackhorseError
 from packhorse.slurm.options import Arguments, Failure
-
-if TYPE_CHECKING:
-    from packhorse.client.calls import Client
-    from packhorse.model.api import Receipt
 
 
 def run(name: str, words: list[str]) -> int:
@@ -32,11 +30,8 @@ def report(name: str, error: Exception) -> int:
     return failure.exit_status
 
 
-def connect(arguments: Arguments, **patience: float) -> "Client":
+def connect(arguments: Arguments, **patience: float) -> Client:
     """Nothing is opened, and no personal cluster started, before the first call."""
-    from packhorse.client import discovery
-    from packhorse.client.calls import Client
-
     return Client(discovery.find(arguments.values.get("scheduler")), **patience)
 
 
@@ -45,7 +40,7 @@ def show_ignored(name: str, arguments: Arguments) -> None:
         print(f"{name}: Packhorse ignores {', '.join(arguments.ignored)}", file=sys.stderr, flush=True)
 
 
-def show_notes(name: str, receipt: "Receipt") -> "Receipt":
+def show_notes(name: str, receipt: Receipt) -> Receipt:
     for note in receipt.notes:
         print(f"{name}: {note}", file=sys.stderr, flush=True)
     return receipt

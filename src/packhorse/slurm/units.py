@@ -84,7 +84,8 @@ def _parse_clock(text: str) -> time:
     if text in _NAMED_HOURS:
         return time(_NAMED_HOURS[text])
     hour, minute, second, half = _match(r"(\d\d?):(\d\d)(?::(\d\d))? ?([ap]m)?", text).groups()
-    return time(int(hour) % 12 + 12 * (half == "pm") if half else int(hour), int(minute), int(second or 0))
+    hours = int(hour) % 12 + {"am": 0, "pm": 12}[half] if half else int(hour)
+    return time(hours, int(minute), int(second or 0))
 
 
 def show_moment(moment: datetime | None, missing: str = "N/A") -> str:

@@ -16,7 +16,7 @@ def _named(prefix: str, options: str) -> Table:
 
 
 def _of_job(prefix: str) -> Table:
-    """Those that describe a new job."""
+    """The variables that describe a new job."""
     plain = "account clusters constraint core-spec delay-boot exclusive mem-per-cpu partition power qos reservation"
     return {
         "SLURM_CONF": None,

@@ -9,13 +9,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from packhorse.client import wrappers
-from packhorse.client.calls import Client
 from packhorse.client.retry import patiently
 from packhorse.model import commands
 from packhorse.model.errors import PackhorseError
 from packhorse.model.protocol.x11 import DISPLAY_VARIABLES
 from packhorse.slurm import allocations, forwarding, requests, tool
-from packhorse.slurm.allocations import Signals, Voice
+from packhorse.slurm.allocations import Invocation, Signals
 from packhorse.slurm.options import Command, Failure
 from packhorse.slurm.variables import SALLOC, apply_umask
 
@@ -39,16 +38,16 @@ def main(words: list[str]) -> int:
     tool.show_ignored("salloc", arguments)
     apply_umask()
     command = arguments.operands or [os.environ.get("SHELL") or "/bin/sh"]
-    client, voice = allocations.connect(arguments), Voice("salloc", "quiet" in arguments.values)
+    call = Invocation("salloc", arguments)
     name = os.path.basename(command[0]) if arguments.operands else "interactive"
-    spec, signals = requests.job_spec(COMMAND, arguments, client, default_name=name), Signals()
+    spec, signals = requests.job_spec(COMMAND, arguments, call.client, default_name=name), Signals()
     display = forwarding.display() if spec.x11 else None
-    with allocations.allocated(client, arguments, spec, command, voice, signals) as allocation, _tools() as tools:
-        voice.say(f"Granted job allocation {allocation.job_id}")
+    with allocations.allocated(call, spec, command, signals) as allocation, _tools() as tools:
+        call.say(f"Granted job allocation {allocation.job_id}")
         if display:
             from packhorse.client.x11.relay import Relay
 
-            threading.Thread(target=Relay(client, display).follow, args=[allocation.job_id], daemon=True).start()
+            threading.Thread(target=Relay(call.client, display).follow, args=[allocation.job_id], daemon=True).start()
         variables = {name: value for name, value in spec.env.items() if value is not None}
         variables = _UNBOUND | variables | allocation.variables
         variables["PATH"] = wrappers.path_with(tools, os.environ.get("PATH", os.defpath))
@@ -56,11 +55,11 @@ def main(words: list[str]) -> int:
         if scheduler := arguments.values.get("scheduler"):
             variables["CCP_SCHEDULER"] = scheduler
         finished = threading.Event()
-        threading.Thread(target=_watch, args=[client, allocation.job_id, voice, finished], daemon=True).start()
+        threading.Thread(target=_watch, args=[call, allocation.job_id, finished], daemon=True).start()
         code = _run(command, variables, requests.workdir(arguments), signals)
         finished.set()
         allocation.wait_status = -code if code < 0 else code * 256
-        voice.say(f"Relinquishing job allocation {allocation.job_id}")
+        call.say(f"Relinquishing job allocation {allocation.job_id}")
     return 128 - code if code < 0 else code
 
 
@@ -100,11 +99,11 @@ class _Dismissed(Exception):
     """A signal has told salloc itself to end."""
 
 
-def _watch(client: Client, job_id: int, voice: Voice, finished: threading.Event) -> None:
+def _watch(call: Invocation, job_id: int, finished: threading.Event) -> None:
     with suppress(PackhorseError):
-        job = patiently(lambda: client.wait(job_id), voice.say)
+        job = patiently(lambda: call.client.wait(job_id), call.say)
         if not finished.is_set():
-            voice.say(f"Job allocation {job_id} has been revoked. {job.error_message}".strip())
+            call.say(f"Job allocation {job_id} has been revoked. {job.error_message}".strip())
 
 
 @contextmanager

@@ -72,12 +72,16 @@ def _names(row: list[Member]) -> list[str]:
     return sorted({member.node.name for member in row}, key=columns.natural)
 
 
+def _marked_partition(row: list[Member]) -> str:
+    return f"{row[0].partition}*" if row[0].partition == BUILT_IN_GROUPS[0] else row[0].partition
+
+
 def _cores_per_socket(row: list[Member]) -> int:
     return row[0].node.cores // max(1, row[0].node.sockets)
 
 
 FIELDS = (
-    Field("P", "Partition", "PARTITION", lambda row: row[0].partition + "*" * (row[0].partition == BUILT_IN_GROUPS[0])),
+    Field("P", "Partition", "PARTITION", _marked_partition),
     Field("R", "PartitionName", "PARTITION", lambda row: row[0].partition),
     Field("a", "Available", "AVAIL", lambda row: "up"),
     Field("l", "Time", "TIMELIMIT", lambda row: "infinite"),
@@ -177,8 +181,8 @@ def _states(arguments: Arguments) -> set[str]:
     states = set(nodes.OUT_OF_SERVICE if "list-reasons" in values else nodes.STATES)
     if "states" in values:
         names = grammar.NAMES.parse(values["states"].lower())
-        for name in sorted(set(names) - _STATE_FILTERS.keys()):
-            raise Failure(f"Invalid node state specified: {name}. Valid states: {','.join(_STATE_FILTERS)}")
+        if unknown := set(names) - _STATE_FILTERS.keys():
+            raise Failure(f"Invalid node state specified: {min(unknown)}. Valid states: {','.join(_STATE_FILTERS)}")
         states = {state for name in names for state in _STATE_FILTERS[name]}
     if "dead" in values:
         states &= {"down*"}

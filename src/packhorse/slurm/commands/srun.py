@@ -17,7 +17,7 @@ from packhorse.model.protocol.hooks import USER_EPILOG, USER_PROLOG
 from packhorse.model.spec.states import Forwarding
 from packhorse.model.spec.values import Layout
 from packhorse.slurm import allocations, forwarding, requests, tool, units, variables
-from packhorse.slurm.allocations import Signals, Voice
+from packhorse.slurm.allocations import Invocation, Signals
 from packhorse.slurm.commands.srun_console import Choices, Console, window_size
 from packhorse.slurm.commands.srun_hooks import Hooks, has_prolog
 from packhorse.slurm.commands.srun_step import Follower, exit_code
@@ -70,14 +70,14 @@ def main(words: list[str]) -> int:
     _fill_closed_streams()
     tool.show_ignored("srun", arguments)
     variables.apply_umask()
-    choices = Choices(arguments)
-    client, voice = allocations.connect(arguments), Voice("srun", "quiet" in arguments.values)
+    choices, call = Choices(arguments), Invocation("srun", arguments)
+    client = call.client
     if job_id:
         exported = requests.exported(arguments.values.get("export", "ALL"), caller.environment())
         requests.plugin_options(COMMAND, arguments, client)
         program, relay = _forward_step(client, job_id, arguments, _program(arguments, choices, exported, timed=True))
         request = _within_job(client, arguments, job_id, program)
-        return exit_code(_run_step(client, job_id, request, arguments, choices, voice, Signals(), relay))
+        return exit_code(_run_step(call, job_id, request, choices, Signals(), relay))
 
     spec = requests.job_spec(COMMAND, arguments, client, default_name=os.path.basename(arguments.operands[0]))
     relay = _relay(client) if spec.x11 else None
@@ -89,12 +89,10 @@ def main(words: list[str]) -> int:
         tasks_per_node=layout.tasks_per_node,
     )
     # Until a job has been given to its client, a failed Prolog can move it. But in Slurm's order SrunProlog is first.
-    early = not has_prolog(client, arguments)
-    with allocations.allocated(
-        client, arguments, spec, arguments.operands, voice, signals, awaits_prologs=early
-    ) as allocation:
+    early = not has_prolog(call)
+    with allocations.allocated(call, spec, arguments.operands, signals, awaits_prologs=early) as allocation:
         try:
-            status = _run_step(client, allocation.job_id, request, arguments, choices, voice, signals, relay)
+            status = _run_step(call, allocation.job_id, request, choices, signals, relay)
         except Failure:
             allocation.wait_status = None if signals.received else 256
             raise
@@ -231,18 +229,11 @@ def _program(arguments: Arguments, choices: Choices, exported: Mapping[str, str 
 
 
 def _run_step(
-    client: Client,
-    job_id: int,
-    request: api.NewStep,
-    arguments: Arguments,
-    choices: Choices,
-    voice: Voice,
-    signals: Signals,
-    relay: "Relay | None",
+    call: Invocation, job_id: int, request: api.NewStep, choices: Choices, signals: Signals, relay: "Relay | None"
 ) -> int:
     """Returns a status in the form of wait(2)."""
-    hooks = Hooks(client, job_id, arguments, voice)
-    step_id = _create(client, job_id, request, voice, signals)
+    client, hooks = call.client, Hooks(call, job_id)
+    step_id = _create(call, job_id, request, signals)
     step, status = None, None
     try:
         with allocations.present(client, job_id, int(step_id)):
@@ -251,9 +242,9 @@ def _run_step(
                 allow_more_descriptors()  # The tasks' limits have been read by now.
                 if relay:
                     relay.cover_step(job_id, step)
-                follower = Follower(client, job_id, step_id, step, Console(choices, step), voice)
+                follower = Follower(call, job_id, step_id, step, Console(choices, step))
                 client.start_step(job_id, step_id)
-                kill = bool(int(arguments.values.get("kill-on-bad-exit", "0") or "1"))
+                kill = bool(int(call.arguments.values.get("kill-on-bad-exit", "0") or "1"))
                 status = follower.run(signals, terminal=choices.terminal, kill_on_bad_exit=kill)
     finally:
         if status is None:
@@ -264,19 +255,19 @@ def _run_step(
     return status or next(iter(signals.received), 256 if status is None else 0)
 
 
-def _create(client: Client, job_id: int, request: api.NewStep, voice: Voice, signals: Signals) -> str:
+def _create(call: Invocation, job_id: int, request: api.NewStep, signals: Signals) -> str:
     waited = False
     for _ in signals.pauses():
         try:
-            step_id = client.create_step(job_id, request).step_id
+            step_id = call.client.create_step(job_id, request).step_id
         except (InvalidRequest, NotAllowed, NotFound, WrongState) as error:
             raise Failure(f"Unable to create step for job {job_id}: {error}") from None
         if step_id:
             if waited:
-                voice.say(f"Step created for job {job_id}")
+                call.say(f"Step created for job {job_id}")
             return step_id
         if not waited:
-            voice.say(f"Job {job_id} step creation temporarily disabled, retrying (Requested nodes are busy)")
+            call.say(f"Job {job_id} step creation temporarily disabled, retrying (Requested nodes are busy)")
         waited = True
     raise Failure(f"Cancelled pending job step with signal {signals.received[0]}", 128 + signals.received[0])
 

@@ -44,7 +44,7 @@ class Choices:
 
 
 class Console:
-    """Its methods may be called from any thread."""
+    """The streams of one step. Its methods may be called from any thread."""
 
     def __init__(self, choices: Choices, step: api.StepInfo) -> None:
         places = [task.node for task in step.tasks]

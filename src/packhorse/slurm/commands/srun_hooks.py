@@ -7,23 +7,20 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 
-from packhorse.client.calls import Client
 from packhorse.model import text
 from packhorse.model.errors import PackhorseError
 from packhorse.model.protocol.hooks import ScriptResult, last_lines
 from packhorse.model.protocol.streams import CHUNK_BYTES
 from packhorse.model.spec import grammar
 from packhorse.slurm import requests
-from packhorse.slurm.allocations import Voice
+from packhorse.slurm.allocations import Invocation
 from packhorse.slurm.commands.srun_console import write_all
-from packhorse.slurm.options import Arguments
 from packhorse.system import script_patterns
 
 
 class Hooks:
-    def __init__(self, client: Client, job_id: int, arguments: Arguments, voice: Voice) -> None:
-        self._client, self._job_id, self._arguments, self._voice = client, job_id, arguments, voice
-        self._settings = client.parameters()
+    def __init__(self, call: Invocation, job_id: int) -> None:
+        self._call, self._job_id, self._settings = call, job_id, call.client.parameters()
         # Within a job, srun's own environment has the job's.
         self._as_submitter = {"SLURM_JOB_UID": str(os.getuid()), **requests.submitter_variables()}
 
@@ -31,25 +28,25 @@ class Hooks:
         """`kind` is `prolog` or `epilog`. False if a script failed, which stops the other prologs but no epilog."""
         hook, results = f"Srun{kind.title()}", []
         seen = {**self._as_submitter, **os.environ, **variables, "SLURM_SCRIPT_CONTEXT": f"{kind}_srun"}
-        if (own := self._arguments.values.get(kind)) is None:
+        if (own := self._call.arguments.values.get(kind)) is None:
             scripts = list(script_patterns.matches(grammar.SCRIPTS.parse(self._settings.get(hook, ""))))
         else:
             hook, scripts = f"--{kind}", [] if own.lower() in ("", "none") else [os.path.join(".", own)]
         for script in scripts:
-            results.append(result := _run(hook, script, self._arguments.operands, seen))
+            results.append(result := _run(hook, script, self._call.arguments.operands, seen))
             if result.failure:
-                self._voice.complain(f"{hook} {script} failed: {result.failure}")
+                self._call.complain(f"{hook} {script} failed: {result.failure}")
                 if kind == "prolog":
                     break
         if results:
             with suppress(PackhorseError):  # The history is not worth the step.
-                self._client.note_scripts(self._job_id, results)
+                self._call.client.note_scripts(self._job_id, results)
         return not any(result.failure for result in results)
 
 
-def has_prolog(client: Client, arguments: Arguments) -> bool:
-    own = arguments.values.get("prolog")
-    return bool(client.parameters().get("SrunProlog")) if own is None else own.lower() not in ("", "none")
+def has_prolog(call: Invocation) -> bool:
+    own = call.arguments.values.get("prolog")
+    return bool(call.client.parameters().get("SrunProlog")) if own is None else own.lower() not in ("", "none")
 
 
 def _run(hook: str, script: str, command: list[str], variables: Mapping[str, str]) -> ScriptResult:

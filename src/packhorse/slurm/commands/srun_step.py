@@ -7,14 +7,13 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from queue import SimpleQueue
 
-from packhorse.client.calls import Client
 from packhorse.client.retry import patiently
 from packhorse.client.stdio.streams import Audience, NodeStreams
 from packhorse.model import api, text
 from packhorse.model.errors import NotFound, PackhorseError
 from packhorse.model.protocol import streams
 from packhorse.model.protocol.messages import Outcome, StepStreams
-from packhorse.slurm.allocations import Signals, Voice
+from packhorse.slurm.allocations import Invocation, Signals
 from packhorse.slurm.commands.srun_console import Console, raw_terminal, window_size
 
 _POLL_SECONDS = 30
@@ -25,19 +24,18 @@ _OPEN_MPI_REFUSALS = b'direct launched using "srun"', b"find-available:not-valid
 class Follower(Audience):
     """Other threads and signal handlers only queue work, which the main thread does."""
 
-    def __init__(
-        self, client: Client, job_id: int, step_id: str, step: api.StepInfo, console: Console, voice: Voice
-    ) -> None:
+    def __init__(self, call: Invocation, job_id: int, step_id: str, step: api.StepInfo, console: Console) -> None:
         places = [task.node for task in step.tasks]
         purpose = StepStreams(int(step_id), int(step.variables.get(streams.RESTARTS_VARIABLE, 0)))
-        self._client, self._job_id, self._step_id, self._places = client, job_id, step_id, places
-        self._console, self._voice = console, voice
+        self._client, self._job_id, self._step_id, self._places = call.client, job_id, step_id, places
+        self._console, self._call = console, call
         self._work: SimpleQueue[Callable[[], None]] = SimpleQueue()
         ranks: dict[str, list[int]] = {}
         for rank, node in enumerate(places):
             ranks.setdefault(node, []).append(rank)
         self._nodes = {
-            node: NodeStreams(client, job_id, purpose, node, own, console.feed, self) for node, own in ranks.items()
+            node: NodeStreams(call.client, job_id, purpose, node, own, console.feed, self)
+            for node, own in ranks.items()
         }
         self._streaming = set(ranks)
         self._statuses: dict[int, int] = {}
@@ -105,7 +103,7 @@ class Follower(Audience):
     def _watch(self) -> None:
         ask = partial(self._client.step, self._job_id, self._step_id, _POLL_SECONDS)
         try:
-            while not (step := patiently(ask, self._voice.say)).ended:
+            while not (step := patiently(ask, self._call.say)).ended:
                 self._work.put(partial(self._hear_head, step.tasks))
             self._work.put(partial(self._hear_head, step.tasks))
         except NotFound:  # It went with its job.
@@ -159,7 +157,7 @@ class Follower(Audience):
                 with suppress(OSError):
                     self._console.flush(rank)
                 task = self._tasks[rank]
-                message = task.error_message or "it never started, or was lost." * (task.exit_code is None)
+                message = task.error_message or ("it never started, or was lost." if task.exit_code is None else "")
                 self._record(streams.Ended(rank, Outcome.LOST, task.exit_code, task.signal, message))
                 self._stopped_by_others |= not task.ended
                 if task.exit_code == 0 and not self._own_status:  # Its node tells of its end after its last byte.
@@ -169,7 +167,7 @@ class Follower(Audience):
         if self._stopped_by_others:
             with suppress(PackhorseError):
                 reason = self._client.job(self._job_id).error_message
-                self._voice.say(f"Job step aborted. {reason}".strip())
+                self._call.say(f"Job step aborted. {reason}".strip())
         return self._own_status or max(self._statuses.values(), key=exit_code)
 
     def _lose_output(self, error: OSError) -> None:
@@ -183,20 +181,20 @@ class Follower(Audience):
     def _interrupt(self, *, force: bool) -> None:
         if self._held_back is None:
             advice = "" if force else "; interrupt again to skip the grace period"
-            self._voice.say(f"Canceling StepId={self._job_id}.{self._step_id}{advice}")
+            self._call.say(f"Canceling StepId={self._job_id}.{self._step_id}{advice}")
         self._cancel(force=force)
 
     def _cancel(self, *, force: bool) -> None:
         self._stopping = True
         with suppress(NotFound):
-            patiently(partial(self._client.cancel_step, self._job_id, self._step_id, force=force), self._voice.say)
+            patiently(partial(self._client.cancel_step, self._job_id, self._step_id, force=force), self._call.say)
 
     def _resize(self) -> None:
         self._nodes[self._places[0]].resize(streams.Resize(0, *window_size()))
 
     def _complain(self, complaint: str) -> None:
         if self._held_back is None:
-            self._voice.complain(complaint)
+            self._call.complain(complaint)
         else:
             self._held_back.append(complaint)
 

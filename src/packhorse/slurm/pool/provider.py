@@ -31,6 +31,7 @@ _OWN_OPTIONS = {
     "--array -a --clusters -M --requeue --uid hetjob packjob": "the pool would lose track of its allocations",
     "--wrap --wait -W --test-only": "the pool submits its own script, and must not wait for it",
 }
+_ONE_ON_EACH_NODE = "--ntasks-per-node=1", "--kill-on-bad-exit=0", "--no-kill", "--wait=0", "--export=ALL", "--mpi=none"
 _MAKE_FOLDER = """
 umask 077 && mkdir -p -m 700 "$1" && [ -w "$1" ] || { echo "Cannot write to $1." >&2; exit 1; }
 [ -n "$(find -H "$1" -prune -user "$(id -u)" ! -perm -020 ! -perm -002)" ] ||
@@ -92,36 +93,28 @@ class Slurm:
         words = [f"--job-name={_JOB_PREFIX}{name}", f"--output={log}", f"--time={math.ceil(pool.time_limit / 60)}"]
         # Without --no-kill, the loss of one node would end the pilots on the others.
         words += f"--nodes={pool.nodes_per_allocation}", "--ntasks-per-node=1", "--no-requeue", "--no-kill"
-        words += [f"--partition={pool.partition}"] * bool(pool.partition)
-        words += [f"--cpus-per-task={pool.cores}"] * bool(pool.cores)
-        words += [f"--mem={pool.memory_mb}M"] * bool(pool.memory_mb)
+        given = {
+            "partition": pool.partition,
+            "cpus-per-task": pool.cores,
+            "mem": pool.memory_mb and f"{pool.memory_mb}M",
+        }
+        words += [f"--{option}={value}" for option, value in given.items() if value]
         return self._run(self._find("sbatch"), *words, *more, stdin=text.to_bytes(self._script(name)))
 
     def _script(self, name: str) -> str:
         """The user's options are directives, so none can override a word of the command line or pass for a script."""
         pool = self._pool
         options = shlex.join(pool.options).replace("\\", "\\\\")  # To sbatch, that is an escape within quotes too.
-        defaults = ["--chdir=/", *["--exclusive"] * (not pool.cores), *[f"--gres=gpu:{pool.gpus}"] * bool(pool.gpus)]
-        directives = defaults + [options] * bool(options)
-        pilot = [
-            pool.python or text.escape(sys.executable),
-            "-P",
-            "-m",
-            "packhorse.daemons.pilot",
-            pool.provider,
-            self._path(name, "ticket"),
-        ]
+        directives = ["--chdir=/"] if pool.cores else ["--chdir=/", "--exclusive"]
+        if pool.gpus:
+            directives.append(f"--gres=gpu:{pool.gpus}")
+        if options:
+            directives.append(options)
+        python = pool.python or text.escape(sys.executable)
+        pilot = [python, "-P", "-m", "packhorse.daemons.pilot", pool.provider, self._path(name, "ticket")]
         if pool.nodes_per_allocation > 1:
-            spread = (
-                "--ntasks-per-node=1",
-                "--kill-on-bad-exit=0",
-                "--no-kill",
-                "--wait=0",
-                "--export=ALL",
-                "--mpi=none",
-            )
             cores = f"--cpus-per-task={pool.cores}" if pool.cores else "--whole"  # Some versions do not inherit it.
-            pilot = [self._find("srun"), *spread, cores, *pilot]
+            pilot = [self._find("srun"), *_ONE_ON_EACH_NODE, cores, *pilot]
         return "\n".join(["#!/bin/sh", *(f"#SBATCH {each}" for each in directives), f"exec {shlex.join(pilot)}", ""])
 
     @property
@@ -163,7 +156,7 @@ def _status(job_id: str, state: str, detail: str) -> AllocationStatus:
     detail = detail.strip().removeprefix("(").removesuffix(")") if is_reason else detail.strip()
     detail = "" if detail == "None" else detail
     if state in _ENDED or state == "COMPLETING":
-        cause = f", {_ADVICE.get(detail, detail)}" * bool(is_reason and detail and state == "FAILED")
+        cause = f", {_ADVICE.get(detail, detail)}" if is_reason and detail and state == "FAILED" else ""
         return AllocationStatus(job_id, None if state in _ENDED else AllocationState.ENDING, state + cause)
     return AllocationStatus(job_id, AllocationState.QUEUED if state in _QUEUED else AllocationState.RUNNING, detail)
 
