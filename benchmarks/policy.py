@@ -63,7 +63,7 @@ class Machine:
         self.scheduler.handle(event, events.Instant(self.now, self.now))
         while flush:
             decisions = self.scheduler.flush()
-            self.wake_at, flush = decisions.wake_at, self.scheduler.cluster.dirty
+            self.wake_at, flush = decisions.wake_at, self.scheduler.cluster.agenda.dirty
             for job in decisions.changes.jobs.values():
                 if job.state.ended:
                     self.ended[job.id] = self.now
@@ -149,7 +149,7 @@ def cost_once(nodes, queued):
     gc.set_threshold(50_000, 20, 20)  # As the head does.
     rng, machine = random.Random(1), Machine(nodes, fair_share=True)
     cluster = machine.scheduler.cluster
-    while len(cluster.jobs) - sum(map(len, cluster.running.values())) < queued:
+    while len(cluster.jobs) - sum(map(len, cluster.holders.by_priority.values())) < queued:
         for number in range(500):
             machine.handle(random_job(rng, 256)[0], flush=number == 499)
     submits, ends = [], []

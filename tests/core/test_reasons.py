@@ -133,10 +133,10 @@ def test_asking_why_a_job_waits_changes_nothing():
     world.submit("sleep 100")
     wide = world.submit("true", resources=Resources(2, 2))
     cluster = world.scheduler.cluster
-    before = set(cluster.known_backfill), repr(cluster.shares), cluster.passes
+    before = set(cluster.passes.known_backfill), repr(cluster.shares), cluster.passes.count
     world.advance(1)
     assert "It needs 2 cores" in world.why(wide)
-    assert before[0] and (cluster.known_backfill, repr(cluster.shares), cluster.passes) == before
+    assert before[0] and (cluster.passes.known_backfill, repr(cluster.shares), cluster.passes.count) == before
 
 
 class OneJobEach:

@@ -271,7 +271,7 @@ def run_dry(world):
             orphaned = any(not world.scheduler.knows(parent) for parent in job.awaited_jobs)
             impossible = "that it may use" in (why := world.why(job.id)) or "It requires" in why
             impossible = impossible and "back online" not in why
-            endless = job.spec.run_until_canceled or TaskType.SERVICE in job.special
+            endless = job.spec.run_until_canceled or TaskType.SERVICE in job.graph.special
             if endless or orphaned or impossible:
                 with suppress(PackhorseError):
                     world.cancel(job.id)

@@ -54,7 +54,7 @@ class Head:
         self.filter_requests: asyncio.Queue[events.FilterRequest] = asyncio.Queue()
         self.reviews = Reviews(self.filter_requests)
         self.pending_submits = PendingSubmits()
-        self.pending_submits.expect(scheduler.cluster.filter_requests)
+        self.pending_submits.expect(scheduler.cluster.effects.filter_requests)
         self.mail_due = asyncio.Event()
         self.scheduler = scheduler
         """Others only read it, and do not keep it, as a reload replaces it. Changes go through `ask` and `tell`."""
@@ -91,7 +91,7 @@ class Head:
 
     def awaits(self, question: events.FilterRequest) -> bool:
         job = self.scheduler.cluster.jobs.get(question.job_id)
-        return job is not None and job.filter_request == question.id and not job.state.ended
+        return job is not None and job.filter.request == question.id and not job.state.ended
 
     @property
     def runs_own_hooks(self) -> bool:

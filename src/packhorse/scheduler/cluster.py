@@ -1,4 +1,7 @@
-"""All that the scheduler knows, and the changes and orders of the batch in hand."""
+"""All that the scheduler knows, and the changes and orders of the batch in hand.
+
+Anyone may read a part of `Cluster`, and its docstring names the module that changes it.
+"""
 
 from collections import Counter, OrderedDict
 from collections.abc import Hashable, Iterable
@@ -46,6 +49,87 @@ class Alarm(Enum):
     NODE_POOLS = auto()
 
 
+class FreeSlots(Struct):
+    """What the usable nodes have free, as `allocator` keeps it."""
+
+    cores: int = 0
+    gpus: int = 0
+    core_nodes: OrderedDict[str, Node] = field(default_factory=OrderedDict)
+    gpu_nodes: OrderedDict[str, Node] = field(default_factory=OrderedDict)
+    openings: Counter[int] = field(default_factory=Counter)
+    """How many nodes have each count of free cores."""
+
+    def nodes_for(self, unit: Unit) -> OrderedDict[str, Node]:
+        return self.gpu_nodes if unit is Unit.GPU else self.core_nodes
+
+
+class Holders(Struct):
+    """The jobs that hold anything, as `allocator` keeps them."""
+
+    by_priority: dict[int, dict[int, Job]] = {}
+    growing: dict[int, Job] = {}
+    """The ones that have work waiting."""
+    idlers: dict[int, Job] = {}
+    """The ones that kept idle units when they were last served."""
+    pool_cores: Counter[str] = field(default_factory=Counter)
+    """The cores that they hold, by resource pool."""
+
+
+class NodeCaches(Struct):
+    """What follows from the nodes. Whoever asks fills it in, and `allocator` drops it when a node comes or goes."""
+
+    capacity: Capacity | None = None
+    group_sizes: dict[str, int] | None = None
+    sizes: dict[tuple[Selector, Unit], Counter[int]] = {}
+
+
+class Systems(Struct):
+    """What `platforms` knows of the nodes' operating systems."""
+
+    windows_nodes: set[str] = set()
+    spans_both: dict[Selector, bool] = {}
+    """A cache: whether the nodes that a selector admits run both systems."""
+
+
+class Waits(Struct):
+    """Which jobs wait for which, as `dependencies` keeps it."""
+
+    children: dict[int, set[int]] = {}
+    throttles: dict[int, Throttle] = {}
+
+
+class Passes(Struct):
+    """What `cycle` keeps of its placement passes, for the next one and for those who ask why a job waits."""
+
+    count: int = 0
+    known_backfill: set[Hashable] = set()
+    """What the idlers were asked to make way for in the last one."""
+    limited_classes: dict[QueueClass, PendingReason] = {}
+    """The queue classes whose first job a limit kept waiting in the last one."""
+
+
+class Agenda(Struct):
+    """What is left to do in this batch. Anyone may add to it."""
+
+    unsettled: dict[int, Job] = {}
+    """Jobs whose state `lifecycle` must work out again."""
+    touched: dict[int, Job] = {}
+    """Jobs that the next placement pass must visit."""
+    dirty: bool = False
+    """Whether the queue deserves a placement pass."""
+    ended: dict[int, Job] = {}
+    """Jobs that `core` drops from memory once the batch is handed over."""
+
+
+class Effects(Struct):
+    """What the head is to do once the batch is committed. Anyone may add to it."""
+
+    orders: dict[str, list[Order]] = {}
+    hang_ups: list[str] = []
+    """Nodes whose links are to be dropped."""
+    filter_requests: list[FilterRequest] = []
+
+
 class Cluster(ClusterRecord, kw_only=True):
     epoch: str
     """Differs on every start of a scheduler, which keeps lease ids unique even after a restored backup."""
@@ -53,81 +137,46 @@ class Cluster(ClusterRecord, kw_only=True):
     wall: float
     leases_opened: int = 0
     shutting_down: bool = False
+    timers: Timers[tuple[Alarm, int | str]] = field(default_factory=Timers)
 
     jobs: dict[int, Job] = {}
     nodes: dict[str, Node] = {}
-    leases: dict[str, Lease] = {}
     head: Node = field(default_factory=lambda: Node(name=HEAD_HOST, hardware=Hardware((), 0), incarnation=""))
     """Where the head's own hooks run. It is none of `nodes`, and is not stored."""
-    hooks: dict[str, HookRun] = {}
-    reservations: dict[str, Reserved] = {}
-    node_pools: dict[str, NodePool] = {}
-    reviewed_at: float = 0
-    """When the time that borrowed nodes have left was last worked out."""
-    templates: dict[str, TemplateRecord] = {}
-    rules: dict[str, Rules] = {}
-    """These two are by name in lower case."""
-    throttles: dict[int, Throttle] = {}
-    attended: dict[int, None] = {}
-    """The jobs that may have a client whose silence would end something."""
-    jobs_by_owner: Counter[str] = field(default_factory=Counter)
-    children: dict[int, set[int]] = {}
-    open_nodes: OrderedDict[str, Node] = field(default_factory=OrderedDict)
-    """Usable nodes with free cores."""
-    open_gpu_nodes: OrderedDict[str, Node] = field(default_factory=OrderedDict)
-    free_cores: int = 0
-    free_gpus: int = 0
-    openings: Counter[int] = field(default_factory=Counter)
-    """How many usable nodes have each count of free cores."""
-    running: dict[int, dict[int, Job]] = {}
-    """The jobs that hold anything, by priority."""
-    growing: dict[int, Job] = {}
-    """Those of them that have work waiting."""
-    idlers: dict[int, Job] = {}
-    """Those that kept idle units when they were last served."""
-    known_backfill: set[Hashable] = set()
-    """What the idlers were asked to make way for in the last pass."""
-    endings: list[tuple[float, int]] = []
-    """Those that have a run-time limit, as `ends_at` and id, in order."""
-    shares: dict[str, Share] = {}
-    resource_pool_cores: Counter[str] = field(default_factory=Counter)
-    charges: Counter[Meter] = field(default_factory=Counter)
-    limited_classes: dict[QueueClass, PendingReason] = {}
-    """The queue classes whose first job a limit kept waiting in the last pass."""
-    desktops: dict[Desktop, frozenset[str]] = {}
-    windows_nodes: set[str] = set()
-    spans_both: dict[Selector, bool] = {}
-    """A cache: whether the nodes that a selector admits run both systems."""
-    passes: int = 0
-    known_capacity: Capacity | None = None
-    group_sizes: dict[str, int] | None = None
-    node_sizes: dict[tuple[Selector, Unit], Counter[int]] = {}
-    """These three are caches, dropped whenever a node comes or goes."""
-    queue: Queue[QueueClass] = field(default_factory=Queue)
-    timers: Timers[tuple[Alarm, int | str]] = field(default_factory=Timers)
 
-    unsettled: dict[int, Job] = {}
-    """Jobs whose state must be worked out again."""
-    touched: dict[int, Job] = {}
-    """Jobs that the next placement pass must visit."""
-    dirty: bool = False
-    """The queue deserves a placement pass."""
-    ended: dict[int, Job] = {}
-    """Jobs to drop from memory once this batch is handed over."""
+    # Each kept by the module that is named beside it.
+    leases: dict[str, Lease] = {}  # leases
+    hooks: dict[str, HookRun] = {}  # hooks
+    reservations: dict[str, Reserved] = {}  # reservations
+    node_pools: dict[str, NodePool] = {}  # node_pools
+    reviewed_at: float = 0  # node_pools: when the time that borrowed nodes have left was last worked out
+    templates: dict[str, TemplateRecord] = {}  # template_requests: by name in lower case
+    rules: dict[str, Rules] = {}  # template_requests: likewise
+    attended: dict[int, None] = {}  # client_liveness: the jobs that may have a client whose silence ends something
+    jobs_by_owner: Counter[str] = field(default_factory=Counter)  # job_requests, lifecycle
+    endings: list[tuple[float, int]] = []  # lifecycle: `ends_at` and id of each job with a run-time limit, in order
+    shares: dict[str, Share] = {}  # fair_share
+    charges: Counter[Meter] = field(default_factory=Counter)  # limits
+    desktops: dict[Desktop, frozenset[str]] = {}  # desktops
+    queue: Queue[QueueClass] = field(default_factory=Queue)  # cycle
+
+    free: FreeSlots = field(default_factory=FreeSlots)
+    holders: Holders = field(default_factory=Holders)
+    caches: NodeCaches = field(default_factory=NodeCaches)
+    systems: Systems = field(default_factory=Systems)
+    waits: Waits = field(default_factory=Waits)
+    passes: Passes = field(default_factory=Passes)
+
+    agenda: Agenda = field(default_factory=Agenda)
     changes: Changes = field(default_factory=Changes)
-    outbox: dict[str, list[Order]] = {}
-    hang_ups: list[str] = []
-    filter_requests: list[FilterRequest] = []
+    effects: Effects = field(default_factory=Effects)
 
     @property
     def capacity(self) -> Capacity:
-        if self.known_capacity is None:
+        if self.caches.capacity is None:
             sizes = [len(node.hardware.cores) for node in self.nodes.values() if node.present]
-            self.known_capacity = Capacity(len(sizes), sum(sizes), min(sizes, default=1), max(sizes, default=1))
-        return self.known_capacity
-
-    def open_for(self, unit: Unit) -> OrderedDict[str, Node]:
-        return self.open_gpu_nodes if unit is Unit.GPU else self.open_nodes
+            self.caches.capacity = Capacity(len(sizes), sum(sizes), min(sizes, default=1), max(sizes, default=1))
+        return self.caches.capacity
 
     def job(self, job_id: int) -> Job:
         if job_id not in self.jobs:
@@ -148,8 +197,9 @@ class Cluster(ClusterRecord, kw_only=True):
         return f"{self.epoch}-{self.leases_opened}"
 
     def touch(self, job: Job) -> None:
-        self.unsettled[job.id] = self.touched[job.id] = job
-        self.dirty = True
+        agenda = self.agenda
+        agenda.unsettled[job.id] = agenda.touched[job.id] = job
+        agenda.dirty = True
 
     def save(self) -> None:
         self.changes.cluster = self
@@ -159,7 +209,7 @@ class Cluster(ClusterRecord, kw_only=True):
         self.touch(job)
 
     def save_task(self, job: Job, task: Task) -> None:
-        self.changes.tasks[job.id, task.id] = job.stale[task.id] = task
+        self.changes.tasks[job.id, task.id] = job.graph.stale[task.id] = task
         self.touch(job)
 
     def move(self, job: Job, state: JobState) -> None:
@@ -176,4 +226,4 @@ class Cluster(ClusterRecord, kw_only=True):
             self.changes.history.append(HistoryRecord(job_id, self.wall, text, result.output))
 
     def send(self, node: str, order: Order) -> None:
-        self.outbox.setdefault(node, []).append(order)
+        self.effects.orders.setdefault(node, []).append(order)

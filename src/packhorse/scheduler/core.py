@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
-from packhorse.model.protocol.messages import Order
 from packhorse.model.reasons import EndCause, PendingReason
 from packhorse.model.records import Changes, HookRecord, JobRecord, Snapshot, StoredJob, built_in_template
 from packhorse.model.spec.settings import Settings
@@ -13,7 +13,7 @@ from packhorse.model.spec.specs import unit_of
 from packhorse.model.spec.states import JobState, TaskState
 from packhorse.scheduler import events
 from packhorse.scheduler.admission import filters, node_pools, reservations, submission
-from packhorse.scheduler.cluster import Alarm, Cluster
+from packhorse.scheduler.cluster import Alarm, Cluster, Effects
 from packhorse.scheduler.execution import (
     dependencies,
     desktops,
@@ -43,13 +43,9 @@ from packhorse.scheduler.state import HookRun, Job, Lease, Node, Reserved, Share
 Live = TypeVar("Live", bound=Struct)
 
 
-class Decisions(Struct):
+class Decisions(Effects, kw_only=True):
     changes: Changes
     """To be committed before anything else is done, and before the scheduler is called again."""
-    orders: dict[str, list[Order]]
-    hang_ups: list[str]
-    """Nodes whose links are to be dropped."""
-    filter_requests: list[events.FilterRequest]
     wake_at: float
     """When to send a Tick, on the monotonic clock."""
 
@@ -124,15 +120,14 @@ class Scheduler:
         cluster = self.cluster
         lifecycle.settle(cluster)
         cycle.place(cluster)
-        for job in cluster.ended.values():
+        for job in cluster.agenda.ended.values():
             cluster.queue.file(job.sort_key, None)
-            cluster.touched.pop(job.id, None)
+            cluster.agenda.touched.pop(job.id, None)
             del cluster.jobs[job.id]
-        wake_at = cluster.now if cluster.dirty else cluster.timers.earliest()
+        wake_at = cluster.now if cluster.agenda.dirty else cluster.timers.earliest()
         assert wake_at is not None, "a heartbeat check is always due"
-        decisions = Decisions(cluster.changes, cluster.outbox, cluster.hang_ups, cluster.filter_requests, wake_at)
-        cluster.filter_requests = []
-        cluster.changes, cluster.outbox, cluster.hang_ups, cluster.ended = Changes(), {}, [], {}
+        decisions = Decisions(*astuple(cluster.effects), changes=cluster.changes, wake_at=wake_at)
+        cluster.changes, cluster.effects, cluster.agenda.ended = Changes(), Effects(), {}
         return decisions
 
     def restore(self, stored: StoredJob) -> None:
@@ -163,7 +158,7 @@ class Scheduler:
         if job.running_since is not None:
             job.started_at = cluster.now - max(0, cluster.wall - job.running_since)
         if job.state.ended:
-            cluster.ended[job.id] = job
+            cluster.agenda.ended[job.id] = job
         else:
             cluster.jobs_by_owner[job.owner] += 1
             dependencies.await_parents(cluster, job, job.awaited_jobs)
@@ -193,7 +188,7 @@ def _check_heartbeats(cluster: Cluster) -> None:
 
 
 def _rebalance(cluster: Cluster) -> None:
-    cluster.dirty |= bool(cluster.growing)
+    cluster.agenda.dirty |= bool(cluster.holders.growing)
 
 
 def _time_out(cluster: Cluster, job: Job) -> None:

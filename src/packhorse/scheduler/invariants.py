@@ -10,7 +10,7 @@ from packhorse.scheduler.state import Job, Lease, Node, StepShare, Task
 
 
 def check_invariants(cluster: Cluster) -> None:
-    assert not cluster.unsettled
+    assert not cluster.agenda.unsettled
     for node in cluster.nodes.values():
         _check_node(cluster, node)
     for job in cluster.jobs.values():
@@ -18,26 +18,26 @@ def check_invariants(cluster: Cluster) -> None:
     assert cluster.leases == {lease.id: lease for job in cluster.jobs.values() for lease in job.leases.values()}
     assert +cluster.jobs_by_owner == Counter(job.owner for job in cluster.jobs.values() if not job.state.ended)
     assert cluster.hooks == {run.id: run for node in (cluster.head, *cluster.nodes.values()) for run in node.hooks}
-    for throttle in cluster.throttles.values():
+    for throttle in cluster.waits.throttles.values():
         assert len(throttle.admitted) == throttle.limit or (
             0 < len(throttle.admitted) < throttle.limit and not throttle.waiting
         )
-    assert cluster.free_cores == sum(node.count(Unit.CORE, node.free) for node in cluster.open_nodes.values())
+    assert cluster.free.cores == sum(node.count(Unit.CORE, node.free) for node in cluster.free.core_nodes.values())
     assert cluster.charges == sum((Counter(job.charges) for job in cluster.jobs.values()), Counter())
     assert cluster.endings == sorted((job.ends_at, job.id) for job in cluster.jobs.values() if job.ends_at is not None)
     assert all(
         job.allocations
-        for jobs in (cluster.growing, cluster.idlers, *cluster.running.values())
+        for jobs in (cluster.holders.growing, cluster.holders.idlers, *cluster.holders.by_priority.values())
         for job in jobs.values()
     )
-    for parent, children in cluster.children.items():
+    for parent, children in cluster.waits.children.items():
         assert children and all(parent in cluster.jobs[child].awaited_jobs for child in children)
 
 
 def _check_node(cluster: Cluster, node: Node) -> None:
     owned = [*node.free, *(slot for allocation in node.allocations.values() for slot in allocation.slots)]
     assert sorted(owned) == sorted(node.slots), f"{node.name} has lost or shared a slot"
-    assert (node.name in cluster.open_nodes) == bool(node.count(Unit.CORE, node.free) and node.usable)
+    assert (node.name in cluster.free.core_nodes) == bool(node.count(Unit.CORE, node.free) and node.usable)
     assert not node.console or any(each.uses_console for each in node.allocations.values()), "a console was left open"
     for work_id, each in node.work.items():
         if isinstance(each, Lease):
@@ -74,7 +74,7 @@ def _check_job(cluster: Cluster, job: Job) -> None:
         running = (lease for lease in allocation.leases.values() if lease.sent and not lease.task.spec.allocation_only)
         assert allocation.stage is NodeStage.READY or not any(lease.node == name for lease in running)
         assert allocation.hook is None or cluster.hooks[allocation.hook.id].job is job
-        assert (name in job.idle_allocations) == (bool(allocation.idle) and allocation.stage not in LEAVING)
+        assert (name in job.footprint.idle) == (bool(allocation.idle) and allocation.stage not in LEAVING)
         held += node.count(job.unit, allocation.slots) * (allocation.stage not in LEAVING)
         busy += node.count(job.unit, used)
     assert (job.held, job.busy) == (held, busy)
@@ -88,7 +88,7 @@ def _check_job(cluster: Cluster, job: Job) -> None:
         )
     if job.state in (JobState.CANCELING, JobState.FINISHING):
         assert job.ending and (job.allocations or job.leases or job.hook), f"job {job.id} is stuck in {job.state}"
-    assert not job.stale
+    assert not job.graph.stale
     for task in job.tasks:
         _check_task(job, task)
 
@@ -105,7 +105,7 @@ def _check_task(job: Job, task: Task) -> None:
         assert all(len(lease.numbers) <= 1 for lease in task.leases.values()), "work was prefetched"
     if job.state.ended:
         assert task.state.ended or task.state is TaskState.CONFIGURING
-    blocked = any(name in job.awaited_names for name in task.spec.depends_on)
+    blocked = any(name in job.graph.awaited_names for name in task.spec.depends_on)
     if job.spec.fail_dependent_tasks:
-        blocked |= any(name in job.unsuccessful_names for name in task.spec.depends_on)
-    assert (task.id in job.ready) == (task.has_work and not blocked)
+        blocked |= any(name in job.graph.unsuccessful_names for name in task.spec.depends_on)
+    assert (task.id in job.graph.ready) == (task.has_work and not blocked)

@@ -58,7 +58,7 @@ class Selector(Struct, frozen=True):
                 each,
                 spec.node_group_op is GroupOperator.UNION,
                 spec.process_memory,
-                next(iter(job.allocations or job.required_nodes), None) if spec.single_node else None,
+                next(iter(job.allocations or job.graph.required_nodes), None) if spec.single_node else None,
                 spec.node_memory,
                 spec.constraint,
             )

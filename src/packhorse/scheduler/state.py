@@ -1,11 +1,14 @@
 """The scheduler's live objects. Each extends its stored record with what can be derived again after a restart.
 
+A job's derived state is in parts. Anyone may read a part, and its docstring names the module that changes it.
 Collections whose order matters are dicts, never sets of objects, so that the same events give the same decisions.
 """
 
 import math
 from collections import OrderedDict
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Mapping
+from types import MappingProxyType
+from typing import Any
 
 from msgspec import Struct, field
 
@@ -37,6 +40,8 @@ Slots = tuple[int, ...]
 """The slots that make up one unit."""
 Meter = tuple[str, str]
 """Something that a limit counts, as its kind and its name."""
+_EMPTY: Mapping[Any, Any] = MappingProxyType({})
+"""The default of a mapping that most jobs never use, and that is replaced rather than changed."""
 
 
 class Node(NodeRecord, kw_only=True):
@@ -238,10 +243,14 @@ class SharedFile(Struct):
 
 
 class SharedFiles(Struct):
-    """Those of a job, or of an array."""
+    """What `shared_files` knows of a job's output files."""
 
-    files: dict[Hashable, SharedFile] = {}
+    of_job: dict[Hashable, SharedFile] = {}
     tasks_entered: int = 0
+    of_array: dict[Hashable, SharedFile] | None = None
+    """One dict for all the elements of its array."""
+    follows_output: bool = False
+    """Whether an element that had ended before this one was restored may have written anything."""
 
 
 class Task(TaskRecord, kw_only=True):
@@ -276,64 +285,86 @@ class Task(TaskRecord, kw_only=True):
         return bool(self.ledger.pending)
 
 
-class Job(JobRecord, kw_only=True):
-    tasks: list[Task] = []
+class TaskGraph(Struct):
+    """A job's tasks by what they are and wait for, as `tasks` keeps them. `Cluster.save_task` marks one as stale."""
+
     special: dict[TaskType, Task] = {}
-    """Its Node Preparation, Node Release and Service task."""
+    """The Node Preparation, Node Release and Service task."""
     required_nodes: dict[str, None] = {}
-    """Those of all of its tasks, in order."""
-    excluded_nodes: dict[str, float] = {}
-    """Nodes that it shuns for a while, because its runs fail there and not elsewhere, and until when."""
-    unit: Unit = Unit.CORE
-    started_at: float = 0
-    """`running_since` on the monotonic clock."""
-    fatal: tuple[EndCause, str] | None = None
-    """The cause and the message of a failure that is about to end the job."""
-    hook: HookRun | None = None
-    """The head's hook that it waits for."""
-    silent_seconds: float = 0
-    """Since the client of its AllocationOnly task last spoke."""
     takes_gpus: bool = False
-    """Some task asks for GPUs beside its cores."""
-    charges: dict[Meter, int] = {}
-    target: int = 0
-    """Its share in Balanced mode."""
-    ends_at: float | None = None
-    """When its run time and the grace period will be over."""
+    """Whether some task asks for GPUs beside its cores."""
+    stale: dict[int, Task] = {}
+    """Tasks whose state must be worked out again."""
+    ready: list[int] = []
+    """The ids of the tasks that could start an attempt now, in order."""
+    dependents: dict[str, list[Task]] = {}
+    # Counts of tasks. An empty Counter would take three times the room, in every job.
+    unfinished_minimums: dict[int, int] = {}
+    awaited_names: dict[str, int] = {}
+    unsuccessful_names: dict[str, int] = {}
+
+
+class Footprint(Struct):
+    """The indexes that `allocator` keeps of a job's node allocations."""
+
+    idle: OrderedDict[str, NodeAllocation] = field(default_factory=OrderedDict)
+    changed: dict[str, NodeAllocation] = {}
+    """The allocations that `node_stages` has yet to follow up."""
+    allotted: dict[str, int] = {}
+    """The most cores that the job has held on each node since it left the queue."""
+    variables: dict[str, str] | None = None
+    """A cache of `allotted` as `slurm_env` words it."""
     listed_priority: int | None = None
-    """Where `Cluster.running` has it."""
-    preempted_by: int | None = None
-    filter_request: str = ""
-    """The id of the question that a filter has yet to answer."""
+    """Where `Holders.by_priority` has the job."""
+
+
+class FilterState(Struct, frozen=True):
+    """Where a job stands with the site's filters. `filters` replaces it, so jobs that meet none share one."""
+
+    request: str = ""
+    """The id of the filter request that has yet to be answered."""
     asked_units: int = 0
     approved_units: int = 0
     blocks_queue: bool = False
     refused: bool = False
-    """The activation filter's last answer was no."""
-    filter_remark: str = ""
-    allotted: dict[str, int] = {}
-    """The most cores that it has held on each node since it left the queue."""
-    allotted_variables: dict[str, str] | None = None
-    """A cache."""
+    """Whether the activation filter's last answer was no."""
+    remark: str = ""
 
-    shared_files: SharedFiles | None = None
-    stale: dict[int, Task] = {}
-    """Tasks whose state must be worked out again."""
-    ready: list[int] = []
-    """The ids of the tasks that could start a run now, in order."""
-    unfinished_minimums: dict[int, int] = {}
-    awaited_names: dict[str, int] = {}
-    unsuccessful_names: dict[str, int] = {}
-    """These three count tasks. An empty Counter would take three times the room, in every job."""
-    dependents: dict[str, list[Task]] = {}
+    def off_nodes(self) -> "FilterState":
+        """What is left of it once the job has left its nodes."""
+        return FilterState(refused=self.refused, remark=self.remark)
 
+
+class Job(JobRecord, kw_only=True):
+    unit: Unit = Unit.CORE
+    tasks: list[Task] = []
+    graph: TaskGraph = field(default_factory=TaskGraph)
+    filter: FilterState = FilterState()
+
+    # Kept by `allocator`.
     allocations: dict[str, NodeAllocation] = {}
-    idle_allocations: OrderedDict[str, NodeAllocation] = field(default_factory=OrderedDict)
-    changed_allocations: dict[str, NodeAllocation] = {}
-    leases: dict[str, Lease] = {}
     held: int = 0
     """Units in its allocations, less those that it is leaving."""
     busy: int = 0
+    footprint: Footprint = field(default_factory=Footprint)
+
+    # Kept by `lifecycle`.
+    started_at: float = 0
+    """`running_since` on the monotonic clock."""
+    ends_at: float | None = None
+    """When its run time and the grace period will be over."""
+    fatal: tuple[EndCause, str] | None = None
+    """The cause and the message of a failure that is about to end the job."""
+
+    # Each kept by the module that is named beside it.
+    leases: dict[str, Lease] = {}  # leases
+    hook: HookRun | None = None  # hooks: the head's hook that it waits for
+    shared_files: SharedFiles | None = None  # shared_files
+    charges: Mapping[Meter, int] = _EMPTY  # limits
+    excluded_nodes: Mapping[str, float] = _EMPTY  # node_exclusion: until when it avoids each
+    silent_seconds: float = 0  # client_liveness: since the client of its AllocationOnly task last spoke
+    target: int = 0  # balance: its share
+    preempted_by: int | None = None  # preemption
 
     @property
     def sort_key(self) -> SortKey:
@@ -342,7 +373,7 @@ class Job(JobRecord, kw_only=True):
     @property
     def minimum(self) -> int:
         asked = self.spec.resources
-        return max(asked.min or 1 if asked else 1, max(self.unfinished_minimums, default=1))
+        return max(asked.min or 1 if asked else 1, max(self.graph.unfinished_minimums, default=1))
 
     @property
     def maximum(self) -> int:
@@ -368,5 +399,5 @@ class Job(JobRecord, kw_only=True):
         return self.tasks[task_id - 1]
 
     def node_task(self, kind: TaskType) -> Task | None:
-        task = self.special.get(kind)
+        task = self.graph.special.get(kind)
         return task if task and task.default_state is TaskState.QUEUED else None

@@ -48,30 +48,48 @@ def ask(cluster: Cluster, job: Job, kind: Filter, arguments: tuple[str, ...] = (
         seconds = (
             settings.submission_filter_timeout if kind is Filter.SUBMISSION else settings.activation_filter_timeout
         )
-        job.filter_request = cluster.new_id()
-        cluster.filter_requests.append(FilterRequest(job.filter_request, job.id, kind, found, arguments, seconds))
+        job.filter = replace(job.filter, request=cluster.new_id())
+        cluster.effects.filter_requests.append(
+            FilterRequest(job.filter.request, job.id, kind, found, arguments, seconds)
+        )
     return bool(found)
 
 
 def ask_activation(cluster: Cluster, job: Job, units: int, index: int) -> bool:
     """Whether a job may start on what it has been given, or grow by `units`. It keeps what it has meanwhile."""
-    job.asked_units = units
-    return ask(
-        cluster, job, Filter.ACTIVATION, (str(cluster.passes), str(index), str(job.backfilled).lower(), str(units))
-    )
+    arguments = str(cluster.passes.count), str(index), str(job.backfilled).lower(), str(units)
+    if asked := ask(cluster, job, Filter.ACTIVATION, arguments):
+        job.filter = replace(job.filter, asked_units=units)
+    return asked
+
+
+def forget_request(job: Job) -> None:
+    job.filter = replace(job.filter, request="")
+
+
+def forget_approval(job: Job) -> None:
+    job.filter = replace(job.filter, approved_units=0)
+
+
+def start_over(cluster: Cluster, job: Job) -> None:
+    """Have the activation filter asked again about a queued job, as it now is."""
+    if job.state is JobState.QUEUED:
+        withdraw(cluster, job)
+        forget_request(job)
 
 
 def is_undecided(cluster: Cluster, job: Job) -> bool:
-    return bool(job.filter_request) or (Alarm.FILTER, job.id) in cluster.timers
+    return bool(job.filter.request) or (Alarm.FILTER, job.id) in cluster.timers
 
 
 def take_activation(cluster: Cluster, job: Job, answer: events.FilterResult) -> None:
     code, running = answer.exit_code, job.state is JobState.RUNNING
-    job.blocks_queue = code == Activation.BLOCK_QUEUE and not running
-    job.refused = code != Activation.START
-    job.filter_remark = "" if code == Activation.START else answer.message
+    blocks_queue, refused = code == Activation.BLOCK_QUEUE and not running, code != Activation.START
+    job.filter = replace(
+        job.filter, blocks_queue=blocks_queue, refused=refused, remark=answer.message if refused else ""
+    )
     if code == Activation.START and running:
-        job.approved_units = job.held + job.asked_units
+        job.filter = replace(job.filter, approved_units=job.held + job.filter.asked_units)
     elif code == Activation.START:
         if job.held:  # Or its nodes were lost meanwhile.
             lifecycle.start(cluster, job)
@@ -101,5 +119,5 @@ def withdraw(cluster: Cluster, job: Job) -> None:
             leases.stop(cluster, lease, None)
         for allocation in list(job.allocations.values()):
             allocator.drop(cluster, job, allocation)
-        job.chosen_group, job.backfilled, job.allotted = None, False, {}
+        job.chosen_group, job.backfilled, job.footprint.allotted = None, False, {}
         cluster.save_job(job)

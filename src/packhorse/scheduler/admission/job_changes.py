@@ -6,7 +6,6 @@ from collections.abc import Collection
 from packhorse.model.errors import InvalidRequest, WrongState
 from packhorse.model.spec.properties import Until, differing, stage_of
 from packhorse.model.spec.specs import JobSpec, unit_of
-from packhorse.model.spec.states import JobState
 from packhorse.scheduler.admission import filters, reservations, templates, validation
 from packhorse.scheduler.cluster import Cluster
 from packhorse.scheduler.execution import dependencies, lifecycle, node_stages, tasks
@@ -46,10 +45,8 @@ def apply(cluster: Cluster, job: Job, spec: JobSpec, author: str, stated: Collec
     if job.backfilled and job.submitted and before.runtime and (spec.runtime or math.inf) > before.runtime:
         raise WrongState(f"Job {job.id} was backfilled on the strength of its run time, so that cannot be raised.")
 
-    reshaped = run_as or any(known.rechecked and known.field != "hold_until" for known in different)
-    if reshaped and job.state is JobState.QUEUED:  # An activation filter is asked again, about the job as it now is.
-        filters.withdraw(cluster, job)
-        job.filter_request = ""
+    if run_as or any(known.rechecked and known.field != "hold_until" for known in different):
+        filters.start_over(cluster, job)
     if spec.project != before.project:
         for allocation in job.allocations.values():
             accounting.accrue(cluster, job, allocation)

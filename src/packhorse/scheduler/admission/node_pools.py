@@ -90,8 +90,8 @@ def review(cluster: Cluster) -> None:
             _time(cluster, node)
             if node.seconds_left <= 0:
                 _clear(cluster, node, pool.terms)
-            cluster.node_sizes.clear()
-            cluster.dirty = True
+            cluster.caches.sizes.clear()
+            cluster.agenda.dirty = True
     if cluster.node_pools:
         cluster.timers.set((Alarm.NODE_POOLS, 0), cluster.now + REVIEW_SECONDS)
 

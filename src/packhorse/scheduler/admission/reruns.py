@@ -51,7 +51,7 @@ def _dependents(job: Job, sources: list[Task]) -> list[tuple[Task, Task]]:
         task, source = frontier.pop()
         if task.spec.name not in followed:
             followed.add(task.spec.name)
-            for dependent in job.dependents.get(task.spec.name, ()):
+            for dependent in job.graph.dependents.get(task.spec.name, ()):
                 frontier.append(found.setdefault(dependent.id, (dependent, source)))
     return list(found.values())
 

@@ -115,8 +115,8 @@ def _could_last_until(cluster: Cluster, job: Job, terms: Reservation) -> bool:
         used = 0 if job.running_since is None else cluster.now - job.started_at
         if job.spec.runtime - used <= ahead:
             return False
-    limits = [job.task(task_id).spec.runtime for task_id in job.ready[:100]]
-    return not (limits and len(limits) == len(job.ready) and all(limit and limit <= ahead for limit in limits))
+    limits = [job.task(task_id).spec.runtime for task_id in job.graph.ready[:100]]
+    return not (limits and len(limits) == len(job.graph.ready) and all(limit and limit <= ahead for limit in limits))
 
 
 def _reason(reserved: Reserved) -> str:

@@ -56,7 +56,7 @@ def complete(cluster: Cluster, job: Job) -> None:
         job.spec = checked_job(spec)
         cluster.changes.defined_jobs[job.id] = job
     for key, kind in _NODE_TASKS.items():
-        if (command := rules.default_of(key)) and kind not in job.special and spec.type is not JobType.ADMIN:
+        if (command := rules.default_of(key)) and kind not in job.graph.special and spec.type is not JobType.ADMIN:
             validation.check_company((), len(job.tasks) + 1)
             tasks.create(cluster, job, TaskSpec(command, type=kind, syntax=Syntax.HPC_PACK))
 
@@ -86,7 +86,7 @@ def check(cluster: Cluster, job: Job, spec: JobSpec, fields: Collection[str] = G
         _check_sharing(rules, _work(job))
     for key, kind in _NODE_TASKS.items():
         if (item := rules.items.get(key)) and item.read_only:
-            own = job.special.get(kind)
+            own = job.graph.special.get(kind)
             found = own.spec.command if own and not own.withdrawn else ""
             if found != item.default:
                 raise rules.violation(key, f"only as {item.default!r}", repr(found) if found else "none")

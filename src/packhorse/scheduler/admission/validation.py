@@ -108,7 +108,7 @@ def preparation_failure(cluster: Cluster, job: Job) -> str | None:
 def check_resources(cluster: Cluster, job: Job, spec: JobSpec, unit: Unit, tasks: list[TaskSpec]) -> None:
     for task in tasks:
         _check_task_fits(cluster, spec, unit, task)
-    required = {*job.required_nodes, *(name for task in tasks for name in task.required_nodes)}
+    required = {*job.graph.required_nodes, *(name for task in tasks for name in task.required_nodes)}
     if spec.single_node and len(required) > 1:
         raise InvalidRequest("Its tasks require several nodes, but SingleNode is set.", field="single_node")
     least = max([(spec.resources or Resources()).min or 1, *(task.unit_range[0] for task in tasks)])

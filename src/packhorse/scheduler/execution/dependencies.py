@@ -41,11 +41,11 @@ def await_parents(cluster: Cluster, job: Job, parents: list[int]) -> None:
         _forget_child(cluster, parent, job)
     job.awaited_jobs = parents
     for parent in parents:
-        cluster.children.setdefault(parent, set()).add(job.id)
+        cluster.waits.children.setdefault(parent, set()).add(job.id)
 
 
 def free_children(cluster: Cluster, parent: Job) -> None:
-    for child in [cluster.jobs[child_id] for child_id in sorted(cluster.children.get(parent.id, ()))]:
+    for child in [cluster.jobs[child_id] for child_id in sorted(cluster.waits.children.get(parent.id, ()))]:
         if _condition(child.spec, parent.id) is Condition.ANY_UNSUCCESSFUL:
             met = _met_in_array(cluster, child, parent)
         else:
@@ -78,17 +78,17 @@ def _met_in_array(cluster: Cluster, child: Job, parent: Job) -> list[int]:
 def await_again(cluster: Cluster, job: Job) -> None:
     """For an ended job that has been requeued. Whoever still waits for its array to end waits for this job too."""
     ids = array_ids(job)
-    waiting = {child for parent, children in cluster.children.items() if parent in ids for child in children}
-    for child in map(cluster.jobs.__getitem__, sorted(waiting - cluster.children.get(job.id, set()))):
+    waiting = {child for parent, children in cluster.waits.children.items() if parent in ids for child in children}
+    for child in map(cluster.jobs.__getitem__, sorted(waiting - cluster.waits.children.get(job.id, set()))):
         if _condition(child.spec, job.id) is Condition.ENDED:
-            cluster.children.setdefault(job.id, set()).add(child.id)
+            cluster.waits.children.setdefault(job.id, set()).add(child.id)
             child.awaited_jobs.append(job.id)
             cluster.save_job(child)
 
 
 def line_up(cluster: Cluster, job: Job) -> None:
     if job.element and job.element.limit:
-        throttle = cluster.throttles.setdefault(job.element.array_id, Throttle(job.element.limit))
+        throttle = cluster.waits.throttles.setdefault(job.element.array_id, Throttle(job.element.limit))
         if job.state is JobState.QUEUED or job.start_time is None:
             throttle.waiting[job.id] = job
         else:
@@ -97,17 +97,17 @@ def line_up(cluster: Cluster, job: Job) -> None:
 
 def admit(cluster: Cluster, job: Job) -> None:
     """Give any free turns in the job's array to those that have waited longest."""
-    if job.element and (throttle := cluster.throttles.get(job.element.array_id)):
+    if job.element and (throttle := cluster.waits.throttles.get(job.element.array_id)):
         while throttle.waiting and len(throttle.admitted) < throttle.limit:
             admitted = throttle.waiting.pop(next(iter(throttle.waiting)))
             throttle.admitted.add(admitted.id)
             cluster.touch(admitted)
         if not throttle.admitted:
-            del cluster.throttles[job.element.array_id]
+            del cluster.waits.throttles[job.element.array_id]
 
 
 def is_throttled(cluster: Cluster, job: Job) -> bool:
-    throttle = job.element and cluster.throttles.get(job.element.array_id)
+    throttle = job.element and cluster.waits.throttles.get(job.element.array_id)
     return bool(throttle and job.id in throttle.waiting)
 
 
@@ -116,7 +116,7 @@ def step_aside(cluster: Cluster, job: Job) -> None:
     for parent in job.awaited_jobs:
         _forget_child(cluster, parent, job)
     free_children(cluster, job)
-    if job.element and (throttle := cluster.throttles.get(job.element.array_id)):
+    if job.element and (throttle := cluster.waits.throttles.get(job.element.array_id)):
         throttle.admitted.discard(job.id)
         throttle.waiting.pop(job.id, None)
         admit(cluster, job)
@@ -158,7 +158,7 @@ def _is_met(child: JobSpec, parent: Job) -> bool:
 
 
 def _forget_child(cluster: Cluster, parent: int, child: Job) -> None:
-    children = cluster.children.get(parent, set())
+    children = cluster.waits.children.get(parent, set())
     children.discard(child.id)
     if not children:
-        cluster.children.pop(parent, None)
+        cluster.waits.children.pop(parent, None)

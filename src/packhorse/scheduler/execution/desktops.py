@@ -27,7 +27,7 @@ def learn(cluster: Cluster, node: Node, desktops: tuple[Desktop, ...]) -> None:
         for new in desktops:
             cluster.desktops[new] = cluster.desktops.get(new, frozenset()) | {node.name}
         cluster.desktops = {desktop: nodes for desktop, nodes in cluster.desktops.items() if nodes}
-        node.desktops, cluster.dirty = desktops, True
+        node.desktops, cluster.agenda.dirty = desktops, True
 
 
 def hosts(cluster: Cluster, job: Job, task: Task) -> Iterator[tuple[frozenset[str], bool]]:

@@ -107,7 +107,7 @@ def _scripts(run: HookRun, result: AttemptResult) -> list[ScriptResult]:
 
 def _let_in(cluster: Cluster, job: Job, run: HookRun, exports: dict[str, str | None]) -> None:
     if run.host == HEAD_HOST:
-        job.changed_allocations.update(job.allocations)
+        job.footprint.changed.update(job.allocations)
         return
     allocation = job.allocations[run.host]
     allocation.setup = Setup(run.command.scratch, exports)

@@ -102,7 +102,7 @@ def send(cluster: Cluster, lease: Lease) -> None:
 def awaits_prolog(cluster: Cluster, lease: Lease, node: str) -> bool:
     """As in Slurm, a node on which nothing runs yet has its Prolog only when its first step comes."""
     flags = cluster.settings.prolog_flags
-    if lease.job.special or lease.task.spec.awaits_prologs or (flags and PrologFlag.NO_HOLD not in flags):
+    if lease.job.graph.special or lease.task.spec.awaits_prologs or (flags and PrologFlag.NO_HOLD not in flags):
         return True
     return node == lease.node and not lease.task.spec.allocation_only
 

@@ -15,8 +15,8 @@ from packhorse.scheduler.state import Job
 
 def settle(cluster: Cluster) -> None:
     """Draw the consequences of whatever has just happened."""
-    while cluster.unsettled:
-        batch, cluster.unsettled = list(cluster.unsettled.values()), {}
+    while cluster.agenda.unsettled:
+        batch, cluster.agenda.unsettled = list(cluster.agenda.unsettled.values()), {}
         for job in batch:
             tasks.settle(cluster, job)
             if job.submitted:
@@ -36,7 +36,7 @@ def _advance(cluster: Cluster, job: Job) -> None:
             _arrive(cluster, job, job.ending.state)
     elif fatal:
         end(cluster, job, JobState.FAILED, *fatal)
-    elif not job.unfinished_minimums and not job.spec.run_until_canceled:
+    elif not job.graph.unfinished_minimums and not job.spec.run_until_canceled:
         if failure := _failure(job):
             _head_for(cluster, job, Ending(JobState.FAILED), EndCause.TASK_FAILURE, failure)
         else:
@@ -53,7 +53,7 @@ def start(cluster: Cluster, job: Job) -> None:
         job.start_time = max(cluster.wall, job.submit_time or 0)
         accounting.count_start(cluster, job)
         mail.tell_of_start(cluster, job)
-    job.changed_allocations.update(job.allocations)
+    job.footprint.changed.update(job.allocations)
     job.running_since, job.started_at = cluster.wall, cluster.now
     set_alarms(cluster, job)
     hooks.begin_head_prolog(cluster, job)
@@ -138,9 +138,9 @@ def _head_for(cluster: Cluster, job: Job, ending: Ending, cause: EndCause | None
 def _arrive(cluster: Cluster, job: Job, state: JobState) -> None:
     if job.state is not state:
         cluster.move(job, state)
-    job.ending = job.running_since = job.chosen_group = job.allotted_variables = None
-    job.allotted, job.step_count, job.preempted_by = {}, 0, None
-    job.filter_request, job.blocks_queue, job.approved_units = "", False, 0
+    job.ending = job.running_since = job.chosen_group = job.footprint.variables = None
+    job.footprint.allotted, job.step_count, job.preempted_by = {}, 0, None
+    job.filter = job.filter.off_nodes()
     cluster.timers.cancel((Alarm.FILTER, job.id))
     cluster.save_job(job)
     if state is JobState.QUEUED:
@@ -162,12 +162,12 @@ def close(cluster: Cluster, job: Job) -> None:
     cluster.note(job, f"Job {job.state}")
     accounting.count_end(cluster, job)
     mail.tell_of_end(cluster, job)
-    for task in job.special.values():
+    for task in job.graph.special.values():
         if task.spec.type.per_node and not task.default_state.ended:
             tasks.set_default_state(cluster, job, task, TaskState.CANCELED)
     set_alarms(cluster, job)
     cluster.timers.cancel((Alarm.EXCLUSION, job.id))
-    cluster.ended[job.id] = job
+    cluster.agenda.ended[job.id] = job
     cluster.jobs_by_owner[job.owner] -= 1
     dependencies.step_aside(cluster, job)
 

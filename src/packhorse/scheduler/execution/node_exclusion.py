@@ -39,7 +39,7 @@ def review(cluster: Cluster, job: Job, task: Task, node: str) -> None:
     if task.has_work and _has_sound_rival(task):
         times = task.exclusions[node] = task.exclusions.get(node, 0) + 1
         seconds = min(FIRST_EXCLUSION_SECONDS * 4 ** min(times - 1, 10), LONGEST_EXCLUSION_SECONDS)
-        job.excluded_nodes[node] = cluster.now + seconds
+        job.excluded_nodes = {**job.excluded_nodes, node: cluster.now + seconds}
         cluster.note(job, f"Avoiding {node} for {show_number(seconds)} s: {streak} runs in a row failed there only")
         pardon(cluster, job)
 

@@ -20,7 +20,7 @@ def shrink(cluster: Cluster, job: Job, floor: int, where: Callable[[Node], bool]
         return
     # Nodes that can be left altogether go first.
     eligible = (
-        allocation for allocation in job.idle_allocations.values() if not where or where(cluster.nodes[allocation.node])
+        allocation for allocation in job.footprint.idle.values() if not where or where(cluster.nodes[allocation.node])
     )
     for allocation in sorted(eligible, key=lambda allocation: bool(allocation.leases)):
         node = cluster.nodes[allocation.node]
@@ -50,8 +50,8 @@ def evict(cluster: Cluster, job: Job, node: str, reason: str) -> None:
 
 def follow_up(cluster: Cluster, job: Job) -> None:
     """Start the hooks and node tasks that changed allocations call for, and note the changes in the history."""
-    while job.changed_allocations:
-        batch, job.changed_allocations = list(job.changed_allocations.values()), {}
+    while job.footprint.changed:
+        batch, job.footprint.changed = list(job.footprint.changed.values()), {}
         for allocation in batch:
             if (
                 allocation.slots
@@ -64,7 +64,7 @@ def follow_up(cluster: Cluster, job: Job) -> None:
 
 def release_seconds(cluster: Cluster, job: Job) -> float:
     """The part of the job's run time that is set aside for Node Release."""
-    task = job.special.get(TaskType.NODE_RELEASE)
+    task = job.graph.special.get(TaskType.NODE_RELEASE)
     timeout = cluster.settings.release_timeout
     return min(task.spec.runtime or timeout, timeout) if task else 0
 
@@ -103,7 +103,7 @@ def _begin_prolog(cluster: Cluster, job: Job, allocation: NodeAllocation) -> Non
     if not (settings.prolog or settings.scratch):
         pass_prolog(cluster, job, allocation)
         return
-    if awaited or stepped or settings.prolog_flags or job.special:
+    if awaited or stepped or settings.prolog_flags or job.graph.special:
         hooks.begin_prolog(cluster, job, allocation)
     for lease in work:
         leases.send_if_ready(cluster, lease)

@@ -82,7 +82,7 @@ def _judge_exit(cluster: Cluster, lease: Lease, result: AttemptResult, record: S
     valid = task.spec.valid_exit_codes or job.spec.valid_exit_codes
     if any(low <= code <= high for low, high in exit_code_spans(valid)) if valid else code == 0:
         return
-    if lease.node in cluster.windows_nodes:  # Its crashes are known by their codes in hexadecimal.
+    if lease.node in cluster.systems.windows_nodes:  # Its crashes are known by their codes in hexadecimal.
         cause = f" (0x{code % 2**32:08X})" if code < -1 else ""
     else:
         cause = f" ({_SIGNAL_NAMES[code]})" if code in _SIGNAL_NAMES else ""

@@ -27,16 +27,16 @@ _OF_ONE_SYSTEM = frozenset(
 def learn(cluster: Cluster, node: Node) -> None:
     """After the node has come, gone or changed."""
     if node.hardware.system is System.WINDOWS and node.name in cluster.nodes:
-        cluster.windows_nodes.add(node.name)
+        cluster.systems.windows_nodes.add(node.name)
     else:
-        cluster.windows_nodes.discard(node.name)
-    cluster.spans_both.clear()
+        cluster.systems.windows_nodes.discard(node.name)
+    cluster.systems.spans_both.clear()
 
 
 def choices(cluster: Cluster, job: Job, spec: JobSpec | None = None) -> list[Selector]:
     """The job's choices of nodes, each within one system unless the job asks for both by name."""
     selectors, spec = Selector.choices(job, spec), spec or job.spec
-    if not cluster.windows_nodes or _names_both(spec):
+    if not cluster.systems.windows_nodes or _names_both(spec):
         return selectors
     system = _preference(cluster, job, spec)
     return [replace(each, system=system) if _spans_both(cluster, spec, each) else each for each in selectors]
@@ -44,9 +44,9 @@ def choices(cluster: Cluster, job: Job, spec: JobSpec | None = None) -> list[Sel
 
 def check(cluster: Cluster, selectors: list[Selector], tasks: list[TaskSpec]) -> None:
     """The node would refuse such a task too, but by then `srun` has been told that it has its cores."""
-    if cluster.windows_nodes and any(syntax_of(task).is_slurm_job or task.allocation_only for task in tasks):
+    if cluster.systems.windows_nodes and any(syntax_of(task).is_slurm_job or task.allocation_only for task in tasks):
         admitted = {name for name, node in cluster.nodes.items() for each in selectors if not each.why_not(node)}
-        if admitted and admitted <= cluster.windows_nodes:
+        if admitted and admitted <= cluster.systems.windows_nodes:
             raise InvalidRequest("Slurm's commands need Linux nodes, and all that it may use run Windows.")
 
 
@@ -84,7 +84,7 @@ def _names_both(spec: JobSpec) -> bool:
 
 def _preference(cluster: Cluster, job: Job, spec: JobSpec) -> System:
     """A job that has begun on one system stays there, whatever nodes join later."""
-    names = chain(job.allocations, job.required_nodes, job.used_nodes)
+    names = chain(job.allocations, job.graph.required_nodes, job.used_nodes)
     node = next(filter(None, map(cluster.nodes.get, names)), None)
     return node.hardware.system if node else spec.submitted_from
 
@@ -99,9 +99,9 @@ def _spans_both(cluster: Cluster, spec: JobSpec, selector: Selector) -> bool:
         constraint=selector.constraint,
         within=reserved.nodes if reserved else None,
     )
-    if named not in cluster.spans_both:
-        if len(cluster.spans_both) > 1000:
-            cluster.spans_both.clear()
+    if named not in cluster.systems.spans_both:
+        if len(cluster.systems.spans_both) > 1000:
+            cluster.systems.spans_both.clear()
         found = {node.hardware.system for node in cluster.nodes.values() if not named.why_not(node)}
-        cluster.spans_both[named] = len(found) > 1
-    return cluster.spans_both[named]
+        cluster.systems.spans_both[named] = len(found) > 1
+    return cluster.systems.spans_both[named]

@@ -25,9 +25,9 @@ _NAME = re.compile(r"\w+", re.ASCII)
 def of_hook(cluster: Cluster, job: Job, hook: Hook) -> dict[str, str]:
     spec = job.spec
     first = next((task.spec for task in job.tasks if not task.spec.type.per_node), None)
-    if job.allotted_variables is None:
-        job.allotted_variables = _of_nodes(job.allotted or job.used_nodes)
-    found = _of_job(cluster, job) | job.allotted_variables
+    if job.footprint.variables is None:
+        job.footprint.variables = _of_nodes(job.footprint.allotted or job.used_nodes)
+    found = _of_job(cluster, job) | job.footprint.variables
     found |= {
         "SLURM_JOB_ACCOUNT": spec.project,
         "SLURM_JOB_CLUSTER_NAME": found["SLURM_CLUSTER_NAME"],

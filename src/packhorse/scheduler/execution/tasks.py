@@ -41,26 +41,26 @@ def _lay_out(cluster: Cluster, spec: TaskSpec) -> tuple[int, int, Ledger]:
 
 def attach(job: Job, task: Task) -> None:
     job.tasks.append(task)
-    job.stale[task.id] = task
+    job.graph.stale[task.id] = task
     _index(job, task)
 
 
 def _index(job: Job, task: Task) -> None:
-    job.required_nodes.update(dict.fromkeys(task.spec.required_nodes))
-    job.takes_gpus |= bool(task.spec.gpus)
+    job.graph.required_nodes.update(dict.fromkeys(task.spec.required_nodes))
+    job.graph.takes_gpus |= bool(task.spec.gpus)
     if task.spec.type.per_resource:
-        job.special[task.spec.type] = task
+        job.graph.special[task.spec.type] = task
     for name in task.spec.depends_on:
-        job.dependents.setdefault(name, []).append(task)
+        job.graph.dependents.setdefault(name, []).append(task)
 
 
 def redefine(cluster: Cluster, job: Job, task: Task, spec: TaskSpec) -> None:
     """For a task that has no lease. Its name, type and sweep stay as they are."""
     if _is_unfinished(task.counted_as) and not spec.type.per_node:
-        _tally(job.unfinished_minimums, task.spec.unit_range[0], -1)
-        _tally(job.unfinished_minimums, spec.unit_range[0], 1)
+        _tally(job.graph.unfinished_minimums, task.spec.unit_range[0], -1)
+        _tally(job.graph.unfinished_minimums, spec.unit_range[0], 1)
     task.spec = spec
-    job.takes_gpus |= bool(spec.gpus)
+    job.graph.takes_gpus |= bool(spec.gpus)
     cluster.changes.redefined_tasks.append(task)
 
 
@@ -71,7 +71,7 @@ def reshape(cluster: Cluster, job: Job, task: Task, spec: TaskSpec) -> None:
     if (spec.type, spec.sweep) != (before.type, before.sweep):
         task.system_id, task.total, task.ledger = _lay_out(cluster, spec)
     if (spec.type, spec.depends_on, spec.required_nodes) != (before.type, before.depends_on, before.required_nodes):
-        job.special, job.dependents, job.required_nodes = {}, {}, {}
+        job.graph.special, job.graph.dependents, job.graph.required_nodes = {}, {}, {}
         for each in job.tasks:
             _index(job, each)
 
@@ -189,13 +189,13 @@ def _erase(cluster: Cluster, task: Task, numbers: RangeSet) -> None:
 
 def review_dependents(job: Job) -> None:
     """Have the next `settle` look at every task that depends on another."""
-    job.stale.update((task.id, task) for dependents in job.dependents.values() for task in dependents)
+    job.graph.stale.update((task.id, task) for dependents in job.graph.dependents.values() for task in dependents)
 
 
 def settle(cluster: Cluster, job: Job) -> None:
     """Bring every stale task up to date, and with it the tasks that depend on it."""
-    while job.stale:
-        batch, job.stale = list(job.stale.values()), {}
+    while job.graph.stale:
+        batch, job.graph.stale = list(job.graph.stale.values()), {}
         # All states come first, because readiness reads the tallies that they change.
         for task in batch:
             _update_state(cluster, job, task)
@@ -236,12 +236,13 @@ def _update_state(cluster: Cluster, job: Job, task: Task) -> None:
         return
     unfinished = _is_unfinished(state) - _is_unfinished(before)
     unsuccessful = _is_unsuccessful(state) - _is_unsuccessful(before)
-    name = task.spec.name
-    _tally(job.unfinished_minimums, task.spec.unit_range[0], unfinished)
-    wait_changed = _tally(job.awaited_names, name, task.holds_back - held_back)
-    success_changed = _tally(job.unsuccessful_names, name, unsuccessful)
+    _tally(job.graph.unfinished_minimums, task.spec.unit_range[0], unfinished)
+    if not (name := task.spec.name):  # Nothing can depend on it.
+        return
+    wait_changed = _tally(job.graph.awaited_names, name, task.holds_back - held_back)
+    success_changed = _tally(job.graph.unsuccessful_names, name, unsuccessful)
     if wait_changed or success_changed:
-        job.stale.update((dependent.id, dependent) for dependent in job.dependents.get(name, ()))
+        job.graph.stale.update((dependent.id, dependent) for dependent in job.graph.dependents.get(name, ()))
 
 
 def _holds_back(job: Job, task: Task) -> bool:
@@ -253,12 +254,12 @@ def _holds_back(job: Job, task: Task) -> bool:
 
 
 def _is_waiting(job: Job, task: Task) -> bool:
-    return not job.awaited_names.keys().isdisjoint(task.spec.depends_on)
+    return not job.graph.awaited_names.keys().isdisjoint(task.spec.depends_on)
 
 
 def _update_readiness(cluster: Cluster, job: Job, task: Task) -> None:
     needed = task.spec.depends_on if job.spec.fail_dependent_tasks else ()
-    culprit = next((name for name in needed if name in job.unsuccessful_names), None)
+    culprit = next((name for name in needed if name in job.graph.unsuccessful_names), None)
     if culprit and task.has_work and not task.leases:
         set_default_state(
             cluster, job, task, TaskState.FAILED, f"It depends on {culprit}, which failed or was canceled."
@@ -266,10 +267,10 @@ def _update_readiness(cluster: Cluster, job: Job, task: Task) -> None:
         if failure_limit(job, task) == 1:
             job.fail(EndCause.TASK_FAILURE, f"Task {task.label} failed. {task.error_message}")
     ready = task.has_work and not culprit and not _is_waiting(job, task)
-    position = bisect_left(job.ready, task.id)
-    listed = job.ready[position : position + 1] == [task.id]
+    position = bisect_left(job.graph.ready, task.id)
+    listed = job.graph.ready[position : position + 1] == [task.id]
     if ready != listed:
-        job.ready[position : position + listed] = [task.id] * ready
+        job.graph.ready[position : position + listed] = [task.id] * ready
 
 
 def _is_unfinished(state: TaskState) -> bool:

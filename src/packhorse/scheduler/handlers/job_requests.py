@@ -120,7 +120,7 @@ def requeue(cluster: Cluster, event: events.RequeueJob) -> Receipt:
     job.exit_status = job.step_status = 0
     receipt = Receipt(job.id)
     if job.state.ended:
-        del cluster.ended[job.id]
+        del cluster.agenda.ended[job.id]
         dependencies.await_parents(cluster, job, dependencies.unmet(cluster, job.spec, job.awaited_jobs))
         receipt = submission.submit(cluster, job)
         if job.element and not job.state.ended:
@@ -175,8 +175,8 @@ def note_scripts(cluster: Cluster, event: events.NoteScripts) -> Receipt:
 
 def hear_filter(cluster: Cluster, event: events.FilterResult) -> None:
     job = cluster.jobs.get(event.job_id)
-    if job and job.filter_request == event.id:
-        job.filter_request = ""
+    if job and job.filter.request == event.id:
+        filters.forget_request(job)
         cluster.touch(job)
         if job.state is JobState.EXTERNAL_VALIDATION:
             submission.take_filter_result(cluster, job, event)
@@ -189,7 +189,7 @@ def purge(cluster: Cluster, event: events.PurgeJobs) -> Receipt:
         if job_id in cluster.jobs:  # It has been requeued or looked at since it was chosen.
             continue
         cluster.changes.purged_jobs.append(job_id)
-        for child_id in sorted(cluster.children.get(job_id, ())):
+        for child_id in sorted(cluster.waits.children.get(job_id, ())):
             message = f"Its parent job {job_id} never finished, and has been purged."
             lifecycle.end(cluster, cluster.jobs[child_id], JobState.CANCELED, EndCause.DEPENDENCY, message)
     return Receipt()

@@ -85,7 +85,7 @@ def _forget_borrowed(cluster: Cluster, pool: str, but: frozenset[str]) -> None:
 
 def _forget(cluster: Cluster, node: Node, reason: str) -> None:
     node.connected = False
-    cluster.hang_ups.append(node.name)
+    cluster.effects.hang_ups.append(node.name)
     heartbeats.lose(cluster, node, reason, [])
     for run in node.hooks:
         hooks.forget(cluster, run)
@@ -187,10 +187,10 @@ def summarize(cluster: Cluster, _: events.Summarize) -> ClusterSummary:
 
 
 def count_groups(cluster: Cluster, _: events.CountGroups) -> dict[str, int]:
-    if cluster.group_sizes is None:
+    if cluster.caches.group_sizes is None:
         counts = Counter(group for node in cluster.nodes.values() for group in node.all_groups)
-        cluster.group_sizes = {group: counts[group] for group in sorted(counts, key=str.lower)}
-    return dict(cluster.group_sizes)
+        cluster.caches.group_sizes = {group: counts[group] for group in sorted(counts, key=str.lower)}
+    return dict(cluster.caches.group_sizes)
 
 
 def search(cluster: Cluster, event: events.SearchNodes) -> FoundNodes:

@@ -44,7 +44,7 @@ def set_parameters(cluster: Cluster, event: events.SetParameters) -> Receipt:
     if changes.get("health_check") == ():
         hook_outcomes.lift_health_drains(cluster)
     cluster.timers.cancel((Alarm.BALANCE, 0))
-    cluster.dirty = True
+    cluster.agenda.dirty = True
     for job in cluster.jobs.values():
         if job.allocations or (job.submitted and changes.keys() & _SHAPING_THE_QUEUE):
             lifecycle.set_alarms(cluster, job)

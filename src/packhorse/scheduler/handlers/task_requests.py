@@ -28,8 +28,8 @@ def add(cluster: Cluster, event: events.AddTask) -> Receipt:
         raise WrongState(f"Job {job.id} is {job.state}, so no task can be added.")
     if spec.type.per_resource and job.state is not JobState.CONFIGURING:
         raise WrongState(f"A {spec.type} task can be added only while its job is Configuring.")
-    ordinary = [TaskType.BASIC] * (len(job.tasks) > len(job.special))
-    validation.check_company([*ordinary, *job.special, spec.type], len(job.tasks) + 1)
+    ordinary = [TaskType.BASIC] * (len(job.tasks) > len(job.graph.special))
+    validation.check_company([*ordinary, *job.graph.special, spec.type], len(job.tasks) + 1)
     if job.submitted:
         spec = _admit(cluster, job, event, spec)
     task = tasks.create(cluster, job, spec)
@@ -62,9 +62,7 @@ def modify(cluster: Cluster, event: events.ModifyTask) -> Receipt:
     if job.submitted:
         spec = _admit(cluster, job, event, spec, replacing=task)
 
-    if job.state is JobState.QUEUED:  # An activation filter is asked again, about the job as it now is.
-        filters.withdraw(cluster, job)
-        job.filter_request = ""
+    filters.start_over(cluster, job)
     (tasks.reshape if untouched else tasks.redefine)(cluster, job, task, spec)
     task.mean_seconds = task.runs_measured = 0
     cluster.save_task(job, task)

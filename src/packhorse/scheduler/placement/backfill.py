@@ -36,7 +36,7 @@ class BackfillReservation(Struct, eq=False):
         need = (self.need.gpu_part if gpus else None) or self.need
         if node.name not in need.required if need.required else need.selector.why_not(node):
             return False
-        if need.alone or need.unit is Unit.NODE or self.job.blocks_queue:
+        if need.alone or need.unit is Unit.NODE or self.job.filter.blocks_queue:
             return True
         if gpus:
             return need.unit is Unit.GPU or need.selector.gpus > 0
@@ -69,13 +69,13 @@ class BackfillReservations:
         if queue_class.limits:
             limited = limits.reason(cluster, job, need.total, self.charges)
             self.charges.update(limits.lacking(cluster, job, need.total))
-            if limited and not job.blocks_queue:
+            if limited and not job.filter.blocks_queue:
                 self._limited_classes.setdefault(queue_class, limited)
                 return None
         if self.cover_all_cores and not need.takes_gpus:
             return None
         self._reserved.append(
-            reservation := BackfillReservation(job, need, key, self._cluster.now if job.blocks_queue else None)
+            reservation := BackfillReservation(job, need, key, self._cluster.now if job.filter.blocks_queue else None)
         )
         if not need.required and not need.selector.gpus:
             admitted = feasibility.sizes_of(self._cluster, need.selector, need.unit).total()
@@ -87,11 +87,11 @@ class BackfillReservations:
         self._known.add(
             terms := (reservation.job.id, reservation.need, reservation.key[:3], bool(reservation.job.held))
         )
-        return terms not in self._cluster.known_backfill
+        return terms not in self._cluster.passes.known_backfill
 
     def remember(self) -> None:
         """Keep what a pass has found, for the next one and for those who ask why a job waits."""
-        self._cluster.known_backfill, self._cluster.limited_classes = self._known, self._limited_classes
+        self._cluster.passes.known_backfill, self._cluster.passes.limited_classes = self._known, self._limited_classes
 
     def first_on(self, node: Node, gpus: bool) -> BackfillReservation | None:
         for reservation in self._reserved:
@@ -119,14 +119,14 @@ class BackfillReservations:
         """Whether the next job behind the reservations could still be backfilled."""
         cluster = self._cluster
         deep_enough = cluster.settings.backfill_depth < 0 or self._passed <= cluster.settings.backfill_depth
-        return self._backfills and deep_enough and bool(cluster.free_cores or cluster.free_gpus)
+        return self._backfills and deep_enough and bool(cluster.free.cores or cluster.free.gpus)
 
     def rule_out(self, job: Job, needs: tuple[Need, ...]) -> bool:
         """A quick way to know that serving a job with nothing idle would be in vain."""
         self._passed += bool(self._reserved)
         if not self.cover_all_cores or job.unit is Unit.GPU:
             return False
-        fits = (need.total - job.held <= self._cluster.free_cores for need in needs)
+        fits = (need.total - job.held <= self._cluster.free.cores for need in needs)
         if not (self.look_further and job.spec.runtime and any(fits)):
             return True
         return len(self._reserved) == 1 and not self._is_gone_before(job, self._reserved[0])

@@ -15,7 +15,7 @@ _MOST_TASKS_COUNTED = 10_000
 def demand(job: Job) -> int:
     """How many units the job could keep busy."""
     total = job.busy
-    for task in map(job.task, job.ready[:_MOST_TASKS_COUNTED]):
+    for task in map(job.task, job.graph.ready[:_MOST_TASKS_COUNTED]):
         runs = INT32_MAX if task.spec.type is TaskType.SERVICE else len(task.ledger.pending)
         total += runs * task.spec.unit_range[1]
     return min(total, max(job.growth_limit, job.busy))
@@ -29,7 +29,7 @@ def share_out(cluster: Cluster) -> None:
     """Set the target of each job that has work waiting. Jobs that count in GPUs share those, and the others cores."""
     cluster.timers.set((Alarm.BALANCE, 0), cluster.now + cluster.settings.rebalancing_interval)
     for gpus in (False, True):
-        jobs = [job for job in cluster.growing.values() if (job.unit is Unit.GPU) == gpus]
+        jobs = [job for job in cluster.holders.growing.values() if (job.unit is Unit.GPU) == gpus]
         sizes = {job: _unit_size(cluster, job) for job in jobs}
         wanted = {job: max(0, demand(job) - job.minimum) * sizes[job] for job in jobs}
         # Jobs that are confined to the same nodes can want no more together than those have.
@@ -40,7 +40,7 @@ def share_out(cluster: Cluster) -> None:
             units = sum(size * count for size, count in feasibility.sizes_of(cluster, selector, unit).items())
             surplus = (units - sum(job.minimum for job in group)) * sizes[group[0]]
             wanted |= _divide(cluster, surplus, {job: wanted[job] for job in group}, sizes)
-        surplus = (cluster.free_gpus if gpus else cluster.free_cores) + sum(
+        surplus = (cluster.free.gpus if gpus else cluster.free.cores) + sum(
             (job.held - job.minimum) * sizes[job] for job in jobs
         )
         for job, share in _divide(cluster, surplus, wanted, sizes).items():

@@ -27,7 +27,7 @@ PASS_BUDGET = 2000
 def place(cluster: Cluster) -> None:
     """Run passes until nothing more moves or the budget is spent, in which case the cluster stays dirty."""
     budget = PASS_BUDGET
-    while cluster.dirty and budget > 0:
+    while cluster.agenda.dirty and budget > 0:
         if balance.is_due(cluster):
             balance.share_out(cluster)
             lifecycle.settle(cluster)
@@ -35,18 +35,18 @@ def place(cluster: Cluster) -> None:
 
 
 def _pass(cluster: Cluster, budget: int) -> int:
-    queue, touched = cluster.queue, cluster.touched
-    cluster.touched, cluster.dirty = {}, False
-    cluster.passes += 1
+    queue, touched = cluster.queue, cluster.agenda.touched
+    cluster.agenda.touched, cluster.agenda.dirty = {}, False
+    cluster.passes.count += 1
     for job in touched.values():
         if job.spec.type is JobType.ADMIN and not needs.blocked_by(cluster, job):
             _serve_admin_job(cluster, job)
             lifecycle.settle(cluster)
         _file(cluster, job)
     # A job that holds nothing is reached through its queue class.
-    restless = {job.id for job in touched.values() if job.allocations or job.changed_allocations}
+    restless = {job.id for job in touched.values() if job.allocations or job.footprint.changed}
     listed = restless.union(sort_key[-1] for sort_key in queue.fronts())
-    restless |= listed & cluster.idlers.keys()
+    restless |= listed & cluster.holders.idlers.keys()
     order, reserved, index, pruned = Order(cluster), BackfillReservations(cluster), 0, False
     keys = [order.key(cluster.jobs[job_id]) for job_id in listed]
     heapq.heapify(keys)
@@ -89,14 +89,14 @@ def _pass(cluster: Cluster, budget: int) -> int:
             pruned = True
     reserved.remember()
     if keys or budget <= 0:
-        cluster.touched, cluster.dirty = touched | cluster.touched, True
+        cluster.agenda.touched, cluster.agenda.dirty = touched | cluster.agenda.touched, True
     return budget
 
 
 def _reserve(
     cluster: Cluster, job: Job, queue_class: QueueClass, key: PlacementKey, reserved: BackfillReservations
 ) -> BackfillReservation | None:
-    if key.round is Round.REST and cluster.settings.mode is not Mode.QUEUED and not job.blocks_queue:
+    if key.round is Round.REST and cluster.settings.mode is not Mode.QUEUED and not job.filter.blocks_queue:
         return None
     _insist(cluster, reservation := reserved.reserve(job, queue_class, key), reserved)
     return reservation
@@ -104,7 +104,7 @@ def _reserve(
 
 def _idlers_in_the_way(cluster: Cluster, reservation: BackfillReservation, listed: set[int]) -> list[Job]:
     """A job that wants nothing is in no queue class, and its next event may be a week away."""
-    unlisted = (job for job in cluster.idlers.values() if job.id not in listed)
+    unlisted = (job for job in cluster.holders.idlers.values() if job.id not in listed)
     return [job for job in unlisted if preemption.floor(cluster, job, reservation.job, reservation.key) < job.held]
 
 
@@ -133,20 +133,22 @@ def _serve(
     cluster: Cluster, job: Job, key: PlacementKey, reserved: BackfillReservations, budget: int, index: int
 ) -> None:
     if job.state is JobState.QUEUED and not job.ending and filters.is_undecided(cluster, job):
-        job.changed_allocations.clear()  # They are looked at again when it starts.
+        job.footprint.changed.clear()  # They are looked at again when it starts.
         return
     floor = 0
     selectors = [] if needs.blocked_by(cluster, job) else needs.selectors(cluster, job)
     for selector in selectors:
         _make_way(cluster, job, selector, reserved)
         offers = Offers(cluster, job, selector, reserved)
-        if job.spec.single_node and job.ready:
-            offers.confine(job.task(job.ready[0]), needs.preferences(cluster, job, job.task(job.ready[0]), selector))
+        if job.spec.single_node and job.graph.ready:
+            offers.confine(
+                job.task(job.graph.ready[0]), needs.preferences(cluster, job, job.task(job.graph.ready[0]), selector)
+            )
         elif job.spec.single_node:
             offers.confine(None, [selector])
         cap = min(key.cap, limits.headroom(cluster, job, reserved.charges))
         filtered = job.state is JobState.RUNNING and filters.programs(cluster, job, Filter.ACTIVATION)
-        allowed = min(cap, max(job.held, job.minimum, job.approved_units)) if filtered else cap
+        allowed = min(cap, max(job.held, job.minimum, job.filter.approved_units)) if filtered else cap
         if job.held >= job.minimum or (job.minimum <= allowed and offers.reach(job.minimum)):
             _start_work(cluster, job, offers, selector, max(allowed, job.held), budget)
             if job.busy or job.spec.run_until_canceled:
@@ -175,8 +177,8 @@ def _serve_admin_job(cluster: Cluster, job: Job) -> None:
     """Start every task on its one required node, whatever else that node does."""
     if job.state is JobState.QUEUED:
         lifecycle.start(cluster, job)
-    while job.ready:
-        task = job.task(job.ready[0])
+    while job.graph.ready:
+        task = job.task(job.graph.ready[0])
         (name,) = task.spec.required_nodes
         node = cluster.nodes.get(name)
         if not (node and node.connected):
@@ -190,12 +192,12 @@ def _serve_admin_job(cluster: Cluster, job: Job) -> None:
 
 def _make_way(cluster: Cluster, job: Job, selector: Selector, reserved: BackfillReservations) -> None:
     node_stages.shrink(cluster, job, 0, lambda node: bool(node.offline or selector.why_not(node)))
-    if job.ready:
+    if job.graph.ready:
         _return_idle_gpus(cluster, job)
     if reserved.charges and job.spec.preemptable:
         node_stages.shrink(cluster, job, max(job.minimum, limits.headroom(cluster, job, reserved.charges)))
     in_the_way: dict[BackfillReservation, set[str]] = {}
-    for name in job.idle_allocations if reserved else ():
+    for name in job.footprint.idle if reserved else ():
         node = cluster.nodes[name]
         for gpus in kinds_used(job):
             if reservation := reserved.against(job, node, gpus):
@@ -208,7 +210,7 @@ def _make_way(cluster: Cluster, job: Job, selector: Selector, reserved: Backfill
 def _return_idle_gpus(cluster: Cluster, job: Job) -> None:
     """A GPU that was taken beside cores belongs to one run."""
     for allocation in (
-        list(job.idle_allocations.values()) if job.takes_gpus and job.unit in (Unit.CORE, Unit.SOCKET) else ()
+        list(job.footprint.idle.values()) if job.graph.takes_gpus and job.unit in (Unit.CORE, Unit.SOCKET) else ()
     ):
         if not allocation.node_task and (idle := gpus_in(allocation.idle)):
             allocator.give_back(cluster, job, allocation, [~gpu for gpu in idle])
@@ -216,10 +218,10 @@ def _return_idle_gpus(cluster: Cluster, job: Job) -> None:
 
 def _start_work(cluster: Cluster, job: Job, offers: Offers, selector: Selector, cap: int, budget: int) -> None:
     misses = 0  # The tasks that did not fit stay at the front of `ready`, so this is also the position in it.
-    while misses < min(len(job.ready), needs.LOOK_AHEAD) and budget > 0:
+    while misses < min(len(job.graph.ready), needs.LOOK_AHEAD) and budget > 0:
         if (room := min(needs.room(cluster, job), cap - job.busy)) <= 0:
             return
-        task = job.task(job.ready[misses])
+        task = job.task(job.graph.ready[misses])
         choices = needs.preferences(cluster, job, task, selector)
         if choices == [selector] and (renewed := _renew(cluster, job, task, offers, min(room, budget))):
             budget -= renewed
@@ -261,12 +263,12 @@ def _take(cluster: Cluster, job: Job, pick: Pick) -> None:
 
 
 def _has_passed_a_reservation(cluster: Cluster, job: Job, reserved: BackfillReservations) -> bool:
-    grown = (cluster.nodes[name] for name, each in job.changed_allocations.items() if len(each.slots) > each.announced)
+    grown = (cluster.nodes[name] for name, each in job.footprint.changed.items() if len(each.slots) > each.announced)
     return bool(job.spec.runtime) and any(reserved.first_on(node, job.unit is Unit.GPU) for node in grown)
 
 
 def _ask_to_grow(cluster: Cluster, job: Job, offers: Offers, cap: int, index: int) -> None:
-    job.approved_units = 0
+    filters.forget_approval(job)
     more = min(cap, balance.demand(job), job.busy + needs.room(cluster, job)) - job.held
     if (
         more > 0

@@ -81,7 +81,9 @@ def _helps(cluster: Cluster, pool: NodePool, need: Need) -> bool:
 def _nodes_for(cluster: Cluster, job: Job, need: Need, sample: Node) -> float:
     """How many nodes like `sample` the job's waiting work would fill. Small jobs fill fractions."""
     most = limits.headroom(cluster, job, {})
-    if most < need.total or not job.submitted or job.filter_request or job.refused:  # More nodes would not start it.
+    if (
+        most < need.total or not job.submitted or job.filter.request or job.filter.refused
+    ):  # More nodes would not start it.
         return 0
     units, run = min(most, max(balance.demand(job), need.total)) - job.busy, max(1, need.total - job.busy)
     selector, size = need.selector, need.selector.size(sample, need.unit)

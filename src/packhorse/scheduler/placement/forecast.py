@@ -28,7 +28,7 @@ class Forecast:
         self._gpu_part = need.gpu_part and Forecast(cluster, job, need.gpu_part, allowed)
         if self._gpu_part:
             self._gpu_part._freed = self._freed
-        for name in chain(job.idle_allocations, cluster.open_for(job.unit)):
+        for name in chain(job.footprint.idle, cluster.free.nodes_for(job.unit)):
             self.consider(cluster.nodes[name])
 
     def is_of_use(self, name: str) -> bool:

@@ -22,11 +22,11 @@ _INACTIVE = PendingReason(PendingCode.INACTIVE)
 def of(cluster: Cluster, job: Job) -> tuple[Need, ...]:
     """The distinct things that the job could use next."""
     if reason := blocked_by(cluster, job):
-        return (_ANYTHING,) if reason.code is PendingCode.ACTIVATION_FILTER and job.blocks_queue else ()
+        return (_ANYTHING,) if reason.code is PendingCode.ACTIVATION_FILTER and job.filter.blocks_queue else ()
     if job.spec.type is JobType.ADMIN:
         return ()
     space, found = room(cluster, job), dict[Need, None]()
-    upcoming = [job.task(task_id) for task_id in job.ready[:LOOK_AHEAD]]
+    upcoming = [job.task(task_id) for task_id in job.graph.ready[:LOOK_AHEAD]]
     for selector in selectors(cluster, job):
         for task in (task for task in upcoming if task.spec.unit_range[0] <= space):
             loosest = preferences(cluster, job, task, selector)[-1]
@@ -58,13 +58,13 @@ def blocked_by(cluster: Cluster, job: Job) -> PendingReason | None:
         return PendingReason(PendingCode.DEPENDENCY, parents=dependencies.first_parents(cluster, job))
     # The alarm decides, and not the wall clock, which could step back and block a job that nothing would wake.
     if job.spec.hold_until and (Alarm.HOLD, job.id) in cluster.timers:
-        return PendingReason(PendingCode.BEGIN_TIME, until=job.spec.hold_until, remark=job.filter_remark)
+        return PendingReason(PendingCode.BEGIN_TIME, until=job.spec.hold_until, remark=job.filter.remark)
     if job.element and dependencies.is_throttled(cluster, job):
         return PendingReason(PendingCode.ARRAY_LIMIT, count=job.element.limit or 0)
     if reserved := reservations.awaited(cluster, job):
         return PendingReason(PendingCode.RESERVATION, reserved.name, until=reserved.terms.start_time)
     if job.state is JobState.QUEUED and filters.is_undecided(cluster, job):
-        return PendingReason(PendingCode.ACTIVATION_FILTER, remark=job.filter_remark)
+        return PendingReason(PendingCode.ACTIVATION_FILTER, remark=job.filter.remark)
     return None
 
 
@@ -82,7 +82,7 @@ def selectors(cluster: Cluster, job: Job) -> list[Selector]:
     if cluster.reservations:
         choices = [reservations.narrow(cluster, job, selector) for selector in choices]
     if job.excluded_nodes:
-        task = job.task(job.ready[0]).spec if job.ready else None
+        task = job.task(job.graph.ready[0]).spec if job.graph.ready else None
         choices = [_if_possible(cluster, job, task, each.without(job.excluded_nodes)) or each for each in choices]
     return choices
 

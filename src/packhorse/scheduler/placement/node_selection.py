@@ -34,7 +34,7 @@ class Offers:
         self._sorted = None
         if order := job.spec.order_by:
             self._sorted = sorted(
-                cluster.open_for(job.unit).values(), key=lambda node: [_size(node, key) for key in order]
+                cluster.free.nodes_for(job.unit).values(), key=lambda node: [_size(node, key) for key in order]
             )
 
     def confine(self, task: Task | None, choices: list[Selector]) -> None:
@@ -48,7 +48,7 @@ class Offers:
     def reach(self, total: int) -> bool:
         """Whether the job could hold this many units in all."""
         job, cluster = self._job, self._cluster
-        if total - job.held > (cluster.free_gpus if job.unit is Unit.GPU else cluster.free_cores):
+        if total - job.held > (cluster.free.gpus if job.unit is Unit.GPU else cluster.free.cores):
             return False
         found = job.busy
         for _, units in self._all():
@@ -59,7 +59,7 @@ class Offers:
 
     def idle_units(self) -> Iterator[tuple[str, Slots]]:
         """The job's own idle units. The caller may occupy each as it comes."""
-        for allocation in list(islice(self._job.idle_allocations.values(), _MOST_NODES_AT_ONCE)):
+        for allocation in list(islice(self._job.footprint.idle.values(), _MOST_NODES_AT_ONCE)):
             for unit in self._on(self._cluster.nodes[allocation.node], alone=False):
                 if unit[0] in allocation.idle:
                     yield allocation.node, unit
@@ -154,9 +154,9 @@ class Offers:
 
     def _could_be_together(self, units: int) -> bool:
         """Spares a search of every open node where none has cores enough."""
-        if units == 1 or self._job.idle_allocations or self._job.unit is not Unit.CORE:
+        if units == 1 or self._job.footprint.idle or self._job.unit is not Unit.CORE:
             return True
-        return any(count > 0 for free, count in self._cluster.openings.items() if free >= units)
+        return any(count > 0 for free, count in self._cluster.free.openings.items() if free >= units)
 
     def _has_gpus(self, node: Node, count: int) -> bool:
         if not count or self._job.unit is Unit.NODE:
@@ -164,10 +164,10 @@ class Offers:
         return node.count(Unit.GPU, node.free) >= count and not self._reserved.against(self._job, node, True)
 
     def _all(self, *, alone: bool = False) -> Iterator[tuple[Node, list[Slots]]]:
-        cluster, own = self._cluster, self._job.idle_allocations
+        cluster, own = self._cluster, self._job.footprint.idle
         if self._selector.only == "":  # `confine` found no node.
             return
-        others = cluster.open_for(self._job.unit).values() if self._sorted is None else self._sorted
+        others = cluster.free.nodes_for(self._job.unit).values() if self._sorted is None else self._sorted
         for node in chain((cluster.nodes[name] for name in own), (node for node in others if node.name not in own)):
             if units := self._on(node, alone=alone):
                 yield node, units

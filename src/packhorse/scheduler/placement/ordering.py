@@ -45,7 +45,7 @@ def classify(cluster: Cluster, job: Job, needs: tuple[Need, ...]) -> QueueClass 
     settings = cluster.settings
     entitlements = settings.pools_enabled or settings.mode is Mode.BALANCED
     limit_key = limits.queue_key(cluster, job)
-    unlike_others = job.blocks_queue or job.idle_allocations or (job.held and (entitlements or limit_key))
+    unlike_others = job.filter.blocks_queue or job.footprint.idle or (job.held and (entitlements or limit_key))
     return QueueClass(
         needs,
         job.run_as if settings.fair_share else "",

@@ -27,15 +27,17 @@ def pending_reason(cluster: Cluster, job: Job) -> PendingReason | None:
     """Why the job waits, if it does. It looks at no node and no other waiting job, so a listing can afford it."""
     if reason := needs.blocked_by(cluster, job):
         return None if reason.code is PendingCode.INACTIVE else reason
-    queue_class = None if job.id in cluster.touched else cluster.queue.class_of(job.id)
+    queue_class = None if job.id in cluster.agenda.touched else cluster.queue.class_of(job.id)
     wanted = queue_class.needs if queue_class else needs.of(cluster, job)
     if not wanted:
         return _pause(cluster, job)
     need = _first_possible(cluster, wanted)
     if limited := limits.reason(cluster, job, need.total, {}):
         return limited
-    if queue_class and queue_class in cluster.limited_classes:  # Enough is left, but jobs before it wait for that.
-        return cluster.limited_classes[queue_class]
+    if (
+        queue_class and queue_class in cluster.passes.limited_classes
+    ):  # Enough is left, but jobs before it wait for that.
+        return cluster.passes.limited_classes[queue_class]
     return PendingReason(PendingCode.RESOURCES, need.unit, count=need.total - job.busy)
 
 
@@ -99,7 +101,7 @@ def _pause(cluster: Cluster, job: Job) -> PendingReason | None:
 
 def _explain_reservation(cluster: Cluster, job: Job, need: Need, own: PlacementKey, ahead: BackfillReservation) -> str:
     other, theirs = ahead.job, ahead.key
-    if other.blocks_queue:
+    if other.filter.blocks_queue:
         return f"The activation filter has blocked the queue until job {other.id} may start."
     if theirs.borrows < own.borrows:
         cause = (

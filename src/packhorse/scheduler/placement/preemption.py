@@ -41,7 +41,7 @@ def floor(cluster: Cluster, job: Job, preemptor: Job, key: PlacementKey) -> int:
     if job.spec.run_until_canceled and manner(cluster) is not Preemption.IMMEDIATE:
         least = max(least, job.minimum)
     settings = cluster.settings
-    if not job.spec.preemptable or preemptor.blocks_queue or settings.mode is Mode.BALANCED:
+    if not job.spec.preemptable or preemptor.filter.blocks_queue or settings.mode is Mode.BALANCED:
         return least
     if preemptor.spec.priority > job.spec.priority and manner(cluster) is Preemption.NONE:
         return least
@@ -55,7 +55,7 @@ def floor(cluster: Cluster, job: Job, preemptor: Job, key: PlacementKey) -> int:
 
 def strike(cluster: Cluster, job: Job, need: Need, key: PlacementKey, allowed: Callable[[Node], bool]) -> bool:
     """Stop as few runs as will let the job go on. True if it will, by these or by those that are ending already."""
-    if manner(cluster) is not Preemption.IMMEDIATE or job.refused:  # The filter might refuse it again and again.
+    if manner(cluster) is not Preemption.IMMEDIATE or job.filter.refused:  # The filter might refuse it again and again.
         return False
     forecast, victims = Forecast(cluster, job, need, allowed), list[Victim]()
     rivals = [(other, other.held - _floor_by_force(cluster, other, job, key)) for other in _rivals(cluster, job, key)]
@@ -69,7 +69,7 @@ def strike(cluster: Cluster, job: Job, need: Need, key: PlacementKey, allowed: C
         appetite = 0
     excess = {other.id: excess - (other.held - _staying(other)) for other, excess in rivals}
     borrowed = {other.id: _borrowed(cluster, other, job) for other, _ in rivals}
-    taken = dict.fromkeys(cluster.resource_pool_cores, 0)
+    taken = dict.fromkeys(cluster.holders.pool_cores, 0)
     for victim in candidates:
         if forecast.suffices() and forecast.units >= appetite:
             break
@@ -98,21 +98,21 @@ def strike(cluster: Cluster, job: Job, need: Need, key: PlacementKey, allowed: C
 
 def yielding(cluster: Cluster, preemptor: Job, key: PlacementKey) -> Iterator[Job]:
     """The jobs that may give the preemptor something at any moment, whatever their run times."""
-    yield from (job for job in cluster.growing.values() if floor(cluster, job, preemptor, key) < job.held)
+    yield from (job for job in cluster.holders.growing.values() if floor(cluster, job, preemptor, key) < job.held)
     if manner(cluster) is Preemption.IMMEDIATE:
         rivals = _rivals(cluster, preemptor, key)
         yield from (job for job in rivals if _floor_by_force(cluster, job, preemptor, key) < job.held)
 
 
 def _floor_by_force(cluster: Cluster, job: Job, preemptor: Job, key: PlacementKey) -> int:
-    if not job.spec.preemptable or preemptor.blocks_queue or manner(cluster) is Preemption.NONE:
+    if not job.spec.preemptable or preemptor.filter.blocks_queue or manner(cluster) is Preemption.NONE:
         return INT32_MAX
     protected = _pool_floor(cluster, job, preemptor)
     if not key.borrows and resource_pools.name_of(job) != resource_pools.name_of(preemptor):
         return protected
     if cluster.settings.mode is Mode.BALANCED:
         # A job with no work waiting has no target. Stopping a run would give it one, and with that the unit back.
-        share = job.target if job.id in cluster.growing else job.busy
+        share = job.target if job.id in cluster.holders.growing else job.busy
         shares = {Round.MINIMUM: job.minimum, Round.SHARE: max(job.minimum, share), Round.REST: INT32_MAX}
         return max(protected, shares[key.round])
     outranked = preemptor.spec.priority > job.spec.priority and not _is_denied_growth(cluster, preemptor)
@@ -127,7 +127,7 @@ def _pool_floor(cluster: Cluster, job: Job, preemptor: Job) -> int:
 def _borrowed(cluster: Cluster, job: Job, preemptor: Job) -> int:
     """The cores that the preemptor may take from all jobs of this one's pool together."""
     guarantee = _guarantee_against(cluster, job, preemptor)
-    return cluster.resource_pool_cores[resource_pools.name_of(job)] - guarantee if guarantee else INT32_MAX
+    return cluster.holders.pool_cores[resource_pools.name_of(job)] - guarantee if guarantee else INT32_MAX
 
 
 def _guarantee_against(cluster: Cluster, job: Job, preemptor: Job) -> int:
@@ -151,7 +151,7 @@ def _is_owed_a_start(cluster: Cluster, job: Job, preemptor: Job) -> bool:
 
 def _rivals(cluster: Cluster, job: Job, key: PlacementKey) -> Iterator[Job]:
     by_priority_only = key.borrows and cluster.settings.mode is Mode.QUEUED
-    for priority, jobs in cluster.running.items():
+    for priority, jobs in cluster.holders.by_priority.items():
         if priority < job.spec.priority or not by_priority_only:
             yield from (other for other in jobs.values() if other is not job)
 

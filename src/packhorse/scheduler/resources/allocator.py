@@ -5,7 +5,7 @@ from collections.abc import Collection
 from packhorse.model.records import LEAVING, NodeStage
 from packhorse.model.slots import core_count, width
 from packhorse.model.spec.states import Mode, TaskType
-from packhorse.scheduler.cluster import Alarm, Cluster
+from packhorse.scheduler.cluster import Alarm, Cluster, NodeCaches
 from packhorse.scheduler.resources import accounting, fair_share, limits, resource_pools
 from packhorse.scheduler.state import Job, Lease, Node, NodeAllocation
 
@@ -26,8 +26,8 @@ def grant(cluster: Cluster, job: Job, node: Node, slots: Collection[int], *, gat
     node.free.difference_update(slots)
     allocation.slots.update(slots)
     allocation.idle.update(slots)
-    if width(allocation.slots) > job.allotted.get(node.name, 0):
-        job.allotted[node.name], job.allotted_variables = width(allocation.slots), None
+    if width(allocation.slots) > job.footprint.allotted.get(node.name, 0):
+        job.footprint.allotted[node.name], job.footprint.variables = width(allocation.slots), None
     job.held += node.count(job.unit, slots)
     node.reserved_mb += node.count(job.unit, slots) * job.spec.process_memory
     save(cluster, job, allocation)
@@ -71,7 +71,7 @@ def give_back(cluster: Cluster, job: Job, allocation: NodeAllocation, slots: Col
         index_job(cluster, job)
     save(cluster, job, allocation)
     index_node(cluster, node)
-    cluster.dirty = True
+    cluster.agenda.dirty = True
 
 
 def drop(cluster: Cluster, job: Job, allocation: NodeAllocation) -> None:
@@ -117,22 +117,21 @@ def vacate(cluster: Cluster, lease: Lease, name: str) -> None:
 
 def save(cluster: Cluster, job: Job, allocation: NodeAllocation) -> None:
     cluster.changes.allocations[job.id, allocation.node] = allocation if allocation.slots else None
-    job.changed_allocations[allocation.node] = allocation
+    job.footprint.changed[allocation.node] = allocation
     _index_allocation(job, allocation)
     limits.recharge(cluster, job)
 
 
 def revisit(cluster: Cluster, job: Job, allocation: NodeAllocation) -> None:
     """Have the next pass see whether the allocation can take its next step."""
-    job.changed_allocations[allocation.node] = allocation
+    job.footprint.changed[allocation.node] = allocation
     cluster.touch(job)
 
 
 def availability_changed(cluster: Cluster, node: Node) -> None:
     index_node(cluster, node)
-    cluster.node_sizes.clear()
-    cluster.known_capacity = cluster.group_sizes = None
-    cluster.dirty = True
+    cluster.caches = NodeCaches()
+    cluster.agenda.dirty = True
     for job_id, allocation in node.allocations.items():
         revisit(cluster, cluster.jobs[job_id], allocation)
 
@@ -141,12 +140,12 @@ def index_node(cluster: Cluster, node: Node) -> None:
     free = node.free if node.usable else ()
     cores = core_count(free) if node.hardware.gpus else len(free)
     gpus = len(free) - cores
-    cluster.free_cores += cores - node.offered[0]
-    cluster.free_gpus += gpus - node.offered[1]
-    cluster.openings[node.offered[0]] -= 1
-    cluster.openings[cores] += 1
+    cluster.free.cores += cores - node.offered[0]
+    cluster.free.gpus += gpus - node.offered[1]
+    cluster.free.openings[node.offered[0]] -= 1
+    cluster.free.openings[cores] += 1
     node.offered = cores, gpus
-    for count, index in ((cores, cluster.open_nodes), (gpus, cluster.open_gpu_nodes)):
+    for count, index in ((cores, cluster.free.core_nodes), (gpus, cluster.free.gpu_nodes)):
         if count:
             index[node.name] = node
         else:
@@ -155,24 +154,24 @@ def index_node(cluster: Cluster, node: Node) -> None:
 
 def index_job(cluster: Cluster, job: Job) -> None:
     priority = job.spec.priority if job.allocations else None
-    if priority != job.listed_priority:
-        if job.listed_priority is not None:
-            del cluster.running[job.listed_priority][job.id]
-            if not cluster.running[job.listed_priority]:
-                del cluster.running[job.listed_priority]
+    if priority != job.footprint.listed_priority:
+        if job.footprint.listed_priority is not None:
+            del cluster.holders.by_priority[job.footprint.listed_priority][job.id]
+            if not cluster.holders.by_priority[job.footprint.listed_priority]:
+                del cluster.holders.by_priority[job.footprint.listed_priority]
         if priority is not None:
-            cluster.running.setdefault(priority, {})[job.id] = job
-        job.listed_priority = priority
-    if job.allocations and job.idle_allocations:
-        cluster.idlers[job.id] = job
+            cluster.holders.by_priority.setdefault(priority, {})[job.id] = job
+        job.footprint.listed_priority = priority
+    if job.allocations and job.footprint.idle:
+        cluster.holders.idlers[job.id] = job
     else:
-        cluster.idlers.pop(job.id, None)
-    if bool(job.allocations and job.ready) != (job.id in cluster.growing):
-        if cluster.growing.pop(job.id, None) is None:
-            cluster.growing[job.id] = job
+        cluster.holders.idlers.pop(job.id, None)
+    if bool(job.allocations and job.graph.ready) != (job.id in cluster.holders.growing):
+        if cluster.holders.growing.pop(job.id, None) is None:
+            cluster.holders.growing[job.id] = job
         job.target = 0
         cluster.timers.cancel((Alarm.BALANCE, 0))  # The shares are out of date.
-        cluster.dirty |= cluster.settings.mode is Mode.BALANCED
+        cluster.agenda.dirty |= cluster.settings.mode is Mode.BALANCED
 
 
 def _charge(cluster: Cluster, job: Job, allocation: NodeAllocation, slots: Collection[int], sign: int) -> None:
@@ -180,11 +179,11 @@ def _charge(cluster: Cluster, job: Job, allocation: NodeAllocation, slots: Colle
     if job.spec.exclusive:  # It has all of the node, from its first slot to its last.
         slots = cluster.nodes[allocation.node].slots if len(allocation.slots) == (0 if sign > 0 else len(slots)) else ()
     fair_share.charge(cluster, job.run_as, sign * len(slots))
-    cluster.resource_pool_cores[resource_pools.name_of(job)] += sign * core_count(slots)
+    cluster.holders.pool_cores[resource_pools.name_of(job)] += sign * core_count(slots)
 
 
 def _index_allocation(job: Job, allocation: NodeAllocation) -> None:
     if allocation.idle and allocation.stage not in LEAVING:
-        job.idle_allocations[allocation.node] = allocation
+        job.footprint.idle[allocation.node] = allocation
     else:
-        job.idle_allocations.pop(allocation.node, None)
+        job.footprint.idle.pop(allocation.node, None)

@@ -81,12 +81,12 @@ def is_possible(cluster: Cluster, need: Need) -> bool:
 
 def sizes_of(cluster: Cluster, selector: Selector, unit: Unit) -> Counter[int]:
     """How many of the present nodes that the selector admits could give each count of units."""
-    if (selector, unit) not in cluster.node_sizes:
-        if len(cluster.node_sizes) > 1000:
-            cluster.node_sizes.clear()
+    if (selector, unit) not in cluster.caches.sizes:
+        if len(cluster.caches.sizes) > 1000:
+            cluster.caches.sizes.clear()
         candidates = (node for node in cluster.nodes.values() if node.present and not selector.why_not(node))
-        cluster.node_sizes[selector, unit] = Counter(selector.size(node, unit) for node in candidates)
-    return cluster.node_sizes[selector, unit]
+        cluster.caches.sizes[selector, unit] = Counter(selector.size(node, unit) for node in candidates)
+    return cluster.caches.sizes[selector, unit]
 
 
 def why_not_now(selector: Selector, node: Node) -> str | None:

@@ -18,7 +18,7 @@ def guarantee(cluster: Cluster, pool: str) -> int:
 def unused(cluster: Cluster, job: Job) -> int:
     """How many more of the job's units its pool is sure of. Below 0, how many it has borrowed."""
     pool = name_of(job)
-    cores = guarantee(cluster, pool) - cluster.resource_pool_cores[pool]
+    cores = guarantee(cluster, pool) - cluster.holders.pool_cores[pool]
     if job.unit is Unit.GPU:
         return min(cores, 0)
     # Taking each unit for the largest errs on the side of asking for less, so that pools never take turns preempting.
