@@ -8,7 +8,7 @@ from packhorse import JobSpec, Sweep, TaskSpec
 from packhorse.model import api
 from packhorse.model.protocol.messages import Orders, Start
 from packhorse.model.spec.output_files import Sharing
-from packhorse.model.spec.states import Syntax
+from packhorse.model.spec.states import JobState, Syntax
 from packhorse.node import core
 from packhorse.scheduler import events
 from tests.support.world import USER, World
@@ -80,6 +80,62 @@ def test_a_restarted_head_keeps_the_output_of_elements_that_have_ended():
     world.start_head()
     world.advance(200)
     assert roles(world) == [FIRST, LATER]
+
+
+def submit_array(world, task, count):
+    world.ask(events.CreateJob(USER, api.NewJob(tasks=[task], array=api.Array(indices=list(range(count))))))
+
+
+def cancel(world, job):
+    world.ask(events.StopJob(job, USER, JobState.CANCELED, api.JobStop()))
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_an_array_empties_its_file_although_an_element_was_canceled_before_any_began(restart):
+    world = World(nodes=0)
+    submit_array(world, TaskSpec(["sleep", "1"], stdout="o", syntax=Syntax.SLURM), 3)
+    cancel(world, 1)
+    if restart:
+        world.kill_head()
+        world.start_head()
+    world.add_node("late", 2)
+    world.advance(60)
+    world.do(events.RequeueJob, 1)
+    world.advance(60)
+    assert roles(world) == [FIRST, LATER, LATER]
+
+
+def test_an_element_that_is_requeued_from_an_array_that_never_ran_empties_the_file():
+    world = World(nodes=0)
+    submit_array(world, TaskSpec(["sleep", "1"], stdout="o", syntax=Syntax.SLURM), 2)
+    cancel(world, 1)
+    cancel(world, 2)
+    world.add_node("late", 2)
+    world.do(events.RequeueJob, 2)
+    world.advance(60)
+    assert roles(world) == [FIRST]
+
+
+def test_an_element_that_runs_through_a_restart_keeps_its_output_from_the_next():
+    world = World(nodes=1, cores=1)
+    submit_array(world, TaskSpec(["sleep", "50"], stdout="o", syntax=Syntax.SLURM), 2)
+    world.advance(1)
+    world.kill_head()
+    world.start_head()
+    world.advance(200)
+    assert roles(world) == [FIRST, LATER]
+
+
+def test_elements_share_one_file_while_the_subtasks_of_each_share_another():
+    world = World(nodes=1, cores=1)
+    submit_array(world, TaskSpec(["sleep", "1"], sweep=Sweep(1, 2), stdout="o-%a", stderr="e", syntax=Syntax.SLURM), 2)
+    world.advance(20)
+    assert [each.order.sharing for each in world.launches] == [
+        (FIRST, FIRST),
+        (LATER, LATER),
+        (FIRST, LATER),
+        (LATER, LATER),
+    ]
 
 
 def test_a_run_after_a_loss_is_told_of_it():

@@ -423,6 +423,8 @@ class StoredJob(Struct):
     allocations: list[NodeAllocationRecord] = []
     leases: list[LeaseRecord] = []
     steps: list[StepRecord] = []
+    follows_output: bool = False
+    """Whether an element of its array has ended after it had run, or has been purged."""
 
 
 class Snapshot(Struct):

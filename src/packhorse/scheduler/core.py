@@ -23,6 +23,7 @@ from packhorse.scheduler.execution import (
     lifecycle,
     node_exclusion,
     platforms,
+    shared_files,
     steps,
     tasks,
 )
@@ -38,7 +39,7 @@ from packhorse.scheduler.handlers import (
 )
 from packhorse.scheduler.placement import cycle, demand, pending_reasons
 from packhorse.scheduler.resources import allocator, fair_share
-from packhorse.scheduler.state import HookRun, Job, Lease, Node, Reserved, Share, Step, Task
+from packhorse.scheduler.state import HookRun, Job, Lease, Node, Reserved, Share, SharedFiles, Step, Task
 
 Live = TypeVar("Live", bound=Struct)
 
@@ -69,6 +70,7 @@ class Scheduler:
             self.restore(stored)
         for job in list(cluster.jobs.values()):
             dependencies.admit(cluster, job)
+            shared_files.recall(cluster, job)
             if job.state is JobState.EXTERNAL_VALIDATION:
                 submission.resume(cluster, job)
         for run in snapshot.hooks:
@@ -135,6 +137,8 @@ class Scheduler:
         cluster, unchanged = self.cluster, self.cluster.changes
         cluster.changes = Changes()  # Rebuilding goes through the usual steps, which would write it all again.
         job = cluster.jobs[stored.job.id] = _extend(stored.job, Job)
+        if stored.follows_output:
+            job.shared_files = SharedFiles(follows_output=True)
         for record, ledger in stored.tasks:
             tasks.attach(job, _extend(record, Task, ledger=ledger, confirmed=record.state is TaskState.RUNNING))
         job.unit = unit_of(job.spec, (task.spec for task in job.tasks))

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from msgspec.structs import replace
-from sqlalchemy import ColumnElement, Connection, Row, Table, bindparam, select
+from sqlalchemy import ColumnElement, Connection, Row, Table, bindparam, func, select
 
 from packhorse.model.errors import NotFound
 from packhorse.model.node_pools import NodePoolTerms
@@ -120,7 +120,27 @@ def _load(connection: Connection, which: ColumnElement[bool]) -> list[StoredJob]
         ranks.setdefault((row.job_id, row.step_id), []).append(row)
     for row in sorted(rows_of(schema.steps), key=lambda row: len(row.id)):  # So that step 9 comes before step 10.
         jobs[row.job_id].steps.append(_step(row, ranks.get((row.job_id, row.id), ())))
+    arrays: dict[int, list[StoredJob]] = {}
+    for stored in jobs.values():
+        if stored.job.element:
+            arrays.setdefault(stored.job.element.array_id, []).append(stored)
+    for members in arrays.values():
+        if _has_ended_output(connection, [stored.job for stored in members]):
+            for stored in members:
+                stored.follows_output = True
     return list(jobs.values())
+
+
+def _has_ended_output(connection: Connection, members: list[JobRecord]) -> bool:
+    """Whether any element of their array is neither live nor known to have ended before it ran."""
+    element, job, task = members[0].element, schema.jobs.c, schema.tasks.c
+    assert element
+    if sum(not member.state.ended for member in members) == element.count:
+        return False
+    ran = select(task.id).where(task.job_id == job.id, task.start_time.is_not(None)).exists()
+    near = job.id.between(element.array_id - element.count, element.array_id + element.count)
+    others = select(func.count()).where(near, job.array_id == element.array_id, LIVE | ~ran)
+    return connection.execute(others).scalar_one() < element.count
 
 
 def _step(row: Row[Any], ranks: Iterable[Row[Any]]) -> StepRecord:

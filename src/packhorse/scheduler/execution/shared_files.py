@@ -4,7 +4,7 @@ They are the sub-tasks of a sweep, tasks of one job that wait for the same other
 first to start empties the file and the rest add to it. Those may be on other nodes, so they wait until it has begun.
 """
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from itertools import islice
 
 from packhorse.model.spec import output_files
@@ -12,8 +12,10 @@ from packhorse.model.spec.output_files import Sharing
 from packhorse.model.spec.states import TaskType
 from packhorse.model.spec.syntaxes import syntax_of
 from packhorse.scheduler.cluster import Cluster
+from packhorse.scheduler.execution import dependencies
 from packhorse.scheduler.state import Job, Lease, SharedFile, SharedFiles, Task
 
+_Files = dict[Hashable, SharedFile]
 _UNSHARED = Sharing.ALONE, Sharing.ALONE
 
 
@@ -22,7 +24,7 @@ def awaited(cluster: Cluster, lease: Lease) -> Lease | None:
     spec = lease.task.spec
     if spec.append or not (spec.stdout or spec.stderr):
         return None
-    files = [file for file in _files(cluster, lease) if file]
+    files = [file for file in _files(cluster, lease.job, lease.task) if file]
     for file in files:
         if (first := _first(cluster, file)) and not first.task.confirmed:
             return first
@@ -43,13 +45,20 @@ def sharing(cluster: Cluster, lease: Lease) -> tuple[Sharing, Sharing]:
             return Sharing.ALONE
         return Sharing.FIRST if not spec.append and _first(cluster, file) is lease else Sharing.LATER
 
-    stdout, stderr = _files(cluster, lease)
+    stdout, stderr = _files(cluster, lease.job, lease.task)
     return role(stdout), role(stderr)
 
 
-def _files(cluster: Cluster, lease: Lease) -> Iterator[SharedFile | None]:
-    """For each of the two streams, its file if other runs write that too."""
-    job, task, spec = lease.job, lease.task, lease.task.spec
+def recall(cluster: Cluster, job: Job) -> None:
+    """After a restart, tell an element's array what it has begun to write, as it may end before another starts."""
+    for task in job.tasks:
+        if job.element and task.start_time is not None:
+            list(_files(cluster, job, task))
+
+
+def _files(cluster: Cluster, job: Job, task: Task) -> Iterator[SharedFile | None]:
+    """For each of the two streams, its file if other attempts write that too."""
+    spec = task.spec
     for path in (spec.stdout, spec.stderr):
         in_array = job.element and job.element.count > 1 and not syntax_of(spec).differs_by_element(path)
         repeats = spec.type is not TaskType.BASIC
@@ -61,40 +70,43 @@ def _files(cluster: Cluster, lease: Lease) -> Iterator[SharedFile | None]:
         yield file if in_array or repeats or len(file.writers) > 1 else None
 
 
-def _of_job(job: Job) -> SharedFiles:
-    known = job.shared_files = job.shared_files or SharedFiles()
-    _enter_all(known, job.tasks[known.tasks_entered :])
-    known.tasks_entered = len(job.tasks)
-    return known
-
-
-def _of_array(cluster: Cluster, job: Job) -> SharedFiles:
-    if job.shared_files is None:
-        assert job.element
-        members = [
-            each for each in cluster.jobs.values() if each.element and each.element.array_id == job.element.array_id
-        ]
-        known = next((each.shared_files for each in members if each.shared_files), None) or SharedFiles()
-        for member in members:
-            member.shared_files = known
-            _enter_all(known, member.tasks)
-        for file in known.files.values():  # Elements that have ended are no longer in memory.
-            file.has_other_output |= len(members) < job.element.count
-    assert job.shared_files
+def _known_of(job: Job) -> SharedFiles:
+    job.shared_files = job.shared_files or SharedFiles()
     return job.shared_files
 
 
-def _enter_all(known: SharedFiles, tasks: list[Task]) -> None:
+def _of_job(job: Job) -> _Files:
+    known = _known_of(job)
+    _enter_all(known.of_job, job.tasks[known.tasks_entered :])
+    known.tasks_entered = len(job.tasks)
+    return known.of_job
+
+
+def _of_array(cluster: Cluster, job: Job) -> _Files:
+    """The first element to write tells all the others, so one that has left memory untold has written nothing."""
+    if (files := _known_of(job).of_array) is None:
+        members = {each: _known_of(each) for each in map(cluster.jobs.get, dependencies.array_ids(job)) if each}
+        files = next((known.of_array for known in members.values() if known.of_array), {})
+        for member, known in members.items():
+            known.of_array = files
+            _enter_all(files, member.tasks)
+        if any(known.follows_output for known in members.values()):
+            for file in files.values():
+                file.has_other_output = True
+    return files
+
+
+def _enter_all(known: _Files, tasks: list[Task]) -> None:
     for task in tasks:
         for path in {task.spec.stdout, task.spec.stderr}:
             if _may_be_shared(task, path):
                 _enter(known, task, path)
 
 
-def _enter(known: SharedFiles, task: Task, path: str) -> SharedFile:
+def _enter(known: _Files, task: Task, path: str) -> SharedFile:
     spec = task.spec
     own = task.id if syntax_of(spec).differs_by_task(path) else 0
-    file = known.files.setdefault((spec.workdir, path, frozenset(spec.depends_on), own), SharedFile())
+    file = known.setdefault((spec.workdir, path, frozenset(spec.depends_on), own), SharedFile())
     file.writers[task.job_id, task.id] = task
     return file
 
@@ -114,9 +126,8 @@ def _first(cluster: Cluster, file: SharedFile) -> Lease | None:
 
 
 def _has_output(file: SharedFile) -> bool:
-    return file.has_other_output or any(
-        task.finished or task.failed or task.ledger.interrupted for task in file.writers.values()
-    )
+    begun = (task for task in file.writers.values() if task.start_time is not None)  # A user can finish what never ran.
+    return file.has_other_output or any(task.finished or task.failed or task.ledger.interrupted for task in begun)
 
 
 def _sent(file: SharedFile) -> Iterator[Lease]:
