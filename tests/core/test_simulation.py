@@ -546,8 +546,8 @@ def forgive_an_epilog(patch):
 
 def forget_pending_epilogs(cluster):
     for node in cluster.nodes.values():
-        if node.pending_epilog:
-            hooks.forget(cluster, node.pending_epilog)
+        for run in list(node.pending_epilogs.values()):
+            hooks.forget(cluster, run)
             allocator.index_node(cluster, node)
 
 

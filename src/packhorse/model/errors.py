@@ -70,7 +70,7 @@ class WrongState(PackhorseError):
 
 
 class OutputMissing(PackhorseError):
-    """Some of a run's captured output cannot be had. The text says which bytes, and why."""
+    """Some of an attempt's captured output cannot be had. The text says which bytes, and why."""
 
     status = 410
 

@@ -15,7 +15,7 @@ class Shape(Struct, frozen=True):
 class NodePoolTerms(Struct, frozen=True, kw_only=True):
     name: str
     user: str
-    """Its nodes run the jobs of this account only."""
+    """The only account whose jobs its nodes run."""
     groups: tuple[str, ...]
     seconds: float
     """How long a node stays."""
@@ -23,6 +23,6 @@ class NodePoolTerms(Struct, frozen=True, kw_only=True):
     """How many nodes there can be at a time."""
     promised: Shape
     nodes: tuple[str, ...] = ()
-    """Those that are present or have been asked for. A node that leaves this list is forgotten."""
+    """The nodes that are present or have been asked for. A node that leaves this list is forgotten."""
     seen: Shape | None = None
     """The largest node that has come. The scheduler fills it in."""

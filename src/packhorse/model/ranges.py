@@ -70,6 +70,12 @@ class RangeSet:
         if start >= stop:
             return
         low, high = bisect_left(self._edges, start), bisect_right(self._edges, stop)
-        inside = [start] * (low % 2) + list(self._edges[low:high]) + [stop] * (high % 2)
-        self._size += (stop - start) * member - (sum(inside[1::2]) - sum(inside[::2]))
-        self._edges[low:high] = array("q", [start] * (low % 2 != member) + [stop] * (high % 2 != member))
+        starts_inside, stops_inside = low % 2 == 1, high % 2 == 1
+        covered = [start, *self._edges[low:high]] if starts_inside else list(self._edges[low:high])
+        if stops_inside:
+            covered.append(stop)
+        self._size += (stop - start if member else 0) - (sum(covered[1::2]) - sum(covered[::2]))
+        edges = [] if starts_inside == member else [start]
+        if stops_inside != member:
+            edges.append(stop)
+        self._edges[low:high] = array("q", edges)

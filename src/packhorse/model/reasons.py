@@ -36,13 +36,13 @@ class Parent(Struct, frozen=True):
 
 
 class Shortage(Struct, frozen=True):
-    """Something that a limit counts, of which a job wants more than is left. Jobs before it wait for `claimed`."""
+    """Something that a limit counts, of which a job wants more than is left. Jobs before it wait for `reserved`."""
 
     name: str
     wanted: int
     total: int
     in_use: int
-    claimed: int
+    reserved: int
 
 
 class PendingReason(Struct, frozen=True, omit_defaults=True):
@@ -63,15 +63,15 @@ class PendingReason(Struct, frozen=True, omit_defaults=True):
 
 
 class EndCause(StrEnum):
-    """Why a job or a run ended. One that simply finished has none."""
+    """Why a job or an attempt ended. One that simply finished has none."""
 
-    EXIT_CODE = "ExitCode"  # The run exited with a code that does not count as success.
+    EXIT_CODE = "ExitCode"  # The attempt exited with a code that does not count as success.
     TASK_FAILURE = "TaskFailure"  # The job failed because a task did.
-    NOT_STARTED = "NotStarted"  # The run's program, folder or one of its files was missing.
+    NOT_STARTED = "NotStarted"  # The attempt's program, folder or one of its files was missing.
     TIME_LIMIT = "TimeLimit"
     OUT_OF_MEMORY = "OutOfMemory"
     RUNNER_KILLED = "RunnerKilled"
-    STREAM_FAILED = "StreamFailed"  # The run's input broke off, or its output was not all written.
+    STREAM_FAILED = "StreamFailed"  # The attempt's input broke off, or its output was not all written.
     REQUEST = "Request"  # Someone canceled, finished or requeued it.
     PREEMPTION = "Preemption"
     NODE_FAILURE = "NodeFailure"

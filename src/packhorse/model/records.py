@@ -64,7 +64,7 @@ class JobRecord(Record, kw_only=True):
     """The highest wait status of its tasks, and the same of its steps."""
     step_count: int = 0
     backfilled: bool = False
-    """It has passed a waiting job on the promise of its run time, which can therefore not be raised."""
+    """Whether it has passed a waiting job on the promise of its run time, which can therefore not be raised."""
     stated: tuple[str, ...] | None = None
     """The fields that its template's defaults leave alone. None means those that are not at their own defaults."""
     ceiling: int | None = None
@@ -192,7 +192,7 @@ class StopRequest(Struct, frozen=True):
     dispositions: dict[int, Disposition] = field(default_factory=dict, name="verdicts")
     force: bool = False
     outdated: bool = False
-    """What its task depends on runs again, so even a run that has ended by itself counts as stopped."""
+    """What its task depends on runs again, so even an attempt that has ended by itself counts as stopped."""
 
 
 class LeaseRecord(Record, kw_only=True):
@@ -280,7 +280,7 @@ class NodeAllocationRecord(Record, kw_only=True):
     stage: NodeStage
     setup: Setup | None = None
     since: float | None = None
-    """Its use is in the totals up to this time."""
+    """The time up to which its use is in the totals."""
 
 
 class HookRecord(Record, kw_only=True):
@@ -292,7 +292,7 @@ class HookRecord(Record, kw_only=True):
     job_user: str
     command: HookCommand
     awaited: bool
-    """Its job waits for it. An Epilog that is not awaited is pending, and its node takes no work until it ends."""
+    """Whether its job waits for it. If not, an Epilog is pending, and its node takes no work until it ends."""
     stop_request: StopRequest | None = None
     losses: int = 0
 
@@ -305,7 +305,7 @@ class ReservationRecord(Record, kw_only=True):
 
 class TemplateRecord(Record, kw_only=True):
     key: str
-    """Its name in lower case."""
+    """The name in lower case."""
     id: int
     template: Template
     access: tuple[AccessEntry, ...] = OPEN_TO_ALL

@@ -62,5 +62,5 @@ def _describe_parent(parent: Parent) -> str:
 
 def _describe_license(shortage: Shortage) -> str:
     wanted = plural(shortage.wanted, f"{shortage.name} licence")
-    earlier = f", and jobs before it wait for {shortage.claimed}" if shortage.claimed else ""
+    earlier = f", and jobs before it wait for {shortage.reserved}" if shortage.reserved else ""
     return f"It needs {wanted}; of {shortage.total}, {shortage.in_use} are in use{earlier}."

@@ -201,6 +201,12 @@ class Cluster(ClusterRecord, kw_only=True):
         agenda.unsettled[job.id] = agenda.touched[job.id] = job
         agenda.dirty = True
 
+    def touch_submitted(self) -> None:
+        """After a change to what every job may ask of nodes."""
+        for job in self.jobs.values():
+            if job.submitted:
+                self.touch(job)
+
     def save(self) -> None:
         self.changes.cluster = self
 

@@ -146,9 +146,9 @@ class Scheduler:
             allocator.grant(cluster, job, cluster.nodes[held.node], held.slots)
             allocation = job.allocations[held.node]
             allocator.set_stage(cluster, job, allocation, held.stage)
-            allocation.announced, allocation.setup = len(held.slots) * (job.running_since is not None), held.setup
+            allocation.announced = 0 if job.running_since is None else len(held.slots)
             allocation.changed_at = cluster.now - max(0, cluster.wall - (held.since or cluster.wall))
-            allocation.since = held.since
+            allocation.since, allocation.setup = held.since, held.setup
         for leased in stored.leases:
             lease = _extend(leased, Lease, job=job, task=job.task(leased.task_id), sent=True)
             leases.attach(cluster, lease)

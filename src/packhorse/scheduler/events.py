@@ -5,18 +5,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from packhorse.model.api import (
-    JobChange,
-    JobStop,
-    NewJob,
-    NewStep,
-    NodeChange,
-    NodeOutage,
-    RemoteShell,
-    Reservation,
-    TaskAction,
-    TaskChange,
-)
+from packhorse.model import api
 from packhorse.model.api.summaries import NodeSearch
 from packhorse.model.node_pools import NodePoolTerms
 from packhorse.model.protocol.hooks import ScriptResult
@@ -50,8 +39,8 @@ class JobEvent(Event):
 
 class CreateJob(Event):
     user: str
-    request: NewJob
-    """Its `run_as` is an account that the caller may use, or empty."""
+    request: api.NewJob
+    """The `run_as` in it is an account that the caller may use, or empty."""
     origin_job: int | None = None
 
     def mentions(self) -> Iterable[int]:
@@ -65,7 +54,7 @@ class Change(JobEvent, kw_only=True):
 
 
 class ModifyJob(Change):
-    change: JobChange
+    change: api.JobChange
 
     def mentions(self) -> Iterable[int]:
         parents = self.change.spec.get("parent_jobs")
@@ -87,7 +76,7 @@ class CloneJob(JobEvent):
 
 class StopJob(JobEvent):
     state: JobState
-    how: JobStop
+    how: api.JobStop
 
 
 class Question(Event):
@@ -104,22 +93,22 @@ class AddTask(Change):
 
 class ModifyTask(Change):
     task_id: int
-    change: TaskChange
+    change: api.TaskChange
 
 
 class StopTask(JobEvent):
     task_id: int
     state: TaskState
-    how: TaskAction
+    how: api.TaskAction
 
 
 class RequeueTask(JobEvent):
     task_id: int
-    how: TaskAction
+    how: api.TaskAction
 
 
 class CreateStep(JobEvent):
-    step: NewStep
+    step: api.NewStep
 
 
 class StartStep(JobEvent):
@@ -127,7 +116,7 @@ class StartStep(JobEvent):
 
 
 class StartRemoteShell(JobEvent):
-    shell: RemoteShell
+    shell: api.RemoteShell
 
 
 class CancelStep(JobEvent):
@@ -156,7 +145,7 @@ class NoteScripts(JobEvent):
 
 
 class Reserve(Event):
-    terms: Reservation
+    terms: api.Reservation
     replacing: bool = False
 
 
@@ -199,7 +188,7 @@ class FilterRequest(Struct):
     kind: Filter
     programs: tuple[str, ...]
     arguments: tuple[str, ...]
-    """They follow the path of the XML."""
+    """What follows the path of the XML."""
     seconds: float
     """For each program."""
     proposal: Proposal | None = None
@@ -259,7 +248,7 @@ class DescribeCores(Question):
 
 class TakeOffline(Event):
     name: str
-    how: NodeOutage
+    how: api.NodeOutage
 
 
 class BringOnline(Event):
@@ -268,7 +257,7 @@ class BringOnline(Event):
 
 class ChangeNode(Event):
     name: str
-    change: NodeChange
+    change: api.NodeChange
 
 
 class RemoveNode(Event):
@@ -296,7 +285,7 @@ class NodeUse(Struct, frozen=True):
     busy: bool
     idle_seconds: float
     spent: bool
-    """It is too near its end to take work."""
+    """Whether it is too near its end to take work."""
 
 
 class Demand(Struct, frozen=True):

@@ -19,17 +19,14 @@ def check_invariants(cluster: Cluster) -> None:
     assert +cluster.jobs_by_owner == Counter(job.owner for job in cluster.jobs.values() if not job.state.ended)
     assert cluster.hooks == {run.id: run for node in (cluster.head, *cluster.nodes.values()) for run in node.hooks}
     for throttle in cluster.waits.throttles.values():
-        assert len(throttle.admitted) == throttle.limit or (
-            0 < len(throttle.admitted) < throttle.limit and not throttle.waiting
-        )
+        assert 0 < len(throttle.admitted) <= throttle.limit
+        assert len(throttle.admitted) == throttle.limit or not throttle.waiting
     assert cluster.free.cores == sum(node.count(Unit.CORE, node.free) for node in cluster.free.core_nodes.values())
     assert cluster.charges == sum((Counter(job.charges) for job in cluster.jobs.values()), Counter())
     assert cluster.endings == sorted((job.ends_at, job.id) for job in cluster.jobs.values() if job.ends_at is not None)
-    assert all(
-        job.allocations
-        for jobs in (cluster.holders.growing, cluster.holders.idlers, *cluster.holders.by_priority.values())
-        for job in jobs.values()
-    )
+    holders = cluster.holders
+    for jobs in (holders.growing, holders.idlers, *holders.by_priority.values()):
+        assert all(job.allocations for job in jobs.values())
     for parent, children in cluster.waits.children.items():
         assert children and all(parent in cluster.jobs[child].awaited_jobs for child in children)
 
@@ -75,7 +72,8 @@ def _check_job(cluster: Cluster, job: Job) -> None:
         assert allocation.stage is NodeStage.READY or not any(lease.node == name for lease in running)
         assert allocation.hook is None or cluster.hooks[allocation.hook.id].job is job
         assert (name in job.footprint.idle) == (bool(allocation.idle) and allocation.stage not in LEAVING)
-        held += node.count(job.unit, allocation.slots) * (allocation.stage not in LEAVING)
+        if allocation.stage not in LEAVING:
+            held += node.count(job.unit, allocation.slots)
         busy += node.count(job.unit, used)
     assert (job.held, job.busy) == (held, busy)
     assert job.busy <= job.maximum

@@ -33,14 +33,14 @@ class Selector(Struct, frozen=True):
     barred: tuple[tuple[str, frozenset[str]], ...] = ()
     """Nodes that it must keep off for now, with the reasons."""
     gpus: int = 0
-    """For each run, on each node."""
+    """For each attempt, on each node."""
     desktops: frozenset[str] | None = None
     """The nodes that have the graphical session that the work asks for."""
     system: System | None = None
     """The one that it keeps to, if its other choices leave it both."""
     user: str = ""
     seconds: float = 0
-    """Whose work it is, and how long a run may last. Both are set only while nodes can be borrowed."""
+    """Whose work it is, and how long an attempt may last. Both are set only while nodes can be borrowed."""
 
     @classmethod
     def choices(cls, job: Job, spec: JobSpec | None = None) -> list["Selector"]:
@@ -48,7 +48,7 @@ class Selector(Struct, frozen=True):
         spec = spec or job.spec
         groups = [spec.node_groups]
         if spec.node_group_op is GroupOperator.UNIFORM:
-            groups = [(group,) for group in ([job.chosen_group] if job.chosen_group else spec.node_groups)]
+            groups = [(job.chosen_group,)] if job.chosen_group else [(group,) for group in spec.node_groups]
         return [
             cls(
                 frozenset(spec.requested_nodes),

@@ -82,10 +82,6 @@ class Node(NodeRecord, kw_only=True):
         return self.usable or (self.expected and not self.offline)
 
     @property
-    def pending_epilog(self) -> "HookRun | None":
-        return next(iter(self.pending_epilogs.values()), None)
-
-    @property
     def hooks(self) -> list["HookRun"]:
         return [work for work in self.work.values() if isinstance(work, HookRun)]
 
@@ -96,7 +92,7 @@ class Node(NodeRecord, kw_only=True):
             return self.drained_by, self.reason
         if self.problem:
             return DrainSource.NODE, self.problem
-        if pending_epilog := self.pending_epilog:
+        if pending_epilog := next(iter(self.pending_epilogs.values()), None):
             remark = "" if self.connected else ": node unreachable"
             return DrainSource.EPILOG, f"the Epilog of job {pending_epilog.job_id} is overdue{remark}"
         return None, ""
@@ -142,7 +138,7 @@ class NodeAllocation(NodeAllocationRecord, kw_only=True):
     leases: dict[str, "Lease"] = {}
     """The job's own work on this node."""
     node_task: "Lease | None" = None
-    """Its Node Preparation or Node Release run. That borrows the slots and does not occupy them."""
+    """The lease of its node task, which borrows the slots and does not occupy them."""
     hook: "HookRun | None" = None
     announced: int = 0
     """The count of slots that the job's history last gave."""
@@ -150,7 +146,7 @@ class NodeAllocation(NodeAllocationRecord, kw_only=True):
     """`since` on the monotonic clock."""
     uses_console: bool = False
     preempted: bool = False
-    """A run here was stopped for another job, which Node Release would keep waiting."""
+    """An attempt here was stopped for another job, which Node Release would keep waiting."""
 
 
 class Lease(LeaseRecord, kw_only=True):
@@ -159,13 +155,13 @@ class Lease(LeaseRecord, kw_only=True):
     steps: dict[str, "Step"] = {}
     units: int = 0
     live_steps: dict[str, "Step"] = {}
-    """Those that have not ended, started or not."""
+    """The steps that have not ended, started or not."""
     variables: dict[str, str] | None = None
     """A cache."""
     last_report: Report | None = None
     """Set aside, and not acknowledged, until the steps have ended too."""
     followers: list["Lease"] = []
-    """They wait until it has emptied a file that they share with it."""
+    """The leases that wait until it has emptied a file that they share with it."""
     sent: bool = False
     """Until then it only earmarks slots, while a node is prepared or a crashing service waits, and is not stored."""
 
@@ -192,7 +188,7 @@ class StepShare(Struct, eq=False):
     step: Step
     node: str
     running: dict[str, RankRecord] = {}
-    """Those that have not ended, by work id."""
+    """The ranks that have not ended, by work id."""
 
 
 class HookRun(HookRecord, kw_only=True):
@@ -235,7 +231,7 @@ class Throttle(Struct):
 
 
 class SharedFile(Struct):
-    """An output file that several runs may write."""
+    """An output file that several attempts may write."""
 
     writers: dict[tuple[int, int], "Task"] = {}
     first: Lease | None = None
@@ -262,13 +258,13 @@ class Task(TaskRecord, kw_only=True):
     counted_as: TaskState = TaskState.CONFIGURING
     """The state in which the job's tallies have it."""
     holds_back: bool = False
-    """Those that depend on it must wait."""
+    """Whether the tasks that depend on it must wait."""
     mean_seconds: float = 0
     runs_measured: int = 0
     crash_streaks: dict[tuple[str, int], int] = {}
     """For a service: the quick exits in a row, by node and core."""
     failure_streaks: dict[str, int] = {}
-    """The failures in a row on each node where its last run failed."""
+    """The failures in a row on each node where its last attempt failed."""
     exclusions: dict[str, int] = {}
     last_success_on: str = ""
 

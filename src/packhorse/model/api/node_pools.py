@@ -91,7 +91,7 @@ class AllocationInfo(Struct, kw_only=True):
     detail: str
     submit_time: datetime
     nodes: list[str]
-    """Those that have joined."""
+    """The nodes that have joined."""
 
 
 class PoolInfo(Struct, kw_only=True):
@@ -173,7 +173,7 @@ class Provider(Protocol):
         """By name, every allocation of the pool that has not ended, and perhaps some that have."""
 
     async def cancel(self, name: str) -> None:
-        """It is no failure if there is no such allocation."""
+        """Give the allocation back. It is no failure if there is none."""
 
     async def clear(self, name: str) -> str:
         """Delete what an ended allocation has left, and return the end of what it printed."""

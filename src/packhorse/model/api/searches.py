@@ -5,13 +5,11 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from packhorse.model.api import PAGE_SIZE, JobFilter, JobInfo, Request, Result, TaskInfo
+from packhorse.model.api import PAGE_SIZE, Cursor, JobFilter, JobInfo, PageSize, Request, Result, TaskInfo
 from packhorse.model.spec.states import TaskState
 from packhorse.model.spec.values import MAX_LISTED, Count, Id, Name, Seconds
 
 BY_ID = "id"
-
-_Offset = Annotated[int, Meta(ge=0, le=2**53)]
 
 
 class JobSearch(JobFilter, kw_only=True):
@@ -25,7 +23,7 @@ class JobSearch(JobFilter, kw_only=True):
     after: Id | None = None
     sort: Name = BY_ID
     descending: bool = False
-    offset: _Offset = 0
+    offset: Cursor = 0
     count: bool = False
 
 
@@ -58,8 +56,8 @@ class TaskSearch(Request, kw_only=True):
     last_subtask: Count = 0
     sort: Name = BY_ID
     descending: bool = False
-    offset: _Offset = 0
-    limit: Annotated[int, Meta(ge=1, le=PAGE_SIZE)] = PAGE_SIZE
+    offset: Cursor = 0
+    limit: PageSize = PAGE_SIZE
     count: bool = False
 
 

@@ -7,9 +7,7 @@ from msgspec import Meta, Struct, field
 from packhorse.model.api.common import Request
 from packhorse.model.protocol.hooks import ScriptResult
 from packhorse.model.spec.states import Forwarding
-from packhorse.model.spec.values import Count, Duration, Index, Name, Names, Positive, Text, Variables
-
-_Limits = Annotated[dict[Name, Index], Meta(max_length=32)]
+from packhorse.model.spec.values import Count, Duration, Limits, Name, Names, Positive, Text, Variables
 
 
 class RemoteShell(Request, kw_only=True):
@@ -22,7 +20,7 @@ class RemoteShell(Request, kw_only=True):
     node: Name
     command: Text
     env: dict[Annotated[str, Meta(pattern=r"^[^=]{1,1024}\Z")], Text] = {}
-    limits: _Limits = {}
+    limits: Limits = {}
 
 
 class Program(Request, kw_only=True):
@@ -36,7 +34,7 @@ class Program(Request, kw_only=True):
     stderr: Text = ""
     append: bool = False
     umask: Annotated[int, Meta(ge=0, le=0o777)] = 0o022
-    limits: _Limits = {}
+    limits: Limits = {}
     runtime: Duration | None = None
     terminal: bool = False
     """Gives the first task a pseudo-terminal."""

@@ -2,11 +2,10 @@
 
 from datetime import datetime
 from enum import StrEnum
-from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 
-from packhorse.model.api import PAGE_SIZE, NodeInfo, Request
+from packhorse.model.api import PAGE_SIZE, NodeInfo, PageSize, Request
 from packhorse.model.spec.states import JobState, NodeState, TaskState
 from packhorse.model.spec.values import Count, Name, Seconds
 
@@ -21,7 +20,7 @@ class ClusterSummary(Struct, kw_only=True):
     busy_gpus: int
     last_job_id: int
     jobs: dict[JobState, int] = {}
-    """Those that have not ended."""
+    """The jobs that have not ended."""
 
 
 class NodeSearch(Request, kw_only=True):
@@ -31,7 +30,7 @@ class NodeSearch(Request, kw_only=True):
     state: list[NodeState] = []
     group: Name = ""
     offset: Count = 0
-    limit: Annotated[int, Meta(ge=1, le=PAGE_SIZE)] = PAGE_SIZE
+    limit: PageSize = PAGE_SIZE
 
 
 class FoundNodes(Struct):

@@ -14,7 +14,7 @@ class NewTicket(Request, kw_only=True):
 
 
 class Ticket(Struct):
-    """It signs one browser in at `/sign-in#TICKET`, within a minute."""
+    """A secret that signs one browser in at `/sign-in#TICKET`, within a minute."""
 
     ticket: str
     loopback_port: int | None

@@ -76,9 +76,8 @@ class ScriptResult(Struct, frozen=True, array_like=True, forbid_unknown_fields=T
 
     def describe(self, place: str = "") -> str:
         subject = " ".join(filter(None, (self.hook, self.script, place)))
-        status = (
-            f"failed after {self.seconds:.2f} s: {self.failure}" if self.failure else f"took {self.seconds:.2f} s: ok"
-        )
+        seconds = f"{self.seconds:.2f} s"
+        status = f"failed after {seconds}: {self.failure}" if self.failure else f"took {seconds}: ok"
         return f"{subject} {status}." + (LAST_OUTPUT + self.output if self.output else "")
 
 
@@ -87,7 +86,7 @@ class Flaw(Struct, frozen=True):
 
     text: str
     no_match: bool = False
-    """It is only that a pattern matches no script yet."""
+    """Whether it is only that a pattern matches no script yet."""
 
 
 def last_lines(printed: bytes) -> str:

@@ -244,11 +244,11 @@ class Start(Work, kw_only=True):
     gpus: list[int] = []
     """Positions in this node's Hardware.gpus."""
     spare_gpus: list[int] = []
-    """Those that no attempt has."""
+    """The GPUs that no attempt has."""
     has_node: bool = False
     """No other job shares the node."""
     x11: bool = False
-    """It gets the display of the client that serves the job's."""
+    """Whether it gets the display of the client that serves the job's."""
     hooks: TaskHooks | None = None
     exports: dict[str, str | None] = {}
     """What Prolog printed on this node."""
@@ -273,7 +273,7 @@ class StartStep(Struct, tag=True):
     first: Start
     """The order for the node's first rank, from which the others differ little."""
     ranks: dict[str, int]
-    """Those to start, by their work ids."""
+    """The ranks to start, by their work ids."""
 
     def rank_orders(self) -> Iterator[Start]:
         first, step = self.first, self.first.step

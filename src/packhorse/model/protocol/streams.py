@@ -12,7 +12,7 @@ from packhorse.model.protocol.messages import Outcome
 CHUNK_BYTES = 64 * 1024
 """The most data in one message."""
 FIRST_INPUT_BYTES = 4096
-"""How much of a piped input a run is offered before it has shown that it reads any."""
+"""How much of a piped input an attempt is offered before it has shown that it reads any."""
 OUTPUTS: tuple["Stream", ...] = 1, 2
 ROWS_VARIABLE, COLUMNS_VARIABLE = "SLURM_PTY_WIN_ROW", "SLURM_PTY_WIN_COL"
 """The size that a task's terminal has from its start."""

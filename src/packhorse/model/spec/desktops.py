@@ -10,7 +10,7 @@ from packhorse.model.spec.values import Name
 
 CREATE_CONSOLE = "HPC_CREATECONSOLE"
 SESSION_VARIABLES = ("DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY", "XDG_RUNTIME_DIR")
-"""Those that lead a program to a graphical session."""
+"""The variables that lead a program to a graphical session."""
 
 
 class Seat(StrEnum):
@@ -33,7 +33,7 @@ class Session(Struct, frozen=True, kw_only=True):
     display: Name = ""
     """The X display, where logind has been told it."""
     created: bool = False
-    """It was made for HPC_CREATECONSOLE."""
+    """Whether it was made for HPC_CREATECONSOLE."""
 
 
 class NodeSessions(Struct):

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from packhorse.model.spec.states import PrologFlag, Unit
-from packhorse.model.spec.systems import system_of
+from packhorse.model.spec.systems import System, system_of
 from packhorse.model.spec.values import INT32_MAX, Bounds, Resources, Sweep
 
 
@@ -25,6 +25,17 @@ def _match(pattern: str, text: str) -> re.Match[str]:
     if found is None:
         raise ValueError
     return found
+
+
+def checked_text(form: str, check: Callable[[str], object]) -> Grammar:
+    """Text that is kept as it is written, once `check` has accepted it. It may be blank."""
+
+    def parse(text: str) -> str:
+        if text := text.strip():
+            check(text)
+        return text
+
+    return Grammar(form, parse)
 
 
 def parse_integer(text: str) -> int:
@@ -58,9 +69,8 @@ def show_run_time(seconds: float | None) -> str:
 def _parse_run_time(text: str) -> float | None:
     if text.strip().lower() == "infinite":
         return None
-    days, hours, minutes = (
-        int(part or 0) for part in _match(r"(?:(?:(\d{1,10}):)?(\d{1,10}):)?(\d{1,10})", text).groups()
-    )
+    parts = _match(r"(?:(?:(\d{1,10}):)?(\d{1,10}):)?(\d{1,10})", text).groups()
+    days, hours, minutes = (int(part or 0) for part in parts)
     if max(days, hours, minutes) > INT32_MAX:
         raise ValueError(f"no part may be above {INT32_MAX}")
     return ((days * 24 + hours) * 60 + minutes) * 60 or None
@@ -147,20 +157,12 @@ def exit_code_spans(text: str) -> tuple[tuple[int, int], ...]:
     words = {"min": -INT32_MAX - 1, "max": INT32_MAX}
     spans = []
     for item in text.split(","):
-        single, *pair = _match(
-            r"([+-]?\d{1,10})|([+-]?\d{1,10}|min|max)\s*\.\.\s*([+-]?\d{1,10}|min|max)", item
-        ).groups()
-        low, high = sorted(words.get(end.lower()) or int(end) for end in ([single] * 2 if single else pair))
+        found = _match(r"([+-]?\d{1,10})|([+-]?\d{1,10}|min|max)\s*\.\.\s*([+-]?\d{1,10}|min|max)", item)
+        low, high = sorted(words.get(end.lower()) or int(end) for end in (found[1] or found[2], found[1] or found[3]))
         if low < words["min"] or high > words["max"]:
             raise ValueError("an exit code must fit in 32 bits")
         spans.append((low, high))
     return tuple(spans)
-
-
-def _parse_exit_codes(text: str) -> str:
-    if text.strip():
-        exit_code_spans(text)
-    return text.strip()
 
 
 def _parse_moment(text: str) -> datetime | None:
@@ -239,10 +241,9 @@ def _parse_counts(text: str) -> dict[str, int]:
     return {name: int(count) for name, count in pairs}
 
 
-def _parse_program(text: str) -> str:
-    if text.strip() and not text.strip().startswith("/"):
+def _check_absolute(path: str) -> None:
+    if not path.startswith("/"):
         raise ValueError("the path must be absolute")
-    return text.strip()
 
 
 def _parse_command(text: str) -> str:
@@ -263,18 +264,14 @@ def _parse_path_map(text: str) -> dict[str, str]:
     return {pair[1]: pair[2] for pair in pairs}
 
 
-def _parse_scripts(text: str) -> tuple[str, ...]:
-    paths = _parse_names(text)
-    if not all(path.startswith("/") for path in paths):
-        raise ValueError("a path must be absolute")
-    return paths
+def _scripts(form: str, *systems: System) -> Grammar:
+    def parse(text: str) -> tuple[str, ...]:
+        paths = _parse_names(text)
+        if not all(system_of(path) in systems for path in paths):
+            raise ValueError("a path must be absolute")
+        return paths
 
-
-def _parse_node_scripts(text: str) -> tuple[str, ...]:
-    paths = _parse_names(text)
-    if not all(map(system_of, paths)):
-        raise ValueError("a path must be absolute")
-    return paths
+    return Grammar(f"{form}, which may be patterns", parse, ",".join)
 
 
 def _parse_scratch(text: str) -> dict[str, str]:
@@ -291,11 +288,6 @@ def constraint_choices(text: str) -> tuple[tuple[str, ...], ...]:
     if text.strip() and (re.search(r"[*()\[\]]", text) or not all(map(all, choices))):
         raise ValueError("counts, brackets and empty names are not supported")
     return choices if text.strip() else ()
-
-
-def _parse_constraint(text: str) -> str:
-    constraint_choices(text)
-    return text.strip()
 
 
 def choice(among: Iterable[str]) -> Grammar:
@@ -326,19 +318,19 @@ BOUNDS = Grammar("min[-max]", _parse_bounds, lambda bounds: f"{bounds.min}-{boun
 SWEEP = Grammar("[start-]end[:increment]", _parse_sweep, lambda sweep: f"{sweep.start}-{sweep.end}:{sweep.step}")
 VARIABLES = Grammar("NAME=value[;NAME=value...]", _parse_variables, _show_variables)
 CUSTOM_PROPERTIES = Grammar("name=value[;name=value...]", _parse_custom_properties, _show_variables)
-EXIT_CODES = Grammar("codes and ranges, such as 0,3..5,min..-100", _parse_exit_codes)
+EXIT_CODES = checked_text("codes and ranges, such as 0,3..5,min..-100", exit_code_spans)
 MOMENT = Grammar("minutes from now, or YYYY-MM-DD HH:MM", _parse_moment, show_moment)
 LICENSES = Grammar("feature:count[,feature:count...]", _parse_licenses, ",".join)
 ORDER = Grammar("[-]memory|[-]cores[,...]", _parse_order, ",".join)
 PATH_MAP = Grammar(r"\\server\share=/mount[;D:=/mount...]", _parse_path_map, _show_variables)
-SCRIPTS = Grammar("/path[,/path...], which may be patterns", _parse_scripts, ",".join)
-NODE_SCRIPTS = Grammar(r"/path or C:\path[,...], which may be patterns", _parse_node_scripts, ",".join)
+SCRIPTS = _scripts("/path[,/path...]", System.LINUX)
+NODE_SCRIPTS = _scripts(r"/path or C:\path[,...]", *System)
 SCRATCH = Grammar("true, false or NAME=/folder[;NAME=/folder...]", _parse_scratch, _show_variables)
-CONSTRAINT = Grammar("group[&group...][|group...]", _parse_constraint)
+CONSTRAINT = checked_text("group[&group...][|group...]", constraint_choices)
 PROLOG_FLAGS = Grammar(
     "Alloc[,NoHold]", lambda text: tuple(map(choice(PrologFlag).parse, _parse_names(text))), ",".join
 )
-PROGRAM = Grammar("/path", _parse_program)
+PROGRAM = checked_text("/path", _check_absolute)
 COMMAND = Grammar("a command line", _parse_command)
 UMASK = Grammar(
     "an octal number from 000 to 777", lambda text: int(_match("(?:0o)?0*([0-7]{1,3})", text)[1], 8), "{:03o}".format

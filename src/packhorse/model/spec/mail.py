@@ -2,7 +2,7 @@
 
 import re
 
-from packhorse.model.spec.grammar import Grammar
+from packhorse.model.spec.grammar import checked_text
 
 SMTP_PORT = 25
 
@@ -23,17 +23,10 @@ def host_and_port(server: str) -> tuple[str, int]:
     return found[1] or found[2], port
 
 
-def _parse_server(text: str) -> str:
-    if server := text.strip():
-        host_and_port(server)
-    return server
-
-
-def _parse_sender(text: str) -> str:
-    if (address := text.strip()) and not (is_address(address) and "@" in address):
+def _check_sender(text: str) -> None:
+    if not (is_address(text) and "@" in text):
         raise ValueError
-    return address
 
 
-SERVER = Grammar("host[:port]", _parse_server)
-SENDER = Grammar("name@domain", _parse_sender)
+SERVER = checked_text("host[:port]", host_and_port)
+SENDER = checked_text("name@domain", _check_sender)

@@ -1,4 +1,4 @@
-"""Output files that several runs write, such as the one `/stdout` of a whole sweep."""
+"""Output files that several attempts write, such as the one `/stdout` of a whole sweep."""
 
 import re
 from enum import IntEnum
@@ -7,7 +7,7 @@ _NO_FILE = re.compile(r"|/dev/.*|/proc/.*|nul", re.IGNORECASE)
 
 
 class Sharing(IntEnum):
-    """How a run opens an output file."""
+    """How an attempt opens an output file."""
 
     ALONE = 0
     FIRST = 1  # It empties the file for all who share it.

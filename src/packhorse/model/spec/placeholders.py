@@ -86,8 +86,9 @@ def fill_slurm_path(pattern: str, variables: Mapping[str, str]) -> str:
 
     def fill_field(found: re.Match[str]) -> str:
         first, dot, rest = fields[found[2]].partition(".")
-        padded = found[2] in "AaJjnst" and first.isdigit()
-        return first.zfill(min(int(found[1] or 0), 10) * padded) + dot + rest
+        if found[2] in "AaJjnst" and first.isdigit():
+            first = first.zfill(min(int(found[1] or 0), 10))
+        return first + dot + rest
 
     return pattern.replace("\\", "") if "\\" in pattern else _SLURM_FIELD.sub(fill_field, pattern)
 
@@ -144,6 +145,6 @@ def refer_to_input(script: str) -> str:
         elif not quote and token == "#" and previous[-1].isspace():
             stack.append(token)
         elif token == ")" and inside in ("(", "(("):
-            stack[-1:] = ["("] * (inside == "((")
+            stack[-1:] = ["("] if inside == "((" else []
         previous = token
     return "".join(pieces)

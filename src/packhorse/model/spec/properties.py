@@ -103,7 +103,8 @@ def parse_value(label: str, grammar: Grammar, text: str, field: str = "") -> Any
 def changed(spec: Spec, changes: Mapping[str, Any]) -> Spec:
     """A copy of `spec` with `changes` applied, each checked against its type and limits."""
     known = properties(type(spec))
-    for field in changes.keys() - known.keys():
+    if unknown := changes.keys() - known.keys():
+        field = min(unknown)
         raise InvalidRequest(f"There is no property {field!r}.{suggestion(field, known)}")
     try:
         return msgspec.convert(msgspec.structs.asdict(spec) | dict(changes), type(spec))
@@ -112,6 +113,19 @@ def changed(spec: Spec, changes: Mapping[str, Any]) -> Spec:
     except UnicodeEncodeError as error:  # msgspec encodes text that stands where another type belongs.
         names = ", ".join(known[field].name for field in changes)
         raise InvalidRequest(f"Invalid value for {names}: {error.object[:60]!a} is not valid Unicode.") from None
+
+
+def merged(spec: Spec, changes: Mapping[str, Any]) -> Spec:
+    """Like `changed`, but variables and custom properties join those that the spec has, and None removes one."""
+    after = changed(spec, changes)
+    for field in changes.keys() & {"env", "custom_properties"}:
+        old, new = getattr(spec, field), getattr(after, field)
+        if field == "custom_properties":
+            spellings = {name.lower(): name for name in old}
+            new = {spellings.get(name.lower(), name): value for name, value in new.items()}
+        kept = {name: value for name, value in (old | new).items() if value is not None or name not in new}
+        after = msgspec.structs.replace(after, **{field: kept})
+    return after
 
 
 def invalid_value(error: msgspec.DecodeError, *specs: type[Struct]) -> InvalidRequest:

@@ -198,12 +198,10 @@ def hook_fields() -> dict[str, str]:
 
 def with_inert_adopted(settings: Settings) -> Settings:
     """A parameter that had no effect when it was set has one now, unless its value makes no sense here."""
-    for known in properties(Settings).values() if settings.inert else ():
-        if known.name in settings.inert:
+    inert = dict(settings.inert)
+    for known in properties(Settings).values():
+        if known.name in inert:
             with suppress(InvalidRequest):
-                value = parse_value(known.name, known.grammar, settings.inert[known.name])
+                value = parse_value(known.name, known.grammar, inert.pop(known.name))
                 settings = changed(settings, {known.field: value})
-            settings = replace(
-                settings, inert={name: text for name, text in settings.inert.items() if name != known.name}
-            )
-    return settings
+    return replace(settings, inert=inert)

@@ -17,13 +17,13 @@ class Rules:
     """A task's text, taken literally. Each syntax overrides what it reads otherwise."""
 
     names_inputs = False
-    """Its placeholders can stand for a sub-task's input."""
+    """Whether its placeholders can stand for a sub-task's input."""
     has_client_paths = False
     """The client added its own folder and variables, which a node of the other system must translate."""
     has_windows_paths = False
-    """Its paths may have backslashes, drives and `~`, even on Linux."""
+    """Whether its paths may have backslashes, drives and `~`, even on Linux."""
     is_slurm_job = False
-    """It is a job or step as Slurm knows them: it needs Linux, sees the SLURM_* variables and has their layout."""
+    """Whether it is a job or step of Slurm's, which needs Linux, sees the SLURM_* variables and has their layout."""
 
     def __init__(self, spec: TaskSpec) -> None:
         self._spec = spec

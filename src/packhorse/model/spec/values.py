@@ -135,7 +135,7 @@ class Inheritance(Value, frozen=True):
 
     limits: Limits = {}
     group: Name = ""
-    """Its current group, if that is not its account's own."""
+    """The process's current group, if that is not its account's own."""
     whole_environment: bool = False
     """The job's variables are all that it had, so the node adds none of the account's or of /etc/environment."""
 

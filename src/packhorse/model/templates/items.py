@@ -45,6 +45,7 @@ def _for_ends(noun: str, field: str) -> list[Kind]:
 
 
 _CHOICES = "name project run_until_canceled exclusive single_node preemptable fail_on_task_failure node_group_op pool"
+_FILTERS = replace(g.SCRIPTS, form="/path[,/path...]")
 _KINDS = [
     *(_for_field(field, Shape.CHOICE) for field in _CHOICES.split()),
     *(_for_field(field, Shape.LIST) for field in ("node_groups", "requested_nodes", "licenses", "order_by")),
@@ -56,10 +57,7 @@ _KINDS = [
     *_for_ends("Memory", "memory_per_node"),
     *_for_ends("CoresPerNode", "cores_per_node"),
     *(Kind(name, Shape.PROGRAM, g.TEXT) for name in ("NodePrepareTask", "NodeReleaseTask")),
-    *(
-        Kind(name, Shape.PROGRAM, replace(g.SCRIPTS, form="/path[,/path...]"))
-        for name in ("SubmissionFilters", "ActivationFilters")
-    ),
+    *(Kind(name, Shape.PROGRAM, _FILTERS) for name in ("SubmissionFilters", "ActivationFilters")),
     *(Kind(name, Shape.INERT, g.TEXT) for name in ("JobType", "ServiceName")),
 ]
 KINDS = {kind.name: kind for kind in _KINDS}
@@ -108,7 +106,7 @@ def checked_item(kind: Kind, item: Item) -> Item:
         allowed = _tidy(tuple(_normal(kind, "ValueRange", value, "allowed") for value in item.allowed))
         required = _tidy(tuple(_normal(kind, "RequiredValues", value, "required") for value in item.required))
         item = replace(item, allowed=allowed, required=required)
-    values = g.NAMES.parse(default) if kind.shape is Shape.LIST else (default,) * bool(default)
+    values = (default,) if default and kind.shape is Shape.CHOICE else g.NAMES.parse(default)
     if extra := unlisted(kind, values, item.allowed):
         raise InvalidRequest(
             f"The Default of {kind.name} has {extra[0][:100]!r}, which its ValueRange lacks.", field="default"

@@ -1,4 +1,4 @@
-"""What a template makes of a job: its defaults, and the check of its constraints. Sizes are in template_sizes."""
+"""What a template makes of a job: its defaults, and the check of its constraints. Sizes are in `sizes`."""
 
 from collections.abc import Collection, Iterable, Mapping
 from operator import attrgetter

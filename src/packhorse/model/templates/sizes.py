@@ -8,6 +8,7 @@ from packhorse.model.spec.specs import JobSpec, TaskSpec
 from packhorse.model.spec.states import TaskType, Unit
 from packhorse.model.spec.values import INT32_MAX, Resources
 from packhorse.model.templates.rules import Rules
+from packhorse.model.templates.template import Item
 
 Measure = Callable[[Unit, Unit], int | None]
 """The most of the first unit that one of the second can hold. None if there is no node to tell by."""
@@ -46,8 +47,8 @@ def check_size(
     if not spec.layout:
         rules.check_choice("AutoCalculateMin", str(asked.min is None))
         rules.check_choice("AutoCalculateMax", str(asked.max is None))
-    smallest = rules.items.get(f"Min{unit}s") if late else None
-    rules.check_number(f"Min{unit}s", max(asked.min or 1, least, (smallest and smallest.min) or 0))
+    passed = rules.items.get(f"Min{unit}s", Item()).min if late else None
+    rules.check_number(f"Min{unit}s", max(asked.min or 1, least, passed or 0))
     if asked.max:
         rules.check_number(f"Max{unit}s", asked.max)
     _check_gpus(rules, spec, tasks)
@@ -129,5 +130,5 @@ def _gpus_at_once(spec: JobSpec, task: TaskSpec) -> int:
     if layout := spec.layout:
         nodes = layout.most_nodes or layout.nodes or layout.tasks
     runs = INT32_MAX if task.type is TaskType.SERVICE else task.sweep.count if task.sweep else 1
-    room = (spec.resources and spec.resources.max) or INT32_MAX
+    room = (spec.resources or Resources()).max or INT32_MAX
     return task.gpus * nodes * min(runs, max(room // least, 1))

@@ -1,6 +1,6 @@
 """The scheduler's half of the filters: when to ask one, and what an activation filter's answer means.
 
-A question is an effect that is not stored. After a restart, the state that called for it calls for it again.
+A filter request is an effect that is not stored. After a restart, the state that called for it calls for it again.
 """
 
 from datetime import UTC, datetime
@@ -43,16 +43,13 @@ def programs(cluster: Cluster, job: Job, kind: Filter) -> tuple[str, ...]:
 
 def ask(cluster: Cluster, job: Job, kind: Filter, arguments: tuple[str, ...] = ()) -> bool:
     """False if there is no filter to ask."""
-    if found := programs(cluster, job, kind):
-        settings = cluster.settings
-        seconds = (
-            settings.submission_filter_timeout if kind is Filter.SUBMISSION else settings.activation_filter_timeout
-        )
-        job.filter = replace(job.filter, request=cluster.new_id())
-        cluster.effects.filter_requests.append(
-            FilterRequest(job.filter.request, job.id, kind, found, arguments, seconds)
-        )
-    return bool(found)
+    if not (found := programs(cluster, job, kind)):
+        return False
+    settings = cluster.settings
+    seconds = settings.submission_filter_timeout if kind is Filter.SUBMISSION else settings.activation_filter_timeout
+    job.filter = replace(job.filter, request=cluster.new_id())
+    cluster.effects.filter_requests.append(FilterRequest(job.filter.request, job.id, kind, found, arguments, seconds))
+    return True
 
 
 def ask_activation(cluster: Cluster, job: Job, units: int, index: int) -> bool:
@@ -85,24 +82,21 @@ def is_undecided(cluster: Cluster, job: Job) -> bool:
 def take_activation(cluster: Cluster, job: Job, answer: events.FilterResult) -> None:
     code, running = answer.exit_code, job.state is JobState.RUNNING
     blocks_queue, refused = code == Activation.BLOCK_QUEUE and not running, code != Activation.START
-    job.filter = replace(
-        job.filter, blocks_queue=blocks_queue, refused=refused, remark=answer.message if refused else ""
-    )
+    remark = answer.message if refused else ""
+    job.filter = replace(job.filter, blocks_queue=blocks_queue, refused=refused, remark=remark)
     if code == Activation.START and running:
         job.filter = replace(job.filter, approved_units=job.held + job.filter.asked_units)
     elif code == Activation.START:
         if job.held:  # Or its nodes were lost meanwhile.
             lifecycle.start(cluster, job)
     elif code == Activation.FAIL and not running:
-        lifecycle.end(
-            cluster, job, JobState.FAILED, EndCause.REFUSAL, f"The activation filter failed it. {answer.message}"
-        )
+        message = f"The activation filter failed it. {answer.message}"
+        lifecycle.end(cluster, job, JobState.FAILED, EndCause.REFUSAL, message)
     elif code == Activation.HOLD and not running:
         withdraw(cluster, job)
         if (Alarm.HOLD, job.id) not in cluster.timers:  # The filter may have set HoldUntil itself.
-            job.spec = replace(
-                job.spec, hold_until=datetime.fromtimestamp(cluster.wall + cluster.settings.hold_duration, UTC)
-            )
+            until = datetime.fromtimestamp(cluster.wall + cluster.settings.hold_duration, UTC)
+            job.spec = replace(job.spec, hold_until=until)
             cluster.changes.defined_jobs[job.id] = job
             lifecycle.set_alarms(cluster, job)
         cluster.note(job, "Held by the activation filter")

@@ -33,14 +33,14 @@ def put(cluster: Cluster, terms: NodePoolTerms) -> None:
     old = cluster.node_pools.get(terms.name)
     cluster.changes.node_pools[terms.name] = terms = replace(terms, seen=old.terms.seen if old else None)
     attach(cluster, terms)
-    if not old:
-        _reconsider(cluster)
+    if not old:  # What a job asks of nodes is put differently while there are node pools.
+        cluster.touch_submitted()
 
 
 def remove(cluster: Cluster, name: str) -> None:
     if cluster.node_pools.pop(name, None):
         cluster.changes.node_pools[name] = None
-        _reconsider(cluster)
+        cluster.touch_submitted()
 
 
 def attach(cluster: Cluster, terms: NodePoolTerms) -> None:
@@ -97,7 +97,7 @@ def review(cluster: Cluster) -> None:
 
 
 def for_run(cluster: Cluster, job: Job, spec: JobSpec, task: TaskSpec, selector: Selector) -> Selector:
-    """Keep a run off the nodes that will not outlast its limit. A job's own says nothing of one among many runs."""
+    """Keep an attempt off the nodes that will not outlast its limit. A job's own says nothing of one among many."""
     limits = [task.runtime] if task.runtime else []
     if spec.runtime and (limits or task.type is TaskType.BASIC):
         used = 0 if job.running_since is None else max(0, cluster.reviewed_at - job.started_at)
@@ -106,7 +106,7 @@ def for_run(cluster: Cluster, job: Job, spec: JobSpec, task: TaskSpec, selector:
 
 
 def explain(cluster: Cluster, seconds: float) -> str:
-    """For a run with this limit: the node pools whose nodes never last so long."""
+    """For an attempt with this limit: the node pools whose nodes never last so long."""
     longest = {name: max(0, math.ceil(pool.sample.seconds_left) - 1) for name, pool in cluster.node_pools.items()}
     return "".join(f" A run in pool {name} can last {most:,} s." for name, most in longest.items() if seconds > most)
 
@@ -139,24 +139,15 @@ def _notice(cluster: Cluster, terms: NodePoolTerms) -> float:
 
 
 def _clear(cluster: Cluster, node: Node, terms: NodePoolTerms) -> None:
-    """A run that had less than half of a node's life is not to blame: it may just have come from another."""
+    """An attempt that had less than half of a node's life is not to blame: it may just have come from another."""
     reason = f"The allocation of {node.name} reached its time limit."
+    again = Disposition(TaskState.QUEUED, reason, EndCause.NODE_WITHDRAWN)
     for job_id, allocation in list(node.allocations.items()):
         for lease in [lease for lease in allocation.leases.values() if not lease.disposition_of(0)]:
             too_long = lease.sent and cluster.wall - lease.start_time >= (terms.seconds - _notice(cluster, terms)) / 2
-            disposition = Disposition(
-                TaskState.QUEUED, reason, EndCause.NODE_WITHDRAWN, int(too_long), int(not too_long)
-            )
-            leases.stop(cluster, lease, disposition)
+            leases.stop(cluster, lease, replace(again, faults=1) if too_long else replace(again, requeues=1))
         allocator.revisit(cluster, cluster.jobs[job_id], allocation)
 
 
 def _bulk(shape: Shape) -> tuple[int, int, int]:
     return shape.gpus, shape.cores or 0, shape.memory_mb or 0
-
-
-def _reconsider(cluster: Cluster) -> None:
-    """What a job asks of nodes is put differently while there are node pools."""
-    for job in cluster.jobs.values():
-        if job.submitted:
-            cluster.touch(job)

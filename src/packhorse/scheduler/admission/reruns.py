@@ -34,11 +34,9 @@ def _outdate_dependents(cluster: Cluster, job: Job, sources: list[Task]) -> list
     for task, source in affected:
         reason = f"It depends on task {source.label}, which was requeued."
         tasks.outdate(cluster, job, task, reason)
-        disposition = Disposition(
-            TaskState.CANCELED if _is_canceled(task) else TaskState.QUEUED, reason, EndCause.DEPENDENCY
-        )
+        state = TaskState.CANCELED if _is_canceled(task) else TaskState.QUEUED
         for lease in list(task.leases.values()):
-            leases.outdate(cluster, lease, disposition)
+            leases.outdate(cluster, lease, Disposition(state, reason, EndCause.DEPENDENCY))
     return [task for task, _ in affected if not _is_canceled(task)]
 
 

@@ -27,12 +27,12 @@ def reserve(cluster: Cluster, event: events.Reserve) -> Receipt:
     _check_terms(cluster, terms, old)
     reserved = Reserved(name=terms.name, terms=terms, begun=bool(old and old.begun), nodes=frozenset(terms.nodes))
     cluster.reservations[terms.name] = cluster.changes.reservations[terms.name] = reserved
-    _reconsider(cluster)
+    cluster.touch_submitted()
     review(cluster)
     present = sorted({job_id for name in terms.nodes for job_id in cluster.nodes[name].allocations})
     foreign = [str(job_id) for job_id in present if _must_keep_out(cluster, cluster.jobs[job_id], reserved)]
     note = f"Running work is not stopped. These jobs may still be there when it begins: {', '.join(foreign[:20])}."
-    return Receipt(notes=[note] * bool(foreign))
+    return Receipt(notes=[note] if foreign else [])
 
 
 def unreserve(cluster: Cluster, event: events.Unreserve) -> Receipt:
@@ -49,7 +49,7 @@ def review(cluster: Cluster) -> None:
             reserved.begun = True
             cluster.changes.reservations[reserved.name] = reserved
             hooks.begin(cluster, HEAD_HOST, Hook.RESERVATION_PROLOG, reserved.name)
-            _reconsider(cluster)
+            cluster.touch_submitted()
     turns = [each.terms.end_time if each.begun else each.terms.start_time for each in cluster.reservations.values()]
     if turns:
         cluster.timers.set((Alarm.RESERVATION, 0), cluster.now + min(min(turns).timestamp() - cluster.wall + 0.001, 60))
@@ -101,10 +101,9 @@ def _is_welcome(job: Job, terms: Reservation) -> bool:
 
 def _must_keep_out(cluster: Cluster, job: Job, reserved: Reserved) -> bool:
     terms = reserved.terms
-    if _is_welcome(job, terms):
+    own = cluster.reservations.get(job.spec.reservation)  # A later one must not make the job's own useless.
+    if _is_welcome(job, terms) or (own and own.terms.end_time <= terms.start_time):
         return False
-    if own := cluster.reservations.get(job.spec.reservation):  # A later one must not make this one useless.
-        return terms.start_time < own.terms.end_time and (reserved.begun or _could_last_until(cluster, job, terms))
     return reserved.begun or _could_last_until(cluster, job, terms)
 
 
@@ -120,11 +119,10 @@ def _could_last_until(cluster: Cluster, job: Job, terms: Reservation) -> bool:
 
 
 def _reason(reserved: Reserved) -> str:
+    name, terms = reserved.name, reserved.terms
     if reserved.begun:
-        return f"reserved ({reserved.name}) until {show_moment(reserved.terms.end_time)}"
-    return (
-        f"reserved ({reserved.name}) from {show_moment(reserved.terms.start_time)}, before its run time is sure to end"
-    )
+        return f"reserved ({name}) until {show_moment(terms.end_time)}"
+    return f"reserved ({name}) from {show_moment(terms.start_time)}, before its run time is sure to end"
 
 
 def _check_terms(cluster: Cluster, terms: Reservation, old: Reserved | None) -> None:
@@ -140,14 +138,11 @@ def _check_terms(cluster: Cluster, terms: Reservation, old: Reserved | None) -> 
         raise WrongState(f"The reservation {terms.name} has begun, so it cannot be put off.")
     if not terms.users and not terms.maintenance:
         raise InvalidRequest("A reservation needs users, unless it is for maintenance.", field="users")
-    for other in () if terms.maintenance else cluster.reservations.values():
+    for other in cluster.reservations.values():
+        if other is old or terms.maintenance or other.terms.maintenance:
+            continue
         meets = other.terms.start_time < terms.end_time and terms.start_time < other.terms.end_time
-        if (
-            other is not old
-            and meets
-            and not other.terms.maintenance
-            and (both := other.nodes.intersection(terms.nodes))
-        ):
+        if meets and (both := other.nodes.intersection(terms.nodes)):
             raise WrongState(
                 f"The reservation {other.name} holds {fold(sorted(both))[:200]} for some of that time.", field="nodes"
             )
@@ -162,13 +157,7 @@ def _end(cluster: Cluster, reserved: Reserved) -> None:
         if job.spec.reservation == reserved.name and job.state is JobState.QUEUED:
             message = f"Its reservation {reserved.name} ended before it could start."
             lifecycle.end(cluster, job, JobState.CANCELED, EndCause.RESERVATION, message)
-    _reconsider(cluster)
-
-
-def _reconsider(cluster: Cluster) -> None:
-    for job in cluster.jobs.values():
-        if job.submitted:
-            cluster.touch(job)
+    cluster.touch_submitted()
 
 
 def _find(cluster: Cluster, name: str) -> Reserved:

@@ -42,9 +42,8 @@ def check_references(cluster: Cluster, spec: JobSpec, before: JobSpec) -> None:
         ahead = spec.hold_until.timestamp() - cluster.wall
         if not -60 < ahead <= LONGEST_HOLD_SECONDS:  # A minute's slack lets "0 minutes from now" through.
             raise InvalidRequest("HoldUntil must be in the future, and at most a year ahead.", field="hold_until")
-    if spec.parent_jobs != before.parent_jobs:
-        for parent in set(spec.parent_jobs) - cluster.jobs.keys():
-            raise InvalidRequest(f"The parent job {parent} does not exist.", field="parent_jobs")
+    if spec.parent_jobs != before.parent_jobs and (unknown := set(spec.parent_jobs) - cluster.jobs.keys()):
+        raise InvalidRequest(f"The parent job {min(unknown)} does not exist.", field="parent_jobs")
     if spec.excluded_nodes != before.excluded_nodes:
         _check_nodes_exist(cluster, set(spec.excluded_nodes) - set(before.excluded_nodes), "excluded_nodes")
         if len(spec.excluded_nodes) > (limit := cluster.settings.excluded_nodes_limit):
@@ -111,16 +110,13 @@ def check_resources(cluster: Cluster, job: Job, spec: JobSpec, unit: Unit, tasks
     required = {*job.graph.required_nodes, *(name for task in tasks for name in task.required_nodes)}
     if spec.single_node and len(required) > 1:
         raise InvalidRequest("Its tasks require several nodes, but SingleNode is set.", field="single_node")
-    least = max([(spec.resources or Resources()).min or 1, *(task.unit_range[0] for task in tasks)])
-    if not cluster.settings.skip_resource_validation and (refusal := limits.refusal(cluster, job, spec, least)):
-        raise InvalidRequest(refusal)
-    if (
-        not (cluster.nodes or cluster.node_pools)
-        or cluster.settings.skip_resource_validation
-        or spec.type is JobType.ADMIN
-    ):
+    if cluster.settings.skip_resource_validation:
         return
     minimum = (spec.resources or Resources()).min or 1
+    if refusal := limits.refusal(cluster, job, spec, max([minimum, *(task.unit_range[0] for task in tasks)])):
+        raise InvalidRequest(refusal)
+    if not (cluster.nodes or cluster.node_pools) or spec.type is JobType.ADMIN:
+        return
 
     def narrow(selector: Selector, task: TaskSpec | None) -> Selector:
         if not cluster.node_pools:
@@ -133,13 +129,12 @@ def check_resources(cluster: Cluster, job: Job, spec: JobSpec, unit: Unit, tasks
             need_for(spec, task, narrow(selector, task), unit, 1 if task and task.gpus else minimum)
             for task in (*tasks, None)
         )
-        lacks = (
-            found + node_pools.explain(cluster, need.selector.seconds)
-            for need in needs
-            if not is_possible(cluster, need)
-            and (found := shortfall(need, node_pools.foreseeable(cluster), need.selector.why_not))
-        )
-        return next(lacks, None)
+        for need in needs:
+            if is_possible(cluster, need):
+                continue
+            if found := shortfall(need, node_pools.foreseeable(cluster), need.selector.why_not):
+                return found + node_pools.explain(cluster, need.selector.seconds)
+        return None
 
     selectors = platforms.choices(cluster, job, spec)
     platforms.check(cluster, selectors, tasks)

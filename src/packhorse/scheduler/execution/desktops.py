@@ -3,13 +3,11 @@
 A console is one more hook run, which lasts until it is stopped. All of one user's jobs on a node share it.
 """
 
-from collections.abc import Iterator
-
 from msgspec.structs import replace
 
 from packhorse.model.protocol.hooks import Hook, HookCommand
 from packhorse.model.reasons import EndCause
-from packhorse.model.records import LEAVING, StopRequest
+from packhorse.model.records import LEAVING
 from packhorse.model.spec.desktops import CREATE_CONSOLE, Desktop, Seat, Wish, wishes
 from packhorse.scheduler.cluster import Alarm, Cluster
 from packhorse.scheduler.execution import hooks
@@ -30,30 +28,24 @@ def learn(cluster: Cluster, node: Node, desktops: tuple[Desktop, ...]) -> None:
         node.desktops, cluster.agenda.dirty = desktops, True
 
 
-def hosts(cluster: Cluster, job: Job, task: Task) -> Iterator[tuple[frozenset[str], bool]]:
+def hosts(cluster: Cluster, job: Job, task: Task) -> tuple[frozenset[str], bool] | None:
     """The nodes where the task's wish would be met, if there are any, and whether it fails elsewhere."""
-    if asked := _wishes(cluster, job, task):
-        if asked[0].creates:
-            taken = (
-                nodes
-                for each, nodes in cluster.desktops.items()
-                if each.seat is Seat.CONSOLE and each.user != job.run_as
-            )
-            if others := frozenset().union(*taken):
-                yield frozenset(cluster.nodes) - others, True
-        elif nodes := _unheard(cluster).union(
-            *(cluster.desktops.get(Desktop(each.seat, job.run_as), ()) for each in asked)
-        ):
-            yield nodes, any(each.insists for each in asked)
+    if not (asked := _wishes(cluster, job, task)):
+        return None
+    if asked[0].creates:
+        consoles = (each for each in cluster.desktops if each.seat is Seat.CONSOLE and each.user != job.run_as)
+        taken = {name for console in consoles for name in cluster.desktops[console]}
+        return (frozenset(cluster.nodes) - taken, True) if taken else None
+    nodes = _unheard(cluster).union(*(cluster.desktops.get(Desktop(each.seat, job.run_as), ()) for each in asked))
+    return (nodes, any(each.insists for each in asked)) if nodes else None
 
 
 def clear_of_consoles(cluster: Cluster, job: Job, task: Task, selector: Selector) -> Selector:
     """A node has one console, so a task that wants its own waits until another user's has closed."""
     if not creates_console(cluster, job, task):
         return selector
-    taken = frozenset(
-        name for name, node in cluster.nodes.items() if _console_user(cluster, node) not in (None, job.run_as)
-    )
+    nodes = cluster.nodes.values()
+    taken = frozenset(node.name for node in nodes if _console_user(cluster, node) not in (None, job.run_as))
     return replace(selector, barred=(*selector.barred, ("busy with another console", taken))) if taken else selector
 
 
@@ -67,32 +59,26 @@ def open_console(cluster: Cluster, job: Job, task: Task, name: str) -> None:
         if not cluster.settings.console_enabled:
             job.fail(EndCause.NODE_SET_UP, DISABLED)
         elif cluster.nodes[name].console is None:
-            hooks.begin_command(
-                cluster, name, job.run_as, HookCommand(hook=Hook.CONSOLE, scripts=(cluster.settings.console_command,))
-            )
+            command = HookCommand(hook=Hook.CONSOLE, scripts=(cluster.settings.console_command,))
+            hooks.begin_command(cluster, name, job.run_as, command)
 
 
 def leave_console(cluster: Cluster, allocation: NodeAllocation) -> bool:
     """Close the console if this allocation is the last to use it. True once the allocation need wait no more."""
     node = cluster.nodes[allocation.node]
-    staying = any(other.uses_console and other.stage not in LEAVING for other in node.allocations.values())
-    if not allocation.uses_console or node.console is None or staying:
+    users = [other for other in node.allocations.values() if other.uses_console]
+    if not allocation.uses_console or node.console is None or any(other.stage not in LEAVING for other in users):
         return True
-    if node.console.stop_request is None and not any(
-        other.uses_console and other.leases for other in node.allocations.values()
-    ):
-        node.console.stop_request = StopRequest()
-        cluster.changes.hooks[node.console.id] = node.console
-        hooks.send(cluster, node.console)
+    if node.console.stop_request is None and not any(other.leases for other in users):
+        hooks.stop(cluster, node.console, force=False)
     return False
 
 
 def recall_console(cluster: Cluster, node: Node) -> None:
     """After a restart, every job of the console's user on that node counts as using it."""
-    for allocation in node.allocations.values() if node.console else ():
-        allocation.uses_console |= bool(
-            node.console and cluster.jobs[allocation.job_id].run_as == node.console.job_user
-        )
+    for allocation in node.allocations.values():
+        if node.console and cluster.jobs[allocation.job_id].run_as == node.console.job_user:
+            allocation.uses_console = True
 
 
 def console_ended(cluster: Cluster, node: Node, failure: str) -> None:

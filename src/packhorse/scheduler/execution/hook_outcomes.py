@@ -20,9 +20,8 @@ _REASON_CHARACTERS = 1000
 
 def take_report(cluster: Cluster, run: HookRun, report: Report) -> None:
     hook, job, node = run.command.hook, run.job, hooks.host_of(cluster, run)
-    result = (
-        report.results[0] if report.results else AttemptResult(1, Outcome.STOPPED if run.stop_request else Outcome.LOST)
-    )
+    unreported = AttemptResult(1, Outcome.STOPPED if run.stop_request else Outcome.LOST)
+    result = report.results[0] if report.results else unreported
     hooks.forget(cluster, run)
     if result.outcome is Outcome.LOST and hook.cleans_up and run.losses < MAX_LOSSES:
         hooks.issue(cluster, replace(run, id=cluster.new_id(), losses=run.losses + 1))
@@ -45,19 +44,16 @@ def take_report(cluster: Cluster, run: HookRun, report: Report) -> None:
             allocator.drop(cluster, job, job.allocations[node.name])
         else:
             allocator.availability_changed(cluster, node)
-    elif job and not hook.cleans_up:
-        impatient = (
-            failed and (failed.timed_out or result.outcome is Outcome.TIMED_OUT) and hooks.is_hurried(cluster, run)
-        )
-        if failed and hook is Hook.PROLOG and not (run.stop_request or impatient or result.outcome is Outcome.LOST):
-            _drain(cluster, node, DrainSource.PROLOG, failed.describe(f"for job {job.id}"))
-        if impatient:
+    elif job and not hook.cleans_up and not failed:
+        _let_in(cluster, job, run, result.exports or {})
+    elif job and not hook.cleans_up and failed:
+        cause = failed.describe(_place(run))
+        if (failed.timed_out or result.outcome is Outcome.TIMED_OUT) and hooks.is_hurried(cluster, run):
             cluster.note(job, f"BatchStartTimeout ran out {_place(run)}")
-        if failed:
-            cause = failed.describe(_place(run))
-            _turn_away(cluster, job, run, f"BatchStartTimeout ran out. {cause}" if impatient else cause)
-        else:
-            _let_in(cluster, job, run, result.exports or {})
+            cause = f"BatchStartTimeout ran out. {cause}"
+        elif hook is Hook.PROLOG and not run.stop_request and result.outcome is not Outcome.LOST:
+            _drain(cluster, node, DrainSource.PROLOG, failed.describe(f"for job {job.id}"))
+        _turn_away(cluster, job, run, cause)
 
 
 def give_up(cluster: Cluster, run: HookRun) -> None:
@@ -122,14 +118,10 @@ def _turn_away(cluster: Cluster, job: Job, run: HookRun, cause: str) -> None:
     It counts against the job unless the job runs elsewhere. Prologs that began together count once.
     """
     disposition = Disposition(TaskState.QUEUED, cause, EndCause.NODE_SET_UP, requeues=1)
-    allocation = job.allocations.get(run.host)
-    doomed = allocation and any(
-        lease.sent and not lease.task.spec.is_rerunnable for lease in allocation.leases.values()
-    )
-    if allocation:
-        for lease in list(allocation.leases.values()):
-            if not lease.disposition_of(0):
-                leases.stop(cluster, lease, disposition)
+    doomed = False
+    if allocation := job.allocations.get(run.host):
+        doomed = any(lease.sent and not lease.task.spec.is_rerunnable for lease in allocation.leases.values())
+        leases.stop_on(cluster, allocation, disposition)
         allocator.wind_up(cluster, job, allocation)
     others = [lease for lease in job.leases.values() if allocation and not lease.stop_request]
     if job.ending or any(lease.sent for lease in others):

@@ -45,9 +45,13 @@ def begin_epilog(cluster: Cluster, job: Job, allocation: NodeAllocation) -> Hook
 def stop_prologs(cluster: Cluster, job: Job, *, force: bool) -> None:
     for run in filter(None, (job.hook, *(allocation.hook for allocation in job.allocations.values()))):
         if not run.command.hook.cleans_up and (run.stop_request is None or force):
-            run.stop_request = StopRequest(force=force)
-            cluster.changes.hooks[run.id] = run
-            send(cluster, run)
+            stop(cluster, run, force=force)
+
+
+def stop(cluster: Cluster, run: HookRun, *, force: bool) -> None:
+    run.stop_request = StopRequest(force=force)
+    cluster.changes.hooks[run.id] = run
+    send(cluster, run)
 
 
 def check_all_nodes(cluster: Cluster) -> None:
@@ -60,14 +64,8 @@ def check_all_nodes(cluster: Cluster) -> None:
 
 
 def check_health(cluster: Cluster, node: Node) -> None:
-    if (
-        (Alarm.HEALTH_CHECK, 0) not in cluster.timers
-        or not node.connected
-        or node is cluster.head
-        or cluster.shutting_down
-    ):
-        return
-    if not any(run.command.hook is Hook.HEALTH_CHECK for run in node.hooks):
+    due = (Alarm.HEALTH_CHECK, 0) in cluster.timers and node.connected and node is not cluster.head
+    if due and not cluster.shutting_down and not any(run.command.hook is Hook.HEALTH_CHECK for run in node.hooks):
         begin(cluster, node.name, Hook.HEALTH_CHECK)
 
 
@@ -129,13 +127,14 @@ def send(cluster: Cluster, run: HookRun) -> None:
     if run.stop_request:
         cluster.send(run.host, Desire([run.id], desired_state(cluster, run)))
     elif run.command.hook is not Hook.EPILOG or _is_clear(host_of(cluster, run)):
+        allowance = KILL_SECONDS + SCRATCH_SECONDS if run.command.scratch else KILL_SECONDS
         order = RunHook(
             work_id=run.id,
             numbers=[1],
             job_id=0,
             user=_user(cluster, run),
             node=run.host,
-            runtime=seconds + KILL_SECONDS + SCRATCH_SECONDS * bool(run.command.scratch) if seconds else None,
+            runtime=seconds + allowance if seconds else None,
             grace=0,
             command=run.command,
             job_user=run.job_user,

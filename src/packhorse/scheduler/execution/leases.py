@@ -30,7 +30,7 @@ def open_lease(cluster: Cluster, job: Job, task: Task, slots: dict[str, list[int
     With `fresh`, pass over the sub-tasks that last failed on that node.
     """
     node = next(iter(slots))
-    # Steps belong to a whole lease, so one that spans nodes must hold a single run.
+    # Steps belong to a whole lease, so one that spans nodes must hold a single attempt.
     size = 1 if len(slots) > 1 or node_exclusion.is_on_trial(task, node) else _size(job, task)
     lease = Lease(
         id=cluster.new_id(),
@@ -57,8 +57,9 @@ def attach(cluster: Cluster, lease: Lease) -> None:
         lease.job.allocations[lease.node].node_task = lease
     elif lease.job.spec.type is JobType.BATCH:
         allocator.occupy(cluster, lease)
-    for name in _occupied(lease) if desktops.creates_console(cluster, lease.job, lease.task) else ():
-        lease.job.allocations[name].uses_console = True
+    if desktops.creates_console(cluster, lease.job, lease.task):
+        for name in _occupied(lease):
+            lease.job.allocations[name].uses_console = True
 
 
 def _size(job: Job, task: Task) -> int:
@@ -75,9 +76,11 @@ def send_if_ready(cluster: Cluster, lease: Lease) -> None:
     job, task = lease.job, lease.task
     if lease.sent or (Alarm.RESTART, lease.id) in cluster.timers:
         return
-    for name in () if task.spec.type.per_node else _occupied(lease):
+    for name in _occupied(lease):
         stage = job.allocations[name].stage
-        if stage is not NodeStage.READY and (stage is not NodeStage.PROLOG or awaits_prolog(cluster, lease, name)):
+        if stage is NodeStage.READY or task.spec.type.per_node:
+            continue
+        if stage is not NodeStage.PROLOG or awaits_prolog(cluster, lease, name):
             allocator.revisit(cluster, job, job.allocations[name])
             return
     if first := shared_files.awaited(cluster, lease):
@@ -130,6 +133,13 @@ def stop(
         keep = disposition is None or (earlier and TaskState.QUEUED not in (earlier.state, disposition.state))
         request = replace(request, disposition=earlier if keep else disposition, force=force)
     _request_stop(cluster, lease, request)
+
+
+def stop_on(cluster: Cluster, allocation: NodeAllocation, disposition: Disposition) -> None:
+    """End a job's attempts on one node, apart from those that have been told to end already."""
+    for lease in list(allocation.leases.values()):
+        if not lease.disposition_of(0):
+            stop(cluster, lease, disposition)
 
 
 def outdate(cluster: Cluster, lease: Lease, disposition: Disposition) -> None:

@@ -93,17 +93,14 @@ def end(
         _head_for(cluster, job, Ending(job.ending.state, force), job.end_cause, job.error_message)
     assert job.ending
     finishing = job.ending.state is JobState.FINISHED
-    disposition = Disposition(
-        TaskState.FINISHED if finishing else TaskState.FAILED,
-        f"The job was stopped. {job.error_message}",
-        job.end_cause,
-    )
+    message = f"The job was stopped. {job.error_message}"
+    disposition = Disposition(TaskState.FINISHED if finishing else TaskState.FAILED, message, job.end_cause)
     tasks.settle(cluster, job)
     for task in job.tasks:
         if not task.spec.type.per_node and not task.state.ended and not task.default_state.ended:
             lasting = task.spec.type is TaskType.SERVICE or (task.spec.type is TaskType.BASIC and task.running)
             default_state = TaskState.FINISHED if finishing and lasting and not graceful else TaskState.CANCELED
-            tasks.set_default_state(cluster, job, task, default_state, disposition.message)
+            tasks.set_default_state(cluster, job, task, default_state, message)
     _stop_leases(cluster, job, None if graceful else disposition, force=force)
     if not graceful:
         hooks.stop_prologs(cluster, job, force=force)
@@ -157,7 +154,7 @@ def _arrive(cluster: Cluster, job: Job, state: JobState) -> None:
 
 
 def close(cluster: Cluster, job: Job) -> None:
-    """The last rites for a job that has reached a final state."""
+    """Close the books on a job that has reached a final state."""
     job.end_time = max(cluster.wall, job.start_time or job.submit_time or 0)  # The clock may have stepped back.
     cluster.note(job, f"Job {job.state}")
     accounting.count_end(cluster, job)

@@ -73,6 +73,6 @@ def take_fresh(task: Task, node: str, size: int) -> list[int]:
 
 
 def _has_sound_rival(task: Task) -> bool:
-    """Whether the task runs, or has just succeeded, on a node where its last run did not fail."""
+    """Whether the task runs, or has just succeeded, on a node where its last attempt did not fail."""
     rivals = (lease.node for lease in task.leases.values())
     return any(node and node not in task.failure_streaks for node in (task.last_success_on, *islice(rivals, 256)))

@@ -19,9 +19,7 @@ def shrink(cluster: Cluster, job: Job, floor: int, where: Callable[[Node], bool]
     if job.held <= floor:
         return
     # Nodes that can be left altogether go first.
-    eligible = (
-        allocation for allocation in job.footprint.idle.values() if not where or where(cluster.nodes[allocation.node])
-    )
+    eligible = (each for each in job.footprint.idle.values() if not where or where(cluster.nodes[each.node]))
     for allocation in sorted(eligible, key=lambda allocation: bool(allocation.leases)):
         node = cluster.nodes[allocation.node]
         if allocation.node_task:
@@ -42,10 +40,9 @@ def shrink(cluster: Cluster, job: Job, floor: int, where: Callable[[Node], bool]
 
 
 def evict(cluster: Cluster, job: Job, node: str, reason: str) -> None:
-    """Requeue the job's runs on a node that it may not use any more. It leaves once they have ended."""
-    for lease in list(job.allocations[node].leases.values()) if node in job.allocations else ():
-        if not lease.disposition_of(0):
-            leases.stop(cluster, lease, Disposition(TaskState.QUEUED, reason, EndCause.NODE_WITHDRAWN, requeues=1))
+    """Requeue the job's attempts on a node that it may not use any more. It leaves once they have ended."""
+    if allocation := job.allocations.get(node):
+        leases.stop_on(cluster, allocation, Disposition(TaskState.QUEUED, reason, EndCause.NODE_WITHDRAWN, requeues=1))
 
 
 def follow_up(cluster: Cluster, job: Job) -> None:
@@ -53,11 +50,8 @@ def follow_up(cluster: Cluster, job: Job) -> None:
     while job.footprint.changed:
         batch, job.footprint.changed = list(job.footprint.changed.values()), {}
         for allocation in batch:
-            if (
-                allocation.slots
-                and allocation.stage is not NodeStage.READY
-                and not (allocation.node_task or allocation.hook)
-            ):
+            waits = allocation.node_task or allocation.hook
+            if allocation.slots and allocation.stage is not NodeStage.READY and not waits:
                 _proceed(cluster, job, allocation)
             _announce(cluster, job, allocation)
 
@@ -85,7 +79,7 @@ def _proceed(cluster: Cluster, job: Job, allocation: NodeAllocation) -> None:
 
 
 def has_use_for(job: Job, allocation: NodeAllocation) -> bool:
-    """A job that ends gracefully lets its runs go on, and they may yet start steps on the node."""
+    """A job that ends gracefully lets its attempts go on, and they may yet start steps on the node."""
     return not job.ending or any(not lease.disposition_of(0) for lease in allocation.leases.values())
 
 
@@ -128,7 +122,9 @@ def _announce(cluster: Cluster, job: Job, allocation: NodeAllocation) -> None:
     if now == before or (now and allocation.stage in LEAVING) or (not before and job.running_since is None):
         return
     allocation.announced, cores = now, core_count(allocation.slots)
-    amount = Unit.CORE.amount(cores) + f" and {Unit.GPU.amount(now - cores)}" * (now > cores)
+    amount = Unit.CORE.amount(cores)
+    if now > cores:
+        amount += f" and {Unit.GPU.amount(now - cores)}"
     if not now:
         cluster.note(job, f"Ended on {name}")
     elif not before:

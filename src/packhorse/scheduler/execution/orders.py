@@ -20,7 +20,7 @@ from packhorse.scheduler.state import Lease, StepShare
 LEASE_SECONDS = 0.1
 """How much work a lease holds, by the measured durations of its task."""
 CONFIRM_SECONDS = 0.02
-"""A first run that ends sooner goes from Dispatching straight to its end, which saves a commit."""
+"""A first attempt that ends sooner goes from Dispatching straight to its end, which saves a commit."""
 CLEAN_UP_SECONDS = 30
 """What the epilogs of a task get once it has been told to stop."""
 _TEMPLATE_VARIABLE = "CCP_JOBTEMPLATE"
@@ -29,10 +29,8 @@ _TEMPLATE_VARIABLE = "CCP_JOBTEMPLATE"
 def state_of_lease(cluster: Cluster, lease: Lease) -> DesiredState:
     if (request := lease.stop_request) is None:
         return RUNNING
-    victims, grace = (
-        None if request.disposition else tuple(request.dispositions),
-        0 if request.force else _grace(cluster, lease),
-    )
+    victims = None if request.disposition else tuple(request.dispositions)
+    grace = 0 if request.force else _grace(cluster, lease)
     return DesiredState(StopTerms(victims, grace, _clean_up(cluster, lease, lease.job.spec.env, lease.task.spec.env)))
 
 
@@ -176,8 +174,10 @@ def _grace(cluster: Cluster, lease: Lease) -> float:
 
 def _retries(lease: Lease) -> dict[int, Retry]:
     automatic, manual = lease.task.ledger.retries, lease.task.subtask_requeues
+    if not (automatic or manual):
+        return {}
     retries = {}
-    for number in lease.numbers if automatic or manual else ():
+    for number in lease.numbers:
         if number in automatic or number in manual:
             retry = automatic.get(number, Retry())
             retries[number] = replace(retry, requeues=retry.requeues + manual.get(number, 0))

@@ -1,4 +1,4 @@
-"""Keeps runs that name one output file from erasing each other's output.
+"""Keeps attempts that name one output file from erasing each other's output.
 
 They are the sub-tasks of a sweep, tasks of one job that wait for the same others, or the elements of an array. The
 first to start empties the file and the rest add to it. Those may be on other nodes, so they wait until it has begun.

@@ -37,8 +37,8 @@ def of_hook(cluster: Cluster, job: Job, hook: Hook) -> dict[str, str]:
     }
     if spec.comment:
         found["SLURM_JOB_COMMENT"] = spec.comment
-    if first and (stdin := first.stdin or "/dev/null" * bool(first.script)):
-        found["SLURM_JOB_STDIN"] = stdin[:MAX_VALUE_CHARACTERS]
+    if first and (first.stdin or first.script):
+        found["SLURM_JOB_STDIN"] = first.stdin[:MAX_VALUE_CHARACTERS] or "/dev/null"
     if hook.cleans_up:
         found |= {
             "SLURM_JOB_EXIT_CODE": str(job.exit_status),

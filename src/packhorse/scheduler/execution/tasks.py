@@ -29,10 +29,8 @@ def create(cluster: Cluster, job: Job, spec: TaskSpec) -> Task:
 
 def _lay_out(cluster: Cluster, spec: TaskSpec) -> tuple[int, int, Ledger]:
     """A new system id, the count of sub-tasks, and a ledger in which all of them wait."""
-    system_id, total = (
-        cluster.last_system_id + 1,
-        0 if spec.type.per_resource else spec.sweep.count if spec.sweep else 1,
-    )
+    system_id = cluster.last_system_id + 1
+    total = 0 if spec.type.per_resource else spec.sweep.count if spec.sweep else 1
     # Sub-tasks take the ids that follow their task's.
     cluster.last_system_id += 1 if spec.type is TaskType.BASIC else 1 + (total or MAX_SUBTASKS)
     cluster.save()
@@ -261,16 +259,17 @@ def _update_readiness(cluster: Cluster, job: Job, task: Task) -> None:
     needed = task.spec.depends_on if job.spec.fail_dependent_tasks else ()
     culprit = next((name for name in needed if name in job.graph.unsuccessful_names), None)
     if culprit and task.has_work and not task.leases:
-        set_default_state(
-            cluster, job, task, TaskState.FAILED, f"It depends on {culprit}, which failed or was canceled."
-        )
+        message = f"It depends on {culprit}, which failed or was canceled."
+        set_default_state(cluster, job, task, TaskState.FAILED, message)
         if failure_limit(job, task) == 1:
             job.fail(EndCause.TASK_FAILURE, f"Task {task.label} failed. {task.error_message}")
     ready = task.has_work and not culprit and not _is_waiting(job, task)
     position = bisect_left(job.graph.ready, task.id)
     listed = job.graph.ready[position : position + 1] == [task.id]
-    if ready != listed:
-        job.graph.ready[position : position + listed] = [task.id] * ready
+    if ready and not listed:
+        job.graph.ready.insert(position, task.id)
+    elif listed and not ready:
+        del job.graph.ready[position]
 
 
 def _is_unfinished(state: TaskState) -> bool:

@@ -25,8 +25,9 @@ def stay(cluster: Cluster, event: events.Stay) -> Allocation:
 
 def check(cluster: Cluster) -> None:
     cluster.attended = {job_id: None for job_id in cluster.attended if job_id in cluster.jobs}
-    for job_id in cluster.attended if cluster.settings.inactive_limit else ():
-        _count_silence(cluster, cluster.jobs[job_id])
+    if cluster.settings.inactive_limit:
+        for job_id in cluster.attended:
+            _count_silence(cluster, cluster.jobs[job_id])
 
 
 def _count_silence(cluster: Cluster, job: Job) -> None:
@@ -38,11 +39,6 @@ def _count_silence(cluster: Cluster, job: Job) -> None:
         step.silent_seconds += interval
     if job.submitted and any(task.spec.allocation_only and not task.state.ended for task in job.tasks):
         if job.silent_seconds >= limit:
-            lifecycle.end(
-                cluster,
-                job,
-                JobState.CANCELED,
-                EndCause.CLIENT_GONE,
-                "Its client has been silent for longer than InactiveLimit.",
-            )
+            message = "Its client has been silent for longer than InactiveLimit."
+            lifecycle.end(cluster, job, JobState.CANCELED, EndCause.CLIENT_GONE, message)
         job.silent_seconds += interval

@@ -20,15 +20,13 @@ STARTUP_GRACE_SECONDS = 15
 def connect(cluster: Cluster, event: events.NodeConnected) -> None:
     hello = event.hello
     node = cluster.host(hello.name)
-    if node is None or (
-        hello.name != HEAD_HOST and (node.incarnation, node.hardware) != (hello.incarnation, hello.hardware)
-    ):
+    known = node and (node is cluster.head or (node.incarnation, node.hardware) == (hello.incarnation, hello.hardware))
+    if node is None or not known:
         if node:
             lose(cluster, node, "The node was restarted.", hello.heartbeat.reports)
         else:
-            node = Node(
-                name=hello.name, hardware=hello.hardware, incarnation="", groups=hello.groups, remote=hello.remote
-            )
+            node = Node(name=hello.name, hardware=hello.hardware, incarnation="")
+            node.groups, node.remote = hello.groups, hello.remote
         node.hardware, node.incarnation = hello.hardware, hello.incarnation
         node.free = node.slots
         cluster.nodes[node.name] = cluster.changes.nodes[node.name] = node
@@ -57,9 +55,11 @@ def hear(cluster: Cluster, event: events.NodeSpoke) -> None:
     before = node.problem, bool(node.orphans)
     if isinstance(event.message, Heartbeat):
         _take_heartbeat(cluster, node, event.message)
-    else:
-        for report in event.message.reports if isinstance(event.message, Reports) else [event.message]:
+    elif isinstance(event.message, Reports):
+        for report in event.message.reports:
             dispatch.take_report(cluster, node, report)
+    else:
+        dispatch.take_report(cluster, node, event.message)
     if (node.problem, bool(node.orphans)) != before:
         allocator.availability_changed(cluster, node)
         for run in node.hooks:
@@ -123,13 +123,9 @@ def lose(cluster: Cluster, node: Node, reason: str, reports: list[Report]) -> No
 
 def _cut_off(cluster: Cluster, job: Job, node: Node, reason: str) -> None:
     allocation = job.allocations[node.name]
+    again = Disposition(TaskState.QUEUED, f"On {node.name}: {reason}", EndCause.NODE_FAILURE, faults=1)
+    leases.stop_on(cluster, allocation, again)
     for lease in list(allocation.leases.values()):  # These run on another node, with a part on this one.
-        if not lease.disposition_of(0):
-            leases.stop(
-                cluster,
-                lease,
-                Disposition(TaskState.QUEUED, f"On {node.name}: {reason}", EndCause.NODE_FAILURE, faults=1),
-            )
         allocator.vacate(cluster, lease, node.name)
         del lease.slots[node.name]
         cluster.changes.leases[lease.id] = lease

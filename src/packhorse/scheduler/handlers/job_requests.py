@@ -1,7 +1,6 @@
 """What users ask of jobs. Each handler raises before it changes anything, so a refusal leaves no trace."""
 
 from itertools import pairwise
-from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -11,7 +10,7 @@ from packhorse.model.errors import InvalidRequest, LimitReached, WrongState, sug
 from packhorse.model.reasons import EndCause
 from packhorse.model.records import Disposition
 from packhorse.model.spec.checks import checked_job, checked_task
-from packhorse.model.spec.properties import changed, differing, properties
+from packhorse.model.spec.properties import differing, merged, properties
 from packhorse.model.spec.specs import JobSpec, TaskSpec
 from packhorse.model.spec.states import JobState, TaskState
 from packhorse.model.spec.values import MAX_REQUEST_BYTES, Element
@@ -141,8 +140,8 @@ def stop(cluster: Cluster, event: events.StopJob) -> Receipt:
     if job.state.ended or (not canceling and (not job.submitted or job.state is JobState.CANCELING)):
         raise WrongState(f"Job {job.id} is {job.state}, so it cannot be {event.state.lower()}.")
     if job.ending is None or job.ending.state is JobState.QUEUED or (how.force and not job.ending.force):
-        request = "Cancel requested" if canceling else "Finish requested"
-        cluster.note(job, f"{request}{' with force' * how.force} by {event.user}")
+        manner = " with force" if how.force else ""
+        cluster.note(job, f"{'Cancel' if canceling else 'Finish'} requested{manner} by {event.user}")
     message = f"{event.state} by {event.user}" + (f": {how.message}" if how.message else ".")
     lifecycle.end(cluster, job, event.state, EndCause.REQUEST, message, force=how.force, graceful=how.graceful)
     return Receipt(job.id)
@@ -196,17 +195,10 @@ def purge(cluster: Cluster, event: events.PurgeJobs) -> Receipt:
 
 
 def _modified_spec(cluster: Cluster, job: Job, event: events.ModifyJob) -> JobSpec:
-    spec = changed(job.spec, event.change.spec)
-    merged: dict[str, Any] = {}
-    for field in event.change.spec.keys() & {"env", "custom_properties"}:
-        old, new = getattr(job.spec, field), getattr(spec, field)
-        if field == "custom_properties":
-            spellings = {name.lower(): name for name in old}
-            new = {spellings.get(name.lower(), name): value for name, value in new.items()}
-        merged[field] = {name: value for name, value in (old | new).items() if value is not None or name not in new}
+    spec = merged(job.spec, event.change.spec)
     readmitted = {name.lower() for name in event.change.readmit_nodes}
     excluded = (name for name in (*spec.excluded_nodes, *event.change.exclude_nodes) if name.lower() not in readmitted)
-    spec = replace(spec, excluded_nodes=tuple(excluded), **merged)
+    spec = replace(spec, excluded_nodes=tuple(excluded))
     return checked_job(templates.modified(cluster, job, spec, event.change.spec))
 
 

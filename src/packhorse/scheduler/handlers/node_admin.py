@@ -30,15 +30,17 @@ def take_offline(cluster: Cluster, event: events.TakeOffline) -> Receipt:
     node.offline = True
     if how.reason:
         node.reason, node.drained_by = how.reason, DrainSource.REQUEST
-    for job_id in list(node.allocations) if how.force else ():
-        node_stages.evict(cluster, cluster.jobs[job_id], node.name, f"{node.name} was taken offline.")
+    if how.force:
+        for job_id in list(node.allocations):
+            node_stages.evict(cluster, cluster.jobs[job_id], node.name, f"{node.name} was taken offline.")
     return _changed(cluster, node)
 
 
 def bring_online(cluster: Cluster, event: events.BringOnline) -> Receipt:
     node = cluster.node(event.name)
     if not node.offline:
-        raise WrongState(f"{node.name} is already online." + f" It reports that {node.trouble}." * bool(node.trouble))
+        remark = f" It reports that {node.trouble}." if node.trouble else ""
+        raise WrongState(f"{node.name} is already online.{remark}")
     node.offline, node.reason, node.drained_by = False, "", None
     return _changed(cluster, node)
 
@@ -78,9 +80,10 @@ def remove_node_pool(cluster: Cluster, event: events.RemoveNodePool) -> None:
 
 
 def _forget_borrowed(cluster: Cluster, pool: str, but: frozenset[str]) -> None:
-    for node in node_pools.present(cluster, cluster.node_pools[pool]) if pool in cluster.node_pools else ():
-        if node.name not in but:
-            _forget(cluster, node, "Its allocation ended.")
+    if pool in cluster.node_pools:
+        for node in node_pools.present(cluster, cluster.node_pools[pool]):
+            if node.name not in but:
+                _forget(cluster, node, "Its allocation ended.")
 
 
 def _forget(cluster: Cluster, node: Node, reason: str) -> None:
@@ -97,7 +100,7 @@ def _forget(cluster: Cluster, node: Node, reason: str) -> None:
 
 
 def describe(cluster: Cluster, event: events.DescribeNodes) -> list[NodeInfo]:
-    return [info_of(node) for node in ([cluster.node(event.name)] if event.name else cluster.nodes.values())]
+    return [info_of(cluster.node(event.name))] if event.name else [info_of(node) for node in cluster.nodes.values()]
 
 
 def info_of(node: Node) -> NodeInfo:
@@ -116,7 +119,7 @@ def info_of(node: Node) -> NodeInfo:
         remote=node.remote,
         reason=reason,
         drained_by=drained_by,
-        gpus=_describe_gpus(node),
+        gpus=_describe_gpus(node) if node.hardware.gpus else [],
         pool=node.pool,
         end_time=datetime.fromtimestamp(end, UTC) if (end := node.hardware.end_time) else None,
     )
@@ -136,20 +139,17 @@ def describe_cores(cluster: Cluster, event: events.DescribeCores) -> list[CoreIn
 
 
 def _describe_gpus(node: Node) -> list[GpuInfo]:
-    users = {
-        gpu: each.job_id for each in node.allocations.values() if node.hardware.gpus for gpu in gpus_in(each.slots)
-    }
+    users = {gpu: each.job_id for each in node.allocations.values() for gpu in gpus_in(each.slots)}
     return [GpuInfo(gpu.id, gpu.model, gpu.memory_mb, users.get(index)) for index, gpu in enumerate(node.hardware.gpus)]
 
 
-def maybe_unwell(cluster: Cluster) -> list[Node]:
-    """All that are not Online, and perhaps a few that are. It costs far less than `state_of` on each."""
-    every = cluster.nodes.values()
-    return [
-        node
-        for node in every
+def _unusual_states(cluster: Cluster) -> dict[str, NodeState]:
+    """The state of each node that is not Online, and perhaps of a few that are. It costs far less than all would."""
+    return {
+        node.name: state_of(node)
+        for node in cluster.nodes.values()
         if not node.reachable or node.offline or node.reason or node.problem or node.pending_epilogs
-    ]
+    }
 
 
 def state_of(node: Node) -> NodeState:
@@ -167,7 +167,7 @@ def _changed(cluster: Cluster, node: Node) -> Receipt:
 
 
 def summarize(cluster: Cluster, _: events.Summarize) -> ClusterSummary:
-    states = {node.name: state_of(node) for node in maybe_unwell(cluster)}
+    states = _unusual_states(cluster)
     counts = Counter(states.values())
     counts[NodeState.ONLINE] += len(cluster.nodes) - len(states)
     absent = {name for name, state in states.items() if state not in (NodeState.ONLINE, NodeState.DRAINING)}
@@ -198,9 +198,8 @@ def search(cluster: Cluster, event: events.SearchNodes) -> FoundNodes:
     if part := wanted.name.strip().lower():
         names = [name for name in names if part in name]
     if wanted.state:
-        states = {node.name: state_of(node) for node in maybe_unwell(cluster)}
-        online = NodeState.ONLINE
-        names = [name for name in names if states.get(name, online) in wanted.state]
+        states = _unusual_states(cluster)
+        names = [name for name in names if states.get(name, NodeState.ONLINE) in wanted.state]
     if wanted.group:
         names = [name for name in names if cluster.nodes[name].is_in(wanted.group)]
     page = names[wanted.offset : wanted.offset + wanted.limit]

@@ -22,7 +22,7 @@ from packhorse.scheduler.state import Job, Lease, Step, StepShare
 MAX_PROGRAM_BYTES = 2 * 2**20
 MAX_OVERLAPPING = 256
 MAX_STEPS_PER_NODE = 256
-"""For each node of a run, how many ranks may be running when a remote shell is asked for."""
+"""For each node of an attempt, how many ranks may be running when a remote shell is asked for."""
 
 
 def create(cluster: Cluster, event: events.CreateStep) -> Receipt:
@@ -33,9 +33,8 @@ def create(cluster: Cluster, event: events.CreateStep) -> Receipt:
     parent = sole_lease(job)
     if parent is None:
         raise WrongState(f"Job {job.id} is {job.state}, and a step needs it to be running exactly one task.")
-    if any(wish.creates for wish in wishes(request.program.env)) and not desktops.creates_console(
-        cluster, job, parent.task
-    ):
+    wants_console = any(wish.creates for wish in wishes(request.program.env))
+    if wants_console and not desktops.creates_console(cluster, job, parent.task):
         raise InvalidRequest(f"{CREATE_CONSOLE} must be set for the whole job, and not for one step.")
     cores = _usable_cores(parent, request)
     layouts = _layouts(job, request, len(cores))
@@ -117,9 +116,8 @@ def describe(cluster: Cluster, event: events.DescribeStep) -> StepInfo:
     tasks = [RankInfo(node) for node in step.places]
     for rank in step.ranks:
         if result := rank.result:
-            tasks[rank.number] = RankInfo(
-                step.places[rank.number], True, result.exit_code, result.signal, result.message
-            )
+            node = step.places[rank.number]
+            tasks[rank.number] = RankInfo(node, True, result.exit_code, result.signal, result.message)
     info = StepInfo(step.ended, tasks, slurm_env.of_step(cluster, step) if step.attached else {})
     if worst := step.result:
         info.exit_code, info.error_message = worst.exit_code, worst.message
@@ -152,9 +150,8 @@ def _check_size(program: Program) -> None:
 def _usable_cores(parent: Lease, request: NewStep) -> Counter[str]:
     only, excluded = ([name.lower() for name in names] for names in (request.only_nodes, request.excluded_nodes))
     if foreign := [name for name in only if name not in parent.slots]:
-        raise InvalidRequest(
-            f"{foreign[0]} is not a node of job {parent.job_id}, which has {fold(parent.slots)[:200]}."
-        )
+        own = fold(parent.slots)[:200]
+        raise InvalidRequest(f"{foreign[0]} is not a node of job {parent.job_id}, which has {own}.")
     return Counter({name: width(parent.slots[name]) for name in only or parent.slots if name not in excluded})
 
 

@@ -2,12 +2,12 @@
 
 from msgspec.structs import replace
 
-from packhorse.model.api import Receipt, TaskChange
+from packhorse.model.api import Receipt
 from packhorse.model.errors import InvalidRequest, NoSuchTask, WrongState
 from packhorse.model.reasons import EndCause
 from packhorse.model.records import Disposition
 from packhorse.model.spec.checks import checked_task
-from packhorse.model.spec.properties import changed, differing
+from packhorse.model.spec.properties import differing, merged
 from packhorse.model.spec.specs import TaskSpec
 from packhorse.model.spec.states import JobState, TaskState, TaskType
 from packhorse.scheduler import events
@@ -28,7 +28,7 @@ def add(cluster: Cluster, event: events.AddTask) -> Receipt:
         raise WrongState(f"Job {job.id} is {job.state}, so no task can be added.")
     if spec.type.per_resource and job.state is not JobState.CONFIGURING:
         raise WrongState(f"A {spec.type} task can be added only while its job is Configuring.")
-    ordinary = [TaskType.BASIC] * (len(job.tasks) > len(job.graph.special))
+    ordinary = [TaskType.BASIC] if len(job.tasks) > len(job.graph.special) else []
     validation.check_company([*ordinary, *job.graph.special, spec.type], len(job.tasks) + 1)
     if job.submitted:
         spec = _admit(cluster, job, event, spec)
@@ -43,10 +43,9 @@ def modify(cluster: Cluster, event: events.ModifyTask) -> Receipt:
     if job.state in _CLOSED:
         raise WrongState(f"Job {job.id} is {job.state}, so its tasks cannot change.")
     if task.leases or task.state not in _AT_REST:
-        raise WrongState(
-            f"Task {task.label} is {TaskState.RUNNING if task.leases else task.state}, so it cannot change."
-        )
-    before, spec = task.spec, _modified_spec(task.spec, event.change)
+        state = TaskState.RUNNING if task.leases else task.state
+        raise WrongState(f"Task {task.label} is {state}, so it cannot change.")
+    before, spec = task.spec, checked_task(merged(task.spec, event.change.spec))
     different = differing(before, spec)
     untouched = task.default_state is TaskState.CONFIGURING and not (task.finished or task.failed or task.canceled)
     for known in different:
@@ -86,19 +85,6 @@ def _admit(
         job.ceiling = ceiling
         cluster.save_job(job)
     return spec
-
-
-def _modified_spec(before: TaskSpec, change: TaskChange) -> TaskSpec:
-    spec, spellings = changed(before, change.spec), {name.lower(): name for name in before.custom_properties}
-    labels = {spellings.get(name.lower(), name): value for name, value in spec.custom_properties.items()}
-    merged = {
-        field: {
-            name: text for name, text in (getattr(before, field) | new).items() if text is not None or name not in new
-        }
-        for field, new in (("env", spec.env), ("custom_properties", labels))
-        if field in change.spec
-    }
-    return checked_task(replace(spec, **merged))
 
 
 def stop(cluster: Cluster, event: events.StopTask) -> Receipt:
@@ -173,12 +159,8 @@ def requeue(cluster: Cluster, event: events.RequeueTask) -> Receipt:
     elif task.default_state.ended:
         raise WrongState(f"Task {task.label} is {task.state} as a whole. Requeue the task rather than one sub-task.")
     elif lease := _lease_of(task, number):
-        leases.stop(
-            cluster,
-            lease,
-            Disposition(TaskState.QUEUED, "The sub-task was requeued.", EndCause.REQUEST, requeues=1),
-            only=number,
-        )
+        again = Disposition(TaskState.QUEUED, "The sub-task was requeued.", EndCause.REQUEST, requeues=1)
+        leases.stop(cluster, lease, again, only=number)
     elif any(number in numbers for numbers in (ledger.failed, ledger.interrupted, ledger.withdrawn)):
         reruns.reopen_subtask(cluster, job, task, number)
     else:

@@ -8,7 +8,7 @@ from packhorse.model.records import TemplateRecord
 from packhorse.model.spec.states import JobState
 from packhorse.model.templates.items import KINDS, Shape, checked_template
 from packhorse.model.templates.rules import Rules
-from packhorse.model.templates.template import DEFAULT, MAX_ACCESS_ENTRIES, MAX_TEMPLATES, AccessEntry, Template
+from packhorse.model.templates.template import DEFAULT, MAX_ACCESS_ENTRIES, MAX_TEMPLATES, AccessEntry, Item, Template
 from packhorse.scheduler import events
 from packhorse.scheduler.cluster import Cluster
 
@@ -85,8 +85,8 @@ def _notes(cluster: Cluster, template: Template) -> list[str]:
         if KINDS[name].shape is Shape.INERT
     ]
     listed = {name.lower() for name in (DEFAULT, *cluster.settings.pools)}
-    item = template.items.get("Pool")
-    for pool in dict.fromkeys((item.default, *item.allowed)) if item else ():
+    item = template.items.get("Pool", Item())
+    for pool in dict.fromkeys((item.default, *item.allowed)):
         if pool and pool.lower() not in listed:
             notes.append(f"The parameter Pools does not list {pool}, so that pool has weight 0.")
     return notes

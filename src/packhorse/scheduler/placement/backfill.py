@@ -29,7 +29,7 @@ class BackfillReservation(Struct, eq=False):
     starts_at: float | None = None
     """The soonest that it could start, once someone has asked."""
     imminent: bool = False
-    """The runs that stand in its way have been told to end."""
+    """The attempts that stand in its way have been told to end."""
 
     def covers(self, node: Node, gpus: bool) -> bool:
         """Whether it reserves the node's GPUs, or else its cores."""
@@ -74,24 +74,23 @@ class BackfillReservations:
                 return None
         if self.cover_all_cores and not need.takes_gpus:
             return None
-        self._reserved.append(
-            reservation := BackfillReservation(job, need, key, self._cluster.now if job.filter.blocks_queue else None)
-        )
+        reservation = BackfillReservation(job, need, key, cluster.now if job.filter.blocks_queue else None)
+        self._reserved.append(reservation)
         if not need.required and not need.selector.gpus:
-            admitted = feasibility.sizes_of(self._cluster, need.selector, need.unit).total()
-            self.cover_all_cores |= admitted == self._cluster.capacity.nodes
+            admitted = feasibility.sizes_of(cluster, need.selector, need.unit).total()
+            self.cover_all_cores |= admitted == cluster.capacity.nodes
         return reservation
 
     def is_new(self, reservation: BackfillReservation) -> bool:
         """Whether the last pass had none like it."""
-        self._known.add(
-            terms := (reservation.job.id, reservation.need, reservation.key[:3], bool(reservation.job.held))
-        )
+        terms = reservation.job.id, reservation.need, reservation.key[:3], bool(reservation.job.held)
+        self._known.add(terms)
         return terms not in self._cluster.passes.known_backfill
 
     def remember(self) -> None:
         """Keep what a pass has found, for the next one and for those who ask why a job waits."""
-        self._cluster.passes.known_backfill, self._cluster.passes.limited_classes = self._known, self._limited_classes
+        self._cluster.passes.known_backfill = self._known
+        self._cluster.passes.limited_classes = self._limited_classes
 
     def first_on(self, node: Node, gpus: bool) -> BackfillReservation | None:
         for reservation in self._reserved:
@@ -111,7 +110,8 @@ class BackfillReservations:
             need = reservation.need
             if reservation.covers(node, True) and reservation.job.id not in node.allocations:
                 units = need.layout.cores_per_task if need.layout else need.total - reservation.job.busy
-                return units * (need.unit is Unit.CORE), need.selector.mb_per_node + units * need.selector.mb_per_unit
+                cores = units if need.unit is Unit.CORE else 0
+                return cores, need.selector.mb_per_node + units * need.selector.mb_per_unit
         return 0, 0
 
     @property
@@ -136,9 +136,8 @@ class BackfillReservations:
         if reservation.starts_at is None:
             soon = ((cluster.now, each.id) for each in preemption.yielding(cluster, reservation.job, reservation.key))
             endings = chain(soon, cluster.endings)  # Where no limits say when, no wait is certain.
-            reservation.starts_at = (
-                Forecast(cluster, reservation.job, reservation.need).earliest(endings) or cluster.now
-            )
+            forecast = Forecast(cluster, reservation.job, reservation.need)
+            reservation.starts_at = forecast.earliest(endings) or cluster.now
         asking = len(filters.programs(cluster, job, Filter.ACTIVATION)) * cluster.settings.activation_filter_timeout
         began = job.started_at if job.state is JobState.RUNNING else cluster.now + asking
         return began + (job.spec.runtime or 0) + cluster.settings.grace_period <= reservation.starts_at

@@ -40,9 +40,8 @@ def share_out(cluster: Cluster) -> None:
             units = sum(size * count for size, count in feasibility.sizes_of(cluster, selector, unit).items())
             surplus = (units - sum(job.minimum for job in group)) * sizes[group[0]]
             wanted |= _divide(cluster, surplus, {job: wanted[job] for job in group}, sizes)
-        surplus = (cluster.free.gpus if gpus else cluster.free.cores) + sum(
-            (job.held - job.minimum) * sizes[job] for job in jobs
-        )
+        free = cluster.free.gpus if gpus else cluster.free.cores
+        surplus = free + sum((job.held - job.minimum) * sizes[job] for job in jobs)
         for job, share in _divide(cluster, surplus, wanted, sizes).items():
             if job.target != (target := job.minimum + round(share / sizes[job])):
                 job.target = target
@@ -68,6 +67,5 @@ def _weight(cluster: Cluster, job: Job) -> float:
 def _unit_size(cluster: Cluster, job: Job) -> float:
     if job.unit in (Unit.CORE, Unit.GPU):
         return 1
-    held = next(iter(job.allocations.values()))
-    node = cluster.nodes[held.node]
+    node = cluster.nodes[next(iter(job.allocations))]
     return len(node.hardware.cores) / len(node.units(job.unit))

@@ -63,29 +63,20 @@ def _pass(cluster: Cluster, budget: int) -> int:
             lacking = _file(cluster, job)
             if lacking and all(need.total > key.cap for need in lacking.needs):  # Only its turn's cap stopped it.
                 heapq.heappush(keys, order.key(job, after=key))
-            elif (
-                lacking
-                and (reservation := _reserve(cluster, job, lacking, key, reserved))
-                and reserved.is_new(reservation)
-            ):
+            elif lacking and (reservation := _reserve(cluster, job, lacking, key, reserved)):
                 for idler in _idlers_in_the_way(cluster, reservation, listed):
                     if (its_key := order.key(idler)) > key:
                         listed.add(idler.id)
                         restless.add(idler.id)
                         heapq.heappush(keys, its_key)
         looking = reserved and reserved.look_further
-        follower = (
-            queue_class
-            and (looking or queue.class_of(job.id) != queue_class)
-            and queue.behind(job.sort_key, queue_class)
-        )
-        if follower and follower[-1] not in listed:
-            listed.add(follower[-1])
-            heapq.heappush(keys, order.key(cluster.jobs[follower[-1]]))
+        if queue_class and (looking or queue.class_of(job.id) != queue_class):
+            follower = queue.behind(job.sort_key, queue_class)
+            if follower and follower[-1] not in listed:
+                listed.add(follower[-1])
+                heapq.heappush(keys, order.key(cluster.jobs[follower[-1]]))
         if reserved.cover_all_cores and not (looking or pruned):
-            keys = sorted(
-                each for each in keys if each.job_id in restless or cluster.jobs[each.job_id].unit is Unit.GPU
-            )
+            keys = sorted(key for key in keys if key.job_id in restless or cluster.jobs[key.job_id].unit is Unit.GPU)
             pruned = True
     reserved.remember()
     if keys or budget <= 0:
@@ -96,10 +87,13 @@ def _pass(cluster: Cluster, budget: int) -> int:
 def _reserve(
     cluster: Cluster, job: Job, queue_class: QueueClass, key: PlacementKey, reserved: BackfillReservations
 ) -> BackfillReservation | None:
+    """Reserve what the job lacks, and preempt for it. Returns the reservation if the last pass had none like it."""
     if key.round is Round.REST and cluster.settings.mode is not Mode.QUEUED and not job.filter.blocks_queue:
         return None
-    _insist(cluster, reservation := reserved.reserve(job, queue_class, key), reserved)
-    return reservation
+    reservation = reserved.reserve(job, queue_class, key)
+    if reservation and preemption.manner(cluster) is Preemption.IMMEDIATE:
+        _insist(cluster, reservation, reserved)
+    return reservation if reservation and reserved.is_new(reservation) else None
 
 
 def _idlers_in_the_way(cluster: Cluster, reservation: BackfillReservation, listed: set[int]) -> list[Job]:
@@ -113,11 +107,8 @@ def _file(cluster: Cluster, job: Job) -> QueueClass | None:
     return queue_class
 
 
-def _insist(cluster: Cluster, reservation: BackfillReservation | None, reserved: BackfillReservations) -> None:
-    if reservation is None or preemption.manner(cluster) is not Preemption.IMMEDIATE:
-        return
-
-    kinds = {*kinds_used(reservation.job), *[True] * reservation.need.takes_gpus}
+def _insist(cluster: Cluster, reservation: BackfillReservation, reserved: BackfillReservations) -> None:
+    kinds = {*kinds_used(reservation.job), True} if reservation.need.takes_gpus else kinds_used(reservation.job)
     cap = min(reservation.key.cap, limits.headroom(cluster, reservation.job, {}))
 
     def is_its_own(node: Node) -> bool:
@@ -140,12 +131,9 @@ def _serve(
     for selector in selectors:
         _make_way(cluster, job, selector, reserved)
         offers = Offers(cluster, job, selector, reserved)
-        if job.spec.single_node and job.graph.ready:
-            offers.confine(
-                job.task(job.graph.ready[0]), needs.preferences(cluster, job, job.task(job.graph.ready[0]), selector)
-            )
-        elif job.spec.single_node:
-            offers.confine(None, [selector])
+        if job.spec.single_node:
+            first = job.task(job.graph.ready[0]) if job.graph.ready else None
+            offers.confine(first, needs.preferences(cluster, job, first, selector) if first else [selector])
         cap = min(key.cap, limits.headroom(cluster, job, reserved.charges))
         filtered = job.state is JobState.RUNNING and filters.programs(cluster, job, Filter.ACTIVATION)
         allowed = min(cap, max(job.held, job.minimum, job.filter.approved_units)) if filtered else cap
@@ -196,8 +184,10 @@ def _make_way(cluster: Cluster, job: Job, selector: Selector, reserved: Backfill
         _return_idle_gpus(cluster, job)
     if reserved.charges and job.spec.preemptable:
         node_stages.shrink(cluster, job, max(job.minimum, limits.headroom(cluster, job, reserved.charges)))
+    if not reserved:
+        return
     in_the_way: dict[BackfillReservation, set[str]] = {}
-    for name in job.footprint.idle if reserved else ():
+    for name in job.footprint.idle:
         node = cluster.nodes[name]
         for gpus in kinds_used(job):
             if reservation := reserved.against(job, node, gpus):
@@ -208,12 +198,11 @@ def _make_way(cluster: Cluster, job: Job, selector: Selector, reserved: Backfill
 
 
 def _return_idle_gpus(cluster: Cluster, job: Job) -> None:
-    """A GPU that was taken beside cores belongs to one run."""
-    for allocation in (
-        list(job.footprint.idle.values()) if job.graph.takes_gpus and job.unit in (Unit.CORE, Unit.SOCKET) else ()
-    ):
-        if not allocation.node_task and (idle := gpus_in(allocation.idle)):
-            allocator.give_back(cluster, job, allocation, [~gpu for gpu in idle])
+    """A GPU that was taken beside cores belongs to one attempt."""
+    if job.graph.takes_gpus and job.unit in (Unit.CORE, Unit.SOCKET):
+        for allocation in list(job.footprint.idle.values()):
+            if not allocation.node_task and (idle := gpus_in(allocation.idle)):
+                allocator.give_back(cluster, job, allocation, [~gpu for gpu in idle])
 
 
 def _start_work(cluster: Cluster, job: Job, offers: Offers, selector: Selector, cap: int, budget: int) -> None:
@@ -241,7 +230,7 @@ def _start_work(cluster: Cluster, job: Job, offers: Offers, selector: Selector, 
 
 
 def _renew(cluster: Cluster, job: Job, task: Task, offers: Offers, most: int) -> int:
-    """The common case, without the search: runs of one unit go straight onto the job's own idle units."""
+    """The common case, without the search: attempts of one unit go straight onto the job's own idle units."""
     spec = task.spec
     if spec.unit_range != (1, 1) or spec.runs_alone or spec.gpus or task.ledger.retries or job.spec.layout:
         return 0
@@ -270,9 +259,5 @@ def _has_passed_a_reservation(cluster: Cluster, job: Job, reserved: BackfillRese
 def _ask_to_grow(cluster: Cluster, job: Job, offers: Offers, cap: int, index: int) -> None:
     filters.forget_approval(job)
     more = min(cap, balance.demand(job), job.busy + needs.room(cluster, job)) - job.held
-    if (
-        more > 0
-        and not filters.is_undecided(cluster, job)
-        and (count := sum(map(len, offers.free_units(more).values())))
-    ):
-        filters.ask_activation(cluster, job, count, index)
+    if more > 0 and not filters.is_undecided(cluster, job) and (free := offers.free_units(more)):
+        filters.ask_activation(cluster, job, sum(map(len, free.values())), index)

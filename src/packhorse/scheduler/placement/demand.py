@@ -54,11 +54,7 @@ def remarks(cluster: Cluster, needs: tuple[Need, ...]) -> Iterator[str]:
 
 def _waiting(cluster: Cluster, pool: NodePool) -> Iterator[tuple[Job, Need]]:
     classes = (cluster.queue.class_of(front[-1]) for front in sorted(cluster.queue.fronts()))
-    suited = (
-        queue_class
-        for queue_class in classes
-        if queue_class and not all(need.selector.why_not(pool.sample) for need in queue_class.needs)
-    )
+    suited = (each for each in classes if each and not all(need.selector.why_not(pool.sample) for need in each.needs))
     for queue_class in islice(suited, _MOST_CLASSES):
         if need := next((need for need in queue_class.needs if _helps(cluster, pool, need)), None):
             yield from ((cluster.jobs[sort_key[-1]], need) for sort_key in cluster.queue.members(queue_class))
@@ -81,9 +77,8 @@ def _helps(cluster: Cluster, pool: NodePool, need: Need) -> bool:
 def _nodes_for(cluster: Cluster, job: Job, need: Need, sample: Node) -> float:
     """How many nodes like `sample` the job's waiting work would fill. Small jobs fill fractions."""
     most = limits.headroom(cluster, job, {})
-    if (
-        most < need.total or not job.submitted or job.filter.request or job.filter.refused
-    ):  # More nodes would not start it.
+    is_filtered = job.filter.request or job.filter.refused
+    if most < need.total or not job.submitted or is_filtered:  # More nodes would not start it.
         return 0
     units, run = min(most, max(balance.demand(job), need.total)) - job.busy, max(1, need.total - job.busy)
     selector, size = need.selector, need.selector.size(sample, need.unit)

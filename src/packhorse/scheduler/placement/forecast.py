@@ -17,7 +17,7 @@ from packhorse.scheduler.state import Job, Node
 
 class Forecast:
     def __init__(self, cluster: Cluster, job: Job, need: Need, allowed: Callable[[Node], bool] | None = None) -> None:
-        """It starts from the free slots, and the job's own idle ones, on the nodes that are `allowed`."""
+        """Start from the free slots, and the job's own idle ones, on the nodes that are `allowed`."""
         self._cluster, self._job, self._need = cluster, job, replace(need, total=max(1, need.total - job.busy))
         self._allowed = allowed or (lambda node: node.usable)
         self._freed: dict[str, dict[int, set[int]]] = {}

@@ -31,12 +31,9 @@ def of(cluster: Cluster, job: Job) -> tuple[Need, ...]:
         for task in (task for task in upcoming if task.spec.unit_range[0] <= space):
             loosest = preferences(cluster, job, task, selector)[-1]
             need = feasibility.need_for(job.spec, task.spec, loosest, job.unit, job.minimum, job.busy)
-            # Only the run itself must be where GPUs are. The rest of the job's minimum may be anywhere.
-            if (
-                task.spec.gpus
-                and need.total - job.busy > task.spec.unit_range[0]
-                and not feasibility.is_possible(cluster, need)
-            ):
+            # Only the attempt itself must be where GPUs are. The rest of the job's minimum may be anywhere.
+            has_more = task.spec.gpus and need.total - job.busy > task.spec.unit_range[0]
+            if has_more and not feasibility.is_possible(cluster, need):
                 own = feasibility.need_for(job.spec, task.spec, loosest, job.unit, 1)
                 part = replace(own, total=own.total + job.busy)
                 need = replace(need, selector=loosest, gpu_part=part) if feasibility.is_possible(cluster, own) else own
@@ -88,16 +85,18 @@ def selectors(cluster: Cluster, job: Job) -> list[Selector]:
 
 
 def preferences(cluster: Cluster, job: Job, task: Task, selector: Selector) -> list[Selector]:
-    """Where the task's next run may go, best first. It waits for the last rather than going anywhere else."""
+    """Where the task's next attempt may go, best first. It waits for the last rather than going anywhere else."""
     if cluster.node_pools:
         selector = node_pools.for_run(cluster, job, job.spec, task.spec, selector)
     choices = [desktops.clear_of_consoles(cluster, job, task, selector)]
-    for nodes, insists in desktops.hosts(cluster, job, task):
+    if hosts := desktops.hosts(cluster, job, task):
+        nodes, insists = hosts
         if attached := _if_possible(cluster, job, task.spec, replace(choices[-1], desktops=nodes)):
             choices = [attached] if insists else [attached, *choices]
     if (node := node_exclusion.failed_on(task)) and _if_possible(cluster, job, task.spec, choices[-1].without([node])):
+        elsewhere = [each.without([node]) for each in choices]
         # A sub-task that has not failed there may go there instead.
-        choices = [each.without([node]) for each in choices] + choices * node_exclusion.has_fresh(task)
+        return elsewhere + choices if node_exclusion.has_fresh(task) else elsewhere
     return choices
 
 

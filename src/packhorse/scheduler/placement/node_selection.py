@@ -33,9 +33,8 @@ class Offers:
         self._cluster, self._job, self._selector, self._reserved = cluster, job, selector, reserved
         self._sorted = None
         if order := job.spec.order_by:
-            self._sorted = sorted(
-                cluster.free.nodes_for(job.unit).values(), key=lambda node: [_size(node, key) for key in order]
-            )
+            nodes = cluster.free.nodes_for(job.unit).values()
+            self._sorted = sorted(nodes, key=lambda node: [_size(node, key) for key in order])
 
     def confine(self, task: Task | None, choices: list[Selector]) -> None:
         """Choose the one node of a SingleNode job that is not yet tied to any."""
@@ -76,7 +75,7 @@ class Offers:
         return pick
 
     def pick(self, task: Task, room: int, choice: Selector) -> Pick | None:
-        """Slots for one run, on nodes that also meet `choice`."""
+        """Slots for one attempt, on nodes that also meet `choice`."""
         pick = self._pick_units(task, room, choice)
         whole = self._job.spec.layout and self._job.spec.exclusive  # As in Slurm, that takes every GPU too.
         if pick and (task.spec.gpus or whole) and self._job.unit is not Unit.NODE:
@@ -86,7 +85,7 @@ class Offers:
         return pick
 
     def _pick_units(self, task: Task, room: int, choice: Selector) -> Pick | None:
-        """As many as the run can use within `room`, on as few nodes as possible."""
+        """As many as the attempt can use within `room`, on as few nodes as possible."""
         least, most = task.spec.unit_range
         most = min(most, room)
         layout = self._job.spec.layout
@@ -146,10 +145,9 @@ class Offers:
         return next(self._all(), None) is None
 
     def _for(self, task: TaskSpec | None, choice: Selector) -> Iterator[tuple[Node, list[Slots]]]:
-        for node, units in self._all(alone=bool(task and task.runs_alone)):
-            if (choice is self._selector or not choice.why_not(node)) and self._has_gpus(
-                node, task.gpus if task else 0
-            ):
+        gpus, alone = (task.gpus, task.runs_alone) if task else (0, False)
+        for node, units in self._all(alone=alone):
+            if (choice is self._selector or not choice.why_not(node)) and self._has_gpus(node, gpus):
                 yield node, units
 
     def _could_be_together(self, units: int) -> bool:

@@ -28,7 +28,7 @@ class PlacementKey(NamedTuple):
     """The sort key of one turn of a job in a pass. The lowest goes first."""
 
     borrows: bool
-    """It reaches beyond what its pool is sure of."""
+    """Whether it reaches beyond what its pool is sure of."""
     round: Round
     low_priority: int
     standing: float
@@ -63,7 +63,9 @@ class Order:
         self._standings: dict[str, float] = {}
         self._oversized: dict[str, SortKey] = {}
         """For each pool, the first job that waits for more than the pool is sure of."""
-        for sort_key in cluster.queue.fronts() if cluster.settings.pools_enabled else ():
+        if not cluster.settings.pools_enabled:
+            return
+        for sort_key in cluster.queue.fronts():
             job = cluster.jobs[sort_key[-1]]
             possible = (need.total for need in self._needs(job) if feasibility.is_possible(cluster, need))
             if min(possible, default=0) > job.held + max(0, resource_pools.unused(cluster, job)):

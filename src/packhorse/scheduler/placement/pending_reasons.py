@@ -2,6 +2,7 @@
 
 from collections import Counter
 from datetime import UTC, datetime
+from functools import partial
 
 from packhorse.model import wording
 from packhorse.model.hostlists import fold, natural_order
@@ -34,10 +35,8 @@ def pending_reason(cluster: Cluster, job: Job) -> PendingReason | None:
     need = _first_possible(cluster, wanted)
     if limited := limits.reason(cluster, job, need.total, {}):
         return limited
-    if (
-        queue_class and queue_class in cluster.passes.limited_classes
-    ):  # Enough is left, but jobs before it wait for that.
-        return cluster.passes.limited_classes[queue_class]
+    if queue_class and (limited := cluster.passes.limited_classes.get(queue_class)):
+        return limited  # Enough is left, but jobs before it wait for that.
     return PendingReason(PendingCode.RESOURCES, need.unit, count=need.total - job.busy)
 
 
@@ -49,9 +48,8 @@ def explain(cluster: Cluster, event: events.ExplainJob) -> str:
     if needs.blocked_by(cluster, job) or not (wanted := needs.of(cluster, job)):
         return wording.describe(reason)
     need = _first_possible(cluster, wanted)
-    return " ".join(
-        [_explain_need(cluster, job, need) + platforms.explain(need.selector), *demand.remarks(cluster, wanted)]
-    )
+    story = _explain_need(cluster, job, need) + platforms.explain(need.selector)
+    return " ".join([story, *demand.remarks(cluster, wanted)])
 
 
 def _first_possible(cluster: Cluster, needs: tuple[Need, ...]) -> Need:
@@ -59,9 +57,7 @@ def _first_possible(cluster: Cluster, needs: tuple[Need, ...]) -> Need:
 
 
 def _explain_need(cluster: Cluster, job: Job, need: Need) -> str:
-    if lack := feasibility.shortfall(
-        need, cluster.nodes.values(), lambda node: feasibility.why_not_now(need.selector, node)
-    ):
+    if lack := feasibility.shortfall(need, cluster.nodes.values(), partial(feasibility.why_not_now, need.selector)):
         failures = (f" Node Preparation failed on {name}: {error}" for name, error in job.unprepared_nodes.items())
         return lack + next(failures, "") + _remedy(cluster, job, need)
 
@@ -77,10 +73,8 @@ def _explain_need(cluster: Cluster, job: Job, need: Need) -> str:
     kinds = {job.unit is Unit.GPU, bool(need.selector.gpus) or job.unit is Unit.GPU}
     if ahead := next(filter(None, (reserved.first_on(node, gpus) for node in candidates for gpus in kinds)), None):
         return _explain_reservation(cluster, job, need, own, ahead)
-    estimate = _estimate(cluster, job, need)
-    ending = (
-        f"By the run-time limits it should start by {estimate}." if estimate else "It starts when enough work ends."
-    )
+    start = _estimate(cluster, job, need)
+    ending = f"By the run-time limits it should start by {start}." if start else "It starts when enough work ends."
     return f"It needs {_describe(job, need)}; {_count_nodes(cluster, job, need)}. {ending}{_remedy(cluster, job, need)}"
 
 
@@ -104,10 +98,8 @@ def _explain_reservation(cluster: Cluster, job: Job, need: Need, own: PlacementK
     if other.filter.blocks_queue:
         return f"The activation filter has blocked the queue until job {other.id} may start."
     if theirs.borrows < own.borrows:
-        cause = (
-            f"is within the {plural(resource_pools.guarantee(cluster, resource_pools.name_of(other)), 'core')} "
-            f"of pool {other.spec.pool}"
-        )
+        cores = resource_pools.guarantee(cluster, resource_pools.name_of(other))
+        cause = f"is within the {plural(cores, 'core')} of pool {other.spec.pool}"
     elif theirs.round < own.round:
         cause = "has less than its share"
     elif other.spec.priority > job.spec.priority:
@@ -123,7 +115,7 @@ def _explain_reservation(cluster: Cluster, job: Job, need: Need, own: PlacementK
         return f"{text} This one needs {_describe(job, need)}; {_count_nodes(cluster, job, need)}."
     if estimate and cluster.settings.backfill_depth and cluster.settings.mode is Mode.QUEUED:
         depth = cluster.settings.backfill_depth
-        limit = f" if it is among the next {depth:,} (BackfillLookAhead)" * (0 < depth < len(cluster.jobs))
+        limit = f" if it is among the next {depth:,} (BackfillLookAhead)" if 0 < depth < len(cluster.jobs) else ""
         return f"{text} With a run time that ends before then, this one would be backfilled{limit}."
     return f"{text} A higher priority would let this one start now." if theirs[:2] == own[:2] else text
 
@@ -132,14 +124,16 @@ def _describe(job: Job, need: Need) -> str:
     selector = need.selector
     text = need.unit.amount(need.total - job.busy)
     text += " on nodes of its own" if need.alone else " on one node" if need.together > 1 else ""
-    text += f" with {selector.mb_per_unit:,} MB each" * bool(selector.mb_per_unit)
+    if selector.mb_per_unit:
+        text += f" with {selector.mb_per_unit:,} MB each"
     beside = [f"{selector.mb_per_node:,} MB"] if selector.mb_per_node else []
     beside += [Unit.GPU.amount(selector.gpus)] if selector.gpus and need.unit is not Unit.GPU else []
-    text += f" and {' and '.join(beside)} on each node" * bool(beside)
+    if beside:
+        text += f" and {' and '.join(beside)} on each node"
     if need.layout and need.total > 1:
         text += f" for {feasibility.describe(need.layout)}"
     shunned = sorted(selector.excluded - Selector.choices(job)[0].excluded)
-    return text + f", away from {', '.join(shunned)} where it has failed" * bool(shunned)
+    return f"{text}, away from {', '.join(shunned)} where it has failed" if shunned else text
 
 
 def _count_nodes(cluster: Cluster, job: Job, need: Need) -> str:
@@ -147,8 +141,9 @@ def _count_nodes(cluster: Cluster, job: Job, need: Need) -> str:
     groups = Counter(_condition(node, job, need, forecast.units_on(node)) for node in cluster.nodes.values())
     listed = groups.most_common(_MOST_GROUPS)
     parts = [f"{count:,} {verbs[count > 1]} {rest}" for (verbs, rest), count in listed]
-    others = len(cluster.nodes) - sum(count for _, count in listed)
-    return f"of {plural(len(cluster.nodes), 'node')}, {', '.join(parts)}" + f", and {others:,} differ" * bool(others)
+    if others := len(cluster.nodes) - sum(count for _, count in listed):
+        parts.append(f"and {others:,} differ")
+    return f"of {plural(len(cluster.nodes), 'node')}, {', '.join(parts)}"
 
 
 def _condition(node: Node, job: Job, need: Need, free: int) -> tuple[tuple[str, str], str]:
@@ -162,9 +157,8 @@ def _condition(node: Node, job: Job, need: Need, free: int) -> tuple[tuple[str, 
         return being, "held exclusively"
     if not node.count(job.unit, node.free) or need.alone:
         return being, "busy"
-    return having, "too few GPUs free" if node.count(
-        Unit.GPU, node.free
-    ) < need.selector.gpus else "too little memory free"
+    lacks_gpus = node.count(Unit.GPU, node.free) < need.selector.gpus
+    return having, "too few GPUs free" if lacks_gpus else "too little memory free"
 
 
 def _estimate(cluster: Cluster, job: Job, need: Need) -> str:
@@ -186,6 +180,5 @@ def _remedy(cluster: Cluster, job: Job, need: Need) -> str:
         return ""
     if feasibility.shortfall(need, cluster.nodes.values(), need.selector.why_not):
         return ""
-    return (
-        f" Bringing {fold(sorted((node.name for node in out), key=natural_order))[:200]} back online would let it run."
-    )
+    names = fold(sorted((node.name for node in out), key=natural_order))
+    return f" Bringing {names[:200]} back online would let it run."

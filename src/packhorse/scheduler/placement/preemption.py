@@ -1,7 +1,7 @@
 """Who must give way to a waiting job, and how.
 
-`floor` is the one rule. A job gives back idle units down to it as its runs end, which is graceful preemption.
-Immediate preemption also stops runs. Work only ever gives way to what comes before it, so there are no circles.
+`floor` is the one rule. A job gives back idle units down to it as its attempts end, which is graceful preemption.
+Immediate preemption also stops attempts. Work only ever gives way to what comes before it, so there are no circles.
 """
 
 from collections.abc import Callable, Collection, Iterator
@@ -54,8 +54,8 @@ def floor(cluster: Cluster, job: Job, preemptor: Job, key: PlacementKey) -> int:
 
 
 def strike(cluster: Cluster, job: Job, need: Need, key: PlacementKey, allowed: Callable[[Node], bool]) -> bool:
-    """Stop as few runs as will let the job go on. True if it will, by these or by those that are ending already."""
-    if manner(cluster) is not Preemption.IMMEDIATE or job.filter.refused:  # The filter might refuse it again and again.
+    """Stop as few attempts as will let the job go on. True if it will, by these or by those that are ending already."""
+    if job.filter.refused:  # The filter might refuse it again and again.
         return False
     forecast, victims = Forecast(cluster, job, need, allowed), list[Victim]()
     rivals = [(other, other.held - _floor_by_force(cluster, other, job, key)) for other in _rivals(cluster, job, key)]
@@ -65,7 +65,7 @@ def strike(cluster: Cluster, job: Job, need: Need, key: PlacementKey, allowed: C
     appetite = min(key.cap, balance.demand(job)) - job.busy if need.total == job.busy + 1 and not need.alone else 0
     if not cluster.settings.grow_by_preemption and cluster.settings.mode is Mode.QUEUED:
         appetite = 0
-    if need.takes_gpus and need.unit is not Unit.GPU:  # Cores alone are of no use to it, so it goes run by run.
+    if need.takes_gpus and need.unit is not Unit.GPU:  # Cores alone are of no use to it, so it goes attempt by attempt.
         appetite = 0
     excess = {other.id: excess - (other.held - _staying(other)) for other, excess in rivals}
     borrowed = {other.id: _borrowed(cluster, other, job) for other, _ in rivals}
@@ -111,7 +111,7 @@ def _floor_by_force(cluster: Cluster, job: Job, preemptor: Job, key: PlacementKe
     if not key.borrows and resource_pools.name_of(job) != resource_pools.name_of(preemptor):
         return protected
     if cluster.settings.mode is Mode.BALANCED:
-        # A job with no work waiting has no target. Stopping a run would give it one, and with that the unit back.
+        # A job with no work waiting has no target. Stopping an attempt would give it one, and with that the unit back.
         share = job.target if job.id in cluster.holders.growing else job.busy
         shares = {Round.MINIMUM: job.minimum, Round.SHARE: max(job.minimum, share), Round.REST: INT32_MAX}
         return max(protected, shares[key.round])
@@ -182,12 +182,12 @@ def _victims(cluster: Cluster, job: Job, excess: int, forecast: Forecast) -> Ite
 
 
 def _is_ending(lease: Lease) -> bool:
-    """A lease of several runs is as good as over: it holds about a tenth of a second of them."""
+    """A lease of several attempts is as good as over: it holds about a tenth of a second of them."""
     return bool(lease.disposition_of(0)) or (len(lease.numbers) > 1 and lease.task.mean_seconds < LEASE_SECONDS)
 
 
 def _staying(job: Job) -> int:
-    """The units of the job's runs that have not been told to end."""
+    """The units of the job's attempts that have not been told to end."""
     ending = (lease for lease in job.leases.values() if _is_ending(lease) and not lease.task.spec.type.per_node)
     return job.busy - sum(lease.units for lease in ending)
 
@@ -202,9 +202,9 @@ def _began(victim: Victim) -> float:
 
 def _would_fail(cluster: Cluster, victim: Victim) -> bool:
     job, settings = victim.job, cluster.settings
-    for lease in [victim.lease] if victim.lease else job.leases.values():
-        if lease.sent and not lease.task.spec.is_rerunnable and not lease.task.spec.type.per_resource:
-            return True
+    stopped = [victim.lease] if victim.lease else job.leases.values()
+    if any(each.sent and not (each.task.spec.is_rerunnable or each.task.spec.type.per_resource) for each in stopped):
+        return True
     if victim.lease is None:
         return job.spec.fail_on_task_failure or job.fault_count >= settings.job_retry_count
     if not victim.lease.sent or victim.lease.task.spec.type is TaskType.SERVICE:
@@ -230,13 +230,8 @@ def _stop(cluster: Cluster, victim: Victim, preemptor: Job) -> None:
         return
     job.fault_count += 1
     if job.spec.fail_on_task_failure:
-        lifecycle.end(
-            cluster,
-            job,
-            JobState.FAILED,
-            EndCause.PREEMPTION,
-            f"{message} A job with FailOnTaskFailure is not retried.",
-        )
+        message += " A job with FailOnTaskFailure is not retried."
+        lifecycle.end(cluster, job, JobState.FAILED, EndCause.PREEMPTION, message)
     elif job.fault_count > cluster.settings.job_retry_count:
         lifecycle.end(cluster, job, JobState.FAILED, EndCause.PREEMPTION, f"{message} JobRetryCount is used up.")
     else:

@@ -39,13 +39,12 @@ def stage_after_prolog(job: Job) -> NodeStage:
 
 
 def owes_epilog(cluster: Cluster, allocation: NodeAllocation) -> bool:
-    return allocation.stage is not NodeStage.WAITING and bool(
-        cluster.settings.epilog or (allocation.setup and allocation.setup.scratch)
-    )
+    has_scratch = allocation.setup and allocation.setup.scratch
+    return allocation.stage is not NodeStage.WAITING and bool(cluster.settings.epilog or has_scratch)
 
 
 def wind_up(cluster: Cluster, job: Job, allocation: NodeAllocation) -> None:
-    """The job has no more to do on the node. It leaves once its runs there have ended, and Epilog has."""
+    """The job has no more to do on the node. It leaves once its attempts there have ended, and Epilog has."""
     if allocation.leases or allocation.hook or allocation.uses_console or owes_epilog(cluster, allocation):
         set_stage(cluster, job, allocation, NodeStage.EPILOG)
         cluster.touch(job)
@@ -153,22 +152,23 @@ def index_node(cluster: Cluster, node: Node) -> None:
 
 
 def index_job(cluster: Cluster, job: Job) -> None:
-    priority = job.spec.priority if job.allocations else None
-    if priority != job.footprint.listed_priority:
-        if job.footprint.listed_priority is not None:
-            del cluster.holders.by_priority[job.footprint.listed_priority][job.id]
-            if not cluster.holders.by_priority[job.footprint.listed_priority]:
-                del cluster.holders.by_priority[job.footprint.listed_priority]
+    holders, footprint = cluster.holders, job.footprint
+    priority, listed = job.spec.priority if job.allocations else None, footprint.listed_priority
+    if priority != listed:
+        if listed is not None:
+            del holders.by_priority[listed][job.id]
+            if not holders.by_priority[listed]:
+                del holders.by_priority[listed]
         if priority is not None:
-            cluster.holders.by_priority.setdefault(priority, {})[job.id] = job
-        job.footprint.listed_priority = priority
-    if job.allocations and job.footprint.idle:
-        cluster.holders.idlers[job.id] = job
+            holders.by_priority.setdefault(priority, {})[job.id] = job
+        footprint.listed_priority = priority
+    if job.allocations and footprint.idle:
+        holders.idlers[job.id] = job
     else:
-        cluster.holders.idlers.pop(job.id, None)
-    if bool(job.allocations and job.graph.ready) != (job.id in cluster.holders.growing):
-        if cluster.holders.growing.pop(job.id, None) is None:
-            cluster.holders.growing[job.id] = job
+        holders.idlers.pop(job.id, None)
+    if bool(job.allocations and job.graph.ready) != (job.id in holders.growing):
+        if holders.growing.pop(job.id, None) is None:
+            holders.growing[job.id] = job
         job.target = 0
         cluster.timers.cancel((Alarm.BALANCE, 0))  # The shares are out of date.
         cluster.agenda.dirty |= cluster.settings.mode is Mode.BALANCED

@@ -6,7 +6,7 @@ from packhorse.scheduler.cluster import Cluster
 from packhorse.scheduler.state import Share
 
 HORIZON_SECONDS = 60
-"""What a user holds counts as if it were already used for this long, or the lead would change hands with every run."""
+"""What a user holds counts as used for this long already, or the lead would change hands with every attempt."""
 _FORGOTTEN = 1e-3
 
 
@@ -25,7 +25,7 @@ def use(cluster: Cluster, user: str) -> float:
 def standing(cluster: Cluster, user: str) -> float:
     """The lowest goes first."""
     share = cluster.shares.get(user)
-    return use(cluster, user) + share.slots * HORIZON_SECONDS if share and cluster.settings.fair_share else 0
+    return use(cluster, user) + share.slots * HORIZON_SECONDS if share else 0
 
 
 def save(cluster: Cluster) -> None:

@@ -17,7 +17,7 @@ from packhorse.scheduler.state import Node
 
 
 def need_for(job: JobSpec, task: TaskSpec | None, selector: Selector, unit: Unit, minimum: int, busy: int = 0) -> Need:
-    """What a job must have to start a run of `task` beside its `busy` units; with no task, just to exist."""
+    """What a job must have to start an attempt of `task` beside its `busy` units; with no task, just to exist."""
     if task is None:
         return Need(unit, minimum, minimum if job.single_node else 1, selector, alone="job" if job.exclusive else "")
     if gpus := task.gpus or int(unit is Unit.GPU):
@@ -35,8 +35,7 @@ def shortfall(need: Need, nodes: Iterable[Node], why_not: Callable[[Node], str |
     refusals: Counter[str] = Counter()
     missing = dict.fromkeys(need.required, "not in the cluster")
     for node in nodes:
-        reason = why_not(node)
-        if reason:
+        if reason := why_not(node):
             refusals[reason] += 1
         else:
             sizes[need.selector.size(node, need.unit)] += 1
@@ -53,9 +52,8 @@ def shortfall(need: Need, nodes: Iterable[Node], why_not: Callable[[Node], str |
     if need.layout and _capacity(sizes, 1) >= need.total:
         lack = f"It needs {describe(need.layout)}, which do not fit on the nodes that it may use"
     elif sizes and max(sizes) < need.together:
-        lack = (
-            f"It needs {need.unit.amount(need.together)} on one node, and the largest that it may use has {max(sizes)}"
-        )
+        together = need.unit.amount(need.together)
+        lack = f"It needs {together} on one node, and the largest that it may use has {max(sizes)}"
     else:
         lack = f"It needs {need.unit.amount(need.total)}, and the nodes that it may use have {_capacity(sizes, 1)}"
     if need.selector.mb_per_unit:
