@@ -152,7 +152,7 @@ class Cluster(ClusterRecord, kw_only=True):
     reviewed_at: float = 0  # node_pools: when the time that borrowed nodes have left was last worked out
     templates: dict[str, TemplateRecord] = {}  # template_requests: by name in lower case
     rules: dict[str, Rules] = {}  # template_requests: likewise
-    attended: dict[int, None] = {}  # client_liveness: the jobs that may have a client whose silence ends something
+    attended: dict[int, None] = {}  # tasks, steps, client_liveness: jobs whose client may fall silent
     jobs_by_owner: Counter[str] = field(default_factory=Counter)  # job_requests, lifecycle
     endings: list[tuple[float, int]] = []  # lifecycle: `ends_at` and id of each job with a run-time limit, in order
     shares: dict[str, Share] = {}  # fair_share

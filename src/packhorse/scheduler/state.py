@@ -305,7 +305,7 @@ class Footprint(Struct):
 
     idle: OrderedDict[str, NodeAllocation] = field(default_factory=OrderedDict)
     changed: dict[str, NodeAllocation] = {}
-    """The allocations that `node_stages` has yet to follow up."""
+    """The allocations that `node_stages` has yet to follow up. Anyone may add to them."""
     allotted: dict[str, int] = {}
     """The most cores that the job has held on each node since it left the queue."""
     variables: dict[str, str] | None = None
@@ -350,16 +350,16 @@ class Job(JobRecord, kw_only=True):
     ends_at: float | None = None
     """When its run time and the grace period will be over."""
     fatal: tuple[EndCause, str] | None = None
-    """The cause and the message of a failure that is about to end the job."""
+    """The cause and the message of a failure that is about to end the job. Anyone may call `fail`."""
 
-    # Each kept by the module that is named beside it.
+    # Each kept by the module that is named beside it. `lifecycle` resets what lasts only while the job runs.
     leases: dict[str, Lease] = {}  # leases
     hook: HookRun | None = None  # hooks: the head's hook that it waits for
     shared_files: SharedFiles | None = None  # shared_files
     charges: Mapping[Meter, int] = _EMPTY  # limits
     excluded_nodes: Mapping[str, float] = _EMPTY  # node_exclusion: until when it avoids each
     silent_seconds: float = 0  # client_liveness: since the client of its AllocationOnly task last spoke
-    target: int = 0  # balance: its share
+    target: int = 0  # balance: its share, which `allocator` clears when it is out of date
     preempted_by: int | None = None  # preemption
 
     @property
