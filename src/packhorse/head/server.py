@@ -20,7 +20,6 @@ from packhorse.head.api import (  # noqa: F401
     node_pool_routes,
     node_routes,
     openapi,
-    report_routes,
     reservation_routes,
     step_routes,
     summary_routes,

@@ -6,6 +6,7 @@ from packhorse.head import load_history
 from packhorse.head.api.node_routes import get_node
 from packhorse.head.api.routing import Call, route
 from packhorse.head.auth.permissions import Access
+from packhorse.model.api.reports import Report, ReportQuery
 from packhorse.model.api.summaries import (
     ClusterSummary,
     Failures,
@@ -20,7 +21,13 @@ from packhorse.model.api.summaries import (
 from packhorse.model.errors import Unavailable
 from packhorse.model.protocol.messages import MeasureMachine
 from packhorse.scheduler import events
-from packhorse.store import summaries
+from packhorse.store import reports, summaries
+
+
+@route("GET", "/report", Access.USER)
+async def get_report(call: Call, query: ReportQuery) -> Report:
+    """Core-hours, GPU-hours, waits and failures over a period. Purged and running jobs count too."""
+    return await call.context.head.store.read(reports.report, query, time.time())
 
 
 @route("GET", "/cluster/summary", Access.USER, internal=True)

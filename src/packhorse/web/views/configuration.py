@@ -3,7 +3,7 @@
 from datetime import UTC, datetime, timedelta
 
 from packhorse.head.api import access_routes, cluster_routes
-from packhorse.head.api.report_routes import get_report
+from packhorse.head.api.summary_routes import get_report
 from packhorse.model import api
 from packhorse.model.api.reports import Grouping, ReportQuery
 from packhorse.model.spec import grammar as g
