@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from packhorse.model.protocol.gpus import declared
-from packhorse.node import gpus, hydra
+from packhorse.node import gpus, mpi
 from tests.support.cluster import fields, needs_program, until_file, wait_until
 
 OFFER = """
@@ -87,7 +87,7 @@ def test_a_tasks_own_variable_only_chooses_among_spare_gpus(own, sees_spare, ask
 
 def test_a_step_carries_the_environment_but_not_the_first_nodes_devices():
     carried = {"A": "1\n2", "CUDA_VISIBLE_DEVICES": "0", "XAUTHORITY": "/x", "B": "="}
-    assert hydra.portable(carried) == {"A": "1\n2", "B": "="}
+    assert mpi.portable(carried) == {"A": "1\n2", "B": "="}
 
 
 def test_a_personal_cluster_hands_out_and_shows_the_gpus_that_it_finds(cluster, driver):

@@ -171,7 +171,7 @@ def test_the_calls_that_log_another_user_on_have_the_right_shape(windows):
     """Wine has one account and stubs these calls, so here the node manager takes itself for LocalSystem."""
     program = r"""
 import os, pathlib, struct, ctypes
-from packhorse.client import acls
+from packhorse.system import acls
 from packhorse.model.protocol.messages import RunHook
 from packhorse.model.protocol.hooks import Hook, HookCommand
 from packhorse.node.refusals import LaunchError

@@ -181,16 +181,13 @@ class NodeCore:
             report = Report(work_id)
             self._work[work_id] = _Work(report)
             return [Send(report)]
-        if held is None or held.ended:
+        if held is None or held.ended or stop is None or stop == held.stop:
             return []
-        effects: list[Effect] = []
-        if stop and stop != held.stop:
-            if held.stop and stop.grace < held.stop.grace and not held.destroyed:
-                self._deadlines.cancel(work_id)
-            held.stop = stop
-            self._watch(work_id, now)
-            effects.append(Stop(*astuple(stop), work_id=work_id))
-        return effects
+        if held.stop and stop.grace < held.stop.grace and not held.destroyed:
+            self._deadlines.cancel(work_id)
+        held.stop = stop
+        self._watch(work_id, now)
+        return [Stop(*astuple(stop), work_id=work_id)]
 
     def _take_report(self, report: Report, now: float) -> list[Effect]:
         held = self._work[report.work_id]

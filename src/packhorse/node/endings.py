@@ -1,7 +1,6 @@
 """How a hook's script ended, and what it printed for people and for the task."""
 
 import re
-from collections.abc import Iterator
 
 from msgspec import Struct
 
@@ -17,13 +16,13 @@ class Ending(Struct):
     exit_code: int
     failure: str = ""
     stdout: bytes = b""
-    """Its first megabyte."""
+    """The first megabyte."""
     stderr: bytes = b""
-    """Its last."""
+    """The last megabyte."""
     stdout_tail: bytes = b""
     timed_out: bool = False
     exited: bool = False
-    """It ran and chose its own exit code."""
+    """Whether the script ran and chose its own exit code."""
 
     def result(self, hook: str, script: str, seconds: float) -> ScriptResult:
         return ScriptResult(hook, script, seconds, self.failure[:1024], self.last_output, self.timed_out)
@@ -34,21 +33,29 @@ class Ending(Struct):
         tails = _COMMAND.sub(b"", self.stdout_tail).strip(), self.stderr[-_TAIL_BYTES:]
         return last_lines(b"\n".join(tails))
 
+    @property
+    def printed(self) -> bytes:
+        """The text of the `print` lines, which is for the task's output."""
+        return b"".join(rest + b"\n" for verb, rest in _COMMAND.findall(self.stdout) if verb == b"print")
+
+    @property
+    def exports(self) -> dict[str, str | None]:
+        """The variables of the `export` lines, and None for those of `unset`. A line that is faulty means nothing."""
+        found: dict[str, str | None] = {}
+        for verb, rest in _COMMAND.findall(self.stdout):
+            name, equals, value = text.from_bytes(rest).partition("=")
+            sound = b"\0" not in rest and 0 < len(name.strip()) <= 1024 and len(rest) <= MAX_TEXT
+            if sound and verb == (b"export" if equals else b"unset"):
+                found[name.strip()] = value if equals else None
+        return found
+
+    def complaint(self, hook: str, script: str) -> bytes:
+        """What an epilog adds to the task's standard error."""
+        return self.stderr + text.to_bytes(f"{hook} {script} failed: {self.failure}\n" if self.failure else "")
+
     def hear_stdout(self, data: bytes) -> None:
         self.stdout += data[: KEPT_BYTES - len(self.stdout)]
         self.stdout_tail = (self.stdout_tail + data)[-_TAIL_BYTES:]
 
     def hear_stderr(self, data: bytes) -> None:
         self.stderr = (self.stderr + data)[-KEPT_BYTES:]
-
-
-def commands(stdout: bytes) -> Iterator[tuple[str, str, str | None]]:
-    """The `export`, `unset` and `print` lines, as the verb, a name or the text, and the value. Others mean nothing."""
-    for verb, rest in _COMMAND.findall(stdout):
-        name, equals, value = text.from_bytes(rest).partition("=")
-        if verb == b"print":
-            yield "print", text.from_bytes(rest), None
-        elif b"\0" in rest or not 0 < len(name.strip()) <= 1024 or len(rest) > MAX_TEXT:
-            continue
-        elif bool(equals) == (verb == b"export"):
-            yield verb.decode(), name.strip(), value if equals else None

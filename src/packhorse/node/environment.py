@@ -17,7 +17,7 @@ from packhorse.model.spec.placeholders import INPUT_VARIABLES, input_variables
 from packhorse.model.spec.states import TaskType
 from packhorse.model.spec.syntaxes import syntax_of
 from packhorse.model.spec.values import INT32_MAX
-from packhorse.node import gpus, hydra, mpi
+from packhorse.node import gpus, mpi
 
 ATTEMPT_VARIABLE = "PACKHORSE_ATTEMPT"
 TOKEN_VARIABLE = "PACKHORSE_TOKEN_FILE"
@@ -118,7 +118,7 @@ def work_environment(
 
 def asked_for(order: Start) -> dict[str, str | None]:
     """The levels that come with the order. None unsets a variable."""
-    carried = hydra.portable(order.step.env) if order.step else {}
+    carried = mpi.portable(order.step.env) if order.step else {}
     return {**order.cluster_env, **_job_variables(order.job_env), **order.task.env, **carried, **order.exports}
 
 
@@ -131,7 +131,7 @@ def _job_variables(given: dict[str, str | None]) -> dict[str, str | None]:
     """If they are the whole environment of a task that submitted the job, some are true of that task only."""
     if ATTEMPT_VARIABLE not in given:
         return given
-    ours = mpi.REFUSALS | hydra.PASSING_NOTHING
+    ours = mpi.REFUSALS | mpi.PASSING_NOTHING
     stale = mpi.RUN_VARIABLES | {name for name, value in ours.items() if given.get(name) == value}
     if x11.AUTHORITY_PREFIX in (given.get("XAUTHORITY") or ""):
         stale = stale.union(x11.DISPLAY_VARIABLES)
@@ -151,11 +151,12 @@ def slurm_variables(order: Start, identity: Identity | None, variables: Mapping[
 
 
 def hook_environment(order: RunHook, number: int, host: Host, owner: Identity | None) -> dict[str, str]:
-    """It holds nothing of the node manager's own, and the job's variables only under a prefix."""
+    """A hook's variables: none of the node manager's own, and the job's only under a prefix."""
     variables = order.command.variables | _identity_variables(owner)
     variables |= {name: value for name, value in host.system.items() if name in _FOR_FINDING_THE_HEAD}
     variables |= {"PATH": HOOK_PATH, ATTEMPT_VARIABLE: f"{order.work_id}.{number}"}
-    variables |= gpus.BUS_ORDER if gpus.VISIBLE in variables else {}
+    if gpus.VISIBLE in variables:
+        variables |= gpus.BUS_ORDER
     optional = {
         "SLURM_SCRIPT_CONTEXT": _CONTEXTS.get(order.command.hook, ""),
         "SLURMD_NODENAME": "" if order.node == HEAD_HOST else order.node,
@@ -165,12 +166,8 @@ def hook_environment(order: RunHook, number: int, host: Host, owner: Identity | 
 
 
 def console_environment(order: RunHook, number: int, account: Account) -> dict[str, str]:
-    return {
-        "PATH": HOOK_PATH,
-        "HOME": account.home,
-        "USER": account.name,
-        ATTEMPT_VARIABLE: f"{order.work_id}.{number}",
-    }
+    attempt = f"{order.work_id}.{number}"
+    return {"PATH": HOOK_PATH, "HOME": account.home, "USER": account.name, ATTEMPT_VARIABLE: attempt}
 
 
 def _identity_variables(identity: Identity | None) -> dict[str, str]:
@@ -204,3 +201,9 @@ def path_variables(workdir: str, stdin: str, stdout: str, stderr: str) -> dict[s
     streams = {"CCP_STDIN": stdin, "CCP_STDOUT": stdout, "CCP_STDERR": stderr}
     named = {name: path for name, path in streams.items() if path}
     return {"PWD": workdir, "CCP_WORKDIR": workdir, "CCP_MPI_WORKDIR": workdir, **named}
+
+
+def encode(variables: Mapping[str, str]) -> dict[bytes, bytes]:
+    if "".join(variables.values()).isascii() and "".join(variables).isascii():
+        return dict(zip(map(str.encode, variables), map(str.encode, variables.values()), strict=True))
+    return {text.to_bytes(name): text.to_bytes(value) for name, value in variables.items()}

@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from typing import Protocol
 
-from packhorse.model.protocol.messages import OpenSplice, Report, RunHook, Start, Stop, Subject
+from packhorse.model.protocol.hooks import Flaw
+from packhorse.model.protocol.messages import CheckHooks, OpenSplice, Report, RunHook, Start, Stop
+from packhorse.model.spec.desktops import Session
 from packhorse.node.core import DesktopsSeen, Faltered
 
 Listener = Callable[[Report | Faltered | DesktopsSeen], None]
@@ -20,6 +22,8 @@ class Peer(Protocol):
 
 
 class Executor(Protocol):
+    """A system that has no use for `splice`, `prune` or `forget` inherits them, and they do nothing."""
+
     def adopt(self, listener: Listener) -> dict[str, Report | None]:
         """Take over the work that an earlier node manager left. All later news goes to `listener`."""
 
@@ -40,18 +44,25 @@ class Executor(Protocol):
         """The report that ends work whose processes will not die."""
 
     async def peek(self, work_id: str) -> bytes:
-        """The end of what the running sub-task has written."""
+        """The end of what the running sub-task has written. The caller limits the wait."""
 
     async def splice(self, request: OpenSplice, peer: Peer) -> None:
         """Serve the request's purpose for as long as the splice lasts."""
+        return
 
     def prune(self) -> None:
         """Delete what has long waited for a client."""
+        return
 
-    def inspect(self, subject: Subject) -> object:
-        """The answer to an inquiry. It is called in a thread."""
+    def graphical_sessions(self) -> list[Session]:
+        """Called in a thread, as it may block."""
 
-    def forget(self, work_id: str) -> None: ...
+    def check_hooks(self, subject: CheckHooks) -> list[Flaw]:
+        """Called in a thread, as it may block."""
+
+    def forget(self, work_id: str) -> None:
+        """Delete what is kept of work that has ended, apart from its output."""
+        return
 
     async def close(self) -> None:
         """Release what is idle. Running work carries on."""

@@ -5,9 +5,8 @@ import logging
 import random
 import socket
 import time
-from collections.abc import Coroutine, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import Any
 
 import aiohttp
 import msgspec
@@ -16,19 +15,9 @@ from packhorse.model.errors import Unauthenticated
 from packhorse.model.protocol import messages
 from packhorse.model.protocol.gaps import GapError
 from packhorse.model.protocol.hooks import HEAD_HOST
-from packhorse.model.protocol.messages import (
-    Answer,
-    Hello,
-    Inquiry,
-    Ping,
-    Report,
-    Reports,
-    RunHook,
-    SendOutput,
-    Start,
-    Stop,
-)
-from packhorse.node import core, heads
+from packhorse.model.protocol.messages import Answer, Hello, Inquiry, Ping, Report, Reports, SendOutput
+from packhorse.node import core, heads, machine, nvml
+from packhorse.node.background import spawn
 from packhorse.node.executor import Executor
 from packhorse.system.output_store import OutputStore
 
@@ -38,6 +27,7 @@ _DECODER = msgspec.msgpack.Decoder(messages.ToNode)
 _TIMEOUT = aiohttp.ClientTimeout(total=60, connect=10)
 _CLOSING = aiohttp.ClientWSTimeout(ws_close=0.1)  # The head may be frozen.
 _FIRST_REDIAL_SECONDS, _LONGEST_REDIAL_SECONDS = 0.02, 1
+_PEEK_SECONDS = 2
 
 
 class _Peer:
@@ -60,7 +50,6 @@ class NodeManager:
         self._core = core.NodeCore(executor.adopt(self._handle))
         self._outbox: asyncio.Queue[messages.ToHead] | None = None
         self._alarm: asyncio.TimerHandle | None = None
-        self._side_tasks: set[asyncio.Task[None]] = set()
         self._pruning = False
         if hello.name != HEAD_HOST:
             executor.watch_desktops()
@@ -119,11 +108,11 @@ class NodeManager:
                 while (frame := await link.receive()).type is aiohttp.WSMsgType.BINARY:
                     message = _DECODER.decode(frame.data)
                     if isinstance(message, SendOutput | messages.HandOver):
-                        self._spawn(self._send_output(session, message))
+                        spawn(self._send_output(session, message))
                     elif isinstance(message, messages.OpenSplice):
-                        self._spawn(self._splice(session, message))
+                        spawn(self._splice(session, message))
                     elif isinstance(message, Inquiry):
-                        self._spawn(self._answer(outbox, message))
+                        spawn(self._answer(outbox, message))
                     else:
                         self._handle(message)
                 log.warning("lost the head%s", f": {frame.extra}" if frame.extra else "")
@@ -149,14 +138,14 @@ class NodeManager:
         match effect:
             case core.Send(message) if self._outbox:
                 self._outbox.put_nowait(message)
-            case Start() | RunHook():
+            case messages.Start() | messages.RunHook():
                 self._executor.start(effect)
             case messages.StartStep():
                 for order in effect.rank_orders():
                     self._executor.start(order)
             case core.Forget(work_id):
                 self._executor.forget(work_id)
-            case Stop():
+            case messages.Stop():
                 self._executor.stop(effect)
             case core.Destroy(work_id):
                 log.warning("killing the runner of %s, which did not stop in time", work_id)
@@ -166,7 +155,7 @@ class NodeManager:
                 self._handle(core.Abandoned(self._executor.abandon(work_id)))
             case Ping() if not self._pruning:
                 self._pruning = True
-                self._spawn(self._prune(effect))
+                spawn(self._prune(effect))
 
     async def _prune(self, limits: Ping) -> None:
         try:
@@ -176,12 +165,21 @@ class NodeManager:
             self._pruning = False
 
     async def _answer(self, outbox: asyncio.Queue[messages.ToHead], inquiry: Inquiry) -> None:
-        content: object
-        if isinstance(inquiry.subject, messages.ReleaseOutput):
-            content = await asyncio.to_thread(self._output.release, inquiry.subject.taken)
-        else:
-            content = await asyncio.to_thread(self._executor.inspect, inquiry.subject)
+        content = await asyncio.to_thread(self._inspect, inquiry)
         outbox.put_nowait(Answer(inquiry.id, msgspec.Raw(msgspec.msgpack.encode(content))))
+
+    def _inspect(self, inquiry: Inquiry) -> object:
+        match inquiry.subject:
+            case messages.ReleaseOutput() as release:
+                return self._output.release(release.taken)
+            case messages.MeasureGpus():
+                return nvml.measure()
+            case messages.MeasureMachine():
+                return machine.measure()
+            case messages.ListGraphicalSessions():
+                return self._executor.graphical_sessions()
+            case messages.CheckHooks() as check:
+                return self._executor.check_hooks(check)
 
     async def _send_output(self, session: aiohttp.ClientSession, request: SendOutput | messages.HandOver) -> None:
         with suppress(aiohttp.ClientError, OSError):  # The reader has gone.
@@ -198,7 +196,9 @@ class NodeManager:
         if isinstance(request, messages.HandOver):
             return map(msgspec.msgpack.encode, self._output.pieces())
         if request.peek:
-            return [await self._executor.peek(request.work_id)]
+            with suppress(TimeoutError):
+                return [await asyncio.wait_for(self._executor.peek(request.work_id), _PEEK_SECONDS)]
+            return [b""]
         live = self._executor.progress(request.work_id)
         return self._output.read(request.work_id, request.number, request.error_stream, request.offset, live)
 
@@ -207,11 +207,6 @@ class NodeManager:
             async with session.ws_connect(f"/link/splices/{request.splice}") as splice:
                 _detect_dead_peer(splice.get_extra_info("socket"))
                 await self._executor.splice(request, _Peer(splice))
-
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(work)
-        self._side_tasks.add(task)
-        task.add_done_callback(self._side_tasks.discard)
 
 
 async def next_frames(outbox: asyncio.Queue[messages.ToHead]) -> list[bytes]:

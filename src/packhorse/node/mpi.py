@@ -9,8 +9,10 @@ from ipaddress import IPv4Address, IPv4Network
 from msgspec import Struct
 
 from packhorse.model.protocol.messages import Start
+from packhorse.model.spec.desktops import SESSION_VARIABLES
 from packhorse.model.spec.syntaxes import syntax_of
-from packhorse.node import hydra
+from packhorse.model.spec.values import Variables
+from packhorse.node import gpus
 
 NETMASK_VARIABLE = "MPICH_NETMASK"
 HOST_FILE_FORMATS = {"0": "{0}\n", "1": "{0}:{1}\n", "2": "{0} slots={1}\n", "3": "{0} {1}\n"}
@@ -42,7 +44,11 @@ PMI_VARIABLE = "PMI_FD"
 REFUSALS = {"OMPI_MCA_pml": "srun-cannot-start-MPI-programs--use-mpiexec"}
 """Open MPI will not start without the component that this names, and quotes the name."""
 RUN_VARIABLES = frozenset((*_HOST_FILES, *_AGENTS, *_NETWORKS, *_INTERFACES, PMI_VARIABLE))
-"""Those whose values are true of one attempt only."""
+"""The variables whose values are true of one attempt only."""
+PASSING_NOTHING = {"HYDRA_ENV": "none"}
+"""MPICH's launcher would lay the whole environment of `mpiexec` over the GPUs and the display of each rank's own node.
+So it is told to pass on nothing, and the agent carries the `portable` part of that environment instead."""
+_OF_ONE_NODE = frozenset((gpus.VISIBLE, gpus.OWN, *gpus.SLURM_VARIABLES, *SESSION_VARIABLES, *PASSING_NOTHING))
 
 _LAUNCHER = re.compile(r"(?:^|[\s/;&|(])mpi(?:exec|run)(?:\.\w+)?(?=\s)")
 _DAEMONS = ("orted", "prted", "hydra_pmi_proxy")
@@ -60,6 +66,11 @@ class Setup(Struct, frozen=True):
     """Empty if the attempt has one node."""
     interfaces: dict[str, str] = {}
     """The names of the node's interfaces, by their addresses."""
+
+
+def portable(variables: Variables) -> Variables:
+    """The part of the agent's variables that holds on another node too."""
+    return {name: value for name, value in variables.items() if name not in _OF_ONE_NODE}
 
 
 def is_daemon(order: Start) -> bool:
@@ -105,7 +116,7 @@ def environment(setup: Setup, order: Start, variables: Mapping[str, str], asked:
         below = {} if is_daemon(order) else below | IGNORING_SLURM
     # Only our own agent can carry the environment that MPICH is told to hold back.
     if setup.agent and "HYDRA_LAUNCHER_EXEC" not in variables and "HYDRA_LAUNCHER_EXEC" not in asked:
-        below |= hydra.PASSING_NOTHING
+        below |= PASSING_NOTHING
     return {name: value for name, value in below.items() if name not in variables and name not in asked} | own
 
 
@@ -149,7 +160,7 @@ def without_netmask(command: str | list[str]) -> tuple[str | list[str], str]:
 
 
 def agent_script(python: str, python_path: str) -> str:
-    """It is called as rsh would be. The task's own Python settings are not meant for our interpreter."""
+    """The agent, which is called as rsh would be. The task's own Python settings are not meant for our interpreter."""
     return f"""#!/bin/sh
 while case $1 in -*) true;; *) false;; esac; do shift; done
 if [ "$1" = "$PACKHORSE_NODE" ]; then

@@ -4,9 +4,8 @@ import ctypes
 import logging
 import os
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import Any
 
 from msgspec import Struct
 
@@ -14,8 +13,6 @@ from packhorse.model.protocol.gpus import GpuUse, declared
 from packhorse.model.protocol.messages import Gpu
 
 log = logging.getLogger(__name__)
-
-Figure = TypeVar("Figure")
 
 _LIBRARY = "nvml.dll" if sys.platform == "win32" else "libnvidia-ml.so.1"
 
@@ -58,10 +55,10 @@ def _gpu(devices: list[_Device], name: str) -> Gpu:
 
 def _allowed(devices: list[_Device], visible: str | None) -> list[Gpu]:
     """As CUDA reads CUDA_VISIBLE_DEVICES: up to the first name that it does not know."""
-    if visible is None:
+    if visible is None or not devices:
         return [device.gpu for device in devices]
     found = []
-    for name in map(str.strip, visible.split(",") if devices else ()):
+    for name in map(str.strip, visible.split(",")):
         if name.isdecimal() and int(name) < len(devices):
             found.append(devices[int(name)].gpu)
         elif name.startswith("MIG-") or any(device.is_named(name) for device in devices):
@@ -72,51 +69,10 @@ def _allowed(devices: list[_Device], visible: str | None) -> list[Gpu]:
 
 
 def _devices() -> list[_Device]:
-    """In the order of the PCI bus, which tasks are told to use too. Left alone, CUDA counts from the fastest."""
-    with _driver() as nvml:
-        if nvml is None:
-            return []
-
-        def ask(question: Callable[[Any], Figure], subject: object) -> Figure | None:
-            try:
-                return question(subject)
-            except nvml.NVMLError:
-                return None
-
-        count = ask(lambda _: int(nvml.nvmlDeviceGetCount()), None) or 0
-        places = []
-        for handle in filter(None, (ask(nvml.nvmlDeviceGetHandleByIndex, index) for index in range(count))):
-            if uuid := ask(nvml.nvmlDeviceGetUUID, handle):
-                bus = ask(nvml.nvmlDeviceGetPciInfo, handle)
-                places.append(((bus.domain, bus.bus, bus.device) if bus else (), uuid, handle))
-        # Nobody can say whether CUDA counts a device that is lost or barred. A UUID needs no counting.
-        countable = len(places) == count and all(place for place, _, _ in places)
-        devices = []
-        for index, (_, uuid, handle) in enumerate(sorted(places, key=lambda each: each[0])):
-            name = str(index) if countable else uuid
-            memory, rates = ask(nvml.nvmlDeviceGetMemoryInfo, handle), ask(nvml.nvmlDeviceGetUtilizationRates, handle)
-            gpu = Gpu(name, ask(nvml.nvmlDeviceGetName, handle) or "", memory.total // 2**20 if memory else 0)
-            use = GpuUse(name, memory.used // 2**20 if memory else None, rates.gpu if rates else None)
-            devices.append(_Device(gpu, uuid, use))
-        return devices
-
-
-@contextmanager
-def _driver() -> Iterator[Any]:
-    """It is let go after each use, since an open handle would keep a GPU from being reset."""
-    nvml = _initialised()
-    try:
-        yield nvml
-    finally:
-        if nvml:
-            nvml.nvmlShutdown()
-
-
-def _initialised() -> Any:
     try:
         ctypes.CDLL(_LIBRARY)  # Most machines stop here, and are spared an import of 15 ms.
     except OSError:
-        return None
+        return []
     import pynvml
 
     try:
@@ -124,5 +80,35 @@ def _initialised() -> Any:
     except pynvml.NVMLError as error:
         if error.value != pynvml.NVML_ERROR_DRIVER_NOT_LOADED:
             log.warning("cannot ask NVIDIA's driver for its GPUs: %s", error)
-        return None
-    return pynvml
+        return []
+    try:
+        return _in_bus_order(pynvml)
+    finally:
+        pynvml.nvmlShutdown()  # An open handle would keep a GPU from being reset.
+
+
+def _in_bus_order(nvml: Any) -> list[_Device]:
+    """The devices in the order that tasks are told to use too. Left alone, CUDA counts from the fastest."""
+
+    def ask(question: Callable[..., Any], *subject: object) -> Any:
+        try:
+            return question(*subject)
+        except nvml.NVMLError:
+            return None
+
+    count = ask(nvml.nvmlDeviceGetCount) or 0
+    places = []
+    for handle in filter(None, (ask(nvml.nvmlDeviceGetHandleByIndex, index) for index in range(count))):
+        if uuid := ask(nvml.nvmlDeviceGetUUID, handle):
+            bus = ask(nvml.nvmlDeviceGetPciInfo, handle)
+            places.append(((bus.domain, bus.bus, bus.device) if bus else (), uuid, handle))
+    # Nobody can say whether CUDA counts a device that is lost or barred. A UUID needs no counting.
+    countable = len(places) == count and all(place for place, _, _ in places)
+    devices = []
+    for index, (_, uuid, handle) in enumerate(sorted(places, key=lambda each: each[0])):
+        name = str(index) if countable else uuid
+        memory, rates = ask(nvml.nvmlDeviceGetMemoryInfo, handle), ask(nvml.nvmlDeviceGetUtilizationRates, handle)
+        gpu = Gpu(name, ask(nvml.nvmlDeviceGetName, handle) or "", memory.total // 2**20 if memory else 0)
+        use = GpuUse(name, memory.used // 2**20 if memory else None, rates.gpu if rates else None)
+        devices.append(_Device(gpu, uuid, use))
+    return devices

@@ -19,7 +19,7 @@ import win32security
 SYSTEM, ADMINISTRATORS, USERS = "S-1-5-18", "S-1-5-32-544", "S-1-5-32-545"
 
 Handle = Any
-"""It is closed when it is dropped. pywin32's stubs give the same object several types that do not mix."""
+"""A handle, which is closed when it is dropped. pywin32's stubs give it several types that do not mix."""
 
 _READ_ONLY = ntsecuritycon.FILE_GENERIC_READ | ntsecuritycon.FILE_GENERIC_EXECUTE
 
@@ -60,9 +60,10 @@ def create_file(path: Path) -> int:
 def create_folder(path: Path, reader: str = "") -> None:
     """What is made in it gets the same list. An administrator is not named, or a service could not trust the folder."""
     entries = "" if is_administrator() else f"(A;OICI;FA;;;{own_sid()})"
+    if reader:
+        entries += f"(A;OICI;{_READ_ONLY:#x};;;{reader})"
     with _as_os_error(path):
-        security = _security(entries + f"(A;OICI;{_READ_ONLY:#x};;;{reader})" * bool(reader), inherited="OICI")
-        win32file.CreateDirectory(str(path), security)
+        win32file.CreateDirectory(str(path), _security(entries, inherited="OICI"))
 
 
 def others_can_write(path: Path) -> bool:
@@ -76,7 +77,8 @@ def others_can_write(path: Path) -> bool:
     writers = [security.GetSecurityDescriptorOwner()]
     for (kind, _), rights, *_, sid in map(entries.GetAce, range(entries.GetAceCount())):
         harmless = _READ_ONLY | win32con.GENERIC_READ | win32con.GENERIC_EXECUTE
-        writers += [sid] if kind == win32security.ACCESS_ALLOWED_ACE_TYPE and rights & ~harmless else []
+        if kind == win32security.ACCESS_ALLOWED_ACE_TYPE and rights & ~harmless:
+            writers.append(sid)
     return not trusted.issuperset(map(win32security.ConvertSidToStringSid, writers))
 
 

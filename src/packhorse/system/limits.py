@@ -33,7 +33,7 @@ def allow_more_descriptors() -> None:
 
 
 def umask() -> int:
-    """It can be read only by setting it."""
+    """This process's mask, which can be read only by setting it."""
     if sys.platform == "win32":  # Its 0 would open the files of a task on Linux to everyone.
         return 0o022
     mask = os.umask(0)

@@ -56,8 +56,10 @@ class OutputStore:
 
     def seal(self, report: Report, job_id: int) -> None:
         """Keep or drop the files of a lease that has ended. This may add to the report's last result."""
-        if report.results and report.results[-1].outcome is not Outcome.EXITED:
-            self._salvage(report)
+        last = report.results[-1] if report.results else None
+        if last and last.outcome is not Outcome.EXITED and not (last.stdout or last.stderr):
+            # A runner that was killed has not said what its last attempt printed, but the files show it.
+            last.stdout, last.stderr = self._unclaimed(report, False), self._unclaimed(report, True)
         for error_stream in (False, True):
             path = self._path(report.work_id, error_stream)
             streams = (_stream(result, error_stream) for result in report.results)
@@ -69,12 +71,6 @@ class OutputStore:
                     _index_of(path).unlink()
             with suppress(OSError):
                 os.unlink(path)
-
-    def _salvage(self, report: Report) -> None:
-        """A runner that was killed has not said what its last run printed, but the files show it."""
-        last = report.results[-1]
-        if not (last.stdout or last.stderr):
-            last.stdout, last.stderr = self._unclaimed(report, False), self._unclaimed(report, True)
 
     def _unclaimed(self, report: Report, error_stream: bool) -> Captured | None:
         begin = _index(report, error_stream).extents[report.results[-1].number][0]

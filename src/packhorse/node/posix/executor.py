@@ -10,32 +10,25 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from packhorse.model.protocol.messages import (
-    AttemptResult,
-    Hardware,
-    OpenSplice,
-    Outcome,
-    Report,
-    RunHook,
-    Start,
-    Stop,
-    Subject,
-)
+from packhorse.model.protocol import messages
+from packhorse.model.protocol.hooks import Flaw
+from packhorse.model.protocol.messages import AttemptResult, Hardware, Outcome, Report, RunHook, Start, Stop
+from packhorse.model.spec.desktops import Seat, Session
 from packhorse.node.core import DesktopsSeen, Faltered
 from packhorse.node.environment import ATTEMPT_VARIABLE, Host
 from packhorse.node.executor import Listener, Peer
-from packhorse.node.posix import channel, inspection, spool
+from packhorse.node.posix import channel, spool
 from packhorse.node.posix.cgroups import limits
 from packhorse.node.posix.features import FEATURES
+from packhorse.node.posix.graphics import console, logind
 from packhorse.node.posix.graphics.desktop_watch import DesktopWatch
+from packhorse.node.posix.hooks import scripts
 from packhorse.node.posix.process import processes
 from packhorse.node.posix.runner_pool import RunnerHandle, RunnerPool
 from packhorse.node.posix.services import Services
 from packhorse.system.output_store import OutputStore
 
 log = logging.getLogger(__name__)
-
-_PEEK_SECONDS = 2
 
 
 class _Work(Struct):
@@ -95,7 +88,9 @@ class PosixExecutor:
         # Those that have ended go last, or they would release what they share with one that runs.
         for work_id in sorted(names, key=lambda work_id: work_id in ended):
             held = self._work[work_id]
-            if assignment := self._assignment(held):
+            with open(held.path, "rb", buffering=0) as file:
+                assignment = spool.assignment(file.fileno())
+            if assignment:
                 held.job_id = assignment.order.job_id
                 for feature in assignment.features:
                     feature.adopt(assignment.order, self._services)
@@ -171,11 +166,9 @@ class PosixExecutor:
         answer: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
         held.runner.peeks.append(answer)
         held.runner.send(channel.Peek())
-        with suppress(TimeoutError):
-            return await asyncio.wait_for(answer, _PEEK_SECONDS)
-        return b""
+        return await answer
 
-    async def splice(self, request: OpenSplice, peer: Peer) -> None:
+    async def splice(self, request: messages.OpenSplice, peer: Peer) -> None:
         await self._services.serve(request, peer)
 
     def prune(self) -> None:
@@ -183,9 +176,15 @@ class PosixExecutor:
         if self._desktop_watch:
             self._desktop_watch.retry()
 
-    def inspect(self, subject: Subject) -> object:
-        consoles = list(self._services.consoles.values())  # In one step, as the loop may change them meanwhile.
-        return inspection.answer(subject, dict(consoles))
+    def graphical_sessions(self) -> list[Session]:
+        consoles = dict(list(self._services.consoles.values()))  # In one step, as the loop may change them meanwhile.
+        return [login.describe() for login in logind.logins()] + [
+            Session(seat=Seat.CONSOLE, user=user, display=console.display(path), created=True)
+            for path, user in consoles.items()
+        ]
+
+    def check_hooks(self, subject: messages.CheckHooks) -> list[Flaw]:
+        return scripts.flaws(subject)
 
     def forget(self, work_id: str) -> None:
         if held := self._work.pop(work_id, None):
@@ -252,7 +251,3 @@ class PosixExecutor:
         with suppress(FileNotFoundError), open(held.path, "rb", buffering=0) as file:
             return spool.contents(file.fileno())
         return spool.Contents()
-
-    def _assignment(self, held: _Work) -> spool.Assignment | None:
-        with open(held.path, "rb", buffering=0) as file:
-            return spool.assignment(file.fileno())

@@ -70,13 +70,6 @@ class Feature(Struct, frozen=True):
 class _Files(Feature, frozen=True):
     """A feature that keeps files in the node's `JobFiles`."""
 
-    @property
-    def paths(self) -> list[str]:
-        raise NotImplementedError
-
-    def adopt(self, order: Work, node: "Services") -> None:
-        node.files.keep(order.work_id, self.paths)
-
     @classmethod
     def release(cls, report: Report, node: "Services") -> None:
         node.files.release(report.work_id)
@@ -91,9 +84,8 @@ class Token(_Files, frozen=True):
             return None
         return cls(node.files.private(order, "token", order.token, 0o600, node.owner(order)))
 
-    @property
-    def paths(self) -> list[str]:
-        return [self.path]
+    def adopt(self, order: Work, node: "Services") -> None:
+        node.files.keep(order.work_id, [self.path])
 
     def environment(self, order: Start, variables: Mapping[str, str]) -> Mapping[str, str]:
         return self.hook_environment()
@@ -111,9 +103,8 @@ class Script(_Files, frozen=True):
             return None
         return cls(node.files.private(order, "script", text.unescape(order.task.script), 0o500, node.owner(order)))
 
-    @property
-    def paths(self) -> list[str]:
-        return [self.path]
+    def adopt(self, order: Work, node: "Services") -> None:
+        node.files.keep(order.work_id, [self.path])
 
     def command(self, order: Start, command: str | list[str], variables: Mapping[str, str]) -> str | list[str]:
         return [self.path, *command[1:]]
@@ -143,10 +134,10 @@ class Mpi(_Files, frozen=True):
     def prepare(cls, order: Work, node: "Services") -> Self | None:
         return cls(node.files.mpi_setup(order)) if isinstance(order, Start) else None
 
-    @property
-    def paths(self) -> list[str]:
-        stems = self.setup.hosts, self.setup.launch_hosts
-        return [self.setup.agent, *(f"{stem}.{style}" for stem in stems if stem for style in mpi.HOST_FILE_FORMATS)]
+    def adopt(self, order: Work, node: "Services") -> None:
+        stems = filter(None, (self.setup.hosts, self.setup.launch_hosts))
+        hosts = [f"{stem}.{style}" for stem in stems for style in mpi.HOST_FILE_FORMATS]
+        node.files.keep(order.work_id, [self.setup.agent, *hosts])
 
     def environment(self, order: Start, variables: Mapping[str, str]) -> Mapping[str, str]:
         return mpi.environment(self.setup, order, variables, asked_for(order))
@@ -213,12 +204,8 @@ class Console(_Files, frozen=True):
         os.chown(text.unescape(path), owner, -1)  # The server writes its display's number there.
         return cls(path)
 
-    @property
-    def paths(self) -> list[str]:
-        return [self.path, self.path + console.AUTHORITY]
-
     def adopt(self, order: Work, node: "Services") -> None:
-        super().adopt(order, node)
+        node.files.keep(order.work_id, [self.path, self.path + console.AUTHORITY])
         node.consoles[order.work_id] = self.path, order.user
 
     @classmethod

@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 
 from packhorse.model.protocol.messages import Core, Gpu, Hardware
-from packhorse.node.cores import offered
+from packhorse.node.machine import offered
 from packhorse.node.posix.cgroups.cgroups import own_cgroup
 
 
@@ -49,5 +49,6 @@ def _quota() -> int | None:
     for files in limits:
         with suppress(OSError, ValueError):  # No such file, or "max".
             quota, period = map(int, " ".join(file.read_text() for file in files).split())
-            found += [math.ceil(quota / period)] * (quota > 0)
+            if quota > 0:
+                found.append(math.ceil(quota / period))
     return min(found, default=None)

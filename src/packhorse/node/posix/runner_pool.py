@@ -50,7 +50,7 @@ class RunnerHandle:
         self.peeks: list[asyncio.Future[bytes]] = []
 
     def killed_for_memory(self) -> bool:
-        if (events := limits.open_memory_events(self.memory_group)) is None:
+        if not self.memory_group or (events := limits.open_memory_events(self.memory_group)) is None:
             return False
         try:
             return limits.killed_for_memory(events)
@@ -136,7 +136,7 @@ class RunnerPool:
             processes.kill_identified((self._sockets / f"{runner.name}.pid").read_text())
 
     async def close(self) -> None:
-        """It lets go of all that an exit would, since a head may later adopt the same runners with a new pool."""
+        """Let go of all that an exit would, since a head may later adopt the same runners with a new pool."""
         self._closing = True
         for runner in list(self._runners.values()):
             if runner.work_id is None:

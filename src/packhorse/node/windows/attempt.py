@@ -29,7 +29,7 @@ class Attempt:
         self.result = AttemptResult(number, Outcome.EXITED, start_time=time.time())
         self.captures = [Capture(file, order.output_limit) for file in outputs]
         self.files: list[str] = []
-        """Those that its streams write."""
+        """The files that its streams write."""
         self.event = win32con.CTRL_BREAK_EVENT
         self._order, self._falter, self._began = order, falter, time.monotonic()
         self._limit_at = self._began + (order.runtime or math.inf)

@@ -38,7 +38,7 @@ _RUNS_A_FILE = re.compile(r"(?:-(?:no\w+|sta|mta|(?:ep|ex\w*|w\w*) \S+) )*-f(?:i
 class Command(Struct, frozen=True):
     line: str
     variables: dict[str, str] = {}
-    """Those that the line refers to."""
+    """The variables that the line refers to."""
     cmd_on_share: bool = False
     """cmd.exe reads it, in a UNC folder."""
 
@@ -85,19 +85,22 @@ class Renderer:
         if re.search("[\r\n]", line.strip()):
             raise LaunchError("cmd.exe would run only the first line of its command. Join the lines with &&.")
         on_share = folder.startswith("\\\\")
-        _check_length(whole := f'"{self._cmd}" {options} /s /c "{_BACK_TO_THE_SHARE * on_share}{line.strip()}"')
+        guard = _BACK_TO_THE_SHARE if on_share else ""
+        _check_length(whole := f'"{self._cmd}" {options} /s /c "{guard}{line.strip()}"')
         return Command(whole, cmd_on_share=on_share)
 
     def _find(self, name: str, variables: Mapping[str, str], folder: str) -> str:
         """Windows would search the node manager's PATH, and not the task's."""
         suffixes = [suffix for suffix in variables.get("PATHEXT", ".COM;.EXE;.BAT;.CMD").lower().split(";") if suffix]
         on_path = [] if ntpath.dirname(name) else variables.get("PATH", "").replace('"', "").split(";")
+        if ntpath.splitext(name)[1]:
+            suffixes.insert(0, "")
         for place in ("", *filter(None, on_path)):
-            for suffix in ("", *suffixes) if ntpath.splitext(name)[1] else suffixes:
+            for suffix in suffixes:
                 if self._is_file(path := ntpath.normpath(ntpath.join(folder, place, name + suffix))):
                     return path
-        advice = " or on the task's PATH. A command that is built into cmd.exe needs `cmd /c` before it" * bool(on_path)
-        raise LaunchError(f"cannot run {name}: there is no such program in {folder}{advice}.", 9009)
+        advice = " or on the task's PATH. A command that is built into cmd.exe needs `cmd /c` before it"
+        raise LaunchError(f"cannot run {name}: there is no such program in {folder}{advice if on_path else ''}.", 9009)
 
 
 def _referring_to_input(line: str, value: str) -> str:
@@ -119,7 +122,7 @@ def _referring_to_input(line: str, value: str) -> str:
         filled = fill(word, value)
         return '"' + fill(word, reference) + filled[len(filled.rstrip("\\")) :] + '"'
 
-    reference = f"%{placeholders.INPUT_VARIABLE}%" * bool(value)
+    reference = f"%{placeholders.INPUT_VARIABLE}%" if value else ""
     if (referring := _WORDS.sub(refer, line)) == line:
         return line
     if _UNQUOTABLE.search(value):

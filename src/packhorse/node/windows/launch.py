@@ -15,7 +15,7 @@ from packhorse.model.protocol.messages import Start
 from packhorse.model.spec.output_files import Sharing
 from packhorse.model.spec.syntaxes import syntax_of
 from packhorse.model.spec.systems import System, system_of
-from packhorse.node import endings, environment, gpus, mpi, output_files
+from packhorse.node import environment, gpus, mpi, output_files
 from packhorse.node.refusals import LaunchError
 from packhorse.node.windows import streams
 from packhorse.node.windows.attempt import Attempt
@@ -31,18 +31,11 @@ class Launcher:
     """Made once for a piece of work, so that what its attempts share is worked out once."""
 
     def __init__(
-        self,
-        order: Start,
-        host: environment.Host,
-        place: Place,
-        tools: str,
-        token: dict[str, str],
-        share: gpus.Share | None,
+        self, order: Start, host: environment.Host, place: Place, token: dict[str, str], share: gpus.Share | None
     ) -> None:
         self._syntax = syntax_of(order.task)
         self._spellings, self._place, self._hooks = Spellings(), place, order.hooks or TaskHooks()
-        base = self._spellings.folded(place.logon.variables())
-        base["PATH"] = os.pathsep.join([base.get("PATH", ""), tools])
+        base = self._spellings.of_logon(place.logon.variables())
         self._order, self._home = self._spellings.folded_order(order), base.get("USERPROFILE", "")
         account = environment.Account(place.logon.name, self._home, "", place.logon.sid)
         self._variables = environment.work_environment(self._order, host, account, base, {}) | token
@@ -115,16 +108,13 @@ class Launcher:
         return descriptors
 
     def _run_prologs(self, attempt: Attempt, programs: Programs, given: dict[str, str], stdout: int) -> dict[str, str]:
-        variables = dict(given)
+        variables = given
         site = [("TaskProlog", script) for script in programs.scripts(self._hooks.prologs)]
         for hook, script in (*site, *_own_hook("--task-prolog", USER_PROLOG, given)):
             ending = programs.run_script(hook, script, self._seen_by_hooks(variables, "prolog_task"), math.inf)
-            for verb, name, value in endings.commands(ending.stdout):
-                if verb == "print":
-                    _say(stdout, f"{name}\n".encode())
-                else:
-                    changed = variables | self._spellings.folded({name: value})
-                    variables = {name: value for name, value in changed.items() if value is not None}
+            _say(stdout, ending.printed)
+            changed = variables | self._spellings.folded(ending.exports)
+            variables = {name: value for name, value in changed.items() if value is not None}
             if attempt.interrupted:
                 break
             if ending.failure:
@@ -137,7 +127,7 @@ class Launcher:
         for hook, script in (*_own_hook("--task-epilog", USER_EPILOG, variables), *site):
             until = deadline if hook == "TaskEpilog" else deadline - self._hooks.limit / 2  # Half is the site's.
             ending = programs.run_script(hook, script, self._seen_by_hooks(variables, "epilog_task"), until)
-            _say(stderr, ending.stderr + f"{hook} {script} failed: {ending.failure}\n".encode() * bool(ending.failure))
+            _say(stderr, ending.complaint(hook, script))
 
     def _seen_by_hooks(self, variables: dict[str, str], context: str) -> dict[str, str]:
         return variables | self._order.slurm | {"SLURMD_NODENAME": self._order.node, "SLURM_SCRIPT_CONTEXT": context}

@@ -9,7 +9,7 @@ import psutil
 
 from packhorse.model.protocol.messages import Core, Gpu, Hardware
 from packhorse.model.spec.systems import THIS_SYSTEM
-from packhorse.node.cores import offered
+from packhorse.node.machine import offered
 
 GROUP_SIZE = 64
 GROUP_AFFINITY = struct.Struct("NH6x")

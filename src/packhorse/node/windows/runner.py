@@ -6,6 +6,7 @@ import shutil
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from pathlib import Path
 
 from msgspec import Struct
@@ -19,7 +20,7 @@ from packhorse.node.refusals import LaunchError
 from packhorse.node.windows import unsupported
 from packhorse.node.windows.attempt import Attempt
 from packhorse.node.windows.errors import FAILURES
-from packhorse.node.windows.job_hooks import HookLauncher
+from packhorse.node.windows.job_hooks import run_hook
 from packhorse.node.windows.launch import Launcher
 from packhorse.node.windows.logon import Logon, log_on
 from packhorse.node.windows.tree import Place
@@ -37,8 +38,6 @@ class Setup(Struct, frozen=True):
     hardware: Hardware
     system: dict[str, str]
     """The install variables."""
-    tools: str
-    """The folder with Packhorse's commands."""
     job_files: Path
     mapped_users: frozenset[str]
 
@@ -47,8 +46,8 @@ class Runner:
     def __init__(
         self, order: Start | RunHook, setup: Setup, outputs: list[int], tell: Callable[[Report | Faltered], None]
     ) -> None:
-        """It closes `outputs`. `tell` is called from any thread, and last with the report that ends the work."""
-        self._order, self._setup, self._outputs, self._tell = order, setup, outputs, tell
+        """The runner closes `outputs`. Any thread may call `tell`, last with the report that ends the work."""
+        self.order, self._setup, self._outputs, self._tell = order, setup, outputs, tell
         self._results: list[AttemptResult] = []
         self._attempt: Attempt | None = self._begin(order.numbers[0])
         self._logon: Logon | None = None
@@ -57,17 +56,13 @@ class Runner:
         threading.Thread(target=self._serve, name=order.work_id, daemon=True).start()
 
     @property
-    def job_id(self) -> int:
-        return self._order.job_id
-
-    @property
     def alive(self) -> bool:
         return bool((attempt := self._attempt) and attempt.alive)
 
     def progress(self) -> Report:
         with self._lock:
             return Report(
-                self._order.work_id, list(self._results), self._attempt.result.number if self._attempt else None
+                self.order.work_id, list(self._results), self._attempt.result.number if self._attempt else None
             )
 
     def hand_back(self) -> None:
@@ -110,38 +105,38 @@ class Runner:
         return b""
 
     def _begin(self, number: int) -> Attempt:
-        return Attempt(number, self._order, self._outputs, self._falter)
+        return Attempt(number, self.order, self._outputs, self._falter)
 
     def _falter(self) -> None:
         with self._lock:
             self._is_last = True  # The node manager now expects the work to end, and would abandon a later attempt.
             if not self._has_ended:
-                self._tell(Faltered(self._order.work_id))
+                self._tell(Faltered(self.order.work_id))
 
     def _serve(self) -> None:
-        launcher, upcoming = None, iter(self._order.numbers[1:])
+        launch, upcoming = None, iter(self.order.numbers[1:])
         with ExitStack() as stack:
             stack.callback(self.end)
             for descriptor in self._outputs:
                 stack.callback(os.close, descriptor)
             while attempt := self._attempt:
                 try:
-                    launcher = launcher or self._prepare(stack)
-                    launcher.launch(attempt)
+                    launch = launch or self._prepare(stack)
+                    launch(attempt)
                 except LaunchError as error:
                     _fail(attempt, Outcome.NOT_STARTED, str(error), error.exit_code)
                 except FAILURES as error:
                     _fail(attempt, Outcome.LOST, f"the node could not start it: {error}.")
                 except Exception as error:  # Else the head would wait for this work for ever.
-                    log.exception("the runner of %s failed", self._order.work_id)
+                    log.exception("the runner of %s failed", self.order.work_id)
                     _fail(attempt, Outcome.LOST, f"its runner failed: {error!r}.")
                 with self._lock:
                     self._results.append(attempt.conclude())
                     number = None if self._is_last else next(upcoming, None)
                     self._attempt = None if number is None else self._begin(number)
 
-    def _prepare(self, stack: ExitStack) -> Launcher | HookLauncher:
-        order, setup = self._order, self._setup
+    def _prepare(self, stack: ExitStack) -> Callable[[Attempt], None]:
+        order, setup = self.order, self._setup
         folded = Spellings().folded_order(order) if isinstance(order, Start) else order
         if reason := unsupported.refusal(folded):
             raise LaunchError(reason)
@@ -160,9 +155,9 @@ class Runner:
             token[TOKEN_VARIABLE] = str(files / "token")
         host = Host.of(order, setup.hardware, setup.system)
         if isinstance(order, RunHook):
-            return HookLauncher(order, host, Place(logon, files, [], 0), setup.tools, token)
+            return partial(run_hook, order, host, Place(logon, files, [], 0), token)
         share = gpus.share(order, setup.hardware, personal=logon.attached)
-        return Launcher(order, host, Place(logon, files, host.cpus, order.memory_mb), setup.tools, token, share)
+        return Launcher(order, host, Place(logon, files, host.cpus, order.memory_mb), token, share).launch
 
 
 def _fail(attempt: Attempt, outcome: Outcome, message: str, exit_code: int | None = None) -> None:

@@ -61,7 +61,7 @@ class Tree:
         win32job.SetInformationJobObject(self._job, win32job.JobObjectExtendedLimitInformation, limits)
 
     def create(self, line: str, descriptors: Sequence[int]) -> Suspended:
-        """It gets a console of its own, which has no window. No new process group, as that would ignore CTRL_C."""
+        """The first process, with a windowless console of its own. A new process group would ignore CTRL_C."""
         logon, flags = self._place.logon, win32con.CREATE_NO_WINDOW
         if logon.attached:
             orders = self._place.files / "relay"

@@ -16,7 +16,7 @@ _MPI_LAUNCHER = re.compile(r"""(?:^|[\s\\/"'&|(])mpi(?:exec|run)(?:\.exe)?["']?(
 def refusal(order: Start | RunHook) -> str:
     """Empty if it can be done."""
     if isinstance(order, RunHook):
-        return _CONSOLE * (order.command.hook is Hook.CONSOLE)
+        return _CONSOLE if order.command.hook is Hook.CONSOLE else ""
     task = order.task
     if order.step:
         return "a Windows node cannot run steps, which srun and MPI need."

@@ -1,5 +1,7 @@
 """Windows ignores the case of a variable's name. So names are compared in upper case, and spelt as they first were."""
 
+import os
+import sysconfig
 from collections.abc import Mapping
 from typing import TypeVar
 
@@ -19,6 +21,11 @@ class Spellings:
             self._known.setdefault(_fold(name), name)
         return {_fold(name): value for name, value in variables.items()}
 
+    def of_logon(self, variables: Mapping[str, str]) -> dict[str, str]:
+        """A logon's variables, folded, and with Packhorse's commands on the PATH."""
+        folded = self.folded(variables)
+        return folded | {"PATH": os.pathsep.join([folded.get("PATH", ""), sysconfig.get_path("scripts")])}
+
     def folded_order(self, order: Start) -> Start:
         return replace(
             order,
@@ -35,6 +42,6 @@ class Spellings:
 
 def _fold(name: str) -> str:
     """Letter by letter, as Windows does it, so that no letter becomes two."""
-    return (
-        name.upper() if name.isascii() else "".join(each.upper() if len(each.upper()) == 1 else each for each in name)
-    )
+    if name.isascii():
+        return name.upper()
+    return "".join(each.upper() if len(each.upper()) == 1 else each for each in name)

@@ -6,7 +6,6 @@ whose runner and fork server were both killed.
 
 import hashlib
 import os
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,7 +16,7 @@ _MANAGER_LEAF = "packhorse-manager"
 class Cgroups:
     def __init__(self, folder: Path) -> None:
         """`folder` is the node's own."""
-        self._root = remembered(folder / "cgroup", lambda: _make_root(folder))
+        self._root = node_root(folder)
 
     def create(self, runner: str, beside: str = "") -> str:
         """A cgroup for a runner: in the job of the cgroup `beside`, or else in a new job's. Empty if none can be."""
@@ -38,12 +37,7 @@ class Cgroups:
             kill(self._root)
 
     def tidy(self, *, keep_root: bool) -> None:
-        """Remove the cgroups that are empty."""
-        if self._root:
-            for path, _, _ in os.walk(self._root, topdown=False):
-                if not (keep_root and path == self._root):
-                    with suppress(OSError):
-                        os.rmdir(path)
+        remove_empty(self._root, sparing=self._root if keep_root else "")
 
 
 def kill(cgroup: str) -> None:
@@ -53,27 +47,26 @@ def kill(cgroup: str) -> None:
 
 def remove(cgroup: str) -> bool:
     """Remove a runner's cgroup, and its job's with the last one. False while a process is in it."""
-    try:
-        os.rmdir(cgroup)
-    except OSError:
-        remove_empty(cgroup)  # A task that is root may have made some below it.
-        if os.path.exists(cgroup):
-            return False
+    remove_empty(cgroup)  # A task that is root may have made some below it.
+    if os.path.exists(cgroup):
+        return False
     with suppress(OSError):
         os.rmdir(os.path.dirname(cgroup))
     return True
 
 
-def remove_empty(top: str) -> None:
+def remove_empty(top: str, sparing: str = "") -> None:
     for nested, _, _ in os.walk(top, topdown=False):
-        with suppress(OSError):
-            os.rmdir(nested)
+        if nested != sparing:
+            with suppress(OSError):
+                os.rmdir(nested)
 
 
-def remembered(memo: Path, make: Callable[[], Path | None]) -> str:
-    """The node's root in one hierarchy. It is noted, as a restarted node manager may sit in another cgroup."""
+def node_root(folder: Path, controller: str = "") -> str:
+    """The node's root in one hierarchy, if any. It is noted, as a restarted node manager may sit in another cgroup."""
+    memo = folder / (f"{controller}-cgroup" if controller else "cgroup")
     known = memo.read_text() if memo.exists() else ""
-    root = known if os.path.isdir(known) else str(make() or "")
+    root = known if os.path.isdir(known) else _make_root(folder, controller)
     if root != known:
         with suppress(OSError):  # The disk may be full.
             memo.write_text(root)
@@ -97,14 +90,12 @@ def own_cgroup(controller: str = "") -> Path | None:
     return None
 
 
-def _make_root(folder: Path) -> Path | None:
-    own = own_cgroup()
-    if own is None:
-        return None
-    root = (own.parent if own.name == _MANAGER_LEAF else own) / root_name(folder)
-    with suppress(OSError):
-        root.mkdir(exist_ok=True)
-        if (root / "cgroup.kill").exists():
-            return root
-        root.rmdir()
-    return None
+def _make_root(folder: Path, controller: str) -> str:
+    if own := own_cgroup(controller):
+        root = (own.parent if own.name == _MANAGER_LEAF and not controller else own) / root_name(folder)
+        with suppress(OSError):
+            root.mkdir(exist_ok=True)
+            if controller or (root / "cgroup.kill").exists():
+                return str(root)
+            root.rmdir()
+    return ""

@@ -9,8 +9,6 @@ from contextlib import suppress
 from packhorse.system.limits import PASSED_ON, soft_limits
 
 _KILLS = re.compile(rb"^oom_kill [1-9]", re.MULTILINE)
-
-
 _LEAST_FOR_A_RUNNER = {"RLIMIT_NOFILE": 64} | dict.fromkeys(
     ("RLIMIT_AS", "RLIMIT_CPU", "RLIMIT_DATA", "RLIMIT_FSIZE"), 2**53
 )
@@ -44,7 +42,7 @@ def apply(limits: Mapping[str, int]) -> None:
 
 
 def open_memory_events(group: str) -> int | None:
-    for name in ("memory.oom_control", "memory.events") if group else ():  # Versions 1 and 2.
+    for name in ("memory.oom_control", "memory.events"):  # Versions 1 and 2.
         with suppress(OSError):
             return os.open(f"{group}/{name}", os.O_RDONLY)
     return None

@@ -16,8 +16,7 @@ log = logging.getLogger(__name__)
 
 class MemoryLimits:
     def __init__(self, folder: Path) -> None:
-        own = cgroups.own_cgroup("memory")
-        self._root = cgroups.remembered(folder / "memory-cgroup", lambda: own and _make_root(own, folder))
+        self._root = cgroups.node_root(folder, "memory")
 
     def impose(self, runner: str, cgroup: str, megabytes: int) -> str:
         """The group that the runner must be in for the limit to hold. With none, the runner watches its tasks."""
@@ -46,16 +45,7 @@ class MemoryLimits:
             cgroups.remove_empty(f"{self._root}/{runner}")
 
     def tidy(self) -> None:
-        if self._root:
-            cgroups.remove_empty(self._root)
-
-
-def _make_root(own: Path, folder: Path) -> Path | None:
-    root = own / cgroups.root_name(folder)
-    with suppress(OSError):
-        root.mkdir(exist_ok=True)
-        return root
-    return None
+        cgroups.remove_empty(self._root)
 
 
 @cache

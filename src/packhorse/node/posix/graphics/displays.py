@@ -17,6 +17,7 @@ from msgspec import Struct
 from packhorse.model import text
 from packhorse.model.protocol import x11
 from packhorse.model.protocol.messages import DisplayRelay, OpenSplice, Start
+from packhorse.node.background import spawn
 from packhorse.node.executor import Peer
 from packhorse.node.posix import readable
 from packhorse.node.posix.graphics import display_ports
@@ -42,7 +43,8 @@ class _Key(Struct, frozen=True):
 
     @classmethod
     def of(cls, order: Start) -> "_Key":
-        return cls(order.job_id, order.job_generation, (order.attached and order.job_env.get(x11.RELAY_VARIABLE)) or "")
+        relay = order.job_env.get(x11.RELAY_VARIABLE) if order.attached else None
+        return cls(order.job_id, order.job_generation, relay or "")
 
 
 class _Display(Struct):
@@ -71,7 +73,6 @@ class Displays:
         self._visitors: dict[str, _Visitor] = {}
         self._relays: dict[_Key, list[asyncio.Queue[str]]] = {}
         """The visitors that each relay has yet to be told of. A splice may linger after the next has come."""
-        self._receptions: set[asyncio.Task[None]] = set()
 
     def open(self, order: Start, uid: int) -> ForwardedDisplay:
         if (key := _Key.of(order)) not in self._displays:
@@ -85,7 +86,8 @@ class Displays:
             self._displays[key] = _Display(offered, listener)
             self._work[order.work_id] = key  # If the file cannot be written, `release` undoes the rest.
             self._watch(key)
-            _write_authority(path, cookie, uid)
+            path.unlink(missing_ok=True)
+            readable.write(str(path), x11.Authority(x11.WILD, b"", b"", x11.COOKIE_SCHEME, cookie).encode(), 0o600, uid)
         self._work[order.work_id] = key
         return self._displays[key].offered
 
@@ -162,10 +164,7 @@ class Displays:
         if len(display.strangers) >= _MOST_STRANGERS:
             del display.strangers[oldest := next(iter(display.strangers))]
             oldest.cancel()
-        reception = asyncio.create_task(self._receive(key, display, connection))
-        display.strangers[reception] = None
-        self._receptions.add(reception)
-        reception.add_done_callback(self._receptions.discard)
+        display.strangers[spawn(self._receive(key, display, connection))] = None
 
     async def _receive(self, key: _Key, display: _Display, connection: socket.socket) -> None:
         fetched = asyncio.Event()
@@ -232,8 +231,3 @@ async def _until_either_ends(*work: Coroutine[Any, Any, object]) -> None:
         for half in halves:
             half.cancel()
         await asyncio.gather(*halves, return_exceptions=True)  # They must let go of the socket before it is closed.
-
-
-def _write_authority(path: Path, cookie: bytes, uid: int) -> None:
-    path.unlink(missing_ok=True)
-    readable.write(str(path), x11.Authority(x11.WILD, b"", b"", x11.COOKIE_SCHEME, cookie).encode(), 0o600, uid)

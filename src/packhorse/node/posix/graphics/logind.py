@@ -36,7 +36,7 @@ class Login(Struct, frozen=True):
 
 
 class Monitor:
-    """Its descriptor turns readable when a session changes. Raises OSError if there is no logind."""
+    """A descriptor that turns readable when a session changes. Raises OSError if there is no logind."""
 
     def __init__(self) -> None:
         library, self._handle = _library(), ctypes.c_void_p()

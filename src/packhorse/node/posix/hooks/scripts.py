@@ -1,4 +1,4 @@
-"""Finds and runs a site's hook scripts. This happens in a child of a runner, which may block."""
+"""Finds, checks and runs a site's hook scripts. All of it may block, so it is for a thread or a runner's child."""
 
 import os
 import select
@@ -8,9 +8,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from packhorse.model import text
-from packhorse.model.protocol.hooks import TIMED_OUT
+from packhorse.model.errors import InvalidRequest
+from packhorse.model.protocol.hooks import TIMED_OUT, Flaw
+from packhorse.model.protocol.messages import CheckHooks
 from packhorse.node.endings import KEPT_BYTES, Ending
-from packhorse.system import script_patterns, syscalls
+from packhorse.node.posix.process import account
+from packhorse.system import plugins, script_patterns, syscalls
 
 
 def matches(patterns: Iterable[str]) -> Iterator[str]:
@@ -56,6 +59,21 @@ def _watch(pid: int, out_reader: int, error_reader: int, deadline: float) -> End
     if code and not ending.failure:
         ending.failure = f"exit code {code}" if code > 0 else f"killed by signal {-code}"
     return ending
+
+
+def flaws(subject: CheckHooks) -> list[Flaw]:
+    problems = []
+    for name in subject.plugins:
+        try:
+            plugins.load(name)
+        except InvalidRequest as error:
+            problems.append(ascii(str(error))[1:-1] if not str(error).isprintable() else str(error))
+    for user in subject.users:
+        if (found := account.identity(user)) is None:
+            problems.append(f"there is no account {user}")
+        elif os.getuid() not in (0, found.uid):
+            problems.append(f"only root can run hooks as {user}")
+    return [*script_patterns.flaws(subject.scripts, problem), *map(Flaw, problems)]
 
 
 def problem(path: str) -> str:

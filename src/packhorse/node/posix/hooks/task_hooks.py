@@ -15,7 +15,7 @@ from packhorse.model import text
 from packhorse.model.protocol.hooks import USER_EPILOG, USER_PROLOG, TaskHooks
 from packhorse.model.protocol.messages import Start
 from packhorse.node import endings
-from packhorse.node.environment import HOOK_PATH
+from packhorse.node.environment import HOOK_PATH, encode
 from packhorse.node.posix.hooks import scripts
 from packhorse.node.posix.process import account
 from packhorse.node.posix.process.child import Journal
@@ -67,13 +67,8 @@ class Surroundings:
         for hook, script in self._scripts("TaskProlog", self._hooks.prologs, "--task-prolog", self._own_prolog):
             seen = self._seen(variables, os.getpid(), "prolog_task")
             ending = journal.record(hook, script, partial(scripts.run, [script], seen, math.inf))
-            for verb, name, value in endings.commands(ending.stdout):
-                if verb == "print":
-                    _say(1, text.to_bytes(name) + b"\n")
-                elif value is None:
-                    variables.pop(name, None)
-                else:
-                    variables[name] = value
+            _say(1, ending.printed)
+            variables = {name: value for name, value in (variables | ending.exports).items() if value is not None}
             if journal.interrupted:
                 break
             if ending.failure:
@@ -85,12 +80,9 @@ class Surroundings:
         deadline, seen = time.monotonic() + self.limit, self._seen(self._variables, pid, "epilog_task")
         signal.signal(signal.SIGPIPE, lambda *_: None)  # Whoever read the task's errors may have gone.
         for hook, script in self._scripts("TaskEpilog", self._hooks.epilogs, "--task-epilog", self._own_epilog):
-            until = (
-                deadline if hook == "TaskEpilog" else deadline - self._hooks.limit / 2
-            )  # Half is kept for the site's.
+            until = deadline if hook == "TaskEpilog" else deadline - self._hooks.limit / 2  # Half is the site's.
             ending = journal.record(hook, script, partial(scripts.run, [script], seen, until))
-            complaint = f"{hook} {text.escape(script)} failed: {ending.failure}\n" * bool(ending.failure)
-            _say(2, ending.stderr + text.to_bytes(complaint))
+            _say(2, ending.complaint(hook, text.escape(script)))
         self._drop_inherited_variables()
         with account.root_for_the_last_time(), suppress(LaunchError):
             self._call("post_term", self._task(exit_code), journal)
@@ -111,7 +103,7 @@ class Surroundings:
     def _seen(self, variables: dict[str, str], pid: int, context: str) -> dict[bytes, bytes]:
         changed = {name: value for name, value in variables.items() if value != self._variables.get(name)}
         seen = variables | self._for_hooks | changed | {"SLURM_TASK_PID": str(pid), "SLURM_SCRIPT_CONTEXT": context}
-        return {text.to_bytes(name): text.to_bytes(value) for name, value in seen.items()}
+        return encode(seen)
 
     def _task(self, exit_code: int | None) -> PluginTask:
         order = self._order

@@ -25,7 +25,7 @@ def by_subprocess(streams: Mapping[int, int], program: bytes, words: list[bytes]
 
 
 def _choose_posix_spawn() -> bool:
-    """It cannot make a process session in a Python that was built for old systems, as conda's is."""
+    """Whether it can make a process session. In a Python that was built for old systems, as conda's is, it cannot."""
     try:
         by_posix_spawn({}, b"/", [b"/"], {})
     except NotImplementedError:

@@ -11,12 +11,13 @@ from packhorse.model import text
 from packhorse.model.protocol.hooks import SCRATCH, SCRATCH_SECONDS, Hook
 from packhorse.model.protocol.messages import RunHook
 from packhorse.node import endings, environment
+from packhorse.node.environment import encode
 from packhorse.node.posix.features import Console, Feature
 from packhorse.node.posix.graphics import console
 from packhorse.node.posix.hooks import scratch, scripts
 from packhorse.node.posix.process import account
 from packhorse.node.posix.process.child import Child, Journal
-from packhorse.node.posix.runner.launcher import Process, encode
+from packhorse.node.posix.runner.launcher import Process
 
 # Without root's rights, a folder that the job closed must be opened first. Root never follows a name that it left.
 # The folder is renamed first, so that another process of its user that writes there by name does so in vain.
@@ -69,7 +70,7 @@ class HookLauncher:
             ending = journal.record(command.hook, script, run)
             if ending.failure and not command.hook.cleans_up:
                 return 1
-            exports |= {name: value for verb, name, value in endings.commands(ending.stdout) if verb != "print"}
+            exports |= ending.exports
         late, deadline = time.monotonic() >= deadline, time.monotonic() + SCRATCH_SECONDS
         if command.hook is Hook.EPILOG:
             for path in chain.from_iterable(map(scratch.places, folders.values())):

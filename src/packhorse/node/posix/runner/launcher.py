@@ -16,6 +16,7 @@ from packhorse.model.spec.syntaxes import syntax_of
 from packhorse.model.spec.systems import WINDOWS_ROOT
 from packhorse.model.spec.values import INT32_MAX
 from packhorse.node import environment
+from packhorse.node.environment import encode
 from packhorse.node.posix.cgroups import limits
 from packhorse.node.posix.duties import Duty
 from packhorse.node.posix.features import Feature
@@ -185,9 +186,3 @@ class Launcher:
             raise LaunchError(f"cannot enter the working directory {workdir}: {error.strerror}.") from None
         # PWD keeps the links that the user named, unless `..` would make it untrue.
         return text.from_bytes(os.getcwdb()) if ".." in workdir else os.path.normpath(workdir)
-
-
-def encode(variables: Mapping[str, str]) -> dict[bytes, bytes]:
-    if "".join(variables.values()).isascii() and "".join(variables).isascii():
-        return dict(zip(map(str.encode, variables), map(str.encode, variables.values()), strict=True))
-    return {text.to_bytes(name): text.to_bytes(value) for name, value in variables.items()}

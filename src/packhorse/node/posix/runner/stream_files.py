@@ -20,7 +20,7 @@ _ROLES = ("input file", "output file", "error file")
 _OWN_STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2} | {
     f"{folder}/fd/{n}": n for folder in ("/dev", "/proc/self") for n in (1, 2)
 }
-"""These must mean the task's streams. Opened here, they would be the runner's, which are the node's log."""
+"""Paths that must mean the task's streams. Opened here, they would be the runner's, which are the node's log."""
 _HELD_BYTES, _HELD_SECONDS = 2**20, 1
 
 

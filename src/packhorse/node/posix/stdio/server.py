@@ -15,16 +15,8 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from packhorse.model.protocol import streams
-from packhorse.model.protocol.messages import (
-    AttemptResult,
-    OpenSplice,
-    Outcome,
-    PipedStream,
-    Report,
-    Start,
-    StepStreams,
-)
+from packhorse.model.protocol import messages, streams
+from packhorse.model.protocol.messages import AttemptResult, Outcome, PipedStream, Report, Start, StepStreams
 from packhorse.model.protocol.streams import CHUNK_BYTES, OUTPUTS
 from packhorse.node.executor import Peer
 from packhorse.node.posix.stdio.rings import WINDOW_BYTES, Rings
@@ -103,7 +95,7 @@ class Switchboard:
                 if folder.stat().st_mtime < time.time() - _KEPT_SECONDS:
                     shutil.rmtree(folder)
 
-    async def serve(self, request: OpenSplice, purpose: StepStreams | PipedStream, peer: Peer) -> None:
+    async def serve(self, request: messages.OpenSplice, purpose: StepStreams | PipedStream, peer: Peer) -> None:
         """Until the splice breaks, or the client asks for another."""
         folder = self._folder_of(request.job_id, request.job_generation, purpose)
         if folder in self._piped:
@@ -119,14 +111,10 @@ class Switchboard:
 
     def _folder_of(self, job_id: int, generation: str, which: StepStreams | PipedStream) -> Path:
         if isinstance(which, PipedStream):
-            return (
-                self._folder
-                / f"{job_id}.input-{hashlib.sha256((generation + which.work_id).encode()).hexdigest()[:16]}"
-            )
-        return (
-            self._folder
-            / f"{job_id}.{which.number}-{which.restarts}-{hashlib.sha256(generation.encode()).hexdigest()[:16]}"
-        )
+            name, key = "input", generation + which.work_id
+        else:
+            name, key = f"{which.number}-{which.restarts}", generation
+        return self._folder / f"{job_id}.{name}-{hashlib.sha256(key.encode()).hexdigest()[:16]}"
 
     def _stir(self, folder: Path) -> None:
         if visit := self._visits.get(folder):
@@ -160,13 +148,8 @@ class _Task:
         if self.ended and not found and not self.told_of_end:
             self.told_of_end = True
             found.append(self.ended)
-        # More is asked for only once the runner has taken some: see `piped_input`.
-        elif (
-            not self.ended
-            and ring.held < (WINDOW_BYTES if ring.taken.get() else 1)
-            and ring.written.get() != self.asked
-        ):
-            offset = ring.written.get()
+        window = WINDOW_BYTES if ring.taken.get() else 1  # More only once the runner has taken some: see `piped_input`.
+        if not self.ended and ring.held < window and (offset := ring.written.get()) != self.asked:
             self.asked = offset
             found.append(streams.Wanted(self.rank, offset))
         return found
@@ -249,9 +232,9 @@ class _Visit:
 
     def _scan(self) -> None:
         self._stale = False
-        for name in os.listdir(self._folder) if self._folder.exists() else ():
-            if name.isdigit() and int(name) not in self._tasks:
-                self._tasks[int(name)] = task = _Task(self._folder / name)
+        for path in self._folder.glob("*"):
+            if path.name.isdigit() and int(path.name) not in self._tasks:
+                self._tasks[int(path.name)] = task = _Task(path)
                 self._loop.add_reader(task.rings.bell, self._answer_bell, task)
                 task.rings.notify()  # The last node manager may have died between a change and the bell.
         for task in self._tasks.values():
@@ -294,7 +277,8 @@ def _open(*paths: Path) -> list[int]:
     with ExitStack() as undo:
         opened = []
         for path in paths:
-            opened.append(os.open(path, os.O_RDWR | os.O_NONBLOCK | os.O_APPEND * (path.name == _EMPTIED)))
+            append = os.O_APPEND if path.name == _EMPTIED else 0
+            opened.append(os.open(path, os.O_RDWR | os.O_NONBLOCK | append))
             undo.callback(os.close, opened[-1])
         undo.pop_all()
     return opened
