@@ -12,13 +12,13 @@ from packhorse.model.spec.values import Resources, Sweep
 from packhorse.scheduler import core, events
 from packhorse.scheduler.cluster import Alarm
 from packhorse.scheduler.resources import limits
-from packhorse.slurm.jobs import Listing
+from packhorse.slurm.jobs import Job
 from packhorse.store import queries, summaries
 from tests.support.world import World
 
 
 def in_squeue(info):
-    (job,) = Listing(None, [info]).jobs
+    job = Job(info, None)
     return job.state, job.reason
 
 

@@ -59,17 +59,9 @@ _REASONS = {
 """Any other wait is one for Resources."""
 
 
-class Listing:
-    """What the jobs of one listing share."""
-
-    def __init__(self, client: Client, jobs: Iterable[JobInfo]) -> None:
-        self.client, self.now = client, datetime.now(UTC)
-        self.jobs = [Job(info, self) for info in jobs]
-
-
 class Job:
-    def __init__(self, info: JobInfo, listing: Listing) -> None:
-        self.info, self.spec, self._listing = info, info.spec, listing
+    def __init__(self, info: JobInfo, client: Client) -> None:
+        self.info, self.spec, self._client = info, info.spec, client
         self.indices = [info.element.index] if info.element else []
         """More than one if it stands for several waiting elements."""
         self.state = _STATE_NAMES.get(info.state, "PENDING")
@@ -80,11 +72,12 @@ class Job:
         self.pending = self.state == "PENDING"
         self.partitions = self.spec.node_groups or (DEFAULT_PARTITION,)
         self.nodes = info.used_nodes if info.state.ended else info.allocation
+        asked = self.spec.layout.cores if self.spec.layout else self.spec.resources and self.spec.resources.min
+        self.cores = sum(self.nodes.values()) or asked or 1
         self.layout = self.spec.layout or Layout(tasks=self.cores)
-
-    @property
-    def array_id(self) -> int:
-        return self.info.element.array_id if self.info.element else self.info.id
+        self.node_count = len(self.nodes) or self.layout.nodes or 1
+        self.array_id = info.element.array_id if info.element else info.id
+        self.start = self.spec.hold_until if self.pending else info.running_since or info.start_time
 
     @property
     def shown_indices(self) -> str:
@@ -102,19 +95,6 @@ class Job:
         return hostlists.fold(self.nodes)
 
     @property
-    def node_count(self) -> int:
-        return len(self.nodes) or self.layout.nodes or 1
-
-    @property
-    def cores(self) -> int:
-        asked = self.spec.layout.cores if self.spec.layout else self.spec.resources and self.spec.resources.min
-        return sum(self.nodes.values()) or asked or 1
-
-    @property
-    def start(self) -> datetime | None:
-        return self.spec.hold_until if self.pending else self.info.running_since or self.info.start_time
-
-    @property
     def end(self) -> datetime | None:
         """When it ended, or will at the latest."""
         if self.info.end_time or self.pending or not (self.start and self.spec.runtime):
@@ -125,11 +105,7 @@ class Job:
     def seconds(self) -> int:
         if self.pending or self.start is None:
             return 0
-        return int(((self.info.end_time or self._listing.now) - self.start).total_seconds())
-
-    @property
-    def exit_code(self) -> str:
-        return f"{self.info.exit_status >> 8}:{self.info.exit_status & 127}"
+        return int(((self.info.end_time or datetime.now(UTC)) - self.start).total_seconds())
 
     @property
     def reason(self) -> str:
@@ -148,9 +124,9 @@ class Job:
 
     @cached_property
     def task(self) -> TaskSpec:
-        """Its first task, or a blank one if it has none or the caller may not see it."""
+        """The job's first task, or a blank one if it has none or the caller may not see it."""
         try:
-            return self._listing.client.task(self.info.id, 1).spec
+            return self._client.task(self.info.id, 1).spec
         except (NotAllowed, NotFound):
             return TaskSpec("")
 
@@ -159,12 +135,6 @@ class Job:
         """Of another user's job, only what it holds can be seen."""
         gpus = max(self.info.gpus.values(), default=0) or self.task.gpus
         return f"gres:gpu:{gpus}" if gpus else None
-
-    @property
-    def mail_types(self) -> str | None:
-        return (
-            ",".join(["BEGIN"] * self.spec.notify_on_start + ["END", "FAIL"] * self.spec.notify_on_completion) or None
-        )
 
     @cached_property
     def user_id(self) -> str:
@@ -178,8 +148,8 @@ def parse_states(text: str) -> frozenset[str]:
     names = {name.upper() for name in grammar.NAMES.parse(text)}
     if "ALL" in names:
         return frozenset(STATES)
-    for name in sorted(names.difference(STATES, STATES.values(), _OTHER_STATES.split())):
-        raise Failure(f"Invalid job state specified: {name}. Valid job states include: {','.join(STATES)}")
+    if unknown := names.difference(STATES, STATES.values(), _OTHER_STATES.split()):
+        raise Failure(f"Invalid job state specified: {min(unknown)}. Valid job states include: {','.join(STATES)}")
     return frozenset(state for state, code in STATES.items() if {state, code} & names)
 
 

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from packhorse.model.errors import InvalidRequest
 
 SLURM_VERSION = "22.05.8"
@@ -72,27 +74,24 @@ class Arguments:
         return merged
 
 
-class Command:
+class Command(Struct, dict=True):
     """`options` maps spellings such as `-J,--job-name=NAME`, `--wait` and `-K,--kill[=N]` to their help.
 
     `unsupported` lists Slurm's other options, as in `-H,--hold --gres`. `aliases` maps other long names to the table's.
     A command that `submits` stops reading options at its first operand, and takes those of plugins.
     """
 
-    def __init__(
-        self,
-        name: str,
-        operands: str,
-        about: str,
-        options: Mapping[str, str],
-        unsupported: str = "",
-        *,
-        aliases: Mapping[str, str] | None = None,
-        submits: bool = False,
-    ) -> None:
-        self.name, self.about, self.options, self.submits = name, about, options, submits
-        self.usage = f"{name} [OPTION...] {operands}".strip()
-        self._unsupported, self._aliases = unsupported, aliases or {}
+    name: str
+    operands: str
+    about: str
+    options: Mapping[str, str]
+    unsupported: str = ""
+    aliases: Mapping[str, str] = {}
+    submits: bool = False
+
+    @property
+    def usage(self) -> str:
+        return f"{self.name} [OPTION...] {self.operands}".strip()
 
     def read(self, words: Sequence[str]) -> Arguments:
         """Parse a command line. If it asks for help or the version, print that and exit."""
@@ -155,14 +154,14 @@ class Command:
         helping = ["-h,--help"] if not any(each.startswith("-h,") for each in self.options) else []
         table = {}
         for spellings, supported in (
-            (self._unsupported.split(), False),
+            (self.unsupported.split(), False),
             ([*COMMON_OPTIONS, *helping, *self.options], True),
         ):
             for spelling in spellings:
                 found = _SPELLING.fullmatch(spelling)
                 assert found, spelling
                 table[found[2]] = Option(found[1], found[2], found[3], supported)
-        return table | {alias: table[name] for alias, name in self._aliases.items()}
+        return table | {alias: table[name] for alias, name in self.aliases.items()}
 
     @cached_property
     def _short(self) -> dict[str | None, Option]:

@@ -45,7 +45,7 @@ def of_jobs(client: Client, name: str) -> list[Record]:
     found = ids.find(client, name) if name else jobs.fetch(client, Arguments(), frozenset(jobs.STATES))
     if name and not found:
         raise Failure("slurm_load_jobs error: Invalid job id specified", bare=True)
-    return [_job(job) for job in jobs.Listing(client, found).jobs]
+    return [_job(Job(info, client)) for info in found]
 
 
 def of_nodes(client: Client, names: str) -> list[Record]:
@@ -117,6 +117,7 @@ def _node(node: NodeInfo, reservations: list[Reservation]) -> Record:
 def _job(job: Job) -> Record:
     info, spec, task, element = job.info, job.spec, job.task, job.info.element
     memory = "MinMemoryCPU" if spec.process_memory else "MinMemoryNode"
+    mail = {"BEGIN": spec.notify_on_start, "END,FAIL": spec.notify_on_completion}
     return [
         {
             "JobId": info.id,
@@ -132,7 +133,7 @@ def _job(job: Job) -> Record:
             "Requeue": int(task.is_rerunnable) if task.command else None,
             "Restarts": info.restarts,
             "BatchFlag": int(not task.allocation_only) if task.command else None,
-            "ExitCode": job.exit_code,
+            "ExitCode": f"{info.exit_status >> 8}:{info.exit_status & 127}",
         },
         {"RunTime": show_duration(job.seconds, padded=True), "TimeLimit": show_duration(spec.runtime, padded=True)},
         {"SubmitTime": show_moment(info.submit_time, "Unknown")},
@@ -158,7 +159,10 @@ def _job(job: Job) -> Record:
         {"StdIn": _stream(job, task.stdin or os.devnull)},
         {"StdOut": _stream(job, task.stdout)},
         {"TresPerNode": job.gres},
-        {"MailUser": spec.email_address or None, "MailType": job.mail_types},
+        {
+            "MailUser": spec.email_address or None,
+            "MailType": ",".join(types for types, is_sent in mail.items() if is_sent) or None,
+        },
     ]
 
 

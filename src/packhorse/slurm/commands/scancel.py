@@ -51,8 +51,9 @@ def main(words: list[str]) -> int:
         found = [job for name in names for job in ids.find(client, name) if me in (None, job.owner)]
     else:
         found = jobs.fetch(client, arguments, states)
-    found = [job for job in found if job_name in (None, job.spec.name)]
-    chosen = jobs.matching(jobs.Listing(client, found).jobs, arguments, states)
+    chosen = jobs.matching(
+        (jobs.Job(job, client) for job in found if job_name in (None, job.spec.name)), arguments, states
+    )
     status = 0
     # Those that wait go first, and the latest of them first, or each cancel would let another of them start.
     for job in sorted(chosen, key=lambda job: (not job.pending, -job.info.id)):

@@ -108,7 +108,7 @@ def main(words: list[str]) -> int:
     layout = columns.chosen(arguments, FIELDS, _LONG if "long" in values else _DEFAULT)
     states = jobs.parse_states(values["states"]) if "states" in values else jobs.LIVE_STATES
     client = tool.connect(arguments)
-    rows = jobs.matching(jobs.Listing(client, _fetch(client, arguments, states)).jobs, arguments, states)
+    rows = jobs.matching((Job(info, client) for info in _fetch(client, arguments, states)), arguments, states)
     rows = rows if "array" in values else fold_arrays(rows)
     columns.sort(rows, values.get("sort", "P,t,-Q"), FIELDS)
     if "long" in values and "noheader" not in values:
