@@ -2,8 +2,6 @@
 
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import chain
 
 from msgspec.structs import replace
@@ -21,13 +19,11 @@ from packhorse.model.spec.states import TaskType, Unit
 
 
 def load_job(path: str) -> jobxml.JobFile:
-    with _blaming(path):
-        return text.from_document(jobxml.current(jobxml.read_job(tree.read_file(path))))
+    return jobxml.current(tree.load(path, jobxml.read_job))
 
 
 def load_task(path: str, unit: Unit | None) -> jobxml.TaskFile:
-    with _blaming(path):
-        return text.from_document(jobxml.read_task(tree.read_file(path), unit))
+    return tree.load(path, lambda document: jobxml.read_task(document, unit))
 
 
 def export_job(arguments: Arguments) -> None:
@@ -43,16 +39,6 @@ def export_task(arguments: Arguments) -> None:
     client = connect(arguments)
     task = _whole_spec(client, client.task(job_id, task_id))
     _save(arguments, jobxml.write_task(task, unit_of(client.job(job_id).spec, [task])))
-
-
-@contextmanager
-def _blaming(path: str) -> Iterator[None]:
-    if not path:
-        raise InvalidRequest("The name of the XML file is empty.")
-    try:
-        yield
-    except InvalidRequest as error:
-        raise InvalidRequest(f"{path}: {error}") from None
 
 
 def _whole_spec(client: Client, task: TaskInfo) -> TaskSpec:

@@ -9,7 +9,7 @@ from typing import Literal
 from packhorse.client import templates
 from packhorse.hpcpack import layouts
 from packhorse.hpcpack.syntax import Arguments, Flag, Subcommand, some_of
-from packhorse.hpcpack.tool import EXPORT_FLAGS, connect, print_notes
+from packhorse.hpcpack.tool import EXPORT_FLAGS, FORMAT_FLAGS, connect, print_notes
 from packhorse.hpcpack.xml import templatexml, tree
 from packhorse.model import text
 from packhorse.model.errors import InvalidRequest, NotFound
@@ -22,11 +22,8 @@ _COLUMNS = ("Id", "Name", "Description", "Create Time", "Change Time")
 
 def _add(arguments: Arguments) -> None:
     path = arguments.operands[0]
-    try:
-        names = map(text.for_document, (arguments.values.get("name", ""), Path(path).stem))
-        file = text.from_document(templatexml.read_template(tree.read_file(path), *names))
-    except InvalidRequest as error:
-        raise InvalidRequest(f"{path}: {error}") from None
+    names = map(text.for_document, (arguments.values.get("name", ""), Path(path).stem))
+    file = tree.load(path, lambda document: templatexml.read_template(document, *names))
     client, receipt = connect(arguments), None
     if arguments.values.get("force"):
         with suppress(NotFound):
@@ -101,11 +98,7 @@ SUBCOMMANDS = {
         },
     ),
     "delete": Subcommand(_delete, "Delete a job template that no submitted job uses.", "NAME"),
-    "list": Subcommand(
-        _list,
-        "List the job templates.",
-        flags={"format": Flag(grammar.choice(layouts.Format), "A block for each, or a row.")},
-    ),
+    "list": Subcommand(_list, "List the job templates.", flags=FORMAT_FLAGS),
     "view": Subcommand(
         _view, "Show a job template.", "NAME", {"detailed": Flag(grammar.BOOLEAN, "Show its items and permissions.")}
     ),

@@ -46,13 +46,6 @@ def print_fields(fields: Fields) -> None:
     print("\n".join(f"{key:<{_KEY_WIDTH}}: {indent.join(_text(value).splitlines())}" for key, value in fields.items()))
 
 
-def print_blocks(blocks: Iterable[Fields]) -> None:
-    for position, fields in enumerate(blocks):
-        if position:
-            print()
-        print_fields(fields)
-
-
 def print_table(columns: Sequence[str], blocks: Iterable[Fields]) -> None:
     rows = [[" ".join(_text(fields[column]).splitlines()) for column in columns] for fields in blocks]
     widths = [max(map(len, cells)) for cells in zip(columns, *rows, strict=True)]
@@ -62,10 +55,13 @@ def print_table(columns: Sequence[str], blocks: Iterable[Fields]) -> None:
 
 def print_listing(columns: Sequence[str], blocks: Iterable[Fields], chosen: Format | None) -> None:
     """A table, unless a list was chosen."""
-    if chosen is Format.LIST:
-        print_blocks(blocks)
-    else:
+    if chosen is not Format.LIST:
         print_table(columns, blocks)
+        return
+    for position, fields in enumerate(blocks):
+        if position:
+            print()
+        print_fields(fields)
 
 
 def job_fields(job: JobInfo) -> Fields:

@@ -20,6 +20,7 @@ PASSWORD = Flag(
     grammar.Grammar("token|*", str),
     "A token for a remote head; * asks for it on a terminal. A head on this machine needs none.",
 )
+FORMAT_FLAGS = {"format": Flag(grammar.choice(Format), "A block for each, or a row.")}
 EXPORT_FLAGS = {"file": Flag(grammar.PATH, "The file to write, instead of standard output.")}
 
 
@@ -51,7 +52,7 @@ def connect(arguments: Arguments) -> Client:
 
 def state_flags(kind: type[StrEnum]) -> dict[str, Flag]:
     flag = Flag(some_of(kind), "List only those in these states.", key="state")
-    return {"state": flag, "status": flag, "format": Flag(grammar.choice(Format), "A block for each, or a row.")}
+    return {"state": flag, "status": flag, **FORMAT_FLAGS}
 
 
 def on_demand(module: str, function: str) -> Callable[[Arguments], None]:

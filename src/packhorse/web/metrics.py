@@ -10,7 +10,7 @@ from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 
 from packhorse.head.api.access_routes import get_health
-from packhorse.head.api.routing import Call, invoke
+from packhorse.head.api.routing import Call
 from packhorse.head.api.summary_routes import get_summary
 from packhorse.head.context import HeadContext
 from packhorse.model.api.summaries import ClusterSummary
@@ -39,7 +39,7 @@ async def serve(context: HeadContext, request: web.Request) -> web.Response:
         raise web.HTTPMethodNotAllowed(request.method, ["GET"])
     call = Call(context, await context.callers.identify(request), None)
     registry = CollectorRegistry()
-    registry.register(_Cluster(await invoke(get_summary, call), (await invoke(get_health, call)).problem))
+    registry.register(_Cluster(await call.ask(get_summary), (await call.ask(get_health)).problem))
     ProcessCollector(registry=registry)
     encode, content_type = choose_encoder(request.headers.get("Accept", ""))
     return web.Response(body=encode(registry), headers={"Content-Type": content_type})

@@ -2,10 +2,12 @@
 
 import asyncio
 import hmac
+import pkgutil
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
+from importlib import import_module
 from typing import Any, cast
 from urllib.parse import urlencode
 
@@ -14,25 +16,12 @@ from aiohttp import web
 from sqlalchemy.exc import DBAPIError
 
 from packhorse.head.api import routing
-from packhorse.head.api.routing import Call, json_response
+from packhorse.head.api.routing import json_response
 from packhorse.head.auth import permissions
 from packhorse.head.context import HeadContext
 from packhorse.model.errors import InvalidRequest, NotAllowed, PackhorseError, Unauthenticated
-from packhorse.web import browser_sessions, rendering
+from packhorse.web import browser_sessions, rendering, views
 from packhorse.web.forms import Form, Refused
-from packhorse.web.views import (  # noqa: F401
-    configuration,
-    diagnostics,
-    job_actions,
-    job_form,
-    job_templates,
-    jobs,
-    node_actions,
-    nodes,
-    overview,
-    pools,
-    runs,
-)
 from packhorse.web.visits import EVENTS, ROUTER, Outcome, Page, Visit, is_update
 
 HEADERS = {
@@ -47,6 +36,9 @@ _REST_PER_WORK = 50
 """A live page rests so many times as long as it took to make, which keeps it to 2% of the head's time."""
 _LONGEST_REST_SECONDS = 15
 _MAX_SIGN_IN_BYTES = 4096
+
+for _module in pkgutil.iter_modules(views.__path__):
+    import_module(f"{views.__name__}.{_module.name}")
 
 
 async def serve(context: HeadContext, request: web.Request) -> web.StreamResponse:
@@ -88,7 +80,7 @@ async def _respond(context: HeadContext, request: web.Request) -> web.StreamResp
 
 async def _visit(context: HeadContext, request: web.Request) -> Visit:
     secret = request.cookies.get(_cookie_name(request), "")
-    return Visit(request, Call(context, await browser_sessions.identify(context, secret), None), secret)
+    return Visit(context, await browser_sessions.identify(context, secret), None, request, secret)
 
 
 async def _act(
@@ -164,7 +156,7 @@ async def _sign_in(context: HeadContext, request: web.Request) -> web.Response:
 
 
 async def _sign_out(visit: Visit) -> web.Response:
-    await browser_sessions.end(visit.call.context, visit.secret)
+    await browser_sessions.end(visit.context, visit.secret)
     response = json_response(Outcome(go="/sign-in"))
     response.del_cookie(_cookie_name(visit.request), secure=visit.request.secure)
     return response

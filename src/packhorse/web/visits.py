@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, TypeVar
 
 from aiohttp import web
 from msgspec import Struct
@@ -13,35 +13,25 @@ from packhorse.head.api.routing import Call
 from packhorse.model.errors import InvalidRequest, NotAllowed, NotFound, WrongState
 from packhorse.web.forms import Form
 
-Arguments = ParamSpec("Arguments")
 Answer = TypeVar("Answer")
 
 REFRESH_SECONDS = 1.0
 EVENTS = "text/event-stream"
 
 
-class Visit(Struct):
+class Visit(Call):
     request: web.Request
-    call: Call
     secret: str
     """The browser session's."""
 
-    async def ask(
-        self,
-        route: Callable[Concatenate[Call, Arguments], Awaitable[Answer]],
-        *args: Arguments.args,
-        **kwargs: Arguments.kwargs,
-    ) -> Answer:
-        return await routing.invoke(route, self.call, *args, **kwargs)
-
     def once(self) -> "Visit":
         """For the one request of a form that makes something. If the form is sent again, it makes no second."""
-        return replace(self, call=replace(self.call, key=routing.request_key(self.request)))
+        return replace(self, key=routing.request_key(self.request))
 
     def may(self, route: Callable[..., Any], job_id: int | None = None) -> bool:
         """Whether to offer what that route does. The route itself decides again when it is asked."""
         try:
-            routing.authorise_for(route, self.call, job_id)
+            routing.authorise_for(route, self, job_id)
         except NotAllowed:
             return False
         return True

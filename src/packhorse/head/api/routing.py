@@ -55,6 +55,14 @@ class Call(Struct):
     def user(self) -> str:
         return f"a hook on {self.caller.name}" if self.caller.kind is Kind.HOOK else self.caller.name
 
+    async def ask(
+        self,
+        handler: Callable[Concatenate["Call", Arguments], Awaitable[Answer]],
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> Answer:
+        return await invoke(handler, self, *args, **kwargs)
+
     async def audit(self, action: str) -> None:
         """A token may have been given in the place of its id, and the text will be shown on a terminal."""
         text = only_printable(_TOKEN_SECRET.sub("...", action)[:1000], "?")

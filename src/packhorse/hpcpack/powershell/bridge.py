@@ -1,7 +1,6 @@
 """`packhorse powershell-bridge`: reads one call as JSON, and writes a line for each object, note and error."""
 
 import sys
-from contextlib import closing
 
 import msgspec
 from msgspec import Struct
@@ -45,5 +44,4 @@ def _serve(request: _Request) -> None:
     if cmdlet is None or request.parameters.keys() - cmdlet.parameters.keys():
         raise InvalidRequest("Packhorse has changed since its module was imported. Run Import-Module -Force.")
     values = {name: cmdlet.parameters[name].parse(name, texts) for name, texts in request.parameters.items()}
-    with closing(Call(values, request.targets)) as call:
-        cmdlet.run(call)
+    cmdlet.run(Call(values, request.targets))

@@ -86,10 +86,6 @@ class Call:
                 self._noted.add(note)
                 write("Note", {"Text": note})
 
-    def close(self) -> None:
-        for client in self._clients.values():
-            client.close()
-
 
 class Cmdlet(Struct, frozen=True):
     run: Callable[[Call], None]

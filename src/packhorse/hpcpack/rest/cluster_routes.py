@@ -26,14 +26,14 @@ async def get_portal_version(exchange: Exchange) -> web.Response:
 
 @endpoint("GET", "/cluster/activeHeadNode", "/ActiveHeadnode", guard=log_in)
 async def get_head(exchange: Exchange) -> str:
-    return exchange.call.context.name
+    return exchange.context.name
 
 
 @endpoint("GET", None, "/Clusters", guard=log_in)
 async def list_clusters(exchange: Exchange) -> Rows:
     if not exchange.states_version:
         raise InvalidRequest("This needs an api-version, as a header or in the query.")
-    return Rows([{"Name": exchange.call.context.name}])
+    return Rows([{"Name": exchange.context.name}])
 
 
 @endpoint("GET", "/cluster/info/dateTimeFormat", "/Info/DateTimeFormat", guard=log_in)
@@ -48,7 +48,7 @@ async def get_deployment(exchange: Exchange) -> Objects:
 
 @endpoint("GET", "/cluster/userRoles")
 async def list_roles(exchange: Exchange) -> list[str]:
-    return ["User", *_ROLES[(await exchange.native(log_in)).role]]
+    return ["User", *_ROLES[(await exchange.ask(log_in)).role]]
 
 
 @endpoint("GET", "/cluster/metrics/definitions", guard=log_in)

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, TypeVar
 
 from aiohttp import web
 from msgspec import Struct
@@ -12,7 +12,6 @@ from packhorse.head.api.routing import Call
 from packhorse.hpcpack.credentials import names_account
 from packhorse.hpcpack.rest.replies import Reply
 
-Arguments = ParamSpec("Arguments")
 Answer = TypeVar("Answer")
 Handler = Callable[..., Awaitable[Reply | web.Response | None]]
 SomeHandler = TypeVar("SomeHandler", bound=Handler)
@@ -20,8 +19,7 @@ SomeHandler = TypeVar("SomeHandler", bound=Handler)
 _SMALL_BODY_BYTES = 2**14
 
 
-class Exchange(Struct):
-    call: Call
+class Exchange(Call):
     query: dict[str, str]
     """By name, in lower case."""
     body: bytes
@@ -29,20 +27,12 @@ class Exchange(Struct):
     """The name that the client gave for the account that acts."""
     states_version: bool
 
-    async def native(
-        self,
-        handler: Callable[Concatenate[Call, Arguments], Awaitable[Answer]],
-        *args: Arguments.args,
-        **kwargs: Arguments.kwargs,
-    ) -> Answer:
-        return await routing.invoke(handler, self.call, *args, **kwargs)
-
     async def read(self, parse: Callable[[bytes], Answer]) -> Answer:
         return parse(self.body) if len(self.body) <= _SMALL_BODY_BYTES else await asyncio.to_thread(parse, self.body)
 
     def spelled(self, account: str) -> str:
         """Clients find their own jobs by comparing Owner with their login, which often has a domain."""
-        return self.login if account == self.call.caller.name and names_account(self.login, account) else account
+        return self.login if account == self.caller.name and names_account(self.login, account) else account
 
 
 class Endpoint(Struct):
@@ -56,7 +46,7 @@ class Endpoint(Struct):
 
     async def serve(self, exchange: Exchange, **arguments: Any) -> Reply | web.Response | None:
         if self.guard:
-            routing.authorise_for(self.guard, exchange.call, arguments.get("job_id"))
+            routing.authorise_for(self.guard, exchange, arguments.get("job_id"))
         return await self.handler(exchange, **arguments)
 
 

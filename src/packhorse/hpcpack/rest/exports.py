@@ -22,12 +22,12 @@ def is_asked(exchange: Exchange) -> bool:
 
 
 async def whole_job(exchange: Exchange, job: JobInfo) -> web.Response:
-    specs = await whole_specs.task_specs(exchange.call, job.id)
+    specs = await whole_specs.task_specs(exchange, job.id)
     return _response(await asyncio.to_thread(jobxml.write_job, job, specs))
 
 
 async def whole_task(exchange: Exchange, job: JobInfo, task: TaskInfo) -> web.Response:
-    spec = await whole_specs.with_inputs(exchange.call, task)
+    spec = await whole_specs.with_inputs(exchange, task)
     return _response(await asyncio.to_thread(jobxml.write_task, spec, unit_of(job.spec, [spec])))
 
 

@@ -24,7 +24,11 @@ from packhorse.model.spec.states import JobState
 
 JOB, OLD_JOB = "/jobs/{job_id}", "/Job/{job_id}"
 
-_FILTERS = {"JobState": listing.states(JobState), "NodeGroup": grammar.TEXT, "ChangeTimeFrom": listing.SINCE}
+_FILTERS = {
+    "JobState": listing.several(grammar.choice(JobState)),
+    "NodeGroup": grammar.TEXT,
+    "ChangeTimeFrom": listing.SINCE,
+}
 
 
 @endpoint("GET", "/jobs", "/Jobs")
@@ -50,7 +54,7 @@ async def list_jobs(exchange: Exchange) -> Rows:
         limit=paging.limit,
         count=paging.counted,
     )
-    found = await exchange.native(native.search_jobs, search)
+    found = await exchange.ask(native.search_jobs, search)
     rows = await _rows(exchange, found.rows, names)
     return paging.page(rows, found.more, found.total, (found.rows[-1].job.id if rows else 0, 0))
 
@@ -62,7 +66,7 @@ async def create_job(exchange: Exchange) -> int:
     new = NewJob(
         spec=replace(HPC_PACK_JOB, **asked.fields), stated=tuple(asked.fields), run_as=asked.run_as, submit=False
     )
-    job_id = (await exchange.native(native.create_job, new)).job_id
+    job_id = (await exchange.ask(native.create_job, new)).job_id
     await _adopt(exchange, job_id, children)
     return job_id
 
@@ -72,12 +76,12 @@ async def create_job_from_file(exchange: Exchange) -> int:
     file = jobxml.current(await exchange.read(bodies.job_file))
     spec = replace(HPC_PACK_JOB, **{field: getattr(file.spec, field) for field in file.stated})
     new = NewJob(spec=spec, stated=tuple(file.stated), tasks=file.tasks, submit=False)
-    return (await exchange.native(native.create_job, new)).job_id
+    return (await exchange.ask(native.create_job, new)).job_id
 
 
 @endpoint("GET", "/jobs/templates", "/JobTemplates")
 async def list_template_names(exchange: Exchange) -> list[str]:
-    return [each.template.name for each in await exchange.native(list_templates)]
+    return [each.template.name for each in await exchange.ask(list_templates)]
 
 
 @endpoint("GET", JOB, OLD_JOB)
@@ -88,7 +92,7 @@ async def get_job(exchange: Exchange, job_id: int) -> Properties | web.Response:
         return await exports.whole_job(exchange, job)
     view = JobView(job, None, exchange.spelled)
     if "ChangeTime" in names:
-        found = await exchange.native(native.search_jobs, JobSearch(before=job_id + 1, after=job_id - 1 or None))
+        found = await exchange.ask(native.search_jobs, JobSearch(before=job_id + 1, after=job_id - 1 or None))
         view.change_time = found.rows[0].change_time if found.rows else None
     shown = views.job_values(view, names)
     return exports.excerpt("Job", shown) if exports.is_asked(exchange) else Properties(shown)
@@ -109,7 +113,7 @@ async def submit_job(exchange: Exchange, job_id: int) -> None:
     pairs, job = await exchange.read(bodies.pairs), await job_info(exchange, job_id)
     if job.state is JobState.CONFIGURING:
         await _change(exchange, job_id, changes.of_job(pairs, job.spec))
-    await exchange.native(native.submit_job, job_id)
+    await exchange.ask(native.submit_job, job_id)
 
 
 @endpoint("POST", JOB + "/cancel", OLD_JOB + "/Cancel", guard=native.cancel_job)
@@ -117,12 +121,12 @@ async def cancel_job(exchange: Exchange, job_id: int) -> None:
     how = JobStop(force=bool(listing.switch(exchange.query, "forced")), message=await exchange.read(bodies.message))
     if (await job_info(exchange, job_id)).state is JobState.CANCELED:
         raise WrongState(f"Job {job_id} is already Canceled.")
-    await exchange.native(native.cancel_job, job_id, how)
+    await exchange.ask(native.cancel_job, job_id, how)
 
 
 @endpoint("POST", JOB + "/finish", guard=native.finish_job)
 async def finish_job(exchange: Exchange, job_id: int) -> None:
-    await exchange.native(native.finish_job, job_id, JobStop(message=await exchange.read(bodies.message)))
+    await exchange.ask(native.finish_job, job_id, JobStop(message=await exchange.read(bodies.message)))
 
 
 @endpoint("POST", JOB + "/requeue", OLD_JOB + "/Requeue", guard=native.requeue_job)
@@ -130,18 +134,18 @@ async def requeue_job(exchange: Exchange, job_id: int) -> None:
     state = (await job_info(exchange, job_id)).state
     if state not in (JobState.CANCELING, JobState.CANCELED, JobState.FAILED):
         raise WrongState(f"Job {job_id} is {state}; only a Canceled or Failed job can be requeued.")
-    await exchange.native(native.requeue_job, job_id)
+    await exchange.ask(native.requeue_job, job_id)
 
 
 async def job_info(exchange: Exchange, job_id: int, *, explain: bool = False) -> JobInfo:
-    return await exchange.native(native.get_job, job_id, JobQuery(explain=explain))
+    return await exchange.ask(native.get_job, job_id, JobQuery(explain=explain))
 
 
 async def _jobs_on(exchange: Exchange, nodes: list[str]) -> Rows:
     found: dict[int, FoundJob] = {}
     for node in nodes:
         search = JobSearch(node=node)
-        while rows := (await exchange.native(native.search_jobs, search)).rows:
+        while rows := (await exchange.ask(native.search_jobs, search)).rows:
             found |= {row.job.id: row for row in rows}
             search = replace(search, after=rows[-1].job.id)
     newest_first = [found[job_id] for job_id in sorted(found, reverse=True)]
@@ -156,7 +160,7 @@ async def _rows(exchange: Exchange, found: Sequence[FoundJob], names: Sequence[s
 async def _change(exchange: Exchange, job_id: int, asked: changes.JobChanges) -> None:
     children = await _children(exchange, asked.children)
     if asked.fields or asked.run_as:
-        await exchange.native(native.modify_job, job_id, JobChange(spec=asked.fields, run_as=asked.run_as))
+        await exchange.ask(native.modify_job, job_id, JobChange(spec=asked.fields, run_as=asked.run_as))
     await _adopt(exchange, job_id, children)
 
 
@@ -164,7 +168,7 @@ async def _children(exchange: Exchange, job_ids: Sequence[int]) -> list[JobInfo]
     """The jobs of ChildJobIds, checked first so that a refusal leaves nothing half done."""
     children = []
     for job_id in job_ids:
-        authorise_for(native.modify_job, exchange.call, job_id)
+        authorise_for(native.modify_job, exchange, job_id)
         children.append(child := await job_info(exchange, job_id))
         if child.state is not JobState.CONFIGURING:
             raise WrongState(f"Job {job_id} is {child.state}; only a Configuring job can be in ChildJobIds.")
@@ -174,4 +178,4 @@ async def _children(exchange: Exchange, job_ids: Sequence[int]) -> list[JobInfo]
 async def _adopt(exchange: Exchange, parent: int, children: Sequence[JobInfo]) -> None:
     for child in children:
         parents = list(dict.fromkeys((*child.spec.parent_jobs, parent)))
-        await exchange.native(native.modify_job, child.id, JobChange(spec={"parent_jobs": parents}))
+        await exchange.ask(native.modify_job, child.id, JobChange(spec={"parent_jobs": parents}))

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from enum import StrEnum
 from typing import Any
 
 from msgspec import Struct
@@ -25,10 +24,6 @@ _TOKEN = re.compile(r"([0-9]{1,15})-([0-9]{1,15})-([0-9]{1,9})")
 
 def several(each: Grammar) -> Grammar:
     return Grammar(f"{each.form}, or a list of them", lambda text: [each.parse(item) for item in values.listed(text)])
-
-
-def states(kind: type[StrEnum]) -> Grammar:
-    return several(grammar.choice(kind))
 
 
 SINCE = Grammar(values.TIME.form, lambda text: max(0, values.TIME.parse(text).timestamp()))

@@ -30,7 +30,7 @@ _OPERATIONS = values.spellings(("bringOnline", "takeOffline", "start", "stop", "
 
 @endpoint("GET", "/nodes", "/Nodes")
 async def list_nodes(exchange: Exchange) -> Rows:
-    nodes, query = await exchange.native(native.list_nodes), exchange.query
+    nodes, query = await exchange.ask(native.list_nodes), exchange.query
     names, paging = listing.chosen(query, node_views.NAMES, "node"), Paging.asked(query)
     typed = listing.parse_filter(query.get("$filter", ""), {"NodeState": grammar.TEXT}).get("NodeState", "")
     states = {values.canonical(state, _STATES, "node state") for state in values.listed(typed)}
@@ -48,27 +48,27 @@ async def list_nodes(exchange: Exchange) -> Rows:
 
 @endpoint("GET", "/nodes/{node}", "/Node/{node}")
 async def get_node(exchange: Exchange, node: str) -> Properties:
-    found = await exchange.native(native.get_node, node)
-    number = sum(other.name <= found.name for other in await exchange.native(native.list_nodes))
+    found = await exchange.ask(native.get_node, node)
+    number = sum(other.name <= found.name for other in await exchange.ask(native.list_nodes))
     names = listing.chosen(exchange.query, node_views.NAMES, "node")
     return Properties(_shown(node_views.node_values(found, number), names))
 
 
 @endpoint("GET", "/nodes/groups", "/NodeGroups")
 async def list_groups(exchange: Exchange) -> Rows:
-    groups = node_views.groups(await exchange.native(native.list_nodes))
+    groups = node_views.groups(await exchange.ask(native.list_nodes))
     return Rows([{"Name": group, "Description": ""} for group in groups])
 
 
 @endpoint("GET", "/nodes/groups/{group}", "/NodeGroup/{group}")
 @endpoint("GET", _GROUP + "/nodes")
 async def list_members(exchange: Exchange, group: str) -> list[str]:
-    return node_views.members(await exchange.native(native.list_nodes), group)
+    return node_views.members(await exchange.ask(native.list_nodes), group)
 
 
 @endpoint("GET", "/cluster/nodes")
 async def list_node_objects(exchange: Exchange) -> Objects:
-    nodes, query = await exchange.native(native.list_nodes), exchange.query
+    nodes, query = await exchange.ask(native.list_nodes), exchange.query
     if names := values.spellings(values.listed(query.get("names", ""))):
         nodes = [node for node in nodes if node.name in names]
     if jobs := parse_value("jobs", grammar.IDS, query.get("jobs", "")):
@@ -85,16 +85,16 @@ async def list_node_objects(exchange: Exchange) -> Objects:
 
 @endpoint("GET", "/cluster/nodes/{node}")
 async def get_node_object(exchange: Exchange, node: str) -> Objects:
-    return Objects("Node", node_views.node_object(await exchange.native(native.get_node, node)))
+    return Objects("Node", node_views.node_object(await exchange.ask(native.get_node, node)))
 
 
 @endpoint("POST", "/cluster/nodes/{node}/operations/{operation}")
 async def operate(exchange: Exchange, node: str, operation: str) -> web.Response:
     operation = values.canonical(operation, _OPERATIONS, "node operation")
     if operation == "bringOnline":
-        await exchange.native(native.bring_online, node)
+        await exchange.ask(native.bring_online, node)
     elif operation == "takeOffline":
-        await exchange.native(native.take_offline, node, NodeOutage())
+        await exchange.ask(native.take_offline, node, NodeOutage())
     else:
         raise InvalidRequest(f"Packhorse cannot {operation} a machine. Only bringOnline and takeOffline work here.")
     return web.Response(status=202)
@@ -102,12 +102,12 @@ async def operate(exchange: Exchange, node: str, operation: str) -> web.Response
 
 @endpoint("GET", "/cluster/nodes/stats/state")
 async def count_by_state(exchange: Exchange) -> Objects:
-    return _counts(node_views.STATES, map(node_views.state, await exchange.native(native.list_nodes)))
+    return _counts(node_views.STATES, map(node_views.state, await exchange.ask(native.list_nodes)))
 
 
 @endpoint("GET", "/cluster/nodes/stats/health")
 async def count_by_health(exchange: Exchange) -> Objects:
-    return _counts(node_views.HEALTHS, map(node_views.health, await exchange.native(native.list_nodes)))
+    return _counts(node_views.HEALTHS, map(node_views.health, await exchange.ask(native.list_nodes)))
 
 
 @endpoint("GET", "/cluster/nodes/metrics")
@@ -115,7 +115,7 @@ async def list_metrics(exchange: Exchange) -> Objects:
     def metrics(node: NodeInfo) -> dict[str, int]:
         return {} if node.state is NodeState.UNREACHABLE else {CORES_IN_USE: node.busy_cores}
 
-    nodes = await exchange.native(native.list_nodes)
+    nodes = await exchange.ask(native.list_nodes)
     if CORES_IN_USE.lower() not in values.listed(exchange.query.get("metricnames", "").lower()):
         raise InvalidRequest(f"metricNames must include {CORES_IN_USE}, which is the only metric here.")
     return Objects("NodeMetric", [{"NodeName": node.name, "Metrics": metrics(node)} for node in nodes])
@@ -123,7 +123,7 @@ async def list_metrics(exchange: Exchange) -> Objects:
 
 @endpoint("GET", "/cluster/nodeGroups")
 async def list_group_objects(exchange: Exchange) -> Objects:
-    groups = node_views.groups(await exchange.native(native.list_nodes))
+    groups = node_views.groups(await exchange.ask(native.list_nodes))
     return Objects("NodeGroup", [node_views.group_object(group) for group in groups])
 
 
@@ -135,7 +135,7 @@ async def create_group(exchange: Exchange) -> Objects:
 
 @endpoint("GET", _GROUP)
 async def get_group(exchange: Exchange, group: str) -> Objects:
-    known = values.spellings(node_views.groups(await exchange.native(native.list_nodes)))
+    known = values.spellings(node_views.groups(await exchange.ask(native.list_nodes)))
     if group.lower() not in known:
         raise NotFound(f"There is no node group {group[:100]!r}. A group exists while it has a member.")
     return Objects("NodeGroup", node_views.group_object(known[group.lower()]))
@@ -162,7 +162,7 @@ async def change_members(exchange: Exchange, group: str) -> list[str]:
     operation, names = str(given.get("operation")).lower(), given.get("nodenames") or []
     if operation not in ("add", "remove") or not isinstance(names, list):
         raise InvalidRequest("The body needs an Operation, which is add or remove, and a list of NodeNames.")
-    known = values.spellings(node.name for node in await exchange.native(native.list_nodes))
+    known = values.spellings(node.name for node in await exchange.ask(native.list_nodes))
     nodes = dict.fromkeys(values.canonical(str(name), known, "node") for name in names)
     await _change(exchange, nodes, **{f"{operation}_groups": [group]})
     return await list_members(exchange, group)
@@ -189,7 +189,7 @@ async def _new_name(exchange: Exchange, old_name: str = "") -> str:
         checked.encode()
     except (msgspec.ValidationError, UnicodeError):
         raise InvalidRequest("A group needs a Name of 1 to 64 characters, without a comma.") from None
-    taken = values.spellings(node_views.groups(await exchange.native(native.list_nodes)))
+    taken = values.spellings(node_views.groups(await exchange.ask(native.list_nodes)))
     if checked.lower() != old_name.lower() and checked.lower() in taken:
         raise WrongState(f"There is already a node group {checked}.")
     return checked
@@ -197,4 +197,4 @@ async def _new_name(exchange: Exchange, old_name: str = "") -> str:
 
 async def _change(exchange: Exchange, nodes: Iterable[str], **change: Any) -> None:
     for node in nodes:
-        await exchange.native(native.change_node, node, NodeChange(**change))
+        await exchange.ask(native.change_node, node, NodeChange(**change))

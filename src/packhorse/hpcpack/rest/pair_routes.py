@@ -13,7 +13,7 @@ from packhorse.model.api import JobChange, TaskChange
 
 async def _get(field: str, exchange: Exchange, job_id: int, task_id: int | None = None) -> Properties:
     """The pairs that the query names, or else all. A name's letter case counts only where two differ by it."""
-    owner = await (job_info(exchange, job_id) if task_id is None else exchange.native(native.get_task, job_id, task_id))
+    owner = await (job_info(exchange, job_id) if task_id is None else exchange.ask(native.get_task, job_id, task_id))
     pairs = getattr(owner.spec, field)
     spellings, typed = values.spellings(pairs), values.listed(exchange.query.get("names", ""))
     names = [name if name in pairs else spellings.get(name.lower(), name) for name in typed]
@@ -24,9 +24,9 @@ async def _set(field: str, exchange: Exchange, job_id: int, task_id: int | None 
     """An empty value removes its name."""
     fields = {field: {name: value or None for name, value in await exchange.read(bodies.pairs)}}
     if task_id is None:
-        await exchange.native(native.modify_job, job_id, JobChange(spec=fields))
+        await exchange.ask(native.modify_job, job_id, JobChange(spec=fields))
     else:
-        await exchange.native(native.modify_task, job_id, task_id, TaskChange(spec=fields))
+        await exchange.ask(native.modify_task, job_id, task_id, TaskChange(spec=fields))
 
 
 _ENDINGS = {"env": ("/envVariables", "/EnvVariables"), "custom_properties": ("/customProperties", "/CustomProperties")}

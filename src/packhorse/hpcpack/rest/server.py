@@ -9,7 +9,7 @@ from sqlalchemy.exc import DBAPIError
 
 from packhorse.head.api import routing
 from packhorse.head.api.routing import Call, storable
-from packhorse.head.auth.callers import basic_credentials
+from packhorse.head.auth.callers import Caller, basic_credentials
 from packhorse.head.context import HeadContext
 from packhorse.hpcpack.rest import cluster_routes, job_routes, node_routes, pair_routes, replies, task_routes  # noqa: F401
 from packhorse.hpcpack.rest.exchange import ENDPOINTS, Exchange
@@ -34,12 +34,13 @@ async def serve(context: HeadContext, request: web.Request) -> web.StreamRespons
         if request.body_exists:  # A stranger's body is never read, and a token may die while a slow one arrives.
             await context.callers.identify(request)
         body = await routing.read_body(request)
-        call, login = await _caller(context, request)
+        caller, login = await _caller(context, request)
         if match.http_exception:
             if not old and segments[1:] and segments[1].lower() in ("signalr", "negotiate"):
                 raise NotFound("Packhorse sends no SignalR events. Poll the job's State instead.")
             raise match.http_exception
-        exchange = Exchange(call, {name: storable(text) for name, text in query.items()}, body, login, states_version)
+        query = {name: storable(text) for name, text in query.items()}
+        exchange = Exchange(context, caller, None, query, body, login, states_version)
         handler: Any = match.handler
         reply = await handler(exchange, **_arguments(match))
     except (PackhorseError, DBAPIError, web.HTTPClientError) as error:
@@ -54,14 +55,14 @@ async def serve(context: HeadContext, request: web.Request) -> web.StreamRespons
     return await _response(reply, xml, 200, reply.headers if isinstance(reply, Rows) else {})
 
 
-async def _caller(context: HeadContext, request: web.Request) -> tuple[Call, str]:
+async def _caller(context: HeadContext, request: web.Request) -> tuple[Caller, str]:
     """Who acts, and by what name the client knows that account."""
     call = Call(context, await context.callers.identify(request), None)
     if other := request.headers.get(_AS_USER, "").strip():
         action = None if request.method == "GET" else f"{request.method} {request.path}"
-        return await call.on_behalf_of(storable(other), action), other
+        return (await call.on_behalf_of(storable(other), action)).caller, other
     basic = basic_credentials(request.headers.get("Authorization", ""))
-    return call, basic.login if basic else ""
+    return call.caller, basic.login if basic else ""
 
 
 @cache

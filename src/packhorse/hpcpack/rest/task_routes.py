@@ -23,8 +23,8 @@ from packhorse.model.spec.states import TaskState, TaskType
 TASK, OLD_TASK = JOB + "/tasks/{task_id}", OLD_JOB + "/Task/{task_id}"
 _SUBTASK, _OLD_SUBTASK = TASK + "/subtasks/{subtask_id}", OLD_TASK + "/SubTask/{subtask_id}"
 _FILTERS = {
-    "TaskState": listing.states(TaskState),
-    "TaskStates": listing.states(TaskState),
+    "TaskState": listing.several(grammar.choice(TaskState)),
+    "TaskStates": listing.several(grammar.choice(TaskState)),
     "TaskIds": listing.several(grammar.INTEGER),
     "TaskInstanceIds": listing.several(grammar.INTEGER),
     "ChangeTimeFrom": listing.SINCE,
@@ -54,7 +54,7 @@ async def list_tasks(exchange: Exchange, job_id: int) -> Rows:
         limit=paging.limit,
         count=paging.counted,
     )
-    found = await exchange.native(native.search_tasks, job_id, search)
+    found = await exchange.ask(native.search_tasks, job_id, search)
     tasks = {task.id: task for task in found.tasks}
     shown = (views.task_values(TaskView(job, tasks[row.task_id], row.subtask), names) for row in found.rows)
     ids = [(row.task_id, row.subtask.subtask_id if row.subtask else 0) for row in found.rows] or [(0, 0)]
@@ -65,7 +65,7 @@ async def list_tasks(exchange: Exchange, job_id: int) -> Rows:
 async def add_task(exchange: Exchange, job_id: int) -> int:
     pairs, job = await exchange.read(bodies.pairs), await job_info(exchange, job_id)
     spec = replace(NO_TASK, **changes.of_task(pairs, NO_TASK, job.spec))
-    return (await exchange.native(native.add_task, job_id, spec)).task_id
+    return (await exchange.ask(native.add_task, job_id, spec)).task_id
 
 
 @endpoint("GET", TASK, OLD_TASK)
@@ -86,7 +86,7 @@ async def change_task(exchange: Exchange, job_id: int, task_id: int, subtask_id:
     """A change to a sub-task is a change to its task."""
     pairs, view = await exchange.read(bodies.pairs), await _view(exchange, job_id, task_id, subtask_id)
     fields = changes.of_task(pairs, view.task.spec, view.job.spec)
-    await exchange.native(native.modify_task, job_id, task_id, TaskChange(spec=fields))
+    await exchange.ask(native.modify_task, job_id, task_id, TaskChange(spec=fields))
 
 
 @endpoint("POST", TASK + "/cancel", OLD_TASK + "/Cancel", guard=native.cancel_task)
@@ -94,27 +94,27 @@ async def change_task(exchange: Exchange, job_id: int, task_id: int, subtask_id:
 async def cancel_task(exchange: Exchange, job_id: int, task_id: int, subtask_id: int | None = None) -> None:
     force, message = bool(listing.switch(exchange.query, "forced")), await exchange.read(bodies.message)
     how = TaskAction(subtask=subtask_id, force=force, message=message, fail_running=True)
-    await exchange.native(native.cancel_task, job_id, task_id, how)
+    await exchange.ask(native.cancel_task, job_id, task_id, how)
 
 
 @endpoint("POST", TASK + "/finish", guard=native.finish_task)
 @endpoint("POST", _SUBTASK + "/finish", guard=native.finish_task)
 async def finish_task(exchange: Exchange, job_id: int, task_id: int, subtask_id: int | None = None) -> None:
     how = TaskAction(subtask=subtask_id, message=await exchange.read(bodies.message))
-    await exchange.native(native.finish_task, job_id, task_id, how)
+    await exchange.ask(native.finish_task, job_id, task_id, how)
 
 
 @endpoint("POST", TASK + "/requeue", OLD_TASK + "/Requeue")
 @endpoint("POST", _SUBTASK + "/requeue", _OLD_SUBTASK + "/Requeue")
 async def requeue_task(exchange: Exchange, job_id: int, task_id: int, subtask_id: int | None = None) -> None:
-    await exchange.native(native.requeue_task, job_id, task_id, TaskAction(subtask=subtask_id))
+    await exchange.ask(native.requeue_task, job_id, task_id, TaskAction(subtask=subtask_id))
 
 
 async def _view(exchange: Exchange, job_id: int, task_id: int, subtask_id: int | None) -> TaskView:
-    view = TaskView(await job_info(exchange, job_id), await exchange.native(native.get_task, job_id, task_id))
+    view = TaskView(await job_info(exchange, job_id), await exchange.ask(native.get_task, job_id, task_id))
     if subtask_id is not None:
         try:
-            run = await exchange.native(native.get_subtask, job_id, task_id, subtask_id)
+            run = await exchange.ask(native.get_subtask, job_id, task_id, subtask_id)
         except NotFound as error:
             if view.task.spec.type.per_resource and not view.job.state.ended:  # Clients retry on these very words.
                 raise NoSuchTask(f"{error} It may be that the specified subtask has not been expanded yet.") from None

@@ -2,14 +2,17 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 from xml.parsers import expat
 
 from msgspec import Struct
 
 from packhorse.model.errors import InvalidRequest
 from packhorse.model.spec.values import MAX_REQUEST_BYTES
+from packhorse.model.text import from_document
 
+Content = TypeVar("Content")
 MAX_BYTES = MAX_REQUEST_BYTES
 MAX_ELEMENTS = 2_000_000
 MAX_DEPTH = 32
@@ -47,6 +50,16 @@ def read_file(path: str) -> bytes:
             return file.read(MAX_BYTES + 1)
     except OSError as error:
         raise InvalidRequest(f"It cannot be read: {error.strerror}.") from None
+
+
+def load(path: str, read: Callable[[bytes], Content]) -> Content:
+    """What `read` makes of a file that a user has named. An error names the file."""
+    if not path:
+        raise InvalidRequest("The name of the XML file is empty.")
+    try:
+        return from_document(read(read_file(path)))
+    except InvalidRequest as error:
+        raise InvalidRequest(f"{path}: {error}") from None
 
 
 def parse(document: bytes | str) -> Element:

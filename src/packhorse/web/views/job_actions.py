@@ -66,7 +66,7 @@ async def act_on_task(visit: Visit, form: Form, job_id: int, task_id: int, verb:
 
 @page(_JOB + "/export")
 async def export(visit: Visit, job_id: int) -> web.Response:
-    job, specs = await job_of(visit, job_id), await task_specs(visit.call, job_id)
+    job, specs = await job_of(visit, job_id), await task_specs(visit, job_id)
     return download(f"job {job_id}", await asyncio.to_thread(jobxml.write_job, job, specs))
 
 

@@ -37,7 +37,7 @@ async def new_page(visit: Visit) -> Page:
 
 @page("/jobs/{job_id}/modify")
 async def modify_page(visit: Visit, job_id: int) -> Page:
-    authorise_for(native.modify_job, visit.call, job_id)
+    authorise_for(native.modify_job, visit, job_id)
     tasks = await visit.ask(native.list_tasks, job_id, api.Page(after=visit.number("after"), limit=TASKS_SHOWN + 1))
     return await _page(visit, await job_of(visit, job_id), tasks)
 

@@ -29,7 +29,7 @@ async def list_page(visit: Visit) -> Page:
 async def template_page(visit: Visit, name: str) -> Page:
     info = await visit.ask(native.get_template, name)
     edited = info.template.items.get(visit.text("item"))
-    rights = {right: await native.has_right(visit.call, name, right) for right in Right}
+    rights = {right: await native.has_right(visit, name, right) for right in Right}
     return Page("template.html", {"info": info, "kinds": KINDS, "rights": rights, "edited": edited}, None)
 
 

@@ -79,4 +79,4 @@ async def _end_of(visit: Visit, job_id: int, run: Result, stderr: bool) -> tuple
 
 
 def _output(visit: Visit, job_id: int, run: Result, query: api.OutputQuery) -> AsyncGenerator[bytes, None]:
-    return invoke_stream(native.get_output, visit.call, job_id, run.task_id, run.subtask_id, query)
+    return invoke_stream(native.get_output, visit, job_id, run.task_id, run.subtask_id, query)
