@@ -349,6 +349,7 @@ for words in (*([name, "--help"] for name in packhorse.commands), ["run", "--x11
     done = client.run(client.python, "-c", program)
     refused = dict(line.split(" ", 1) for line in done.stderr.splitlines())
     assert done.stdout.splitlines()[0] == "[]"
+    assert refused.pop("Note:") == "on Windows, standard input is not passed on to the job."  # `run` has a pipe here.
     assert refused.keys() >= {"up", "down", "status", "head", "sbatch", "srun", "run"}
     assert all("Linux" in reason for reason in refused.values()), refused
 

@@ -1,4 +1,4 @@
-"""`packhorse.cli.step` for an `mpiexec` of MPICH whose environment must go with the step, as `node.hydra` explains."""
+"""`packhorse.cli.step` for an `mpiexec` of MPICH whose environment must go with the step, as `node.mpi` explains."""
 
 import os
 import shlex
