@@ -32,7 +32,7 @@ def world(monkeypatch):
         world.now += seconds
 
     monkeypatch.setenv("CCP_JOBID", "7")
-    monkeypatch.setattr(dialing, "CONNECT_SECONDS", 120)
+    monkeypatch.setattr("packhorse.soa.wire.CONNECT_SECONDS", 120)
     monkeypatch.setattr(dialing, "Channel", connect)
     monkeypatch.setattr(dialing, "time", SimpleNamespace(monotonic=lambda: world.now, sleep=sleep))
     monkeypatch.setattr(dialing, "discovery", SimpleNamespace(find=lambda: None))
@@ -56,13 +56,12 @@ def test_it_cancels_the_job_only_after_a_live_broker_could_have_excluded_its_nod
 
 @pytest.mark.parametrize("dying", [False, True])
 def test_a_listener_is_no_proof_of_a_broker_however_long_it_takes_to_die(world, dying):
-    context = tls_context(new_credentials(), broker=False)
+    context = tls_context(credentials := new_credentials(), broker=False)
     with ThreadPoolExecutor(1) as thread, socket.create_server(("127.0.0.1", 0)) as listener:
         probing = thread.submit(dialing.cancel_job_if_orphaned, listener.getsockname(), context)
         with listener.accept()[0] as connection:
             listener.close()
             if not dying:
-                assert connection.recv(2**16)
-                connection.sendall(b"answer")
+                tls_context(credentials, broker=True).wrap_socket(connection, server_side=True).close()
         probing.result()
     assert (world.canceled_at is not None) == dying

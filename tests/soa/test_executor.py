@@ -59,6 +59,19 @@ executor = packhorse.Executor(1, python="./wrapper")
 print(executor.job_id, flush=True)
 executor.submit(abs, 1).result()
 """
+FLOODING_SCRIPT = """
+import ctypes, os, packhorse, pathlib, select
+
+def flood():
+    written = 0
+    while written < 200 * 2**20 and select.select([], [1], [], 1)[1]:
+        written += os.write(1, b"x" * 4096)
+    pathlib.Path(f"wrote-{written}").touch()
+    return written + ctypes.PyDLL(None).write(1, b"x" * 10**6, 10**6)  # With the global lock held.
+
+with packhorse.Executor(1) as executor:
+    print("", executor.submit(flood).result())
+"""
 
 
 def holder():
@@ -181,6 +194,14 @@ def test_a_call_that_is_killed_for_memory_says_so(services):
         with pytest.raises(BrokenProcessPool, match="memory limit of 150 MB"):
             executor.submit(hog).result()
         assert executor.submit(abs, -1).result() == 1
+
+
+def test_calls_wait_while_nobody_reads_the_clients_output_and_none_of_it_is_lost(services):
+    with services.started(sys.executable, "-c", FLOODING_SCRIPT) as client:
+        (mark,) = services.await_files("wrote-*")
+        output, total = client.communicate(timeout=120)[0].split()
+    assert int(mark.name.removeprefix("wrote-")) < 200 * 2**20
+    assert len(output) == int(total)
 
 
 def test_the_examples_in_the_manual_run(services):

@@ -1,30 +1,51 @@
 import socket
 import ssl
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from types import SimpleNamespace
 
 import pytest
+from msgspec import msgpack
 
 from packhorse import InvalidRequest
 from packhorse.client.endpoints import LocalEndpoint
 from packhorse.client.home import Home
 from packhorse.soa import network
-from packhorse.soa.messages import Attach, Batch, Call, Requests
+from packhorse.soa.messages import Attach, Batch, Call, Requests, ToBroker, Welcome
 from packhorse.soa.opening import new_credentials
-from packhorse.soa.wire import Stranger, Wire, tls_context
+from packhorse.soa.wire import Channel, Stranger, connect, framed, tls_context, unframed
 
 OURS, OTHERS = new_credentials(), new_credentials()
 
 
+class End:
+    """One end of a connection, whose traffic the test carries."""
+
+    def __init__(self, context):
+        self.incoming, self.outgoing, self.buffer = ssl.MemoryBIO(), ssl.MemoryBIO(), bytearray()
+        self.tls = context.wrap_bio(self.incoming, self.outgoing, context.protocol == ssl.PROTOCOL_TLS_SERVER)
+
+    def feed(self, data):
+        self.incoming.write(data)
+        with suppress(ssl.SSLWantReadError):
+            while True:
+                self.buffer += self.tls.read()
+        return unframed(self.buffer, msgpack.Decoder(ToBroker))
+
+
 def pair(broker_context=None, caller_context=None):
-    broker = Wire(broker_context or tls_context(OURS, broker=True))
-    caller = Wire(caller_context or tls_context(OURS, broker=False))
-    broker.shake_hands(caller.shake_hands(broker.shake_hands(caller.shake_hands(b""))))
-    assert broker.established and caller.established
+    broker = End(broker_context or tls_context(OURS, broker=True))
+    caller = End(caller_context or tls_context(OURS, broker=False))
+    for _ in range(2):
+        caller.feed(broker.outgoing.read())
+        broker.feed(caller.outgoing.read())
+    assert broker.tls.version() == caller.tls.version() == "TLSv1.3"
     return broker, caller
 
 
-def sealed(wire, message):
-    return b"".join(wire.seal(message))
+def sealed(end, message):
+    end.tls.write(b"".join(framed(message)))
+    return end.outgoing.read()
 
 
 def test_messages_arrive_whole_and_unreadable_on_the_way():
@@ -33,8 +54,29 @@ def test_messages_arrive_whole_and_unreadable_on_the_way():
     data = b"".join(sealed(caller, message) for message in sent)
     assert b"secret" not in data
     assert [message for byte in data for message in broker.feed(bytes([byte]))] == sent
-    large = Batch([Call(1, bytes(1_000_000))])
-    assert caller.feed(sealed(broker, large) + sealed(broker, large)) == [large, large]
+    with pytest.raises(Stranger, match="version"):
+        broker.feed(sealed(caller, Welcome(7)))
+
+
+def accept(listener, credentials):
+    return tls_context(credentials, broker=True).wrap_socket(listener.accept()[0], server_side=True)
+
+
+def test_a_channel_receives_while_another_thread_waits_to_send():
+    request, large = Requests([Call(1, bytes(20_000_000))], 0), Batch([Call(1, bytes(10_000_000))])
+    with ThreadPoolExecutor(2) as threads, socket.create_server(("127.0.0.1", 0)) as listener:
+        opening = threads.submit(Channel, *listener.getsockname(), OURS, Attach())
+        with accept(listener, OURS) as broker, broker.makefile("rb") as heard:
+            broker.settimeout(60)
+            broker.sendall(*framed(Welcome(7)))
+            channel = opening.result()
+            threads.submit(channel.send, request)
+            received = threads.submit(lambda: [channel.receive(), channel.receive()])
+            broker.sendall(b"".join(framed(large) * 2))
+            assert received.result(60) == [large, large]
+            expected = b"".join(framed(Attach()) + framed(request))
+            assert heard.read(len(expected)) == expected
+    channel.close()
 
 
 def test_neither_end_accepts_one_without_the_key_however_trusting_that_is():
@@ -44,8 +86,12 @@ def test_neither_end_accepts_one_without_the_key_however_trusting_that_is():
     for context in (other_broker, other_caller, anonymous):
         context.verify_mode = ssl.CERT_NONE
     for ends in ((other_broker, None), (None, other_caller), (None, anonymous)):
-        with pytest.raises(Stranger):
+        with pytest.raises(ssl.SSLError):
             pair(*ends)
+    with ThreadPoolExecutor(1) as thread, socket.create_server(("127.0.0.1", 0)) as listener:
+        thread.submit(accept, listener, OTHERS)
+        with pytest.raises(Stranger, match="key"):
+            connect(listener.getsockname(), tls_context(OURS, broker=False))
 
 
 @pytest.mark.parametrize("fault", ["changed", "repeated", "reflected", "from another connection", "not TLS"])
@@ -59,7 +105,7 @@ def test_a_frame_that_is_not_the_next_one_is_refused(fault):
         "from another connection": sealed(pair()[1], Attach()),
         "not TLS": b"GET / HTTP/1.0\r\n\r\n",
     }
-    with pytest.raises(Stranger):
+    with pytest.raises(ssl.SSLError):
         broker.feed(data[fault])
 
 

@@ -8,54 +8,79 @@ import threading
 import time
 from contextlib import suppress
 from itertools import count
-from typing import cast
+from typing import NoReturn, cast
 
-from msgspec import ValidationError
+from msgspec import ValidationError, msgpack
 from msgspec.structs import replace
 
 from packhorse.client import discovery
 from packhorse.client.calls import Client
 from packhorse.model import api
 from packhorse.model.errors import InvalidRequest, PackhorseError, Unavailable
-from packhorse.soa import events
+from packhorse.soa import events, wire
 from packhorse.soa.core import CLIENT_GONE, Broker
 from packhorse.soa.head_client import HeadClient, stop_job, warn
-from packhorse.soa.messages import TICKET_VARIABLE, Attach, FromBroker, Opening, Plan, from_line, to_line
-from packhorse.soa.wire import INTRODUCTION_SECONDS, Stranger, Wire, tls_context, tune
+from packhorse.soa.messages import (
+    TICKET_VARIABLE,
+    Attach,
+    FromBroker,
+    Opening,
+    Output,
+    Plan,
+    ToBroker,
+    from_line,
+    to_line,
+)
+from packhorse.system.limits import allow_more_descriptors
+
+if sys.platform == "win32":
+    import asyncio as event_loop
+else:
+    import uvloop as event_loop
 
 TICK_SECONDS = 0.2
 LAST_WAIT_SECONDS = 60
 
+_DECODER = msgpack.Decoder(ToBroker)
+
 
 class Shell:
     def __init__(self, plan: Plan, client: Client, job_id: int) -> None:
-        self.context = tls_context(plan.ticket.credentials, broker=True)
         self.connections, self.peers = dict[int, "Connection"](), count()
-        self.client_peer: int | None = None
+        self.attached: Connection | None = None
+        self._context = wire.tls_context(plan.ticket.credentials, broker=True)
         self._client, self._job_id, self._parent = client, job_id, os.getppid()
         self._core = Broker(job_id, plan.policy, time.monotonic())
-        self._loop = asyncio.get_running_loop()
-        self._head = HeadClient(client, job_id, lambda event: self._loop.call_soon_threadsafe(self.tell, event))
-        self._end: asyncio.Future[events.End] = self._loop.create_future()
 
-    async def serve(self, listener: socket.socket) -> None:
-        server = await self._loop.create_server(lambda: Connection(self), sock=listener, backlog=socket.SOMAXCONN)
+    async def serve(self, listener: socket.socket) -> NoReturn:
+        loop = asyncio.get_running_loop()
+        self._head = HeadClient(self._client, self._job_id, lambda event: loop.call_soon_threadsafe(self.tell, event))
+        self._end: asyncio.Future[events.End] = loop.create_future()
+        server = await loop.create_server(
+            lambda: Connection(self),
+            sock=listener,
+            backlog=socket.SOMAXCONN,
+            ssl=self._context,
+            ssl_handshake_timeout=wire.HANDSHAKE_SECONDS,
+        )
         threading.Thread(target=self._head.run, daemon=True).start()
         while not self._end.done():
             await asyncio.wait([self._end], timeout=TICK_SECONDS)
             # A fork of the client may keep its connection open.
-            if self.client_peer in self.connections and os.getppid() != self._parent:
-                self.connections[self.client_peer].transport.abort()
+            if self.attached and os.getppid() != self._parent:
+                self.attached.transport.abort()
             self.tell(events.Tick())
         end = self._end.result()
         # The job first, as a host that finds no broker would cancel it.
         ending = await asyncio.to_thread(stop_job, self._client, self._job_id, end.reason, failed=end.failed)
         server.close()
-        for connection in self.connections.values():
-            connection.transport.close()
+        for connection in list(self.connections.values()):
+            if connection is not self.attached:  # The client hangs up itself, when it has read why.
+                connection.transport.abort()
         if ending:
             with suppress(PackhorseError):
                 await asyncio.to_thread(self._client.wait, self._job_id, LAST_WAIT_SECONDS)
+        os._exit(0)  # The head client's thread has no more use, and must not find its loop closed.
 
     def tell(self, event: events.Event) -> None:
         for effect in self._core.handle(event, time.monotonic()):
@@ -73,38 +98,51 @@ class Shell:
 
 
 class Connection(asyncio.Protocol):
+    """A holder of the session's key. A host's output goes no faster than the client takes it, as through a pipe."""
+
     def __init__(self, shell: Shell) -> None:
-        self._shell, self._peer, self._wire = shell, next(shell.peers), Wire(shell.context)
+        self._shell, self._peer, self._buffer = shell, next(shell.peers), bytearray()
+        self._is_full = False
+        self._paused_hosts: set[asyncio.Transport] = set()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
         self._shell.connections[self._peer] = self
-        self._probation = asyncio.get_running_loop().call_later(INTRODUCTION_SECONDS, self.transport.abort)
-        tune(transport.get_extra_info("socket"))
+        wire.tune(transport.get_extra_info("socket"))
 
     def send(self, message: FromBroker) -> None:
-        for piece in self._wire.seal(message):
-            if self.transport.is_closing():
-                return
-            self.transport.write(piece)
+        for piece in wire.framed(message):
+            if not self.transport.is_closing():
+                self.transport.write(piece)
 
     def data_received(self, data: bytes) -> None:
+        self._buffer += data
         try:
-            if not self._wire.established:
-                self.transport.write(self._wire.shake_hands(data))
-                data = b""
-            messages = self._wire.feed(data) if self._wire.established else []
-        except Stranger:
+            messages = wire.unframed(self._buffer, _DECODER)
+        except wire.Stranger:
             self.transport.abort()
             return
         for message in messages:
-            self._probation.cancel()
             if isinstance(message, Attach):
-                self._shell.client_peer = self._peer
+                self._shell.attached = self
+            elif isinstance(message, Output) and (client := self._shell.attached) and client._is_full:
+                self.transport.pause_reading()
+                client._paused_hosts.add(self.transport)
             self._shell.tell(events.Heard(self._peer, message))
 
+    def pause_writing(self) -> None:
+        self._is_full = True
+
+    def resume_writing(self) -> None:
+        self._is_full = False
+        while self._paused_hosts:
+            if not (host := self._paused_hosts.pop()).is_closing():
+                host.resume_reading()
+
     def connection_lost(self, _error: Exception | None) -> None:
-        self._probation.cancel()
+        if self._shell.attached is self:
+            self._shell.attached = None
+        self.resume_writing()
         del self._shell.connections[self._peer]
         self._shell.tell(events.Left(self._peer))
 
@@ -117,11 +155,7 @@ def _read_plan(line: str) -> Plan:
 
 
 def _listen(address: str) -> socket.socket:
-    if sys.platform != "win32":  # Each host takes a descriptor.
-        import resource
-
-        with suppress(ValueError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    allow_more_descriptors()
     try:
         return socket.create_server((address, 0), family=socket.AF_INET6 if ":" in address else socket.AF_INET)
     except OSError as error:
@@ -143,11 +177,6 @@ def _answer(opening: Opening) -> bool:
     return True
 
 
-async def _serve(plan: Plan, client: Client, job_id: int, listener: socket.socket) -> None:
-    await Shell(plan, client, job_id).serve(listener)
-    os._exit(0)  # The head client's thread has no more use, and must not find its loop closed.
-
-
 def main() -> None:
     if not (line := sys.stdin.readline()):
         return
@@ -160,7 +189,7 @@ def main() -> None:
         _answer(Opening(status=error.status, error=str(error)))
     else:
         if _answer(Opening(job_id=job_id, port=port)):
-            asyncio.run(_serve(plan, client, job_id, listener))
+            event_loop.run(Shell(plan, client, job_id).serve(listener))
         else:
             stop_job(client, job_id, CLIENT_GONE)
 

@@ -5,7 +5,6 @@ exclude the node, so a host that is still running well after that was due may ca
 """
 
 import os
-import socket
 import ssl
 import sys
 import time
@@ -17,7 +16,7 @@ from packhorse.model.errors import PackhorseError, Unavailable
 from packhorse.soa.head_client import stop_job
 from packhorse.soa.messages import Hello, Ticket
 from packhorse.soa.network import PREFIX_VARIABLE, is_loopback
-from packhorse.soa.wire import CONNECT_SECONDS, Channel, Wire
+from packhorse.soa.wire import Channel, connect
 
 RETRY_SECONDS = 2
 _GONE = "The session's broker has gone."
@@ -51,10 +50,8 @@ def cancel_job_if_orphaned(address: tuple[str, int], context: ssl.SSLContext) ->
     """For a host whose connection has just ended. A refusal from where the broker was leaves no doubt."""
     for _ in range(2):  # A process that is dying may still have its listener, but resets where a broker would answer.
         try:
-            with socket.create_connection(address, CONNECT_SECONDS) as probe:
-                probe.sendall(Wire(context).shake_hands(b""))
-                if probe.recv(1):
-                    return
+            connect(address, context).close()
+            return
         except ConnectionRefusedError:
             _give_up(_GONE)
             return

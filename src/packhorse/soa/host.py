@@ -93,13 +93,10 @@ class Host:
     def _listen_once(self, signals: socket.socket) -> None:
         with self._changed:
             timeout = OVERDUE_SECONDS if self._waiting or self._replies else None
-        sources = [self._channel.fileno(), signals.fileno()]
-        if self._capture:
-            sources.append(self._capture.fileno())
-        readable, _, _ = select.select(sources, [], [], timeout)
-        if self._channel.fileno() in readable:
+        readable, _, _ = select.select(filter(None, [self._channel, signals, self._capture]), [], [], timeout)
+        if self._channel in readable:
             self._channel.read()
-        stopping = signals.fileno() in readable and any(number in _STOP_SIGNALS for number in signals.recv(256))
+        stopping = signals in readable and any(number in _STOP_SIGNALS for number in signals.recv(256))
         with self._changed:
             while self._channel.inbox:
                 match message := self._channel.inbox.popleft():
@@ -110,7 +107,7 @@ class Host:
                         self.shares[number] = message
                     case Forget(number):
                         del self.shares[number]
-            if self._capture and self._capture.fileno() in readable:
+            if self._capture in readable:
                 self._forward_output(whole_lines=True)
             if stopping:
                 self._leave()
@@ -199,7 +196,7 @@ def main() -> NoReturn:
         capture, most_calls = None, None
         if isinstance(ticket.service, Functions):
             most_calls = ticket.service.calls_per_host
-            capture = output.Capture() if sys.platform != "win32" else None
+            capture = output.Capture(channel.fileno()) if sys.platform != "win32" else None
         host = Host(channel, node, capture)
         threading.Thread(target=host.listen, args=[_catch_signals()], daemon=True).start()
         run = _load(ticket, host, node)

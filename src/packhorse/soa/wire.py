@@ -3,31 +3,31 @@
 A session has one key and one self-signed certificate. Each end presents that certificate, and trusts no other.
 """
 
+import selectors
 import socket
 import ssl
 import sys
 import tempfile
 import threading
 from collections import deque
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from msgspec import DecodeError, msgpack
 
 from packhorse.soa.messages import Credentials, FromBroker, ToBroker, Welcome
 
 CONNECT_SECONDS = 5
-INTRODUCTION_SECONDS = 60
+HANDSHAKE_SECONDS = 60
 
 _LENGTH_BYTES = 4
 _PIECE_BYTES = 2**18
 _RECORD_BYTES = 2**14
 """The most that a TLS record holds, so that one read leaves none of it behind."""
-_NO_KEY = "what answers does not have the session's key"
 _ENCODER = msgpack.Encoder()
-_TO_BROKER, _FROM_BROKER = msgpack.Decoder(ToBroker), msgpack.Decoder(FromBroker)
+_Selector = selectors.SelectSelector if sys.platform == "win32" else selectors.PollSelector
+"""Neither needs a descriptor of its own, and `select` elsewhere refuses the high ones that a client may have."""
 _KEEP_ALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 6}
 
 
@@ -56,80 +56,65 @@ def tls_context(credentials: Credentials, *, broker: bool) -> ssl.SSLContext:
     return context
 
 
-class Wire:
-    """One end of a connection, with no I/O. Unlike an SSLSocket, it lets one thread send while another reads."""
+def framed(message: ToBroker | FromBroker) -> list[memoryview]:
+    """What to send. It is in pieces, so that a message of a gigabyte is not encrypted all at once."""
+    frame = bytearray()
+    _ENCODER.encode_into(message, frame, _LENGTH_BYTES)
+    frame[:_LENGTH_BYTES] = (len(frame) - _LENGTH_BYTES).to_bytes(_LENGTH_BYTES)
+    return [memoryview(frame)[start : start + _PIECE_BYTES] for start in range(0, len(frame), _PIECE_BYTES)]
 
-    def __init__(self, context: ssl.SSLContext) -> None:
-        broker = context.protocol == ssl.PROTOCOL_TLS_SERVER
-        self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
-        self._tls = context.wrap_bio(self._incoming, self._outgoing, server_side=broker)
-        self._decoder = _TO_BROKER if broker else _FROM_BROKER
-        self._buffer, self._lock = bytearray(), threading.Lock()
-        self.established = False
 
-    def shake_hands(self, data: bytes) -> bytes:
-        """Take the other end's part of the handshake, and return our next. Raises Stranger."""
-        self._incoming.write(data)
-        try:
-            self._tls.do_handshake()
-            self.established = True
-        except ssl.SSLWantReadError:
-            pass
-        except ssl.SSLError as error:
-            raise Stranger(_NO_KEY) from error
-        return self._outgoing.read()
+def unframed(buffer: bytearray, decoder: "msgpack.Decoder[Any]") -> list[Any]:
+    """Take the whole messages out of `buffer`. Raises Stranger."""
+    messages = []
+    try:
+        while len(buffer) >= (end := _LENGTH_BYTES + int.from_bytes(buffer[:_LENGTH_BYTES])):
+            with memoryview(buffer)[_LENGTH_BYTES:end] as frame:
+                messages.append(decoder.decode(frame))
+            del buffer[:end]
+    except DecodeError:
+        raise Stranger("what answers is not of this version of Packhorse") from None
+    return messages
 
-    def seal(self, message: ToBroker | FromBroker) -> Iterator[bytes]:
-        """What to send, in pieces, as a message may be a gigabyte."""
-        frame = bytearray()
-        _ENCODER.encode_into(message, frame, _LENGTH_BYTES)
-        frame[:_LENGTH_BYTES] = (len(frame) - _LENGTH_BYTES).to_bytes(_LENGTH_BYTES)
-        for start in range(0, len(frame), _PIECE_BYTES):
-            with self._lock:
-                self._tls.write(frame[start : start + _PIECE_BYTES])
-                piece = self._outgoing.read()
-            yield piece
 
-    def feed(self, data: bytes) -> list[Any]:
-        """The messages that `data` completes. Raises Stranger."""
-        buffer, messages = self._buffer, []
-        try:
-            with self._lock, suppress(ssl.SSLWantReadError):
-                self._incoming.write(data)
-                while self._incoming.pending and (record := self._tls.read(_RECORD_BYTES)):
-                    buffer += record
-            while len(buffer) >= (end := _LENGTH_BYTES + int.from_bytes(buffer[:_LENGTH_BYTES])):
-                with memoryview(buffer)[_LENGTH_BYTES:end] as frame:
-                    messages.append(self._decoder.decode(frame))
-                del buffer[:end]
-        except ssl.SSLError as error:
-            raise Stranger(_NO_KEY) from error
-        except DecodeError:
-            raise Stranger("what answers is not of this version of Packhorse") from None
-        return messages
+def connect(address: tuple[str, int], context: ssl.SSLContext) -> ssl.SSLSocket:
+    """A connection to a broker that has proved itself."""
+    connection = context.wrap_socket(socket.create_connection(address, CONNECT_SECONDS), do_handshake_on_connect=False)
+    try:
+        tune(connection)
+        connection.settimeout(HANDSHAKE_SECONDS)
+        connection.do_handshake()
+    except OSError as error:
+        connection.close()
+        if isinstance(error, ssl.SSLCertVerificationError):
+            raise Stranger("what answers does not have the session's key") from error
+        raise
+    return connection
 
 
 class Channel:
-    """A blocking connection to a broker that has proved itself. One thread may send while another reads."""
+    """A client's or a host's end of a connection. One thread may send while another reads.
+
+    OpenSSL allows one thread at a time, so the socket does not block, and each waits for it outside the lock.
+    """
 
     def __init__(self, address: str, port: int, credentials: Credentials, introduction: ToBroker) -> None:
         self.address, self.context = (address, port), tls_context(credentials, broker=False)
-        self._socket, self._wire = socket.create_connection(self.address, CONNECT_SECONDS), Wire(self.context)
+        self._socket, self._lock = connect(self.address, self.context), threading.Lock()
+        self._buffer, self._decoder = bytearray(), msgpack.Decoder(FromBroker)
+        self._readable, self._writable = _Selector(), _Selector()
+        self._readable.register(self._socket, selectors.EVENT_READ)
+        self._writable.register(self._socket, selectors.EVENT_WRITE)
         self.inbox: deque[FromBroker] = deque()
         try:
-            tune(self._socket)
-            self._socket.settimeout(INTRODUCTION_SECONDS)
-            self._socket.sendall(self._wire.shake_hands(b""))
-            while not self._wire.established:
-                self._socket.sendall(self._wire.shake_hands(self._receive_bytes()))
             self.send(introduction)
-            welcome = self.receive()
-            assert isinstance(welcome, Welcome)
-            self.job_id = welcome.job_id
-            self._socket.settimeout(None)
+            while not self.inbox:
+                self.read()
         except BaseException:
             self._socket.close()
             raise
+        self.job_id = cast(Welcome, self.inbox.popleft()).job_id
+        self._socket.setblocking(False)
 
     def fileno(self) -> int:
         return self._socket.fileno()
@@ -137,25 +122,33 @@ class Channel:
     def send(self, message: ToBroker) -> None:
         """A broken connection is left for the reader to find."""
         with suppress(OSError):
-            for piece in self._wire.seal(message):
-                self._socket.sendall(piece)
+            for piece in framed(message):
+                while piece:
+                    try:
+                        with self._lock:
+                            piece = piece[self._socket.send(piece) :]
+                    except ssl.SSLWantWriteError:
+                        self._writable.select()
 
     def read(self) -> None:
-        """Wait for some bytes, and put the messages that they complete in the inbox."""
-        self.inbox += self._wire.feed(self._receive_bytes())
-
-    def _receive_bytes(self) -> bytes:
-        if not (data := self._socket.recv(2**16)):
-            raise ConnectionResetError("the broker closed the connection")
-        return data
+        """Take what has arrived, and put the messages that it completes in the inbox."""
+        with self._lock, suppress(ssl.SSLWantReadError):
+            while len(record := self._socket.recv(_RECORD_BYTES)) == _RECORD_BYTES:
+                self._buffer += record
+            if not record:
+                raise ConnectionResetError("the broker closed the connection")
+            self._buffer += record
+        self.inbox += unframed(self._buffer, self._decoder)
 
     def receive(self) -> FromBroker:
         while not self.inbox:
+            self._readable.select()
             self.read()
         return self.inbox.popleft()
 
     def close(self) -> None:
-        self._socket.close()
+        with self._lock:
+            self._socket.close()
 
 
 def tune(connection: socket.socket) -> None:

@@ -17,15 +17,15 @@ _LONGEST_LINE = 2**16
 class Capture:
     """A host's standard streams, as pipes that a relay process empties. One thread may use it at a time."""
 
-    def __init__(self) -> None:
+    def __init__(self, broker: int) -> None:
         self._pipes = {descriptor: os.pipe() for descriptor in (1, 2)}
         self._readers = [reader for reader, _ in self._pipes.values()]
         self._relay = subprocess.Popen(
-            [sys.executable, "-I", "-S", output_relay.__file__, *map(str, self._readers)],
+            [sys.executable, "-I", "-S", output_relay.__file__, *map(str, [broker, *self._readers])],
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            pass_fds=[*self._readers],
+            pass_fds=[broker, *self._readers],
         )
         assert self._relay.stdin and self._relay.stdout
         self._requests, self._answers = self._relay.stdin, self._relay.stdout
@@ -38,7 +38,7 @@ class Capture:
             sys.stdout.reconfigure(line_buffering=True)
 
     def fileno(self) -> int:
-        """It is readable when there is output to take."""
+        """The descriptor that is readable when there is output to take."""
         return self._answers.fileno()
 
     def take(self, *, whole_lines: bool) -> Iterator[Output]:

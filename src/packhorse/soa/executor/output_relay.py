@@ -1,4 +1,4 @@
-"""The process that empties a host's output pipes, whose descriptors are its arguments.
+"""The process that empties a host's output pipes. Its arguments are the descriptors of the host's socket and of those.
 
 A thread could not, while a library holds Python's global lock and prints. The relay writes NOTICE when it is about to
 read, and answers each "?" with the SIZES of what it has, and then that. When the host ends, the rest goes to the
@@ -17,11 +17,12 @@ NOTICE = SIZES.pack(-1, -1)
 _PIPE_BYTES = 2**20
 
 
-def main(pipes: list[int]) -> None:
+def main(broker: int, *pipes: int) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):  # They go to every process of a task, and the host may yet print.
         signal.signal(number, signal.SIG_IGN)
     held = {pipe: bytearray() for pipe in pipes}
     while True:
+        select.select([0], [broker], [])  # While the broker takes no output, calls must wait, as for a pipe's reader.
         asked = 0 in select.select([0, *pipes], [], [])[0]
         if not asked and not any(held.values()):
             _tell(NOTICE)
@@ -41,4 +42,4 @@ def _tell(data: bytes) -> None:
 
 
 if __name__ == "__main__":
-    main([int(word) for word in sys.argv[1:]])
+    main(*map(int, sys.argv[1:]))
