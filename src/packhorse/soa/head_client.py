@@ -10,6 +10,7 @@ from packhorse.client.calls import Client
 from packhorse.model import api
 from packhorse.model.errors import InvalidRequest, NotAllowed, NotFound, PackhorseError, WrongState
 from packhorse.model.spec.states import JobState, TaskState
+from packhorse.model.spec.values import Resources
 from packhorse.soa.events import Attempt, Event, Exclude, ExclusionRefused, JobEnded, Order, Poll, Resize, Retire
 
 POLL_SECONDS = 1
@@ -73,7 +74,7 @@ class HeadClient:
         running = self._client.running(job.id)
         ended = list(self._client.results(job.id, api.ResultFilter(after=self._last_result)))
         self._last_result = ended[-1].sequence if ended else self._last_result
-        minimum = (job.spec.resources and job.spec.resources.min) or 1
+        minimum = (job.spec.resources or Resources()).min or 1
         self._tell(Poll(nodes=list(job.allocation), running=_hosts(running), ended=_hosts(ended), minimum=minimum))
 
 

@@ -7,7 +7,7 @@ import sys
 import threading
 import weakref
 from collections import OrderedDict, deque
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from itertools import count
@@ -29,13 +29,16 @@ BACKLOG_BYTES = 256 * 2**20
 class Shared:
     """The client's hold on a share, which the broker and the hosts forget when this is collected."""
 
-    def __init__(self, number: int, parents: Collection["Shared"]) -> None:
-        self.number = number
-        self._ancestors: set[Shared] = {each for parent in parents for each in parent.with_parents}
+    def __init__(self, number: int, parents: Sequence["Shared"]) -> None:
+        self.number, self._parents = number, parents
+        self.with_ancestors = (*_numbers_of(parents), number)
 
-    @property
-    def with_parents(self) -> set["Shared"]:
-        return {self, *self._ancestors}
+
+def _numbers_of(shares: Sequence[Shared]) -> tuple[int, ...]:
+    """The numbers of these shares and of all that they need, the oldest first."""
+    if len(shares) <= 1:  # As for most calls.
+        return shares[0].with_ancestors if shares else ()
+    return tuple(sorted({number for each in shares for number in each.with_ancestors}))
 
 
 class _Future(Future[Any]):
@@ -44,7 +47,7 @@ class _Future(Future[Any]):
     def __init__(self, link: "Link", number: int) -> None:
         super().__init__()
         self._link, self._number = link, number
-        self.needs: Collection[Shared] = ()
+        self.needs: Sequence[Shared] = ()
 
     def cancel(self) -> bool:
         if canceled := super().cancel():
@@ -85,7 +88,7 @@ class Link:
             with self._lock:
                 self._roomy.wait_for(lambda: not self.is_full or self._closing)
 
-    def share(self, kind: Kind, payload: bytes, parents: Collection[Shared] = ()) -> Shared:
+    def share(self, kind: Kind, payload: bytes, parents: Sequence[Shared] = ()) -> Shared:
         """Have the broker keep a payload for the calls that need it, which then need `parents` too."""
         shared = Shared(number := next(self._numbers), parents)
         self._notices.append(messages.Share(number, kind, payload))
@@ -93,11 +96,11 @@ class Link:
         weakref.finalize(shared, self._notices.append, messages.Forget(number)).atexit = False
         return shared
 
-    def submit(self, dump: Callable[[], tuple[bytes, Collection[Shared]]]) -> Future[Any]:
+    def submit(self, dump: Callable[..., tuple[bytes, Sequence[Shared]]], *arguments: object) -> Future[Any]:
         """Make a call with the payload and the needs that `dump` returns, or one that has failed as that did."""
         future = _Future(self, number := next(self._numbers))
         try:
-            payload, future.needs = dump()
+            payload, future.needs = dump(*arguments)
         except Exception as error:
             self.check_open()
             future.set_exception(error)
@@ -185,7 +188,7 @@ class Link:
             future.needs = ()
             return None
         self._sent[number] = future
-        return Call(number, payload, tuple(sorted([each.number for each in future.needs])))
+        return Call(number, payload, _numbers_of(future.needs))
 
     def _receive(self) -> None:
         try:
@@ -206,16 +209,17 @@ class Link:
             self._gone.set()
 
     def _take_replies(self, message: messages.Replies) -> None:
+        answered = []
         with self._lock:
             self._window = message.window
             for reply in message.replies:
                 if reply.outcome is Outcome.BROKEN:  # The call fails with the rest, when the session has ended.
                     self._broken, self._abandoning = reply.payload.decode(), True
-            replies = [reply for reply in message.replies if reply.outcome is not Outcome.BROKEN]
-            futures = [self._sent.pop(reply.id) for reply in replies]
+                else:
+                    answered.append((self._sent.pop(reply.id), reply))
             if self._waiting or self._closing or self._broken:
                 self._sendable.notify()
-        for future, reply in zip(futures, replies, strict=True):
+        for future, reply in answered:
             future.needs = ()
             with suppress(BaseException):  # From a callback. A future guards us only against an Exception.
                 pickling.settle(future, reply)

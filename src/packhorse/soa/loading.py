@@ -50,7 +50,8 @@ def problem_with(name: str, seconds: float | None = None) -> str:
 
 def main(names: list[str]) -> int:
     entries = registration.listing(os.environ.get(registration.PATH_VARIABLE, ""))
-    problems = {name: problem_with(name) for name in names or dict.fromkeys(e.name for e in entries if e.name)}
+    names = names or [entry.name for entry in entries if entry.name]
+    problems = {name: problem_with(name) for name in dict.fromkeys(names)}
     for name, problem in problems.items():
         print(f"{name}: {problem or 'It loads.'}")
     return int(any(problems.values()))

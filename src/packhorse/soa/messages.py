@@ -92,7 +92,7 @@ class Hello(_Message):
 
     node: str
     number: int
-    """Its sub-task's id."""
+    """The id of its sub-task."""
 
 
 class Ready(_Message):

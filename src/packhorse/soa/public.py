@@ -19,6 +19,7 @@ from packhorse.model.spec.values import Resources
 from packhorse.soa import opening, pickling
 from packhorse.soa.executor import functions
 from packhorse.soa.link import Shared
+from packhorse.soa.messages import Kind
 
 Request = TypeVar("Request")
 Value = TypeVar("Value")
@@ -43,10 +44,7 @@ class Session:
     def submit(self, /, *args: Any, **kwargs: Any) -> Future[Any]:
         """Call the service with these arguments. It blocks while MessageThrottleStartThreshold calls are waiting."""
         self._link.wait_for_room()
-        return self._call(args, kwargs)
-
-    def _call(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Future[Any]:
-        return self._link.submit(lambda: (pickling.dump((arguments, keywords)), ()))
+        return self._link.submit(_dump_request, args, kwargs)
 
     def as_completed(self, requests: Iterable[Request]) -> Iterator[tuple[Request, Future[Any]]]:
         """Call the service with each request, and yield it with its finished future as the reply arrives.
@@ -57,7 +55,7 @@ class Session:
         done: SimpleQueue[Future[Any]] = SimpleQueue()
         try:
             for request in requests:
-                pending[future := self._call((request,), {})] = request
+                pending[future := self._link.submit(_dump_request, (request,), {})] = request
                 future.add_done_callback(done.put)
                 while pending and (self._link.is_full or not done.empty()):
                     yield pending.pop(future := done.get()), future
@@ -122,8 +120,8 @@ class Executor(futures.Executor):
         self, fn: Callable[Parameters, Value], /, *args: Parameters.args, **kwargs: Parameters.kwargs
     ) -> Future[Value]:
         if isinstance(fn, Shared):  # From `map`.
-            return self._sender.submit_chunk(fn, *args)
-        return self._sender.submit(fn, args, kwargs)
+            return self._link.submit(self._sender.dump, (fn.number, *args, None), fn)
+        return self._link.submit(self._sender.dump, (fn, args, kwargs))
 
     def map(self, fn: Callable[..., Value], *iterables: Iterable[Any], **options: Any) -> Iterator[Value]:
         """Calls are batched by how long they take, so `chunksize` is rarely needed."""
@@ -131,8 +129,9 @@ class Executor(futures.Executor):
             raise ValueError("chunksize must be at least 1")
         calls = zip(*iterables, strict=False)
         chunks = iter(lambda: tuple(itertools.islice(calls, size)), ())
-        function = cast(Callable[..., list[Value]], self._sender.prepare_map(fn))
-        return _flattened(super().map(function, chunks, **options))
+        self._link.check_open()
+        function = self._link.share(Kind.FUNCTION, *self._sender.dump(fn))
+        return _flattened(super().map(cast(Callable[..., list[Value]], function), chunks, **options))
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         self._link.close(cancel=cancel_futures)
@@ -142,6 +141,10 @@ class Executor(futures.Executor):
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
         self._link.close(abandon=isinstance(error, KeyboardInterrupt))
         self._link.wait()
+
+
+def _dump_request(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[bytes, tuple[()]]:
+    return pickling.dump((arguments, keywords)), ()
 
 
 def _flattened(chunks: Iterator[list[Value]]) -> Iterator[Value]:

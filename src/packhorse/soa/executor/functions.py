@@ -1,4 +1,7 @@
-"""An Executor's calls: how its client sends them, and how a host sets itself up and runs them."""
+"""An Executor's calls: how its client sends them, and how a host sets itself up and runs them.
+
+A call is `(function, arguments, keywords)`, or for a chunk of `map`, `(number of the function's share, chunk, None)`.
+"""
 
 import os
 import pickle
@@ -6,7 +9,6 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
 
@@ -24,45 +26,30 @@ class Sender:
         self._environment, self._folder = dict(os.environ), os.getcwd()
         self._lock = threading.RLock()
         self._main: namespace.Original | None = None
-        self._set_up: set[Shared] = set()
 
-    def submit(self, function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Future[Any]:
-        return self._link.submit(lambda: self._dump((function, arguments, keywords)))
-
-    def prepare_map(self, function: Callable[..., Any]) -> Shared:
-        self._link.check_open()
-        payload, needs = self._dump(function)
-        return self._link.share(Kind.FUNCTION, payload, needs)
-
-    def submit_chunk(self, function: Shared, chunk: tuple[tuple[Any, ...], ...]) -> Future[Any]:
-        def dump() -> tuple[bytes, set[Shared]]:
-            payload, needs = self._dump((function.number, chunk, None))
-            return payload, needs | function.with_parents
-
-        return self._link.submit(dump)
-
-    def _dump(self, value: object) -> tuple[bytes, set[Shared]]:
+    def dump(self, value: object, function: Shared | None = None) -> tuple[bytes, Sequence[Shared]]:
+        """The value's payload, and the shares that it needs. A function of `map` needs the host's set-up already."""
         with self._lock:
-            self._main = self._main or self._begin()
-            payload, needs = self._main.dump(value)
-        return payload, needs | self._set_up
+            if self._main is None:
+                self._main, self._set_up = self._begin()
+            payload, definitions = self._main.dump(value)
+        return payload, (function or self._set_up, *definitions)
 
-    def _begin(self) -> namespace.Original:
+    def _begin(self) -> tuple[namespace.Original, Shared]:
         """Share the calls that set a host up. It makes them in this order, each after the definitions that it needs."""
         link, settings = self._link, inheritance.Settings(self._environment, self._folder)
         main, changes = namespace.Original(link), user_modules.Changes()
-        needs = {link.share(Kind.SETTINGS, pickling.dump((settings.adopt, ())))}
+        needs = [link.share(Kind.SETTINGS, pickling.dump((settings.adopt, ())))]
         for module, name, value in user_modules.changed_globals():
             with suppress(Exception):  # Such as a connection, which a host's own copy of the module opens anew.
                 payload, definitions = main.dump(value)
                 changes.setdefault(module, {})[name] = payload
-                needs |= definitions
-        needs.add(link.share(Kind.SETTINGS, pickle.dumps((user_modules.apply, [changes]))))
+                needs += definitions
+        last = link.share(Kind.SETTINGS, pickle.dumps((user_modules.apply, [changes])), needs)
         if self._initializer is not None:
             payload, definitions = main.dump((self._initializer, self._initargs))
-            needs |= {*definitions, link.share(Kind.INITIALIZER, payload)}
-        self._set_up = needs
-        return main
+            last = link.share(Kind.INITIALIZER, payload, [last, *definitions])
+        return main, last
 
 
 class Runner:
@@ -70,7 +57,7 @@ class Runner:
 
     def __init__(self, shares: dict[int, Share]) -> None:
         self._shares, self._main = shares, namespace.Copy()
-        self._loaded: set[int] = set()
+        self._set_up_by: set[int] = set()
         self._latest_needs: tuple[int, ...] = ()
         self._failure = ""
 
@@ -92,16 +79,14 @@ class Runner:
 
     def _prepare(self, needs: tuple[int, ...]) -> None:
         self._latest_needs = ()
-        for number in [number for number in self._loaded if number not in self._shares]:
-            self._loaded.remove(number)
-            self._main.forget(number)
+        self._main.keep_only(self._shares)
         for number in needs:
             share = self._shares[number]
             if share.kind is Kind.DEFINITION:
                 self._main.bind(number, share.payload)
-            elif share.kind is not Kind.FUNCTION and number not in self._loaded:
+            elif share.kind is not Kind.FUNCTION and number not in self._set_up_by:
+                self._set_up_by.add(number)
                 self._set_up(share)
-            self._loaded.add(number)
         self._latest_needs = needs
 
     def _set_up(self, share: Share) -> None:

@@ -6,24 +6,17 @@ import multiprocessing
 import os
 import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
-
-
-class _Handler(NamedTuple):
-    """A logging handler that writes to a file, or else to the standard stream with this name."""
-
-    file: str
-    stream: str
-    level: int
-    formatter: logging.Formatter | None
 
 
 class _Logger(NamedTuple):
     name: str
     level: int
     propagate: bool
-    handlers: list[_Handler]
+    handlers: list[Callable[[], logging.Handler]]
+    """What makes each of its handlers on a host."""
 
 
 class Settings:
@@ -66,30 +59,27 @@ class Settings:
         for described in self._loggers:
             logger = logging.getLogger(described.name)
             logger.setLevel(described.level)
-            logger.propagate, logger.handlers = described.propagate, list(map(_rebuilt, described.handlers))
+            logger.propagate, logger.handlers = described.propagate, [make() for make in described.handlers]
 
 
 def _described(logger: logging.Logger) -> _Logger:
     """A module that sets up its own logger does so again on the host, so only the script's handlers are copied."""
-    handlers: list[_Handler] = []
     if logger.name != "__main__" and logger.name in sys.modules:
-        return _Logger(logger.name, logger.level, True, handlers)
-    for handler in logger.handlers:
-        formatter = handler.formatter if type(handler.formatter) is logging.Formatter else None
-        if isinstance(handler, logging.FileHandler):
-            handlers.append(_Handler(handler.baseFilename, "", handler.level, formatter))
-        elif isinstance(handler, logging.StreamHandler):
-            stream = "stdout" if handler.stream is sys.stdout else "stderr"
-            handlers.append(_Handler("", stream, handler.level, formatter))
+        return _Logger(logger.name, logger.level, True, [])
+    handlers = [_recipe(each) for each in logger.handlers if isinstance(each, logging.StreamHandler)]
     return _Logger(logger.name, logger.level, logger.propagate, handlers)
 
 
-def _rebuilt(described: _Handler) -> logging.Handler:
-    handler: logging.Handler
-    if described.file:
-        handler = logging.FileHandler(described.file, delay=True)
-    else:
-        handler = logging.StreamHandler(getattr(sys, described.stream))
-    handler.setLevel(described.level)
-    handler.setFormatter(described.formatter)
+def _recipe(handler: "logging.StreamHandler[Any]") -> Callable[[], logging.Handler]:
+    file = handler.baseFilename if isinstance(handler, logging.FileHandler) else ""
+    stream = "stdout" if handler.stream is sys.stdout else "stderr"
+    formatter = handler.formatter if type(handler.formatter) is logging.Formatter else None
+    return partial(_handler, file, stream, handler.level, formatter)
+
+
+def _handler(file: str, stream: str, level: int, formatter: logging.Formatter | None) -> logging.Handler:
+    """A handler that writes to the file, or else to the standard stream with this name."""
+    handler = logging.FileHandler(file, delay=True) if file else logging.StreamHandler(getattr(sys, stream))
+    handler.setLevel(level)
+    handler.setFormatter(formatter)
     return handler

@@ -10,10 +10,11 @@ import functools
 import hashlib
 import io
 import pickle
+import pkgutil
 import sys
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Container
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple, NewType
 
@@ -63,8 +64,9 @@ class _Reduced:
 class _CallPickler(pickling.Pickler):
     """Leaves the globals of `__main__` out, and notes which of them are needed."""
 
-    def __init__(self) -> None:
+    def __init__(self, own_name: str = "") -> None:
         super().__init__()
+        self._own_name = own_name
         self.named: set[str] = set()
         self.usages: list[_Usage] = []
 
@@ -84,8 +86,8 @@ class _CallPickler(pickling.Pickler):
         state = set_state, (attributes, slots | {"__globals__": {}}), self.globals_for(usage)
         return make, (code, _Reduced(_main_globals), *rest), state, None, None, _set_function_state
 
-    def may_name(self, _name: str) -> bool:
-        return True
+    def may_name(self, name: str) -> bool:
+        return name != self._own_name
 
     def globals_for(self, _usage: _Usage) -> list[_Reduced]:
         return []
@@ -93,13 +95,6 @@ class _CallPickler(pickling.Pickler):
 
 class _GlobalPickler(_CallPickler):
     """Pickles one global, including some kinds that a fork would copy and `pickle` refuses."""
-
-    def __init__(self, name: str) -> None:
-        super().__init__()
-        self._name = name
-
-    def may_name(self, name: str) -> bool:
-        return name != self._name
 
     def reducer_override(self, value: Any) -> Any:
         if type(value) in _LOCKS:
@@ -125,7 +120,7 @@ class _DefinitionPickler(_GlobalPickler):
     """Pickles new globals, and refers to earlier ones, so that objects that are one in the client stay one."""
 
     def __init__(self, new: dict[str, _Global], earlier: dict[int, tuple[Shared, str]]) -> None:
-        super().__init__("")
+        super().__init__()
         self._new, self._earlier = new, earlier
         self.parents: set[Shared] = set()
 
@@ -153,18 +148,18 @@ class Original:
         self._assigned: set[str] = set()
         self._imported = user_modules.importable_objects()
 
-    def dump(self, value: object) -> tuple[bytes, set[Shared]]:
+    def dump(self, value: object) -> tuple[bytes, Collection[Shared]]:
         """The value's pickle, and the definitions that a host must load first."""
         pickler = _CallPickler()
         payload = pickler.dumps(value)
         if not pickler.named and not pickler.usages:
-            return payload, set()
+            return payload, ()
         # The globals that a lambda reads are like its closure, so changes in place count too.
         watched = {name for usage in pickler.usages for name in usage.names}
         reached, new = self._reach(self._reaches(pickler), watched)
         if new:
             self._define(new)
-        return payload, {each for name in reached if name in self._sent for each in self._sent[name][1].with_parents}
+        return payload, {self._sent[name][1] for name in reached if name in self._sent}
 
     def _reaches(self, pickler: _CallPickler) -> set[str]:
         names = set(pickler.named)
@@ -203,7 +198,7 @@ class Original:
 
     def _examine(self, name: str, value: object) -> _Global:
         origin = self._imported.get(id(value))
-        stand_in = _Reduced(user_modules.imported, origin.module, origin.name) if origin else value
+        stand_in = _Reduced(pkgutil.resolve_name, f"{origin.module}:{origin.name}") if origin else value
         pickler = _GlobalPickler(name)
         digest = hashlib.sha256(pickler.dumps(stand_in)).digest()
         return _Global(value, stand_in, digest, self._reaches(pickler))
@@ -219,7 +214,7 @@ class Original:
                 earlier.pop(id(each.value), None)
         pickler = _DefinitionPickler(new, earlier)
         payload = pickler.dumps({name: each.stand_in for name, each in new.items()})
-        definition = self._link.share(Kind.DEFINITION, payload, pickler.parents)
+        definition = self._link.share(Kind.DEFINITION, payload, list(pickler.parents))
         self._sent |= {name: (each, definition) for name, each in new.items()}
 
 
@@ -230,8 +225,8 @@ class Copy:
         sys.modules["__main__"] = sys.modules["__mp_main__"] = ModuleType("__main__")
         self._loaded: dict[int, dict[str, Any]] = {}
 
-    def forget(self, number: int) -> None:
-        self._loaded.pop(number, None)
+    def keep_only(self, numbers: Container[int]) -> None:
+        self._loaded = {number: values for number, values in self._loaded.items() if number in numbers}
 
     def bind(self, number: int, payload: bytes) -> None:
         """Give the globals the values in this definition, except those that this host has assigned itself."""

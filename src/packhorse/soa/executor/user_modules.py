@@ -6,23 +6,23 @@ those globals travel that have been set afterwards, or that the script names and
 
 import ast
 import functools
-import importlib
 import inspect
 import pickle
 import sys
+import traceback
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from packhorse.soa import pickling
 from packhorse.soa.messages import MAX_PAYLOAD_BYTES
 
 ATOMS = (type(None), int, float, complex, str, bytes)
-"""Their identity means nothing."""
+"""The types of values whose identity means nothing."""
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 
 Changes = dict[str, dict[str, bytes]]
@@ -50,30 +50,21 @@ def _own_modules() -> Iterator[tuple[str, ModuleType]]:
             yield name, module
 
 
-def _data(module: ModuleType) -> dict[str, object]:
-    everything = list(vars(module).items())
-    return {
-        name: value for name, value in everything if not name.startswith("__") and not isinstance(value, ModuleType)
-    }
+def _globals(module_name: str, module: ModuleType) -> Iterator[Origin]:
+    for name, value in list(vars(module).items()):
+        if not name.startswith("__") and not isinstance(value, ModuleType):
+            yield Origin(module_name, name, value)
 
 
 def importable_objects() -> dict[int, Origin]:
     """What a script may have imported by name, such as `os.environ`, by id. A host must use its own, and no copy."""
-    found = [
-        Origin(module_name, name, value)
-        for module_name, module in _own_modules()
-        for name, value in _data(module).items()
-        if _definitions(module).get(name)
-    ]
-    for module_name, module in list(sys.modules.items()):
-        if type(module) is ModuleType and _is_standard(module_name) and module_name != "builtins":
-            public = (item for item in _data(module).items() if not item[0].startswith(("_", "last_")))
-            found += (Origin(module_name, name, value) for name, value in public)
+    found: list[Origin] = []
+    for name, module in _own_modules():
+        found += (each for each in _globals(name, module) if _definitions(module).get(each.name))
+    for name, module in list(sys.modules.items()):
+        if type(module) is ModuleType and _is_standard(name) and name != "builtins":
+            found += (each for each in _globals(name, module) if not each.name.startswith(("_", "last_")))
     return {id(each.value): each for each in found if not isinstance(each.value, ATOMS) and not callable(each.value)}
-
-
-def imported(module: str, name: str) -> object:
-    return getattr(importlib.import_module(module), name)
 
 
 def changed_globals() -> Iterator[Origin]:
@@ -81,7 +72,7 @@ def changed_globals() -> Iterator[Origin]:
     modules = dict(_own_modules())
     for module_name, module in modules.items():
         definitions = _definitions(module)
-        for name, value in _data(module).items():
+        for _, name, value in _globals(module_name, module):
             if name in definitions:
                 suspect = name in mentioned and (_is_mutable(value) or type(value).__module__ in modules)
                 changed = name in assigned or _differs(definitions[name], value, suspect)
@@ -100,17 +91,11 @@ def _is_mutable(value: Any) -> bool:
 
 def _names_in_running_script() -> tuple[set[str], set[str]]:
     """The attributes that it assigns, and all the names that it has."""
-    assigned, mentioned = set(), set()
-    frame = inspect.currentframe()
-    while frame:
-        if frame.f_globals is vars(sys.modules["__main__"]):
-            for step in pickling.instructions(frame.f_code):
-                if step.opname == "STORE_ATTR":
-                    assigned.add(step.argval)
-                elif step.opname in ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM"):
-                    mentioned.add(step.argval)
-        frame = frame.f_back
-    return assigned, mentioned
+    frames = [frame for frame, _ in traceback.walk_stack(inspect.currentframe())]
+    script = [frame.f_code for frame in frames if frame.f_globals is vars(sys.modules["__main__"])]
+    steps = [step for code in script for step in pickling.instructions(code)]
+    assigned = {step.argval for step in steps if step.opname == "STORE_ATTR"}
+    return assigned, {step.argval for step in steps if step.opname in ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")}
 
 
 @functools.cache
@@ -153,7 +138,8 @@ def _differs(expression: ast.expr | None, value: object, otherwise: bool) -> boo
 
 def apply(changes: Changes) -> None:
     """On a host. A module that no call imports is left alone."""
-    sys.meta_path.insert(0, _Finder(changes))
+    _Importer.changes = changes
+    sys.meta_path.insert(0, _Importer)
     for name in changes.keys() & sys.modules.keys():
         _change(sys.modules[name], changes[name])
 
@@ -174,22 +160,18 @@ def _change(module: ModuleType, pickles: dict[str, bytes]) -> None:
             setattr(module, name, value)
 
 
-class _Finder:
-    def __init__(self, changes: Changes) -> None:
-        self._changes = changes
+class _Importer(SourceFileLoader):
+    """Finds the modules that have changes, and makes those as each is loaded."""
 
-    def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path, target) if name in self._changes else None
+    changes: ClassVar[Changes]
+
+    @classmethod
+    def find_spec(cls, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path, target) if name in cls.changes else None
         if spec and spec.origin:
-            spec.loader = _Loader(name, spec.origin, self._changes[name])
+            spec.loader = cls(name, spec.origin)
         return spec
-
-
-class _Loader(SourceFileLoader):
-    def __init__(self, name: str, path: str, pickles: dict[str, bytes]) -> None:
-        super().__init__(name, path)
-        self._pickles = pickles
 
     def exec_module(self, module: ModuleType) -> None:
         super().exec_module(module)
-        _change(module, self._pickles)
+        _change(module, self.changes[self.name])
