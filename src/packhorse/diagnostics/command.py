@@ -80,17 +80,13 @@ def _add(head: Diagnostics, arguments: Arguments) -> None:
         tests, notes = read_tests(tree.read_file(path))
     except InvalidRequest as error:
         raise InvalidRequest(f"{path}: {error}") from None
-    for test in head.add_tests(
-        model.NewDiagnosticTests(tests=list(map(from_document, tests)), replace=arguments.values.get("force", False))
-    ):
+    force = arguments.values.get("force", False)
+    request = model.NewDiagnosticTests(tests=list(map(from_document, tests)), replace=force)
+    options = {*SUBCOMMANDS["run"].flags, *COMMON_FLAGS}
+    for test in head.add_tests(request):
         print(f"Test {test.id} added: {test.alias}.")
-        hidden = [
-            each.name for each in test.parameters if each.name.lower() in {*SUBCOMMANDS["run"].flags, *COMMON_FLAGS}
-        ]
-        notes += (
-            f"/{name} is an option of `test run`, so set that parameter with /parameters:{name}=VALUE."
-            for name in hidden
-        )
+        for name in (each.name for each in test.parameters if each.name.lower() in options):
+            notes.append(f"/{name} is an option of `test run`, so set that parameter with /parameters:{name}=VALUE.")
     print_notes(notes)
 
 

@@ -72,7 +72,7 @@ def arguments_for(
     )
     for override in overrides:
         parameter = parameter_named(test, override.name)
-        name = (parameter and parameter.switch) or override.name
+        name = parameter.switch if parameter and parameter.switch else override.name
         old = next((each for each in arguments if each.name.lower() == name.lower()), None)
         if old is None:
             arguments.append(override)

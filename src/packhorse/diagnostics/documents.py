@@ -13,7 +13,7 @@ from packhorse.model.errors import InvalidRequest, NotFound
 from packhorse.store.documents import Collection
 
 FIRST_CUSTOM_ID = 101
-"""Those below are kept for built-in tests."""
+"""The ids below this are kept for built-in tests."""
 
 
 class _Register(Struct):
@@ -51,7 +51,8 @@ def add_tests(connection: Connection, new: list[DiagnosticTest], replacing: bool
         old = next((each for each in kin if each.alias.lower() == test.alias.lower()), None)
         if namesake := next((each for each in kin if each.name.lower() == test.name.lower() and each is not old), None):
             raise InvalidRequest(f"{test.company} already has a test named {test.name!r}: {namesake.alias}.")
-        register.last_test_id += old is None
+        if old is None:
+            register.last_test_id += 1
         test = replace(test, id=old.id if old else register.last_test_id)
         if old and old != test and (old in added or not replacing):
             advice = "" if old in added else " Remove it first, or replace it with /force."
@@ -98,14 +99,15 @@ def runs(connection: Connection, before: int | None, limit: int) -> list[Diagnos
     newest = min(_register(connection).last_run_id, before - 1 if before else 2**53)
     found: list[DiagnosticRun] = []
     for run_id in range(newest, oldest.id - 1, -1):
-        found += filter(None, [_RUNS.get(connection, _key(run_id))])
+        if each := _RUNS.get(connection, _key(run_id)):
+            found.append(each)
         if len(found) == limit:
             break
     return found
 
 
 def progress(connection: Connection, run_id: int) -> Progress | None:
-    """None once the run has ended."""
+    """The progress of a run, or None once it has ended."""
     return _LIVE.get(connection, _key(run_id))
 
 

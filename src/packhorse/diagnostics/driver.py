@@ -1,6 +1,6 @@
 """Carries each run along inside the head. It does what `progress` decides, through the routes that a client would call.
 
-Whatever it asks of the scheduler has a request key or is harmless to repeat, and it holds nothing that is not on a
+Whatever it asks of the scheduler has a request key or is harmless to repeat, and it holds nothing that is not in a
 collection. So after a crash at any point it makes the same move again, and no job or task is doubled.
 """
 
@@ -42,23 +42,17 @@ _REQUESTS_AT_ONCE = 200
 
 async def keep_driving(context: HeadContext) -> None:
     store, woken = context.head.store, context.wakers[WAKER]
-    # Before anything is awaited, so that the head never answers a task without knowing its run.
-    live = store.look_up(documents.live_runs)
-    drivers = {run.id: _Driver(context, run, progress, resumed=not woken.is_set()) for run, progress in live}
     async with asyncio.TaskGroup() as group:
-        for driver in drivers.values():
-            group.create_task(driver.drive())
+        # Before anything is awaited, so that the head never answers a task without knowing its run.
+        for run, progress in (live := store.look_up(documents.live_runs)):
+            group.create_task(_Driver(context, run, progress, resumed=not woken.is_set()).drive())
         while True:
             woken.clear()
-            pause = _PURGE_SECONDS
+            pause, driven = _PURGE_SECONDS, {run.id for run, _ in live}
             try:
-                ended = [run_id for run_id, driver in drivers.items() if driver.run.end_time]
-                for run, progress in await store.read(documents.live_runs):
-                    if run.id not in drivers:
-                        drivers[run.id] = _Driver(context, run, progress, resumed=False)
-                        group.create_task(drivers[run.id].drive())
-                for run_id in ended:
-                    del drivers[run_id]
+                for run, progress in (live := await store.read(documents.live_runs)):
+                    if run.id not in driven:
+                        group.create_task(_Driver(context, run, progress, resumed=False).drive())
                 await _purge(context)
             except (DBAPIError, Unavailable) as error:
                 log.warning("cannot look for test runs: %s", error)
@@ -77,8 +71,7 @@ class _Driver:
     def __init__(self, context: HeadContext, run: DiagnosticRun, progress: Progress, *, resumed: bool) -> None:
         self.run, self._progress = run, progress
         self._context, self._store = context, context.head.store
-        self._built_in = builtin.by_id().get(run.test_id)
-        self._patient_until = time.monotonic() + _REDIAL_SECONDS * resumed
+        self._patient_until = time.monotonic() + _REDIAL_SECONDS if resumed else 0
         self._grant()
 
     async def drive(self) -> None:
@@ -86,7 +79,7 @@ class _Driver:
         while not self.run.end_time:
             try:
                 if failure:
-                    await self._settle(Verdict.FAILED_TO_RUN, failure)
+                    await self._fail(failure)
                     failure = ""
                 await self._move()
             except (DBAPIError, Unavailable) as error:
@@ -134,10 +127,10 @@ class _Driver:
                 request = api.NewJob(spec=spec, submit=False, run_as=self.run.run_as)
                 receipt = await invoke(job_routes.create_job, self._call(f"create/{step}"), request)
                 jobs.append(DiagnosticJob(step, receipt.job_id))
+        except Unavailable:
+            raise
         except PackhorseError as error:
-            if isinstance(error, Unavailable):
-                raise
-            await self._settle(Verdict.FAILED_TO_RUN, f"Its jobs cannot be created. {error}", jobs=jobs)
+            await self._fail(f"Its jobs cannot be created. {error}", jobs=jobs)
         else:
             await self._save(jobs=jobs)
 
@@ -155,9 +148,8 @@ class _Driver:
             changes["requested_nodes"] = usable = sorted(set(online).difference(so_far.failed_nodes))
             if not usable:
                 remark = "No node that passed is online, so the queue was not tried."
-                await self._save(
-                    replace(progress, settled=True), results.summed_up(so_far.nodes, Verdict.WARNING, remark)
-                )
+                findings = results.summed_up(so_far.nodes, Verdict.WARNING, remark)
+                await self._save(replace(progress, settled=True), findings)
                 return
             tasks = [steps.queued_task(run)]
         elif step is Step.RUN:
@@ -192,8 +184,9 @@ class _Driver:
         )
         await self._save(progress, found.findings, step=None)
 
-    async def _settle(self, verdict: Verdict, message: str, **changes: object) -> None:
-        findings = reading.aborted(await self._store.read(documents.findings, self.run.id), verdict, message).findings
+    async def _fail(self, message: str, **changes: object) -> None:
+        so_far = await self._store.read(documents.findings, self.run.id)
+        findings = replace(so_far, result=Verdict.FAILED_TO_RUN, message=message)
         await self._save(replace(self._progress, settled=True), findings, **changes)
 
     async def _close(self) -> None:
@@ -227,15 +220,13 @@ class _Driver:
         self._progress = progress or self._progress
 
     def _grant(self) -> None:
-        jobs = {each.step: each.job_id for each in self.run.jobs}
+        run, jobs = self.run, {each.step: each.job_id for each in self.run.jobs}
         if Step.RUN in jobs:
-            grant = RunGrant(
-                self.run.id, self._progress.generation, self.run.run_as, frozenset(jobs.values()), jobs[Step.RUN]
-            )
-            self._context.callers.runs[grant.id] = grant
+            grant = RunGrant(run.id, self._progress.generation, run.run_as, frozenset(jobs.values()), jobs[Step.RUN])
+            self._context.callers.runs[run.id] = grant
 
     def _is_queued(self, step: Step) -> bool:
-        return self._built_in is not None and step is Step.POST
+        return self.run.test_id in builtin.by_id() and step is Step.POST
 
     def _call(self, key: str = "") -> Call:
         """As whoever asked for the run, who was an administrator then."""

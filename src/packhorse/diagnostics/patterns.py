@@ -19,7 +19,7 @@ except re.error:
 
 
 def matching(pattern: str, texts: Collection[str], cpu_seconds: float = 5) -> set[str]:
-    """Those that are the pattern itself, or match it as a whole."""
+    """The texts that are the pattern itself, or match it as a whole."""
     others = list(set(texts) - {pattern})
     if not others:
         return set(texts)

@@ -4,11 +4,13 @@ import os
 import socket
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from ipaddress import IPv4Address, IPv4Network
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from packhorse.diagnostics import results, steps
 from packhorse.diagnostics.model import (
@@ -83,10 +85,7 @@ def text(name: str, about: str, default: str = "") -> DiagnosticParameter:
 
 
 def number(name: str, about: str, default: int, least: int = 0, most: int | None = None) -> DiagnosticParameter:
-    kind = ParameterType.INTEGER
-    return DiagnosticParameter(
-        name=name, description=about, default=str(default), type=kind, minimum=least, maximum=most
-    )
+    return replace(text(name, about, str(default)), type=ParameterType.INTEGER, minimum=least, maximum=most)
 
 
 def peers(default: int = 32) -> DiagnosticParameter:
@@ -170,11 +169,9 @@ class Probe:
             except OSError as error:
                 found[peer] = PairFinding(f"{str(error.strerror or error).rstrip('.')}.")
         self.share(f"done/{self.node}")
-        try:
+        with suppress(TimeoutError):  # What this node found is worth more than waiting until it is killed.
             for visitor in self.neighbours(-1):
                 self._await(f"done/{visitor}", visitor, 0.9)
-        except TimeoutError:
-            pass  # What this node found is worth more than waiting until it is killed.
         return found
 
     def _await(self, name: str, author: str, part_of_time: float) -> bytes | None:

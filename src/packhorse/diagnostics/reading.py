@@ -29,13 +29,12 @@ class Remains(Struct):
     tasks: list[TaskInfo]
     files: Mapping[str, RunFile]
 
-    def output(self, task: TaskInfo) -> bytes:
+    def output(self, task: TaskInfo) -> str:
         """A task that was killed has delivered nothing, but the head has the two ends of what it printed."""
         file = self.files.get(steps.output_of(task.spec))
-        return file.data if file else task.result.output if task.result else b""
-
-    def file(self, name: str) -> RunFile | None:
-        return file_named(self.files, name)
+        if file:
+            return text_of(file.data)
+        return text_of(task.result.output) if task.result else ""
 
 
 class Reading(Struct):
@@ -54,7 +53,7 @@ def text_of(output: bytes) -> str:
     return "\n".join(output.decode(json.detect_encoding(output), "replace").replace("\0", "").splitlines()).strip()
 
 
-def aborted(so_far: DiagnosticFindings, verdict: Verdict, message: str) -> Reading:
+def _aborted(so_far: DiagnosticFindings, verdict: Verdict, message: str) -> Reading:
     return Reading(replace(so_far, result=verdict, message=message), settled=True)
 
 
@@ -68,23 +67,23 @@ def read(
 ) -> Reading:
     job, built_in = remains.job, builtin.by_id().get(run.test_id)
     if job.state is JobState.CANCELED:
-        return aborted(so_far, Verdict.CANCELED, f"Its {step}, job {job.id}, was canceled. {job.error_message}")
+        return _aborted(so_far, Verdict.CANCELED, f"Its {step}, job {job.id}, was canceled. {job.error_message}")
     if any(task.result and task.result.end_cause is EndCause.SHUTDOWN for task in remains.tasks):
-        return aborted(so_far, Verdict.CANCELED, "The cluster was stopped.")
+        return _aborted(so_far, Verdict.CANCELED, "The cluster was stopped.")
     if built_in and step is Step.POST:
         return Reading(_after_the_queue(remains, so_far))
     if job.start_time is None:
-        return aborted(so_far, Verdict.FAILED_TO_RUN, f"Its {step}, job {job.id}, was refused. {job.error_message}")
+        return _aborted(so_far, Verdict.FAILED_TO_RUN, f"Its {step}, job {job.id}, was refused. {job.error_message}")
     if step is Step.RUN:
         return Reading(_after_run(run, progress, remains, nodes))
     task = remains.tasks[0]
     if task.state is not TaskState.FINISHED:
-        trouble = _trouble(task, text_of(remains.output(task)))
-        return aborted(so_far, Verdict.FAILED_TO_RUN, f"Its {step} failed on {task.spec.name}. {trouble}")
+        trouble = _trouble(task, remains.output(task))
+        return _aborted(so_far, Verdict.FAILED_TO_RUN, f"Its {step} failed on {task.spec.name}. {trouble}")
     try:
         return _after_pre(progress, remains) if step is Step.PRE else Reading(_after_post(progress, remains, so_far))
     except InvalidRequest as error:
-        return aborted(so_far, Verdict.FAILED_TO_RUN, f"The result of its {step} cannot be used. {error}")
+        return _aborted(so_far, Verdict.FAILED_TO_RUN, f"The result of its {step} cannot be used. {error}")
 
 
 def _after_pre(progress: Progress, remains: Remains) -> Reading:
@@ -92,10 +91,10 @@ def _after_pre(progress: Progress, remains: Remains) -> Reading:
     if progress.test.steps[Step.PRE].result_xml:
         for result in _stated(remains, "PreStepResult.xml", required=True):
             if result.finding.result is Verdict.FAILURE:
-                return aborted(DiagnosticFindings(), Verdict.FAILURE, result.finding.message or "Its PreStep said so.")
+                return _aborted(DiagnosticFindings(), Verdict.FAILURE, result.finding.message or "Its PreStep said so.")
             chosen = plan.nodes if result.nodes is None else list(result.nodes)
             plan = Plan(chosen, plan.env | result.env, plan.arguments + result.arguments, result.nodes or {})
-    elif lines := _NODES_LINE.findall(text_of(remains.output(remains.tasks[0]))):
+    elif lines := _NODES_LINE.findall(remains.output(remains.tasks[0])):
         plan = Plan(lines[-1].lower().replace(",", " ").split())
     if strangers := sorted(set(plan.nodes) - set(progress.plan.nodes)):
         raise InvalidRequest(f"It chose {results.listing(strangers)}, which the run does not include.")
@@ -112,7 +111,7 @@ def _after_run(
     outputs: dict[str, str] = {}
     for task in remains.tasks:
         name = task.spec.required_nodes[0]
-        output = text_of(remains.output(task))
+        output = remains.output(task)
         outputs[name] = f"{outputs[name]}\n{output}" if name in outputs else output
         finding = _probed(name, remains) if built_in else None
         finding = finding or _of_command(task, output, Step.RUN in test.steps and test.steps[Step.RUN].result_xml)
@@ -184,7 +183,7 @@ def _after_the_queue(remains: Remains, so_far: DiagnosticFindings) -> Diagnostic
 
 
 def _stated(remains: Remains, name: str, *, required: bool) -> list[resultxml.StepResult]:
-    file = remains.file(name)
+    file = file_named(remains.files, name)
     if file is None and required:
         raise InvalidRequest(f"It has ResultXml, and left no {name} in DIAG_DATA.")
     try:
@@ -194,6 +193,6 @@ def _stated(remains: Remains, name: str, *, required: bool) -> list[resultxml.St
 
 
 def _trouble(task: TaskInfo, output: str) -> str:
-    cause = (task.result and task.result.error_message) or task.error_message
+    cause = task.result.error_message if task.result and task.result.error_message else task.error_message
     last = output.rpartition("\n")[2][:300]
     return cause if not last or last in cause else f"{cause} Its last line was: {last}"

@@ -39,19 +39,19 @@ def page(run: DiagnosticRun, findings: DiagnosticFindings, post_files: Mapping[s
         _heat_map("Latency, µs one way", pairs, lambda pair: pair.latency_us, 1),
         _heat_map("Bandwidth, MB/s", pairs, lambda pair: pair.megabytes_per_second, -1),
     ]
-    own_report, printed = (
-        reading.file_named(post_files, name) for name in ("Report.html", steps.STEP_OUTPUTS[Step.POST])
-    )
+    maps = [each for each in maps if each.median]
+    if pairs and not maps:
+        maps = [_heat_map("Pairs", pairs, lambda _: None, 1)]
     return _template().render(
         run=run,
         findings=findings,
         nodes=nodes,
         columns=_columns(findings),
         mapped=mapped,
-        maps=[each for each in maps if each.median] or (pairs and [_heat_map("Pairs", pairs, lambda _: None, 1)]),
+        maps=maps,
         with_figures=len(mapped) <= _MAX_MAP_NODES_WITH_FIGURES,
-        own_report=own_report and reading.text_of(own_report.data),
-        printed=printed and reading.text_of(printed.data),
+        own_report=_text(post_files, "Report.html"),
+        printed=_text(post_files, steps.STEP_OUTPUTS[Step.POST]),
     )
 
 
@@ -62,13 +62,16 @@ def _template() -> Template:
     return jinja.get_template("report.html")
 
 
+def _text(files: Mapping[str, RunFile], name: str) -> str:
+    file = reading.file_named(files, name)
+    return reading.text_of(file.data) if file else ""
+
+
 def _columns(findings: DiagnosticFindings) -> dict[str, str | None]:
     """The facts to show, each with the value that most nodes have, if any. Of many, those on which the nodes differ."""
     answers = [finding.facts for finding in findings.nodes.values() if finding.facts]
-    tallies = {
-        key: Counter(facts.get(key) for facts in answers) for key in {key: 0 for facts in answers for key in facts}
-    }
-    keys = list(tallies)
+    keys = list(dict.fromkeys(key for facts in answers for key in facts))
+    tallies = {key: Counter(facts.get(key) for facts in answers) for key in keys}
     if len(keys) > _MAX_COLUMNS:
         keys = [key for key in keys if len(tallies[key]) > 1][:_MAX_COLUMNS] or keys[:4]
     usual = {key: tallies[key].most_common(1)[0] for key in keys}

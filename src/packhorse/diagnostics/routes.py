@@ -68,8 +68,8 @@ async def start_diagnostic_run(call: Call, body: model.NewDiagnosticRun) -> Diag
         built_in.check(values)
     known = {node.name for node in await node_routes.list_nodes(call)}
     nodes = sorted({name.lower() for name in body.nodes} or known)
-    for name in sorted({*nodes, body.step_node.lower()} - known - {""}):
-        raise NotFound(f"There is no node {name}.{suggestion(name, known)}")
+    if unknown := min({*nodes, body.step_node.lower()} - known - {""}, default=""):
+        raise NotFound(f"There is no node {unknown}.{suggestion(unknown, known)}")
     if not nodes:
         raise WrongState("The cluster has no node to test.")
     account = body.run_as or await store.read(documents.account)
@@ -104,10 +104,8 @@ async def list_diagnostic_runs(call: Call, query: model.DiagnosticRunFilter) -> 
 @route("GET", _RUN, Access.ADMINISTRATOR)
 async def get_diagnostic_run(call: Call, run_id: int, query: api.Wait) -> DiagnosticRun:
     """Show a run with the ids of its jobs, or wait for its end."""
-    deadline = time.monotonic() + query.wait
-    while (
-        not (run := await call.context.head.store.read(documents.run, run_id)).end_time and time.monotonic() < deadline
-    ):
+    store, deadline = call.context.head.store, time.monotonic() + query.wait
+    while not (run := await store.read(documents.run, run_id)).end_time and time.monotonic() < deadline:
         await asyncio.sleep(_POLL_SECONDS)
     return run
 

@@ -94,11 +94,8 @@ def own_tasks(run: DiagnosticRun, progress: Progress, step: Step, nodes: Iterabl
             words = ["probe", str(test.id), *(f"{name}={value}" for name, value in run.parameters.items())]
         else:
             overrides = [*plan.arguments, *plan.node_arguments.get(node, ())] if step is Step.RUN else []
-            words = [
-                "line",
-                test.steps[step].command,
-                *definitions.arguments_for(test, step, run.parameters, overrides),
-            ]
+            arguments = definitions.arguments_for(test, step, run.parameters, overrides)
+            words = ["line", test.steps[step].command, *arguments]
         return TaskSpec(
             [*_AGENT, step, STEP_OUTPUTS.get(step) or _output_name(node, 0), "in-folder", *words],
             name=node,

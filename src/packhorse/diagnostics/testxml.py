@@ -57,7 +57,7 @@ _STEP: Attributes = {
 }
 _VARIABLE: Attributes = {"Name": ("name", _WORD), "Value": ("value", _VERBATIM)}
 _JUDGING: Attributes = {"TestType": ("judging", grammar.choice(Judging)), "ExpectedValue": ("expected", _WORD)}
-_LISTS = ("Parameters", "EnvironmentVariables")
+_LISTS = {"Parameters": "Parameter", "EnvironmentVariables": "Variable"}
 
 
 def read_tests(document: bytes) -> tuple[list[DiagnosticTest], list[str]]:
@@ -83,10 +83,9 @@ class _Reader:
         fields = self._fields(element, _TEST, "Name", "Alias", "Company")
         if judging := parts.get("AutoGenerateResult"):
             fields |= self._fields(judging, _JUDGING, "TestType")
-        parameters = (self._fields(each, _PARAMETER, "Name") for each in _items(parts.get("Parameters"), "Parameter"))
         test = DiagnosticTest(
             **fields,
-            parameters=tuple(DiagnosticParameter(**each) for each in parameters),
+            parameters=tuple(DiagnosticParameter(**each) for each in self._list(parts, "Parameters", _PARAMETER)),
             env=self._variables(parts),
             steps={step: self._step(parts[step]) for step in Step if step in parts},
         )
@@ -98,17 +97,20 @@ class _Reader:
 
     def _step(self, element: Element) -> StepDefinition:
         parts = _parts(element, _LISTS)
-        given = (self._fields(each, _ARGUMENT, "Name") for each in _items(parts.get("Parameters"), "Parameter"))
+        given = self._list(parts, "Parameters", _ARGUMENT)
         arguments = tuple(StepArgument(**{"value": "", **each}) for each in given)
-        return StepDefinition(
-            **self._fields(element, _STEP, "Command"), arguments=arguments, env=self._variables(parts)
-        )
+        fields = self._fields(element, _STEP, "Command")
+        return StepDefinition(**fields, arguments=arguments, env=self._variables(parts))
 
     def _variables(self, parts: dict[str, Element]) -> dict[str, str]:
-        given = (
-            self._fields(each, _VARIABLE, "Name") for each in _items(parts.get("EnvironmentVariables"), "Variable")
-        )
-        return {each["name"]: each.get("value", "") for each in given}
+        return {each["name"]: each.get("value", "") for each in self._list(parts, "EnvironmentVariables", _VARIABLE)}
+
+    def _list(self, parts: dict[str, Element], name: str, known: Attributes) -> list[dict[str, Any]]:
+        """The fields of each item of that list."""
+        if name not in parts:
+            return []
+        (items,) = _children(parts[name], [_LISTS[name]]).values()
+        return [self._fields(each, known, "Name") for each in items]
 
     def _fields(self, element: Element, known: Attributes, *required: str) -> dict[str, Any]:
         """An empty attribute counts as absent."""
@@ -144,10 +146,6 @@ def _parts(element: Element, names: Iterable[str]) -> dict[str, Element]:
         if alike[1:]:
             raise alike[1].error(f"{element.name} can hold only one {name}.")
     return {name: alike[0] for name, alike in children.items() if alike}
-
-
-def _items(container: Element | None, name: str) -> list[Element]:
-    return _children(container, [name])[name] if container else []
 
 
 def _spelled(element: Element, typed: str, names: Iterable[str], complaint: str) -> str:

@@ -10,8 +10,8 @@ _SAMPLES = 8
 def _probe(probe: Probe) -> NodeFinding:
     doubt, skew = min(_sample(probe) for _ in range(_SAMPLES))
     message = f"Its clock is {abs(skew):,.0f} ms {'ahead of' if skew > 0 else 'behind'} the head's."
-    beyond_doubt = abs(skew) - doubt > int(probe.values["tolerance"])
-    return concluded([message] * beyond_doubt, facts={"Ahead of the head": f"{skew:,.1f} ± {doubt:,.1f} ms"})
+    problems = [message] if abs(skew) - doubt > int(probe.values["tolerance"]) else []
+    return concluded(problems, facts={"Ahead of the head": f"{skew:,.1f} ± {doubt:,.1f} ms"})
 
 
 def _sample(probe: Probe) -> tuple[float, float]:

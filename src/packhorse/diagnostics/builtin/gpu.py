@@ -36,7 +36,7 @@ def _judge(evidence: Evidence) -> DiagnosticFindings:
         offered = evidence.nodes[name].gpus if name in evidence.nodes else []
         # One device may be offered as several slices.
         whole = [gpu for gpu in offered if not gpu.id.startswith("MIG-")]
-        found, wanted = int(finding.facts["GPUs"]), max(len(whole), bool(offered), int(evidence.values["count"]))
+        found, wanted = int(finding.facts["GPUs"]), max(len(whole), 1 if offered else 0, int(evidence.values["count"]))
         if found < wanted:
             cause = finding.message if finding.result is Verdict.SUCCESS else ""
             message = f"It should have {plural(wanted, 'working GPU')}, and has {found}. {cause}"

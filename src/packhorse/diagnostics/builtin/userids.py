@@ -1,6 +1,5 @@
 import hashlib
 import sys
-from contextlib import suppress
 
 from packhorse.diagnostics.model import NodeFinding, Verdict
 from packhorse.diagnostics.probing import BuiltIn, Probe, by_majority, concluded, described, number, text
@@ -17,10 +16,10 @@ def _probe(probe: Probe) -> NodeFinding:
     ordinary, problems = range(int(probe.values["first"]), 2**32), []
     users = [user for user in pwd.getpwall() if user.pw_uid in ordinary and user.pw_uid != _NOBODY]
     for name in probe.names("users"):
-        with suppress(KeyError):
+        try:
             users.append(pwd.getpwnam(name))
-            continue
-        problems.append(f"It has no account {name}.")
+        except KeyError:
+            problems.append(f"It has no account {name}.")
     groups = [group for group in grp.getgrall() if group.gr_gid in ordinary and group.gr_gid != _NOBODY]
     facts = {f"User {user.pw_name}": f"uid {user.pw_uid}, gid {user.pw_gid}" for user in users}
     facts |= {f"Group {group.gr_name}": f"gid {group.gr_gid}" for group in groups}
