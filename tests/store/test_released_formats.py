@@ -46,7 +46,7 @@ def is_answering(home):
         return client.cluster()
 
 
-@pytest.mark.parametrize("name", ["cluster-0005"])
+@pytest.mark.parametrize("name", ["cluster-0005", "cluster-0006"])
 def test_a_stored_cluster_with_jobs_in_every_state_opens_whole_and_runs_on(cluster, tmp_path, name):
     needs_root()  # Whose jobs they are.
     home = Home(str(cluster.home))
