@@ -177,7 +177,7 @@ with Pool(1, initializer=start) as pool:
     print(repr(pool.submit(warnings.warn, "careful").exception()))
 """
 OUTPUT = """
-import ctypes, os, subprocess, sys
+import ctypes, os, subprocess, sys, time
 from pool import Pool
 
 def talk(number):
@@ -188,6 +188,9 @@ def talk(number):
 
 def flood_with_the_lock_held():
     ctypes.PyDLL(None).write(1, b"x" * 5_000_000, 5_000_000)
+    for _ in range(10):  # So that one begins while the last is being passed on.
+        ctypes.PyDLL(None).write(1, b"x" * 500_000, 500_000)
+        time.sleep(0.0001)
 
 with Pool(1) as pool:
     for number in range(3):
@@ -284,7 +287,7 @@ def test_calls_have_the_surroundings_of_a_script_that_has_no_guard(compare, serv
 
 
 def test_what_calls_and_their_subprocesses_write_arrives_before_their_results(compare):
-    assert compare("-c", OUTPUT).endswith("no end of line answered\n" + "x" * 5_000_000)
+    assert compare("-c", OUTPUT).endswith("no end of line answered\n" + "x" * 10_000_000)
 
 
 def test_workers_are_replaced_fail_and_die_alike(compare):

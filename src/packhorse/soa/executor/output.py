@@ -18,14 +18,18 @@ class Capture:
     """A host's standard streams, as pipes that a relay process empties. One thread may use it at a time."""
 
     def __init__(self, broker: int) -> None:
+        from packhorse.system import syscalls  # Hosts on Windows import this module too.
+
         self._pipes = {descriptor: os.pipe() for descriptor in (1, 2)}
         self._readers = [reader for reader, _ in self._pipes.values()]
+        self._memory = syscalls.memfd_create("output")
+        descriptors = [broker, self._memory, *self._readers]
         self._relay = subprocess.Popen(
-            [sys.executable, "-I", "-S", output_relay.__file__, *map(str, [broker, *self._readers])],
-            bufsize=0,
+            [sys.executable, "-I", "-S", output_relay.__file__, *map(str, descriptors)],
+            bufsize=0,  # A buffer would hide the next notice from `select`.
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            pass_fds=[broker, *self._readers],
+            pass_fds=descriptors,
         )
         assert self._relay.stdin and self._relay.stdout
         self._requests, self._answers = self._relay.stdin, self._relay.stdout
@@ -57,18 +61,13 @@ class Capture:
 
     def _fetch(self) -> list[bytes]:
         self._requests.write(b"?")
-        while (sizes := self._read(output_relay.SIZES.size)) == output_relay.NOTICE:
+        while (sizes := self._answers.read(output_relay.SIZES.size)) == output_relay.NOTICE:
             pass
-        return [self._read(size) for size in output_relay.SIZES.unpack(sizes)]
-
-    def _read(self, size: int) -> bytes:
-        """Exactly that much. A buffer would hide the next notice from `select`."""
-        data = bytearray()
-        while len(data) < size:
-            if not (more := self._answers.read(min(size - len(data), _LONGEST_LINE))):
-                os._exit(1)  # Without the relay a call could block for ever. Another host takes our place.
-            data += more
-        return bytes(data)
+        if not sizes:
+            os._exit(1)  # Without the relay a call could block for ever. Another host takes our place.
+        with open(self._memory, "rb", closefd=False) as file:
+            file.seek(0)
+            return [file.read(size) for size in output_relay.SIZES.unpack(sizes)]
 
     def close(self) -> None:
         """Have the relay put what is left in the sub-task's output."""

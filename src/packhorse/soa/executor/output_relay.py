@@ -1,8 +1,8 @@
-"""The process that empties a host's output pipes. Its arguments are the descriptors of the host's socket and of those.
+"""The process that empties a host's output pipes. Its arguments are the descriptors that `main` takes.
 
-A thread could not, while a library holds Python's global lock and prints. The relay writes NOTICE when it is about to
-read, and answers each "?" with the SIZES of what it has, and then that. When the host ends, the rest goes to the
-sub-task's own output.
+A thread could not, while a library holds Python's global lock and prints. For the same reason the relay never waits
+for the host to read. It writes NOTICE when it is about to read, and answers each "?" by putting what it has in a file
+in memory, and writing the SIZES of that. When the host ends, the rest goes to the sub-task's own output.
 """
 
 import os
@@ -17,7 +17,7 @@ NOTICE = SIZES.pack(-1, -1)
 _PIPE_BYTES = 2**20
 
 
-def main(broker: int, *pipes: int) -> None:
+def main(broker: int, memory: int, *pipes: int) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):  # They go to every process of a task, and the host may yet print.
         signal.signal(number, signal.SIG_IGN)
     held = {pipe: bytearray() for pipe in pipes}
@@ -31,14 +31,18 @@ def main(broker: int, *pipes: int) -> None:
         if asked:
             if os.read(0, 1) != b"?":
                 break
-            _tell(b"".join([SIZES.pack(*map(len, held.values())), *held.values()]))
+            with open(memory, "wb", closefd=False) as file:
+                file.seek(0)
+                file.writelines(held.values())
+                file.truncate()
+            _tell(SIZES.pack(*map(len, held.values())))
             held = {pipe: bytearray() for pipe in pipes}
     sys.stderr.buffer.write(b"".join(held.values()))
 
 
 def _tell(data: bytes) -> None:
-    with suppress(BrokenPipeError), open(1, "wb", closefd=False) as host:
-        host.write(data)
+    with suppress(BrokenPipeError):
+        os.write(1, data)
 
 
 if __name__ == "__main__":
