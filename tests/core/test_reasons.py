@@ -62,6 +62,17 @@ def test_each_way_to_end_has_its_cause_and_a_requeue_clears_it():
     assert world.job(canceled).end_cause is None
 
 
+def test_a_run_whose_node_is_lost_while_it_is_being_canceled_is_known_to_lack_its_output():
+    world = World()
+    job = world.submit("sleep 10000")
+    world.nodes["n1"].kill_manager()
+    world.cancel(job)
+    world.advance(2000)
+    (run,) = world.read(queries.results, job, api.ResultFilter(with_output=True))
+    assert run.is_lost and run.error_message.endswith("On n1: The node became unreachable.")
+    assert (world.job(job).state, world.job(job).end_cause) == ("Canceled", EndCause.REQUEST)
+
+
 def test_a_run_that_was_killed_for_memory_has_a_cause_of_its_own():
     world = World()
     job = world.submit("sleep 100")

@@ -47,6 +47,7 @@ def test_old_sentences_become_codes(old):
     }
     runs = {
         "Exit code 3 on n1.": ("ExitCode", "Exit code 3."),
+        "On n1: The node became unreachable.": ("NodeFailure", "The node became unreachable."),
         "On n1: it was killed for using more than its memory limit of 9 MB.": (
             "OutOfMemory",
             "it was killed for using more than its memory limit of 9 MB.",

@@ -52,6 +52,9 @@ def judge(cluster: Cluster, lease: Lease, result: AttemptResult, nodes: str) -> 
         _judge_exit(cluster, lease, result, record)
     elif result.outcome not in _FAILURES and (disposition := lease.disposition_of(result.number)):
         _apply(cluster, lease, disposition, record)
+        if result.outcome is Outcome.LOST:  # The loss came before the stop, and has taken the output with it.
+            record.end_cause = EndCause.NODE_FAILURE
+            record.error_message += f" On {lease.node}: {result.message}"
     else:
         _apply(cluster, lease, _disposition_of(result), record)
         record.symptom, record.error_message = record.error_message, f"On {lease.node}: {record.error_message}"

@@ -43,6 +43,8 @@ _RUN_CAUSES = {
     **{f"The job was stopped. {pattern}": cause for pattern, cause in _JOB_CAUSES.items()},
     "On %: its run time of % was used up.": "TimeLimit",
     "On %: it was killed for using more than its memory limit %": "OutOfMemory",
+    "On %: The node %": "NodeFailure",
+    "On %: Its allocation ended.%": "NodeFailure",
 }
 _DRAIN_SOURCES = {
     "HealthCheckProgram: %": "HealthCheck",
