@@ -4,6 +4,7 @@ from packhorse import Resources, Sweep, TaskSpec, Unit
 from packhorse.model import api
 from packhorse.model.spec.desktops import Desktop, Seat
 from packhorse.scheduler import events
+from packhorse.scheduler.handlers import node_admin
 from tests.support.world import World
 
 CREATE = {"HPC_CREATECONSOLE": "true"}
@@ -46,7 +47,7 @@ def test_a_job_that_waits_for_a_gpu_keeps_only_its_own_core_idle(world):
 
 def test_a_gpu_beside_cores_goes_back_with_its_run(world):
     job = world.submit(TaskSpec("sleep 1", name="a", gpus=2), TaskSpec("sleep 9", depends_on=("a",)))
-    assert [gpu.job_id for gpu in world.ask(events.DescribeNodes("g1"))[0].gpus] == [job, job]
+    assert [gpu.job_id for gpu in world.query(node_admin.describe, "g1").gpus] == [job, job]
     world.advance(2)
     assert (world.job(job).state, world.job(job).gpus) == ("Running", {})
 

@@ -13,6 +13,7 @@ from packhorse.model.spec.states import PrologFlag, TaskType
 from packhorse.model.spec.values import Layout, Resources, Sweep
 from packhorse.scheduler import events
 from packhorse.scheduler.execution import slurm_env
+from packhorse.scheduler.handlers import client_liveness, node_admin
 from packhorse.store import queries
 from tests.support.world import USER, World
 
@@ -24,7 +25,7 @@ def spread(world, command, nodes, **task):
 
 
 def node(world, name):
-    return world.ask(events.DescribeNodes(name))[0]
+    return world.query(node_admin.describe, name)
 
 
 def history(world, job):
@@ -74,9 +75,9 @@ def test_a_second_node_has_its_prolog_with_its_first_step_and_its_epilog_anyway(
 def test_prolog_flags_and_an_allocation(flags, prologs, waits):
     world = World(2, prolog=("sleep 5",), prolog_flags=flags)
     job = spread(world, "shell", 2, allocation_only=True)
-    assert (len(world.hooks(job)), not world.ask(events.Stay(job, None)).variables) == (prologs, waits)
+    assert (len(world.hooks(job)), not world.query(client_liveness.stay, job, None).variables) == (prologs, waits)
     world.advance(6)
-    assert world.ask(events.Stay(job, None)).variables["SLURM_JOB_NODELIST"] == "n[1-2]"
+    assert world.query(client_liveness.stay, job, None).variables["SLURM_JOB_NODELIST"] == "n[1-2]"
 
 
 def test_a_failed_prolog_drains_its_node_and_the_job_goes_elsewhere():
@@ -93,7 +94,7 @@ def test_a_job_that_fails_every_prolog_cannot_drain_the_cluster():
     world = World(6, prolog=("exit 1",), job_retry_count=2)
     job = world.submit("true")
     assert world.job(job).state == "Failed" and "JobRetryCount" in world.job(job).error_message
-    assert [each.state for each in world.ask(events.DescribeNodes())].count("Drained") == 3
+    assert [each.state for each in world.query(node_admin.describe_all)].count("Drained") == 3
 
 
 def test_a_bad_node_does_not_interrupt_a_sweep_on_the_others():
@@ -169,7 +170,7 @@ def test_the_epilog_of_a_dead_node_is_owed_until_it_is_back(limits):
     world.nodes["n3"].reboot()
     world.advance(15)
     assert world.job(job).state == "Finished"
-    reasons = {each.name: each.reason for each in world.ask(events.DescribeNodes()) if each.reason}
+    reasons = {each.name: each.reason for each in world.query(node_admin.describe_all) if each.reason}
     assert reasons == {"n3": "the Epilog of job 1 is overdue: node unreachable"}
     world.kill_head()
     world.start_head()
@@ -204,7 +205,7 @@ def test_a_health_check_lifts_only_its_own_drain():
     world.ask(events.TakeOffline("n2", api.NodeOutage(reason="new fans")))
     world.scheduler.cluster.settings = Settings(health_check=("true",))
     world.advance(11)
-    assert [each.state for each in world.ask(events.DescribeNodes())] == ["Online", "Drained", "Online"]
+    assert [each.state for each in world.query(node_admin.describe_all)] == ["Online", "Drained", "Online"]
 
 
 def test_a_client_cannot_write_the_sites_hooks_into_the_history():
@@ -219,7 +220,7 @@ def test_a_client_cannot_write_the_sites_hooks_into_the_history():
 def test_an_allocation_that_awaits_its_prologs_moves_and_one_that_was_handed_over_fails_with_the_cause():
     world = World(3, prolog=("exit 1 on n2",))
     moved = spread(world, "srun", 2, allocation_only=True, awaits_prologs=True)
-    assert world.ask(events.Stay(moved, None)).variables["SLURM_JOB_NODELIST"] == "n[1,3]"
+    assert world.query(client_liveness.stay, moved, None).variables["SLURM_JOB_NODELIST"] == "n[1,3]"
     world.cancel(moved)
     world.ask(events.BringOnline("n2"))
     job = spread(world, "salloc", 3, allocation_only=True)

@@ -8,6 +8,7 @@ from packhorse.model.spec.specs import TaskSpec
 from packhorse.model.spec.states import JobState, JobType, TaskType, Unit
 from packhorse.model.spec.values import Layout, Resources, Sweep
 from packhorse.scheduler import events
+from packhorse.scheduler.placement import demand
 from tests.support.lender import Lender
 from tests.support.world import USER, World
 
@@ -143,4 +144,4 @@ def test_the_queue_says_how_many_nodes_it_could_use(copies, task, job, nodes):
     add_pool(world)
     for _ in range(copies):
         world.submit(task, **job)
-    assert world.ask(events.GaugeDemand("lab", "")).more == nodes
+    assert world.query(demand.gauge, "lab", "").more == nodes

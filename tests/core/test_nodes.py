@@ -6,6 +6,7 @@ from packhorse import InvalidRequest, Resources, Sweep, TaskSpec, TaskType, Wron
 from packhorse.model import api
 from packhorse.model.spec.states import GroupOperator, JobType
 from packhorse.scheduler import events
+from packhorse.scheduler.handlers import node_admin
 from packhorse.store import queries, recovery
 from tests.support.world import World
 
@@ -16,7 +17,7 @@ def tell(world, event):
 
 
 def state(world, name="n1"):
-    return world.ask(events.DescribeNodes(name))[0].state
+    return world.query(node_admin.describe, name).state
 
 
 def grouped():

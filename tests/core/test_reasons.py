@@ -11,6 +11,7 @@ from packhorse.model.spec.specs import TaskSpec
 from packhorse.model.spec.values import Resources, Sweep
 from packhorse.scheduler import core, events
 from packhorse.scheduler.cluster import Alarm
+from packhorse.scheduler.handlers import node_admin
 from packhorse.scheduler.resources import limits
 from packhorse.slurm.jobs import Job
 from packhorse.store import queries, summaries
@@ -93,14 +94,14 @@ def test_runs_that_fail_alike_on_different_nodes_are_one_failure():
 
 def test_a_health_check_leaves_a_drain_that_only_sounds_like_its_own():
     world = World(2, health_check=("exit 1",), health_check_interval=10)
-    own = world.ask(events.DescribeNodes("n2"))[0].reason
+    own = world.query(node_admin.describe, "n2").reason
     world.ask(events.TakeOffline("n2", api.NodeOutage(reason=f"{own} I am looking into it.")))
     world.kill_head()
     world.start_head()
-    assert [node.drained_by for node in world.ask(events.DescribeNodes())] == ["HealthCheck", "Request"]
+    assert [node.drained_by for node in world.query(node_admin.describe_all)] == ["HealthCheck", "Request"]
     world.scheduler.cluster.settings = Settings(health_check=("true",))
     world.advance(30)
-    assert [node.drained_by for node in world.ask(events.DescribeNodes())] == [None, DrainSource.REQUEST]
+    assert [node.drained_by for node in world.query(node_admin.describe_all)] == [None, DrainSource.REQUEST]
 
 
 def test_other_users_see_that_a_script_failed_but_not_what_it_printed():

@@ -34,6 +34,7 @@ from packhorse.scheduler import core, events
 from packhorse.scheduler.admission import node_pools, reruns
 from packhorse.scheduler.execution import hook_outcomes, hooks
 from packhorse.scheduler.handlers import dispatch, heartbeats
+from packhorse.scheduler.placement import pending_reasons
 from packhorse.scheduler.resources import allocator
 from packhorse.scheduler.state import Lease
 from packhorse.store import queries
@@ -209,7 +210,7 @@ def random_request(world, known):
             events.StopJob(job, USER, rng.choice([JobState.CANCELED] * 3 + [JobState.FINISHED]), how),
             events.RequeueJob(job, USER),
             events.RequeueJob(job, USER),
-            events.ExplainJob(job),
+            events.Question(pending_reasons.explain, (job,)),
             events.ModifyJob(job, USER, api.JobChange(spec=change)),
             events.AddTask(job, USER, random_task(rng, [], Unit.CORE)),
             events.StopTask(job, USER, task, rng.choice([TaskState.CANCELED, TaskState.FINISHED]), action),

@@ -7,6 +7,7 @@ from packhorse.model import api
 from packhorse.model.spec.states import Condition, Syntax
 from packhorse.model.spec.values import Layout
 from packhorse.scheduler import events
+from packhorse.scheduler.handlers import client_liveness, step_requests
 from packhorse.store import recovery
 from tests.support.world import USER, World
 
@@ -21,7 +22,7 @@ def run_step(world, job, command, **shape):
     number = world.do(events.CreateStep, job, api.NewStep(program=api.Program(arguments=[command]), **shape)).step_id
     if number:
         world.do(events.StartStep, job, number)
-    return number and [task.node for task in world.ask(events.DescribeStep(job, number)).tasks]
+    return number and [task.node for task in world.query(step_requests.describe, job, number).tasks]
 
 
 @pytest.fixture
@@ -196,8 +197,8 @@ def test_work_ends_when_its_client_falls_silent():
     run_step(world, job, "sleep 999")
     for _ in range(10):
         world.advance(15)
-        world.ask(events.Stay(job, None))
-    assert (world.job(job).state, world.ask(events.DescribeStep(job, "0")).ended) == ("Running", True)
+        world.query(client_liveness.stay, job, None)
+    assert (world.job(job).state, world.query(step_requests.describe, job, "0").ended) == ("Running", True)
     world.advance(75)
     assert "silent" in world.job(job).error_message
 

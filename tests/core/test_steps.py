@@ -8,6 +8,7 @@ from packhorse.model.protocol.messages import KILLED, RUNNING, Desire, Orders, S
 from packhorse.model.spec.values import Layout
 from packhorse.node import core
 from packhorse.scheduler import events
+from packhorse.scheduler.handlers import step_requests
 from tests.core.test_slurm_jobs import run_step, submit
 from tests.support.world import Link, World
 
@@ -32,9 +33,9 @@ def test_a_node_gets_one_order_for_its_ranks_and_reports_the_end_of_each(monkeyp
     runner = world.nodes["n2"].runners[ranks[4].work_id]
     runner.end(runner.launch, 3)
     world.advance(0.1)
-    assert [rank.exit_code for rank in world.ask(events.DescribeStep(job, "0")).tasks] == [None] * 4 + [3, None]
+    assert [rank.exit_code for rank in world.query(step_requests.describe, job, "0").tasks] == [None] * 4 + [3, None]
     world.advance(60)
-    assert world.ask(events.DescribeStep(job, "0")).exit_code == 3
+    assert world.query(step_requests.describe, job, "0").exit_code == 3
 
 
 def test_a_remote_shell_carries_variables_and_uses_up_no_number_or_core():
@@ -46,7 +47,7 @@ def test_a_remote_shell_carries_variables_and_uses_up_no_number_or_core():
     assert (world.launches[1].order.step.line, world.launches[1].order.step.env) == ("sleep 50", {"A": "b"})
     assert run_step(world, job, "true", tasks=2) == ["n1", "n2"]
     world.advance(20)
-    assert [world.ask(events.DescribeStep(job, each)).ended for each in (step_id, "0")] == [False, True]
+    assert [world.query(step_requests.describe, job, each).ended for each in (step_id, "0")] == [False, True]
 
 
 def test_every_heartbeat_is_answered_with_the_desired_state_of_all_work(monkeypatch):

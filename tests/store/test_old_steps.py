@@ -10,6 +10,7 @@ from sqlalchemy import column, insert, select, table
 from packhorse.model.protocol.messages import Start
 from packhorse.model.spec.values import Layout
 from packhorse.scheduler import events
+from packhorse.scheduler.handlers import step_requests
 from packhorse.store import recovery, schema
 from packhorse.store.database import migrate
 from tests.core.test_slurm_jobs import run_step, submit
@@ -67,12 +68,12 @@ def test_live_steps_and_launches_go_on_after_the_migration(old):  # noqa: F811
     assert (resent.work_id, resent.node, resent.inheritance.limits) == ("old-2", "n2", {"RLIMIT_CORE": 0})
     assert (resent.step.line, resent.step.env) == (" sleep 9", {"A": "b=c", "EMPTY": ""})
     assert world.read(recovery.load_step, job, "old-3").result.exit_code == 3
-    steps = {each: world.ask(events.DescribeStep(job, each)) for each in ("0", "1", "2", "old-2", "old-3")}
+    steps = {each: world.query(step_requests.describe, job, each) for each in ("0", "1", "2", "old-2", "old-3")}
     assert [each for each, step in steps.items() if step.ended] == ["2", "old-3"]
     assert [rank.exit_code for rank in steps["0"].tasks] == [None, None, None, 3]
 
     world.do(events.CancelStep, job, "0", False)
-    assert [rank.exit_code for rank in world.ask(events.DescribeStep(job, "0")).tasks] == [137, 137, 137, 3]
+    assert [rank.exit_code for rank in world.query(step_requests.describe, job, "0").tasks] == [137, 137, 137, 3]
     world.do(events.StartStep, job, "1")
     assert world.launches[-1].order.slurm["SLURM_STEP_ID"] == "1"
 

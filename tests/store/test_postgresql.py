@@ -27,6 +27,7 @@ from packhorse.model.spec.settings import Settings
 from packhorse.model.spec.states import TokenKind
 from packhorse.model.spec.values import INT32_MAX
 from packhorse.scheduler import events
+from packhorse.scheduler.handlers import node_admin
 from packhorse.store import (
     access,
     database,
@@ -267,12 +268,12 @@ def test_a_deposed_head_does_not_order_its_successors_tasks_killed(url, monkeypa
             head = await Head.open(store, ClusterRecord(settings=Settings(), env={}))
             running = asyncio.create_task(head.run())
             call_of_node(head, before, "stray-1")
-            await head.ask(events.DescribeNodes())
+            await head.query(node_admin.describe_all)
             holder = "FROM pg_locks WHERE locktype = 'advisory'"
             server.execute(f"SELECT pg_terminate_backend(pid, 60000) {holder}")
             call_of_node(head, after, "successor-1")
             await asyncio.wait(
-                [running, asyncio.create_task(head.ask(events.DescribeNodes()))], return_when="FIRST_COMPLETED"
+                [running, asyncio.create_task(head.query(node_admin.describe_all))], return_when="FIRST_COMPLETED"
             )
             assert (Desire(["stray-1"], KILLED) in before, after) == (True, [])
             assert isinstance(running.exception(), LostDatabase)

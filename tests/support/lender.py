@@ -12,6 +12,7 @@ from packhorse.model.api.node_pools import AllocationStatus, Pool, PoolRecord, P
 from packhorse.model.errors import PackhorseError
 from packhorse.node.core import NodeCore
 from packhorse.scheduler import events
+from packhorse.scheduler.placement.demand import gauge
 from tests.support.world import USER, FakeNode, HeadCrash
 
 
@@ -82,7 +83,7 @@ class Lender:
             world.ask(events.RemoveNodePool(self.spec.name))
             self.stored = None
             return False
-        demand = world.ask(events.GaugeDemand(self.spec.name, f"Pool {self.spec.name} {plan.status(world.now)}"))
+        demand = world.query(gauge, self.spec.name, f"Pool {self.spec.name} {plan.status(world.now)}")
         effects = plan.plan(demand, world.now, world.now)
         self._save()
         for effect in effects:

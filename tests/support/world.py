@@ -46,6 +46,7 @@ from packhorse.scheduler import events
 from packhorse.scheduler.admission.reviews import Unreviewed
 from packhorse.scheduler.core import Scheduler
 from packhorse.scheduler.invariants import check_invariants
+from packhorse.scheduler.placement import pending_reasons
 from packhorse.store import queries, recovery, writes
 from packhorse.store.database import migrate, open_database
 from packhorse.store.postgres import engine_for, parse
@@ -487,8 +488,11 @@ class World:
     def modify(self, job_id, **fields):
         self.do(events.ModifyJob, job_id, api.JobChange(spec=fields))
 
+    def query(self, question, *arguments):
+        return self.ask(events.Question(question, arguments))
+
     def why(self, job_id):
-        return self.ask(events.ExplainJob(job_id))
+        return self.query(pending_reasons.explain, job_id)
 
     def job(self, job_id):
         return self.read(queries.job, job_id)

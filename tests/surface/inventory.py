@@ -23,7 +23,7 @@ from packhorse.model.commands import HPC_PACK_TOOLS, SLURM_TOOLS
 from packhorse.model.spec.properties import properties
 from packhorse.model.spec.settings import INERT_PARAMETERS, Settings
 from packhorse.model.spec.specs import JobSpec, TaskSpec
-from packhorse.scheduler import events
+from packhorse.scheduler.handlers import node_admin
 from packhorse.slurm.commands import scontrol
 from packhorse.system import plugins
 from packhorse.web import metrics
@@ -104,7 +104,7 @@ def routes():
         yield f"schema {name}", [str(each).replace(" ", "_") for each in parts]
     for each in ENDPOINTS:
         yield f"route {each.method} /{'WindowsHPC' if each.old else 'hpc'}{each.path}", []
-    summary = World().ask(events.Summarize())
+    summary = World().query(node_admin.summarize)
     yield "route GET /metrics", [family.name for family in metrics._Cluster(summary, "").collect()]
 
 

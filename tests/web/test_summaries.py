@@ -8,6 +8,7 @@ from packhorse.model import api
 from packhorse.model.api.summaries import Cell, Load, NodeSearch, Period
 from packhorse.model.spec.states import NodeState
 from packhorse.scheduler import events
+from packhorse.scheduler.handlers import node_admin
 from packhorse.store import queries, summaries
 from packhorse.web import drawings
 from tests.support.work import sweep, wide
@@ -91,15 +92,15 @@ def test_the_summary_and_the_search_agree_with_the_nodes():
     wide(world, 2, 100, requested_nodes=("n10",))
     for name, reason in (("n2", "fan"), ("n10", ""), ("n11", "")):
         world.ask(events.TakeOffline(name, api.NodeOutage(reason=reason)))
-    assert "Big" not in world.ask(events.CountGroups())
+    assert "Big" not in world.query(node_admin.count_groups)
     world.ask(events.ChangeNode("n3", api.NodeChange(add_groups=["Big"])))
-    summary = world.ask(events.Summarize())
+    summary = world.query(node_admin.summarize)
     assert list(summary.nodes.values()) == [9, 1, 1, 1, 0]
     assert (summary.cores, summary.busy_cores, summary.gpus, summary.busy_gpus) == (20, 3, 3, 2)
-    assert world.ask(events.CountGroups()) == {"Big": 1, "ComputeNodes": 12, "GpuNodes": 1, "LinuxNodes": 12}
+    assert world.query(node_admin.count_groups) == {"Big": 1, "ComputeNodes": 12, "GpuNodes": 1, "LinuxNodes": 12}
 
     def search(**wanted):
-        found = world.ask(events.SearchNodes(NodeSearch(**wanted)))
+        found = world.query(node_admin.search, NodeSearch(**wanted))
         return [node.name for node in found.rows], found.total
 
     assert search(name="N", offset=8, limit=2) == (["n9", "n10"], 11)

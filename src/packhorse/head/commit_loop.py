@@ -8,9 +8,9 @@ import gc
 import logging
 import secrets
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 from weakref import WeakValueDictionary
 
 from sqlalchemy import Connection
@@ -25,10 +25,11 @@ from packhorse.model.protocol.hooks import HEAD_HOST
 from packhorse.model.records import Changes, ClusterRecord, JobRecord, NodeRecord
 from packhorse.model.spec.settings import Settings
 from packhorse.scheduler import events
+from packhorse.scheduler.cluster import Cluster
 from packhorse.scheduler.core import Decisions, Scheduler
 from packhorse.store import queries, recovery, writes
 from packhorse.store.database import is_disk_trouble
-from packhorse.store.store import Store
+from packhorse.store.store import Answer, Arguments, Store
 
 log = logging.getLogger(__name__)
 
@@ -111,6 +112,10 @@ class Head:
         reply = asyncio.get_running_loop().create_future()
         self._enqueue(_Pending(event, reply=reply))
         return await reply
+
+    async def query(self, question: Callable[[Cluster, *Arguments], Answer], *args: *Arguments) -> Answer:
+        """The answer to a question that only the scheduler's memory has, such as the state of a node."""
+        return cast(Answer, await self.ask(events.Question(question, args)))
 
     async def ask_once(self, event: events.Event, key: str) -> Receipt:
         """Like `ask`, but a repeat of the key gets the first reply and changes nothing."""

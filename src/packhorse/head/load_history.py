@@ -13,7 +13,7 @@ from packhorse.head.context import HeadContext
 from packhorse.model.api.summaries import ClusterSummary, Load, Period
 from packhorse.model.errors import Unavailable
 from packhorse.model.spec.states import JobState
-from packhorse.scheduler import events
+from packhorse.scheduler.handlers import node_admin
 from packhorse.store import summaries
 from packhorse.store.documents import Collection
 
@@ -27,7 +27,7 @@ _AMOUNTS = Load.__struct_fields__[1:]
 
 
 async def summarize(head: Head) -> ClusterSummary:
-    found: ClusterSummary = await head.ask(events.Summarize())
+    found = await head.query(node_admin.summarize)
     found.jobs = await head.store.read(summaries.live_jobs)
     return found
 

@@ -42,6 +42,7 @@ from packhorse.model.errors import first_cause
 from packhorse.model.records import ClusterRecord
 from packhorse.model.spec.values import MAX_REQUEST_BYTES
 from packhorse.scheduler import events
+from packhorse.scheduler.handlers import node_admin
 from packhorse.store import outbox
 from packhorse.store.database import open_database
 from packhorse.store.leader_lock import Candidate, LeaderLock
@@ -135,7 +136,7 @@ async def _serve_term(config: HeadConfig, stop: Callable[[], None]) -> None:
         for extension in (_keep_mailing, *config.extensions):
             group.create_task(extension(context))
         if config.node_names is not None:
-            for node in await head.ask(events.DescribeNodes()):
+            for node in await head.query(node_admin.describe_all):
                 if node.name not in config.node_names and not node.pool:
                     context.outputs.take_over(node.name, config.folder / "nodes" / node.name)
                     await head.ask(events.RemoveNode(node.name))

@@ -37,7 +37,7 @@ from packhorse.scheduler.handlers import (
     task_requests,
     template_requests,
 )
-from packhorse.scheduler.placement import cycle, demand, pending_reasons
+from packhorse.scheduler.placement import cycle, pending_reasons
 from packhorse.scheduler.resources import allocator, fair_share
 from packhorse.scheduler.state import HookRun, Job, Lease, Node, Reserved, Share, SharedFiles, Step, Task
 
@@ -231,7 +231,6 @@ _HANDLERS: dict[type[events.Event], Callable[[Cluster, Any], Any]] = {
     events.ModifyJob: job_requests.modify,
     events.StopJob: job_requests.stop,
     events.RequeueJob: job_requests.requeue,
-    events.ExplainJob: pending_reasons.explain,
     events.NoteScripts: job_requests.note_scripts,
     events.FilterResult: job_requests.hear_filter,
     events.PurgeJobs: job_requests.purge,
@@ -251,23 +250,16 @@ _HANDLERS: dict[type[events.Event], Callable[[Cluster, Any], Any]] = {
     events.RemoveNode: node_admin.remove,
     events.PutNodePool: node_admin.put_node_pool,
     events.RemoveNodePool: node_admin.remove_node_pool,
-    events.GaugeDemand: demand.gauge,
-    events.DescribeNodes: node_admin.describe,
-    events.SearchNodes: node_admin.search,
-    events.Summarize: node_admin.summarize,
-    events.CountGroups: node_admin.count_groups,
-    events.DescribeCores: node_admin.describe_cores,
     events.CreateStep: step_requests.create,
     events.StartStep: step_requests.start,
     events.StartRemoteShell: step_requests.start_remote_shell,
     events.CancelStep: step_requests.cancel,
-    events.DescribeStep: step_requests.describe,
-    events.Stay: client_liveness.stay,
     events.ReleaseJob: task_requests.release,
     events.Reserve: reservations.reserve,
     events.Unreserve: reservations.unreserve,
     events.PutTemplate: template_requests.put,
     events.DeleteTemplate: template_requests.delete,
     events.ChangeTemplateAccess: template_requests.change_access,
+    events.Question: lambda cluster, question: question.answer(cluster, *question.arguments),
     events.Tick: _tick,
 }

@@ -1,12 +1,12 @@
 """Everything that can happen to the scheduler."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from enum import StrEnum
+from typing import Any
 
 from msgspec import Struct
 
 from packhorse.model import api
-from packhorse.model.api.summaries import NodeSearch
 from packhorse.model.node_pools import NodePoolTerms
 from packhorse.model.protocol.hooks import ScriptResult
 from packhorse.model.protocol.messages import Heartbeat, Hello, Report, Reports
@@ -80,11 +80,11 @@ class StopJob(JobEvent):
 
 
 class Question(Event):
-    """Changes nothing, so it can be answered even while nothing can be stored."""
+    """Changes nothing that is stored, so it can be answered even while nothing can be."""
 
-
-class ExplainJob(Question):
-    job_id: int
+    answer: Callable[..., Any]
+    """A function of the cluster and the arguments."""
+    arguments: tuple[Any, ...] = ()
 
 
 class AddTask(Change):
@@ -122,18 +122,6 @@ class StartRemoteShell(JobEvent):
 class CancelStep(JobEvent):
     step_id: str
     force: bool
-
-
-class DescribeStep(Question):
-    job_id: int
-    step_id: str
-
-
-class Stay(Question):
-    """All that it changes is a count of silence, which is not stored."""
-
-    job_id: int
-    step_number: int | None
 
 
 class ReleaseJob(JobEvent):
@@ -226,26 +214,6 @@ class Shutdown(Event):
     """Interrupt and requeue all work, and start no more."""
 
 
-class DescribeNodes(Question):
-    name: str | None = None
-
-
-class SearchNodes(Question):
-    search: NodeSearch
-
-
-class Summarize(Question):
-    pass
-
-
-class CountGroups(Question):
-    pass
-
-
-class DescribeCores(Question):
-    name: str
-
-
 class TakeOffline(Event):
     name: str
     how: api.NodeOutage
@@ -270,13 +238,6 @@ class PutNodePool(Event):
 
 class RemoveNodePool(Event):
     name: str
-
-
-class GaugeDemand(Question):
-    """Answered with a Demand. Nothing that it changes is stored."""
-
-    name: str
-    status: str
 
 
 class NodeUse(Struct, frozen=True):

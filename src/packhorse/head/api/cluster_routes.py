@@ -11,11 +11,12 @@ from packhorse.head.api import hook_checks
 from packhorse.head.api.routing import Bytes, Call, route
 from packhorse.head.auth.permissions import Access
 from packhorse.model import api
-from packhorse.model.api import ClusterInfo, NodeInfo, Receipt
+from packhorse.model.api import ClusterInfo, Receipt
 from packhorse.model.errors import Unavailable, WrongState
 from packhorse.model.spec.properties import properties
 from packhorse.model.spec.settings import Settings
 from packhorse.scheduler import events
+from packhorse.scheduler.handlers import node_admin
 from packhorse.store import queries, recovery
 
 _SHUTDOWN_SLACK_SECONDS = 5
@@ -24,7 +25,7 @@ _SHUTDOWN_SLACK_SECONDS = 5
 @route("GET", "/cluster", Access.USER)
 async def get_cluster(call: Call) -> ClusterInfo:
     """The nodes, and counts of jobs and tasks."""
-    nodes = await call.context.head.ask(events.DescribeNodes())
+    nodes = await call.context.head.query(node_admin.describe_all)
     jobs, tasks = await call.context.head.store.read(queries.totals)
     return ClusterInfo(
         name=call.context.name,
@@ -84,7 +85,7 @@ async def shut_down(call: Call) -> Receipt:
         await head.ask(events.Shutdown())
         deadline = time.monotonic() + head.settings.grace_period + head.settings.release_timeout
         while time.monotonic() < deadline + _SHUTDOWN_SLACK_SECONDS:
-            nodes: list[NodeInfo] = await head.ask(events.DescribeNodes())
+            nodes = await head.query(node_admin.describe_all)
             if not any(node.busy_cores and node.connected for node in nodes) and not head.runs_own_hooks:
                 break
             await asyncio.sleep(0.01)

@@ -16,6 +16,7 @@ from packhorse.model.protocol.hooks import HEAD_HOST
 from packhorse.model.spec.specs import TaskSpec, show_command
 from packhorse.model.spec.states import JobState, JobType, Role, TaskState
 from packhorse.scheduler import events
+from packhorse.scheduler.placement import pending_reasons
 from packhorse.store import queries, searches
 
 _JOB = "/jobs/{job_id}"
@@ -69,7 +70,7 @@ async def get_job(call: Call, job_id: int, query: api.JobQuery) -> JobInfo:
         job = await head.store.read(queries.job, job_id)
     _add_pending(call, job)
     if job.pending and query.explain:
-        job.pending_reason = await head.ask(events.ExplainJob(job_id))
+        job.pending_reason = await head.query(pending_reasons.explain, job_id)
     elif job.pending:
         job.pending_reason = wording.describe(job.pending)
     return job

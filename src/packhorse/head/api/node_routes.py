@@ -14,6 +14,7 @@ from packhorse.model.protocol.gpus import GpuDetails, GpuUse
 from packhorse.model.protocol.messages import ListGraphicalSessions, MeasureGpus
 from packhorse.model.spec.desktops import NodeSessions, Session
 from packhorse.scheduler import events
+from packhorse.scheduler.handlers import node_admin
 from packhorse.store import access, queries
 
 _NODE = "/nodes/{name}"
@@ -24,22 +25,20 @@ _HANDOVER_SECONDS = 60
 @route("GET", "/nodes", Access.SEE_NODE)
 async def list_nodes(call: Call) -> list[NodeInfo]:
     """List the nodes by name."""
-    nodes: list[NodeInfo] = await call.context.head.ask(events.DescribeNodes())
+    nodes = await call.context.head.query(node_admin.describe_all)
     return sorted((node for node in nodes if call.caller.sees_node(node.name)), key=lambda node: node.name)
 
 
 @route("GET", _NODE, Access.SEE_NODE)
 async def get_node(call: Call, name: str) -> NodeInfo:
     """Show a node."""
-    nodes: list[NodeInfo] = await call.context.head.ask(events.DescribeNodes(name))
-    return nodes[0]
+    return await call.context.head.query(node_admin.describe, name)
 
 
 @route("GET", _NODE + "/cores", Access.USER)
 async def list_cores(call: Call, name: str) -> list[api.CoreInfo]:
     """Who has each core of a node."""
-    cores: list[api.CoreInfo] = await call.context.head.ask(events.DescribeCores(name))
-    return cores
+    return await call.context.head.query(node_admin.describe_cores, name)
 
 
 @route("GET", _NODE + "/gpus", Access.USER)

@@ -9,6 +9,7 @@ from packhorse.head.nodes import outputs
 from packhorse.model import api
 from packhorse.model.api import Receipt, StepInfo
 from packhorse.scheduler import events
+from packhorse.scheduler.handlers import client_liveness, step_requests
 from packhorse.store import recovery
 
 _JOB = "/jobs/{job_id}"
@@ -18,8 +19,7 @@ _STEP = _JOB + "/steps/{step_id}"
 @route("POST", _JOB + "/presence", Access.OWN_JOB, audited=False, internal=True)
 async def stay(call: Call, job_id: int, body: api.Presence) -> api.Allocation:
     """Say that a client is still there, and learn whether its job has its cores."""
-    allocation: api.Allocation = await call.context.head.ask(events.Stay(job_id, body.step_number))
-    return allocation
+    return await call.context.head.query(client_liveness.stay, job_id, body.step_number)
 
 
 @route("POST", _JOB + "/release", Access.OWN_JOB, internal=True)
@@ -57,11 +57,11 @@ async def get_step(call: Call, job_id: int, step_id: str, query: api.Wait) -> St
     """Show a step, or wait until one more of its ranks has ended. It is forgotten when its task ends."""
     head = call.context.head
     news = head.next_end(f"{job_id}.{step_id}")
-    step: StepInfo = await head.ask(events.DescribeStep(job_id, step_id))
+    step = await head.query(step_requests.describe, job_id, step_id)
     if query.wait and not step.ended:
         with suppress(TimeoutError):
             await asyncio.wait_for(news.wait(), query.wait)
-        step = await head.ask(events.DescribeStep(job_id, step_id))
+        step = await head.query(step_requests.describe, job_id, step_id)
     return step
 
 

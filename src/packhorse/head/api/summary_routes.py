@@ -20,7 +20,7 @@ from packhorse.model.api.summaries import (
 )
 from packhorse.model.errors import Unavailable
 from packhorse.model.protocol.messages import MeasureMachine
-from packhorse.scheduler import events
+from packhorse.scheduler.handlers import node_admin
 from packhorse.store import reports, summaries
 
 
@@ -45,15 +45,13 @@ async def list_load(call: Call, query: LoadQuery) -> list[Load]:
 @route("GET", "/node-search", Access.USER, internal=True)
 async def search_nodes(call: Call, query: NodeSearch) -> FoundNodes:
     """List some of the nodes from any offset, and count them."""
-    found: FoundNodes = await call.context.head.ask(events.SearchNodes(query))
-    return found
+    return await call.context.head.query(node_admin.search, query)
 
 
 @route("GET", "/node-groups", Access.USER, internal=True)
 async def count_groups(call: Call) -> dict[str, int]:
     """The node groups, with the number of members of each."""
-    counts: dict[str, int] = await call.context.head.ask(events.CountGroups())
-    return counts
+    return await call.context.head.query(node_admin.count_groups)
 
 
 @route("GET", "/nodes/{name}/use", Access.USER, internal=True)

@@ -22,6 +22,7 @@ from packhorse.model.errors import NotFound, PackhorseError, Unavailable, WrongS
 from packhorse.model.node_pools import NodePoolTerms
 from packhorse.model.spec.states import TokenKind
 from packhorse.scheduler import events
+from packhorse.scheduler.placement.demand import gauge
 from packhorse.store import access
 from packhorse.store.documents import Collection
 
@@ -115,7 +116,7 @@ class PoolController:
     async def _step(self, on_change: Callable[[], None]) -> bool:
         """True if there may be more to do at once."""
         await self.save()
-        demand = await self._head.ask(events.GaugeDemand(self.record.spec.name, self._status()))
+        demand = await self._head.query(gauge, self.record.spec.name, self._status())
         effects = self._planner.plan(demand, time.monotonic(), time.time(), stopping=self._head.stopping)
         on_change()
         if any(isinstance(effect, planner.Cancel) for effect in effects):

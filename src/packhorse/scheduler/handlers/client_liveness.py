@@ -3,7 +3,6 @@
 from packhorse.model.api import Allocation
 from packhorse.model.reasons import EndCause
 from packhorse.model.spec.states import JobState
-from packhorse.scheduler import events
 from packhorse.scheduler.cluster import Cluster
 from packhorse.scheduler.execution import lifecycle, slurm_env, steps
 from packhorse.scheduler.handlers import step_requests
@@ -12,10 +11,10 @@ from packhorse.scheduler.state import Job
 _LONGEST_PAUSE_SECONDS = 30
 
 
-def stay(cluster: Cluster, event: events.Stay) -> Allocation:
-    job = cluster.jobs.get(event.job_id)
-    if event.step_number is not None:
-        step_requests.find(cluster, event.job_id, str(event.step_number)).silent_seconds = 0
+def stay(cluster: Cluster, job_id: int, step_number: int | None) -> Allocation:
+    job = cluster.jobs.get(job_id)
+    if step_number is not None:
+        step_requests.find(cluster, job_id, str(step_number)).silent_seconds = 0
     elif job:
         job.silent_seconds = 0
     lease = job and step_requests.sole_lease(job)

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from functools import lru_cache
 
 from packhorse.model.api import CoreInfo, GpuInfo, NodeInfo, Receipt
-from packhorse.model.api.summaries import ClusterSummary, FoundNodes
+from packhorse.model.api.summaries import ClusterSummary, FoundNodes, NodeSearch
 from packhorse.model.errors import InvalidRequest, WrongState
 from packhorse.model.hostlists import natural_order
 from packhorse.model.reasons import DrainSource
@@ -99,11 +99,12 @@ def _forget(cluster: Cluster, node: Node, reason: str) -> None:
     allocator.availability_changed(cluster, node)
 
 
-def describe(cluster: Cluster, event: events.DescribeNodes) -> list[NodeInfo]:
-    return [info_of(cluster.node(event.name))] if event.name else [info_of(node) for node in cluster.nodes.values()]
+def describe_all(cluster: Cluster) -> list[NodeInfo]:
+    return [describe(cluster, name) for name in cluster.nodes]
 
 
-def info_of(node: Node) -> NodeInfo:
+def describe(cluster: Cluster, name: str) -> NodeInfo:
+    node = cluster.node(name)
     drained_by, reason = node.drain
     return NodeInfo(
         name=node.name,
@@ -125,8 +126,8 @@ def info_of(node: Node) -> NodeInfo:
     )
 
 
-def describe_cores(cluster: Cluster, event: events.DescribeCores) -> list[CoreInfo]:
-    node = cluster.node(event.name)
+def describe_cores(cluster: Cluster, name: str) -> list[CoreInfo]:
+    node = cluster.node(name)
     cores = [CoreInfo(node.name, core.id, node.usable) for core in node.hardware.cores]
     for allocation in node.allocations.values():
         for position in cores_in(allocation.slots):
@@ -166,7 +167,7 @@ def _changed(cluster: Cluster, node: Node) -> Receipt:
     return Receipt()
 
 
-def summarize(cluster: Cluster, _: events.Summarize) -> ClusterSummary:
+def summarize(cluster: Cluster) -> ClusterSummary:
     states = _unusual_states(cluster)
     counts = Counter(states.values())
     counts[NodeState.ONLINE] += len(cluster.nodes) - len(states)
@@ -186,15 +187,15 @@ def summarize(cluster: Cluster, _: events.Summarize) -> ClusterSummary:
     )
 
 
-def count_groups(cluster: Cluster, _: events.CountGroups) -> dict[str, int]:
+def count_groups(cluster: Cluster) -> dict[str, int]:
     if cluster.caches.group_sizes is None:
         counts = Counter(group for node in cluster.nodes.values() for group in node.all_groups)
         cluster.caches.group_sizes = {group: counts[group] for group in sorted(counts, key=str.lower)}
     return dict(cluster.caches.group_sizes)
 
 
-def search(cluster: Cluster, event: events.SearchNodes) -> FoundNodes:
-    wanted, names = event.search, _in_order(tuple(cluster.nodes))
+def search(cluster: Cluster, wanted: NodeSearch) -> FoundNodes:
+    names = _in_order(tuple(cluster.nodes))
     if part := wanted.name.strip().lower():
         names = [name for name in names if part in name]
     if wanted.state:
@@ -203,7 +204,7 @@ def search(cluster: Cluster, event: events.SearchNodes) -> FoundNodes:
     if wanted.group:
         names = [name for name in names if cluster.nodes[name].is_in(wanted.group)]
     page = names[wanted.offset : wanted.offset + wanted.limit]
-    return FoundNodes([info_of(cluster.nodes[name]) for name in page], len(names))
+    return FoundNodes([describe(cluster, name) for name in page], len(names))
 
 
 @lru_cache(maxsize=1)

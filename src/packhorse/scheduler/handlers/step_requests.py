@@ -111,8 +111,8 @@ def cancel(cluster: Cluster, event: events.CancelStep) -> Receipt:
     return Receipt(event.job_id)
 
 
-def describe(cluster: Cluster, event: events.DescribeStep) -> StepInfo:
-    step = find(cluster, event.job_id, event.step_id)
+def describe(cluster: Cluster, job_id: int, step_id: str) -> StepInfo:
+    step = find(cluster, job_id, step_id)
     tasks = [RankInfo(node) for node in step.places]
     for rank in step.ranks:
         if result := rank.result:

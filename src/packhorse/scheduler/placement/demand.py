@@ -21,9 +21,9 @@ _MOST_CLASSES, _MOST_JOBS = 200, 5000
 _ROUNDING = 1e-9
 
 
-def gauge(cluster: Cluster, event: events.GaugeDemand) -> events.Demand:
-    pool = cluster.node_pools[event.name]
-    pool.status = event.status
+def gauge(cluster: Cluster, pool_name: str, status: str) -> events.Demand:
+    pool = cluster.node_pools[pool_name]
+    pool.status = status
     nodes = node_pools.present(cluster, pool)
     idle = [node for node in nodes if node.usable and not node.allocations]
     room = pool.terms.most - len(nodes) + len(idle)

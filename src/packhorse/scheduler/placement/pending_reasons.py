@@ -10,7 +10,6 @@ from packhorse.model.reasons import PendingCode, PendingReason
 from packhorse.model.spec.grammar import show_moment
 from packhorse.model.spec.states import Mode, Unit
 from packhorse.model.text import plural
-from packhorse.scheduler import events
 from packhorse.scheduler.cluster import Alarm, Cluster
 from packhorse.scheduler.execution import platforms
 from packhorse.scheduler.placement import demand, needs
@@ -40,9 +39,9 @@ def pending_reason(cluster: Cluster, job: Job) -> PendingReason | None:
     return PendingReason(PendingCode.RESOURCES, need.unit, count=need.total - job.busy)
 
 
-def explain(cluster: Cluster, event: events.ExplainJob) -> str:
+def explain(cluster: Cluster, job_id: int) -> str:
     """The whole story, which takes a look at every node. It is empty if the job does not wait."""
-    job = cluster.jobs.get(event.job_id)
+    job = cluster.jobs.get(job_id)
     if job is None or (reason := pending_reason(cluster, job)) is None:
         return ""
     if needs.blocked_by(cluster, job) or not (wanted := needs.of(cluster, job)):
