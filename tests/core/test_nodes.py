@@ -219,6 +219,6 @@ def test_a_name_that_grows_in_lower_case_can_be_read_back():
 def test_a_change_of_account_changes_the_stamp_that_the_jobs_token_is_made_from():
     world = World()
     job = world.submit(submit=False)
-    before = world.scheduler.live_job(job).generation
+    before = world.scheduler.cluster.jobs[job].generation
     world.do(events.ModifyJob, job, api.JobChange(run_as="root"))
-    assert world.scheduler.live_job(job).generation != before
+    assert world.scheduler.cluster.jobs[job].generation != before

@@ -269,7 +269,7 @@ def run_dry(world):
             break
         bring_all_online(world)
         for job in live:
-            orphaned = any(not world.scheduler.knows(parent) for parent in job.awaited_jobs)
+            orphaned = any(parent not in world.scheduler.cluster.jobs for parent in job.awaited_jobs)
             impossible = "that it may use" in (why := world.why(job.id)) or "It requires" in why
             impossible = impossible and "back online" not in why
             endless = job.spec.run_until_canceled or TaskType.SERVICE in job.graph.special

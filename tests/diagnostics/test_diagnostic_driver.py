@@ -12,7 +12,7 @@ from packhorse.diagnostics import documents, driver, model, routes
 from packhorse.diagnostics.model import Step
 from packhorse.head import server
 from packhorse.head.api import job_routes
-from packhorse.head.api.routing import Call, invoke
+from packhorse.head.api.routing import Call
 from packhorse.head.auth.callers import Caller, Kind
 from packhorse.head.auth.tls import own_keys
 from packhorse.model import api
@@ -79,12 +79,12 @@ async def drive_through_crashes(site):
 
 
 async def add(call, test=TEST, replace=False):
-    return (await invoke(routes.add_diagnostic_tests, call, model.NewDiagnosticTests(tests=[test], replace=replace)))[0]
+    return (await call.ask(routes.add_diagnostic_tests, model.NewDiagnosticTests(tests=[test], replace=replace)))[0]
 
 
 async def run_to_its_end(call):
-    run = await invoke(routes.start_diagnostic_run, call, model.NewDiagnosticRun(test_id=(await add(call)).id))
-    return await invoke(routes.get_diagnostic_run, call, run.id, api.Wait(wait=120))
+    run = await call.ask(routes.start_diagnostic_run, model.NewDiagnosticRun(test_id=(await add(call)).id))
+    return await call.ask(routes.get_diagnostic_run, run.id, api.Wait(wait=120))
 
 
 def test_a_crash_before_each_record_of_progress_doubles_no_job_and_no_task(tmp_path, monkeypatch):
@@ -97,7 +97,7 @@ def test_a_crash_before_each_record_of_progress_doubles_no_job_and_no_task(tmp_p
 
     async def scenario(call):
         run = await run_to_its_end(call)
-        jobs = await invoke(job_routes.list_jobs, call, api.JobFilter())
+        jobs = await call.ask(job_routes.list_jobs, api.JobFilter())
         assert [(job.id, job.counts.total, job.state) for job in reversed(jobs)] == [
             (each.job_id, count, "Finished") for each, count in zip(run.jobs, (1, 2, 1), strict=True)
         ]
@@ -110,11 +110,11 @@ def test_a_crash_before_each_record_of_progress_doubles_no_job_and_no_task(tmp_p
 def test_stopping_the_cluster_blames_no_node(tmp_path):
     async def scenario(call):
         test = await add(call, model.DiagnosticTest(alias="t", name="T", company="Lab", steps={Step.RUN: TRUE}))
-        run = await invoke(routes.start_diagnostic_run, call, model.NewDiagnosticRun(test_id=test.id, drain=True))
-        while [job.counts.running for job in await invoke(job_routes.list_jobs, call, api.JobFilter())] != [2]:
+        run = await call.ask(routes.start_diagnostic_run, model.NewDiagnosticRun(test_id=test.id, drain=True))
+        while [job.counts.running for job in await call.ask(job_routes.list_jobs, api.JobFilter())] != [2]:
             await asyncio.sleep(0.01)
         call.context.head.tell(events.Shutdown())
-        run = await invoke(routes.get_diagnostic_run, call, run.id, api.Wait(wait=120))
+        run = await call.ask(routes.get_diagnostic_run, run.id, api.Wait(wait=120))
         assert (run.result, run.message, run.drained_nodes) == ("Canceled", "The cluster was stopped.", [])
 
     in_a_head(tmp_path, scenario, hanging=True)
@@ -128,7 +128,7 @@ def test_an_old_run_is_purged_with_its_files_and_its_id_is_not_used_again(tmp_pa
         assert await store.write(documents.purge_oldest, datetime.now(UTC) + timedelta(days=1))
         assert not await store.read(documents.folder, run.id, Step.POST)
         with pytest.raises(NotFound):
-            await invoke(routes.get_diagnostic_findings, call, run.id)
+            await call.ask(routes.get_diagnostic_findings, run.id)
         later = await run_to_its_end(call)
         assert [each.id for each in await store.read(documents.runs, None, 10)] == [later.id] == [run.id + 1]
 

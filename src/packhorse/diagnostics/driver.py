@@ -19,7 +19,7 @@ from packhorse.diagnostics.model import DiagnosticFindings, DiagnosticJob, Diagn
 from packhorse.diagnostics.progress import QUEUE_SECONDS, Action, Progress, next_move
 from packhorse.diagnostics.routes import WAKER
 from packhorse.head.api import job_routes, node_routes
-from packhorse.head.api.routing import Call, invoke
+from packhorse.head.api.routing import Call
 from packhorse.head.api.whole_specs import all_tasks
 from packhorse.head.auth.callers import Caller, Kind, RunGrant
 from packhorse.head.context import HeadContext
@@ -115,7 +115,7 @@ class _Driver:
             case Action.CANCEL, Step() as step:
                 why = api.JobStop(message=f"Test run {self.run.id} is over.")
                 with suppress(WrongState):
-                    await invoke(job_routes.cancel_job, self._call(), steps.job_id(self.run, step), why)
+                    await self._call().ask(job_routes.cancel_job, steps.job_id(self.run, step), why)
             case _:
                 await self._close()
 
@@ -125,7 +125,7 @@ class _Driver:
             for step in self._progress.steps:
                 spec = steps.job_spec(self.run, step, queued=self._is_queued(step))
                 request = api.NewJob(spec=spec, submit=False, run_as=self.run.run_as)
-                receipt = await invoke(job_routes.create_job, self._call(f"create/{step}"), request)
+                receipt = await self._call(f"create/{step}").ask(job_routes.create_job, request)
                 jobs.append(DiagnosticJob(step, receipt.job_id))
         except Unavailable:
             raise
@@ -161,16 +161,16 @@ class _Driver:
             raise WrongState(f"The test has no RunStep, and its PreStep added no task to job {job_id}.")
 
         requests = [
-            (job_routes.modify_task, self._call(), job_id, task_id, api.TaskChange(spec=spec))
+            (self._call(), job_routes.modify_task, job_id, task_id, api.TaskChange(spec=spec))
             for task_id, spec in steps.adoptions(run, progress, added)
         ]
-        additions = [(job_routes.add_task, self._call(f"add/{step}/{n}"), job_id, task) for n, task in enumerate(tasks)]
+        additions = [(self._call(f"add/{step}/{n}"), job_routes.add_task, job_id, task) for n, task in enumerate(tasks)]
         await _invoke_all([*requests, *additions])
-        await invoke(job_routes.modify_job, self._call(), job_id, api.JobChange(spec=changes))
-        count = (await invoke(job_routes.get_job, self._call(), job_id, api.JobQuery())).counts.total
+        await self._call().ask(job_routes.modify_job, job_id, api.JobChange(spec=changes))
+        count = (await self._call().ask(job_routes.get_job, job_id, api.JobQuery())).counts.total
         deadline = time.time() + QUEUE_SECONDS if self._is_queued(step) else None
         await self._save(replace(progress, allowance=steps.allowance(step, count), deadline=deadline), step=step)
-        await invoke(job_routes.submit_job, self._call(f"submit/{step}"), job_id)
+        await self._call(f"submit/{step}").ask(job_routes.submit_job, job_id)
 
     async def _read(self, step: Step, job: JobInfo | None) -> None:
         if job is None:
@@ -209,7 +209,7 @@ class _Driver:
             said = only_printable(findings.nodes[name].message[:300], " ")
             outage = api.NodeOutage(reason=f"Failed the test {self.run.alias[:64]} in run {self.run.id}. {said}")
             with suppress(NotFound):
-                await invoke(node_routes.take_offline, self._call(), name, outage)
+                await self._call().ask(node_routes.take_offline, name, outage)
 
     async def _save(
         self, progress: Progress | None = None, findings: DiagnosticFindings | None = None, /, **changes: object
@@ -236,11 +236,11 @@ class _Driver:
     async def _job(self, step: Step, wait: float = 0) -> JobInfo | None:
         with suppress(NotFound):
             query = api.JobQuery(wait=wait, explain=True)
-            return await invoke(job_routes.get_job, self._call(), steps.job_id(self.run, step), query)
+            return await self._call().ask(job_routes.get_job, steps.job_id(self.run, step), query)
         return None
 
     async def _nodes(self) -> dict[str, NodeInfo]:
-        return {node.name: node for node in await invoke(node_routes.list_nodes, self._call())}
+        return {node.name: node for node in await self._call().ask(node_routes.list_nodes)}
 
 
 def _is_awaited(node: NodeInfo | None) -> bool:
@@ -250,4 +250,4 @@ def _is_awaited(node: NodeInfo | None) -> bool:
 async def _invoke_all(requests: list[tuple[Any, ...]]) -> None:
     """In order, and many to a commit."""
     for start in range(0, len(requests), _REQUESTS_AT_ONCE):
-        await asyncio.gather(*(invoke(*request) for request in requests[start : start + _REQUESTS_AT_ONCE]))
+        await asyncio.gather(*(Call.ask(*request) for request in requests[start : start + _REQUESTS_AT_ONCE]))

@@ -54,7 +54,7 @@ class Batch:
         return answers, self._scheduler.flush()
 
     def _unknown(self, job_ids: Iterable[int]) -> list[int]:
-        return [job_id for job_id in set(job_ids) if not self._scheduler.knows(job_id)]
+        return [job_id for job_id in set(job_ids) if job_id not in self._scheduler.cluster.jobs]
 
 
 def handle(scheduler: Scheduler, links: dict[str, NodeLink], arrival: Arrival, now: events.Instant) -> Any:

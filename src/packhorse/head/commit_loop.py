@@ -77,7 +77,7 @@ class Head:
 
     @property
     def settings(self) -> Settings:
-        return self.scheduler.settings
+        return self.scheduler.cluster.settings
 
     def is_reachable(self, node: str) -> bool:
         known = self.scheduler.cluster.nodes.get(node)
@@ -88,7 +88,8 @@ class Head:
         return self.scheduler.cluster.shutting_down
 
     def live_job(self, job_id: int) -> JobRecord | None:
-        return self.scheduler.live_job(job_id)
+        job = self.scheduler.cluster.jobs.get(job_id)
+        return job if job and not job.state.ended else None
 
     def awaits(self, question: events.FilterRequest) -> bool:
         job = self.scheduler.cluster.jobs.get(question.job_id)

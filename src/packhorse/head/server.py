@@ -26,7 +26,7 @@ from packhorse.head.api import (  # noqa: F401
     template_routes,
     tunnels,
 )
-from packhorse.head.api.listening import serving
+from packhorse.head.api.listening import serving, to_the_end
 from packhorse.head.api.routing import ROUTES, errors_as_json
 from packhorse.head.auth.callers import Callers
 from packhorse.head.auth.revocations import RevocationLog
@@ -36,7 +36,6 @@ from packhorse.head.context import HeadContext
 from packhorse.head.node_pools.registry import Pools
 from packhorse.head.nodes.links import Links
 from packhorse.head.nodes.outputs import Outputs
-from packhorse.head.shield import to_the_end
 from packhorse.model.api.node_pools import BORROWING_FLAG
 from packhorse.model.errors import first_cause
 from packhorse.model.records import ClusterRecord

@@ -3,10 +3,6 @@
 from collections.abc import Collection, Iterable
 
 
-def all_slots(cores: int, gpus: int) -> set[int]:
-    return set(range(-gpus, cores))
-
-
 def cores_in(slots: Iterable[int]) -> list[int]:
     return [slot for slot in slots if slot >= 0]
 

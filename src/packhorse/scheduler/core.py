@@ -1,14 +1,13 @@
 """The one door to the scheduler: events go in through `handle`, and decisions come out through `flush`."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import astuple
 
 from packhorse.model.reasons import EndCause, PendingReason
-from packhorse.model.records import Changes, HookRecord, JobRecord, Snapshot, StoredJob, built_in_template
-from packhorse.model.spec.settings import Settings
+from packhorse.model.records import Changes, Snapshot, StoredJob, built_in_template
 from packhorse.model.spec.specs import unit_of
 from packhorse.model.spec.states import JobState, TaskState
 from packhorse.scheduler import events
@@ -82,32 +81,15 @@ class Scheduler:
         hooks.check_all_nodes(cluster)
         cluster.timers.set((Alarm.RESERVATION, 0), cluster.now)
 
-    @property
-    def settings(self) -> Settings:
-        return self.cluster.settings
-
-    def live_job(self, job_id: int) -> JobRecord | None:
-        job = self.cluster.jobs.get(job_id)
-        return job if job and not job.state.ended else None
-
     def pending_reason(self, job_id: int) -> PendingReason | None:
         job = self.cluster.jobs.get(job_id)
         return pending_reasons.pending_reason(self.cluster, job) if job else None
-
-    def live_hook(self, run_id: str) -> HookRecord | None:
-        return self.cluster.hooks.get(run_id)
-
-    def jobs_on(self, node: str) -> Collection[int]:
-        return self.cluster.nodes[node].allocations.keys() if node in self.cluster.nodes else ()
 
     def assume_connected(self, names: Iterable[str]) -> None:
         """For a scheduler that will only be asked questions, so that its answers show the links that stand."""
         for name in self.cluster.nodes.keys() & names:
             self.cluster.nodes[name].connected = True
             allocator.index_node(self.cluster, self.cluster.nodes[name])
-
-    def knows(self, job_id: int) -> bool:
-        return job_id in self.cluster.jobs
 
     def handle(self, event: events.Event, now: events.Instant) -> Any:
         """Apply an event and return the reply to it. A PackhorseError means that nothing was changed."""

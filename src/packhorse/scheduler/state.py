@@ -30,7 +30,7 @@ from packhorse.model.records import (
     StepRecord,
     TaskRecord,
 )
-from packhorse.model.slots import all_slots, core_count, cores_in
+from packhorse.model.slots import core_count, cores_in
 from packhorse.model.spec.desktops import Desktop
 from packhorse.model.spec.states import JobState, TaskState, TaskType, Unit
 from packhorse.model.spec.values import BUILT_IN_GROUPS, GPU_GROUP, INT32_MAX, MAX_SUBTASKS
@@ -103,7 +103,7 @@ class Node(NodeRecord, kw_only=True):
 
     @property
     def slots(self) -> set[int]:
-        return all_slots(len(self.hardware.cores), len(self.hardware.gpus))
+        return set(range(-len(self.hardware.gpus), len(self.hardware.cores)))
 
     @property
     def all_groups(self) -> tuple[str, ...]:

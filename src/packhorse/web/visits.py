@@ -31,7 +31,7 @@ class Visit(Call):
     def may(self, route: Callable[..., Any], job_id: int | None = None) -> bool:
         """Whether to offer what that route does. The route itself decides again when it is asked."""
         try:
-            routing.authorise_for(route, self, job_id)
+            self.authorise(route, job_id)
         except NotAllowed:
             return False
         return True

@@ -3,17 +3,16 @@
 import asyncio
 import os
 import ssl
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from packhorse.head.shield import to_the_end
 from packhorse.model.errors import Unavailable
-from packhorse.store.store import LostDatabase
+from packhorse.store.store import Answer, LostDatabase
 
 _GRACE_SECONDS = 0.05
 _BACKLOG = 4096
@@ -81,3 +80,14 @@ async def serving(application: web.Application) -> AsyncIterator[Listener]:
         yield Listener(runner)
     finally:
         await to_the_end(runner.cleanup())  # A connection that stayed open would go on being served.
+
+
+async def to_the_end(work: Awaitable[Answer]) -> Answer:
+    """A cancellation takes effect only once the work has ended."""
+    running = asyncio.ensure_future(work)
+    try:
+        return await asyncio.shield(running)
+    finally:
+        while not running.done():
+            with suppress(asyncio.CancelledError):  # The first is already on its way up.
+                await asyncio.wait((running,))

@@ -7,7 +7,7 @@ import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing, suppress
 from functools import partial
-from typing import Any, Concatenate, ParamSpec, TypeVar, get_origin, get_type_hints
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast, get_origin, get_type_hints
 
 import msgspec
 from aiohttp import typedefs, web
@@ -61,7 +61,21 @@ class Call(Struct):
         *args: Arguments.args,
         **kwargs: Arguments.kwargs,
     ) -> Answer:
-        return await invoke(handler, self, *args, **kwargs)
+        """Call a route from within the head, with the authorisation, checks, audit and redaction of HTTP."""
+        found = _BY_HANDLER[handler]
+        return cast(Answer, await found.carry_out(self, *found.take(self, args, kwargs)))
+
+    def stream(
+        self, handler: Callable[Concatenate["Call", Arguments], Bytes], *args: Arguments.args, **kw: Arguments.kwargs
+    ) -> Bytes:
+        """The same for a route that streams."""
+        found = _BY_HANDLER[handler]
+        return cast(Bytes, found.handler(self, **found.take(self, args, kw)[0]))
+
+    def authorise(self, handler: Callable[..., Any], job_id: int | None) -> None:
+        """Refuse a caller whom the route would refuse."""
+        job = None if job_id is None else job_record(self.context, _id("job_id", str(job_id)))
+        permissions.authorise(self.caller, _BY_HANDLER[handler].access, job)
 
     async def audit(self, action: str) -> None:
         """A token may have been given in the place of its id, and the text will be shown on a terminal."""
@@ -205,35 +219,6 @@ def route(
         return handler
 
     return register
-
-
-async def invoke(
-    handler: Callable[Concatenate[Call, Arguments], Awaitable[Answer]],
-    call: Call,
-    *args: Arguments.args,
-    **kwargs: Arguments.kwargs,
-) -> Answer:
-    """Call a route from within the head, with the same authorisation, checks, audit and redaction as over HTTP."""
-    found = _BY_HANDLER[handler]
-    reply: Answer = await found.carry_out(call, *found.take(call, args, kwargs))
-    return reply
-
-
-def invoke_stream(
-    handler: Callable[Concatenate[Call, Arguments], Bytes],
-    call: Call,
-    *args: Arguments.args,
-    **kwargs: Arguments.kwargs,
-) -> Bytes:
-    """The same for a route that streams."""
-    found = _BY_HANDLER[handler]
-    chunks: Bytes = found.handler(call, **found.take(call, args, kwargs)[0])
-    return chunks
-
-
-def authorise_for(handler: Callable[..., Any], call: Call, job_id: int | None) -> None:
-    job = None if job_id is None else job_record(call.context, _id("job_id", str(job_id)))
-    permissions.authorise(call.caller, _BY_HANDLER[handler].access, job)
 
 
 async def read_body(request: web.Request) -> bytes:

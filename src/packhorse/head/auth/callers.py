@@ -25,6 +25,7 @@ from packhorse.model.spec.settings import Settings
 from packhorse.model.spec.states import Role, TokenKind
 from packhorse.model.templates.template import EVERYONE, GROUP_MARK
 from packhorse.model.tokens import TokenParts, pin_of
+from packhorse.scheduler.execution import hooks
 from packhorse.store import access
 
 MAX_FAILED_LOGINS = 10
@@ -181,10 +182,11 @@ class Callers:
                 raise Unauthenticated("This test run's credential is wrong, or has died with the run.")
             return Caller(Kind.JOB, *await self.account(grant.account, exact=True), job_id=grant.main_job)
         if token and token.id[0] == _HOOK_TOKEN_MARK:
-            run = self._head.scheduler.live_hook(token.id[1:].replace("x", "-"))
+            cluster = self._head.scheduler.cluster
+            run = cluster.hooks.get(token.id[1:].replace("x", "-"))
             if run is None or not hmac.compare_digest(token.text, self.hook_token(run.id)):
                 raise Unauthenticated("This hook's token is wrong, or has died with its run.")
-            jobs = filter(None, (run.job_id, *self._head.scheduler.jobs_on(run.host)))
+            jobs = filter(None, (run.job_id, *hooks.host_of(cluster, run).allocations))
             return Caller(Kind.HOOK, run.host, jobs=frozenset(jobs))
         stored = token and self._head.store.look_up(access.token, token.id)
         if not token or not stored or not hmac.compare_digest(stored.digest, _digest(token.secret)):

@@ -3,8 +3,10 @@
 import asyncio
 import logging
 import secrets
-from collections.abc import AsyncGenerator, Iterable
-from contextlib import suppress
+import time
+from collections import Counter
+from collections.abc import AsyncGenerator, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from itertools import count
 from typing import TypeVar
 
@@ -14,7 +16,6 @@ from aiohttp import WSCloseCode, WSMsgType, web
 from packhorse.head.auth import permissions
 from packhorse.head.auth.callers import Caller, Callers, Kind
 from packhorse.head.commit_loop import Head
-from packhorse.head.nodes.followers import Followers
 from packhorse.model.errors import PackhorseError
 from packhorse.model.protocol import messages
 from packhorse.model.protocol.gaps import Gap, GapError
@@ -31,6 +32,30 @@ _DECODER = msgspec.msgpack.Decoder(messages.ToHead)
 _MAX_MESSAGE_BYTES = 256 * 2**20
 _STREAM_SECONDS = 5
 """How long a node may leave an inquiry unanswered, or a bulk stream unopened or silent."""
+_RETURN_SECONDS = 3
+"""How long readers have to come back to a head that has started."""
+
+
+class Followers:
+    """The jobs whose output somebody is reading at this moment, and which pruning therefore spares."""
+
+    def __init__(self) -> None:
+        self._readers: Counter[int] = Counter()
+        self._known_at = time.monotonic() + _RETURN_SECONDS
+
+    @contextmanager
+    def following(self, job_id: int) -> Iterator[None]:
+        self._readers[job_id] += 1
+        try:
+            yield
+        finally:
+            self._readers[job_id] -= 1
+            if not self._readers[job_id]:
+                del self._readers[job_id]
+
+    def jobs(self) -> frozenset[int] | None:
+        """None while any job may have a reader."""
+        return frozenset(self._readers) if time.monotonic() >= self._known_at else None
 
 
 class Link:

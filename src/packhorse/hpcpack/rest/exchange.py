@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 from aiohttp import web
 from msgspec import Struct
 
-from packhorse.head.api import routing
 from packhorse.head.api.routing import Call
 from packhorse.hpcpack.credentials import names_account
 from packhorse.hpcpack.rest.replies import Reply
@@ -46,7 +45,7 @@ class Endpoint(Struct):
 
     async def serve(self, exchange: Exchange, **arguments: Any) -> Reply | web.Response | None:
         if self.guard:
-            routing.authorise_for(self.guard, exchange, arguments.get("job_id"))
+            exchange.authorise(self.guard, arguments.get("job_id"))
         return await self.handler(exchange, **arguments)
 
 

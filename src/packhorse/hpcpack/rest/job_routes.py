@@ -7,7 +7,6 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from packhorse.head.api import job_routes as native
-from packhorse.head.api.routing import authorise_for
 from packhorse.head.api.template_routes import list_templates
 from packhorse.hpcpack.rest import bodies, changes, exports, listing, values, views
 from packhorse.hpcpack.rest.exchange import Exchange, endpoint
@@ -168,7 +167,7 @@ async def _children(exchange: Exchange, job_ids: Sequence[int]) -> list[JobInfo]
     """The jobs of ChildJobIds, checked first so that a refusal leaves nothing half done."""
     children = []
     for job_id in job_ids:
-        authorise_for(native.modify_job, exchange, job_id)
+        exchange.authorise(native.modify_job, job_id)
         children.append(child := await job_info(exchange, job_id))
         if child.state is not JobState.CONFIGURING:
             raise WrongState(f"Job {job_id} is {child.state}; only a Configuring job can be in ChildJobIds.")

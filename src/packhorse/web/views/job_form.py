@@ -8,7 +8,6 @@ from typing import Any
 from msgspec.structs import replace
 
 from packhorse.head.api import job_routes as native
-from packhorse.head.api.routing import authorise_for
 from packhorse.head.api.summary_routes import count_groups
 from packhorse.head.api.template_routes import list_templates
 from packhorse.hpcpack.specs import NO_TASK, overridden
@@ -37,7 +36,7 @@ async def new_page(visit: Visit) -> Page:
 
 @page("/jobs/{job_id}/modify")
 async def modify_page(visit: Visit, job_id: int) -> Page:
-    authorise_for(native.modify_job, visit, job_id)
+    visit.authorise(native.modify_job, job_id)
     tasks = await visit.ask(native.list_tasks, job_id, api.Page(after=visit.number("after"), limit=TASKS_SHOWN + 1))
     return await _page(visit, await job_of(visit, job_id), tasks)
 

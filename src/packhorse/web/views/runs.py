@@ -6,7 +6,7 @@ from contextlib import aclosing
 from aiohttp import web
 
 from packhorse.head.api import job_routes as native
-from packhorse.head.api.routing import invoke_stream, send_stream
+from packhorse.head.api.routing import send_stream
 from packhorse.head.api.summary_routes import get_timeline
 from packhorse.model import api
 from packhorse.model.api import Result
@@ -79,4 +79,4 @@ async def _end_of(visit: Visit, job_id: int, run: Result, stderr: bool) -> tuple
 
 
 def _output(visit: Visit, job_id: int, run: Result, query: api.OutputQuery) -> AsyncGenerator[bytes, None]:
-    return invoke_stream(native.get_output, visit, job_id, run.task_id, run.subtask_id, query)
+    return visit.stream(native.get_output, job_id, run.task_id, run.subtask_id, query)
