@@ -12,24 +12,11 @@ from typing import Any
 
 from msgspec import Struct, field
 
+from packhorse.model import records
 from packhorse.model.errors import NoSuchTask
 from packhorse.model.node_pools import NodePoolTerms
 from packhorse.model.protocol.messages import Report
 from packhorse.model.reasons import DrainSource, EndCause
-from packhorse.model.records import (
-    Disposition,
-    HookRecord,
-    JobRecord,
-    LeaseRecord,
-    Ledger,
-    NodeAllocationRecord,
-    NodeRecord,
-    RankRecord,
-    ReservationRecord,
-    ShareRecord,
-    StepRecord,
-    TaskRecord,
-)
 from packhorse.model.slots import core_count, cores_in
 from packhorse.model.spec.desktops import Desktop
 from packhorse.model.spec.states import JobState, TaskState, TaskType, Unit
@@ -44,7 +31,7 @@ _EMPTY: Mapping[Any, Any] = MappingProxyType({})
 """The default of a mapping that most jobs never use, and that is replaced rather than changed."""
 
 
-class Node(NodeRecord, kw_only=True):
+class Node(records.NodeRecord, kw_only=True):
     connected: bool = False
     pid: int | None = None
     missed_heartbeats: int = 0
@@ -133,7 +120,7 @@ class Node(NodeRecord, kw_only=True):
         return len(self.units(unit, among))
 
 
-class NodeAllocation(NodeAllocationRecord, kw_only=True):
+class NodeAllocation(records.NodeAllocationRecord, kw_only=True):
     idle: set[int] = set()
     leases: dict[str, "Lease"] = {}
     """The job's own work on this node."""
@@ -149,7 +136,7 @@ class NodeAllocation(NodeAllocationRecord, kw_only=True):
     """An attempt here was stopped for another job, which Node Release would keep waiting."""
 
 
-class Lease(LeaseRecord, kw_only=True):
+class Lease(records.LeaseRecord, kw_only=True):
     job: "Job"
     task: "Task"
     steps: dict[str, "Step"] = {}
@@ -165,11 +152,11 @@ class Lease(LeaseRecord, kw_only=True):
     sent: bool = False
     """Until then it only earmarks slots, while a node is prepared or a crashing service waits, and is not stored."""
 
-    def disposition_of(self, number: int) -> Disposition | None:
+    def disposition_of(self, number: int) -> records.Disposition | None:
         return self.stop_request.dispositions.get(number, self.stop_request.disposition) if self.stop_request else None
 
 
-class Step(StepRecord, kw_only=True):
+class Step(records.StepRecord, kw_only=True):
     parent: Lease
     shares: dict[str, "StepShare"] = {}
     """By node, wherever a rank has yet to end."""
@@ -187,11 +174,11 @@ class StepShare(Struct, eq=False):
 
     step: Step
     node: str
-    running: dict[str, RankRecord] = {}
+    running: dict[str, records.RankRecord] = {}
     """The ranks that have not ended, by work id."""
 
 
-class HookRun(HookRecord, kw_only=True):
+class HookRun(records.HookRecord, kw_only=True):
     job: "Job | None" = None
     """Set while it is awaited."""
     faults_before: int = 0
@@ -202,7 +189,7 @@ Work = Lease | StepShare | HookRun
 """What can be dispatched to a node."""
 
 
-class Reserved(ReservationRecord, kw_only=True):
+class Reserved(records.ReservationRecord, kw_only=True):
     nodes: frozenset[str]
 
 
@@ -216,7 +203,7 @@ class NodePool(Struct):
     """What its pool last said that it is doing."""
 
 
-class Share(ShareRecord, kw_only=True):
+class Share(records.ShareRecord, kw_only=True):
     as_of: float
     slots: int = 0
     unsaved: bool = False
@@ -249,8 +236,8 @@ class SharedFiles(Struct):
     """Whether an element that had ended before this one was restored may have written anything."""
 
 
-class Task(TaskRecord, kw_only=True):
-    ledger: Ledger
+class Task(records.TaskRecord, kw_only=True):
+    ledger: records.Ledger
     has_lost_run: bool = False
     leases: dict[str, Lease] = {}
     confirmed: bool = False
@@ -331,7 +318,7 @@ class FilterState(Struct, frozen=True):
         return FilterState(refused=self.refused, remark=self.remark)
 
 
-class Job(JobRecord, kw_only=True):
+class Job(records.JobRecord, kw_only=True):
     unit: Unit = Unit.CORE
     tasks: list[Task] = []
     graph: TaskGraph = field(default_factory=TaskGraph)

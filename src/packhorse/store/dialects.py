@@ -2,80 +2,67 @@
 
 from typing import Any
 
-from sqlalchemy import (
-    Boolean,
-    Column,
-    ColumnElement,
-    Connection,
-    Double,
-    Integer,
-    Text,
-    case,
-    cast,
-    exists,
-    func,
-    literal,
-)
+import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import JSONB
 from sqlalchemy.ext.compiler import compiles
 
-Expression = ColumnElement[Any]
+Expression = sa.ColumnElement[Any]
 
 
-def is_postgresql(connection: Connection) -> bool:
+def is_postgresql(connection: sa.Connection) -> bool:
     return connection.dialect.name == "postgresql"
 
 
-@compiles(Integer, "postgresql")
+@compiles(sa.Integer, "postgresql")
 def _wide_integer(*_: Any, type_expression: object = None, **__: Any) -> str:
     """Columns have 64 bits, as SQLite's do. An exit code from Windows needs more than 31."""
-    return "BIGINT" if isinstance(type_expression, Column) else "INTEGER"
+    return "BIGINT" if isinstance(type_expression, sa.Column) else "INTEGER"
 
 
-@compiles(Text, "postgresql")
+@compiles(sa.Text, "postgresql")
 def _plain_text(*_: Any, type_expression: object = None, **__: Any) -> str:
     """Columns sort by code point, as SQLite's do, whatever the server's locale."""
-    return 'TEXT COLLATE "C"' if isinstance(type_expression, Column) else "TEXT"
+    return 'TEXT COLLATE "C"' if isinstance(type_expression, sa.Column) else "TEXT"
 
 
-def text_at(connection: Connection, stored: Expression, field: str) -> Expression:
+def text_at(connection: sa.Connection, stored: Expression, field: str) -> Expression:
     """A field of the JSON in a column, or NULL. `field` may be a dotted path."""
     if is_postgresql(connection):
-        return cast(stored, JSONB)[tuple(field.split("."))].astext  # type: ignore[no-any-return]
-    return func.json_extract(stored, f"$.{field}")
+        return sa.cast(stored, JSONB)[tuple(field.split("."))].astext  # type: ignore[no-any-return]
+    return sa.func.json_extract(stored, f"$.{field}")
 
 
-def first_number(connection: Connection, stored: Expression) -> Expression:
+def first_number(connection: sa.Connection, stored: Expression) -> Expression:
     """Of the JSON list in a column."""
     if is_postgresql(connection):
-        return cast(cast(stored, JSONB)[0].astext, Integer)
-    return func.json_extract(stored, "$[0]")
+        return sa.cast(sa.cast(stored, JSONB)[0].astext, sa.Integer)
+    return sa.func.json_extract(stored, "$[0]")
 
 
-def lists(connection: Connection, stored: Expression, field: str, word: str) -> Expression:
+def lists(connection: sa.Connection, stored: Expression, field: str, word: str) -> Expression:
     """Whether a field that is a list of strings holds the word, in any letter case."""
     if is_postgresql(connection):
-        items = func.jsonb_array_elements_text(cast(stored, JSONB)[field]).table_valued("value")
+        items = sa.func.jsonb_array_elements_text(sa.cast(stored, JSONB)[field]).table_valued("value")
     else:
-        items = func.json_each(stored, f"$.{field}").table_valued("value")
-    return exists().where(func.lower(items.c.value) == func.lower(word))
+        items = sa.func.json_each(stored, f"$.{field}").table_valued("value")
+    return sa.exists().where(sa.func.lower(items.c.value) == sa.func.lower(word))
 
 
-def sort_keys(connection: Connection, stored: Expression, field: str, default: int | str | None) -> list[Expression]:
+def sort_keys(connection: sa.Connection, stored: Expression, field: str, default: int | str | None) -> list[Expression]:
     """Order by a field of unknown type: numbers by their value, and text without regard to letter case."""
     if not is_postgresql(connection):
-        return [func.coalesce(text_at(connection, stored, field), default, type_=Text).collate("NOCASE")]
+        return [sa.func.coalesce(text_at(connection, stored, field), default, type_=sa.Text).collate("NOCASE")]
     value = text_at(connection, stored, field)
     if default is not None:
-        value = func.coalesce(value, str(default).lower())
-    kind = func.jsonb_typeof(cast(stored, JSONB)[tuple(field.split("."))])
-    is_number = func.coalesce(kind == "number", literal(type(default) is int, Boolean))
-    return [case((is_number, cast(value, Double))), func.lower(value).collate("C")]
+        value = sa.func.coalesce(value, str(default).lower())
+    kind = sa.func.jsonb_typeof(sa.cast(stored, JSONB)[tuple(field.split("."))])
+    is_number = sa.func.coalesce(kind == "number", sa.literal(type(default) is int, sa.Boolean))
+    return [sa.case((is_number, sa.cast(value, sa.Double))), sa.func.lower(value).collate("C")]
 
 
 def least(one: Any, other: Any) -> Expression:
-    return case((one < other, one), else_=other)
+    return sa.case((one < other, one), else_=other)
 
 
 def greatest(one: Any, other: Any) -> Expression:
-    return case((one > other, one), else_=other)
+    return sa.case((one > other, one), else_=other)

@@ -9,19 +9,7 @@ from operator import itemgetter
 from typing import Any
 
 import msgspec
-from sqlalchemy import (
-    Connection,
-    Dialect,
-    LargeBinary,
-    Table,
-    Text,
-    bindparam,
-    cast,
-    delete,
-    func,
-    literal_column,
-    select,
-)
+import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.dml import UpdateBase
@@ -48,15 +36,15 @@ class Prepared:
         self._sql = str(compiled)
         self._json = [position for position, name in enumerate(names) if isinstance(compiled.binds[name].type, Json)]
 
-    def run(self, connection: Connection, rows: Iterable[Row]) -> None:
+    def run(self, connection: sa.Connection, rows: Iterable[Row]) -> None:
         self.run_encoded(connection, list(map(self._encode, rows) if self._json else rows))
 
-    def run_encoded(self, connection: Connection, rows: list[Row]) -> None:
+    def run_encoded(self, connection: sa.Connection, rows: list[Row]) -> None:
         """For rows whose JSON is text already."""
         if rows:
             (self._on_postgresql if is_postgresql(connection) else self._on_sqlite)(connection, rows)
 
-    def _on_sqlite(self, connection: Connection, rows: list[Row]) -> None:
+    def _on_sqlite(self, connection: sa.Connection, rows: list[Row]) -> None:
         # Each statement gives up the interpreter's lock and waits for it again, so rows go in blocks.
         whole = len(rows) - len(rows) % _BLOCK if len(rows) >= _BLOCK and self._block_sql else 0
         for first in range(0, whole, _BLOCK):
@@ -76,14 +64,14 @@ class Prepared:
         """The statement for a block of rows, if there is one."""
         return None
 
-    def _on_postgresql(self, connection: Connection, rows: list[Row]) -> None:
+    def _on_postgresql(self, connection: sa.Connection, rows: list[Row]) -> None:
         connection.exec_driver_sql(self._postgresql_sql, rows)
 
     @cached_property
     def _postgresql_sql(self) -> str:
         return str(self._compile(_postgresql()))
 
-    def _compile(self, dialect: Dialect) -> SQLCompiler:
+    def _compile(self, dialect: sa.Dialect) -> SQLCompiler:
         compiled = self._statement.compile(dialect=dialect, column_keys=self._columns, for_executemany=True)
         assert isinstance(compiled, SQLCompiler) and compiled.positiontup == self._names, compiled
         return compiled
@@ -98,13 +86,15 @@ class Prepared:
 class Deletion(Prepared):
     """Deletes the rows that have the given primary keys."""
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: sa.Table) -> None:
         self._table, key = table, table.primary_key.columns
-        super().__init__(delete(table).where(*(column == bindparam(column.key) for column in key)), key.keys(), [])
+        super().__init__(
+            sa.delete(table).where(*(column == sa.bindparam(column.key) for column in key)), key.keys(), []
+        )
 
     def _for_a_block(self) -> UpdateBase | None:
         column, *others = self._table.primary_key
-        return None if others else delete(self._table).where(column.in_([bindparam(column.key)] * _BLOCK))
+        return None if others else sa.delete(self._table).where(column.in_([sa.bindparam(column.key)] * _BLOCK))
 
 
 class Clash(Enum):
@@ -120,7 +110,7 @@ class Insertion(Prepared):
     """PostgreSQL gets all of the rows as one JSON value, which costs a tenth of sending their values one by one."""
 
     def __init__(
-        self, table: Table, names: Sequence[str] = (), clash: Clash | None = None, key: Sequence[str] = ()
+        self, table: sa.Table, names: Sequence[str] = (), clash: Clash | None = None, key: Sequence[str] = ()
     ) -> None:
         """By default `names` are all of the columns, and `key` is the primary key."""
         self._table, self._clash = table, clash
@@ -128,13 +118,13 @@ class Insertion(Prepared):
         super().__init__(self._into_sqlite(sqlite.insert(table)), names or table.columns.keys())
 
     def _for_a_block(self) -> UpdateBase:
-        row: dict[str, Any] = {name: bindparam(name) for name in self._names}
+        row: dict[str, Any] = {name: sa.bindparam(name) for name in self._names}
         return self._into_sqlite(sqlite.insert(self._table).values([row] * _BLOCK))
 
     def _into_sqlite(self, insert: sqlite.Insert) -> UpdateBase:
         return insert.prefix_with("OR REPLACE") if self._clash is Clash.REPLACE else self._settling(insert)
 
-    def _on_postgresql(self, connection: Connection, rows: list[Row]) -> None:
+    def _on_postgresql(self, connection: sa.Connection, rows: list[Row]) -> None:
         if self._clash in (Clash.UPDATE, Clash.REPLACE):  # One statement may not change a row twice.
             key_of = itemgetter(*map(self._names.index, self._key))
             last = {key_of(row): position for position, row in enumerate(rows)}
@@ -146,11 +136,15 @@ class Insertion(Prepared):
     @cached_property
     def _postgresql_sql(self) -> str:
         def value(position: int, name: str) -> Any:
-            text, kind = literal_column(f"(value ->> {position})", Text), self._table.c[name].type
-            return func.decode(text, literal_column("'base64'")) if isinstance(kind, LargeBinary) else cast(text, kind)
+            text, kind = sa.literal_column(f"(value ->> {position})", sa.Text), self._table.c[name].type
+            return (
+                sa.func.decode(text, sa.literal_column("'base64'"))
+                if isinstance(kind, sa.LargeBinary)
+                else sa.cast(text, kind)
+            )
 
-        rows = func.jsonb_array_elements(cast(bindparam("rows", type_=Text), postgresql.JSONB))
-        source = select(*(value(position, name) for position, name in enumerate(self._names))).select_from(rows)
+        rows = sa.func.jsonb_array_elements(sa.cast(sa.bindparam("rows", type_=sa.Text), postgresql.JSONB))
+        source = sa.select(*(value(position, name) for position, name in enumerate(self._names))).select_from(rows)
         statement = self._settling(postgresql.insert(self._table).from_select(self._names, source))
         return str(statement.compile(dialect=_postgresql()))
 
@@ -179,5 +173,5 @@ def _as_json(rows: list[Row]) -> Iterator[str]:
         yield _NUL_IN_JSON.sub(r"\1\\ufffd", text) if "\\u0000" in text else text
 
 
-def _postgresql() -> Dialect:
+def _postgresql() -> sa.Dialect:
     return postgresql.psycopg.dialect(paramstyle="format")  # type: ignore[no-untyped-call]

@@ -6,28 +6,10 @@ from typing import Any
 from msgspec.structs import replace
 from sqlalchemy import ColumnElement, Connection, Row, Table, bindparam, func, select
 
+from packhorse.model import records
 from packhorse.model.errors import NotFound
 from packhorse.model.node_pools import NodePoolTerms
 from packhorse.model.ranges import RangeSet
-from packhorse.model.records import (
-    ClusterRecord,
-    HookRecord,
-    JobRecord,
-    LeaseRecord,
-    Ledger,
-    NodeAllocationRecord,
-    NodeRecord,
-    RankRecord,
-    ReservationRecord,
-    ShareRecord,
-    Snapshot,
-    StepRecord,
-    StoredJob,
-    SubtaskRecord,
-    TaskRecord,
-    TemplateRecord,
-    built_in_template,
-)
 from packhorse.model.spec.settings import with_inert_adopted
 from packhorse.model.spec.states import JobState, TaskState
 from packhorse.model.templates.template import DEFAULT
@@ -45,49 +27,49 @@ def is_new(connection: Connection) -> bool:
     return connection.scalar(select(schema.cluster.c.id)) is None
 
 
-def load_cluster(connection: Connection) -> ClusterRecord:
+def load_cluster(connection: Connection) -> records.ClusterRecord:
     row = connection.execute(select(schema.cluster)).one()
-    return from_row(ClusterRecord, row, settings=with_inert_adopted(row.settings))
+    return from_row(records.ClusterRecord, row, settings=with_inert_adopted(row.settings))
 
 
-def load_snapshot(connection: Connection) -> Snapshot:
-    nodes = [from_row(NodeRecord, row) for row in connection.execute(select(schema.nodes))]
-    hooks = [from_row(HookRecord, row) for row in connection.execute(select(schema.hooks))]
-    shares = [from_row(ShareRecord, row) for row in connection.execute(select(schema.shares))]
+def load_snapshot(connection: Connection) -> records.Snapshot:
+    nodes = [from_row(records.NodeRecord, row) for row in connection.execute(select(schema.nodes))]
+    hooks = [from_row(records.HookRecord, row) for row in connection.execute(select(schema.hooks))]
+    shares = [from_row(records.ShareRecord, row) for row in connection.execute(select(schema.shares))]
     jobs = _load(connection, LIVE)
     reservations, templates = load_reservations(connection), load_templates(connection)
     node_pools = list(NODE_POOLS.items(connection).values())
-    return Snapshot(load_cluster(connection), nodes, jobs, hooks, reservations, shares, templates, node_pools)
+    return records.Snapshot(load_cluster(connection), nodes, jobs, hooks, reservations, shares, templates, node_pools)
 
 
-def load_templates(connection: Connection) -> list[TemplateRecord]:
+def load_templates(connection: Connection) -> list[records.TemplateRecord]:
     rows = connection.execute(select(schema.templates).order_by(schema.templates.c.id))
-    records = [built_in_template(), *(from_row(TemplateRecord, row) for row in rows)]
-    return list({record.key: record for record in records}.values())
+    found = [records.built_in_template(), *(from_row(records.TemplateRecord, row) for row in rows)]
+    return list({record.key: record for record in found}.values())
 
 
-def load_template(connection: Connection, name: str) -> TemplateRecord | None:
+def load_template(connection: Connection, name: str) -> records.TemplateRecord | None:
     if row := connection.execute(_ONE_TEMPLATE, {"template": name.lower()}).first():
-        return from_row(TemplateRecord, row)
-    return built_in_template() if name.lower() == DEFAULT.lower() else None
+        return from_row(records.TemplateRecord, row)
+    return records.built_in_template() if name.lower() == DEFAULT.lower() else None
 
 
-def load_reservations(connection: Connection) -> list[ReservationRecord]:
+def load_reservations(connection: Connection) -> list[records.ReservationRecord]:
     rows = connection.execute(select(schema.reservations).order_by(schema.reservations.c.name))
-    return [from_row(ReservationRecord, row) for row in rows]
+    return [from_row(records.ReservationRecord, row) for row in rows]
 
 
-def load_jobs(connection: Connection, job_ids: Sequence[int]) -> list[StoredJob]:
+def load_jobs(connection: Connection, job_ids: Sequence[int]) -> list[records.StoredJob]:
     blocks = (job_ids[first : first + 1000] for first in range(0, len(job_ids), 1000))  # SQL limits a list's length.
     return [job for block in blocks for job in _load(connection, schema.jobs.c.id.in_(block))]
 
 
-def load_job_record(connection: Connection, job_id: int) -> JobRecord | None:
+def load_job_record(connection: Connection, job_id: int) -> records.JobRecord | None:
     row = connection.execute(ONE_JOB, {"job": job_id}).first()
-    return from_row(JobRecord, row) if row else None
+    return from_row(records.JobRecord, row) if row else None
 
 
-def load_step(connection: Connection, job_id: int, step_id: str) -> StepRecord:
+def load_step(connection: Connection, job_id: int, step_id: str) -> records.StepRecord:
     row = connection.execute(select(schema.steps).filter_by(job_id=job_id, id=step_id)).first()
     if row is None:
         raise NotFound(f"Job {job_id} has no step {step_id}. Its task may have ended.")
@@ -95,13 +77,13 @@ def load_step(connection: Connection, job_id: int, step_id: str) -> StepRecord:
     return _step(row, ranks)
 
 
-def _load(connection: Connection, which: ColumnElement[bool]) -> list[StoredJob]:
+def _load(connection: Connection, which: ColumnElement[bool]) -> list[records.StoredJob]:
     def rows_of(table: Table) -> Iterable[Row[Any]]:
         chosen = table.c.job_id.in_(select(schema.jobs.c.id).where(which))
         return connection.execute(select(table).where(chosen).order_by(*table.primary_key))
 
     jobs = {
-        row.id: StoredJob(from_row(JobRecord, row), [])
+        row.id: records.StoredJob(from_row(records.JobRecord, row), [])
         for row in connection.execute(select(schema.jobs).where(which).order_by(schema.jobs.c.id))
     }
     inputs: dict[tuple[int, int], list[str]] = {}
@@ -109,18 +91,18 @@ def _load(connection: Connection, which: ColumnElement[bool]) -> list[StoredJob]
         inputs.setdefault((row.job_id, row.task_id), []).extend(row.texts)
     for row in rows_of(schema.tasks):
         spec = replace(row.spec, inputs=inputs.get((row.job_id, row.id), []))
-        task = from_row(TaskRecord, row, spec=spec)
+        task = from_row(records.TaskRecord, row, spec=spec)
         jobs[row.job_id].tasks.append((task, _ledger(connection, task)))
     for row in rows_of(schema.node_allocations):
-        jobs[row.job_id].allocations.append(from_row(NodeAllocationRecord, row))
+        jobs[row.job_id].allocations.append(from_row(records.NodeAllocationRecord, row))
     for row in rows_of(schema.leases):
-        jobs[row.job_id].leases.append(from_row(LeaseRecord, row))
+        jobs[row.job_id].leases.append(from_row(records.LeaseRecord, row))
     ranks: dict[tuple[int, str], list[Row[Any]]] = {}
     for row in rows_of(schema.ranks):
         ranks.setdefault((row.job_id, row.step_id), []).append(row)
     for row in sorted(rows_of(schema.steps), key=lambda row: len(row.id)):  # So that step 9 comes before step 10.
         jobs[row.job_id].steps.append(_step(row, ranks.get((row.job_id, row.id), ())))
-    arrays: dict[int, list[StoredJob]] = {}
+    arrays: dict[int, list[records.StoredJob]] = {}
     for stored in jobs.values():
         if stored.job.element:
             arrays.setdefault(stored.job.element.array_id, []).append(stored)
@@ -131,7 +113,7 @@ def _load(connection: Connection, which: ColumnElement[bool]) -> list[StoredJob]
     return list(jobs.values())
 
 
-def _has_ended_output(connection: Connection, members: list[JobRecord]) -> bool:
+def _has_ended_output(connection: Connection, members: list[records.JobRecord]) -> bool:
     """Whether any element of their array is neither live nor known to have ended before it ran."""
     element, job, task = members[0].element, schema.jobs.c, schema.tasks.c
     assert element
@@ -143,13 +125,13 @@ def _has_ended_output(connection: Connection, members: list[JobRecord]) -> bool:
     return connection.execute(others).scalar_one() < element.count
 
 
-def _step(row: Row[Any], ranks: Iterable[Row[Any]]) -> StepRecord:
+def _step(row: Row[Any], ranks: Iterable[Row[Any]]) -> records.StepRecord:
     in_order = sorted(ranks, key=lambda rank: rank.number)
-    return from_row(StepRecord, row, ranks=[from_row(RankRecord, rank) for rank in in_order])
+    return from_row(records.StepRecord, row, ranks=[from_row(records.RankRecord, rank) for rank in in_order])
 
 
-def _ledger(connection: Connection, task: TaskRecord) -> Ledger:
-    ledger = Ledger()
+def _ledger(connection: Connection, task: records.TaskRecord) -> records.Ledger:
+    ledger = records.Ledger()
     if task.spec.type.per_resource or task.finished == task.total:
         return ledger
     if task.start_time is None and not task.finished + task.canceled:
@@ -165,5 +147,5 @@ def _ledger(connection: Connection, task: TaskRecord) -> Ledger:
         expected = number + 1
     ledger.pending.add(expected, task.total)
     for row in connection.execute(select(schema.subtasks).where(own, column.state != TaskState.FINISHED)):
-        ledger.enter(from_row(SubtaskRecord, row))
+        ledger.enter(from_row(records.SubtaskRecord, row))
     return ledger

@@ -193,14 +193,7 @@ tasks = Table(
     _required("spec", Json(TaskSpec)),  # Without its inputs.
 )
 
-inputs = Table(
-    "inputs",
-    metadata,
-    _key("job_id"),
-    _key("task_id"),
-    _key("block"),
-    _required("texts", Json(list[str])),
-)
+inputs = Table("inputs", metadata, _key("job_id"), _key("task_id"), _key("block"), _required("texts", Json(list[str])))
 
 subtasks = Table(
     "subtasks",
@@ -287,11 +280,7 @@ hooks = Table(
 )
 
 reservations = Table(
-    "reservations",
-    metadata,
-    _key("name", Text),
-    _required("terms", Json(Reservation)),
-    _required("begun", Boolean),
+    "reservations", metadata, _key("name", Text), _required("terms", Json(Reservation)), _required("begun", Boolean)
 )
 
 templates = Table(

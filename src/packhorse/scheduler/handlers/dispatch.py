@@ -3,15 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from packhorse.model.protocol.messages import (
-    KILLED,
-    Acknowledge,
-    AttemptResult,
-    Desire,
-    DesiredState,
-    Heartbeat,
-    Report,
-)
+from packhorse.model.protocol import messages
 from packhorse.model.reasons import EndCause
 from packhorse.model.spec.states import TaskType
 from packhorse.scheduler.admission import validation
@@ -25,22 +17,22 @@ W = TypeVar("W")
 class Kind(NamedTuple, Generic[W]):
     """How one kind of work is handled. These are not its methods, as they need modules that themselves make work."""
 
-    desired_state: Callable[[Cluster, W], DesiredState]
+    desired_state: Callable[[Cluster, W], messages.DesiredState]
     order: Callable[[Cluster, W], None]
     """Sends the order that starts it, unless it must wait."""
-    on_report: Callable[[Cluster, W, Report], None]
-    on_lost: Callable[[Cluster, W, str, Iterable[AttemptResult]], None]
+    on_report: Callable[[Cluster, W, messages.Report], None]
+    on_lost: Callable[[Cluster, W, str, Iterable[messages.AttemptResult]], None]
     """With the reason, and the results that are known all the same."""
 
 
-def take_heartbeat(cluster: Cluster, node: Node, heartbeat: Heartbeat) -> None:
+def take_heartbeat(cluster: Cluster, node: Node, heartbeat: messages.Heartbeat) -> None:
     """Order again whatever the node lacks, and repeat the desired state of everything."""
     held = set(heartbeat.work_ids)
     # An orphan that is not listed may still be on its way there, so only its own report clears it.
     node.orphans |= held - node.work.keys()
     for report in heartbeat.reports:
         take_report(cluster, node, report)
-    desires = {KILLED: sorted(node.orphans)} if node.orphans else {}
+    desires = {messages.KILLED: sorted(node.orphans)} if node.orphans else {}
     missing: dict[Work, None] = {}
     for work_id, work in node.work.items():
         state = KINDS[type(work)].desired_state(cluster, work)
@@ -50,18 +42,18 @@ def take_heartbeat(cluster: Cluster, node: Node, heartbeat: Heartbeat) -> None:
     for work in missing:
         KINDS[type(work)].order(cluster, work)
     for state, work_ids in desires.items():
-        cluster.send(node.name, Desire(work_ids, state))
+        cluster.send(node.name, messages.Desire(work_ids, state))
 
 
-def take_report(cluster: Cluster, node: Node, report: Report) -> None:
+def take_report(cluster: Cluster, node: Node, report: messages.Report) -> None:
     if work := node.work.get(report.work_id):
         KINDS[type(work)].on_report(cluster, work, report)
     if report.ended and report.work_id not in node.work:
         node.orphans.discard(report.work_id)
-        cluster.send(node.name, Acknowledge(report.work_id))
+        cluster.send(node.name, messages.Acknowledge(report.work_id))
 
 
-def lose(cluster: Cluster, node: Node, reason: str, reports: list[Report]) -> None:
+def lose(cluster: Cluster, node: Node, reason: str, reports: list[messages.Report]) -> None:
     """Write off all of the node's work, apart from the results in `reports`."""
     known = {report.work_id: report.results for report in reports}
     for live, kind in KINDS.items():
@@ -69,14 +61,14 @@ def lose(cluster: Cluster, node: Node, reason: str, reports: list[Report]) -> No
             kind.on_lost(cluster, work, reason, known.get(work_id, ()))
 
 
-def _hear_of_lease(cluster: Cluster, lease: Lease, report: Report) -> None:
+def _hear_of_lease(cluster: Cluster, lease: Lease, report: messages.Report) -> None:
     leases.hear(cluster, lease, report)
     unprepared = lease.task.spec.type is TaskType.NODE_PREP and lease.node in lease.job.unprepared_nodes
     if unprepared and (failure := validation.preparation_failure(cluster, lease.job)):
         lease.job.fail(EndCause.NODE_SET_UP, failure)
 
 
-def _hear_of_rank(cluster: Cluster, share: StepShare, report: Report) -> None:
+def _hear_of_rank(cluster: Cluster, share: StepShare, report: messages.Report) -> None:
     if report.ended:
         steps.end_rank(cluster, share, report)
         if (parent := share.step.parent).last_report and not any(steps.shares_of(parent)):
@@ -85,10 +77,10 @@ def _hear_of_rank(cluster: Cluster, share: StepShare, report: Report) -> None:
 
 def _lose_share(cluster: Cluster, share: StepShare, *_: object) -> None:
     for work_id in list(share.running):
-        _hear_of_rank(cluster, share, Report(work_id))
+        _hear_of_rank(cluster, share, messages.Report(work_id))
 
 
-def _hear_of_hook(cluster: Cluster, run: HookRun, report: Report) -> None:
+def _hear_of_hook(cluster: Cluster, run: HookRun, report: messages.Report) -> None:
     if report.ended:
         hook_outcomes.take_report(cluster, run, report)
 
