@@ -8,19 +8,9 @@ from typing import Any
 from msgspec.structs import astuple, replace
 from sqlalchemy import Connection, Table, bindparam, delete, insert, select, update
 
+from packhorse.model import records
 from packhorse.model.api import Receipt
 from packhorse.model.reasons import EndCause
-from packhorse.model.records import (
-    Annulment,
-    Changes,
-    ClusterRecord,
-    Erasure,
-    HistoryRecord,
-    JobRecord,
-    Notice,
-    SubtaskRecord,
-    TaskRecord,
-)
 from packhorse.model.spec.states import TaskState
 from packhorse.store import schema
 from packhorse.store.prepared import Clash, Deletion, Insertion, Prepared, Row
@@ -45,34 +35,30 @@ class _Rows:
         self._update = Prepared(update(table).where(*by_key), changing + key_names, changing)
         self._delete = Deletion(table)
 
-    def update(self, connection: Connection, records: Iterable[object]) -> None:
-        self._update.run(connection, map(self._changed_row, records))
+    def update(self, connection: Connection, changed: Iterable[object]) -> None:
+        self._update.run(connection, map(self._changed_row, changed))
 
-    def mirror(self, connection: Connection, records: Mapping[Any, object | None]) -> None:
-        if records:
-            gone = (key for key, record in records.items() if record is None)
+    def mirror(self, connection: Connection, changed: Mapping[Any, object | None]) -> None:
+        if changed:
+            gone = (key for key, record in changed.items() if record is None)
             self._delete.run(connection, (key if isinstance(key, tuple) else (key,) for key in gone))
-            self.put(connection, (self.row(record) for record in records.values() if record is not None))
+            self.put(connection, (self.row(record) for record in changed.values() if record is not None))
 
 
-_NODES = _Rows(schema.nodes)
 _JOBS = _Rows(schema.jobs, extra=4)
 _TASKS = _Rows(schema.tasks, extra=2)
-_LEASES = _Rows(schema.leases)
-_STEPS = _Rows(schema.steps)
-_RANKS = _Rows(schema.ranks)
-_HOOKS = _Rows(schema.hooks)
-_RESERVATIONS = _Rows(schema.reservations)
-_TEMPLATES = _Rows(schema.templates)
-_SHARES = _Rows(schema.shares)
-_ALLOCATIONS = _Rows(schema.node_allocations)
+_MIRRORS = {
+    name: _Rows(schema.metadata.tables[name])
+    for name in ("nodes", "leases", "steps", "ranks", "hooks", "reservations", "templates", "shares")
+} | {"allocations": _Rows(schema.node_allocations)}
+"""The tables whose rows are put and deleted whole, by their fields of `Changes`."""
 _PUT_CLUSTER = Insertion(schema.cluster, clash=Clash.UPDATE)
 _PUT_SUBTASK = Insertion(
-    schema.subtasks, SubtaskRecord.__struct_fields__, Clash.REPLACE, ("job_id", "task_id", "number")
+    schema.subtasks, records.SubtaskRecord.__struct_fields__, Clash.REPLACE, ("job_id", "task_id", "number")
 )
 _ADD_INPUTS = Insertion(schema.inputs)
-_ADD_HISTORY = Insertion(schema.history, HistoryRecord.__struct_fields__)
-_ADD_NOTICE = Insertion(schema.notices, Notice.__struct_fields__)
+_ADD_HISTORY = Insertion(schema.history, records.HistoryRecord.__struct_fields__)
+_ADD_NOTICE = Insertion(schema.notices, records.Notice.__struct_fields__)
 _ADD_REQUEST = Insertion(schema.requests)
 _IN_SPAN = (
     schema.subtasks.c.job_id == bindparam("job"),
@@ -81,28 +67,21 @@ _IN_SPAN = (
 )
 _ERASE_SUBTASKS = Prepared(delete(schema.subtasks).where(*_IN_SPAN), ["job", "task", "first", "last"], [])
 _ADD_USAGE = Insertion(schema.usage, clash=Clash.ADD)
-_cluster_row = attrgetter(*ClusterRecord.__struct_fields__)
+_cluster_row = attrgetter(*records.ClusterRecord.__struct_fields__)
 
 
-def write(connection: Connection, changes: Changes, receipts: Mapping[str, Receipt]) -> None:
+def write(connection: Connection, changes: records.Changes, receipts: Mapping[str, Receipt]) -> None:
     """`receipts` are the replies to keep, by request key."""
     if changes.cluster:
         _PUT_CLUSTER.run(connection, [(1, *_cluster_row(changes.cluster))])
-    _NODES.mirror(connection, changes.nodes)
     _JOBS.put(connection, map(_whole_job, changes.defined_jobs.values()))
     _JOBS.update(connection, (job for key, job in changes.jobs.items() if key not in changes.defined_jobs))
     _add_tasks(connection, list(changes.new_tasks.values()))
     _TASKS.put(connection, map(_whole_task, changes.redefined_tasks))
     _TASKS.update(connection, (task for key, task in changes.tasks.items() if key not in changes.new_tasks))
     _write_subtasks(connection, changes.subtasks)
-    _LEASES.mirror(connection, changes.leases)
-    _STEPS.mirror(connection, changes.steps)
-    _RANKS.mirror(connection, changes.ranks)
-    _HOOKS.mirror(connection, changes.hooks)
-    _RESERVATIONS.mirror(connection, changes.reservations)
-    _TEMPLATES.mirror(connection, changes.templates)
-    _ALLOCATIONS.mirror(connection, changes.allocations)
-    _SHARES.mirror(connection, changes.shares)
+    for name, rows in _MIRRORS.items():
+        rows.mirror(connection, getattr(changes, name))
     for name, terms in changes.node_pools.items():
         if terms:
             NODE_POOLS.put(connection, name, terms)
@@ -149,16 +128,16 @@ def probe(connection: Connection) -> None:
     connection.execute(delete(schema.history).where(schema.history.c.job_id == 0))
 
 
-def _whole_job(job: JobRecord) -> Row:
+def _whole_job(job: records.JobRecord) -> Row:
     array_id = job.element and job.element.array_id
     return *_JOBS.row(job), array_id, job.spec.name.lower(), job.spec.project.lower(), job.spec
 
 
-def _whole_task(task: TaskRecord) -> Row:
+def _whole_task(task: records.TaskRecord) -> Row:
     return *_TASKS.row(task), task.spec.type.per_node, replace(task.spec, inputs=[])
 
 
-def _add_tasks(connection: Connection, tasks: list[TaskRecord]) -> None:
+def _add_tasks(connection: Connection, tasks: list[records.TaskRecord]) -> None:
     size = schema.INPUTS_PER_ROW
     blocks = (
         (task.job_id, task.id, first // size, task.spec.inputs[first : first + size])
@@ -169,23 +148,25 @@ def _add_tasks(connection: Connection, tasks: list[TaskRecord]) -> None:
     _ADD_INPUTS.run(connection, blocks)
 
 
-def _annul(connection: Connection, annulment: Annulment) -> None:
+def _annul(connection: Connection, annulment: records.Annulment) -> None:
     failure = {"state": TaskState.FAILED, "end_cause": EndCause.DEPENDENCY, "error_message": annulment.message}
     task = {"job": annulment.job_id, "task": annulment.task_id}
     spans = [task | {"first": first, "last": last} for first, last in annulment.spans]
     connection.execute(update(schema.subtasks).where(*_IN_SPAN).values(failure), spans)
 
 
-def _write_subtasks(connection: Connection, steps: list[SubtaskRecord | Erasure | Annulment]) -> None:
+def _write_subtasks(
+    connection: Connection, steps: list[records.SubtaskRecord | records.Erasure | records.Annulment]
+) -> None:
     for kind, run in groupby(steps, key=type):
-        if kind is SubtaskRecord:
+        if kind is records.SubtaskRecord:
             _PUT_SUBTASK.run(connection, map(astuple, run))
-        elif kind is Annulment:
+        elif kind is records.Annulment:
             for step in run:
-                assert isinstance(step, Annulment)
+                assert isinstance(step, records.Annulment)
                 _annul(connection, step)
         else:
-            erasures = (step for step in run if isinstance(step, Erasure))
+            erasures = (step for step in run if isinstance(step, records.Erasure))
             _ERASE_SUBTASKS.run(
                 connection, ((each.job_id, each.task_id, *span) for each in erasures for span in each.spans)
             )
