@@ -64,7 +64,7 @@ def test_the_readme_leads_to_every_page():
 def test_the_contributors_diagnostic_test_finds_an_overloaded_node():
     names = {}
     exec(blocks("CONTRIBUTING.md", "python")[-1], names)
-    findings = [names["BUILT_IN"].probe(SimpleNamespace(values={"most": most})) for most in ("-1", "100000")]
+    findings = [names["load"].probe(SimpleNamespace(values={"most": most})) for most in ("-1", "100000")]
     assert [finding.message for finding in findings] == ["It is overloaded.", ""]
 
 

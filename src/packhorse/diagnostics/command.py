@@ -10,7 +10,7 @@ from packhorse.diagnostics.calls import Diagnostics
 from packhorse.diagnostics.model import DiagnosticParameter, DiagnosticRun, DiagnosticTest, Verdict
 from packhorse.hpcpack import layouts, selection
 from packhorse.hpcpack.syntax import Arguments, Flag, Subcommand
-from packhorse.hpcpack.tool import ACCOUNT, COMMON_FLAGS, PASSWORD, connect, print_notes
+from packhorse.hpcpack.tool import ACCOUNT, COMMON_FLAGS, FORMAT_FLAGS, PASSWORD, connect, print_notes
 from packhorse.hpcpack.xml import tree
 from packhorse.model.errors import InvalidRequest, NotFound, WrongState
 from packhorse.model.spec import grammar
@@ -239,7 +239,6 @@ def _subcommand(
     )
 
 
-_FORMAT = Flag(grammar.choice(layouts.Format), "A block for each, or a row.")
 _CHOICE = {
     "testid": Flag(grammar.INTEGER, "The test's id, instead of its alias."),
     "company": Flag(grammar.TEXT, "Whose test is meant, if several have the alias."),
@@ -263,7 +262,7 @@ SUBCOMMANDS = {
         username=Flag(ACCOUNT, "Who the test runs as, instead of the account from `setcreds`, or you."),
         password=PASSWORD,
     ),
-    "listtests": _subcommand(_list_tests, "List the diagnostic tests.", format=_FORMAT),
+    "listtests": _subcommand(_list_tests, "List the diagnostic tests.", format=FORMAT_FLAGS["format"]),
     "viewtest": _subcommand(_view_test, "Show a test's parameters and commands.", "[TEST]", **_CHOICE),
     "add": _subcommand(
         _add,
@@ -272,7 +271,7 @@ SUBCOMMANDS = {
         force=Flag(grammar.BOOLEAN, "Replace a test with the same company and alias."),
     ),
     "remove": _subcommand(_remove, "Remove a custom test.", "[TEST]", **_CHOICE),
-    "listruns": _subcommand(_list_runs, "List the test runs, newest first.", format=_FORMAT),
+    "listruns": _subcommand(_list_runs, "List the test runs, newest first.", format=FORMAT_FLAGS["format"]),
     "viewrun": _subcommand(
         _view_run,
         "Show a run, and the result on each node.",

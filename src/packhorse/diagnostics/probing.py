@@ -12,21 +12,8 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from packhorse.diagnostics import results, steps
-from packhorse.diagnostics.model import (
-    SYSTEM,
-    DiagnosticFindings,
-    DiagnosticParameter,
-    DiagnosticTest,
-    NodeFinding,
-    PairFinding,
-    ParameterType,
-    RunDelivery,
-    RunFile,
-    RunFileChoice,
-    Step,
-    Verdict,
-)
+from packhorse.diagnostics import model, results, steps
+from packhorse.diagnostics.model import DiagnosticFindings, DiagnosticParameter, NodeFinding, PairFinding, Step, Verdict
 from packhorse.model.api import NodeInfo
 from packhorse.model.errors import InvalidRequest
 
@@ -58,7 +45,7 @@ def by_majority(evidence: Evidence) -> DiagnosticFindings:
 
 
 class BuiltIn(Struct, frozen=True, kw_only=True):
-    test: DiagnosticTest
+    test: model.DiagnosticTest
     probe: "Callable[[Probe], NodeFinding]"
     """Runs on each node, in the node's own Python."""
     judge: Callable[[Evidence], DiagnosticFindings] = each_for_itself
@@ -73,11 +60,21 @@ class BuiltIn(Struct, frozen=True, kw_only=True):
         return [Step.RUN, Step.POST] if self.through_queue else [Step.RUN]
 
 
-def described(id_: int, alias: str, suite: str, name: str, about: str, *inputs: DiagnosticParameter) -> DiagnosticTest:
-    """An id is for ever, and below `documents.FIRST_CUSTOM_ID`."""
-    return DiagnosticTest(
-        id=id_, alias=alias, name=name, company=SYSTEM, suite=suite, description=about, parameters=inputs
-    )
+def built_in(
+    id_: int, suite: str, name: str, *inputs: DiagnosticParameter, **more: Any
+) -> "Callable[[Callable[[Probe], NodeFinding]], BuiltIn]":
+    """Make a test of a probe, whose name is the alias and whose docstring describes it. `more` are fields of BuiltIn.
+
+    An id is for ever, and below `documents.FIRST_CUSTOM_ID`.
+    """
+
+    def make(probe: "Callable[[Probe], NodeFinding]") -> BuiltIn:
+        test = model.DiagnosticTest(
+            id=id_, alias=probe.__name__, name=name, company=model.SYSTEM, suite=suite, parameters=inputs
+        )
+        return BuiltIn(test=replace(test, description=probe.__doc__ or ""), probe=probe, **more)
+
+    return make
 
 
 def text(name: str, about: str, default: str = "") -> DiagnosticParameter:
@@ -85,7 +82,7 @@ def text(name: str, about: str, default: str = "") -> DiagnosticParameter:
 
 
 def number(name: str, about: str, default: int, least: int = 0, most: int | None = None) -> DiagnosticParameter:
-    return replace(text(name, about, str(default)), type=ParameterType.INTEGER, minimum=least, maximum=most)
+    return replace(text(name, about, str(default)), type=model.ParameterType.INTEGER, minimum=least, maximum=most)
 
 
 def peers(default: int = 32) -> DiagnosticParameter:
@@ -99,7 +96,8 @@ def network_in(values: Mapping[str, str]) -> IPv4Network | None:
     try:
         network = IPv4Network(values["network"].strip() or "0.0.0.0/0", strict=False)
     except ValueError:
-        raise InvalidRequest(f"The network cannot be {values['network']!r}. Expected the form 10.0.0.0/16.") from None
+        problem = f"The network cannot be {values['network']!r}. Expected the form 10.0.0.0/16."
+        raise InvalidRequest(problem, field="network") from None
     return network if network.prefixlen else None
 
 
@@ -141,12 +139,12 @@ class Probe:
             return str(link.getsockname()[0]) if link.family in (socket.AF_INET, socket.AF_INET6) else "127.0.0.1"
 
     def share(self, name: str, data: bytes = b"") -> None:
-        self.head.deliver(self._run_id, RunDelivery(step=Step.RUN, files={name: RunFile(data)}))
+        self.head.deliver(self._run_id, model.RunDelivery(step=Step.RUN, files={name: model.RunFile(data)}))
 
     def shared(self, *names: str) -> dict[str, bytes]:
         found: dict[str, bytes] = {}
         for start in range(0, len(names), _NAMES_IN_A_QUERY):
-            choice = RunFileChoice(through=Step.RUN, name=list(names[start : start + _NAMES_IN_A_QUERY]))
+            choice = model.RunFileChoice(through=Step.RUN, name=list(names[start : start + _NAMES_IN_A_QUERY]))
             found |= {name: file.data for name, file in self.head.folder(self._run_id, choice).files.items()}
         return found
 

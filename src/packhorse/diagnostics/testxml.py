@@ -3,16 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
-from packhorse.diagnostics import definitions
-from packhorse.diagnostics.model import (
-    DiagnosticParameter,
-    DiagnosticTest,
-    Judging,
-    ParameterType,
-    Step,
-    StepArgument,
-    StepDefinition,
-)
+from packhorse.diagnostics import definitions, model
+from packhorse.diagnostics.model import DiagnosticParameter, DiagnosticTest, Step, StepArgument, StepDefinition
 from packhorse.hpcpack.syntax import some_of
 from packhorse.hpcpack.xml import tree
 from packhorse.hpcpack.xml.tree import Element
@@ -34,7 +26,7 @@ _TEST: Attributes = {
 }
 _PARAMETER: Attributes = {
     "Name": ("name", _WORD),
-    "Type": ("type", grammar.choice(ParameterType)),
+    "Type": ("type", grammar.choice(model.ParameterType)),
     "DefaultValue": ("default", _VERBATIM),
     "Description": ("description", _WORD),
     "AllowedValues": ("allowed", grammar.NAMES),
@@ -56,7 +48,7 @@ _STEP: Attributes = {
     "RunUserCredential": ("", _VERBATIM),
 }
 _VARIABLE: Attributes = {"Name": ("name", _WORD), "Value": ("value", _VERBATIM)}
-_JUDGING: Attributes = {"TestType": ("judging", grammar.choice(Judging)), "ExpectedValue": ("expected", _WORD)}
+_JUDGING: Attributes = {"TestType": ("judging", grammar.choice(model.Judging)), "ExpectedValue": ("expected", _WORD)}
 _LISTS = {"Parameters": "Parameter", "EnvironmentVariables": "Variable"}
 
 

@@ -17,20 +17,10 @@ from packhorse.client import discovery
 from packhorse.client.calls import Client
 from packhorse.model import api
 from packhorse.model.errors import InvalidRequest, PackhorseError, Unavailable
-from packhorse.soa import events, wire
+from packhorse.soa import events, messages, wire
 from packhorse.soa.core import CLIENT_GONE, Broker
 from packhorse.soa.head_client import HeadClient, stop_job, warn
-from packhorse.soa.messages import (
-    TICKET_VARIABLE,
-    Attach,
-    FromBroker,
-    Opening,
-    Output,
-    Plan,
-    ToBroker,
-    from_line,
-    to_line,
-)
+from packhorse.soa.messages import TICKET_VARIABLE, Opening, Plan, from_line, to_line
 from packhorse.system.limits import allow_more_descriptors
 
 if sys.platform == "win32":
@@ -41,7 +31,7 @@ else:
 TICK_SECONDS = 0.2
 LAST_WAIT_SECONDS = 60
 
-_DECODER = msgpack.Decoder(ToBroker)
+_DECODER = msgpack.Decoder(messages.ToBroker)
 
 
 class Shell:
@@ -110,7 +100,7 @@ class Connection(asyncio.Protocol):
         self._shell.connections[self._peer] = self
         wire.tune(transport.get_extra_info("socket"))
 
-    def send(self, message: FromBroker) -> None:
+    def send(self, message: messages.FromBroker) -> None:
         for piece in wire.framed(message):
             if not self.transport.is_closing():
                 self.transport.write(piece)
@@ -118,14 +108,14 @@ class Connection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         self._buffer += data
         try:
-            messages = wire.unframed(self._buffer, _DECODER)
+            heard = wire.unframed(self._buffer, _DECODER)
         except wire.Stranger:
             self.transport.abort()
             return
-        for message in messages:
-            if isinstance(message, Attach):
+        for message in heard:
+            if isinstance(message, messages.Attach):
                 self._shell.attached = self
-            elif isinstance(message, Output) and (client := self._shell.attached) and client._is_full:
+            elif isinstance(message, messages.Output) and (client := self._shell.attached) and client._is_full:
                 self.transport.pause_reading()
                 client._paused_hosts.add(self.transport)
             self._shell.tell(events.Heard(self._peer, message))

@@ -14,24 +14,9 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from packhorse.model.errors import PackhorseError
-from packhorse.soa import dialing, exiting, loading, pickling
+from packhorse.soa import dialing, exiting, loading, messages, pickling
 from packhorse.soa.executor import functions, output
-from packhorse.soa.messages import (
-    FULL_BYTES,
-    HASH_SEED_VARIABLE,
-    TICKET_VARIABLE,
-    Batch,
-    Call,
-    Forget,
-    Functions,
-    Hello,
-    Ready,
-    Reply,
-    Report,
-    Share,
-    Ticket,
-    from_line,
-)
+from packhorse.soa.messages import FULL_BYTES, HASH_SEED_VARIABLE, TICKET_VARIABLE, Call, Functions, Ticket
 from packhorse.soa.wire import Channel
 
 OVERDUE_SECONDS = 0.1
@@ -43,10 +28,10 @@ _STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGINT", "SIGBRE
 class Host:
     def __init__(self, channel: Channel, node: str, capture: output.Capture | None) -> None:
         self._channel, self._node, self._capture = channel, node, capture
-        self.shares: dict[int, Share] = {}
+        self.shares: dict[int, messages.Share] = {}
         self._changed = threading.Condition()
         self._waiting: deque[Call] = deque()
-        self._replies: list[Reply] = []
+        self._replies: list[messages.Reply] = []
         self._seconds, self._bytes = 0.0, 0
         self._began: float | None = None
         self._leaving = False
@@ -56,7 +41,7 @@ class Host:
         calls = 0
         with self._changed:
             if not self._leaving:
-                self._channel.send(Ready())
+                self._channel.send(messages.Ready())
         while True:
             with self._changed:
                 if self._replies and (not self._waiting or self._bytes >= FULL_BYTES):
@@ -100,12 +85,12 @@ class Host:
         with self._changed:
             while self._channel.inbox:
                 match message := self._channel.inbox.popleft():
-                    case Batch(calls):
+                    case messages.Batch(calls):
                         self._waiting += calls
                         self._began = None
-                    case Share(number):
+                    case messages.Share(number):
                         self.shares[number] = message
-                    case Forget(number):
+                    case messages.Forget(number):
                         del self.shares[number]
             if self._capture in readable:
                 self._forward_output(whole_lines=True)
@@ -131,7 +116,7 @@ class Host:
             unstarted = [call.id for call in self._waiting]
             self._waiting.clear()
         self._forward_output(whole_lines=not self._replies)
-        self._channel.send(Report(self._replies, self._seconds, unstarted, self._leaving, spent))
+        self._channel.send(messages.Report(self._replies, self._seconds, unstarted, self._leaving, spent))
         self._replies, self._seconds, self._bytes = [], 0, 0
 
 
@@ -191,8 +176,8 @@ def _exit(status: int) -> NoReturn:
 
 def main() -> NoReturn:
     try:
-        ticket, node = from_line(os.environ.pop(TICKET_VARIABLE), Ticket), os.environ["PACKHORSE_NODE"]
-        channel = dialing.reach(ticket, Hello(node, int(os.environ["CCP_TASKINSTANCEID"])))
+        ticket, node = messages.from_line(os.environ.pop(TICKET_VARIABLE), Ticket), os.environ["PACKHORSE_NODE"]
+        channel = dialing.reach(ticket, messages.Hello(node, int(os.environ["CCP_TASKINSTANCEID"])))
         capture, most_calls = None, None
         if isinstance(ticket.service, Functions):
             most_calls = ticket.service.calls_per_host

@@ -3,10 +3,19 @@ import shutil
 import tempfile
 
 from packhorse.diagnostics.model import NodeFinding
-from packhorse.diagnostics.probing import BuiltIn, Probe, concluded, described, number, text
+from packhorse.diagnostics.probing import Probe, built_in, concluded, number, text
 
 
-def _probe(probe: Probe) -> NodeFinding:
+@built_in(
+    6,
+    "System",
+    "Disk Space",
+    text("paths", "Folders, with commas between. By default the temporary one, the home folder and CCP_DATA."),
+    number("minpercent", "The least that must be free, in percent.", 5, 0, 100),
+    number("minmegabytes", "The same in MB.", 100),
+)
+def diskspace(probe: Probe) -> NodeFinding:
+    """No file system is nearly out of space or inodes."""
     # Python passes over a temporary folder that is full, which is just the one to look at.
     temporary = tempfile.gettempdir() if os.name == "nt" else os.environ.get("TMPDIR", "/tmp")
     usual = [temporary, os.getcwd(), os.environ.get("CCP_DATA", temporary)]
@@ -25,18 +34,3 @@ def _probe(probe: Probe) -> NodeFinding:
         elif hasattr(os, "statvfs") and 100 * (inodes := os.statvfs(path)).f_favail < least_percent * inodes.f_files:
             problems.append(f"{path} has room for only {inodes.f_favail:,} more files.")
     return concluded(problems, facts=facts)
-
-
-BUILT_IN = BuiltIn(
-    test=described(
-        6,
-        "diskspace",
-        "System",
-        "Disk Space",
-        "No file system is nearly out of space or inodes.",
-        text("paths", "Folders, with commas between. By default the temporary one, the home folder and CCP_DATA."),
-        number("minpercent", "The least that must be free, in percent.", 5, 0, 100),
-        number("minmegabytes", "The same in MB.", 100),
-    ),
-    probe=_probe,
-)

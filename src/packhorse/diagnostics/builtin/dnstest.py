@@ -4,7 +4,7 @@ from ipaddress import ip_address
 from msgspec import Struct
 
 from packhorse.diagnostics.model import NodeFinding, PairFinding
-from packhorse.diagnostics.probing import BuiltIn, Probe, by_pairs, concluded, described, interfaces, peers
+from packhorse.diagnostics.probing import Probe, built_in, by_pairs, concluded, interfaces, peers
 
 
 class _Host(Struct):
@@ -12,7 +12,9 @@ class _Host(Struct):
     addresses: list[str]
 
 
-def _probe(probe: Probe) -> NodeFinding:
+@built_in(2, "Network", "Name Resolution", peers(), judge=by_pairs)
+def dnstest(probe: Probe) -> NodeFinding:
+    """Each node's host name resolves, there and on the others, to IPv4 addresses that it has."""
     own = _Host(socket.gethostname(), [address for address in interfaces() if not ip_address(address).is_loopback])
 
     def look_up(_peer: str, host: _Host) -> PairFinding:
@@ -28,17 +30,3 @@ def _probe(probe: Probe) -> NodeFinding:
     itself = look_up(probe.node, own).error
     facts = {"Host name": own.name, "Addresses": ", ".join(own.addresses)}
     return concluded([f"Its own name {itself}"] if itself else [], facts=facts, peers=probe.try_peers(own, look_up))
-
-
-BUILT_IN = BuiltIn(
-    test=described(
-        2,
-        "dnstest",
-        "Network",
-        "Name Resolution",
-        "Each node's host name resolves, there and on the others, to IPv4 addresses that it has.",
-        peers(),
-    ),
-    probe=_probe,
-    judge=by_pairs,
-)

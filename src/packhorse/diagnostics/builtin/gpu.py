@@ -1,31 +1,7 @@
 from packhorse.diagnostics import results
 from packhorse.diagnostics.model import DiagnosticFindings, NodeFinding, Verdict
-from packhorse.diagnostics.probing import BuiltIn, Evidence, Probe, concluded, described, number
+from packhorse.diagnostics.probing import Evidence, Probe, built_in, concluded, number
 from packhorse.model.text import plural
-
-
-def _probe(probe: Probe) -> NodeFinding:
-    import pynvml
-
-    try:
-        pynvml.nvmlInit()
-    except pynvml.NVMLError as error:
-        return concluded([], f"NVIDIA's driver does not answer: {error}.", facts={"GPUs": "0"})
-    problems, models, facts = [], [], {}
-    try:
-        for index in range(pynvml.nvmlDeviceGetCount()):
-            try:
-                device = pynvml.nvmlDeviceGetHandleByIndex(index)
-                megabytes = pynvml.nvmlDeviceGetMemoryInfo(device).total // 2**20
-                models.append(f"{pynvml.nvmlDeviceGetName(device)} ({megabytes:,} MB)")
-            except pynvml.NVMLError as error:
-                problems.append(f"GPU {index} does not answer: {error}.")
-        facts["Driver"] = pynvml.nvmlSystemGetDriverVersion()
-    except pynvml.NVMLError as error:
-        problems.append(f"NVIDIA's driver fails: {error}.")
-    finally:
-        pynvml.nvmlShutdown()
-    return concluded(problems, facts={"GPUs": str(len(models)), "Models": ", ".join(dict.fromkeys(models)), **facts})
 
 
 def _judge(evidence: Evidence) -> DiagnosticFindings:
@@ -49,15 +25,29 @@ def _judge(evidence: Evidence) -> DiagnosticFindings:
     return results.consistency(findings, drivers)
 
 
-BUILT_IN = BuiltIn(
-    test=described(
-        10,
-        "gpu",
-        "System",
-        "GPU Configuration",
-        "Each node has the NVIDIA GPUs that it offers, they all answer, and the drivers are of one version.",
-        number("count", "The fewest GPUs that each node must have.", 0),
-    ),
-    probe=_probe,
-    judge=_judge,
+@built_in(
+    10, "System", "GPU Configuration", number("count", "The fewest GPUs that each node must have.", 0), judge=_judge
 )
+def gpu(probe: Probe) -> NodeFinding:
+    """Each node has the NVIDIA GPUs that it offers, they all answer, and the drivers are of one version."""
+    import pynvml
+
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError as error:
+        return concluded([], f"NVIDIA's driver does not answer: {error}.", facts={"GPUs": "0"})
+    problems, models, facts = [], [], {}
+    try:
+        for index in range(pynvml.nvmlDeviceGetCount()):
+            try:
+                device = pynvml.nvmlDeviceGetHandleByIndex(index)
+                megabytes = pynvml.nvmlDeviceGetMemoryInfo(device).total // 2**20
+                models.append(f"{pynvml.nvmlDeviceGetName(device)} ({megabytes:,} MB)")
+            except pynvml.NVMLError as error:
+                problems.append(f"GPU {index} does not answer: {error}.")
+        facts["Driver"] = pynvml.nvmlSystemGetDriverVersion()
+    except pynvml.NVMLError as error:
+        problems.append(f"NVIDIA's driver fails: {error}.")
+    finally:
+        pynvml.nvmlShutdown()
+    return concluded(problems, facts={"GPUs": str(len(models)), "Models": ", ".join(dict.fromkeys(models)), **facts})

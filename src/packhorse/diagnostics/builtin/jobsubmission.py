@@ -4,10 +4,12 @@ import sys
 import tempfile
 
 from packhorse.diagnostics.model import NodeFinding
-from packhorse.diagnostics.probing import BuiltIn, Probe, concluded, described
+from packhorse.diagnostics.probing import Probe, built_in, concluded
 
 
-def _probe(probe: Probe) -> NodeFinding:
+@built_in(1, "Scheduler", "Job Submission", through_queue=True)
+def jobsubmission(probe: Probe) -> NodeFinding:
+    """A task starts on each node, writes at home and calls the head. Then one ordinary job goes through the queue."""
     problems = []
     try:
         tempfile.TemporaryFile(dir=os.getcwd()).close()
@@ -18,16 +20,3 @@ def _probe(probe: Probe) -> NodeFinding:
     if viewed.returncode:
         problems.append(f"`job view` fails in a task. {viewed.stderr.strip()[-300:]}")
     return concluded(problems, facts={"Account": os.environ["DIAG_RUN_USERNAME"], "Home folder": os.getcwd()})
-
-
-BUILT_IN = BuiltIn(
-    test=described(
-        1,
-        "jobsubmission",
-        "Scheduler",
-        "Job Submission",
-        "A task starts on each node, writes at home and calls the head. Then one ordinary job goes through the queue.",
-    ),
-    probe=_probe,
-    through_queue=True,
-)

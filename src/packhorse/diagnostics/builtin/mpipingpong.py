@@ -20,7 +20,7 @@ from pathlib import Path
 from packhorse.diagnostics import probing
 from packhorse.diagnostics.builtin.ping import LIMITS, within_limits
 from packhorse.diagnostics.model import NodeFinding, PairFinding
-from packhorse.diagnostics.probing import NETWORK, BuiltIn, Probe, by_pairs, concluded, described, number, peers, text
+from packhorse.diagnostics.probing import NETWORK, Probe, built_in, by_pairs, concluded, number, peers, text
 
 _POLL_SECONDS = 0.2
 _ADDRESS_VARIABLE = "PACKHORSE_TEST_ADDRESS"
@@ -46,7 +46,21 @@ time.sleep(0.5)  # MPICH 4.0 on UCX can hang if one rank finalizes while the oth
 _OPEN_MPI = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1", "OMPI_MCA_mpi_yield_when_idle": "1"}
 
 
-def _probe(probe: Probe) -> NodeFinding:
+@built_in(
+    4,
+    "Network",
+    "MPI Ping-Pong",
+    NETWORK,
+    peers(2),
+    text("mpiexec", "The launcher.", "mpiexec"),
+    text("python", "A Python that has mpi4py. By default the node's own."),
+    number("seconds", "How long one pair may take.", 60, 1),
+    *LIMITS,
+    judge=by_pairs,
+    check=probing.network_in,
+)
+def mpipingpong(probe: Probe) -> NodeFinding:
+    """Pairs of nodes run an MPI program, and measure latency and bandwidth. It needs mpiexec and mpi4py."""
     from packhorse.node import mpi
 
     mpiexec, python = shutil.which(probe.values["mpiexec"]), probe.values["python"] or sys.executable
@@ -118,25 +132,6 @@ def _act_as_launch_agent(words: list[str]) -> None:
     with suppress(OSError):
         os.write(2, ended[f"ended/{name}"])
 
-
-BUILT_IN = BuiltIn(
-    test=described(
-        4,
-        "mpipingpong",
-        "Network",
-        "MPI Ping-Pong",
-        "Pairs of nodes run an MPI program, and measure latency and bandwidth. It needs mpiexec and mpi4py.",
-        NETWORK,
-        peers(2),
-        text("mpiexec", "The launcher.", "mpiexec"),
-        text("python", "A Python that has mpi4py. By default the node's own."),
-        number("seconds", "How long one pair may take.", 60, 1),
-        *LIMITS,
-    ),
-    probe=_probe,
-    judge=by_pairs,
-    check=probing.network_in,
-)
 
 if __name__ == "__main__":
     _act_as_launch_agent(sys.argv[1:])

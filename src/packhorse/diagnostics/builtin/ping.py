@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from packhorse.diagnostics import probing
 from packhorse.diagnostics.model import NodeFinding, PairFinding
-from packhorse.diagnostics.probing import NETWORK, BuiltIn, Probe, by_pairs, concluded, described, number, peers
+from packhorse.diagnostics.probing import NETWORK, Probe, built_in, by_pairs, concluded, number, peers
 
 _CONNECT_SECONDS, _SILENCE_SECONDS = 5, 30
 _MEGABYTE = 10**6
@@ -22,7 +22,26 @@ class _Listener(Struct):
     password: str
 
 
-def _probe(probe: Probe) -> NodeFinding:
+LIMITS = (
+    number("maxlatency", "A pair fails above this many microseconds one way. 0 is no limit.", 0),
+    number("minbandwidth", "A pair fails below this many MB a second.", 0),
+)
+
+
+@built_in(
+    3,
+    "Network",
+    "Node-to-Node Reach",
+    NETWORK,
+    peers(),
+    number("count", "Round trips for each pair.", 100, 1, 100_000),
+    number("megabytes", "What each pair sends.", 16, 1, 100_000),
+    *LIMITS,
+    judge=by_pairs,
+    check=probing.network_in,
+)
+def ping(probe: Probe) -> NodeFinding:
+    """The nodes connect to each other by TCP, and measure latency and bandwidth."""
     address, count, megabytes = probe.address(), int(probe.values["count"]), int(probe.values["megabytes"])
     with socket.create_server((address, 0), family=socket.AF_INET6 if ":" in address else socket.AF_INET) as server:
         own = _Listener(address, server.getsockname()[1], secrets.token_hex(16))
@@ -88,26 +107,3 @@ def _receive(link: socket.socket, size: int) -> bytearray:
             raise ConnectionError("The connection was closed")
         rest = rest[received:]
     return data
-
-
-LIMITS = (
-    number("maxlatency", "A pair fails above this many microseconds one way. 0 is no limit.", 0),
-    number("minbandwidth", "A pair fails below this many MB a second.", 0),
-)
-BUILT_IN = BuiltIn(
-    test=described(
-        3,
-        "ping",
-        "Network",
-        "Node-to-Node Reach",
-        "The nodes connect to each other by TCP, and measure latency and bandwidth.",
-        NETWORK,
-        peers(),
-        number("count", "Round trips for each pair.", 100, 1, 100_000),
-        number("megabytes", "What each pair sends.", 16, 1, 100_000),
-        *LIMITS,
-    ),
-    probe=_probe,
-    judge=by_pairs,
-    check=probing.network_in,
-)

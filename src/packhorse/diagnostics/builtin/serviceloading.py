@@ -1,10 +1,17 @@
 import os
 
 from packhorse.diagnostics.model import NodeFinding, Verdict
-from packhorse.diagnostics.probing import BuiltIn, Probe, concluded, described, text
+from packhorse.diagnostics.probing import Probe, built_in, concluded, text
 
 
-def _probe(probe: Probe) -> NodeFinding:
+@built_in(
+    11,
+    "Services",
+    "Service Loading",
+    text("services", "Their names, with commas between. By default all that the node finds."),
+)
+def serviceloading(probe: Probe) -> NodeFinding:
+    """Each node can load the registered services, as a session's host would."""
     from packhorse.soa import loading, registration
 
     search_path = os.environ.get(registration.PATH_VARIABLE, "")
@@ -14,16 +21,3 @@ def _probe(probe: Probe) -> NodeFinding:
     problems = {name: loading.problem_with(name) for name in dict.fromkeys(names)}
     facts = {name: "Fails" if problem else "Loads" for name, problem in problems.items()}
     return concluded([f"{name}: {problem}" for name, problem in problems.items() if problem], facts=facts)
-
-
-BUILT_IN = BuiltIn(
-    test=described(
-        11,
-        "serviceloading",
-        "Services",
-        "Service Loading",
-        "Each node can load the registered services, as a session's host would.",
-        text("services", "Their names, with commas between. By default all that the node finds."),
-    ),
-    probe=_probe,
-)

@@ -6,11 +6,27 @@ from contextlib import suppress
 from pathlib import Path
 
 from packhorse.diagnostics.model import NodeFinding, PairFinding
-from packhorse.diagnostics.probing import BuiltIn, Probe, by_pairs, concluded, described, number, peers, text
+from packhorse.diagnostics.probing import Probe, built_in, by_pairs, concluded, number, peers, text
 from packhorse.model.errors import InvalidRequest
 
 
-def _probe(probe: Probe) -> NodeFinding:
+def _check(values: Mapping[str, str]) -> None:
+    if not values["path"]:
+        raise InvalidRequest("The test sharedfolder needs the folder, as in /path:/scratch.", field="path")
+
+
+@built_in(
+    7,
+    "System",
+    "Shared Folder",
+    text("path", "The folder. It must be given."),
+    number("seconds", "How long a node waits in all for the others' files to appear.", 65),
+    peers(),
+    judge=by_pairs,
+    check=_check,
+)
+def sharedfolder(probe: Probe) -> NodeFinding:
+    """Each node can write in a folder, and reads there what the others wrote."""
     folder, own = Path(probe.values["path"]), f".packhorse-test-{secrets.token_hex(8)}"
     patience = float(probe.values["seconds"])
 
@@ -37,25 +53,3 @@ def _probe(probe: Probe) -> NodeFinding:
     finally:
         with suppress(OSError):
             (folder / own).unlink()
-
-
-def _check(values: Mapping[str, str]) -> None:
-    if not values["path"]:
-        raise InvalidRequest("The test sharedfolder needs the folder, as in /path:/scratch.")
-
-
-BUILT_IN = BuiltIn(
-    test=described(
-        7,
-        "sharedfolder",
-        "System",
-        "Shared Folder",
-        "Each node can write in a folder, and reads there what the others wrote.",
-        text("path", "The folder. It must be given."),
-        number("seconds", "How long a node waits in all for the others' files to appear.", 65),
-        peers(),
-    ),
-    probe=_probe,
-    judge=by_pairs,
-    check=_check,
-)

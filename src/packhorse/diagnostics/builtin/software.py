@@ -6,7 +6,7 @@ import sys
 from contextlib import suppress
 
 from packhorse.diagnostics.model import NodeFinding
-from packhorse.diagnostics.probing import BuiltIn, Probe, by_majority, concluded, described, text
+from packhorse.diagnostics.probing import Probe, built_in, by_majority, concluded, text
 
 _PACKAGE_LISTS = (
     ["dpkg-query", "--show", "--showformat=${db:Status-Status} ${binary:Package} ${Version}\n"],
@@ -16,7 +16,15 @@ _BYTES_FOR_PACKAGES = 500_000
 """In a run with so many nodes that each may deliver less, they compare a digest of their packages."""
 
 
-def _probe(probe: Probe) -> NodeFinding:
+@built_in(
+    8,
+    "System",
+    "Same Software",
+    text("files", "Programs or files whose contents must be the same too, with commas between."),
+    judge=by_majority,
+)
+def software(probe: Probe) -> NodeFinding:
+    """The nodes have the same system, kernel, Python, and dpkg, rpm and Python packages."""
     from importlib import metadata
 
     facts = {"System": platform.system(), "Kernel": platform.release(), "Processor": platform.machine()}
@@ -46,17 +54,3 @@ def _system_packages() -> dict[str, str]:
                     case ["installed", name, version]:
                         versions.setdefault(f"Package {name}", []).append(version)
     return {name: ", ".join(sorted(each)) for name, each in versions.items()}
-
-
-BUILT_IN = BuiltIn(
-    test=described(
-        8,
-        "software",
-        "System",
-        "Same Software",
-        "The nodes have the same system, kernel, Python, and dpkg, rpm and Python packages.",
-        text("files", "Programs or files whose contents must be the same too, with commas between."),
-    ),
-    probe=_probe,
-    judge=by_majority,
-)

@@ -2,12 +2,21 @@ import hashlib
 import sys
 
 from packhorse.diagnostics.model import NodeFinding, Verdict
-from packhorse.diagnostics.probing import BuiltIn, Probe, by_majority, concluded, described, number, text
+from packhorse.diagnostics.probing import Probe, built_in, by_majority, concluded, number, text
 
 _NOBODY = 65_534
 
 
-def _probe(probe: Probe) -> NodeFinding:
+@built_in(
+    9,
+    "System",
+    "Same User Ids",
+    number("first", "Ids below this are the system's own, and may differ.", 1000),
+    text("users", "Accounts to compare too, such as those that a directory does not list, with commas between."),
+    judge=by_majority,
+)
+def userids(probe: Probe) -> NodeFinding:
+    """Each account and group has the same ids on every node."""
     if sys.platform == "win32":
         return NodeFinding(Verdict.NO_RESULT, "Windows has no user ids.")
     import grp
@@ -26,18 +35,3 @@ def _probe(probe: Probe) -> NodeFinding:
     if len(listed := repr(sorted(facts.items())).encode()) > probe.allowance // 2:  # Or it could not be delivered.
         facts = {"The digest of all accounts and groups": hashlib.sha256(listed).hexdigest()[:12]}
     return concluded(problems, facts=facts)
-
-
-BUILT_IN = BuiltIn(
-    test=described(
-        9,
-        "userids",
-        "System",
-        "Same User Ids",
-        "Each account and group has the same ids on every node.",
-        number("first", "Ids below this are the system's own, and may differ.", 1000),
-        text("users", "Accounts to compare too, such as those that a directory does not list, with commas between."),
-    ),
-    probe=_probe,
-    judge=by_majority,
-)
