@@ -86,6 +86,15 @@ def test_options_that_would_hide_an_allocation_are_refused(tmp_path, word):
         asyncio.run(provider(tmp_path, options=("--time-min=5", "--nodelist=n1", word)).check())
 
 
+@pytest.mark.parametrize(("refused", "field"), [("--partition", "partition"), ("--time", "")])
+def test_a_refusal_names_the_partition_only_if_slurm_takes_the_rest(tmp_path, refused, field):
+    for program in ("sbatch", "squeue", "scancel"):
+        script(tmp_path / program, f'case "$*" in *{refused}*) echo "No: $*" >&2; exit 1; esac')
+    with pytest.raises(PackhorseError, match=r"No: .*--partition=far") as refusal:
+        asyncio.run(provider(tmp_path, partition="far", folder=str(tmp_path / "pool")).check())
+    assert refusal.value.field == field
+
+
 @pytest.mark.parametrize(("printed", "seconds"), [("59:30", 3570), ("2-01:00:05", 176_405), ("UNLIMITED", None)])
 def test_a_pilot_offers_what_its_allocation_holds(tmp_path, printed, seconds):
     script(tmp_path / "squeue", f"echo {printed}")

@@ -110,10 +110,17 @@ def test_the_console_has_the_permissions_and_the_audit_trail_of_the_api(site):
     assert (last["user"], last["action"]) == ("root", f'PATCH {job} {{"spec":{{"name":"mine"}}}}')
 
 
+def test_an_unknown_account_in_a_reservation_stands_beside_its_field(site):
+    form = {"name": "class", "nodes": "node1", "length": "10", "users": "no-such-user"}
+    assert list(signed_in(site, "root").post("/reservations", form)["errors"]) == ["users"]
+
+
 def test_a_pool_is_added_resized_and_removed(site):
     root, pool = signed_in(site, "root"), {"name": "lent", "time_limit": "1:00", "max_nodes": "4", "user": site.owner}
     assert list(root.post("/pools", pool | {"name": "Not so"})["errors"]) == ["name"]
     assert list(root.post("/pools", pool | {"memory_mb": "much"})["errors"]) == ["memory_mb"]
+    assert list(root.post("/pools", pool | {"user": "no-such-user"})["errors"]) == ["user"]
+    assert list(root.post("/pools", pool | {"options": "--wrap"})["errors"]) == ["options"]
     pool |= {"memory_mb": "2G", "gpus": "1", "groups": "Big, Fast"}
     assert root.post("/pools", pool)["message"].startswith("Added the pool lent.")
     spec = site.client().transport.call("GET", "/pools/lent", PoolInfo).spec

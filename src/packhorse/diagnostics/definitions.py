@@ -3,16 +3,9 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from packhorse.diagnostics.model import (
-    SYSTEM,
-    DiagnosticParameter,
-    DiagnosticTest,
-    Judging,
-    ParameterType,
-    Step,
-    StepArgument,
-)
-from packhorse.model.errors import InvalidRequest, NotFound, suggestion
+from packhorse.diagnostics import model
+from packhorse.diagnostics.model import DiagnosticParameter, DiagnosticTest, ParameterType, Step, StepArgument
+from packhorse.model.errors import InvalidRequest, NotFound, at_fault, suggestion
 from packhorse.model.spec import grammar
 from packhorse.model.spec.checks import check_variables
 from packhorse.model.spec.properties import parse_value
@@ -52,7 +45,8 @@ def values_for(test: DiagnosticTest, given: Mapping[str, str]) -> dict[str, str]
             advice = suggestion(name, names) or f" It has {', '.join(names) or 'none'}."
             raise InvalidRequest(f"The test {test.alias} has no parameter {name!r}.{advice}")
         parameter = spellings[name.lower()]
-        values[parameter.name] = _value(parameter, text)
+        with at_fault(parameter.name):
+            values[parameter.name] = _value(parameter, text)
     return values
 
 
@@ -91,29 +85,23 @@ def _words(argument: StepArgument) -> list[str]:
 def _value(parameter: DiagnosticParameter, text: str) -> str:
     subject = f"The parameter {parameter.name}"
     if parameter.type is ParameterType.BOOLEAN:
-        text = str(parse_value(subject, grammar.BOOLEAN, text, field=parameter.name))
+        text = str(parse_value(subject, grammar.BOOLEAN, text))
     elif parameter.type is ParameterType.INTEGER:
-        number = parse_value(subject, grammar.INTEGER, text, field=parameter.name)
+        number = parse_value(subject, grammar.INTEGER, text)
         if parameter.minimum is not None and number < parameter.minimum:
-            raise InvalidRequest(
-                f"{subject} cannot be {number}. The least is {parameter.minimum}.", field=parameter.name
-            )
+            raise InvalidRequest(f"{subject} cannot be {number}. The least is {parameter.minimum}.")
         if parameter.maximum is not None and number > parameter.maximum:
-            raise InvalidRequest(
-                f"{subject} cannot be {number}. The most is {parameter.maximum}.", field=parameter.name
-            )
+            raise InvalidRequest(f"{subject} cannot be {number}. The most is {parameter.maximum}.")
         text = str(number)
     allowed = {each.lower(): each for each in parameter.allowed}
     if allowed and text.lower() not in allowed:
-        raise InvalidRequest(
-            f"{subject} cannot be {text!r}. Expected one of {', '.join(parameter.allowed)}.", field=parameter.name
-        )
+        raise InvalidRequest(f"{subject} cannot be {text!r}. Expected one of {', '.join(parameter.allowed)}.")
     return allowed.get(text.lower(), text)
 
 
 def _check(test: DiagnosticTest) -> None:
-    if test.company.strip().lower() == SYSTEM.lower():
-        raise InvalidRequest(f"the company {SYSTEM} is kept for the built-in tests.")
+    if test.company.strip().lower() == model.SYSTEM.lower():
+        raise InvalidRequest(f"the company {model.SYSTEM} is kept for the built-in tests.")
     if test.alias.isdigit():
         raise InvalidRequest("an alias cannot be a number, which would be taken for an id.")
     if not test.steps.keys() & {Step.PRE, Step.RUN}:
@@ -128,5 +116,5 @@ def _check(test: DiagnosticTest) -> None:
         _value(parameter, parameter.default)
     if test.judging and (Step.POST in test.steps or Step.RUN not in test.steps):
         raise InvalidRequest("AutoGenerateResult needs a RunStep, and takes the place of the PostStep.")
-    if test.judging is Judging.COMPARISON and parameter_named(test, test.expected) is None:
+    if test.judging is model.Judging.COMPARISON and parameter_named(test, test.expected) is None:
         raise InvalidRequest(f"ExpectedValue must be the name of one of its parameters, and {test.expected!r} is not.")

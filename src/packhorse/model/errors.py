@@ -1,6 +1,7 @@
 """Errors whose text is written for the user."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import islice
 
 
@@ -79,6 +80,16 @@ class Unavailable(PackhorseError):
     """The cluster cannot be reached, or cannot serve the request now."""
 
     status = 503
+
+
+@contextmanager
+def at_fault(field: str) -> Iterator[None]:
+    """Have an error name this field, where the code that raises it does not know what its value came from."""
+    try:
+        yield
+    except PackhorseError as error:
+        error.field = field
+        raise
 
 
 def error_for(status: int, message: str) -> PackhorseError:

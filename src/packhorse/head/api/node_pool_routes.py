@@ -6,6 +6,7 @@ from packhorse.head.api.routing import Call, route
 from packhorse.head.auth.permissions import Access, is_administrator
 from packhorse.model.api import Receipt
 from packhorse.model.api.node_pools import Pool, PoolChange, PoolInfo, PoolRemoval
+from packhorse.model.errors import at_fault
 
 _POOL = "/pools/{name}"
 
@@ -25,7 +26,8 @@ async def get_pool(call: Call, name: str) -> PoolInfo:
 @route("POST", "/pools", Access.ADMINISTRATOR)
 async def add_pool(call: Call, body: Pool) -> Receipt:
     """Add a node pool. One whose allocations the provider would not accept is refused with its message."""
-    user, _ = await call.context.callers.account(body.user or call.user)
+    with at_fault("user"):
+        user, _ = await call.context.callers.account(body.user or call.user)
     await call.context.pools.add(replace(body, user=user))
     return Receipt()
 

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from packhorse.head.api.routing import Call, route
 from packhorse.head.auth.permissions import Access
 from packhorse.model.api import Receipt, Reservation
-from packhorse.model.errors import InvalidRequest
+from packhorse.model.errors import InvalidRequest, at_fault
 from packhorse.scheduler import events
 from packhorse.store import recovery
 
@@ -38,5 +38,6 @@ async def delete_reservation(call: Call, name: str) -> Receipt:
 
 
 async def _with_accounts(call: Call, terms: Reservation) -> Reservation:
-    users = [(await call.context.callers.account(user))[0] for user in terms.users]
+    with at_fault("users"):
+        users = [(await call.context.callers.account(user))[0] for user in terms.users]
     return replace(terms, users=tuple(dict.fromkeys(users)))

@@ -16,7 +16,7 @@ from packhorse.scheduler.state import Job
 def check_stage(job: Job, spec: JobSpec, run_as: str) -> None:
     for known in differing(job.spec, spec):
         if known.until < stage_of(job.state):
-            raise WrongState(f"{known.name} cannot change while job {job.id} is {job.state}.")
+            raise WrongState(f"{known.name} cannot change while job {job.id} is {job.state}.", field=known.field)
     if run_as not in ("", job.run_as) and stage_of(job.state) > Until.QUEUED:
         raise WrongState(f"The account cannot change while job {job.id} is {job.state}.")
 
@@ -43,7 +43,8 @@ def apply(cluster: Cluster, job: Job, spec: JobSpec, author: str, stated: Collec
 
     reservations.check_run_time(cluster, job, spec.runtime)
     if job.backfilled and job.submitted and before.runtime and (spec.runtime or math.inf) > before.runtime:
-        raise WrongState(f"Job {job.id} was backfilled on the strength of its run time, so that cannot be raised.")
+        problem = f"Job {job.id} was backfilled on the strength of its run time, so that cannot be raised."
+        raise WrongState(problem, field="runtime")
 
     if run_as or any(known.rechecked and known.field != "hold_until" for known in different):
         filters.start_over(cluster, job)

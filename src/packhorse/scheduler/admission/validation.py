@@ -114,7 +114,7 @@ def check_resources(cluster: Cluster, job: Job, spec: JobSpec, unit: Unit, tasks
         return
     minimum = (spec.resources or Resources()).min or 1
     if refusal := limits.refusal(cluster, job, spec, max([minimum, *(task.unit_range[0] for task in tasks)])):
-        raise InvalidRequest(refusal)
+        raise refusal
     if not (cluster.nodes or cluster.node_pools) or spec.type is JobType.ADMIN:
         return
 

@@ -50,10 +50,11 @@ def modify(cluster: Cluster, event: events.ModifyTask) -> Receipt:
     untouched = task.default_state is TaskState.CONFIGURING and not (task.finished or task.failed or task.canceled)
     for known in different:
         if known.field in ("inputs", "allocation_only"):
-            raise InvalidRequest(f"{known.name} cannot change. Add another task.")
+            raise InvalidRequest(f"{known.name} cannot change. Add another task.", field=known.field)
         # A template may prescribe the tasks that run per node, and holds a job to that only as it is submitted.
         if (known.field in _SHAPE and not untouched) or (job.submitted and before.type.per_resource):
-            raise WrongState(f"{known.name} cannot change once task {task.label} has been submitted or stopped.")
+            problem = f"{known.name} cannot change once task {task.label} has been submitted or stopped."
+            raise WrongState(problem, field=known.field)
     if not different:
         return Receipt(job.id, task.id)
     if spec.type is not before.type:

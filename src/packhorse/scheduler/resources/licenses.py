@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from packhorse.model.errors import InvalidRequest
 from packhorse.model.reasons import PendingCode, PendingReason, Shortage
 from packhorse.model.spec.grammar import license_counts
 from packhorse.model.spec.specs import JobSpec
@@ -40,11 +41,12 @@ class Licenses:
                 shortages.append(Shortage(feature, wanted, total, in_use, awaited))
         return PendingReason(PendingCode.LICENSES, shortages=tuple(shortages))
 
-    def refusal(self, cluster: Cluster, job: Job, spec: JobSpec, units: int) -> str | None:
+    def refusal(self, cluster: Cluster, job: Job, spec: JobSpec, units: int) -> InvalidRequest | None:
         if spec.licenses:
             for feature, count, total in _listed(cluster, spec):
                 if (count or units) > total:
-                    return f"It needs more {feature} licences than the {total} that the cluster has."
+                    problem = f"It needs more {feature} licences than the {total} that the cluster has."
+                    return InvalidRequest(problem, field="licenses")
         return None
 
 

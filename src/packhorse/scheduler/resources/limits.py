@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Mapping
 from typing import Protocol
 
+from packhorse.model.errors import InvalidRequest
 from packhorse.model.reasons import PendingReason
 from packhorse.model.spec.specs import JobSpec
 from packhorse.model.spec.values import INT32_MAX
@@ -29,7 +30,7 @@ class Limit(Protocol):
     def reason(self, cluster: Cluster, job: Job, units: int, reserved: Mapping[Meter, int]) -> PendingReason:
         """Why it may not hold `units`, which is more than its headroom."""
 
-    def refusal(self, cluster: Cluster, job: Job, spec: JobSpec, units: int) -> str | None:
+    def refusal(self, cluster: Cluster, job: Job, spec: JobSpec, units: int) -> InvalidRequest | None:
         """Why the job could not hold `units` with that spec even if no other held anything."""
 
 
@@ -83,8 +84,8 @@ def lacking(cluster: Cluster, job: Job, units: int) -> dict[Meter, int]:
     return more
 
 
-def refusal(cluster: Cluster, job: Job, spec: JobSpec, units: int) -> str | None:
+def refusal(cluster: Cluster, job: Job, spec: JobSpec, units: int) -> InvalidRequest | None:
     for limit in _LIMITS:
-        if text := limit.refusal(cluster, job, spec, units):
-            return text
+        if error := limit.refusal(cluster, job, spec, units):
+            return error
     return None

@@ -20,6 +20,10 @@ Result = TypeVar("Result")
 COMMAND_SECONDS = 60
 
 
+class CommandFailed(InvalidRequest):
+    """A command ran to its end, and its exit status was not 0."""
+
+
 def real_program(name: str, path: str) -> str | None:
     """Like `shutil.which`, but it passes over the scripts by which Packhorse stands in for Slurm."""
     for candidate in (os.path.join(folder, name) for folder in path.split(":") if os.path.isabs(folder)):
@@ -73,7 +77,7 @@ def run_as(account: pwd.struct_passwd, env: dict[str, str], words: Sequence[str]
                 os.killpg(process.pid, signal.SIGKILL)
             raise InvalidRequest(f"{name} did not answer within {COMMAND_SECONDS} s.") from None
     if process.returncode:
-        raise InvalidRequest(" ".join(complaint.split())[-600:] or f"{name} ended with status {process.returncode}.")
+        raise CommandFailed(" ".join(complaint.split())[-600:] or f"{name} ended with status {process.returncode}.")
     return output
 
 

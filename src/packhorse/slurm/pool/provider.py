@@ -6,13 +6,14 @@ import pwd
 import re
 import shlex
 import sys
+from contextlib import suppress
 
 import msgspec
 
 from packhorse.model import text
 from packhorse.model.api.node_pools import AllocationState, AllocationStatus, Pool, Ticket
 from packhorse.model.errors import InvalidRequest
-from packhorse.slurm.pool.programs import in_own_thread, real_program, run_as
+from packhorse.slurm.pool.programs import CommandFailed, in_own_thread, real_program, run_as
 
 _JOB_PREFIX = "packhorse-"
 _INHERITED = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONUSERBASE", "SLURM_CONF", "SLURM_CONF_SERVER")
@@ -53,7 +54,14 @@ class Slurm:
         for program in ("squeue", "scancel"):
             self._find(program)
         self._shell(_MAKE_FOLDER, self._folder)
-        self._sbatch("check", "--test-only")
+        try:
+            self._sbatch("check", "--test-only")
+        except CommandFailed as refusal:
+            if self._pool.partition:
+                with suppress(InvalidRequest):  # The partition is at fault if Slurm takes the request without it.
+                    Slurm(msgspec.structs.replace(self._pool, partition=""))._sbatch("check", "--test-only")
+                    refusal.field = "partition"
+            raise
 
     @in_own_thread
     def submit(self, name: str, ticket: Ticket) -> str:
@@ -167,4 +175,4 @@ def _check_option(word: str) -> None:
     given = word.partition("=")[0] if word.startswith("--") else f"-{short[1]}" if short else word
     for names, reason in _OWN_OPTIONS.items():
         if any(name == given or (given.startswith("--") and name.startswith(given)) for name in names.split()):
-            raise InvalidRequest(f"A pool cannot have the sbatch option {word}, as {reason}.")
+            raise InvalidRequest(f"A pool cannot have the sbatch option {word}, as {reason}.", field="options")

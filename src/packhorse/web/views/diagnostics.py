@@ -46,7 +46,7 @@ async def start(visit: Visit, form: Form, test_id: int) -> Outcome:
     given = ((each, form.text(f"parameter.{each.name}")) for each in test.parameters if each.visible)
     changed = {each.name: text for each, text in given if text != each.default}
     wanted = NewDiagnosticRun(test_id=test_id, nodes=tuple(nodes), parameters=changed, drain=bool(form.text("drain")))
-    with form.sending("", {name: f"parameter.{name}" for name in changed}):
+    with form.sending("", {each.name: f"parameter.{each.name}" for each in test.parameters}):
         return Outcome(go=f"/diagnostics/runs/{(await visit.once().ask(native.start_diagnostic_run, wanted)).id}")
 
 
