@@ -155,7 +155,7 @@ def changes_and_their_traces():
     yield from ((access.actions, api.Page(after=after)) for after in (0, MOST))
     yield (access.revoke_all,)
     yield writes.write, Changes(), {"key": api.Receipt(job_id=1, undecided=True)}
-    yield from ((writes.decide_receipts, {1: "Refused."}), (queries.receipt, "key"))
+    yield from ((writes.decide_receipts, {1: ("Refused.", "name")}), (queries.receipt, "key"))
     yield from ((outbox.unsent, 0, 9), (outbox.close, outbox.Unsent(1, Notice(1, 0, "", "", "")), 1, "Sent."))
     yield from ((NOTES.put, key, key) for key in ("a/B", "a/a", "a/_", "a/é", "a0", "A/"))
     yield from ((NOTES.remove, "a0"), (NOTES.get, "A/"), (lambda connection: list(NOTES.items(connection, "a/")),))

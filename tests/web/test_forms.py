@@ -10,6 +10,7 @@ from html import escape
 import pytest
 
 from packhorse import JobSpec, Sweep, TaskSpec
+from packhorse.diagnostics import builtin
 from packhorse.model.spec.properties import properties
 from packhorse.model.spec.settings import Settings
 from packhorse.web import fields
@@ -104,6 +105,28 @@ def test_an_error_names_its_field(visitor, job, task, field, words):
     errors = visitor.post("/jobs/new", with_tasks(job, {"command": "true"} | task))["errors"]
     assert list(errors) == [field]
     assert words in errors[field]
+
+
+@pytest.mark.parametrize("submission_filter", ["", "/bin/true"])
+def test_a_shortage_of_licences_stands_beside_its_field_even_after_a_filter(shared, visitor, submission_filter):
+    shared.cluscfg("setparams", "Licenses=solver:1", f"SubmissionFilterProgram={submission_filter}")
+    form = with_tasks({"licenses": "solver:2"}, {"command": "true"})
+    outcomes = [visitor.post("/jobs/new", form, Idempotency_Key=f"short{submission_filter}") for _ in range(2)]
+    shared.cluscfg("setparams", "Licenses=", "SubmissionFilterProgram=")
+    assert [list(outcome["errors"]) for outcome in outcomes] == [["job.licenses"]] * 2
+
+
+@pytest.mark.parametrize(("test", "name", "text"), [(7, "path", ""), (3, "network", "near"), (3, "count", "0")])
+def test_a_diagnostic_tests_refusal_stands_beside_its_parameter(visitor, test, name, text):
+    path = f"/diagnostics/tests/{test}"
+    form = {f"parameter.{each.name}": each.default for each in builtin.by_id()[test].test.parameters}
+    assert list(visitor.post(path, form | {f"parameter.{name}": text})["errors"]) == [f"parameter.{name}"]
+
+
+def test_a_property_that_can_no_longer_change_is_blamed(shared, visitor):
+    job = id_in(visitor.post("/jobs/new", with_tasks({}, {"command": "true"})))
+    shared.wait(job)
+    assert list(visitor.post(f"/jobs/{job}/modify", {"job.exclusive": "true"})["errors"]) == ["job.exclusive"]
 
 
 def test_a_form_that_is_sent_twice_makes_one_job(visitor):

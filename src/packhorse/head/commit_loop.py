@@ -163,7 +163,7 @@ class Head:
         if decisions.filter_requests:
             for pending, answer in answers:
                 self.pending_submits.mark(pending.event, answer)
-        reached = self.pending_submits.reached(decisions.changes)
+        reached = self.pending_submits.reached(decisions)
         receipts = {
             pending.key: answer
             for pending, answer in answers
@@ -275,7 +275,9 @@ class Head:
         self.scheduler = await _load(self.store)
 
 
-def _commit(connection: Connection, changes: Changes, receipts: dict[str, Receipt], reached: dict[int, str]) -> None:
+def _commit(
+    connection: Connection, changes: Changes, receipts: dict[str, Receipt], reached: dict[int, writes.Rejection]
+) -> None:
     writes.write(connection, changes, receipts)
     writes.decide_receipts(connection, reached)
 

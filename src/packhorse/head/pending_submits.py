@@ -10,9 +10,10 @@ from collections.abc import Iterable, Mapping
 from msgspec.structs import replace
 
 from packhorse.model.api import Receipt
-from packhorse.model.records import Changes
 from packhorse.model.spec.states import JobState
 from packhorse.scheduler import events
+from packhorse.scheduler.core import Decisions
+from packhorse.store.writes import Rejection
 
 _UNDECIDED = "The job still waits for the submission filter, which may yet refuse it."
 _SUBMITTING = (events.CreateJob, events.SubmitJob, events.RequeueJob)
@@ -22,7 +23,7 @@ _PATIENCE_SECONDS = 100
 
 class PendingSubmits:
     def __init__(self) -> None:
-        self._awaited: dict[int, asyncio.Future[str]] = {}
+        self._awaited: dict[int, asyncio.Future[Rejection]] = {}
 
     def expect(self, filter_requests: Iterable[events.FilterRequest]) -> None:
         for each in filter_requests:
@@ -33,17 +34,18 @@ class PendingSubmits:
         if isinstance(answer, Receipt) and answer.job_id in self._awaited and isinstance(event, _SUBMITTING):
             answer.undecided = True
 
-    def reached(self, changes: Changes) -> dict[int, str]:
-        """The rejection, if any, of each job that these changes take past the filter."""
+    def reached(self, decisions: Decisions) -> dict[int, Rejection]:
+        """The rejection, if any, of each job that these decisions take past the filter."""
         if not self._awaited:
             return {}
+        fields = decisions.rejected_fields
         return {
-            job.id: job.error_message if job.state is JobState.FAILED else ""
-            for job in changes.jobs.values()
+            job.id: (job.error_message if job.state is JobState.FAILED else "", fields.get(job.id, ""))
+            for job in decisions.changes.jobs.values()
             if job.id in self._awaited and job.state is not JobState.EXTERNAL_VALIDATION
         }
 
-    def announce(self, reached: Mapping[int, str]) -> None:
+    def announce(self, reached: Mapping[int, Rejection]) -> None:
         for job_id, rejection in reached.items():
             self._awaited.pop(job_id).set_result(rejection)
 
@@ -53,7 +55,7 @@ class PendingSubmits:
             return receipt
         decision = self._awaited.get(receipt.job_id)
         try:
-            rejection = await asyncio.wait_for(asyncio.shield(decision), _PATIENCE_SECONDS) if decision else ""
+            text, field = await asyncio.wait_for(asyncio.shield(decision), _PATIENCE_SECONDS) if decision else ("", "")
         except TimeoutError:
             return replace(receipt, notes=[*receipt.notes, _UNDECIDED])
-        return replace(receipt, undecided=False, rejection=rejection)
+        return replace(receipt, undecided=False, rejection=text, rejected_field=field)

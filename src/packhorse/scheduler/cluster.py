@@ -128,6 +128,8 @@ class Effects(Struct):
     hang_ups: list[str] = []
     """Nodes whose links are to be dropped."""
     filter_requests: list[FilterRequest] = []
+    rejected_fields: dict[int, str] = {}
+    """The field at fault in each job that has failed validation, for a request that still waits to hear."""
 
 
 class Cluster(ClusterRecord, kw_only=True):

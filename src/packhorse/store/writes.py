@@ -98,12 +98,16 @@ def write(connection: Connection, changes: records.Changes, receipts: Mapping[st
         connection.execute(delete(schema.requests).where(schema.requests.c.job_id.in_(changes.purged_jobs)))
 
 
-def decide_receipts(connection: Connection, rejections: Mapping[int, str]) -> None:
+Rejection = tuple[str, str]
+"""Why a job failed validation, and the field at fault. Both are empty if it passed."""
+
+
+def decide_receipts(connection: Connection, rejections: Mapping[int, Rejection]) -> None:
     """Put the submission filter's result for each job into the kept replies that were waiting for it."""
-    for job_id, rejection in rejections.items():
+    for job_id, (text, field) in rejections.items():
         for key, _, receipt in connection.execute(select(schema.requests).filter_by(job_id=job_id)).all():
             if receipt.undecided:
-                decided = replace(receipt, undecided=False, rejection=rejection)
+                decided = replace(receipt, undecided=False, rejection=text, rejected_field=field)
                 connection.execute(update(schema.requests).filter_by(key=key).values(receipt=decided))
 
 

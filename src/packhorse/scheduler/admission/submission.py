@@ -99,6 +99,7 @@ def _validate(cluster: Cluster, job: Job) -> Receipt:
 
 def _reject(cluster: Cluster, job: Job, error: InvalidRequest) -> Receipt:
     job.end_cause, job.error_message = EndCause.REFUSAL, str(error)
+    cluster.effects.rejected_fields[job.id] = error.field
     for task in job.tasks:
         if not task.state.ended:
             tasks.set_default_state(cluster, job, task, TaskState.FAILED, "Its job failed validation.")
