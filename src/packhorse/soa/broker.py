@@ -32,6 +32,8 @@ TICK_SECONDS = 0.2
 LAST_WAIT_SECONDS = 60
 
 _DECODER = msgpack.Decoder(messages.ToBroker)
+_RECEIVED = memoryview(bytearray(2**18))
+"""All connections read into this. The event loop would otherwise allocate as much for each small message."""
 
 
 class Shell:
@@ -87,7 +89,7 @@ class Shell:
                     self._end.set_result(effect)
 
 
-class Connection(asyncio.Protocol):
+class Connection(asyncio.BufferedProtocol):
     """A holder of the session's key. A host's output goes no faster than the client takes it, as through a pipe."""
 
     def __init__(self, shell: Shell) -> None:
@@ -105,8 +107,11 @@ class Connection(asyncio.Protocol):
             if not self.transport.is_closing():
                 self.transport.write(piece)
 
-    def data_received(self, data: bytes) -> None:
-        self._buffer += data
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return _RECEIVED
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self._buffer += _RECEIVED[:nbytes]
         try:
             heard = wire.unframed(self._buffer, _DECODER)
         except wire.Stranger:
