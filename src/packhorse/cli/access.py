@@ -1,7 +1,5 @@
 """`packhorse login`, `logout`, `token`, `audit` and `backup`."""
 
-import os
-import tempfile
 from collections import deque
 from pathlib import Path
 
@@ -14,6 +12,7 @@ from packhorse.client import logins
 from packhorse.model.api import TokenInfo
 from packhorse.model.errors import InvalidRequest
 from packhorse.model.spec.grammar import show_moment
+from packhorse.system.files import write_private
 
 
 @click.command()
@@ -101,12 +100,7 @@ def audit(limit: int, as_json: bool) -> None:
 @scheduler_option
 def backup(path: Path) -> None:
     """Copy the head's whole state while it runs. FILE then holds the cluster's keys too."""
-    with tempfile.TemporaryDirectory(dir=path.absolute().parent) as scratch:
-        with tempfile.NamedTemporaryFile(dir=scratch, delete=False) as draft:
-            draft.writelines(connect().backup())
-            draft.flush()
-            os.fsync(draft.fileno())
-        os.replace(draft.name, path)
+    write_private(path, connect().backup())
 
 
 token.add_command(join_token)

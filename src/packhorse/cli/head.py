@@ -8,14 +8,8 @@ from typing import TYPE_CHECKING
 import click
 import msgspec
 
-from packhorse.cli.options import (
-    listen_address,
-    read_token,
-    scheduler_named,
-    scheduler_option,
-    seconds,
-    setup_only_option,
-)
+from packhorse.cli import options
+from packhorse.cli.options import read_token, scheduler_named, scheduler_option
 from packhorse.client import discovery, endpoints
 from packhorse.client.calls import Client
 from packhorse.client.home import system_folder
@@ -23,7 +17,7 @@ from packhorse.daemons import services
 from packhorse.daemons.services import HeadSetup
 from packhorse.model.errors import PackhorseError, WrongState
 from packhorse.model.spec.states import TokenKind
-from packhorse.system.files import write_private
+from packhorse.system.files import read_json, write_private
 from packhorse.system.limits import allow_more_descriptors
 
 if TYPE_CHECKING:
@@ -39,14 +33,16 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 @click.command()
-@click.option("--listen", metavar="HOST:PORT", type=listen_address, help="Where to serve HTTPS. [default: 0.0.0.0:443]")
+@click.option(
+    "--listen", metavar="HOST:PORT", type=options.listen_address, help="Where to serve HTTPS. [default: 0.0.0.0:443]"
+)
 @click.option("--address", metavar="HOST[:PORT],...", help="What nodes call the heads, if not this one's full name.")
 @click.option("--database", metavar="URL|-", help="Keep the cluster in PostgreSQL. With -, read the URL from input.")
 @click.option("--certificate", type=_FILE, help="The site's certificate, with its chain, instead of one of its own.")
 @click.option("--key", type=_FILE, help="That certificate's key.")
 @click.option("--authority", type=_FILE, help="The certificate that signs it. Tokens pin this one.")
 @click.option("--restore", metavar="BACKUP", type=_FILE, help="Set up from a backup rather than afresh.")
-@setup_only_option
+@options.setup_only_option
 def head(
     listen: tuple[str, int] | None,
     address: str | None,
@@ -84,7 +80,7 @@ def head(
             raise WrongState(f"{folder} holds a head. Move it aside before you restore another.")
         rejoin = not backup.restore(restore, folder)
     folder.mkdir(0o700, exist_ok=True)
-    old = services.load(folder / "head.json", HeadSetup)
+    old = read_json(folder / "head.json", HeadSetup)
     if url and stored_keys:
         if not (old or site_keys or "authority.crt" in stored_keys):
             raise click.UsageError(
@@ -162,7 +158,7 @@ async def _serve_head(
 
 @click.command("join")
 @click.option(
-    "--expires", metavar="TIME", type=seconds, default="1h", show_default=True, help="How long it admits nodes."
+    "--expires", metavar="TIME", type=options.seconds, default="1h", show_default=True, help="How long it admits nodes."
 )
 @scheduler_option
 def join_token(expires: float) -> None:

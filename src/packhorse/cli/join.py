@@ -25,7 +25,7 @@ from packhorse.model.protocol.gpus import declaration
 from packhorse.model.protocol.messages import PROTOCOL_VERSION
 from packhorse.model.spec.values import GroupName, NodeName
 from packhorse.model.tokens import TokenParts
-from packhorse.system.files import write_private
+from packhorse.system.files import read_json, write_private
 from packhorse.system.host_names import host_name
 
 
@@ -62,7 +62,7 @@ def join(
         raise click.UsageError("--map-user is for Windows. On Linux, every job runs under its user's own account.")
     folder = services.claim("node")
     path, groups = folder / "node.json", tuple(group.strip() for group in groups)
-    setup = services.load(path, NodeSetup)
+    setup = read_json(path, NodeSetup)
     heads = endpoints.addresses(address) if address else []
     if heads and not (setup and _is_still_joined(setup, heads)):
         setup = _join(heads, (name or host_name()).lower(), list(groups), remote)
@@ -78,7 +78,7 @@ def join(
     setup.cores, setup.gpus = cores or setup.cores, gpus or setup.gpus
     if mapped_users:
         setup.mapped_users = sorted({user.strip().lower() for user in mapped_users} - {""})
-    if setup != services.load(path, NodeSetup):
+    if setup != read_json(path, NodeSetup):
         folder.mkdir(0o700, exist_ok=True)
         write_private(path, msgspec.json.encode(setup))
     if not setup_only:

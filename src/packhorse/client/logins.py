@@ -12,8 +12,8 @@ from packhorse.client import endpoints, remote
 from packhorse.client.calls import Client
 from packhorse.client.home import logins_file
 from packhorse.model.api import Identity
-from packhorse.model.errors import NotFound, PackhorseError
-from packhorse.system.files import write_private
+from packhorse.model.errors import NotFound
+from packhorse.system.files import read_json, write_private
 
 
 class Login(Struct):
@@ -22,13 +22,7 @@ class Login(Struct):
 
 
 def saved() -> dict[str, Login]:
-    path = Path(logins_file())
-    try:
-        return msgspec.json.decode(path.read_bytes(), type=dict[str, Login])
-    except FileNotFoundError:
-        return {}
-    except (OSError, msgspec.DecodeError) as error:
-        raise PackhorseError(f"Cannot read {path}: {error}. Remove it, and log in again.") from None
+    return read_json(Path(logins_file()), dict[str, Login], "Remove it, and log in again.") or {}
 
 
 def token_for(heads: Sequence[endpoints.Address]) -> str:

@@ -3,18 +3,15 @@
 import os
 import sys
 from pathlib import Path
-from typing import TypeVar
 
-import msgspec
 from msgspec import Struct
 
 from packhorse.client.home import system_folder
-from packhorse.model.errors import PackhorseError, WrongState
+from packhorse.model.errors import WrongState
 from packhorse.model.protocol.gpus import AUTOMATIC
+from packhorse.system.files import read_json
 
 NOT_JOINED = "This machine has not joined a head. `packhorse token join` on the head prints the command."
-
-Setup = TypeVar("Setup", bound=Struct)
 
 
 class HeadSetup(Struct):
@@ -36,17 +33,8 @@ class NodeSetup(Struct):
     mapped_users: list[str] = []
 
 
-def load(path: Path, kind: type[Setup]) -> Setup | None:
-    try:
-        return msgspec.json.decode(path.read_bytes(), type=kind)
-    except FileNotFoundError:
-        return None
-    except msgspec.DecodeError as error:
-        raise PackhorseError(f"{path} is damaged: {error}.") from None
-
-
 def node_setup(folder: Path) -> NodeSetup:
-    if setup := load(folder / "node.json", NodeSetup):
+    if setup := read_json(folder / "node.json", NodeSetup):
         return setup
     raise WrongState(NOT_JOINED)
 

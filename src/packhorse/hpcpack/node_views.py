@@ -4,8 +4,8 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 from itertools import islice
 
-from packhorse.client import nodes as node_calls
 from packhorse.client.calls import Client
+from packhorse.client.transport import quote
 from packhorse.hpcpack import ids, layouts, selection
 from packhorse.hpcpack.layouts import Fields
 from packhorse.hpcpack.syntax import Arguments, Flag, Subcommand
@@ -77,7 +77,7 @@ def _view(arguments: Arguments) -> None:
     elif view == "taskhistory":
         layouts.print_table(_RUN_COLUMNS, map(_run_fields, reversed(_runs(client, node.name, when, count))))
     else:
-        gpus = node_calls.gpus(client, node.name) if node.gpus else []
+        gpus = client.transport.call("GET", f"/nodes/{quote(node.name)}/gpus", list[GpuDetails]) if node.gpus else []
         layouts.print_fields(_node_fields(node) | (_details(node) if view else {}) | _gpu_fields(gpus))
 
 

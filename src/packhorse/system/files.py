@@ -1,11 +1,29 @@
-"""Writes files that hold secrets."""
+"""Reads and writes the files in which commands and daemons keep settings and secrets."""
 
 import os
 import sys
+from collections.abc import Iterable
 from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from packhorse.model.errors import PackhorseError
+
+Content = TypeVar("Content")
 
 
-def write_private(path: Path, data: bytes) -> None:
+def read_json(path: Path, kind: type[Content], advice: str = "") -> Content | None:
+    """None if there is no such file. `advice` tells the user what to do about one that cannot be read."""
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=kind)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (OSError, msgspec.DecodeError) as error:
+        raise PackhorseError(f"Cannot read {path}: {error}. {advice}".rstrip()) from None
+
+
+def write_private(path: Path, data: bytes | Iterable[bytes]) -> None:
     """The file appears whole or not at all, and closed to other users. A link at `path` is replaced, never followed."""
     draft = path.with_name(f".{path.name}.{os.urandom(8).hex()}")
     if sys.platform == "win32":
@@ -16,7 +34,7 @@ def write_private(path: Path, data: bytes) -> None:
         descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     try:
         with open(descriptor, "wb") as file:
-            file.write(data)
+            file.writelines([data] if isinstance(data, bytes) else data)
             file.flush()
             os.fsync(descriptor)
         os.replace(draft, path)

@@ -23,9 +23,9 @@ from packhorse.client.endpoints import LocalEndpoint
 from packhorse.client.home import Home
 from packhorse.client.machines import is_on_network
 from packhorse.client.personal import installations, logout, orphans, shims
-from packhorse.model.errors import PackhorseError, Unavailable
+from packhorse.model.errors import Unavailable
 from packhorse.model.protocol.gpus import AUTOMATIC
-from packhorse.system.files import write_private
+from packhorse.system.files import read_json, write_private
 
 if sys.platform != "win32":  # The commands that use this module are listed there too, and then refused.
     import fcntl
@@ -70,13 +70,7 @@ def node_daemon(name: str) -> str:
 
 
 def read_layout(home: Home) -> Layout:
-    path = Path(home.state, "layout.json")
-    try:
-        return msgspec.json.decode(path.read_bytes(), type=Layout)
-    except (FileNotFoundError, NotADirectoryError):
-        return Layout()
-    except (OSError, msgspec.DecodeError) as error:
-        raise PackhorseError(f"Cannot read {path}: {error}. Remove it to start with one node.") from None
+    return read_json(Path(home.state, "layout.json"), Layout, "Remove it to start with one node.") or Layout()
 
 
 def write_layout(home: Home, layout: Layout) -> None:
