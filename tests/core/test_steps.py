@@ -67,4 +67,5 @@ def test_a_runner_is_told_of_a_desired_state_once_and_in_the_words_of_the_first_
         for serial, state in enumerate((KILLED, KILLED, RUNNING), 1)
     )
     assert (first, again, late) == ([Stop(work_id="a")], [], [])
-    assert msgspec.to_builtins(*first) == {"type": "Stop", "lease": "a", "victims": None, "grace": 0, "clean_up": 0}
+    known = {"type": "Stop", "lease": "a", "victims": None, "grace": 0, "clean_up": 0}
+    assert msgspec.to_builtins(*first) == known | {"delay": 0, "cause": None, "requeued": False}  # It skips these.

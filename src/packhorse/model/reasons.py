@@ -12,6 +12,8 @@ class PendingCode(StrEnum):
     INACTIVE = "Inactive"  # It is not submitted, or is ending.
     SHUTDOWN = "Shutdown"
     SUBMISSION_FILTER = "SubmissionFilter"
+    HELD = "Held"
+    SUSPENDED = "Suspended"
     DEPENDENCY = "Dependency"
     BEGIN_TIME = "BeginTime"
     ARRAY_LIMIT = "ArrayLimit"
@@ -50,7 +52,7 @@ class PendingReason(Struct, frozen=True, omit_defaults=True):
 
     code: PendingCode
     name: str = ""
-    """The reservation or the hook that it waits for, or the unit of `count`."""
+    """The reservation or the hook that it waits for, the kind of its hold, or the unit of `count`."""
     node: str = ""
     count: int = 0
     """The units that it needs, or its array's limit."""
@@ -69,6 +71,7 @@ class EndCause(StrEnum):
     TASK_FAILURE = "TaskFailure"  # The job failed because a task did.
     NOT_STARTED = "NotStarted"  # The attempt's program, folder or one of its files was missing.
     TIME_LIMIT = "TimeLimit"
+    DEADLINE = "Deadline"  # It could no longer start in time.
     OUT_OF_MEMORY = "OutOfMemory"
     RUNNER_KILLED = "RunnerKilled"
     STREAM_FAILED = "StreamFailed"  # The attempt's input broke off, or its output was not all written.

@@ -4,15 +4,15 @@ from enum import StrEnum
 
 from msgspec import Struct, field
 
-from packhorse.model.api import Program, Reservation
+from packhorse.model.api import Program, Reservation, Suspension
 from packhorse.model.node_pools import NodePoolTerms
 from packhorse.model.protocol.hooks import HookCommand
-from packhorse.model.protocol.messages import AttemptResult, Hardware, Retry
+from packhorse.model.protocol.messages import AttemptResult, Hardware, Retry, Signal
 from packhorse.model.ranges import RangeSet
 from packhorse.model.reasons import DrainSource, EndCause
 from packhorse.model.spec.settings import Settings
 from packhorse.model.spec.specs import JobSpec, TaskSpec
-from packhorse.model.spec.states import JobState, TaskState
+from packhorse.model.spec.states import Hold, JobState, TaskState
 from packhorse.model.spec.values import Element
 from packhorse.model.templates.template import DEFAULT, OPEN_TO_ALL, AccessEntry, Template
 
@@ -69,6 +69,13 @@ class JobRecord(Record, kw_only=True):
     """The fields that its template's defaults leave alone. None means those that are not at their own defaults."""
     ceiling: int | None = None
     """The most units that its template lets it hold."""
+    hold: Hold | None = None
+    suspension: Suspension | None = None
+    """None unless it has been suspended since it last left the queue."""
+    warned: bool = False
+    """Whether it has had the warning signal for its present run time."""
+    not_before: float | None = None
+    """When the delay is over that follows the start of a parent."""
 
     @property
     def generation(self) -> str:
@@ -179,6 +186,8 @@ class Disposition(Struct, frozen=True):
     """1 if running again counts against TaskRetryCount."""
     requeues: int = 0
     """1 if it costs nothing, but shows in CCP_RETRY_COUNT."""
+    delay: float = 0
+    """Seconds in which the sub-task may end by itself, before it is told to."""
 
     def record(self, task: TaskRecord, number: int) -> SubtaskRecord:
         """The record of a sub-task that ends so without having run."""
@@ -204,6 +213,8 @@ class LeaseRecord(Record, kw_only=True):
     slots: dict[str, list[int]]
     start_time: float = 0
     stop_request: StopRequest | None = None
+    signals: tuple[Signal, ...] | None = ()
+    """None if an earlier release started it, whose runner knows neither signals nor suspension."""
 
 
 class StreamMode(StrEnum):
@@ -236,6 +247,7 @@ class StepRecord(Record, kw_only=True):
     gpus: dict[str, list[int]] = {}
     """By node, if it asked for any."""
     stop_request: StopRequest | None = None
+    signals: tuple[Signal, ...] = ()
     ranks: list[RankRecord] = []
     """Empty until it is started. They are rows of their own, as each ends by itself."""
 

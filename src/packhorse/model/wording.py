@@ -2,7 +2,7 @@
 
 from packhorse.model.reasons import Parent, PendingCode, PendingReason, Shortage
 from packhorse.model.spec.grammar import show_moment
-from packhorse.model.spec.states import Condition, Unit
+from packhorse.model.spec.states import Condition, Hold, Unit
 from packhorse.model.text import plural
 
 _MOST_PARENTS = 5
@@ -24,6 +24,12 @@ def describe(reason: PendingReason) -> str:
             return "The cluster is stopping."
         case PendingCode.SUBMISSION_FILTER:
             return "It waits for the submission filter."
+        case PendingCode.HELD if reason.name == Hold.OPERATOR:
+            return "An operator has held it, and only an operator can release it."
+        case PendingCode.HELD:
+            return "It is held. `packhorse release` lets it go on."
+        case PendingCode.SUSPENDED:
+            return "It is suspended. An operator's `packhorse resume` lets it go on."
         case PendingCode.DEPENDENCY:
             return " ".join(map(_describe_parent, reason.parents[:_MOST_PARENTS]))
         case PendingCode.BEGIN_TIME:

@@ -37,7 +37,10 @@ class Capacity(Struct, frozen=True):
 class Alarm(Enum):
     HEARTBEAT_CHECK = auto()
     RUN_TIME = auto()
+    WARNING = auto()
+    DEADLINE = auto()
     HOLD = auto()
+    DELAY = auto()
     RESTART = auto()
     EXCLUSION = auto()
     HOOK = auto()

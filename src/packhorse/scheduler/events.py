@@ -11,7 +11,7 @@ from packhorse.model.node_pools import NodePoolTerms
 from packhorse.model.protocol.hooks import ScriptResult
 from packhorse.model.protocol.messages import Heartbeat, Hello, Report, Reports
 from packhorse.model.spec.specs import JobSpec, TaskSpec
-from packhorse.model.spec.states import JobState, TaskState
+from packhorse.model.spec.states import Hold, JobState, TaskState
 from packhorse.model.spec.values import MAX_LISTED
 from packhorse.model.templates.template import AccessChange, Template
 
@@ -67,6 +67,31 @@ class SubmitJob(JobEvent):
 
 
 class RequeueJob(JobEvent):
+    hold: Hold | None = None
+    from_inside: bool = False
+
+
+class HoldJob(JobEvent):
+    hold: Hold
+
+
+class LiftHold(JobEvent):
+    by_operator: bool
+
+
+class SuspendJob(JobEvent):
+    pass
+
+
+class ResumeJob(JobEvent):
+    pass
+
+
+class SignalJob(JobEvent):
+    how: api.JobSignal
+
+
+class MoveJobUp(JobEvent):
     pass
 
 

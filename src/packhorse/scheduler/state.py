@@ -254,6 +254,8 @@ class Task(records.TaskRecord, kw_only=True):
     """The failures in a row on each node where its last attempt failed."""
     exclusions: dict[str, int] = {}
     last_success_on: str = ""
+    mishap: EndCause | None = None
+    """What cut its last run or a step of that short, if not its own exit. A job that fails by it takes this cause."""
 
     @property
     def label(self) -> str:
@@ -333,7 +335,9 @@ class Job(records.JobRecord, kw_only=True):
 
     # Kept by `lifecycle`.
     started_at: float = 0
-    """`running_since` on the monotonic clock."""
+    """`running_since` on the monotonic clock, and later by the length of each suspension that is over."""
+    suspended_at: float | None = None
+    """`suspension.since` on that clock."""
     ends_at: float | None = None
     """When its run time and the grace period will be over."""
     fatal: tuple[EndCause, str] | None = None
@@ -371,6 +375,10 @@ class Job(records.JobRecord, kw_only=True):
     @property
     def submitted(self) -> bool:
         return self.state not in (JobState.CONFIGURING, JobState.EXTERNAL_VALIDATION) and not self.state.ended
+
+    @property
+    def suspended(self) -> bool:
+        return self.suspended_at is not None
 
     def fail(self, cause: EndCause, message: str) -> None:
         """Have the job fail when it is next settled. The first failure is the one that is reported."""

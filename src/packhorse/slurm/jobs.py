@@ -1,6 +1,7 @@
 """A job as Slurm would describe it, and the choice of jobs by the filters of `squeue` and `scancel`."""
 
 import pwd
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -13,7 +14,7 @@ from packhorse.model.errors import NotAllowed, NotFound
 from packhorse.model.reasons import OUT_OF_MEMORY_STATUS, EndCause, PendingCode
 from packhorse.model.spec import grammar
 from packhorse.model.spec.specs import TaskSpec
-from packhorse.model.spec.states import JobState
+from packhorse.model.spec.states import Hold, JobState
 from packhorse.model.spec.values import BUILT_IN_GROUPS, Layout
 from packhorse.slurm import ids
 from packhorse.slurm.dependencies import UNFINISHED
@@ -26,14 +27,18 @@ MIN_JOB_AGE = 300
 STATES = {
     "PENDING": "PD",
     "RUNNING": "R",
+    "SUSPENDED": "S",
     "COMPLETING": "CG",
     "COMPLETED": "CD",
     "CANCELLED": "CA",
     "FAILED": "F",
     "TIMEOUT": "TO",
     "OUT_OF_MEMORY": "OOM",
+    "NODE_FAIL": "NF",
+    "PREEMPTED": "PR",
+    "DEADLINE": "DL",
 }
-LIVE_STATES = frozenset({"PENDING", "RUNNING", "COMPLETING"})
+LIVE_STATES = frozenset({"PENDING", "RUNNING", "SUSPENDED", "COMPLETING"})
 
 _STATE_NAMES = {
     JobState.RUNNING: "RUNNING",
@@ -43,11 +48,19 @@ _STATE_NAMES = {
     JobState.FAILED: "FAILED",
     JobState.CANCELED: "CANCELLED",
 }
+_ENDS = {
+    EndCause.TIME_LIMIT: "TIMEOUT",
+    EndCause.DEADLINE: "DEADLINE",
+    EndCause.OUT_OF_MEMORY: "OUT_OF_MEMORY",
+    EndCause.PREEMPTION: "PREEMPTED",
+    EndCause.NODE_FAILURE: "NODE_FAIL",
+    EndCause.NODE_WITHDRAWN: "NODE_FAIL",
+}
+END_REASONS = {"TIMEOUT": "TimeLimit", "DEADLINE": "DeadLine", "OUT_OF_MEMORY": "OutOfMemory", "NODE_FAIL": "NodeDown"}
 # A filter may name these, though no job is ever in one.
 _OTHER_STATES = (
-    "SUSPENDED S CONFIGURING CF NODE_FAIL NF PREEMPTED PR BOOT_FAIL BF DEADLINE DL RESIZING RS "
-    "RESV_DEL_HOLD RD REQUEUED RQ REQUEUE_FED RF REQUEUE_HOLD RH REVOKED RV SIGNALING SI SPECIAL_EXIT SE STAGE_OUT SO "
-    "STOPPED ST"
+    "CONFIGURING CF BOOT_FAIL BF RESIZING RS RESV_DEL_HOLD RD REQUEUED RQ REQUEUE_FED RF REQUEUE_HOLD RH REVOKED RV "
+    "SIGNALING SI SPECIAL_EXIT SE STAGE_OUT SO STOPPED ST"
 )
 _REASONS = {
     PendingCode.DEPENDENCY: "Dependency",
@@ -59,16 +72,21 @@ _REASONS = {
 """Any other wait is one for Resources."""
 
 
+def state_name(state: JobState, cause: EndCause | None, exit_status: int = 0, *, suspended: bool = False) -> str:
+    """Slurm's state for a job. This is the only place that names one."""
+    if state in (JobState.FAILED, JobState.CANCELED) and cause in _ENDS:
+        return _ENDS[cause]
+    if state is JobState.FAILED and exit_status == OUT_OF_MEMORY_STATUS:  # One of several runs was killed.
+        return "OUT_OF_MEMORY"
+    return "SUSPENDED" if suspended else _STATE_NAMES.get(state, "PENDING")
+
+
 class Job:
     def __init__(self, info: JobInfo, client: Client) -> None:
         self.info, self.spec, self._client = info, info.spec, client
         self.indices = [info.element.index] if info.element else []
         """More than one if it stands for several waiting elements."""
-        self.state = _STATE_NAMES.get(info.state, "PENDING")
-        if info.state is JobState.CANCELED and info.end_cause is EndCause.TIME_LIMIT:
-            self.state = "TIMEOUT"
-        elif info.state is JobState.FAILED and info.exit_status == OUT_OF_MEMORY_STATUS:
-            self.state = "OUT_OF_MEMORY"
+        self.state = state_name(info.state, info.end_cause, info.exit_status, suspended=info.suspended)
         self.pending = self.state == "PENDING"
         self.partitions = self.spec.node_groups or (DEFAULT_PARTITION,)
         self.nodes = info.used_nodes if info.state.ended else info.allocation
@@ -99,13 +117,19 @@ class Job:
         """When it ended, or will at the latest."""
         if self.info.end_time or self.pending or not (self.start and self.spec.runtime):
             return self.info.end_time
-        return self.start + timedelta(seconds=min(self.spec.runtime, 1e10))
+        return self.start + timedelta(seconds=min(self.spec.runtime, 1e10) + self.suspended_seconds)
+
+    @property
+    def suspended_seconds(self) -> float:
+        if (suspension := self.info.suspension) is None:
+            return 0
+        return suspension.seconds + (time.time() - suspension.since if suspension.since else 0)
 
     @property
     def seconds(self) -> int:
         if self.pending or self.start is None:
             return 0
-        return int(((self.info.end_time or datetime.now(UTC)) - self.start).total_seconds())
+        return int(((self.info.end_time or datetime.now(UTC)) - self.start).total_seconds() - self.suspended_seconds)
 
     @property
     def reason(self) -> str:
@@ -113,8 +137,10 @@ class Job:
         info = self.info
         if not self.pending:
             failure = "NonZeroExitCode" if info.exit_status else "JobLaunchFailure"
-            return {"TIMEOUT": "TimeLimit", "OUT_OF_MEMORY": "OutOfMemory", "FAILED": failure}.get(self.state, "None")
-        if info.state is JobState.CONFIGURING:
+            return failure if self.state == "FAILED" else END_REASONS.get(self.state, "None")
+        if info.hold is Hold.OPERATOR:
+            return "JobHeldAdmin"
+        if info.hold or info.state is JobState.CONFIGURING:
             return "JobHeldUser"
         if info.pending is None:
             return "None"

@@ -10,7 +10,7 @@ from sqlalchemy.exc import DatabaseError
 from packhorse.model.errors import PackhorseError
 from packhorse.store import wal
 
-SCHEMA_REVISION = "0006"
+SCHEMA_REVISION = "0007"
 
 _POSTGRESQL_DISK_STATES = ("53100", "58030", "25006")  # Full, an I/O error, read-only.
 

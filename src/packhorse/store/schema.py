@@ -21,14 +21,14 @@ from sqlalchemy import (
     false,
 )
 
-from packhorse.model.api import Program, Receipt, Reservation
+from packhorse.model.api import Program, Receipt, Reservation, Suspension
 from packhorse.model.protocol.hooks import HookCommand
-from packhorse.model.protocol.messages import AttemptResult, Hardware
+from packhorse.model.protocol.messages import AttemptResult, Hardware, Signal
 from packhorse.model.reasons import DrainSource, EndCause
 from packhorse.model.records import Ending, NodeStage, Setup, StopRequest, StreamMode
 from packhorse.model.spec.settings import Settings
 from packhorse.model.spec.specs import JobSpec, TaskSpec
-from packhorse.model.spec.states import JobState, TaskState, TokenKind
+from packhorse.model.spec.states import Hold, JobState, TaskState, TokenKind
 from packhorse.model.spec.values import Element
 from packhorse.model.templates.template import AccessEntry, Template
 
@@ -162,6 +162,10 @@ jobs = Table(
     Column("stated", Json(tuple[str, ...])),
     Column("ceiling", _Integer),
     Column("end_cause", Code(EndCause)),
+    Column("hold", Code(Hold)),
+    Column("suspension", Json(Suspension)),
+    Column("warned", Boolean, nullable=False, server_default=false()),
+    Column("not_before", Double),
     Column("array_id", BigInteger),
     # Two properties are copied out of the spec, in lower case, for filtering.
     _required("name", Text),
@@ -238,6 +242,7 @@ leases = Table(
     _required("cores", Json(dict[str, list[int]]), key="slots"),
     _required("start_time", Double),
     Column("halt", Json(StopRequest), key="stop_request"),
+    Column("signals", Json(tuple[Signal, ...])),
     Index("leases_by_task", "job_id", "task_id"),
 )
 
@@ -253,6 +258,7 @@ steps = Table(
     _required("cores_per_task", _Integer),
     _required("gpus", Json(dict[str, list[int]])),
     Column("halt", Json(StopRequest), key="stop_request"),
+    Column("signals", Json(tuple[Signal, ...]), nullable=False, server_default="[]"),
 )
 
 ranks = Table(

@@ -7,8 +7,9 @@ from msgspec import Meta, Struct
 
 from packhorse.model.api.common import PAGE_SIZE, Cursor, Page, PageSize, Request, Wait
 from packhorse.model.reasons import EndCause, PendingReason
+from packhorse.model.spec.signals import Reach, SignalNumber
 from packhorse.model.spec.specs import JobSpec, TaskSpec
-from packhorse.model.spec.states import JobState, TaskState
+from packhorse.model.spec.states import Hold, JobState, TaskState
 from packhorse.model.spec.values import MAX_LISTED, MAX_TASKS_PER_JOB, Count, Element, Id, Name, Positive, Seconds
 
 
@@ -29,6 +30,7 @@ class NewJob(Request, kw_only=True):
     stated: Annotated[tuple[Name, ...], Meta(max_length=100)] = ()
     tasks: Annotated[list[TaskSpec], Meta(max_length=MAX_TASKS_PER_JOB)] = []
     submit: bool = True
+    hold: bool = False
     array: Array | None = None
     run_as: Name = ""
 
@@ -48,6 +50,27 @@ class JobStop(Request, kw_only=True):
     force: bool = False
     graceful: bool = False
     message: Name = ""
+
+
+class JobHold(Request, kw_only=True):
+    """An owner cannot release the hold that an operator puts on another's job, unless `owner_may_release`."""
+
+    owner_may_release: bool = False
+
+
+class JobRequeue(Request, kw_only=True):
+    """`hold` keeps the job in the queue. `from_inside` gives a task that asks the time to hear the reply."""
+
+    hold: bool = False
+    from_inside: bool = False
+
+
+class JobSignal(Request, kw_only=True):
+    """A signal, by its number on Linux, for the runs of a job that are under way, or only for the step `step`."""
+
+    signal: SignalNumber
+    reach: Reach = Reach.ALL
+    step: Name = ""
 
 
 class TaskChange(Request, kw_only=True):
@@ -132,6 +155,15 @@ class Counts(Struct):
         return self.configuring + self.queued + self.running + self.ended
 
 
+class Suspension(Struct, frozen=True):
+    """The time that does not count against a job's run time."""
+
+    since: float | None = None
+    """When it was suspended, in seconds since 1970, if it still is."""
+    seconds: float = 0
+    """The length of the earlier suspensions."""
+
+
 class JobInfo(Struct, kw_only=True):
     """A job as it stands. Other users see no variables, output or messages."""
 
@@ -169,6 +201,12 @@ class JobInfo(Struct, kw_only=True):
     """The GPUs that it holds now."""
     exit_status: int = 0
     """The highest among its tasks, in the form of wait(2): 256 times the exit code, or else the signal."""
+    hold: Hold | None = None
+    suspension: Suspension | None = None
+
+    @property
+    def suspended(self) -> bool:
+        return self.suspension is not None and self.suspension.since is not None
 
 
 class Result(Struct, kw_only=True):

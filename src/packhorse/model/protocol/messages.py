@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from packhorse.model.protocol.excerpts import EXCERPT_BYTES
 from packhorse.model.protocol.hooks import HookCommand, ScriptResult, TaskHooks
+from packhorse.model.reasons import EndCause
 from packhorse.model.spec.desktops import Desktop
 from packhorse.model.spec.output_files import Sharing
 from packhorse.model.spec.specs import TaskSpec
@@ -293,6 +294,11 @@ class StopTerms(Struct, frozen=True):
     grace: float = 0
     clean_up: float = 0
     """Seconds for the task's epilogs, after the grace period."""
+    delay: float = 0
+    """Seconds before the cancel signal and the grace period. However the sub-task ends in them, it was stopped."""
+    cause: EndCause | None = None
+    requeued: bool = False
+    """This and the cause are for the line that a batch script's output gets."""
 
 
 class Stop(StopTerms, tag=True, frozen=True, kw_only=True):
@@ -301,10 +307,30 @@ class Stop(StopTerms, tag=True, frozen=True, kw_only=True):
     work_id: str = field(name="lease")
 
 
+class Signal(Struct, frozen=True, array_like=True):
+    serial: int
+    """Grows with each signal for the same work, so that one which is said again is not delivered again."""
+    number: int
+    whole_tree: bool
+    """Whether it is for every process, or only the first."""
+
+
+class Control(Struct, tag=True, frozen=True):
+    """From a node's core to a runner: the rest of the desired state."""
+
+    work_id: str
+    signals: tuple[Signal, ...]
+    suspended: bool
+
+
 class DesiredState(Struct, frozen=True, omit_defaults=True):
     """What the head wants of a piece of work. It follows from what is stored, so it can always be said again."""
 
     stop: StopTerms | None = None
+    signals: tuple[Signal, ...] = ()
+    """The latest of each kind. As in the kernel, those of one kind that pile up undelivered count as one."""
+    suspended: bool | None = None
+    """None unless its job has ever been suspended, so that the runner need not be told."""
 
 
 RUNNING, KILLED = DesiredState(), DesiredState(StopTerms())

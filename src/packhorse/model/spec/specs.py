@@ -8,6 +8,7 @@ from msgspec import Meta
 
 from packhorse.model.spec import grammar as g
 from packhorse.model.spec.properties import Table, Until, prop
+from packhorse.model.spec.signals import WARNING, WarningSignal
 from packhorse.model.spec.states import Condition, Forwarding, GroupOperator, JobType, Syntax, TaskType, Unit
 from packhorse.model.spec.systems import System
 from packhorse.model.spec.values import (
@@ -72,6 +73,9 @@ class JobSpec(Table, frozen=True, kw_only=True):
     priority: Annotated[_Priority, prop(
         "Priority", g.PRIORITY, "Higher runs first; equals run in order of submission.",
         "priority", _RUNNING, rechecked=False)] = 2000
+    nice: Annotated[Count, prop(
+        "Nice", g.INTEGER, "Among jobs of one priority, a higher value waits longer. It is never a cause to preempt.",
+        "nice", _RUNNING, rechecked=False)] = 0
     resources: Annotated[Resources | None, prop(
         "Resources", _CORES, "How much the job holds at once. `*` is calculated from its tasks.",
         _RESOURCE_FLAGS)] = None
@@ -83,6 +87,15 @@ class JobSpec(Table, frozen=True, kw_only=True):
         until=Until.CONFIGURING)] = None
     runtime: Annotated[Duration | None, prop(
         "RuntimeSeconds", g.RUN_TIME, "The job is canceled when it has run this long.", "runtime", _RUNNING)] = None
+    min_runtime: Annotated[Duration | None, prop(
+        "MinRuntimeSeconds", g.RUN_TIME, "The run time may be cut down to this, if that lets the job start.",
+        "minruntime")] = None
+    deadline: Annotated[_Moment | None, prop(
+        "Deadline", g.MOMENT, "The job is canceled if it can no longer start in time to end by then.",
+        "deadline")] = None
+    warning_signal: Annotated[WarningSignal | None, prop(
+        "WarningSignal", WARNING, "Sent before the run time is over, and before the job is preempted.",
+        "warningsignal")] = None
     run_until_canceled: Annotated[bool, prop(
         "RunUntilCanceled", g.BOOLEAN, "Keep the job and its minimum resources when no task is left.",
         "rununtilcanceled", _RUNNING)] = False

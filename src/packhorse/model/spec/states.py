@@ -108,6 +108,13 @@ class Condition(StrEnum):
     ANY_UNSUCCESSFUL = "AnyUnsuccessful"  # Of the parents in one array that have it, all ended and one is unsuccessful.
 
 
+class Hold(StrEnum):
+    """Who may release a job that is held."""
+
+    USER = "User"  # Its owner too.
+    OPERATOR = "Operator"  # Only an operator or an administrator.
+
+
 class PrologFlag(StrEnum):
     ALLOC = "Alloc"
     NO_HOLD = "NoHold"
