@@ -25,6 +25,7 @@ from packhorse.head.api import (  # noqa: F401
     summary_routes,
     template_routes,
     tunnels,
+    usage_routes,
 )
 from packhorse.head.api.listening import serving, to_the_end
 from packhorse.head.api.routing import ROUTES, errors_as_json

@@ -5,6 +5,7 @@ from enum import StrEnum
 from msgspec import Struct, field
 
 from packhorse.model.api import Program, Reservation, Suspension
+from packhorse.model.api.usage import AttemptKind
 from packhorse.model.node_pools import NodePoolTerms
 from packhorse.model.protocol.hooks import HookCommand
 from packhorse.model.protocol.messages import AttemptResult, Hardware, Retry, Signal
@@ -15,6 +16,7 @@ from packhorse.model.spec.specs import JobSpec, TaskSpec
 from packhorse.model.spec.states import Hold, JobState, TaskState
 from packhorse.model.spec.values import Element
 from packhorse.model.templates.template import DEFAULT, OPEN_TO_ALL, AccessEntry, Template
+from packhorse.model.usage import ResourceUsage
 
 
 class Record(Struct, eq=False):
@@ -26,6 +28,34 @@ class Ending(Struct, frozen=True):
 
     state: JobState
     force: bool = False
+
+
+class Holding(Struct, array_like=True):
+    """What a job has been charged for in one life, which lasts until it ends or goes back to the queue."""
+
+    start_time: float | None = None
+    nodes: dict[str, int] = {}
+    """The most cores on each. The next three are the most that it held at once."""
+    cores: int = 0
+    gpus: int = 0
+    memory_mb: int = 0
+    core_seconds: float = 0
+    gpu_seconds: float = 0
+    interrupted_by: EndCause | None = None
+    """Why work of it was last sent back to the queue."""
+
+
+class LifeRecord(Struct):
+    """A life that another has followed. Its state is Queued if it was interrupted."""
+
+    job_id: int
+    number: int
+    exit_status: int
+    submit_time: float | None
+    end_time: float
+    state: JobState
+    holding: Holding
+    end_cause: EndCause | None
 
 
 class JobRecord(Record, kw_only=True):
@@ -69,6 +99,7 @@ class JobRecord(Record, kw_only=True):
     """The fields that its template's defaults leave alone. None means those that are not at their own defaults."""
     ceiling: int | None = None
     """The most units that its template lets it hold."""
+    holding: Holding | None = None
     hold: Hold | None = None
     suspension: Suspension | None = None
     """None unless it has been suspended since it last left the queue."""
@@ -105,7 +136,7 @@ class TaskRecord(Record, kw_only=True):
     subtask_requeues: dict[int, int] = {}
 
 
-class SubtaskRecord(Struct, gc=False):
+class SubtaskRecord(ResourceUsage):
     """The last attempt at a sub-task. Its state is Queued when another will follow."""
 
     job_id: int
@@ -119,9 +150,6 @@ class SubtaskRecord(Struct, gc=False):
     """As `name cores name cores`, the node that ran the command first."""
     start_time: float | None = None
     seconds: float = 0
-    user_seconds: float = 0
-    kernel_seconds: float = 0
-    peak_memory_kb: int = 0
     stdout: bytes = b""
     stdout_size: int = 0
     stderr: bytes = b""
@@ -132,10 +160,40 @@ class SubtaskRecord(Struct, gc=False):
     end_cause: EndCause | None = None
     symptom: str | None = None
     """The message without the node's name, if it has that. Runs that fail alike on different nodes share it."""
+    signal: int = 0
+    life: int = 0
+    """Its job's count of restarts."""
+
+
+class AttemptRecord(ResourceUsage, kw_only=True):
+    """A step that has ended, or a run that another supersedes. It is never changed."""
+
+    job_id: int
+    task_id: int
+    number: int
+    life: int
+    lease: str
+    state: TaskState
+    end_cause: EndCause | None
+    exit_code: int | None
+    signal: int
+    error_message: str
+    nodes: str
+    start_time: float
+    seconds: float
+    kind: AttemptKind
+    step: str = ""
+    name: str = ""
+    ranks: int = 1
+    largest_rank: ResourceUsage | None = None
+
+
+ATTEMPT_FIELDS = [name for name in AttemptRecord.__struct_fields__ if name in SubtaskRecord.__struct_fields__]
+"""What is kept of a superseded run."""
 
 
 class Erasure(Struct):
-    """Removes the records of some sub-tasks."""
+    """Removes the records of some sub-tasks. Those of runs go among the attempts."""
 
     job_id: int
     task_id: int
@@ -204,6 +262,14 @@ class StopRequest(Struct, frozen=True):
     """What its task depends on runs again, so even an attempt that has ended by itself counts as stopped."""
 
 
+class StepTotals(Struct):
+    """What the ended steps of a lease have used."""
+
+    used: ResourceUsage
+    loads: dict[str, ResourceUsage] = {}
+    """By running step, the highest peaks of those that ran together after its start."""
+
+
 class LeaseRecord(Record, kw_only=True):
     id: str
     job_id: int
@@ -213,6 +279,7 @@ class LeaseRecord(Record, kw_only=True):
     slots: dict[str, list[int]]
     start_time: float = 0
     stop_request: StopRequest | None = None
+    step_totals: StepTotals | None = None
     signals: tuple[Signal, ...] | None = ()
     """None if an earlier release started it, whose runner knows neither signals nor suspension."""
 
@@ -248,6 +315,7 @@ class StepRecord(Record, kw_only=True):
     """By node, if it asked for any."""
     stop_request: StopRequest | None = None
     signals: tuple[Signal, ...] = ()
+    start_time: float | None = None
     ranks: list[RankRecord] = []
     """Empty until it is started. They are rows of their own, as each ends by itself."""
 
@@ -409,6 +477,8 @@ class Changes(Struct):
     redefined_tasks: list[TaskRecord] = []
     tasks: dict[tuple[int, int], TaskRecord] = {}
     subtasks: list[SubtaskRecord | Erasure | Annulment] = []
+    attempts: list[AttemptRecord] = []
+    lives: list[LifeRecord] = []
     leases: dict[str, LeaseRecord | None] = {}
     steps: dict[tuple[int, str], StepRecord | None] = {}
     ranks: dict[str, RankRecord | None] = {}

@@ -131,6 +131,8 @@ class NodeAllocation(records.NodeAllocationRecord, kw_only=True):
     """The count of slots that the job's history last gave."""
     changed_at: float = 0
     """`since` on the monotonic clock."""
+    charged: tuple[int, int, int] = (0, 0, 0)
+    """The cores, GPUs and megabytes that `accounting` charges for it."""
     uses_console: bool = False
     preempted: bool = False
     """An attempt here was stopped for another job, which Node Release would keep waiting."""
@@ -301,6 +303,10 @@ class Footprint(Struct):
     """A cache of `allotted` as `slurm_env` words it."""
     listed_priority: int | None = None
     """Where `Holders.by_priority` has the job."""
+    cores: int = 0
+    gpus: int = 0
+    memory_mb: int = 0
+    """These three are what `accounting` charges it for now."""
 
 
 class FilterState(Struct, frozen=True):

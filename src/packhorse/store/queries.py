@@ -16,6 +16,7 @@ from packhorse.model.reasons import EndCause
 from packhorse.model.slots import core_count, gpus_in, width
 from packhorse.model.spec.states import JobState, TaskState, TaskType
 from packhorse.model.spec.values import MAX_LISTED
+from packhorse.model.usage import FIGURES
 from packhorse.store import schema
 from packhorse.store.recovery import LIVE, ONE_JOB
 from packhorse.store.schema import from_row
@@ -309,15 +310,19 @@ def _result(task: Row[Any], number: int, record: Row[Any] | None, lease: Row[Any
         result.output, result.output_size = from_excerpt(record.stdout, record.stdout_size), record.stdout_size
         result.error_output = from_excerpt(record.stderr, record.stderr_size)
         result.error_output_size = record.stderr_size
-        words = record.nodes.split()
-        result.nodes = dict(zip(words[::2], map(int, words[1::2]), strict=True))
+        result.nodes = nodes_of(record.nodes)
         result.start_time, result.attempt = moment(record.start_time), record.lease and f"{record.lease}.{number}"
-        result.seconds, result.peak_memory_kb = record.seconds, record.peak_memory_kb
-        result.user_seconds, result.kernel_seconds = record.user_seconds, record.kernel_seconds
-        result.sequence = record.sequence
+        result.seconds, result.sequence = record.seconds, record.sequence
+        for name in FIGURES:
+            setattr(result, name, getattr(record, name))
     else:
         result.error_message = task.error_message
     return result
+
+
+def nodes_of(stored: str) -> dict[str, int]:
+    words = stored.split()
+    return dict(zip(words[::2], map(int, words[1::2]), strict=True))
 
 
 def _with_inputs(connection: Connection, job_id: int, results: list[Result]) -> list[Result]:

@@ -11,10 +11,10 @@ from sqlalchemy import Connection, Double, cast, func, select
 from packhorse.model.api.reports import Grouping, Report, ReportQuery, ReportRow
 from packhorse.model.errors import InvalidRequest
 from packhorse.model.records import HOUR, PROJECT_CHARACTERS
-from packhorse.model.slots import core_count
 from packhorse.store import schema
 from packhorse.store.dialects import greatest, least
 from packhorse.store.queries import moment
+from packhorse.store.usage import accruing
 
 _AMOUNTS = [column for column in schema.usage.columns if not column.primary_key]
 _LAST_HOUR = int(datetime(9999, 1, 1, tzinfo=UTC).timestamp()) // HOUR
@@ -60,11 +60,11 @@ def _running(connection: Connection, by: Sequence[Grouping], first: int, end: in
         each.id: {"user": each.run_as, "project": each.spec.project[:PROJECT_CHARACTERS]}
         for each in connection.execute(holders)
     }
-    for allocation in connection.execute(select(schema.node_allocations)):
+    for allocation, cores, gpus in accruing(connection):
         seconds = min(now, end * HOUR) - max(allocation.since or now, first * HOUR)
         if seconds > 0:
-            names, cores = accounts[allocation.job_id] | {"node": allocation.node}, core_count(allocation.slots)
-            amounts = {"core_seconds": seconds * cores, "gpu_seconds": seconds * (len(allocation.slots) - cores)}
+            names = accounts[allocation.job_id] | {"node": allocation.node}
+            amounts = {"core_seconds": seconds * cores, "gpu_seconds": seconds * gpus}
             yield tuple(names[grouping] for grouping in by), amounts
 
 

@@ -22,15 +22,17 @@ from sqlalchemy import (
 )
 
 from packhorse.model.api import Program, Receipt, Reservation, Suspension
+from packhorse.model.api.usage import AttemptKind
 from packhorse.model.protocol.hooks import HookCommand
 from packhorse.model.protocol.messages import AttemptResult, Hardware, Signal
 from packhorse.model.reasons import DrainSource, EndCause
-from packhorse.model.records import Ending, NodeStage, Setup, StopRequest, StreamMode
+from packhorse.model.records import Ending, Holding, NodeStage, Setup, StepTotals, StopRequest, StreamMode
 from packhorse.model.spec.settings import Settings
 from packhorse.model.spec.specs import JobSpec, TaskSpec
 from packhorse.model.spec.states import Hold, JobState, TaskState, TokenKind
 from packhorse.model.spec.values import Element
 from packhorse.model.templates.template import AccessEntry, Template
+from packhorse.model.usage import ResourceUsage
 
 INPUTS_PER_ROW = 1000
 
@@ -104,6 +106,19 @@ def _counter(name: str) -> Column[Any]:
     return Column(name, _Integer, nullable=False, server_default="0")
 
 
+def _figures() -> list[Column[Any]]:
+    """The fields of a ResourceUsage."""
+    return [
+        _required("user_seconds", Double),
+        _required("kernel_seconds", Double),
+        _required("peak_memory_kb", BigInteger),
+        _counter("read_bytes"),
+        _counter("written_bytes"),
+        Column("gpu_seconds", Double, nullable=False, server_default="0"),
+        _counter("peak_gpu_memory_kb"),
+    ]
+
+
 metadata = MetaData()
 
 cluster = Table(
@@ -166,6 +181,7 @@ jobs = Table(
     Column("suspension", Json(Suspension)),
     Column("warned", Boolean, nullable=False, server_default=false()),
     Column("not_before", Double),
+    Column("holding", Json(Holding)),
     Column("array_id", BigInteger),
     # Two properties are copied out of the spec, in lower case, for filtering.
     _required("name", Text),
@@ -214,9 +230,6 @@ subtasks = Table(
     _required("nodes", Text),
     Column("start_time", Double),
     _required("seconds", Double),
-    _required("user_seconds", Double),
-    _required("kernel_seconds", Double),
-    _required("peak_memory_kb", BigInteger),
     _required("stdout", LargeBinary),
     _required("stdout_size", BigInteger),
     _required("stderr", LargeBinary),
@@ -226,10 +239,56 @@ subtasks = Table(
     _required("requeues", _Integer),
     Column("end_cause", Code(EndCause)),
     Column("symptom", Text),
+    _counter("signal"),
+    _counter("life"),
+    *_figures(),
     Index("subtasks_by_number", "job_id", "task_id", "number", unique=True),
     Index("subtasks_by_sequence", "job_id", "sequence"),
     sqlite_autoincrement=True,
 )
+
+IS_LATEST_RUN = subtasks.c.lease.is_not(None) & (subtasks.c.state != TaskState.QUEUED)
+"""A run that is to be repeated is among the attempts already."""
+
+attempts = Table(
+    "attempts",
+    metadata,
+    Column("sequence", _Integer, primary_key=True),
+    *_figures(),
+    _required("job_id", BigInteger),
+    *(_required(name, _Integer) for name in ("task_id", "number", "life")),
+    _required("lease", Text),
+    _required("state", Code(TaskState)),
+    Column("end_cause", Code(EndCause)),
+    Column("exit_code", BigInteger),
+    _required("signal", _Integer),
+    _required("error_message", Text),
+    _required("nodes", Text),
+    _required("start_time", Double),
+    _required("seconds", Double),
+    Column("kind", Code(AttemptKind), nullable=False, server_default=AttemptKind.RUN.value),
+    *(Column(name, Text, nullable=False, server_default="") for name in ("step", "name")),
+    Column("ranks", _Integer, nullable=False, server_default="1"),
+    Column("largest_rank", Json(ResourceUsage)),
+    Index("attempts_by_job", "job_id", "sequence"),
+)
+"""Steps and superseded runs. The latest run is only in `subtasks`, so that a plain one costs one row."""
+
+lives = Table(
+    "lives",
+    metadata,
+    Column("sequence", _Integer, primary_key=True),
+    _required("job_id", BigInteger),
+    _required("number", _Integer),
+    _required("exit_status", _Integer),
+    Column("submit_time", Double),
+    _required("end_time", Double),
+    _required("state", Code(JobState)),
+    _required("holding", Json(Holding)),
+    Column("end_cause", Code(EndCause)),
+    Index("lives_by_job", "job_id", "sequence"),
+)
+"""The earlier lives of requeued jobs. The present one is in `jobs`."""
 
 leases = Table(
     "leases",
@@ -243,6 +302,7 @@ leases = Table(
     _required("start_time", Double),
     Column("halt", Json(StopRequest), key="stop_request"),
     Column("signals", Json(tuple[Signal, ...])),
+    Column("step_totals", Json(StepTotals)),
     Index("leases_by_task", "job_id", "task_id"),
 )
 
@@ -259,6 +319,7 @@ steps = Table(
     _required("gpus", Json(dict[str, list[int]])),
     Column("halt", Json(StopRequest), key="stop_request"),
     Column("signals", Json(tuple[Signal, ...]), nullable=False, server_default="[]"),
+    Column("start_time", Double),
 )
 
 ranks = Table(

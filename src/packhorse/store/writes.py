@@ -56,6 +56,8 @@ _PUT_CLUSTER = Insertion(schema.cluster, clash=Clash.UPDATE)
 _PUT_SUBTASK = Insertion(
     schema.subtasks, records.SubtaskRecord.__struct_fields__, Clash.REPLACE, ("job_id", "task_id", "number")
 )
+_ADD_ATTEMPT = Insertion(schema.attempts, records.AttemptRecord.__struct_fields__)
+_ADD_LIFE = Insertion(schema.lives, records.LifeRecord.__struct_fields__)
 _ADD_INPUTS = Insertion(schema.inputs)
 _ADD_HISTORY = Insertion(schema.history, records.HistoryRecord.__struct_fields__)
 _ADD_NOTICE = Insertion(schema.notices, records.Notice.__struct_fields__)
@@ -64,6 +66,10 @@ _IN_SPAN = (
     schema.subtasks.c.job_id == bindparam("job"),
     schema.subtasks.c.task_id == bindparam("task"),
     schema.subtasks.c.number.between(bindparam("first"), bindparam("last")),
+)
+_SUPERSEDE_RUNS = insert(schema.attempts).from_select(
+    records.ATTEMPT_FIELDS,
+    select(*(schema.subtasks.c[name] for name in records.ATTEMPT_FIELDS)).where(*_IN_SPAN, schema.IS_LATEST_RUN),
 )
 _ERASE_SUBTASKS = Prepared(delete(schema.subtasks).where(*_IN_SPAN), ["job", "task", "first", "last"], [])
 _ADD_USAGE = Insertion(schema.usage, clash=Clash.ADD)
@@ -79,6 +85,8 @@ def write(connection: Connection, changes: records.Changes, receipts: Mapping[st
     _add_tasks(connection, list(changes.new_tasks.values()))
     _TASKS.put(connection, map(_whole_task, changes.redefined_tasks))
     _TASKS.update(connection, (task for key, task in changes.tasks.items() if key not in changes.new_tasks))
+    _ADD_ATTEMPT.run(connection, map(astuple, changes.attempts))
+    _ADD_LIFE.run(connection, map(astuple, changes.lives))
     _write_subtasks(connection, changes.subtasks)
     for name, rows in _MIRRORS.items():
         rows.mirror(connection, getattr(changes, name))
@@ -116,7 +124,7 @@ def purge_some(connection: Connection) -> bool:
     jobs = connection.scalars(select(schema.purged_jobs.c.job_id).limit(100)).all()
     if not jobs:
         return False
-    for table in (schema.subtasks, schema.history):
+    for table in (schema.subtasks, schema.attempts, schema.lives, schema.history):
         (key,) = table.primary_key
         some = select(key).where(table.c.job_id.in_(jobs)).limit(PURGE_ROWS)
         if connection.execute(delete(table).where(key.in_(some))).rowcount == PURGE_ROWS:
@@ -171,6 +179,9 @@ def _write_subtasks(
                 _annul(connection, step)
         else:
             erasures = (step for step in run if isinstance(step, records.Erasure))
-            _ERASE_SUBTASKS.run(
-                connection, ((each.job_id, each.task_id, *span) for each in erasures for span in each.spans)
-            )
+            # A run must be copied and erased before the next erasure, which may name it again.
+            for each in erasures:
+                spans = [(each.job_id, each.task_id, *span) for span in each.spans]
+                named = [dict(zip(("job", "task", "first", "last"), span, strict=True)) for span in spans]
+                connection.execute(_SUPERSEDE_RUNS, named)
+                _ERASE_SUBTASKS.run(connection, spans)

@@ -10,6 +10,7 @@ from packhorse.head.auth.callers import Caller, Kind
 from packhorse.model.api import HistoryEntry, JobInfo, Result, TaskInfo
 from packhorse.model.api.searches import FoundTask, FoundTasks
 from packhorse.model.api.summaries import Span, SweepMap
+from packhorse.model.api.usage import Attempt, JobUsage
 from packhorse.model.errors import NotAllowed
 from packhorse.model.protocol.hooks import LAST_OUTPUT
 from packhorse.model.records import JobRecord, TemplateRecord
@@ -119,7 +120,9 @@ def redacted(value: Any) -> Any:
             return replace(value, subtask=redacted(value.subtask))
         case HistoryEntry():
             return replace(value, text=value.text.removesuffix(LAST_OUTPUT + value.output), output="")
-        case None | Span() | SweepMap():
+        case Attempt():
+            return replace(value, error_message="")
+        case None | Span() | SweepMap() | JobUsage():
             return value
     raise AssertionError(f"nobody has decided what others may see of a {type(value).__name__}")
 

@@ -11,6 +11,7 @@ from packhorse.model.spec.signals import Reach, SignalNumber
 from packhorse.model.spec.specs import JobSpec, TaskSpec
 from packhorse.model.spec.states import Hold, JobState, TaskState
 from packhorse.model.spec.values import MAX_LISTED, MAX_TASKS_PER_JOB, Count, Element, Id, Name, Positive, Seconds
+from packhorse.model.usage import ResourceUsage
 
 
 class Array(Request, kw_only=True):
@@ -209,8 +210,8 @@ class JobInfo(Struct, kw_only=True):
         return self.suspension is not None and self.suspension.since is not None
 
 
-class Result(Struct, kw_only=True):
-    """One sub-task, or the one run of a Basic task. Until it ends, most fields are empty."""
+class Result(ResourceUsage, kw_only=True, gc=True):
+    """One sub-task, or the one run of a Basic task. Until it ends, most fields are empty. Its steps count too."""
 
     task_id: int
     subtask_id: int
@@ -230,9 +231,6 @@ class Result(Struct, kw_only=True):
     nodes: dict[str, int] = {}
     start_time: datetime | None = None
     seconds: float = 0
-    user_seconds: float = 0
-    kernel_seconds: float = 0
-    peak_memory_kb: int = 0
     retries: int = 0
     attempt: str | None = None
     sequence: int = 0

@@ -20,7 +20,8 @@ from packhorse.model.spec.desktops import Desktop
 from packhorse.model.spec.output_files import Sharing
 from packhorse.model.spec.specs import TaskSpec
 from packhorse.model.spec.systems import System
-from packhorse.model.spec.values import Count, GroupName, HostName, Index, Inheritance, Name, Seconds, Variables
+from packhorse.model.spec.values import Count, GroupName, HostName, Index, Inheritance, Name, Variables
+from packhorse.model.usage import ResourceUsage
 
 PROTOCOL_VERSION = 3
 MAX_SPLICE_FRAME = 2**20
@@ -88,9 +89,7 @@ class AttemptResult(Struct, array_like=True, gc=False):
     message: str = ""
     start_time: _Moment = 0
     seconds: _Moment = 0
-    user_seconds: Seconds = 0
-    kernel_seconds: Seconds = 0
-    peak_memory_kb: _Size = 0
+    usage: ResourceUsage = field(default_factory=ResourceUsage)
     stdout: Captured | None = None
     stderr: Captured | None = None
     signal: Annotated[int, Meta(ge=0, le=127)] = 0

@@ -57,8 +57,19 @@ class Began(Struct, tag=1, array_like=True):
     number: int
 
 
-class Ended(Struct, tag=2, array_like=True):
+class Ended(Struct, tag=5, array_like=True):
     result: AttemptResult
+
+
+class _EndedFlat(Struct, tag=2, array_like=True):
+    """As the runners of earlier releases write it, with three figures in the place of `usage`."""
+
+    items: list[Any]
+
+    @property
+    def result(self) -> AttemptResult:
+        usage = dict(zip(("user_seconds", "kernel_seconds", "peak_memory_kb"), self.items[6:9], strict=True))
+        return msgspec.convert([*self.items[:6], usage, *self.items[9:]], AttemptResult)
 
 
 class Lingering(Struct, tag=3, array_like=True):
@@ -76,7 +87,7 @@ class Contents(Struct):
     closed: bool = False
 
 
-Record = Header | Began | Ended | Lingering | Closed
+Record = Header | Began | Ended | _EndedFlat | Lingering | Closed
 _encode = msgspec.msgpack.Encoder().encode
 _decode_record = msgspec.msgpack.Decoder(Record).decode
 _decode_assignment = msgspec.msgpack.Decoder(_StoredAssignment).decode
@@ -155,8 +166,8 @@ def contents(spool: int) -> Contents:
         match record:
             case Began(number):
                 found.running = number
-            case Ended(result):
-                found.results.append(result)
+            case Ended() | _EndedFlat():
+                found.results.append(record.result)
                 found.running = None
             case Lingering():
                 found.lingering = True

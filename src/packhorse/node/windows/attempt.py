@@ -12,6 +12,7 @@ import win32process
 
 from packhorse.model.protocol.messages import AttemptResult, Outcome, Stop, Work
 from packhorse.model.spec.grammar import show_number
+from packhorse.model.usage import in_turn
 from packhorse.node.capture import Capture
 from packhorse.node.windows.spawn import Suspended
 from packhorse.node.windows.tree import Tree
@@ -114,10 +115,7 @@ class Attempt:
         for handle in (first.thread, first.process):  # A job may count a process for as long as it has a handle.
             handle.Close()
         self._kill_until(tree, lambda: not tree.alive)
-        user, kernel, peak_kb = tree.usage()
-        self.result.user_seconds += user
-        self.result.kernel_seconds += kernel
-        self.result.peak_memory_kb = max(self.result.peak_memory_kb, peak_kb)
+        self.result.usage = in_turn(self.result.usage, tree.usage())
         return ctypes.c_int32(exit_code).value  # HPC Pack shows it as signed, and so its scripts name it.
 
     def _kill_until(self, tree: Tree, gone: Callable[[], bool]) -> None:

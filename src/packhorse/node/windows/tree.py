@@ -17,6 +17,7 @@ import win32process
 import winerror
 from msgspec import Struct
 
+from packhorse.model.usage import ResourceUsage
 from packhorse.node.windows import machine
 from packhorse.node.windows.errors import FAILURES
 from packhorse.node.windows.logon import Logon
@@ -93,12 +94,17 @@ class Tree:
     def alive(self) -> bool:
         return bool(self._pids())
 
-    def usage(self) -> tuple[float, float, int]:
-        """Seconds in user mode and in the kernel, and the most KB that were committed at once."""
+    def usage(self) -> ResourceUsage:
+        """Its peak is the most memory that was committed at once."""
         totals = win32job.QueryInformationJobObject(self._job, win32job.JobObjectBasicAccountingInformation)
         limits = win32job.QueryInformationJobObject(self._job, win32job.JobObjectExtendedLimitInformation)
-        user, kernel = (totals[name] / _TICKS_PER_SECOND for name in ("TotalUserTime", "TotalKernelTime"))
-        return user, kernel, limits["PeakJobMemoryUsed"] // 1024
+        return ResourceUsage(
+            user_seconds=totals["TotalUserTime"] / _TICKS_PER_SECOND,
+            kernel_seconds=totals["TotalKernelTime"] / _TICKS_PER_SECOND,
+            peak_memory_kb=limits["PeakJobMemoryUsed"] // 1024,
+            read_bytes=limits["IoInfo"]["ReadTransferCount"],
+            written_bytes=limits["IoInfo"]["WriteTransferCount"],
+        )
 
     def _spawn(self, line: str, streams: Sequence[int], flags: int) -> Suspended:
         return spawn(self._place.logon, self._job, line, self._block, self._folder, streams, flags)

@@ -55,6 +55,7 @@ def start(cluster: Cluster, job: Job) -> None:
         mail.tell_of_start(cluster, job)
     job.footprint.changed.update(job.allocations)
     job.running_since, job.started_at = cluster.wall, cluster.now
+    accounting.begin_life(job)
     set_alarms(cluster, job)
     hooks.begin_head_prolog(cluster, job)
     dependencies.free_children(cluster, job)
@@ -109,6 +110,7 @@ def end(
 def interrupt(cluster: Cluster, job: Job, disposition: Disposition) -> None:
     """Take a job off its nodes and put it back in the queue. A Prolog runs on, as it may be what asked for this."""
     job.ending, job.end_cause, job.error_message = Ending(JobState.QUEUED), None, ""
+    accounting.holding_of(job).interrupted_by = disposition.cause
     cluster.save_job(job)
     _stop_leases(cluster, job, disposition, force=False)
 
@@ -142,6 +144,7 @@ def _arrive(cluster: Cluster, job: Job, state: JobState) -> None:
     cluster.save_job(job)
     if state is JobState.QUEUED:
         cluster.note(job, "Queued again")
+        accounting.end_life(cluster, job)
         tasks.review_dependents(job)
         job.restarts, job.backfilled = job.restarts + (job.start_time is not None), False
         for task in job.tasks:

@@ -2,6 +2,8 @@
 
 import signal
 
+from msgspec.structs import asdict
+
 from packhorse.model.protocol.messages import AttemptResult, Outcome, Retry
 from packhorse.model.reasons import OUT_OF_MEMORY_STATUS, EndCause
 from packhorse.model.records import Disposition, SubtaskRecord
@@ -9,16 +11,10 @@ from packhorse.model.spec.grammar import exit_code_spans
 from packhorse.model.spec.states import TaskState
 from packhorse.model.spec.syntaxes import syntax_of
 from packhorse.scheduler.cluster import Cluster
+from packhorse.scheduler.execution import attempts
 from packhorse.scheduler.state import Lease
 
 _FIRST_ATTEMPT = Retry()
-_FAILURES = {
-    Outcome.NOT_STARTED: EndCause.NOT_STARTED,
-    Outcome.TIMED_OUT: EndCause.TIME_LIMIT,
-    Outcome.OUT_OF_MEMORY: EndCause.OUT_OF_MEMORY,
-    Outcome.BROKEN: EndCause.RUNNER_KILLED,
-    Outcome.STREAM_FAILED: EndCause.STREAM_FAILED,
-}
 _SIGNAL_NAMES = {128 + member.value: member.name for member in signal.Signals}
 
 
@@ -36,12 +32,12 @@ def judge(cluster: Cluster, lease: Lease, result: AttemptResult, nodes: str) -> 
         nodes,
         result.start_time or lease.start_time,
         result.seconds,
-        result.user_seconds,
-        result.kernel_seconds,
-        result.peak_memory_kb,
         failures=earlier.failures,
         faults=earlier.faults,
         requeues=earlier.requeues,
+        signal=result.signal,
+        life=lease.job.restarts,
+        **asdict(result.usage),
     )
     if result.stdout:
         record.stdout, record.stdout_size = result.stdout.excerpt, result.stdout.size
@@ -50,7 +46,7 @@ def judge(cluster: Cluster, lease: Lease, result: AttemptResult, nodes: str) -> 
 
     if result.outcome is Outcome.EXITED:
         _judge_exit(cluster, lease, result, record)
-    elif result.outcome not in _FAILURES and (disposition := lease.disposition_of(result.number)):
+    elif result.outcome not in attempts.FAILURES and (disposition := lease.disposition_of(result.number)):
         _apply(cluster, lease, disposition, record)
         if result.outcome is Outcome.LOST:  # The loss came before the stop, and has taken the output with it.
             record.end_cause = EndCause.NODE_FAILURE
@@ -62,11 +58,17 @@ def judge(cluster: Cluster, lease: Lease, result: AttemptResult, nodes: str) -> 
         _keep_status(cluster, lease, result.wait_status)
     elif result.outcome is Outcome.OUT_OF_MEMORY:
         _keep_status(cluster, lease, OUT_OF_MEMORY_STATUS)
+    if lease.steps:
+        attempts.include_steps(cluster, lease, record)
+    if record.state is TaskState.QUEUED:
+        attempts.keep_run(cluster, record)
+        if (holding := lease.job.holding) and record.end_cause is not EndCause.EXIT_CODE:
+            holding.interrupted_by = record.end_cause
     return record
 
 
 def _disposition_of(result: AttemptResult) -> Disposition:
-    if cause := _FAILURES.get(result.outcome):
+    if cause := attempts.FAILURES.get(result.outcome):
         return Disposition(TaskState.FAILED, result.message, cause)
     return Disposition(TaskState.QUEUED, result.message, EndCause.NODE_FAILURE, faults=1)
 

@@ -11,7 +11,7 @@ from packhorse.model.api import Program
 from packhorse.model.protocol.messages import KILLED, AttemptResult, Desire, Outcome, Report
 from packhorse.model.records import NodeStage, RankRecord, StopRequest
 from packhorse.scheduler.cluster import Cluster
-from packhorse.scheduler.execution import desktops, orders
+from packhorse.scheduler.execution import attempts, desktops, orders
 from packhorse.scheduler.resources import allocator
 from packhorse.scheduler.state import Lease, Step, StepShare
 
@@ -37,6 +37,8 @@ def attach(cluster: Cluster, step: Step) -> None:
 
 
 def start(cluster: Cluster, step: Step) -> None:
+    step.start_time = cluster.wall
+    cluster.changes.steps[step.job_id, step.id] = step
     for number in range(len(step.places)):
         rank = RankRecord(work_id=cluster.new_id(), job_id=step.job_id, step_id=step.id, number=number)
         step.ranks.append(rank)
@@ -122,6 +124,8 @@ def _share_out(cluster: Cluster, step: Step) -> None:
 
 def _close_if_ended(cluster: Cluster, step: Step) -> None:
     if step.ended:
+        if step.ranks:
+            attempts.keep_step(cluster, step)
         del step.parent.live_steps[step.id]
         step.program = Program(arguments=[""])  # Many are kept, and nobody asks again what they ran.
         cluster.changes.steps[step.job_id, step.id] = step

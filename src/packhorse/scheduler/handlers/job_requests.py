@@ -28,6 +28,7 @@ from packhorse.scheduler.admission import (
 )
 from packhorse.scheduler.cluster import Cluster
 from packhorse.scheduler.execution import dependencies, lifecycle, tasks
+from packhorse.scheduler.resources import accounting
 from packhorse.scheduler.state import Job
 
 MAX_WAITS = 100_000
@@ -111,6 +112,7 @@ def requeue(cluster: Cluster, event: events.RequeueJob) -> Receipt:
     reruns.reopen(cluster, job, reopening)
     if job.state.ended:
         cluster.jobs_by_owner[job.owner] += 1
+        accounting.end_life(cluster, job)
         job.restarts, job.backfilled = job.restarts + (job.start_time is not None), False
     cluster.note(job, f"Requeued by {event.user}")
     job.requeue_count += 1

@@ -6,7 +6,7 @@ from packhorse.model.records import LEAVING, NodeStage
 from packhorse.model.slots import core_count, width
 from packhorse.model.spec.states import Mode, TaskType
 from packhorse.scheduler.cluster import Alarm, Cluster, NodeCaches
-from packhorse.scheduler.resources import accounting, fair_share, limits, resource_pools
+from packhorse.scheduler.resources import accounting, limits
 from packhorse.scheduler.state import Job, Lease, Node, NodeAllocation
 
 
@@ -22,10 +22,10 @@ def grant(cluster: Cluster, job: Job, node: Node, slots: Collection[int], *, gat
         node.reserved_mb += job.spec.node_memory
         if job.spec.exclusive:
             node.sole_job = job
-    _charge(cluster, job, allocation, slots, 1)
     node.free.difference_update(slots)
     allocation.slots.update(slots)
     allocation.idle.update(slots)
+    accounting.meter(cluster, job, allocation)
     if width(allocation.slots) > job.footprint.allotted.get(node.name, 0):
         job.footprint.allotted[node.name], job.footprint.variables = width(allocation.slots), None
     job.held += node.count(job.unit, slots)
@@ -58,10 +58,10 @@ def give_back(cluster: Cluster, job: Job, allocation: NodeAllocation, slots: Col
     if allocation.stage not in LEAVING:
         job.held -= node.count(job.unit, slots)
     node.reserved_mb -= node.count(job.unit, slots) * job.spec.process_memory
-    _charge(cluster, job, allocation, slots, -1)
     node.free.update(slots)
     allocation.idle.difference_update(slots)
     allocation.slots.difference_update(slots)
+    accounting.meter(cluster, job, allocation)
     if not allocation.slots:
         del job.allocations[node.name], node.allocations[job.id]
         node.reserved_mb, node.vacated_at = node.reserved_mb - job.spec.node_memory, cluster.now
@@ -172,14 +172,6 @@ def index_job(cluster: Cluster, job: Job) -> None:
         job.target = 0
         cluster.timers.cancel((Alarm.BALANCE, 0))  # The shares are out of date.
         cluster.agenda.dirty |= cluster.settings.mode is Mode.BALANCED
-
-
-def _charge(cluster: Cluster, job: Job, allocation: NodeAllocation, slots: Collection[int], sign: int) -> None:
-    accounting.accrue(cluster, job, allocation)
-    if job.spec.exclusive:  # It has all of the node, from its first slot to its last.
-        slots = cluster.nodes[allocation.node].slots if len(allocation.slots) == (0 if sign > 0 else len(slots)) else ()
-    fair_share.charge(cluster, job.run_as, sign * len(slots))
-    cluster.holders.pool_cores[resource_pools.name_of(job)] += sign * core_count(slots)
 
 
 def _index_allocation(job: Job, allocation: NodeAllocation) -> None:

@@ -100,9 +100,9 @@ class Attempt:
         try:
             while (ended := os.wait4(-1, os.WNOHANG))[0]:
                 pid, status, usage = ended
-                result.user_seconds += usage.ru_utime
-                result.kernel_seconds += usage.ru_stime
-                result.peak_memory_kb = max(result.peak_memory_kb, usage.ru_maxrss)
+                result.usage.user_seconds += usage.ru_utime
+                result.usage.kernel_seconds += usage.ru_stime
+                result.usage.peak_memory_kb = max(result.usage.peak_memory_kb, usage.ru_maxrss)
                 if pid == self.process.pid and not self._epilog_pid:
                     code = os.waitstatus_to_exitcode(status)
                     result.exit_code = code if code >= 0 else 128 - code

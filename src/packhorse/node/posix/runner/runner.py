@@ -190,8 +190,8 @@ class Runner:
         result = attempt.result
         result.stdout = attempt.captures[0].result()
         result.stderr = attempt.captures[1].result() if len(attempt.captures) > 1 else None
-        if result.peak_memory_kb <= own_memory:
-            result.peak_memory_kb = 0
+        if result.usage.peak_memory_kb <= own_memory:
+            result.usage.peak_memory_kb = 0
         if result.outcome is Outcome.EXITED and result.exit_code in _SHELL_FAILURES:
             # The shell's complaint is the only record of which program was missing.
             last_line = attempt.peek().strip().rpartition(b"\n")[2][-300:]

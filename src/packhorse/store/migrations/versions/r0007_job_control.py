@@ -1,4 +1,6 @@
-"""Adds holds, suspension and signals."""
+"""Adds holds, suspension and signals, and keeps steps, superseded runs and the earlier lives of jobs."""
+
+import json
 
 import sqlalchemy as sa
 from alembic import op
@@ -6,9 +8,14 @@ from alembic import op
 revision = "0007"
 down_revision = "0006"
 
+_INTEGER = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+
 
 def upgrade() -> None:
     _add_job_control()
+    _keep_attempts()
+    _keep_lives()
+    _gather_rank_figures()
 
 
 def _add_job_control() -> None:
@@ -18,3 +25,68 @@ def _add_job_control() -> None:
     op.add_column("jobs", sa.Column("not_before", sa.Double()))
     op.add_column("leases", sa.Column("signals", sa.Text()))  # NULL marks those whose runners can take none.
     op.add_column("steps", sa.Column("signals", sa.Text(), nullable=False, server_default="[]"))
+
+
+def _keep_attempts() -> None:
+    for name in ("read_bytes", "written_bytes", "peak_gpu_memory_kb", "signal", "life"):
+        op.add_column("subtasks", sa.Column(name, _INTEGER, nullable=False, server_default="0"))
+    op.add_column("subtasks", sa.Column("gpu_seconds", sa.Double(), nullable=False, server_default="0"))
+    op.execute(
+        "UPDATE subtasks SET life = (SELECT restarts FROM jobs WHERE jobs.id = subtasks.job_id) "
+        "WHERE job_id IN (SELECT id FROM jobs WHERE restarts > 0)"
+    )
+    op.add_column("leases", sa.Column("step_totals", sa.Text()))
+    op.add_column("steps", sa.Column("start_time", sa.Double()))
+    op.create_table(
+        "attempts",
+        sa.Column("sequence", _INTEGER, primary_key=True),
+        sa.Column("job_id", sa.BigInteger(), nullable=False),
+        *(sa.Column(name, _INTEGER, nullable=False) for name in ("task_id", "number", "life", "signal")),
+        *(sa.Column(name, sa.Text(), nullable=False) for name in ("lease", "state", "error_message", "nodes")),
+        sa.Column("end_cause", sa.Text()),
+        sa.Column("exit_code", sa.BigInteger()),
+        *(sa.Column(name, sa.Double(), nullable=False) for name in ("start_time", "seconds")),
+        *(sa.Column(name, sa.Double(), nullable=False) for name in ("user_seconds", "kernel_seconds")),
+        sa.Column("peak_memory_kb", sa.BigInteger(), nullable=False),
+        *(
+            sa.Column(name, _INTEGER, nullable=False, server_default="0")
+            for name in ("read_bytes", "written_bytes", "peak_gpu_memory_kb")
+        ),
+        sa.Column("gpu_seconds", sa.Double(), nullable=False, server_default="0"),
+        sa.Column("kind", sa.Text(), nullable=False, server_default="Run"),
+        *(sa.Column(name, sa.Text(), nullable=False, server_default="") for name in ("step", "name")),
+        sa.Column("ranks", _INTEGER, nullable=False, server_default="1"),
+        sa.Column("largest_rank", sa.Text()),
+    )
+    op.create_index("attempts_by_job", "attempts", ["job_id", "sequence"])
+    columns = (
+        "job_id, task_id, number, life, signal, lease, state, error_message, nodes, end_cause, exit_code, "
+        "start_time, seconds, user_seconds, kernel_seconds, peak_memory_kb"
+    )
+    op.execute(
+        f"INSERT INTO attempts ({columns}) SELECT {columns} FROM subtasks WHERE state = 'Queued' AND lease IS NOT NULL"
+    )
+
+
+def _keep_lives() -> None:
+    op.add_column("jobs", sa.Column("holding", sa.Text()))
+    op.create_table(
+        "lives",
+        sa.Column("sequence", _INTEGER, primary_key=True),
+        sa.Column("job_id", sa.BigInteger(), nullable=False),
+        *(sa.Column(name, _INTEGER, nullable=False) for name in ("number", "exit_status")),
+        sa.Column("submit_time", sa.Double()),
+        sa.Column("end_time", sa.Double(), nullable=False),
+        *(sa.Column(name, sa.Text(), nullable=False) for name in ("state", "holding")),
+        sa.Column("end_cause", sa.Text()),
+    )
+    op.create_index("lives_by_job", "lives", ["job_id", "sequence"])
+
+
+def _gather_rank_figures() -> None:
+    """Three items of a result have become one."""
+    ranks = sa.table("ranks", sa.column("work_id"), sa.column("result"))
+    for work_id, text in op.get_bind().execute(sa.select(ranks).where(ranks.c.result.is_not(None))).all():
+        items = json.loads(text)
+        items[6:9] = [dict(zip(("user_seconds", "kernel_seconds", "peak_memory_kb"), items[6:9], strict=True))]
+        op.execute(ranks.update().where(ranks.c.work_id == work_id).values(result=json.dumps(items)))
