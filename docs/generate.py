@@ -23,11 +23,17 @@ from packhorse.model.templates.template import MAX_ACCESS_ENTRIES, MAX_TEMPLATES
 from packhorse.scheduler.admission.reservations import MAX_RESERVATIONS
 from packhorse.scheduler.handlers.job_requests import MAX_WAITS
 from packhorse.scheduler.handlers.step_requests import MAX_OVERLAPPING, MAX_STEPS_PER_NODE
+from packhorse.slurm.options import HEADINGS
+from packhorse.slurm.rows import Treatment
+from packhorse.slurm.tables.salloc import COMMAND as SALLOC
+from packhorse.slurm.tables.sbatch import COMMAND as SBATCH
+from packhorse.slurm.tables.srun import COMMAND as SRUN
 from packhorse.soa.messages import MAX_PAYLOAD_BYTES
 from packhorse.store.access import MAX_TOKENS_PER_USER
 from packhorse.store.searches import MAX_VISITED
 from packhorse.system.script_patterns import MAX_MATCHES
 
+SHARED_ROWS = set(SBATCH.rows) & set(SRUN.rows) & set(SALLOC.rows)
 DOCS = Path(__file__).parent
 MARK = "<!-- The rest is written by `make docs`. -->"
 
@@ -62,15 +68,34 @@ def hpc_pack_commands():
     return table(["Command", "Does", "Flags"], rows)
 
 
+def slurm_rows(command, treatment, shared):
+    def variables(row):
+        return row.variables.split() if shared or not row.is_option else command.variables_of(row)
+
+    rows = [
+        row
+        for row in command.treated(treatment)
+        if row.spelling.rpartition(",")[2] not in {"--scheduler=HOST", "--version", "--help", "--usage"}
+        and (command.submits and row in SHARED_ROWS) == shared
+    ]
+    return [[code(row.spelling), row.about, " ".join(map(code, variables(row)))] for row in rows]
+
+
+def slurm_tables(command, *, shared=False):
+    for treatment, heading in HEADINGS.items():
+        if rows := slurm_rows(command, treatment, shared):
+            yield table([heading, "Meaning" if treatment is Treatment.WORKS else "Why", "Variables"], rows)
+
+
 def slurm_commands():
+    yield "### sbatch, srun and salloc"
+    yield "They share these. A `*` stands for `SBATCH`, `SLURM` or `SALLOC`, and srun alone reads `srun:NAME`."
+    yield from slurm_tables(SBATCH, shared=True)
     for tool in SLURM_TOOLS:
         module = import_module(f"packhorse.slurm.commands.{tool}")
         command = module.COMMAND
-        about, _, subcommands = command.about.partition("\n\n")
-        yield f"### {tool}\n\n{code(command.usage)}. {about}"
-        if subcommands:
-            yield f"```\n{subcommands}\n```"
-        yield table(["Option", "Meaning"], [[code(each), text] for each, text in command.options.items()])
+        yield f"### {tool}\n\n{code(command.usage)}. {command.about}"
+        yield from slurm_tables(command)
         if fields := getattr(module, "FIELDS", None):
             shown = (" ".join(filter(None, [field.letter and f"`%{field.letter}`", field.name])) for field in fields)
             yield f"Fields for `-o` and `-O`: {', '.join(shown)}."
@@ -107,7 +132,7 @@ def reference():
         "The exit status is 0, or 1 with the error on standard error.",
         hpc_pack_commands(),
         "## Slurm's commands",
-        "All take `--scheduler HOST`, `--version` and `--help`. Slurm's other options are refused by name.",
+        "All take `--scheduler HOST`, `--version` and `--help`.",
         *slurm_commands(),
         "## Job properties",
         f"Field is the name in Python and JSON. Until is the last stage in which it may change ({stages}); "

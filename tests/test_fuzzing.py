@@ -24,7 +24,6 @@ from packhorse.model.spec.settings import Settings
 from packhorse.model.spec.specs import JobSpec, TaskSpec
 from packhorse.model.spec.values import MAX_TEXT
 from packhorse.slurm.commands import sbatch
-from packhorse.slurm.options import COMMON_OPTIONS
 
 ROUNDS = int(os.environ.get("PACKHORSE_TEST_ROUNDS", "1"))
 VALID = shlex.split(r"""
@@ -165,7 +164,7 @@ def test_ids(monkeypatch):
 
 def slurm_words(random, command):
     words = []
-    for spelling in random.choices([*command.options, *COMMON_OPTIONS], k=random.randint(1, 3)):
+    for spelling in random.choices([row.spelling for row in command.rows if row.is_option], k=random.randint(1, 3)):
         option = random.choice(spelling.replace("[", "=").partition("=")[0].split(","))
         forms = ([option, value(random)], [option + "=" * option.startswith("--") + value(random)])
         words += random.choice(forms) if "=" in spelling else [option]

@@ -1,52 +1,11 @@
 """The variables that Slurm's commands read, and those by which sbatch's options reach its steps."""
 
-import gzip
-import re
-from pathlib import Path
-
-import pytest
-
 from packhorse.client import templates
 from packhorse.model.templates.template import Item, Template
-from packhorse.slurm import tool, variables
-from packhorse.slurm.commands import salloc, sbatch, scancel, scontrol, sinfo, squeue, srun
+from packhorse.slurm import tool
+from packhorse.slurm.commands import scancel
 from tests.slurm import test_commands as commands
 from tests.slurm.test_options import request
-
-TABLES = {
-    "sbatch": (sbatch.COMMAND, variables.SBATCH),
-    "srun": (srun.COMMAND, variables.SRUN_ALONE | variables.SRUN_IN_JOB),
-    "salloc": (salloc.COMMAND, variables.SALLOC),
-    "scancel": (scancel.COMMAND, variables.SCANCEL),
-    "squeue": (squeue.COMMAND, variables.SQUEUE),
-    "sinfo": (sinfo.COMMAND, variables.SINFO),
-    "scontrol": (scontrol.COMMAND, variables.SCONTROL),
-}
-
-
-@pytest.mark.parametrize("name", TABLES)
-def test_each_variable_sets_its_option_or_is_refused_or_noted(name):
-    command, table = TABLES[name]
-    for variable, option in table.items():
-        try:
-            arguments = command.from_variables({variable: "1"}, table)
-        except tool.Failure as refusal:
-            assert variable in refusal.args[0]
-        else:
-            assert (list(arguments.values), arguments.ignored) in (([option], []), ([], [variable]))
-
-
-@pytest.mark.parametrize("name", ["sbatch", "srun", "salloc"])
-def test_no_input_variable_of_slurms_manual_is_missing(name):
-    if not (page := Path(f"/usr/share/man/man1/{name}.1.gz")).exists():
-        pytest.skip("Slurm's manual is not installed")
-    text = gzip.decompress(page.read_bytes()).decode()
-    if "tres\\-per\\-task" in text:
-        pytest.skip("The manual is that of a later Slurm")
-    section = text.partition('.SH "INPUT ENVIRONMENT VARIABLES"')[2].partition("\n.SH")[0]
-    listed = set(re.findall(r"^\.TP.*\n\\fB([A-Z0-9_]+)", section, re.MULTILINE))
-    assert len(listed) > 40
-    assert listed - TABLES[name][1].keys() <= {"SLURM_EXIT_ERROR", "SLURM_JOB_ID", "SLURM_UMASK"}  # Read on their own.
 
 
 def test_an_error_exits_with_slurm_exit_error(monkeypatch):

@@ -25,6 +25,7 @@ from packhorse.model.spec.settings import INERT_PARAMETERS, Settings
 from packhorse.model.spec.specs import JobSpec, TaskSpec
 from packhorse.scheduler.handlers import node_admin
 from packhorse.slurm.commands import scontrol
+from packhorse.slurm.rows import Treatment
 from packhorse.system import plugins
 from packhorse.web import metrics
 from tests.support.world import World
@@ -85,8 +86,8 @@ def borrowed_commands():
         for word, subcommand in tools.subcommands_of(name).items():
             yield f"command {name} {word}".strip(), [f"/{flag}" for flag in (*subcommand.flags, *tool.COMMON_FLAGS)]
     for name in SLURM_TOOLS:
-        options = import_module(f"packhorse.slurm.commands.{name}").COMMAND._long
-        supported = {word: option for word, option in options.items() if option.supported}
+        options = import_module(f"packhorse.slurm.commands.{name}").COMMAND.options
+        supported = {word: option for word, option in options.items() if option.row.treatment is not Treatment.REFUSED}
         yield f"command {name}", [f"--{word}" for word in supported]
         yield f"command {name}", [f"-{option.short}" for option in supported.values() if option.short]
     yield "command scontrol", scontrol._SUBCOMMANDS

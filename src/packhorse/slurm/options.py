@@ -1,29 +1,22 @@
-"""Reads options as getopt_long does, from a table that is also the help and the reference page."""
+"""Reads options as getopt_long does, and input variables, from the rows in `tables`."""
 
-import re
-from collections.abc import Iterator, Mapping, Sequence
+import os
+from collections.abc import Container, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from packhorse.model.errors import InvalidRequest
+from packhorse.slurm.rows import OF_EVERY_COMMAND, Row, Treatment
 
 SLURM_VERSION = "22.05.8"
-COMMON_OPTIONS = {
-    "--scheduler=HOST": "The head to use, instead of CCP_SCHEDULER's or your own.",
-    "-V,--version": "Print the version.",
-    "--help": "Print this help.",
-    "--usage": "Print the first line of it.",
+HEADINGS = {
+    Treatment.WORKS: "These work",
+    Treatment.ADVISORY: "These are accepted with a note, and have no effect",
+    Treatment.REFUSED: "These are refused",
 }
 
-_SPELLING = re.compile(r"(?:-(\w),)?--([\w-]+)(\[?=)?.*")
-# Ignoring one of these changes no result. A site's profile may set their variables for everyone, so those are noted.
-_ADVISORY = (
-    "acctg-freq bcast-exclude bell compress core-spec cpu-freq ctld delay-boot disable-status federation future "
-    "gpu-bind gpu-freq gres-flags hint hurry local mem-bind network no-bell power profile send-libs sibling "
-    "slurmd-debug spread-job switches thread-spec threads threads-per-core use-min-nodes verbose wait-all-nodes"
-)
 _OFF = ("0", "no", "false", "f")
 
 
@@ -38,17 +31,26 @@ class Failure(InvalidRequest):
 class Option(NamedTuple):
     short: str | None
     name: str
-    marker: str | None
+    aliases: list[str]
+    marker: str
     """`=` if it needs a value, and `[=` if it may have one."""
-    supported: bool
+    row: Row
+
+    @classmethod
+    def of(cls, row: Row) -> "Option":
+        names, equals, _ = row.spelling.partition("=")
+        short, name, *aliases = names.removesuffix("[").replace(",", "").split("--")
+        return cls(short[1:] or None, name, aliases, "[=" if names.endswith("[") else equals, row)
 
 
 class Arguments:
     def __init__(self) -> None:
         self.values: dict[str, str] = {}
-        """By long name, in the order given. A repeat replaces the earlier one, and a flag's value is empty."""
+        """What works, by long name in the order given. A repeat replaces the earlier, and a flag's value is empty."""
         self.ignored: list[str] = []
-        """The input variables that are set and have no effect."""
+        """The advisory options and variables that were given."""
+        self.refused: dict[str, str] = {}
+        """What was given and cannot be honoured, with the reason."""
         self.foreign: dict[str, str] = {}
         """The long options that Slurm does not have, which a plugin may."""
         self.operands: list[str] = []
@@ -70,30 +72,55 @@ class Arguments:
         for name, value in (*weaker.values.items(), *self.values.items()):
             merged.set(name, value)
         merged.foreign, merged.operands = weaker.foreign | self.foreign, self.operands
-        merged.ignored = weaker.ignored + self.ignored
+        merged.ignored, merged.refused = weaker.ignored + self.ignored, weaker.refused | self.refused
         return merged
 
 
 class Command(Struct, dict=True):
-    """`options` maps spellings such as `-J,--job-name=NAME`, `--wait` and `-K,--kill[=N]` to their help.
-
-    `unsupported` lists Slurm's other options, as in `-H,--hold --gres`. `aliases` maps other long names to the table's.
-    A command that `submits` stops reading options at its first operand, and takes those of plugins.
-    """
+    """One that `submits` stops reading options at its first operand, and takes those of plugins."""
 
     name: str
     operands: str
     about: str
-    options: Mapping[str, str]
-    unsupported: str = ""
-    aliases: Mapping[str, str] = {}
+    table: Sequence[Row]
+    subcommands: Sequence[Row] = ()
     submits: bool = False
+    prefix: str = ""
+    """Of its variables, if that is not its name."""
 
     @property
     def usage(self) -> str:
         return f"{self.name} [OPTION...] {self.operands}".strip()
 
+    @cached_property
+    def rows(self) -> list[Row]:
+        own = [row for row in self.table if not row.only or self.name in row.only.split()]
+        letters = {row.spelling[:3] for row in own if row.spelling[2] == ","}
+        common = (
+            row._replace(spelling=row.spelling[3:]) if row.spelling[:3] in letters else row for row in OF_EVERY_COMMAND
+        )
+        return [*own, *common]
+
+    @cached_property
+    def options(self) -> dict[str, Option]:
+        """By long name and by alias."""
+        every = (Option.of(row) for row in self.rows if row.is_option)
+        return {name: option for option in every for name in (option.name, *option.aliases)}
+
+    @cached_property
+    def letters(self) -> dict[str, Option]:
+        return {option.short: option for option in self.options.values() if option.short}
+
+    def variables_of(self, row: Row) -> list[str]:
+        listed = (each.rpartition(":") for each in (row.variables if row.is_option else row.spelling).split())
+        prefix = self.prefix or self.name.upper()
+        return list(dict.fromkeys(name.replace("*", prefix) for reader, _, name in listed if reader in ("", self.name)))
+
     def read(self, words: Sequence[str]) -> Arguments:
+        """The arguments of a command line over those of the variables, if none is refused."""
+        return self.checked(self.typed(words).over(self.from_variables()))
+
+    def typed(self, words: Sequence[str]) -> Arguments:
         """Parse a command line. If it asks for help or the version, print that and exit."""
         arguments = self.parse(words)
         match arguments.last_of("help", "usage", "version"):
@@ -109,6 +136,19 @@ class Command(Struct, dict=True):
                 return arguments
         raise SystemExit(0)
 
+    def checked(self, arguments: Arguments) -> Arguments:
+        """Raise one failure that names everything that is refused."""
+        if not (refused := arguments.refused):
+            return arguments
+        if len(refused) == 1:
+            [(what, why)] = refused.items()
+            message = f"{what} is not supported by Packhorse. {why}"
+        else:
+            message = "These are not supported by Packhorse:" + "".join(
+                f"\n  {what}: {why}" for what, why in refused.items()
+            )
+        raise Failure(message, 255 if self.submits else 1)
+
     def parse(self, words: Sequence[str]) -> Arguments:
         arguments, rest = Arguments(), iter(words)
         for word in rest:
@@ -122,86 +162,65 @@ class Command(Struct, dict=True):
                 arguments.operands += [word, *rest] if self.submits else [word]
         return arguments
 
-    def from_variables(self, environment: Mapping[str, str], names: Mapping[str, str | None]) -> Arguments:
-        """The options that variables give. `names` is a table of `variables`."""
+    def from_variables(self, names: Container[str] | None = None) -> Arguments:
+        """The options that the input variables give, or that those of these names do."""
         arguments = Arguments()
-        for variable, name in names.items():
-            if (value := environment.get(variable)) is None:
-                continue
-            option = self._long[name] if name else None
-            if option and option.supported:
-                if value if option.marker == "=" else value.lower() not in _OFF:
-                    arguments.set(option.name, value if option.marker else "")
-            elif value and value.lower() not in _OFF:
-                if option and not self._is_advisory(option):
-                    raise self._refusal(f"--{name}, which {variable} sets,")
-                arguments.ignored.append(variable)
+        for row in self.rows:
+            for variable in self.variables_of(row):
+                if variable in os.environ and (names is None or variable in names):
+                    _read_variable(variable, row, arguments)
         return arguments
 
     def help(self) -> str:
-        lines = [f"Usage: {self.usage}", "", self.about, ""]
-        for spelling, about in {**self.options, **COMMON_OPTIONS}.items():
-            shown = f"    {spelling}" if spelling.startswith("--") else spelling.replace(",", ", ", 1)
-            lines.append(f"  {shown:<32} {about}")
-        return "\n".join([*lines, "", "This is Packhorse. Slurm's other options are refused by name."])
+        from textwrap import fill
+
+        lines = [f"Usage: {self.usage}", "", self.about]
+        for treatment, heading in HEADINGS.items():
+            if rows := self.treated(treatment):
+                lines += ["", f"{heading}:"]
+            for row in rows:
+                shown = f"    {row.spelling}" if row.spelling.startswith("--") else row.spelling
+                variables = ", ".join(self.variables_of(row)) if row.is_option else ""
+                line = f"  {shown.replace(',--', ', --'):<35} {row.about} {variables and f'[{variables}]'}"
+                lines.append(fill(line, 120, subsequent_indent=" " * 38, break_on_hyphens=False))
+        return "\n".join(lines)
+
+    def treated(self, treatment: Treatment) -> list[Row]:
+        """In the order of a manual: subcommands, options by name, and then variables."""
+        options = sorted((row for row in self.rows if row.is_option), key=lambda row: Option.of(row).name.lower())
+        variables = (row for row in self.rows if not row.is_option)
+        every = (*self.subcommands, *options, *variables)
+        return [row for row in every if row.treatment is treatment]
 
     def misuse(self, problem: str) -> Failure:
         message = f'{self.name}: {problem}\nTry "{self.name} --help" for more information'
         return Failure(message, 255 if self.submits else 1, bare=True)
 
-    @cached_property
-    def _long(self) -> dict[str, Option]:
-        helping = ["-h,--help"] if not any(each.startswith("-h,") for each in self.options) else []
-        table = {}
-        for spellings, supported in (
-            (self.unsupported.split(), False),
-            ([*COMMON_OPTIONS, *helping, *self.options], True),
-        ):
-            for spelling in spellings:
-                found = _SPELLING.fullmatch(spelling)
-                assert found, spelling
-                table[found[2]] = Option(found[1], found[2], found[3], supported)
-        return table | {alias: table[name] for alias, name in self.aliases.items()}
-
-    @cached_property
-    def _short(self) -> dict[str | None, Option]:
-        return {option.short: option for option in sorted(self._long.values(), key=lambda each: each.supported)}
-
-    def _is_advisory(self, option: Option) -> bool:
-        # A wckey only labels a new job, but it would narrow what scancel cancels.
-        return option.name in _ADVISORY.split() or (option.name == "wckey" and self.submits)
-
     def _read_long(self, word: str, rest: Iterator[str], arguments: Arguments) -> None:
         typed, equals, value = word[2:].partition("=")
-        names = [typed] if typed in self._long else sorted(name for name in self._long if name.startswith(typed))
+        names = [typed] if typed in self.options else sorted(name for name in self.options if name.startswith(typed))
         if not names and self.submits:
             arguments.foreign[typed] = value
             return
         if not names:
             raise self.misuse(f"unrecognized option '{word}'")
-        if len({self._long[name] for name in names}) > 1:
+        if len({self.options[name].name for name in names}) > 1:
             raise self.misuse(f"option '--{typed}' is ambiguous; possibilities: '--" + "' '--".join(names) + "'")
-        option = self._long[names[0]]
-        if not option.supported:
-            raise self._refusal(f"--{option.name}")
-        if equals and option.name == "exclusive" and not option.marker:  # The one flag with values in Slurm alone.
-            raise self._refusal(word)
+        option = self.options[names[0]]
         if equals and not option.marker:
             raise self.misuse(f"option '--{option.name}' doesn't allow an argument")
         if not equals and option.marker == "=":
             value = self._next(rest, f"option '--{option.name}' requires an argument")
-        arguments.set(option.name, value)
+        _take(option, value, f"--{option.name}", arguments)
 
     def _read_cluster(self, letters: str, rest: Iterator[str], arguments: Arguments) -> None:
         for position, letter in enumerate(letters, 1):
-            if (option := self._short.get(letter)) is None:
+            if (option := self.letters.get(letter)) is None:
                 raise self.misuse(f"invalid option -- '{letter}'")
-            if not option.supported:
-                raise self._refusal(f"-{letter} (--{option.name})")
             value = letters[position:] if option.marker else ""
             if not value and option.marker == "=":
                 value = self._next(rest, f"option requires an argument -- '{letter}'")
-            arguments.set(option.name, value)
+            _take(option, value, f"-{letter} (--{option.name})", arguments)
             if option.marker:
                 return
 
@@ -210,9 +229,30 @@ class Command(Struct, dict=True):
             raise self.misuse(problem)
         return word
 
-    def _refusal(self, what: str) -> Failure:
-        advice = f"`{self.name} --help` lists the options that are."
-        return Failure(f"{what} is not supported by Packhorse. {advice}", 255 if self.submits else 1)
+
+def _read_variable(variable: str, row: Row, arguments: Arguments) -> None:
+    value = os.environ[variable]
+    is_on = value.lower() not in _OFF
+    if row.treatment is Treatment.ADVISORY:
+        if value and is_on:
+            arguments.ignored.append(variable)
+    elif row.is_option:
+        option = Option.of(row)
+        if row.treatment is Treatment.REFUSED:
+            if value and is_on:
+                arguments.refused[f"{variable} (--{option.name})"] = row.about
+        elif value if option.marker == "=" else is_on:
+            arguments.set(option.name, value if option.marker else "")
+
+
+def _take(option: Option, value: str, typed: str, arguments: Arguments) -> None:
+    match option.row.treatment:
+        case Treatment.WORKS:
+            arguments.set(option.name, value)
+        case Treatment.ADVISORY:
+            arguments.ignored.append(f"--{option.name}")
+        case Treatment.REFUSED:
+            arguments.refused[typed] = option.row.about
 
 
 def unsupported(what: str, advice: str = "") -> Failure:

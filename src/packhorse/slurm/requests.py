@@ -1,4 +1,4 @@
-"""The options that sbatch, srun and salloc share, and the job that they ask for."""
+"""The job that the options of sbatch, srun or salloc ask for."""
 
 import os
 import re
@@ -19,49 +19,6 @@ from packhorse.slurm.options import Arguments, Command, Failure, unsupported
 from packhorse.system import plugins
 
 Value = TypeVar("Value")
-
-OPTIONS = {
-    "-A,--account=NAME": "The job's project.",
-    "-b,--begin=TIME": "Do not start before this time, such as 16:00, now+1hour or 2030-01-20T12:00.",
-    "-D,--chdir=DIR": "Run in this folder instead of the current one.",
-    "--comment=TEXT": "A note, which hooks can read too.",
-    "-C,--constraint=GROUPS": "Use only nodes in these node groups, joined by & and |.",
-    "-c,--cpus-per-task=N": "Cores for each task.",
-    "-d,--dependency=TYPE:ID,...": "Wait for other jobs: after, afterany, afterok, afternotok or singleton.",
-    "-x,--exclude=NODES": "Keep off these nodes.",
-    "--exclusive": "Take whole nodes, with all of their cores and GPUs.",
-    "-G,--gpus=N": "GPUs in all, the same number on each node.",
-    "--gpus-per-node=N": "GPUs on each node.",
-    "--gres=gpu[:N]": "The same.",
-    "-J,--job-name=NAME": "The job's name.",
-    "-L,--licenses=NAME[:N],...": "Licences to hold while the job runs.",
-    "--mail-type=TYPE,...": "When to send mail: BEGIN, END (which covers FAIL), ALL or NONE.",
-    "--mail-user=ADDRESS": "Where to send it.",
-    "--mem=SIZE": "Memory on each node, in MB or with K, M, G or T.",
-    "--mem-per-cpu=SIZE": "Memory for each core.",
-    "-w,--nodelist=NODES": "Run on these nodes.",
-    "-N,--nodes=N": "The number of nodes. With MIN-MAX, as many as can be had at the start.",
-    "-n,--ntasks=N": "The number of tasks.",
-    "--ntasks-per-node=N": "The most tasks on each node.",
-    "-p,--partition=GROUP,...": "Run in this node group, or in the first of several that has room.",
-    "-q,--qos=NAME": "The job template, which sets defaults, limits and the pool.",
-    "-Q,--quiet": "Print only errors.",
-    "--reservation=NAME": "Wait for this reservation, and use its nodes.",
-    "-t,--time=LIMIT": "Cancel the job after MIN, MIN:SEC, H:MIN:SEC or DAYS-H[:MIN[:SEC]].",
-    "--x11[=batch|first|last|all]": "Show the windows of tasks on these nodes on your display.",
-}
-UNSUPPORTED = (
-    "--acctg-freq --bb --bbf --cluster-constraint -M,--clusters --container --contiguous -S,--core-spec "
-    "--cores-per-socket --cpu-freq --cpus-per-gpu --deadline --delay-boot -m,--distribution -B,--extra-node-info "
-    "--get-user-env --gid --gpu-bind --gpu-freq --gpus-per-socket --gpus-per-task "
-    "--gres-flags --hint -H,--hold --mcs-label --mem-bind --mem-per-gpu "
-    "--mincpus --network --nice -k,--no-kill -F,--nodefile --ntasks-per-core --ntasks-per-gpu --ntasks-per-socket "
-    "-O,--overcommit -s,--oversubscribe --power --prefer --priority --profile --propagate --reboot --signal "
-    "--sockets-per-node --spread-job --switches --test-only --thread-spec --threads-per-core --time-min --tmp --uid "
-    "--use-min-nodes -v,--verbose --wckey"
-)
-"""Slurm's other options for a job. A command that lists one among its own supports it."""
-ALIASES = {"tasks-per-node": "ntasks-per-node"}
 
 _ENCLOSING_JOB = re.compile(
     r"SLURM_(JOB|STEP|ARRAY_|SUBMIT_|SRUN_COMM_|LAUNCH_NODE_|PTY_|MEM_PER_|CPU_BIND|NTASKS|CPUS_).*|SLURMD_NODENAME|"
@@ -243,6 +200,14 @@ def workdir(arguments: Arguments) -> str:
 
 def submitter_variables() -> dict[str, str]:
     return {"SLURM_SUBMIT_DIR": caller.current_folder(), "SLURM_SUBMIT_HOST": os.uname().nodename}
+
+
+def apply_umask() -> None:
+    """Make SLURM_UMASK this command's own umask, which its job or step then inherits."""
+    if text := os.environ.get("SLURM_UMASK"):
+        if text.strip("01234567") or int(text, 8) > 0o777:
+            raise Failure(f'Invalid SLURM_UMASK "{text}": expected an octal number such as 0022')
+        os.umask(int(text, 8))
 
 
 def _expand(text: str) -> list[str]:

@@ -37,7 +37,7 @@ def connect(arguments: Arguments, **patience: float) -> Client:
 
 def show_ignored(name: str, arguments: Arguments) -> None:
     if arguments.ignored and "quiet" not in arguments.values:
-        print(f"{name}: Packhorse ignores {', '.join(arguments.ignored)}", file=sys.stderr, flush=True)
+        print(f"{name}: Packhorse ignores {', '.join(dict.fromkeys(arguments.ignored))}", file=sys.stderr, flush=True)
 
 
 def show_notes(name: str, receipt: Receipt) -> Receipt:

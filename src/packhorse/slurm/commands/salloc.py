@@ -15,18 +15,8 @@ from packhorse.model.errors import PackhorseError
 from packhorse.model.protocol.x11 import DISPLAY_VARIABLES
 from packhorse.slurm import allocations, forwarding, requests, tool
 from packhorse.slurm.allocations import Invocation, Signals
-from packhorse.slurm.options import Command, Failure
-from packhorse.slurm.variables import SALLOC, apply_umask
-
-COMMAND = Command(
-    "salloc",
-    "[COMMAND [ARGUMENT...]]",
-    "Hold cores while a command, by default your shell, runs here. `srun` starts tasks on them.",
-    requests.OPTIONS,
-    f"{requests.UNSUPPORTED} --bell -I,--immediate -K,--kill-command --no-bell --no-shell --wait-all-nodes",
-    aliases=requests.ALIASES,
-    submits=True,
-)
+from packhorse.slurm.options import Failure
+from packhorse.slurm.tables.salloc import COMMAND
 
 # Open MPI would bind the ranks of every job to a node's first cores. Unbound, they keep to this job's.
 _UNBOUND = {"OMPI_MCA_hwloc_base_binding_policy": "none", "PRTE_MCA_hwloc_default_binding_policy": "none"}
@@ -34,9 +24,8 @@ _HANG_UP_SECONDS = 5
 
 
 def main(words: list[str]) -> int:
-    arguments = COMMAND.read(words).over(COMMAND.from_variables(os.environ, SALLOC))
-    tool.show_ignored("salloc", arguments)
-    apply_umask()
+    arguments = COMMAND.read(words)
+    requests.apply_umask()
     command = arguments.operands or [os.environ.get("SHELL") or "/bin/sh"]
     call = Invocation("salloc", arguments)
     name = os.path.basename(command[0]) if arguments.operands else "interactive"
@@ -44,6 +33,7 @@ def main(words: list[str]) -> int:
     display = forwarding.display() if spec.x11 else None
     with allocations.allocated(call, spec, command, signals) as allocation, _tools() as tools:
         call.say(f"Granted job allocation {allocation.job_id}")
+        tool.show_ignored("salloc", arguments)
         if display:
             from packhorse.client.x11.relay import Relay
 

@@ -12,42 +12,18 @@ from packhorse.model.errors import InvalidRequest, NotAllowed, NotFound
 from packhorse.model.spec.specs import JobSpec
 from packhorse.model.spec.states import Forwarding, JobState
 from packhorse.model.spec.values import MAX_SCRIPT
-from packhorse.slurm import files, forwarding, ids, requests, tool, units, variables
-from packhorse.slurm.options import Arguments, Command, Failure, unsupported
-
-COMMAND = Command(
-    "sbatch",
-    "[SCRIPT [ARGUMENT...]]",
-    "Submit a batch script, from a file or from standard input.",
-    requests.OPTIONS
-    | {
-        "-a,--array=INDICES[%LIMIT]": "One job for each index, as in 0-15:4,20, with at most LIMIT running.",
-        "-e,--error=FILE": "Where standard error goes, if not with the output.",
-        "--export=WHICH": "The variables to pass on: ALL, NONE, or a list of NAME and NAME=VALUE.",
-        "--ignore-pbs": "Do not warn that #PBS and #BSUB lines are ignored.",
-        "-i,--input=FILE": "What the script reads.",
-        "--no-requeue": "Never run the job again once it has begun.",
-        "--open-mode=append|truncate": "Whether the output files are added to or overwritten.",
-        "-o,--output=FILE": "Where output goes. By default slurm-%j.out, or slurm-%A_%a.out for an array.",
-        "--parsable": "Print only the job's id.",
-        "--requeue": "Let the job run again after a fault. This is the default.",
-        "--signal=SIGNAL@SECONDS": "Only for a job with no time limit, to which no signal is ever due.",
-        "-W,--wait": "Wait for the job, and exit as it does.",
-        "--wrap=LINE": "Run this with sh instead of a script.",
-    },
-    f"{requests.UNSUPPORTED} --batch --export-file --kill-on-invalid-dep --wait-all-nodes",
-    aliases=requests.ALIASES,
-    submits=True,
-)
+from packhorse.slurm import files, forwarding, ids, requests, tool, units
+from packhorse.slurm.options import Arguments, Failure, unsupported
+from packhorse.slurm.tables.sbatch import COMMAND
 
 
 def main(words: list[str]) -> int:
-    typed = COMMAND.read(words)
-    path, script = _script(typed)
-    arguments = typed.over(COMMAND.from_variables(os.environ, variables.SBATCH)).over(directives(script))
+    given = COMMAND.typed(words).over(COMMAND.from_variables())
+    path, script = _script(given)
+    arguments = COMMAND.checked(given.over(directives(script)))
     if "ignore-pbs" not in arguments.values and any(line.startswith(("#PBS", "#BSUB")) for line in _preamble(script)):
         print("sbatch: Warning: #PBS and #BSUB lines are ignored", file=sys.stderr)
-    variables.apply_umask()
+    requests.apply_umask()
     client = tool.connect(arguments)
     request = new_job(arguments, client, path, script)
     if "signal" in arguments.values:

@@ -1,37 +1,16 @@
 """`scancel`: cancels jobs by id or by filter."""
 
-import os
-
 from packhorse.model import api
 from packhorse.model.errors import NotAllowed, NotFound, WrongState
-from packhorse.slurm import ids, jobs, tool, variables
-from packhorse.slurm.options import Command, Failure, unsupported
-
-COMMAND = Command(
-    "scancel",
-    "[ID[_INDEX]...]",
-    "Cancel the jobs that are named and that pass every filter. An array's id names all of its elements.",
-    {
-        "-A,--account=NAME": "Only jobs of this project.",
-        "--me": "Only your own jobs.",
-        "-n,--name=NAME": "Only jobs with exactly this name.",
-        "-w,--nodelist=NODES": "Only jobs on these nodes.",
-        "-p,--partition=GROUP": "Only jobs that asked for this node group.",
-        "-Q,--quiet": "Do not report jobs that have ended or do not exist, as without it.",
-        "-R,--reservation=NAME": "Only jobs of this reservation.",
-        "-s,--signal=KILL": "Skip the grace period. No other signal is supported.",
-        "-t,--state=STATE": "Only PENDING or only RUNNING jobs.",
-        "-u,--user=USER": "Only jobs of this user.",
-    },
-    "-b,--batch -M,--clusters --ctld -f,--full -H,--hurry -i,--interactive -q,--qos --sibling -v,--verbose --wckey",
-    aliases={"jobname": "name"},
-)
+from packhorse.slurm import ids, jobs, tool
+from packhorse.slurm.options import Failure, unsupported
+from packhorse.slurm.tables.scancel import COMMAND
 
 _FILTERS = ("account", "name", "nodelist", "partition", "reservation", "state", "user")
 
 
 def main(words: list[str]) -> int:
-    arguments = COMMAND.read(words).over(COMMAND.from_variables(os.environ, variables.SCANCEL))
+    arguments = COMMAND.read(words)
     tool.show_ignored("scancel", arguments)
     values, names = arguments.values, ids.split(",".join(arguments.operands))
     for option in _FILTERS:

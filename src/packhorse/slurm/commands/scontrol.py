@@ -6,42 +6,11 @@ from collections.abc import Callable, Mapping
 from packhorse.client.calls import Client
 from packhorse.model import hostlists
 from packhorse.model.errors import Unavailable
-from packhorse.slurm import changes, columns, files, ids, nodes, records, tool, variables
-from packhorse.slurm.options import Arguments, Command, Failure, unsupported
+from packhorse.slurm import changes, columns, files, ids, nodes, records, tool
+from packhorse.slurm.options import Arguments, Failure, unsupported
+from packhorse.slurm.rows import Treatment
+from packhorse.slurm.tables.scontrol import COMMAND
 
-COMMAND = Command(
-    "scontrol",
-    "SUBCOMMAND",
-    """Show and change nodes, jobs and reservations.
-
-  show node|job|partition|reservation [NAME]
-  show config
-  show hostnames [NODES]
-  show hostlist|hostlistsorted NAME,...
-  update NodeName=NODES State=DRAIN|DOWN|RESUME|IDLE|UNDRAIN [Reason=TEXT]
-  update JobId=ID [Account=] [Comment=] [ExcNodeList=] [Features=] [JobName=] [Partition=] [Priority=]
-                  [ReqNodeList=] [ReservationName=] [StartTime=] [TimeLimit=[+|-]]
-  requeue ID,...
-  create reservation [ReservationName=] Nodes=NODES|ALL StartTime= EndTime=|Duration= [Users=] [Flags=MAINT]
-  update ReservationName=NAME [the same] [Flags=-MAINT]
-  delete ReservationName=NAME
-  ping""",
-    {
-        "-a,--all": "Show all partitions, as without it.",
-        "-o,--oneliner": "One line for each record.",
-        "-Q,--quiet": "Do not print what `create` and `update` did.",
-    },
-    "-M,--clusters -d,--details --federation -F,--future --hide --json --local --sibling -u,--uid -v,--verbose --yaml",
-)
-
-_OTHER_SUBCOMMANDS = (
-    "abort cancel_reboot completing errnumstr fsdampeningfactor getaddrs hold listpids notify pidinfo reboot "
-    "reconfigure release requeuehold resume schedloglevel setdebug setdebugflags shutdown suspend takeover token top "
-    "uhold wait_job write"
-)
-_OTHER_ENTITIES = (
-    "aliases assoc_mgr bbstat burstbuffer daemons dwstat federation frontend licenses slurmd steps topology"
-)
 _RECORDS: dict[str, Callable[[Client, str], list[records.Record]]] = {
     "jobs": records.of_jobs,
     "jobid": records.of_jobs,
@@ -55,22 +24,29 @@ _RECORDS: dict[str, Callable[[Client, str], list[records.Record]]] = {
 
 
 def main(words: list[str]) -> int:
-    arguments = COMMAND.read(words).over(COMMAND.from_variables(os.environ, variables.SCONTROL))
+    arguments = COMMAND.read(words)
     tool.show_ignored("scontrol", arguments)
     if not arguments.operands:
         raise unsupported("scontrol without a subcommand")
     word, *rest = arguments.operands
     if word.lower() in ("help", "version"):
-        COMMAND.read([f"--{word.lower()}"])
-    name = _completed(word, _SUBCOMMANDS, _OTHER_SUBCOMMANDS, f"invalid keyword: {word}")
+        COMMAND.typed([f"--{word.lower()}"])
+    name = _completed(word, _SUBCOMMANDS, "", f"invalid keyword: {word}")
     return _SUBCOMMANDS[name](arguments, rest) or 0
 
 
-def _completed(word: str, known: Mapping[str, object], others: str, complaint: str) -> str:
-    for name in (*known, *others.split()):
+def _completed(word: str, known: Mapping[str, object], before: str, complaint: str) -> str:
+    """The known name that a word begins. `before` is what precedes it in the table's rows."""
+    refused = {
+        name: row.about
+        for row in COMMAND.subcommands
+        if row.treatment is Treatment.REFUSED and row.spelling.rpartition(" ")[0] == before
+        for name in row.spelling.rpartition(" ")[2].split("|")
+    }
+    for name in (*known, *refused):
         if name.startswith(word.lower()) and word:
             if name not in known:
-                raise unsupported(f"`{name}`")
+                raise unsupported(f"`{name}`", refused[name])
             return name
     raise Failure(complaint, bare=True)
 
@@ -79,7 +55,7 @@ def _show(arguments: Arguments, words: list[str]) -> None:
     word, _, joined = "".join(words[:1]).partition("=")
     name = ",".join(filter(None, [joined, *words[1:]]))
     entities = dict.fromkeys([*_RECORDS, "config", "hostnames", "hostlist", "hostlistsorted"])
-    match _completed(word, entities, _OTHER_ENTITIES, f"invalid entity:{word} for keyword:show"):
+    match _completed(word, entities, "show", f"invalid entity:{word} for keyword:show"):
         case "hostnames":
             lines = _hosts(name or os.environ.get("SLURM_JOB_NODELIST") or os.environ.get("SLURM_NODELIST", ""))
         case "hostlist":

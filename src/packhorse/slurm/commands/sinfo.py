@@ -1,6 +1,5 @@
 """`sinfo`: lists nodes, in groups that look alike in the chosen columns."""
 
-import os
 import time
 from typing import NamedTuple
 
@@ -8,35 +7,11 @@ from packhorse.model import hostlists
 from packhorse.model.api import NodeInfo, Reservation
 from packhorse.model.spec import grammar
 from packhorse.model.spec.values import BUILT_IN_GROUPS
-from packhorse.slurm import columns, nodes, tool, variables
+from packhorse.slurm import columns, nodes, tool
 from packhorse.slurm.columns import Column, Field
-from packhorse.slurm.options import Arguments, Command, Failure
+from packhorse.slurm.options import Arguments, Failure
+from packhorse.slurm.tables.sinfo import COMMAND
 from packhorse.slurm.units import show_duration, show_moment
-
-COMMAND = Command(
-    "sinfo",
-    "",
-    "List partitions, which are node groups, and the states of their nodes.",
-    {
-        "-a,--all": "Also list the partition LinuxNodes.",
-        "-d,--dead": "Only nodes that do not respond.",
-        "-e,--exact": "Group only nodes that are the same in every column, as without it.",
-        "-o,--format=FORMAT": "Columns by letter, as in '%N %t %E'.",
-        "-O,--Format=FIELD[:[.]WIDTH],...": "Columns by name.",
-        "-R,--list-reasons": "The nodes that are out of service, with the reasons.",
-        "-l,--long": "More columns.",
-        "-N,--Node": "A line for each node in each partition.",
-        "-n,--nodes=NODES": "Only these nodes.",
-        "-h,--noheader": "No header.",
-        "-p,--partition=GROUP,...": "Only these node groups.",
-        "-T,--reservation": "List the reservations instead.",
-        "-r,--responding": "Only nodes that respond.",
-        "-S,--sort=LETTERS": "Sort by these columns. A minus reverses one.",
-        "-t,--states=STATE,...": "Only nodes in these states.",
-        "-s,--summarize": "A line for each partition.",
-    },
-    "-M,--clusters --federation --hide -i,--iterate --json --local --noconvert -v,--verbose --yaml",
-)
 
 _STATE_FILTERS = {name.rstrip("*"): {code} for code, word in nodes.STATES.items() for name in (code, word)} | {
     "alloc": {"alloc", "mix"},
@@ -126,7 +101,7 @@ _RESERVATION_FIELDS = (
 
 
 def main(words: list[str]) -> int:
-    arguments = COMMAND.read(words).over(COMMAND.from_variables(os.environ, variables.SINFO))
+    arguments = COMMAND.read(words)
     tool.show_ignored("sinfo", arguments)
     if arguments.operands:
         raise COMMAND.misuse(f"Unrecognized option: {arguments.operands[0]}")

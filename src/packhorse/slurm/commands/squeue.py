@@ -1,6 +1,5 @@
 """`squeue`: lists jobs."""
 
-import os
 import time
 
 from packhorse.client.calls import Client
@@ -8,38 +7,12 @@ from packhorse.model import hostlists
 from packhorse.model.api import JobInfo
 from packhorse.model.spec.specs import show_command
 from packhorse.model.templates.template import DEFAULT as DEFAULT_TEMPLATE
-from packhorse.slurm import columns, dependencies, ids, jobs, tool, variables
+from packhorse.slurm import columns, dependencies, ids, jobs, tool
 from packhorse.slurm.columns import Field
 from packhorse.slurm.jobs import Job
-from packhorse.slurm.options import Arguments, Command, Failure
+from packhorse.slurm.options import Arguments, Failure
+from packhorse.slurm.tables.squeue import COMMAND
 from packhorse.slurm.units import show_duration, show_megabytes, show_moment
-
-COMMAND = Command(
-    "squeue",
-    "",
-    "List the jobs that wait or run.",
-    {
-        "-A,--account=NAME,...": "Only jobs of these projects.",
-        "-a,--all": "Jobs in all partitions, as without it.",
-        "-r,--array": "A line for each waiting element of an array.",
-        "-o,--format=FORMAT": "Columns by letter, as in '%.8i %j'.",
-        "-O,--Format=FIELD[:[.]WIDTH],...": "Columns by name.",
-        "-j,--jobs[=ID,...]": "Only these jobs.",
-        "-l,--long": "More columns.",
-        "--me": "Only your own jobs.",
-        "-n,--name=NAME,...": "Only jobs with these names.",
-        "-w,--nodelist=NODES": "Only jobs on these nodes.",
-        "-h,--noheader": "No header.",
-        "-p,--partition=GROUP,...": "Only jobs that asked for these node groups.",
-        "-R,--reservation=NAME": "Only jobs of this reservation.",
-        "-S,--sort=LETTERS": "Sort by these columns. A minus reverses one.",
-        "-t,--states=STATE,...": "Only jobs in these states, or `all`. Ended jobs are listed for five minutes.",
-        "-u,--user=USER,...": "Only jobs of these users.",
-    },
-    "--array-unique -M,--clusters --federation --hide -i,--iterate --json -L,--licenses --local --noconvert "
-    "--only-job-state -P,--priority -q,--qos --sibling --start -s,--steps -v,--verbose --yaml",
-    aliases={"users": "user", "accounts": "account", "partitions": "partition", "nodes": "nodelist"},
-)
 
 _DEFAULT = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R"
 _LONG = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R"
@@ -97,10 +70,10 @@ FIELDS = (
 
 
 def main(words: list[str]) -> int:
-    typed, usual = COMMAND.read(words), COMMAND.from_variables(os.environ, variables.SQUEUE)
+    typed, usual = COMMAND.typed(words), COMMAND.from_variables()
     if "long" in typed.values:  # It chooses the columns too.
         usual.values = {name: value for name, value in usual.values.items() if name.lower() != "format"}
-    arguments = typed.over(usual)
+    arguments = COMMAND.checked(typed.over(usual))
     tool.show_ignored("squeue", arguments)
     values = arguments.values
     if arguments.operands and "jobs" not in values:  # The value of -j is optional, so `-j 7` leaves an operand.

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -16,60 +16,30 @@ from packhorse.model.protocol import streams, x11
 from packhorse.model.protocol.hooks import USER_EPILOG, USER_PROLOG
 from packhorse.model.spec.states import Forwarding
 from packhorse.model.spec.values import Layout
-from packhorse.slurm import allocations, forwarding, requests, tool, units, variables
+from packhorse.slurm import allocations, forwarding, requests, tool, units
 from packhorse.slurm.allocations import Invocation, Signals
 from packhorse.slurm.commands.srun_console import Choices, Console, window_size
 from packhorse.slurm.commands.srun_hooks import Hooks, has_prolog
 from packhorse.slurm.commands.srun_step import Follower, exit_code
 from packhorse.slurm.nodes import expand
-from packhorse.slurm.options import Arguments, Command, Failure, unsupported
+from packhorse.slurm.options import Arguments, Failure, unsupported
+from packhorse.slurm.tables.layout import GPU_VARIABLES, TASK_VARIABLES
+from packhorse.slurm.tables.srun import COMMAND, step_variables
 from packhorse.system import limits
 from packhorse.system.limits import allow_more_descriptors
 
 if TYPE_CHECKING:
     from packhorse.client.x11.relay import Relay
 
-COMMAND = Command(
-    "srun",
-    "COMMAND [ARGUMENT...]",
-    "Run tasks on the cores of the job that this is part of, or else of a new one.",
-    requests.OPTIONS
-    | {
-        "--cpu-bind=none|quiet": "Accepted. Tasks keep to the job's cores, and are bound no further.",
-        "--epilog=SCRIPT": "Run this here after the tasks, instead of SrunEpilog. `none` runs nothing.",
-        "-e,--error=WHERE": "Where standard error goes, if not with the output.",
-        "--exact": "Take only the cores that the tasks ask for. A step always does.",
-        "--export=WHICH": "The variables to pass on: ALL, NONE, or a list of NAME and NAME=VALUE.",
-        "-i,--input=WHERE": "Who reads srun's input: all, none or one rank. Or a file for all to read.",
-        "--jobid=ID": "Use the cores of this job, instead of SLURM_JOB_ID's.",
-        "-K,--kill-on-bad-exit[=0|1]": "Kill the other tasks when one fails.",
-        "-l,--label": "Begin each line with its task's rank.",
-        "--mpi=none": "Accepted. MPI programs are started with mpiexec.",
-        "--open-mode=append|truncate": "Whether the output files are added to or overwritten.",
-        "-o,--output=WHERE": "Whose output to show: all, none or one rank. Or a file, such as out-%j-%t.txt.",
-        "--overlap": "Share cores with the job's other steps, instead of waiting for them.",
-        "--prolog=SCRIPT": "Run this here before the tasks, instead of SrunProlog. `none` runs nothing.",
-        "--pty": "Give the first task a terminal.",
-        "--task-epilog=SCRIPT": "Run this after each task, before TaskEpilog.",
-        "--task-prolog=SCRIPT": "Run this before each task, after TaskProlog.",
-        "-u,--unbuffered": "Pass output on as it comes, instead of in whole lines.",
-    },
-    f"{requests.UNSUPPORTED} --accel-bind --bcast --bcast-exclude --compress -X,--disable-status -E,--preserve-env "
-    "--het-group -I,--immediate --msg-timeout --multi-prog -Z,--no-allocate --quit-on-interrupt -r,--relative "
-    "--resv-ports --send-libs --slurmd-debug -T,--threads -W,--wait --whole",
-    aliases=requests.ALIASES | {"cpu_bind": "cpu-bind"},
-    submits=True,
-)
-
 
 def main(words: list[str]) -> int:
-    typed = COMMAND.read(words)
+    typed = COMMAND.typed(words)
     job_id = _job_id(typed)
-    arguments = typed.over(_from_variables(variables.SRUN_IN_JOB if job_id else variables.SRUN_ALONE))
+    arguments = COMMAND.checked(typed.over(_from_variables(step_variables() if job_id else None)))
     _check(arguments)
     _fill_closed_streams()
     tool.show_ignored("srun", arguments)
-    variables.apply_umask()
+    requests.apply_umask()
     choices, call = Choices(arguments), Invocation("srun", arguments)
     client = call.client
     if job_id:
@@ -100,8 +70,8 @@ def main(words: list[str]) -> int:
     return exit_code(status)
 
 
-def _from_variables(table: variables.Table) -> Arguments:
-    arguments = COMMAND.from_variables(os.environ, table)
+def _from_variables(names: Container[str] | None) -> Arguments:
+    arguments = COMMAND.from_variables(names)
     if _binds(arguments):  # It changes no result, and a site's profile may ask for it for everyone.
         del arguments.values["cpu-bind"]
         arguments.ignored.append("SLURM_CPU_BIND")
@@ -134,16 +104,16 @@ def _job_id(arguments: Arguments) -> int | None:
 def _inherited(client: Client, arguments: Arguments, job_id: int) -> Arguments:
     """`arguments`, with what the variables of the job that srun is part of add to the step's size."""
     if "ntasks" not in arguments.values:
-        arguments = arguments.over(_from_variables(variables.TASKS))
-    if (gpus := _from_variables(variables.GPUS)).values:
+        arguments = arguments.over(_from_variables(TASK_VARIABLES))
+    if (gpus := _from_variables(GPU_VARIABLES)).values:
         # A step sees all of the job's GPUs anyway, so only a number that the script has changed asks for something.
         given = client.job(job_id).spec.env
-        if any(os.environ.get(name) != given.get(name) for name in variables.GPUS):
+        if any(os.environ.get(name) != given.get(name) for name in GPU_VARIABLES):
             arguments = arguments.over(gpus)
     values = arguments.values
     tasks, per_node = (requests.value_of(arguments, name, units.parse_count) for name in ("ntasks", "ntasks-per-node"))
     nodes = _node_count(arguments)
-    lowered = requests.value_of(_from_variables({"SLURM_JOB_NUM_NODES": "nodes"}), "nodes", units.parse_count)
+    lowered = requests.value_of(_from_variables(["SLURM_JOB_NUM_NODES"]), "nodes", units.parse_count)
     if lowered and lowered < nodes and not arguments.last_of("nodes", "nodelist"):
         nodes = min(lowered, tasks or lowered)
         arguments.set("nodes", str(nodes))
