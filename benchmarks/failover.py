@@ -34,7 +34,7 @@ def rate(server: Server) -> None:
 
     pairs = [(results_a_second("--database", server.new_database()), results_a_second()) for _ in range(ROUNDS)]
     ours, sqlite = map(median, zip(*pairs, strict=True))
-    report("PostgreSQL: results, against SQLite", f"{ours:,.0f}/s", f"{sqlite:,.0f}/s", ours / sqlite, ">=", 0.5)
+    report("PostgreSQL: results, against SQLite", f"{ours:,.0f}/s", f"{sqlite:,.0f}/s", ours / sqlite, ">=", 0.8)
 
 
 def takeover(server: Server) -> None:

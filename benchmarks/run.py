@@ -123,7 +123,18 @@ def separate_jobs(cluster: packhorse.Cluster, rounds: int) -> None:
             finish(job)
 
     ours, xargs = interleaved(lambda: count / seconds(submit_and_wait), lambda: xargs_rate(5 * count), rounds)
-    report("1,000 one-task jobs", f"{ours:,.0f}/s", f"{xargs:,.0f}/s", ours / xargs, ">=", 0.1)
+    report("1,000 one-task jobs", f"{ours:,.0f}/s", f"{xargs:,.0f}/s", ours / xargs, ">=", 0.35)
+
+
+def jobs_together(cluster: packhorse.Cluster, rounds: int) -> None:
+    count = 1000
+
+    def submit_and_wait() -> None:
+        infos = cluster.wait(cluster.submit_many([TaskSpec([TRUE])] * count))
+        assert [info.state for info in infos] == ["Finished"] * count
+
+    ours, xargs = interleaved(lambda: count / seconds(submit_and_wait), lambda: xargs_rate(5 * count), rounds)
+    report("  through submit_many", f"{ours:,.0f}/s", f"{xargs:,.0f}/s", ours / xargs, ">=", 0.5)
 
 
 def latency(cluster: packhorse.Cluster, rounds: int) -> None:
@@ -139,7 +150,7 @@ def latency(cluster: packhorse.Cluster, rounds: int) -> None:
     ours, direct = interleaved(
         lambda: when_idle(round_trip), lambda: when_idle(lambda: subprocess.run([TRUE], check=True)), 30 * rounds
     )
-    report("One job, submit to result", f"{ours * 1000:.2f} ms", f"{direct * 1000:.2f} ms", ours / direct, "<=", 15)
+    report("One job, submit to result", f"{ours * 1000:.2f} ms", f"{direct * 1000:.2f} ms", ours / direct, "<=", 6)
 
 
 def big_submit(cluster: packhorse.Cluster, rounds: int) -> None:
@@ -187,7 +198,18 @@ def idle(cluster: packhorse.Cluster, rounds: int) -> None:
 
 BENCHMARKS = {
     each.__name__: each
-    for each in (sweep, sweep_as_xargs, ceiling, separate_jobs, latency, job_submit, idle, big_submit, big_sweep)
+    for each in (
+        sweep,
+        sweep_as_xargs,
+        ceiling,
+        separate_jobs,
+        jobs_together,
+        latency,
+        job_submit,
+        idle,
+        big_submit,
+        big_sweep,
+    )
 }
 
 

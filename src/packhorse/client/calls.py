@@ -29,6 +29,10 @@ _RESUME_SECONDS = 0.1
 LONG_POLL_SECONDS = 30 if THIS_SYSTEM is System.LINUX else 2  # On Windows, Ctrl-C cannot interrupt a socket.
 
 
+def from_this_system(job: api.NewJob) -> api.NewJob:
+    return job if THIS_SYSTEM is System.LINUX else replace(job, spec=replace(job.spec, submitted_from=THIS_SYSTEM))
+
+
 class Client:
     def __init__(self, endpoint: Endpoint, retry_seconds: float = 45, reply_seconds: float = 120) -> None:
         self.endpoint = endpoint
@@ -38,9 +42,7 @@ class Client:
         self.transport.close()
 
     def create_job(self, job: api.NewJob, key: str | None = None) -> Receipt:
-        if THIS_SYSTEM is not System.LINUX:
-            job = replace(job, spec=replace(job.spec, submitted_from=THIS_SYSTEM))
-        return self.change("POST", "/jobs", job, key)
+        return self.change("POST", "/jobs", from_this_system(job), key)
 
     def modify_job(self, job_id: int, change: api.JobChange) -> Receipt:
         return self.change("PATCH", f"/jobs/{job_id}", change)

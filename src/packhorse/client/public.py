@@ -1,13 +1,13 @@
 """The classes of the public Python API. `packhorse/__init__.py` lists all that it promises."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import Self
+from typing import Any, Self
 
 from msgspec.structs import replace
 
-from packhorse.client import caller, discovery
+from packhorse.client import caller, discovery, job_batches
 from packhorse.client.calls import Client
 from packhorse.model import api
 from packhorse.model.api import JobInfo, Result
@@ -86,6 +86,32 @@ class Cluster:
         request = api.NewJob(spec=job or JobSpec(), stated=tuple(stated), tasks=[_located(task) for task in tasks])
         return Job(self._client, self._client.create_job(request, request_key).job_id)
 
+    def submit_many(
+        self,
+        jobs: Iterable[TaskSpec | Sequence[JobSpec | TaskSpec]],
+        *,
+        job: JobSpec | None = None,
+        stated: Iterable[str] = (),
+        request_key: str | None = None,
+    ) -> list[Job]:
+        """Submit up to 1,000 jobs, with up to 2,000 tasks in all. If one is refused, none is made.
+
+        Each is a task or a list of tasks. A list may begin with a JobSpec, which it has in the place of `job`.
+        The other arguments are as for `submit`.
+        """
+        shared = api.NewJob(spec=job or JobSpec(), stated=tuple(stated))
+        ids = job_batches.create(self._client, [_one_of_many(shared, each) for each in jobs], request_key)
+        return [Job(self._client, job_id) for job_id in ids]
+
+    def wait(self, jobs: Iterable[Job | int], timeout: float | None = None) -> list[JobInfo]:
+        """Return when all of the jobs have ended, in the order given. Raises TimeoutError after `timeout` seconds."""
+        infos = job_batches.wait(self._client, [job.id if isinstance(job, Job) else job for job in jobs], timeout)
+        if live := [info for info in infos if not info.state.ended]:
+            raise TimeoutError(
+                f"Job {live[0].id} is still {live[0].state}. Not ended: {len(live):,} of {len(infos):,}."
+            )
+        return infos
+
     def job(self, job_id: int) -> Job:
         """A handle on an existing job. Raises NotFound if there is none."""
         return Job(self._client, self._client.job(job_id).id)
@@ -99,6 +125,12 @@ class Cluster:
 
     def __exit__(self, kind: object, error: object, _: object) -> None:
         self.close()
+
+
+def _one_of_many(shared: api.NewJob, given: TaskSpec | Sequence[JobSpec | TaskSpec]) -> api.NewJob:
+    parts: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
+    spec = parts.pop(0) if parts and isinstance(parts[0], JobSpec) else shared.spec
+    return replace(shared, spec=spec, tasks=[_located(task) for task in parts])
 
 
 def _located(task: TaskSpec) -> TaskSpec:

@@ -46,7 +46,7 @@ class Transport:
         headers = dict(self._endpoint.headers)
         if method == "POST":
             headers["Idempotency-Key"] = os.urandom(16).hex() if key is None else _digest(key)
-        target, body = (_target(path, content), b"") if method == "GET" else (_target(path, None), _encode(content))
+        target, body = _request(method, path, content)
         deadline, sent = None, False
         while True:
             connection = None
@@ -61,11 +61,13 @@ class Transport:
                 deadline = deadline or time.monotonic() + self._retry_seconds
                 final = isinstance(error, Unavailable | TimeoutError | PermissionError)
                 if wait and isinstance(content, Wait):
-                    target, wait = _target(path, msgspec.structs.replace(content, wait=0)), 0
+                    target, body = _request(method, path, msgspec.structs.replace(content, wait=0))
+                    wait = 0
                     # A connection dies in silence while a laptop sleeps, which says nothing about the head.
                     final = final and not isinstance(error, TimeoutError)
                 if final or time.monotonic() >= deadline:
-                    raise self._unavailable(error, in_doubt=sent and method != "GET") from None
+                    changes = method != "GET" and not isinstance(content, Wait)
+                    raise self._unavailable(error, in_doubt=sent and changes) from None
                 time.sleep(0.05)
             else:
                 self._idle.append(connection)
@@ -133,6 +135,11 @@ def _check(status: int, data: bytes) -> None:
     except Unavailable:
         message = f"The head answered with status {status}. Its log may say why."
     raise error_for(status, message)
+
+
+def _request(method: str, path: str, content: Struct | None) -> tuple[str, bytes]:
+    """The target and the body."""
+    return (_target(path, content), b"") if method == "GET" else (_target(path, None), _encode(content))
 
 
 def _target(path: str, query: Struct | None) -> str:

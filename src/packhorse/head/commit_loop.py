@@ -128,6 +128,10 @@ class Head:
             self._enqueue(_Pending(event, reply=reply, key=key))
         return await asyncio.shield(self._in_flight[key])
 
+    async def committed(self) -> None:
+        """Returns once the store has all that the scheduler's memory showed when it was called."""
+        await self.query(lambda _: None)
+
     def next_end(self, subject: int | str) -> asyncio.Event:
         """An event that is set when the end of a job, a step or a rank is next committed."""
         return self._ends.setdefault(subject, asyncio.Event())

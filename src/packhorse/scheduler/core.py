@@ -29,6 +29,7 @@ from packhorse.scheduler.execution import (
 from packhorse.scheduler.handlers import (
     client_liveness,
     heartbeats,
+    job_batches,
     job_requests,
     node_admin,
     settings,
@@ -208,6 +209,7 @@ _ALARMS: dict[Alarm, Callable[[Cluster, Any], None]] = {
 
 _HANDLERS: dict[type[events.Event], Callable[[Cluster, Any], Any]] = {
     events.CreateJob: job_requests.create,
+    events.CreateJobs: job_batches.create,
     events.CloneJob: job_requests.clone,
     events.SubmitJob: job_requests.submit,
     events.ModifyJob: job_requests.modify,

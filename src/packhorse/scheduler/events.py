@@ -47,6 +47,15 @@ class CreateJob(Event):
         return self.request.spec.parent_jobs
 
 
+class CreateJobs(Event):
+    user: str
+    requests: list[api.NewJob]
+    origin_job: int | None = None
+
+    def mentions(self) -> Iterable[int]:
+        return (job_id for request in self.requests for job_id in CreateJob(self.user, request).mentions())
+
+
 class Change(JobEvent, kw_only=True):
     """A request that the submission filter must see, if the job is submitted."""
 

@@ -65,6 +65,12 @@ def job(connection: Connection, job_id: int) -> JobInfo:
     return job_infos(connection, rows)[0]
 
 
+def jobs_by_id(connection: Connection, job_ids: Sequence[int]) -> dict[int, JobInfo]:
+    rows = connection.execute(select(schema.jobs).where(_job.id.in_(job_ids))).all()
+    found = {info.id: info for info in job_infos(connection, rows)}
+    return {job_id: found.get(job_id) or job(connection, job_id) for job_id in job_ids}
+
+
 def jobs(connection: Connection, wanted: api.JobFilter, family: int | None = None) -> list[JobInfo]:
     query = narrowed(select(schema.jobs).order_by(_job.id.desc()).limit(wanted.limit), wanted, family)
     if wanted.state:

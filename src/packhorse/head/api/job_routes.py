@@ -10,6 +10,7 @@ from packhorse.head.auth.callers import Kind
 from packhorse.head.auth.permissions import Access
 from packhorse.model import api, wording
 from packhorse.model.api import HistoryEntry, JobInfo, Receipt, Result, TaskInfo
+from packhorse.model.api.job_batches import AwaitedJobs, NewJobs
 from packhorse.model.api.searches import FoundJobs, FoundTasks, JobSearch, TaskSearch
 from packhorse.model.errors import NotAllowed, NotFound
 from packhorse.model.protocol.hooks import HEAD_HOST
@@ -28,14 +29,34 @@ _FOLLOWER_SECONDS = 2
 @route("POST", "/jobs", Access.SUBMIT)
 async def create_job(call: Call, body: api.NewJob) -> Receipt:
     """Create a job, and normally submit it."""
-    body.run_as = await _account(call, body.run_as, body.spec.type)
-    await authorise_use(call, body.spec.template)
-    if body.run_as not in ("", call.user) or body.spec.type is JobType.ADMIN:
-        commands = "; ".join(dict.fromkeys(show_command(task.command) for task in body.tasks[:100]))
-        nodes = ",".join(node for task in body.tasks[:100] for node in task.required_nodes)
-        action = f"Asked to run as {body.run_as or call.user}: {commands[:500]}"
-        await call.audit(f"{action} on {nodes}" if nodes else action)
+    await _authorise_new(call, [body])
     return await call.change(events.CreateJob(call.user, body, call.caller.job_id))
+
+
+@route("POST", "/jobs/batch", Access.SUBMIT)
+async def create_jobs(call: Call, body: NewJobs) -> Receipt:
+    """Create many jobs, all or none. The receipt has their `job_ids`."""
+    await _authorise_new(call, body.jobs)
+    return await call.change(events.CreateJobs(call.user, body.jobs, call.caller.job_id))
+
+
+@route("POST", "/jobs/wait", Access.SEE_CLUSTER)
+async def await_jobs(call: Call, body: AwaitedJobs) -> list[JobInfo]:
+    """Show many jobs in the order of their `ids`, or wait until all have ended."""
+    head = call.context.head
+    live = {job_id: job for job_id in body.ids if (job := head.live_job(job_id))}
+    found = await head.store.read(queries.jobs_by_id, [job_id for job_id in body.ids if job_id not in live])
+    for each in (*live.values(), *found.values()):
+        permissions.authorise(call.caller, Access.SEE_JOB, each)
+    with suppress(TimeoutError):
+        async with asyncio.timeout(body.wait):
+            for job_id in reversed(live):  # Jobs tend to end in order, so this is seldom woken twice.
+                while head.live_job(job_id):
+                    await head.next_end(job_id).wait()
+    if unsettled := [*live, *(job.id for job in found.values() if not job.state.ended)]:
+        await head.committed()
+        found |= await head.store.read(queries.jobs_by_id, unsettled)
+    return [_listed(call, found[job_id]) for job_id in body.ids]
 
 
 @route("GET", "/jobs", Access.SEE_CLUSTER)
@@ -246,6 +267,23 @@ async def _narrow(call: Call, query: api.JobFilter) -> bool:
     elif query.mine:
         query.owner = call.user
     return True
+
+
+async def _authorise_new(call: Call, jobs: list[api.NewJob]) -> None:
+    asked = dict.fromkeys((job.run_as, job.spec.type) for job in jobs)
+    accounts = {wish: await _account(call, *wish) for wish in asked}
+    for template in dict.fromkeys(job.spec.template for job in jobs):
+        await authorise_use(call, template)
+    privileged: dict[str, list[TaskSpec]] = {}
+    for job in jobs:
+        job.run_as = accounts[job.run_as, job.spec.type]
+        if job.run_as not in ("", call.user) or job.spec.type is JobType.ADMIN:
+            privileged.setdefault(job.run_as or call.user, []).extend(job.tasks[:100])
+    for account, tasks in privileged.items():
+        commands = "; ".join(dict.fromkeys(show_command(task.command) for task in tasks))
+        nodes = ",".join(node for task in tasks for node in task.required_nodes)
+        action = f"Asked to run as {account}: {commands[:500]}"
+        await call.audit(f"{action} on {nodes}" if nodes else action)
 
 
 async def _authorise_own_template(call: Call, job_id: int) -> None:

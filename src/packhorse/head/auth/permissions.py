@@ -41,7 +41,7 @@ class Access(Enum):
 
 
 def authorise(
-    caller: Caller, access: Access, job: JobRecord | None, node: str | None = None, run: int | None = None
+    caller: Caller, access: Access, job: JobRecord | JobInfo | None, node: str | None = None, run: int | None = None
 ) -> None:
     if not _admits(caller, access, job, node, run):
         subjects = {Kind.JOB: "A job's token", Kind.HOOK: f"A hook on {caller.name}", Kind.USER: caller.name}
@@ -127,7 +127,7 @@ def redacted(value: Any) -> Any:
     raise AssertionError(f"nobody has decided what others may see of a {type(value).__name__}")
 
 
-def _admits(caller: Caller, access: Access, job: JobRecord | None, node: str | None, run: int | None) -> bool:
+def _admits(caller: Caller, access: Access, job: JobRecord | JobInfo | None, node: str | None, run: int | None) -> bool:
     hook = caller.kind is Kind.HOOK and (not job or caller.is_hook_for(job.id)) and (not node or caller.sees_node(node))
     person = caller.kind is Kind.USER
     operator = person and caller.role is not Role.USER

@@ -40,6 +40,8 @@ class Receipt(Struct, omit_defaults=True):
     """The field of the job or of a task that is at fault, if that is known."""
     undecided: bool = False
     """The job still waits for the submission filter."""
+    job_ids: list[int] = []
+    """The ids of jobs that were created together, in the order of the request."""
 
 
 class Problem(Struct):

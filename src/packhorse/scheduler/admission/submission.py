@@ -74,7 +74,8 @@ def _complete(cluster: Cluster, job: Job) -> InvalidRequest | None:
     return None
 
 
-def _validate(cluster: Cluster, job: Job) -> Receipt:
+def check(cluster: Cluster, job: Job) -> None:
+    """Complete the job and its tasks, and raise InvalidRequest if it fails validation."""
     problem = _complete(cluster, job)
     job.unit = unit_of(job.spec, (task.spec for task in job.tasks))
     cluster.move(job, JobState.VALIDATING)
@@ -83,10 +84,14 @@ def _validate(cluster: Cluster, job: Job) -> Receipt:
             tasks.set_default_state(cluster, job, task, TaskState.QUEUED)
     tasks.settle(cluster, job)
     if problem:
-        return _reject(cluster, job, problem)
+        raise problem
+    job.ceiling = templates.check(cluster, job, job.spec)
+    validation.check_submission(cluster, job, job.spec)
+
+
+def _validate(cluster: Cluster, job: Job) -> Receipt:
     try:
-        job.ceiling = templates.check(cluster, job, job.spec)
-        validation.check_submission(cluster, job, job.spec)
+        check(cluster, job)
     except InvalidRequest as error:
         return _reject(cluster, job, error)
     cluster.move(job, JobState.QUEUED)

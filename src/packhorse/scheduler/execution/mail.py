@@ -31,6 +31,9 @@ def tell_of_end(cluster: Cluster, job: Job) -> None:
 
 def warnings(settings: Settings, event: events.Event) -> list[str]:
     """For a request that asks for mail which will not come."""
+    if isinstance(event, events.CreateJobs):
+        singles = (events.CreateJob(event.user, request) for request in event.requests)
+        return list(dict.fromkeys(text for single in singles for text in warnings(settings, single)))
     if isinstance(event, events.CreateJob):
         spec = event.request.spec
         wanted, address = spec.notify_on_start or spec.notify_on_completion, spec.email_address

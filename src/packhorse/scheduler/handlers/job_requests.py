@@ -38,6 +38,28 @@ MAX_ARRAY_BYTES = 4 * MAX_REQUEST_BYTES
 
 def create(cluster: Cluster, event: events.CreateJob) -> Receipt:
     request = event.request
+    spec, stated, task_specs = checked(cluster, event)
+    parents, first_id = dependencies.unmet(cluster, spec, spec.parent_jobs), cluster.last_job_id + 1
+    elements = _elements(request, first_id)
+    if len(elements) * len(parents) > MAX_WAITS:
+        raise InvalidRequest(
+            f"{len(elements):,} jobs that each wait for {len(parents):,} are more than {MAX_WAITS:,} waits. "
+            "Let one small job wait for those parents, and the array for that job."
+        )
+    check_admission(cluster, event.user, len(elements))
+    for element in elements:
+        job = _new_job(cluster, event.user, spec, task_specs, list(parents))
+        job.run_as, job.origin_job, job.element = request.run_as or event.user, event.origin_job, element
+        job.stated = stated
+        if request.submit and (receipt := submission.submit(cluster, job)).rejection:
+            cluster.last_job_id = first_id + len(elements) - 1  # No other job may get the array's id.
+            return replace(receipt, job_id=first_id)  # The rest of an array would fail alike.
+    return Receipt(first_id)
+
+
+def checked(cluster: Cluster, event: events.CreateJob) -> tuple[JobSpec, tuple[str, ...], list[TaskSpec]]:
+    """The job's spec in normal form, the fields that it states, and its tasks."""
+    request = event.request
     for field in request.stated:
         if field not in (known := properties(JobSpec)):
             raise InvalidRequest(f"There is no property {field!r}.{suggestion(field, known)}")
@@ -47,22 +69,7 @@ def create(cluster: Cluster, event: events.CreateJob) -> Receipt:
     validation.check_company((task.type for task in task_specs), len(task_specs))
     validation.check_references(cluster, spec, JobSpec())
     reservations.check_use(cluster, spec, request.run_as or event.user)
-    parents, first_id = dependencies.unmet(cluster, spec, spec.parent_jobs), cluster.last_job_id + 1
-    elements = _elements(request, first_id)
-    if len(elements) * len(parents) > MAX_WAITS:
-        raise InvalidRequest(
-            f"{len(elements):,} jobs that each wait for {len(parents):,} are more than {MAX_WAITS:,} waits. "
-            "Let one small job wait for those parents, and the array for that job."
-        )
-    _check_admission(cluster, event.user, len(elements))
-    for element in elements:
-        job = _new_job(cluster, event.user, spec, task_specs, list(parents))
-        job.run_as, job.origin_job, job.element = request.run_as or event.user, event.origin_job, element
-        job.stated = stated
-        if request.submit and (receipt := submission.submit(cluster, job)).rejection:
-            cluster.last_job_id = first_id + len(elements) - 1  # No other job may get the array's id.
-            return replace(receipt, job_id=first_id)  # The rest of an array would fail alike.
-    return Receipt(first_id)
+    return spec, stated, task_specs
 
 
 def _elements(request: NewJob, first_id: int) -> list[Element | None]:
@@ -81,7 +88,7 @@ def clone(cluster: Cluster, event: events.CloneJob) -> Receipt:
     source = cluster.job(event.job_id)
     spec = replace(source.spec, hold_until=None, progress=None, progress_message="", target_resources=0)
     parents = dependencies.unmet(cluster, spec, source.awaited_jobs)
-    _check_admission(cluster, event.user)
+    check_admission(cluster, event.user)
     job = _new_job(cluster, event.user, spec, [task.spec for task in source.tasks], parents)
     job.run_as, job.stated = source.run_as, templates.stated_by(source)
     return Receipt(job.id)
@@ -106,7 +113,7 @@ def requeue(cluster: Cluster, event: events.RequeueJob) -> Receipt:
     if job.tasks and all(task.spec.type.per_node for task in reopening) and not job.spec.run_until_canceled:
         raise WrongState(f"Job {job.id} has nothing to run again: its tasks finished or are not rerunnable.")
     if job.state.ended:
-        _check_admission(cluster, job.owner)
+        check_admission(cluster, job.owner)
     else:  # It will not pass through validation again.
         templates.check(cluster, job, job.spec)
     reruns.reopen(cluster, job, reopening)
@@ -204,7 +211,7 @@ def _modified_spec(cluster: Cluster, job: Job, event: events.ModifyJob) -> JobSp
     return checked_job(templates.modified(cluster, job, spec, event.change.spec))
 
 
-def _check_admission(cluster: Cluster, owner: str, more: int = 1) -> None:
+def check_admission(cluster: Cluster, owner: str, more: int = 1) -> None:
     if (count := cluster.jobs_by_owner[owner]) + more > (limit := cluster.settings.jobs_per_user):
         allowance = "which is all that MaxJobsPerUser allows" if count >= limit else f"and MaxJobsPerUser is {limit:,}"
         raise LimitReached(f"{owner} has {count:,} jobs that have not ended, {allowance}.")

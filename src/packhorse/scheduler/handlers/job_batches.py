@@ -1,0 +1,68 @@
+"""Creates many jobs at once: all of them, or none."""
+
+from msgspec.structs import replace
+
+from packhorse.model.api import NewJob, Receipt
+from packhorse.model.api.job_batches import MAX_BATCH_TASKS
+from packhorse.model.errors import InvalidRequest, PackhorseError
+from packhorse.model.records import Changes
+from packhorse.model.spec.states import JobState
+from packhorse.scheduler import events
+from packhorse.scheduler.admission import filters, submission
+from packhorse.scheduler.cluster import Agenda, Cluster
+from packhorse.scheduler.execution import dependencies, tasks
+from packhorse.scheduler.handlers import job_requests
+from packhorse.scheduler.state import Job
+
+
+def create(cluster: Cluster, event: events.CreateJobs) -> Receipt:
+    _check_size(event.requests)
+    job_requests.check_admission(cluster, event.user, len(event.requests))
+    singles = [events.CreateJob(event.user, request, event.origin_job) for request in event.requests]
+    scratch = replace(cluster, changes=Changes(), agenda=Agenda(), attended={})
+    for position, single in enumerate(singles, 1):
+        try:
+            _try_out(scratch, single)
+        except PackhorseError as refusal:
+            refusal.args = (f"No job was created, because of number {position:,} in the list. {refusal}",)
+            raise
+    ids = [_create_one(cluster, single) for single in singles]
+    return Receipt(ids[0], job_ids=ids)
+
+
+def _check_size(requests: list[NewJob]) -> None:
+    if any(request.array for request in requests):
+        raise InvalidRequest("An array must be submitted by itself, and not in a list of jobs.")
+    if (count := sum(len(request.tasks) for request in requests)) > MAX_BATCH_TASKS:
+        raise InvalidRequest(f"A list of jobs can have {MAX_BATCH_TASKS:,} tasks in all, and this has {count:,}.")
+    if (count := sum(len(request.spec.parent_jobs) for request in requests)) > job_requests.MAX_WAITS:
+        raise InvalidRequest(f"A list of jobs can name {job_requests.MAX_WAITS:,} parents, and this names {count:,}.")
+
+
+def _try_out(scratch: Cluster, event: events.CreateJob) -> None:
+    """Validate a copy of the job that joins no cluster. What that writes goes to the `scratch` copy's changes."""
+    spec, stated, task_specs = job_requests.checked(scratch, event)
+    job = Job(
+        id=scratch.last_job_id + 1,
+        owner=event.user,
+        run_as=event.request.run_as or event.user,
+        spec=spec,
+        stated=stated,
+        state=JobState.SUBMITTED,
+        create_time=scratch.wall,
+        awaited_jobs=dependencies.unmet(scratch, spec, spec.parent_jobs),
+    )
+    for task in task_specs:
+        tasks.create(scratch, job, task)
+    if event.request.submit and not filters.programs(scratch, job, events.Filter.SUBMISSION):  # A filter may mend it.
+        submission.check(scratch, job)
+
+
+def _create_one(cluster: Cluster, event: events.CreateJob) -> int:
+    """It is too late to refuse. Any other kind of error has the head forget all that the request has done."""
+    try:
+        receipt = job_requests.create(cluster, event)
+    except PackhorseError as refusal:
+        raise AssertionError(f"a job that passed its trial was refused: {refusal}") from refusal
+    assert not receipt.rejection, f"a job that passed its trial failed validation: {receipt.rejection}"
+    return receipt.job_id
