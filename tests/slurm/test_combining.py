@@ -20,10 +20,11 @@ def test_dependencies_on_an_array_and_on_its_elements_combine(shared):
     }
     with client_of(shared) as client:
         for text, conditions in wanted.items():
-            parents = dependencies.resolve(client, text.replace("A", str(array)), "")
+            fields = dependencies.resolve(client, text.replace("A", str(array)))
+            parents = {job: fields["parent_conditions"].get(job, "Finished") for job in fields["parent_jobs"]}
             assert parents == dict(zip((array - 1, array), conditions, strict=True))
         with pytest.raises(InvalidRequest, match="both succeed and fail"):
-            dependencies.resolve(client, f"afterok:{array},afternotok:{array}", "")
+            dependencies.resolve(client, f"afterok:{array},afternotok:{array}")
     handler = sbatch(shared, f"-dafternotok:{array}", "--wrap=true")
     shared.packhorse("scancel", f"{array}_1")
     assert squeue(shared, "-h", f"-j{handler}", "-o%r") == ["Dependency"]

@@ -94,11 +94,20 @@ class Systems(Struct):
     """A cache: whether the nodes that a selector admits run both systems."""
 
 
+class Namesakes(Struct):
+    """The submitted jobs by owner and name, as `singletons` keeps them."""
+
+    lines: dict[tuple[str, str], list[tuple[int, int]]] = {}
+    """In order: the id of each job's array, or else its own, and then its own."""
+    names: dict[int, tuple[str, str]] = {}
+
+
 class Waits(Struct):
     """Which jobs wait for which, as `dependencies` keeps it."""
 
     children: dict[int, set[int]] = {}
     throttles: dict[int, Throttle] = {}
+    namesakes: Namesakes | None = None
 
 
 class Passes(Struct):

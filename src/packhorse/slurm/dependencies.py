@@ -1,8 +1,10 @@
 """Turns `--dependency` into parent jobs and their conditions, and back."""
 
+from typing import Any
+
 from packhorse.client.calls import Client
-from packhorse.model import api
 from packhorse.model.api import JobInfo
+from packhorse.model.reasons import PendingCode
 from packhorse.model.spec.states import Condition, JobState
 from packhorse.slurm import ids
 from packhorse.slurm.options import Failure, unsupported
@@ -25,10 +27,12 @@ _STRENGTHS = (
 )
 
 
-def resolve(client: Client, text: str, job_name: str) -> dict[int, Condition]:
+def resolve(client: Client, text: str) -> dict[str, Any]:
+    """The fields of a JobSpec."""
     if "?" in text:
         raise unsupported("A choice of dependencies with `?`")
-    wishes = [wish for item in text.split(",") if item for wish in _resolve_one(client, item.strip(), job_name)]
+    items = [item.strip().lower() for item in text.split(",") if item]
+    wishes = [wish for item in items if item != "singleton" for wish in _resolve_one(client, item)]
     parents: dict[int, Condition] = {}
     for jobs, condition in wishes:
         for job in jobs:
@@ -43,20 +47,21 @@ def resolve(client: Client, text: str, job_name: str) -> dict[int, Condition]:
                 raise Failure(f"Job dependency problem: job {jobs[-1].id} cannot both succeed and fail")
             if Condition.UNSUCCESSFUL in left:  # That element's failure is all that the array needs.
                 parents |= {job.id: Condition.ENDED for job in jobs if parents[job.id] is condition}
-    return parents
+    conditions = {job: each for job, each in parents.items() if each is not Condition.FINISHED}
+    return {"parent_jobs": tuple(parents), "parent_conditions": conditions, "singleton": "singleton" in items}
 
 
 def show(job: JobInfo) -> str:
     kinds = {condition: kind for kind, condition in _CONDITIONS.items()} | {Condition.ANY_UNSUCCESSFUL: "afternotok"}
     conditions = job.spec.parent_conditions
-    return ",".join(f"{kinds[conditions.get(id_, Condition.FINISHED)]}:{id_}(unfulfilled)" for id_ in job.awaited_jobs)
+    waits = [f"{kinds[conditions.get(id_, Condition.FINISHED)]}:{id_}" for id_ in job.awaited_jobs]
+    if job.spec.singleton and job.pending and job.pending.code is PendingCode.DEPENDENCY:
+        waits.append("singleton")
+    return ",".join(f"{each}(unfulfilled)" for each in waits)
 
 
-def _resolve_one(client: Client, item: str, job_name: str) -> list[tuple[list[JobInfo], Condition]]:
-    kind, *names = f"afterany:{item}".split(":") if item[:1].isdigit() else item.lower().split(":")
-    if kind == "singleton" and not names:
-        namesakes = client.jobs(api.JobFilter(mine=True, name=job_name, state=UNFINISHED))
-        return [([job for job in namesakes if job.spec.name == job_name], Condition.ENDED)]
+def _resolve_one(client: Client, item: str) -> list[tuple[list[JobInfo], Condition]]:
+    kind, *names = f"afterany:{item}".split(":") if item[:1].isdigit() else item.split(":")
     if kind in ("aftercorr", "afterburstbuffer", "expand"):
         raise unsupported(f"The dependency {kind}")
     if "+" in item:

@@ -11,7 +11,7 @@ from packhorse.client.calls import Client
 from packhorse.model import hostlists
 from packhorse.model.spec import grammar
 from packhorse.model.spec.specs import JobSpec, TaskSpec
-from packhorse.model.spec.states import Condition, Forwarding, GroupOperator, Syntax
+from packhorse.model.spec.states import Forwarding, GroupOperator, Syntax
 from packhorse.model.spec.values import Layout, Resources
 from packhorse.model.templates.template import DEFAULT as DEFAULT_TEMPLATE
 from packhorse.slurm import dependencies, extras, files, forwarding, units
@@ -50,7 +50,6 @@ def job_spec(
     mail = value_of(arguments, "mail-type", extras.parse_mail_types) or frozenset()
     if "array" in values and "ARRAY_TASKS" in mail:
         raise unsupported("--mail-type=ARRAY_TASKS", "An array sends one mail as it starts and one as it ends.")
-    parents = dependencies.resolve(client, values.get("dependency", ""), name)
     spec = JobSpec(
         name=name,
         template=values.get("qos") or DEFAULT_TEMPLATE,
@@ -65,8 +64,7 @@ def job_spec(
         reservation=values.get("reservation", ""),
         requested_nodes=node_names(arguments, "nodelist"),
         excluded_nodes=node_names(arguments, "exclude"),
-        parent_jobs=tuple(parents),
-        parent_conditions={job: each for job, each in parents.items() if each is not Condition.FINISHED},
+        **dependencies.resolve(client, values.get("dependency", "")),
         hold_until=value_of(arguments, "begin", units.parse_start),
         env={**forwarding.UNSET} if x11 else {},
         node_memory=megabytes if memory == "mem" else 0,

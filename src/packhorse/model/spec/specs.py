@@ -142,6 +142,8 @@ class JobSpec(Table, frozen=True, kw_only=True):
     parent_conditions: Annotated[_Conditions, prop(
         "ParentConditions", _CONDITIONS, "Parents that must be Started, Ended, Unsuccessful or AnyUnsuccessful.",
         until=Until.CONFIGURING)] = {}
+    singleton: Annotated[bool, prop(
+        "Singleton", g.BOOLEAN, "Wait until the owner's earlier jobs with the same name have ended.")] = False
     hold_until: Annotated[_Moment | None, prop(
         "HoldUntil", g.MOMENT, "Do not start before this time.", "holduntil")] = None
     env: Annotated[Variables, prop(

@@ -7,7 +7,7 @@ from packhorse.model.records import Disposition, Ending
 from packhorse.model.spec.states import JobState, JobType, TaskState, TaskType
 from packhorse.model.text import plural
 from packhorse.scheduler.cluster import Alarm, Cluster
-from packhorse.scheduler.execution import dependencies, hooks, leases, mail, tasks
+from packhorse.scheduler.execution import dependencies, hooks, leases, mail, singletons, tasks
 from packhorse.scheduler.execution.node_stages import release_seconds
 from packhorse.scheduler.resources import accounting, allocator
 from packhorse.scheduler.state import Job
@@ -21,6 +21,7 @@ def settle(cluster: Cluster) -> None:
             tasks.settle(cluster, job)
             if job.submitted:
                 _advance(cluster, job)
+            singletons.index(cluster, job)
 
 
 def _advance(cluster: Cluster, job: Job) -> None:

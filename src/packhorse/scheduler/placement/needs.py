@@ -2,12 +2,12 @@
 
 from msgspec.structs import replace
 
-from packhorse.model.reasons import PendingCode, PendingReason
+from packhorse.model.reasons import Parent, PendingCode, PendingReason
 from packhorse.model.spec.specs import TaskSpec
-from packhorse.model.spec.states import JobState, JobType, Unit
+from packhorse.model.spec.states import Condition, JobState, JobType, Unit
 from packhorse.scheduler.admission import filters, node_pools, reservations
 from packhorse.scheduler.cluster import Alarm, Cluster
-from packhorse.scheduler.execution import dependencies, desktops, node_exclusion, platforms
+from packhorse.scheduler.execution import dependencies, desktops, node_exclusion, platforms, singletons
 from packhorse.scheduler.requirements import Need, Selector
 from packhorse.scheduler.resources import feasibility
 from packhorse.scheduler.state import Job, Task
@@ -53,6 +53,8 @@ def blocked_by(cluster: Cluster, job: Job) -> PendingReason | None:
         return PendingReason(PendingCode.SHUTDOWN)
     if job.awaited_jobs:
         return PendingReason(PendingCode.DEPENDENCY, parents=dependencies.first_parents(cluster, job))
+    if job.spec.singleton and job.state is JobState.QUEUED and (namesake := singletons.awaited(cluster, job)):
+        return PendingReason(PendingCode.DEPENDENCY, parents=(Parent(namesake, Condition.ENDED, False, False),))
     # The alarm decides, and not the wall clock, which could step back and block a job that nothing would wake.
     if job.spec.hold_until and (Alarm.HOLD, job.id) in cluster.timers:
         return PendingReason(PendingCode.BEGIN_TIME, until=job.spec.hold_until, remark=job.filter.remark)
