@@ -381,6 +381,43 @@ def reruns_only(seed):
     check_nothing_stale(world, job, len(tasks))
 
 
+def short_tasks(seed):
+    """Many different tasks, which wait in line on their nodes. Odd seeds have users meddle and nodes get lost too."""
+    rough, settings = seed % 2, random_policy(random.Random(seed)) | {"submission_filter": "", "activation_filter": ""}
+    world = new_world(seed, **settings) if rough else new_world(seed, inactivity_count=1000)
+    rng, known = world.random, []
+    for _ in range(2):
+        commands = rng.choices(["true", "sleep 0.01", "sleep 1"], [30, 10, 1], k=60)
+        rare = [{}, {"rerunnable": False}, {"stdout": "shared"}, {"depends_on": ("first",)}]
+        tasks = [TaskSpec(command, **rng.choices(rare, [30, 1, 3, 6])[0]) for command in commands]
+        with suppress(HeadCrash):
+            known.append(
+                world.submit(TaskSpec("true", name="first"), *tasks, resources=Resources(1, rng.randint(1, 3)))
+            )
+        for _ in range(5):
+            world.advance(rng.expovariate(30))
+            if rough and rng.random() < 0.7:
+                with suppress(HeadCrash, PackhorseError):
+                    world.ask(rng.choice([random_request(world, known), stop_or_requeue_a_lease(world)]))
+            elif rng.random() < 0.4:
+                random_fault(world, gentle=not rough)
+        world.advance(2)
+    calm_down(world)
+    run_dry(world)
+    for job_id in known:
+        check_nothing_stale(world, job_id, 61)
+        assert rough or world.job(job_id).counts == api.Counts(finished=61)
+    assert rough or set(world.starts.values()) <= {1}, "a crash made something run twice"
+
+
+def stop_or_requeue_a_lease(world):
+    if not (leases := list(world.scheduler.cluster.leases.values()) if world.scheduler else []):
+        return events.Tick()
+    lease, how = world.random.choice(leases), api.TaskAction()
+    stop = events.StopTask(lease.job_id, USER, lease.task_id, TaskState.CANCELED, how)
+    return world.random.choice([stop, events.RequeueTask(lease.job_id, USER, lease.task_id, how)])
+
+
 def check_hooks(world, settings, removed):
     """Wherever a prolog began its epilog runs, and no task runs without a prolog. A removed node owes nothing."""
     pairs = {Hook.EPILOG: Hook.PROLOG} if {"epilog", "scratch"} & settings.keys() else {}
@@ -481,6 +518,18 @@ def test_every_job_ends_whatever_users_and_machines_do(seed):
 @pytest.mark.parametrize("seed", range(SEEDS // 4))
 def test_crashes_and_a_noisy_link_run_everything_exactly_once(seed):
     crashes_only(seed)
+
+
+@pytest.mark.parametrize("seed", range(max(2, SEEDS // 4)))
+def test_tasks_that_wait_in_line_survive_users_and_faults(seed):
+    short_tasks(seed)
+
+
+def test_the_simulation_catches_a_node_that_lets_a_lease_jump_its_line(monkeypatch):
+    monkeypatch.setattr(NodeCore, "_line_up", lambda self, order, now: [order])
+    with pytest.raises(AssertionError, match="share a core"):
+        for seed in range(200):
+            short_tasks(seed)
 
 
 @pytest.mark.parametrize("seed", range(SEEDS // 6))

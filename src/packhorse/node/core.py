@@ -6,12 +6,14 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from packhorse.model.protocol.messages import (
+    RUNNING,
     Acknowledge,
     Desire,
     DesiredState,
     Heartbeat,
     Order,
     Orders,
+    Outcome,
     Ping,
     Report,
     RunHook,
@@ -25,6 +27,8 @@ from packhorse.model.timers import Timers
 
 PATIENCE_SECONDS = 5
 """How long a kill may take: once for the runner's own, and once more for ours."""
+LINE_SECONDS = 0.2
+"""How long a lease may wait behind others. That is twice what the head plans for."""
 _BACKLOG_SECONDS = 1
 """How long it takes to read the orders that piled up during a silence."""
 _RECHECK = ""
@@ -90,6 +94,13 @@ class _Work(Struct):
     stuck: bool = False
     """The head has been told that it ended, but some process would not die."""
     acknowledged: bool = False
+    waiting: Start | None = None
+    """Its order, while it waits in line. The executor knows nothing of it, so it is ordered again after a restart."""
+    start_by: float = 0
+    behind: str = ""
+    """The work that was put in line behind it."""
+    unsent: list[Report] = []
+    """The last reports of those that were ahead of it. They go with its own, which saves the head a commit for each."""
 
     @property
     def ended(self) -> bool:
@@ -137,7 +148,7 @@ class NodeCore:
                 self._desktops = desktops
                 return [Send(self.heartbeat())]
             case Tick():
-                return [self._escalate(work_id, now) for work_id in self._deadlines.pop_due(now)]
+                return [effect for work_id in self._deadlines.pop_due(now) for effect in self._expire(work_id, now)]
         return []
 
     def _note_contact(self, now: float) -> None:
@@ -150,7 +161,7 @@ class NodeCore:
             case Ping():
                 return [Send(self.heartbeat()), order]
             case Start() if self._admit(order.work_id, order.patience):
-                return [order]
+                return self._line_up(order, now) if order.after else [order]
             case RunHook() if self._admit(order.work_id, math.inf):
                 return [order]
             case StartStep(first, ranks):
@@ -174,6 +185,25 @@ class NodeCore:
         self._work[work_id] = _Work()
         return True
 
+    def _line_up(self, order: Start, now: float) -> list[Effect]:
+        held, ahead = self._work[order.work_id], self._work.get(order.after)
+        held.waiting, held.start_by = order, now + LINE_SECONDS
+        if ahead is None or ahead.ended or ahead.behind:  # Orders were lost, and other work may have the cores by now.
+            return self._hand_back(order.work_id)
+        ahead.behind = order.work_id
+        self._deadlines.set(order.work_id, held.start_by)
+        return []
+
+    def _hand_back(self, work_id: str) -> list[Effect]:
+        """Give up a lease if it waits in line, and all that wait behind it."""
+        effects: list[Effect] = []
+        while (held := self._work.get(work_id)) and held.waiting:
+            self._deadlines.cancel(work_id)
+            held.waiting, held.report = None, Report(work_id)
+            effects.append(Send(held.report))
+            work_id = held.behind
+        return effects
+
     def _reconcile(self, work_id: str, desired: DesiredState, now: float) -> list[Effect]:
         """The effects that close the gap between what the head desires and what the runner has been told."""
         held, stop = self._work.get(work_id), desired.stop
@@ -181,6 +211,8 @@ class NodeCore:
             report = Report(work_id)
             self._work[work_id] = _Work(report)
             return [Send(report)]
+        if held and held.waiting:
+            return [] if desired == RUNNING else self._hand_back(work_id)
         if held is None or held.ended or stop is None or stop == held.stop:
             return []
         if held.stop and stop.grace < held.stop.grace and not held.destroyed:
@@ -195,11 +227,18 @@ class NodeCore:
             held.stuck = not report.ended
             return [*self._forget_if_done(report.work_id), Send(self.heartbeat())]
         held.report = report
-        if report.ended:
-            self._deadlines.cancel(report.work_id)
-        else:
+        reports, held.unsent = [*held.unsent, report], []
+        if not report.ended:
             self._watch(report.work_id, now)
-        return [Send(report)]
+            return [*map(Send, reports)]
+        self._deadlines.cancel(report.work_id)
+        behind = self._work.get(held.behind)
+        went_well = not held.stop and [result.outcome for result in report.results] == [Outcome.EXITED]
+        if behind and (order := behind.waiting) and went_well and now < behind.start_by:
+            self._deadlines.cancel(held.behind)
+            behind.waiting, behind.unsent = None, reports
+            return [order]
+        return [*map(Send, reports), *self._hand_back(held.behind)]
 
     def _watch(self, work_id: str, now: float) -> None:
         """Set a deadline once it is certain that the running sub-task has been told to end."""
@@ -210,16 +249,18 @@ class NodeCore:
         if stop.victims is None or (held.report and held.report.running in stop.victims):
             self._deadlines.set(work_id, now + stop.grace + stop.clean_up + PATIENCE_SECONDS)
 
-    def _escalate(self, work_id: str, now: float) -> Effect:
+    def _expire(self, work_id: str, now: float) -> list[Effect]:
         if work_id == _RECHECK:
             self._silence = 0
-            return Send(self.heartbeat())
+            return [Send(self.heartbeat())]
         held = self._work[work_id]
+        if held.waiting:
+            return self._hand_back(work_id)
         if held.destroyed:
-            return Abandon(work_id)
+            return [Abandon(work_id)]
         held.destroyed = True
         self._deadlines.set(work_id, now + PATIENCE_SECONDS)
-        return Destroy(work_id)
+        return [Destroy(work_id)]
 
     def _forget_if_done(self, work_id: str) -> list[Effect]:
         held = self._work[work_id]

@@ -129,10 +129,15 @@ class NodeManager:
     def _handle(self, event: core.Event) -> None:
         for effect in self._core.handle(event, time.monotonic()):
             self._perform(effect)
-        if self._alarm:
-            self._alarm.cancel()
-        if (wake_at := self._core.wake_at) is not None:
-            self._alarm = asyncio.get_running_loop().call_later(wake_at - time.monotonic(), self._handle, core.Tick())
+        wake_at = self._core.wake_at
+        if wake_at is not None and not (self._alarm and self._alarm.when() <= wake_at):  # An early Tick does no harm.
+            if self._alarm:
+                self._alarm.cancel()
+            self._alarm = asyncio.get_running_loop().call_at(wake_at, self._ring)
+
+    def _ring(self) -> None:
+        self._alarm = None
+        self._handle(core.Tick())
 
     def _perform(self, effect: core.Effect) -> None:
         match effect:

@@ -229,7 +229,12 @@ class Cluster(ClusterRecord, kw_only=True):
         self.touch(job)
 
     def save_task(self, job: Job, task: Task) -> None:
-        self.changes.tasks[job.id, task.id] = job.graph.stale[task.id] = task
+        self.changes.tasks[job.id, task.id] = task
+        self.review_task(job, task)
+
+    def review_task(self, job: Job, task: Task) -> None:
+        """After a change to a task that its row does not show."""
+        job.graph.stale[task.id] = task
         self.touch(job)
 
     def move(self, job: Job, state: JobState) -> None:

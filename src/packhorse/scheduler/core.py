@@ -132,9 +132,13 @@ class Scheduler:
             allocation.announced = 0 if job.running_since is None else len(held.slots)
             allocation.changed_at = cluster.now - max(0, cluster.wall - (held.since or cluster.wall))
             allocation.since, allocation.setup = held.since, held.setup
-        for leased in stored.leases:
+        last_on: dict[tuple[str, ...], Lease] = {}
+        for leased in sorted(stored.leases, key=lambda each: (len(each.id), each.id)):  # A line's ids count up.
             lease = _extend(leased, Lease, job=job, task=job.task(leased.task_id), sent=True)
-            leases.attach(cluster, lease)
+            place = lease.node, *map(str, lease.slots[lease.node])
+            leases.attach(cluster, lease, None if lease.start_time else last_on[place])
+            if not lease.task.spec.type.per_node:
+                last_on[place] = lease
             cluster.nodes[lease.node].work[lease.id] = lease
             for number in lease.numbers:
                 lease.task.ledger.pending.discard(number)

@@ -65,7 +65,7 @@ def _check_job(cluster: Cluster, job: Job) -> None:
     held = busy = 0
     for name, allocation in job.allocations.items():
         node = cluster.nodes[name]
-        used = [slot for lease in allocation.leases.values() for slot in lease.slots[name]]
+        used = [slot for lease in allocation.leases.values() if not lease.ahead for slot in lease.slots[name]]
         assert node.allocations[job.id] is allocation
         assert allocation.slots and sorted([*used, *allocation.idle]) == sorted(allocation.slots)
         running = (lease for lease in allocation.leases.values() if lease.sent and not lease.task.spec.allocation_only)
@@ -96,11 +96,14 @@ def _check_task(job: Job, task: Task) -> None:
     leased = [number for lease in task.leases.values() for number in lease.numbers]
     assert len(set(leased)) == len(leased) and not any(number in ledger.pending for number in leased)
     assert len(ledger.pending) + len(leased) + task.finished + task.failed + task.canceled == task.total
-    assert task.running == sum(lease.sent for lease in task.leases.values())
+    assert task.running == sum(lease.sent and not lease.ahead for lease in task.leases.values())
     if not task.spec.type.per_resource:
         assert (task.failed, task.canceled) == (len(ledger.failed), len(ledger.interrupted) + len(ledger.withdrawn))
     if not task.spec.is_rerunnable:
-        assert all(len(lease.numbers) <= 1 for lease in task.leases.values()), "work was prefetched"
+        assert all(len(lease.numbers) <= 1 and not lease.ahead for lease in task.leases.values()), "it was prefetched"
+    for lease in task.leases.values():
+        if ahead := lease.ahead:
+            assert ahead.behind is lease and ahead.id in job.leases and ahead.slots == lease.slots and not lease.units
     if job.state.ended:
         assert task.state.ended or task.state is TaskState.CONFIGURING
     blocked = any(name in job.graph.awaited_names for name in task.spec.depends_on)

@@ -151,6 +151,9 @@ class Lease(records.LeaseRecord, kw_only=True):
     """Set aside, and not acknowledged, until the steps have ended too."""
     followers: list["Lease"] = []
     """The leases that wait until it has emptied a file that they share with it."""
+    ahead: "Lease | None" = None
+    behind: "Lease | None" = None
+    """Its neighbours in a line on the same slots. Only the first has units and a start time, and counts as running."""
     sent: bool = False
     """Until then it only earmarks slots, while a node is prepared or a crashing service waits, and is not stored."""
 
@@ -351,6 +354,8 @@ class Job(records.JobRecord, kw_only=True):
 
     # Each kept by the module that is named beside it. `lifecycle` resets what lasts only while the job runs.
     leases: dict[str, Lease] = {}  # leases
+    mean_seconds: float = 0  # leases: what its Basic tasks have lately taken
+    runs_measured: int = 0  # leases
     hook: HookRun | None = None  # hooks: the head's hook that it waits for
     shared_files: SharedFiles | None = None  # shared_files
     charges: Mapping[Meter, int] = _EMPTY  # limits

@@ -40,7 +40,8 @@ _ALLOCATIONS = select(schema.node_allocations).where(
     schema.node_allocations.c.job_id.in_(bindparam("jobs", expanding=True))
 )
 _TASKS = select(schema.tasks).where(_task.job_id == bindparam("job"), _task.id.in_(bindparam("tasks", expanding=True)))
-_LEASES = select(schema.leases).where(_lease.job_id == bindparam("job"))
+_LEASES = select(schema.leases).where(_lease.job_id == bindparam("job"), _lease.start_time > 0)
+"""Without those that wait in line."""
 _ENDED = (
     select(schema.subtasks)
     .where(_subtask.job_id == bindparam("job"), _subtask.sequence > bindparam("after"))

@@ -256,6 +256,8 @@ class Start(Work, kw_only=True):
     """The SLURM_* variables that the head knows, if the task or a hook of it will see them."""
     sharing: tuple[Sharing, Sharing] = (Sharing.ALONE, Sharing.ALONE)
     """Of the files for standard output and standard error."""
+    after: str = ""
+    """The work that has its cores for now. The node starts it when that ends, or hands it back if that takes long."""
     follows_loss: bool = False
     """An earlier attempt may still be running, on a node that the head has given up."""
     patience: float = math.inf

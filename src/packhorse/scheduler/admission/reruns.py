@@ -57,7 +57,7 @@ def _dependents(job: Job, sources: list[Task]) -> list[tuple[Task, Task]]:
 def _is_unaffected(task: Task) -> bool:
     """Whether it has all of its work before it, or the user stopped it before it began."""
     if task.withdrawn:
-        return task.start_time is None
+        return task.start_time is None and not task.leases
     if task.leases or task.default_state.ended:
         return False
     return task.start_time is None or len(task.ledger.pending) + len(task.ledger.withdrawn) == task.total

@@ -1,7 +1,7 @@
 """A lease is a few sub-tasks of one task, to be run in turn on slots that their job holds.
 
 A sub-task leaves a lease in one of three ways: with a result, handed back by the node, or with the loss of the node.
-Only then can it go out again, and the slots are idle only when the lease is empty.
+Only then can it go out again, and the slots are idle only when the lease is empty and no other waits behind it.
 """
 
 from collections.abc import Iterable
@@ -20,14 +20,23 @@ from packhorse.scheduler.resources import accounting, allocator
 from packhorse.scheduler.state import Job, Lease, NodeAllocation, Task
 
 MAX_LEASE_SIZE = 1000
+_RUNS_IN_MEAN = 16
 STEADY_SERVICE_SECONDS = 10
 FIRST_RESTART_DELAY, LONGEST_RESTART_DELAY = 0.25, 60
 
 
-def open_lease(cluster: Cluster, job: Job, task: Task, slots: dict[str, list[int]], *, fresh: bool = False) -> None:
-    """Lease the task's next sub-tasks onto idle slots of its job. The command runs on the first node.
+def open_lease(
+    cluster: Cluster,
+    job: Job,
+    task: Task,
+    slots: dict[str, list[int]],
+    *,
+    fresh: bool = False,
+    ahead: Lease | None = None,
+) -> Lease:
+    """Lease the task's next sub-tasks onto slots of its job that are idle, or that the lease `ahead` will pass on.
 
-    With `fresh`, pass over the sub-tasks that last failed on that node.
+    The command runs on the first node. With `fresh`, pass over the sub-tasks that last failed there.
     """
     node = next(iter(slots))
     # Steps belong to a whole lease, so one that spans nodes must hold a single attempt.
@@ -42,16 +51,19 @@ def open_lease(cluster: Cluster, job: Job, task: Task, slots: dict[str, list[int
         job=job,
         task=task,
     )
-    attach(cluster, lease)
-    cluster.save_task(job, task)
+    attach(cluster, lease, ahead)
+    cluster.review_task(job, task)
     # One quick exit restarts at once. From the second on, it is a crash loop.
     if task.crash_streaks and (streak := task.crash_streaks.get(_place(lease), 0)) > 1:
         delay = min(FIRST_RESTART_DELAY * 2 ** min(streak - 2, 16), LONGEST_RESTART_DELAY)
         cluster.timers.set((Alarm.RESTART, lease.id), cluster.now + delay)
     send_if_ready(cluster, lease)
+    return lease
 
 
-def attach(cluster: Cluster, lease: Lease) -> None:
+def attach(cluster: Cluster, lease: Lease, ahead: Lease | None) -> None:
+    if ahead:
+        lease.ahead, ahead.behind = ahead, lease
     cluster.leases[lease.id] = lease.job.leases[lease.id] = lease.task.leases[lease.id] = lease
     if lease.task.spec.type.per_node:
         lease.job.allocations[lease.node].node_task = lease
@@ -89,13 +101,20 @@ def send_if_ready(cluster: Cluster, lease: Lease) -> None:
     if task.spec.type.per_resource:
         task.total += 1
         lease.numbers = [task.total]
-    lease.sent, lease.start_time = True, cluster.wall
-    task.running += 1
-    task.start_time = task.start_time or cluster.wall
+    lease.sent = True
     cluster.nodes[lease.node].work[lease.id] = cluster.changes.leases[lease.id] = lease
-    cluster.save_task(job, task)
+    if not lease.ahead:
+        _begin(cluster, lease)
+        task.start_time = task.start_time or cluster.wall
     desktops.open_console(cluster, job, task, lease.node)
     send(cluster, lease)
+
+
+def _begin(cluster: Cluster, lease: Lease) -> None:
+    lease.start_time = cluster.wall
+    lease.task.running += 1
+    cluster.changes.leases[lease.id] = lease
+    cluster.save_task(lease.job, lease.task)
 
 
 def send(cluster: Cluster, lease: Lease) -> None:
@@ -198,6 +217,10 @@ def take_report(cluster: Cluster, lease: Lease, report: Report) -> None:
         task.mean_seconds = (task.mean_seconds + mean) / 2 if task.runs_measured else mean
         task.runs_measured += measured
         node_exclusion.review(cluster, job, task, lease.node)
+    if task.spec.type is TaskType.BASIC:
+        _measure_job(job, measured, seconds, handed_back=bool(remaining) and report.ended)
+    if task.start_time is None and (measured or not report.ended):  # It waited in line, and might not have begun.
+        task.start_time = cluster.wall - seconds
     _hand_back(cluster, lease, (number for number in remaining if number != report.running))
     task.confirmed = True
     cluster.save_task(job, task)
@@ -213,13 +236,21 @@ def take_report(cluster: Cluster, lease: Lease, report: Report) -> None:
             send_if_ready(cluster, follower)
 
 
+def _measure_job(job: Job, measured: int, seconds: float, *, handed_back: bool) -> None:
+    if handed_back:  # The estimate was wrong, so stop prefetching until there is a new one.
+        job.runs_measured = 0
+    elif measured:
+        job.runs_measured += 1
+        job.mean_seconds += (seconds - job.mean_seconds) / min(job.runs_measured, _RUNS_IN_MEAN)
+
+
 def lose(cluster: Cluster, lease: Lease, reason: str, known: Iterable[AttemptResult] = ()) -> None:
     """Give up on a lease. The first sub-task without a `known` result counts as started; the rest were prefetched."""
     results = list(lease.last_report.results if lease.last_report else known)
     lease.task.has_lost_run = True
     done = {result.number for result in results}
     first = next((number for number in lease.numbers if number not in done), None)
-    if first is not None:
+    if first is not None and not lease.ahead:
         results.append(AttemptResult(first, Outcome.LOST, message=reason))
     take_report(cluster, lease, Report(lease.id, results))
 
@@ -244,18 +275,30 @@ def _close(cluster: Cluster, lease: Lease, last: SubtaskRecord | None) -> None:
     if lease.sent:
         del cluster.nodes[lease.node].work[lease.id]
         cluster.changes.leases[lease.id] = None
-        task.running -= 1
+        if not lease.ahead:
+            task.running -= 1
         steps.end_with(cluster, lease)
     if task.spec.type.per_node:
         _close_node_task(cluster, lease, last)
         return
     for name in _occupied(lease):
         allocator.vacate(cluster, lease, name)
+    _leave_line(cluster, lease)
     if task.spec.type is TaskType.BASIC or (lease.stop_request and lease.stop_request.outdated):
         task.confirmed = False
     elif task.spec.type is TaskType.SERVICE and last:
         quick = last.seconds < STEADY_SERVICE_SECONDS
         task.crash_streaks[_place(lease)] = task.crash_streaks.get(_place(lease), 0) + 1 if quick else 0
+
+
+def _leave_line(cluster: Cluster, lease: Lease) -> None:
+    ahead, behind, lease.ahead, lease.behind = lease.ahead, lease.behind, None, None
+    if ahead:
+        ahead.behind = behind
+    if behind:
+        behind.ahead = ahead
+        if behind.sent and not ahead:
+            _begin(cluster, behind)
 
 
 def _close_node_task(cluster: Cluster, lease: Lease, last: SubtaskRecord | None) -> None:

@@ -51,7 +51,7 @@ def start_share(cluster: Cluster, share: StepShare) -> StartStep:
     step, program, node = share.step, share.step.program, share.node
     first, order = step.ranks[step.places.index(node)], start_lease(cluster, step.parent, node)
     inheritance = replace(order.inheritance or Inheritance(), limits=program.limits)
-    order = replace(order, work_id=first.work_id, report_after=None, inheritance=inheritance)
+    order = replace(order, work_id=first.work_id, after="", report_after=None, inheritance=inheritance)
     if step.attached:
         task = TaskSpec(
             program.arguments,
@@ -94,6 +94,7 @@ def start_lease(cluster: Cluster, lease: Lease, node: str) -> Start:
     order = Start(
         work_id=lease.id,
         numbers=lease.numbers,
+        after=lease.ahead.id if lease.ahead else "",
         inputs=[spec.inputs[number - 1] for number in lease.numbers] if spec.inputs else [],
         retries=retries,
         sharing=shared_files.sharing(cluster, lease),

@@ -57,8 +57,10 @@ def lose(cluster: Cluster, node: Node, reason: str, reports: list[messages.Repor
     """Write off all of the node's work, apart from the results in `reports`."""
     known = {report.work_id: report.results for report in reports}
     for live, kind in KINDS.items():
-        for work, work_id in {work: key for key, work in node.work.items() if type(work) is live}.items():
-            kind.on_lost(cluster, work, reason, known.get(work_id, ()))
+        lost = {work: key for key, work in node.work.items() if type(work) is live}
+        # Leases that wait in line go first, or each would come to its front and be taken to have begun.
+        for work in sorted(lost, key=lambda work: not (isinstance(work, Lease) and work.ahead)):
+            kind.on_lost(cluster, work, reason, known.get(lost[work], ()))
 
 
 def _hear_of_lease(cluster: Cluster, lease: Lease, report: messages.Report) -> None:

@@ -132,7 +132,7 @@ def describe_cores(cluster: Cluster, name: str) -> list[CoreInfo]:
     for allocation in node.allocations.values():
         for position in cores_in(allocation.slots):
             cores[position].job_id = allocation.job_id
-        for lease in allocation.leases.values():
+        for lease in (each for each in allocation.leases.values() if not each.ahead):
             for position in cores_in(lease.slots[node.name]):
                 cores[position].run = tasks.label(lease.task, lease.numbers[0]) if lease.numbers else lease.task.label
                 cores[position].running = lease.sent

@@ -12,7 +12,7 @@ from packhorse.scheduler.admission import filters
 from packhorse.scheduler.cluster import Cluster
 from packhorse.scheduler.events import Filter
 from packhorse.scheduler.execution import leases, lifecycle, node_exclusion, node_stages, tasks
-from packhorse.scheduler.placement import balance, needs, preemption
+from packhorse.scheduler.placement import balance, needs, preemption, prefetch
 from packhorse.scheduler.placement.backfill import BackfillReservation, BackfillReservations
 from packhorse.scheduler.placement.node_selection import Offers, Pick, kinds_used
 from packhorse.scheduler.placement.ordering import Order, PlacementKey, Round, classify
@@ -138,7 +138,10 @@ def _serve(
         filtered = job.state is JobState.RUNNING and filters.programs(cluster, job, Filter.ACTIVATION)
         allowed = min(cap, max(job.held, job.minimum, job.filter.approved_units)) if filtered else cap
         if job.held >= job.minimum or (job.minimum <= allowed and offers.reach(job.minimum)):
+            before = len(job.leases)
             _start_work(cluster, job, offers, selector, max(allowed, job.held), budget)
+            if opened := len(job.leases) - before:
+                prefetch.line_up(cluster, job, selector, opened, max(0, budget - opened))
             if job.busy or job.spec.run_until_canceled:
                 if job.held < job.minimum:
                     _take(cluster, job, offers.free_units(job.minimum - job.held))

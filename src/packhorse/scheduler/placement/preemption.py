@@ -171,7 +171,7 @@ def _victims(cluster: Cluster, job: Job, excess: int, forecast: Forecast) -> Ite
         return
     for lease in job.leases.values():
         victim = Victim(job, lease, dict(lease.slots))
-        if lease.task.spec.type.per_node or not any(map(forecast.is_of_use, lease.slots)):
+        if lease.ahead or lease.task.spec.type.per_node or not any(map(forecast.is_of_use, lease.slots)):
             continue
         if any(job.allocations[name].node_task for name in lease.slots):  # Node Preparation must end first.
             continue
@@ -182,8 +182,10 @@ def _victims(cluster: Cluster, job: Job, excess: int, forecast: Forecast) -> Ite
 
 
 def _is_ending(lease: Lease) -> bool:
-    """A lease of several attempts is as good as over: it holds about a tenth of a second of them."""
-    return bool(lease.disposition_of(0)) or (len(lease.numbers) > 1 and lease.task.mean_seconds < LEASE_SECONDS)
+    """A lease of several attempts, or a line of leases, is as good as over: it holds about a tenth of a second."""
+    return bool(lease.disposition_of(0) or lease.behind) or (
+        len(lease.numbers) > 1 and lease.task.mean_seconds < LEASE_SECONDS
+    )
 
 
 def _staying(job: Job) -> int:

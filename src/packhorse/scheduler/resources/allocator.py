@@ -92,7 +92,7 @@ def occupy(cluster: Cluster, lease: Lease) -> None:
         allocation, node = job.allocations[name], cluster.nodes[name]
         allocation.idle.difference_update(slots)
         allocation.leases[lease.id], allocation.preempted = lease, False
-        lease.units += node.count(job.unit, slots)
+        lease.units += 0 if lease.ahead else node.count(job.unit, slots)
         if lease.task.spec.runs_alone:
             node.sole_lease = lease
         _index_allocation(job, allocation)
@@ -100,11 +100,15 @@ def occupy(cluster: Cluster, lease: Lease) -> None:
 
 
 def vacate(cluster: Cluster, lease: Lease, name: str) -> None:
-    """Make the lease's slots on one node idle again."""
+    """Make the lease's slots on one node idle again, unless it is in a line with others."""
     job, slots = lease.job, lease.slots[name]
     allocation, node = job.allocations[name], cluster.nodes[name]
-    allocation.idle.update(slots)
     del allocation.leases[lease.id]
+    if lease.behind:
+        lease.behind.units, lease.units = lease.units, 0
+    if lease.ahead or lease.behind:
+        return
+    allocation.idle.update(slots)
     units = node.count(job.unit, slots)
     job.busy, lease.units = job.busy - units, lease.units - units
     if node.sole_lease is lease:
