@@ -14,8 +14,10 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from statistics import median
+from unittest.mock import patch
 
 import psutil
 
@@ -23,7 +25,7 @@ import packhorse
 from packhorse import JobSpec, Sweep, TaskSpec
 
 BIN = Path(sys.executable).parent
-TRUE = "/bin/true"
+TRUE, ECHO = "/bin/true", "/bin/echo"
 SLOTS = 2
 
 
@@ -43,9 +45,10 @@ def interleaved(ours: Callable[[], float], baseline: Callable[[], float], rounds
     return median(pair[0] for pair in pairs), median(pair[1] for pair in pairs)
 
 
-def xargs_rate(count: int) -> float:
+def xargs_rate(count: int, program: str = TRUE) -> float:
     arguments = "".join(f"{index}\n" for index in range(count)).encode()
-    return count / seconds(lambda: subprocess.run(["xargs", f"-P{SLOTS}", "-n1", TRUE], input=arguments, check=True))
+    words = ["xargs", f"-P{SLOTS}", "-n1", program]
+    return count / seconds(lambda: subprocess.run(words, input=arguments, check=True, stdout=subprocess.DEVNULL))
 
 
 def spawn_in_turn(count: int) -> None:
@@ -89,7 +92,7 @@ def sweep(cluster: packhorse.Cluster, rounds: int) -> None:
 def sweep_as_xargs(cluster: packhorse.Cluster, rounds: int) -> None:
     """Each run gets an argument and the caller's environment, as from xargs. /bin/true then loads the locale."""
     job = JobSpec(env=dict(os.environ))
-    measure_sweep(cluster, rounds, "  with xargs's argument and variables", [TRUE, "{}"], job, 1.2)
+    measure_sweep(cluster, rounds, "  with xargs's argument and variables", [TRUE, "{}"], job, 1.15)
 
 
 def measure_sweep(
@@ -113,6 +116,40 @@ def ceiling(cluster: packhorse.Cluster, rounds: int) -> None:
             rounds,
         )
     report("  by bare loops in Python", f"{loops:,.0f}/s", f"{xargs:,.0f}/s", loops / xargs, ">=", 1)
+
+
+def printing_sweep(cluster: packhorse.Cluster, rounds: int) -> None:
+    """The whole command, which shows each run's line, against xargs with the same program."""
+    count = 10_000
+
+    def run() -> None:
+        printed = command("packhorse", "run", "--sweep", f"1-{count}", "--", ECHO, "{}")
+        assert sorted(map(int, printed.split())) == list(range(1, count + 1))
+
+    ours, xargs = interleaved(lambda: count / seconds(run), lambda: xargs_rate(count, ECHO), rounds)
+    report("  each printing, by `packhorse run`", f"{ours:,.0f}/s", f"{xargs:,.0f}/s", ours / xargs, ">=", 1)
+
+
+def tasks_rate(cluster: packhorse.Cluster, count: int, layers: int = 1) -> float:
+    """One job of different tasks, with xargs's argument and variables. Each depends on two in the layer before."""
+    width, job = count // layers, JobSpec(env=dict(os.environ))
+
+    def task(index: int) -> TaskSpec:
+        layer_before = (index // width - 1) * width
+        parents = (f"t{layer_before + (index + step) % width}" for step in (0, 1) if index >= width)
+        return TaskSpec([TRUE, str(index)], name=f"t{index}", depends_on=tuple(parents))
+
+    return count / seconds(lambda: finish(cluster.submit(*map(task, range(count)), job=job), count))
+
+
+def different_tasks(cluster: packhorse.Cluster, rounds: int) -> None:
+    ours, xargs = interleaved(lambda: tasks_rate(cluster, 2000), lambda: xargs_rate(2000), rounds)
+    report("2,000 different tasks in one job", f"{ours:,.0f}/s", f"{xargs:,.0f}/s", ours / xargs, ">=", 0.7)
+
+
+def task_graph(cluster: packhorse.Cluster, rounds: int) -> None:
+    ours, xargs = interleaved(lambda: tasks_rate(cluster, 2000, layers=10), lambda: xargs_rate(2000), rounds)
+    report("  as a graph, ten layers deep", f"{ours:,.0f}/s", f"{xargs:,.0f}/s", ours / xargs, ">=", 0.5)
 
 
 def separate_jobs(cluster: packhorse.Cluster, rounds: int) -> None:
@@ -174,13 +211,24 @@ def big_sweep(cluster: packhorse.Cluster, rounds: int) -> None:
     report("Head's peak memory over that sweep", f"{count / taken:,.0f}/s", "", peak, "<=", 150, " MB")
 
 
-def job_submit(cluster: packhorse.Cluster, rounds: int) -> None:
+def commands(cluster: packhorse.Cluster, rounds: int) -> None:
+    for line, target in (("packhorse jobs", 6), ("packhorse run -- true", 7), ("job submit true", 4.5)):
+        against_python(f"`{line}`", partial(seconds, partial(command, *line.split())), 10 * rounds, target)
+
+
+def first_command(cluster: packhorse.Cluster, rounds: int) -> None:
+    def in_a_new_home() -> float:
+        with throw_away_home():
+            return seconds(lambda: command("packhorse", "run", "--", "true"))
+
+    against_python("The first command, in a new home", in_a_new_home, 3 * rounds, 40)
+
+
+def against_python(title: str, measure: Callable[[], float], rounds: int, target: float) -> None:
     ours, python = interleaved(
-        lambda: seconds(lambda: command("job", "submit", TRUE)),
-        lambda: time.sleep(0.02) or seconds(lambda: command("python", "-c", "pass")),
-        10 * rounds,
+        measure, lambda: time.sleep(0.02) or seconds(lambda: command("python", "-c", "pass")), rounds
     )
-    report("`job submit`, whole process", f"{ours * 1000:.1f} ms", f"{python * 1000:.1f} ms", ours / python, "<=", 7)
+    report(title, f"{ours * 1000:.1f} ms", f"{python * 1000:.1f} ms", ours / python, "<=", target)
 
 
 def idle(cluster: packhorse.Cluster, rounds: int) -> None:
@@ -202,10 +250,14 @@ BENCHMARKS = {
         sweep,
         sweep_as_xargs,
         ceiling,
+        printing_sweep,
+        different_tasks,
+        task_graph,
         separate_jobs,
         jobs_together,
         latency,
-        job_submit,
+        commands,
+        first_command,
         idle,
         big_submit,
         big_sweep,
@@ -214,17 +266,23 @@ BENCHMARKS = {
 
 
 @contextmanager
-def throw_away_cluster() -> Iterator[packhorse.Cluster]:
-    with tempfile.TemporaryDirectory(prefix="packhorse-bench-") as home:
+def throw_away_home() -> Iterator[None]:
+    with tempfile.TemporaryDirectory(prefix="packhorse-bench-") as home, patch.dict(os.environ):
         os.environ["PACKHORSE_HOME"] = os.environ["PACKHORSE_SYSTEM_DIR"] = home
         os.environ.pop("CCP_SCHEDULER", None)
-        command("packhorse", "up", "--cores", str(SLOTS))
         try:
-            with packhorse.Cluster() as cluster:
-                finish(cluster.submit(TaskSpec([TRUE])))
-                yield cluster
+            yield
         finally:
             command("packhorse", "down")
+
+
+@contextmanager
+def throw_away_cluster() -> Iterator[packhorse.Cluster]:
+    with throw_away_home():
+        command("packhorse", "up", "--cores", str(SLOTS))
+        with packhorse.Cluster() as cluster:
+            finish(cluster.submit(TaskSpec([TRUE])))
+            yield cluster
 
 
 def main() -> None:
