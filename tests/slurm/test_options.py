@@ -9,7 +9,7 @@ import pytest
 from packhorse.model.errors import InvalidRequest
 from packhorse.model.spec import grammar
 from packhorse.model.spec.values import Layout
-from packhorse.slurm import files, ids, requests, tool, units
+from packhorse.slurm import files, ids, inheritance, tool, units
 from packhorse.slurm.commands import sbatch
 from packhorse.slurm.options import Failure
 
@@ -154,9 +154,34 @@ def test_a_unix_script_keeps_every_byte():
 
 def test_export_chooses_the_variables():
     environment = {"A": "1", "B": "2", "SLURM_TASK_PROLOG": "/p", "PACKHORSE_TOKEN": "secret"}
-    assert requests.exported("NONE", environment) == {"SLURM_TASK_PROLOG": "/p"}
-    assert requests.exported("A,C='x,y',D", environment) == {"SLURM_TASK_PROLOG": "/p", "A": "1", "C": "x,y"}
-    assert requests.exported("ALL,B=3", environment) == {"SLURM_TASK_PROLOG": "/p", "A": "1", "B": "3"}
+    assert inheritance.exported("NONE", environment) == {"SLURM_TASK_PROLOG": "/p"}
+    assert inheritance.exported("A,C='x,y',D", environment) == {"SLURM_TASK_PROLOG": "/p", "A": "1", "C": "x,y"}
+    assert inheritance.exported("ALL,B=3", environment) == {"SLURM_TASK_PROLOG": "/p", "A": "1", "B": "3"}
+
+
+def test_an_export_file_replaces_the_callers_variables(tmp_path, monkeypatch):
+    monkeypatch.setenv("OWN", "own")
+    (tmp_path / "variables").write_bytes(b"A=1=2\0B=two\nlines\0")
+    variables = request(f"--export-file={tmp_path}/variables").spec.env
+    assert (variables["A"], variables["B"], "OWN" in variables) == ("1=2", "two\nlines", False)
+
+
+def test_options_choose_what_else_a_job_inherits():
+    def inherited(*words):
+        return request(*words).spec.inheritance
+
+    assert set(inherited("--propagate=stack,CORE").limits) == {"RLIMIT_STACK", "RLIMIT_CORE"}
+    assert (inherited("--propagate=NONE").limits, inherited("--gid=lab").group) == ({}, "lab")
+    given = "--export=ALL", "--export=NIL", "--export=NONE", "--get-user-env"
+    assert [inherited(word).whole_environment for word in given] == [True, True, False, False]
+
+
+def test_labels_a_priority_a_user_and_a_file_of_nodes_reach_the_job(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "nodes").write_text("b\na\nb\n")
+    job = request("--wckey=tool", "--priority=2000", "--uid=0", "-wc", "-Fnodes")
+    assert (job.spec.custom_properties, job.stated, job.run_as) == ({"wckey": "tool"}, ("priority",), "root")
+    assert (job.spec.requested_nodes, request("--priority=top").spec.priority) == (("b", "a"), 4000)
 
 
 def test_a_job_does_not_inherit_the_variables_of_the_job_that_submits_it(monkeypatch):

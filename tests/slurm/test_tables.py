@@ -93,3 +93,11 @@ def test_one_note_names_all_that_is_advisory(shared):
     done = shared.packhorse("sbatch", "--parsable", "--tmp", "1G", "job.sh", env={"SBATCH_POWER": "level"})
     assert done.stdout.strip().isdecimal()
     assert done.stderr == "sbatch: Packhorse ignores --contiguous, --switches, SBATCH_POWER, --tmp\n"
+
+
+def test_a_cluster_may_be_named_if_it_is_this_one(shared):
+    job, _, name = shared.packhorse("sbatch", "--parsable", "-Mall", "--wrap=true").stdout.strip().partition(";")
+    done = shared.packhorse("sbatch", "-v", f"-Mother,{name}", "--wrap=true")
+    assert done.stdout == f"Submitted batch job {int(job) + 1} on cluster {name}\n"
+    assert done.stderr == f"sbatch: options: --verbose --clusters=other,{name} --wrap=true\n"
+    assert f"This is {name}," in shared.packhorse("scancel", "-Mother", job, status=1).stderr

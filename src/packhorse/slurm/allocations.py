@@ -90,7 +90,9 @@ def allocated(
         arguments, spec, words, allocation_only=True, awaits_prologs=awaits_prologs, rerunnable=False
     )
     try:
-        request = api.NewJob(spec=spec, tasks=[task], stated=requests.stated(arguments))
+        request = api.NewJob(
+            spec=spec, tasks=[task], stated=requests.stated(arguments), run_as=requests.run_as(arguments)
+        )
         job_id = tool.show_notes(call.name, client.create_job(request)).job_id
     except (InvalidRequest, NotAllowed, NotFound) as error:
         raise Failure(f"Unable to allocate resources: {error}") from None

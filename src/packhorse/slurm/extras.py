@@ -1,10 +1,14 @@
-"""The values of the options for GPUs, licences and mail."""
+"""The values of the options for GPUs, licences, priority and mail."""
 
 import re
 
 from packhorse.model.spec import grammar
 from packhorse.slurm.options import unsupported
 
+LABELS = ("wckey", "extra", "mcs-label")
+"""The options that become custom properties of the same names."""
+
+_HIGHEST_PRIORITY = 4000
 _GPUS = re.compile(r"(?:([^:,]+):)?([0-9]{1,9})")
 _GRES = re.compile(r"(?:gres[:/])?([^:]+)(?::(.+))?")
 _MAIL_TYPES = {"NONE", "BEGIN", "END", "FAIL", "ALL", "ARRAY_TASKS"}
@@ -32,6 +36,14 @@ def parse_gres(text: str) -> int:
         rest = found[2] or "1"
         total += parse_gpus(rest if ":" in rest or rest.lstrip("-").isdecimal() else f"{rest}:1")
     return total
+
+
+def parse_priority(text: str) -> int:
+    if text.upper() == "TOP":
+        return _HIGHEST_PRIORITY
+    if not re.fullmatch("0*[1-9][0-9]{0,9}", text):
+        raise ValueError("expected TOP or a number from 1, of which 2000 is normal")
+    return min(int(text), _HIGHEST_PRIORITY)
 
 
 def parse_licenses(text: str) -> tuple[str, ...]:

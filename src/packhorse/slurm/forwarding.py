@@ -1,8 +1,6 @@
-"""How `--x11`, its variables and its directive ask for X11 forwarding."""
+"""How `--x11` and its variables ask for X11 forwarding."""
 
 import os
-import re
-from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from packhorse.model.protocol.x11 import DISPLAY_VARIABLES
@@ -16,7 +14,6 @@ CHOICE_VARIABLE, DISPLAY_VARIABLE = "SLURM_SPANK_X11", "SPANK_X11"
 UNSET = dict.fromkeys((*DISPLAY_VARIABLES, CHOICE_VARIABLE, DISPLAY_VARIABLE))
 """The variables that speak of the submitter's machine, and would be wrong on a node."""
 
-_DIRECTIVE = re.compile(r"#\s*@\s*x11\s*=\s*(\S*)\s*(#.*)?", re.IGNORECASE)
 _YES, _NO = ("", "1", "yes"), ("0", "no")
 
 
@@ -27,14 +24,6 @@ def choice(arguments: Arguments, default: Forwarding) -> Forwarding | None:
     if value not in list(Forwarding):
         raise Failure("Invalid --x11 specification: expected batch, first, last or all", 255)
     return Forwarding(value)
-
-
-def directives(preamble: Iterable[str]) -> Arguments:
-    """What `#@ x11 = 1` asks for."""
-    arguments = Arguments()
-    for found in filter(None, map(_DIRECTIVE.fullmatch, preamble)):
-        arguments.set("x11", found[1])
-    return arguments
 
 
 def display() -> "Display":

@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from packhorse.client import caller
@@ -14,7 +14,7 @@ from packhorse.model.spec.specs import JobSpec, TaskSpec
 from packhorse.model.spec.states import Forwarding, GroupOperator, Syntax
 from packhorse.model.spec.values import Layout, Resources
 from packhorse.model.templates.template import DEFAULT as DEFAULT_TEMPLATE
-from packhorse.slurm import dependencies, extras, files, forwarding, units
+from packhorse.slurm import dependencies, extras, files, forwarding, inheritance, units
 from packhorse.slurm.options import Arguments, Command, Failure, unsupported
 from packhorse.system import plugins
 
@@ -40,7 +40,7 @@ def job_spec(
     partitions = grammar.NAMES.parse(values.get("partition", ""))
     memory = arguments.last_of("mem", "mem-per-cpu")
     megabytes = value_of(arguments, memory, units.parse_megabytes) or 0
-    variables = exported(export := values.get("export", "ALL"), caller.environment())
+    variables = inheritance.environment(arguments)
     variables = {key: value for key, value in variables.items() if not _ENCLOSING_JOB.fullmatch(key)}
     variables |= submitter_variables()
     variables |= _requested_variables(arguments, shape)
@@ -55,6 +55,8 @@ def job_spec(
         template=values.get("qos") or DEFAULT_TEMPLATE,
         project=values.get("account", ""),
         comment=values.get("comment", ""),
+        custom_properties={name: values[name] for name in extras.LABELS if values.get(name)},
+        priority=value_of(arguments, "priority", extras.parse_priority) or JobSpec().priority,
         layout=shape,
         runtime=value_of(arguments, "time", units.parse_limit),
         exclusive="exclusive" in values,
@@ -76,7 +78,7 @@ def job_spec(
         notify_on_start="BEGIN" in mail,
         notify_on_completion="END" in mail,
     )
-    return caller.inherited(spec, variables, whole="ALL" in export.upper().split(","))
+    return inheritance.inherited(arguments, spec, variables)
 
 
 def check_licenses(client: Client, job: JobSpec) -> None:
@@ -95,8 +97,13 @@ def check_licenses(client: Client, job: JobSpec) -> None:
 
 
 def stated(arguments: Arguments) -> tuple[str, ...]:
-    """`--time=0` leaves the run time at its default, which a template's must not replace."""
-    return ("runtime",) if "time" in arguments.values else ()
+    """`--time=0` leaves the run time at its default, which a template's must not replace. So may --priority."""
+    fields = {"time": "runtime", "priority": "priority"}
+    return tuple(field for option, field in fields.items() if option in arguments.values)
+
+
+def run_as(arguments: Arguments) -> str:
+    return inheritance.user_name(arguments.values.get("uid", ""))
 
 
 def task_spec(arguments: Arguments, job: JobSpec, words: list[str], **fields: Any) -> TaskSpec:
@@ -162,20 +169,6 @@ def plugin_options(command: Command, arguments: Arguments, client: Client) -> di
     return arguments.foreign
 
 
-def exported(choice: str, environment: Mapping[str, str]) -> dict[str, str]:
-    """The variables that a value of `--export` passes on. As in Slurm, the SLURM_* ones always go."""
-    items = re.findall(r"""(?:"[^"]*"|'[^']*'|[^,])+""", choice)
-    everything = any(item.upper() == "ALL" for item in items)
-    chosen = {name: value for name, value in environment.items() if everything or name.startswith("SLURM_")}
-    for item in items:
-        name, equals, value = item.partition("=")
-        if equals:
-            chosen[name] = re.sub(r"""(?s)\A(["'])(.*)\1\Z""", r"\2", value)
-        elif name in environment:
-            chosen[name] = environment[name]
-    return {name: value for name, value in chosen.items() if name and name != "PACKHORSE_TOKEN"}
-
-
 def value_of(arguments: Arguments, name: str | None, parse: Callable[[str], Value]) -> Value | None:
     """The parsed value of an option, if it was given."""
     if name is None or (text := arguments.values.get(name)) is None:
@@ -189,7 +182,11 @@ def value_of(arguments: Arguments, name: str | None, parse: Callable[[str], Valu
 
 
 def node_names(arguments: Arguments, name: str) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(map(str.lower, value_of(arguments, name, _expand) or ())))
+    if name == "nodelist" and arguments.last_of("nodelist", "nodefile") == "nodefile":
+        names = value_of(arguments, "nodefile", lambda path: _expand(os.path.join(os.curdir, path)))
+    else:
+        names = value_of(arguments, name, _expand)
+    return tuple(dict.fromkeys(map(str.lower, names or ())))
 
 
 def workdir(arguments: Arguments) -> str:
@@ -198,14 +195,6 @@ def workdir(arguments: Arguments) -> str:
 
 def submitter_variables() -> dict[str, str]:
     return {"SLURM_SUBMIT_DIR": caller.current_folder(), "SLURM_SUBMIT_HOST": os.uname().nodename}
-
-
-def apply_umask() -> None:
-    """Make SLURM_UMASK this command's own umask, which its job or step then inherits."""
-    if text := os.environ.get("SLURM_UMASK"):
-        if text.strip("01234567") or int(text, 8) > 0o777:
-            raise Failure(f'Invalid SLURM_UMASK "{text}": expected an octal number such as 0022')
-        os.umask(int(text, 8))
 
 
 def _expand(text: str) -> list[str]:

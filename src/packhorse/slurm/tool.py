@@ -31,11 +31,23 @@ def report(name: str, error: Exception) -> int:
 
 
 def connect(arguments: Arguments, **patience: float) -> Client:
-    """Nothing is opened, and no personal cluster started, before the first call."""
-    return Client(discovery.find(arguments.values.get("scheduler")), **patience)
+    """Nothing is opened, and no personal cluster started, before the first call, unless `--clusters` needs one."""
+    client = Client(discovery.find(arguments.values.get("scheduler")), **patience)
+    named = arguments.values.get("clusters", "all").lower().split(",")
+    if "all" not in named and (own := cluster_name(client)).lower() not in named:
+        raise Failure(f"No cluster '{','.join(named)}' is known. This is {own}, and --scheduler names another head.")
+    return client
+
+
+def cluster_name(client: Client) -> str:
+    return client.variables().get("CCP_CLUSTER_NAME", "")
 
 
 def show_ignored(name: str, arguments: Arguments) -> None:
+    """Print the note on what has no effect, and with `--verbose` the options that have."""
+    if "verbose" in arguments.values:
+        given = (f"--{option}={value}" if value else f"--{option}" for option, value in arguments.values.items())
+        print(f"{name}: options: {' '.join(given)}", file=sys.stderr, flush=True)
     if arguments.ignored and "quiet" not in arguments.values:
         print(f"{name}: Packhorse ignores {', '.join(dict.fromkeys(arguments.ignored))}", file=sys.stderr, flush=True)
 

@@ -22,6 +22,8 @@ class Rules:
     """The client added its own folder and variables, which a node of the other system must translate."""
     has_windows_paths = False
     """Whether its paths may have backslashes, drives and `~`, even on Linux."""
+    makes_output_folders = False
+    """Whether the folder of an output file is made if it is missing."""
     is_slurm_job = False
     """Whether it is a job or step of Slurm's, which needs Linux, sees the SLURM_* variables and has their layout."""
 
@@ -105,7 +107,7 @@ class _HpcPack(Rules):
 
 
 class _Slurm(Rules):
-    is_slurm_job = True
+    is_slurm_job = makes_output_folders = True
 
     def path(self, pattern: str, variables: Mapping[str, str]) -> str:
         return pattern and placeholders.fill_slurm_path(pattern, variables)

@@ -13,7 +13,7 @@ from packhorse.client.retry import patiently
 from packhorse.model import commands
 from packhorse.model.errors import PackhorseError
 from packhorse.model.protocol.x11 import DISPLAY_VARIABLES
-from packhorse.slurm import allocations, forwarding, requests, tool
+from packhorse.slurm import allocations, forwarding, inheritance, requests, tool
 from packhorse.slurm.allocations import Invocation, Signals
 from packhorse.slurm.options import Failure
 from packhorse.slurm.tables.salloc import COMMAND
@@ -25,7 +25,7 @@ _HANG_UP_SECONDS = 5
 
 def main(words: list[str]) -> int:
     arguments = COMMAND.read(words)
-    requests.apply_umask()
+    inheritance.apply_umask(arguments)
     command = arguments.operands or [os.environ.get("SHELL") or "/bin/sh"]
     call = Invocation("salloc", arguments)
     name = os.path.basename(command[0]) if arguments.operands else "interactive"

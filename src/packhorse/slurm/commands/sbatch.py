@@ -1,8 +1,6 @@
 """`sbatch`: submits a script, with the options of its command line, of SBATCH_* variables and of #SBATCH lines."""
 
 import os
-import shlex
-import sys
 
 from msgspec.structs import replace
 
@@ -12,7 +10,8 @@ from packhorse.model.errors import InvalidRequest, NotAllowed, NotFound
 from packhorse.model.spec.specs import JobSpec
 from packhorse.model.spec.states import Forwarding, JobState
 from packhorse.model.spec.values import MAX_SCRIPT
-from packhorse.slurm import files, forwarding, ids, requests, tool, units
+from packhorse.slurm import files, forwarding, ids, inheritance, requests, tool, units
+from packhorse.slurm.commands.sbatch_directives import directives
 from packhorse.slurm.options import Arguments, Failure, unsupported
 from packhorse.slurm.tables.sbatch import COMMAND
 
@@ -20,10 +19,8 @@ from packhorse.slurm.tables.sbatch import COMMAND
 def main(words: list[str]) -> int:
     given = COMMAND.typed(words).over(COMMAND.from_variables())
     path, script = _script(given)
-    arguments = COMMAND.checked(given.over(directives(script)))
-    if "ignore-pbs" not in arguments.values and any(line.startswith(("#PBS", "#BSUB")) for line in _preamble(script)):
-        print("sbatch: Warning: #PBS and #BSUB lines are ignored", file=sys.stderr)
-    requests.apply_umask()
+    arguments = COMMAND.checked(given.over(directives(script, foreign="ignore-pbs" not in given.values)))
+    inheritance.apply_umask(arguments)
     client = tool.connect(arguments)
     request = new_job(arguments, client, path, script)
     if "signal" in arguments.values:
@@ -31,9 +28,10 @@ def main(words: list[str]) -> int:
     requests.check_licenses(client, request.spec)
     display = forwarding.display() if request.spec.x11 else None
     try:
-        job_id = tool.show_notes("sbatch", client.create_job(request)).job_id
+        receipt = client.create_job(request)
     except (InvalidRequest, NotAllowed, NotFound) as error:
         raise Failure(f"Batch job submission failed: {error}") from None
+    job_id = receipt.job_id
     if request.array and (element := client.job(job_id).element):  # The receipt names the array's first job.
         job_id = element.array_id
     if display:
@@ -41,27 +39,17 @@ def main(words: list[str]) -> int:
 
         relay.leave_behind(client, display, job_id, array=request.array is not None)
     if "quiet" not in arguments.values:
-        print(job_id if "parsable" in arguments.values else f"Submitted batch job {job_id}", flush=True)
+        print(_announcement(arguments, client, job_id), flush=True)
+    tool.show_notes("sbatch", receipt)  # Only now, since scripts take the first number on either stream for the id.
     tool.show_ignored("sbatch", arguments)
     return _wait(client, job_id) if "wait" in arguments.values else 0
 
 
-def directives(script: str) -> Arguments:
-    found = forwarding.directives(_preamble(script))
-    for number, line in enumerate(_preamble(script), 1):
-        if not line.startswith("#SBATCH"):
-            continue
-        try:
-            arguments = COMMAND.parse(shlex.split(line.removeprefix("#SBATCH"), comments=True))
-        except ValueError:
-            raise Failure(f"line {number}: Unmatched quote or backslash in `{line.strip()}`", 255) from None
-        if arguments.operands or "wrap" in arguments.values:
-            # A plugin's option is not known to take a value, so it cannot take the next word.
-            extra = arguments.operands[0] if arguments.operands else "--wrap"
-            hint = "".join(f" (after the unknown option --{name})" for name in arguments.foreign)
-            raise Failure(f"line {number}: Invalid directive found in batch script: {extra}{hint}", 255)
-        found = arguments.over(found)
-    return found
+def _announcement(arguments: Arguments, client: Client, job_id: int) -> str:
+    cluster = tool.cluster_name(client) if "clusters" in arguments.values else None
+    if "parsable" in arguments.values:
+        return f"{job_id};{cluster}" if cluster else str(job_id)
+    return f"Submitted batch job {job_id} on cluster {cluster}" if cluster else f"Submitted batch job {job_id}"
 
 
 def new_job(arguments: Arguments, client: Client, path: str, script: str) -> api.NewJob:
@@ -83,7 +71,9 @@ def new_job(arguments: Arguments, client: Client, path: str, script: str) -> api
         append=requests.value_of(arguments, "open-mode", units.parse_open_mode) or False,
         rerunnable=False if arguments.last_of("requeue", "no-requeue") == "no-requeue" else None,
     )
-    return api.NewJob(spec=job, tasks=[task], array=array, stated=requests.stated(arguments))
+    return api.NewJob(
+        spec=job, tasks=[task], array=array, stated=requests.stated(arguments), run_as=requests.run_as(arguments)
+    )
 
 
 def _passed_on(arguments: Arguments, job: JobSpec) -> dict[str, str]:
@@ -131,13 +121,6 @@ def _script(arguments: Arguments) -> tuple[str, str]:
     if not script.startswith("#!"):
         raise Failure("This does not look like a batch script. Its first line must start with #!, as in #!/bin/sh")
     return "sbatch" if path is None else os.path.abspath(path), script
-
-
-def _preamble(script: str) -> list[str]:
-    """The lines before the first command."""
-    lines = script.split("\n")
-    commands = (number for number, line in enumerate(lines) if line.strip() and not line.lstrip().startswith("#"))
-    return lines[: next(commands, None)]
 
 
 def _parse_array(text: str) -> api.Array:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from packhorse.client import caller
 from packhorse.client.calls import Client
 from packhorse.model import api
 from packhorse.model.errors import InvalidRequest, NotAllowed, NotFound, PackhorseError, WrongState
@@ -16,7 +15,7 @@ from packhorse.model.protocol import streams, x11
 from packhorse.model.protocol.hooks import USER_EPILOG, USER_PROLOG
 from packhorse.model.spec.states import Forwarding
 from packhorse.model.spec.values import Layout
-from packhorse.slurm import allocations, forwarding, requests, tool, units
+from packhorse.slurm import allocations, forwarding, inheritance, requests, tool, units
 from packhorse.slurm.allocations import Invocation, Signals
 from packhorse.slurm.commands.srun_console import Choices, Console, window_size
 from packhorse.slurm.commands.srun_hooks import Hooks, has_prolog
@@ -39,11 +38,11 @@ def main(words: list[str]) -> int:
     _check(arguments)
     _fill_closed_streams()
     tool.show_ignored("srun", arguments)
-    requests.apply_umask()
+    inheritance.apply_umask(arguments)
     choices, call = Choices(arguments), Invocation("srun", arguments)
     client = call.client
     if job_id:
-        exported = requests.exported(arguments.values.get("export", "ALL"), caller.environment())
+        exported = inheritance.environment(arguments)
         requests.plugin_options(COMMAND, arguments, client)
         program, relay = _forward_step(client, job_id, arguments, _program(arguments, choices, exported, timed=True))
         request = _within_job(client, arguments, job_id, program)
@@ -114,7 +113,7 @@ def _inherited(client: Client, arguments: Arguments, job_id: int) -> Arguments:
     tasks, per_node = (requests.value_of(arguments, name, units.parse_count) for name in ("ntasks", "ntasks-per-node"))
     nodes = _node_count(arguments)
     lowered = requests.value_of(_from_variables(["SLURM_JOB_NUM_NODES"]), "nodes", units.parse_count)
-    if lowered and lowered < nodes and not arguments.last_of("nodes", "nodelist"):
+    if lowered and lowered < nodes and not arguments.last_of("nodes", "nodelist", "nodefile"):
         nodes = min(lowered, tasks or lowered)
         arguments.set("nodes", str(nodes))
     if tasks and per_node and 0 < nodes * per_node < tasks:
@@ -192,7 +191,7 @@ def _program(arguments: Arguments, choices: Choices, exported: Mapping[str, str 
         stderr=choices.opened_by_tasks(2),
         append=choices.append,
         umask=limits.umask(),
-        limits=limits.soft_limits(),
+        limits=inheritance.soft_limits(arguments),
         runtime=requests.value_of(arguments, "time", units.parse_limit) if timed else None,
         terminal=choices.terminal,
     )

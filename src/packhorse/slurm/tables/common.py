@@ -5,7 +5,7 @@ from packhorse.slurm.rows import advisory, refused, works
 _NO_BUNDLES = "OCI bundles are not run."
 
 CLUSTER = (
-    refused("-M,--clusters,--cluster=NAME", "Name another head with --scheduler.", "SLURM_CLUSTERS"),
+    works("-M,--clusters,--cluster=NAME,...", "Go on only if this cluster is named, or `all`.", "SLURM_CLUSTERS"),
     advisory("SLURM_CONF SLURM_DEBUG_FLAGS", "There is no slurm.conf."),
 )
 
@@ -14,7 +14,7 @@ LISTING = (
     works("--federation", "The same as without it, since the cluster is in no federation.", "*_FEDERATION"),
     works("--hide", "The same as without it."),
     works("--local", "The same as without it.", "*_LOCAL"),
-    advisory("-v,--verbose", "There is nothing more to print."),
+    works("-v,--verbose", "Also print the options that apply."),
     advisory("SLURM_TIME_FORMAT", "Times are printed in one format."),
     advisory("SLURM_BITSTR_LEN", "A list of indices is never cut short."),
     refused("--json[=PARSER]", "`packhorse jobs --json` and `packhorse status --json` print JSON."),
@@ -32,9 +32,9 @@ JOB_OR_STEP = (
     works("--x11[=batch|first|last|all]", "Show the windows of these nodes on your display.", "SLURM_SPANK_X11"),
     works("SLURM_EXIT_ERROR", "The exit status for an error of the command itself."),
     works("SLURM_UMASK", "The tasks' umask, instead of the caller's."),
-    refused("-F,--nodefile=FILE", "Give the file's path to --nodelist."),
-    refused("--propagate[=LIMIT,...]", "All of the caller's soft limits are passed on."),
-    advisory("-v,--verbose", "There is nothing more to print.", "*_DEBUG"),
+    works("-F,--nodefile=FILE", "Run on the nodes that this file lists."),
+    works("--propagate[=LIMIT,...]", "The soft limits to pass on: ALL, NONE, or names such as STACK."),
+    works("-v,--verbose", "Also print the options that apply.", "*_DEBUG"),
     advisory("--acctg-freq=TYPE=SECONDS,...", "Use is measured in one way for all jobs.", "*_ACCTG_FREQ"),
     advisory("--profile=TYPE,...", "Use is measured in one way for all jobs.", "*_PROFILE"),
     advisory("--cpu-freq=FREQUENCY", "Clock rates are left to the node.", "srun:SLURM_CPU_FREQ_REQ"),

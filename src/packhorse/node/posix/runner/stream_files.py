@@ -10,6 +10,7 @@ from contextlib import suppress
 from packhorse.model import text
 from packhorse.model.protocol.messages import Start
 from packhorse.model.spec.output_files import Sharing
+from packhorse.model.spec.syntaxes import syntax_of
 from packhorse.node import output_files
 from packhorse.node.posix.duties import Abort, Duty
 from packhorse.node.posix.stdio.attachment import Attachment
@@ -103,6 +104,8 @@ class StreamFiles:
                 flags |= os.O_APPEND
             if emptied[stream] and not rank:
                 flags |= os.O_TRUNC
+            if stream and syntax_of(order.task).makes_output_folders:
+                _make_folder_of(files[stream], workdir)
             opened[stream] = self._open(files[stream], flags, _ROLES[stream], workdir)
             if emptied[stream] and rank:  # The ranks on one node may share a file.
                 rank.empty_once(opened[stream])
@@ -139,3 +142,11 @@ class StreamFiles:
             raise LaunchError(f"cannot open the {role} {os.path.join(workdir, path)}: {error.strerror}.") from None
         os.set_blocking(file, True)
         return file
+
+
+def _make_folder_of(path: str, workdir: str) -> None:
+    if (folder := os.path.dirname(path)) and not os.path.isdir(text.to_bytes(folder)):
+        try:
+            os.makedirs(text.to_bytes(folder), exist_ok=True)
+        except OSError as error:
+            raise LaunchError(f"cannot make the folder {os.path.join(workdir, folder)}: {error.strerror}.") from None
