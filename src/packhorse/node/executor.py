@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from packhorse.model.protocol.hooks import Flaw
-from packhorse.model.protocol.messages import CheckHooks, OpenSplice, Report, RunHook, Start, Stop
+from packhorse.model.protocol.messages import CheckHooks, OpenSplice, Report, RunHook, Start, Stop, WorkUse
 from packhorse.model.spec.desktops import Session
 from packhorse.node.core import DesktopsSeen, Faltered
 
@@ -45,6 +45,9 @@ class Executor(Protocol):
 
     async def peek(self, work_id: str) -> bytes:
         """The end of what the running sub-task has written. The caller limits the wait."""
+
+    async def measure(self, job_id: int | None) -> list[WorkUse]:
+        """The use so far of each attempt that runs, of one job or of all."""
 
     async def splice(self, request: OpenSplice, peer: Peer) -> None:
         """Serve the request's purpose for as long as the splice lasts."""

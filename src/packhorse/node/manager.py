@@ -170,7 +170,10 @@ class NodeManager:
             self._pruning = False
 
     async def _answer(self, outbox: asyncio.Queue[messages.ToHead], inquiry: Inquiry) -> None:
-        content = await asyncio.to_thread(self._inspect, inquiry)
+        if isinstance(inquiry.subject, messages.MeasureWork):
+            content: object = await self._executor.measure(inquiry.subject.job_id)
+        else:
+            content = await asyncio.to_thread(self._inspect, inquiry)
         outbox.put_nowait(Answer(inquiry.id, msgspec.Raw(msgspec.msgpack.encode(content))))
 
     def _inspect(self, inquiry: Inquiry) -> object:
@@ -185,6 +188,7 @@ class NodeManager:
                 return self._executor.graphical_sessions()
             case messages.CheckHooks() as check:
                 return self._executor.check_hooks(check)
+        raise AssertionError(inquiry)
 
     async def _send_output(self, session: aiohttp.ClientSession, request: SendOutput | messages.HandOver) -> None:
         with suppress(aiohttp.ClientError, OSError):  # The reader has gone.

@@ -2,9 +2,14 @@
 
 import time
 
-from packhorse.head.api.routing import Call, route
+from msgspec.structs import asdict
+
+from packhorse.head.api.routing import Call, job_record, route
+from packhorse.head.auth import permissions
 from packhorse.head.auth.permissions import Access
-from packhorse.model.api.usage import Attempt, AttemptFilter, JobUsage
+from packhorse.model.api.usage import Attempt, AttemptFilter, JobUsage, LiveQuery, LiveUse
+from packhorse.model.protocol.messages import MeasureWork, WorkUse
+from packhorse.scheduler.handlers import live_use
 from packhorse.store import usage
 
 
@@ -18,3 +23,26 @@ async def get_usage(call: Call, job_id: int) -> JobUsage:
 async def list_attempts(call: Call, job_id: int, query: AttemptFilter) -> list[Attempt]:
     """A job's steps and superseded runs, or its latest runs."""
     return await call.context.head.store.read(usage.attempts, job_id, query)
+
+
+@route("GET", "/live-use", Access.SEE_CLUSTER)
+async def list_live_use(call: Call, query: LiveQuery) -> list[LiveUse]:
+    """The use so far of each command and rank that runs, in one job or in all. A node that does not answer has none."""
+    job = job_record(call.context, query.job) if query.job else None
+    permissions.authorise(call.caller, Access.SEE_JOB if job else Access.USER, job)
+    work = await call.context.head.query(live_use.running_work, query.job)
+    answers = await call.context.links.inquire(work, MeasureWork(query.job), list[WorkUse])
+    return [
+        LiveUse(
+            **subject._asdict(),
+            **asdict(use.usage),
+            subtask_id=use.number,
+            node=node,
+            seconds=use.seconds,
+            memory_kb=use.memory_kb,
+            busy_cores=use.busy_cores,
+        )
+        for node, uses in answers.items()
+        for use in uses
+        if (subject := work[node].get(use.work_id))
+    ]

@@ -109,4 +109,4 @@ class LiveUse(ResourceUsage, kw_only=True, gc=True):
     memory_kb: int
     """What it holds now."""
     busy_cores: float
-    """How many cores it has kept busy lately."""
+    """How many cores it has kept busy since anyone last asked, or else since its start."""

@@ -456,11 +456,27 @@ class MeasureMachine(Struct, tag=True):
     """Answered with a MachineUse."""
 
 
+class MeasureWork(Struct, tag=True):
+    """Answered with a WorkUse for each attempt that runs, of this job or of any."""
+
+    job_id: int | None
+
+
+class WorkUse(Struct):
+    work_id: str
+    number: int
+    seconds: _Moment
+    usage: ResourceUsage
+    memory_kb: _Size = 0
+    busy_cores: _Moment = 0
+    """Since it was last measured so."""
+
+
 class ListGraphicalSessions(Struct, tag=True):
     """Answered with each graphical Session."""
 
 
-Subject = CheckHooks | MeasureGpus | MeasureMachine | ListGraphicalSessions
+Subject = CheckHooks | MeasureGpus | MeasureMachine | MeasureWork | ListGraphicalSessions
 
 
 class Inquiry(Struct, tag=True):

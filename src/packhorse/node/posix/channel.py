@@ -12,6 +12,8 @@ POKE = b"!"
 """From a runner: read the spool."""
 PEEKED = b"="
 """From a runner: the rest of the packet answers a Peek."""
+MEASURED = b"#"
+"""From a runner: the rest of the packet, if it runs anything, is the WorkUse that a Peek asked for."""
 MAX_PACKET = 64 * 1024
 _MAX_DESCRIPTORS = 7
 
@@ -33,7 +35,9 @@ class Run(Struct, tag=True):
 
 
 class Peek(Struct, tag=True):
-    pass
+    """Asks for the end of the attempt's output, or for its use. The runner of an earlier release gives only output."""
+
+    use: bool = False
 
 
 Message = Fork | Run | Stop | Peek

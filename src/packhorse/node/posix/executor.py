@@ -7,19 +7,21 @@ import signal
 from contextlib import suppress
 from pathlib import Path
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from packhorse.model.protocol import messages
 from packhorse.model.protocol.hooks import Flaw
-from packhorse.model.protocol.messages import AttemptResult, Hardware, Outcome, Report, RunHook, Start, Stop
+from packhorse.model.protocol.messages import AttemptResult, Hardware, Outcome, Report, RunHook, Start, Stop, WorkUse
 from packhorse.model.spec.desktops import Seat, Session
 from packhorse.node.core import DesktopsSeen, Faltered
 from packhorse.node.environment import ATTEMPT_VARIABLE, Host
 from packhorse.node.executor import Listener, Peer
-from packhorse.node.posix import channel, spool
+from packhorse.node.posix import spool
 from packhorse.node.posix.cgroups import limits
 from packhorse.node.posix.features import FEATURES
+from packhorse.node.posix.gpu_meter import GpuMeter
 from packhorse.node.posix.graphics import console, logind
 from packhorse.node.posix.graphics.desktop_watch import DesktopWatch
 from packhorse.node.posix.hooks import scripts
@@ -29,6 +31,8 @@ from packhorse.node.posix.services import Services
 from packhorse.system.output_store import OutputStore
 
 log = logging.getLogger(__name__)
+
+_MEASURE_SECONDS = 2
 
 
 class _Work(Struct):
@@ -71,12 +75,14 @@ class PosixExecutor:
         self._hardware, self._system, self._output = hardware, system, output
         self._pool = RunnerPool(folder, sockets, poked=self._poked, hung_up=self._hung_up, gone=self._gone)
         self._work: dict[str, _Work] = {}
+        self._gpu_meter = GpuMeter(folder / "gpu-use")
         self._desktop_watch: DesktopWatch | None = None
         self._listener: Listener = lambda _: None
 
     def adopt(self, listener: Listener) -> dict[str, Report | None]:
         self._listener = listener
         names = dict(path.name.split("@") for path in self._spools.iterdir())
+        self._gpu_meter.adopt(set(names))
         runners = self._pool.adopt(set(names.values()))
         found = {}
         for work_id, name in names.items():
@@ -92,6 +98,7 @@ class PosixExecutor:
                 assignment = spool.assignment(file.fileno())
             if assignment:
                 held.job_id = assignment.order.job_id
+                self._watch_gpus(assignment.order)
                 for feature in assignment.features:
                     feature.adopt(assignment.order, self._services)
             if work_id in ended:
@@ -123,6 +130,7 @@ class PosixExecutor:
         is_step = isinstance(order, Start) and order.step
         # A step runs once, however many sub-tasks its parent's lease holds.
         order = replace(order, token="", numbers=order.numbers[:1] if is_step else order.numbers)
+        self._watch_gpus(order)
         runner, run = self._pool.acquire(order)
         path = f"{self._spools}/{order.work_id}@{runner.name}"
         self._work[order.work_id] = _Work(path, runner, order.numbers[0], Outcome.BROKEN, order.job_id)
@@ -139,6 +147,10 @@ class PosixExecutor:
         finally:
             for descriptor in descriptors:
                 os.close(descriptor)
+
+    def _watch_gpus(self, order: Start | RunHook) -> None:
+        if isinstance(order, Start) and order.gpus:
+            self._gpu_meter.watch(order.work_id, [self._hardware.gpus[position].id for position in order.gpus])
 
     def stop(self, order: Stop) -> None:
         if held := self._work.get(order.work_id):
@@ -163,10 +175,19 @@ class PosixExecutor:
         held = self._work.get(work_id)
         if held is None or held.ended:
             return b""
-        answer: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
-        held.runner.peeks.append(answer)
-        held.runner.send(channel.Peek())
-        return await answer
+        return await held.runner.peek(use=False)
+
+    async def measure(self, job_id: int | None) -> list[WorkUse]:
+        running = [held for held in self._work.values() if not held.ended and job_id in (None, held.job_id)]
+        answers, uses = [held.runner.peek(use=True) for held in running], []
+        if answers:
+            await asyncio.wait(answers, timeout=_MEASURE_SECONDS)
+        for answer in answers:
+            if not answer.cancel():
+                with suppress(msgspec.DecodeError):  # It had just ended.
+                    uses.append(use := msgspec.msgpack.decode(answer.result(), type=WorkUse))
+                    self._gpu_meter.fill_in(use.work_id, use.usage, ended=False)
+        return uses
 
     async def splice(self, request: messages.OpenSplice, peer: Peer) -> None:
         await self._services.serve(request, peer)
@@ -187,12 +208,14 @@ class PosixExecutor:
         return scripts.flaws(subject)
 
     def forget(self, work_id: str) -> None:
+        self._gpu_meter.forget(work_id)
         if held := self._work.pop(work_id, None):
             with suppress(FileNotFoundError):
                 os.unlink(held.path)
         self._pool.prepare_spare()
 
     async def close(self) -> None:
+        self._gpu_meter.close()
         if self._desktop_watch:
             self._desktop_watch.close()
         await self._pool.close()
@@ -245,6 +268,8 @@ class PosixExecutor:
         elif not results and held.first is not None and held.death is Outcome.BROKEN:
             # It counts as a fault, or a node that cannot keep a runner alive would be sent the work for ever.
             results.append(AttemptResult(held.first, Outcome.LOST, message=_DEATHS[Outcome.LOST]))
+        if results:  # An attempt that lasts long enough to be sampled is the last of its work.
+            self._gpu_meter.fill_in(work_id, results[-1].usage, ended=True)
         return Report(work_id, results)
 
     def _read(self, held: _Work) -> spool.Contents:

@@ -47,7 +47,15 @@ class RunnerHandle:
         self.memory_group = ""
         self.work_id: str | None = None
         self.idle_timer: asyncio.TimerHandle | None = None
-        self.peeks: list[asyncio.Future[bytes]] = []
+        self.peeks: list[tuple[bytes, asyncio.Future[bytes]]] = []
+        """Those who wait for a packet, by its first byte."""
+
+    def peek(self, *, use: bool) -> "asyncio.Future[bytes]":
+        answer: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
+        mark = channel.MEASURED if use else channel.PEEKED
+        self.peeks = [*(each for each in self.peeks if not each[1].done()), (mark, answer)]
+        self.send(channel.Peek(use))
+        return answer
 
     def killed_for_memory(self) -> bool:
         if not self.memory_group or (events := limits.open_memory_events(self.memory_group)) is None:
@@ -218,9 +226,9 @@ class RunnerPool:
         if packet == channel.POKE:
             self._poked(runner)
             return
-        while runner.peeks:
-            if not (waiting := runner.peeks.pop()).done():
-                waiting.set_result(packet.removeprefix(channel.PEEKED))
+        for mark, waiting in runner.peeks:
+            if packet[:1] in (mark, b"") and not waiting.done():
+                waiting.set_result(packet[1:])
         if not packet:
             self._detach(runner)
             self._unlist(runner)

@@ -10,7 +10,7 @@ import win32con
 import win32event
 import win32process
 
-from packhorse.model.protocol.messages import AttemptResult, Outcome, Stop, Work
+from packhorse.model.protocol.messages import AttemptResult, Outcome, Stop, Work, WorkUse
 from packhorse.model.spec.grammar import show_number
 from packhorse.model.usage import in_turn
 from packhorse.node.capture import Capture
@@ -82,6 +82,14 @@ class Attempt:
         finally:
             exit_code = self._end(tree, first)
         return exit_code
+
+    def so_far(self) -> WorkUse:
+        """A job object tells only the peak of its memory, which must also stand for the present."""
+        usage, seconds = self.result.usage, time.monotonic() - self._began
+        if (tree := self._tree) and tree.alive:
+            usage = in_turn(usage, tree.usage())
+        busy_cores = usage.cpu_seconds / max(seconds, 1)
+        return WorkUse(self._order.work_id, self.result.number, seconds, usage, usage.peak_memory_kb, busy_cores)
 
     def conclude(self) -> AttemptResult:
         result = self.result

@@ -9,7 +9,17 @@ from contextlib import suppress
 from pathlib import Path
 
 from packhorse.model.protocol.hooks import Flaw
-from packhorse.model.protocol.messages import AttemptResult, CheckHooks, Hardware, Outcome, Report, RunHook, Start, Stop
+from packhorse.model.protocol.messages import (
+    AttemptResult,
+    CheckHooks,
+    Hardware,
+    Outcome,
+    Report,
+    RunHook,
+    Start,
+    Stop,
+    WorkUse,
+)
 from packhorse.model.spec.desktops import Session
 from packhorse.node.background import spawn
 from packhorse.node.core import DesktopsSeen, Faltered
@@ -91,6 +101,10 @@ class WindowsExecutor(Executor):
 
     async def peek(self, work_id: str) -> bytes:
         return await asyncio.to_thread(runner.peek) if (runner := self._runners.get(work_id)) else b""
+
+    async def measure(self, job_id: int | None) -> list[WorkUse]:
+        runners = (runner for runner in self._runners.values() if job_id in (None, runner.order.job_id))
+        return [use for runner in runners if (use := runner.so_far())]
 
     def graphical_sessions(self) -> list[Session]:
         return sessions.logged_on()

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from packhorse.model.protocol.messages import AttemptResult, Hardware, Outcome, Report, RunHook, Start, Stop
+from packhorse.model.protocol.messages import AttemptResult, Hardware, Outcome, Report, RunHook, Start, Stop, WorkUse
 from packhorse.node import gpus
 from packhorse.node.capture import latest_output
 from packhorse.node.core import Faltered
@@ -64,6 +64,9 @@ class Runner:
             return Report(
                 self.order.work_id, list(self._results), self._attempt.result.number if self._attempt else None
             )
+
+    def so_far(self) -> WorkUse | None:
+        return attempt.so_far() if (attempt := self._attempt) else None
 
     def hand_back(self) -> None:
         """Start no more, and say so."""

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 _PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER = 4, 36
+_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -40,6 +42,25 @@ def descendants(root: int, sparing: Iterable[int] = ()) -> list[int]:
     for pid in found:
         found.extend(child for child in children.pop(pid, ()) if child not in spared)
     return found[1:]
+
+
+def own_descendants() -> list[int]:
+    """Costs as much as they are many, whatever else the machine runs. It may miss one while another exits."""
+    if not _LISTS_CHILDREN:
+        return descendants(os.getpid())
+    found = [os.getpid()]
+    for pid in found:
+        with suppress(OSError):
+            for thread in os.listdir(f"/proc/{pid}/task"):
+                with suppress(OSError), open(f"/proc/{pid}/task/{thread}/children", "rb", buffering=0) as file:
+                    found.extend(map(int, file.read().split()))
+    return list(dict.fromkeys(found[1:]))
+
+
+def cpu_times(pid: int) -> tuple[float, float]:
+    """Seconds in user mode and in the kernel, with those of the children that it has reaped."""
+    user, kernel, reaped_user, reaped_kernel = map(int, _status(pid)[11:15] or [b"0"] * 4)
+    return (user + reaped_user) / _TICKS_PER_SECOND, (kernel + reaped_kernel) / _TICKS_PER_SECOND
 
 
 def carrying(text: bytes, part: str) -> list[int]:

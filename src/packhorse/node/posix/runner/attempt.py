@@ -15,6 +15,7 @@ from packhorse.node.posix.duties import Abort, Duty
 from packhorse.node.posix.process import processes
 from packhorse.node.posix.runner.launcher import Process
 from packhorse.node.posix.runner.leftovers import Leftovers
+from packhorse.node.posix.runner.usage_watch import Reaped, UsageWatch
 from packhorse.node.refusals import LaunchError
 
 _KILL_SECONDS = 3
@@ -27,7 +28,14 @@ class Attempt:
     """One attempt, from its start until the last of its descendants has gone."""
 
     def __init__(
-        self, number: int, process: Process, order: Work, outputs: list[int], cancel_signal: int, duties: list[Duty]
+        self,
+        number: int,
+        process: Process,
+        order: Work,
+        outputs: list[int],
+        cancel_signal: int,
+        duties: list[Duty],
+        reaped: Reaped,
     ) -> None:
         self.number, self.process = number, process
         self.captures = [Capture(file, order.output_limit) for file in outputs]
@@ -38,7 +46,8 @@ class Attempt:
         self._kill_at = self._give_up_at = self._clean_up_by = math.inf
         self._epilog_pid = 0
         self._leftovers = Leftovers(order.grace)
-        self._duties: list[Duty] = [*duties, *process.duties, self._leftovers]
+        self.usage_watch = UsageWatch(self.result.usage, reaped)
+        self._duties: list[Duty] = [*duties, *process.duties, self._leftovers, self.usage_watch]
 
     @property
     def wake_at(self) -> float:
@@ -100,9 +109,7 @@ class Attempt:
         try:
             while (ended := os.wait4(-1, os.WNOHANG))[0]:
                 pid, status, usage = ended
-                result.usage.user_seconds += usage.ru_utime
-                result.usage.kernel_seconds += usage.ru_stime
-                result.usage.peak_memory_kb = max(result.usage.peak_memory_kb, usage.ru_maxrss)
+                self.usage_watch.add(pid, usage)
                 if pid == self.process.pid and not self._epilog_pid:
                     code = os.waitstatus_to_exitcode(status)
                     result.exit_code = code if code >= 0 else 128 - code

@@ -2,24 +2,19 @@
 
 import math
 import os
-import re
 import signal
 import time
-from contextlib import suppress
 
 from packhorse.model.protocol.messages import Outcome
 from packhorse.node.posix.cgroups import limits
 from packhorse.node.posix.duties import Abort, Duty
-from packhorse.node.posix.process import processes
+from packhorse.node.posix.process import memory, processes
 
 _FASTEST_GROWTH_KB = 2 * 2**20
 """In a second. The next look comes before an attempt that grows this fast can have passed its limit."""
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.02, 1
 _PAUSE_FOR_EACH_SECOND_SPENT = 30
 _CGROUP_PAUSE = 0.25
-# As in a cgroup, pages that the kernel can read again from a file do not count against the limit.
-_RESIDENT = re.compile(rb"^(?:RssAnon|RssShmem|VmSwap):\s*(\d+)", re.MULTILINE)
-_PROPORTIONAL = re.compile(rb"^(?:Pss_Anon|Pss_Shmem|SwapPss):\s*(\d+)", re.MULTILINE)
 
 
 class CgroupWatch(Duty):
@@ -52,10 +47,7 @@ class MemoryWatch(Duty):
         if now < self.wake_at:
             return None
         began, tree = time.thread_time(), processes.descendants(os.getpid())
-        resident = {pid: sum(_sizes(pid, "status", _RESIDENT)) for pid in tree}
-        used = sum(resident.values())
-        if used > self._limit_kb:  # Forked processes share pages. Counting those once is dear, so it is done only now.
-            used = sum(_share(pid, whole) for pid, whole in resident.items())
+        used = memory.held_kb(memory.statuses(tree), self._limit_kb)
         safe = min(max((self._limit_kb - used) / _FASTEST_GROWTH_KB, _SHORTEST_PAUSE), _LONGEST_PAUSE)
         self.wake_at = now + max(safe, (time.thread_time() - began) * _PAUSE_FOR_EACH_SECOND_SPENT)
         return _kill(tree, self._megabytes) if used > self._limit_kb else None
@@ -64,15 +56,3 @@ class MemoryWatch(Duty):
 def _kill(tree: list[int], megabytes: int) -> Abort:
     processes.send(tree, signal.SIGKILL)  # Even if it is being stopped, and so has its outcome and a grace period.
     return Abort(limits.memory_message(megabytes), Outcome.OUT_OF_MEMORY)
-
-
-def _share(pid: int, resident: int) -> int:
-    """The process's own pages and its part of those that it shares. One that hides them counts with all it has."""
-    sizes = _sizes(pid, "smaps_rollup", _PROPORTIONAL)
-    return sum(sizes) if len(sizes) == 3 else min(resident, sum(_sizes(pid, "status", _RESIDENT)))
-
-
-def _sizes(pid: int, part: str, fields: re.Pattern[bytes]) -> list[int]:
-    with suppress(OSError), open(f"/proc/{pid}/{part}", "rb", buffering=0) as file:
-        return list(map(int, fields.findall(file.read())))
-    return []

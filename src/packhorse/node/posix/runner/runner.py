@@ -2,11 +2,12 @@
 
 import math
 import os
-import resource
 import select
 import socket
 import time
 from contextlib import suppress
+
+from msgspec import msgpack
 
 from packhorse.model.errors import InvalidRequest
 from packhorse.model.protocol.messages import AttemptResult, Outcome, RunHook, Start, Stop, Work
@@ -19,6 +20,7 @@ from packhorse.node.posix.runner.attempt import Attempt
 from packhorse.node.posix.runner.hook_launcher import HookLauncher
 from packhorse.node.posix.runner.launcher import Launcher
 from packhorse.node.posix.runner.memory_watch import CgroupWatch, MemoryWatch
+from packhorse.node.posix.runner.usage_watch import Reaped
 from packhorse.node.posix.stdio import attachment
 from packhorse.node.posix.stdio.piped_input import PipedInput
 from packhorse.node.refusals import LaunchError
@@ -43,6 +45,7 @@ class Runner:
         self._account: Account | None = None
         self._plugins: dict[str, object] = {}
         self._limits = limits.SoftLimits()
+        self._reaped = Reaped()
         self._memory_events: int | None = None
         self._lingering = False
         self._report_at = math.inf
@@ -64,7 +67,7 @@ class Runner:
                 if not self._run_work(descriptors[0], descriptors[1:]):
                     return 1
             elif isinstance(message, channel.Peek):
-                self._say(channel.PEEKED)
+                self._say(channel.MEASURED if message.use else channel.PEEKED)
         return 0
 
     def _run_work(self, descriptor: int, outputs: list[int]) -> bool:
@@ -81,8 +84,6 @@ class Runner:
             os.sched_setaffinity(0, assignment.host.cpus or self._all_cpus)
         self._lingering = False
         self._report_at = time.monotonic() + order.report_after if order.report_after else math.inf
-        # A child's peak includes what it shared with this process before it replaced itself.
-        own_memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss + 1024
 
         for number in order.numbers:
             if not record.has_room():  # The rest is handed back.
@@ -95,7 +96,8 @@ class Runner:
                 duties.append(MemoryWatch(order.memory_mb))
             try:
                 launcher = launcher or self._launcher(assignment, attached)
-                attempt = Attempt(number, launcher.launch(number), order, outputs, launcher.cancel_signal, duties)
+                process = launcher.launch(number)
+                attempt = Attempt(number, process, order, outputs, launcher.cancel_signal, duties, self._reaped)
             except LaunchError as error:
                 message = str(error)[: spool.MESSAGE_CHARACTERS]
                 result, clean = AttemptResult(number, Outcome.NOT_STARTED, error.exit_code, message), True
@@ -104,7 +106,7 @@ class Runner:
                 clean = self._supervise(attempt, order, record)
                 if clean and attempt.begin_epilogs():
                     clean = self._supervise(attempt, order, record)
-                result = self._conclude(attempt, own_memory)
+                result = self._conclude(attempt)
             _close(duties)
             now = time.monotonic()
             result.start_time, result.seconds = start_time, now - began
@@ -180,7 +182,7 @@ class Runner:
         with suppress(BlockingIOError):
             attempt.captures[self._readers.index(pipe)].feed(os.read(pipe, size))
 
-    def _conclude(self, attempt: Attempt, own_memory: int) -> AttemptResult:
+    def _conclude(self, attempt: Attempt) -> AttemptResult:
         for descriptor, _ in self._poll.poll(0):
             if descriptor in self._readers:
                 self._read(attempt, descriptor, 2**20)  # No pipe holds more.
@@ -190,8 +192,6 @@ class Runner:
         result = attempt.result
         result.stdout = attempt.captures[0].result()
         result.stderr = attempt.captures[1].result() if len(attempt.captures) > 1 else None
-        if result.usage.peak_memory_kb <= own_memory:
-            result.usage.peak_memory_kb = 0
         if result.outcome is Outcome.EXITED and result.exit_code in _SHELL_FAILURES:
             # The shell's complaint is the only record of which program was missing.
             last_line = attempt.peek().strip().rpartition(b"\n")[2][-300:]
@@ -211,6 +211,8 @@ class Runner:
             self._poll.register(self._listener, select.POLLIN)
             self._manager.close()
             self._manager, self._orphaned = None, True
+        elif isinstance(message, channel.Peek) and message.use:
+            self._say(channel.MEASURED + msgpack.encode(attempt.usage_watch.so_far(work_id, attempt.number)))
         elif isinstance(message, channel.Peek):
             self._say(channel.PEEKED + attempt.peek())
         elif isinstance(message, Stop) and message.work_id == work_id:
