@@ -24,6 +24,7 @@ from packhorse.model.protocol import messages
 from packhorse.model.protocol.hooks import HEAD_HOST, TIMED_OUT, Hook, ScriptResult
 from packhorse.model.protocol.messages import (
     AttemptResult,
+    Control,
     Core,
     Gpu,
     Hardware,
@@ -69,6 +70,8 @@ class Launch(msgspec.Struct):
     order: Start | RunHook
     number: int
     end_time: float | None = None
+    signals: list[tuple[float, int, bool]] = []
+    """When it got which signal, and whether all of its processes did."""
 
     @property
     def name(self):
@@ -90,6 +93,7 @@ class FakeRunner:
         self.node, self.world, self.order = node, node.world, order
         self.results, self.launch, self.outcome = [], None, None
         self.lingering = self.dead = False
+        self.last_signal, self.frozen_at, self.frozen_seconds = 0, None, 0
         self.waiting = list(order.numbers)
         if order.report_after:
             self.world.after(order.report_after, self.linger)
@@ -118,9 +122,38 @@ class FakeRunner:
         fails = failure and failure[3] in (None, self.node.name) and failure[5] in (None, str(launch.number))
         seconds = float(sleep[1]) if sleep and sleep[3] in (None, str(launch.number)) else 0.001
         seconds = 0.001 if fails and self.says("at once") else seconds
-        self.world.after(seconds, self.end, launch, int(failure[1]) if fails else 0)
+        self.after_running(seconds, self.end, launch, int(failure[1]) if fails else 0)
         if self.order.runtime:
-            self.world.after(self.order.runtime, self.interrupt, launch, Outcome.TIMED_OUT, self.order.grace)
+            self.after_running(self.order.runtime, self.interrupt, launch, Outcome.TIMED_OUT, self.order.grace)
+
+    def after_running(self, seconds, action, *arguments):
+        """Like `World.after`, on a clock that stands still while the runner is suspended."""
+        due = self.world.now - self.frozen_seconds + seconds
+
+        def look():
+            if self.frozen_at is not None and not self.dead:
+                self.world.after(0.25, look)
+            elif (left := due + self.frozen_seconds - self.world.now) > 1e-6:
+                self.world.after(left, look)
+            else:
+                action(*arguments)
+
+        self.world.after(seconds, look)
+
+    def control(self, order):
+        for signal in order.signals:
+            if signal.serial > self.last_signal and self.launch:
+                self.last_signal = signal.serial
+                self.launch.signals.append((self.world.now, signal.number, signal.whole_tree))
+        if not order.suspended:
+            self.thaw()
+        elif self.launch and self.frozen_at is None and not self.outcome:
+            self.frozen_at = self.world.now
+            self.world.after(0, self.linger)
+
+    def thaw(self):
+        if self.frozen_at is not None:
+            self.frozen_at, self.frozen_seconds = None, self.frozen_seconds + self.world.now - self.frozen_at
 
     def end(self, launch, exit_code):
         if launch is self.launch and not self.dead:
@@ -133,11 +166,12 @@ class FakeRunner:
     def with_scripts(self, result):
         return result
 
-    def interrupt(self, launch, outcome, grace):
+    def interrupt(self, launch, outcome, grace, delay=0):
         if launch is self.launch:
+            self.thaw()
             self.outcome = self.outcome or outcome
             if not self.says("immortal"):
-                self.world.after(grace if self.says("ignore") else 0, self.end, launch, 137)
+                self.world.after(delay + (grace if self.says("ignore") else 0), self.end, launch, 137)
 
     def linger(self):
         if self.launch and not self.dead:
@@ -146,7 +180,7 @@ class FakeRunner:
 
     def stop(self, order):
         if self.launch and (order.victims is None or self.launch.number in order.victims):
-            self.interrupt(self.launch, Outcome.STOPPED, order.grace)
+            self.interrupt(self.launch, Outcome.STOPPED, order.grace, order.delay)
         self.world.after(0, self.linger)
 
     def last_report(self, outcome):
@@ -240,6 +274,8 @@ class FakeNode:
                         self.start(order)
                 case Stop():
                     self.runners[effect.work_id].stop(effect)
+                case Control():
+                    self.runners[effect.work_id].control(effect)
                 case core.Forget(work_id):
                     self.runners.pop(work_id, None)
                 case core.Abandon(work_id):

@@ -8,6 +8,7 @@ from msgspec.structs import astuple
 from packhorse.model.protocol.messages import (
     RUNNING,
     Acknowledge,
+    Control,
     Desire,
     DesiredState,
     Heartbeat,
@@ -56,7 +57,7 @@ class Tick(Struct):
     pass
 
 
-# Effects, besides a Start, StartStep, RunHook, Stop or Ping for the executor.
+# Effects, besides a Start, StartStep, RunHook, Stop, Control or Ping for the executor.
 
 
 class Send(Struct):
@@ -84,12 +85,13 @@ class Forget(Struct):
 
 
 Event = Connected | Orders | Report | Faltered | Abandoned | DesktopsSeen | Tick
-Effect = Send | Start | StartStep | RunHook | Stop | Ping | Destroy | Abandon | Forget
+Effect = Send | Start | StartStep | RunHook | Stop | Control | Ping | Destroy | Abandon | Forget
 
 
 class _Work(Struct):
     report: Report | None = None
     stop: StopTerms | None = None
+    control: Control | None = None
     destroyed: bool = False
     stuck: bool = False
     """The head has been told that it ended, but some process would not die."""
@@ -213,13 +215,23 @@ class NodeCore:
             return [Send(report)]
         if held and held.waiting:
             return [] if desired == RUNNING else self._hand_back(work_id)
-        if held is None or held.ended or stop is None or stop == held.stop:
+        if held is None or held.ended:
             return []
-        if held.stop and stop.grace < held.stop.grace and not held.destroyed:
+        effects: list[Effect] = [self._stop(work_id, stop, now)] if stop and stop != held.stop else []
+        if desired.signals or desired.suspended is not None:
+            control = Control(work_id, desired.signals, bool(desired.suspended))
+            if control != held.control:
+                held.control = control
+                effects.append(control)
+        return effects
+
+    def _stop(self, work_id: str, stop: StopTerms, now: float) -> Stop:
+        held = self._work[work_id]
+        if held.stop and stop.delay + stop.grace < held.stop.delay + held.stop.grace and not held.destroyed:
             self._deadlines.cancel(work_id)
         held.stop = stop
         self._watch(work_id, now)
-        return [Stop(*astuple(stop), work_id=work_id)]
+        return Stop(*astuple(stop), work_id=work_id)
 
     def _take_report(self, report: Report, now: float) -> list[Effect]:
         held = self._work[report.work_id]
@@ -247,7 +259,7 @@ class NodeCore:
         if stop is None or work_id in self._deadlines:
             return
         if stop.victims is None or (held.report and held.report.running in stop.victims):
-            self._deadlines.set(work_id, now + stop.grace + stop.clean_up + PATIENCE_SECONDS)
+            self._deadlines.set(work_id, now + stop.delay + stop.grace + stop.clean_up + PATIENCE_SECONDS)
 
     def _expire(self, work_id: str, now: float) -> list[Effect]:
         if work_id == _RECHECK:

@@ -14,6 +14,7 @@ from packhorse.scheduler import events
 from packhorse.scheduler.admission import filters, node_pools, reservations, submission
 from packhorse.scheduler.cluster import Alarm, Cluster, Effects
 from packhorse.scheduler.execution import (
+    clock,
     dependencies,
     desktops,
     hook_outcomes,
@@ -30,6 +31,7 @@ from packhorse.scheduler.handlers import (
     client_liveness,
     heartbeats,
     job_batches,
+    job_controls,
     job_requests,
     node_admin,
     settings,
@@ -146,8 +148,7 @@ class Scheduler:
             steps.attach(cluster, _extend(step, Step, parent=job.leases[step.lease]))
         cluster.changes = unchanged
 
-        if job.running_since is not None:
-            job.started_at = cluster.now - max(0, cluster.wall - job.running_since)
+        clock.recall(cluster, job)
         if job.state.ended:
             cluster.agenda.ended[job.id] = job
         else:
@@ -157,7 +158,7 @@ class Scheduler:
             dependencies.line_up(cluster, job)
         if any(task.spec.allocation_only for task in job.tasks):
             cluster.attended[job.id] = None
-        lifecycle.set_alarms(cluster, job)
+        clock.set_alarms(cluster, job)
         tasks.settle(cluster, job)
         allocator.index_job(cluster, job)
         cluster.touch(job)
@@ -186,8 +187,8 @@ def _time_out(cluster: Cluster, job: Job) -> None:
     lifecycle.end(cluster, job, JobState.CANCELED, EndCause.TIME_LIMIT, "Its run time was used up.")
 
 
-def _review_hold(cluster: Cluster, job: Job) -> None:
-    lifecycle.set_alarms(cluster, job)
+def _review_clock(cluster: Cluster, job: Job) -> None:
+    clock.set_alarms(cluster, job)
     cluster.touch(job)
 
 
@@ -206,7 +207,10 @@ _ALARMS: dict[Alarm, Callable[[Cluster, Any], None]] = {
     Alarm.HOOK: lambda cluster, run_id: hook_outcomes.give_up(cluster, cluster.hooks[run_id]),
     Alarm.RESTART: lambda cluster, lease_id: leases.send_if_ready(cluster, cluster.leases[lease_id]),
     Alarm.RUN_TIME: lambda cluster, job_id: _time_out(cluster, cluster.jobs[job_id]),
-    Alarm.HOLD: lambda cluster, job_id: _review_hold(cluster, cluster.jobs[job_id]),
+    Alarm.WARNING: lambda cluster, job_id: clock.warn(cluster, cluster.jobs[job_id]),
+    Alarm.DEADLINE: lambda cluster, job_id: _review_clock(cluster, cluster.jobs[job_id]),
+    Alarm.DELAY: lambda cluster, job_id: _review_clock(cluster, cluster.jobs[job_id]),
+    Alarm.HOLD: lambda cluster, job_id: _review_clock(cluster, cluster.jobs[job_id]),
     Alarm.FILTER: lambda cluster, job_id: _ask_filter_again(cluster, cluster.jobs[job_id]),
     Alarm.EXCLUSION: lambda cluster, job_id: node_exclusion.pardon(cluster, cluster.jobs[job_id]),
 }
@@ -219,6 +223,12 @@ _HANDLERS: dict[type[events.Event], Callable[[Cluster, Any], Any]] = {
     events.ModifyJob: job_requests.modify,
     events.StopJob: job_requests.stop,
     events.RequeueJob: job_requests.requeue,
+    events.HoldJob: job_controls.hold,
+    events.LiftHold: job_controls.lift_hold,
+    events.SuspendJob: job_controls.suspend,
+    events.ResumeJob: job_controls.resume,
+    events.SignalJob: job_controls.signal,
+    events.MoveJobUp: job_controls.move_up,
     events.NoteScripts: job_requests.note_scripts,
     events.FilterResult: job_requests.hear_filter,
     events.PurgeJobs: job_requests.purge,

@@ -86,6 +86,8 @@ def _check_job(cluster: Cluster, job: Job) -> None:
         )
     if job.state in (JobState.CANCELING, JobState.FINISHING):
         assert job.ending and (job.allocations or job.leases or job.hook), f"job {job.id} is stuck in {job.state}"
+    assert job.suspended == (job.suspension is not None and job.suspension.since is not None)
+    assert not job.suspended or (job.state is JobState.RUNNING and job.ends_at is None), "a suspended job's clock runs"
     assert not job.graph.stale
     for task in job.tasks:
         _check_task(job, task)

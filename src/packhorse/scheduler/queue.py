@@ -7,8 +7,8 @@ from bisect import bisect_left, bisect_right, insort
 from collections.abc import Hashable, Sequence
 from typing import Generic, TypeVar
 
-SortKey = tuple[int, int, int]
-"""Negated priority, position, job id. The lowest goes first."""
+SortKey = tuple[int, int, int, int]
+"""Negated priority, nice value, position, job id. The lowest goes first."""
 
 Class = TypeVar("Class", bound=Hashable)
 

@@ -366,7 +366,12 @@ class Job(records.JobRecord, kw_only=True):
 
     @property
     def sort_key(self) -> SortKey:
-        return -self.spec.priority, self.position, self.id
+        return -self.spec.priority, self.spec.nice, self.position, self.id
+
+    @property
+    def least_runtime(self) -> float | None:
+        """The run time that it could promise. That is settled when it starts."""
+        return (self.spec.min_runtime if self.running_since is None else None) or self.spec.runtime
 
     @property
     def minimum(self) -> int:

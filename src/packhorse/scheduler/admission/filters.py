@@ -13,7 +13,7 @@ from packhorse.model.spec.states import JobState, JobType
 from packhorse.scheduler import events
 from packhorse.scheduler.cluster import Alarm, Cluster
 from packhorse.scheduler.events import Filter, FilterRequest
-from packhorse.scheduler.execution import leases, lifecycle
+from packhorse.scheduler.execution import clock, leases, lifecycle
 from packhorse.scheduler.resources import allocator
 from packhorse.scheduler.state import Job
 
@@ -98,7 +98,7 @@ def take_activation(cluster: Cluster, job: Job, answer: events.FilterResult) -> 
             until = datetime.fromtimestamp(cluster.wall + cluster.settings.hold_duration, UTC)
             job.spec = replace(job.spec, hold_until=until)
             cluster.changes.defined_jobs[job.id] = job
-            lifecycle.set_alarms(cluster, job)
+            clock.set_alarms(cluster, job)
         cluster.note(job, "Held by the activation filter")
     else:
         if code != Activation.KEEP_RESOURCES:

@@ -8,7 +8,7 @@ from packhorse.model.spec.properties import Until, differing, stage_of
 from packhorse.model.spec.specs import JobSpec, unit_of
 from packhorse.scheduler.admission import filters, reservations, templates, validation
 from packhorse.scheduler.cluster import Cluster
-from packhorse.scheduler.execution import dependencies, lifecycle, node_stages, tasks
+from packhorse.scheduler.execution import clock, dependencies, node_stages, tasks
 from packhorse.scheduler.resources import accounting
 from packhorse.scheduler.state import Job
 
@@ -67,6 +67,7 @@ def apply(cluster: Cluster, job: Job, spec: JobSpec, author: str, stated: Collec
     if "target_resources" in stated:  # Whoever steers the job has seen its instances exit, and wants more.
         for task in job.tasks:
             task.crash_streaks.clear()
-    lifecycle.set_alarms(cluster, job)
+    clock.renew_warning(cluster, job)
+    clock.set_alarms(cluster, job)
     for name in spec.excluded_nodes:
         node_stages.evict(cluster, job, name, f"{name} was excluded.")

@@ -76,6 +76,16 @@ def check_run_time(cluster: Cluster, job: Job, runtime: float | None) -> None:
             )
 
 
+def seconds_left(cluster: Cluster, job: Job) -> float:
+    """Until the first reservation begins that the job must leave its nodes for."""
+    starts = (
+        reserved.terms.start_time.timestamp()
+        for reserved in cluster.reservations.values()
+        if not reserved.nodes.isdisjoint(job.allocations) and not _is_exempt(cluster, job, reserved.terms)
+    )
+    return min(starts, default=math.inf) - cluster.wall
+
+
 def awaited(cluster: Cluster, job: Job) -> Reserved | None:
     reserved = cluster.reservations.get(job.spec.reservation)
     return reserved if reserved and not reserved.begun else None
@@ -99,20 +109,22 @@ def _is_welcome(job: Job, terms: Reservation) -> bool:
     return job.run_as in terms.users and (job.spec.reservation == terms.name or not terms.maintenance)
 
 
+def _is_exempt(cluster: Cluster, job: Job, terms: Reservation) -> bool:
+    own = cluster.reservations.get(job.spec.reservation)  # A later one must not make the job's own useless.
+    return _is_welcome(job, terms) or (own is not None and own.terms.end_time <= terms.start_time)
+
+
 def _must_keep_out(cluster: Cluster, job: Job, reserved: Reserved) -> bool:
     terms = reserved.terms
-    own = cluster.reservations.get(job.spec.reservation)  # A later one must not make the job's own useless.
-    if _is_welcome(job, terms) or (own and own.terms.end_time <= terms.start_time):
-        return False
-    return reserved.begun or _could_last_until(cluster, job, terms)
+    return not _is_exempt(cluster, job, terms) and (reserved.begun or _could_last_until(cluster, job, terms))
 
 
 def _could_last_until(cluster: Cluster, job: Job, terms: Reservation) -> bool:
     """Whether work that the job started now might still run when the reservation begins."""
     ahead = terms.start_time.timestamp() - cluster.wall
-    if job.spec.runtime:
+    if runtime := job.least_runtime:
         used = 0 if job.running_since is None else cluster.now - job.started_at
-        if job.spec.runtime - used <= ahead:
+        if runtime - used <= ahead:
             return False
     limits = [job.task(task_id).spec.runtime for task_id in job.graph.ready[:100]]
     return not (limits and len(limits) == len(job.graph.ready) and all(limit and limit <= ahead for limit in limits))

@@ -76,6 +76,8 @@ def check_submission(cluster: Cluster, job: Job, spec: JobSpec) -> None:
         raise InvalidRequest(
             f"Its run time leaves nothing beside the {show_number(reserved)} s kept for Node Release.", field="runtime"
         )
+    if job.state is not JobState.RUNNING and spec.runtime and (spec.min_runtime or 0) > spec.runtime:
+        raise InvalidRequest("Its least run time is longer than its run time.", field="min_runtime")
     accepted = () if job.state is JobState.VALIDATING else job.spec.requested_nodes  # Some may have been removed since.
     _check_nodes_exist(cluster, set(spec.requested_nodes).difference(accepted), "requested_nodes")
     _check_dependencies(specs)

@@ -14,7 +14,7 @@ from packhorse.model.slots import width
 from packhorse.model.spec.states import JobType, PrologFlag, TaskState, TaskType
 from packhorse.scheduler.cluster import Alarm, Cluster
 from packhorse.scheduler.execution import desktops, node_exclusion, shared_files, steps, tasks
-from packhorse.scheduler.execution.orders import LEASE_SECONDS, start_lease, state_of_lease
+from packhorse.scheduler.execution.orders import LEASE_SECONDS, start_lease, state_of_lease, stop_delay
 from packhorse.scheduler.execution.outcomes import judge
 from packhorse.scheduler.resources import accounting, allocator
 from packhorse.scheduler.state import Job, Lease, NodeAllocation, Task
@@ -119,6 +119,8 @@ def _begin(cluster: Cluster, lease: Lease) -> None:
 
 def send(cluster: Cluster, lease: Lease) -> None:
     cluster.send(lease.node, start_lease(cluster, lease, lease.node))
+    if lease.job.suspended:
+        cluster.send(lease.node, Desire([lease.id], state_of_lease(cluster, lease)))
 
 
 def awaits_prolog(cluster: Cluster, lease: Lease, node: str) -> bool:
@@ -198,7 +200,7 @@ def take_report(cluster: Cluster, lease: Lease, report: Report) -> None:
     nodes = " ".join(f"{name} {width(slots)}" for name, slots in lease.slots.items())
     last, measured, seconds = None, 0, 0.0
     results = report.results
-    if lease.stop_request and lease.stop_request.outdated:
+    if lease.stop_request and (lease.stop_request.outdated or _is_forewarned(cluster, lease)):
         results = [replace(result, outcome=Outcome.STOPPED) for result in results]
     for result in results:
         if result.number in remaining and result.number != report.running:
@@ -242,6 +244,11 @@ def _measure_job(job: Job, measured: int, seconds: float, *, handed_back: bool) 
     elif measured:
         job.runs_measured += 1
         job.mean_seconds += (seconds - job.mean_seconds) / min(job.runs_measured, _RUNS_IN_MEAN)
+
+
+def _is_forewarned(cluster: Cluster, lease: Lease) -> bool:
+    """A run that knows of its requeue may save its state and exit before the order to stop has reached its runner."""
+    return lease.task.spec.is_rerunnable and stop_delay(cluster, lease) > 0
 
 
 def lose(cluster: Cluster, lease: Lease, reason: str, known: Iterable[AttemptResult] = ()) -> None:

@@ -1,14 +1,11 @@
 """Moves a job through its states. However it ends, it gets an Ending, leaves its nodes, and only then arrives."""
 
-from bisect import bisect_left, insort
-
 from packhorse.model.reasons import EndCause
 from packhorse.model.records import Disposition, Ending
-from packhorse.model.spec.states import JobState, JobType, TaskState, TaskType
+from packhorse.model.spec.states import Hold, JobState, JobType, TaskState, TaskType
 from packhorse.model.text import plural
 from packhorse.scheduler.cluster import Alarm, Cluster
-from packhorse.scheduler.execution import dependencies, hooks, leases, mail, singletons, tasks
-from packhorse.scheduler.execution.node_stages import release_seconds
+from packhorse.scheduler.execution import clock, dependencies, hooks, leases, mail, singletons, tasks
 from packhorse.scheduler.resources import accounting, allocator
 from packhorse.scheduler.state import Job
 
@@ -32,14 +29,14 @@ def _advance(cluster: Cluster, job: Job) -> None:
         if job.running_since is not None and hooks.begin_head_epilog(cluster, job):
             job.running_since = None
             cluster.save_job(job)
-            set_alarms(cluster, job)
+            clock.set_alarms(cluster, job)
         else:
             _arrive(cluster, job, job.ending.state)
     elif fatal:
         end(cluster, job, JobState.FAILED, *fatal)
     elif not job.graph.unfinished_minimums and not job.spec.run_until_canceled:
         if failure := _failure(job):
-            _head_for(cluster, job, Ending(JobState.FAILED), EndCause.TASK_FAILURE, failure)
+            _head_for(cluster, job, Ending(JobState.FAILED), tasks.failure_cause(job), failure)
         else:
             _head_for(cluster, job, Ending(JobState.FINISHED), None, "")
     elif job.state is JobState.RUNNING and not job.allocations and job.spec.type is JobType.BATCH:
@@ -56,26 +53,11 @@ def start(cluster: Cluster, job: Job) -> None:
         mail.tell_of_start(cluster, job)
     job.footprint.changed.update(job.allocations)
     job.running_since, job.started_at = cluster.wall, cluster.now
+    job.suspension, job.warned = None, False
     accounting.begin_life(job)
-    set_alarms(cluster, job)
+    clock.set_alarms(cluster, job)
     hooks.begin_head_prolog(cluster, job)
     dependencies.free_children(cluster, job)
-
-
-def set_alarms(cluster: Cluster, job: Job) -> None:
-    spec, timers = job.spec, cluster.timers
-    timers.cancel((Alarm.RUN_TIME, job.id))
-    timers.cancel((Alarm.HOLD, job.id))
-    if job.ends_at is not None:
-        del cluster.endings[bisect_left(cluster.endings, (job.ends_at, job.id))]
-        job.ends_at = None
-    if spec.runtime and job.running_since is not None:
-        job.ends_at = job.started_at + spec.runtime + cluster.settings.grace_period
-        insort(cluster.endings, (job.ends_at, job.id))
-        timers.set((Alarm.RUN_TIME, job.id), job.started_at + spec.runtime - release_seconds(cluster, job))
-    if spec.hold_until and job.submitted and (remaining := spec.hold_until.timestamp() - cluster.wall) > 0:
-        # A hold names a time on the wall clock, which may step, so look again every minute.
-        timers.set((Alarm.HOLD, job.id), cluster.now + min(remaining, 60))
 
 
 def end(
@@ -129,6 +111,7 @@ def _stop_leases(cluster: Cluster, job: Job, disposition: Disposition | None, *,
 
 def _head_for(cluster: Cluster, job: Job, ending: Ending, cause: EndCause | None, message: str) -> None:
     job.ending, job.end_cause, job.error_message = ending, cause, message
+    clock.resume(cluster, job)
     passage = JobState.CANCELING if ending.state is JobState.CANCELED else JobState.FINISHING
     if job.state is not passage:
         cluster.move(job, passage)
@@ -145,6 +128,9 @@ def _arrive(cluster: Cluster, job: Job, state: JobState) -> None:
     cluster.save_job(job)
     if state is JobState.QUEUED:
         cluster.note(job, "Queued again")
+        if job.suspended:  # Whoever suspended it does not want it to run.
+            job.hold = Hold.OPERATOR
+        job.suspension = job.suspended_at = None
         accounting.end_life(cluster, job)
         tasks.review_dependents(job)
         job.restarts, job.backfilled = job.restarts + (job.start_time is not None), False
@@ -152,7 +138,7 @@ def _arrive(cluster: Cluster, job: Job, state: JobState) -> None:
             if task.confirmed:
                 task.confirmed = False
                 cluster.save_task(job, task)
-        set_alarms(cluster, job)
+        clock.set_alarms(cluster, job)
     else:
         close(cluster, job)
 
@@ -161,12 +147,14 @@ def close(cluster: Cluster, job: Job) -> None:
     """Close the books on a job that has reached a final state."""
     job.end_time = max(cluster.wall, job.start_time or job.submit_time or 0)  # The clock may have stepped back.
     cluster.note(job, f"Job {job.state}")
+    if job.hold is Hold.USER:  # An operator's stays, or a cancel and a requeue would get round it.
+        job.hold = None
     accounting.count_end(cluster, job)
     mail.tell_of_end(cluster, job)
     for task in job.graph.special.values():
         if task.spec.type.per_node and not task.default_state.ended:
             tasks.set_default_state(cluster, job, task, TaskState.CANCELED)
-    set_alarms(cluster, job)
+    clock.set_alarms(cluster, job)
     cluster.timers.cancel((Alarm.EXCLUSION, job.id))
     cluster.agenda.ended[job.id] = job
     cluster.jobs_by_owner[job.owner] -= 1

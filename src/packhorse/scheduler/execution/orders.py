@@ -5,11 +5,21 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from packhorse.model.protocol.hooks import USER_EPILOG, USER_PROLOG, TaskHooks
-from packhorse.model.protocol.messages import RUNNING, DesiredState, Retry, Start, StartStep, StepCommand, StopTerms
+from packhorse.model.protocol.messages import (
+    RUNNING,
+    DesiredState,
+    Retry,
+    Signal,
+    Start,
+    StartStep,
+    StepCommand,
+    StopTerms,
+)
+from packhorse.model.reasons import EndCause
 from packhorse.model.slots import cores_in, gpus_in, width
 from packhorse.model.spec.output_files import Sharing
 from packhorse.model.spec.specs import TaskSpec
-from packhorse.model.spec.states import Affinity, Forwarding, JobType, Syntax, TaskType
+from packhorse.model.spec.states import Affinity, Forwarding, JobType, Syntax, TaskState, TaskType
 from packhorse.model.spec.syntaxes import syntax_of
 from packhorse.model.spec.values import Inheritance, Variables
 from packhorse.model.templates.template import DEFAULT
@@ -28,10 +38,14 @@ _TEMPLATE_VARIABLE = "CCP_JOBTEMPLATE"
 
 def state_of_lease(cluster: Cluster, lease: Lease) -> DesiredState:
     if (request := lease.stop_request) is None:
-        return RUNNING
+        return _state(lease, None, lease.signals or ())
     victims = None if request.disposition else tuple(request.dispositions)
     grace = 0 if request.force else _grace(cluster, lease)
-    return DesiredState(StopTerms(victims, grace, _clean_up(cluster, lease, lease.job.spec.env, lease.task.spec.env)))
+    clean_up = _clean_up(cluster, lease, lease.job.spec.env, lease.task.spec.env)
+    stop = StopTerms(victims, grace, clean_up, stop_delay(cluster, lease))
+    if disposition := lease.task.spec.script and lease.disposition_of(1):
+        stop = replace(stop, cause=disposition.cause, requeued=disposition.state is TaskState.QUEUED)
+    return _state(lease, stop, lease.signals or ())
 
 
 def state_of_share(cluster: Cluster, share: StepShare) -> DesiredState:
@@ -41,10 +55,27 @@ def state_of_share(cluster: Cluster, share: StepShare) -> DesiredState:
     if parent.stop_request and (parent.stop_request.disposition or parent.stop_request.dispositions):
         requests.append(parent.stop_request)
     if not requests and not parent.last_report:
-        return RUNNING
+        return _state(parent, None, step.signals)
     grace = _grace(cluster, parent) if requests and not any(request.force for request in requests) else 0
     inherited = [] if step.attached else [parent.job.spec.env, parent.task.spec.env]
-    return DesiredState(StopTerms(None, grace, _clean_up(cluster, parent, *inherited, step.program.env)))
+    delay = 0 if step.stop_request or parent.last_report else stop_delay(cluster, parent)
+    stop = StopTerms(None, grace, _clean_up(cluster, parent, *inherited, step.program.env), delay)
+    return _state(parent, stop, step.signals)
+
+
+def stop_delay(cluster: Cluster, lease: Lease) -> float:
+    """How long a run that is to stop is left alone first. The site's grace period caps what a preemptor waits."""
+    request, warning = lease.stop_request, lease.job.spec.warning_signal
+    if request is None or request.disposition is None or request.force:
+        return 0
+    if warning and request.disposition.cause is EndCause.PREEMPTION:
+        return min(warning.seconds, cluster.settings.grace_period)
+    return request.disposition.delay
+
+
+def _state(lease: Lease, stop: StopTerms | None, signals: tuple[Signal, ...]) -> DesiredState:
+    suspended = lease.job.suspended if lease.job.suspension and not lease.task.spec.type.per_node else None
+    return DesiredState(stop, signals, suspended) if stop or signals or suspended is not None else RUNNING
 
 
 def start_share(cluster: Cluster, share: StepShare) -> StartStep:

@@ -58,6 +58,8 @@ def judge(cluster: Cluster, lease: Lease, result: AttemptResult, nodes: str) -> 
         _keep_status(cluster, lease, result.wait_status)
     elif result.outcome is Outcome.OUT_OF_MEMORY:
         _keep_status(cluster, lease, OUT_OF_MEMORY_STATUS)
+    elif result.outcome is Outcome.STOPPED and record.state is not TaskState.QUEUED and task.spec.script:
+        _keep_status(cluster, lease, result.wait_status)  # Slurm shows how a batch script took its cancel.
     if lease.steps:
         attempts.include_steps(cluster, lease, record)
     if record.state is TaskState.QUEUED:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from packhorse.model.api import Program
 from packhorse.model.protocol.messages import KILLED, AttemptResult, Desire, Outcome, Report
+from packhorse.model.reasons import EndCause
 from packhorse.model.records import NodeStage, RankRecord, StopRequest
 from packhorse.scheduler.cluster import Cluster
 from packhorse.scheduler.execution import attempts, desktops, orders
@@ -68,6 +69,8 @@ def send(cluster: Cluster, share: StepShare) -> None:
     else:
         desktops.open_console(cluster, parent.job, parent.task, share.node)
         cluster.send(share.node, orders.start_share(cluster, share))
+        if state.suspended:
+            cluster.send(share.node, Desire(list(share.running), state))
 
 
 def end_rank(cluster: Cluster, share: StepShare, report: Report) -> None:
@@ -79,6 +82,8 @@ def end_rank(cluster: Cluster, share: StepShare, report: Report) -> None:
     else:
         result = AttemptResult(0, Outcome.LOST, message="it was lost.")
     rank.result = replace(result, scripts=())
+    if result.outcome is Outcome.OUT_OF_MEMORY:
+        step.parent.task.mishap = EndCause.OUT_OF_MEMORY
     cluster.changes.ranks[rank.work_id] = rank
     del cluster.nodes[share.node].work[rank.work_id]
     subject = f"task {rank.number} of step {step.id}" if step.attached else "a step"

@@ -1,6 +1,7 @@
 """A task's state follows from its sub-tasks, and whether it may run from the tasks that it depends on."""
 
 from bisect import bisect_left
+from itertools import islice
 from typing import TypeVar
 
 from packhorse.model.ranges import RangeSet
@@ -13,6 +14,7 @@ from packhorse.scheduler.cluster import Cluster
 from packhorse.scheduler.state import Job, Task
 
 SERVICE_RECORDS_KEPT = 1000
+_MISHAPS = frozenset({EndCause.OUT_OF_MEMORY, EndCause.PREEMPTION, EndCause.NODE_FAILURE, EndCause.NODE_WITHDRAWN})
 
 Key = TypeVar("Key")
 
@@ -82,6 +84,10 @@ def set_default_state(cluster: Cluster, job: Job, task: Task, default_state: Tas
 def record(cluster: Cluster, job: Job, task: Task, outcome: SubtaskRecord) -> None:
     """Enter how a sub-task ended, or that it is to run again."""
     cluster.changes.subtasks.append(outcome)
+    if outcome.state is not TaskState.FAILED:
+        task.mishap = None
+    elif outcome.end_cause in _MISHAPS:
+        task.mishap = outcome.end_cause
     if outcome.state is TaskState.FINISHED:
         task.finished += 1
     elif outcome.state is TaskState.CANCELED:
@@ -89,7 +95,7 @@ def record(cluster: Cluster, job: Job, task: Task, outcome: SubtaskRecord) -> No
     elif outcome.state is TaskState.FAILED:
         task.failed += 1
         if task.failed >= failure_limit(job, task):
-            job.fail(EndCause.TASK_FAILURE, f"Task {label(task, outcome.number)} failed. {outcome.error_message}")
+            job.fail(failure_cause(job), f"Task {label(task, outcome.number)} failed. {outcome.error_message}")
     retries = outcome.failures + outcome.faults + outcome.requeues
     if retries and outcome.state.ended and task.spec.type is TaskType.BASIC:
         # A requeue erases the record, and CCP_RETRY_COUNT must go on counting. For a sweep, this could be a million.
@@ -98,6 +104,13 @@ def record(cluster: Cluster, job: Job, task: Task, outcome: SubtaskRecord) -> No
         task.ledger.enter(outcome)
     elif task.spec.type is TaskType.SERVICE and outcome.number % 100 == 0:
         cluster.changes.subtasks.append(Erasure(job.id, task.id, [(1, outcome.number - SERVICE_RECORDS_KEPT)]))
+
+
+def failure_cause(job: Job) -> EndCause:
+    """For a job that fails because a task has. A job that is one run ends for the cause that the run did."""
+    own = list(islice((task for task in job.tasks if not task.spec.type.per_node), 2))
+    mishap = own[0].mishap if len(own) == 1 and own[0].spec.type is TaskType.BASIC else None
+    return mishap or EndCause.TASK_FAILURE
 
 
 def label(task: Task, number: int) -> str:
@@ -143,6 +156,7 @@ def reopen(cluster: Cluster, job: Job, task: Task) -> None:
         ledger.failed, ledger.interrupted = RangeSet(), RangeSet()
     task.requeue_count += 1
     task.withdrawn = task.confirmed = False
+    task.mishap = None
     set_default_state(cluster, job, task, TaskState.QUEUED)
 
 

@@ -26,7 +26,8 @@ def check(cluster: Cluster) -> None:
     cluster.attended = {job_id: None for job_id in cluster.attended if job_id in cluster.jobs}
     if cluster.settings.inactive_limit:
         for job_id in cluster.attended:
-            _count_silence(cluster, cluster.jobs[job_id])
+            if not (job := cluster.jobs[job_id]).suspended:  # The `srun` in its script is frozen too.
+                _count_silence(cluster, job)
 
 
 def _count_silence(cluster: Cluster, job: Job) -> None:

@@ -12,7 +12,7 @@ from packhorse.model.records import Disposition
 from packhorse.model.spec.checks import checked_job, checked_task
 from packhorse.model.spec.properties import differing, merged, properties
 from packhorse.model.spec.specs import JobSpec, TaskSpec
-from packhorse.model.spec.states import JobState, TaskState
+from packhorse.model.spec.states import Hold, JobState, TaskState
 from packhorse.model.spec.values import MAX_REQUEST_BYTES, Element
 from packhorse.model.templates.rules import stated_in
 from packhorse.scheduler import events
@@ -33,6 +33,8 @@ from packhorse.scheduler.state import Job
 
 MAX_WAITS = 100_000
 """The jobs of an array times their parents."""
+_REPLY_SECONDS = 1
+"""How long a job that requeues itself is left alone, to hear that it has."""
 MAX_ARRAY_BYTES = 4 * MAX_REQUEST_BYTES
 
 
@@ -50,7 +52,7 @@ def create(cluster: Cluster, event: events.CreateJob) -> Receipt:
     for element in elements:
         job = _new_job(cluster, event.user, spec, task_specs, list(parents))
         job.run_as, job.origin_job, job.element = request.run_as or event.user, event.origin_job, element
-        job.stated = stated
+        job.stated, job.hold = stated, Hold.USER if request.hold else None
         if request.submit and (receipt := submission.submit(cluster, job)).rejection:
             cluster.last_job_id = first_id + len(elements) - 1  # No other job may get the array's id.
             return replace(receipt, job_id=first_id)  # The rest of an array would fail alike.
@@ -86,7 +88,7 @@ def _elements(request: NewJob, first_id: int) -> list[Element | None]:
 
 def clone(cluster: Cluster, event: events.CloneJob) -> Receipt:
     source = cluster.job(event.job_id)
-    spec = replace(source.spec, hold_until=None, progress=None, progress_message="", target_resources=0)
+    spec = replace(source.spec, hold_until=None, deadline=None, progress=None, progress_message="", target_resources=0)
     parents = dependencies.unmet(cluster, spec, source.awaited_jobs)
     check_admission(cluster, event.user)
     job = _new_job(cluster, event.user, spec, [task.spec for task in source.tasks], parents)
@@ -123,6 +125,8 @@ def requeue(cluster: Cluster, event: events.RequeueJob) -> Receipt:
         job.restarts, job.backfilled = job.restarts + (job.start_time is not None), False
     cluster.note(job, f"Requeued by {event.user}")
     job.requeue_count += 1
+    if event.hold and job.hold is not Hold.OPERATOR:
+        job.hold = event.hold
     job.fault_count, job.unprepared_nodes, job.end_time = 0, {}, None
     job.end_cause, job.error_message = None, ""
     job.exit_status = job.step_status = 0
@@ -134,7 +138,9 @@ def requeue(cluster: Cluster, event: events.RequeueJob) -> Receipt:
         if job.element and not job.state.ended:
             dependencies.await_again(cluster, job)
     else:
-        lifecycle.interrupt(cluster, job, Disposition(TaskState.QUEUED, "The job was requeued.", EndCause.REQUEST))
+        delay = _REPLY_SECONDS if event.from_inside else 0
+        again = Disposition(TaskState.QUEUED, "The job was requeued.", EndCause.REQUEST, delay=delay)
+        lifecycle.interrupt(cluster, job, again)
     job.position = -submission.next_position(cluster)  # First among the jobs of its priority.
     return receipt
 

@@ -14,7 +14,7 @@ from packhorse.model.spec.settings import INERT_PARAMETERS, Settings
 from packhorse.model.spec.states import JobState, TaskState
 from packhorse.scheduler import events
 from packhorse.scheduler.cluster import Alarm, Cluster
-from packhorse.scheduler.execution import hook_outcomes, hooks, lifecycle
+from packhorse.scheduler.execution import clock, hook_outcomes, hooks, lifecycle
 from packhorse.scheduler.handlers import heartbeats
 from packhorse.scheduler.resources import fair_share
 
@@ -47,7 +47,7 @@ def set_parameters(cluster: Cluster, event: events.SetParameters) -> Receipt:
     cluster.agenda.dirty = True
     for job in cluster.jobs.values():
         if job.allocations or (job.submitted and changes.keys() & _SHAPING_THE_QUEUE):
-            lifecycle.set_alarms(cluster, job)
+            clock.set_alarms(cluster, job)
             cluster.touch(job)
     return Receipt(notes=[f"{name} is stored, but has no effect in this version of Packhorse." for name in inert])
 

@@ -3,6 +3,7 @@
 Backfill is the exception: a job may use a reserved node if it is sure to be gone before the waiting job could start.
 """
 
+import math
 from collections import Counter
 from collections.abc import Hashable
 from itertools import chain
@@ -101,7 +102,7 @@ class BackfillReservations:
     def against(self, job: Job, node: Node, gpus: bool) -> BackfillReservation | None:
         """The reservation that keeps the job off the node's GPUs or cores, if one does."""
         reservation = self.first_on(node, gpus)
-        may_try = reservation and (job.backfilled or self.look_further) and job.spec.runtime and self._backfills
+        may_try = reservation and (job.backfilled or self.look_further) and job.least_runtime and self._backfills
         return None if reservation and may_try and self._is_gone_before(job, reservation) else reservation
 
     def kept_on(self, node: Node) -> tuple[int, int]:
@@ -127,9 +128,15 @@ class BackfillReservations:
         if not self.cover_all_cores or job.unit is Unit.GPU:
             return False
         fits = (need.total - job.held <= self._cluster.free.cores for need in needs)
-        if not (self.look_further and job.spec.runtime and any(fits)):
+        if not (self.look_further and job.least_runtime and any(fits)):
             return True
         return len(self._reserved) == 1 and not self._is_gone_before(job, self._reserved[0])
+
+    def seconds_left(self, job: Job) -> float:
+        """The longest run time with which a job is gone before any reservation on its nodes."""
+        passed = (self.first_on(self._cluster.nodes[name], gpus) for name in job.allocations for gpus in (False, True))
+        starts = [each.starts_at for each in passed if each and self._is_gone_before(job, each)]
+        return min(filter(None, starts), default=math.inf) - self._began(job) - self._cluster.settings.grace_period
 
     def _is_gone_before(self, job: Job, reservation: BackfillReservation) -> bool:
         cluster = self._cluster
@@ -138,6 +145,10 @@ class BackfillReservations:
             endings = chain(soon, cluster.endings)  # Where no limits say when, no wait is certain.
             forecast = Forecast(cluster, reservation.job, reservation.need)
             reservation.starts_at = forecast.earliest(endings) or cluster.now
+        return self._began(job) + (job.least_runtime or 0) + cluster.settings.grace_period <= reservation.starts_at
+
+    def _began(self, job: Job) -> float:
+        """When its run time began to count, or will at the latest."""
+        cluster = self._cluster
         asking = len(filters.programs(cluster, job, Filter.ACTIVATION)) * cluster.settings.activation_filter_timeout
-        began = job.started_at if job.state is JobState.RUNNING else cluster.now + asking
-        return began + (job.spec.runtime or 0) + cluster.settings.grace_period <= reservation.starts_at
+        return job.started_at if job.state is JobState.RUNNING else cluster.now + asking

@@ -12,7 +12,7 @@ from packhorse.scheduler.admission import filters
 from packhorse.scheduler.cluster import Cluster
 from packhorse.scheduler.events import Filter
 from packhorse.scheduler.execution import leases, lifecycle, node_exclusion, node_stages, tasks
-from packhorse.scheduler.placement import balance, needs, preemption, prefetch
+from packhorse.scheduler.placement import balance, needs, preemption, prefetch, run_times
 from packhorse.scheduler.placement.backfill import BackfillReservation, BackfillReservations
 from packhorse.scheduler.placement.node_selection import Offers, Pick, kinds_used
 from packhorse.scheduler.placement.ordering import Order, PlacementKey, Round, classify
@@ -126,7 +126,7 @@ def _serve(
     if job.state is JobState.QUEUED and not job.ending and filters.is_undecided(cluster, job):
         job.footprint.changed.clear()  # They are looked at again when it starts.
         return
-    floor = 0
+    floor = job.minimum if job.suspended and not job.ending else 0
     selectors = [] if needs.blocked_by(cluster, job) else needs.selectors(cluster, job)
     for selector in selectors:
         _make_way(cluster, job, selector, reserved)
@@ -154,6 +154,8 @@ def _serve(
             _ask_to_grow(cluster, job, offers, cap, index)
         if job.held and job.state is JobState.QUEUED:
             job.chosen_group = selector.groups[0] if job.spec.node_group_op is GroupOperator.UNIFORM else None
+            if job.spec.deadline or job.spec.min_runtime:
+                run_times.shorten(cluster, job, reserved)
             if not filters.ask_activation(cluster, job, job.held, index):
                 lifecycle.start(cluster, job)
             break
@@ -256,7 +258,7 @@ def _take(cluster: Cluster, job: Job, pick: Pick) -> None:
 
 def _has_passed_a_reservation(cluster: Cluster, job: Job, reserved: BackfillReservations) -> bool:
     grown = (cluster.nodes[name] for name, each in job.footprint.changed.items() if len(each.slots) > each.announced)
-    return bool(job.spec.runtime) and any(reserved.first_on(node, job.unit is Unit.GPU) for node in grown)
+    return bool(job.least_runtime) and any(reserved.first_on(node, job.unit is Unit.GPU) for node in grown)
 
 
 def _ask_to_grow(cluster: Cluster, job: Job, offers: Offers, cap: int, index: int) -> None:

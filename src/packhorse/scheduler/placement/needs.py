@@ -51,6 +51,10 @@ def blocked_by(cluster: Cluster, job: Job) -> PendingReason | None:
         return _INACTIVE
     if cluster.shutting_down:
         return PendingReason(PendingCode.SHUTDOWN)
+    if job.suspended:
+        return PendingReason(PendingCode.SUSPENDED)
+    if job.hold:
+        return PendingReason(PendingCode.HELD, job.hold)
     if job.awaited_jobs:
         return PendingReason(PendingCode.DEPENDENCY, parents=dependencies.first_parents(cluster, job))
     if job.spec.singleton and job.state is JobState.QUEUED and (namesake := singletons.awaited(cluster, job)):

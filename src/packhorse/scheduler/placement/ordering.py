@@ -31,6 +31,7 @@ class PlacementKey(NamedTuple):
     """Whether it reaches beyond what its pool is sure of."""
     round: Round
     low_priority: int
+    nice: int
     standing: float
     position: int
     job_id: int
@@ -77,7 +78,7 @@ class Order:
         settings = self._cluster.settings
         if settings.fair_share and job.run_as not in self._standings:
             self._standings[job.run_as] = fair_share.standing(self._cluster, job.run_as)
-        place = -job.spec.priority, self._standings.get(job.run_as, 0), job.position, job.id
+        place = -job.spec.priority, job.spec.nice, self._standings.get(job.run_as, 0), job.position, job.id
         if settings.pools_enabled or settings.mode is Mode.BALANCED:
             least = max(job.held + 1, min((need.total for need in self._needs(job)), default=INT32_MAX))
             for borrows, each_round, cap in self._entitlements(job):

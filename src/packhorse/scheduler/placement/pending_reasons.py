@@ -103,6 +103,8 @@ def _explain_reservation(cluster: Cluster, job: Job, need: Need, own: PlacementK
         cause = "has less than its share"
     elif other.spec.priority > job.spec.priority:
         cause = "has a higher priority"
+    elif theirs.nice < own.nice:
+        cause = "has a lower nice value"
     elif theirs.standing < own.standing:
         cause = f"belongs to {other.run_as}, who has used less lately,"
     else:

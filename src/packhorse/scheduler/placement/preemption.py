@@ -13,7 +13,7 @@ from packhorse.model.records import LEAVING, Disposition
 from packhorse.model.spec.states import JobState, Mode, Preemption, TaskState, TaskType, Unit
 from packhorse.model.spec.values import INT32_MAX
 from packhorse.scheduler.cluster import Cluster
-from packhorse.scheduler.execution import leases, lifecycle
+from packhorse.scheduler.execution import leases, lifecycle, signals
 from packhorse.scheduler.execution.orders import LEASE_SECONDS
 from packhorse.scheduler.placement import balance
 from packhorse.scheduler.placement.forecast import Forecast
@@ -227,6 +227,7 @@ def _stop(cluster: Cluster, victim: Victim, preemptor: Job) -> None:
     job.preempted_by = preemptor.id
     for name in victim.slots:
         job.allocations[name].preempted = True
+    signals.warn(cluster, job, [victim.lease] if victim.lease else signals.under_way(job))
     if victim.lease:
         leases.stop(cluster, victim.lease, Disposition(TaskState.QUEUED, message, EndCause.PREEMPTION, faults=1))
         return

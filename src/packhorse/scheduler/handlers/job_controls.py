@@ -1,0 +1,100 @@
+"""Requests that steer a job without changing what it is: holds, suspension, signals and its place in the queue."""
+
+from packhorse.model.api import Receipt
+from packhorse.model.errors import NotAllowed, WrongState
+from packhorse.model.spec.signals import show_signal
+from packhorse.model.spec.states import Hold, JobState
+from packhorse.scheduler import events
+from packhorse.scheduler.admission import filters
+from packhorse.scheduler.cluster import Cluster
+from packhorse.scheduler.execution import clock, signals
+from packhorse.scheduler.handlers import step_requests
+from packhorse.scheduler.state import Job
+
+
+def hold(cluster: Cluster, event: events.HoldJob) -> Receipt:
+    """What runs goes on, but nothing more of the job starts."""
+    job = _unfinished(cluster, event.job_id, "held")
+    if job.hold not in (event.hold, Hold.OPERATOR):
+        job.hold = event.hold
+        cluster.note(job, f"Held by {event.user}")
+        cluster.save_job(job)
+        filters.start_over(cluster, job)
+    return Receipt(job.id)
+
+
+def lift_hold(cluster: Cluster, event: events.LiftHold) -> Receipt:
+    job = _unfinished(cluster, event.job_id, "released")
+    if job.hold is Hold.OPERATOR and not event.by_operator:
+        raise NotAllowed(f"An operator has held job {job.id}, and only an operator can release it.")
+    if job.hold:
+        job.hold = None
+        cluster.note(job, f"Released by {event.user}")
+        cluster.save_job(job)
+    return Receipt(job.id)
+
+
+def suspend(cluster: Cluster, event: events.SuspendJob) -> Receipt:
+    job = cluster.job(event.job_id)
+    if job.state is not JobState.RUNNING or job.ending:
+        state = "leaving its nodes" if job.ending else job.state
+        raise WrongState(f"Job {job.id} is {state}, and only a running job can be suspended.")
+    _check_runners(cluster, job, "suspended")
+    if not job.suspended:
+        cluster.note(job, f"Suspended by {event.user}")
+        clock.suspend(cluster, job)
+    return Receipt(job.id)
+
+
+def resume(cluster: Cluster, event: events.ResumeJob) -> Receipt:
+    job = cluster.job(event.job_id)
+    if not job.suspended:
+        raise WrongState(f"Job {job.id} is not suspended." + (" It is held, so release it." if job.hold else ""))
+    cluster.note(job, f"Resumed by {event.user}")
+    clock.resume(cluster, job)
+    return Receipt(job.id)
+
+
+def signal(cluster: Cluster, event: events.SignalJob) -> Receipt:
+    job, how = cluster.job(event.job_id), event.how
+    leases = signals.under_way(job)
+    if job.suspended or not leases:
+        state = "suspended" if job.suspended else job.state
+        raise WrongState(f"Job {job.id} is {state}, and no process of it is running that could take a signal.")
+    _check_runners(cluster, job, "sent a signal")
+    if how.step:
+        signals.send_to_step(cluster, step_requests.find(cluster, job.id, how.step), how.signal)
+    else:
+        signals.send(cluster, leases, how.signal, how.reach)
+    cluster.note(job, f"Signal {show_signal(how.signal)} sent by {event.user}")
+    return Receipt(job.id)
+
+
+def move_up(cluster: Cluster, event: events.MoveJobUp) -> Receipt:
+    """The job trades places with those of its owner that are like it and ahead of it, so no other user waits longer."""
+    job = cluster.job(event.job_id)
+    if job.state is not JobState.QUEUED:
+        raise WrongState(f"Job {job.id} is {job.state}, and only a queued job can be moved up.")
+    own = (each for each in cluster.jobs.values() if each.owner == job.owner and each.state is JobState.QUEUED)
+    alike = (each for each in own if (each.spec.priority, each.spec.nice) == (job.spec.priority, job.spec.nice))
+    ahead = sorted((each for each in alike if each.sort_key < job.sort_key), key=lambda each: each.sort_key)
+    for each, position in zip((job, *ahead), [each.position for each in (*ahead, job)], strict=True):
+        each.position = position
+        cluster.save_job(each)
+    return Receipt(job.id)
+
+
+def _unfinished(cluster: Cluster, job_id: int, verb: str) -> Job:
+    job = cluster.job(job_id)
+    if job.state.ended:
+        raise WrongState(f"Job {job.id} is {job.state}, so it cannot be {verb}.")
+    return job
+
+
+def _check_runners(cluster: Cluster, job: Job, verb: str) -> None:
+    leases = signals.under_way(job)
+    used = {*job.allocations, *(lease.node for lease in leases)}
+    if windows := used & cluster.systems.windows_nodes:
+        raise WrongState(f"Job {job.id} cannot be {verb}, since it runs on {min(windows)}, a Windows node.")
+    if any(lease.signals is None for lease in leases):
+        raise WrongState(f"Job {job.id} cannot be {verb}, since a run of it began before Packhorse was upgraded.")
