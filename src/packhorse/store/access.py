@@ -8,12 +8,13 @@ from packhorse.model import api
 from packhorse.model.errors import LimitReached, WrongState
 from packhorse.model.spec.states import TokenKind
 from packhorse.store import schema
+from packhorse.store.prepared import Selection
 from packhorse.store.queries import moment
 
 MAX_TOKENS_PER_USER = 1000
 
 _token = schema.tokens.c
-_ONE_TOKEN = select(schema.tokens).where(_token.id == bindparam("id"))
+_ONE_TOKEN = Selection(select(schema.tokens).where(_token.id == bindparam("id")))
 
 
 class TokenRecord(Struct):
@@ -26,8 +27,8 @@ class TokenRecord(Struct):
 
 
 def token(connection: Connection, token_id: str) -> TokenRecord | None:
-    row = connection.execute(_ONE_TOKEN, {"id": token_id}).first()
-    return TokenRecord(*row) if row else None
+    row = _ONE_TOKEN.first(connection, id=token_id)
+    return schema.from_row(TokenRecord, row) if row else None
 
 
 def tokens(connection: Connection, user: str | None) -> list[api.TokenInfo]:

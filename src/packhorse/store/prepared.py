@@ -1,16 +1,22 @@
-"""Statements for the commit loop, compiled once. SQLAlchemy's work for each call and row costs more than SQLite's."""
+"""The statements that every job runs, compiled once.
+
+SQLAlchemy's work for each call and row costs several times SQLite's own, so these go straight to SQLite's driver.
+"""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+import sqlite3
+from collections import namedtuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum, auto
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import chain
 from operator import itemgetter
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.exc import DBAPIError
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.dml import UpdateBase
 
@@ -23,6 +29,60 @@ _BLOCK = 100
 _MOST_JSON_BYTES = 32 * 2**20
 """In one statement, unless one row is larger. PostgreSQL refuses a value of more than 256 MiB."""
 _NUL_IN_JSON = re.compile(r"(?<!\\)((?:\\\\)*)\\u0000")
+
+
+class Selection:
+    """A query whose values are given by name. It must run within a transaction, unless it is the only one."""
+
+    def __init__(self, statement: sa.Select[Any]) -> None:
+        self.statement = statement
+        self._sql = lru_cache(32)(self._expand)
+
+    def all(self, connection: sa.Connection, **given: Any) -> Sequence[sa.Row[Any]]:
+        if is_postgresql(connection):
+            return connection.execute(self.statement, given).all()
+        values, lengths = [], []
+        for name, default in self._parameters:
+            if isinstance(value := given.get(name, default), list):
+                values += value
+                lengths.append((name, len(value)))
+            else:
+                values.append(value)
+        return list(map(self._row, _run_on_sqlite(connection, self._sql(tuple(lengths)), [values])))
+
+    def first(self, connection: sa.Connection, **given: Any) -> sa.Row[Any] | None:
+        return next(iter(self.all(connection, **given)), None)
+
+    @cached_property
+    def _compiled(self) -> SQLCompiler:
+        return self.statement.compile(dialect=sqlite.dialect())
+
+    @cached_property
+    def _parameters(self) -> list[tuple[str, Any]]:
+        return [(name, self._compiled.binds[name].value) for name in self._compiled.positiontup or ()]
+
+    def _expand(self, lengths: tuple[tuple[str, int], ...]) -> str:
+        """The text for lists of these lengths."""
+        values = dict(self._parameters) | {name: [None] * length for name, length in lengths}
+        return self._compiled.construct_expanded_state(values).statement
+
+    @cached_property
+    def _row(self) -> Callable[[Row], sa.Row[Any]]:
+        """Makes of the driver's row one that can stand for SQLAlchemy's."""
+        columns, dialect = self.statement.selected_columns, self._compiled.dialect
+        base: Any = namedtuple("Row", columns.keys())  # type: ignore[misc]
+        kind: Any = type("Row", (base,), {"_mapping": property(base._asdict), "__slots__": ()})
+        found = (column.type.dialect_impl(dialect).result_processor(dialect, None) for column in columns)
+        decoders = [(position, decode) for position, decode in enumerate(found) if decode]
+
+        def row(stored: Row) -> sa.Row[Any]:
+            values = list(stored)
+            for position, decode in decoders:
+                if values[position] is not None:
+                    values[position] = decode(values[position])
+            return cast("sa.Row[Any]", kind._make(values))
+
+        return row
 
 
 class Prepared:
@@ -48,9 +108,9 @@ class Prepared:
         # Each statement gives up the interpreter's lock and waits for it again, so rows go in blocks.
         whole = len(rows) - len(rows) % _BLOCK if len(rows) >= _BLOCK and self._block_sql else 0
         for first in range(0, whole, _BLOCK):
-            connection.exec_driver_sql(self._block_sql, tuple(chain.from_iterable(rows[first : first + _BLOCK])))
+            _run_on_sqlite(connection, self._block_sql, [tuple(chain.from_iterable(rows[first : first + _BLOCK]))])
         if rows[whole:]:
-            connection.exec_driver_sql(self._sql, rows[whole:])
+            _run_on_sqlite(connection, self._sql, rows[whole:])
 
     @cached_property
     def _block_sql(self) -> str:
@@ -159,6 +219,16 @@ class Insertion(Prepared):
             if column.key not in self._key
         }
         return insert.on_conflict_do_update(index_elements=self._key, set_=changes)
+
+
+def _run_on_sqlite(connection: sa.Connection, sql: str, rows: Sequence[Sequence[Any]]) -> list[Row]:
+    """Run it for each row of values. It fails as a statement of SQLAlchemy's does."""
+    driver: Any = connection.connection.dbapi_connection
+    try:
+        cursor: sqlite3.Cursor = driver.execute(sql, rows[0]) if len(rows) == 1 else driver.executemany(sql, rows)
+        return cursor.fetchall()
+    except sqlite3.Error as error:
+        raise DBAPIError.instance(sql, None, error, sqlite3.Error) from error
 
 
 def _as_json(rows: list[Row]) -> Iterator[str]:

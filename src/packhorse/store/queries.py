@@ -18,6 +18,7 @@ from packhorse.model.spec.states import JobState, TaskState, TaskType
 from packhorse.model.spec.values import MAX_LISTED
 from packhorse.model.usage import FIGURES
 from packhorse.store import schema
+from packhorse.store.prepared import Selection
 from packhorse.store.recovery import LIVE, ONE_JOB
 from packhorse.store.schema import from_row
 
@@ -29,20 +30,31 @@ _HAS_ENDED = _job.state.in_([state for state in JobState if state.ended])
 _TALLIES = ("total", "running", "finished", "failed", "canceled")
 _SUMS = [_task.default_state, *(func.sum(_task[name]).label(name) for name in _TALLIES)]
 
-# Built once, because SQLAlchemy takes longer to build a statement than SQLite takes to run it.
-_JOB_EXISTS = select(_job.id).where(_job.id == bindparam("job"))
-_COUNTS = (
+_JOB_EXISTS = Selection(select(_job.id).where(_job.id == bindparam("job")))
+_COUNTS = Selection(
     select(_task.job_id, *_SUMS)
     .where(_task.job_id.in_(bindparam("jobs", expanding=True)), ~_task.per_node)
     .group_by(_task.job_id, _task.default_state)
 )
-_ALLOCATIONS = select(schema.node_allocations).where(
-    schema.node_allocations.c.job_id.in_(bindparam("jobs", expanding=True))
+_ALLOCATIONS = Selection(
+    select(schema.node_allocations).where(schema.node_allocations.c.job_id.in_(bindparam("jobs", expanding=True)))
 )
-_TASKS = select(schema.tasks).where(_task.job_id == bindparam("job"), _task.id.in_(bindparam("tasks", expanding=True)))
-_LEASES = select(schema.leases).where(_lease.job_id == bindparam("job"), _lease.start_time > 0)
+_TASKS = Selection(
+    select(schema.tasks).where(_task.job_id == bindparam("job"), _task.id.in_(bindparam("tasks", expanding=True)))
+)
+_LEASES = Selection(select(schema.leases).where(_lease.job_id == bindparam("job"), _lease.start_time > 0))
 """Without those that wait in line."""
-_ENDED = (
+_TASK_PAGE = Selection(
+    select(schema.tasks)
+    .where(_task.job_id == bindparam("job"), _task.id.between(bindparam("first"), bindparam("last")))
+    .order_by(_task.id)
+)
+_BASIC_RUNS = Selection(
+    select(schema.subtasks).where(
+        _subtask.job_id == bindparam("job"), _subtask.task_id.in_(bindparam("tasks", expanding=True))
+    )
+)
+_ENDED = Selection(
     select(schema.subtasks)
     .where(_subtask.job_id == bindparam("job"), _subtask.sequence > bindparam("after"))
     .where(_subtask.state.in_(bindparam("states", expanding=True)))
@@ -53,14 +65,16 @@ _ENDED = (
     .order_by(_subtask.sequence)
     .limit(bindparam("limit"))
 )
-_INPUTS = select(schema.inputs).where(
-    schema.inputs.c.job_id == bindparam("job"), schema.inputs.c.block.in_(bindparam("blocks", expanding=True))
+_INPUTS = Selection(
+    select(schema.inputs).where(
+        schema.inputs.c.job_id == bindparam("job"), schema.inputs.c.block.in_(bindparam("blocks", expanding=True))
+    )
 )
-_RECEIPT = select(schema.requests.c.receipt).where(schema.requests.c.key == bindparam("key"))
+_RECEIPT = Selection(select(schema.requests.c.receipt).where(schema.requests.c.key == bindparam("key")))
 
 
 def job(connection: Connection, job_id: int) -> JobInfo:
-    rows = connection.execute(ONE_JOB, {"job": job_id}).all()
+    rows = ONE_JOB.all(connection, job=job_id)
     if not rows:
         raise NoSuchJob(f"There is no job {job_id}.")
     return job_infos(connection, rows)[0]
@@ -126,16 +140,21 @@ def _history_entry(row: Row[Any]) -> HistoryEntry:
 
 
 def tasks(connection: Connection, job_id: int, page: api.Page) -> list[TaskInfo]:
-    return chosen_tasks(connection, job_id, _task.id.between(page.after + 1, page.after + page.limit))
+    _require(connection, job_id)
+    rows = _TASK_PAGE.all(connection, job=job_id, first=page.after + 1, last=page.after + page.limit)
+    return _task_infos(connection, job_id, rows)
 
 
 def chosen_tasks(connection: Connection, job_id: int, which: ColumnElement[bool]) -> list[TaskInfo]:
     _require(connection, job_id)
     rows = connection.execute(select(schema.tasks).where(_task.job_id == job_id, which).order_by(_task.id)).all()
+    return _task_infos(connection, job_id, rows)
+
+
+def _task_infos(connection: Connection, job_id: int, rows: Sequence[Row[Any]]) -> list[TaskInfo]:
     basic = [row for row in rows if row.spec.type is TaskType.BASIC]
-    recorded = select(schema.subtasks).where(_subtask.job_id == job_id, _subtask.task_id.in_([row.id for row in basic]))
-    records = {row.task_id: row for row in connection.execute(recorded)}
-    leases = {row.task_id: row for row in connection.execute(_LEASES, {"job": job_id})}
+    records = {row.task_id: row for row in _BASIC_RUNS.all(connection, job=job_id, tasks=[row.id for row in basic])}
+    leases = {row.task_id: row for row in _LEASES.all(connection, job=job_id)}
     results = {row.id: _result(row, 1, records.get(row.id), leases.get(row.id)) for row in basic}
     return [
         from_row(TaskInfo, row, counts=_count([row]), result=results.get(row.id), **_times(row, _TASK_TIMES))
@@ -188,7 +207,7 @@ def results(connection: Connection, job_id: int, wanted: api.ResultFilter) -> li
     """The sub-tasks that have ended, in that order."""
     states = [state for state in wanted.state or TaskState if state.ended]
     given = {"job": job_id, "after": wanted.after, "states": states, "limit": wanted.limit}
-    records = connection.execute(_ENDED, given | {"least_output": int(wanted.with_output)}).all()
+    records = _ENDED.all(connection, least_output=int(wanted.with_output), **given)
     _require(connection, job_id)
     owners = _tasks_by_id(connection, job_id, records)
     return _with_inputs(connection, job_id, [_result(owners[row.task_id], row.number, row, None) for row in records])
@@ -197,7 +216,9 @@ def results(connection: Connection, job_id: int, wanted: api.ResultFilter) -> li
 def running(connection: Connection, job_id: int) -> list[Result]:
     """The first sub-task of each lease, which is the one that runs unless the lease is less than a moment old."""
     _require(connection, job_id)
-    leases = connection.execute(_LEASES.order_by(_lease.start_time).limit(api.PAGE_SIZE), {"job": job_id}).all()
+    leases = connection.execute(
+        _LEASES.statement.order_by(_lease.start_time).limit(api.PAGE_SIZE), {"job": job_id}
+    ).all()
     owners = _tasks_by_id(connection, job_id, leases)
     return _with_inputs(connection, job_id, [_result(owners[row.task_id], row.numbers[0], None, row) for row in leases])
 
@@ -217,7 +238,8 @@ def expired_jobs(connection: Connection, before: float, limit: int) -> list[int]
 
 
 def receipt(connection: Connection, key: str) -> Receipt | None:
-    return connection.scalar(_RECEIPT, {"key": key})  # type: ignore[no-any-return]
+    row = _RECEIPT.first(connection, key=key)
+    return row.receipt if row else None
 
 
 def past_runs(connection: Connection, node: str, wanted: api.RunFilter) -> list[api.PastRun]:
@@ -230,20 +252,20 @@ def past_runs(connection: Connection, node: str, wanted: api.RunFilter) -> list[
 
 
 def _require(connection: Connection, job_id: int) -> None:
-    if connection.scalar(_JOB_EXISTS, {"job": job_id}) is None:
+    if _JOB_EXISTS.first(connection, job=job_id) is None:
         raise NoSuchJob(f"There is no job {job_id}.")
 
 
 def _task_row(connection: Connection, job_id: int, task_id: int) -> Row[Any]:
     _require(connection, job_id)
-    row = connection.execute(_TASKS, {"job": job_id, "tasks": [task_id]}).first()
+    row = _TASKS.first(connection, job=job_id, tasks=[task_id])
     if row is None:
         raise NoSuchTask(f"Job {job_id} has no task {task_id}.")
     return row
 
 
 def _leases_by_number(connection: Connection, task: Row[Any]) -> dict[int, Row[Any]]:
-    leased = connection.execute(_LEASES.where(_lease.task_id == task.id), {"job": task.job_id})
+    leased = connection.execute(_LEASES.statement.where(_lease.task_id == task.id), {"job": task.job_id})
     return {lease.numbers[0]: lease for lease in leased}
 
 
@@ -258,16 +280,16 @@ def _subtask_results(
 
 def _tasks_by_id(connection: Connection, job_id: int, rows: Sequence[Row[Any]]) -> dict[int, Row[Any]]:
     wanted = list({row.task_id for row in rows})
-    return {row.id: row for row in connection.execute(_TASKS, {"job": job_id, "tasks": wanted})} if wanted else {}
+    return {row.id: row for row in _TASKS.all(connection, job=job_id, tasks=wanted)} if wanted else {}
 
 
 def job_infos(connection: Connection, rows: Sequence[Row[Any]]) -> list[JobInfo]:
     sums: dict[int, list[Row[Any]]] = {row.id: [] for row in rows}
-    for tally in connection.execute(_COUNTS, {"jobs": list(sums)}):
+    for tally in _COUNTS.all(connection, jobs=list(sums)):
         sums[tally.job_id].append(tally)
     allocations: dict[int, dict[str, set[int]]] = {row.id: {} for row in rows}
     if live := [row.id for row in rows if row.end_time is None]:
-        for allocation in connection.execute(_ALLOCATIONS, {"jobs": live}):
+        for allocation in _ALLOCATIONS.all(connection, jobs=live):
             allocations[allocation.job_id][allocation.node] = allocation.slots
     return [_job_info(row, _count(sums[row.id]), allocations[row.id]) for row in rows]
 
@@ -335,7 +357,7 @@ def nodes_of(stored: str) -> dict[str, int]:
 def _with_inputs(connection: Connection, job_id: int, results: list[Result]) -> list[Result]:
     size = schema.INPUTS_PER_ROW
     wanted = {(result.subtask_id - 1) // size for result in results}
-    rows = connection.execute(_INPUTS, {"job": job_id, "blocks": list(wanted)}) if wanted else ()
+    rows = _INPUTS.all(connection, job=job_id, blocks=list(wanted)) if wanted else ()
     blocks = {(row.task_id, row.block): row.texts for row in rows}
     for result in results:
         block, position = divmod(result.subtask_id - 1, size)

@@ -15,12 +15,13 @@ from packhorse.model.spec.states import JobState, TaskState
 from packhorse.model.templates.template import DEFAULT
 from packhorse.store import schema
 from packhorse.store.documents import Collection
+from packhorse.store.prepared import Selection
 from packhorse.store.schema import from_row
 
 NODE_POOLS = Collection("supplies", NodePoolTerms)
 LIVE = schema.jobs.c.state.in_([state for state in JobState if not state.ended])
-ONE_JOB = select(schema.jobs).where(schema.jobs.c.id == bindparam("job"))
-_ONE_TEMPLATE = select(schema.templates).where(schema.templates.c.key == bindparam("template"))
+ONE_JOB = Selection(select(schema.jobs).where(schema.jobs.c.id == bindparam("job")))
+_ONE_TEMPLATE = Selection(select(schema.templates).where(schema.templates.c.key == bindparam("template")))
 
 
 def is_new(connection: Connection) -> bool:
@@ -49,7 +50,7 @@ def load_templates(connection: Connection) -> list[records.TemplateRecord]:
 
 
 def load_template(connection: Connection, name: str) -> records.TemplateRecord | None:
-    if row := connection.execute(_ONE_TEMPLATE, {"template": name.lower()}).first():
+    if row := _ONE_TEMPLATE.first(connection, template=name.lower()):
         return from_row(records.TemplateRecord, row)
     return records.built_in_template() if name.lower() == DEFAULT.lower() else None
 
@@ -65,7 +66,7 @@ def load_jobs(connection: Connection, job_ids: Sequence[int]) -> list[records.St
 
 
 def load_job_record(connection: Connection, job_id: int) -> records.JobRecord | None:
-    row = connection.execute(ONE_JOB, {"job": job_id}).first()
+    row = ONE_JOB.first(connection, job=job_id)
     return from_row(records.JobRecord, row) if row else None
 
 

@@ -1,11 +1,13 @@
 """Runs the store's blocking calls off the event loop: writes on one thread, in order, and reads on others."""
 
 import asyncio
+import sqlite3
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from typing import TypeVar, TypeVarTuple
+from itertools import count
+from typing import Any, TypeVar, TypeVarTuple
 
 from sqlalchemy import Connection, Engine
 from sqlalchemy.exc import DBAPIError
@@ -16,9 +18,16 @@ from packhorse.store.postgres import cause_of
 Arguments = TypeVarTuple("Arguments")
 Answer = TypeVar("Answer")
 
+_GLANCE_STEPS, _STEPS_PER_CHECK = 2000, 500
+"""Of SQLite's virtual machine, which takes about one for each value that it reads."""
+
 
 class LostDatabase(BaseException):
     """The head may no longer be the active one. Like a cancellation, this is not for `except Exception` to handle."""
+
+
+class _TooSlow(Exception):
+    pass
 
 
 class Store:
@@ -54,6 +63,13 @@ class Store:
     def read(self, work: Callable[[Connection, *Arguments], Answer], *args: *Arguments) -> "asyncio.Future[Answer]":
         """Run `work` on one consistent view of what has been committed."""
         return asyncio.get_running_loop().run_in_executor(self._readers, self.look_up, work, *args)
+
+    async def glance(self, work: Callable[[Connection, *Arguments], Answer], *args: *Arguments) -> Answer:
+        """Like `read`, for work that is usually over sooner than a change of thread. If not, it starts again there."""
+        if self._leader_lock is None:
+            with suppress(_TooSlow):
+                return self.look_up(_briefly, work, *args)
+        return await self.read(work, *args)
 
     def search(self, work: Callable[[Connection, *Arguments], Answer], *args: *Arguments) -> "asyncio.Future[Answer]":
         """Like `read`, for work that may take seconds. It waits only for its own kind, and holds up nothing else."""
@@ -111,6 +127,20 @@ class Store:
     def _check_session(self) -> None:
         if self._leader_lock and self._leader_lock.session.invalidated:
             raise LostDatabase(self._cause_of_loss)
+
+
+def _briefly(connection: Connection, work: Callable[[Connection, *Arguments], Answer], *args: *Arguments) -> Answer:
+    driver: Any = connection.connection.dbapi_connection
+    steps = count(0, _STEPS_PER_CHECK)
+    driver.set_progress_handler(lambda: next(steps) > _GLANCE_STEPS, _STEPS_PER_CHECK)
+    try:
+        return work(connection, *args)
+    except DBAPIError as error:
+        if getattr(error.orig, "sqlite_errorcode", 0) == sqlite3.SQLITE_INTERRUPT:
+            raise _TooSlow from None
+        raise
+    finally:
+        driver.set_progress_handler(None, 0)
 
 
 def _pulse(connection: Connection) -> None:

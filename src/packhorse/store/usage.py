@@ -104,7 +104,7 @@ def _figures(totals: Row[Any]) -> ResourceUsage:
 
 
 def _job_row(connection: Connection, job_id: int) -> Row[Any]:
-    job = connection.execute(ONE_JOB, {"job": job_id}).first()
+    job = ONE_JOB.first(connection, job=job_id)
     if job is None:
         raise NoSuchJob(f"There is no job {job_id}.")
     return job

@@ -46,8 +46,8 @@ async def await_jobs(call: Call, body: AwaitedJobs) -> list[JobInfo]:
     head = call.context.head
     live = {job_id: job for job_id in body.ids if (job := head.live_job(job_id))}
     found = await head.store.read(queries.jobs_by_id, [job_id for job_id in body.ids if job_id not in live])
-    for each in (*live.values(), *found.values()):
-        permissions.authorise(call.caller, Access.SEE_JOB, each)
+    for job_id in body.ids:
+        permissions.authorise(call.caller, Access.SEE_JOB, live.get(job_id) or found[job_id])
     with suppress(TimeoutError):
         async with asyncio.timeout(body.wait):
             for job_id in reversed(live):  # Jobs tend to end in order, so this is seldom woken twice.
@@ -84,11 +84,12 @@ async def get_job(call: Call, job_id: int, query: api.JobQuery) -> JobInfo:
     """Show a job, or wait for its end."""
     head = call.context.head
     ended = head.next_end(job_id)
-    job = None if query.wait and head.live_job(job_id) else await head.store.read(queries.job, job_id)
+    job = None if query.wait and head.live_job(job_id) else await head.store.glance(queries.job, job_id)
     if job is None or (query.wait and not job.state.ended):
         with suppress(TimeoutError):
-            await asyncio.wait_for(ended.wait(), query.wait)
-        job = await head.store.read(queries.job, job_id)
+            async with asyncio.timeout(query.wait):
+                await ended.wait()
+        job = await head.store.glance(queries.job, job_id)
     _add_pending(call, job)
     if job.pending and query.explain:
         job.pending_reason = await head.query(pending_reasons.explain, job_id)
@@ -156,7 +157,7 @@ async def note_hook_runs(call: Call, job_id: int, body: api.HookRuns) -> Receipt
 @route("GET", _JOB + "/results", Access.SEE_JOB)
 async def list_results(call: Call, job_id: int, query: api.ResultFilter) -> list[Result]:
     """The runs of a job that have ended, in that order."""
-    return await call.context.head.store.read(queries.results, job_id, query)
+    return await call.context.head.store.glance(queries.results, job_id, query)
 
 
 @route("GET", _JOB + "/running", Access.SEE_JOB)
@@ -175,7 +176,7 @@ async def add_task(call: Call, job_id: int, body: TaskSpec) -> Receipt:
 @route("GET", _JOB + "/tasks", Access.SEE_JOB)
 async def list_tasks(call: Call, job_id: int, query: api.Page) -> list[TaskInfo]:
     """List a job's tasks."""
-    return await call.context.head.store.read(queries.tasks, job_id, query)
+    return await call.context.head.store.glance(queries.tasks, job_id, query)
 
 
 @route("GET", _JOB + "/task-search", Access.SEE_JOB)

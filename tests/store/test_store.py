@@ -1,0 +1,59 @@
+"""The store's threads, and the statements that bypass SQLAlchemy."""
+
+import asyncio
+import threading
+from contextlib import closing
+
+import pytest
+from sqlalchemy import bindparam, select
+from sqlalchemy.exc import DBAPIError
+
+from packhorse.model.api import Receipt
+from packhorse.model.records import Changes, HistoryRecord
+from packhorse.store import schema, writes
+from packhorse.store.database import is_disk_trouble, open_database
+from packhorse.store.prepared import Selection
+from packhorse.store.store import Store
+
+
+@pytest.fixture
+def store(tmp_path):
+    with closing(Store(open_database(tmp_path / "db"))) as opened:
+        yield opened
+
+
+def add_history(connection, count, text="text"):
+    writes.write(connection, Changes(history=[HistoryRecord(1, 0, text)] * count), {})
+
+
+def test_a_glance_that_takes_long_leaves_the_event_loop_and_gets_the_whole_answer(store):
+    def first(connection, count):
+        return len(connection.execute(select(schema.history).limit(count)).all()), threading.current_thread().name
+
+    async def both():
+        await store.write(add_history, 5000)
+        return [await store.glance(first, count) for count in (3, 5000, 3)]
+
+    few, many, few_again = asyncio.run(both())
+    assert few == few_again == (3, threading.current_thread().name)
+    assert many[0] == 5000 and many[1].startswith("store-reader")
+
+
+@pytest.mark.parametrize("keys", [[], ["b"], ["c", "none", "a"]])
+def test_a_selection_gives_the_rows_that_sqlalchemy_does(store, keys):
+    store.look_up(writes.write, Changes(), {key: Receipt(number, notes=[key]) for number, key in enumerate("abc", 1)})
+    column = schema.requests.c
+    query = select(schema.requests).where(column.job_id < 9, column.key.in_(bindparam("keys", expanding=True)))
+    query = query.order_by(column.key).limit(bindparam("most"))
+    ours = store.look_up(lambda connection: Selection(query).all(connection, keys=keys, most=5))
+    theirs = store.look_up(lambda connection: connection.execute(query, {"keys": keys, "most": 5}).all())
+    assert [row._mapping for row in ours] == [dict(row._mapping) for row in theirs]
+    assert [row.receipt.notes for row in ours] == [[key] for key in "abc" if key in keys]
+
+
+def test_a_full_database_is_known_for_disk_trouble_and_keeps_nothing_of_the_batch(store):
+    store.look_up(lambda connection: connection.exec_driver_sql("PRAGMA max_page_count=1").all())
+    with pytest.raises(DBAPIError) as failure:
+        store.look_up(add_history, 150, "x" * 5000)
+    assert is_disk_trouble(failure.value)
+    assert store.look_up(lambda connection: connection.execute(select(schema.history)).all()) == []
