@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from packhorse.model.protocol.hooks import Flaw
-from packhorse.model.protocol.messages import CheckHooks, OpenSplice, Report, RunHook, Start, Stop, WorkUse
+from packhorse.model.protocol.messages import CheckHooks, Control, OpenSplice, Report, RunHook, Start, Stop, WorkUse
 from packhorse.model.spec.desktops import Session
 from packhorse.node.core import DesktopsSeen, Faltered
 
@@ -22,7 +22,7 @@ class Peer(Protocol):
 
 
 class Executor(Protocol):
-    """A system that has no use for `splice`, `prune` or `forget` inherits them, and they do nothing."""
+    """A system that has no use for `control`, `splice`, `prune` or `forget` inherits them, and they do nothing."""
 
     def adopt(self, listener: Listener) -> dict[str, Report | None]:
         """Take over the work that an earlier node manager left. All later news goes to `listener`."""
@@ -33,6 +33,10 @@ class Executor(Protocol):
     def start(self, order: Start | RunHook) -> None: ...
 
     def stop(self, order: Stop) -> None: ...
+
+    def control(self, order: Control) -> None:
+        """Signal, suspend or resume the work. The head refuses that for a system that cannot."""
+        return
 
     def destroy(self, work_id: str) -> None:
         """Kill all that belongs to the work, without its runner's help."""

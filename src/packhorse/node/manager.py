@@ -152,6 +152,8 @@ class NodeManager:
                 self._executor.forget(work_id)
             case messages.Stop():
                 self._executor.stop(effect)
+            case messages.Control():
+                self._executor.control(effect)
             case core.Destroy(work_id):
                 log.warning("killing the runner of %s, which did not stop in time", work_id)
                 self._executor.destroy(work_id)

@@ -6,7 +6,7 @@ import socket
 import msgspec
 from msgspec import Struct
 
-from packhorse.model.protocol.messages import Stop
+from packhorse.model.protocol.messages import Control, Stop
 
 POKE = b"!"
 """From a runner: read the spool."""
@@ -40,7 +40,7 @@ class Peek(Struct, tag=True):
     use: bool = False
 
 
-Message = Fork | Run | Stop | Peek
+Message = Fork | Run | Stop | Control | Peek
 _decode = msgspec.msgpack.Decoder(Message).decode
 
 

@@ -156,6 +156,10 @@ class PosixExecutor:
         if held := self._work.get(order.work_id):
             held.runner.send(order)
 
+    def control(self, order: messages.Control) -> None:
+        if held := self._work.get(order.work_id):
+            held.runner.send(order)
+
     def destroy(self, work_id: str) -> None:
         held = self._work[work_id]
         held.death = Outcome.STOPPED

@@ -98,6 +98,10 @@ def is_busy(pid: int) -> bool:
     return _status(pid)[:1] in ([b"R"], [b"D"])
 
 
+def is_stopped(pid: int) -> bool:
+    return _status(pid)[:1] == [b"T"]
+
+
 def identity(pid: int) -> str:
     """Names one process for all time, although its pid will be used again."""
     status = _status(pid)

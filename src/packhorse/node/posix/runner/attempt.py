@@ -7,12 +7,14 @@ import time
 from contextlib import suppress
 
 from packhorse.model.protocol.hooks import TIMED_OUT
-from packhorse.model.protocol.messages import AttemptResult, Outcome, Stop, Work
+from packhorse.model.protocol.messages import AttemptResult, Outcome, Signal, Stop, Work
 from packhorse.model.spec.grammar import show_number
 from packhorse.node.capture import Capture, latest_output
 from packhorse.node.posix import spool
 from packhorse.node.posix.duties import Abort, Duty
 from packhorse.node.posix.process import processes
+from packhorse.node.posix.runner import end_notices
+from packhorse.node.posix.runner.freezer import Freezer
 from packhorse.node.posix.runner.launcher import Process
 from packhorse.node.posix.runner.leftovers import Leftovers
 from packhorse.node.posix.runner.usage_watch import Reaped, UsageWatch
@@ -43,7 +45,9 @@ class Attempt:
         self.alive = True
         self._order, self._cancel_signal = order, cancel_signal
         self._limit_at = time.monotonic() + order.runtime if order.runtime else math.inf
-        self._kill_at = self._give_up_at = self._clean_up_by = math.inf
+        self._cancel_at = self._kill_at = self._give_up_at = self._clean_up_by = math.inf
+        self._canceled = False
+        self._freezer: Freezer | None = None
         self._epilog_pid = 0
         self._leftovers = Leftovers(order.grace)
         self.usage_watch = UsageWatch(self.result.usage, reaped)
@@ -51,25 +55,51 @@ class Attempt:
 
     @property
     def wake_at(self) -> float:
-        return min(self._limit_at, self._kill_at, *[duty.wake_at for duty in self._duties])
+        return min(self._time_up_at, self._cancel_at, self._kill_at, *[duty.wake_at for duty in self._duties])
+
+    @property
+    def _time_up_at(self) -> float:
+        return math.inf if self._freezer else self._limit_at
+
+    def deliver(self, order: Signal) -> None:
+        if self.result.exit_code is None:  # What the command has left, and its epilogs, are not meant.
+            processes.send(processes.descendants(os.getpid()) if order.whole_tree else [self.process.pid], order.number)
+
+    def suspend(self) -> None:
+        """An attempt that is ending is left to end."""
+        if not self._freezer and self.result.exit_code is None and self._kill_at == math.inf:
+            self._freezer = Freezer(time.monotonic())
+            self._duties.append(self._freezer)
+
+    def resume(self) -> None:
+        if freezer := self._freezer:
+            self._freezer = None
+            self._duties.remove(freezer)
+            self._limit_at += time.monotonic() - freezer.since
+            freezer.close()
 
     def stop(self, order: Stop) -> None:
-        self._clean_up_by = min(self._clean_up_by, time.monotonic() + order.grace + max(order.clean_up, 1))
+        seconds = order.delay + order.grace + max(order.clean_up, 1)
+        self._clean_up_by = min(self._clean_up_by, time.monotonic() + seconds)
         if self._epilog_pid:
             self._kill_at = min(self._kill_at, self._clean_up_by)
         else:
-            self._interrupt(Outcome.STOPPED, order.grace)
+            if self.process.notices is not None and self._kill_at == math.inf:
+                end_notices.write(self.process.notices, end_notices.of_stop(self._order, order))
+            self._interrupt(Outcome.STOPPED, order.grace, order.delay)
 
     def _abort(self, abort: Abort | None) -> None:
         if abort and self.result.outcome is Outcome.EXITED:
             self.result.message, self.result.outcome = abort
+            if self.process.notices is not None and abort.outcome is Outcome.OUT_OF_MEMORY:
+                end_notices.write(self.process.notices, end_notices.of_memory(self._order))
             self._kill_at, self._limit_at, self._leftovers.wake_at = 0, math.inf, math.inf
 
     def begin_epilogs(self) -> bool:
         """Once the task has gone. Nothing that becomes of them changes its result."""
         if self.process.epilogs is None:
             return False
-        self._leftovers.wake_at = math.inf
+        self._leftovers.wake_at = self._cancel_at = math.inf
         for duty in self._duties:  # What they have yet to notice of the task must not end its epilogs.
             self._abort(duty.tend(time.monotonic()))
         with suppress(LaunchError):
@@ -95,14 +125,14 @@ class Attempt:
         for descriptor in self.process.descriptors:
             os.close(descriptor)
 
-    def _interrupt(self, outcome: Outcome, grace: float) -> None:
+    def _interrupt(self, outcome: Outcome, grace: float, delay: float = 0) -> None:
+        self.resume()
         if self._kill_at == math.inf:
             self.result.outcome, self._limit_at, self._leftovers.wake_at = outcome, math.inf, math.inf
-            if grace:
-                everyone = processes.descendants(os.getpid())
-                processes.send(everyone, self._cancel_signal)
-                processes.send(everyone, signal.SIGCONT)  # A stopped process could not act on the signal.
-        self._kill_at = min(self._kill_at, time.monotonic() + grace)
+        now = time.monotonic()
+        if grace and not self._canceled:
+            self._cancel_at = min(self._cancel_at, now + delay)
+        self._kill_at = min(self._kill_at, now + delay + grace)
 
     def reap(self) -> None:
         result = self.result
@@ -114,6 +144,9 @@ class Attempt:
                     code = os.waitstatus_to_exitcode(status)
                     result.exit_code = code if code >= 0 else 128 - code
                     result.signal = max(0, -code)
+                    self.resume()
+                    if self._cancel_at < math.inf:  # The delay was for the command's sake.
+                        self._cancel_at = 0
                     if result.outcome is Outcome.EXITED:
                         self._leftovers.wake_at, self._limit_at = 0, math.inf
                 elif pid == self._epilog_pid:
@@ -125,9 +158,13 @@ class Attempt:
         """Tend its duties and enforce its deadlines. False if some process will not die."""
         for duty in self._duties:
             self._abort(duty.tend(now))
-        if now >= self._limit_at:
+        if now >= self._time_up_at:
             self.result.message = f"its run time of {show_number(self._order.runtime or 0)} s was used up."
             self._interrupt(Outcome.TIMED_OUT, self._order.grace)
+        if now >= self._cancel_at:
+            self._canceled, self._cancel_at, everyone = True, math.inf, processes.descendants(os.getpid())
+            processes.send(everyone, self._cancel_signal)
+            processes.send(everyone, signal.SIGCONT)  # A stopped process could not act on the signal.
         if now >= self._kill_at:
             processes.send(processes.descendants(os.getpid()), signal.SIGKILL)
             self._kill_at, self._give_up_at = now + _KILL_INTERVAL, min(self._give_up_at, now + _KILL_SECONDS)

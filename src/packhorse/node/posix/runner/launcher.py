@@ -45,6 +45,8 @@ class Process(Struct):
     descriptors: list[int] = []
     """To be closed at the end."""
     duties: list[Duty] = []
+    notices: int | None = None
+    """For a batch script, its standard error, which is told why it broke off."""
 
 
 class Launcher:
@@ -126,6 +128,7 @@ class Launcher:
             if self._forks:
                 process = self._fork(number, self._variables | variables, streams)
                 process.descriptors, files.descriptors = files.descriptors, []  # Its epilogs need them too.
+                process.notices = streams[2] if spec.script and self._syntax.is_slurm_job else None
             else:
                 command = self._command(number, seen)
                 process = Process(self._driver.run(command, self._encoded | encode(variables), partial(spawn, streams)))

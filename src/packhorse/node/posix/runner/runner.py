@@ -10,7 +10,7 @@ from contextlib import suppress
 from msgspec import msgpack
 
 from packhorse.model.errors import InvalidRequest
-from packhorse.model.protocol.messages import AttemptResult, Outcome, RunHook, Start, Stop, Work
+from packhorse.model.protocol.messages import AttemptResult, Control, Outcome, RunHook, Start, Stop, Work
 from packhorse.node.environment import Account
 from packhorse.node.posix import channel, spool
 from packhorse.node.posix.cgroups import limits
@@ -49,6 +49,7 @@ class Runner:
         self._memory_events: int | None = None
         self._lingering = False
         self._report_at = math.inf
+        self._last_signal = 0
         # Attempts take turns on the same pipes, as nothing of one is left when the next begins.
         self._readers: list[int] = []
         self._writers: list[int] = []
@@ -82,7 +83,7 @@ class Runner:
         self._open_pipes(len(outputs))
         with suppress(OSError):  # The CPUs may have been taken from the node since it counted them.
             os.sched_setaffinity(0, assignment.host.cpus or self._all_cpus)
-        self._lingering = False
+        self._lingering, self._last_signal = False, 0
         self._report_at = time.monotonic() + order.report_after if order.report_after else math.inf
 
         for number in order.numbers:
@@ -219,6 +220,16 @@ class Runner:
             self._report_at = 0
             if message.victims is None or attempt.number in message.victims:
                 attempt.stop(message)
+        elif isinstance(message, Control) and message.work_id == work_id:
+            for signal in message.signals:
+                if signal.serial > self._last_signal:  # A new node manager says them all again.
+                    self._last_signal = signal.serial
+                    attempt.deliver(signal)
+            if message.suspended:
+                self._report_at = 0  # Should this attempt be ending, no other may begin.
+                attempt.suspend()
+            else:
+                attempt.resume()
 
     def _say(self, packet: bytes) -> None:
         if self._manager:
