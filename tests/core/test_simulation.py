@@ -11,6 +11,7 @@ import pytest
 
 from packhorse.head.node_pools.planner import Planner
 from packhorse.model import api
+from packhorse.model.api.quotas import QuotaChange
 from packhorse.model.errors import PackhorseError
 from packhorse.model.protocol.hooks import Hook
 from packhorse.model.protocol.messages import RunHook
@@ -35,7 +36,7 @@ from packhorse.scheduler.admission import node_pools, reruns
 from packhorse.scheduler.execution import hook_outcomes, hooks
 from packhorse.scheduler.handlers import dispatch, heartbeats
 from packhorse.scheduler.placement import pending_reasons
-from packhorse.scheduler.resources import allocator
+from packhorse.scheduler.resources import allocator, limits
 from packhorse.scheduler.state import Lease
 from packhorse.store import queries
 from tests.support.lender import Lender
@@ -184,6 +185,12 @@ def random_administration(world):
             events.Reserve(api.Reservation(name="r", nodes=(name,), users=(rng.choice([USER, "bob"]),), **period)),
         ]
     )
+
+
+def random_quota(rng):
+    caps = {"cores": rng.randint(2, 6), "gpus": rng.randint(0, 2), "memory_mb": 1300, "jobs": 2, "core_hours": 0.02}
+    chosen = {name: rng.choice([value, value, None]) for name, value in caps.items() if rng.random() < 0.5}
+    return events.ChangeQuota(QuotaChange(subject=rng.choice(["user:*", "user:bob", "project:wing"]), **chosen))
 
 
 def random_request(world, known):
@@ -475,6 +482,8 @@ def contention(seed):
     policy = random_policy(rng) | {"preemption": Preemption.IMMEDIATE, "submission_filter": "", "activation_filter": ""}
     world = new_world(seed, **policy, task_retry_count=1000, job_retry_count=1000, inactivity_count=1000)
     world.noise = world.crash_rate = 0
+    if seed % 4 == 3:
+        world.set_quota("user:*", cores=5, gpus=2)
     for _ in range(8):
         unit = rng.choice([Unit.CORE] * 5 + [Unit.SOCKET, Unit.NODE, Unit.GPU])
         size, gpus = rng.choice([1, 1, 2, 3]), int(unit is Unit.CORE and rng.random() < 0.2)
@@ -491,6 +500,30 @@ def contention(seed):
     world.advance(60)
     assert len(world.launches) == settled, "preemption goes in circles"
     assert any(launch.end_time is None for launch in world.launches)
+
+
+def rationing(seed):
+    """Quotas come and go while jobs run, and jobs move between projects. The world checks that none is exceeded."""
+    rng = random.Random(seed)
+    scripts, policy = random_hooks(rng) if seed % 4 == 1 else {}, random_policy(rng) if seed % 3 else {}
+    world, known = new_world(seed, **policy, inactive_limit=8, **scripts), []
+    for turn in range(40):
+        if rng.random() < 0.1:
+            random_fault(world, gentle=False)
+        with suppress(HeadCrash, PackhorseError):
+            if turn < 2 or rng.random() < 0.1:
+                world.ask(random_quota(rng))
+            if known and rng.random() < 0.3:
+                world.modify(rng.choice(known[-3:]), project=rng.choice(["Wing", "wing", ""]))
+            event = random_job(world, known) if rng.random() < 0.4 else random_request(world, known)
+            if (reply := world.ask(event)) and isinstance(event, events.CreateJob):
+                known.append(reply.job_id)
+        world.advance(rng.choice([0, 0.1, 1]))
+    calm_down(world)
+    for subject in list(world.scheduler.cluster.quotas.stated):
+        world.ask(events.ChangeQuota(QuotaChange.removing(subject)))
+    run_dry(world)
+    assert not (+world.scheduler.cluster.charges or world.scheduler.cluster.quotas.tallies)
 
 
 def crashes_only(seed):
@@ -530,6 +563,18 @@ def test_the_simulation_catches_a_node_that_lets_a_lease_jump_its_line(monkeypat
     with pytest.raises(AssertionError, match="share a core"):
         for seed in range(200):
             short_tasks(seed)
+
+
+@pytest.mark.parametrize("seed", range(SEEDS // 3))
+def test_no_quota_is_ever_exceeded(seed):
+    rationing(seed)
+
+
+def test_the_simulation_catches_a_quota_that_overlooks_the_size_of_nodes(monkeypatch):
+    monkeypatch.setattr(limits, "admits", lambda cluster, job, slots: True)
+    with pytest.raises(AssertionError, match="quota"):
+        for seed in range(200):
+            rationing(seed)
 
 
 @pytest.mark.parametrize("seed", range(SEEDS // 6))

@@ -19,6 +19,7 @@ from sqlalchemy import StaticPool, create_engine
 
 from packhorse.head.batch import Arrival, Batch
 from packhorse.model import api
+from packhorse.model.api.quotas import QuotaChange
 from packhorse.model.errors import PackhorseError
 from packhorse.model.protocol import messages
 from packhorse.model.protocol.hooks import HEAD_HOST, TIMED_OUT, Hook, ScriptResult
@@ -46,7 +47,7 @@ from packhorse.node import core
 from packhorse.scheduler import events
 from packhorse.scheduler.admission.reviews import Unreviewed
 from packhorse.scheduler.core import Scheduler
-from packhorse.scheduler.invariants import check_invariants
+from packhorse.scheduler.invariants import check_invariants, check_quotas
 from packhorse.scheduler.placement import pending_reasons
 from packhorse.store import queries, recovery, writes
 from packhorse.store.database import migrate, open_database
@@ -320,15 +321,21 @@ class Link:
 class CheckedScheduler(Scheduler):
     """The real one, with its invariants checked after every event and every pass."""
 
+    _held = None
+
     def handle(self, event, now):
         answer = super().handle(event, now)
-        check_invariants(self.cluster)
+        self._check()
         return answer
 
     def flush(self):
         decisions = super().flush()
-        check_invariants(self.cluster)
+        self._check()
         return decisions
+
+    def _check(self):
+        check_invariants(self.cluster)
+        self._held = check_quotas(self.cluster, self._held)
 
 
 class HeadCrash(Exception):
@@ -523,6 +530,11 @@ class World:
 
     def modify(self, job_id, **fields):
         self.do(events.ModifyJob, job_id, api.JobChange(spec=fields))
+
+    def set_quota(self, subject, **caps):
+        reply = self.ask(events.ChangeQuota(QuotaChange(subject=subject, **caps)))
+        self.advance(0.05)
+        return reply
 
     def query(self, question, *arguments):
         return self.ask(events.Question(question, arguments))

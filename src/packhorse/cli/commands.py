@@ -20,7 +20,7 @@ from packhorse.system.entry import guarded
 _SECTIONS = {
     "Run jobs and follow them": ["run", "jobs", "show", "logs", "why", "wait", "retry", "cancel", "web"],
     "Your personal cluster": ["up", "down", "status", "pool"],
-    "Use a shared cluster": ["login", "logout", "token", "sessions", "report"],
+    "Use a shared cluster": ["login", "logout", "token", "sessions", "report", "quota"],
     "Run a shared cluster": ["head", "join", "unit", "windows-service", "backup", "audit", "import-slurm-conf"],
     "HPC Pack's commands, in its syntax": list(HPC_PACK_TOOLS),
     "Slurm's commands, in its syntax": list(SLURM_TOOLS),
@@ -35,6 +35,7 @@ _MODULES = {
     "jobs.viewing": ["jobs", "show", "logs", "why", "cancel"],
     "join": ["join"],
     "node_pools": ["pool"],
+    "quotas": ["quota"],
     "report": ["report"],
     "system": ["unit", "windows-service"],
     "web": ["web"],

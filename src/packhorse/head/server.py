@@ -20,6 +20,7 @@ from packhorse.head.api import (  # noqa: F401
     node_pool_routes,
     node_routes,
     openapi,
+    quota_routes,
     reservation_routes,
     step_routes,
     summary_routes,

@@ -20,11 +20,22 @@ class PendingCode(StrEnum):
     RESERVATION = "Reservation"
     ACTIVATION_FILTER = "ActivationFilter"
     LICENSES = "Licenses"
+    QUOTA = "Quota"
     RESOURCES = "Resources"
     HOOK = "Hook"
     NODE_PREPARATION = "NodePreparation"
     SERVICE_RESTART = "ServiceRestart"
     NO_TASKS = "NoTasks"
+
+
+class Cap(StrEnum):
+    """What a quota can limit, by its field of `Quota`. A `Shortage` of core-hours counts in core-seconds."""
+
+    CORES = "cores"
+    GPUS = "gpus"
+    MEMORY = "memory_mb"
+    JOBS = "jobs"
+    CORE_HOURS = "core_hours"
 
 
 class Parent(Struct, frozen=True):
@@ -52,7 +63,7 @@ class PendingReason(Struct, frozen=True, omit_defaults=True):
 
     code: PendingCode
     name: str = ""
-    """The reservation or the hook that it waits for, the kind of its hold, or the unit of `count`."""
+    """The reservation or hook that it waits for, the kind of its hold, a quota's subject, or the unit of `count`."""
     node: str = ""
     count: int = 0
     """The units that it needs, or its array's limit."""

@@ -9,6 +9,7 @@ from packhorse.model.api.usage import AttemptKind
 from packhorse.model.node_pools import NodePoolTerms
 from packhorse.model.protocol.hooks import HookCommand
 from packhorse.model.protocol.messages import AttemptResult, Hardware, Retry, Signal
+from packhorse.model.quotas import Period, Quota
 from packhorse.model.ranges import RangeSet
 from packhorse.model.reasons import DrainSource, EndCause
 from packhorse.model.spec.settings import Settings
@@ -458,6 +459,15 @@ class ShareRecord(Record, kw_only=True):
     time: float = 0
 
 
+class Tally(Struct, frozen=True):
+    """What a user or a project had used of its period at one time, and the cores that it has held since."""
+
+    period: Period
+    time: float
+    core_seconds: float
+    cores: int
+
+
 class ClusterRecord(Record, kw_only=True):
     settings: Settings
     env: dict[str, str]
@@ -488,6 +498,8 @@ class Changes(Struct):
     allocations: dict[tuple[int, str], NodeAllocationRecord | None] = {}
     nodes: dict[str, NodeRecord | None] = {}
     node_pools: dict[str, NodePoolTerms | None] = {}
+    quotas: dict[str, Quota | None] = {}
+    tallies: dict[str, Tally | None] = {}
     history: list[HistoryRecord] = []
     usage: dict[tuple[int, int, str, str, str], Usage] = {}
     shares: dict[str, ShareRecord | None] = {}
@@ -519,3 +531,5 @@ class Snapshot(Struct):
     shares: list[ShareRecord] = []
     templates: list[TemplateRecord] = []
     node_pools: list[NodePoolTerms] = []
+    quotas: dict[str, Quota] = {}
+    tallies: dict[str, Tally] = {}

@@ -1,6 +1,6 @@
 """The sentence for each reason why a job waits."""
 
-from packhorse.model.reasons import Parent, PendingCode, PendingReason, Shortage
+from packhorse.model.reasons import Cap, Parent, PendingCode, PendingReason, Shortage
 from packhorse.model.spec.grammar import show_moment
 from packhorse.model.spec.states import Condition, Hold, Unit
 from packhorse.model.text import plural
@@ -44,6 +44,12 @@ def describe(reason: PendingReason) -> str:
         case PendingCode.LICENSES:
             remedy = "It starts when a job that holds some ends, or the parameter Licenses is raised."
             return " ".join([*map(_describe_license, reason.shortages), remedy])
+        case PendingCode.QUOTA:
+            remedy = f"A new period begins at {until}." if until else "It goes on when enough of that is given back."
+            (shortage,) = reason.shortages
+            if shortage.wanted > shortage.total:
+                return f"{beyond_quota(reason.name, shortage)} Ask for less, or have the quota raised."
+            return f"{at_quota(reason.name, shortage)} {remedy}"
         case PendingCode.RESOURCES:
             return f"It waits for {Unit(reason.name).amount(reason.count)} that it may use."
         case PendingCode.HOOK:
@@ -54,6 +60,36 @@ def describe(reason: PendingReason) -> str:
             return "Its service keeps exiting, so each restart is delayed."
         case PendingCode.NO_TASKS:
             return "It has no task to run, and RunUntilCanceled is set."
+
+
+def at_quota(subject: str, shortage: Shortage) -> str:
+    cap = Cap(shortage.name)
+    total, wanted, in_use = (_amount(cap, each) for each in (shortage.total, shortage.wanted, shortage.in_use))
+    if cap is Cap.CORE_HOURS:
+        need = f", and its run time needs {wanted}" if shortage.wanted else ""
+        return f"The quota of {subject} is {total}. Used or set aside for running jobs: {in_use}{need}."
+    need = "" if cap is Cap.JOBS else f", and it needs {wanted} more"
+    return f"The quota of {subject} is {total}. In use: {in_use}{need}."
+
+
+def beyond_quota(subject: str, shortage: Shortage) -> str:
+    cap = Cap(shortage.name)
+    need = f"It needs {_amount(cap, shortage.wanted)}" if shortage.wanted and cap is not Cap.JOBS else "It cannot run"
+    return f"{need}, and the quota of {subject} is {_amount(cap, shortage.total)}."
+
+
+def _amount(cap: Cap, amount: int) -> str:
+    match cap:
+        case Cap.CORES:
+            return Unit.CORE.amount(amount)
+        case Cap.GPUS:
+            return Unit.GPU.amount(amount)
+        case Cap.MEMORY:
+            return f"{amount:,} MB of memory"
+        case Cap.JOBS:
+            return plural(amount, "running job")
+        case Cap.CORE_HOURS:
+            return f"{amount / 3600:,.4f}".rstrip("0").removesuffix(".") + " core-hours"
 
 
 def _describe_parent(parent: Parent) -> str:

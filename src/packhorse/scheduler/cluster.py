@@ -13,8 +13,9 @@ from msgspec.structs import replace
 from packhorse.model.errors import NoSuchJob, NoSuchNode, suggestion
 from packhorse.model.protocol.hooks import HEAD_HOST, ScriptResult
 from packhorse.model.protocol.messages import Hardware, Order
+from packhorse.model.quotas import Quota, default_for
 from packhorse.model.reasons import PendingReason
-from packhorse.model.records import Changes, ClusterRecord, HistoryRecord, TemplateRecord
+from packhorse.model.records import Changes, ClusterRecord, HistoryRecord, Tally, TemplateRecord
 from packhorse.model.spec.desktops import Desktop
 from packhorse.model.spec.states import JOB_MOVES, JobState, Unit
 from packhorse.model.templates.rules import Rules
@@ -50,6 +51,7 @@ class Alarm(Enum):
     BALANCE = auto()
     STARTUP_GRACE = auto()
     NODE_POOLS = auto()
+    QUOTAS = auto()
 
 
 class FreeSlots(Struct):
@@ -78,12 +80,22 @@ class Holders(Struct):
     """The cores that they hold, by resource pool."""
 
 
+class NodeSizes(Struct, frozen=True):
+    """The extremes among the nodes that a job may use."""
+
+    fewest_cores: int
+    fewest_gpus: int
+    fewest_cores_per_unit: int
+    most_units: int
+
+
 class NodeCaches(Struct):
     """What follows from the nodes. Whoever asks fills it in, and `allocator` drops it when a node comes or goes."""
 
     capacity: Capacity | None = None
     group_sizes: dict[str, int] | None = None
     sizes: dict[tuple[Selector, Unit], Counter[int]] = {}
+    node_sizes: dict[tuple[tuple[Selector, ...], Unit], NodeSizes] = {}
 
 
 class Systems(Struct):
@@ -108,6 +120,18 @@ class Waits(Struct):
     children: dict[int, set[int]] = {}
     throttles: dict[int, Throttle] = {}
     namesakes: Namesakes | None = None
+
+
+class QuotaBook(Struct):
+    """By subject, such as `user:ann`. `quota_requests` keeps the quotas, and `core_hours` the tallies."""
+
+    stated: dict[str, Quota] = {}
+    effective: dict[str, Quota] = {}
+    """The same, filled in from their defaults."""
+    tallies: dict[str, Tally] = {}
+
+    def of(self, subject: str) -> Quota:
+        return self.effective.get(subject) or self.effective.get(default_for(subject)) or Quota()
 
 
 class Passes(Struct):
@@ -179,6 +203,7 @@ class Cluster(ClusterRecord, kw_only=True):
     caches: NodeCaches = field(default_factory=NodeCaches)
     systems: Systems = field(default_factory=Systems)
     waits: Waits = field(default_factory=Waits)
+    quotas: QuotaBook = field(default_factory=QuotaBook)
     passes: Passes = field(default_factory=Passes)
 
     agenda: Agenda = field(default_factory=Agenda)

@@ -34,13 +34,14 @@ from packhorse.scheduler.handlers import (
     job_controls,
     job_requests,
     node_admin,
+    quota_requests,
     settings,
     step_requests,
     task_requests,
     template_requests,
 )
 from packhorse.scheduler.placement import cycle, pending_reasons
-from packhorse.scheduler.resources import allocator, fair_share
+from packhorse.scheduler.resources import allocator, fair_share, limits
 from packhorse.scheduler.state import HookRun, Job, Lease, Node, Reserved, Share, SharedFiles, Step, Task
 
 Live = TypeVar("Live", bound=Struct)
@@ -68,6 +69,8 @@ class Scheduler:
             cluster.reservations[reserved.name] = _extend(reserved, Reserved, nodes=frozenset(reserved.terms.nodes))
         cluster.templates = {record.key: record for record in (built_in_template(), *snapshot.templates)}
         template_requests.derive_rules(cluster)
+        cluster.quotas.stated, cluster.quotas.tallies = snapshot.quotas, snapshot.tallies
+        quota_requests.derive(cluster)
         for stored in snapshot.jobs:
             self.restore(stored)
         for job in list(cluster.jobs.values()):
@@ -159,6 +162,7 @@ class Scheduler:
         if any(task.spec.allocation_only for task in job.tasks):
             cluster.attended[job.id] = None
         clock.set_alarms(cluster, job)
+        limits.recharge(cluster, job)  # Only now is it known how much of its run time is left.
         tasks.settle(cluster, job)
         allocator.index_job(cluster, job)
         cluster.touch(job)
@@ -203,6 +207,7 @@ _ALARMS: dict[Alarm, Callable[[Cluster, Any], None]] = {
     Alarm.BALANCE: lambda cluster, _: _rebalance(cluster),
     Alarm.HEALTH_CHECK: lambda cluster, _: hooks.check_all_nodes(cluster),
     Alarm.RESERVATION: lambda cluster, _: reservations.review(cluster),
+    Alarm.QUOTAS: lambda cluster, _: quota_requests.review(cluster),
     Alarm.NODE_POOLS: lambda cluster, _: node_pools.review(cluster),
     Alarm.HOOK: lambda cluster, run_id: hook_outcomes.give_up(cluster, cluster.hooks[run_id]),
     Alarm.RESTART: lambda cluster, lease_id: leases.send_if_ready(cluster, cluster.leases[lease_id]),
@@ -255,6 +260,7 @@ _HANDLERS: dict[type[events.Event], Callable[[Cluster, Any], Any]] = {
     events.ReleaseJob: task_requests.release,
     events.Reserve: reservations.reserve,
     events.Unreserve: reservations.unreserve,
+    events.ChangeQuota: quota_requests.change,
     events.PutTemplate: template_requests.put,
     events.DeleteTemplate: template_requests.delete,
     events.ChangeTemplateAccess: template_requests.change_access,

@@ -7,9 +7,11 @@ from typing import Any
 from msgspec import Struct
 
 from packhorse.model import api
+from packhorse.model.api.quotas import QuotaChange
 from packhorse.model.node_pools import NodePoolTerms
 from packhorse.model.protocol.hooks import ScriptResult
 from packhorse.model.protocol.messages import Heartbeat, Hello, Report, Reports
+from packhorse.model.quotas import Period
 from packhorse.model.spec.specs import JobSpec, TaskSpec
 from packhorse.model.spec.states import Hold, JobState, TaskState
 from packhorse.model.spec.values import MAX_LISTED
@@ -173,6 +175,12 @@ class Reserve(Event):
 
 class Unreserve(Event):
     name: str
+
+
+class ChangeQuota(Event):
+    change: QuotaChange
+    used: dict[Period, dict[str, float]] = {}
+    """The core-seconds of each user and project so far, from which a new count of core-hours starts."""
 
 
 class PutTemplate(Event):

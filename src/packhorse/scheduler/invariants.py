@@ -3,10 +3,12 @@
 from collections import Counter
 
 from packhorse.model.protocol.hooks import Hook
+from packhorse.model.reasons import Cap
 from packhorse.model.records import LEAVING, NodeStage
 from packhorse.model.spec.states import JobState, TaskState, Unit
 from packhorse.scheduler.cluster import Cluster
-from packhorse.scheduler.state import Job, Lease, Node, StepShare, Task
+from packhorse.scheduler.resources import quotas
+from packhorse.scheduler.state import Job, Lease, Meter, Node, StepShare, Task
 
 
 def check_invariants(cluster: Cluster) -> None:
@@ -29,6 +31,30 @@ def check_invariants(cluster: Cluster) -> None:
         assert all(job.allocations for job in jobs.values())
     for parent, children in cluster.waits.children.items():
         assert children and all(parent in cluster.jobs[child].awaited_jobs for child in children)
+
+
+def check_quotas(cluster: Cluster, before: Counter[Meter] | None) -> Counter[Meter]:
+    """No quota is exceeded, except that what was held `before` it was lowered may stay. Returns what is held now."""
+    held: Counter[Meter] = Counter()
+    for job in (job for job in cluster.jobs.values() if job.allocations):
+        amounts = Counter({Cap.JOBS: 1})
+        for name, allocation in job.allocations.items():
+            node = cluster.nodes[name]
+            slots = node.slots if job.spec.exclusive else allocation.slots
+            amounts[Cap.CORES] += node.count(Unit.CORE, slots)
+            amounts[Cap.GPUS] += node.count(Unit.GPU, slots)
+            amounts[Cap.MEMORY] += (
+                job.spec.node_memory + node.count(job.unit, allocation.slots) * job.spec.process_memory
+            )
+        for subject in quotas.subjects_of(job.spec, job.run_as):
+            held.update({(cap, subject): amount for cap, amount in amounts.items()})
+    for meter, amount in held.items():
+        if (total := dict(quotas.caps_of(cluster.quotas.of(meter[1]))).get(Cap(meter[0]))) is not None:
+            assert cluster.charges[meter] == amount
+            assert before is None or amount <= max(total, before[meter]), f"the quota of {meter} is exceeded"
+    for subject, tally in cluster.quotas.tallies.items():
+        assert tally.cores == held[Cap.CORES, subject]
+    return held
 
 
 def _check_node(cluster: Cluster, node: Node) -> None:

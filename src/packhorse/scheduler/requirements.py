@@ -1,17 +1,20 @@
 """What a job asks of nodes, as values that can be compared, so that jobs which ask the same are handled together."""
 
-from collections.abc import Collection, Hashable
-from typing import Literal
+from collections.abc import Collection, Hashable, Sequence
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from packhorse.model.spec.grammar import constraint_choices
-from packhorse.model.spec.specs import JobSpec
+from packhorse.model.spec.specs import JobSpec, TaskSpec
 from packhorse.model.spec.states import GroupOperator, Unit
 from packhorse.model.spec.systems import System
 from packhorse.model.spec.values import Bounds, Layout
 from packhorse.scheduler.state import Job, Node
+
+LOOK_AHEAD = 32
+"""How many of a job's tasks may fail to fit before the rest wait too."""
 
 
 class Selector(Struct, frozen=True):
@@ -128,6 +131,16 @@ class Need(Struct, frozen=True):
     @property
     def takes_gpus(self) -> bool:
         return bool(self.selector.gpus or self.gpu_part)
+
+
+class Ask(NamedTuple):
+    """What a job, as it is or as it would be, asks of the limits."""
+
+    spec: JobSpec
+    user: str
+    unit: Unit
+    units: int
+    tasks: Sequence[TaskSpec]
 
 
 class QueueClass(Struct, frozen=True):

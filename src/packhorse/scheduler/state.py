@@ -16,7 +16,7 @@ from packhorse.model import records
 from packhorse.model.errors import NoSuchTask
 from packhorse.model.node_pools import NodePoolTerms
 from packhorse.model.protocol.messages import Report
-from packhorse.model.reasons import DrainSource, EndCause
+from packhorse.model.reasons import Cap, DrainSource, EndCause
 from packhorse.model.slots import core_count, cores_in
 from packhorse.model.spec.desktops import Desktop
 from packhorse.model.spec.states import JobState, TaskState, TaskType, Unit
@@ -359,6 +359,7 @@ class Job(records.JobRecord, kw_only=True):
     hook: HookRun | None = None  # hooks: the head's hook that it waits for
     shared_files: SharedFiles | None = None  # shared_files
     charges: Mapping[Meter, int] = _EMPTY  # limits
+    denied: Mapping[Cap, int] | None = None  # quotas: the cost of the slots that it was last denied
     excluded_nodes: Mapping[str, float] = _EMPTY  # node_exclusion: until when it avoids each
     silent_seconds: float = 0  # client_liveness: since the client of its AllocationOnly task last spoke
     target: int = 0  # balance: its share, which `allocator` clears when it is out of date

@@ -11,7 +11,7 @@ from packhorse.client.calls import Client
 from packhorse.model import api, hostlists
 from packhorse.model.api import JobInfo
 from packhorse.model.errors import NotAllowed, NotFound
-from packhorse.model.reasons import OUT_OF_MEMORY_STATUS, EndCause, PendingCode
+from packhorse.model.reasons import OUT_OF_MEMORY_STATUS, Cap, EndCause, PendingCode
 from packhorse.model.spec import grammar
 from packhorse.model.spec.specs import TaskSpec
 from packhorse.model.spec.states import Hold, JobState
@@ -70,6 +70,13 @@ _REASONS = {
     PendingCode.LICENSES: "Licenses",
 }
 """Any other wait is one for Resources."""
+_QUOTA_REASONS = {
+    Cap.CORES: "AssocGrpCpuLimit",
+    Cap.GPUS: "AssocGrpGRES",
+    Cap.MEMORY: "AssocGrpMemLimit",
+    Cap.JOBS: "AssocMaxJobsLimit",
+    Cap.CORE_HOURS: "AssocGrpCPUMinutesLimit",
+}
 
 
 def state_name(state: JobState, cause: EndCause | None, exit_status: int = 0, *, suspended: bool = False) -> str:
@@ -146,6 +153,8 @@ class Job:
             return "None"
         if any(parent.hopeless for parent in info.pending.parents):
             return "DependencyNeverSatisfied"
+        if info.pending.code is PendingCode.QUOTA:
+            return _QUOTA_REASONS[Cap(info.pending.shortages[0].name)]
         return _REASONS.get(info.pending.code, "Resources")
 
     @cached_property

@@ -1,5 +1,6 @@
 """Typed documents by key, for the parts that work beside the scheduler. A new kind needs no table and no migration."""
 
+from collections.abc import Mapping
 from typing import Generic, TypeVar
 
 import msgspec
@@ -32,6 +33,13 @@ class Collection(Generic[Document]):
     def put(self, connection: Connection, key: str, document: Document) -> None:
         self.remove(connection, key)
         connection.execute(insert(documents), {"collection": self._name, "key": key, "content": to_json(document)})
+
+    def mirror(self, connection: Connection, changed: Mapping[str, Document | None]) -> None:
+        for key, document in changed.items():
+            if document is None:
+                self.remove(connection, key)
+            else:
+                self.put(connection, key, document)
 
     def remove(self, connection: Connection, key: str) -> bool:
         """False if there was none."""

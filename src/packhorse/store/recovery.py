@@ -9,6 +9,7 @@ from sqlalchemy import ColumnElement, Connection, Row, Table, bindparam, func, s
 from packhorse.model import records
 from packhorse.model.errors import NotFound
 from packhorse.model.node_pools import NodePoolTerms
+from packhorse.model.quotas import Quota
 from packhorse.model.ranges import RangeSet
 from packhorse.model.spec.settings import with_inert_adopted
 from packhorse.model.spec.states import JobState, TaskState
@@ -19,6 +20,8 @@ from packhorse.store.prepared import Selection
 from packhorse.store.schema import from_row
 
 NODE_POOLS = Collection("supplies", NodePoolTerms)
+QUOTAS = Collection("quotas", Quota)
+TALLIES = Collection("tallies", records.Tally)
 LIVE = schema.jobs.c.state.in_([state for state in JobState if not state.ended])
 ONE_JOB = Selection(select(schema.jobs).where(schema.jobs.c.id == bindparam("job")))
 _ONE_TEMPLATE = Selection(select(schema.templates).where(schema.templates.c.key == bindparam("template")))
@@ -40,7 +43,8 @@ def load_snapshot(connection: Connection) -> records.Snapshot:
     jobs = _load(connection, LIVE)
     reservations, templates = load_reservations(connection), load_templates(connection)
     node_pools = list(NODE_POOLS.items(connection).values())
-    return records.Snapshot(load_cluster(connection), nodes, jobs, hooks, reservations, shares, templates, node_pools)
+    cluster, quotas, tallies = load_cluster(connection), QUOTAS.items(connection), TALLIES.items(connection)
+    return records.Snapshot(cluster, nodes, jobs, hooks, reservations, shares, templates, node_pools, quotas, tallies)
 
 
 def load_templates(connection: Connection) -> list[records.TemplateRecord]:

@@ -14,7 +14,7 @@ from packhorse.model.reasons import EndCause
 from packhorse.model.spec.states import TaskState
 from packhorse.store import schema
 from packhorse.store.prepared import Clash, Deletion, Insertion, Prepared, Row
-from packhorse.store.recovery import NODE_POOLS
+from packhorse.store.recovery import NODE_POOLS, QUOTAS, TALLIES
 
 PURGE_ROWS = 2000
 """How many rows one step of a purge deletes from one table."""
@@ -90,11 +90,9 @@ def write(connection: Connection, changes: records.Changes, receipts: Mapping[st
     _write_subtasks(connection, changes.subtasks)
     for name, rows in _MIRRORS.items():
         rows.mirror(connection, getattr(changes, name))
-    for name, terms in changes.node_pools.items():
-        if terms:
-            NODE_POOLS.put(connection, name, terms)
-        else:
-            NODE_POOLS.remove(connection, name)
+    NODE_POOLS.mirror(connection, changes.node_pools)
+    QUOTAS.mirror(connection, changes.quotas)
+    TALLIES.mirror(connection, changes.tallies)
     _ADD_USAGE.run(connection, map(astuple, changes.usage.values()))
     _ADD_NOTICE.run(connection, map(astuple, changes.notices))
     _ADD_HISTORY.run(connection, map(astuple, changes.history))

@@ -9,7 +9,7 @@ from packhorse.model.spec.specs import JobSpec, unit_of
 from packhorse.scheduler.admission import filters, reservations, templates, validation
 from packhorse.scheduler.cluster import Cluster
 from packhorse.scheduler.execution import clock, dependencies, node_stages, tasks
-from packhorse.scheduler.resources import accounting
+from packhorse.scheduler.resources import accounting, limits
 from packhorse.scheduler.state import Job
 
 
@@ -40,6 +40,8 @@ def apply(cluster: Cluster, job: Job, spec: JobSpec, author: str, stated: Collec
     ceiling = templates.check_change(cluster, job, spec, fields) if job.submitted else job.ceiling
     if job.submitted and any(known.rechecked for known in different):
         validation.check_submission(cluster, job, spec)
+    if job.submitted and cluster.quotas.stated:
+        validation.check_accounts(cluster, job, spec, run_as or job.run_as)
 
     reservations.check_run_time(cluster, job, spec.runtime)
     if job.backfilled and job.submitted and before.runtime and (spec.runtime or math.inf) > before.runtime:
@@ -54,6 +56,7 @@ def apply(cluster: Cluster, job: Job, spec: JobSpec, author: str, stated: Collec
             cluster.changes.allocations[job.id, allocation.node] = allocation
     job.stated, job.ceiling = templates.stated_by(job, *stated), ceiling
     job.spec, job.run_as = spec, run_as or job.run_as
+    limits.recharge(cluster, job)
     cluster.changes.defined_jobs[job.id] = job
     cluster.touch(job)
     if noted := [known.name for known in different if known.until is not Until.ALWAYS]:

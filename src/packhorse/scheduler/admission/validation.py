@@ -16,8 +16,8 @@ from packhorse.scheduler.admission import node_pools, reservations
 from packhorse.scheduler.cluster import Cluster
 from packhorse.scheduler.execution import desktops, platforms
 from packhorse.scheduler.execution.node_stages import release_seconds
-from packhorse.scheduler.requirements import Selector
-from packhorse.scheduler.resources import limits
+from packhorse.scheduler.requirements import Ask, Selector
+from packhorse.scheduler.resources import limits, quotas
 from packhorse.scheduler.resources.feasibility import is_possible, need_for, shortfall
 from packhorse.scheduler.state import Job
 
@@ -65,6 +65,8 @@ def check_references(cluster: Cluster, spec: JobSpec, before: JobSpec) -> None:
 
 def check_submission(cluster: Cluster, job: Job, spec: JobSpec) -> None:
     """Whether the job could run with `spec`."""
+    if job.state is JobState.VALIDATING and cluster.quotas.stated:
+        quotas.check_membership(cluster, spec, job.run_as)
     specs = [task.spec for task in job.tasks]
     if all(task.type.per_node for task in specs) and not spec.run_until_canceled and job.state is JobState.VALIDATING:
         raise InvalidRequest("It has no task to run. Add one, or set RunUntilCanceled.")
@@ -84,6 +86,15 @@ def check_submission(cluster: Cluster, job: Job, spec: JobSpec) -> None:
     unit = unit_of(spec, specs) if job.state is not JobState.RUNNING else job.unit
     unfinished = [task.spec for task in job.tasks if task.state is not TaskState.FINISHED]
     check_resources(cluster, job, spec, unit, unfinished)
+
+
+def check_accounts(cluster: Cluster, job: Job, spec: JobSpec, user: str) -> None:
+    """Whether the quotas let a submitted job have this project, account and run time."""
+    if (spec.project, user) != (job.spec.project, job.run_as):
+        quotas.check_membership(cluster, spec, user)
+        unfinished = [task.spec for task in job.tasks if task.state is not TaskState.FINISHED]
+        _check_limits(cluster, job, spec, user, job.unit, unfinished)
+    quotas.check_move(cluster, job, spec, user)
 
 
 def check_late_task(cluster: Cluster, job: Job, spec: JobSpec, task: TaskSpec) -> None:
@@ -115,8 +126,7 @@ def check_resources(cluster: Cluster, job: Job, spec: JobSpec, unit: Unit, tasks
     if cluster.settings.skip_resource_validation:
         return
     minimum = (spec.resources or Resources()).min or 1
-    if refusal := limits.refusal(cluster, job, spec, max([minimum, *(task.unit_range[0] for task in tasks)])):
-        raise refusal
+    _check_limits(cluster, job, spec, job.run_as, unit, tasks)
     if not (cluster.nodes or cluster.node_pools) or spec.type is JobType.ADMIN:
         return
 
@@ -142,6 +152,12 @@ def check_resources(cluster: Cluster, job: Job, spec: JobSpec, unit: Unit, tasks
     platforms.check(cluster, selectors, tasks)
     if all(lacks := [lack(reservations.confine(cluster, spec, selector)) for selector in selectors]):
         raise InvalidRequest(f"{lacks[0]}{platforms.explain(selectors[0])}", field="" if required else "resources")
+
+
+def _check_limits(cluster: Cluster, job: Job, spec: JobSpec, user: str, unit: Unit, tasks: list[TaskSpec]) -> None:
+    units = max([(spec.resources or Resources()).min or 1, *(task.unit_range[0] for task in tasks)])
+    if refusal := limits.refusal(cluster, job, Ask(spec, user, unit, units, tasks)):
+        raise refusal
 
 
 def _check_task_fits(cluster: Cluster, job: JobSpec, unit: Unit, task: TaskSpec) -> None:

@@ -28,7 +28,7 @@ from packhorse.scheduler.admission import (
 )
 from packhorse.scheduler.cluster import Cluster
 from packhorse.scheduler.execution import dependencies, lifecycle, tasks
-from packhorse.scheduler.resources import accounting
+from packhorse.scheduler.resources import accounting, quotas
 from packhorse.scheduler.state import Job
 
 MAX_WAITS = 100_000
@@ -118,6 +118,7 @@ def requeue(cluster: Cluster, event: events.RequeueJob) -> Receipt:
         check_admission(cluster, job.owner)
     else:  # It will not pass through validation again.
         templates.check(cluster, job, job.spec)
+        quotas.check_membership(cluster, job.spec, job.run_as)
     reruns.reopen(cluster, job, reopening)
     if job.state.ended:
         cluster.jobs_by_owner[job.owner] += 1
@@ -141,7 +142,9 @@ def requeue(cluster: Cluster, event: events.RequeueJob) -> Receipt:
         delay = _REPLY_SECONDS if event.from_inside else 0
         again = Disposition(TaskState.QUEUED, "The job was requeued.", EndCause.REQUEST, delay=delay)
         lifecycle.interrupt(cluster, job, again)
-    job.position = -submission.next_position(cluster)  # First among the jobs of its priority.
+    # Once it goes first among the jobs of its priority. Were that so every time, it could keep them waiting for ever.
+    position = submission.next_position(cluster)
+    job.position = -position if job.requeue_count == 1 else position
     return receipt
 
 

@@ -5,6 +5,7 @@ makes them give way there. `ordering` sets the order, `backfill` lets some jobs 
 """
 
 import heapq
+from collections.abc import Callable
 
 from packhorse.model.slots import gpus_in
 from packhorse.model.spec.states import GroupOperator, JobState, JobType, Mode, Preemption, TaskState, Unit
@@ -16,7 +17,7 @@ from packhorse.scheduler.placement import balance, needs, preemption, prefetch, 
 from packhorse.scheduler.placement.backfill import BackfillReservation, BackfillReservations
 from packhorse.scheduler.placement.node_selection import Offers, Pick, kinds_used
 from packhorse.scheduler.placement.ordering import Order, PlacementKey, Round, classify
-from packhorse.scheduler.requirements import QueueClass, Selector
+from packhorse.scheduler.requirements import LOOK_AHEAD, QueueClass, Selector
 from packhorse.scheduler.resources import allocator, limits
 from packhorse.scheduler.state import Job, Node, Task
 
@@ -137,14 +138,14 @@ def _serve(
         cap = min(key.cap, limits.headroom(cluster, job, reserved.charges))
         filtered = job.state is JobState.RUNNING and filters.programs(cluster, job, Filter.ACTIVATION)
         allowed = min(cap, max(job.held, job.minimum, job.filter.approved_units)) if filtered else cap
-        if job.held >= job.minimum or (job.minimum <= allowed and offers.reach(job.minimum)):
+        if job.held >= job.minimum or (job.minimum <= allowed and _can_have_minimum(cluster, job, offers)):
             before = len(job.leases)
             _start_work(cluster, job, offers, selector, max(allowed, job.held), budget)
             if opened := len(job.leases) - before:
                 prefetch.line_up(cluster, job, selector, opened, max(0, budget - opened))
             if job.busy or job.spec.run_until_canceled:
                 if job.held < job.minimum:
-                    _take(cluster, job, offers.free_units(job.minimum - job.held))
+                    _take(cluster, job, _rest_of_minimum(cluster, job, offers) or {})
                 floor = max(job.minimum, 0 if cluster.settings.shrink else min(job.held, job.maximum))
         if not job.backfilled and reserved and _has_passed_a_reservation(cluster, job, reserved):
             job.backfilled = True
@@ -187,8 +188,9 @@ def _make_way(cluster: Cluster, job: Job, selector: Selector, reserved: Backfill
     node_stages.shrink(cluster, job, 0, lambda node: bool(node.offline or selector.why_not(node)))
     if job.graph.ready:
         _return_idle_gpus(cluster, job)
-    if reserved.charges and job.spec.preemptable:
-        node_stages.shrink(cluster, job, max(job.minimum, limits.headroom(cluster, job, reserved.charges)))
+    if job.charges:
+        awaited = reserved.charges if job.spec.preemptable else {}
+        node_stages.shrink(cluster, job, limits.headroom(cluster, job, awaited))
     if not reserved:
         return
     in_the_way: dict[BackfillReservation, set[str]] = {}
@@ -212,14 +214,14 @@ def _return_idle_gpus(cluster: Cluster, job: Job) -> None:
 
 def _start_work(cluster: Cluster, job: Job, offers: Offers, selector: Selector, cap: int, budget: int) -> None:
     misses = 0  # The tasks that did not fit stay at the front of `ready`, so this is also the position in it.
-    while misses < min(len(job.graph.ready), needs.LOOK_AHEAD) and budget > 0:
+    while misses < min(len(job.graph.ready), LOOK_AHEAD) and budget > 0:
         if (room := min(needs.room(cluster, job), cap - job.busy)) <= 0:
             return
         task = job.task(job.graph.ready[misses])
         choices = needs.preferences(cluster, job, task, selector)
         if choices == [selector] and (renewed := _renew(cluster, job, task, offers, min(room, budget))):
             budget -= renewed
-        elif pick := next(filter(None, (offers.pick(task, room, choice) for choice in choices)), None):
+        elif pick := _pick(cluster, job, offers, task, choices, room):
             _take(cluster, job, pick)
             slots = {name: [slot for unit in units for slot in unit] for name, units in pick.items()}
             # On the node where the next sub-task failed, another goes first, unless the job has no other node.
@@ -248,12 +250,47 @@ def _renew(cluster: Cluster, job: Job, task: Task, offers: Offers, most: int) ->
     return opened
 
 
+def _pick(cluster: Cluster, job: Job, offers: Offers, task: Task, choices: list[Selector], room: int) -> Pick | None:
+    def find(units: int) -> Pick | None:
+        return next(filter(None, (offers.pick(task, units, choice) for choice in choices)), None)
+
+    return _admitted(cluster, job, offers, find, room, task.spec.unit_range[0])
+
+
+def _can_have_minimum(cluster: Cluster, job: Job, offers: Offers) -> bool:
+    if not offers.reach(job.minimum):
+        return False
+    # If one attempt takes all of it, the limits judge the slots that are picked for that.
+    is_one_attempt = job.graph.ready and job.task(job.graph.ready[0]).spec.unit_range[0] >= job.minimum
+    return bool(is_one_attempt or not cluster.quotas.stated or _rest_of_minimum(cluster, job, offers))
+
+
+def _rest_of_minimum(cluster: Cluster, job: Job, offers: Offers) -> Pick | None:
+    return _admitted(cluster, job, offers, offers.free_units, job.minimum - job.held, job.minimum - job.held)
+
+
+def _admitted(
+    cluster: Cluster, job: Job, offers: Offers, find: Callable[[int], Pick | None], most: int, least: int
+) -> Pick | None:
+    """What `find` gives for `most` units. If that costs more than a limit allows, the least, on the smallest nodes."""
+    pick = find(most)
+    if not (pick and cluster.quotas.stated) or limits.admits(cluster, job, _free_slots(cluster, pick)):
+        return pick
+    offers.prefer_small_nodes()
+    pick = find(least)
+    return pick if pick and limits.admits(cluster, job, _free_slots(cluster, pick)) else None
+
+
+def _free_slots(cluster: Cluster, pick: Pick) -> dict[str, list[int]]:
+    by_node = ((cluster.nodes[name], units) for name, units in pick.items())
+    free = {node.name: [slot for unit in units for slot in unit if slot in node.free] for node, units in by_node}
+    return {name: slots for name, slots in free.items() if slots}
+
+
 def _take(cluster: Cluster, job: Job, pick: Pick) -> None:
-    for name, units in pick.items():
-        node = cluster.nodes[name]
-        if free := [slot for unit in units for slot in unit if slot in node.free]:
-            gated = job.state is JobState.QUEUED and bool(filters.programs(cluster, job, Filter.ACTIVATION))
-            allocator.grant(cluster, job, node, free, gated=gated)
+    for name, free in _free_slots(cluster, pick).items():
+        gated = job.state is JobState.QUEUED and bool(filters.programs(cluster, job, Filter.ACTIVATION))
+        allocator.grant(cluster, job, cluster.nodes[name], free, gated=gated)
 
 
 def _has_passed_a_reservation(cluster: Cluster, job: Job, reserved: BackfillReservations) -> bool:

@@ -8,12 +8,9 @@ from packhorse.model.spec.states import Condition, JobState, JobType, Unit
 from packhorse.scheduler.admission import filters, node_pools, reservations
 from packhorse.scheduler.cluster import Alarm, Cluster
 from packhorse.scheduler.execution import dependencies, desktops, node_exclusion, platforms, singletons
-from packhorse.scheduler.requirements import Need, Selector
+from packhorse.scheduler.requirements import LOOK_AHEAD, Need, Selector
 from packhorse.scheduler.resources import feasibility
 from packhorse.scheduler.state import Job, Task
-
-LOOK_AHEAD = 32
-"""How many of a job's tasks may fail to fit before the rest wait too."""
 
 _ANYTHING = Need(Unit.CORE, 1, 1, Selector())
 _INACTIVE = PendingReason(PendingCode.INACTIVE)

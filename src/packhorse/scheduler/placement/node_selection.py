@@ -36,6 +36,10 @@ class Offers:
             nodes = cluster.free.nodes_for(job.unit).values()
             self._sorted = sorted(nodes, key=lambda node: [_size(node, key) for key in order])
 
+    def prefer_small_nodes(self) -> None:
+        nodes = self._cluster.free.nodes_for(self._job.unit).values()
+        self._sorted = sorted(nodes, key=lambda node: (len(node.hardware.gpus), len(node.hardware.cores)))
+
     def confine(self, task: Task | None, choices: list[Selector]) -> None:
         """Choose the one node of a SingleNode job that is not yet tied to any."""
         if self._selector.only is None:

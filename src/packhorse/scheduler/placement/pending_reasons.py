@@ -44,7 +44,7 @@ def explain(cluster: Cluster, job_id: int) -> str:
     job = cluster.jobs.get(job_id)
     if job is None or (reason := pending_reason(cluster, job)) is None:
         return ""
-    if needs.blocked_by(cluster, job) or not (wanted := needs.of(cluster, job)):
+    if reason.code is PendingCode.QUOTA or needs.blocked_by(cluster, job) or not (wanted := needs.of(cluster, job)):
         return wording.describe(reason)
     need = _first_possible(cluster, wanted)
     story = _explain_need(cluster, job, need) + platforms.explain(need.selector)

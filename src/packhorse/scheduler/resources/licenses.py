@@ -1,6 +1,6 @@
 """Licences, counted over the whole cluster. A feature that the parameter Licenses does not list has no limit."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from packhorse.model.errors import InvalidRequest
 from packhorse.model.reasons import PendingCode, PendingReason, Shortage
@@ -8,6 +8,7 @@ from packhorse.model.spec.grammar import license_counts
 from packhorse.model.spec.specs import JobSpec
 from packhorse.model.spec.values import INT32_MAX
 from packhorse.scheduler.cluster import Cluster
+from packhorse.scheduler.requirements import Ask
 from packhorse.scheduler.state import Job, Meter
 
 _KIND = "license"
@@ -16,10 +17,12 @@ _KIND = "license"
 class Licenses:
     """The Limit with a meter for each feature."""
 
+    serves_in_order = True
+
     def queue_key(self, cluster: Cluster, job: Job) -> tuple[str, ...]:
         return job.spec.licenses
 
-    def charge(self, job: Job, units: int) -> dict[Meter, int]:
+    def charge(self, cluster: Cluster, job: Job, units: int) -> dict[Meter, int]:
         return {(_KIND, feature): count or units for feature, count in license_counts(job.spec.licenses).items()}
 
     def headroom(self, cluster: Cluster, job: Job, reserved: Mapping[Meter, int]) -> int:
@@ -27,12 +30,14 @@ class Licenses:
         for feature, count, total in _listed(cluster, job.spec):
             left = total - cluster.charges[_KIND, feature] - reserved.get((_KIND, feature), 0)
             if count is None:
-                most = min(most, max(0, job.held + left))
+                most = min(most, max(min(job.held, job.minimum), job.held + left))
             elif left < count and not job.allocations:
                 most = 0
         return most
 
-    def reason(self, cluster: Cluster, job: Job, units: int, reserved: Mapping[Meter, int]) -> PendingReason:
+    def reason(self, cluster: Cluster, job: Job, units: int, reserved: Mapping[Meter, int]) -> PendingReason | None:
+        if self.headroom(cluster, job, reserved) >= units:
+            return None
         shortages = []
         for feature, count, total in _listed(cluster, job.spec):
             meter = _KIND, feature
@@ -41,10 +46,13 @@ class Licenses:
                 shortages.append(Shortage(feature, wanted, total, in_use, awaited))
         return PendingReason(PendingCode.LICENSES, shortages=tuple(shortages))
 
-    def refusal(self, cluster: Cluster, job: Job, spec: JobSpec, units: int) -> InvalidRequest | None:
-        if spec.licenses:
-            for feature, count, total in _listed(cluster, spec):
-                if (count or units) > total:
+    def admits(self, cluster: Cluster, job: Job, slots: Mapping[str, Collection[int]]) -> bool:
+        return True
+
+    def refusal(self, cluster: Cluster, job: Job, ask: Ask) -> InvalidRequest | None:
+        if ask.spec.licenses:
+            for feature, count, total in _listed(cluster, ask.spec):
+                if (count or ask.units) > total:
                     problem = f"It needs more {feature} licences than the {total} that the cluster has."
                     return InvalidRequest(problem, field="licenses")
         return None
