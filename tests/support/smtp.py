@@ -1,5 +1,6 @@
 """A small SMTP server on loopback, which keeps what it is sent."""
 
+import base64
 import email
 import email.policy
 import socketserver
@@ -17,6 +18,7 @@ class MailServer(socketserver.ThreadingTCPServer):
         self.context, self.implicit, self.port = context, implicit, self.server_address[1]
         self.address = f"127.0.0.1:{self.port}"
         self.mails, self.attempts, self.recipient_reply = [], 0, "250 OK"
+        self.logins, self.login_reply = [], "235 welcome"
         self.talking = threading.Event()
         """While it is clear, a client gets no greeting."""
         self.talking.set()
@@ -52,7 +54,11 @@ class _Conversation(socketserver.BaseRequestHandler):
         while line := self.lines.readline().decode().strip():
             verb = line.partition(" ")[0].upper()
             if verb == "EHLO":
-                self.say("250-hello\r\n250 STARTTLS" if server.context and not self.secure else "250 hello")
+                offer = "250-STARTTLS\r\n" if server.context and not self.secure else ""
+                self.say(f"250-hello\r\n{offer}250 AUTH PLAIN")
+            elif verb == "AUTH":
+                server.logins.append((*base64.b64decode(line.split()[2]).decode().split("\0")[1:], self.secure))
+                self.say(server.login_reply)
             elif verb == "STARTTLS":
                 self.say("220 go ahead")
                 self.start_tls()

@@ -17,6 +17,7 @@ from packhorse.model.errors import InvalidRequest
 from packhorse.model.records import Notice
 from packhorse.model.spec.settings import Settings
 from packhorse.model.spec.specs import JobSpec, TaskSpec
+from packhorse.system.files import write_private
 from tests.support.cluster import RealCluster, wait_until
 from tests.support.smtp import MailServer
 
@@ -98,6 +99,38 @@ def test_tls_reaches_a_trusted_server_and_never_falls_back_to_plain_text(keys, t
         monkeypatch.setenv("SSL_CERT_FILE", str(authority))
         send(secure)
     assert (plain.mails, [mail.secure for mail in secure.mails]) == ([], [True])
+
+
+def test_the_head_logs_in_but_only_over_tls(keys, tmp_path, monkeypatch):
+    def send(server):
+        login = {"mail_user": "hpc", "mail_password_file": str(secret)}
+        settings = Settings(mail_enabled=True, mail_server=server.address, **login)
+        smtp.send(settings, "head", Notice(1, 0, "ann@lab.test", "Subject", "Text"))
+
+    write_private(secret := tmp_path / "secret", b"open sesame \r\n")
+    (authority := tmp_path / "authority.crt").write_text(keys.authority)
+    monkeypatch.setenv("SSL_CERT_FILE", str(authority))
+    with MailServer() as plain, pytest.raises(smtp.ServerTrouble, match="STARTTLS"):
+        send(plain)
+    with MailServer(keys.context) as secure:
+        send(secure)
+        assert (plain.logins, secure.logins, len(secure.mails)) == ([], [("hpc", "open sesame ", True)], 1)
+        secure.login_reply = "535 Wrong"
+        with pytest.raises(smtp.ServerTrouble, match="535"):
+            send(secure)
+        secret.write_text("sésame")
+        with pytest.raises(smtp.ServerTrouble, match=r"must be ASCII$"):
+            send(secure)
+
+
+def test_a_password_that_others_could_read_is_refused_and_none_is_shown(client, tmp_path):
+    write_private(secret := tmp_path / "secret", b"sesame")
+    client.set_parameters({"EmailPasswordFile": str(secret)})
+    assert "sesame" not in str(client.parameters())
+    secret.chmod(0o640)
+    with pytest.raises(InvalidRequest, match="only its owner may read"):
+        client.set_parameters({"EmailPasswordFile": str(secret)})
+    client.set_parameters({"EmailPasswordFile": ""})
 
 
 @pytest.mark.parametrize("name", ["x\r\nBcc: eve@lab.test\r\n.\r\n", "=?utf-8?q?x=0D=0ABcc:_eve@lab.test?="])

@@ -21,6 +21,7 @@ from packhorse.model.spec.systems import THIS_SYSTEM, System
 
 if TYPE_CHECKING:
     from packhorse.client.websocket import WebSocket
+    from packhorse.model.api.summaries import ExpectedStart
     from packhorse.model.protocol.messages import Purpose
 
 Item = TypeVar("Item")
@@ -145,6 +146,11 @@ class Client:
 
     def cluster(self) -> ClusterInfo:
         return self.transport.call("GET", "/cluster", ClusterInfo)
+
+    def expected_starts(self) -> "list[ExpectedStart]":
+        from packhorse.model.api.summaries import ExpectedStart
+
+        return self.transport.call("GET", "/cluster/expected-starts", list[ExpectedStart])
 
     def parameters(self) -> dict[str, str]:
         return self.transport.call("GET", "/cluster/parameters", dict[str, str])

@@ -7,10 +7,12 @@ from email.message import EmailMessage
 from email.utils import formatdate
 from hashlib import sha256
 
+from packhorse.model.errors import InvalidRequest
 from packhorse.model.records import Notice
 from packhorse.model.spec.mail import host_and_port
 from packhorse.model.spec.settings import Settings
 from packhorse.model.text import to_bytes
+from packhorse.system.files import read_password
 
 TLS_FROM_THE_START_PORT = 465
 _TIMEOUT_SECONDS = 30
@@ -36,9 +38,12 @@ def send(settings: Settings, cluster_name: str, notice: Notice) -> None:
     recipient = notice.address if "@" in notice.address else f"{notice.address}@{domain}"
     message = _compose(notice, sender, recipient, domain)
     try:
+        password = read_password(settings.mail_password_file) if settings.mail_password_file else ""
         with closing(_connect(settings, cluster_name)) as server:
-            if settings.mail_over_tls and not isinstance(server, smtplib.SMTP_SSL):
+            if _needs_tls(settings) and not isinstance(server, smtplib.SMTP_SSL):
                 server.starttls(context=ssl.create_default_context())
+            if settings.mail_user:
+                _log_in(server, settings.mail_user, password)
             server.send_message(message, sender, [recipient])
             with suppress(OSError):  # The mail is accepted, however the goodbye goes.
                 server.quit()
@@ -46,13 +51,26 @@ def send(settings: Settings, cluster_name: str, notice: Notice) -> None:
         raise _rejection(*error.recipients[recipient]) from None
     except smtplib.SMTPDataError as error:
         raise _rejection(error.smtp_code, error.smtp_error) from None
+    except InvalidRequest as error:
+        raise ServerTrouble(str(error)) from None
     except OSError as error:  # Which includes every other error of smtplib and ssl.
         raise ServerTrouble(f"cannot use {settings.mail_server}: {str(error)[:300]!a}") from None
 
 
+def _needs_tls(settings: Settings) -> bool:
+    return settings.mail_over_tls or bool(settings.mail_user)
+
+
+def _log_in(server: smtplib.SMTP, user: str, password: str) -> None:
+    try:
+        server.login(user, password)
+    except UnicodeError:  # Its message would quote the password.
+        raise ServerTrouble("the name and the password for the mail server must be ASCII") from None
+
+
 def _connect(settings: Settings, own_name: str) -> smtplib.SMTP:
     host, port = host_and_port(settings.mail_server)
-    if settings.mail_over_tls and port == TLS_FROM_THE_START_PORT:
+    if _needs_tls(settings) and port == TLS_FROM_THE_START_PORT:
         return smtplib.SMTP_SSL(host, port, own_name, timeout=_TIMEOUT_SECONDS, context=ssl.create_default_context())
     return smtplib.SMTP(host, port, own_name, _TIMEOUT_SECONDS)
 

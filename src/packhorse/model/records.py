@@ -407,6 +407,10 @@ class NodeRecord(Record, kw_only=True):
     offline: bool = False
     reason: str = ""
     drained_by: DrainSource | None = None
+    outage_user: str = ""
+    """Who last took it offline or gave a reason. It is blank if the head did."""
+    outage_time: float | None = None
+    """When that was, or else when the node became unreachable."""
     groups: list[str] = []
     remote: bool = False
 

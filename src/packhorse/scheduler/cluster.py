@@ -40,6 +40,7 @@ class Alarm(Enum):
     RUN_TIME = auto()
     WARNING = auto()
     DEADLINE = auto()
+    MAIL = auto()
     HOLD = auto()
     DELAY = auto()
     RESTART = auto()

@@ -259,6 +259,7 @@ class Shutdown(Event):
 class TakeOffline(Event):
     name: str
     how: api.NodeOutage
+    user: str = ""
 
 
 class BringOnline(Event):

@@ -144,6 +144,8 @@ nodes = Table(
     _required("groups", Json(list[str])),
     _required("remote", Boolean),
     Column("drained_by", Code(DrainSource)),
+    Column("outage_user", Text, nullable=False, server_default=""),
+    Column("outage_time", Double),
 )
 
 jobs = Table(

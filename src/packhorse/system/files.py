@@ -1,6 +1,7 @@
 """Reads and writes the files in which commands and daemons keep settings and secrets."""
 
 import os
+import stat
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import TypeVar
 
 import msgspec
 
-from packhorse.model.errors import PackhorseError
+from packhorse.model.errors import InvalidRequest, PackhorseError
 
 Content = TypeVar("Content")
 
@@ -21,6 +22,18 @@ def read_json(path: Path, kind: type[Content], advice: str = "") -> Content | No
         return None
     except (OSError, msgspec.DecodeError) as error:
         raise PackhorseError(f"Cannot read {path}: {error}. {advice}".rstrip()) from None
+
+
+def read_password(path: str) -> str:
+    """The first line of a file that is closed to other users."""
+    try:
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode) or status.st_mode & 0o077:
+            raise InvalidRequest(f"{path} must be a file that only its owner may read, as after `chmod 600`.")
+        with open(path, encoding="utf-8-sig", errors="replace") as file:
+            return file.readline(4096).removesuffix("\n")
+    except (OSError, ValueError) as error:
+        raise InvalidRequest(f"Cannot read the password: {error}.") from None
 
 
 def write_private(path: Path, data: bytes | Iterable[bytes]) -> None:

@@ -12,12 +12,15 @@ from packhorse.head.api.routing import Bytes, Call, route
 from packhorse.head.auth.permissions import Access
 from packhorse.model import api
 from packhorse.model.api import ClusterInfo, Receipt
+from packhorse.model.api.summaries import ExpectedStart
 from packhorse.model.errors import Unavailable, WrongState
 from packhorse.model.spec.properties import properties
 from packhorse.model.spec.settings import Settings
 from packhorse.scheduler import events
 from packhorse.scheduler.handlers import node_admin
+from packhorse.scheduler.placement import estimates
 from packhorse.store import queries, recovery
+from packhorse.system.files import read_password
 
 _SHUTDOWN_SLACK_SECONDS = 5
 
@@ -38,6 +41,12 @@ async def get_cluster(call: Call) -> ClusterInfo:
     )
 
 
+@route("GET", "/cluster/expected-starts", Access.SEE_CLUSTER)
+async def get_expected_starts(call: Call) -> list[ExpectedStart]:
+    """When the first jobs of the queue can be expected to start."""
+    return await call.context.head.query(estimates.expected_starts)
+
+
 @route("GET", "/cluster/parameters", Access.SEE_CLUSTER)
 async def get_parameters(call: Call) -> dict[str, str]:
     """Every parameter, as `cluscfg listparams` shows it."""
@@ -48,6 +57,9 @@ async def get_parameters(call: Call) -> dict[str, str]:
 @route("PATCH", "/cluster/parameters", Access.ADMINISTRATOR)
 async def set_parameters(call: Call, body: api.ParameterChange) -> Receipt:
     """Set parameters. They apply at once. A hook or filter that none of its machines could run is refused."""
+    for name, path in body.values.items():
+        if name.lower() == "emailpasswordfile" and path.strip():
+            await asyncio.to_thread(read_password, path.strip())
     notes = await hook_checks.check(call.context, body.values)
     notes += (await call.change(events.SetParameters(body.values))).notes
     if any(name.lower().startswith("email") for name in body.values):

@@ -82,7 +82,7 @@ async def bring_online(call: Call, name: str) -> Receipt:
 @route("POST", _NODE + "/offline", Access.DRAIN_NODE)
 async def take_offline(call: Call, name: str, body: api.NodeOutage) -> Receipt:
     """Give a node no new work."""
-    return await call.change(events.TakeOffline(name, body))
+    return await call.change(events.TakeOffline(name, body, call.user))
 
 
 @route("PATCH", _NODE, Access.ADMINISTRATOR)

@@ -67,6 +67,9 @@ class NodeInfo(Struct, kw_only=True):
     remote: bool
     reason: str
     drained_by: DrainSource | None = None
+    outage_user: str = ""
+    """Who took it offline, unless the head did. The time is also given for a node that is unreachable."""
+    outage_time: datetime | None = None
     gpus: list[GpuInfo] = []
     pool: str = ""
     """The node pool that has borrowed it, and until when."""

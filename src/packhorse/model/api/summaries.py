@@ -108,3 +108,11 @@ class Span(Struct):
     nodes: list[str]
     start_time: datetime
     seconds: float
+
+
+class ExpectedStart(Struct):
+    """When and where a waiting job would start, if the jobs before it used all of their run times."""
+
+    job_id: int
+    time: datetime
+    nodes: list[str]

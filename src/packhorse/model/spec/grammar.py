@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from packhorse.model.spec.states import PrologFlag, Unit
+from packhorse.model.spec.states import Occasion, PrologFlag, Unit
 from packhorse.model.spec.systems import System, system_of
 from packhorse.model.spec.values import INT32_MAX, Bounds, Resources, Sweep
 
@@ -330,7 +330,11 @@ CONSTRAINT = checked_text("group[&group...][|group...]", constraint_choices)
 PROLOG_FLAGS = Grammar(
     "Alloc[,NoHold]", lambda text: tuple(map(choice(PrologFlag).parse, _parse_names(text))), ",".join
 )
+OCCASIONS = Grammar(
+    f"{'|'.join(Occasion)}[,...]", lambda text: tuple(map(choice(Occasion).parse, _parse_names(text))), ",".join
+)
 PROGRAM = checked_text("/path", _check_absolute)
+FILE = checked_text("/path", _check_absolute)
 COMMAND = Grammar("a command line", _parse_command)
 UMASK = Grammar(
     "an octal number from 000 to 777", lambda text: int(_match("(?:0o)?0*([0-7]{1,3})", text)[1], 8), "{:03o}".format

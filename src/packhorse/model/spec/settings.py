@@ -162,6 +162,10 @@ class Settings(Table, frozen=True, kw_only=True):
         "EmailFromAddress", mail.SENDER, "Whom it comes from, if not packhorse at the head's name.")] = ""
     mail_over_tls: Annotated[bool, prop(
         "EmailUseSsl", g.BOOLEAN, "Insist on TLS: from the start on port 465, and by STARTTLS on any other.")] = False
+    mail_user: Annotated[Name, prop(
+        "EmailUserName", g.TEXT, "The name under which the head logs in to the server. It then insists on TLS.")] = ""
+    mail_password_file: Annotated[Name, prop(
+        "EmailPasswordFile", g.FILE, "A file on the head with the password, which only its owner may read.")] = ""
     inert: dict[Name, Text] = {}
     """The values that were given to INERT_PARAMETERS."""
 

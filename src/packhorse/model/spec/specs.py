@@ -9,7 +9,7 @@ from msgspec import Meta
 from packhorse.model.spec import grammar as g
 from packhorse.model.spec.properties import Table, Until, prop
 from packhorse.model.spec.signals import WARNING, WarningSignal
-from packhorse.model.spec.states import Condition, Forwarding, GroupOperator, JobType, Syntax, TaskType, Unit
+from packhorse.model.spec.states import Condition, Forwarding, GroupOperator, JobType, Occasion, Syntax, TaskType, Unit
 from packhorse.model.spec.systems import System
 from packhorse.model.spec.values import (
     MAX_INPUT_DATA,
@@ -50,6 +50,7 @@ _Moment = Annotated[datetime, Meta(tz=True)]
 _SubtaskCount = Annotated[int, Meta(ge=1, le=MAX_SUBTASKS)]
 _Order = Annotated[tuple[Literal["memory", "-memory", "cores", "-cores"], ...], Meta(max_length=2)]
 _Groups = Annotated[tuple[Name, ...], Meta(max_length=MAX_NODE_GROUPS)]
+_Occasions = Annotated[tuple[Occasion, ...], Meta(max_length=len(Occasion))]
 _Parents = Annotated[tuple[Id, ...], Meta(max_length=MAX_LISTED)]
 _Conditions = Annotated[dict[Id, Condition], Meta(max_length=MAX_LISTED)]
 _Options = Annotated[dict[Name, Name | None], Meta(max_length=64)]
@@ -185,6 +186,8 @@ class JobSpec(Table, frozen=True, kw_only=True):
         "NotifyOnStart", g.BOOLEAN, "Mail a notice at the start.", "notifyonstart")] = False
     notify_on_completion: Annotated[bool, prop(
         "NotifyOnCompletion", g.BOOLEAN, "Mail a notice at the end.", "notifyoncompletion", _RUNNING)] = False
+    notify_on: Annotated[_Occasions, prop(
+        "NotifyOn", g.OCCASIONS, "Mail a notice on these occasions too.", "notifyon", _RUNNING)] = ()
 
 
 class _Command(Table, frozen=True):  # Apart, so that it alone can be given without its name.

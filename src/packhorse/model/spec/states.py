@@ -129,6 +129,19 @@ class Forwarding(StrEnum):
     ALL = "all"
 
 
+class Occasion(StrEnum):
+    """What a job may mail about, besides its start and its end."""
+
+    FAILURE = "Failure"  # It has ended badly, and not because someone canceled it.
+    REQUEUE = "Requeue"
+    INVALID_DEPENDENCY = "InvalidDependency"
+    TIME_LIMIT = "TimeLimit"
+    TIME_LIMIT_90 = "TimeLimit90"  # It has used this percentage of its run time.
+    TIME_LIMIT_80 = "TimeLimit80"
+    TIME_LIMIT_50 = "TimeLimit50"
+    EACH_ELEMENT = "EachElement"  # The jobs of an array mail one by one.
+
+
 class Mode(StrEnum):
     QUEUED = "Queued"
     BALANCED = "Balanced"

@@ -164,6 +164,7 @@ def _set_drain(cluster: Cluster, node: Node, source: DrainSource | None, reason:
     reason = reason[:_REASON_CHARACTERS]
     if (source, reason) != (node.drained_by, node.reason):
         node.offline, node.drained_by, node.reason = source is not None, source, reason
+        node.outage_user, node.outage_time = "", cluster.wall
         cluster.changes.nodes[node.name] = node
         allocator.availability_changed(cluster, node)
 

@@ -74,6 +74,8 @@ def check(cluster: Cluster) -> None:
         if node.reachable and node.missed_heartbeats >= limit:
             # It must come back with a Hello, so that nothing that is still in transit can be taken for news.
             node.reachable = node.connected = node.expected = False
+            if not node.offline:
+                node.outage_time = cluster.wall
             cluster.effects.hang_ups.append(node.name)
             cluster.changes.nodes[node.name] = node
             lose(cluster, node, "The node became unreachable.", [])

@@ -27,6 +27,8 @@ def take_offline(cluster: Cluster, event: events.TakeOffline) -> Receipt:
     node, how = cluster.node(event.name), event.how
     if node.offline and not how.reason and not (how.force and node.allocations):
         raise WrongState(f"{node.name} is already offline or draining.")
+    if how.reason or not node.offline:
+        node.outage_user, node.outage_time = event.user, cluster.wall
     node.offline = True
     if how.reason:
         node.reason, node.drained_by = how.reason, DrainSource.REQUEST
@@ -106,6 +108,7 @@ def describe_all(cluster: Cluster) -> list[NodeInfo]:
 def describe(cluster: Cluster, name: str) -> NodeInfo:
     node = cluster.node(name)
     drained_by, reason = node.drain
+    outage_time = node.outage_time if node.offline or not node.reachable else None
     return NodeInfo(
         name=node.name,
         state=state_of(node),
@@ -120,6 +123,8 @@ def describe(cluster: Cluster, name: str) -> NodeInfo:
         remote=node.remote,
         reason=reason,
         drained_by=drained_by,
+        outage_user=node.outage_user if node.offline else "",
+        outage_time=datetime.fromtimestamp(outage_time, UTC) if outage_time else None,
         gpus=_describe_gpus(node) if node.hardware.gpus else [],
         pool=node.pool,
         end_time=datetime.fromtimestamp(end, UTC) if (end := node.hardware.end_time) else None,

@@ -13,6 +13,7 @@ _INTEGER = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
 def upgrade() -> None:
     _add_job_control()
+    _date_outages()
     _keep_attempts()
     _keep_lives()
     _gather_rank_figures()
@@ -25,6 +26,11 @@ def _add_job_control() -> None:
     op.add_column("jobs", sa.Column("not_before", sa.Double()))
     op.add_column("leases", sa.Column("signals", sa.Text()))  # NULL marks those whose runners can take none.
     op.add_column("steps", sa.Column("signals", sa.Text(), nullable=False, server_default="[]"))
+
+
+def _date_outages() -> None:
+    op.add_column("nodes", sa.Column("outage_user", sa.Text(), nullable=False, server_default=""))
+    op.add_column("nodes", sa.Column("outage_time", sa.Double()))
 
 
 def _keep_attempts() -> None:
