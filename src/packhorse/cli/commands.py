@@ -18,7 +18,19 @@ from packhorse.model.errors import PackhorseError, WrongState
 from packhorse.system.entry import guarded
 
 _SECTIONS = {
-    "Run jobs and follow them": ["run", "jobs", "show", "logs", "why", "wait", "retry", "cancel", "web"],
+    "Run jobs and follow them": [
+        "run",
+        "jobs",
+        "show",
+        "top",
+        "logs",
+        "results",
+        "why",
+        "wait",
+        "retry",
+        "cancel",
+        "web",
+    ],
     "Your personal cluster": ["up", "down", "status", "pool"],
     "Use a shared cluster": ["login", "logout", "token", "sessions", "report", "quota"],
     "Run a shared cluster": ["head", "join", "unit", "windows-service", "backup", "audit", "import-slurm-conf"],
@@ -31,7 +43,9 @@ _MODULES = {
     "cluster": ["up", "down", "status"],
     "desktops": ["sessions"],
     "head": ["head"],
+    "jobs.results": ["results"],
     "jobs.run": ["run", "wait", "retry"],
+    "jobs.usage": ["top"],
     "jobs.viewing": ["jobs", "show", "logs", "why", "cancel"],
     "join": ["join"],
     "node_pools": ["pool"],

@@ -4,12 +4,17 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 from packhorse.model.api import Counts, JobInfo
 from packhorse.model.spec.states import JobState
+from packhorse.model.text import duration
+
+if TYPE_CHECKING:
+    from rich.table import Table
 
 _COLOURS = {"Finished": "green", "Online": "green", "Running": "cyan", "Failed": "red", "Unreachable": "red"}
+_FORMULA_STARTS = ("=", "+", "-", "@")
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
@@ -18,34 +23,48 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda found: "\\n" if found[0] == "\n" else f"\\x{ord(found[0]) & 0xFF:02x}", text)
 
 
-def print_table(columns: Sequence[str] | None, rows: Iterable[Sequence[object]]) -> None:
-    from rich.console import Console
+def table(columns: Sequence[str] | None, rows: Iterable[Sequence[object]]) -> "Table":
     from rich.table import Table
     from rich.text import Text
 
-    table = Table(box=None, show_header=bool(columns), pad_edge=False, header_style="bold")
+    laid_out = Table(box=None, show_header=bool(columns), pad_edge=False, header_style="bold")
     cells = [["" if cell is None else printable(str(cell)) for cell in row] for row in rows]
     for title in columns or [""] * len(cells[0]):
-        table.add_column(title, overflow="fold")
+        laid_out.add_column(title, overflow="fold")
     for row in cells:
-        table.add_row(*(Text(cell, style=_COLOURS.get(cell, "")) for cell in row))
+        laid_out.add_row(*(Text(cell, style=_COLOURS.get(cell, "")) for cell in row))
+    return laid_out
+
+
+def print_table(columns: Sequence[str] | None, rows: Iterable[Sequence[object]]) -> None:
+    from rich.console import Console
+
+    laid_out = table(columns, rows)
     # In a pipe, a row must stay one line, and ends without padding.
     console = Console(width=None if sys.stdout.isatty() else 100_000)
     if console.is_terminal:
-        console.print(table)
+        console.print(laid_out)
         return
     with console.capture() as captured:
-        console.print(table)
+        console.print(laid_out)
     print("\n".join(line.rstrip(" ") for line in captured.get().split("\n")), end="")
 
 
-def duration(seconds: float) -> str:
-    if seconds < 60:
-        return f"{seconds:.1f}s"
-    minutes, hours = int(seconds // 60), int(seconds // 3600)
-    if hours:
-        return f"{hours // 24}d{hours % 24:02}h" if hours >= 24 else f"{hours}h{minutes % 60:02}m"
-    return f"{minutes}m{int(seconds % 60):02}s"
+def print_csv(columns: Sequence[str], rows: Iterable[Iterable[str | float | None]]) -> None:
+    import csv
+
+    # Every text is quoted, since some spreadsheets would also split it at a semicolon.
+    writer = csv.writer(sys.stdout, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(map(_cell, columns))
+    writer.writerows(map(_cell, row) for row in rows)
+
+
+def _cell(value: str | float | None) -> str | float | None:
+    """Users name their projects and inputs, and a spreadsheet would run a name that looks like a formula."""
+    if isinstance(value, str):
+        text = printable(value)
+        return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
+    return value and round(value, 6)
 
 
 def elapsed(start: datetime | None, end: datetime | None) -> str:

@@ -35,6 +35,7 @@ from packhorse.model.errors import InvalidRequest, Unavailable, WrongState
 from packhorse.model.hostlists import fold
 from packhorse.model.spec.grammar import show_moment
 from packhorse.model.spec.properties import invalid_value
+from packhorse.model.text import duration
 from packhorse.slurm import units
 
 Request = TypeVar("Request", Pool, PoolChange)
@@ -162,8 +163,8 @@ def show(name: str, as_json: bool) -> None:
         "Memory": spec.memory_mb and units.show_megabytes(spec.memory_mb),
         "GPUs": spec.gpus,
         "Groups": ", ".join((spec.name, *spec.groups)),
-        "Idle": display.duration(spec.idle_seconds),
-        "Head timeout": display.duration(spec.head_timeout),
+        "Idle": duration(spec.idle_seconds),
+        "Head timeout": duration(spec.head_timeout),
         "Options": " ".join(spec.options),
         "Folder": spec.folder,
         "Address": spec.address,

@@ -1,7 +1,5 @@
 """`packhorse report`."""
 
-import csv
-import sys
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
@@ -12,9 +10,9 @@ from packhorse.cli import display
 from packhorse.cli.options import connect, json_option, print_json, scheduler_option, seconds
 from packhorse.model.api.reports import Grouping, Report, ReportQuery, ReportRow
 from packhorse.model.spec.grammar import in_utc, show_moment
+from packhorse.model.text import duration
 
 _TITLES = ["Core-hours", "GPU-hours", "Started", "Mean wait", "Ended", "Failed", "Failed runs"]
-_FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def _groupings(text: str) -> list[Grouping]:
@@ -68,22 +66,11 @@ def _print_table(found: Report, by: list[Grouping]) -> None:
 
 
 def _figures(row: ReportRow) -> list[str]:
-    wait = "" if row.mean_wait_seconds is None else display.duration(row.mean_wait_seconds)
+    wait = "" if row.mean_wait_seconds is None else duration(row.mean_wait_seconds)
     ends = (f"{count:,}" for count in (row.jobs_ended, row.jobs_failed, row.runs_failed))
     return [f"{row.core_hours:,.2f}", f"{row.gpu_hours:,.2f}", f"{row.jobs_started:,}", wait, *ends]
 
 
 def _print_csv(found: Report, by: list[Grouping]) -> None:
     columns = [*by, *(name for name in ReportRow.__struct_fields__ if name not in list(Grouping))]
-    # Every text is quoted, since some spreadsheets would also split it at a semicolon.
-    writer = csv.writer(sys.stdout, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(columns)
-    writer.writerows([_cell(values[name]) for name in columns] for values in map(asdict, found.rows))
-
-
-def _cell(value: str | float | None) -> str | float | None:
-    """Users name their projects, and a spreadsheet would run a name that looks like a formula."""
-    if isinstance(value, str):
-        text = display.printable(value)
-        return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
-    return value and round(value, 6)
+    display.print_csv(columns, ([values[name] for name in columns] for values in map(asdict, found.rows)))

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from packhorse.client import caller, discovery, job_batches
 from packhorse.client.calls import Client
+from packhorse.client.results import ResultTable
 from packhorse.model import api
 from packhorse.model.api import JobInfo, Result
 from packhorse.model.errors import InvalidRequest, WrongState
@@ -45,6 +46,10 @@ class Job:
                 yield task.result
             else:
                 yield from self._client.subtasks(self.id, task.id)
+
+    def rows(self) -> Iterator[dict[str, str | int | float | None]]:
+        """The rows of `packhorse results`, fetched as they are needed. `pandas.DataFrame(job.rows())` takes them."""
+        return ResultTable(self._client, self.id).dicts()
 
     def output(self, result: Result, *, stderr: bool = False) -> bytes:
         """All of a run's captured output, of which `result.output` may hold only the two ends."""

@@ -91,3 +91,19 @@ def only_printable(text: str, stand_in: str = "") -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f}s"
+    minutes, hours = int(seconds // 60), int(seconds // 3600)
+    if hours:
+        return f"{hours // 24}d{hours % 24:02}h" if hours >= 24 else f"{hours}h{minutes % 60:02}m"
+    return f"{minutes}m{int(seconds % 60):02}s"
+
+
+def size(byte_count: float) -> str:
+    """As 512K, 3.1G or 64G, in powers of 1,024."""
+    power = min(max(int(byte_count).bit_length() - 1, 0) // 10, 5)
+    amount = byte_count / 1024**power
+    return f"{round(amount, 1 if amount < 100 else 0):g}{'BKMGTP'[power]}"

@@ -55,7 +55,7 @@ def accruing(connection: Connection, job_ids: Sequence[int] | None = None) -> It
 
 
 def attempts(connection: Connection, job_id: int, wanted: AttemptFilter) -> list[Attempt]:
-    _job_row(connection, job_id)
+    job_row(connection, job_id)
     table, query = (schema.subtasks, _LATEST) if wanted.latest else (schema.attempts, select(schema.attempts))
     query = query.where(table.c.job_id == job_id, table.c.sequence > wanted.after).order_by(table.c.sequence)
     return list(map(_attempt, connection.execute(query.limit(wanted.limit))))
@@ -69,7 +69,7 @@ def attempts_of(connection: Connection, job_ids: Sequence[int]) -> list[Attempt]
 
 
 def job_usage(connection: Connection, job_id: int, now: float) -> JobUsage:
-    job = _job_row(connection, job_id)
+    job = job_row(connection, job_id)
     parts = [
         connection.execute(select(*_totals(table)).where(table.c.job_id == job_id, is_run)).one()
         for table, is_run in ((schema.subtasks, schema.IS_LATEST_RUN), (schema.attempts, _IS_EARLIER_RUN))
@@ -82,6 +82,7 @@ def job_usage(connection: Connection, job_id: int, now: float) -> JobUsage:
         used=usage.in_turn(*map(_figures, parts)),
         most_busy_cores=max(part.most_busy_cores for part in parts),
         out_of_memory=sum(part.out_of_memory for part in parts),
+        timed_out=sum(part.timed_out for part in parts),
     )
 
 
@@ -94,6 +95,7 @@ def _totals(table: Table) -> list[Any]:
         "longest_seconds": func.max(run.seconds),
         "most_busy_cores": func.max(case((run.seconds >= 1, (run.user_seconds + run.kernel_seconds) / run.seconds))),
         "out_of_memory": func.count(case((run.end_cause == EndCause.OUT_OF_MEMORY, 1))),
+        "timed_out": func.count(case((run.end_cause == EndCause.TIME_LIMIT, 1))),
     }
     return [func.coalesce(total, 0).label(name) for name, total in totals.items()]
 
@@ -103,7 +105,7 @@ def _figures(totals: Row[Any]) -> ResourceUsage:
     return from_row(ResourceUsage, totals, read_bytes=int(totals.read_bytes), written_bytes=int(totals.written_bytes))
 
 
-def _job_row(connection: Connection, job_id: int) -> Row[Any]:
+def job_row(connection: Connection, job_id: int) -> Row[Any]:
     job = ONE_JOB.first(connection, job=job_id)
     if job is None:
         raise NoSuchJob(f"There is no job {job_id}.")

@@ -68,7 +68,9 @@ def jobs(states: tuple[str, ...], name: str | None, mine: bool, limit: int, ever
 @json_option
 @scheduler_option
 def show(job_id: int, failed: bool, as_json: bool) -> None:
-    """Show a job and its tasks."""
+    """Show a job, its tasks, and what it has used."""
+    from packhorse.cli.jobs.usage import Account
+
     client = connect()
     if failed:
         results = list(client.results(job_id, api.ResultFilter(state=[TaskState.FAILED])))
@@ -79,17 +81,21 @@ def show(job_id: int, failed: bool, as_json: bool) -> None:
             _print_failures(job_id, results)
         return
     job = client.job(job_id, explain=True)
+    tasks = list(islice(client.tasks(job_id), None if as_json else api.PAGE_SIZE))
+    all_known = as_json or len(tasks) < api.PAGE_SIZE
+    account = Account.of(client, job, [task.spec for task in tasks] if all_known else [])
     if as_json:
-        print_json(msgspec.structs.asdict(job) | {"tasks": list(client.tasks(job_id))})
+        print_json(msgspec.structs.asdict(job) | {"tasks": tasks, "usage": account.usage, "advice": account.advice})
         return
     display.print_table(None, [(key, value) for key, value in _job_facts(job).items() if value])
-    if tasks := list(islice(client.tasks(job_id), _MOST_TASKS_SHOWN + 1)):
+    if tasks:
         print()
         display.print_table(
             ["Task", "Name", "State", "Runs", "Time", "Command"], map(_task_row, tasks[:_MOST_TASKS_SHOWN])
         )
     if len(tasks) > _MOST_TASKS_SHOWN:
         print(f"There are more. `job listtasks {job_id} /format:table` lists them all.")
+    account.print()
 
 
 @click.command()

@@ -6,11 +6,13 @@ from msgspec.structs import asdict
 
 from packhorse.head.api.routing import Call, job_record, route
 from packhorse.head.auth import permissions
+from packhorse.head.auth.callers import Kind
 from packhorse.head.auth.permissions import Access
+from packhorse.model.api.results import ResultRows, RowPlace
 from packhorse.model.api.usage import Attempt, AttemptFilter, JobUsage, LiveQuery, LiveUse
 from packhorse.model.protocol.messages import MeasureWork, WorkUse
 from packhorse.scheduler.handlers import live_use
-from packhorse.store import usage
+from packhorse.store import results, usage
 
 
 @route("GET", "/jobs/{job_id}/usage", Access.SEE_JOB)
@@ -23,6 +25,15 @@ async def get_usage(call: Call, job_id: int) -> JobUsage:
 async def list_attempts(call: Call, job_id: int, query: AttemptFilter) -> list[Attempt]:
     """A job's steps and superseded runs, or its latest runs."""
     return await call.context.head.store.read(usage.attempts, job_id, query)
+
+
+@route("GET", "/jobs/{job_id}/result-rows", Access.SEE_JOB)
+async def list_result_rows(call: Call, job_id: int, query: RowPlace) -> ResultRows:
+    """A row for each sub-task of a job, or of all elements of the array that has this id."""
+    # A job's token or a hook may have rights to one element only.
+    origin = job_record(call.context, job_id).origin_job
+    whole_array = call.caller.kind is Kind.USER or (origin is not None and origin == call.caller.job_id)
+    return await call.context.head.store.read(results.page, job_id, whole_array, query, time.time())
 
 
 @route("GET", "/live-use", Access.SEE_CLUSTER)

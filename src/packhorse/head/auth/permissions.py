@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from packhorse.head.auth.callers import Caller, Kind
 from packhorse.model.api import HistoryEntry, JobInfo, Result, TaskInfo
+from packhorse.model.api.results import PUBLIC_PARAMETERS, ResultRow, ResultRows
 from packhorse.model.api.searches import FoundTask, FoundTasks
 from packhorse.model.api.summaries import Span, SweepMap
 from packhorse.model.api.usage import Attempt, JobUsage
@@ -120,6 +121,11 @@ def redacted(value: Any) -> Any:
             return replace(value, subtask=redacted(value.subtask))
         case HistoryEntry():
             return replace(value, text=value.text.removesuffix(LAST_OUTPUT + value.output), output="")
+        case ResultRows():
+            return replace(value, rows=redacted(value.rows))
+        case ResultRow():
+            shown = {name: each for name, each in value.parameters.items() if name in PUBLIC_PARAMETERS}
+            return replace(value, parameters=shown)
         case Attempt():
             return replace(value, error_message="")
         case None | Span() | SweepMap() | JobUsage():

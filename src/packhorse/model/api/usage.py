@@ -89,7 +89,8 @@ class JobUsage(Struct, kw_only=True):
     most_busy_cores: float
     """The highest ratio of CPU time to run time, among runs of a second or more."""
     out_of_memory: int
-    """How many runs were killed for their memory."""
+    timed_out: int
+    """How many runs were killed for each."""
 
 
 class LiveQuery(Request, kw_only=True):
