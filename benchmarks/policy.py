@@ -63,7 +63,7 @@ class Machine:
         self.scheduler.handle(event, events.Instant(self.now, self.now))
         while flush:
             decisions = self.scheduler.flush()
-            self.wake_at, flush = decisions.wake_at, self.scheduler.cluster.agenda.dirty
+            self.wake_at, flush = decisions.wake_at, self.scheduler.cluster.agenda.wants_pass
             for job in decisions.changes.jobs.values():
                 if job.state.ended:
                     self.ended[job.id] = self.now

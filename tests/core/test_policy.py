@@ -178,4 +178,4 @@ def test_a_pass_visits_one_job_of_a_long_line_of_equals(monkeypatch):
         cycle, "_serve", lambda cluster, job, *rest: (visits.append(job.id), serve(cluster, job, *rest))
     )
     world.advance(10)
-    assert set(visits) == {1, 2, 3}
+    assert set(visits) == {2, 3}  # The first has ended, and needs no turn.

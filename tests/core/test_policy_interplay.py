@@ -215,7 +215,9 @@ def test_preempting_a_job_in_node_preparation_does_not_spin():
     before = cluster.passes.count
     world.ask(events.CreateJob("ann", api.NewJob(spec=JobSpec(priority=3000), tasks=[TaskSpec("true")])))
     world.advance(0.003)
-    assert (cluster.passes.count - before < 20, cluster.agenda.dirty) == (True, False), cluster.passes.count - before
+    assert (cluster.passes.count - before < 20, cluster.agenda.wants_pass) == (True, False), (
+        cluster.passes.count - before
+    )
 
 
 def test_a_task_that_asks_for_more_gpus_than_any_node_has_is_refused():

@@ -153,9 +153,13 @@ class Agenda(Struct):
     touched: dict[int, Job] = {}
     """Jobs that the next placement pass must visit."""
     dirty: bool = False
-    """Whether the queue deserves a placement pass."""
+    """Whether the queue deserves a placement pass, even if no job is touched."""
     ended: dict[int, Job] = {}
     """Jobs that `core` drops from memory once the batch is handed over."""
+
+    @property
+    def wants_pass(self) -> bool:
+        return self.dirty or bool(self.touched)
 
 
 class Effects(Struct):
@@ -239,7 +243,6 @@ class Cluster(ClusterRecord, kw_only=True):
     def touch(self, job: Job) -> None:
         agenda = self.agenda
         agenda.unsettled[job.id] = agenda.touched[job.id] = job
-        agenda.dirty = True
 
     def touch_submitted(self) -> None:
         """After a change to what every job may ask of nodes."""

@@ -114,7 +114,7 @@ class Scheduler:
             cluster.queue.file(job.sort_key, None)
             cluster.agenda.touched.pop(job.id, None)
             del cluster.jobs[job.id]
-        wake_at = cluster.now if cluster.agenda.dirty else cluster.timers.earliest()
+        wake_at = cluster.now if cluster.agenda.wants_pass else cluster.timers.earliest()
         assert wake_at is not None, "a heartbeat check is always due"
         decisions = Decisions(*astuple(cluster.effects), changes=cluster.changes, wake_at=wake_at)
         cluster.changes, cluster.effects, cluster.agenda.ended = Changes(), Effects(), {}

@@ -28,7 +28,11 @@ PASS_BUDGET = 2000
 def place(cluster: Cluster) -> None:
     """Run passes until nothing more moves or the budget is spent, in which case the cluster stays dirty."""
     budget = PASS_BUDGET
-    while cluster.agenda.dirty and budget > 0:
+    while cluster.agenda.wants_pass and budget > 0:
+        # A job that is ending waits for no turn, so what it frees is there for the whole pass.
+        for job in [job for job in cluster.agenda.touched.values() if job.ending and job.allocations]:
+            _keep_only(cluster, job, 0)
+        lifecycle.settle(cluster)
         if balance.is_due(cluster):
             balance.share_out(cluster)
             lifecycle.settle(cluster)
@@ -57,11 +61,13 @@ def _pass(cluster: Cluster, budget: int) -> int:
         job = cluster.jobs[key.job_id]
         queue_class = queue.class_of(job.id)
         if job.id in restless or not reserved.rule_out(job, queue_class.needs if queue_class else ()):
-            held_before, opened_before = job.held, cluster.leases_opened
+            state_before, held_before, opened_before = job.state, job.held, cluster.leases_opened
             _serve(cluster, job, key, reserved, budget, index)
             budget -= cluster.leases_opened - opened_before + (job.held != held_before)
             lifecycle.settle(cluster)
             lacking = _file(cluster, job)
+            if _is_at_rest(job) and (job.state is state_before or not lacking):
+                cluster.agenda.touched.pop(job.id, None)  # Its own turn has touched it, and left nothing for another.
             if lacking and all(need.total > key.cap for need in lacking.needs):  # Only its turn's cap stopped it.
                 heapq.heappush(keys, order.key(job, after=key))
             elif lacking and (reservation := _reserve(cluster, job, lacking, key, reserved)):
@@ -83,6 +89,10 @@ def _pass(cluster: Cluster, budget: int) -> int:
     if keys or budget <= 0:
         cluster.agenda.touched, cluster.agenda.dirty = touched | cluster.agenda.touched, True
     return budget
+
+
+def _is_at_rest(job: Job) -> bool:
+    return not (job.ending or job.footprint.idle or job.footprint.changed)
 
 
 def _reserve(
@@ -127,6 +137,8 @@ def _serve(
     if job.state is JobState.QUEUED and not job.ending and filters.is_undecided(cluster, job):
         job.footprint.changed.clear()  # They are looked at again when it starts.
         return
+    if not (job.allocations or job.footprint.changed or cluster.free.cores or cluster.free.gpus):
+        return
     floor = job.minimum if job.suspended and not job.ending else 0
     selectors = [] if needs.blocked_by(cluster, job) else needs.selectors(cluster, job)
     for selector in selectors:
@@ -160,7 +172,11 @@ def _serve(
             if not filters.ask_activation(cluster, job, job.held, index):
                 lifecycle.start(cluster, job)
             break
-    # A job that can do nothing keeps nothing, so two jobs never wait for each other's idle cores.
+    _keep_only(cluster, job, floor)
+
+
+def _keep_only(cluster: Cluster, job: Job, floor: int) -> None:
+    """A job that can do nothing keeps nothing, so two jobs never wait for each other's idle cores."""
     node_stages.shrink(cluster, job, floor)
     _return_idle_gpus(cluster, job)
     node_stages.follow_up(cluster, job)
