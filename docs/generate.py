@@ -13,6 +13,7 @@ from packhorse.hpcpack.specs import JOB_FLAGS, TASK_FLAGS
 from packhorse.hpcpack.tool import usage
 from packhorse.hpcpack.xml import tree
 from packhorse.model.api.node_pools import MAX_POOL_NODES, MAX_POOLS
+from packhorse.model.arrays import MAX_ELEMENTS
 from packhorse.model.commands import HPC_PACK_TOOLS, SLURM_TOOLS, TOOLS
 from packhorse.model.protocol.gpus import MAX_GPUS
 from packhorse.model.spec import values
@@ -21,7 +22,6 @@ from packhorse.model.spec.settings import INERT_PARAMETERS, Settings
 from packhorse.model.spec.specs import JobSpec, TaskSpec
 from packhorse.model.templates.template import MAX_ACCESS_ENTRIES, MAX_TEMPLATES
 from packhorse.scheduler.admission.reservations import MAX_RESERVATIONS
-from packhorse.scheduler.handlers.job_requests import MAX_WAITS
 from packhorse.scheduler.handlers.step_requests import MAX_OVERLAPPING, MAX_STEPS_PER_NODE
 from packhorse.slurm.options import HEADINGS
 from packhorse.slurm.rows import Treatment
@@ -162,7 +162,7 @@ def limits():
         ["Jobs of one user that have not ended", "`MaxJobsPerUser`"],
         ["Tokens of one user", f"{MAX_TOKENS_PER_USER:,}"],
         ["Failed logins from one address", f"{MAX_FAILED_LOGINS} in {FAILED_LOGIN_SECONDS} s"],
-        ["Jobs in an array, and those times their parents", f"{values.MAX_LISTED:,} and {MAX_WAITS:,}"],
+        ["Jobs in an array, and ranges of its indices", f"{MAX_ELEMENTS:,} and {values.MAX_LISTED:,}"],
         ["Tasks of one `srun`", f"{values.MAX_STEP_TASKS:,}"],
         ["Node pools, and nodes of one", f"{MAX_POOLS} and {MAX_POOL_NODES:,}"],
         ["A batch script", f"{values.MAX_SCRIPT:,} characters"],

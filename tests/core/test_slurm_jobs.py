@@ -214,15 +214,6 @@ def test_a_step_is_bounded_and_keeps_no_variables_once_it_has_ended():
     assert world.read(recovery.load_jobs, [job])[0].steps[0].program.env == {}
 
 
-def test_an_array_that_would_wait_for_too_much_is_refused():
-    world = World(0)
-    parents = tuple(world.submit("true") for _ in range(11))
-    array = api.Array(indices=list(range(10_000)))
-    request = api.NewJob(spec=JobSpec(parent_jobs=parents), tasks=[TaskSpec("true")], array=array)
-    with pytest.raises(InvalidRequest, match="one small job"):
-        world.ask(events.CreateJob(USER, request))
-
-
 def test_steps_get_gpus_of_their_own_and_keep_them_over_a_restart():
     world = World(0)
     for name in ("g1", "g2"):

@@ -15,7 +15,6 @@ import pytest
 from packhorse.client.calls import Client
 from packhorse.client.endpoints import LocalEndpoint
 from packhorse.client.home import Home
-from packhorse.head.filters.dispatch import MOST_FOR_AN_ARRAY
 from packhorse.head.filters.workers import FilterWorkers
 from packhorse.model import api
 from packhorse.model.errors import Rejected, WrongState
@@ -150,17 +149,17 @@ def test_a_program_that_cannot_run_is_reported_when_it_is_set_and_refuses_if_it_
         bench.submit()
 
 
-def test_an_array_is_filtered_a_few_jobs_at_a_time_and_delays_no_other_job(bench):
+def test_an_array_is_filtered_once_and_delays_no_other_job(bench):
     bench.use("Submission", f'[ "$name" = slow ] || exit 0; echo >> begun; {until_file("go")}')
     with ThreadPoolExecutor() as pool:
         try:
             array = pool.submit(bench.submit, name="slow", array=api.Array(indices=list(range(12))))
-            wait_until(lambda: len(bench.lines("begun")) >= MOST_FOR_AN_ARRAY)
-            assert bench.ending(bench.submit(name="quick")) == "Finished"
-            assert (len(bench.lines("begun")), array.done()) == (MOST_FOR_AN_ARRAY, False)
+            wait_until(lambda: bench.lines("begun"))
+            assert (bench.ending(bench.submit(name="quick")), array.done()) == ("Finished", False)
         finally:
             (bench.work / "go").touch()
     assert {bench.ending(array.result() + offset) for offset in range(12)} == {"Finished"}
+    assert len(bench.lines("begun")) == 1
 
 
 def test_a_head_that_is_killed_takes_its_filter_along_and_asks_again(bench):

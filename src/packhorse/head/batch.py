@@ -41,9 +41,12 @@ class Batch:
     def restore(self, found: Sequence[StoredJob]) -> None:
         """Bring what the store has of the missing jobs back into the scheduler, for this batch."""
         for stored in found:
-            self._scheduler.restore(stored)
+            if stored.job.id not in self._scheduler.cluster.jobs:  # Another job may have led to it.
+                self._scheduler.restore(stored)
         if self._wants_parents:
-            self.missing = self._unknown(parent for stored in found for parent in stored.job.awaited_jobs)
+            self.missing = self._unknown(
+                parent for stored in found for parent in (*stored.job.awaited_jobs, *stored.job.awaited_arrays)
+            )
         else:
             self.missing = []
         self._wants_parents = False
@@ -54,7 +57,7 @@ class Batch:
         return answers, self._scheduler.flush()
 
     def _unknown(self, job_ids: Iterable[int]) -> list[int]:
-        return [job_id for job_id in set(job_ids) if job_id not in self._scheduler.cluster.jobs]
+        return [job_id for job_id in set(job_ids) if not self._scheduler.cluster.find(job_id)]
 
 
 def handle(scheduler: Scheduler, links: dict[str, NodeLink], arrival: Arrival, now: events.Instant) -> Any:

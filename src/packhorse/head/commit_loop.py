@@ -13,6 +13,7 @@ from contextlib import suppress
 from typing import Any, cast
 from weakref import WeakValueDictionary
 
+from msgspec.structs import replace
 from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 
@@ -20,8 +21,10 @@ from packhorse.head.batch import Arrival, Batch, NodeLink, follow_link, handle
 from packhorse.head.pending_submits import PendingSubmits
 from packhorse.head.reviews import Reviews
 from packhorse.model.api import Receipt
+from packhorse.model.arrays import ElementRange
 from packhorse.model.errors import PackhorseError, Unavailable
 from packhorse.model.protocol.hooks import HEAD_HOST
+from packhorse.model.ranges import RangeSet
 from packhorse.model.records import Changes, ClusterRecord, JobRecord, NodeRecord
 from packhorse.model.spec.settings import Settings
 from packhorse.scheduler import events
@@ -88,8 +91,10 @@ class Head:
         return self.scheduler.cluster.shutting_down
 
     def live_job(self, job_id: int) -> JobRecord | None:
-        job = self.scheduler.cluster.jobs.get(job_id)
-        return job if job and not job.state.ended else None
+        job = self.scheduler.cluster.find(job_id)
+        if job is None or job.state.ended:
+            return None
+        return job if job.id == job_id else replace(job, id=job_id)
 
     def awaits(self, question: events.FilterRequest) -> bool:
         job = self.scheduler.cluster.jobs.get(question.job_id)
@@ -210,10 +215,16 @@ class Head:
         if decisions.changes.notices:
             self.mail_due.set()
         if self._ends:
-            for subject in _ended(decisions.changes):
+            for subject in (*_ended(decisions.changes), *self._awaited_among(decisions.ended_elements)):
                 if ended := self._ends.pop(subject, None):
                     ended.set()
         self._wake_at(decisions.wake_at)
+
+    def _awaited_among(self, ranges: list[ElementRange]) -> list[int]:
+        ids = RangeSet()
+        for each in ranges:
+            ids.add(each.first_id, each.last_id)
+        return [subject for subject in self._ends if isinstance(subject, int) and subject in ids] if ranges else []
 
     def _wake_at(self, when: float) -> None:
         if self._alarm and when == self._alarm_at:

@@ -31,7 +31,11 @@ class PendingSubmits:
                 self._awaited[each.job_id] = asyncio.get_running_loop().create_future()
 
     def mark(self, event: events.Event, answer: object) -> None:
-        if isinstance(answer, Receipt) and answer.job_id in self._awaited and isinstance(event, _SUBMITTING):
+        if (
+            isinstance(answer, Receipt)
+            and (answer.array_id or answer.job_id) in self._awaited
+            and isinstance(event, _SUBMITTING)
+        ):
             answer.undecided = True
 
     def reached(self, decisions: Decisions) -> dict[int, Rejection]:
@@ -50,10 +54,9 @@ class PendingSubmits:
             self._awaited.pop(job_id).set_result(rejection)
 
     async def complete(self, receipt: Receipt) -> Receipt:
-        """For an array, this is the filter's result for its first job."""
         if not receipt.undecided:
             return receipt
-        decision = self._awaited.get(receipt.job_id)
+        decision = self._awaited.get(receipt.array_id or receipt.job_id)
         try:
             text, field = await asyncio.wait_for(asyncio.shield(decision), _PATIENCE_SECONDS) if decision else ("", "")
         except TimeoutError:

@@ -9,7 +9,7 @@ from sqlalchemy.exc import DBAPIError
 from packhorse.head.commit_loop import Head
 from packhorse.model.errors import Unavailable
 from packhorse.scheduler.events import PurgeJobs
-from packhorse.store import queries, writes
+from packhorse.store import elements, queries, writes
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ async def purge(head: Head, age_seconds: float) -> None:
     while True:
         expired = await head.store.read(queries.expired_jobs, before, _JOBS_PER_STEP)
         if expired:
-            await head.ask(PurgeJobs(expired))
+            await head.ask(PurgeJobs(expired, *await head.store.read(elements.of_jobs, expired)))
         while await head.store.write(writes.purge_some):
             pass
         if len(expired) < _JOBS_PER_STEP:

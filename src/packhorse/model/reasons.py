@@ -46,6 +46,8 @@ class Parent(Struct, frozen=True):
     ended: bool
     hopeless: bool
     """The condition can no longer be met, unless a job is requeued."""
+    is_array: bool = False
+    """Whether `id` means all elements of that array."""
 
 
 class Shortage(Struct, frozen=True):

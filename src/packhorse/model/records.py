@@ -6,6 +6,7 @@ from msgspec import Struct, field
 
 from packhorse.model.api import Program, Reservation, Suspension
 from packhorse.model.api.usage import AttemptKind
+from packhorse.model.arrays import ElementRange
 from packhorse.model.node_pools import NodePoolTerms
 from packhorse.model.protocol.hooks import HookCommand
 from packhorse.model.protocol.messages import AttemptResult, Hardware, Retry, Signal
@@ -81,6 +82,7 @@ class JobRecord(Record, kw_only=True):
     fault_count: int = 0
     ending: Ending | None = None
     awaited_jobs: list[int] = []
+    awaited_arrays: list[int] = []
     used_nodes: dict[str, int] = {}
     """The most cores that the job has held on each node."""
     chosen_group: str | None = None
@@ -113,6 +115,17 @@ class JobRecord(Record, kw_only=True):
     def generation(self) -> str:
         """Differs after a requeue or a change of account, and if a restored backup gives the id to another job."""
         return f"{self.create_time}/{self.requeue_count}/{self.run_as}"
+
+
+class ArrayRecord(Record, kw_only=True):
+    """What is known of an array's elements that have left memory. Its id is that of its last, or once of its first."""
+
+    id: int
+    first_id: int
+    count: int
+    unsuccessful: int = 0
+    has_output: bool = False
+    """Whether an element has ended after it had run."""
 
 
 class TaskRecord(Record, kw_only=True):
@@ -487,6 +500,9 @@ class Changes(Struct):
     defined_jobs: dict[int, JobRecord] = {}
     """Jobs that are new, or whose spec changed. `jobs` has those of which only the status did."""
     jobs: dict[int, JobRecord] = {}
+    arrays: dict[int, ArrayRecord] = {}
+    element_ranges: dict[int, ElementRange | None] = {}
+    """By last id."""
     new_tasks: dict[tuple[int, int], TaskRecord] = {}
     redefined_tasks: list[TaskRecord] = []
     tasks: dict[tuple[int, int], TaskRecord] = {}
@@ -521,8 +537,8 @@ class StoredJob(Struct):
     allocations: list[NodeAllocationRecord] = []
     leases: list[LeaseRecord] = []
     steps: list[StepRecord] = []
-    follows_output: bool = False
-    """Whether an element of its array has ended after it had run, or has been purged."""
+    array: ArrayRecord | None = None
+    ranges: list[ElementRange] = []
 
 
 class Snapshot(Struct):

@@ -93,6 +93,10 @@ def _amount(cap: Cap, amount: int) -> str:
 
 
 def _describe_parent(parent: Parent) -> str:
+    if parent.is_array and parent.hopeless:
+        return f"The array {parent.id} has not ended as this job needs. Requeue its jobs, or cancel this one."
+    if parent.is_array:
+        return f"It waits for every job of the array {parent.id} to {_AWAITED[parent.condition]}."
     if not parent.ended:
         return f"It waits for its parent job {parent.id} to {_AWAITED[parent.condition]}."
     if parent.condition is Condition.ANY_UNSUCCESSFUL:

@@ -3,6 +3,7 @@
 Anyone may read a part of `Cluster`, and its docstring names the module that changes it.
 """
 
+from bisect import bisect_left
 from collections import Counter, OrderedDict
 from collections.abc import Hashable, Iterable
 from enum import Enum, auto
@@ -10,6 +11,7 @@ from enum import Enum, auto
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from packhorse.model.arrays import ElementRange
 from packhorse.model.errors import NoSuchJob, NoSuchNode, suggestion
 from packhorse.model.protocol.hooks import HEAD_HOST, ScriptResult
 from packhorse.model.protocol.messages import Hardware, Order
@@ -23,7 +25,7 @@ from packhorse.model.timers import Timers
 from packhorse.scheduler.events import FilterRequest
 from packhorse.scheduler.queue import Queue
 from packhorse.scheduler.requirements import QueueClass, Selector
-from packhorse.scheduler.state import HookRun, Job, Lease, Meter, Node, NodePool, Reserved, Share, Task, Throttle
+from packhorse.scheduler.state import Array, HookRun, Job, Lease, Meter, Node, NodePool, Reserved, Share, Task
 
 
 class Capacity(Struct, frozen=True):
@@ -119,7 +121,7 @@ class Waits(Struct):
     """Which jobs wait for which, as `dependencies` keeps it."""
 
     children: dict[int, set[int]] = {}
-    throttles: dict[int, Throttle] = {}
+    children_of_arrays: dict[int, set[int]] = {}
     namesakes: Namesakes | None = None
 
 
@@ -169,6 +171,8 @@ class Effects(Struct):
     hang_ups: list[str] = []
     """Nodes whose links are to be dropped."""
     filter_requests: list[FilterRequest] = []
+    ended_elements: list[ElementRange] = []
+    """The ranges of the records that have ended, for requests that wait for one of their elements."""
     rejected_fields: dict[int, str] = {}
     """The field at fault in each job that has failed validation, for a request that still waits to hear."""
 
@@ -190,6 +194,8 @@ class Cluster(ClusterRecord, kw_only=True):
     # Each kept by the module that is named beside it.
     leases: dict[str, Lease] = {}  # leases
     hooks: dict[str, HookRun] = {}  # hooks
+    arrays: dict[int, Array] = {}  # arrays
+    element_ranges: list[ElementRange] = []  # arrays: those of all records, in order
     reservations: dict[str, Reserved] = {}  # reservations
     node_pools: dict[str, NodePool] = {}  # node_pools
     reviewed_at: float = 0  # node_pools: when the time that borrowed nodes have left was last worked out
@@ -226,6 +232,14 @@ class Cluster(ClusterRecord, kw_only=True):
         if job_id not in self.jobs:
             raise NoSuchJob(f"There is no job {job_id}.")
         return self.jobs[job_id]
+
+    def find(self, job_id: int) -> Job | None:
+        """The job, or else the record that stands for it."""
+        if job := self.jobs.get(job_id):
+            return job
+        ranges = self.element_ranges
+        place = bisect_left(ranges, job_id, key=lambda each: each.last_id)
+        return self.jobs[ranges[place].job_id] if place < len(ranges) and ranges[place].first_id <= job_id else None
 
     def node(self, name: str) -> Node:
         if name.lower() not in self.nodes:

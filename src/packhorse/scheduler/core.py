@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from msgspec import Struct
 from msgspec.structs import astuple
 
+from packhorse.model.api import Receipt
 from packhorse.model.reasons import EndCause, PendingReason
 from packhorse.model.records import Changes, Snapshot, StoredJob, built_in_template
 from packhorse.model.spec.specs import unit_of
@@ -14,6 +15,7 @@ from packhorse.scheduler import events
 from packhorse.scheduler.admission import filters, node_pools, reservations, submission
 from packhorse.scheduler.cluster import Alarm, Cluster, Effects
 from packhorse.scheduler.execution import (
+    arrays,
     clock,
     dependencies,
     desktops,
@@ -29,6 +31,7 @@ from packhorse.scheduler.execution import (
 )
 from packhorse.scheduler.handlers import (
     client_liveness,
+    elements,
     heartbeats,
     job_batches,
     job_controls,
@@ -42,7 +45,7 @@ from packhorse.scheduler.handlers import (
 )
 from packhorse.scheduler.placement import cycle, pending_reasons
 from packhorse.scheduler.resources import allocator, fair_share, limits
-from packhorse.scheduler.state import HookRun, Job, Lease, Node, Reserved, Share, SharedFiles, Step, Task
+from packhorse.scheduler.state import HookRun, Job, Lease, Node, Reserved, Share, Step, Task
 
 Live = TypeVar("Live", bound=Struct)
 
@@ -74,8 +77,7 @@ class Scheduler:
         for stored in snapshot.jobs:
             self.restore(stored)
         for job in list(cluster.jobs.values()):
-            dependencies.admit(cluster, job)
-            shared_files.recall(cluster, job)
+            shared_files.recall(job)
             if job.state is JobState.EXTERNAL_VALIDATION:
                 submission.resume(cluster, job)
         for run in snapshot.hooks:
@@ -88,7 +90,7 @@ class Scheduler:
         cluster.timers.set((Alarm.RESERVATION, 0), cluster.now)
 
     def pending_reason(self, job_id: int) -> PendingReason | None:
-        job = self.cluster.jobs.get(job_id)
+        job = self.cluster.find(job_id)
         return pending_reasons.pending_reason(self.cluster, job) if job else None
 
     def assume_connected(self, names: Iterable[str]) -> None:
@@ -101,7 +103,10 @@ class Scheduler:
         """Apply an event and return the reply to it. A PackhorseError means that nothing was changed."""
         cluster = self.cluster
         cluster.now, cluster.wall = now.monotonic, now.wall
+        event, covered = elements.narrowed(cluster, event) if isinstance(event, events.JobEvent) else (event, [])
         reply = _HANDLERS[type(event)](cluster, event)
+        if covered and isinstance(reply, Receipt):
+            reply.elements = covered
         lifecycle.settle(cluster)
         return reply
 
@@ -114,6 +119,8 @@ class Scheduler:
             cluster.queue.file(job.sort_key, None)
             cluster.agenda.touched.pop(job.id, None)
             del cluster.jobs[job.id]
+            if job.array:
+                arrays.forget(cluster, job)
         wake_at = cluster.now if cluster.agenda.wants_pass else cluster.timers.earliest()
         assert wake_at is not None, "a heartbeat check is always due"
         decisions = Decisions(*astuple(cluster.effects), changes=cluster.changes, wake_at=wake_at)
@@ -125,8 +132,9 @@ class Scheduler:
         cluster, unchanged = self.cluster, self.cluster.changes
         cluster.changes = Changes()  # Rebuilding goes through the usual steps, which would write it all again.
         job = cluster.jobs[stored.job.id] = _extend(stored.job, Job)
-        if stored.follows_output:
-            job.shared_files = SharedFiles(follows_output=True)
+        job.ranges, job.size = stored.ranges, sum(len(each.ids) for each in stored.ranges) or 1
+        for each in job.ranges:
+            arrays.enlist(cluster, each)
         for record, ledger in stored.tasks:
             tasks.attach(job, _extend(record, Task, ledger=ledger, confirmed=record.state is TaskState.RUNNING))
         job.unit = unit_of(job.spec, (task.spec for task in job.tasks))
@@ -155,14 +163,15 @@ class Scheduler:
         if job.state.ended:
             cluster.agenda.ended[job.id] = job
         else:
-            cluster.jobs_by_owner[job.owner] += 1
+            cluster.jobs_by_owner[job.owner] += job.weight
             dependencies.await_parents(cluster, job, job.awaited_jobs)
-        if job.submitted:
-            dependencies.line_up(cluster, job)
+            dependencies.await_arrays(cluster, job, job.awaited_arrays)
         if any(task.spec.allocation_only for task in job.tasks):
             cluster.attended[job.id] = None
         clock.set_alarms(cluster, job)
         limits.recharge(cluster, job)  # Only now is it known how much of its run time is left.
+        if stored.array:
+            arrays.join(cluster, job, stored.array)
         tasks.settle(cluster, job)
         allocator.index_job(cluster, job)
         cluster.touch(job)

@@ -1,6 +1,6 @@
 """Everything that can happen to the scheduler."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from enum import StrEnum
 from typing import Any
 
@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from packhorse.model import api
 from packhorse.model.api.quotas import QuotaChange
+from packhorse.model.arrays import ElementRange
 from packhorse.model.node_pools import NodePoolTerms
 from packhorse.model.protocol.hooks import ScriptResult
 from packhorse.model.protocol.messages import Heartbeat, Hello, Report, Reports
@@ -31,7 +32,12 @@ class Event(Struct):
         return ()
 
 
-class JobEvent(Event):
+class _ForElements(Event, kw_only=True):
+    elements: Sequence[tuple[int, int]] = ()
+    """As in `api.ForElements`."""
+
+
+class JobEvent(_ForElements):
     job_id: int
     user: str
 
@@ -46,7 +52,7 @@ class CreateJob(Event):
     origin_job: int | None = None
 
     def mentions(self) -> Iterable[int]:
-        return self.request.spec.parent_jobs
+        return *self.request.spec.parent_jobs, *self.request.spec.parent_arrays
 
 
 class CreateJobs(Event):
@@ -70,7 +76,10 @@ class ModifyJob(Change):
     def mentions(self) -> Iterable[int]:
         parents = self.change.spec.get("parent_jobs")
         listed = parents[:MAX_LISTED] if isinstance(parents, list | tuple) else ()
-        return (self.job_id, *(parent for parent in listed if isinstance(parent, int) and 0 < parent <= 2**53))
+        arrays = self.change.spec.get("parent_arrays")
+        keys = map(str, list(arrays)[:MAX_LISTED] if isinstance(arrays, dict) else ())
+        named = *listed, *(int(key) for key in keys if key.isdecimal() and len(key) < 20)
+        return (self.job_id, *(parent for parent in named if isinstance(parent, int) and 0 < parent <= 2**53))
 
 
 class SubmitJob(JobEvent):
@@ -242,6 +251,10 @@ class Review(Struct):
 
 class PurgeJobs(Event):
     job_ids: list[int]
+    ranges: list[ElementRange] = []
+    """Those that they stand for."""
+    array_ids: list[int] = []
+    """Those that they belong to."""
 
 
 class SetParameters(Event):

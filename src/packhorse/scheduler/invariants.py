@@ -1,6 +1,7 @@
 """What must hold between any two events. Tests run this after each one; it is too slow for production."""
 
 from collections import Counter
+from itertools import pairwise
 
 from packhorse.model.protocol.hooks import Hook
 from packhorse.model.reasons import Cap
@@ -18,11 +19,10 @@ def check_invariants(cluster: Cluster) -> None:
     for job in cluster.jobs.values():
         _check_job(cluster, job)
     assert cluster.leases == {lease.id: lease for job in cluster.jobs.values() for lease in job.leases.values()}
-    assert +cluster.jobs_by_owner == Counter(job.owner for job in cluster.jobs.values() if not job.state.ended)
+    live = (Counter({job.owner: job.weight}) for job in cluster.jobs.values() if not job.state.ended)
+    assert +cluster.jobs_by_owner == sum(live, Counter())
     assert cluster.hooks == {run.id: run for node in (cluster.head, *cluster.nodes.values()) for run in node.hooks}
-    for throttle in cluster.waits.throttles.values():
-        assert 0 < len(throttle.admitted) <= throttle.limit
-        assert len(throttle.admitted) == throttle.limit or not throttle.waiting
+    _check_arrays(cluster)
     assert cluster.free.cores == sum(node.count(Unit.CORE, node.free) for node in cluster.free.core_nodes.values())
     assert cluster.charges == sum((Counter(job.charges) for job in cluster.jobs.values()), Counter())
     assert cluster.endings == sorted((job.ends_at, job.id) for job in cluster.jobs.values() if job.ends_at is not None)
@@ -55,6 +55,32 @@ def check_quotas(cluster: Cluster, before: Counter[Meter] | None) -> Counter[Met
     for subject, tally in cluster.quotas.tallies.items():
         assert tally.cores == held[Cap.CORES, subject]
     return held
+
+
+def _check_arrays(cluster: Cluster) -> None:
+    members: dict[int, list[Job]] = {}
+    for job in cluster.jobs.values():
+        if job.element:
+            members.setdefault(job.element.array_id, []).append(job)
+        if job.ranges:
+            assert job.size == sum(len(each.ids) for each in job.ranges) > 1 and job.ranges[-1].last_id == job.id
+            assert all(each.job_id == job.id for each in job.ranges)
+            assert job.start_time is None and not job.allocations, f"the record {job.id} was served"
+    ranges = cluster.element_ranges
+    assert ranges == sorted((each for job in cluster.jobs.values() for each in job.ranges), key=lambda e: e.last_id)
+    assert all(earlier.last_id < later.first_id for earlier, later in pairwise(ranges))
+    assert members.keys() == cluster.arrays.keys()
+    for array in cluster.arrays.values():
+        jobs, element = members[array.id], members[array.id][0].element
+        live = [job for job in jobs if not job.state.ended]
+        assert (array.members, array.live) == (len(jobs), len(live))
+        assert array.unstarted == sum(job.start_time is None for job in live)
+        assert 0 <= array.unsuccessful <= array.count - sum(job.size for job in live)
+        if element and element.limit:
+            assert {job.id for job in jobs if job.allocations} <= array.admitted <= {job.id for job in live}
+            assert len(array.admitted) == element.limit or (len(array.admitted) < element.limit and not array.line)
+    for array_id, children in cluster.waits.children_of_arrays.items():
+        assert children and all(array_id in cluster.jobs[child].awaited_arrays for child in children)
 
 
 def _check_node(cluster: Cluster, node: Node) -> None:

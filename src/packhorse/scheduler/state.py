@@ -8,11 +8,12 @@ import math
 from collections import OrderedDict
 from collections.abc import Collection, Hashable, Mapping
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct, field
 
 from packhorse.model import records
+from packhorse.model.arrays import ElementRange
 from packhorse.model.errors import NoSuchTask
 from packhorse.model.node_pools import NodePoolTerms
 from packhorse.model.protocol.messages import Report
@@ -20,7 +21,7 @@ from packhorse.model.reasons import Cap, DrainSource, EndCause
 from packhorse.model.slots import core_count, cores_in
 from packhorse.model.spec.desktops import Desktop
 from packhorse.model.spec.states import JobState, TaskState, TaskType, Unit
-from packhorse.model.spec.values import BUILT_IN_GROUPS, GPU_GROUP, INT32_MAX, MAX_SUBTASKS
+from packhorse.model.spec.values import BUILT_IN_GROUPS, GPU_GROUP, INT32_MAX, MAX_LISTED, MAX_SUBTASKS
 from packhorse.scheduler.queue import SortKey
 
 Slots = tuple[int, ...]
@@ -214,12 +215,33 @@ class Share(records.ShareRecord, kw_only=True):
     unsaved: bool = False
 
 
-class Throttle(Struct):
-    """The unfinished jobs of an array with a limit."""
+class Array(records.ArrayRecord, kw_only=True):
+    """An array with an element in memory, as `arrays` keeps it. In its counts of jobs, a record is one."""
 
-    limit: int
+    members: int = 0
+    live: int = 0
+    unstarted: int = 0
     admitted: set[int] = set()
-    waiting: dict[int, "Job"] = {}
+    """If it has a limit, the jobs whose turn it is."""
+    line: list[tuple[int, int, int]] = []
+    """Those that wait for a turn, by position, first id and id."""
+    places: dict[int, tuple[int, int, int]] = {}
+    files: dict[Hashable, "SharedFile"] = {}  # shared_files
+    follows_output: bool = False
+    """Whether an element had output before the array came into memory."""
+
+
+class Tally(NamedTuple):
+    """What an element adds to the counts of its array."""
+
+    live: int = 0
+    unstarted: int = 0
+    unsuccessful: int = 0
+
+
+def weight_of(size: int) -> int:
+    """What a job for so many elements counts against MaxJobsPerUser, whose default must leave room for any array."""
+    return min(size, MAX_LISTED)
 
 
 class SharedFile(Struct):
@@ -235,10 +257,6 @@ class SharedFiles(Struct):
 
     of_job: dict[Hashable, SharedFile] = {}
     tasks_entered: int = 0
-    of_array: dict[Hashable, SharedFile] | None = None
-    """One dict for all the elements of its array."""
-    follows_output: bool = False
-    """Whether an element that had ended before this one was restored may have written anything."""
 
 
 class Task(records.TaskRecord, kw_only=True):
@@ -335,6 +353,14 @@ class Job(records.JobRecord, kw_only=True):
     graph: TaskGraph = field(default_factory=TaskGraph)
     filter: FilterState = FilterState()
 
+    # Kept by `arrays` and `splitting`.
+    array: Array | None = None
+    tally: Tally = Tally()
+    ranges: list[ElementRange] = []
+    """The elements that a record stands for, its own included. Any other job has none."""
+    size: int = 1
+    last_split: int = 0
+
     # Kept by `allocator`.
     allocations: dict[str, NodeAllocation] = {}
     held: int = 0
@@ -388,6 +414,10 @@ class Job(records.JobRecord, kw_only=True):
     def growth_limit(self) -> int:
         """Unlike the maximum, it may be less than the job has busy."""
         return min(self.maximum, max(self.spec.target_resources or INT32_MAX, self.minimum))
+
+    @property
+    def weight(self) -> int:
+        return weight_of(self.size)
 
     @property
     def submitted(self) -> bool:

@@ -5,8 +5,7 @@ from sqlalchemy import Connection, delete, insert, select
 
 from packhorse.model.records import Notice
 from packhorse.model.spec.states import JobState
-from packhorse.model.spec.values import MAX_LISTED
-from packhorse.store import queries, schema
+from packhorse.store import elements, queries, schema
 
 _notice, _job = schema.notices.c, schema.jobs.c
 
@@ -26,8 +25,7 @@ def array_states(connection: Connection, job_id: int) -> dict[JobState, int]:
     array_id = connection.scalar(select(_job.array_id).where(_job.id == job_id))
     if array_id is None:
         return {}
-    members = _job.id.between(array_id - MAX_LISTED, array_id + MAX_LISTED) & (_job.array_id == array_id)
-    return queries.jobs_by_state(connection, members)
+    return queries.jobs_by_state(connection, elements.in_array(array_id))
 
 
 def close(connection: Connection, done: Unsent, time: float, remark: str) -> None:

@@ -3,21 +3,23 @@
 import time
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
+from itertools import islice
 from typing import Any, overload
 
+from msgspec.structs import replace
 from sqlalchemy import ColumnElement, Connection, Row, Select, bindparam, func, select, true
 
 from packhorse.model import api
 from packhorse.model.api import Counts, HistoryEntry, JobInfo, Receipt, Result, TaskInfo
+from packhorse.model.arrays import ElementRange
 from packhorse.model.errors import NoSuchJob, NoSuchTask
 from packhorse.model.protocol.excerpts import from_excerpt
 from packhorse.model.protocol.hooks import LAST_OUTPUT
 from packhorse.model.reasons import EndCause
 from packhorse.model.slots import core_count, gpus_in, width
 from packhorse.model.spec.states import JobState, TaskState, TaskType
-from packhorse.model.spec.values import MAX_LISTED
 from packhorse.model.usage import FIGURES
-from packhorse.store import schema
+from packhorse.store import elements, schema
 from packhorse.store.prepared import Selection
 from packhorse.store.recovery import LIVE, ONE_JOB
 from packhorse.store.schema import from_row
@@ -30,7 +32,6 @@ _HAS_ENDED = _job.state.in_([state for state in JobState if state.ended])
 _TALLIES = ("total", "running", "finished", "failed", "canceled")
 _SUMS = [_task.default_state, *(func.sum(_task[name]).label(name) for name in _TALLIES)]
 
-_JOB_EXISTS = Selection(select(_job.id).where(_job.id == bindparam("job")))
 _COUNTS = Selection(
     select(_task.job_id, *_SUMS)
     .where(_task.job_id.in_(bindparam("jobs", expanding=True)), ~_task.per_node)
@@ -75,18 +76,49 @@ _RECEIPT = Selection(select(schema.requests.c.receipt).where(schema.requests.c.k
 
 def job(connection: Connection, job_id: int) -> JobInfo:
     rows = ONE_JOB.all(connection, job=job_id)
-    if not rows:
-        raise NoSuchJob(f"There is no job {job_id}.")
-    return job_infos(connection, rows)[0]
+    return job_infos(connection, rows)[0] if rows else jobs_by_id(connection, [job_id])[job_id]
 
 
 def jobs_by_id(connection: Connection, job_ids: Sequence[int]) -> dict[int, JobInfo]:
     rows = connection.execute(select(schema.jobs).where(_job.id.in_(job_ids))).all()
     found = {info.id: info for info in job_infos(connection, rows)}
-    return {job_id: found.get(job_id) or job(connection, job_id) for job_id in job_ids}
+    found |= _as_elements(connection, elements.holding(connection, set(job_ids) - found.keys()))
+    for job_id in job_ids:
+        if job_id not in found:
+            raise NoSuchJob(f"There is no job {job_id}.")
+    return found
+
+
+def _as_elements(connection: Connection, ranges: dict[int, ElementRange]) -> dict[int, JobInfo]:
+    """Each of these ids, as its record would be with that id and its index."""
+    if not ranges:
+        return {}
+    records = jobs_by_id(connection, list({each.job_id for each in ranges.values()}))
+    return {job_id: records[each.job_id].as_element(job_id, each.index_of(job_id)) for job_id, each in ranges.items()}
+
+
+def with_ranges(connection: Connection, infos: list[JobInfo]) -> list[JobInfo]:
+    ranges = elements.ranges_of(connection, [info.id for info in infos if info.element and not info.start_time])
+    for info in infos:
+        info.ranges = ranges.get(info.id, [])
+    return infos
 
 
 def jobs(connection: Connection, wanted: api.JobFilter, family: int | None = None) -> list[JobInfo]:
+    infos = _stored_jobs(connection, wanted, family)
+    if wanted.folded:
+        return with_ranges(connection, infos)
+    before = wanted.before or 2**53
+    matching = narrowed(select(_job.id), replace(wanted, before=None), family)
+    query = elements.of_records(matching, infos[-1].id if len(infos) == wanted.limit else 0, before)
+    rows = connection.execute(query.order_by(schema.element_ranges.c.last_id.desc()).limit(wanted.limit)).all()
+    ranges = (elements.range_of(row).within(0, before - 1) for row in rows)
+    newest = dict(islice(((job_id, each) for each in ranges for job_id in reversed(each.ids)), wanted.limit))
+    found = {info.id: info for info in infos} | _as_elements(connection, newest)
+    return [found[job_id] for job_id in sorted(found, reverse=True)[: wanted.limit]]
+
+
+def _stored_jobs(connection: Connection, wanted: api.JobFilter, family: int | None) -> list[JobInfo]:
     query = narrowed(select(schema.jobs).order_by(_job.id.desc()).limit(wanted.limit), wanted, family)
     if wanted.state:
         # The index on states is not in the order of ids, so the database would sort all of a long queue for each page.
@@ -115,9 +147,7 @@ def narrowed(query: Select[Any], wanted: api.JobFilter, family: int | None) -> S
     if wanted.ended_within is not None:
         query = query.where(LIVE | (_HAS_ENDED & (_job.end_time >= time.time() - wanted.ended_within)))
     if wanted.array:
-        query = query.where(
-            _job.id.between(wanted.array - MAX_LISTED, wanted.array + MAX_LISTED), _job.array_id == wanted.array
-        )
+        query = query.where(elements.in_array(wanted.array))
     if wanted.node is not None:
         query = query.where(_job.id.in_(select(schema.node_allocations.c.job_id).filter_by(node=wanted.node.lower())))
     if family:
@@ -128,8 +158,7 @@ def narrowed(query: Select[Any], wanted: api.JobFilter, family: int | None) -> S
 
 
 def history(connection: Connection, job_id: int, page: api.Page) -> list[HistoryEntry]:
-    _require(connection, job_id)
-    entry = schema.history.c
+    entry, job_id = schema.history.c, elements.row_id(connection, job_id)
     query = select(schema.history).where(entry.job_id == job_id, entry.id > page.after).order_by(entry.id)
     return [_history_entry(row) for row in connection.execute(query.limit(page.limit))]
 
@@ -140,14 +169,15 @@ def _history_entry(row: Row[Any]) -> HistoryEntry:
 
 
 def tasks(connection: Connection, job_id: int, page: api.Page) -> list[TaskInfo]:
-    _require(connection, job_id)
-    rows = _TASK_PAGE.all(connection, job=job_id, first=page.after + 1, last=page.after + page.limit)
+    rows = _TASK_PAGE.all(
+        connection, job=elements.row_id(connection, job_id), first=page.after + 1, last=page.after + page.limit
+    )
     return _task_infos(connection, job_id, rows)
 
 
 def chosen_tasks(connection: Connection, job_id: int, which: ColumnElement[bool]) -> list[TaskInfo]:
-    _require(connection, job_id)
-    rows = connection.execute(select(schema.tasks).where(_task.job_id == job_id, which).order_by(_task.id)).all()
+    own = _task.job_id == elements.row_id(connection, job_id)
+    rows = connection.execute(select(schema.tasks).where(own, which).order_by(_task.id)).all()
     return _task_infos(connection, job_id, rows)
 
 
@@ -157,7 +187,9 @@ def _task_infos(connection: Connection, job_id: int, rows: Sequence[Row[Any]]) -
     leases = {row.task_id: row for row in _LEASES.all(connection, job=job_id)}
     results = {row.id: _result(row, 1, records.get(row.id), leases.get(row.id)) for row in basic}
     return [
-        from_row(TaskInfo, row, counts=_count([row]), result=results.get(row.id), **_times(row, _TASK_TIMES))
+        from_row(
+            TaskInfo, row, job_id=job_id, counts=_count([row]), result=results.get(row.id), **_times(row, _TASK_TIMES)
+        )
         for row in rows
     ]
 
@@ -208,14 +240,14 @@ def results(connection: Connection, job_id: int, wanted: api.ResultFilter) -> li
     states = [state for state in wanted.state or TaskState if state.ended]
     given = {"job": job_id, "after": wanted.after, "states": states, "limit": wanted.limit}
     records = _ENDED.all(connection, least_output=int(wanted.with_output), **given)
-    _require(connection, job_id)
+    elements.row_id(connection, job_id)
     owners = _tasks_by_id(connection, job_id, records)
     return _with_inputs(connection, job_id, [_result(owners[row.task_id], row.number, row, None) for row in records])
 
 
 def running(connection: Connection, job_id: int) -> list[Result]:
     """The first sub-task of each lease, which is the one that runs unless the lease is less than a moment old."""
-    _require(connection, job_id)
+    elements.row_id(connection, job_id)
     leases = connection.execute(
         _LEASES.statement.order_by(_lease.start_time).limit(api.PAGE_SIZE), {"job": job_id}
     ).all()
@@ -225,12 +257,28 @@ def running(connection: Connection, job_id: int) -> list[Result]:
 
 def totals(connection: Connection) -> tuple[dict[JobState, int], Counts]:
     live = select(*_SUMS).where(_task.job_id.in_(select(_job.id).where(LIVE))).group_by(_task.default_state)
-    return jobs_by_state(connection, true()), _count(connection.execute(live))
+    others = elements.OTHERS
+    unsplit = (
+        select(_task.default_state, func.sum(_task.total * others.c.others))
+        .join_from(others, schema.jobs, _job.id == others.c.job_id)
+        .join(schema.tasks, _task.job_id == _job.id)
+        .where(LIVE)
+        .group_by(_task.default_state)
+    )
+    counts = _count(connection.execute(live))
+    for state, more in connection.execute(unsplit):
+        setattr(counts, state.lower(), getattr(counts, state.lower()) + int(more))
+    return jobs_by_state(connection, true()), counts
 
 
 def jobs_by_state(connection: Connection, which: ColumnElement[bool]) -> dict[JobState, int]:
     rows = connection.execute(select(_job.state, func.count()).where(which).group_by(_job.state))
-    return {row[0]: row[1] for row in rows}
+    counts = {row[0]: row[1] for row in rows}
+    others = elements.OTHERS
+    unsplit = select(_job.state, func.sum(others.c.others)).join_from(others, schema.jobs, _job.id == others.c.job_id)
+    for state, more in connection.execute(unsplit.where(which).group_by(_job.state)):
+        counts[state] += int(more)
+    return counts
 
 
 def expired_jobs(connection: Connection, before: float, limit: int) -> list[int]:
@@ -251,14 +299,8 @@ def past_runs(connection: Connection, node: str, wanted: api.RunFilter) -> list[
     return [from_row(api.PastRun, row, subtask_id=row.number, start_time=moment(row.start_time)) for row in rows]
 
 
-def _require(connection: Connection, job_id: int) -> None:
-    if _JOB_EXISTS.first(connection, job=job_id) is None:
-        raise NoSuchJob(f"There is no job {job_id}.")
-
-
 def _task_row(connection: Connection, job_id: int, task_id: int) -> Row[Any]:
-    _require(connection, job_id)
-    row = _TASKS.first(connection, job=job_id, tasks=[task_id])
+    row = _TASKS.first(connection, job=elements.row_id(connection, job_id), tasks=[task_id])
     if row is None:
         raise NoSuchTask(f"Job {job_id} has no task {task_id}.")
     return row
@@ -301,6 +343,7 @@ def _job_info(row: Row[Any], counts: Counts, slots: dict[str, set[int]]) -> JobI
         row,
         counts=counts,
         progress=share if row.spec.progress is None else row.spec.progress,
+        ranges=[],
         pending=None,
         pending_reason="",
         allocation={name: core_count(each) for name, each in slots.items()},

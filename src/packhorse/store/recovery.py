@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from msgspec.structs import replace
-from sqlalchemy import ColumnElement, Connection, Row, Table, bindparam, func, select
+from sqlalchemy import ColumnElement, Connection, Row, Table, bindparam, select
 
 from packhorse.model import records
 from packhorse.model.errors import NotFound
@@ -14,7 +14,7 @@ from packhorse.model.ranges import RangeSet
 from packhorse.model.spec.settings import with_inert_adopted
 from packhorse.model.spec.states import JobState, TaskState
 from packhorse.model.templates.template import DEFAULT
-from packhorse.store import schema
+from packhorse.store import elements, schema
 from packhorse.store.documents import Collection
 from packhorse.store.prepared import Selection
 from packhorse.store.schema import from_row
@@ -65,13 +65,32 @@ def load_reservations(connection: Connection) -> list[records.ReservationRecord]
 
 
 def load_jobs(connection: Connection, job_ids: Sequence[int]) -> list[records.StoredJob]:
-    blocks = (job_ids[first : first + 1000] for first in range(0, len(job_ids), 1000))  # SQL limits a list's length.
-    return [job for block in blocks for job in _load(connection, schema.jobs.c.id.in_(block))]
+    """For an element without a row this gives its record, and for an array whose last job is purged another."""
+    found = _load_ids(connection, job_ids)
+    loaded = {stored.job.id for stored in found}
+    if missing := set(job_ids) - loaded:
+        held = elements.holding(connection, missing)
+        others = {each.job_id for each in held.values()}
+        for block in _blocks(sorted(missing - held.keys())):
+            others.update(elements.any_members(connection, block))
+        found += _load_ids(connection, sorted(others - loaded))
+    return found
+
+
+def _load_ids(connection: Connection, job_ids: Sequence[int]) -> list[records.StoredJob]:
+    return [job for block in _blocks(job_ids) for job in _load(connection, schema.jobs.c.id.in_(block))]
+
+
+def _blocks(ids: Sequence[int]) -> Iterable[list[int]]:
+    """SQL limits a list's length."""
+    return (list(ids[first : first + 1000]) for first in range(0, len(ids), 1000))
 
 
 def load_job_record(connection: Connection, job_id: int) -> records.JobRecord | None:
     row = ONE_JOB.first(connection, job=job_id)
-    return from_row(records.JobRecord, row) if row else None
+    if row is None and (held := elements.holding(connection, [job_id])):
+        row = ONE_JOB.first(connection, job=held[job_id].job_id)
+    return from_row(records.JobRecord, row, id=job_id) if row else None
 
 
 def load_step(connection: Connection, job_id: int, step_id: str) -> records.StepRecord:
@@ -107,27 +126,14 @@ def _load(connection: Connection, which: ColumnElement[bool]) -> list[records.St
         ranks.setdefault((row.job_id, row.step_id), []).append(row)
     for row in sorted(rows_of(schema.steps), key=lambda row: len(row.id)):  # So that step 9 comes before step 10.
         jobs[row.job_id].steps.append(_step(row, ranks.get((row.job_id, row.id), ())))
-    arrays: dict[int, list[records.StoredJob]] = {}
-    for stored in jobs.values():
-        if stored.job.element:
-            arrays.setdefault(stored.job.element.array_id, []).append(stored)
-    for members in arrays.values():
-        if _has_ended_output(connection, [stored.job for stored in members]):
-            for stored in members:
-                stored.follows_output = True
+    if members := [(stored, stored.job.element.array_id) for stored in jobs.values() if stored.job.element]:
+        theirs = select(schema.arrays).where(schema.arrays.c.id.in_(select(schema.jobs.c.array_id).where(which)))
+        arrays = {row.id: from_row(records.ArrayRecord, row) for row in connection.execute(theirs)}
+        for stored, array_id in members:
+            stored.array = arrays[array_id]
+        for row in rows_of(schema.element_ranges):
+            jobs[row.job_id].ranges.append(elements.range_of(row))
     return list(jobs.values())
-
-
-def _has_ended_output(connection: Connection, members: list[records.JobRecord]) -> bool:
-    """Whether any element of their array is neither live nor known to have ended before it ran."""
-    element, job, task = members[0].element, schema.jobs.c, schema.tasks.c
-    assert element
-    if sum(not member.state.ended for member in members) == element.count:
-        return False
-    ran = select(task.id).where(task.job_id == job.id, task.start_time.is_not(None)).exists()
-    near = job.id.between(element.array_id - element.count, element.array_id + element.count)
-    others = select(func.count()).where(near, job.array_id == element.array_id, LIVE | ~ran)
-    return connection.execute(others).scalar_one() < element.count
 
 
 def _step(row: Row[Any], ranks: Iterable[Row[Any]]) -> records.StepRecord:

@@ -167,6 +167,7 @@ jobs = Table(
     _required("fault_count", _Integer),
     Column("ending", Json(Ending)),
     _required("awaited_jobs", Json(list[int])),
+    Column("awaited_arrays", Json(list[int]), nullable=False, server_default="[]"),
     _required("used_nodes", Json(dict[str, int])),
     Column("chosen_group", Text),
     _required("unprepared_nodes", Json(dict[str, str])),
@@ -190,6 +191,22 @@ jobs = Table(
     _required("project", Text),
     _required("spec", _JobSpecJson(JobSpec)),
     Index("jobs_by_state", "state", "end_time"),
+)
+
+arrays = Table(
+    "arrays",
+    metadata,
+    _key("id"),
+    *(_required(name, _Integer) for name in ("first_id", "count", "unsuccessful")),
+    _required("has_output", Boolean),
+)
+
+element_ranges = Table(
+    "element_ranges",
+    metadata,
+    _key("last_id"),
+    *(_required(name, _Integer) for name in ("first_id", "first_index", "step", "job_id")),
+    Index("element_ranges_by_job", "job_id"),
 )
 
 tasks = Table(

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 from sqlalchemy import (
     BigInteger,
     Connection,
@@ -27,7 +28,7 @@ from packhorse.model.errors import InvalidRequest
 from packhorse.model.spec.properties import properties
 from packhorse.model.spec.specs import JobSpec, TaskSpec
 from packhorse.model.spec.states import TaskState, TaskType
-from packhorse.store import dialects, queries, schema
+from packhorse.store import dialects, elements, queries, schema
 from packhorse.store.dialects import Expression
 
 _job, _task, _record, _lease = schema.jobs.c, schema.tasks.c, schema.subtasks.c, schema.leases.c
@@ -41,27 +42,63 @@ _JOB_KEYS: dict[str, Expression] = {name: _job[name] for name in (*_JOB_COLUMNS,
 
 
 def jobs(connection: Connection, wanted: JobSearch, family: int | None) -> FoundJobs:
-    query = queries.narrowed(select(_job.id), wanted, family)
-    if wanted.after:
-        query = query.where(_job.id > wanted.after)
+    matching = queries.narrowed(select(_job.id), replace(wanted, before=None), family)
     if wanted.changed_since is not None:
-        query = query.where(literal(wanted.changed_since) <= _JOB_CHANGE)
+        matching = matching.where(literal(wanted.changed_since) <= _JOB_CHANGE)
     if wanted.group is not None:
-        query = query.where(dialects.lists(connection, _job.spec, "node_groups", wanted.group))
+        matching = matching.where(dialects.lists(connection, _job.spec, "node_groups", wanted.group))
     keys = _keys(connection, wanted.sort, _JOB_KEYS | {"change_time": _JOB_CHANGE}, _job.spec, JobSpec())
-    ordered = query.order_by(*_directed([_job.id], wanted.descending, before=[] if wanted.sort == BY_ID else keys))
-    ids = connection.scalars(ordered.offset(wanted.offset).limit(wanted.limit + 1)).all()
-    page = select(schema.jobs, _JOB_CHANGE.label("change_time")).where(_job.id.in_(ids[: wanted.limit]))
-    rows = connection.execute(page).all()
-    found = {
-        row.id: FoundJob(job, queries.moment(row.change_time))
-        for row, job in zip(rows, queries.job_infos(connection, rows), strict=True)
-    }
-    total = _count(connection, query) if wanted.count else None
-    return FoundJobs([found[job_id] for job_id in ids[: wanted.limit]], len(ids) > wanted.limit, total)
+    keys = [] if wanted.sort == BY_ID else keys
+    after, before = wanted.after or 0, wanted.before or 2**53
+    if wanted.folded or not connection.execute(elements.of_records(matching, after, before).limit(1)).first():
+        query = matching.where(_job.id > after, _job.id < before) if wanted.after or wanted.before else matching
+        ordered = query.order_by(*_directed([_job.id], wanted.descending, before=keys))
+        ids = connection.scalars(ordered.offset(wanted.offset).limit(wanted.limit + 1)).all()
+        total = _count(connection, query) if wanted.count else None
+    else:
+        spans = _id_spans(matching, keys, after, before)
+        ids = _counted_ids(connection, spans, wanted)
+        total = _size(connection, spans) if wanted.count else None
+    page = ids[: wanted.limit]
+    infos = queries.jobs_by_id(connection, page)
+    if wanted.folded:
+        queries.with_ranges(connection, list(infos.values()))
+    stored_as = {job_id: each.job_id for job_id, each in elements.holding(connection, page).items()}
+    changes = select(_job.id, _JOB_CHANGE).where(_job.id.in_([*page, *set(stored_as.values())]))
+    times = {job_id: queries.moment(time) for job_id, time in connection.execute(changes)}
+    rows = [FoundJob(infos[job_id], times[stored_as.get(job_id, job_id)]) for job_id in page]
+    return FoundJobs(rows, len(ids) > wanted.limit, total)
+
+
+def _id_spans(matching: Select[Any], keys: list[Expression], after: int, before: int) -> Any:
+    """The first and last id of each plain job and of each range of elements, and then its keys."""
+    span, named = schema.element_ranges.c, [key.label(f"key_{number}") for number, key in enumerate(keys)]
+    is_record = select(span.job_id).where(span.job_id == _job.id).exists()
+    plain = matching.with_only_columns(_job.id.label("first"), _job.id.label("last"), *named)
+    ends = dialects.greatest(span.first_id, after + 1), dialects.least(span.last_id, before - 1)
+    return union_all(
+        plain.where(_job.id > after, _job.id < before, ~is_record),
+        matching.with_only_columns(*ends, *named).where(span.job_id == _job.id, ends[0] <= ends[1]),
+    ).subquery()
+
+
+def _counted_ids(connection: Connection, spans: Any, wanted: JobSearch) -> list[int]:
+    """A page of ids, and one more."""
+    _, last, *keys = spans.c
+    ordered = select(spans).order_by(*_directed([last], wanted.descending, before=keys))
+    ids, offset = list[int](), wanted.offset
+    with connection.execute(ordered.limit(min(2**53, offset + wanted.limit + 1))) as rows:
+        for first_id, last_id, *_ in rows:
+            span = range(first_id, last_id + 1)[:: -1 if wanted.descending else 1]
+            ids += span[offset:][: wanted.limit + 1 - len(ids)]
+            offset = max(0, offset - len(span))
+            if len(ids) > wanted.limit:
+                break
+    return ids
 
 
 def tasks(connection: Connection, job_id: int, wanted: TaskSearch) -> FoundTasks:
+    named_id, job_id = job_id, elements.row_id(connection, job_id)
     own = (_task.job_id == job_id) & (_task.id.in_(wanted.task) if wanted.task else _task.id > 0)
     # The sub-task ids of each task's rows, from `first` to `last`.
     last = case((~_is(connection, TaskType.BASIC), _task.total), else_=0) if wanted.expand else literal(0, BigInteger)
@@ -103,11 +140,11 @@ def tasks(connection: Connection, job_id: int, wanted: TaskSearch) -> FoundTasks
         for run in queries.numbered_subtasks(connection, job_id, task_id, listed)
     }
     rows = [FoundTask(task_id, runs.get((task_id, number))) for task_id, number in page]
-    return FoundTasks(rows, queries.chosen_tasks(connection, job_id, _task.id.in_(numbers)), page != places, total)
+    return FoundTasks(rows, queries.chosen_tasks(connection, named_id, _task.id.in_(numbers)), page != places, total)
 
 
 def _size(connection: Connection, spans: Any) -> int:
-    return connection.scalar(select(func.sum(spans.c.last - spans.c.first + 1))) or 0
+    return int(connection.scalar(select(func.sum(spans.c.last - spans.c.first + 1))) or 0)
 
 
 def _row_at(connection: Connection, spans: Any, offset: int, descending: bool) -> tuple[int, int]:

@@ -8,12 +8,11 @@ from sqlalchemy import Connection, Double, Row, Table, case, cast, func, select
 
 from packhorse.model import usage
 from packhorse.model.api.usage import Attempt, AttemptFilter, AttemptKind, JobUsage, Life
-from packhorse.model.errors import NoSuchJob
 from packhorse.model.reasons import EndCause
 from packhorse.model.records import Holding
 from packhorse.model.slots import charged
 from packhorse.model.usage import FIGURES, PEAKS, ResourceUsage
-from packhorse.store import schema
+from packhorse.store import elements, schema
 from packhorse.store.queries import moment, nodes_of
 from packhorse.store.recovery import ONE_JOB
 from packhorse.store.schema import from_row
@@ -75,7 +74,7 @@ def job_usage(connection: Connection, job_id: int, now: float) -> JobUsage:
         for table, is_run in ((schema.subtasks, schema.IS_LATEST_RUN), (schema.attempts, _IS_EARLIER_RUN))
     ]
     return JobUsage(
-        lives=lives(connection, [job], now)[job_id],
+        lives=lives(connection, [job], now)[job.id],
         runs=sum(part.runs for part in parts),
         seconds=sum(part.seconds for part in parts),
         longest_seconds=max(part.longest_seconds for part in parts),
@@ -106,10 +105,7 @@ def _figures(totals: Row[Any]) -> ResourceUsage:
 
 
 def job_row(connection: Connection, job_id: int) -> Row[Any]:
-    job = ONE_JOB.first(connection, job=job_id)
-    if job is None:
-        raise NoSuchJob(f"There is no job {job_id}.")
-    return job
+    return ONE_JOB.all(connection, job=elements.row_id(connection, job_id))[0]
 
 
 def _estimated_holding(job: Row[Any]) -> Holding:

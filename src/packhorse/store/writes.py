@@ -12,7 +12,7 @@ from packhorse.model import records
 from packhorse.model.api import Receipt
 from packhorse.model.reasons import EndCause
 from packhorse.model.spec.states import TaskState
-from packhorse.store import schema
+from packhorse.store import elements, schema
 from packhorse.store.prepared import Clash, Deletion, Insertion, Prepared, Row
 from packhorse.store.recovery import NODE_POOLS, QUOTAS, TALLIES
 
@@ -49,7 +49,18 @@ _JOBS = _Rows(schema.jobs, extra=4)
 _TASKS = _Rows(schema.tasks, extra=2)
 _MIRRORS = {
     name: _Rows(schema.metadata.tables[name])
-    for name in ("nodes", "leases", "steps", "ranks", "hooks", "reservations", "templates", "shares")
+    for name in (
+        "nodes",
+        "leases",
+        "steps",
+        "ranks",
+        "hooks",
+        "reservations",
+        "templates",
+        "shares",
+        "arrays",
+        "element_ranges",
+    )
 } | {"allocations": _Rows(schema.node_allocations)}
 """The tables whose rows are put and deleted whole, by their fields of `Changes`."""
 _PUT_CLUSTER = Insertion(schema.cluster, clash=Clash.UPDATE)
@@ -96,8 +107,11 @@ def write(connection: Connection, changes: records.Changes, receipts: Mapping[st
     _ADD_USAGE.run(connection, map(astuple, changes.usage.values()))
     _ADD_NOTICE.run(connection, map(astuple, changes.notices))
     _ADD_HISTORY.run(connection, map(astuple, changes.history))
-    _ADD_REQUEST.run(connection, ((key, receipt.job_id, receipt) for key, receipt in receipts.items()))
+    _ADD_REQUEST.run(
+        connection, ((key, receipt.array_id or receipt.job_id, receipt) for key, receipt in receipts.items())
+    )
     if changes.purged_jobs:
+        elements.purge(connection, changes.purged_jobs)
         doomed = schema.jobs.c.id.in_(changes.purged_jobs)
         connection.execute(insert(schema.purged_jobs).from_select(["job_id"], select(schema.jobs.c.id).where(doomed)))
         connection.execute(delete(schema.jobs).where(doomed))

@@ -21,7 +21,16 @@ from packhorse.model.spec.states import JobState, TaskState, Unit
 JOB_DEFAULTS = ("Id", "Owner", "Name", "State", "Priority")
 TASK_DEFAULTS = ("TaskId", "Name", "State", "CommandLine", "ExitCode", "ParentJobId", "JobTaskId", "InstanceId")
 
-_NOT_TEXT = ("layout", "parent_conditions", "plugin_options", "inheritance", "script", "inputs", "input_data")
+_NOT_TEXT = (
+    "layout",
+    "parent_conditions",
+    "parent_arrays",
+    "plugin_options",
+    "inheritance",
+    "script",
+    "inputs",
+    "input_data",
+)
 _OLD_NAMES = re.compile("Runtime|Stdin|Stdout|Stderr|Depend|M..imumNumberOfProcessors")
 _PARTS = {"Min": "min", "Max": "max", "UnitType": "unit", "Start": "start", "End": "end", "Increment": "step"}
 _SORT_KEYS: dict[type[Struct], dict[str, str]] = {

@@ -40,6 +40,9 @@ class Receipt(Struct, omit_defaults=True):
     """The field of the job or of a task that is at fault, if that is known."""
     undecided: bool = False
     """The job still waits for the submission filter."""
+    array_id: int = 0
+    elements: list[tuple[int, int]] = []
+    """The first and last ids of the elements that it was made for, if they shared a record."""
     job_ids: list[int] = []
     """The ids of jobs that were created together, in the order of the request."""
 

@@ -4,8 +4,10 @@ from datetime import datetime
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from packhorse.model.api.common import PAGE_SIZE, Cursor, Page, PageSize, Request, Wait
+from packhorse.model.arrays import ElementRange, IdSpans, IndexRange
 from packhorse.model.reasons import EndCause, PendingReason
 from packhorse.model.spec.signals import Reach, SignalNumber
 from packhorse.model.spec.specs import JobSpec, TaskSpec
@@ -15,9 +17,12 @@ from packhorse.model.usage import ResourceUsage
 
 
 class Array(Request, kw_only=True):
-    """One copy of the job for each index, of which at most `limit` run at a time. The receipt names the first."""
+    """One copy of the job for each index, of which at most `limit` run at a time. The receipt names the first.
 
-    indices: Annotated[list[Count], Meta(min_length=1, max_length=MAX_LISTED)]
+    An item of `indices` is one index, or a range such as `[0, 999999, 1]`.
+    """
+
+    indices: Annotated[list[Count | IndexRange], Meta(min_length=1, max_length=MAX_LISTED)]
     limit: Positive | None = None
 
 
@@ -36,7 +41,13 @@ class NewJob(Request, kw_only=True):
     run_as: Name = ""
 
 
-class JobChange(Request, kw_only=True):
+class ForElements(Request, kw_only=True):
+    """`elements` extends the request to those of these ids that share a record with the job. See `JobInfo.ranges`."""
+
+    elements: IdSpans = []
+
+
+class JobChange(ForElements, kw_only=True):
     """New values for some fields of JobSpec. Variables are merged, and null removes one."""
 
     spec: dict[str, Any] = {}
@@ -45,7 +56,7 @@ class JobChange(Request, kw_only=True):
     run_as: Name = ""
 
 
-class JobStop(Request, kw_only=True):
+class JobStop(ForElements, kw_only=True):
     """How to cancel or finish a job. `force` skips the grace period and Node Release; `graceful` lets runs end."""
 
     force: bool = False
@@ -53,13 +64,13 @@ class JobStop(Request, kw_only=True):
     message: Name = ""
 
 
-class JobHold(Request, kw_only=True):
+class JobHold(ForElements, kw_only=True):
     """An owner cannot release the hold that an operator puts on another's job, unless `owner_may_release`."""
 
     owner_may_release: bool = False
 
 
-class JobRequeue(Request, kw_only=True):
+class JobRequeue(ForElements, kw_only=True):
     """`hold` keeps the job in the queue. `from_inside` gives a task that asks the time to hear the reply."""
 
     hold: bool = False
@@ -102,6 +113,7 @@ class JobFilter(Request, kw_only=True):
     """Newest first. `name` may end in `*`, and `before` is the last id of the previous page.
 
     `node` asks for the jobs that hold cores there now, and `ended_within` leaves out those that ended more seconds ago.
+    `folded` lists the elements of an array that share a record as one job, with `ranges`.
     """
 
     state: list[JobState] = []
@@ -112,6 +124,7 @@ class JobFilter(Request, kw_only=True):
     days: Seconds | None = None
     ended_within: Seconds | None = None
     array: Id | None = None
+    folded: bool = False
     node: Name | None = None
     before: Id | None = None
     limit: PageSize = PAGE_SIZE
@@ -193,7 +206,10 @@ class JobInfo(Struct, kw_only=True):
     allocation: dict[str, int]
     """The cores that it holds now."""
     element: Element | None = None
+    ranges: list[ElementRange] = []
+    """In a folded listing, the elements that it stands for, its own included. They are alike, and have never run."""
     awaited_jobs: list[int] = []
+    awaited_arrays: list[int] = []
     running_since: datetime | None = None
     """When it last left the queue, while it holds cores."""
     restarts: int = 0
@@ -204,6 +220,11 @@ class JobInfo(Struct, kw_only=True):
     """The highest among its tasks, in the form of wait(2): 256 times the exit code, or else the signal."""
     hold: Hold | None = None
     suspension: Suspension | None = None
+
+    def as_element(self, job_id: int, index: int) -> "JobInfo":
+        """One of the elements that it stands for."""
+        assert self.element
+        return replace(self, id=job_id, element=replace(self.element, index=index), ranges=[])
 
     @property
     def suspended(self) -> bool:

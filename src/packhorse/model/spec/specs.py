@@ -143,6 +143,9 @@ class JobSpec(Table, frozen=True, kw_only=True):
     parent_conditions: Annotated[_Conditions, prop(
         "ParentConditions", _CONDITIONS, "Parents that must be Started, Ended, Unsuccessful or AnyUnsuccessful.",
         until=Until.CONFIGURING)] = {}
+    parent_arrays: Annotated[_Conditions, prop(
+        "ParentArrays", _CONDITIONS, "Wait until all elements of each of these arrays meet its condition.",
+        until=Until.CONFIGURING)] = {}
     singleton: Annotated[bool, prop(
         "Singleton", g.BOOLEAN, "Wait until the owner's earlier jobs with the same name have ended.")] = False
     hold_until: Annotated[_Moment | None, prop(

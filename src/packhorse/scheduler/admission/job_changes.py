@@ -63,6 +63,8 @@ def apply(cluster: Cluster, job: Job, spec: JobSpec, author: str, stated: Collec
         cluster.note(job, f"Modified by {author}: {', '.join(noted)}")
     if (spec.parent_jobs, spec.parent_conditions) != (before.parent_jobs, before.parent_conditions):
         dependencies.await_parents(cluster, job, dependencies.unmet(cluster, spec, spec.parent_jobs))
+    if spec.parent_arrays != before.parent_arrays:
+        dependencies.await_arrays(cluster, job, dependencies.unmet_arrays(cluster, spec, spec.parent_arrays))
     if not job.allocations:
         job.unit = unit_of(spec, (task.spec for task in job.tasks))
     if spec.fail_dependent_tasks != before.fail_dependent_tasks:

@@ -10,7 +10,7 @@ from packhorse.scheduler import events
 from packhorse.scheduler.admission import filters, reservations, reviews, templates, validation
 from packhorse.scheduler.cluster import Cluster
 from packhorse.scheduler.events import Filter
-from packhorse.scheduler.execution import clock, dependencies, lifecycle, tasks
+from packhorse.scheduler.execution import clock, lifecycle, tasks
 from packhorse.scheduler.state import Job
 
 
@@ -97,8 +97,6 @@ def _validate(cluster: Cluster, job: Job) -> Receipt:
     cluster.move(job, JobState.QUEUED)
     tasks.review_dependents(job)
     clock.set_alarms(cluster, job)
-    dependencies.line_up(cluster, job)
-    dependencies.admit(cluster, job)
     return Receipt(job.id)
 
 

@@ -42,8 +42,14 @@ def check_references(cluster: Cluster, spec: JobSpec, before: JobSpec) -> None:
         ahead = spec.hold_until.timestamp() - cluster.wall
         if not -60 < ahead <= LONGEST_HOLD_SECONDS:  # A minute's slack lets "0 minutes from now" through.
             raise InvalidRequest("HoldUntil must be in the future, and at most a year ahead.", field="hold_until")
-    if spec.parent_jobs != before.parent_jobs and (unknown := set(spec.parent_jobs) - cluster.jobs.keys()):
+    if spec.parent_jobs != before.parent_jobs and (
+        unknown := [each for each in spec.parent_jobs if not cluster.find(each)]
+    ):
         raise InvalidRequest(f"The parent job {min(unknown)} does not exist.", field="parent_jobs")
+    if unknown := [
+        each for each in spec.parent_arrays if each not in before.parent_arrays and each not in cluster.arrays
+    ]:
+        raise InvalidRequest(f"There is no array {min(unknown)}.", field="parent_arrays")
     if spec.excluded_nodes != before.excluded_nodes:
         _check_nodes_exist(cluster, set(spec.excluded_nodes) - set(before.excluded_nodes), "excluded_nodes")
         if len(spec.excluded_nodes) > (limit := cluster.settings.excluded_nodes_limit):
@@ -71,7 +77,7 @@ def check_submission(cluster: Cluster, job: Job, spec: JobSpec) -> None:
     if all(task.type.per_node for task in specs) and not spec.run_until_canceled and job.state is JobState.VALIDATING:
         raise InvalidRequest("It has no task to run. Add one, or set RunUntilCanceled.")
     for parent in job.awaited_jobs:
-        if parent in cluster.jobs and cluster.jobs[parent].state in (JobState.CONFIGURING, JobState.VALIDATING):
+        if (known := cluster.find(parent)) and known.state in (JobState.CONFIGURING, JobState.VALIDATING):
             raise InvalidRequest(f"Its parent job {parent} has not been submitted.", field="parent_jobs")
     reserved = release_seconds(cluster, job)
     if spec.runtime and spec.runtime <= reserved:

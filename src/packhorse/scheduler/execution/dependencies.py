@@ -1,63 +1,96 @@
-"""Jobs that wait for other jobs: for their parents, or for their turn in an array with a limit."""
+"""Jobs that wait for their parents, which are single jobs or whole arrays."""
 
-from collections.abc import Iterable
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
 
+from packhorse.model.arrays import ElementRange
 from packhorse.model.reasons import Parent
 from packhorse.model.spec.specs import JobSpec
 from packhorse.model.spec.states import Condition, JobState
 from packhorse.scheduler.cluster import Cluster
-from packhorse.scheduler.state import Job, Throttle
+from packhorse.scheduler.state import Array, Job
 
 _MOST_NAMED = 10
 
 
 def array_ids(job: Job) -> range:
     """The ids of all the jobs in its array, or else just its own."""
-    if not (element := job.element):
-        return range(job.id, job.id + 1)
-    # An array has the id of its last job. One that was stored by an earlier release has that of its first.
-    named_for_first = job.id > element.array_id or (job.id, element.index) == (element.array_id, element.first)
-    first = element.array_id if named_for_first else element.array_id - element.count + 1
-    return range(first, first + element.count)
+    first, count = (job.array.first_id, job.array.count) if job.array else (job.id, 1)
+    return range(first, first + count)
 
 
 def unmet(cluster: Cluster, spec: JobSpec, parents: Iterable[int]) -> list[int]:
-    known = [cluster.jobs[parent] for parent in dict.fromkeys(parents) if parent in cluster.jobs]
-    arrays: dict[range, list[Job]] = {}
-    for parent in known:
-        if _condition(spec, parent.id) is Condition.ANY_UNSUCCESSFUL:
-            arrays.setdefault(array_ids(parent), []).append(parent)
+    known = {parent: job for parent in parents if (job := cluster.find(parent))}
+    arrays: dict[range, list[int]] = {}
+    for parent, job in known.items():
+        if _condition(spec, parent) is Condition.ANY_UNSUCCESSFUL:
+            arrays.setdefault(array_ids(job), []).append(parent)
     met = set()
     for members in arrays.values():
-        finished = [member.id for member in members if member.state is JobState.FINISHED]
-        if len(finished) == len(members):
-            continue
-        met.update([member.id for member in members] if all(member.state.ended for member in members) else finished)
-    return [parent.id for parent in known if parent.id not in met and not _is_met(spec, parent)]
+        finished = [member for member in members if known[member].state is JobState.FINISHED]
+        if len(finished) < len(members):
+            met.update(members if all(known[member].state.ended for member in members) else finished)
+    return [parent for parent, job in known.items() if parent not in met and not _is_met(_condition(spec, parent), job)]
+
+
+def unmet_arrays(cluster: Cluster, spec: JobSpec, array_ids: Iterable[int]) -> list[int]:
+    known = (cluster.arrays[each] for each in array_ids if each in cluster.arrays)
+    return [array.id for array in known if not _is_met_by_all(spec.parent_arrays[array.id], array)]
+
+
+def await_arrays(cluster: Cluster, job: Job, array_ids: list[int]) -> None:
+    for array_id in job.awaited_arrays:
+        _forget_child(cluster.waits.children_of_arrays, array_id, job)
+    job.awaited_arrays = array_ids
+    for array_id in array_ids:
+        cluster.waits.children_of_arrays.setdefault(array_id, set()).add(job.id)
+
+
+def free_children_of_array(cluster: Cluster, array: Array) -> None:
+    for child in map(cluster.jobs.__getitem__, sorted(cluster.waits.children_of_arrays.get(array.id, ()))):
+        if _is_met_by_all(child.spec.parent_arrays[array.id], array):
+            _forget_child(cluster.waits.children_of_arrays, array.id, child)
+            child.awaited_arrays.remove(array.id)
+            cluster.save_job(child)
+
+
+def awaited_among(cluster: Cluster, ranges: Sequence[ElementRange]) -> list[int]:
+    """Those of these elements for which some job waits."""
+    awaited = sorted(cluster.waits.children) if ranges else []
+    return [
+        parent
+        for each in ranges
+        for parent in awaited[bisect_left(awaited, each.first_id) : bisect_left(awaited, each.last_id + 1)]
+    ]
 
 
 def await_parents(cluster: Cluster, job: Job, parents: list[int]) -> None:
     for parent in job.awaited_jobs:
-        _forget_child(cluster, parent, job)
+        _forget_child(cluster.waits.children, parent, job)
     job.awaited_jobs = parents
     for parent in parents:
         cluster.waits.children.setdefault(parent, set()).add(job.id)
 
 
 def free_children(cluster: Cluster, parent: Job) -> None:
-    for child in [cluster.jobs[child_id] for child_id in sorted(cluster.waits.children.get(parent.id, ()))]:
-        if _condition(child.spec, parent.id) is Condition.ANY_UNSUCCESSFUL:
-            met = _met_in_array(cluster, child, parent)
-        else:
-            met = [parent.id] if _is_met(child.spec, parent) else []
-        for each in met:
-            _forget_child(cluster, each, child)
-            child.awaited_jobs.remove(each)
-        if met:
-            cluster.save_job(child)
+    met_by_child: dict[int, set[int]] = {}
+    for parent_id in awaited_among(cluster, parent.ranges) if parent.ranges else [parent.id]:
+        for child_id in sorted(cluster.waits.children.get(parent_id, ())):
+            child = cluster.jobs[child_id]
+            if (condition := _condition(child.spec, parent_id)) is Condition.ANY_UNSUCCESSFUL:
+                met = _met_in_array(cluster, child, parent, parent_id)
+            else:
+                met = [parent_id] if _is_met(condition, parent) else []
+            for each in met:
+                _forget_child(cluster.waits.children, each, child)
+                met_by_child.setdefault(child_id, set()).add(each)
+    for child_id, gone in met_by_child.items():
+        child = cluster.jobs[child_id]
+        child.awaited_jobs = [each for each in child.awaited_jobs if each not in gone]
+        cluster.save_job(child)
 
 
-def _met_in_array(cluster: Cluster, child: Job, parent: Job) -> list[int]:
+def _met_in_array(cluster: Cluster, child: Job, parent: Job, parent_id: int) -> list[int]:
     """The parents that a child which needs one failure in their array no longer waits for.
 
     Ended jobs leave memory, so those that failed stay awaited until the rest have ended, as the record of it. If all
@@ -68,58 +101,34 @@ def _met_in_array(cluster: Cluster, child: Job, parent: Job) -> list[int]:
     ids, failed = array_ids(parent), []
     finished = parent.state is JobState.FINISHED
     for other in child.awaited_jobs:
-        if other != parent.id and other in ids and _condition(child.spec, other) is Condition.ANY_UNSUCCESSFUL:
-            if other in cluster.jobs and not cluster.jobs[other].state.ended:
-                return [parent.id] if finished else []
-            failed.append(other)
-    return [*failed, parent.id] if failed or not finished else []
+        if other != parent_id and other in ids and _condition(child.spec, other) is Condition.ANY_UNSUCCESSFUL:
+            if not _has_ended(cluster, other):
+                return [parent_id] if finished else []
+            if not (finished and cluster.find(other) is parent):
+                failed.append(other)
+    return [*failed, parent_id] if failed or not finished else []
 
 
 def await_again(cluster: Cluster, job: Job) -> None:
     """For an ended job that has been requeued. Whoever still waits for its array to end waits for this job too."""
     ids = array_ids(job)
     waiting = {child for parent, children in cluster.waits.children.items() if parent in ids for child in children}
-    for child in map(cluster.jobs.__getitem__, sorted(waiting - cluster.waits.children.get(job.id, set()))):
-        if _condition(child.spec, job.id) is Condition.ENDED:
-            cluster.waits.children.setdefault(job.id, set()).add(child.id)
-            child.awaited_jobs.append(job.id)
-            cluster.save_job(child)
-
-
-def line_up(cluster: Cluster, job: Job) -> None:
-    if job.element and job.element.limit:
-        throttle = cluster.waits.throttles.setdefault(job.element.array_id, Throttle(job.element.limit))
-        if job.state is JobState.QUEUED or job.start_time is None:
-            throttle.waiting[job.id] = job
-        else:
-            throttle.admitted.add(job.id)
-
-
-def admit(cluster: Cluster, job: Job) -> None:
-    """Give any free turns in the job's array to those that have waited longest."""
-    if job.element and (throttle := cluster.waits.throttles.get(job.element.array_id)):
-        while throttle.waiting and len(throttle.admitted) < throttle.limit:
-            admitted = throttle.waiting.pop(next(iter(throttle.waiting)))
-            throttle.admitted.add(admitted.id)
-            cluster.touch(admitted)
-        if not throttle.admitted:
-            del cluster.waits.throttles[job.element.array_id]
-
-
-def is_throttled(cluster: Cluster, job: Job) -> bool:
-    throttle = job.element and cluster.waits.throttles.get(job.element.array_id)
-    return bool(throttle and job.id in throttle.waiting)
+    for child in map(cluster.jobs.__getitem__, sorted(waiting)):
+        for parent in child.spec.parent_conditions:
+            is_again = cluster.find(parent) is job and child.id not in cluster.waits.children.get(parent, ())
+            if is_again and _condition(child.spec, parent) is Condition.ENDED:
+                cluster.waits.children.setdefault(parent, set()).add(child.id)
+                child.awaited_jobs.append(parent)
+                cluster.save_job(child)
 
 
 def step_aside(cluster: Cluster, job: Job) -> None:
     """For a job that has ended."""
     for parent in job.awaited_jobs:
-        _forget_child(cluster, parent, job)
+        _forget_child(cluster.waits.children, parent, job)
+    for array_id in job.awaited_arrays:
+        _forget_child(cluster.waits.children_of_arrays, array_id, job)
     free_children(cluster, job)
-    if job.element and (throttle := cluster.waits.throttles.get(job.element.array_id)):
-        throttle.admitted.discard(job.id)
-        throttle.waiting.pop(job.id, None)
-        admit(cluster, job)
 
 
 def first_parents(cluster: Cluster, job: Job) -> tuple[Parent, ...]:
@@ -132,19 +141,41 @@ def first_parents(cluster: Cluster, job: Job) -> tuple[Parent, ...]:
             rest = (other for other in reversed(job.awaited_jobs) if _condition(job.spec, other) is condition)
             hopeless = all(_has_ended(cluster, other) for other in rest)
         parents.append(Parent(parent_id, condition, ended, hopeless))
+    for array_id in job.awaited_arrays[: _MOST_NAMED - len(parents)]:
+        array, condition = cluster.arrays.get(array_id), job.spec.parent_arrays[array_id]
+        ended = array is None or not array.live
+        has_failed = array is not None and array.unsuccessful > 0 and condition is Condition.FINISHED
+        parents.append(Parent(array_id, condition, ended, ended or has_failed, is_array=True))
     return tuple(parents)
 
 
 def _has_ended(cluster: Cluster, job_id: int) -> bool:
-    return job_id not in cluster.jobs or cluster.jobs[job_id].state.ended
+    job = cluster.find(job_id)
+    return job is None or job.state.ended
 
 
 def _condition(child: JobSpec, parent_id: int) -> Condition:
     return child.parent_conditions.get(parent_id, Condition.FINISHED)
 
 
-def _is_met(child: JobSpec, parent: Job) -> bool:
-    match _condition(child, parent.id):
+def _is_met_by_all(condition: Condition, array: Array) -> bool:
+    if condition is Condition.STARTED:
+        return not array.unstarted
+    if array.live:
+        return False
+    match condition:
+        case Condition.FINISHED:
+            return not array.unsuccessful
+        case Condition.ENDED:
+            return True
+        case Condition.UNSUCCESSFUL:
+            return array.unsuccessful == array.count
+        case Condition.ANY_UNSUCCESSFUL:
+            return array.unsuccessful > 0
+
+
+def _is_met(condition: Condition, parent: Job) -> bool:
+    match condition:
         case Condition.FINISHED:
             return parent.state is JobState.FINISHED
         case Condition.STARTED:
@@ -157,8 +188,8 @@ def _is_met(child: JobSpec, parent: Job) -> bool:
             return False  # One parent alone does not decide it.
 
 
-def _forget_child(cluster: Cluster, parent: int, child: Job) -> None:
-    children = cluster.waits.children.get(parent, set())
+def _forget_child(children_by_parent: dict[int, set[int]], parent: int, child: Job) -> None:
+    children = children_by_parent.get(parent, set())
     children.discard(child.id)
     if not children:
-        cluster.waits.children.pop(parent, None)
+        children_by_parent.pop(parent, None)

@@ -5,7 +5,17 @@ from packhorse.model.records import Disposition, Ending
 from packhorse.model.spec.states import Hold, JobState, JobType, TaskState, TaskType
 from packhorse.model.text import plural
 from packhorse.scheduler.cluster import Alarm, Cluster
-from packhorse.scheduler.execution import clock, dependencies, hooks, leases, mail, singletons, tasks
+from packhorse.scheduler.execution import (
+    arrays,
+    clock,
+    dependencies,
+    hooks,
+    leases,
+    mail,
+    shared_files,
+    singletons,
+    tasks,
+)
 from packhorse.scheduler.resources import accounting, allocator
 from packhorse.scheduler.state import Job
 
@@ -19,6 +29,8 @@ def settle(cluster: Cluster) -> None:
             if job.submitted:
                 _advance(cluster, job)
             singletons.index(cluster, job)
+            if job.array:
+                arrays.update(cluster, job)
 
 
 def _advance(cluster: Cluster, job: Job) -> None:
@@ -149,6 +161,10 @@ def close(cluster: Cluster, job: Job) -> None:
     cluster.note(job, f"Job {job.state}")
     if job.hold is Hold.USER:  # An operator's stays, or a cancel and a requeue would get round it.
         job.hold = None
+    if job.array:
+        arrays.update(cluster, job)
+        shared_files.leave(job)
+        cluster.effects.ended_elements += job.ranges
     accounting.count_end(cluster, job)
     mail.tell_of_end(cluster, job)
     for task in job.graph.special.values():
@@ -157,7 +173,7 @@ def close(cluster: Cluster, job: Job) -> None:
     clock.set_alarms(cluster, job)
     cluster.timers.cancel((Alarm.EXCLUSION, job.id))
     cluster.agenda.ended[job.id] = job
-    cluster.jobs_by_owner[job.owner] -= 1
+    cluster.jobs_by_owner[job.owner] -= job.weight
     dependencies.step_aside(cluster, job)
 
 

@@ -1,7 +1,6 @@
 """Decides which mails are due, and what they say. The head sends them."""
 
 from datetime import UTC, datetime
-from itertools import chain
 
 from packhorse.model.records import Notice
 from packhorse.model.spec.mail import is_address
@@ -9,7 +8,6 @@ from packhorse.model.spec.settings import Settings
 from packhorse.model.text import only_printable
 from packhorse.scheduler import events
 from packhorse.scheduler.cluster import Cluster
-from packhorse.scheduler.execution import dependencies
 from packhorse.scheduler.state import Job
 
 
@@ -23,9 +21,9 @@ def tell_of_end(cluster: Cluster, job: Job) -> None:
     """An array speaks through the job that ends last."""
     if not job.spec.notify_on_completion or job.submit_time is None:
         return
-    if job.element is None:
+    if job.array is None:
         _post(cluster, job, f"is {job.state}", ["", job.error_message] if job.error_message else [])
-    elif not _has_live_job(cluster, dependencies.array_ids(job), job.id):
+    elif not job.array.live:
         _post(cluster, job, "has ended", [])
 
 
@@ -48,12 +46,6 @@ def warnings(settings: Settings, event: events.Event) -> list[str]:
     if address and not is_address(address.strip()):
         return [f"No mail will be sent, because {address[:100]!a} is not one mail address."]
     return []
-
-
-def _has_live_job(cluster: Cluster, ids: range, near: int) -> bool:
-    # Jobs tend to end in order, so the search is nearly always over after a neighbour.
-    others = (cluster.jobs.get(each) for each in chain((near + 1, near - 1), reversed(ids)) if each in ids)
-    return any(other and not other.state.ended for other in others)
 
 
 def _post(cluster: Cluster, job: Job, news: str, details: list[str]) -> None:

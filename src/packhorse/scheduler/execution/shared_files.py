@@ -12,7 +12,6 @@ from packhorse.model.spec.output_files import Sharing
 from packhorse.model.spec.states import TaskType
 from packhorse.model.spec.syntaxes import syntax_of
 from packhorse.scheduler.cluster import Cluster
-from packhorse.scheduler.execution import dependencies
 from packhorse.scheduler.state import Job, Lease, SharedFile, SharedFiles, Task
 
 _Files = dict[Hashable, SharedFile]
@@ -24,7 +23,7 @@ def awaited(cluster: Cluster, lease: Lease) -> Lease | None:
     spec = lease.task.spec
     if spec.append or not (spec.stdout or spec.stderr):
         return None
-    files = [file for file in _files(cluster, lease.job, lease.task) if file]
+    files = [file for file in _files(lease.job, lease.task) if file]
     for file in files:
         if (first := _first(cluster, file)) and not first.task.confirmed:
             return first
@@ -45,18 +44,27 @@ def sharing(cluster: Cluster, lease: Lease) -> tuple[Sharing, Sharing]:
             return Sharing.ALONE
         return Sharing.FIRST if not spec.append and _first(cluster, file) is lease else Sharing.LATER
 
-    stdout, stderr = _files(cluster, lease.job, lease.task)
+    stdout, stderr = _files(lease.job, lease.task)
     return role(stdout), role(stderr)
 
 
-def recall(cluster: Cluster, job: Job) -> None:
+def recall(job: Job) -> None:
     """After a restart, tell an element's array what it has begun to write, as it may end before another starts."""
     for task in job.tasks:
-        if job.element and task.start_time is not None:
-            list(_files(cluster, job, task))
+        if job.array and (task.leases or task.start_time is not None):
+            list(_files(job, task))
 
 
-def _files(cluster: Cluster, job: Job, task: Task) -> Iterator[SharedFile | None]:
+def leave(job: Job) -> None:
+    """For an element that has ended. Its array's files remember only whether it wrote to them."""
+    assert job.array
+    for file in job.array.files.values():
+        for task in job.tasks:
+            if file.writers.pop((job.id, task.id), None) and _has_written(task):
+                file.has_other_output = True
+
+
+def _files(job: Job, task: Task) -> Iterator[SharedFile | None]:
     """For each of the two streams, its file if other attempts write that too."""
     spec = task.spec
     for path in (spec.stdout, spec.stderr):
@@ -65,35 +73,19 @@ def _files(cluster: Cluster, job: Job, task: Task) -> Iterator[SharedFile | None
         if not (in_array or repeats or len(job.tasks) > 1) or not _may_be_shared(task, path):
             yield None
             continue
-        known = _of_array(cluster, job) if in_array else _of_job(job)
-        file = _enter(known, task, path)  # The task may have been changed since.
+        if job.array and in_array:
+            file = _enter(job.array.files, task, path)
+            file.has_other_output |= job.array.follows_output
+        else:
+            file = _enter(_of_job(job), task, path)  # The task may have been changed since.
         yield file if in_array or repeats or len(file.writers) > 1 else None
 
 
-def _known_of(job: Job) -> SharedFiles:
-    job.shared_files = job.shared_files or SharedFiles()
-    return job.shared_files
-
-
 def _of_job(job: Job) -> _Files:
-    known = _known_of(job)
+    known = job.shared_files = job.shared_files or SharedFiles()
     _enter_all(known.of_job, job.tasks[known.tasks_entered :])
     known.tasks_entered = len(job.tasks)
     return known.of_job
-
-
-def _of_array(cluster: Cluster, job: Job) -> _Files:
-    """The first element to write tells all the others, so one that has left memory untold has written nothing."""
-    if (files := _known_of(job).of_array) is None:
-        members = {each: _known_of(each) for each in map(cluster.jobs.get, dependencies.array_ids(job)) if each}
-        files = next((known.of_array for known in members.values() if known.of_array), {})
-        for member, known in members.items():
-            known.of_array = files
-            _enter_all(files, member.tasks)
-        if any(known.follows_output for known in members.values()):
-            for file in files.values():
-                file.has_other_output = True
-    return files
 
 
 def _enter_all(known: _Files, tasks: list[Task]) -> None:
@@ -126,8 +118,12 @@ def _first(cluster: Cluster, file: SharedFile) -> Lease | None:
 
 
 def _has_output(file: SharedFile) -> bool:
-    begun = (task for task in file.writers.values() if task.start_time is not None)  # A user can finish what never ran.
-    return file.has_other_output or any(task.finished or task.failed or task.ledger.interrupted for task in begun)
+    return file.has_other_output or any(map(_has_written, file.writers.values()))
+
+
+def _has_written(task: Task) -> bool:
+    began = task.start_time is not None  # A user can finish what never ran.
+    return began and bool(task.finished or task.failed or task.ledger.interrupted)
 
 
 def _sent(file: SharedFile) -> Iterator[Lease]:

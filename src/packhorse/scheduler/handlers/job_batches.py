@@ -14,6 +14,9 @@ from packhorse.scheduler.execution import dependencies, tasks
 from packhorse.scheduler.handlers import job_requests
 from packhorse.scheduler.state import Job
 
+MAX_WAITS = 100_000
+"""The parents that a list of jobs names in all."""
+
 
 def create(cluster: Cluster, event: events.CreateJobs) -> Receipt:
     _check_size(event.requests)
@@ -35,8 +38,10 @@ def _check_size(requests: list[NewJob]) -> None:
         raise InvalidRequest("An array must be submitted by itself, and not in a list of jobs.")
     if (count := sum(len(request.tasks) for request in requests)) > MAX_BATCH_TASKS:
         raise InvalidRequest(f"A list of jobs can have {MAX_BATCH_TASKS:,} tasks in all, and this has {count:,}.")
-    if (count := sum(len(request.spec.parent_jobs) for request in requests)) > job_requests.MAX_WAITS:
-        raise InvalidRequest(f"A list of jobs can name {job_requests.MAX_WAITS:,} parents, and this names {count:,}.")
+    if (
+        count := sum(len(request.spec.parent_jobs) + len(request.spec.parent_arrays) for request in requests)
+    ) > MAX_WAITS:
+        raise InvalidRequest(f"A list of jobs can name {MAX_WAITS:,} parents, and this names {count:,}.")
 
 
 def _try_out(scratch: Cluster, event: events.CreateJob) -> None:

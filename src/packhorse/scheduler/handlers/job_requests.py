@@ -1,11 +1,10 @@
 """What users ask of jobs. Each handler raises before it changes anything, so a refusal leaves no trace."""
 
-from itertools import pairwise
+from collections.abc import Iterable
 
-import msgspec
 from msgspec.structs import replace
 
-from packhorse.model.api import NewJob, Receipt
+from packhorse.model.api import Receipt
 from packhorse.model.errors import InvalidRequest, LimitReached, WrongState, suggestion
 from packhorse.model.reasons import EndCause
 from packhorse.model.records import Disposition
@@ -13,7 +12,6 @@ from packhorse.model.spec.checks import checked_job, checked_task
 from packhorse.model.spec.properties import differing, merged, properties
 from packhorse.model.spec.specs import JobSpec, TaskSpec
 from packhorse.model.spec.states import Hold, JobState, TaskState
-from packhorse.model.spec.values import MAX_REQUEST_BYTES, Element
 from packhorse.model.templates.rules import stated_in
 from packhorse.scheduler import events
 from packhorse.scheduler.admission import (
@@ -22,6 +20,7 @@ from packhorse.scheduler.admission import (
     reruns,
     reservations,
     reviews,
+    splitting,
     submission,
     templates,
     validation,
@@ -29,34 +28,28 @@ from packhorse.scheduler.admission import (
 from packhorse.scheduler.cluster import Cluster
 from packhorse.scheduler.execution import dependencies, lifecycle, tasks
 from packhorse.scheduler.resources import accounting, quotas
-from packhorse.scheduler.state import Job
+from packhorse.scheduler.state import Job, weight_of
 
-MAX_WAITS = 100_000
-"""The jobs of an array times their parents."""
 _REPLY_SECONDS = 1
 """How long a job that requeues itself is left alone, to hear that it has."""
-MAX_ARRAY_BYTES = 4 * MAX_REQUEST_BYTES
 
 
 def create(cluster: Cluster, event: events.CreateJob) -> Receipt:
     request = event.request
     spec, stated, task_specs = checked(cluster, event)
-    parents, first_id = dependencies.unmet(cluster, spec, spec.parent_jobs), cluster.last_job_id + 1
-    elements = _elements(request, first_id)
-    if len(elements) * len(parents) > MAX_WAITS:
-        raise InvalidRequest(
-            f"{len(elements):,} jobs that each wait for {len(parents):,} are more than {MAX_WAITS:,} waits. "
-            "Let one small job wait for those parents, and the array for that job."
-        )
-    check_admission(cluster, event.user, len(elements))
-    for element in elements:
-        job = _new_job(cluster, event.user, spec, task_specs, list(parents))
-        job.run_as, job.origin_job, job.element = request.run_as or event.user, event.origin_job, element
-        job.stated, job.hold = stated, Hold.USER if request.hold else None
-        if request.submit and (receipt := submission.submit(cluster, job)).rejection:
-            cluster.last_job_id = first_id + len(elements) - 1  # No other job may get the array's id.
-            return replace(receipt, job_id=first_id)  # The rest of an array would fail alike.
-    return Receipt(first_id)
+    indices = splitting.indices_of(request.array) if request.array else []
+    count = sum(map(len, indices)) or 1
+    check_admission(cluster, event.user, weight_of(count))
+    first_id = cluster.last_job_id + 1
+    # As in Slurm, an array has its last job's id, so that in all the others $SLURM_JOB_ID means that job alone.
+    cluster.last_job_id += count - 1
+    job = _new_job(cluster, event.user, spec, task_specs, spec.parent_jobs, spec.parent_arrays)
+    job.run_as, job.origin_job = request.run_as or event.user, event.origin_job
+    job.stated, job.hold = stated, Hold.USER if request.hold else None
+    if request.array:
+        splitting.make_record(cluster, job, indices, request.array.limit)
+    receipt = submission.submit(cluster, job) if request.submit else Receipt(job.id)
+    return replace(receipt, job_id=first_id, array_id=job.id) if request.array else receipt
 
 
 def checked(cluster: Cluster, event: events.CreateJob) -> tuple[JobSpec, tuple[str, ...], list[TaskSpec]]:
@@ -74,24 +67,13 @@ def checked(cluster: Cluster, event: events.CreateJob) -> tuple[JobSpec, tuple[s
     return spec, stated, task_specs
 
 
-def _elements(request: NewJob, first_id: int) -> list[Element | None]:
-    if request.array is None:
-        return [None]
-    indices = sorted(set(request.array.indices))
-    if len(indices) * len(msgspec.json.encode((request.spec, request.tasks))) > MAX_ARRAY_BYTES:
-        raise InvalidRequest(f"The jobs of an array can take {MAX_ARRAY_BYTES // 2**20} MiB in all. Use a sweep.")
-    strides = {later - earlier for earlier, later in pairwise(indices)}
-    shape = len(indices), indices[0], indices[-1], strides.pop() if len(strides) == 1 else 1, request.array.limit
-    # As in Slurm, the array has its last job's id, so that in all the others $SLURM_JOB_ID means that job alone.
-    return [Element(first_id + len(indices) - 1, index, *shape) for index in indices]
-
-
 def clone(cluster: Cluster, event: events.CloneJob) -> Receipt:
     source = cluster.job(event.job_id)
     spec = replace(source.spec, hold_until=None, deadline=None, progress=None, progress_message="", target_resources=0)
-    parents = dependencies.unmet(cluster, spec, source.awaited_jobs)
     check_admission(cluster, event.user)
-    job = _new_job(cluster, event.user, spec, [task.spec for task in source.tasks], parents)
+    job = _new_job(
+        cluster, event.user, spec, [task.spec for task in source.tasks], source.awaited_jobs, source.awaited_arrays
+    )
     job.run_as, job.stated = source.run_as, templates.stated_by(source)
     return Receipt(job.id)
 
@@ -115,13 +97,13 @@ def requeue(cluster: Cluster, event: events.RequeueJob) -> Receipt:
     if job.tasks and all(task.spec.type.per_node for task in reopening) and not job.spec.run_until_canceled:
         raise WrongState(f"Job {job.id} has nothing to run again: its tasks finished or are not rerunnable.")
     if job.state.ended:
-        check_admission(cluster, job.owner)
+        check_admission(cluster, job.owner, job.weight)
     else:  # It will not pass through validation again.
         templates.check(cluster, job, job.spec)
         quotas.check_membership(cluster, job.spec, job.run_as)
     reruns.reopen(cluster, job, reopening)
     if job.state.ended:
-        cluster.jobs_by_owner[job.owner] += 1
+        cluster.jobs_by_owner[job.owner] += job.weight
         accounting.end_life(cluster, job)
         job.restarts, job.backfilled = job.restarts + (job.start_time is not None), False
     cluster.note(job, f"Requeued by {event.user}")
@@ -135,6 +117,7 @@ def requeue(cluster: Cluster, event: events.RequeueJob) -> Receipt:
     if job.state.ended:
         del cluster.agenda.ended[job.id]
         dependencies.await_parents(cluster, job, dependencies.unmet(cluster, job.spec, job.awaited_jobs))
+        dependencies.await_arrays(cluster, job, dependencies.unmet_arrays(cluster, job.spec, job.awaited_arrays))
         receipt = submission.submit(cluster, job)
         if job.element and not job.state.ended:
             dependencies.await_again(cluster, job)
@@ -202,14 +185,22 @@ def hear_filter(cluster: Cluster, event: events.FilterResult) -> None:
 
 
 def purge(cluster: Cluster, event: events.PurgeJobs) -> Receipt:
-    for job_id in event.job_ids:
-        if job_id in cluster.jobs:  # It has been requeued or looked at since it was chosen.
-            continue
-        cluster.changes.purged_jobs.append(job_id)
-        for child_id in sorted(cluster.waits.children.get(job_id, ())):
-            message = f"Its parent job {job_id} never finished, and has been purged."
-            lifecycle.end(cluster, cluster.jobs[child_id], JobState.CANCELED, EndCause.DEPENDENCY, message)
+    # A job that is in memory has been requeued or looked at since it was chosen.
+    purged = [job_id for job_id in event.job_ids if job_id not in cluster.jobs]
+    cluster.changes.purged_jobs += purged
+    for job_id in (*purged, *dependencies.awaited_among(cluster, event.ranges)):
+        if not cluster.find(job_id):
+            _cancel_orphans(cluster, cluster.waits.children.get(job_id, ()), f"job {job_id}")
+    for array_id in event.array_ids:
+        if array_id not in cluster.arrays:
+            _cancel_orphans(cluster, cluster.waits.children_of_arrays.get(array_id, ()), f"array {array_id}")
     return Receipt()
+
+
+def _cancel_orphans(cluster: Cluster, job_ids: Iterable[int], parent: str) -> None:
+    message = f"Its parent {parent} never finished, and has been purged."
+    for job_id in sorted(job_ids):
+        lifecycle.end(cluster, cluster.jobs[job_id], JobState.CANCELED, EndCause.DEPENDENCY, message)
 
 
 def _modified_spec(cluster: Cluster, job: Job, event: events.ModifyJob) -> JobSpec:
@@ -226,14 +217,22 @@ def check_admission(cluster: Cluster, owner: str, more: int = 1) -> None:
         raise LimitReached(f"{owner} has {count:,} jobs that have not ended, {allowance}.")
 
 
-def _new_job(cluster: Cluster, owner: str, spec: JobSpec, task_specs: list[TaskSpec], parents: list[int]) -> Job:
+def _new_job(
+    cluster: Cluster,
+    owner: str,
+    spec: JobSpec,
+    task_specs: list[TaskSpec],
+    parents: Iterable[int],
+    arrays: Iterable[int],
+) -> Job:
     cluster.jobs_by_owner[owner] += 1
     cluster.last_job_id += 1
     cluster.save()
     job = Job(id=cluster.last_job_id, owner=owner, run_as=owner, spec=spec, create_time=cluster.wall)
     cluster.jobs[job.id] = cluster.changes.defined_jobs[job.id] = job
     cluster.note(job, f"Created by {owner}")
-    dependencies.await_parents(cluster, job, parents)
+    dependencies.await_parents(cluster, job, dependencies.unmet(cluster, spec, parents))
+    dependencies.await_arrays(cluster, job, dependencies.unmet_arrays(cluster, spec, arrays))
     for task in task_specs:
         tasks.create(cluster, job, task)
     cluster.touch(job)

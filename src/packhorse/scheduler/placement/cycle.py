@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from packhorse.model.slots import gpus_in
 from packhorse.model.spec.states import GroupOperator, JobState, JobType, Mode, Preemption, TaskState, Unit
-from packhorse.scheduler.admission import filters
+from packhorse.scheduler.admission import filters, splitting
 from packhorse.scheduler.cluster import Cluster
 from packhorse.scheduler.events import Filter
 from packhorse.scheduler.execution import leases, lifecycle, node_exclusion, node_stages, tasks
@@ -45,7 +45,10 @@ def _pass(cluster: Cluster, budget: int) -> int:
     cluster.passes.count += 1
     for job in touched.values():
         if job.spec.type is JobType.ADMIN and not needs.blocked_by(cluster, job):
-            _serve_admin_job(cluster, job)
+            if job.ranges:  # Its elements take no turns, so each pass gives the next one a job of its own.
+                budget -= splitting.cost(splitting.split_first(cluster, job))
+            else:
+                _serve_admin_job(cluster, job)
             lifecycle.settle(cluster)
         _file(cluster, job)
     # A job that holds nothing is reached through its queue class.
@@ -60,7 +63,19 @@ def _pass(cluster: Cluster, budget: int) -> int:
         key, index = heapq.heappop(keys), index + 1
         job = cluster.jobs[key.job_id]
         queue_class = queue.class_of(job.id)
-        if job.id in restless or not reserved.rule_out(job, queue_class.needs if queue_class else ()):
+        if job.ranges:
+            if splitting.is_due(cluster, job):
+                # The record is never served. It follows its first element again, as any job in its class does.
+                first = splitting.split_first(cluster, job)
+                lifecycle.settle(cluster)
+                budget -= splitting.cost(first)
+                _file(cluster, job)
+                _file(cluster, first)
+                listed.discard(job.id)
+                listed.add(first.id)
+                heapq.heappush(keys, order.key(first))
+                continue
+        elif job.id in restless or not reserved.rule_out(job, queue_class.needs if queue_class else ()):
             state_before, held_before, opened_before = job.state, job.held, cluster.leases_opened
             _serve(cluster, job, key, reserved, budget, index)
             budget -= cluster.leases_opened - opened_before + (job.held != held_before)
@@ -77,7 +92,7 @@ def _pass(cluster: Cluster, budget: int) -> int:
                         restless.add(idler.id)
                         heapq.heappush(keys, its_key)
         looking = reserved and reserved.look_further
-        if queue_class and (looking or queue.class_of(job.id) != queue_class):
+        if queue_class and (looking or job.ranges or queue.class_of(job.id) != queue_class):
             follower = queue.behind(job.sort_key, queue_class)
             if follower and follower[-1] not in listed:
                 listed.add(follower[-1])

@@ -11,6 +11,7 @@ from packhorse.model.spec.states import Unit
 from packhorse.scheduler import events
 from packhorse.scheduler.admission import node_pools
 from packhorse.scheduler.cluster import Cluster
+from packhorse.scheduler.execution import arrays
 from packhorse.scheduler.placement import balance
 from packhorse.scheduler.requirements import Need
 from packhorse.scheduler.resources import feasibility, limits
@@ -31,7 +32,7 @@ def gauge(cluster: Cluster, pool_name: str, status: str) -> events.Demand:
     for job, need in islice(_waiting(cluster, pool), _MOST_JOBS):
         if wanted >= room:
             break
-        wanted = min(room, wanted + _nodes_for(cluster, job, need, pool.sample))
+        wanted = min(room, wanted + arrays.could_start(job) * _nodes_for(cluster, job, need, pool.sample))
         # A job that needs several nodes leaves the first ones idle until the last has come.
         if len(awaited) < min(wanted - _ROUNDING, len(idle)):
             suited = (node.name for node in idle if node.name not in awaited and not need.selector.why_not(node))

@@ -7,7 +7,7 @@ from packhorse.model.spec.specs import TaskSpec
 from packhorse.model.spec.states import Condition, JobState, JobType, Unit
 from packhorse.scheduler.admission import filters, node_pools, reservations
 from packhorse.scheduler.cluster import Alarm, Cluster
-from packhorse.scheduler.execution import dependencies, desktops, node_exclusion, platforms, singletons
+from packhorse.scheduler.execution import arrays, dependencies, desktops, node_exclusion, platforms, singletons
 from packhorse.scheduler.requirements import LOOK_AHEAD, Need, Selector
 from packhorse.scheduler.resources import feasibility
 from packhorse.scheduler.state import Job, Task
@@ -52,14 +52,14 @@ def blocked_by(cluster: Cluster, job: Job) -> PendingReason | None:
         return PendingReason(PendingCode.SUSPENDED)
     if job.hold:
         return PendingReason(PendingCode.HELD, job.hold)
-    if job.awaited_jobs:
+    if job.awaited_jobs or job.awaited_arrays:
         return PendingReason(PendingCode.DEPENDENCY, parents=dependencies.first_parents(cluster, job))
     if job.spec.singleton and job.state is JobState.QUEUED and (namesake := singletons.awaited(cluster, job)):
         return PendingReason(PendingCode.DEPENDENCY, parents=(Parent(namesake, Condition.ENDED, False, False),))
     # The alarm decides, and not the wall clock, which could step back and block a job that nothing would wake.
     if job.spec.hold_until and (Alarm.HOLD, job.id) in cluster.timers:
         return PendingReason(PendingCode.BEGIN_TIME, until=job.spec.hold_until, remark=job.filter.remark)
-    if job.element and dependencies.is_throttled(cluster, job):
+    if job.element and arrays.is_throttled(job):
         return PendingReason(PendingCode.ARRAY_LIMIT, count=job.element.limit or 0)
     if reserved := reservations.awaited(cluster, job):
         return PendingReason(PendingCode.RESERVATION, reserved.name, until=reserved.terms.start_time)

@@ -41,7 +41,7 @@ def pending_reason(cluster: Cluster, job: Job) -> PendingReason | None:
 
 def explain(cluster: Cluster, job_id: int) -> str:
     """The whole story, which takes a look at every node. It is empty if the job does not wait."""
-    job = cluster.jobs.get(job_id)
+    job = cluster.find(job_id)
     if job is None or (reason := pending_reason(cluster, job)) is None:
         return ""
     if reason.code is PendingCode.QUOTA or needs.blocked_by(cluster, job) or not (wanted := needs.of(cluster, job)):

@@ -90,8 +90,8 @@ def count_start(cluster: Cluster, job: Job) -> None:
 
 def count_end(cluster: Cluster, job: Job) -> None:
     row = _present_row(cluster, job, next(iter(job.used_nodes), ""))
-    row.jobs_ended += 1
-    row.jobs_failed += job.state is JobState.FAILED
+    row.jobs_ended += job.size
+    row.jobs_failed += job.size if job.state is JobState.FAILED else 0
 
 
 def count_failed_run(cluster: Cluster, job: Job, node: str) -> None:

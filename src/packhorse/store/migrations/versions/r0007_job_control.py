@@ -13,6 +13,7 @@ _INTEGER = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
 def upgrade() -> None:
     _add_job_control()
+    _add_arrays()
     _date_outages()
     _keep_attempts()
     _keep_lives()
@@ -96,3 +97,36 @@ def _gather_rank_figures() -> None:
         items = json.loads(text)
         items[6:9] = [dict(zip(("user_seconds", "kernel_seconds", "peak_memory_kb"), items[6:9], strict=True))]
         op.execute(ranks.update().where(ranks.c.work_id == work_id).values(result=json.dumps(items)))
+
+
+def _add_arrays() -> None:
+    """The elements of earlier arrays stay jobs of their own."""
+    op.add_column("jobs", sa.Column("awaited_arrays", sa.Text(), nullable=False, server_default="[]"))
+    op.create_table(
+        "element_ranges",
+        sa.Column("last_id", _INTEGER, primary_key=True, autoincrement=False),
+        *(sa.Column(name, _INTEGER, nullable=False) for name in ("first_id", "first_index", "step", "job_id")),
+    )
+    op.create_index("element_ranges_by_job", "element_ranges", ["job_id"])
+    arrays = op.create_table(
+        "arrays",
+        sa.Column("id", _INTEGER, primary_key=True, autoincrement=False),
+        *(sa.Column(name, _INTEGER, nullable=False) for name in ("first_id", "count", "unsuccessful")),
+        sa.Column("has_output", sa.Boolean(), nullable=False),
+    )
+    ran = "EXISTS (SELECT 1 FROM tasks WHERE tasks.job_id = jobs.id AND tasks.start_time IS NOT NULL)"
+    counted = sa.text(
+        "SELECT array_id, last_id, element, unsuccessful, silent FROM (SELECT max(id) AS last_id, "
+        "count(CASE WHEN state IN ('Failed', 'Canceled') THEN 1 END) AS unsuccessful, "
+        f"count(CASE WHEN end_time IS NULL OR NOT {ran} THEN 1 END) AS silent "
+        "FROM jobs WHERE array_id IS NOT NULL GROUP BY array_id) AS counts JOIN jobs ON jobs.id = last_id"
+    )
+    rows = []
+    for array_id, last_id, text, unsuccessful, silent in op.get_bind().execute(counted).all():
+        element = json.loads(text)
+        count = element["count"]
+        # An array once had the id of its first job.
+        named_for_first = last_id > array_id or (last_id, element["index"]) == (array_id, element["first"])
+        first_id = array_id if named_for_first else array_id - count + 1
+        rows.append(dict(zip(arrays.c.keys(), (array_id, first_id, count, unsuccessful, silent < count), strict=True)))
+    op.bulk_insert(arrays, rows)
