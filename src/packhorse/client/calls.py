@@ -1,5 +1,6 @@
 """One method for each everyday route of /api/v1. Lists arrive page by page, behind an iterator."""
 
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -48,8 +49,20 @@ class Client:
     def modify_job(self, job_id: int, change: api.JobChange) -> Receipt:
         return self.change("PATCH", f"/jobs/{job_id}", change)
 
-    def act_on_job(self, job_id: int, action: Literal["submit", "requeue", "clone"]) -> Receipt:
+    def act_on_job(
+        self, job_id: int, action: Literal["submit", "requeue", "clone", "unhold", "suspend", "resume", "top"]
+    ) -> Receipt:
         return self.change("POST", f"/jobs/{job_id}/{action}")
+
+    def requeue_job(self, job_id: int, *, hold: bool = False) -> Receipt:
+        how = api.JobRequeue(hold=hold, from_inside=os.environ.get("CCP_JOBID") == str(job_id))
+        return self.change("POST", f"/jobs/{job_id}/requeue", how)
+
+    def hold_job(self, job_id: int, how: api.JobHold) -> Receipt:
+        return self.change("POST", f"/jobs/{job_id}/hold", how)
+
+    def signal_job(self, job_id: int, how: api.JobSignal) -> Receipt:
+        return self.change("POST", f"/jobs/{job_id}/signal", how)
 
     def retry(self, job_id: int) -> Receipt:
         """Requeue a job that has ended. Requeueing one that runs would interrupt it."""
@@ -58,7 +71,7 @@ class Client:
             raise WrongState(f"Job {job_id} is Finished, so nothing of it is left to run again.")
         if not state.ended and state is not JobState.CANCELING:
             raise WrongState(f"Job {job_id} is still {state}. It can be retried when it has ended.")
-        return self.act_on_job(job_id, "requeue")
+        return self.requeue_job(job_id)
 
     def stop_job(self, job_id: int, action: Literal["cancel", "finish"], how: api.JobStop) -> Receipt:
         return self.change("POST", f"/jobs/{job_id}/{action}", how)

@@ -13,6 +13,8 @@ from packhorse.client.results import ResultTable
 from packhorse.model import api
 from packhorse.model.api import JobInfo, Result
 from packhorse.model.errors import InvalidRequest, WrongState
+from packhorse.model.spec.properties import parse_value
+from packhorse.model.spec.signals import SIGNAL, Reach
 from packhorse.model.spec.specs import JobSpec, TaskSpec
 from packhorse.model.spec.states import Syntax
 from packhorse.model.spec.systems import THIS_SYSTEM, system_of
@@ -63,6 +65,27 @@ class Job:
         """Begin to cancel the job, unless it has ended. `wait` returns when its processes have gone."""
         with suppress(WrongState):
             self._client.stop_job(self.id, "cancel", api.JobStop(force=force))
+
+    def hold(self) -> None:
+        """Start nothing more of the job, until `release`. What runs goes on."""
+        self._client.hold_job(self.id, api.JobHold())
+
+    def release(self) -> None:
+        """Let a held job go on."""
+        self._client.act_on_job(self.id, "unhold")
+
+    def suspend(self) -> None:
+        """Freeze the job's processes and stop its clock, until `resume`. On a shared cluster it takes an operator."""
+        self._client.act_on_job(self.id, "suspend")
+
+    def resume(self) -> None:
+        """Let a suspended job go on."""
+        self._client.act_on_job(self.id, "resume")
+
+    def signal(self, signal: int | str, *, command_only: bool = False) -> None:
+        """Send a signal, such as "USR1", to every process of the job, or only to the first of each run."""
+        number, reach = parse_value("The signal", SIGNAL, str(signal)), Reach.COMMAND if command_only else Reach.ALL
+        self._client.signal_job(self.id, api.JobSignal(signal=number, reach=reach))
 
     def retry(self) -> None:
         """Run again whatever of a failed or canceled job did not finish."""

@@ -136,7 +136,7 @@ def _stop(action: Literal["cancel", "finish"], arguments: Arguments) -> None:
 
 
 def _requeue(arguments: Arguments) -> None:
-    connect(arguments).act_on_job(ids.job_id(arguments.operands[0]), "requeue")
+    connect(arguments).requeue_job(ids.job_id(arguments.operands[0]))
 
 
 def _clone(arguments: Arguments) -> None:

@@ -91,7 +91,11 @@ def allocated(
     )
     try:
         request = api.NewJob(
-            spec=spec, tasks=[task], stated=requests.stated(arguments), run_as=requests.run_as(arguments)
+            hold="hold" in arguments.values,
+            spec=spec,
+            tasks=[task],
+            stated=requests.stated(arguments),
+            run_as=requests.run_as(arguments),
         )
         job_id = tool.show_notes(call.name, client.create_job(request)).job_id
     except (InvalidRequest, NotAllowed, NotFound) as error:

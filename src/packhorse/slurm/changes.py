@@ -1,20 +1,18 @@
-"""What `scontrol update`, `create` and `requeue` do."""
+"""What `scontrol update` and `create` do to nodes and reservations."""
 
 import getpass
-import os
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from datetime import datetime, timedelta
 from itertools import count
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from packhorse.client.calls import Client
 from packhorse.model import api
-from packhorse.model.api import JobInfo, Reservation
-from packhorse.model.errors import NotFound, PackhorseError, WrongState
+from packhorse.model.api import Reservation
+from packhorse.model.errors import NotFound, WrongState
 from packhorse.model.spec import grammar
-from packhorse.model.spec.states import GroupOperator, JobState
-from packhorse.slurm import ids, nodes, tool, units
+from packhorse.slurm import nodes, tool, units
 from packhorse.slurm.options import Failure, unsupported
 
 Value = TypeVar("Value")
@@ -30,19 +28,6 @@ _FULL_NAMES = {
     "time": "timelimit",
     "user": "users",
     "flag": "flags",
-}
-_JOB_SETTINGS: dict[str, tuple[str, Callable[[str], Any]]] = {
-    "account": ("project", str),
-    "comment": ("comment", str),
-    "excnodelist": ("excluded_nodes", nodes.expand),
-    "features": ("constraint", grammar.CONSTRAINT.parse),
-    "jobname": ("name", str),
-    "partition": ("node_groups", grammar.NAMES.parse),
-    "priority": ("priority", grammar.PRIORITY.parse),
-    "reqnodelist": ("requested_nodes", nodes.expand),
-    "reservationname": ("reservation", str),
-    "starttime": ("hold_until", units.parse_start),
-    "timelimit": ("runtime", lambda text: units.parse_limit(text.lstrip("+-") if text != "-1" else text)),
 }
 _RESERVATION_SETTINGS = ("reservationname", "nodes", "starttime", "endtime", "duration", "users", "flags")
 _MAINTENANCE, _NO_MAINTENANCE = {"MAINT", "MAINTENANCE"}, {"-MAINT", "-MAINTENANCE"}
@@ -65,7 +50,7 @@ def parse(words: list[str]) -> dict[str, str]:
 
 
 def update_nodes(client: Client, settings: dict[str, str]) -> None:
-    _allow_only(settings, ("nodename", "state", "reason"))
+    allow_only(settings, ("nodename", "state", "reason"))
     state, reason = settings.get("state", "").lower(), settings.get("reason", "").strip('"').strip()
     if state not in ("drain", "down", "resume", "idle", "undrain"):
         raise unsupported(f"State={settings['state']}" if state else "Updating a node without State=")
@@ -86,41 +71,9 @@ def update_nodes(client: Client, settings: dict[str, str]) -> None:
         raise Failure(f"slurm_update error: {problem or 'Invalid node name specified'}", bare=True)
 
 
-def update_jobs(client: Client, settings: dict[str, str]) -> None:
-    _allow_only(settings, ("jobid", *_JOB_SETTINGS))
-    spec = {field: _value(settings, key, read) for key, (field, read) in _JOB_SETTINGS.items() if key in settings}
-    if not spec:
-        raise Failure("No changes specified", bare=True)
-    if spec.get("priority") == 0:
-        raise unsupported("Holding a job with Priority=0")
-    if "node_groups" in spec:
-        spec["node_group_op"] = GroupOperator.UNIFORM if len(spec["node_groups"]) > 1 else GroupOperator.INTERSECT
-    sign = {"+": 1, "-": -1}.get(settings.get("timelimit", "")[:1]) if spec.get("runtime") else None
-    for name in ids.split(settings["jobid"]) or [""]:
-        found = _named_jobs(client, name)
-        for job in [job for job in found if not job.state.ended] or found:
-            if sign and not job.spec.runtime:
-                raise Failure(f"Job {ids.show(job)} has no time limit to add to or take from")
-            limit = {"runtime": job.spec.runtime + sign * spec["runtime"]} if sign else {}
-            tool.show_notes("scontrol", client.modify_job(job.id, api.JobChange(spec=spec | limit)))
-
-
-def requeue(client: Client, name: str) -> int:
-    """Returns the exit status, so that one refusal does not keep the other jobs from being requeued."""
-    try:
-        started = [job for job in _named_jobs(client, name) if job.state is not JobState.QUEUED]
-        if not started:
-            raise Failure(f"Job is pending execution for job {name}", bare=True)
-        for job in [job for job in started if job.state is not JobState.FINISHED] or started:
-            client.act_on_job(job.id, "requeue")
-    except PackhorseError as error:
-        return tool.report("scontrol", error)
-    return 0
-
-
 def create_reservation(client: Client, settings: dict[str, str]) -> str:
     """Returns its name."""
-    _allow_only(settings, _RESERVATION_SETTINGS)
+    allow_only(settings, _RESERVATION_SETTINGS)
     for needed in (("starttime",), ("endtime", "duration"), ("nodes",), ("users", "flags")):
         if not any(map(settings.get, needed)):
             raise Failure(f"A reservation needs {' or '.join(f'{key}=' for key in needed)}. No reservation created.")
@@ -128,14 +81,14 @@ def create_reservation(client: Client, settings: dict[str, str]) -> str:
     if not name:
         taken, stem = {each.name for each in client.reservations()}, settings.get("users") or getpass.getuser()
         name = next(each for number in count(1) if (each := f"{stem.split(',')[0]}_{number}") not in taken)
-    start = _value(settings, "starttime", units.parse_moment)
+    start = value_of(settings, "starttime", units.parse_moment)
     blank = Reservation(name=name, nodes=(), start_time=start, end_time=start)
     tool.show_notes("scontrol", client.create_reservation(_changed(client, blank, settings)))
     return name
 
 
 def update_reservation(client: Client, settings: dict[str, str]) -> None:
-    _allow_only(settings, _RESERVATION_SETTINGS)
+    allow_only(settings, _RESERVATION_SETTINGS)
     name = settings["reservationname"]
     for each in client.reservations():
         if each.name == name:
@@ -145,7 +98,7 @@ def update_reservation(client: Client, settings: dict[str, str]) -> None:
 
 
 def _changed(client: Client, old: Reservation, settings: dict[str, str]) -> Reservation:
-    start = _value(settings, "starttime", units.parse_moment) if "starttime" in settings else old.start_time
+    start = value_of(settings, "starttime", units.parse_moment) if "starttime" in settings else old.start_time
     flags = set(grammar.NAMES.parse(settings.get("flags", "").upper()))
     # Jobs that are already running are always left to end, which is what IGNORE_JOBS asks for.
     if others := flags - {*_MAINTENANCE, *_NO_MAINTENANCE, "IGNORE_JOBS", "SPEC_NODES"}:
@@ -162,34 +115,26 @@ def _changed(client: Client, old: Reservation, settings: dict[str, str]) -> Rese
 
 def _end_time(old: Reservation, start: datetime, settings: dict[str, str]) -> datetime:
     if "endtime" in settings:
-        return _value(settings, "endtime", units.parse_moment)
+        return value_of(settings, "endtime", units.parse_moment)
     with suppress(OverflowError):
         if "duration" not in settings:
             return start + (old.end_time - old.start_time)
-        seconds = _value(settings, "duration", units.parse_limit)
+        seconds = value_of(settings, "duration", units.parse_limit)
         return start + (timedelta(seconds=seconds) if seconds else _ENDLESS)
     raise Failure("The reservation's end is out of range.")
-
-
-def _named_jobs(client: Client, name: str) -> list[JobInfo]:
-    found = ids.find(client, name)
-    if not found:
-        raise Failure(f"Invalid job id specified for job {name}", bare=True)
-    # An array's id is also its last element's, whose script or hook means only itself by $SLURM_JOB_ID.
-    return [job for job in found if str(job.id) == name == os.environ.get("SLURM_JOB_ID")] or found
 
 
 def _node_names(client: Client, text: str) -> list[str]:
     return [node.name for node in nodes.in_order(client)] if text.upper() == "ALL" else nodes.expand(text.lower())
 
 
-def _allow_only(settings: dict[str, str], keys: Collection[str]) -> None:
+def allow_only(settings: dict[str, str], keys: Collection[str]) -> None:
     for key in settings:
         if key not in keys:
             raise unsupported(f"Setting {key}=")
 
 
-def _value(settings: dict[str, str], key: str, read: Callable[[str], Value]) -> Value:
+def value_of(settings: dict[str, str], key: str, read: Callable[[str], Value]) -> Value:
     try:
         return read(settings[key])
     except ValueError as error:

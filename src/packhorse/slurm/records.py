@@ -116,6 +116,7 @@ def _node(node: NodeInfo, reservations: list[Reservation]) -> Record:
 
 def _job(job: Job) -> Record:
     info, spec, task, element = job.info, job.spec, job.task, job.info.element
+    since = info.suspension and info.suspension.since
     memory = "MinMemoryCPU" if spec.process_memory else "MinMemoryNode"
     mail = {"BEGIN": spec.notify_on_start, "END,FAIL": spec.notify_on_completion}
     return [
@@ -127,7 +128,7 @@ def _job(job: Job) -> Record:
             "JobName": spec.name,
         },
         {"UserId": f"{info.run_as}({job.user_id})"},
-        {"Priority": spec.priority, "Account": spec.project},
+        {"Priority": 0 if info.hold else spec.priority, "Nice": spec.nice, "Account": spec.project},
         {"JobState": job.state, "Reason": job.reason, "Dependency": dependencies.show(info)},
         {
             "Requeue": int(task.is_rerunnable) if task.command else None,
@@ -135,9 +136,18 @@ def _job(job: Job) -> Record:
             "BatchFlag": int(not task.allocation_only) if task.command else None,
             "ExitCode": f"{info.exit_status >> 8}:{info.exit_status & 127}",
         },
-        {"RunTime": show_duration(job.seconds, padded=True), "TimeLimit": show_duration(spec.runtime, padded=True)},
+        {
+            "RunTime": show_duration(job.seconds, padded=True),
+            "TimeLimit": show_duration(spec.runtime, padded=True),
+            "TimeMin": show_duration(spec.min_runtime, padded=True) if spec.min_runtime else "N/A",
+        },
         {"SubmitTime": show_moment(info.submit_time, "Unknown")},
-        {"StartTime": show_moment(job.start, "Unknown"), "EndTime": show_moment(job.end, "Unknown")},
+        {
+            "StartTime": show_moment(job.start, "Unknown"),
+            "EndTime": show_moment(job.end, "Unknown"),
+            "Deadline": show_moment(spec.deadline),
+        },
+        {"SuspendTime": show_moment(datetime.fromtimestamp(since, UTC) if since else None, "None")},
         {"Partition": ",".join(job.partitions)},
         {"ReqNodeList": hostlists.fold(spec.requested_nodes), "ExcNodeList": hostlists.fold(spec.excluded_nodes)},
         {"NodeList": job.node_list},

@@ -4,7 +4,10 @@ import os
 import re
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
+
+from msgspec.structs import replace
 
 from packhorse.client import caller
 from packhorse.client.calls import Client
@@ -14,7 +17,7 @@ from packhorse.model.spec.specs import JobSpec, TaskSpec
 from packhorse.model.spec.states import Forwarding, GroupOperator, Syntax
 from packhorse.model.spec.values import Layout, Resources
 from packhorse.model.templates.template import DEFAULT as DEFAULT_TEMPLATE
-from packhorse.slurm import dependencies, extras, files, forwarding, inheritance, units
+from packhorse.slurm import dependencies, extras, files, forwarding, inheritance, timing, units
 from packhorse.slurm.options import Arguments, Command, Failure, unsupported
 from packhorse.system import plugins
 
@@ -59,6 +62,9 @@ def job_spec(
         priority=value_of(arguments, "priority", extras.parse_priority) or JobSpec().priority,
         layout=shape,
         runtime=value_of(arguments, "time", units.parse_limit),
+        min_runtime=value_of(arguments, "time-min", units.parse_limit),
+        deadline=value_of(arguments, "deadline", units.parse_moment),
+        warning_signal=value_of(arguments, "signal", partial(timing.parse_warning, command.name)),
         exclusive="exclusive" in values,
         node_groups=partitions,
         node_group_op=GroupOperator.UNIFORM if len(partitions) > 1 else GroupOperator.INTERSECT,
@@ -78,6 +84,9 @@ def job_spec(
         notify_on_start="BEGIN" in mail,
         notify_on_completion="END" in mail,
     )
+    if spec.deadline and spec.hold_until and spec.hold_until > spec.deadline:
+        raise Failure("Incompatible begin and deadline time specification")
+    spec = replace(spec, **value_of(arguments, "nice", timing.parse_nice) or {})
     return inheritance.inherited(arguments, spec, variables)
 
 

@@ -13,7 +13,6 @@ import msgspec
 from packhorse.cli import display
 from packhorse.cli.jobs import follow, reasons
 from packhorse.cli.options import (
-    JobId,
     WholeNumber,
     complete_job,
     connect,
@@ -25,7 +24,6 @@ from packhorse.cli.options import (
 from packhorse.client.endpoints import LocalEndpoint
 from packhorse.model import api
 from packhorse.model.api import JobInfo, Result, TaskInfo
-from packhorse.model.errors import NotFound, PackhorseError, WrongState
 from packhorse.model.spec import grammar
 from packhorse.model.spec.specs import show_command
 from packhorse.model.spec.states import JobState, TaskState
@@ -140,36 +138,24 @@ def logs(ids: tuple[int, ...], following: bool) -> None:
         _name_output_files([client.task(*ids[:2])] if ids[1:] else islice(client.tasks(job_id), _MOST_TASKS_SHOWN))
 
 
-@click.command()
-@click.argument("job_ids", metavar="JOB...", nargs=-1, required=True, type=JobId(),
-                shell_complete=complete_job)  # fmt: skip
-@click.option("--force", is_flag=True, help="Skip the grace period and Node Release.")
-@click.option("--message", default="", help="Why, for the job's error message.")
-@scheduler_option
-def cancel(job_ids: tuple[int, ...], force: bool, message: str) -> None:
-    """Cancel jobs. `packhorse wait` returns when their processes have gone."""
-    client, refusals = connect(), []
-    for job_id in job_ids:
-        try:
-            client.stop_job(job_id, "cancel", api.JobStop(force=force, message=message))
-        except (NotFound, WrongState) as refusal:
-            refusals.append(str(refusal))
-    if refusals:
-        raise PackhorseError(" ".join(refusals))
+def _state(job: JobInfo) -> str:
+    if job.suspended:
+        return "Suspended"
+    return "Held" if job.hold and job.state is JobState.QUEUED else job.state
 
 
 def _job_row(job: JobInfo) -> list[object]:
     counts, submitted = job.counts, job.submit_time and grammar.show_moment(job.submit_time)
     time = display.elapsed(job.start_time, job.end_time)
     done = f"{counts.finished}/{counts.total}"
-    return [job.id, job.state, job.spec.name, done, counts.failed or "", submitted, time, job.owner]
+    return [job.id, _state(job), job.spec.name, done, counts.failed or "", submitted, time, job.owner]
 
 
 def _job_facts(job: JobInfo) -> dict[str, object]:
     return {
         "Job": job.id,
         "Name": job.spec.name,
-        "State": job.state,
+        "State": _state(job),
         "Why": job.pending_reason or job.error_message,
         "Progress": f"{job.progress}% {job.spec.progress_message}",
         "Runs": display.tally(job.counts),

@@ -129,10 +129,11 @@ async def finish_job(call: Call, job_id: int, body: api.JobStop) -> Receipt:
 
 
 @route("POST", _JOB + "/requeue", Access.STOP_JOB)
-async def requeue_job(call: Call, job_id: int) -> Receipt:
+async def requeue_job(call: Call, job_id: int, body: api.JobRequeue) -> Receipt:
     """Run again whatever of a job did not finish."""
     await _authorise_own_template(call, job_id)
-    return await call.change(events.RequeueJob(job_id, call.user))
+    hold = permissions.hold_by(call.caller, job_record(call.context, job_id)) if body.hold else None
+    return await call.change(events.RequeueJob(job_id, call.user, hold, body.from_inside))
 
 
 @route("POST", _JOB + "/clone", Access.COPY_JOB)
@@ -247,7 +248,7 @@ async def follow_output(call: Call, job_id: int) -> Bytes:
 
 def _add_pending(call: Call, job: JobInfo) -> None:
     idle = job.state is JobState.RUNNING and not job.counts.running
-    if idle or job.state in (JobState.EXTERNAL_VALIDATION, JobState.QUEUED):
+    if idle or job.suspended or job.hold or job.state in (JobState.EXTERNAL_VALIDATION, JobState.QUEUED):
         job.pending = call.context.head.scheduler.pending_reason(job.id)  # It is never stored.
 
 

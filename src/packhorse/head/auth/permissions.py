@@ -15,7 +15,7 @@ from packhorse.model.api.usage import Attempt, JobUsage
 from packhorse.model.errors import NotAllowed
 from packhorse.model.protocol.hooks import LAST_OUTPUT
 from packhorse.model.records import JobRecord, TemplateRecord
-from packhorse.model.spec.states import JobState, JobType, Role
+from packhorse.model.spec.states import Hold, JobState, JobType, Role
 from packhorse.model.templates.items import programs_of
 from packhorse.model.templates.template import EVERYONE, GROUP_MARK, Right, Template
 
@@ -52,6 +52,15 @@ def authorise(
 
 def is_administrator(caller: Caller) -> bool:
     return caller.kind is Kind.USER and caller.role is Role.ADMINISTRATOR
+
+
+def speaks_for_site(caller: Caller) -> bool:
+    return caller.kind is Kind.HOOK or (caller.kind is Kind.USER and caller.role is not Role.USER)
+
+
+def hold_by(caller: Caller, job: JobRecord) -> Hold:
+    is_owner = caller.kind is Kind.USER and caller.name == job.owner
+    return Hold.OPERATOR if speaks_for_site(caller) and not is_owner else Hold.USER
 
 
 def authorise_settings(caller: Caller, run_as: str, job_type: object) -> None:

@@ -14,7 +14,7 @@ from packhorse.hpcpack.rest.listing import Paging
 from packhorse.hpcpack.rest.replies import Properties, Rows
 from packhorse.hpcpack.rest.views import JobView
 from packhorse.hpcpack.xml import jobxml
-from packhorse.model.api import JobChange, JobInfo, JobQuery, JobStop, NewJob
+from packhorse.model.api import JobChange, JobInfo, JobQuery, JobRequeue, JobStop, NewJob
 from packhorse.model.api.searches import BY_ID, FoundJob, JobSearch
 from packhorse.model.errors import WrongState
 from packhorse.model.spec import grammar
@@ -133,7 +133,7 @@ async def requeue_job(exchange: Exchange, job_id: int) -> None:
     state = (await job_info(exchange, job_id)).state
     if state not in (JobState.CANCELING, JobState.CANCELED, JobState.FAILED):
         raise WrongState(f"Job {job_id} is {state}; only a Canceled or Failed job can be requeued.")
-    await exchange.ask(native.requeue_job, job_id)
+    await exchange.ask(native.requeue_job, job_id, JobRequeue())
 
 
 async def job_info(exchange: Exchange, job_id: int, *, explain: bool = False) -> JobInfo:

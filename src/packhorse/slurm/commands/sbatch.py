@@ -12,7 +12,7 @@ from packhorse.model.spec.states import Forwarding, JobState
 from packhorse.model.spec.values import MAX_SCRIPT
 from packhorse.slurm import files, forwarding, ids, inheritance, requests, tool, units
 from packhorse.slurm.commands.sbatch_directives import directives
-from packhorse.slurm.options import Arguments, Failure, unsupported
+from packhorse.slurm.options import Arguments, Failure
 from packhorse.slurm.tables.sbatch import COMMAND
 
 
@@ -23,8 +23,6 @@ def main(words: list[str]) -> int:
     inheritance.apply_umask(arguments)
     client = tool.connect(arguments)
     request = new_job(arguments, client, path, script)
-    if "signal" in arguments.values:
-        _check_signal(client, arguments, request.spec)
     requests.check_licenses(client, request.spec)
     display = forwarding.display() if request.spec.x11 else None
     try:
@@ -72,7 +70,12 @@ def new_job(arguments: Arguments, client: Client, path: str, script: str) -> api
         rerunnable=False if arguments.last_of("requeue", "no-requeue") == "no-requeue" else None,
     )
     return api.NewJob(
-        spec=job, tasks=[task], array=array, stated=requests.stated(arguments), run_as=requests.run_as(arguments)
+        hold="hold" in values,
+        spec=job,
+        tasks=[task],
+        array=array,
+        stated=requests.stated(arguments),
+        run_as=requests.run_as(arguments),
     )
 
 
@@ -87,16 +90,6 @@ def _passed_on(arguments: Arguments, job: JobSpec) -> dict[str, str]:
     if values.get("dependency"):
         found["SLURM_JOB_DEPENDENCY"] = values["dependency"]
     return found
-
-
-def _check_signal(client: Client, arguments: Arguments, job: JobSpec) -> None:
-    if job.runtime:
-        raise unsupported("--signal together with a time limit")
-    from packhorse.client import templates
-
-    rules = templates.rules_of(client, job.template)
-    if rules.with_defaults(job, requests.stated(arguments)).runtime:
-        raise unsupported("--signal together with a time limit", f"The job template {rules.name} sets one.")
 
 
 def _script(arguments: Arguments) -> tuple[str, str]:

@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Callable, Mapping
+from functools import partial
 
 from packhorse.client.calls import Client
 from packhorse.model import hostlists
 from packhorse.model.errors import Unavailable
-from packhorse.slurm import changes, columns, files, ids, nodes, records, tool
+from packhorse.slurm import changes, columns, files, job_changes, nodes, records, tool
 from packhorse.slurm.options import Arguments, Failure, unsupported
 from packhorse.slurm.rows import Treatment
 from packhorse.slurm.tables.scontrol import COMMAND
@@ -85,7 +86,7 @@ def _update(arguments: Arguments, words: list[str]) -> None:
     if "nodename" in settings:
         changes.update_nodes(client, settings)
     elif "jobid" in settings:
-        changes.update_jobs(client, settings)
+        job_changes.update(client, settings)
     elif "reservationname" in settings:
         changes.update_reservation(client, settings)
         _say(arguments, "Reservation updated.")
@@ -107,12 +108,8 @@ def _delete(arguments: Arguments, words: list[str]) -> None:
     tool.connect(arguments).delete_reservation(settings["reservationname"])
 
 
-def _requeue(arguments: Arguments, words: list[str]) -> int:
-    names = ids.split(",".join(word.rpartition("=")[2] for word in words))
-    if not names:
-        raise Failure("too few arguments for keyword:requeue", bare=True)
-    client = tool.connect(arguments)
-    return max(changes.requeue(client, name) for name in names)
+def _act(verb: str, arguments: Arguments, words: list[str]) -> int:
+    return job_changes.act(tool.connect(arguments), verb, words)
 
 
 def _ping(arguments: Arguments, words: list[str]) -> int:
@@ -136,6 +133,6 @@ _SUBCOMMANDS: dict[str, Callable[[Arguments, list[str]], int | None]] = {
     "update": _update,
     "create": _create,
     "delete": _delete,
-    "requeue": _requeue,
+    **{verb: partial(_act, verb) for verb in job_changes.ACTIONS},
     "ping": _ping,
 }

@@ -20,7 +20,7 @@ _NULL = "(null)"
 
 
 def _reason_or_nodes(job: Job) -> str:
-    return f"({job.reason})" if job.state in ("PENDING", "FAILED", "TIMEOUT", "OUT_OF_MEMORY") else job.node_list
+    return f"({job.reason})" if job.state in ("PENDING", "FAILED", *jobs.END_REASONS) else job.node_list
 
 
 FIELDS = (

@@ -4,8 +4,6 @@ from packhorse.slurm.options import Command
 from packhorse.slurm.rows import advisory, refused, works
 from packhorse.slurm.tables import common
 
-_NOT_BUILT = "It is not built yet."
-
 _OWN = (
     works("-A,--account=NAME", "Only jobs of this project.", "*_ACCOUNT"),
     works("--me", "Only your own jobs."),
@@ -16,15 +14,15 @@ _OWN = (
     works("-R,--reservation=NAME", "Only jobs of this reservation."),
     works("-t,--state=STATE", "Only jobs in this state.", "*_STATE"),
     works("-u,--user=USER", "Only jobs of this user.", "*_USER"),
-    works("-s,--signal=KILL", "Skip the grace period. No other signal is supported."),
-    refused("-b,--batch", _NOT_BUILT, "*_BATCH"),
-    refused("-f,--full", _NOT_BUILT, "*_FULL"),
+    works("-s,--signal=SIGNAL", "Send this to the job's steps instead. KILL cancels the job with no grace period."),
+    works("-b,--batch", "Send the signal only to the batch script's shell.", "*_BATCH"),
+    works("-f,--full", "Send the signal to the batch script, its children and its steps.", "*_FULL"),
     works("--ctld", "Send the request through the head, as without it.", "*_CTLD"),
     works("-H,--hurry", "The same as without it, since there are no burst buffers.", "*_HURRY"),
     works("-c,--cron", "The same as without it, since there are no scrontab jobs.", "*_CRON"),
-    refused("-i,--interactive", _NOT_BUILT, "*_INTERACTIVE"),
-    refused("-q,--qos=NAME", _NOT_BUILT, "*_QOS"),
-    refused("--wckey=KEY", _NOT_BUILT, "*_WCKEY"),
+    works("-i,--interactive", "Ask about each job first.", "*_INTERACTIVE"),
+    works("-q,--qos=NAME", "Only jobs of this template.", "*_QOS"),
+    works("--wckey=KEY", "Only jobs with this label.", "*_WCKEY"),
     advisory("-v,--verbose", "There is nothing more to print.", "*_VERBOSE"),
     advisory("--admin-comment=TEXT", "A job has only its owner's comment."),
     refused("--sibling=CLUSTER", "The cluster is in no federation."),
@@ -32,7 +30,7 @@ _OWN = (
 
 COMMAND = Command(
     "scancel",
-    "[ID[_INDEX]...]",
-    "Cancel the jobs that are named and that pass every filter. An array's id names all of its elements.",
+    "[ID[_INDEX][.STEP]...]",
+    "Cancel or signal the jobs that are named and pass every filter. An array's id names all of its elements.",
     (*_OWN, *common.CLUSTER),
 )

@@ -26,8 +26,9 @@ SUBCOMMANDS = (
     works("update NodeName=NODES State=STATE [Reason=TEXT]", "STATE is DRAIN, DOWN, RESUME, IDLE or UNDRAIN."),
     works(
         "update JobId=ID NAME=VALUE...",
-        "Set Account, Comment, ExcNodeList, Features, JobName, Partition, Priority, ReqNodeList, ReservationName, "
-        "StartTime or TimeLimit.",
+        "Set Account, Comment, Deadline, ExcNodeList, Extra, Features, JobName, Licenses, MailUser, MinMemoryCPU, "
+        "MinMemoryNode, Nice, Partition, Priority, QOS, ReqNodeList, Requeue, ReservationName, StartTime, StdErr, "
+        "StdIn, StdOut, TimeLimit, TimeMin, WCKey or WorkDir.",
     ),
     works("update ReservationName=NAME NAME=VALUE...", "Set what `create` does. Flags=-MAINT takes that flag away."),
     works(
@@ -35,9 +36,11 @@ SUBCOMMANDS = (
         "Give Nodes, StartTime and EndTime or Duration, and at will ReservationName, Users and Flags=MAINT.",
     ),
     works("delete ReservationName=NAME", "End a reservation."),
-    works("requeue ID,...", "Put jobs back in the queue."),
+    works("requeue|requeuehold [Incomplete] ID,...", "Put jobs back in the queue. The second also holds them."),
+    works("hold|uhold|release ID,...|JobName=NAME", "An owner can release an operator's uhold, but not a hold."),
+    works("suspend|resume ID,...", "Freeze jobs and stop their clocks, or let them go on. They keep their cores."),
+    works("top ID,...", "Put jobs before their owner's others of the same priority."),
     works("ping", "Say whether the head answers."),
-    refused("hold|uhold|release|requeuehold|suspend|resume|top", _NOT_BUILT),
     refused("completing|notify|wait_job|write", _NOT_BUILT),
     refused("listpids|pidinfo", "`packhorse top` shows what a job's processes use."),
     refused("reboot|cancel_reboot|power", "Packhorse does not restart nodes."),

@@ -28,8 +28,9 @@ async def stop(visit: Visit, form: Form, job_id: int, verb: str) -> Outcome:
 
 @action(_JOB + "/{verb:submit|requeue}")
 async def queue(visit: Visit, form: Form, job_id: int, verb: str) -> Outcome:
-    route, done = (native.submit_job, "submitted") if verb == "submit" else (native.requeue_job, "requeued")
-    return reported(await visit.ask(route, job_id), f"Job {job_id} has been {done}.")
+    if verb == "submit":
+        return reported(await visit.ask(native.submit_job, job_id), f"Job {job_id} has been submitted.")
+    return reported(await visit.ask(native.requeue_job, job_id, api.JobRequeue()), f"Job {job_id} has been requeued.")
 
 
 @action(_JOB + "/clone")

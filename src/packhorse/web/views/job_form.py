@@ -89,7 +89,10 @@ async def modify(visit: Visit, form: Form, job_id: int) -> Outcome:
     if submit and not form.errors:
         with form.blaming("", _places({"job": job})):
             is_new = (await job_of(visit, job_id)).state is JobState.CONFIGURING
-            _check_receipt(await visit.ask(native.submit_job if is_new else native.requeue_job, job_id))
+            if is_new:
+                _check_receipt(await visit.ask(native.submit_job, job_id))
+            else:
+                _check_receipt(await visit.ask(native.requeue_job, job_id, api.JobRequeue()))
     if form.errors:
         message = "The new tasks that are no longer shown were added." if done else ""
         return Outcome(message, errors=form.errors, done=done)

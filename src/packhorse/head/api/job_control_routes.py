@@ -1,0 +1,48 @@
+"""The routes that hold, suspend, signal and move up a job."""
+
+from packhorse.head.api.routing import Call, job_record, route
+from packhorse.head.auth import permissions
+from packhorse.head.auth.permissions import Access
+from packhorse.model import api
+from packhorse.model.api import Receipt
+from packhorse.model.spec.states import Hold
+from packhorse.scheduler import events
+
+_JOB = "/jobs/{job_id}"
+
+
+@route("POST", _JOB + "/hold", Access.STOP_JOB)
+async def hold_job(call: Call, job_id: int, body: api.JobHold) -> Receipt:
+    """Start nothing more of a job. What runs goes on."""
+    hold = Hold.USER if body.owner_may_release else permissions.hold_by(call.caller, job_record(call.context, job_id))
+    return await call.change(events.HoldJob(job_id, call.user, hold))
+
+
+@route("POST", _JOB + "/unhold", Access.STOP_JOB)
+async def lift_hold(call: Call, job_id: int) -> Receipt:
+    """Release a job that is held."""
+    return await call.change(events.LiftHold(job_id, call.user, permissions.speaks_for_site(call.caller)))
+
+
+@route("POST", _JOB + "/suspend", Access.OPERATOR)
+async def suspend_job(call: Call, job_id: int) -> Receipt:
+    """Freeze a job's processes and stop its clock. It keeps their cores, so an owner could evade every time limit."""
+    return await call.change(events.SuspendJob(job_id, call.user))
+
+
+@route("POST", _JOB + "/resume", Access.OPERATOR)
+async def resume_job(call: Call, job_id: int) -> Receipt:
+    """Let a suspended job go on."""
+    return await call.change(events.ResumeJob(job_id, call.user))
+
+
+@route("POST", _JOB + "/signal", Access.STOP_JOB)
+async def signal_job(call: Call, job_id: int, body: api.JobSignal) -> Receipt:
+    """Send a signal to a job's processes."""
+    return await call.change(events.SignalJob(job_id, call.user, body))
+
+
+@route("POST", _JOB + "/top", Access.STOP_JOB)
+async def move_job_up(call: Call, job_id: int) -> Receipt:
+    """Put a queued job before its owner's others of the same priority."""
+    return await call.change(events.MoveJobUp(job_id, call.user))
