@@ -6,6 +6,7 @@ import random
 from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import product
+from types import SimpleNamespace
 
 import pytest
 
@@ -13,6 +14,7 @@ from packhorse.head.node_pools.planner import Planner
 from packhorse.model import api
 from packhorse.model.api.quotas import QuotaChange
 from packhorse.model.errors import PackhorseError
+from packhorse.model.protocol import messages
 from packhorse.model.protocol.hooks import Hook
 from packhorse.model.protocol.messages import RunHook
 from packhorse.model.reasons import EndCause
@@ -621,7 +623,8 @@ def never_repeat_an_order(patch):
 
 
 def never_repeat_a_desired_state(patch):
-    patch.setattr(dispatch, "Desire", lambda work_ids, state: dispatch.Acknowledge("none"))
+    forgetful = SimpleNamespace(**vars(messages) | {"Desire": lambda work_ids, state: messages.Acknowledge("none")})
+    patch.setattr(dispatch, "messages", forgetful)
 
 
 def overlook_a_reboot(patch):
