@@ -5,7 +5,7 @@ DEMO_VENV ?= .venv-demo
 PYTEST := PATH="$$PATH:$(abspath $(BIN))" $(BIN)/python -m pytest -n 3 --dist loadfile --no-loadscope-reorder
 PIN := $(BIN)/uv pip compile --quiet --no-header --universal --generate-hashes --python-version 3.11
 
-.PHONY: demo test test-fast test-system test-postgres compiled lint bench soak docs surface requirements
+.PHONY: demo test test-fast test-system test-postgres compiled lint bench bench-peers soak docs surface requirements
 
 # Its libraries are compiled as they are first imported, since most of their modules never are.
 demo: $(DEMO_VENV)/.ready
@@ -36,6 +36,10 @@ lint: $(VENV)/.ready
 
 bench: $(VENV)/.ready
 	$(BIN)/python benchmarks/run.py
+
+bench-peers: $(VENV)/.ready
+	$(BIN)/python -m pip install --quiet hyperqueue==0.27.0
+	$(BIN)/python benchmarks/peers.py
 
 bench-%: $(VENV)/.ready
 	$(BIN)/python benchmarks/$*.py

@@ -152,14 +152,16 @@ def task_graph(cluster: packhorse.Cluster, rounds: int) -> None:
     report("  as a graph, ten layers deep", f"{ours:,.0f}/s", f"{xargs:,.0f}/s", ours / xargs, ">=", 0.5)
 
 
-def separate_jobs(cluster: packhorse.Cluster, rounds: int) -> None:
-    count = 1000
-
+def jobs_rate(cluster: packhorse.Cluster, count: int) -> float:
     def submit_and_wait() -> None:
         for job in [cluster.submit(TaskSpec([TRUE])) for _ in range(count)]:
             finish(job)
 
-    ours, xargs = interleaved(lambda: count / seconds(submit_and_wait), lambda: xargs_rate(5 * count), rounds)
+    return count / seconds(submit_and_wait)
+
+
+def separate_jobs(cluster: packhorse.Cluster, rounds: int) -> None:
+    ours, xargs = interleaved(lambda: jobs_rate(cluster, 1000), lambda: xargs_rate(5000), rounds)
     report("1,000 one-task jobs", f"{ours:,.0f}/s", f"{xargs:,.0f}/s", ours / xargs, ">=", 0.35)
 
 
