@@ -1,19 +1,36 @@
+import re
+
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import func, select
+from sqlalchemy import create_engine, func, select
 
 from packhorse import NotFound, PackhorseError, Sweep, TaskSpec
 from packhorse.scheduler import events
 from packhorse.store import schema, writes
-from packhorse.store.database import SCHEMA_REVISION, open_database
+from packhorse.store.database import SCHEMA_REVISION, migrate, open_database
 from tests.support.world import World
 
 
 def test_the_migrations_build_the_schema_that_the_code_uses(tmp_path):
-    with open_database(tmp_path / "db").connect() as connection:
-        context = MigrationContext.configure(connection)
-        assert (compare_metadata(context, schema.metadata), context.get_current_revision()) == ([], SCHEMA_REVISION)
+    """A new database is made without them, so they must also agree on what Alembic does not compare."""
+    with create_engine("sqlite://").begin() as migrated, open_database(tmp_path / "db").connect() as new:
+        migrate(migrated, "of the test")
+        for connection in (migrated, new):
+            context = MigrationContext.configure(connection)
+            assert (compare_metadata(context, schema.metadata), context.get_current_revision()) == ([], SCHEMA_REVISION)
+        assert keys_and_indexes(migrated) == keys_and_indexes(new)
+
+
+def keys_and_indexes(connection):
+    found = {}
+    for kind, name, sql in connection.exec_driver_sql("SELECT type, name, sql FROM sqlite_master WHERE sql NOT NULL"):
+        if kind == "table":
+            key = connection.exec_driver_sql(f"SELECT name FROM pragma_table_info('{name}') WHERE pk ORDER BY pk").all()
+            found[name] = key, "WITHOUT ROWID" in sql, "AUTOINCREMENT" in sql
+        else:
+            found[name] = re.sub(r'[\s"]', "", sql)
+    return found
 
 
 @pytest.mark.parametrize(("on_network", "journal"), [(False, "wal"), (True, "truncate")])

@@ -4,6 +4,7 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
+from itertools import zip_longest
 from typing import TYPE_CHECKING, BinaryIO
 
 from packhorse.model.api import Counts, JobInfo
@@ -28,7 +29,7 @@ def table(columns: Sequence[str] | None, rows: Iterable[Sequence[object]]) -> "T
     from rich.text import Text
 
     laid_out = Table(box=None, show_header=bool(columns), pad_edge=False, header_style="bold")
-    cells = [["" if cell is None else printable(str(cell)) for cell in row] for row in rows]
+    cells = _as_text(rows)
     for title in columns or [""] * len(cells[0]):
         laid_out.add_column(title, overflow="fold")
     for row in cells:
@@ -37,17 +38,29 @@ def table(columns: Sequence[str] | None, rows: Iterable[Sequence[object]]) -> "T
 
 
 def print_table(columns: Sequence[str] | None, rows: Iterable[Sequence[object]]) -> None:
-    from rich.console import Console
+    if sys.stdout.isatty():
+        from rich.console import Console
 
-    laid_out = table(columns, rows)
-    # In a pipe, a row must stay one line, and ends without padding.
-    console = Console(width=None if sys.stdout.isatty() else 100_000)
-    if console.is_terminal:
-        console.print(laid_out)
+        Console().print(table(columns, rows))
         return
-    with console.capture() as captured:
-        console.print(laid_out)
-    print("\n".join(line.rstrip(" ") for line in captured.get().split("\n")), end="")
+    # In a pipe, a row must stay one line, and ends without padding.
+    lines = _as_text([columns, *rows] if columns else rows)
+    widths = [max(map(_width, column)) for column in zip_longest(*lines, fillvalue="")]
+    for line in lines:
+        padded = (cell + " " * (width - _width(cell)) for cell, width in zip(line, widths, strict=False))
+        print("  ".join(padded).rstrip(" "))
+
+
+def _as_text(rows: Iterable[Sequence[object]]) -> list[list[str]]:
+    return [["" if cell is None else printable(str(cell)) for cell in row] for row in rows]
+
+
+def _width(text: str) -> int:
+    if text.isascii():  # Scripts call these commands in loops, and rich would add a third to their time.
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
 
 
 def print_csv(columns: Sequence[str], rows: Iterable[Iterable[str | float | None]]) -> None:

@@ -58,7 +58,8 @@ class NodeManager:
         """Serve the active head until canceled, dialling again whenever the link drops."""
         delay, complaint = _FIRST_REDIAL_SECONDS, ""
         headers = {"Authorization": f"Bearer {credential}"} if credential else {}
-        longest = _LONGEST_REDIAL_SECONDS * (5 if credential else 1)
+        # A personal cluster's first command waits while this dials a head that is still starting.
+        growth, longest = (1.25, 5 * _LONGEST_REDIAL_SECONDS) if credential else (1.03, _LONGEST_REDIAL_SECONDS)
         sessions = [aiohttp.ClientSession(url, connector=connector, headers=headers, timeout=_TIMEOUT) for url in urls]
         try:
             async with connector:
@@ -74,7 +75,7 @@ class NodeManager:
                         if (cause := f"status {status}" if status else str(error)) != complaint and credential:
                             log.warning("cannot reach the head: %s", complaint := cause)
                     lasted = time.monotonic() - began > _LONGEST_REDIAL_SECONDS
-                    delay = _FIRST_REDIAL_SECONDS if lasted else min(delay * 1.25, longest)
+                    delay = _FIRST_REDIAL_SECONDS if lasted else min(delay * growth, longest)
                     await asyncio.sleep(delay * random.uniform(0.5, 1))  # So that thousands do not dial in step.
         finally:
             await self._executor.close()

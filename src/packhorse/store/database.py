@@ -8,7 +8,7 @@ from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, t
 from sqlalchemy.exc import DatabaseError
 
 from packhorse.model.errors import PackhorseError
-from packhorse.store import wal
+from packhorse.store import schema, wal
 
 SCHEMA_REVISION = "0007"
 
@@ -42,7 +42,10 @@ def open_database(path: Path, *, network_file_system: bool = False, set_up: bool
             revision = _revision(connection)
             if set_up and not (revision and connection.scalar(text("SELECT count(*) FROM cluster"))):
                 raise _unusable(path, "it holds no cluster")
-            migrate(connection, path)
+            if inspect(connection).get_table_names():
+                migrate(connection, path)
+            else:
+                _create(connection)
     except DatabaseError as error:
         if is_disk_trouble(error):
             raise PackhorseError(f"Cannot use the database {path}: {error.orig}. Is its disk full?") from None
@@ -84,6 +87,13 @@ def _revision(connection: Connection) -> str | None:
     if not inspect(connection).has_table("alembic_version"):
         return None
     return connection.scalar(text("SELECT version_num FROM alembic_version"))  # type: ignore[no-any-return]
+
+
+def _create(connection: Connection) -> None:
+    """Make what the migrations would. Loading and running those would add a fifth to a newcomer's first command."""
+    schema.metadata.create_all(connection, checkfirst=False)
+    connection.execute(text("CREATE TABLE alembic_version (version_num VARCHAR(32) NOT NULL PRIMARY KEY)"))
+    connection.execute(text("INSERT INTO alembic_version VALUES (:revision)"), {"revision": SCHEMA_REVISION})
 
 
 def migrate(connection: Connection, name: object) -> None:

@@ -3,7 +3,6 @@
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.dialects.postgresql import JSONB
 from sqlalchemy.ext.compiler import compiles
 
 Expression = sa.ColumnElement[Any]
@@ -25,24 +24,30 @@ def _plain_text(*_: Any, type_expression: object = None, **__: Any) -> str:
     return 'TEXT COLLATE "C"' if isinstance(type_expression, sa.Column) else "TEXT"
 
 
+def _as_jsonb(stored: Expression) -> Expression:
+    from sqlalchemy.dialects.postgresql import JSONB  # Only now, as a head on SQLite starts faster without it.
+
+    return sa.cast(stored, JSONB)
+
+
 def text_at(connection: sa.Connection, stored: Expression, field: str) -> Expression:
     """A field of the JSON in a column, or NULL. `field` may be a dotted path."""
     if is_postgresql(connection):
-        return sa.cast(stored, JSONB)[tuple(field.split("."))].astext  # type: ignore[no-any-return]
+        return _as_jsonb(stored)[tuple(field.split("."))].astext  # type: ignore[no-any-return]
     return sa.func.json_extract(stored, f"$.{field}")
 
 
 def first_number(connection: sa.Connection, stored: Expression) -> Expression:
     """Of the JSON list in a column."""
     if is_postgresql(connection):
-        return sa.cast(sa.cast(stored, JSONB)[0].astext, sa.Integer)
+        return sa.cast(_as_jsonb(stored)[0].astext, sa.Integer)
     return sa.func.json_extract(stored, "$[0]")
 
 
 def lists(connection: sa.Connection, stored: Expression, field: str, word: str) -> Expression:
     """Whether a field that is a list of strings holds the word, in any letter case."""
     if is_postgresql(connection):
-        items = sa.func.jsonb_array_elements_text(sa.cast(stored, JSONB)[field]).table_valued("value")
+        items = sa.func.jsonb_array_elements_text(_as_jsonb(stored)[field]).table_valued("value")
     else:
         items = sa.func.json_each(stored, f"$.{field}").table_valued("value")
     return sa.exists().where(sa.func.lower(items.c.value) == sa.func.lower(word))
@@ -55,7 +60,7 @@ def sort_keys(connection: sa.Connection, stored: Expression, field: str, default
     value = text_at(connection, stored, field)
     if default is not None:
         value = sa.func.coalesce(value, str(default).lower())
-    kind = sa.func.jsonb_typeof(sa.cast(stored, JSONB)[tuple(field.split("."))])
+    kind = sa.func.jsonb_typeof(_as_jsonb(stored)[tuple(field.split("."))])
     is_number = sa.func.coalesce(kind == "number", sa.literal(type(default) is int, sa.Boolean))
     return [sa.case((is_number, sa.cast(value, sa.Double))), sa.func.lower(value).collate("C")]
 

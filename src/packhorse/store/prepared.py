@@ -11,17 +11,20 @@ from enum import Enum, auto
 from functools import cached_property, lru_cache
 from itertools import chain
 from operator import itemgetter
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import msgspec
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.dialects import sqlite
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.dml import UpdateBase
 
 from packhorse.store.dialects import is_postgresql
 from packhorse.store.schema import Json, to_json
+
+if TYPE_CHECKING:  # It takes as long to load as a command takes to run, and most heads do without.
+    from sqlalchemy.dialects import postgresql
 
 Row = tuple[Any, ...]
 
@@ -92,12 +95,18 @@ class Prepared:
         """`columns` are those that it sets, if not all of `names` are."""
         self._statement, self._names = statement, list(names)
         self._columns = list(names if columns is None else columns)
-        compiled = self._compile(sqlite.dialect())
-        self._sql = str(compiled)
-        self._json = [position for position, name in enumerate(names) if isinstance(compiled.binds[name].type, Json)]
+
+    @cached_property
+    def _compiled(self) -> SQLCompiler:
+        return self._compile(sqlite.dialect())
+
+    @cached_property
+    def _json(self) -> list[int]:
+        return [at for at, name in enumerate(self._names) if isinstance(self._compiled.binds[name].type, Json)]
 
     def run(self, connection: sa.Connection, rows: Iterable[Row]) -> None:
-        self.run_encoded(connection, list(map(self._encode, rows) if self._json else rows))
+        if listed := list(rows):
+            self.run_encoded(connection, list(map(self._encode, listed)) if self._json else listed)
 
     def run_encoded(self, connection: sa.Connection, rows: list[Row]) -> None:
         """For rows whose JSON is text already."""
@@ -110,7 +119,7 @@ class Prepared:
         for first in range(0, whole, _BLOCK):
             _run_on_sqlite(connection, self._block_sql, [tuple(chain.from_iterable(rows[first : first + _BLOCK]))])
         if rows[whole:]:
-            _run_on_sqlite(connection, self._sql, rows[whole:])
+            _run_on_sqlite(connection, self._compiled.string, rows[whole:])
 
     @cached_property
     def _block_sql(self) -> str:
@@ -195,6 +204,8 @@ class Insertion(Prepared):
 
     @cached_property
     def _postgresql_sql(self) -> str:
+        from sqlalchemy.dialects import postgresql
+
         def value(position: int, name: str) -> Any:
             text, kind = sa.literal_column(f"(value ->> {position})", sa.Text), self._table.c[name].type
             return (
@@ -208,7 +219,7 @@ class Insertion(Prepared):
         statement = self._settling(postgresql.insert(self._table).from_select(self._names, source))
         return str(statement.compile(dialect=_postgresql()))
 
-    def _settling(self, insert: sqlite.Insert | postgresql.Insert) -> UpdateBase:
+    def _settling(self, insert: "sqlite.Insert | postgresql.Insert") -> UpdateBase:
         if self._clash is None:
             return insert
         changes = {
@@ -244,4 +255,6 @@ def _as_json(rows: list[Row]) -> Iterator[str]:
 
 
 def _postgresql() -> sa.Dialect:
+    from sqlalchemy.dialects import postgresql
+
     return postgresql.psycopg.dialect(paramstyle="format")  # type: ignore[no-untyped-call]

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 def tune_collector() -> None:
     """Keep the garbage collector from walking the imported modules again and again, as they load and at the exit."""
-    gc.set_threshold(10_000)
+    gc.set_threshold(50_000)
     atexit.register(gc.freeze)
 
 
