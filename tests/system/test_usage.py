@@ -1,7 +1,11 @@
 """What real processes are found to have used."""
 
+import csv
+import json
+import os
+import re
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 
@@ -128,3 +132,48 @@ def test_a_batch_job_uses_what_its_ranks_use(shared):
     (result,) = shared.results(job)
     assert result.peak_memory_kb == command.peak_memory_kb + first.peak_memory_kb > 100 * MB
     assert result.cpu_seconds == pytest.approx(sum(each.cpu_seconds for each in (first, second, command)))
+
+
+def test_top_and_show_tell_the_use_so_far_and_then_the_advice_can_be_pasted(shared):
+    command = ["--", *python("data = hold(100); meet('shown')")]
+    job = int(shared.packhorse("run", "--detach", "--name", "\x1b[31m[red]", "--memory", "1G", *command).stdout)
+    await_ready(shared, "shown", 1)
+    assert re.search(rf"\n{job} +\\x1b\[31m\[red\] +\S+ +1 +1 +0\.0 +10\dM ", shared.packhorse("top").stdout)
+    assert re.search(r"\nMemory +1G +10\dM\n", shared.packhorse("show", job).stdout)
+
+    screen, terminal = os.openpty()
+    with (
+        shared.started("packhorse", "top", job, stdout=terminal, env={"TERM": "xterm"}) as top,
+        open(screen, "rb", 0) as seen,
+    ):
+        os.close(terminal)
+        drawn = b""
+        while f"{job}.1.1".encode() not in drawn:
+            drawn += seen.read(4096)
+        (shared.work / "shown.go").touch()
+        with suppress(OSError):  # The terminal has been closed.
+            while part := seen.read(4096):
+                drawn += part
+        assert top.wait(60) == 0 and drawn.endswith(f"Job {job} is Finished.\r\n".encode())
+
+    (advice,) = json.loads(shared.packhorse("show", job, "--json").stdout)["advice"]
+    assert re.fullmatch(r"asked for 1G, the largest run used 10\dM; try --memory 192M", advice)
+    shared.packhorse("run", *advice.split()[-2:], *command)
+
+
+def test_results_are_the_same_in_every_form_and_text_stays_text(shared):
+    inputs = ["=1+1", 'a,"b";c', "-3", "Zürich"]
+    (shared.work / "inputs").write_text("\n".join(inputs))
+    job = int(shared.packhorse("run", "--detach", "--each-line", "inputs", "--", "test", "{}", "!=", "-3").stdout)
+    shared.wait(job, "Failed")
+    rows = json.loads(shared.packhorse("results", job, "--json").stdout)
+    with shared.api() as api:
+        assert list(api.job(job).rows()) == rows
+    assert [(row["input"], row["exit_code"]) for row in rows] == list(zip(inputs, [0, 0, 1, 0], strict=True))
+    cells = list(csv.DictReader(shared.packhorse("results", job, "--csv").stdout.splitlines()))
+    assert [row["input"] for row in cells] == ["'=1+1", 'a,"b";c', "'-3", "Zürich"]
+    columns = ["index", "input", "state", "exit_code", "node", "seconds", "cpu_seconds", "peak_memory_mb"]
+    table = shared.packhorse("results", job).stdout.splitlines()
+    assert list(cells[0]) == list(rows[0]) == table[0].split() == columns
+    assert table[3].split()[:4] == ["3", "-3", "Failed", "1"]
+    assert "There is no job 999" in shared.packhorse("results", 999, "--json", status=1).stderr
