@@ -41,6 +41,7 @@ from packhorse.scheduler.placement import pending_reasons
 from packhorse.scheduler.resources import allocator, limits
 from packhorse.scheduler.state import Lease
 from packhorse.store import queries
+from tests.support.accounts import check_accounts
 from tests.support.lender import Lender
 from tests.support.world import USER, HeadCrash, World
 
@@ -317,6 +318,7 @@ def chaos(seed):
     calm_down(world)
     run_dry(world)
     check_hooks(world, scripts, removed)
+    check_accounts(world)
     assert len(set(known)) == len(known)
     for job_id in known:
         assert world.job(job_id).state.ended

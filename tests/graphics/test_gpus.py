@@ -90,6 +90,26 @@ def test_a_step_carries_the_environment_but_not_the_first_nodes_devices():
     assert mpi.portable(carried) == {"A": "1\n2", "B": "="}
 
 
+def test_a_personal_cluster_counts_a_gpu_once_for_a_job_and_its_steps_across_a_restart(cluster, driver):
+    cluster.env = {name: value for name, value in cluster.env.items() if name != gpus.VISIBLE} | driver
+    cluster.packhorse("up", "--nodes", 1, "--cores", 2)
+    (cluster.work / "wait.sh").write_text(until_file("go"))
+    job = int(cluster.packhorse("sbatch", "--parsable", "-n2", "--gpus=3", "--wrap", "srun sh wait.sh").stdout)
+
+    def gpu_seconds():
+        return sum(use["gpu_seconds"] for use in json.loads(cluster.packhorse("top", job, "--json").stdout))
+
+    before = wait_until(gpu_seconds)
+    cluster.kill("node1")
+    cluster.packhorse("up")
+    wait_until(lambda: gpu_seconds() > before + 0.3)
+    (cluster.work / "go").touch()
+    cluster.wait(job)
+    (result,) = cluster.results(job)
+    assert result.peak_gpu_memory_kb == 600 * 1024  # The three are 10%, 20% and an unknown part busy.
+    assert before + 0.3 < result.gpu_seconds <= 0.3 * result.seconds
+
+
 def test_a_personal_cluster_hands_out_and_shows_the_gpus_that_it_finds(cluster, driver):
     cluster.env = {name: value for name, value in cluster.env.items() if name != gpus.VISIBLE} | driver
     assert "3 GPUs" in cluster.packhorse("up", "--nodes", 1, "--cores", 2).stdout

@@ -20,7 +20,9 @@ from packhorse import JobState, PackhorseError, Resources, Sweep, TaskSpec, Task
 from packhorse.head.commit_loop import Head
 from packhorse.model import api
 from packhorse.model.api.reports import Grouping, ReportQuery
+from packhorse.model.api.results import RowPlace
 from packhorse.model.api.searches import JobSearch, TaskSearch
+from packhorse.model.api.usage import AttemptFilter
 from packhorse.model.protocol.messages import KILLED, PROTOCOL_VERSION, Core, Desire, Hardware, Heartbeat, Hello
 from packhorse.model.records import Changes, ClusterRecord, HistoryRecord, Notice
 from packhorse.model.spec.settings import Settings
@@ -37,11 +39,13 @@ from packhorse.store import (
     queries,
     recovery,
     reports,
+    results,
     schema,
     searches,
     store,
     summaries,
     transfer,
+    usage,
     writes,
 )
 from packhorse.store.documents import Collection
@@ -79,6 +83,7 @@ def busy_world(monkeypatch):
     )
     world.submit(TaskSpec("sleep 99", type=TaskType.SERVICE), name="_x", resources=Resources(1, 2))
     world.advance(5)
+    world.do(events.RequeueJob, 1)
     tasks = TaskSpec("true", name="b"), TaskSpec("sleep 3", name="A", sweep=Sweep(1, 40)), TaskSpec("exit 1", name="_")
     world.submit(*tasks, name="Alpha", project="apple", priority=3000, exclusive=False)
     world.submit(TaskSpec("true"), submit=False, node_groups=("LinuxNodes",), runtime=90.0, exclusive=True)
@@ -103,6 +108,7 @@ def test_a_cluster_goes_there_and_back_unchanged(busy_world, empty, tmp_path):
         transfer.copy_all(empty, back)
         assert contents(back) == contents(empty) == before
     assert all(before[name] for name in ("jobs", "inputs", "subtasks", "leases", "holdings", "history", "usage"))
+    assert before["attempts"] and before["lives"]
 
 
 def questions_about_jobs():
@@ -147,6 +153,18 @@ def questions_about_tasks():
         yield searches.tasks, job, TaskSearch(expand=expand, **edge)
 
 
+def questions_about_use():
+    def lives(connection):
+        return usage.lives(connection, connection.execute(select(schema.jobs)).all(), 1_800_000_099)
+
+    yield from ((lives,), (usage.attempts_of, [1, 2, MOST]))
+    for job in (1, 2, 3, 6, MOST):
+        yield usage.job_usage, job, 0
+        yield from ((usage.attempts, job, AttemptFilter(latest=latest)) for latest in (False, True))
+        places = RowPlace(), RowPlace(job=job, task=2, subtask=7), RowPlace(job=MOST, task=MOST, subtask=MOST)
+        yield from ((results.page, job, True, place, 0) for place in places)
+
+
 def changes_and_their_traces():
     for name, kind in (("a", TokenKind.USER), ("b", TokenKind.NODE), ("c", TokenKind.NODE), ("d", TokenKind.USER)):
         yield access.add_token, access.TokenRecord(name, "digest", kind, "Zoë", ord(name), None)
@@ -175,11 +193,13 @@ def test_every_query_gets_the_same_answer_from_both_databases(busy_world, empty)
     busy_world.read(transfer.copy_all, empty)
     asked = set()
     event.listen(empty, "before_cursor_execute", lambda *_: asked.update(each.f_code for each, _ in walk_stack(None)))
-    for question in chain(questions_about_jobs(), questions_about_tasks(), changes_and_their_traces()):
+    for question in chain(
+        questions_about_jobs(), questions_about_tasks(), questions_about_use(), changes_and_their_traces()
+    ):
         assert answer(empty, *question) == busy_world.read(answer, *question), question
     left_out = [
         function.__name__
-        for module in (access, outbox, queries, recovery, reports, searches, summaries, writes)
+        for module in (access, outbox, queries, recovery, reports, results, searches, summaries, usage, writes)
         for _, function in getmembers(module, isfunction)
         if function.__module__ == module.__name__ and function.__name__[0] != "_"
         if "connection" in signature(function).parameters and function.__code__ not in asked

@@ -7,12 +7,14 @@ import tarfile
 from contextlib import closing, suppress
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from packhorse.client.home import Home
 from packhorse.client.personal import supervisor
 from packhorse.model import api
 from packhorse.model.errors import Unavailable
+from packhorse.model.usage import ResourceUsage
 from packhorse.node.posix import features, spool
 from packhorse.store import queries, recovery
 from packhorse.store.database import open_database
@@ -71,6 +73,10 @@ def test_a_stored_cluster_with_jobs_in_every_state_opens_whole_and_runs_on(clust
     answers["/jobs"] = [{"spec": filtered["spec"]}, *jobs]
     assert [loss for path, old in answers.items() for loss in losses(old, get(cluster, path), path)] == []
 
+    for job in (job for job in jobs if job["state"] == "Finished"):
+        (life,) = get(cluster, f"/jobs/{job['id']}/usage")["lives"]
+        assert (life["start_time"], life["nodes"]) == (job["start_time"], job["used_nodes"])
+
     Path(home.state, "go").touch()
     cluster.packhorse("up")
     assert outputs and {path: get(cluster, path) for path in outputs} == outputs
@@ -113,6 +119,14 @@ def test_a_spool_of_version_1_is_read():
         assignment, contents = spool.assignment(file.fileno()), spool.contents(file.fileno())
     assert (assignment.order.task.command, assignment.host.cpus) == ("exit 1 if 2", [0])
     assert (contents.results[0].exit_code, contents.results[0].stdout.excerpt, contents.running) == (3, b"hi", 2)
+
+
+def test_a_runner_of_an_earlier_release_may_still_write_its_figures(tmp_path):
+    record = msgspec.msgpack.encode([2, [2, 0, 0, "", 5.0, 4.0, 3.0, 0.5, 2048, None, None, 9, [], None]])
+    (tmp_path / "spool").write_bytes((RELEASED / "spool-1").read_bytes() + len(record).to_bytes(4, "little") + record)
+    with (tmp_path / "spool").open("rb") as file:
+        _, last = spool.contents(file.fileno()).results
+    assert (last.usage, last.signal) == (ResourceUsage(user_seconds=3, kernel_seconds=0.5, peak_memory_kb=2048), 9)
 
 
 def test_what_a_node_had_set_up_is_read_from_a_spool_of_version_1():
