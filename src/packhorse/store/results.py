@@ -7,7 +7,7 @@ from sqlalchemy import Connection, Row, literal, select, tuple_
 
 from packhorse.model.api.results import ResultRow, ResultRows, RowPlace, Value
 from packhorse.model.spec.states import TaskState, TaskType
-from packhorse.store import schema
+from packhorse.store import elements, schema
 from packhorse.store.dialects import text_at
 from packhorse.store.usage import job_row
 
@@ -43,8 +43,12 @@ class _Stretch(NamedTuple):
 
 
 def page(connection: Connection, job_id: int, whole_array: bool, place: RowPlace, now: float) -> ResultRows:
-    members, next_member = _members(connection, job_id, whole_array, place.job)
-    following = RowPlace(job=next_member) if next_member else None
+    """With `whole_array`, the id of an array stands for all of its elements."""
+    job = job_row(connection, job_id)
+    count = job.element.count if whole_array and job.element and job.element.array_id == job_id else 1
+    ids = range(max(place.job, job_id - count + 1), job_id + 1)
+    members = _members(connection, ids[:PAGE_ROWS])
+    following = RowPlace(job=ids[PAGE_ROWS]) if len(ids) > PAGE_ROWS else None
     stretches, room = [], PAGE_ROWS
     for stretch in _stretches(connection, members, place):
         if numbers := stretch.numbers[:room]:
@@ -53,19 +57,17 @@ def page(connection: Connection, job_id: int, whole_array: bool, place: RowPlace
             following = RowPlace(job=stretch.member.id, task=stretch.task.id, subtask=stretch.numbers[room])
             break
         room -= len(numbers)
-    names = _parameter_names(connection, members[0]) if members and not place.job else []
+    names = [] if place.job else _parameter_names(connection, job)
     return ResultRows(names, list(_rows(connection, stretches, now)) if stretches else [], following)
 
 
-def _members(connection: Connection, job_id: int, whole_array: bool, first_id: int) -> tuple[list[_Member], int | None]:
-    """Some from `first_id` on, and the id to go on from. The id of an array stands for all of its elements."""
-    element = job_row(connection, job_id).element
-    if element is None or element.array_id != job_id or not whole_array:
-        return [_Member(job_id, job_id, element and element.index)], None
-    own = _job.id.between(max(first_id, job_id - element.count + 1), job_id)
-    rows = connection.execute(select(_job.id, _job.element).where(own).order_by(_job.id).limit(PAGE_ROWS)).all()
-    last_id = rows[-1].id if rows else job_id
-    return [_Member(row.id, row.id, row.element.index) for row in rows], last_id + 1 if last_id < job_id else None
+def _members(connection: Connection, ids: range) -> list[_Member]:
+    """Those that have not been purged."""
+    rows = connection.execute(select(_job.id, _job.element).where(_job.id.between(ids.start, ids.stop - 1)))
+    found = {row.id: _Member(row.id, row.id, row.element and row.element.index) for row in rows}
+    for job_id, waiting in elements.holding(connection, set(ids) - found.keys()).items():
+        found[job_id] = _Member(job_id, waiting.job_id, waiting.index_of(job_id))
+    return sorted(found.values())
 
 
 def _stretches(connection: Connection, members: list[_Member], place: RowPlace) -> Iterator[_Stretch]:
@@ -86,13 +88,13 @@ def _stretches(connection: Connection, members: list[_Member], place: RowPlace) 
                     yield _Stretch(member, task, range(first, task.total + 1))
 
 
-def _parameter_names(connection: Connection, member: _Member) -> list[str]:
-    own = select(_task.id).where(_task.job_id == member.stored_as, ~_task.per_node)
+def _parameter_names(connection: Connection, job: Row[Any]) -> list[str]:
+    own = select(_task.id).where(_task.job_id == job.id, ~_task.per_node)
     kind = text_at(connection, _task.spec, "type")
     has_several = len(connection.execute(own.limit(2)).all()) > 1
     has_sweep = connection.scalar(own.where(kind != TaskType.BASIC.value).limit(1))
-    has_inputs = connection.scalar(select(schema.inputs.c.task_id).filter_by(job_id=member.stored_as).limit(1))
-    is_element = member.element is not None
+    has_inputs = connection.scalar(select(schema.inputs.c.task_id).filter_by(job_id=job.id).limit(1))
+    is_element = job.element is not None
     groups = [
         (is_element, ["job", "element"] if has_sweep else ["job"]),
         (has_several, ["task", "name"]),
