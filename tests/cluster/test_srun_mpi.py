@@ -50,10 +50,8 @@ def test_mpiexec_under_salloc_reaches_the_nodes_through_srun(slurm, implementati
     assert (len(found := hosts(done.stdout)), set(found)) == (3, {"host-n1", "host-n2"})
 
 
-def test_srun_tells_an_mpi_program_of_several_tasks_to_use_mpiexec(slurm):
-    done = slurm("srun", "-n2", *slurm.program.split(), status=None)
-    assert done.returncode and "}]" not in done.stdout
-    assert "use mpiexec" in done.stderr.lower().replace("-", " "), done.stderr
+def test_srun_starts_the_ranks_of_one_world(slurm):
+    assert hosts(slurm("srun", "-n4", *slurm.program.split()).stdout) == ["host-n1"] * 2 + ["host-n2"] * 2
 
 
 def test_one_task_of_srun_may_be_mpiexec(slurm):

@@ -119,7 +119,7 @@ def work_environment(
 def asked_for(order: Start) -> dict[str, str | None]:
     """The levels that come with the order. None unsets a variable."""
     carried = mpi.portable(order.step.env) if order.step else {}
-    return {**order.cluster_env, **_job_variables(order.job_env), **order.task.env, **carried, **order.exports}
+    return {**order.cluster_env, **_job_variables(order), **order.task.env, **carried, **order.exports}
 
 
 def is_whole(order: Start) -> bool:
@@ -127,12 +127,11 @@ def is_whole(order: Start) -> bool:
     return order.inheritance is not None and order.inheritance.whole_environment
 
 
-def _job_variables(given: dict[str, str | None]) -> dict[str, str | None]:
+def _job_variables(order: Start) -> dict[str, str | None]:
     """If they are the whole environment of a task that submitted the job, some are true of that task only."""
-    if ATTEMPT_VARIABLE not in given:
+    if ATTEMPT_VARIABLE not in (given := order.job_env):
         return given
-    ours = mpi.REFUSALS | mpi.PASSING_NOTHING
-    stale = mpi.RUN_VARIABLES | {name for name, value in ours.items() if given.get(name) == value}
+    stale = mpi.stale(given, same_nodes=order.attached)
     if x11.AUTHORITY_PREFIX in (given.get("XAUTHORITY") or ""):
         stale = stale.union(x11.DISPLAY_VARIABLES)
     if gpus.OWN in given:

@@ -1,4 +1,7 @@
-"""The variables and host files that make a plain `mpiexec` use an attempt's nodes, with steps in the place of ssh."""
+"""The variables and host files that make a plain `mpiexec` use an attempt's nodes, with steps in the place of ssh.
+
+Also the variables that lead a rank of `srun` to its MPI server.
+"""
 
 import os
 import re
@@ -9,6 +12,7 @@ from ipaddress import IPv4Address, IPv4Network
 from msgspec import Struct
 
 from packhorse.model.protocol.messages import Start
+from packhorse.model.protocol.pmi import World
 from packhorse.model.spec.desktops import SESSION_VARIABLES
 from packhorse.model.spec.syntaxes import syntax_of
 from packhorse.model.spec.values import Variables
@@ -40,18 +44,30 @@ IGNORING_SLURM = {
     **{f"{prefix}_MCA_{part}": "^slurm" for prefix in ("OMPI", "PRTE") for part in ("ras", "plm", "ess")},
 }
 """A launcher that saw SLURM_* variables would pass over its host file and its agent."""
-PMI_VARIABLE = "PMI_FD"
-REFUSALS = {"OMPI_MCA_pml": "srun-cannot-start-MPI-programs--use-mpiexec"}
-"""Open MPI will not start without the component that this names, and quotes the name."""
-RUN_VARIABLES = frozenset((*_HOST_FILES, *_AGENTS, *_NETWORKS, *_INTERFACES, PMI_VARIABLE))
-"""The variables whose values are true of one attempt only."""
+PMIX_SERVER = "packhorse"
+SCRATCH_PREFIX = "/dev/shm/packhorse-mpi-"
+SCRATCH_VARIABLES = tuple(
+    f"OMPI_MCA_{part}_backing_directory" for part in ("btl_vader", "btl_sm", "osc_sm", "osc_rdma")
+)
+_PMI = ("PMI_FD", "PMI_RANK", "PMI_SIZE", "PMI_JOBID")
+_PMI_BY_PORT = ("PMI_PORT", "PMI_ID")
+_PMIX = ("PMIX_NAMESPACE", "PMIX_RANK", "PMIX_HOSTNAME")
+_PMIX_ADDRESSES = tuple(f"PMIX_SERVER_URI{version}" for version in (2, 21, 3, 4, 41))
+_PMIX_MODES = {
+    "PMIX_SECURITY_MODE": "native",
+    "PMIX_GDS_MODULE": "hash",
+    "PMIX_BFROP_BUFFER_TYPE": "PMIX_BFROP_BUFFER_NON_DESC",
+}
+PREFERRING_PMI = {"MPIR_CVAR_PMI_VERSION": "1"}
+"""MPICH 5 will not choose between PMI and PMIx by itself."""
+_OF_ONE_TASK = frozenset((*_HOST_FILES, *_AGENTS, *_PMI, *_PMI_BY_PORT, *_PMIX, *_PMIX_ADDRESSES, *_PMIX_MODES))
 PASSING_NOTHING = {"HYDRA_ENV": "none"}
 """MPICH's launcher would lay the whole environment of `mpiexec` over the GPUs and the display of each rank's own node.
 So it is told to pass on nothing, and the agent carries the `portable` part of that environment instead."""
 _OF_ONE_NODE = frozenset((gpus.VISIBLE, gpus.OWN, *gpus.SLURM_VARIABLES, *SESSION_VARIABLES, *PASSING_NOTHING))
 
 _LAUNCHER = re.compile(r"(?:^|[\s/;&|(])mpi(?:exec|run)(?:\.\w+)?(?=\s)")
-_DAEMONS = ("orted", "prted", "hydra_pmi_proxy")
+_DAEMONS = ("orted", "prted", "hydra_pmi_proxy", "hydra_bstrap_proxy")
 _NETMASK_OPTION = re.compile(rf"""\s+-g?env\s+{NETMASK_VARIABLE}\s+(["']?)([\d.]+/[\d.]+)\1(?![^\s;&|)])""")
 
 
@@ -73,17 +89,38 @@ def portable(variables: Variables) -> Variables:
     return {name: value for name, value in variables.items() if name not in _OF_ONE_NODE}
 
 
+def stale(variables: Variables, *, same_nodes: bool) -> set[str]:
+    """Which of a task's variables are not true of a step that it starts, or else of a job that it submits."""
+    ours = {name for name, value in (PASSING_NOTHING | PREFERRING_PMI).items() if variables.get(name) == value}
+    ours.update(name for name in SCRATCH_VARIABLES if (variables.get(name) or "").startswith(SCRATCH_PREFIX))
+    return ours.union(_OF_ONE_TASK, () if same_nodes else (*_NETWORKS, *_INTERFACES))
+
+
 def is_daemon(order: Start) -> bool:
     """Whether it is a task by which an mpiexec under `salloc` reaches a node. That has made its own arrangements."""
     return order.attached and os.path.basename(order.task.command[0]) in _DAEMONS
 
 
-def needs_refusal(order: Start) -> bool:
-    """Whether it is one of several tasks of `srun`, each of which MPI would quietly make a world of one rank."""
-    several = order.attached and order.slurm.get("SLURM_STEP_NUM_TASKS") != "1"
-    if not several or (order.step and order.step.terminal):
+def may_be_rank(order: Start) -> bool:
+    """Whether it is a task of `srun` that is offered PMI or PMIx. A launcher serves ranks of its own."""
+    if not (order.step and order.step.world):
         return False
     return not is_daemon(order) and not _LAUNCHER.search(f"{order.task.command[0]} ")
+
+
+def pmi_variables(world: World, rank: int, descriptor: int) -> dict[str, str]:
+    return dict(zip(_PMI, map(str, (descriptor, rank, world.size, world.name)), strict=True))
+
+
+def lone_pmi_variables(world: World, port: int) -> dict[str, str]:
+    """Programs cannot share a descriptor. Nor can they do without: Open MPI 4 needs PMIx, and MPICH 5 then needs PMI."""
+    return dict(zip(_PMI_BY_PORT, (f"127.0.0.1:{port}", str(world.lone_id)), strict=True))
+
+
+def pmix_variables(world: World, rank: int, node: str, port: int) -> dict[str, str]:
+    """What libpmix would give a client of a server on this port."""
+    addresses = dict.fromkeys(_PMIX_ADDRESSES, f"{PMIX_SERVER}.0;tcp4://127.0.0.1:{port}")
+    return dict(zip(_PMIX, (world.name, str(rank), node), strict=True)) | addresses | _PMIX_MODES
 
 
 def launch_nodes(order: Start) -> list[tuple[str, int]]:

@@ -32,6 +32,10 @@ class Audience:
     def write(self, rank: int, stream: streams.Stream, data: bytes) -> None:
         """Each byte comes once, and in order. While this blocks, so in the end do the tasks."""
 
+    def take_for_mpi(self, rank: int, offset: int) -> bytes | None:
+        """The rank's stream TO_MPI from `offset` on, or None for not yet."""
+        return None
+
     def task_ended(self, ended: streams.Ended) -> None:
         """Follows the last of the rank's output."""
 
@@ -53,7 +57,7 @@ class NodeStreams:
         self._client, self._job_id, self._purpose, self._node = client, job_id, purpose, node
         self._feed, self._audience = feed, to
         self._running = set(ranks)
-        self._received = {(rank, stream): 0 for rank in ranks for stream in streams.OUTPUTS}
+        self._received = {(rank, stream): 0 for rank in ranks for stream in streams.TO_CLIENT}
         self._resize: streams.Resize | None = None
         self._over = False
         self._bell = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
@@ -98,12 +102,13 @@ class NodeStreams:
         poll = select.poll()
         for source in (splice.fileno(), self._bell):
             poll.register(source, select.POLLIN)
-        wanted: dict[int, int] = {}
+        wanted: dict[tuple[int, streams.InputStream], int] = {}
         heard, finishing, size = False, False, None
         while True:
-            for rank, offset in list(wanted.items()):
-                if (data := self._feed.take(rank, offset)) is not None:
-                    splice.send(_encode(streams.Input(rank, wanted.pop(rank), data)))
+            for (rank, stream), offset in list(wanted.items()):
+                take = self._audience.take_for_mpi if stream == streams.TO_MPI else self._feed.take
+                if (data := take(rank, offset)) is not None:
+                    splice.send(_encode(streams.Input(rank, wanted.pop((rank, stream)), data, stream)))
             if heard and self._resize is not size:  # Until the node speaks of the task, it may not have it.
                 splice.send(_encode(size := self._resize))
             if not finishing and (finishing := self._over or not self._running):
@@ -118,8 +123,8 @@ class NodeStreams:
                 match message:
                     case streams.Output():
                         splice.send(_encode(self._deliver(message)))
-                    case streams.Wanted(rank, offset):
-                        wanted[rank] = offset
+                    case streams.Wanted(rank, offset, stream):
+                        wanted[rank, stream] = offset
                     case streams.Ended(rank):
                         if rank in self._running:
                             self._running.remove(rank)

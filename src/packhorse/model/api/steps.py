@@ -6,6 +6,7 @@ from msgspec import Meta, Struct, field
 
 from packhorse.model.api.common import Request
 from packhorse.model.protocol.hooks import ScriptResult
+from packhorse.model.protocol.pmi import Offer
 from packhorse.model.spec.states import Forwarding
 from packhorse.model.spec.values import Count, Duration, Limits, Name, Names, Positive, Text, Variables
 
@@ -40,6 +41,7 @@ class Program(Request, kw_only=True):
     """Gives the first task a pseudo-terminal."""
     x11: Forwarding | None = None
     """If not set, as the job says."""
+    mpi: Offer | None = None
 
 
 class NewStep(Request, kw_only=True):

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from packhorse.model.protocol.excerpts import EXCERPT_BYTES
 from packhorse.model.protocol.hooks import HookCommand, ScriptResult, TaskHooks
+from packhorse.model.protocol.pmi import World
 from packhorse.model.reasons import EndCause
 from packhorse.model.spec.desktops import Desktop
 from packhorse.model.spec.output_files import Sharing
@@ -181,6 +182,8 @@ class StepCommand(Struct, frozen=True):
     """For an attached step, its number in the job. The order's `task` is then the step's own program."""
     rank: int = 0
     terminal: bool = False
+    world: World | None = None
+    """Set if its ranks may be one MPI program."""
 
 
 class Work(Struct, tag=True, kw_only=True, omit_defaults=True):

@@ -3,7 +3,7 @@
 The splice may break at any moment. So data names its offset, and its sender keeps it until the other end has it.
 """
 
-from typing import Annotated, Literal
+from typing import Annotated, Final, Literal
 
 from msgspec import Meta, Struct
 
@@ -14,12 +14,16 @@ CHUNK_BYTES = 64 * 1024
 FIRST_INPUT_BYTES = 4096
 """How much of a piped input an attempt is offered before it has shown that it reads any."""
 OUTPUTS: tuple["Stream", ...] = 1, 2
+FROM_MPI: Final = 3
+TO_MPI: Final = 4
+"""Two more streams, with the messages of `model.protocol.pmi`. The node asks for the second once the first has any."""
+TO_CLIENT: tuple["Stream", ...] = *OUTPUTS, FROM_MPI
 ROWS_VARIABLE, COLUMNS_VARIABLE = "SLURM_PTY_WIN_ROW", "SLURM_PTY_WIN_COL"
 """The size that a task's terminal has from its start."""
-USE_MPIEXEC = "srun cannot start the ranks of an MPI program. Use mpiexec in its place."
 RESTARTS_VARIABLE = "SLURM_RESTART_COUNT"
 
-Stream = Literal[1, 2]
+Stream = Literal[1, 2, 3]
+InputStream = Literal[0, 4]
 _Length = Annotated[int, Meta(ge=0, le=0xFFFF)]
 
 
@@ -38,6 +42,7 @@ class Wanted(Struct, tag=True, array_like=True):
 
     rank: int
     offset: int
+    stream: InputStream = 0
 
 
 class Ended(Struct, tag=True, array_like=True):
@@ -71,6 +76,7 @@ class Input(Struct, tag=True, array_like=True):
     rank: int
     offset: int
     data: Annotated[bytes, Meta(max_length=CHUNK_BYTES)]
+    stream: InputStream = 0
 
 
 class Resize(Struct, tag=True, array_like=True):

@@ -23,6 +23,10 @@ class Duty:
         """Called whenever the runner wakes, for whatever reason. It must not block."""
         raise NotImplementedError
 
+    def command_ended(self) -> list[int]:
+        """Called when the task's own process has. Returns any of the duty's own, which will leave by themselves."""
+        return []
+
     def close(self) -> Abort | None:
         """Called once, when the attempt and its epilogs have gone, or if it could not be started."""
         return None

@@ -5,7 +5,8 @@ field's stored name never changes, and work has the feature unless its first fie
 """
 
 import os
-from collections.abc import Iterator, Mapping
+import select
+from collections.abc import Iterator, Mapping, MutableMapping
 from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
@@ -18,7 +19,10 @@ from packhorse.model.protocol.messages import Report, RunHook, Start, Work
 from packhorse.model.spec.desktops import SESSION_VARIABLES
 from packhorse.node import gpus, mpi
 from packhorse.node.environment import HOOK_PATH, TOKEN_VARIABLE, Account, asked_for, session_wishes
+from packhorse.node.posix.duties import Duty
 from packhorse.node.posix.graphics import console, desktops, display_ports
+from packhorse.node.posix.pmi.rank import Rank
+from packhorse.node.posix.stdio.attachment import Attachment
 
 if TYPE_CHECKING:  # Runners are forked often, and must not carry the node manager's libraries.
     from packhorse.node.posix.services import Services
@@ -62,6 +66,10 @@ class Feature(Struct, frozen=True):
 
     def command(self, order: Start, command: str | list[str], variables: Mapping[str, str]) -> str | list[str]:
         return command
+
+    def duties(self, order: Start, to: Attachment, poll: "select.poll", env: MutableMapping[str, str]) -> list[Duty]:
+        """What the runner is to tend for a rank of `srun`, which is about to start with the variables `env`."""
+        return []
 
     def enter(self, order: Start, user: Account, variables: dict[str, str]) -> None:
         """In the task's own process, where it may wait. A feature that overrides this costs each attempt a fork."""
@@ -146,6 +154,19 @@ class Mpi(_Files, frozen=True):
         if order.task.script or mpi.NETMASK_VARIABLE not in variables:
             return command
         return mpi.without_netmask(command)[0]
+
+
+class Pmi(Feature, frozen=True):
+    """PMI and PMIx, by which the ranks of a step can be one MPI program."""
+
+    offered: bool = field(name="pmi")
+
+    @classmethod
+    def prepare(cls, order: Work, node: "Services") -> Self | None:
+        return cls(True) if isinstance(order, Start) and mpi.may_be_rank(order) else None
+
+    def duties(self, order: Start, to: Attachment, poll: "select.poll", env: MutableMapping[str, str]) -> list[Duty]:
+        return [Rank(order, to, poll, env)]
 
 
 class Gpus(Feature, frozen=True):
@@ -258,6 +279,7 @@ FEATURES: tuple[type[Feature], ...] = (
     Script,
     Tools,
     Mpi,
+    Pmi,
     Gpus,
     Display,
     Console,

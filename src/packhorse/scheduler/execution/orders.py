@@ -15,6 +15,7 @@ from packhorse.model.protocol.messages import (
     StepCommand,
     StopTerms,
 )
+from packhorse.model.protocol.pmi import World
 from packhorse.model.reasons import EndCause
 from packhorse.model.slots import cores_in, gpus_in, width
 from packhorse.model.spec.output_files import Sharing
@@ -93,9 +94,11 @@ def start_share(cluster: Cluster, share: StepShare) -> StartStep:
             append=program.append,
             syntax=Syntax.SLURM,
         )
+        world = program.mpi and World.of(program.mpi, step.places)
+        terminal = program.terminal and not first.number
         order = replace(
             order,
-            step=StepCommand(number=int(step.id), rank=first.number, terminal=program.terminal and not first.number),
+            step=StepCommand(number=int(step.id), rank=first.number, terminal=terminal, world=world),
             task=task,
             sharing=(Sharing.ALONE, Sharing.ALONE),
             job_env=_with_template(program.env, step.parent.job.spec.template),

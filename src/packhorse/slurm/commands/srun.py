@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from packhorse.client.calls import Client
 from packhorse.model import api
 from packhorse.model.errors import InvalidRequest, NotAllowed, NotFound, PackhorseError, WrongState
-from packhorse.model.protocol import streams, x11
+from packhorse.model.protocol import pmi, streams, x11
 from packhorse.model.protocol.hooks import USER_EPILOG, USER_PROLOG
 from packhorse.model.spec.states import Forwarding
 from packhorse.model.spec.values import Layout
@@ -30,11 +30,16 @@ from packhorse.system.limits import allow_more_descriptors
 if TYPE_CHECKING:
     from packhorse.client.x11.relay import Relay
 
+_MPI_KINDS = ("none", "pmi2", "pmix", *(f"pmix_v{version}" for version in range(2, 7)))
+
 
 def main(words: list[str]) -> int:
     typed = COMMAND.typed(words)
     job_id = _job_id(typed)
     arguments = COMMAND.checked(typed.over(_from_variables(step_variables() if job_id else None)))
+    if arguments.values.get("mpi") == "list":
+        print("MPI plugin types are...", *_MPI_KINDS, sep="\n\t")
+        return 0
     _check(arguments)
     _fill_closed_streams()
     tool.show_ignored("srun", arguments)
@@ -85,8 +90,8 @@ def _check(arguments: Arguments) -> None:
     values = arguments.values
     if not arguments.operands:
         raise Failure("srun: fatal: No command given to execute.", bare=True)
-    if values.get("mpi", "none") != "none":
-        raise Failure(f"--mpi={values['mpi']} is not supported by Packhorse. Start MPI programs with mpiexec.")
+    if values.get("mpi", "none") not in _MPI_KINDS:
+        raise Failure(f"Invalid MPI type '{values['mpi']}', --mpi=list for acceptable types")
     if _binds(arguments):
         raise unsupported(f"--cpu-bind={values['cpu-bind']}")
     if not (values.get("kill-on-bad-exit") or "1").isdecimal():
@@ -194,7 +199,17 @@ def _program(arguments: Arguments, choices: Choices, exported: Mapping[str, str 
         limits=inheritance.soft_limits(arguments),
         runtime=requests.value_of(arguments, "time", units.parse_limit) if timed else None,
         terminal=choices.terminal,
+        mpi=_mpi_offer(values.get("mpi", "")),
     )
+
+
+def _mpi_offer(kind: str) -> pmi.Offer | None:
+    secret = os.urandom(16).hex()
+    if kind.startswith("pmix"):
+        return pmi.Offer(secret, pmi=False)
+    if kind == "pmi2":
+        return pmi.Offer(secret, pmix=False)
+    return None if kind == "none" else pmi.Offer(secret, automatic=True)
 
 
 def _run_step(

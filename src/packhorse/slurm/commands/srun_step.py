@@ -8,6 +8,7 @@ from functools import partial
 from queue import SimpleQueue
 
 from packhorse.client.retry import patiently
+from packhorse.client.stdio.fences import Breach, Fences
 from packhorse.client.stdio.streams import Audience, NodeStreams
 from packhorse.model import api, text
 from packhorse.model.errors import NotFound, PackhorseError
@@ -17,8 +18,6 @@ from packhorse.slurm.allocations import Invocation, Signals
 from packhorse.slurm.commands.srun_console import Console, raw_terminal, window_size
 
 _POLL_SECONDS = 30
-_OPEN_MPI_REFUSALS = b'direct launched using "srun"', b"find-available:not-valid"
-"""What version 4 says, and version 5 without its help files. Neither tells the user what to do instead."""
 
 
 class Follower(Audience):
@@ -42,7 +41,10 @@ class Follower(Audience):
         """By rank, in the form of wait(2)."""
         self._tasks = step.tasks
         """As the head last showed them."""
-        self._over = self._stopping = self._stopped_by_others = self._kill_on_bad_exit = self._mpi_failed = False
+        self._over = self._stopping = self._stopped_by_others = self._kill_on_bad_exit = False
+        self._fences, self._fences_lock = Fences(places), threading.Lock()
+        self._breach: Breach | None = None
+        """Why the MPI program has been ended, if it has."""
         self._own_status = 0
         self._held_back: list[str] | None = None
         """Complaints that wait for the terminal to leave raw mode."""
@@ -79,9 +81,18 @@ class Follower(Audience):
     # From the threads of the nodes.
 
     def write(self, rank: int, stream: streams.Stream, data: bytes) -> None:
-        if stream == 2 and any(sign in data for sign in _OPEN_MPI_REFUSALS):
-            self._mpi_failed = True
-        self._output(partial(self._console.write, rank, stream, data))
+        if stream != streams.FROM_MPI:
+            self._output(partial(self._console.write, rank, stream, data))
+            return
+        with self._fences_lock:
+            released = self._fences.hear(rank, data)
+        if released:
+            self._wake_nodes()
+        self._work.put(self._look_for_breach)
+
+    def take_for_mpi(self, rank: int, offset: int) -> bytes | None:
+        with self._fences_lock:
+            return self._fences.take(rank, offset)
 
     def task_ended(self, ended: streams.Ended) -> None:
         self._output(partial(self._console.flush, ended.rank))
@@ -140,7 +151,7 @@ class Follower(Audience):
         code, message = ended.exit_code, text.unescape(ended.message)
         self._statuses[ended.rank] = status = ended.signal or (1 if code is None else code) % 256 * 256
         self._stopped_by_others |= ended.outcome is Outcome.STOPPED and not self._stopping
-        if self._own_status == signal.SIGPIPE:
+        if self._own_status == signal.SIGPIPE or self._breach:
             return
         subject = f"{self._places[ended.rank]}: task {ended.rank}"
         if message and ended.outcome is not Outcome.EXITED:
@@ -150,6 +161,18 @@ class Follower(Audience):
             self._complain(f"{subject}: {how}")
             if self._kill_on_bad_exit and not self._stopping:
                 self._cancel(force=True)
+        if ended.outcome not in (Outcome.STOPPED, Outcome.TIMED_OUT):  # Then the others have a grace period to use.
+            with self._fences_lock:
+                self._fences.rank_ended(ended.rank)
+            self._look_for_breach()
+
+    def _look_for_breach(self) -> None:
+        """The other ranks of an MPI program would wait for ever. The step takes the status of the one at fault."""
+        if (breach := self._fences.breach) and not self._stopping:
+            self._breach, status = breach, self._statuses.get(breach.rank, 0)
+            self._own_status = (status if breach.exit_code is None else breach.exit_code % 256 * 256) or 256
+            self._complain(f"{self._places[breach.rank]}: task {breach.rank}: {breach.problem} Ending the step.")
+            self._cancel(force=True)
 
     def _conclude(self) -> int:
         for rank in range(len(self._places)):
@@ -162,8 +185,6 @@ class Follower(Audience):
                 self._stopped_by_others |= not task.ended
                 if task.exit_code == 0 and not self._own_status:  # Its node tells of its end after its last byte.
                     self._close_node(task.node, f"the node no longer has the streams of task {rank}.")
-        if self._mpi_failed and any(self._statuses.values()):
-            self._complain(streams.USE_MPIEXEC)
         if self._stopped_by_others:
             with suppress(PackhorseError):
                 reason = self._client.job(self._job_id).error_message

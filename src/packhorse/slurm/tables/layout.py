@@ -16,7 +16,7 @@ OPTIONS = (
     works("--gpus-per-node=N", "GPUs on each node.", "*_GPUS_PER_NODE"),
     works("--cpu-bind,--cpu_bind=none|quiet", _UNBOUND, "SLURM_CPU_BIND", only="srun"),
     works("--exact", "Take only the cores that the tasks ask for. A step always does.", "SLURM_EXACT", only="srun"),
-    works("--mpi=none", "Accepted. MPI programs are started with mpiexec.", "SLURM_MPI_TYPE", only="srun"),
+    works("--mpi=none|pmi2|pmix|list", "What MPI is offered. By default, all.", "SLURM_MPI_TYPE", only="srun"),
     works("--overlap", "Share cores with the job's other steps, and do not wait.", "SLURM_OVERLAP", only="srun"),
     refused("--cpus-per-gpu=N", _NOT_BUILT, "*_CPUS_PER_GPU"),
     refused("-m,--distribution=METHOD", _NOT_BUILT, "sbatch:*_DISTRIBUTION srun:*_DISTRIBUTION"),

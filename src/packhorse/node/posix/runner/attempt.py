@@ -144,6 +144,7 @@ class Attempt:
                     code = os.waitstatus_to_exitcode(status)
                     result.exit_code = code if code >= 0 else 128 - code
                     result.signal = max(0, -code)
+                    self._leftovers.helpers = [helper for duty in self._duties for helper in duty.command_ended()]
                     self.resume()
                     if self._cancel_at < math.inf:  # The delay was for the command's sake.
                         self._cancel_at = 0

@@ -114,12 +114,15 @@ class Launcher:
         if order.step and order.step.line:
             paths = []
 
-        files = StreamFiles(self._poll)
+        files, duties = StreamFiles(self._poll), list[Duty]()
         try:
             # The runner's own standard input is /dev/null, so a task without an input just inherits it.
             streams = {1: self._pipes[0], 2: self._pipes[-1]}
             if self._attached:
                 streams |= self._attached.open(order, seen)
+            if isinstance(self._attached, Attachment):
+                for feature in self._features:
+                    duties += feature.duties(order, self._attached, self._poll, seen)
             if spec.input_data and not order.step:
                 streams[0] = files.in_memory(spec.input_data)
             if any(paths):
@@ -132,8 +135,12 @@ class Launcher:
             else:
                 command = self._command(number, seen)
                 process = Process(self._driver.run(command, self._encoded | encode(variables), partial(spawn, streams)))
-            process.files, process.duties, files.appenders = paths[1:], list(files.appenders), []
+            process.files, process.duties, files.appenders = paths[1:], [*files.appenders, *duties], []
             return process
+        except LaunchError:
+            for duty in duties:
+                duty.close()
+            raise
         finally:
             files.close()
 

@@ -31,6 +31,8 @@ class Leftovers(Duty):
         self._grace = grace
         self.wake_at = self._exited_at = math.inf
         """The attempt sets `wake_at` when the command has ended by itself."""
+        self.helpers: list[int] = []
+        """The processes of other duties, which are waited for."""
 
     def tend(self, now: float) -> Abort | None:
         if now < self.wake_at:
@@ -38,8 +40,9 @@ class Leftovers(Duty):
         self._exited_at = min(self._exited_at, now)
         waited, everyone = now - self._exited_at, processes.descendants(os.getpid())
         needed = _still_needed(everyone, waited)
-        if needed and waited < max(self._grace, _SETTLING_SECONDS):
-            unneeded = set(processes.descendants(os.getpid(), sparing=needed))
+        helpers = [pid for pid in self.helpers if pid in everyone]
+        if helpers or (needed and waited < max(self._grace, _SETTLING_SECONDS)):
+            unneeded = set(processes.descendants(os.getpid(), sparing=needed + helpers))
             # Only those that were judged, and parents first, so that no shell goes on to its next command.
             processes.send([pid for pid in everyone if pid in unneeded], signal.SIGKILL)
             self.wake_at = now + _PAUSE

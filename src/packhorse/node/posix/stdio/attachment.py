@@ -7,12 +7,11 @@ import select
 import socket
 import struct
 import termios
-from collections.abc import MutableMapping
+from collections.abc import Mapping
 from contextlib import suppress
 
 from packhorse.model.protocol.messages import Start
-from packhorse.model.protocol.streams import CHUNK_BYTES, COLUMNS_VARIABLE, OUTPUTS, ROWS_VARIABLE, USE_MPIEXEC
-from packhorse.node import mpi
+from packhorse.model.protocol.streams import CHUNK_BYTES, COLUMNS_VARIABLE, FROM_MPI, OUTPUTS, ROWS_VARIABLE, TO_MPI
 from packhorse.node.posix.duties import Duty
 from packhorse.node.posix.stdio.rings import WINDOW_BYTES, Rings
 from packhorse.node.refusals import LaunchError
@@ -30,14 +29,14 @@ class Attachment(Duty):
         self._watched: dict[int, int] = {}
         self._readers: dict[int, int] = {}
         """By stream."""
-        self._unstored = dict.fromkeys((1, 2), b"")
+        self._unstored: dict[int, bytes] = dict.fromkeys((*OUTPUTS, FROM_MPI), b"")
         """What a full disk has refused."""
         self._writer: int | None = None
         self._terminal: int | None = None
         self._window_size = 0
-        self._pmi: int | None = None
+        self._exchange: tuple[int, ...] = ()
 
-    def open(self, order: Start, variables: MutableMapping[str, str]) -> dict[int, int]:
+    def open(self, order: Start, variables: Mapping[str, str]) -> dict[int, int]:
         """The task's ends, by stream. They are made as its user, who could not otherwise open /dev/stdout."""
         terminal = order.step and order.step.terminal
         try:
@@ -55,8 +54,6 @@ class Attachment(Duty):
             raise LaunchError(f"cannot make its {'terminal' if terminal else 'pipes'}: {error.strerror}.") from None
         for descriptor in (self._writer, *self._readers.values()):
             os.set_blocking(descriptor, False)
-        if mpi.needs_refusal(order):
-            variables.update(mpi.REFUSALS | {mpi.PMI_VARIABLE: str(self._pose_as_mpi_launcher())})
         return ends
 
     def empty_once(self, file: int) -> None:
@@ -72,15 +69,13 @@ class Attachment(Duty):
         finally:
             fcntl.flock(self._emptied, fcntl.LOCK_UN)
 
-    def _pose_as_mpi_launcher(self) -> int:
-        """A descriptor for the task to inherit. If MPICH asks there for its rank, the user is told why it gets none."""
-        try:
-            self._pmi, theirs = self._keep(tuple(end.detach() for end in socket.socketpair()))
-        except OSError as error:
-            raise LaunchError(f"cannot make a socket: {error.strerror}.") from None
-        os.set_blocking(self._pmi, False)
-        os.set_inheritable(theirs, True)
-        return theirs
+    def open_exchange(self) -> int:
+        """A socket to srun, for the node's MPI server. It stays open here."""
+        if not self._exchange:
+            self._exchange = self._keep(tuple(end.detach() for end in socket.socketpair()))
+            self._readers[FROM_MPI], self.wake_at = self._exchange[0], 0
+            os.set_blocking(self._exchange[0], False)
+        return self._exchange[1]
 
     def tend(self, now: float) -> None:
         """Move what can be moved, and have the runner's poll wait for the chance to move more."""
@@ -90,8 +85,6 @@ class Attachment(Duty):
         if self._terminal is not None and (size := rings.window_size.get()) != self._window_size:
             self._window_size = size
             self._resize(*divmod(size, 2**16))
-        if self._pmi is not None and not self._refuse_mpi(self._pmi):
-            wanted[self._pmi] = select.POLLIN
         for stream, reader in self._readers.items():
             if rings.streams[stream].held < WINDOW_BYTES:
                 self._store(stream, CHUNK_BYTES)
@@ -99,6 +92,8 @@ class Attachment(Duty):
                     wanted[reader] = select.POLLIN
         if self._writer is not None and self._feed(self._writer):
             wanted[self._writer] = wanted.get(self._writer, 0) | select.POLLOUT
+        if self._exchange and self._pass_on(TO_MPI, ours := self._exchange[0]):
+            wanted[ours] = wanted.get(ours, 0) | select.POLLOUT
         self._watch(wanted)
 
     def close(self) -> None:
@@ -111,17 +106,6 @@ class Attachment(Duty):
         for descriptor in (self._emptied, *self._own):
             os.close(descriptor)
 
-    def _refuse_mpi(self, pmi: int) -> bool:
-        try:
-            os.read(pmi, CHUNK_BYTES)
-        except BlockingIOError:
-            return False
-        self._unstored[2] += f"srun: error: {USE_MPIEXEC}\n".encode()
-        self._own.remove(pmi)
-        os.close(pmi)
-        self._pmi = None
-        return True
-
     def _store(self, stream: int, most: int) -> bool:
         with suppress(OSError):  # There is nothing to read, or the disk is full and the task must wait.
             self._unstored[stream] = self._unstored[stream] or os.read(self._readers[stream], most)
@@ -132,21 +116,27 @@ class Attachment(Duty):
                 return True
         return False
 
-    def _feed(self, writer: int) -> bool:
-        """True if more input is waiting."""
-        ring, ended = self._rings.streams[0], self._rings.input_ended.get()
+    def _pass_on(self, stream: int, writer: int) -> bool:
+        """True if more is waiting."""
+        ring = self._rings.streams[stream]
         with suppress(OSError):
             if data := ring.read(offset := ring.taken.get(), CHUNK_BYTES):
                 ring.taken.set(offset + os.write(writer, data))
                 self._rings.notify()
-            if ended and not ring.held:
+        return bool(ring.held)
+
+    def _feed(self, writer: int) -> bool:
+        """True if more input is waiting."""
+        ended, waiting = self._rings.input_ended.get(), self._pass_on(0, writer)
+        with suppress(OSError):
+            if ended and not waiting:
                 if writer == self._terminal:
                     os.write(writer, _END_OF_FILE)
                 else:
                     self._own.remove(writer)
                     os.close(writer)
                 self._writer = None
-        return self._writer is not None and bool(ring.held or ended)
+        return self._writer is not None and bool(waiting or ended)
 
     def _watch(self, wanted: dict[int, int]) -> None:
         for descriptor in self._watched.keys() - wanted.keys():

@@ -13,6 +13,8 @@ WINDOW_BYTES = 256 * 1024
 _RING_BYTES = 2 * 2**20
 """There is also room for all that a pipe can hold when its task ends."""
 _HEADER_BYTES = 4096
+_SLOTS = 0, 2, 4, 10, 12
+"""Where the two counters of each stream are."""
 _NUMBER = struct.Struct("<Q")
 
 
@@ -34,7 +36,7 @@ class Counter:
 class Ring:
     def __init__(self, file: int, stream: int) -> None:
         self._file, self._base = file, _HEADER_BYTES + stream * _RING_BYTES
-        self.written, self.taken = Counter(file, 2 * stream), Counter(file, 2 * stream + 1)
+        self.written, self.taken = Counter(file, _SLOTS[stream]), Counter(file, _SLOTS[stream] + 1)
 
     @property
     def held(self) -> int:
@@ -64,7 +66,7 @@ class Rings:
 
     def __init__(self, file: int, own_bell: int, other_bell: int) -> None:
         self._file, self.bell, self._other_bell = file, own_bell, other_bell
-        self.streams = [Ring(file, stream) for stream in range(3)]
+        self.streams = [Ring(file, stream) for stream in range(len(_SLOTS))]
         self.input_ended = Counter(file, 6)
         self.window_size = Counter(file, 7)
         """65,536 times the rows, plus the columns."""

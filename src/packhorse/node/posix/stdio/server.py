@@ -17,7 +17,7 @@ from msgspec import Struct
 
 from packhorse.model.protocol import messages, streams
 from packhorse.model.protocol.messages import AttemptResult, Outcome, PipedStream, Report, Start, StepStreams
-from packhorse.model.protocol.streams import CHUNK_BYTES, OUTPUTS
+from packhorse.model.protocol.streams import CHUNK_BYTES, FROM_MPI, TO_CLIENT, TO_MPI
 from packhorse.node.executor import Peer
 from packhorse.node.posix.stdio.rings import WINDOW_BYTES, Rings
 
@@ -127,8 +127,8 @@ class _Task:
     def __init__(self, path: Path) -> None:
         self.path, self.rank = path, int(path.name)
         self.rings = Rings(*_open(path, path.with_suffix(_FOR_MANAGER), path.with_suffix(_FOR_RUNNER)))
-        self.sent = {stream: self.rings.streams[stream].taken.get() for stream in OUTPUTS}
-        self.asked: int | None = None
+        self.sent = {stream: self.rings.streams[stream].taken.get() for stream in TO_CLIENT}
+        self.asked: dict[int, int] = {}
         self.ended: streams.Ended | None = None
         self.told_of_end = False
 
@@ -140,29 +140,35 @@ class _Task:
 
     def news(self) -> list[streams.ToClient]:
         found: list[streams.ToClient] = []
-        for stream in OUTPUTS:
+        for stream in TO_CLIENT:
             if data := self.rings.streams[stream].read(self.sent[stream], CHUNK_BYTES):
                 found.append(streams.Output(self.rank, stream, self.sent[stream], data))
                 self.sent[stream] += len(data)
-        ring = self.rings.streams[0]
         if self.ended and not found and not self.told_of_end:
             self.told_of_end = True
             found.append(self.ended)
-        window = WINDOW_BYTES if ring.taken.get() else 1  # More only once the runner has taken some: see `piped_input`.
-        if not self.ended and ring.held < window and (offset := ring.written.get()) != self.asked:
-            self.asked = offset
-            found.append(streams.Wanted(self.rank, offset))
+        if not self.ended:
+            found += self._ask(0) + (self._ask(TO_MPI) if self.sent[FROM_MPI] else [])
         return found
+
+    def _ask(self, stream: streams.InputStream) -> list[streams.Wanted]:
+        ring = self.rings.streams[stream]
+        window = WINDOW_BYTES if ring.taken.get() else 1  # More only once the runner has taken some: see `piped_input`.
+        if ring.held >= window or (offset := ring.written.get()) == self.asked.get(stream):
+            return []
+        self.asked[stream] = offset
+        return [streams.Wanted(self.rank, offset, stream)]
 
     def hear(self, message: streams.Taken | streams.Input | streams.Resize) -> None:
         rings = self.rings
         match message:
             case streams.Taken(_, stream, offset) if rings.streams[stream].taken.get() < offset <= self.sent[stream]:
                 rings.streams[stream].taken.set(offset)
-            case streams.Input(_, offset, b"") if offset == self.asked == rings.streams[0].written.get():
-                rings.input_ended.set(1)
-            case streams.Input(_, offset, data) if offset == self.asked == rings.streams[0].written.get():
-                rings.streams[0].write(data)
+            case streams.Input(_, offset, data, to) if offset == self.asked.get(to) == rings.streams[to].written.get():
+                if data:
+                    rings.streams[to].write(data)
+                else:
+                    rings.input_ended.set(1)
             case streams.Resize(_, rows, columns):
                 rings.window_size.set(rows * 2**16 + columns)
         rings.notify()

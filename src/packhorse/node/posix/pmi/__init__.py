@@ -1,0 +1,1 @@
+"""Lets the ranks of an MPI program that `srun` starts find each other."""
