@@ -51,7 +51,7 @@ def test_tasks_are_labelled_and_the_worst_status_is_sruns_and_its_jobs(shared):
         (["sh", "-c", "kill -9 $$"], 137, "task 0: Killed"),
         (["nosuch"], 2, "cannot run nosuch"),
         (["-K", "-n2", "sh", "-c", "[ $SLURM_PROCID = 0 ] && exit 4; sleep 600"], 137, "exit code 4"),
-        (["--mpi=pmix", "true"], 1, "mpiexec"),
+        (["--mpi=lam", "true"], 1, "Invalid MPI type"),
         (["--cpu-bind=cores", "true"], 1, "--cpu-bind=cores is not supported"),
         (["--multi-prog", "true"], 255, "--multi-prog is not supported"),
         (["--jobid=99999", "true"], 1, "Unable to create step for job 99999"),

@@ -113,7 +113,7 @@ def pmi_variables(world: World, rank: int, descriptor: int) -> dict[str, str]:
 
 
 def lone_pmi_variables(world: World, port: int) -> dict[str, str]:
-    """Programs cannot share a descriptor. Nor can they do without: Open MPI 4 needs PMIx, and MPICH 5 then needs PMI."""
+    """A port, as programs cannot share a descriptor. Open MPI 4 insists on PMIx, and MPICH 5 then on PMI."""
     return dict(zip(_PMI_BY_PORT, (f"127.0.0.1:{port}", str(world.lone_id)), strict=True))
 
 

@@ -17,7 +17,7 @@ from packhorse.model import text
 from packhorse.model.protocol.hooks import Hook
 from packhorse.model.protocol.messages import Report, RunHook, Start, Work
 from packhorse.model.spec.desktops import SESSION_VARIABLES
-from packhorse.node import gpus, mpi
+from packhorse.node import gpus, mpi, rendezvous
 from packhorse.node.environment import HOOK_PATH, TOKEN_VARIABLE, Account, asked_for, session_wishes
 from packhorse.node.posix.duties import Duty
 from packhorse.node.posix.graphics import console, desktops, display_ports
@@ -169,6 +169,22 @@ class Pmi(Feature, frozen=True):
         return [Rank(order, to, poll, env)]
 
 
+class Rendezvous(Feature, frozen=True):
+    nodes: list[str] = field(name="own_nodes")
+    """Those of a step's job that are this machine under another name."""
+
+    @classmethod
+    def prepare(cls, order: Work, node: "Services") -> Self | None:
+        nodes = rendezvous.own_nodes(order) if node.personal and isinstance(order, Start) and order.attached else []
+        return cls(nodes) if nodes else None
+
+    def environment(self, order: Start, variables: Mapping[str, str]) -> Mapping[str, str]:
+        return rendezvous.variables(self.nodes, variables)
+
+    def command(self, order: Start, command: str | list[str], variables: Mapping[str, str]) -> str | list[str]:
+        return rendezvous.command(self.nodes, command) if isinstance(command, list) else command
+
+
 class Gpus(Feature, frozen=True):
     share: gpus.Share = field(name="gpu_share")
 
@@ -280,6 +296,7 @@ FEATURES: tuple[type[Feature], ...] = (
     Tools,
     Mpi,
     Pmi,
+    Rendezvous,
     Gpus,
     Display,
     Console,

@@ -94,7 +94,7 @@ def start_share(cluster: Cluster, share: StepShare) -> StartStep:
             append=program.append,
             syntax=Syntax.SLURM,
         )
-        world = program.mpi and World.of(program.mpi, step.places)
+        world = World.of(program.mpi, step.places) if program.mpi else None
         terminal = program.terminal and not first.number
         order = replace(
             order,
