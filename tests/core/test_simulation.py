@@ -18,10 +18,12 @@ from packhorse.model.protocol import messages
 from packhorse.model.protocol.hooks import Hook
 from packhorse.model.protocol.messages import RunHook
 from packhorse.model.reasons import EndCause
+from packhorse.model.spec.signals import Reach, WarningSignal
 from packhorse.model.spec.specs import JobSpec, TaskSpec
 from packhorse.model.spec.states import (
     Condition,
     GroupOperator,
+    Hold,
     JobState,
     JobType,
     Mode,
@@ -101,6 +103,10 @@ def random_job(world, known):
         "process_memory": 400,
         "pool": rng.choice("ab"),
         "preemptable": False,
+        "nice": 5,
+        "min_runtime": 2.5,
+        "deadline": datetime.fromtimestamp(world.now + world.wall_offset + 10, UTC),
+        "warning_signal": WarningSignal(10, 2, rng.choice(list(Reach))),
         "licenses": (rng.choice(["x:1", "x:3", "x:*"]),),
         "parent_jobs": tuple(rng.sample(known, min(1, len(known)))),
         "hold_until": datetime.fromtimestamp(world.now + world.wall_offset + 2, UTC),
@@ -196,6 +202,20 @@ def random_quota(rng):
     return events.ChangeQuota(QuotaChange(subject=rng.choice(["user:*", "user:bob", "project:wing"]), **chosen))
 
 
+def random_control(rng, job):
+    return rng.choice(
+        [
+            events.HoldJob(job, USER, rng.choice(list(Hold))),
+            events.LiftHold(job, USER, rng.random() < 0.5),
+            events.RequeueJob(job, USER, rng.choice([None, Hold.USER]), from_inside=True),
+            *[events.SuspendJob(job, USER)] * 3,
+            events.ResumeJob(job, USER),
+            events.SignalJob(job, USER, api.JobSignal(signal=rng.choice([1, 10]), reach=rng.choice(list(Reach)))),
+            events.MoveJobUp(job, USER),
+        ]
+    )
+
+
 def random_request(world, known):
     rng = world.random
     leases = world.scheduler.cluster.leases.values() if world.scheduler else ()
@@ -212,6 +232,8 @@ def random_request(world, known):
     if not known or rng.random() < 0.35:
         return random_job(world, known)
     job = rng.choice(known[-4:])
+    if rng.random() < 0.25:
+        return random_control(rng, job)
     task, action = rng.randint(1, 3), api.TaskAction(subtask=rng.choice([None, 1, 2, 7]), force=rng.random() < 0.3)
     how = rng.choice([api.JobStop(), api.JobStop(force=True), api.JobStop(graceful=True)])
     change = rng.choice([{"priority": 4000}, {"excluded_nodes": ["n2"]}, {"run_until_canceled": False}, {"runtime": 5}])
@@ -279,6 +301,9 @@ def run_dry(world):
             break
         bring_all_online(world)
         for job in live:
+            if job.hold or job.suspended:
+                with suppress(PackhorseError):
+                    world.ask(events.ResumeJob(job.id, USER) if job.suspended else events.LiftHold(job.id, USER, True))
             orphaned = any(parent not in world.scheduler.cluster.jobs for parent in job.awaited_jobs)
             impossible = "that it may use" in (why := world.why(job.id)) or "It requires" in why
             impossible = impossible and "back online" not in why
@@ -545,6 +570,34 @@ def crashes_only(seed):
     assert all(world.job(job_id).counts == api.Counts(finished=60) for job_id in known)
     assert set(world.starts.values()) <= {1}, "a crash made something run twice"
     assert len(world.starts) == 60 * len(world.read(queries.jobs, api.JobFilter()))
+
+
+def steering(seed):
+    """One long run is signalled, suspended and resumed, while daemons crash and messages go astray."""
+    world = new_world(seed, inactivity_count=1000)
+    world.crash_rate, rng, sent, suspended = 0, world.random, [], False
+    job = world.submit("sleep 9999")
+    world.advance(10)
+    for number in range(1, 30):
+        if rng.random() < 0.5:
+            random_fault(world, gentle=True)
+        with suppress(HeadCrash):
+            if suspended or rng.random() < 0.3:
+                world.ask((events.ResumeJob if suspended else events.SuspendJob)(job, USER))
+                suspended = not suspended
+            else:
+                world.ask(events.SignalJob(job, USER, api.JobSignal(signal=number)))
+                sent.append(number)
+        world.advance(rng.choice([0, 0.1, 2]))
+    calm_down(world)
+    (launch,) = world.launches
+    assert [number for _, number, _ in launch.signals] == sent, "a signal was lost, repeated or overtaken"
+    assert (world.nodes[launch.node].runners[launch.order.work_id].frozen_at is not None) == suspended
+
+
+@pytest.mark.parametrize("seed", range(SEEDS // 4))
+def test_each_signal_arrives_once_and_a_suspension_holds(seed):
+    steering(seed)
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))

@@ -11,9 +11,10 @@ from packhorse.client.retry import patiently
 from packhorse.client.stdio.fences import Breach, Fences
 from packhorse.client.stdio.streams import Audience, NodeStreams
 from packhorse.model import api, text
-from packhorse.model.errors import NotFound, PackhorseError
+from packhorse.model.errors import NotFound, PackhorseError, WrongState
 from packhorse.model.protocol import streams
 from packhorse.model.protocol.messages import Outcome, StepStreams
+from packhorse.model.spec.signals import PASSED_ON
 from packhorse.slurm.allocations import Invocation, Signals
 from packhorse.slurm.commands.srun_console import Console, raw_terminal, window_size
 
@@ -61,6 +62,9 @@ class Follower(Audience):
         with ExitStack() as stack:
             stack.callback(setattr, signals, "listener", signals.listener)
             signals.listener = on_signal
+            for number in PASSED_ON:
+                if signal.getsignal(number) is not signal.SIG_IGN:
+                    signal.signal(number, lambda number, _: self._work.put(partial(self._pass_on, number)))
             if signals.received:
                 self._interrupt(force=True)
             if terminal:
@@ -204,6 +208,11 @@ class Follower(Audience):
             advice = "" if force else "; interrupt again to skip the grace period"
             self._call.say(f"Canceling StepId={self._job_id}.{self._step_id}{advice}")
         self._cancel(force=force)
+
+    def _pass_on(self, number: int) -> None:
+        how = api.JobSignal(signal=number, step=self._step_id)
+        with suppress(NotFound, WrongState):  # The step has ended.
+            patiently(partial(self._client.signal_job, self._job_id, how), self._call.say)
 
     def _cancel(self, *, force: bool) -> None:
         self._stopping = True
