@@ -17,6 +17,11 @@ class Field(NamedTuple):
     get: Callable[[Any], object]
     summary: bool = False
     """Whether it describes a group of nodes as a whole, rather than telling one group from another."""
+    aliases: tuple[str, ...] = ()
+
+
+def constant(letter: str, name: str, header: str, value: object) -> Field:
+    return Field(letter, name, header, lambda row: value)
 
 
 class Column(NamedTuple):
@@ -31,30 +36,37 @@ _NOTHING = Field("", "", "", lambda row: "", summary=True)
 
 
 def chosen(arguments: Arguments, fields: Sequence[Field], default: str) -> list[Column]:
-    if arguments.last_of("format", "Format") == "Format":
-        return [_named_column(item, fields) for item in arguments.values["Format"].split(",") if item]
-    return parse(arguments.values.get("format", default), fields)
+    if arguments.last_of("format", "Format") != "Format":
+        return parse(arguments.values.get("format", default), fields)
+    if arguments.values["Format"].lower() == "all":
+        return parse("%all", fields)
+    named = {name.lower(): field for field in fields for name in (field.name, *field.aliases)}
+    items = re.findall(r"(?s)\s*([^:,]+)(?:(:)(\.?)([0-9]{0,4})([^,]*))?", arguments.values["Format"])
+    _refuse([name for name, *_ in items if name.lower() not in named])
+    return [
+        Column(named[name.lower()], int(width or 0) if colon else 20, bool(dot), suffix)
+        for name, colon, dot, width, suffix in items
+    ]
 
 
 def parse(text: str, fields: Sequence[Field]) -> list[Column]:
     if text == "%all":
         text = "|".join(f"%{field.letter}" for field in fields if field.letter)
     prefix, *pieces = re.split(r"%(\.?)(#|[0-9]{0,4})(.?)", text)
+    lettered = _lettered([letter for letter in pieces[2::4] if letter != "%"], fields)
     columns = [Column(_NOTHING, 0, False, prefix)]
     for dot, width, letter, suffix in zip(*[iter(pieces)] * 4, strict=True):
         if letter == "%":
             columns.append(Column(_NOTHING, 0, False, f"%{suffix}"))
         else:
-            columns.append(
-                Column(_lettered(letter, fields), None if width == "#" else int(width or 0), bool(dot), suffix)
-            )
+            columns.append(Column(lettered[letter], None if width == "#" else int(width or 0), bool(dot), suffix))
     return columns
 
 
 def sort(rows: list[Any], keys: str, fields: Sequence[Field]) -> None:
     """By `--sort`'s letters, each of which may have a minus."""
     for sign, letter in reversed(re.findall(r"([+-]?)([^,+-])", keys)):
-        get = _lettered(letter, fields).get
+        get = _lettered([letter], fields)[letter].get
         rows[:] = sorted(rows, key=lambda row: natural(str(get(row))), reverse=sign == "-")
 
 
@@ -86,19 +98,17 @@ def _cell(column: Column, width: int, text: str) -> str:
     return text + column.suffix
 
 
-def _lettered(letter: str, fields: Sequence[Field]) -> Field:
-    if not letter.isalpha():
-        raise Failure(f"Invalid format specification: %{letter}")
-    for field in fields:
-        if field.letter == letter:
-            return field
-    raise unsupported(f"The field %{letter}")
+def _lettered(letters: list[str], fields: Sequence[Field]) -> dict[str, Field]:
+    for letter in letters:
+        if not letter.isalpha():
+            raise Failure(f"Invalid format specification: %{letter}")
+    known = {field.letter: field for field in fields}
+    _refuse([f"%{letter}" for letter in letters if letter not in known])
+    return known
 
 
-def _named_column(item: str, fields: Sequence[Field]) -> Column:
-    found = re.fullmatch(r"(?s)\s*([^:]*)(?::(\.?)([0-9]{0,4})(.*))?", item)
-    assert found
-    for field in fields:
-        if field.name.lower() == found[1].lower():
-            return Column(field, 20 if found[3] is None else int(found[3] or 0), bool(found[2]), found[4] or "")
-    raise unsupported(f"The field {found[1]}")
+def _refuse(names: list[str]) -> None:
+    if len(names) > 1:
+        raise Failure(f"The fields {', '.join(names)} are not supported by Packhorse.")
+    if names:
+        raise unsupported(f"The field {names[0]}")

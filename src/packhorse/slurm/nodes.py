@@ -22,6 +22,12 @@ STATES = {
 }
 OUT_OF_SERVICE = ("down*", "drain", "drng")
 
+_FLAGGED_STATES = {
+    "down*": "DOWN+NOT_RESPONDING",
+    "drain": "IDLE+DRAIN",
+    "maint": "IDLE+MAINTENANCE+RESERVED",
+    "resv": "IDLE+RESERVED",
+}
 _STATE_NAMES = {
     NodeState.UNREACHABLE: "down*",
     NodeState.DRAINING: "drng",
@@ -40,8 +46,23 @@ def state(node: NodeInfo, reservations: list[Reservation]) -> str:
         return _STATE_NAMES[node.state]
     if node.busy_cores:
         return "alloc" if node.busy_cores >= node.cores else "mix"
-    covering = [each for each in reservations if is_active(each) and node.name in each.nodes]
-    return "maint" if any(each.maintenance for each in covering) else "resv" if covering else "idle"
+    active = covering(node, reservations)
+    return "maint" if any(each.maintenance for each in active) else "resv" if active else "idle"
+
+
+def full_state(node: NodeInfo, short: str) -> str:
+    """One of STATES with its flags, as `scontrol show node` has it."""
+    if short == "drng":
+        return "ALLOCATED+DRAIN" if node.busy_cores >= node.cores else "MIXED+DRAIN"
+    return _FLAGGED_STATES.get(short) or STATES[short].upper()
+
+
+def covering(node: NodeInfo, reservations: list[Reservation]) -> list[Reservation]:
+    return [each for each in reservations if is_active(each) and node.name in each.nodes]
+
+
+def outage_user(node: NodeInfo) -> str:
+    return node.outage_user or ("packhorse" if reason(node) else "Unknown")
 
 
 def reason(node: NodeInfo) -> str:

@@ -1,7 +1,11 @@
 """What the commands share: reaching the head, and reporting in Slurm's manner."""
 
 import os
+import re
 import sys
+import time
+from collections.abc import Callable, Iterable
+from functools import cache
 from importlib import import_module
 
 from packhorse.client import discovery
@@ -39,8 +43,26 @@ def connect(arguments: Arguments, **patience: float) -> Client:
     return client
 
 
+@cache
 def cluster_name(client: Client) -> str:
     return client.variables().get("CCP_CLUSTER_NAME", "")
+
+
+def print_listing(arguments: Arguments, client: Client, lines: Callable[[], Iterable[str]]) -> int:
+    """Once, or with `--iterate` until the command is interrupted."""
+    values = arguments.values
+    if not re.fullmatch("0*[1-9][0-9]{0,6}", values.get("iterate", "1")):
+        raise Failure(f"Invalid --iterate={values['iterate']}: expected a number of seconds")
+    while True:
+        heading = [time.ctime()] if arguments.last_of("iterate", "long") and "noheader" not in values else []
+        if "clusters" in values and "noheader" not in values:
+            heading.append(f"CLUSTER: {cluster_name(client)}")
+        for line in (*heading, *lines()):
+            print(line)
+        if "iterate" not in values:
+            return 0
+        print(flush=True)
+        time.sleep(int(values["iterate"]))
 
 
 def show_ignored(name: str, arguments: Arguments) -> None:

@@ -1,5 +1,6 @@
 """Slurm's spellings of durations, moments and sizes. A parser raises ValueError, with the cause if it knows more."""
 
+import os
 import re
 from datetime import UTC, datetime, time, timedelta
 
@@ -89,7 +90,21 @@ def _parse_clock(text: str) -> time:
 
 
 def show_moment(moment: datetime | None, missing: str = "N/A") -> str:
-    return moment.astimezone().strftime("%Y-%m-%dT%H:%M:%S") if moment else missing
+    """In the format that SLURM_TIME_FORMAT names."""
+    if moment is None:
+        return missing
+    moment, form = moment.astimezone(), os.environ.get("SLURM_TIME_FORMAT", "")
+    if form == "relative":
+        form = _relative_form((moment.date() - datetime.now().date()).days)
+    return moment.strftime(form if "%" in form and form.isprintable() else "%Y-%m-%dT%H:%M:%S")
+
+
+def _relative_form(days_ahead: int) -> str:
+    if abs(days_ahead) > 365:
+        return "%-d %b %Y"
+    if not -1 <= days_ahead <= 6:
+        return "%-d %b %H:%M"
+    return {-1: "Ystday %H:%M", 0: "%H:%M:%S", 1: "Tomorr %H:%M"}.get(days_ahead, "%a %H:%M")
 
 
 def show_duration(seconds: float | None, *, padded: bool = False) -> str:

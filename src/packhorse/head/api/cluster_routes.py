@@ -12,12 +12,12 @@ from packhorse.head.api.routing import Bytes, Call, route
 from packhorse.head.auth.permissions import Access
 from packhorse.model import api
 from packhorse.model.api import ClusterInfo, Receipt
-from packhorse.model.api.summaries import ExpectedStart
+from packhorse.model.api.summaries import ExpectedStart, RunningStep
 from packhorse.model.errors import Unavailable, WrongState
 from packhorse.model.spec.properties import properties
 from packhorse.model.spec.settings import Settings
 from packhorse.scheduler import events
-from packhorse.scheduler.handlers import node_admin
+from packhorse.scheduler.handlers import node_admin, running_steps
 from packhorse.scheduler.placement import estimates
 from packhorse.store import queries, recovery
 from packhorse.system.files import read_password
@@ -45,6 +45,12 @@ async def get_cluster(call: Call) -> ClusterInfo:
 async def get_expected_starts(call: Call) -> list[ExpectedStart]:
     """When the first jobs of the queue can be expected to start."""
     return await call.context.head.query(estimates.expected_starts)
+
+
+@route("GET", "/cluster/steps", Access.USER)
+async def get_running_steps(call: Call) -> list[RunningStep]:
+    """The batch scripts and the steps of `srun` that are running."""
+    return await call.context.head.query(running_steps.describe_all)
 
 
 @route("GET", "/cluster/parameters", Access.SEE_CLUSTER)

@@ -116,3 +116,15 @@ class ExpectedStart(Struct):
     job_id: int
     time: datetime
     nodes: list[str]
+
+
+class RunningStep(Struct):
+    """A step of `srun`, or with the id `batch` a job's script."""
+
+    job_id: int
+    id: str
+    name: str
+    tasks: int
+    nodes: list[str]
+    start_time: datetime
+    runtime: float | None

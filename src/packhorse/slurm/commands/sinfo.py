@@ -1,6 +1,7 @@
 """`sinfo`: lists nodes, in groups that look alike in the chosen columns."""
 
-import time
+import pwd
+from contextlib import suppress
 from typing import NamedTuple
 
 from packhorse.model import hostlists
@@ -8,8 +9,8 @@ from packhorse.model.api import NodeInfo, Reservation
 from packhorse.model.spec import grammar
 from packhorse.model.spec.values import BUILT_IN_GROUPS
 from packhorse.slurm import columns, nodes, tool
-from packhorse.slurm.columns import Column, Field
-from packhorse.slurm.options import Arguments, Failure
+from packhorse.slurm.columns import Column, Field, constant
+from packhorse.slurm.options import SLURM_VERSION, Arguments, Failure
 from packhorse.slurm.tables.sinfo import COMMAND
 from packhorse.slurm.units import show_duration, show_moment
 
@@ -27,6 +28,7 @@ class Member(NamedTuple):
     partition: str
     node: NodeInfo
     state: str
+    reservation: str
 
 
 def _node_counts(row: list[Member], parts: int) -> str:
@@ -55,11 +57,18 @@ def _cores_per_socket(row: list[Member]) -> int:
     return row[0].node.cores // max(1, row[0].node.sockets)
 
 
+def _outage_user_and_id(row: list[Member]) -> str:
+    user = nodes.outage_user(row[0].node)
+    with suppress(KeyError):
+        return f"{user}({pwd.getpwnam(user).pw_uid})"
+    return user
+
+
 FIELDS = (
     Field("P", "Partition", "PARTITION", _marked_partition),
     Field("R", "PartitionName", "PARTITION", lambda row: row[0].partition),
-    Field("a", "Available", "AVAIL", lambda row: "up"),
-    Field("l", "Time", "TIMELIMIT", lambda row: "infinite"),
+    constant("a", "Available", "AVAIL", "up"),
+    constant("l", "Time", "TIMELIMIT", "infinite"),
     Field("N", "NodeList", "NODELIST", lambda row: hostlists.fold(_names(row)), summary=True),
     Field("D", "Nodes", "NODES", lambda row: len(_names(row)), summary=True),
     Field("A", "NodeAI", "NODES(A/I)", lambda row: _node_counts(row, 2), summary=True),
@@ -69,8 +78,13 @@ FIELDS = (
     Field("t", "StateCompact", "STATE", lambda row: row[0].state),
     Field("T", "StateLong", "STATE", lambda row: nodes.STATES[row[0].state]),
     Field("E", "Reason", "REASON", lambda row: nodes.reason(row[0].node) or "none"),
-    Field("u", "User", "USER", lambda row: "Unknown"),
-    Field("H", "TimeStamp", "TIMESTAMP", lambda row: "Unknown"),
+    Field("u", "User", "USER", lambda row: nodes.outage_user(row[0].node)),
+    Field("U", "UserLong", "USER", _outage_user_and_id),
+    Field("H", "TimeStamp", "TIMESTAMP", lambda row: show_moment(row[0].node.outage_time, "Unknown")),
+    Field("i", "Reservation", "RESERVATION", lambda row: row[0].reservation),
+    Field("o", "NodeAddr", "NODE_ADDR", lambda row: row[0].node.name),
+    Field("", "StateComplete", "STATECOMPLETE", lambda row: nodes.full_state(row[0].node, row[0].state).lower()),
+    Field("", "AllocMem", "ALLOCMEM", lambda row: row[0].node.memory_mb - row[0].node.free_memory_mb),
     Field("c", "CPUs", "CPUS", lambda row: row[0].node.cores),
     Field("X", "Sockets", "SOCKETS", lambda row: row[0].node.sockets),
     Field("Y", "Cores", "CORES", _cores_per_socket),
@@ -81,12 +95,25 @@ FIELDS = (
     Field("b", "features_act", "ACTIVE_FEATURES", lambda row: nodes.features(row[0].node)),
     Field("G", "Gres", "GRES", lambda row: nodes.gres(row[0].node)),
     Field("", "GresUsed", "GRES_USED", lambda row: nodes.gres_used(row[0].node)),
-    Field("s", "Size", "JOB_SIZE", lambda row: "1-infinite"),
-    Field("r", "Root", "ROOT", lambda row: "no"),
-    Field("h", "OverSubscribe", "OVERSUBSCRIBE", lambda row: "NO"),
-    Field("g", "Groups", "GROUPS", lambda row: "all"),
-    Field("d", "Disk", "TMP_DISK", lambda row: 0),
-    Field("w", "Weight", "WEIGHT", lambda row: 1),
+    constant("s", "Size", "JOB_SIZE", "1-infinite"),
+    constant("r", "Root", "ROOT", "no"),
+    constant("h", "OverSubscribe", "OVERSUBSCRIBE", "NO"),
+    constant("g", "Groups", "GROUPS", "all"),
+    constant("d", "Disk", "TMP_DISK", 0),
+    constant("w", "Weight", "WEIGHT", 1),
+    constant("B", "MaxCPUsPerNode", "MAX_CPUS_PER_NODE", "UNLIMITED"),
+    constant("I", "PriorityJobFactor", "PRIO_JOB_FACTOR", 1),
+    constant("p", "PriorityTier", "PRIO_TIER", 1)._replace(aliases=("Priority",)),
+    constant("L", "DefaultTime", "DEFAULTTIME", "n/a"),
+    constant("M", "PreemptMode", "PREEMPT_MODE", "N/A"),
+    constant("O", "CPUsLoad", "CPU_LOAD", "N/A"),
+    constant("S", "AllocNodes", "ALLOCNODES", "all"),
+    constant("v", "Version", "VERSION", SLURM_VERSION),
+    constant("V", "Cluster", "CLUSTER", "N/A"),
+    constant("Z", "Threads", "THREADS", 1),
+    constant("", "Comment", "COMMENT", "(null)"),
+    constant("", "Extra", "EXTRA", "(null)"),
+    constant("", "Port", "PORT", 0),
 )
 _RESERVATION_FIELDS = (
     Field("n", "", "RESV_NAME", lambda each: each.name),
@@ -106,14 +133,14 @@ def main(words: list[str]) -> int:
     if arguments.operands:
         raise COMMAND.misuse(f"Unrecognized option: {arguments.operands[0]}")
     client = tool.connect(arguments)
-    if "reservation" in arguments.values:
+
+    def lines() -> list[str]:
+        if "reservation" not in arguments.values:
+            return listing(arguments, nodes.in_order(client), client.reservations())
         layout = columns.parse("%#n  %.8t  %.19s  %.19e  %.11d  %N", _RESERVATION_FIELDS)
-        lines = columns.render(layout, client.reservations(), header="noheader" not in arguments.values)
-    else:
-        lines = listing(arguments, nodes.in_order(client), client.reservations())
-    for line in lines:
-        print(line)
-    return 0
+        return columns.render(layout, client.reservations(), header="noheader" not in arguments.values)
+
+    return tool.print_listing(arguments, client, lines)
 
 
 def listing(arguments: Arguments, known: list[NodeInfo], reservations: list[Reservation]) -> list[str]:
@@ -122,8 +149,7 @@ def listing(arguments: Arguments, known: list[NodeInfo], reservations: list[Rese
     members = _members(arguments, known, reservations)
     rows = [[member] for member in members] if "Node" in values else _grouped(members, layout)
     columns.sort(rows, values.get("sort", "N" if "Node" in values else ""), FIELDS)
-    header = "noheader" not in values
-    return [*([time.ctime()] if header and "long" in values else []), *columns.render(layout, rows, header=header)]
+    return columns.render(layout, rows, header="noheader" not in values)
 
 
 def _default_format(arguments: Arguments) -> str:
@@ -131,7 +157,7 @@ def _default_format(arguments: Arguments) -> str:
     if "summarize" in arguments.values:
         return "%#P %.5a %.10l %.16F %N"
     if "list-reasons" in arguments.values:
-        return "%20E %12u %19H %6t %N" if long else "%20E %9u %19H %N"
+        return "%20E %12U %19H %6t %N" if long else "%20E %9u %19H %N"
     if "Node" in arguments.values:
         return "%#N %.6D %.#P %.11T %4c %.8z %.6m %.8d %.6w %.8f %20E" if long else "%#N %.6D %.#P %6t"
     return "%#P %.5a %.10l %.10s %.4r %.8h %.10g %.6D %.11T %N" if long else "%#P %.5a %.10l %.6D %.6t %N"
@@ -143,7 +169,7 @@ def _members(arguments: Arguments, known: list[NodeInfo], reservations: list[Res
     groups = grammar.NAMES.parse(values.get("partition", "").lower())
     hidden = () if "all" in values else BUILT_IN_GROUPS[1:]
     return [
-        Member(partition, node, state)
+        Member(partition, node, state, next((each.name for each in nodes.covering(node, reservations)), ""))
         for partition, members in nodes.partitions(known).items()
         if (partition.lower() in groups if groups else partition not in hidden)
         for node in members

@@ -15,7 +15,7 @@ LISTING = (
     works("--hide", "The same as without it."),
     works("--local", "The same as without it.", "*_LOCAL"),
     works("-v,--verbose", "Also print the options that apply."),
-    advisory("SLURM_TIME_FORMAT", "Times are printed in one format."),
+    works("SLURM_TIME_FORMAT", "How times are printed: standard, relative, or a format of strftime."),
     advisory("SLURM_BITSTR_LEN", "A list of indices is never cut short."),
     refused("--json[=PARSER]", "`packhorse jobs --json` and `packhorse status --json` print JSON."),
     refused("--yaml[=PARSER]", "`packhorse jobs --json` and `packhorse status --json` print JSON."),

@@ -1,7 +1,7 @@
 """The rows of `sinfo`."""
 
 from packhorse.slurm.options import Command
-from packhorse.slurm.rows import refused, works
+from packhorse.slurm.rows import works
 from packhorse.slurm.tables import common
 
 _OWN = (
@@ -11,7 +11,7 @@ _OWN = (
     works("-o,--format=FORMAT", "Columns by letter, as in '%N %t %E'.", "*_FORMAT"),
     works("-O,--Format=FIELD[:[.]WIDTH],...", "Columns by name."),
     works("-F,--future", "The same as without it, since no node is listed before it joins.", "SCONTROL_FUTURE"),
-    works("-R,--list-reasons", "The nodes that are out of service, with the reasons."),
+    works("-R,--list-reasons", "The nodes that are out of service, with who took them out, when and why."),
     works("-l,--long", "More columns."),
     works("--noconvert", "Print memory in MB, as without it."),
     works("-N,--Node", "A line for each node in each partition."),
@@ -23,7 +23,7 @@ _OWN = (
     works("-S,--sort=LETTERS", "Sort by these columns. A minus reverses one.", "*_SORT"),
     works("-t,--states=STATE,...", "Only nodes in these states."),
     works("-s,--summarize", "A line for each partition."),
-    refused("-i,--iterate=SECONDS", "It is not built yet."),
+    works("-i,--iterate=SECONDS", "Print it again and again, with this pause."),
 )
 
 COMMAND = Command(
