@@ -14,7 +14,8 @@ import msgspec
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import event, select
+from sqlalchemy import event, func, select
+from sqlalchemy.exc import DBAPIError
 
 from packhorse import JobState, PackhorseError, Resources, Sweep, TaskSpec, TaskState, TaskType
 from packhorse.head.commit_loop import Head
@@ -24,7 +25,7 @@ from packhorse.model.api.results import RowPlace
 from packhorse.model.api.searches import JobSearch, TaskSearch
 from packhorse.model.api.usage import AttemptFilter
 from packhorse.model.protocol.messages import KILLED, PROTOCOL_VERSION, Core, Desire, Hardware, Heartbeat, Hello
-from packhorse.model.records import Changes, ClusterRecord, HistoryRecord, Notice
+from packhorse.model.records import Changes, ClusterRecord, HistoryRecord, Notice, SubtaskRecord
 from packhorse.model.spec.settings import Settings
 from packhorse.model.spec.states import TokenKind
 from packhorse.model.spec.values import INT32_MAX
@@ -211,6 +212,39 @@ def test_a_nul_from_a_programs_output_is_stored_as_a_replacement_character(empty
     writes.write(empty, Changes(history=[HistoryRecord(1, 0, "a\0b \\u0000 \\\0")]), {})
     empty.execute(schema.history.insert(), {"job_id": 1, "time": 0, "text": "\0"})
     assert empty.scalars(select(schema.history.c.text)).all() == ["a\ufffdb \\u0000 \\\ufffd", "\ufffd"]
+
+
+@pytest.mark.parametrize("least_to_copy", [2, 10**6])
+def test_copied_rows_equal_inserted_ones_in_every_table(busy_world, empty, monkeypatch, least_to_copy):
+    monkeypatch.setattr(prepared, "LEAST_TO_COPY", least_to_copy)
+    busy_world.read(transfer.copy_all, empty)
+    assert contents(empty) == busy_world.read(contents)
+
+
+@pytest.mark.parametrize("message", ["", "a\0b"])
+@pytest.mark.parametrize(("earlier", "repeated"), [([50], []), ([5, 50, 199], []), ([50], range(60, 90))])
+def test_many_results_replace_earlier_ones_and_keep_their_order(empty, message, earlier, repeated):
+    def put(numbers, state):
+        results = [
+            SubtaskRecord(job_id=1, task_id=1, number=number, state=state, error_message=message) for number in numbers
+        ]
+        writes.write(empty, Changes(subtasks=results), {})
+
+    put(earlier, TaskState.QUEUED)
+    numbers = [*range(101, 200), *range(1, 50), *range(51, 100), *repeated]
+    put(numbers, TaskState.FINISHED)
+    rows = empty.execute(select(schema.subtasks).order_by(schema.subtasks.c.sequence)).all()
+    last_of_each = reversed(dict.fromkeys(reversed(numbers)))
+    assert [(row.number, row.state) for row in rows] == [(50, "Queued"), *((n, "Finished") for n in last_of_each)]
+    assert {row.error_message for row in rows} == {message.replace("\0", "\ufffd")}
+
+
+def test_a_copy_whose_session_has_gone_fails_as_any_statement_does(url, empty):
+    pid = empty.scalar(select(func.pg_backend_pid()))
+    postgres.shared_server().execute(f"SELECT pg_terminate_backend({pid}, 30000)")
+    with pytest.raises(DBAPIError):
+        writes.write(empty, Changes(history=[HistoryRecord(1, 0, "text")] * 100), {})
+    assert empty.invalidated
 
 
 def test_the_longest_project_name_fits_the_index_of_use(empty, monkeypatch):

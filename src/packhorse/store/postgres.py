@@ -63,6 +63,16 @@ def engine_for(url: URL) -> Engine:
         connection.execute(_SETTINGS)
         connection.commit()
 
+    @event.listens_for(engine, "do_executemany")
+    def copy(cursor: Any, statement: str, rows: list[Any], context: Any) -> bool:
+        """SQLAlchemy has no COPY. Run from here, one fails as any statement does, and ends a lost session."""
+        if types := context.execution_options.get("copy_types"):
+            with cursor.copy(statement) as stream:
+                stream.set_types(types)
+                for row in rows:
+                    stream.write_row(row)
+        return bool(types)
+
     return engine
 
 

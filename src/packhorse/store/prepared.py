@@ -29,6 +29,7 @@ if TYPE_CHECKING:  # It takes as long to load as a command takes to run, and mos
 Row = tuple[Any, ...]
 
 _BLOCK = 100
+LEAST_TO_COPY = 50
 _MOST_JSON_BYTES = 32 * 2**20
 """In one statement, unless one row is larger. PostgreSQL refuses a value of more than 256 MiB."""
 _NUL_IN_JSON = re.compile(r"(?<!\\)((?:\\\\)*)\\u0000")
@@ -176,7 +177,10 @@ class Clash(Enum):
 
 
 class Insertion(Prepared):
-    """PostgreSQL gets all of the rows as one JSON value, which costs a tenth of sending their values one by one."""
+    """PostgreSQL gets all of the rows as one JSON value, which costs a tenth of sending their values one by one.
+
+    Many rows that cannot clash go by COPY, which costs half of that.
+    """
 
     def __init__(
         self, table: sa.Table, names: Sequence[str] = (), clash: Clash | None = None, key: Sequence[str] = ()
@@ -194,6 +198,9 @@ class Insertion(Prepared):
         return insert.prefix_with("OR REPLACE") if self._clash is Clash.REPLACE else self._settling(insert)
 
     def _on_postgresql(self, connection: sa.Connection, rows: list[Row]) -> None:
+        if self._clash is None and len(rows) >= LEAST_TO_COPY and not self._has_nul(rows):
+            connection.exec_driver_sql(self._copy_sql, rows, {"copy_types": self._types})
+            return
         if self._clash in (Clash.UPDATE, Clash.REPLACE):  # One statement may not change a row twice.
             key_of = itemgetter(*map(self._names.index, self._key))
             last = {key_of(row): position for position, row in enumerate(rows)}
@@ -218,6 +225,22 @@ class Insertion(Prepared):
         source = sa.select(*(value(position, name) for position, name in enumerate(self._names))).select_from(rows)
         statement = self._settling(postgresql.insert(self._table).from_select(self._names, source))
         return str(statement.compile(dialect=_postgresql()))
+
+    def _has_nul(self, rows: list[Row]) -> bool:
+        """COPY would refuse it."""
+        texts = (map(itemgetter(position), rows) for position, kind in enumerate(self._types) if kind == "text")
+        return any("\0" in "".join(filter(None, column)) for column in texts)
+
+    @cached_property
+    def _types(self) -> list[str]:
+        found = (self._table.c[name].type.compile(_postgresql()).lower() for name in self._names)
+        return ["bigint" if kind == "integer" else kind for kind in found]  # As `dialects` has columns made.
+
+    @cached_property
+    def _copy_sql(self) -> str:
+        quote = _postgresql().identifier_preparer.quote
+        columns = ", ".join(quote(self._table.c[name].name) for name in self._names)
+        return f"COPY {quote(self._table.name)} ({columns}) FROM STDIN (FORMAT BINARY)"
 
     def _settling(self, insert: "sqlite.Insert | postgresql.Insert") -> UpdateBase:
         if self._clash is None:

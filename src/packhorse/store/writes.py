@@ -1,19 +1,22 @@
 """Writes one batch of the scheduler's changes."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from itertools import groupby
 from operator import attrgetter
 from typing import Any
 
 from msgspec.structs import astuple, replace
 from sqlalchemy import Connection, Table, bindparam, delete, insert, select, update
+from sqlalchemy.exc import IntegrityError
 
 from packhorse.model import records
 from packhorse.model.api import Receipt
 from packhorse.model.reasons import EndCause
 from packhorse.model.spec.states import TaskState
 from packhorse.store import elements, schema
-from packhorse.store.prepared import Clash, Deletion, Insertion, Prepared, Row
+from packhorse.store.dialects import is_postgresql
+from packhorse.store.prepared import LEAST_TO_COPY, Clash, Deletion, Insertion, Prepared, Row
 from packhorse.store.recovery import NODE_POOLS, QUOTAS, TALLIES
 
 PURGE_ROWS = 2000
@@ -67,6 +70,7 @@ _PUT_CLUSTER = Insertion(schema.cluster, clash=Clash.UPDATE)
 _PUT_SUBTASK = Insertion(
     schema.subtasks, records.SubtaskRecord.__struct_fields__, Clash.REPLACE, ("job_id", "task_id", "number")
 )
+_ADD_SUBTASK = Insertion(schema.subtasks, records.SubtaskRecord.__struct_fields__)
 _ADD_ATTEMPT = Insertion(schema.attempts, records.AttemptRecord.__struct_fields__)
 _ADD_LIFE = Insertion(schema.lives, records.LifeRecord.__struct_fields__)
 _ADD_INPUTS = Insertion(schema.inputs)
@@ -179,12 +183,22 @@ def _annul(connection: Connection, annulment: records.Annulment) -> None:
     connection.execute(update(schema.subtasks).where(*_IN_SPAN).values(failure), spans)
 
 
+def _put_subtasks(connection: Connection, results: list[records.SubtaskRecord]) -> None:
+    """To add rows costs PostgreSQL half of what it costs to put them, and a first attempt seldom has a row already."""
+    many = is_postgresql(connection) and len(results) >= LEAST_TO_COPY
+    if many and not any(each.failures or each.faults or each.requeues for each in results):
+        with suppress(IntegrityError), connection.begin_nested():
+            _ADD_SUBTASK.run(connection, map(astuple, results))
+            return
+    _PUT_SUBTASK.run(connection, map(astuple, results))
+
+
 def _write_subtasks(
     connection: Connection, steps: list[records.SubtaskRecord | records.Erasure | records.Annulment]
 ) -> None:
     for kind, run in groupby(steps, key=type):
         if kind is records.SubtaskRecord:
-            _PUT_SUBTASK.run(connection, map(astuple, run))
+            _put_subtasks(connection, [step for step in run if isinstance(step, records.SubtaskRecord)])
         elif kind is records.Annulment:
             for step in run:
                 assert isinstance(step, records.Annulment)
