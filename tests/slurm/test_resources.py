@@ -2,6 +2,7 @@
 
 import pytest
 
+from packhorse.slurm import extras
 from tests.slurm.test_options import request
 from tests.support.cluster import until_file, wait_until
 
@@ -30,11 +31,16 @@ def test_a_licence_without_a_count_is_one():
 
 @pytest.mark.parametrize(
     ("types", "notices"),
-    [("begin", (True, False)), ("END,FAIL", (False, True)), ("ALL", (True, True)), ("NONE", (False, False))],
+    [
+        ("begin", "BEGIN"),
+        ("FAIL,time_limit_80,ARRAY_TASKS", "FAIL,TIME_LIMIT_80,ARRAY_TASKS"),
+        ("ALL,STAGE_OUT", "BEGIN,END,FAIL,REQUEUE,INVALID_DEPEND"),
+        ("NONE", ""),
+    ],
 )
 def test_mail_types_choose_the_notices(types, notices):
     spec = request(f"--mail-type={types}", "--mail-user=ann@example.org").spec
-    assert (spec.notify_on_start, spec.notify_on_completion, spec.email_address) == (*notices, "ann@example.org")
+    assert (extras.show_mail_types(spec), spec.email_address) == (notices, "ann@example.org")
 
 
 @pytest.mark.parametrize(

@@ -108,6 +108,8 @@ class JobRecord(Record, kw_only=True):
     """None unless it has been suspended since it last left the queue."""
     warned: bool = False
     """Whether it has had the warning signal for its present run time."""
+    mailed_percent: int = 0
+    """The highest percentage of its run time about which it has mailed since it last started."""
     not_before: float | None = None
     """When the delay is over that follows the start of a parent."""
 

@@ -1,8 +1,11 @@
 """The values of the options for GPUs, licences, priority and mail."""
 
 import re
+from typing import Any
 
 from packhorse.model.spec import grammar
+from packhorse.model.spec.specs import JobSpec
+from packhorse.model.spec.states import Occasion
 from packhorse.slurm.options import unsupported
 
 LABELS = ("wckey", "extra", "mcs-label")
@@ -11,8 +14,19 @@ LABELS = ("wckey", "extra", "mcs-label")
 _HIGHEST_PRIORITY = 4000
 _GPUS = re.compile(r"(?:([^:,]+):)?([0-9]{1,9})")
 _GRES = re.compile(r"(?:gres[:/])?([^:]+)(?::(.+))?")
-_MAIL_TYPES = {"NONE", "BEGIN", "END", "FAIL", "ALL", "ARRAY_TASKS"}
-_OTHER_MAIL_TYPES = re.compile(r"REQUEUE|INVALID_DEPEND|STAGE_OUT|TIME_LIMIT(_[589]0)?")
+_OCCASIONS = {
+    "FAIL": Occasion.FAILURE,
+    "REQUEUE": Occasion.REQUEUE,
+    "INVALID_DEPEND": Occasion.INVALID_DEPENDENCY,
+    "TIME_LIMIT": Occasion.TIME_LIMIT,
+    "TIME_LIMIT_90": Occasion.TIME_LIMIT_90,
+    "TIME_LIMIT_80": Occasion.TIME_LIMIT_80,
+    "TIME_LIMIT_50": Occasion.TIME_LIMIT_50,
+    "ARRAY_TASKS": Occasion.EACH_ELEMENT,
+}
+_ALL_MAIL = ("BEGIN", "END", "FAIL", "REQUEUE", "INVALID_DEPEND")
+_MAIL_TYPES = ("NONE", "ALL", "BEGIN", "END", *_OCCASIONS, "STAGE_OUT")
+"""The last never comes about, since there are no burst buffers."""
 
 
 def parse_gpus(text: str) -> int:
@@ -53,13 +67,20 @@ def parse_licenses(text: str) -> tuple[str, ...]:
     return tuple(grammar.LICENSES.parse(",".join(item if ":" in item else f"{item}:1" for item in items)))
 
 
-def parse_mail_types(text: str) -> frozenset[str]:
-    """ALL is replaced by BEGIN and END."""
+def parse_mail_types(text: str) -> dict[str, Any]:
+    """The fields of the job."""
     types = set(grammar.NAMES.parse(text.upper()))
-    if (name := min(types - _MAIL_TYPES, default=None)) is not None:
-        if _OTHER_MAIL_TYPES.fullmatch(name):
-            raise unsupported(f"--mail-type={name}")
-        raise ValueError("expected NONE, BEGIN, END, FAIL, ALL or ARRAY_TASKS")
-    if "FAIL" in types and not types & {"END", "ALL"}:
-        raise unsupported("--mail-type=FAIL without END", "The notice of the end is sent however a job ends.")
-    return frozenset(() if "NONE" in types else types | {"BEGIN", "END"} if "ALL" in types else types)
+    if not types.issubset(_MAIL_TYPES):
+        raise ValueError(f"expected {', '.join(_MAIL_TYPES)}")
+    if "NONE" in types:
+        types.clear()
+    elif "ALL" in types:
+        types.update(_ALL_MAIL)
+    occasions = tuple(occasion for name, occasion in _OCCASIONS.items() if name in types)
+    return {"notify_on_start": "BEGIN" in types, "notify_on_completion": "END" in types, "notify_on": occasions}
+
+
+def show_mail_types(spec: JobSpec) -> str:
+    chosen = {"BEGIN": spec.notify_on_start, "END": spec.notify_on_completion}
+    chosen |= {name: occasion in spec.notify_on for name, occasion in _OCCASIONS.items()}
+    return ",".join(name for name, is_sent in chosen.items() if is_sent)

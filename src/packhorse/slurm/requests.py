@@ -50,9 +50,6 @@ def job_spec(
     if megabytes:
         variables["SLURM_MEM_PER_NODE" if memory == "mem" else "SLURM_MEM_PER_CPU"] = str(megabytes)
     x11 = forwarding.choice(arguments, default_x11)
-    mail = value_of(arguments, "mail-type", extras.parse_mail_types) or frozenset()
-    if "array" in values and "ARRAY_TASKS" in mail:
-        raise unsupported("--mail-type=ARRAY_TASKS", "An array sends one mail as it starts and one as it ends.")
     spec = JobSpec(
         name=name,
         template=values.get("qos") or DEFAULT_TEMPLATE,
@@ -81,8 +78,7 @@ def job_spec(
         x11=x11,
         licenses=value_of(arguments, "licenses", extras.parse_licenses) or (),
         email_address=values.get("mail-user", ""),
-        notify_on_start="BEGIN" in mail,
-        notify_on_completion="END" in mail,
+        **value_of(arguments, "mail-type", extras.parse_mail_types) or {},
     )
     if spec.deadline and spec.hold_until and spec.hold_until > spec.deadline:
         raise Failure("Incompatible begin and deadline time specification")

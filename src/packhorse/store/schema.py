@@ -183,6 +183,7 @@ jobs = Table(
     Column("hold", Code(Hold)),
     Column("suspension", Json(Suspension)),
     Column("warned", Boolean, nullable=False, server_default=false()),
+    Column("mailed_percent", Integer, nullable=False, server_default="0"),
     Column("not_before", Double),
     Column("holding", Json(Holding)),
     Column("array_id", BigInteger),

@@ -8,7 +8,7 @@ from packhorse.model.api import Suspension
 from packhorse.model.reasons import EndCause
 from packhorse.model.spec.grammar import show_moment
 from packhorse.scheduler.cluster import Alarm, Cluster
-from packhorse.scheduler.execution import signals
+from packhorse.scheduler.execution import mail, signals
 from packhorse.scheduler.execution.node_stages import release_seconds
 from packhorse.scheduler.state import Job
 
@@ -16,7 +16,7 @@ _LATE_WARNING_SECONDS = 30
 """When a warning comes that was due before the start. At the start itself, it would find no handler and no step."""
 _WALL_CLOCK_SECONDS = 60
 """The wall clock may step, so a wait for a time on it is worked out again this often."""
-_ALARMS = Alarm.RUN_TIME, Alarm.WARNING, Alarm.HOLD, Alarm.DEADLINE
+_ALARMS = Alarm.RUN_TIME, Alarm.WARNING, Alarm.MAIL, Alarm.HOLD, Alarm.DEADLINE
 
 
 def set_alarms(cluster: Cluster, job: Job) -> None:
@@ -33,6 +33,8 @@ def set_alarms(cluster: Cluster, job: Job) -> None:
         timers.set((Alarm.RUN_TIME, job.id), job.started_at + seconds)
         if spec.warning_signal and not job.warned:
             timers.set((Alarm.WARNING, job.id), _warning_time(job, seconds))
+        if spec.notify_on:
+            mail.set_reminder(cluster, job)
     if spec.hold_until and job.submitted:
         _await(cluster, job, Alarm.HOLD, spec.hold_until.timestamp())
     if spec.deadline and job.submitted and job.running_since is None and not job.ending:

@@ -65,7 +65,7 @@ def start(cluster: Cluster, job: Job) -> None:
         mail.tell_of_start(cluster, job)
     job.footprint.changed.update(job.allocations)
     job.running_since, job.started_at = cluster.wall, cluster.now
-    job.suspension, job.warned = None, False
+    job.suspension, job.warned, job.mailed_percent = None, False, 0
     accounting.begin_life(job)
     clock.set_alarms(cluster, job)
     hooks.begin_head_prolog(cluster, job)
@@ -145,6 +145,8 @@ def _arrive(cluster: Cluster, job: Job, state: JobState) -> None:
         job.suspension = job.suspended_at = None
         accounting.end_life(cluster, job)
         tasks.review_dependents(job)
+        if job.start_time is not None:
+            mail.tell_of_requeue(cluster, job)
         job.restarts, job.backfilled = job.restarts + (job.start_time is not None), False
         for task in job.tasks:
             if task.confirmed:

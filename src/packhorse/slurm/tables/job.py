@@ -11,7 +11,11 @@ OPTIONS = (
     works("--exclusive[=user|mcs|topo]", "Take whole nodes, with all of their cores and GPUs.", "*_EXCLUSIVE"),
     works("-J,--job-name=NAME", "The job's name.", "sbatch:*_JOB_NAME srun:*_JOB_NAME"),
     works("-L,--licenses=NAME[:N],...", "Licences to hold while the job runs."),
-    works("--mail-type=TYPE,...", "When to send mail: BEGIN, END (which covers FAIL), ALL or NONE."),
+    works(
+        "--mail-type=TYPE,...",
+        "When to send mail: BEGIN, END, FAIL, REQUEUE, INVALID_DEPEND, ALL for those five, TIME_LIMIT, "
+        "TIME_LIMIT_90, TIME_LIMIT_80, TIME_LIMIT_50 or NONE. With ARRAY_TASKS an array's jobs mail one by one.",
+    ),
     works("--mail-user=ADDRESS", "Where to send it."),
     works("--mem=SIZE", "Memory on each node, in MB or with K, M, G or T.", "*_MEM_PER_NODE"),
     works("--mem-per-cpu=SIZE", "Memory for each core.", "*_MEM_PER_CPU"),
