@@ -16,7 +16,7 @@ from packhorse.daemons import head_parts  # noqa: F401  (It registers the routes
 from packhorse.head import server
 from packhorse.head.api.routing import PREFIX
 from packhorse.model.protocol.messages import PROTOCOL_VERSION, Core, Hardware, Heartbeat, Hello
-from tests.support.cluster import wait_until
+from tests.support.cluster import until_file, wait_until
 from tests.support.site import Site
 
 # `hook` is that of a health check on node1, where the job in question is not.
@@ -80,6 +80,10 @@ ADMITTED = {
     "GET /jobs/{job_id}/tasks/{task_id}/map": SEERS,
     "GET /jobs/{job_id}/failures": OWNERS,
     "GET /jobs/{job_id}/timeline": SEERS,
+    "GET /jobs/{job_id}/usage": SEERS,
+    "GET /jobs/{job_id}/attempts": SEERS,
+    "GET /jobs/{job_id}/result-rows": SEERS,
+    "GET /live-use": PEOPLE,
     "GET /service-registrations": ADMINISTRATORS,
     "POST /console-tickets": PEOPLE,
     "GET /diagnostics/tests": ADMINISTRATORS,
@@ -262,6 +266,21 @@ def test_others_see_neither_the_variables_nor_the_output_of_a_job(callers):
     assert len(places_that_show_it("owner")) == len(places_that_show_it("administrator")) == 7
     refused = callers.site.packhorse("logs", job, user=callers.names["other"], status=1)
     assert (refused.stdout, refused.stderr.startswith("Error: ")) == ("", True)
+
+
+def test_another_accounts_run_is_measured_and_others_see_its_use_but_not_its_input(callers):
+    hold = "dd if=/dev/zero bs=40M count=1 status=none"  # It keeps its buffer until that has been read.
+    command = f"({hold} & {hold}) | ({until_file('measured')}; cat > /dev/null) # {{}}"
+    task = {"command": command, "workdir": str(callers.site.work), "inputs": ["sesame"]}
+    job = callers.ask("owner", "POST /jobs", {"tasks": [task]})["job_id"]
+    wait_until(lambda: any(use["memory_kb"] > 80 * 1024 for use in callers.ask("other", f"GET /live-use?job={job}")))
+    assert [callers.status(caller, "GET /live-use?job=1") for caller in ("job", "other_job")] == [200, 403]
+    (callers.site.work / "measured").touch()
+    callers.site.wait(job)
+    used = callers.ask("other", f"GET /jobs/{job}/usage")["used"]
+    assert (used["peak_memory_kb"] // 10240, used["written_bytes"] >> 20) == (8, 160)
+    rows = {caller: json.dumps(callers.ask(caller, f"GET /jobs/{job}/result-rows")) for caller in PEOPLE}
+    assert {caller for caller in rows if "sesame" in rows[caller]} == {"owner", "administrator"}
 
 
 @pytest.mark.parametrize("caller", ["owner", "operator", "job"])

@@ -245,6 +245,7 @@ def test_the_whole_tree_goes_after_the_grace_period_and_when_the_task_ends(site,
     site.wait(job, "Canceled")
     wait_until(lambda: not windows.processes("tree.py"), "the tree to go")
     job = start_tree(windows, "ended")
+    assert [use["node"] for use in json.loads(site.packhorse("top", job, "--json").stdout)] == ["win"]
     (windows.c / "ended.go").touch()
     site.wait(job)
     wait_until(lambda: not windows.processes("tree.py"), "the orphan to go")

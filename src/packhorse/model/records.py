@@ -32,7 +32,7 @@ class Ending(Struct, frozen=True):
     force: bool = False
 
 
-class Holding(Struct, array_like=True):
+class Holding(Struct, array_like=True, omit_defaults=True):
     """What a job has been charged for in one life, which lasts until it ends or goes back to the queue."""
 
     start_time: float | None = None

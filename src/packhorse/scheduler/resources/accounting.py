@@ -71,7 +71,8 @@ def accrue(cluster: Cluster, job: Job, allocation: NodeAllocation) -> None:
         return
     holding, start = holding_of(job), end - seconds
     holding.core_seconds = round(holding.core_seconds + seconds * cores, 6)  # More digits would only take room.
-    holding.gpu_seconds = round(holding.gpu_seconds + seconds * gpus, 6)
+    if gpus:
+        holding.gpu_seconds = round(holding.gpu_seconds + seconds * gpus, 6)
     cluster.changes.jobs[job.id] = job
     first, last = int(start // HOUR), int(end // HOUR)
     spans = [(first, first + 1), (first + 1, last), (last, last + 1)] if first < last else [(last, last + 1)]
