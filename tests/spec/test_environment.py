@@ -77,6 +77,18 @@ def test_the_system_file_may_hold_comments_quotes_and_rubbish(tmp_path):
     assert account.system_variables(str(path)) == {"B": "x y", "C": "$B", "D": "a=b", "E": ""}
 
 
+def test_a_change_to_the_system_file_counts_at_once(tmp_path, monkeypatch):
+    (path := tmp_path / "environment").write_text("A=1\n")
+    monkeypatch.setattr(account, "_SETTLED_SECONDS", -1)
+    assert account.system_variables(str(path)) == {"A": "1"}
+    (tmp_path / "draft").write_text("A=2\n")
+    (tmp_path / "draft").replace(path)
+    assert account.system_variables(str(path)) == {"A": "2"}
+    monkeypatch.undo()
+    path.write_text("A=3\n")
+    assert account.system_variables(str(path)) == {"A": "3"}
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
 def test_a_file_of_variables_is_read_as_editors_save_it(tmp_path, encoding):
     (path := tmp_path / "environment").write_text("A=é\r\nB=b\r\n", encoding)

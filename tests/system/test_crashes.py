@@ -50,6 +50,24 @@ def test_a_restarted_node_manager_collects_what_ended_and_adopts_what_runs(clust
     assert busy_cores(cluster) == 0
 
 
+def test_short_tasks_in_line_run_once_and_keep_their_own_output_across_a_restart(cluster):
+    cluster.up()
+    commands = [f"echo {number} >> starts; echo $CCP_TASKID" for number in range(1, 121)]
+    commands[29] += "; seq 5000"  # More than a result carries.
+    commands[39] += f"; {until_file('go')}"
+    with cluster.api() as api:
+        job = api.submit(*(TaskSpec(["sh", "-c", command], workdir=str(cluster.work)) for command in commands))
+        wait_until(lambda: "40" in cluster.lines("starts"))
+        cluster.kill("node1")
+        cluster.packhorse("up")
+        wait_until(lambda: job.info().counts.finished == 119, "all to pass the task that waits")
+        (cluster.work / "go").touch()
+        assert job.wait(60).state == "Finished"
+        assert [result.task_id for result in job.results() if result.output != b"%d\n" % result.task_id] == [30]
+    assert cluster.packhorse("logs", f"{job.id}.30").stdout.split() == ["30", *map(str, range(1, 5001))]
+    assert sorted(map(int, cluster.lines("starts"))) == list(range(1, 121))
+
+
 def test_a_task_that_died_with_its_node_manager_is_not_left_showing_as_running(cluster):
     cluster.up()
     with cluster.api() as api:

@@ -33,7 +33,7 @@ _CONTEXTS = {
 }
 
 # Set only for some tasks. They must not reach the others from a job that was submitted by a task.
-_OPTIONAL = (
+_OPTIONAL = {
     "CCP_JOBNAME",
     "CCP_REQUIREDNODES",
     "CCP_STDIN",
@@ -46,7 +46,7 @@ _OPTIONAL = (
     x11.RELAY_VARIABLE,
     gpus.OWN,
     *gpus.SLURM_VARIABLES,
-)
+}
 
 
 class Host(Struct, frozen=True):
@@ -203,6 +203,7 @@ def path_variables(workdir: str, stdin: str, stdout: str, stderr: str) -> dict[s
 
 
 def encode(variables: Mapping[str, str]) -> dict[bytes, bytes]:
-    if "".join(variables.values()).isascii() and "".join(variables).isascii():
-        return dict(zip(map(str.encode, variables), map(str.encode, variables.values()), strict=True))
+    names, values = "\0".join(variables), "\0".join(variables.values())
+    if names.isascii() and values.isascii() and names.count("\0") == values.count("\0") == len(variables) - 1:
+        return dict(zip(names.encode().split(b"\0"), values.encode().split(b"\0"), strict=True))
     return {text.to_bytes(name): text.to_bytes(value) for name, value in variables.items()}

@@ -1,6 +1,5 @@
 """What the node manager says to the fork server and to a runner: one packet each, with descriptors attached."""
 
-import os
 import socket
 
 import msgspec
@@ -16,6 +15,7 @@ MEASURED = b"#"
 """From a runner: the rest of the packet, if it runs anything, is the WorkUse that a Peek asked for."""
 MAX_PACKET = 64 * 1024
 _MAX_DESCRIPTORS = 7
+_ROOM_FOR_DESCRIPTORS = socket.CMSG_LEN(4 * _MAX_DESCRIPTORS)
 
 
 class Fork(Struct, tag=True):
@@ -55,9 +55,8 @@ def send(channel: socket.socket, message: Message, descriptors: list[int] | None
 def receive(channel: socket.socket) -> tuple[Message | None, list[int]]:
     """The next message, or None when the other end has gone."""
     try:
-        packet, descriptors, _, _ = socket.recv_fds(channel, MAX_PACKET, _MAX_DESCRIPTORS)
+        packet, attached, _, _ = channel.recvmsg(MAX_PACKET, _ROOM_FOR_DESCRIPTORS, socket.MSG_CMSG_CLOEXEC)
     except ConnectionResetError:  # It left packets of ours unread. What it sent before is still queued.
         return receive(channel)
-    for descriptor in descriptors:
-        os.set_inheritable(descriptor, False)
+    descriptors = memoryview(attached[0][2]).cast("i").tolist() if attached else []
     return _decode(packet) if packet else None, descriptors

@@ -277,6 +277,11 @@ class PosixExecutor:
         return Report(work_id, results)
 
     def _read(self, held: _Work) -> spool.Contents:
-        with suppress(FileNotFoundError), open(held.path, "rb", buffering=0) as file:
-            return spool.contents(file.fileno())
-        return spool.Contents()
+        try:
+            file = os.open(held.path, os.O_RDONLY)
+        except FileNotFoundError:
+            return spool.Contents()
+        try:
+            return spool.contents(file)
+        finally:
+            os.close(file)

@@ -177,7 +177,7 @@ def contents(spool: int) -> Contents:
 
 
 def _records(spool: int) -> Iterator[Record]:
-    data = memoryview(os.pread(spool, os.fstat(spool).st_size, 0))
+    data = memoryview(os.pread(spool, os.lseek(spool, 0, os.SEEK_END), 0))
     position = 0
     while position + _LENGTH.size <= len(data):
         start = position + _LENGTH.size

@@ -22,7 +22,7 @@ class SoftLimits:
 
     def take_on(self, wanted: Mapping[str, int]) -> dict[str, int]:
         """Returns those that only the task's own process may set. Those that are not named are as the runner began."""
-        if wanted == self._current:
+        if (wanted or self._own) == self._current:
             return {}
         tight = {name: limit for name, limit in wanted.items() if 0 <= limit < _LEAST_FOR_A_RUNNER.get(name, 0)}
         bearable = self._own | {name: limit for name, limit in wanted.items() if name not in tight}

@@ -5,8 +5,10 @@ import json
 import os
 import pwd
 import re
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -17,6 +19,8 @@ from packhorse.node.refusals import LaunchError
 
 _ASSIGNMENT = re.compile(r"""\s*(?:export\s+)?([A-Za-z_]\w*)\s*=\s*(?:"(.*)"|'(.*)'|(.*?))\s*""")
 _REFERENCE = re.compile(r"\$(?:(\w+)|\{(\w+)(?::([-+])((?:[^{}]|\{\w+\})*))?\})")
+_SETTLED_SECONDS = 5
+"""A file that is younger could change again within the same tick of its file system's clock."""
 
 
 def current_account() -> Account:
@@ -124,13 +128,26 @@ def _account(entry: pwd.struct_passwd) -> Account:
 
 
 def system_variables(path: str = "/etc/environment") -> dict[str, str]:
-    return dict(_assignments(path))
+    """Every lease needs these, so the file is read again only if it may have changed."""
+    try:
+        found = os.stat(path)
+    except OSError:
+        return {}
+    is_settled = time.time() - found.st_ctime > _SETTLED_SECONDS
+    return dict(_known_assignments(path, (found.st_ino, found.st_ctime_ns)) if is_settled else _assignments(path))
+
+
+@lru_cache(1)
+def _known_assignments(path: str, _version: tuple[int, int]) -> list[tuple[str, str]]:
+    return _assignments(path)
 
 
 def user_variables(home: str, below: Mapping[str, str]) -> dict[str, str]:
     """Reads `~/.config/environment.d/*.conf`, where a value may refer to earlier ones and to those `below`."""
     folder = os.path.join(text.unescape(home), ".config/environment.d")
     found: dict[str, str] = {}
+    if not os.access(folder, os.F_OK):  # Few users have one, and this is cheaper than an exception.
+        return found
 
     def expand(reference: re.Match[str]) -> str:
         name = reference[1] or reference[2]
@@ -147,17 +164,18 @@ def user_variables(home: str, below: Mapping[str, str]) -> dict[str, str]:
     return found
 
 
-def _assignments(path: str) -> Iterator[tuple[str, str]]:
+def _assignments(path: str) -> list[tuple[str, str]]:
     try:
         with open(path, "rb") as file:
             data = file.read()
-        content = data.decode(json.detect_encoding(data), "surrogateescape")
     except OSError:
-        return
+        return []
+    try:
+        content = data.decode(json.detect_encoding(data), "surrogateescape")
     except UnicodeDecodeError as error:
         raise LaunchError(
             f"{text.escape(path)} looks like {error.encoding}, but is damaged at byte {error.start}."
         ) from None
-    for line in re.split("[\r\n]", text.from_bytes(content.encode(errors="surrogateescape"))):
-        if "\0" not in line and (found := _ASSIGNMENT.fullmatch(line)):
-            yield found[1], found[2] or found[3] or found[4] or ""
+    lines = re.split("[\r\n]", text.from_bytes(content.encode(errors="surrogateescape")))
+    matches = (_ASSIGNMENT.fullmatch(line) for line in lines if "\0" not in line)
+    return [(found[1], found[2] or found[3] or found[4] or "") for found in matches if found]

@@ -3,6 +3,7 @@
 import errno
 import os
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Protocol
 
 from packhorse.model import text
@@ -28,9 +29,12 @@ class Direct:
     """Runs the command on the node itself."""
 
     def __init__(self, order: Start, variables: Mapping[str, str]) -> None:
-        self._order = order
-        self._may_skip_shell = not shell.is_steered(variables) and not (order.step and order.step.line)
+        self._order, self._shared_variables = order, variables
         self._programs: dict[bytes, bytes] = {}
+
+    @cached_property
+    def _may_skip_shell(self) -> bool:
+        return not shell.is_steered(self._shared_variables) and not (self._order.step and self._order.step.line)
 
     def run(self, command: str | list[str], variables: dict[bytes, bytes], execute: Execute) -> int:
         words = command if isinstance(command, list) else self._may_skip_shell and shell.plain_words(command)
@@ -40,7 +44,7 @@ class Direct:
             program = self._find(arguments[0], variables)
             as_if_by_shell = {b"_": program, b"SHLVL": b"0"} if words and through_shell else {}
             try:
-                return execute(program, arguments, variables | as_if_by_shell)
+                return execute(program, arguments, variables | as_if_by_shell if as_if_by_shell else variables)
             except OSError as error:
                 if error.errno != errno.ENOEXEC:
                     raise

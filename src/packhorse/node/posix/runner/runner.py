@@ -30,6 +30,7 @@ _REAP_INTERVAL = 5
 """A tracer that detaches from the runner can swallow a SIGCHLD, which must not leave the attempt hanging."""
 _SHORT_RUN_SECONDS = 0.1
 _SHELL_FAILURES = (126, 127)
+_QUIETLY = socket.MSG_NOSIGNAL | socket.MSG_DONTWAIT
 
 
 class Runner:
@@ -53,6 +54,7 @@ class Runner:
         # Attempts take turns on the same pipes, as nothing of one is left when the next begins.
         self._readers: list[int] = []
         self._writers: list[int] = []
+        self._last_work = ""
 
     def serve(self) -> int:
         """Run work until the node manager hangs up. The exit status is 0 only if no process is left."""
@@ -80,7 +82,9 @@ class Runner:
             attached = kind(outputs[-attachment.DESCRIPTORS :], self._poll)
             outputs = outputs[: -attachment.DESCRIPTORS]
         duties: list[Duty] = [attached] if attached else []  # Those that the next attempt is to take over.
-        self._open_pipes(len(outputs))
+        if not (isinstance(order, Start) and order.after == self._last_work and len(outputs) == len(self._readers)):
+            self._renew_pipes(len(outputs))  # Only the leases of one line share them.
+        self._last_work = order.work_id
         with suppress(OSError):  # The CPUs may have been taken from the node since it counted them.
             os.sched_setaffinity(0, assignment.host.cpus or self._all_cpus)
         self._lingering, self._last_signal = False, 0
@@ -121,9 +125,7 @@ class Runner:
         record.append(spool.Closed())
         self._say(channel.POKE)
         os.chdir("/")
-        for reader in self._readers:
-            self._poll.unregister(reader)
-        for each in (descriptor, *outputs, *self._readers, *self._writers):
+        for each in (descriptor, *outputs):
             os.close(each)
         return True
 
@@ -146,7 +148,11 @@ class Runner:
             return HookLauncher(order, host, features, self._writers)
         return Launcher(order, host, features, self._account, self._plugins, self._writers, self._poll, attached, tight)
 
-    def _open_pipes(self, count: int) -> None:
+    def _renew_pipes(self, count: int) -> None:
+        for reader, writer in zip(self._readers, self._writers, strict=True):
+            self._poll.unregister(reader)
+            os.close(reader)
+            os.close(writer)
         self._readers, self._writers = map(list, zip(*(os.pipe() for _ in range(count)), strict=True))
         for reader in self._readers:
             os.set_blocking(reader, False)
@@ -234,7 +240,7 @@ class Runner:
     def _say(self, packet: bytes) -> None:
         if self._manager:
             with suppress(OSError):  # Its successor will read the spool unasked.
-                self._manager.send(packet, socket.MSG_NOSIGNAL | socket.MSG_DONTWAIT)
+                self._manager.send(packet, _QUIETLY)
 
 
 def _close(duties: list[Duty]) -> None:
