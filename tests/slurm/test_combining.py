@@ -11,18 +11,19 @@ from tests.slurm.test_commands import client_of, sbatch, scontrol, shown, squeue
 
 def test_dependencies_on_an_array_and_on_its_elements_combine(shared):
     array = sbatch(shared, "-a1-2", "--begin=now+1hour", "--wrap=true")
+    first, last = array - 1, array
     wanted = {
-        "after:A": ["Started", "Started"],
-        "afterany:A,afternotok:A_*": ["AnyUnsuccessful", "AnyUnsuccessful"],
-        "afternotok:A_1:A_2": ["Unsuccessful", "Unsuccessful"],
-        "afternotok:A,afterok:A_1": ["Finished", "AnyUnsuccessful"],
-        "afternotok:A:A_2": ["Ended", "Unsuccessful"],
+        "after:A": ({}, {array: "Started"}),
+        "afterany:A,afternotok:A_*": ({}, {array: "AnyUnsuccessful"}),
+        "afternotok:A_1:A_2": ({first: "Unsuccessful", last: "Unsuccessful"}, {}),
+        "afternotok:A,afterok:A_1": ({first: "Finished"}, {array: "AnyUnsuccessful"}),
+        "afternotok:A:A_2": ({last: "Unsuccessful"}, {array: "AnyUnsuccessful"}),
     }
     with client_of(shared) as client:
         for text, conditions in wanted.items():
             fields = dependencies.resolve(client, text.replace("A", str(array)))
             parents = {job: fields["parent_conditions"].get(job, "Finished") for job in fields["parent_jobs"]}
-            assert parents == dict(zip((array - 1, array), conditions, strict=True))
+            assert (parents, fields["parent_arrays"]) == conditions
         with pytest.raises(InvalidRequest, match="both succeed and fail"):
             dependencies.resolve(client, f"afterok:{array},afternotok:{array}")
     handler = sbatch(shared, f"-dafternotok:{array}", "--wrap=true")
@@ -38,3 +39,26 @@ def test_a_reservations_flags_add_up(shared):
     scontrol(shared, "update", terms[0], "flags=-maint")
     assert "MAINT" not in shown(shared, "reservation", "flagged")["Flags"]
     scontrol(shared, "delete", terms[0])
+
+
+def test_an_array_of_a_million_is_shown_held_changed_and_canceled_in_ranges(shared):
+    array = sbatch(shared, "-H", "-a0-1999998:2%3", "-o/dev/null", "--wrap=true")
+    after = sbatch(shared, f"-dafternotok:{array}", "-o/dev/null", "--wrap=true")
+
+    def rows(*words, columns="%K %r"):
+        return sorted(squeue(shared, "-h", f"-o{columns}", *words))
+
+    assert rows(f"-j{array}") == rows(f"-j{array},{array}_[2-99]") == ["0-1999998:2%3 JobHeldUser"]
+    assert rows(f"-j{after}", columns="%E") == [f"afternotok:{array}_*(unfulfilled)"]
+    assert rows("-r", f"-j{array}_[5-8]", columns="%i %A") == [
+        f"{array}_6 {array - 999_996}",
+        f"{array}_8 {array - 999_995}",
+    ]
+    scontrol(shared, "update", f"jobid={array}_[1000-1999998]", "comment=late")
+    assert rows("-r", f"-j{array}_[998,1000,1999998]", columns="%K %k") == ["1000 late", "1999998 late", "998 (null)"]
+    shared.packhorse("scancel", f"{array}_[6-1999996]")
+    assert rows(f"-j{array}") == ["0,2,4,1999998%3 JobHeldUser"]
+    assert rows(f"-j{array}", "-tCA", columns="%K") == ["1000-1999996:2%3", "6-998:2%3"]
+    scontrol(shared, "release", array)
+    shared.wait(after)
+    assert rows(f"-j{array}", "-tCD", columns="%K") == ["0", "1999998", "2", "4"]

@@ -57,12 +57,15 @@ def in_order(parts: Iterable[range], most_overlapping: int) -> list[range]:
         if sum(map(len, parts)) > most_overlapping:
             raise ValueError(f"ranges that overlap can have {most_overlapping:,} indices in all")
         parts = (range(index, index + 1) for index in sorted(set(chain(*parts))))
-    ranges = joined(parts)
-    if sum(map(len, ranges)) > MAX_ELEMENTS:
+    return joined(parts)
+
+
+def check_size(indices: list[range]) -> None:
+    """Raises ValueError if these are too many for one array."""
+    if sum(map(len, indices)) > MAX_ELEMENTS:
         raise ValueError(f"an array has at most {MAX_ELEMENTS:,} jobs")
-    if len(ranges) > MAX_LISTED:
+    if len(indices) > MAX_LISTED:
         raise ValueError(f"an array has at most {MAX_LISTED:,} ranges of indices")
-    return ranges
 
 
 def joined(rising: Iterable[range], step: int | None = None) -> list[range]:

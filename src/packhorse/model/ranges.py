@@ -42,6 +42,12 @@ class RangeSet:
         """The members as (first, last) pairs, both inclusive."""
         return [(start, stop - 1) for start, stop in zip(self._edges[::2], self._edges[1::2], strict=True)]
 
+    def gaps(self, first: int, last: int) -> list[tuple[int, int]]:
+        """The same for the numbers from `first` to `last` that are no members."""
+        low, high = bisect_right(self._edges, first), bisect_right(self._edges, last)
+        edges = [*([] if low % 2 else [first]), *self._edges[low:high], *([] if high % 2 else [last + 1])]
+        return [(start, stop - 1) for start, stop in zip(edges[::2], edges[1::2], strict=True)]
+
     def add(self, first: int, last: int | None = None) -> None:
         self._paint(first, (first if last is None else last) + 1, member=True)
 

@@ -6,6 +6,7 @@ from packhorse.client.calls import Client
 from packhorse.model.api import JobInfo
 from packhorse.model.reasons import PendingCode
 from packhorse.model.spec.states import Condition, JobState
+from packhorse.model.spec.values import MAX_LISTED
 from packhorse.slurm import ids
 from packhorse.slurm.options import Failure, unsupported
 
@@ -17,7 +18,7 @@ _CONDITIONS = {
     "afterok": Condition.FINISHED,
     "afternotok": Condition.UNSUCCESSFUL,
 }
-# From the weakest. The last two exclude each other.
+# From the weakest. Finished excludes its neighbours.
 _STRENGTHS = (
     Condition.STARTED,
     Condition.ENDED,
@@ -32,35 +33,37 @@ def resolve(client: Client, text: str) -> dict[str, Any]:
     if "?" in text:
         raise unsupported("A choice of dependencies with `?`")
     items = [item.strip().lower() for item in text.split(",") if item]
-    wishes = [wish for item in items if item != "singleton" for wish in _resolve_one(client, item)]
     parents: dict[int, Condition] = {}
-    for jobs, condition in wishes:
-        for job in jobs:
-            both = {condition, parents.get(job.id, condition)}
-            if both == {Condition.FINISHED, Condition.UNSUCCESSFUL}:
-                raise Failure(f"Job dependency problem: job {job.id} cannot both succeed and fail")
-            parents[job.id] = max(both, key=_STRENGTHS.index)
-    for jobs, condition in wishes:
-        if condition is Condition.ANY_UNSUCCESSFUL:
-            left = {parents[job.id] for job in jobs}
-            if left == {Condition.FINISHED}:
-                raise Failure(f"Job dependency problem: job {jobs[-1].id} cannot both succeed and fail")
-            if Condition.UNSUCCESSFUL in left:  # That element's failure is all that the array needs.
-                parents |= {job.id: Condition.ENDED for job in jobs if parents[job.id] is condition}
-    conditions = {job: each for job, each in parents.items() if each is not Condition.FINISHED}
-    return {"parent_jobs": tuple(parents), "parent_conditions": conditions, "singleton": "singleton" in items}
+    arrays: dict[int, Condition] = {}
+    for name, condition in (wish for item in items if item != "singleton" for wish in _wishes(item)):
+        if array_id := ids.whole_array(client, name):
+            _add(arrays, array_id, Condition.ANY_UNSUCCESSFUL if condition is Condition.UNSUCCESSFUL else condition)
+            continue
+        if not (found := ids.find(client, name)):
+            raise Failure(f"Job dependency problem: there is no job {name}")
+        for job in (element for each in found for element in ids.unfolded(each)):
+            _add(parents, job.id, condition)
+            if len(parents) > MAX_LISTED:
+                raise Failure(f"Job dependency problem: name at most {MAX_LISTED:,} jobs, or else whole arrays")
+    return {
+        "parent_jobs": tuple(parents),
+        "parent_conditions": {job: each for job, each in parents.items() if each is not Condition.FINISHED},
+        "parent_arrays": arrays,
+        "singleton": "singleton" in items,
+    }
 
 
 def show(job: JobInfo) -> str:
     kinds = {condition: kind for kind, condition in _CONDITIONS.items()} | {Condition.ANY_UNSUCCESSFUL: "afternotok"}
     conditions = job.spec.parent_conditions
     waits = [f"{kinds[conditions.get(id_, Condition.FINISHED)]}:{id_}" for id_ in job.awaited_jobs]
+    waits += (f"{kinds[job.spec.parent_arrays[id_]]}:{id_}_*" for id_ in job.awaited_arrays)
     if job.spec.singleton and job.pending and job.pending.code is PendingCode.DEPENDENCY:
         waits.append("singleton")
     return ",".join(f"{each}(unfulfilled)" for each in waits)
 
 
-def _resolve_one(client: Client, item: str) -> list[tuple[list[JobInfo], Condition]]:
+def _wishes(item: str) -> list[tuple[str, Condition]]:
     kind, *names = f"afterany:{item}".split(":") if item[:1].isdigit() else item.split(":")
     if kind in ("aftercorr", "afterburstbuffer", "expand"):
         raise unsupported(f"The dependency {kind}")
@@ -68,10 +71,11 @@ def _resolve_one(client: Client, item: str) -> list[tuple[list[JobInfo], Conditi
         raise unsupported("A delay in a dependency")
     if kind not in _CONDITIONS or not names:
         raise Failure(f"Job dependency problem: {item!r} is not TYPE:ID[:ID...] or singleton")
-    wishes = []
-    for name in names:
-        if not (found := ids.find(client, name)):
-            raise Failure(f"Job dependency problem: there is no job {name}")
-        any_will_do = kind == "afternotok" and ids.is_whole_array(name, found)
-        wishes.append((found, Condition.ANY_UNSUCCESSFUL if any_will_do else _CONDITIONS[kind]))
-    return wishes
+    return [(name, _CONDITIONS[kind]) for name in names]
+
+
+def _add(conditions: dict[int, Condition], parent: int, condition: Condition) -> None:
+    both = {condition, conditions.get(parent, condition)}
+    if Condition.FINISHED in both and both & {Condition.UNSUCCESSFUL, Condition.ANY_UNSUCCESSFUL}:
+        raise Failure(f"Job dependency problem: job {parent} cannot both succeed and fail")
+    conditions[parent] = max(both, key=_STRENGTHS.index)

@@ -108,13 +108,13 @@ def update(client: Client, settings: dict[str, str]) -> None:
                 raise Failure(f"Job {ids.show(job)} has no time limit to add to or take from")
             if spec:
                 limit = {"runtime": job.spec.runtime + step * spec["runtime"]} if step else {}
-                tool.show_notes("scontrol", client.modify_job(job.id, api.JobChange(spec=spec | limit)))
+                tool.show_notes("scontrol", ids.act(client, job, "PATCH", "", api.JobChange(spec=spec | limit)))
             if task:
-                client.change("PATCH", f"/jobs/{job.id}/tasks/1", api.TaskChange(spec=task))
+                ids.act(client, job, "PATCH", "/tasks/1", api.TaskChange(spec=task))
             if holds:
-                client.hold_job(job.id, api.JobHold())
+                ids.act(client, job, "POST", "/hold", api.JobHold())
             elif job.hold and "priority" in settings:
-                client.act_on_job(job.id, "unhold")
+                ids.act(client, job, "POST", "/unhold", api.ForElements())
 
 
 def act(client: Client, verb: str, words: list[str]) -> int:
@@ -155,7 +155,7 @@ def _requeue(*, hold: bool) -> Action:
         for job in sorted(unfinished, key=lambda job: str(job.id) == own):
             if str(job.id) == own:  # However slow the reply, this process must outlast the signal that ends its job.
                 signal.signal(signal.SIGTERM, signal.SIG_IGN)
-            client.requeue_job(job.id, hold=hold)
+            ids.act(client, job, "POST", "/requeue", api.JobRequeue(hold=hold, from_inside=str(job.id) == own))
 
     return requeue
 
@@ -163,7 +163,7 @@ def _requeue(*, hold: bool) -> Action:
 def _hold(*, owner_may_release: bool) -> Action:
     def hold(client: Client, found: list[JobInfo]) -> None:
         for job in reversed(_among(found, lambda job: not job.state.ended, _FINISHED)):
-            client.hold_job(job.id, api.JobHold(owner_may_release=owner_may_release))
+            ids.act(client, job, "POST", "/hold", api.JobHold(owner_may_release=owner_may_release))
 
     return hold
 
@@ -171,9 +171,10 @@ def _hold(*, owner_may_release: bool) -> Action:
 def _release(client: Client, found: list[JobInfo]) -> None:
     for job in _among(found, lambda job: not job.state.ended, _FINISHED):
         if job.state is JobState.CONFIGURING:  # squeue shows it as held.
-            client.act_on_job(job.id, "submit")
+            for each in ids.unfolded(job):
+                client.act_on_job(each.id, "submit")
         if job.hold:
-            client.act_on_job(job.id, "unhold")
+            ids.act(client, job, "POST", "/unhold", api.ForElements())
 
 
 def _suspend(client: Client, found: list[JobInfo]) -> None:
@@ -189,7 +190,7 @@ def _resume(client: Client, found: list[JobInfo]) -> None:
 
 def _top(client: Client, found: list[JobInfo]) -> None:
     for job in reversed(_among(found, lambda job: job.state is JobState.QUEUED, "Job is no longer pending execution")):
-        client.act_on_job(job.id, "top")
+        ids.act(client, job, "POST", "/top", api.ForElements())
 
 
 ACTIONS: dict[str, Action] = {
@@ -226,7 +227,7 @@ def _job_name(word: str) -> str:
 
 def _named(client: Client, name: str) -> list[JobInfo]:
     if job_name := _job_name(name):
-        namesakes = client.jobs(api.JobFilter(mine=True, name=job_name, state=UNFINISHED))
+        namesakes = client.jobs(api.JobFilter(mine=True, name=job_name, state=UNFINISHED, folded=True))
         return [job for job in namesakes if job.spec.name == job_name][::-1]
     found = ids.find(client, name)
     # An array's id is also its last element's, whose script or hook means only itself by $SLURM_JOB_ID.

@@ -91,8 +91,8 @@ def state_name(state: JobState, cause: EndCause | None, exit_status: int = 0, *,
 class Job:
     def __init__(self, info: JobInfo, client: Client) -> None:
         self.info, self.spec, self._client = info, info.spec, client
-        self.indices = [info.element.index] if info.element else []
-        """More than one if it stands for several waiting elements."""
+        own = [range(info.element.index, info.element.index + 1)] if info.element else []
+        self.indices = [each.indices for each in info.ranges] or own
         self.state = state_name(info.state, info.end_cause, info.exit_status, suspended=info.suspended)
         self.pending = self.state == "PENDING"
         self.partitions = self.spec.node_groups or (DEFAULT_PARTITION,)
@@ -105,15 +105,20 @@ class Job:
         self.start = self.spec.hold_until if self.pending else info.running_since or info.start_time
 
     @property
+    def is_folded(self) -> bool:
+        """Whether it stands for several elements that have never run."""
+        return sum(map(len, self.indices)) > 1
+
+    @property
     def shown_indices(self) -> str:
         if self.info.element is None:
             return "N/A"
-        limit = self.info.element.limit if len(self.indices) > 1 else None
+        limit = self.info.element.limit if self.is_folded else None
         return ids.show_indices(self.indices) + (f"%{limit}" if limit else "")
 
     @property
     def shown_id(self) -> str:
-        return f"{self.array_id}_[{self.shown_indices}]" if len(self.indices) > 1 else ids.show(self.info)
+        return f"{self.array_id}_[{self.shown_indices}]" if self.is_folded else ids.show(self.info)
 
     @property
     def node_list(self) -> str:
@@ -192,6 +197,7 @@ def fetch(client: Client, arguments: Arguments, states: frozenset[str]) -> list[
     """Oldest first. The head applies the filters that it can, and `matching` must still be applied."""
     users, nodes = _users(arguments), _nodes(arguments)
     wanted = api.JobFilter(
+        folded=True,
         state=UNFINISHED if states <= LIVE_STATES else [],
         ended_within=None if states <= LIVE_STATES else MIN_JOB_AGE,
         mine="me" in arguments.values and not users,

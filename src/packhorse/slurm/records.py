@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 from packhorse.client.calls import Client
 from packhorse.model import hostlists
 from packhorse.model.api import NodeInfo, Reservation
+from packhorse.model.arrays import MAX_ELEMENTS
 from packhorse.model.spec.specs import show_command
 from packhorse.model.spec.syntaxes import syntax_of
-from packhorse.model.spec.values import MAX_LISTED
 from packhorse.slurm import dependencies, ids, jobs, nodes
 from packhorse.slurm.columns import printable
 from packhorse.slurm.jobs import Job
@@ -35,7 +35,7 @@ def show(record: Record, *, one_line: bool) -> str:
 
 
 def configuration(client: Client) -> list[str]:
-    own = {"MaxArraySize": MAX_LISTED + 1, "MinJobAge": f"{jobs.MIN_JOB_AGE} sec", "SLURM_VERSION": SLURM_VERSION}
+    own = {"MaxArraySize": MAX_ELEMENTS + 1, "MinJobAge": f"{jobs.MIN_JOB_AGE} sec", "SLURM_VERSION": SLURM_VERSION}
     values = sorted({**client.parameters(), **own}.items(), key=lambda item: item[0].lower())
     lines = (f"{name:<23} = {value or '(null)'}" for name, value in values)
     return [f"Configuration data as of {show_moment(datetime.now(UTC))}", *lines]
@@ -123,7 +123,7 @@ def _job(job: Job) -> Record:
         {
             "JobId": info.id,
             "ArrayJobId": element and element.array_id,
-            "ArrayTaskId": element and element.index,
+            "ArrayTaskId": job.shown_indices if job.is_folded else element and element.index,
             "ArrayTaskThrottle": element and element.limit,
             "JobName": spec.name,
         },
@@ -185,6 +185,6 @@ def _stream(job: Job, path: str) -> str | None:
         "SLURM_JOB_NAME": job.spec.name,
         "SLURMD_NODENAME": next(iter(job.nodes), "%N"),
     }
-    if job.indices:
-        known["SLURM_ARRAY_TASK_ID"] = str(job.indices[0])
+    if job.indices and not job.is_folded:
+        known["SLURM_ARRAY_TASK_ID"] = str(job.indices[0].start)
     return os.path.join(job.task.workdir, syntax_of(job.task).path(path, known)) if path else None

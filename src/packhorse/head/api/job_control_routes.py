@@ -15,13 +15,14 @@ _JOB = "/jobs/{job_id}"
 async def hold_job(call: Call, job_id: int, body: api.JobHold) -> Receipt:
     """Start nothing more of a job. What runs goes on."""
     hold = Hold.USER if body.owner_may_release else permissions.hold_by(call.caller, job_record(call.context, job_id))
-    return await call.change(events.HoldJob(job_id, call.user, hold))
+    return await call.change(events.HoldJob(job_id, call.user, hold, elements=body.elements))
 
 
 @route("POST", _JOB + "/unhold", Access.STOP_JOB)
-async def lift_hold(call: Call, job_id: int) -> Receipt:
+async def lift_hold(call: Call, job_id: int, body: api.ForElements) -> Receipt:
     """Release a job that is held."""
-    return await call.change(events.LiftHold(job_id, call.user, permissions.speaks_for_site(call.caller)))
+    by_operator = permissions.speaks_for_site(call.caller)
+    return await call.change(events.LiftHold(job_id, call.user, by_operator, elements=body.elements))
 
 
 @route("POST", _JOB + "/suspend", Access.OPERATOR)
@@ -43,6 +44,6 @@ async def signal_job(call: Call, job_id: int, body: api.JobSignal) -> Receipt:
 
 
 @route("POST", _JOB + "/top", Access.STOP_JOB)
-async def move_job_up(call: Call, job_id: int) -> Receipt:
+async def move_job_up(call: Call, job_id: int, body: api.ForElements) -> Receipt:
     """Put a queued job before its owner's others of the same priority."""
-    return await call.change(events.MoveJobUp(job_id, call.user))
+    return await call.change(events.MoveJobUp(job_id, call.user, elements=body.elements))

@@ -106,7 +106,7 @@ async def modify_job(call: Call, job_id: int, body: api.JobChange) -> Receipt:
         await authorise_use(call, template)
     if body.run_as not in ("", call.user) or body.spec.get("type") == JobType.ADMIN:
         await call.audit(f"Asked to run job {job_id} as {body.run_as or call.user}")
-    return await call.change(events.ModifyJob(job_id, call.user, body))
+    return await call.change(events.ModifyJob(job_id, call.user, body, elements=body.elements))
 
 
 @route("POST", _JOB + "/submit", Access.OWN_JOB)
@@ -119,13 +119,13 @@ async def submit_job(call: Call, job_id: int) -> Receipt:
 @route("POST", _JOB + "/cancel", Access.STOP_JOB)
 async def cancel_job(call: Call, job_id: int, body: api.JobStop) -> Receipt:
     """Begin to cancel a job."""
-    return await call.change(events.StopJob(job_id, call.user, JobState.CANCELED, body))
+    return await call.change(events.StopJob(job_id, call.user, JobState.CANCELED, body, elements=body.elements))
 
 
 @route("POST", _JOB + "/finish", Access.STOP_JOB)
 async def finish_job(call: Call, job_id: int, body: api.JobStop) -> Receipt:
     """Begin to stop a job, which then counts as Finished."""
-    return await call.change(events.StopJob(job_id, call.user, JobState.FINISHED, body))
+    return await call.change(events.StopJob(job_id, call.user, JobState.FINISHED, body, elements=body.elements))
 
 
 @route("POST", _JOB + "/requeue", Access.STOP_JOB)
@@ -133,7 +133,7 @@ async def requeue_job(call: Call, job_id: int, body: api.JobRequeue) -> Receipt:
     """Run again whatever of a job did not finish."""
     await _authorise_own_template(call, job_id)
     hold = permissions.hold_by(call.caller, job_record(call.context, job_id)) if body.hold else None
-    return await call.change(events.RequeueJob(job_id, call.user, hold, body.from_inside))
+    return await call.change(events.RequeueJob(job_id, call.user, hold, body.from_inside, elements=body.elements))
 
 
 @route("POST", _JOB + "/clone", Access.COPY_JOB)
@@ -190,7 +190,7 @@ async def search_tasks(call: Call, job_id: int, query: TaskSearch) -> FoundTasks
 async def modify_task(call: Call, job_id: int, task_id: int, body: api.TaskChange) -> Receipt:
     """Change a task that neither runs nor has finished."""
     await _authorise_own_template(call, job_id)
-    return await call.change(events.ModifyTask(job_id, call.user, task_id, body))
+    return await call.change(events.ModifyTask(job_id, call.user, task_id, body, elements=body.elements))
 
 
 @route("GET", _TASK, Access.SEE_JOB)

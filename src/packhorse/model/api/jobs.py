@@ -85,7 +85,7 @@ class JobSignal(Request, kw_only=True):
     step: Name = ""
 
 
-class TaskChange(Request, kw_only=True):
+class TaskChange(ForElements, kw_only=True):
     """New values for some fields of TaskSpec. Variables are merged, and null removes one."""
 
     spec: dict[str, Any] = {}

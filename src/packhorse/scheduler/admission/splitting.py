@@ -12,7 +12,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from packhorse.model import api
-from packhorse.model.arrays import ElementRange, in_order
+from packhorse.model.arrays import ElementRange, check_size, in_order
 from packhorse.model.errors import InvalidRequest
 from packhorse.model.records import ArrayRecord, HistoryRecord, JobRecord
 from packhorse.model.spec.states import JobState
@@ -32,9 +32,10 @@ def indices_of(array: api.Array) -> list[range]:
         for each in array.indices
     )
     try:
-        return in_order(parts, MAX_LISTED)
+        check_size(indices := in_order(parts, MAX_LISTED))
     except ValueError as error:
         raise InvalidRequest(f"These indices cannot be used: {error}.", field="array") from None
+    return indices
 
 
 def make_record(cluster: Cluster, job: Job, indices: list[range], limit: int | None) -> None:

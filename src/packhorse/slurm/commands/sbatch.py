@@ -6,12 +6,14 @@ from msgspec.structs import replace
 
 from packhorse.client.calls import Client
 from packhorse.model import api
+from packhorse.model.arrays import IndexRange, check_size
 from packhorse.model.errors import InvalidRequest, NotAllowed, NotFound
 from packhorse.model.spec.specs import JobSpec
 from packhorse.model.spec.states import Forwarding, JobState
 from packhorse.model.spec.values import MAX_SCRIPT
 from packhorse.slurm import files, forwarding, ids, inheritance, requests, tool, units
 from packhorse.slurm.commands.sbatch_directives import directives
+from packhorse.slurm.dependencies import UNFINISHED
 from packhorse.slurm.options import Arguments, Failure
 from packhorse.slurm.tables.sbatch import COMMAND
 
@@ -29,9 +31,7 @@ def main(words: list[str]) -> int:
         receipt = client.create_job(request)
     except (InvalidRequest, NotAllowed, NotFound) as error:
         raise Failure(f"Batch job submission failed: {error}") from None
-    job_id = receipt.job_id
-    if request.array and (element := client.job(job_id).element):  # The receipt names the array's first job.
-        job_id = element.array_id
+    job_id = receipt.array_id or receipt.job_id
     if display:
         from packhorse.client.x11 import relay
 
@@ -40,7 +40,7 @@ def main(words: list[str]) -> int:
         print(_announcement(arguments, client, job_id), flush=True)
     tool.show_notes("sbatch", receipt)  # Only now, since scripts take the first number on either stream for the id.
     tool.show_ignored("sbatch", arguments)
-    return _wait(client, job_id) if "wait" in arguments.values else 0
+    return _wait(client, receipt) if "wait" in arguments.values else 0
 
 
 def _announcement(arguments: Arguments, client: Client, job_id: int) -> str:
@@ -119,10 +119,17 @@ def _script(arguments: Arguments) -> tuple[str, str]:
 def _parse_array(text: str) -> api.Array:
     indices, limited, limit = text.partition("%")
     unlimited = not limited or limit == "0"
-    return api.Array(indices=ids.parse_indices(indices), limit=None if unlimited else units.parse_count(limit))
+    check_size(parts := ids.parse_indices(indices))
+    ranges = [IndexRange(each[0], each[-1], each.step) for each in parts]
+    return api.Array(indices=[*ranges], limit=None if unlimited else units.parse_count(limit))
 
 
-def _wait(client: Client, job_id: int) -> int:
+def _wait(client: Client, receipt: api.Receipt) -> int:
     """The highest exit code among the jobs. One that ended badly without a code counts as 1."""
-    ended = (job if job.state.ended else client.wait(job.id) for job in ids.find(client, str(job_id)))
-    return max((job.exit_status >> 8 & 255 or int(job.state is not JobState.FINISHED) for job in ended), default=1)
+    ended = [client.wait(receipt.array_id or receipt.job_id)]
+    if receipt.array_id:
+        elements = api.JobFilter(array=receipt.array_id, folded=True)
+        while live := next(client.jobs(replace(elements, state=UNFINISHED, limit=1)), None):
+            client.wait(live.id)
+        ended = list(client.jobs(replace(elements, state=[JobState.FAILED, JobState.CANCELED])))
+    return max((job.exit_status >> 8 & 255 or int(job.state is not JobState.FINISHED) for job in ended), default=0)

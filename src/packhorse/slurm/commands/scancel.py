@@ -48,7 +48,7 @@ def _act_on_all(
     for job in sorted(chosen, key=lambda job: (not job.pending, -job.info.id)):
         try:
             if "interactive" not in arguments.values or _confirmed(job, signals):
-                _act(client, job, number, reach, step)
+                _act(client, job, number, reach, step, _states(arguments))
         except (WrongState, NotFound, NotAllowed) as error:
             # A job may have ended meanwhile, and a filter alone means those of its jobs that the caller may cancel.
             matters = bool(names) or "user" in arguments.values
@@ -57,14 +57,15 @@ def _act_on_all(
     return status
 
 
-def _act(client: Client, job: jobs.Job, number: int | None, reach: Reach, step: str) -> None:
+def _act(client: Client, job: jobs.Job, number: int | None, reach: Reach, step: str, states: frozenset[str]) -> None:
     job_id, ends = job.info.id, number in (None, _KILL)
     if step and step != "batch" and ends:
         client.cancel_step(job_id, step, force=number == _KILL)
     elif step == "batch":
         client.signal_job(job_id, api.JobSignal(signal=number or _KILL, reach=Reach.COMMAND))
     elif number is None or ends:
-        client.stop_job(job_id, "cancel", api.JobStop(force=number == _KILL))
+        how = api.JobStop(force=number == _KILL)
+        ids.act(client, job.info, "POST", "/cancel", how, lambda now: not now.start_time or "RUNNING" in states)
     else:
         # The tasks of a job that did not come from Slurm's commands are what Slurm would call its steps.
         reach = Reach.ALL if reach is Reach.STEPS and job.spec.layout is None else reach
@@ -73,7 +74,7 @@ def _act(client: Client, job: jobs.Job, number: int | None, reach: Reach, step: 
 
 def _chosen(client: Client, arguments: Arguments, names: list[str]) -> list[jobs.Job]:
     values = dict(arguments.values)
-    states = jobs.LIVE_STATES & jobs.parse_states(values.get("state", "all"))
+    states = _states(arguments)
     job_name = values.pop("name", None)  # It is one exact name, where squeue's is a list in any letter case.
     filters = Arguments()
     filters.values = values
@@ -91,6 +92,10 @@ def _chosen(client: Client, arguments: Arguments, names: list[str]) -> list[jobs
         and wckey in (None, job.spec.custom_properties.get("wckey"))
     )
     return jobs.matching(suited, filters, states)
+
+
+def _states(arguments: Arguments) -> frozenset[str]:
+    return jobs.LIVE_STATES & jobs.parse_states(arguments.values.get("state", "all"))
 
 
 def _confirmed(job: jobs.Job, signals: bool) -> bool:

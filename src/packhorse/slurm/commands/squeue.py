@@ -82,7 +82,10 @@ def main(words: list[str]) -> int:
     states = jobs.parse_states(values["states"]) if "states" in values else jobs.LIVE_STATES
     client = tool.connect(arguments)
     rows = jobs.matching((Job(info, client) for info in _fetch(client, arguments, states)), arguments, states)
-    rows = rows if "array" in values else fold_arrays(rows)
+    if "array" in values:
+        rows = [Job(each, client) for job in rows for each in ids.unfolded(job.info)]
+    else:
+        rows = fold_arrays(rows)
     columns.sort(rows, values.get("sort", "P,t,-Q"), FIELDS)
     if "long" in values and "noheader" not in values:
         print(time.ctime())
@@ -105,7 +108,7 @@ def _fetch(client: Client, arguments: Arguments, states: frozenset[str]) -> list
     names = ids.split(",".join([arguments.values.get("jobs", ""), *arguments.operands]))
     if not names:
         return jobs.fetch(client, arguments, states)
-    found = {job.id: job for name in names for job in ids.find(client, name)}
+    found = {job.id: job for job in ids.distinct(job for name in names for job in ids.find(client, name))}
     if not found and len(names) == 1:
         raise Failure("slurm_load_jobs error: Invalid job id specified", bare=True)
     me = client.identity().user if "me" in arguments.values else None
