@@ -4,10 +4,14 @@ from random import Random
 
 import pytest
 
-from packhorse.model.spec.specs import TaskSpec
+from packhorse.model import api
+from packhorse.model.errors import InvalidRequest
+from packhorse.model.spec.specs import JobSpec, TaskSpec
 from packhorse.model.spec.values import Layout, Resources
+from packhorse.scheduler import events
+from packhorse.scheduler.handlers import trials
 from packhorse.scheduler.placement import estimates
-from tests.support.world import World
+from tests.support.world import USER, World
 
 
 def submit(world, cores, runtime, gpus=0, **job):
@@ -58,3 +62,19 @@ def test_no_job_starts_much_later_than_expected(seed):
     assert promised.keys() == {job for job in jobs if not world.job(job).start_time}
     world.advance(3600)
     assert max((world.job(job).start_time - each.time).total_seconds() for job, each in promised.items()) < 10
+
+
+def test_a_trial_comes_after_every_element_of_an_array_and_leaves_no_job():
+    def trial(cores, **spec):
+        job = api.NewJob(spec=JobSpec(**spec), tasks=[TaskSpec("true", resources=Resources(cores, cores))])
+        return world.query(trials.try_job, events.CreateJob(USER, job))
+
+    world = World(nodes=1, cores=2)
+    array = api.NewJob(spec=JobSpec(runtime=600), tasks=[TaskSpec("sleep 9999")], array=api.Array(indices=[*range(6)]))
+    world.ask(events.CreateJob(USER, array))
+    world.advance(1)
+    assert round((trial(1).start.time - world.job(1).start_time).total_seconds() / 60) == 30
+    assert trial(1, parent_jobs=(1,)).start is None
+    with pytest.raises(InvalidRequest, match="3 cores"):
+        trial(3)
+    assert trial(2).job_id == world.submit("true") == 7

@@ -27,6 +27,7 @@ from packhorse.model.spec.states import (
     JobState,
     JobType,
     Mode,
+    Occasion,
     Preemption,
     PrologFlag,
     TaskState,
@@ -112,6 +113,7 @@ def random_job(world, known):
         "hold_until": datetime.fromtimestamp(world.now + world.wall_offset + 2, UTC),
     }
     chosen = {key: value for key, value in rare.items() if rng.random() < (0.3 if key in COMMON else 0.07)}
+    chosen["notify_on"] = tuple(Occasion) if "runtime" in chosen else ()
     chosen["fail_dependent_tasks"] = rng.random() < 0.3
     if rng.random() < 0.15:
         chosen |= {"node_groups": ("old", "new"), "node_group_op": rng.choice(list(GroupOperator))}

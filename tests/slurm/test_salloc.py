@@ -39,3 +39,26 @@ def test_the_shell_outlives_ctrl_c_and_a_background_srun_leaves_it_the_terminal(
         terminal.expect(b"Relinquishing", b"exit 0\r")
         assert process.wait(30) == 0
     shared.wait(last_job(shared).id)
+
+
+def test_the_command_is_signalled_when_its_job_ends_and_others_need_not_wait_for_it(shared):
+    words = "salloc", "-wnode1", "--exclusive", "-KUSR1", "sh", "-c", "echo $SLURM_JOB_ID; exec sleep 600"
+    with shared.started("packhorse", *words) as process:
+        job = int(process.stdout.readline())
+        done = shared.packhorse("salloc", "-wnode1", "-I0", "true", env={"SLURM_EXIT_IMMEDIATE": "7"}, status=7)
+        assert done.stderr.endswith("Unable to allocate resources: Requested nodes are busy\n")
+        shared.wait(last_job(shared).id, "Canceled")
+        assert f"Job {job + 2} to start at N/A using 1 processors" in srun(shared, "-wnode1", "--test-only").stderr
+        shared.packhorse("scancel", job)
+        assert process.wait(30) == 128 + signal.SIGUSR1
+
+
+def test_a_step_may_begin_at_a_later_node_keep_the_jobs_counts_and_not_wait_for_stragglers(shared):
+    line = """srun -r1 -n1 printenv SLURMD_NODENAME; scontrol show hostnames | tail -1
+    srun -E -N1 -n1 --mem=1G sh -c 'echo $SLURM_NTASKS $SLURM_NNODES $SLURM_STEP_NUM_TASKS'
+    srun -W1 sh -c 'exec sleep ${SLURM_PROCID}000'"""
+    done = shared.packhorse("salloc", "-N2", "-n2", "sh", "-c", line, status=137)
+    relative, second, counts = done.stdout.splitlines()
+    assert (relative, counts) == (second, "2 2 1")
+    assert "First task exited 1s ago" in done.stderr
+    assert "srun: Packhorse ignores --mem\n" in done.stderr

@@ -22,7 +22,7 @@ from packhorse.model.spec.systems import THIS_SYSTEM, System
 
 if TYPE_CHECKING:
     from packhorse.client.websocket import WebSocket
-    from packhorse.model.api.summaries import ExpectedStart
+    from packhorse.model.api.summaries import ExpectedStart, RunningStep, Trial
     from packhorse.model.protocol.messages import Purpose
 
 Item = TypeVar("Item")
@@ -164,6 +164,16 @@ class Client:
         from packhorse.model.api.summaries import ExpectedStart
 
         return self.transport.call("GET", "/cluster/expected-starts", list[ExpectedStart])
+
+    def try_job(self, job: api.NewJob) -> "Trial":
+        from packhorse.model.api.summaries import Trial
+
+        return self.transport.call("POST", "/jobs/trial", Trial, job)
+
+    def running_steps(self) -> "list[RunningStep]":
+        from packhorse.model.api.summaries import RunningStep
+
+        return self.transport.call("GET", "/cluster/steps", list[RunningStep])
 
     def parameters(self) -> dict[str, str]:
         return self.transport.call("GET", "/cluster/parameters", dict[str, str])

@@ -1,8 +1,10 @@
 """What `srun` and `salloc` share: a job that holds cores for as long as its client is there."""
 
+import os
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from queue import Empty, SimpleQueue
@@ -15,7 +17,7 @@ from packhorse.model import api
 from packhorse.model.errors import InvalidRequest, NotAllowed, NotFound, PackhorseError, WrongState
 from packhorse.model.spec.specs import JobSpec
 from packhorse.model.spec.states import JobState
-from packhorse.slurm import requests, tool
+from packhorse.slurm import requests, tool, units
 from packhorse.slurm.options import Arguments, Failure
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.005, 0.5
@@ -27,12 +29,20 @@ class Invocation:
 
     def __init__(self, name: str, arguments: Arguments) -> None:
         self.name, self.arguments = name, arguments
+        self._patience = requests.value_of(arguments, "immediate", lambda text: units.parse_seconds(text or "1"))
         # The tasks do not need the head, so once it has been reached its absence, however long, is waited out.
         self.client = tool.connect(arguments, retry_seconds=float("inf"))
 
     def say(self, text: str) -> None:
         if "quiet" not in self.arguments.values:
             self._print(text)
+
+    def check_patience(self, since: float, problem: str) -> None:
+        """Give up a wait that began then, if `--immediate` allows no more of it."""
+        if self._patience is not None and time.monotonic() - since >= self._patience:
+            chosen = os.environ.get("SLURM_EXIT_IMMEDIATE", "")
+            status = int(chosen) % 256 if chosen.isdecimal() and len(chosen) <= 3 else 0
+            raise Failure(f"{problem}: Requested nodes are busy", status or 1)
 
     def complain(self, text: str) -> None:
         self._print(f"error: {text}")
@@ -80,23 +90,28 @@ class Allocation(Struct):
     """What the job is to end with. Without one, it is canceled."""
 
 
+def new_job(call: Invocation, spec: JobSpec, words: list[str], *, awaits_prologs: bool = False) -> api.NewJob:
+    arguments = call.arguments
+    requests.check_licenses(call.client, spec)
+    task = requests.task_spec(
+        arguments, spec, words, allocation_only=True, awaits_prologs=awaits_prologs, rerunnable=False
+    )
+    return api.NewJob(
+        hold="hold" in arguments.values,
+        spec=spec,
+        tasks=[task],
+        stated=requests.stated(arguments),
+        run_as=requests.run_as(arguments),
+    )
+
+
 @contextmanager
 def allocated(
     call: Invocation, spec: JobSpec, words: list[str], signals: Signals, *, awaits_prologs: bool = False
 ) -> Iterator[Allocation]:
-    client, arguments = call.client, call.arguments
-    requests.check_licenses(client, spec)
-    task = requests.task_spec(
-        arguments, spec, words, allocation_only=True, awaits_prologs=awaits_prologs, rerunnable=False
-    )
+    client = call.client
+    request = new_job(call, spec, words, awaits_prologs=awaits_prologs)
     try:
-        request = api.NewJob(
-            hold="hold" in arguments.values,
-            spec=spec,
-            tasks=[task],
-            stated=requests.stated(arguments),
-            run_as=requests.run_as(arguments),
-        )
         job_id = tool.show_notes(call.name, client.create_job(request)).job_id
     except (InvalidRequest, NotAllowed, NotFound) as error:
         raise Failure(f"Unable to allocate resources: {error}") from None
@@ -133,7 +148,7 @@ def present(client: Client, job_id: int, step_number: int | None = None) -> Iter
 
 
 def _await_cores(call: Invocation, job_id: int, signals: Signals) -> dict[str, str]:
-    client, queued = call.client, False
+    client, queued, since = call.client, False, time.monotonic()
     for _ in signals.pauses():
         if variables := patiently(lambda: client.stay(job_id), call.say).variables:
             if queued:
@@ -142,6 +157,8 @@ def _await_cores(call: Invocation, job_id: int, signals: Signals) -> dict[str, s
         job = patiently(lambda: client.job(job_id), call.say)
         if job.state.ended:
             raise Failure(f"Job allocation {job_id} has been revoked. {job.error_message}".strip())
+        if not job.allocation:
+            call.check_patience(since, "Unable to allocate resources")
         if job.state is JobState.QUEUED and not job.allocation and not queued:
             if call.name == "salloc":
                 call.say(f"Pending job allocation {job_id}")

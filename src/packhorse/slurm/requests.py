@@ -11,11 +11,12 @@ from msgspec.structs import replace
 
 from packhorse.client import caller
 from packhorse.client.calls import Client
-from packhorse.model import hostlists
+from packhorse.model import api, hostlists
+from packhorse.model.errors import InvalidRequest, NotAllowed, NotFound
 from packhorse.model.spec import grammar
 from packhorse.model.spec.specs import JobSpec, TaskSpec
 from packhorse.model.spec.states import Forwarding, GroupOperator, Syntax
-from packhorse.model.spec.values import Layout, Resources
+from packhorse.model.spec.values import BUILT_IN_GROUPS, Layout, Resources
 from packhorse.model.templates.template import DEFAULT as DEFAULT_TEMPLATE
 from packhorse.slurm import dependencies, extras, files, forwarding, inheritance, timing, units
 from packhorse.slurm.options import Arguments, Command, Failure, unsupported
@@ -99,6 +100,22 @@ def check_licenses(client: Client, job: JobSpec) -> None:
         parameters["ActivationFilterProgram"] or templates.rules_of(client, job.template).activation_filters
     ):
         raise Failure(f"Invalid license specification: the parameter Licenses does not list {unknown[0]}")
+
+
+def try_out(name: str, client: Client, request: api.NewJob) -> int:
+    """What `--test-only` does."""
+    try:
+        trial = client.try_job(request)
+    except (InvalidRequest, NotAllowed, NotFound) as error:
+        raise Failure(f"allocation failure: {error}", bare=True) from None
+    spec, start = request.spec, trial.start
+    print(
+        f"{name}: Job {trial.job_id} to start at {units.show_moment(start and start.time)} using "
+        f"{(spec.layout or Layout()).cores} processors on nodes {hostlists.fold(start.nodes) if start else '(null)'} "
+        f"in partition {','.join(spec.node_groups) or BUILT_IN_GROUPS[0]}",
+        file=sys.stderr,
+    )
+    return 0
 
 
 def stated(arguments: Arguments) -> tuple[str, ...]:

@@ -33,6 +33,10 @@ def parse_count(text: str) -> int:
     return count
 
 
+def parse_seconds(text: str) -> int:
+    return int(_match(r"\d{1,9}", text)[0])
+
+
 def parse_megabytes(text: str) -> int:
     number, unit = _match(r"(\d{1,15})(?:([kmgt])b?)?", text).groups()
     if (megabytes := -(-int(number) * _KILOBYTES[unit or "m"] // 1024)) > INT32_MAX:

@@ -12,11 +12,13 @@ from packhorse.model import api, wording
 from packhorse.model.api import HistoryEntry, JobInfo, Receipt, Result, TaskInfo
 from packhorse.model.api.job_batches import AwaitedJobs, NewJobs
 from packhorse.model.api.searches import FoundJobs, FoundTasks, JobSearch, TaskSearch
+from packhorse.model.api.summaries import Trial
 from packhorse.model.errors import NotAllowed, NotFound
 from packhorse.model.protocol.hooks import HEAD_HOST
 from packhorse.model.spec.specs import TaskSpec, show_command
 from packhorse.model.spec.states import JobState, JobType, Role, TaskState
 from packhorse.scheduler import events
+from packhorse.scheduler.handlers import trials
 from packhorse.scheduler.placement import pending_reasons
 from packhorse.store import queries, searches
 
@@ -31,6 +33,13 @@ async def create_job(call: Call, body: api.NewJob) -> Receipt:
     """Create a job, and normally submit it."""
     await _authorise_new(call, [body])
     return await call.change(events.CreateJob(call.user, body, call.caller.job_id))
+
+
+@route("POST", "/jobs/trial", Access.SUBMIT)
+async def try_job(call: Call, body: api.NewJob) -> Trial:
+    """Check a job without making it, and say when it would start. No filter is asked."""
+    await _authorise_new(call, [body])
+    return await call.context.head.query(trials.try_job, events.CreateJob(call.user, body))
 
 
 @route("POST", "/jobs/batch", Access.SUBMIT)

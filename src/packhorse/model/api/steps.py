@@ -41,6 +41,14 @@ class Program(Request, kw_only=True):
     """Gives the first task a pseudo-terminal."""
     x11: Forwarding | None = None
     """If not set, as the job says."""
+    name: Name = ""
+    keeps_counts: bool = False
+    """The numbers of tasks and nodes that `env` has are not replaced by the step's."""
+
+    @property
+    def title(self) -> str:
+        return self.name or self.arguments[0].rpartition("/")[2]
+
     mpi: Offer | None = None
 
 

@@ -118,6 +118,13 @@ class ExpectedStart(Struct):
     nodes: list[str]
 
 
+class Trial(Struct):
+    """The id that a valid job would get now, and its start if that can be foreseen."""
+
+    job_id: int
+    start: ExpectedStart | None
+
+
 class RunningStep(Struct):
     """A step of `srun`, or with the id `batch` a job's script."""
 

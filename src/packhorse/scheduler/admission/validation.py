@@ -51,7 +51,7 @@ def check_references(cluster: Cluster, spec: JobSpec, before: JobSpec) -> None:
     ]:
         raise InvalidRequest(f"There is no array {min(unknown)}.", field="parent_arrays")
     if spec.excluded_nodes != before.excluded_nodes:
-        _check_nodes_exist(cluster, set(spec.excluded_nodes) - set(before.excluded_nodes), "excluded_nodes")
+        check_nodes_exist(cluster, set(spec.excluded_nodes) - set(before.excluded_nodes), "excluded_nodes")
         if len(spec.excluded_nodes) > (limit := cluster.settings.excluded_nodes_limit):
             raise InvalidRequest(
                 f"A job can exclude at most {limit} nodes (ExcludedNodesLimit).", field="excluded_nodes"
@@ -87,7 +87,7 @@ def check_submission(cluster: Cluster, job: Job, spec: JobSpec) -> None:
     if job.state is not JobState.RUNNING and spec.runtime and (spec.min_runtime or 0) > spec.runtime:
         raise InvalidRequest("Its least run time is longer than its run time.", field="min_runtime")
     accepted = () if job.state is JobState.VALIDATING else job.spec.requested_nodes  # Some may have been removed since.
-    _check_nodes_exist(cluster, set(spec.requested_nodes).difference(accepted), "requested_nodes")
+    check_nodes_exist(cluster, set(spec.requested_nodes).difference(accepted), "requested_nodes")
     _check_dependencies(specs)
     unit = unit_of(spec, specs) if job.state is not JobState.RUNNING else job.unit
     unfinished = [task.spec for task in job.tasks if task.state is not TaskState.FINISHED]
@@ -203,7 +203,7 @@ def _check_task_fits(cluster: Cluster, job: JobSpec, unit: Unit, task: TaskSpec)
         )
 
 
-def _check_nodes_exist(cluster: Cluster, names: Iterable[str], field: str) -> None:
+def check_nodes_exist(cluster: Cluster, names: Iterable[str], field: str) -> None:
     for name in sorted(names):
         if name not in cluster.nodes and not cluster.settings.skip_resource_validation:
             raise InvalidRequest(f"There is no node {name}.{suggestion(name, cluster.nodes)}", field=field)

@@ -1,7 +1,6 @@
 """Keeps the steps and the superseded runs of a job, and adds what a run's steps have used to the run."""
 
 from collections import Counter
-from pathlib import PurePosixPath
 
 from msgspec.structs import asdict
 
@@ -49,7 +48,7 @@ def keep_step(cluster: Cluster, step: Step) -> None:
             life=parent.job.restarts,
             lease=parent.id,
             step=step.id,
-            name=PurePosixPath(step.program.arguments[0]).name[:_NAME_CHARACTERS] if step.attached else "",
+            name=step.program.title[:_NAME_CHARACTERS] if step.attached else "",
             state=state,
             end_cause=cause,
             exit_code=worst.exit_code,

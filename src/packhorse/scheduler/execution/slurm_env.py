@@ -21,6 +21,8 @@ MAX_VALUE_CHARACTERS, MAX_PASSED_CHARACTERS, MAX_PASSED = 4096, 65_536, 1000
 
 _NAME = re.compile(r"\w+", re.ASCII)
 
+_COUNTS = ("SLURM_NTASKS", "SLURM_NPROCS", "SLURM_NNODES", "SLURM_JOB_NUM_NODES", "SLURM_TASKS_PER_NODE")
+
 
 def of_hook(cluster: Cluster, job: Job, hook: Hook) -> dict[str, str]:
     spec = job.spec
@@ -85,6 +87,8 @@ def of_step(cluster: Cluster, step: Step) -> dict[str, str]:
             **dict.fromkeys(("SLURM_TASKS_PER_NODE", "SLURM_STEP_TASKS_PER_NODE"), fold_counts(counts.values())),
             "SLURM_STEP_NODELIST": fold(counts),
         }
+        if step.program.keeps_counts:
+            step.variables |= {name: value for name in _COUNTS if (value := step.program.env.get(name))}
     return step.variables
 
 

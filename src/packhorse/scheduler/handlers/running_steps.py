@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from pathlib import PurePosixPath
 
 from packhorse.model.api.summaries import RunningStep
 from packhorse.scheduler.cluster import Cluster
@@ -19,6 +18,6 @@ def _of(lease: Lease) -> Iterator[RunningStep]:
         yield RunningStep(lease.job_id, "batch", "batch", 1, [lease.node], start, None)
     for step in lease.live_steps.values():
         if step.attached and step.start_time:
-            name, nodes = PurePosixPath(step.program.arguments[0]).name, list(dict.fromkeys(step.places))
+            name, nodes = step.program.title, list(dict.fromkeys(step.places))
             start = datetime.fromtimestamp(step.start_time, UTC)
             yield RunningStep(lease.job_id, step.id, name, len(step.places), nodes, start, step.program.runtime)

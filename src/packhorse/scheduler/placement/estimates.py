@@ -9,13 +9,14 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from itertools import groupby
+from itertools import groupby, repeat
 from typing import NamedTuple
 
 from packhorse.model.api.summaries import ExpectedStart
 from packhorse.model.slots import core_count
 from packhorse.model.spec.states import JobState, Unit
 from packhorse.scheduler.cluster import Cluster
+from packhorse.scheduler.execution import arrays
 from packhorse.scheduler.placement.ordering import Order
 from packhorse.scheduler.requirements import Need
 from packhorse.scheduler.resources import feasibility
@@ -38,21 +39,25 @@ def expected_starts(cluster: Cluster) -> list[ExpectedStart]:
     """A job has none if it waits for anything but nodes, or for a job without a run time."""
     plan, found = _Plan(cluster), dict[int, ExpectedStart]()
     for job, needs in _waiting(cluster):
-        if plan.visits > _MOST_VISITS:
+        if plan.is_spent:
             break
-        choices = [(*fit, need) for need in needs if (fit := plan.first_fit(need))]
-        if not choices:
-            continue
-        start, units, need = min(choices, key=lambda choice: choice[0])
-        for name, count in units.items():
-            plan.book(cluster.nodes[name], need, count, start + (job.spec.runtime or math.inf))
-        if (wait := start - cluster.now) < _HORIZON_SECONDS:
-            moment = datetime.fromtimestamp(cluster.wall + wait, UTC)
-            found.setdefault(job.id, ExpectedStart(job.id, moment, list(units)))
+        if start := plan.add(job, needs):
+            found.setdefault(job.id, start)
     return list(found.values())
 
 
+def start_of_last(cluster: Cluster, last: Job, needs: tuple[Need, ...]) -> ExpectedStart | None:
+    """Of a job that would join the end of the queue."""
+    plan = _Plan(cluster)
+    for job, theirs in _waiting(cluster):
+        plan.add(job, theirs)
+        if plan.is_spent:
+            return None
+    return plan.add(last, needs)
+
+
 def _waiting(cluster: Cluster) -> Iterator[tuple[Job, tuple[Need, ...]]]:
+    """A record of an array's elements comes once for each that could start now."""
     order, queue = Order(cluster), cluster.queue
     classes = [queue.class_of(front[-1]) for front in heapq.nsmallest(MOST_PLANNED, queue.fronts())]
     lines = (
@@ -60,19 +65,35 @@ def _waiting(cluster: Cluster) -> Iterator[tuple[Job, tuple[Need, ...]]]:
         for each in classes
         if each and each not in cluster.passes.limited_classes
     )
-    for _, job in zip(range(MOST_PLANNED), heapq.merge(*lines, key=order.key), strict=False):
+    for job in heapq.merge(*lines, key=order.key):
         if job.state is JobState.QUEUED and not job.allocations and (queue_class := queue.class_of(job.id)):
-            yield job, queue_class.needs
+            yield from repeat((job, queue_class.needs), arrays.could_start(job))
 
 
 class _Plan:
     def __init__(self, cluster: Cluster) -> None:
-        self._cluster, self.visits = cluster, 0
+        self._cluster, self._jobs, self._visits = cluster, 0, 0
         self._bookings: dict[str, list[_Booking]] = {}
 
-    def first_fit(self, need: Need) -> tuple[float, dict[str, int]] | None:
+    @property
+    def is_spent(self) -> bool:
+        return self._jobs >= MOST_PLANNED or self._visits > _MOST_VISITS
+
+    def add(self, job: Job, needs: tuple[Need, ...]) -> ExpectedStart | None:
+        cluster = self._cluster
+        self._jobs += 1
+        if not (choices := [(*fit, need) for need in needs if (fit := self._first_fit(need))]):
+            return None
+        start, units, need = min(choices, key=lambda choice: choice[0])
+        for name, count in units.items():
+            self._book(cluster.nodes[name], need, count, start + (job.spec.runtime or math.inf))
+        if (wait := start - cluster.now) > _HORIZON_SECONDS:
+            return None
+        return ExpectedStart(job.id, datetime.fromtimestamp(cluster.wall + wait, UTC), list(units))
+
+    def _first_fit(self, need: Need) -> tuple[float, dict[str, int]] | None:
         """When the need can first be met, which may be infinity, and with how many units of each node."""
-        self.visits += len(self._cluster.nodes)
+        self._visits += len(self._cluster.nodes)
         nodes = (
             node
             for node in self._cluster.nodes.values()
@@ -87,14 +108,14 @@ class _Plan:
                 tally[before] -= 1
                 tally[size] += 1
             if units >= need.total and len(sizes) >= len(need.required):
-                self.visits += len(sizes)
+                self._visits += len(sizes)
                 if feasibility.suffices(need, +tally):
                     return when, _shares(need, sizes)
-                if self.visits > _MOST_VISITS:
+                if self._visits > _MOST_VISITS:
                     break
         return None
 
-    def book(self, node: Node, need: Need, units: int, until: float) -> None:
+    def _book(self, node: Node, need: Need, units: int, until: float) -> None:
         hardware, selector = node.hardware, need.selector
         megabytes = selector.mb_per_node + units * selector.mb_per_unit
         if need.alone or need.unit is Unit.NODE:
@@ -107,11 +128,11 @@ class _Plan:
         self._of(node).append(booking)
 
     def _growth(self, node: Node, need: Need) -> Iterator[tuple[float, int]]:
-        """The units that the node has for this need from each time on, the last first."""
+        """The units that the node has for this need from each time on."""
         hardware, selector, now = node.hardware, need.selector, self._cluster.now
         cores, gpus, megabytes = len(hardware.cores), len(hardware.gpus), hardware.memory_mb - selector.mb_per_node
         units = selector.size(node, need.unit)
-        self.visits += len(self._of(node))
+        self._visits += len(self._of(node))
         for booking in sorted(self._of(node), reverse=True):
             yield max(now, booking.until), units
             cores, gpus, megabytes = cores - booking.cores, gpus - booking.gpus, megabytes - booking.megabytes

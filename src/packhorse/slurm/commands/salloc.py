@@ -5,14 +5,16 @@ import signal
 import subprocess
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
 from packhorse.client import wrappers
 from packhorse.client.retry import patiently
 from packhorse.model import commands
 from packhorse.model.errors import PackhorseError
 from packhorse.model.protocol.x11 import DISPLAY_VARIABLES
+from packhorse.model.spec.signals import parse_signal
 from packhorse.slurm import allocations, forwarding, inheritance, requests, tool
 from packhorse.slurm.allocations import Invocation, Signals
 from packhorse.slurm.options import Failure
@@ -21,11 +23,13 @@ from packhorse.slurm.tables.salloc import COMMAND
 # Open MPI would bind the ranks of every job to a node's first cores. Unbound, they keep to this job's.
 _UNBOUND = {"OMPI_MCA_hwloc_base_binding_policy": "none", "PRTE_MCA_hwloc_default_binding_policy": "none"}
 _HANG_UP_SECONDS = 5
+_Process = subprocess.Popen[bytes]
 
 
 def main(words: list[str]) -> int:
     arguments = COMMAND.read(words)
     inheritance.apply_umask(arguments)
+    farewell = requests.value_of(arguments, "kill-command", _parse_farewell)
     command = arguments.operands or [os.environ.get("SHELL") or "/bin/sh"]
     call = Invocation("salloc", arguments)
     name = os.path.basename(command[0]) if arguments.operands else "interactive"
@@ -34,6 +38,8 @@ def main(words: list[str]) -> int:
     with allocations.allocated(call, spec, command, signals) as allocation, _tools() as tools:
         call.say(f"Granted job allocation {allocation.job_id}")
         tool.show_ignored("salloc", arguments)
+        if arguments.last_of("bell", "no-bell") == "bell" and os.isatty(2):
+            os.write(2, b"\a")
         if display:
             from packhorse.client.x11.relay import Relay
 
@@ -45,15 +51,17 @@ def main(words: list[str]) -> int:
         if scheduler := arguments.values.get("scheduler"):
             variables["CCP_SCHEDULER"] = scheduler
         finished = threading.Event()
-        threading.Thread(target=_watch, args=[call, allocation.job_id, finished], daemon=True).start()
-        code = _run(command, variables, requests.workdir(arguments), signals)
+        watch = partial(_watch, call, allocation.job_id, finished, farewell)
+        code = _run(command, variables, requests.workdir(arguments), signals, watch)
         finished.set()
         allocation.wait_status = -code if code < 0 else code * 256
         call.say(f"Relinquishing job allocation {allocation.job_id}")
     return 128 - code if code < 0 else code
 
 
-def _run(command: list[str], variables: dict[str, str], folder: str, signals: Signals) -> int:
+def _run(
+    command: list[str], variables: dict[str, str], folder: str, signals: Signals, watch: Callable[[_Process], None]
+) -> int:
     """The command's exit code, or minus its signal."""
     if signals.received:
         return -signals.received[0]
@@ -61,6 +69,7 @@ def _run(command: list[str], variables: dict[str, str], folder: str, signals: Si
         process = subprocess.Popen(command, env=variables | {"PWD": folder}, cwd=folder, close_fds=False)
     except OSError as error:
         raise Failure(f'Unable to exec command "{command[0]}": {error.filename}: {error.strerror}') from None
+    threading.Thread(target=watch, args=[process], daemon=True).start()
 
     def pass_on(number: int) -> None:
         if number != signal.SIGINT:  # The terminal sends that to the command too, which may mean to go on.
@@ -89,11 +98,17 @@ class _Dismissed(Exception):
     """A signal has told salloc itself to end."""
 
 
-def _watch(call: Invocation, job_id: int, finished: threading.Event) -> None:
+def _parse_farewell(text: str) -> int:
+    return parse_signal(text or ("HUP" if os.isatty(0) else "TERM"))
+
+
+def _watch(call: Invocation, job_id: int, finished: threading.Event, farewell: int | None, process: _Process) -> None:
     with suppress(PackhorseError):
         job = patiently(lambda: call.client.wait(job_id), call.say)
         if not finished.is_set():
             call.say(f"Job allocation {job_id} has been revoked. {job.error_message}".strip())
+            if farewell:
+                process.send_signal(farewell)
 
 
 @contextmanager

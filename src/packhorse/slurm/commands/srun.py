@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from collections.abc import Container, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -30,6 +31,8 @@ from packhorse.system.limits import allow_more_descriptors
 if TYPE_CHECKING:
     from packhorse.client.x11.relay import Relay
 
+_OF_THE_JOB_ALONE = ("constraint", "mem", "mem-per-cpu")
+"""Slurm applies these to a step too. Here a step has its job's memory and nodes."""
 _MPI_KINDS = ("none", "pmi2", "pmix", *(f"pmix_v{version}" for version in range(2, 7)))
 
 
@@ -42,10 +45,15 @@ def main(words: list[str]) -> int:
         return 0
     _check(arguments)
     _fill_closed_streams()
+    if job_id:
+        arguments.ignored += (f"--{name}" for name in _OF_THE_JOB_ALONE if arguments.values.get(name, "0") != "0")
     tool.show_ignored("srun", arguments)
     inheritance.apply_umask(arguments)
     choices, call = Choices(arguments), Invocation("srun", arguments)
     client = call.client
+    if "test-only" in arguments.values:
+        spec = requests.job_spec(COMMAND, arguments, client, default_name="srun")
+        return requests.try_out("srun", client, allocations.new_job(call, spec, arguments.operands or ["true"]))
     if job_id:
         exported = inheritance.environment(arguments)
         requests.plugin_options(COMMAND, arguments, client)
@@ -88,12 +96,15 @@ def _binds(arguments: Arguments) -> bool:
 
 def _check(arguments: Arguments) -> None:
     values = arguments.values
-    if not arguments.operands:
+    if not arguments.operands and "test-only" not in values:
         raise Failure("srun: fatal: No command given to execute.", bare=True)
     if values.get("mpi", "none") not in _MPI_KINDS:
         raise Failure(f"Invalid MPI type '{values['mpi']}', --mpi=list for acceptable types")
     if _binds(arguments):
         raise unsupported(f"--cpu-bind={values['cpu-bind']}")
+    if "relative" in values and arguments.last_of("nodelist", "nodefile", "exclude"):
+        raise Failure("-r,--relative not allowed with -w,--nodelist or -x,--exclude.")
+    requests.value_of(arguments, "wait", units.parse_seconds)
     if not (values.get("kill-on-bad-exit") or "1").isdecimal():
         raise Failure(f'Invalid numeric value "{values["kill-on-bad-exit"]}" for --kill-on-bad-exit.')
 
@@ -138,6 +149,11 @@ def _node_count(arguments: Arguments) -> int:
 
 
 def _within_job(client: Client, arguments: Arguments, job_id: int, program: api.Program) -> api.NewStep:
+    if (first := requests.value_of(arguments, "relative", units.parse_seconds)) is not None:
+        if not (rest := list(client.job(job_id).allocation)[first:]):
+            raise Failure(f"Unable to create step for job {job_id}: it has no node number {first}.")
+        tasks = requests.value_of(arguments, "ntasks", units.parse_count)
+        arguments.set("nodelist", ",".join(rest[: _node_count(arguments) or None][:tasks]))
     if os.environ.get("SLURM_JOB_ID", str(job_id)) == str(job_id):
         arguments = _inherited(client, arguments, job_id)
     values, layout = arguments.values, requests.layout(COMMAND, arguments)
@@ -156,7 +172,7 @@ def _within_job(client: Client, arguments: Arguments, job_id: int, program: api.
         tasks_per_node=layout.tasks_per_node,
         only_nodes=requests.node_names(arguments, "nodelist"),
         excluded_nodes=requests.node_names(arguments, "exclude"),
-        overlap="overlap" in values,
+        overlap=bool(arguments.last_of("overlap", "external-launcher")),
     )
 
 
@@ -199,6 +215,8 @@ def _program(arguments: Arguments, choices: Choices, exported: Mapping[str, str 
         limits=inheritance.soft_limits(arguments),
         runtime=requests.value_of(arguments, "time", units.parse_limit) if timed else None,
         terminal=choices.terminal,
+        name=values.get("job-name", ""),
+        keeps_counts="preserve-env" in values,
         mpi=_mpi_offer(values.get("mpi", "")),
     )
 
@@ -240,7 +258,7 @@ def _run_step(
 
 
 def _create(call: Invocation, job_id: int, request: api.NewStep, signals: Signals) -> str:
-    waited = False
+    waited, since = False, time.monotonic()
     for _ in signals.pauses():
         try:
             step_id = call.client.create_step(job_id, request).step_id
@@ -250,6 +268,7 @@ def _create(call: Invocation, job_id: int, request: api.NewStep, signals: Signal
             if waited:
                 call.say(f"Step created for job {job_id}")
             return step_id
+        call.check_patience(since, f"Unable to create step for job {job_id}")
         if not waited:
             call.say(f"Job {job_id} step creation temporarily disabled, retrying (Requested nodes are busy)")
         waited = True

@@ -154,6 +154,10 @@ class Follower(Audience):
         self._console.feed.drop(ended.rank)
         code, message = ended.exit_code, text.unescape(ended.message)
         self._statuses[ended.rank] = status = ended.signal or (1 if code is None else code) % 256 * 256
+        if len(self._statuses) == 1 and (seconds := int(self._call.arguments.values.get("wait", 0))):
+            timer = threading.Timer(seconds, self._work.put, [partial(self._stop_waiting, seconds)])
+            timer.daemon = True
+            timer.start()
         self._stopped_by_others |= ended.outcome is Outcome.STOPPED and not self._stopping
         if self._own_status == signal.SIGPIPE or self._breach:
             return
@@ -169,6 +173,11 @@ class Follower(Audience):
             with self._fences_lock:
                 self._fences.rank_ended(ended.rank)
             self._look_for_breach()
+
+    def _stop_waiting(self, seconds: int) -> None:
+        if len(self._statuses) < len(self._places) and not self._stopping:
+            self._complain(f"First task exited {seconds}s ago")
+            self._cancel(force=True)
 
     def _look_for_breach(self) -> None:
         """The other ranks of an MPI program would wait for ever. The step takes the status of the one at fault."""

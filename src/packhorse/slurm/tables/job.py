@@ -26,7 +26,7 @@ OPTIONS = (
     works("--gid=GROUP", "Run in this group, which must be one of the user's."),
     works("--uid=USER", "Run as this user, if you may."),
     works("--priority=N|TOP", "From 1 to 4000, as far as the template allows. Normal is 2000."),
-    refused("--test-only", "No job is tried without being submitted.", only="sbatch srun"),
+    works("--test-only", "Check the job and say when it would start. No filter is asked.", only="sbatch srun"),
     works(
         "--get-user-env[=MODE]",
         "Add the account's own variables below those that are passed on. No login script is run.",

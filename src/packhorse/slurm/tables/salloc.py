@@ -1,15 +1,19 @@
 """The rows of `salloc`."""
 
 from packhorse.slurm.options import Command
-from packhorse.slurm.rows import advisory, refused, works
+from packhorse.slurm.rows import refused, works
 from packhorse.slurm.tables import common, job, layout, timing
 
 _OWN = (
-    advisory("--bell", "The bell is never rung.", "*_BELL"),
-    works("--no-bell", "Do not ring the bell.", "*_NO_BELL"),
-    refused("-I,--immediate[=SECONDS]", "It always waits.", "*_IMMEDIATE"),
-    advisory("SLURM_EXIT_IMMEDIATE", "It always waits."),
-    refused("-K,--kill-command[=SIGNAL]", "The command goes on.", "*_KILL_CMD"),
+    works("--bell", "Ring the terminal's bell when the cores are granted.", "*_BELL"),
+    works("--no-bell", "Do not ring it. This is the default.", "*_NO_BELL"),
+    works("-I,--immediate[=SECONDS]", "Give up if the cores cannot be had within a second, or so many.", "*_IMMEDIATE"),
+    works("SLURM_EXIT_IMMEDIATE", "The exit status when --immediate gives up."),
+    works(
+        "-K,--kill-command[=SIGNAL]",
+        "Signal the command when the job ends: HUP on a terminal, else TERM.",
+        "*_KILL_CMD",
+    ),
     refused("--no-shell", "An allocation ends with its salloc. Submit `sbatch --wrap 'sleep infinity'` instead."),
 )
 

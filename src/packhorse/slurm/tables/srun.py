@@ -4,7 +4,6 @@ from packhorse.slurm.options import Command
 from packhorse.slurm.rows import advisory, refused, works
 from packhorse.slurm.tables import common, job, layout, timing
 
-_NOT_BUILT = "It is not built yet."
 _NO_COPIES = "The program is not copied to the nodes."
 _ONE_LINK = "srun speaks only to the head."
 
@@ -32,12 +31,12 @@ _OWN = (
     works("--task-epilog=SCRIPT", "Run this after each task, before TaskEpilog.", "*_TASK_EPILOG"),
     works("--task-prolog=SCRIPT", "Run this before each task, after TaskProlog.", "*_TASK_PROLOG"),
     works("-u,--unbuffered", "Pass output on as it comes, instead of in whole lines.", "*_UNBUFFEREDIO"),
-    refused("-I,--immediate[=SECONDS]", _NOT_BUILT, "*_IMMEDIATE"),
-    advisory("SLURM_EXIT_IMMEDIATE", _NOT_BUILT),
-    refused("-E,--preserve-env", _NOT_BUILT),
-    refused("-r,--relative=N", _NOT_BUILT),
-    refused("-W,--wait=SECONDS", _NOT_BUILT, "*_WAIT"),
-    refused("--external-launcher", _NOT_BUILT),
+    works("-I,--immediate[=SECONDS]", "Give up if the cores cannot be had within a second, or so many.", "*_IMMEDIATE"),
+    works("SLURM_EXIT_IMMEDIATE", "The exit status when --immediate gives up."),
+    works("-E,--preserve-env", "Pass on SLURM_NTASKS and SLURM_NNODES as they are, and not the step's."),
+    works("-r,--relative=N", "Within a job, begin at its node of this number, counted from 0."),
+    works("-W,--wait=SECONDS", "Kill the other tasks this long after the first has ended, unless it is 0.", "*_WAIT"),
+    works("--external-launcher", "The same as --overlap."),
     advisory("-X,--disable-status", "Ctrl-C is handled in one way.", "*_DISABLE_STATUS"),
     advisory("--quit-on-interrupt", "Ctrl-C is handled in one way."),
     refused("--ignore-signals=SIGNAL,...", "Start srun with them ignored instead."),
