@@ -6,7 +6,7 @@ Anyone may read a part of `Cluster`, and its docstring names the module that cha
 from bisect import bisect_left
 from collections import Counter, OrderedDict
 from collections.abc import Hashable, Iterable
-from enum import Enum, auto
+from enum import IntEnum, auto
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -37,7 +37,7 @@ class Capacity(Struct, frozen=True):
     largest_node: int
 
 
-class Alarm(Enum):
+class Alarm(IntEnum):  # A plain Enum is hashed in Python, and a job looks its alarms up some twenty times.
     HEARTBEAT_CHECK = auto()
     RUN_TIME = auto()
     WARNING = auto()

@@ -38,6 +38,7 @@ CHALLENGE = {"WWW-Authenticate": 'Basic realm="Packhorse"'}
 _MAX_KEY_LENGTH = 255
 _BYTES = "application/octet-stream"
 _SUSPECT_ESCAPE = re.compile(rb"\\u(0000|[dD][89a-fA-F])")
+_UNSTORABLE = re.compile(r"[\0\ud800-\udfff]")
 _TOKEN_SECRET = re.compile("(?<=_)[0-9a-f]{48}(?=_)")
 
 Bytes = AsyncGenerator[bytes, None]
@@ -310,7 +311,7 @@ def request_key(request: web.Request) -> str | None:
 
 
 def storable(text: str) -> str:
-    if "\0" in text or any("\ud800" <= character <= "\udfff" for character in text):
+    if _UNSTORABLE.search(text):
         raise _unstorable(text)
     return text
 

@@ -146,32 +146,43 @@ def _admits(caller: Caller, access: Access, job: JobRecord | JobInfo | None, nod
     hook = caller.kind is Kind.HOOK and (not job or caller.is_hook_for(job.id)) and (not node or caller.sees_node(node))
     person = caller.kind is Kind.USER
     operator = person and caller.role is not Role.USER
-    owner = job is not None and owns(caller, job)
-    # Whoever can edit a job can run anything as its account, and with an Admin job, anywhere.
-    privileged = job is not None and (job.run_as != caller.name or job.spec.type is JobType.ADMIN)
-    preparing = (
-        job is not None
-        and job.state is JobState.CONFIGURING
-        and caller.run is not None
-        and job.id == caller.run.main_job
-    )
-    editor = owner and (is_administrator(caller) or not privileged or preparing)
-    return {
-        Access.PUBLIC: True,
-        Access.CALLER: person or caller.kind is Kind.JOB,
-        Access.SEE_CLUSTER: person or hook or caller.kind is Kind.JOB,
-        Access.SEE_NODE: person or hook,
-        Access.DRAIN_NODE: operator or hook,
-        Access.USER: person,
-        Access.SUBMIT: person or (caller.kind is Kind.JOB and caller.role is Role.USER),
-        Access.SEE_JOB: person or owner or hook,
-        Access.STOP_JOB: operator or owner or hook,
-        Access.OWN_JOB: editor,
-        Access.COPY_JOB: editor and person,
-        Access.OPERATOR: operator,
-        Access.ADMINISTRATOR: is_administrator(caller),
-        Access.DIAGNOSTIC_RUN: is_administrator(caller) or (caller.run is not None and caller.run.id == run),
-        Access.JOIN: caller.kind is Kind.JOINING_NODE,
-        # The nodes of a personal cluster are its owner's own processes.
-        Access.NODE: caller.kind is Kind.NODE or (caller.local and is_administrator(caller)),
-    }[access]
+    match access:
+        case Access.SUBMIT:
+            return person or (caller.kind is Kind.JOB and caller.role is Role.USER)
+        case Access.SEE_JOB:
+            return person or hook or (job is not None and owns(caller, job))
+        case Access.STOP_JOB:
+            return operator or hook or (job is not None and owns(caller, job))
+        case Access.OWN_JOB:
+            return job is not None and _may_edit(caller, job)
+        case Access.COPY_JOB:
+            return person and job is not None and _may_edit(caller, job)
+        case Access.PUBLIC:
+            return True
+        case Access.CALLER:
+            return person or caller.kind is Kind.JOB
+        case Access.SEE_CLUSTER:
+            return person or hook or caller.kind is Kind.JOB
+        case Access.SEE_NODE:
+            return person or hook
+        case Access.DRAIN_NODE:
+            return operator or hook
+        case Access.USER:
+            return person
+        case Access.OPERATOR:
+            return operator
+        case Access.ADMINISTRATOR:
+            return is_administrator(caller)
+        case Access.DIAGNOSTIC_RUN:
+            return is_administrator(caller) or (caller.run is not None and caller.run.id == run)
+        case Access.JOIN:
+            return caller.kind is Kind.JOINING_NODE
+        case Access.NODE:  # The nodes of a personal cluster are its owner's own processes.
+            return caller.kind is Kind.NODE or (caller.local and is_administrator(caller))
+
+
+def _may_edit(caller: Caller, job: JobRecord | JobInfo) -> bool:
+    """Whoever can edit a job can run anything as its account, and with an Admin job, anywhere."""
+    privileged = job.run_as != caller.name or job.spec.type is JobType.ADMIN
+    preparing = job.state is JobState.CONFIGURING and caller.run is not None and job.id == caller.run.main_job
+    return owns(caller, job) and (is_administrator(caller) or not privileged or preparing)

@@ -96,6 +96,8 @@ def check_layout(layout: Layout) -> None:
 
 
 def check_variables(variables: Mapping[str, str | None]) -> None:
+    if not variables:
+        return
     for name in variables:
         if not name or "=" in name:
             raise InvalidRequest(f"{name!r} cannot be the name of a variable.", field="env")

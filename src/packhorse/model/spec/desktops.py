@@ -54,7 +54,7 @@ _NAMES = (CREATE_CONSOLE, *_ATTACH)
 
 def wishes(*levels: Mapping[str, str | None]) -> tuple[Wish, ...]:
     """What the variables ask for, from the lowest level to the highest. The first wish that can be met is."""
-    if all(level.keys().isdisjoint(_NAMES) for level in levels):
+    if not any(levels) or all(level.keys().isdisjoint(_NAMES) for level in levels):
         return ()
     values = {name: (level[name] or "").strip().upper() for level in levels for name in _NAMES if name in level}
     if values.get(CREATE_CONSOLE) == "TRUE":

@@ -273,6 +273,8 @@ class TaskSpec(_Command, frozen=True, kw_only=True):
     @property
     def unit_range(self) -> tuple[int, int]:
         """The fewest and the most units that one run takes."""
+        if not (self.resources or self.required_nodes):
+            return 1, 1
         asked = self.resources or Resources()
         least = max(asked.min or asked.max or 1, len(self.required_nodes))
         return least, max(asked.max or 1, least)

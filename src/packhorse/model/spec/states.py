@@ -1,6 +1,7 @@
 """HPC Pack's states and kinds, and the moves that a job may make."""
 
 from enum import StrEnum
+from functools import cached_property
 
 
 class JobState(StrEnum):
@@ -18,7 +19,7 @@ class JobState(StrEnum):
     FAILED = "Failed"
     CANCELED = "Canceled"
 
-    @property
+    @cached_property
     def ended(self) -> bool:
         return self in _ENDED
 
@@ -36,7 +37,7 @@ class TaskState(StrEnum):
     FAILED = "Failed"
     CANCELED = "Canceled"
 
-    @property
+    @cached_property
     def ended(self) -> bool:
         return self in _ENDED
 
@@ -65,12 +66,12 @@ class TaskType(StrEnum):
     NODE_RELEASE = "NodeRelease"
     SERVICE = "Service"
 
-    @property
+    @cached_property
     def per_node(self) -> bool:
         """Runs as a node joins or leaves, and so is not part of the job's own work."""
         return self in ("NodePrep", "NodeRelease")
 
-    @property
+    @cached_property
     def per_resource(self) -> bool:
         """Has as many sub-tasks as the job's resources call for, rather than a number fixed in advance."""
         return self in ("NodePrep", "NodeRelease", "Service")

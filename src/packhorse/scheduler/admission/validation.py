@@ -210,6 +210,8 @@ def check_nodes_exist(cluster: Cluster, names: Iterable[str], field: str) -> Non
 
 
 def _check_dependencies(tasks: list[TaskSpec]) -> None:
+    if not any(task.depends_on for task in tasks):
+        return
     targets = {task.name for task in tasks if task.name and not task.type.per_resource}
     graph: TopologicalSorter[str] = TopologicalSorter()
     for task in tasks:
