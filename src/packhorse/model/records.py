@@ -106,6 +106,8 @@ class JobRecord(Record, kw_only=True):
     hold: Hold | None = None
     suspension: Suspension | None = None
     """None unless it has been suspended since it last left the queue."""
+    stopped_by: str | None = None
+    """Who canceled or finished it."""
     warned: bool = False
     """Whether it has had the warning signal for its present run time."""
     mailed_percent: int = 0

@@ -44,7 +44,8 @@ class Option(NamedTuple):
 
 
 class Arguments:
-    def __init__(self) -> None:
+    def __init__(self, lists: Container[str] = ()) -> None:
+        self._lists = lists
         self.values: dict[str, str] = {}
         """What works, by long name in the order given. A repeat replaces the earlier, and a flag's value is empty."""
         self.ignored: list[str] = []
@@ -57,8 +58,10 @@ class Arguments:
 
     def set(self, name: str, value: str) -> None:
         earlier = self.values.pop(name, None)
-        if name == "mail-type" and earlier is not None:  # The one option whose repeats add up in Slurm.
+        if name == "mail-type" and earlier is not None:  # Its repeats add up, wherever they are given.
             value = ",".join(each for each in (earlier, value) if "NONE" not in each.upper().split(","))
+        if name in self._lists and earlier:
+            value = f"{earlier},{value}"
         if name in ("me", "user"):  # Two spellings of one filter.
             self.values.pop("user" if name == "me" else "me", None)
         self.values[name] = value
@@ -87,6 +90,8 @@ class Command(Struct, dict=True):
     submits: bool = False
     prefix: str = ""
     """Of its variables, if that is not its name."""
+    lists: Sequence[str] = ()
+    """The options whose repeats on a command line add up."""
 
     @property
     def usage(self) -> str:
@@ -150,7 +155,7 @@ class Command(Struct, dict=True):
         raise Failure(message, 255 if self.submits else 1)
 
     def parse(self, words: Sequence[str]) -> Arguments:
-        arguments, rest = Arguments(), iter(words)
+        arguments, rest = Arguments(self.lists), iter(words)
         for word in rest:
             if word == "--":
                 arguments.operands += rest

@@ -182,6 +182,7 @@ jobs = Table(
     Column("end_cause", Code(EndCause)),
     Column("hold", Code(Hold)),
     Column("suspension", Json(Suspension)),
+    Column("stopped_by", Text),
     Column("warned", Boolean, nullable=False, server_default=false()),
     Column("mailed_percent", Integer, nullable=False, server_default="0"),
     Column("not_before", Double),

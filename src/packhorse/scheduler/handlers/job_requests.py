@@ -111,7 +111,7 @@ def requeue(cluster: Cluster, event: events.RequeueJob) -> Receipt:
     if event.hold and job.hold is not Hold.OPERATOR:
         job.hold = event.hold
     job.fault_count, job.unprepared_nodes, job.end_time = 0, {}, None
-    job.end_cause, job.error_message = None, ""
+    job.end_cause, job.error_message, job.stopped_by = None, "", None
     job.exit_status = job.step_status = 0
     receipt = Receipt(job.id)
     if job.state.ended:
@@ -143,6 +143,7 @@ def stop(cluster: Cluster, event: events.StopJob) -> Receipt:
     if job.ending is None or job.ending.state is JobState.QUEUED or (how.force and not job.ending.force):
         manner = " with force" if how.force else ""
         cluster.note(job, f"{'Cancel' if canceling else 'Finish'} requested{manner} by {event.user}")
+        job.stopped_by = job.stopped_by or event.user
     message = f"{event.state} by {event.user}" + (f": {how.message}" if how.message else ".")
     lifecycle.end(cluster, job, event.state, EndCause.REQUEST, message, force=how.force, graceful=how.graceful)
     return Receipt(job.id)

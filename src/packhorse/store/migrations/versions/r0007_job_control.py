@@ -23,6 +23,7 @@ def upgrade() -> None:
 def _add_job_control() -> None:
     op.add_column("jobs", sa.Column("hold", sa.Text()))
     op.add_column("jobs", sa.Column("suspension", sa.Text()))
+    op.add_column("jobs", sa.Column("stopped_by", sa.Text()))
     op.add_column("jobs", sa.Column("warned", sa.Boolean(), nullable=False, server_default=sa.false()))
     op.add_column("jobs", sa.Column("mailed_percent", sa.Integer(), nullable=False, server_default="0"))
     op.add_column("jobs", sa.Column("not_before", sa.Double()))
