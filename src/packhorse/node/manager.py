@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import random
 import socket
 import time
@@ -50,6 +51,7 @@ class NodeManager:
         self._core = core.NodeCore(executor.adopt(self._handle))
         self._outbox: asyncio.Queue[messages.ToHead] | None = None
         self._alarm: asyncio.TimerHandle | None = None
+        self._alarm_at = math.inf
         self._pruning = False
         if hello.name != HEAD_HOST:
             executor.watch_desktops()
@@ -131,13 +133,14 @@ class NodeManager:
         for effect in self._core.handle(event, time.monotonic()):
             self._perform(effect)
         wake_at = self._core.wake_at
-        if wake_at is not None and not (self._alarm and self._alarm.when() <= wake_at):  # An early Tick does no harm.
+        if wake_at is not None and wake_at < self._alarm_at:  # An early Tick does no harm.
             if self._alarm:
                 self._alarm.cancel()
-            self._alarm = asyncio.get_running_loop().call_at(wake_at, self._ring)
+            self._alarm = asyncio.get_running_loop().call_later(wake_at - time.monotonic(), self._ring)
+            self._alarm_at = wake_at
 
     def _ring(self) -> None:
-        self._alarm = None
+        self._alarm_at = math.inf
         self._handle(core.Tick())
 
     def _perform(self, effect: core.Effect) -> None:
