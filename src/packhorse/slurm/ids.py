@@ -1,5 +1,6 @@
 """Slurm's names for jobs: `7`, `7_2` and `7_[1-3]`, and the lists of indices that arrays are made from."""
 
+import pwd
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator
@@ -173,3 +174,10 @@ def _standing_for(job: JobInfo, ranges: list[ElementRange]) -> JobInfo:
     part = job.as_element(ranges[-1].last_id, ranges[-1].indices[-1])
     part.ranges = ranges
     return part
+
+
+def user_name(user: str) -> str:
+    """A user may be given by name or by number."""
+    with suppress(KeyError, ValueError, OverflowError):
+        return pwd.getpwuid(int(user)).pw_name
+    return user

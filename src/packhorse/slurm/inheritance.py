@@ -1,10 +1,8 @@
 """What a job or a step takes over from the command that starts it: variables, limits, umask and group."""
 
 import os
-import pwd
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -67,10 +65,3 @@ def apply_umask(arguments: Arguments) -> None:
         if text.strip("01234567") or int(text, 8) > 0o777:
             raise Failure(f'Invalid umask "{text}": expected an octal number such as 0022')
         os.umask(int(text, 8))
-
-
-def user_name(user: str) -> str:
-    """A user may be given by name or by number."""
-    with suppress(KeyError, ValueError, OverflowError):
-        return pwd.getpwuid(int(user)).pw_name
-    return user

@@ -61,6 +61,7 @@ _OF_JOB: dict[str, Callable[[str], Fields]] = {
     "features": _field("constraint", grammar.CONSTRAINT.parse),
     "jobname": _field("name"),
     "licenses": _field("licenses", extras.parse_licenses),
+    "mailtype": extras.parse_mail_types,
     "mailuser": _field("email_address"),
     "minmemorycpu": _memory("process_memory", "SLURM_MEM_PER_CPU"),
     "minmemorynode": _memory("node_memory", "SLURM_MEM_PER_NODE"),

@@ -1,11 +1,12 @@
 """A job as Slurm would describe it, and the choice of jobs by the filters of `squeue` and `scancel`."""
 
+import os
 import pwd
 import time
 from collections.abc import Iterable
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from functools import cached_property
+from functools import cache, cached_property
+from typing import TYPE_CHECKING
 
 from packhorse.client.calls import Client
 from packhorse.model import api, hostlists
@@ -15,11 +16,15 @@ from packhorse.model.reasons import OUT_OF_MEMORY_STATUS, Cap, EndCause, Pending
 from packhorse.model.spec import grammar
 from packhorse.model.spec.specs import TaskSpec
 from packhorse.model.spec.states import Hold, JobState
+from packhorse.model.spec.syntaxes import syntax_of
 from packhorse.model.spec.values import BUILT_IN_GROUPS, Layout
 from packhorse.slurm import ids
 from packhorse.slurm.dependencies import UNFINISHED
 from packhorse.slurm.nodes import expand
 from packhorse.slurm.options import Arguments, Failure
+
+if TYPE_CHECKING:
+    from packhorse.model.api.summaries import ExpectedStart
 
 DEFAULT_PARTITION = BUILT_IN_GROUPS[0]
 MIN_JOB_AGE = 300
@@ -90,7 +95,7 @@ def state_name(state: JobState, cause: EndCause | None, exit_status: int = 0, *,
 
 class Job:
     def __init__(self, info: JobInfo, client: Client) -> None:
-        self.info, self.spec, self._client = info, info.spec, client
+        self.info, self.spec, self.client = info, info.spec, client
         own = [range(info.element.index, info.element.index + 1)] if info.element else []
         self.indices = [each.indices for each in info.ranges] or own
         self.state = state_name(info.state, info.end_cause, info.exit_status, suspended=info.suspended)
@@ -102,6 +107,8 @@ class Job:
         self.layout = self.spec.layout or Layout(tasks=self.cores)
         self.node_count = len(self.nodes) or self.layout.nodes or 1
         self.array_id = info.element.array_id if info.element else info.id
+        self.planned_as: int | None = info.id
+        """The id under which the head estimates its start."""
         self.start = self.spec.hold_until if self.pending else info.running_since or info.start_time
 
     @property
@@ -166,9 +173,26 @@ class Job:
     def task(self) -> TaskSpec:
         """The job's first task, or a blank one if it has none or the caller may not see it."""
         try:
-            return self._client.task(self.info.id, 1).spec
+            return self.client.task(self.info.id, 1).spec
         except (NotAllowed, NotFound):
             return TaskSpec("")
+
+    @cached_property
+    def expected(self) -> "ExpectedStart | None":
+        return _expected_starts(self.client).get(self.planned_as) if self.pending and self.planned_as else None
+
+    def stream(self, path: str) -> str | None:
+        """The whole name of one of its task's files, as far as it is known yet."""
+        known = {
+            "SLURM_JOB_ID": str(self.info.id),
+            "SLURM_ARRAY_JOB_ID": str(self.array_id),
+            "SLURM_JOB_USER": self.info.run_as,
+            "SLURM_JOB_NAME": self.spec.name,
+            "SLURMD_NODENAME": next(iter(self.nodes), "%N"),
+        }
+        if self.indices and not self.is_folded:
+            known["SLURM_ARRAY_TASK_ID"] = str(self.indices[0].start)
+        return os.path.join(self.task.workdir, syntax_of(self.task).path(path, known)) if path else None
 
     @property
     def gres(self) -> str | None:
@@ -182,6 +206,15 @@ class Job:
             return str(pwd.getpwnam(self.info.run_as).pw_uid)
         except KeyError:
             return "N/A"
+
+
+@cache
+def _expected_starts(client: Client) -> dict[int, "ExpectedStart"]:
+    return {each.job_id: each for each in client.expected_starts()}
+
+
+def forget_estimates() -> None:
+    _expected_starts.cache_clear()
 
 
 def parse_states(text: str) -> frozenset[str]:
@@ -226,13 +259,7 @@ def matching(jobs: Iterable[Job], arguments: Arguments, states: frozenset[str]) 
 
 
 def _users(arguments: Arguments) -> set[str]:
-    return set(map(_user_name, grammar.NAMES.parse(arguments.values.get("user", ""))))
-
-
-def _user_name(user: str) -> str:
-    with suppress(KeyError, ValueError, OverflowError):
-        return pwd.getpwuid(int(user)).pw_name
-    return user
+    return set(map(ids.user_name, grammar.NAMES.parse(arguments.values.get("user", ""))))
 
 
 def _nodes(arguments: Arguments) -> set[str]:

@@ -1,15 +1,16 @@
 """What `scontrol show` prints: records of Key=value, in Slurm's order and under its names."""
 
 import os
+from collections import Counter
 from datetime import UTC, datetime
 
 from packhorse.client.calls import Client
 from packhorse.model import hostlists
 from packhorse.model.api import NodeInfo, Reservation
 from packhorse.model.arrays import MAX_ELEMENTS
+from packhorse.model.spec import grammar
 from packhorse.model.spec.specs import show_command
-from packhorse.model.spec.syntaxes import syntax_of
-from packhorse.slurm import dependencies, ids, jobs, nodes
+from packhorse.slurm import dependencies, extras, ids, jobs, nodes, tool
 from packhorse.slurm.columns import printable
 from packhorse.slurm.jobs import Job
 from packhorse.slurm.options import SLURM_VERSION, Arguments, Failure
@@ -17,13 +18,6 @@ from packhorse.slurm.units import show_duration, show_megabytes, show_moment
 
 Record = list[dict[str, object]]
 """A dictionary for each line. None leaves a key out, and empty text is shown as (null)."""
-
-_NODE_STATES = {
-    "down*": "DOWN+NOT_RESPONDING",
-    "drain": "IDLE+DRAIN",
-    "maint": "IDLE+MAINTENANCE+RESERVED",
-    "resv": "IDLE+RESERVED",
-}
 
 
 def show(record: Record, *, one_line: bool) -> str:
@@ -36,7 +30,10 @@ def show(record: Record, *, one_line: bool) -> str:
 
 def configuration(client: Client) -> list[str]:
     own = {"MaxArraySize": MAX_ELEMENTS + 1, "MinJobAge": f"{jobs.MIN_JOB_AGE} sec", "SLURM_VERSION": SLURM_VERSION}
-    values = sorted({**client.parameters(), **own}.items(), key=lambda item: item[0].lower())
+    values = sorted(
+        {**client.parameters(), **own, "ClusterName": tool.cluster_name(client)}.items(),
+        key=lambda item: item[0].lower(),
+    )
     lines = (f"{name:<23} = {value or '(null)'}" for name, value in values)
     return [f"Configuration data as of {show_moment(datetime.now(UTC))}", *lines]
 
@@ -74,6 +71,39 @@ def of_partitions(client: Client, name: str) -> list[Record]:
     ]
 
 
+def of_licenses(client: Client, name: str) -> list[Record]:
+    used = Counter[str]()
+    for info in jobs.fetch(client, Arguments(), jobs.LIVE_STATES):
+        if units := sum(info.allocation.values()):
+            used.update({each: count or units for each, count in grammar.license_counts(info.spec.licenses).items()})
+    return [
+        [
+            {"LicenseName": each},
+            {"Total": total, "Used": used[each], "Free": max(0, total - used[each]), "Remote": "no"},
+        ]
+        for each, total in grammar.COUNTS.parse(client.parameters()["Licenses"].lower()).items()
+        if name.lower() in ("", each)
+    ]
+
+
+def of_steps(client: Client, name: str) -> list[Record]:
+    found = [step for step in client.running_steps() if name in ("", str(step.job_id), f"{step.job_id}.{step.id}")]
+    if name and not found:
+        raise Failure(f"Job step {name} not found", bare=True)
+    return [
+        [
+            {
+                "StepId": f"{step.job_id}.{step.id}",
+                "StartTime": show_moment(step.start_time),
+                "TimeLimit": show_duration(step.runtime, padded=True),
+            },
+            {"State": "RUNNING", "NodeList": hostlists.fold(step.nodes)},
+            {"Nodes": len(step.nodes), "Tasks": step.tasks, "Name": step.name},
+        ]
+        for step in found
+    ]
+
+
 def of_reservations(client: Client, name: str) -> list[Record]:
     found = [each for each in client.reservations() if name in ("", each.name)]
     if name and not found:
@@ -98,8 +128,9 @@ def of_reservations(client: Client, name: str) -> list[Record]:
 
 
 def _node(node: NodeInfo, reservations: list[Reservation]) -> Record:
-    state = nodes.state(node, reservations)
-    draining = "ALLOCATED+DRAIN" if node.busy_cores >= node.cores else "MIXED+DRAIN"
+    reason = nodes.reason(node)
+    if reason and node.outage_time:
+        reason += f" [{nodes.outage_user(node)}@{show_moment(node.outage_time)}]"
     return [
         {"NodeName": node.name, "CoresPerSocket": node.cores // max(1, node.sockets)},
         {"CPUAlloc": node.busy_cores, "CPUEfctv": node.cores, "CPUTot": node.cores},
@@ -108,9 +139,9 @@ def _node(node: NodeInfo, reservations: list[Reservation]) -> Record:
         {"Gres": nodes.gres(node)},
         {"NodeHostName": node.name},
         {"RealMemory": node.memory_mb, "AllocMem": node.memory_mb - node.free_memory_mb, "Sockets": node.sockets},
-        {"State": draining if state == "drng" else _NODE_STATES.get(state) or nodes.STATES[state].upper()},
+        {"State": nodes.full_state(node, nodes.state(node, reservations))},
         {"Partitions": ",".join(node.groups)},
-        {"Reason": nodes.reason(node) or None},
+        {"Reason": reason or None},
     ]
 
 
@@ -118,7 +149,6 @@ def _job(job: Job) -> Record:
     info, spec, task, element = job.info, job.spec, job.task, job.info.element
     since = info.suspension and info.suspension.since
     memory = "MinMemoryCPU" if spec.process_memory else "MinMemoryNode"
-    mail = {"BEGIN": spec.notify_on_start, "END,FAIL": spec.notify_on_completion}
     return [
         {
             "JobId": info.id,
@@ -128,7 +158,12 @@ def _job(job: Job) -> Record:
             "JobName": spec.name,
         },
         {"UserId": f"{info.run_as}({job.user_id})"},
-        {"Priority": 0 if info.hold else spec.priority, "Nice": spec.nice, "Account": spec.project},
+        {
+            "Priority": 0 if info.hold else spec.priority,
+            "Nice": spec.nice,
+            "Account": spec.project,
+            "WCKey": spec.custom_properties.get("wckey"),
+        },
         {"JobState": job.state, "Reason": job.reason, "Dependency": dependencies.show(info)},
         {
             "Requeue": int(task.is_rerunnable) if task.command else None,
@@ -165,26 +200,12 @@ def _job(job: Job) -> Record:
         {"Command": show_command(task.command)},
         {"WorkDir": task.workdir},
         {"Comment": spec.comment or None},
-        {"StdErr": _stream(job, task.stderr)},
-        {"StdIn": _stream(job, task.stdin or os.devnull)},
-        {"StdOut": _stream(job, task.stdout)},
+        {"StdErr": job.stream(task.stderr)},
+        {"StdIn": job.stream(task.stdin or os.devnull)},
+        {"StdOut": job.stream(task.stdout)},
         {"TresPerNode": job.gres},
         {
             "MailUser": spec.email_address or None,
-            "MailType": ",".join(types for types, is_sent in mail.items() if is_sent) or None,
+            "MailType": extras.show_mail_types(spec) or None,
         },
     ]
-
-
-def _stream(job: Job, path: str) -> str | None:
-    """The file's whole name, as far as it is known yet."""
-    known = {
-        "SLURM_JOB_ID": str(job.info.id),
-        "SLURM_ARRAY_JOB_ID": str(job.array_id),
-        "SLURM_JOB_USER": job.info.run_as,
-        "SLURM_JOB_NAME": job.spec.name,
-        "SLURMD_NODENAME": next(iter(job.nodes), "%N"),
-    }
-    if job.indices and not job.is_folded:
-        known["SLURM_ARRAY_TASK_ID"] = str(job.indices[0].start)
-    return os.path.join(job.task.workdir, syntax_of(job.task).path(path, known)) if path else None

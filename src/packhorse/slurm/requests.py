@@ -18,7 +18,7 @@ from packhorse.model.spec.specs import JobSpec, TaskSpec
 from packhorse.model.spec.states import Forwarding, GroupOperator, Syntax
 from packhorse.model.spec.values import BUILT_IN_GROUPS, Layout, Resources
 from packhorse.model.templates.template import DEFAULT as DEFAULT_TEMPLATE
-from packhorse.slurm import dependencies, extras, files, forwarding, inheritance, timing, units
+from packhorse.slurm import dependencies, extras, files, forwarding, ids, inheritance, timing, units
 from packhorse.slurm.options import Arguments, Command, Failure, unsupported
 from packhorse.system import plugins
 
@@ -125,7 +125,7 @@ def stated(arguments: Arguments) -> tuple[str, ...]:
 
 
 def run_as(arguments: Arguments) -> str:
-    return inheritance.user_name(arguments.values.get("uid", ""))
+    return ids.user_name(arguments.values.get("uid", ""))
 
 
 def task_spec(arguments: Arguments, job: JobSpec, words: list[str], **fields: Any) -> TaskSpec:

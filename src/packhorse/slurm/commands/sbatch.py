@@ -26,6 +26,8 @@ def main(words: list[str]) -> int:
     client = tool.connect(arguments)
     request = new_job(arguments, client, path, script)
     requests.check_licenses(client, request.spec)
+    if "test-only" in arguments.values:
+        return requests.try_out("sbatch", client, request)
     display = forwarding.display() if request.spec.x11 else None
     try:
         receipt = client.create_job(request)

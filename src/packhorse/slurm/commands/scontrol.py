@@ -1,17 +1,19 @@
 """`scontrol`: chooses among its subcommands, whose words may be in any letter case and cut short."""
 
 import os
+import time
 from collections.abc import Callable, Mapping
 from functools import partial
 
 from packhorse.client.calls import Client
-from packhorse.model import hostlists
+from packhorse.model import hostlists, text
 from packhorse.model.errors import Unavailable
-from packhorse.slurm import changes, columns, files, job_changes, nodes, records, tool
+from packhorse.slurm import changes, columns, files, ids, job_changes, jobs, nodes, records, tool
 from packhorse.slurm.options import Arguments, Failure, unsupported
 from packhorse.slurm.rows import Treatment
 from packhorse.slurm.tables.scontrol import COMMAND
 
+_POLL_SECONDS = 0.5
 _RECORDS: dict[str, Callable[[Client, str], list[records.Record]]] = {
     "jobs": records.of_jobs,
     "jobid": records.of_jobs,
@@ -21,6 +23,8 @@ _RECORDS: dict[str, Callable[[Client, str], list[records.Record]]] = {
     "partitionname": records.of_partitions,
     "reservations": records.of_reservations,
     "reservationname": records.of_reservations,
+    "licenses": records.of_licenses,
+    "steps": records.of_steps,
 }
 
 
@@ -73,10 +77,8 @@ def _show(arguments: Arguments, words: list[str]) -> None:
         print(line)
 
 
-def _hosts(text: str) -> list[str]:
-    if text.startswith("/"):
-        text = files.read(text)
-    if not (names := nodes.expand(text)):
+def _hosts(listed: str) -> list[str]:
+    if not (names := nodes.expand(files.read(listed) if listed.startswith("/") else listed)):
         raise Failure("host list is empty")
     return names
 
@@ -112,6 +114,39 @@ def _act(verb: str, arguments: Arguments, words: list[str]) -> int:
     return job_changes.act(tool.connect(arguments), verb, words)
 
 
+def _write(arguments: Arguments, words: list[str]) -> None:
+    if not (len(words) in (2, 3) and words[0] and "batch_script".startswith(words[0].lower())):
+        raise unsupported("Writing anything but `batch_script ID [FILE]`")
+    if not (script := _one_job(tool.connect(arguments), words[1]).task.script):
+        raise Failure(f"job script retrieval failed: job {words[1]} has none that you may see", bare=True)
+    path = words[2] if len(words) == 3 else f"slurm-{words[1]}.sh"
+    with open(1 if path == "-" else path, "wb", closefd=path != "-") as file:
+        file.write(text.to_bytes(script))
+    if path != "-":
+        _say(arguments, f"batch script for job {words[1]} written to {path}")
+
+
+def _wait_job(arguments: Arguments, words: list[str]) -> None:
+    client = tool.connect(arguments)
+    while (job := _one_job(client, "".join(words[:1]))).pending:
+        time.sleep(_POLL_SECONDS)
+    if job.info.state.ended:
+        raise Failure(f"Job {job.shown_id} no longer running")
+
+
+def _one_job(client: Client, name: str) -> jobs.Job:
+    if not (found := ids.find(client, name)):
+        raise Failure("slurm_load_jobs error: Invalid job id specified", bare=True)
+    return jobs.Job(found[0], client)
+
+
+def _completing(arguments: Arguments, words: list[str]) -> None:
+    client = tool.connect(arguments)
+    for job in (jobs.Job(info, client) for info in jobs.fetch(client, arguments, jobs.LIVE_STATES)):
+        if job.state == "COMPLETING":
+            print(f"JobId={job.info.id} Nodes(COMPLETING)={job.node_list}")
+
+
 def _ping(arguments: Arguments, words: list[str]) -> int:
     host = arguments.values.get("scheduler") or os.environ.get("CCP_SCHEDULER") or os.uname().nodename
     try:
@@ -135,4 +170,7 @@ _SUBCOMMANDS: dict[str, Callable[[Arguments, list[str]], int | None]] = {
     "delete": _delete,
     **{verb: partial(_act, verb) for verb in job_changes.ACTIONS},
     "ping": _ping,
+    "write": _write,
+    "wait_job": _wait_job,
+    "completing": _completing,
 }

@@ -1,97 +1,108 @@
 """`squeue`: lists jobs."""
 
-import time
+import math
+from collections.abc import Iterator
+from copy import copy
+from typing import Any
 
 from packhorse.client.calls import Client
-from packhorse.model import hostlists
 from packhorse.model.api import JobInfo
-from packhorse.model.spec.specs import show_command
-from packhorse.model.templates.template import DEFAULT as DEFAULT_TEMPLATE
-from packhorse.slurm import columns, dependencies, ids, jobs, tool
-from packhorse.slurm.columns import Field
+from packhorse.model.spec import grammar
+from packhorse.slurm import columns, ids, jobs, tool, units
+from packhorse.slurm.commands.squeue_fields import FIELDS, MEMORY_IN_MEGABYTES, STEP_FIELDS, Step
 from packhorse.slurm.jobs import Job
 from packhorse.slurm.options import Arguments, Failure
 from packhorse.slurm.tables.squeue import COMMAND
-from packhorse.slurm.units import show_duration, show_megabytes, show_moment
 
-_DEFAULT = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R"
-_LONG = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R"
-_NULL = "(null)"
-
-
-def _reason_or_nodes(job: Job) -> str:
-    return f"({job.reason})" if job.state in ("PENDING", "FAILED", *jobs.END_REASONS) else job.node_list
-
-
-FIELDS = (
-    Field("i", "JobArrayID", "JOBID", lambda job: job.shown_id),
-    Field("A", "JobID", "JOBID", lambda job: job.info.id),
-    Field("F", "ArrayJobID", "ARRAY_JOB_ID", lambda job: job.array_id),
-    Field("K", "ArrayTaskID", "ARRAY_TASK_ID", lambda job: job.shown_indices),
-    Field("j", "Name", "NAME", lambda job: job.spec.name or _NULL),
-    Field("u", "UserName", "USER", lambda job: job.info.run_as),
-    Field("U", "UserID", "UID", lambda job: job.user_id),
-    Field("a", "Account", "ACCOUNT", lambda job: job.spec.project or _NULL),
-    Field("k", "Comment", "COMMENT", lambda job: job.spec.comment or _NULL),
-    Field("P", "Partition", "PARTITION", lambda job: ",".join(job.partitions)),
-    Field("t", "StateCompact", "ST", lambda job: jobs.STATES[job.state]),
-    Field("T", "State", "STATE", lambda job: job.state),
-    Field("r", "Reason", "REASON", lambda job: job.reason),
-    Field("R", "ReasonList", "NODELIST(REASON)", _reason_or_nodes),
-    Field("N", "NodeList", "NODELIST", lambda job: job.node_list),
-    Field("B", "BatchHost", "EXEC_HOST", lambda job: next(iter(job.nodes), "n/a")),
-    Field("D", "NumNodes", "NODES", lambda job: job.node_count),
-    Field("C", "NumCPUs", "CPUS", lambda job: job.cores),
-    Field("c", "MinCpus", "MIN_CPUS", lambda job: job.layout.cores_per_task * (job.layout.tasks_per_node or 1)),
-    Field("m", "MinMemory", "MIN_MEMORY", lambda job: show_megabytes(job.spec.node_memory or job.spec.process_memory)),
-    Field("M", "TimeUsed", "TIME", lambda job: show_duration(job.seconds)),
-    Field("l", "TimeLimit", "TIME_LIMIT", lambda job: show_duration(job.spec.runtime)),
-    Field("L", "TimeLeft", "TIME_LEFT", lambda job: show_duration(job.spec.runtime and job.spec.runtime - job.seconds)),
-    Field("V", "SubmitTime", "SUBMIT_TIME", lambda job: show_moment(job.info.submit_time)),
-    Field("S", "StartTime", "START_TIME", lambda job: show_moment(job.start)),
-    Field("e", "EndTime", "END_TIME", lambda job: show_moment(job.end)),
-    Field("E", "Dependency", "DEPENDENCY", lambda job: dependencies.show(job.info) or _NULL),
-    Field("f", "Feature", "FEATURES", lambda job: job.spec.constraint or _NULL),
-    Field("n", "ReqNodes", "REQ_NODES", lambda job: hostlists.fold(job.spec.requested_nodes)),
-    Field("x", "ExcNodes", "EXC_NODES", lambda job: hostlists.fold(job.spec.excluded_nodes)),
-    Field("v", "Reservation", "RESERVATION", lambda job: job.spec.reservation or _NULL),
-    Field("Q", "PriorityLong", "PRIORITY", lambda job: job.spec.priority),
-    Field("p", "Priority", "PRIORITY", lambda job: f"{job.spec.priority / 4000:.14f}"),
-    Field("q", "QOS", "QOS", lambda job: _NULL if job.spec.template == DEFAULT_TEMPLATE else job.spec.template),
-    Field("b", "tres-per-node", "TRES_PER_NODE", lambda job: job.gres or "N/A"),
-    Field("W", "Licenses", "LICENSES", lambda job: ",".join(job.spec.licenses) or _NULL),
-    Field("o", "Command", "COMMAND", lambda job: show_command(job.task.command) or _NULL),
-    Field("Z", "WorkDir", "WORK_DIR", lambda job: job.task.workdir or _NULL),
-    Field("", "NumTasks", "TASKS", lambda job: job.layout.tasks),
-    Field("", "cpus-per-task", "CPUS_PER_TASK", lambda job: job.layout.cores_per_task),
-    Field("", "RestartCnt", "RESTART_COUNT", lambda job: job.info.restarts),
-    Field("", "exit_code", "EXIT_CODE", lambda job: job.info.exit_status),
-)
+_VIEWS = {
+    "steps": ("%.15i %.8j %.9P %.8u %.9M %N", "P,i"),
+    "start": ("%.18i %.9P %.8j %.8u %.2t %.19S %.6D %20Y %R", "S"),
+    "long": ("%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R", "P,t,-Q"),
+    None: ("%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R", "P,t,-Q"),
+}
+"""The usual format and order, by the option that chooses them."""
 
 
 def main(words: list[str]) -> int:
     typed, usual = COMMAND.typed(words), COMMAND.from_variables()
-    if "long" in typed.values:  # It chooses the columns too.
+    if typed.last_of("long", "start", "steps"):  # These choose the columns too.
         usual.values = {name: value for name, value in usual.values.items() if name.lower() != "format"}
     arguments = COMMAND.checked(typed.over(usual))
     tool.show_ignored("squeue", arguments)
     values = arguments.values
-    if arguments.operands and "jobs" not in values:  # The value of -j is optional, so `-j 7` leaves an operand.
-        raise COMMAND.misuse(f"Unrecognized option: {arguments.operands[0]}")
-    layout = columns.chosen(arguments, FIELDS, _LONG if "long" in values else _DEFAULT)
-    states = jobs.parse_states(values["states"]) if "states" in values else jobs.LIVE_STATES
+    if arguments.operands:  # The values of -j and -s are optional, so `-j 7` leaves an operand.
+        if not (option := "jobs" if "jobs" in values else arguments.last_of("steps")):
+            raise COMMAND.misuse(f"Unrecognized option: {arguments.operands[0]}")
+        values[option] = ",".join([values[option], *arguments.operands])
+    fields = STEP_FIELDS if "steps" in values else FIELDS
+    if "noconvert" in values and fields is FIELDS:
+        fields = (*FIELDS, MEMORY_IN_MEGABYTES)
+    usual_format, usual_order = _VIEWS[next((view for view in _VIEWS if view in values), None)]
+    layout = columns.chosen(arguments, fields, usual_format)
+    named = values.get("states", "pending" if "start" in values else None)
+    states = jobs.LIVE_STATES if named is None else jobs.parse_states(named)
     client = tool.connect(arguments)
-    rows = jobs.matching((Job(info, client) for info in _fetch(client, arguments, states)), arguments, states)
-    if "array" in values:
-        rows = [Job(each, client) for job in rows for each in ids.unfolded(job.info)]
-    else:
-        rows = fold_arrays(rows)
-    columns.sort(rows, values.get("sort", "P,t,-Q"), FIELDS)
-    if "long" in values and "noheader" not in values:
-        print(time.ctime())
-    for line in columns.render(layout, rows, header="noheader" not in values):
-        print(line)
-    return 0
+
+    def lines() -> list[str]:
+        found = _chosen(client, arguments, states)
+        rows: list[Any] = _steps(client, arguments, found) if "steps" in values else _rows(arguments, found)
+        columns.sort(rows, values.get("sort", usual_order), fields)
+        return columns.render(layout, rows, header="noheader" not in values)
+
+    return tool.print_listing(arguments, client, lines)
+
+
+def _chosen(client: Client, arguments: Arguments, states: frozenset[str]) -> list[Job]:
+    values = arguments.values
+    templates, licenses = (set(grammar.NAMES.parse(values.get(name, "").lower())) for name in ("qos", "licenses"))
+    over, under = (_seconds(arguments, name) for name in ("running-over", "running-under"))
+    me = client.identity().user if "notme" in values else None
+    jobs.forget_estimates()
+    return [
+        job
+        for job in jobs.matching((Job(info, client) for info in _fetch(client, arguments, states)), arguments, states)
+        if job.info.owner != me
+        and (not templates or job.spec.template.lower() in templates)
+        and (not licenses or licenses & grammar.license_counts(job.spec.licenses).keys())
+        and (not (over or under) or (job.state == "RUNNING" and (over or 0) <= job.seconds < (under or math.inf)))
+    ]
+
+
+def _seconds(arguments: Arguments, name: str) -> int | None:
+    try:
+        return units.parse_limit(arguments.values.get(name, "0"))
+    except ValueError:
+        raise Failure(f"Invalid --{name} specification") from None
+
+
+def _rows(arguments: Arguments, found: list[Job]) -> list[Job]:
+    rows = [row for job in found for row in _elements(job)] if "array" in arguments.values else fold_arrays(found)
+    return [row for job in rows for row in _by_partition(job)] if "priority" in arguments.values else rows
+
+
+def _elements(job: Job) -> Iterator[Job]:
+    for position, info in enumerate(ids.unfolded(job.info)):
+        row = Job(info, job.client)
+        if job.is_folded:  # The estimate has the id of the last element, and is that of the first.
+            row.planned_as = None if position else job.info.id
+        yield row
+
+
+def _by_partition(job: Job) -> Iterator[Job]:
+    for partitions in [(each,) for each in job.partitions] if job.pending else [job.partitions]:
+        row = copy(job)
+        row.partitions = partitions
+        yield row
+
+
+def _steps(client: Client, arguments: Arguments, found: list[Job]) -> list[Step]:
+    by_id, named = {job.info.id: job for job in found}, set(ids.split(arguments.values["steps"]))
+    steps = (Step(by_id[info.job_id], info) for info in client.running_steps() if info.job_id in by_id)
+    return [
+        step
+        for step in steps
+        if not named or named & {f"{job}.{step.info.id}" for job in (step.job.info.id, step.job.shown_id)}
+    ]
 
 
 def fold_arrays(rows: list[Job]) -> list[Job]:
@@ -105,7 +116,7 @@ def fold_arrays(rows: list[Job]) -> list[Job]:
 
 
 def _fetch(client: Client, arguments: Arguments, states: frozenset[str]) -> list[JobInfo]:
-    names = ids.split(",".join([arguments.values.get("jobs", ""), *arguments.operands]))
+    names = ids.split(arguments.values.get("jobs", ""))
     if not names:
         return jobs.fetch(client, arguments, states)
     found = {job.id: job for job in ids.distinct(job for name in names for job in ids.find(client, name))}

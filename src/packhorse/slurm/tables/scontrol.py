@@ -4,7 +4,6 @@ from packhorse.slurm.options import Command
 from packhorse.slurm.rows import advisory, refused, works
 from packhorse.slurm.tables import common
 
-_NOT_BUILT = "It is not built yet."
 _NO_DAEMONS = "It is about Slurm's own daemons."
 
 _OWN = (
@@ -19,16 +18,16 @@ _OWN = (
 )
 
 SUBCOMMANDS = (
-    works("show job|node|partition|reservation [NAME]", "Print all that is known of them."),
+    works("show job|step|node|partition|reservation|license [NAME]", "Print all that is known of them."),
     works("show config", "Print the cluster's parameters."),
     works("show hostnames [NODES]", "Print a name on each line."),
     works("show hostlist|hostlistsorted NAME,...", "Fold names into ranges."),
     works("update NodeName=NODES State=STATE [Reason=TEXT]", "STATE is DRAIN, DOWN, RESUME, IDLE or UNDRAIN."),
     works(
         "update JobId=ID NAME=VALUE...",
-        "Set Account, Comment, Deadline, ExcNodeList, Extra, Features, JobName, Licenses, MailUser, MinMemoryCPU, "
-        "MinMemoryNode, Nice, Partition, Priority, QOS, ReqNodeList, Requeue, ReservationName, StartTime, StdErr, "
-        "StdIn, StdOut, TimeLimit, TimeMin, WCKey or WorkDir.",
+        "Set Account, Comment, Deadline, ExcNodeList, Extra, Features, JobName, Licenses, MailType, MailUser, "
+        "MinMemoryCPU, MinMemoryNode, Nice, Partition, Priority, QOS, ReqNodeList, Requeue, ReservationName, "
+        "StartTime, StdErr, StdIn, StdOut, TimeLimit, TimeMin, WCKey or WorkDir.",
     ),
     works("update ReservationName=NAME NAME=VALUE...", "Set what `create` does. Flags=-MAINT takes that flag away."),
     works(
@@ -41,14 +40,16 @@ SUBCOMMANDS = (
     works("suspend|resume ID,...", "Freeze jobs and stop their clocks, or let them go on. They keep their cores."),
     works("top ID,...", "Put jobs before their owner's others of the same priority."),
     works("ping", "Say whether the head answers."),
-    refused("completing|notify|wait_job|write", _NOT_BUILT),
+    works("write batch_script ID [FILE|-]", "Save a job's script, by default as slurm-ID.sh."),
+    works("wait_job ID", "Wait until a job has started."),
+    works("completing", "List the jobs that are ending."),
+    refused("notify", "Nothing is written to a job's output but by the job and its end."),
     refused("listpids|pidinfo", "`packhorse top` shows what a job's processes use."),
     refused("reboot|cancel_reboot|power", "Packhorse does not restart nodes."),
     refused("reconfigure", "`cluscfg setparams` applies at once."),
     refused("token", "`packhorse token create` makes one."),
     refused("abort|errnumstr|fsdampeningfactor|getaddrs|schedloglevel|setdebug|setdebugflags", _NO_DAEMONS),
     refused("shutdown|takeover", _NO_DAEMONS),
-    refused("show licenses|steps", _NOT_BUILT),
     refused("show aliases|assoc_mgr|daemons|slurmd", _NO_DAEMONS),
     refused("show bbstat|burstbuffer|dwstat|federation|frontend|topology", "Packhorse has no such thing."),
 )

@@ -1,10 +1,8 @@
 """The rows of `squeue`."""
 
 from packhorse.slurm.options import Command
-from packhorse.slurm.rows import refused, works
+from packhorse.slurm.rows import works
 from packhorse.slurm.tables import common
-
-_NOT_BUILT = "It is not built yet."
 
 _OWN = (
     works("-A,--account,--accounts=NAME,...", "Only jobs of these projects.", "*_ACCOUNT"),
@@ -26,17 +24,17 @@ _OWN = (
     works("-u,--user,--users=USER,...", "Only jobs of these users.", "*_USERS"),
     works("--array-unique", "Waiting elements share a line only if they wait for the same reason, as without it."),
     works("--only-job-state", "The same as without it."),
-    refused("--expand-patterns", _NOT_BUILT),
-    refused("-i,--iterate=SECONDS", _NOT_BUILT),
-    refused("-L,--licenses=NAME,...", _NOT_BUILT, "*_LICENSES"),
-    refused("--noconvert", _NOT_BUILT),
-    refused("--notme", _NOT_BUILT),
-    refused("-P,--priority", _NOT_BUILT, "*_PRIORITY"),
-    refused("-q,--qos=NAME,...", _NOT_BUILT, "*_QOS"),
-    refused("--running-over=TIME", _NOT_BUILT),
-    refused("--running-under=TIME", _NOT_BUILT),
-    refused("--start", _NOT_BUILT),
-    refused("-s,--steps[=ID.STEP,...]", _NOT_BUILT),
+    works("--expand-patterns", "Fill in the patterns of file names, as without it."),
+    works("-i,--iterate=SECONDS", "Print it again and again, with this pause."),
+    works("-L,--licenses=NAME,...", "Only jobs that ask for one of these licences.", "*_LICENSES"),
+    works("--noconvert", "Print memory in MB."),
+    works("--notme", "Only the jobs of others."),
+    works("-P,--priority", "A line for each partition of a waiting job.", "*_PRIORITY"),
+    works("-q,--qos=NAME,...", "Only jobs of these templates.", "*_QOS"),
+    works("--running-over=TIME", "Only jobs that have been running for longer."),
+    works("--running-under=TIME", "Only jobs that have been running for less."),
+    works("--start", "The waiting jobs, with when and where each is expected to start."),
+    works("-s,--steps[=ID.STEP,...]", "List the running steps instead, or only these."),
 )
 
 COMMAND = Command("squeue", "", "List the jobs that wait or run.", (*_OWN, *common.LISTING))
