@@ -49,7 +49,7 @@ from packhorse.scheduler.admission.reviews import Unreviewed
 from packhorse.scheduler.core import Scheduler
 from packhorse.scheduler.invariants import check_invariants, check_quotas
 from packhorse.scheduler.placement import pending_reasons
-from packhorse.store import queries, recovery, writes
+from packhorse.store import elements, queries, recovery, writes
 from packhorse.store.database import migrate, open_database
 from packhorse.store.postgres import engine_for, parse
 from packhorse.store.schema import metadata
@@ -433,6 +433,9 @@ class World:
 
     def _process(self):
         """Returns the answer to the last event."""
+        for array_id in sorted(self.scheduler.cluster.waits.unread_arrays):
+            indices = self.read(elements.finished_indices, array_id)
+            self.scheduler.handle(events.ElementsFinished(array_id, indices), self._instant())
         batch, self._inbox = Batch(self.scheduler, self._links, self._inbox), []
         while batch.missing:
             batch.restore(self.read(recovery.load_jobs, batch.missing))

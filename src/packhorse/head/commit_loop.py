@@ -30,7 +30,7 @@ from packhorse.model.spec.settings import Settings
 from packhorse.scheduler import events
 from packhorse.scheduler.cluster import Cluster
 from packhorse.scheduler.core import Decisions, Scheduler
-from packhorse.store import queries, recovery, writes
+from packhorse.store import elements, queries, recovery, writes
 from packhorse.store.database import is_disk_trouble
 from packhorse.store.store import Answer, Arguments, Store
 
@@ -163,6 +163,9 @@ class Head:
         self._news.set()
 
     async def _process(self, waiting: list[_Pending]) -> None:
+        for array_id in sorted(self.scheduler.cluster.waits.unread_arrays):
+            indices = await self.store.read(elements.finished_indices, array_id)
+            self.scheduler.handle(events.ElementsFinished(array_id, indices), _now())
         batch = Batch(self.scheduler, self.links, waiting)
         while batch.missing:
             batch.restore(await self.store.read(recovery.load_jobs, batch.missing))

@@ -68,7 +68,7 @@ class PendingReason(Struct, frozen=True, omit_defaults=True):
     """The reservation or hook that it waits for, the kind of its hold, a quota's subject, or the unit of `count`."""
     node: str = ""
     count: int = 0
-    """The units that it needs, or its array's limit."""
+    """The units that it needs, its array's limit, or 1 if one of several parents is enough."""
     until: datetime | None = None
     parents: tuple[Parent, ...] = ()
     """The first few."""

@@ -114,6 +114,8 @@ class JobRecord(Record, kw_only=True):
     """The highest percentage of its run time about which it has mailed since it last started."""
     not_before: float | None = None
     """When the delay is over that follows the start of a parent."""
+    stranded: bool = False
+    """Its parents can no longer let it run. This is kept only if it is to be canceled or mailed about for that."""
 
     @property
     def generation(self) -> str:

@@ -12,6 +12,7 @@ _AWAITED = {
     Condition.ENDED: "end",
     Condition.UNSUCCESSFUL: "fail",
     Condition.ANY_UNSUCCESSFUL: "end",
+    Condition.CORRESPONDING: "finish",
 }
 
 
@@ -31,7 +32,9 @@ def describe(reason: PendingReason) -> str:
         case PendingCode.SUSPENDED:
             return "It is suspended. An operator's `packhorse resume` lets it go on."
         case PendingCode.DEPENDENCY:
-            return " ".join(map(_describe_parent, reason.parents[:_MOST_PARENTS]))
+            parents = [_describe_parent(parent) for parent in reason.parents[:_MOST_PARENTS]]
+            delay = [f"A parent has started, and the delay after that ends at {until}."] if until else []
+            return " ".join([*parents, *delay, *(["One of these is enough."] if reason.count else [])])
         case PendingCode.BEGIN_TIME:
             cause = f" The activation filter said: {reason.remark}" if reason.remark else ""
             return f"It is held until {until}.{cause}"
@@ -95,6 +98,8 @@ def _amount(cap: Cap, amount: int) -> str:
 def _describe_parent(parent: Parent) -> str:
     if parent.is_array and parent.hopeless:
         return f"The array {parent.id} has not ended as this job needs. Requeue its jobs, or cancel this one."
+    if parent.is_array and parent.condition is Condition.CORRESPONDING:
+        return f"It waits for the job with its own index in the array {parent.id} to finish."
     if parent.is_array:
         return f"It waits for every job of the array {parent.id} to {_AWAITED[parent.condition]}."
     if not parent.ended:

@@ -122,6 +122,10 @@ class Waits(Struct):
 
     children: dict[int, set[int]] = {}
     children_of_arrays: dict[int, set[int]] = {}
+    finished_indices: dict[int, set[int]] = {}
+    """By array, the elements whose counterparts have yet to be let go."""
+    unread_arrays: set[int] = set()
+    """Those for which the head is to read that from the store, before its next batch."""
     namesakes: Namesakes | None = None
 
 

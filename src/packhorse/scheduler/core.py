@@ -12,7 +12,7 @@ from packhorse.model.records import Changes, Snapshot, StoredJob, built_in_templ
 from packhorse.model.spec.specs import unit_of
 from packhorse.model.spec.states import JobState, TaskState
 from packhorse.scheduler import events
-from packhorse.scheduler.admission import filters, node_pools, reservations, submission
+from packhorse.scheduler.admission import counterparts, filters, node_pools, reservations, submission
 from packhorse.scheduler.cluster import Alarm, Cluster, Effects
 from packhorse.scheduler.execution import (
     arrays,
@@ -116,13 +116,17 @@ class Scheduler:
         cluster = self.cluster
         lifecycle.settle(cluster)
         cycle.place(cluster)
+        while cluster.waits.finished_indices:
+            counterparts.release(cluster)
+            lifecycle.settle(cluster)
         for job in cluster.agenda.ended.values():
             cluster.queue.file(job.sort_key, None)
             cluster.agenda.touched.pop(job.id, None)
             del cluster.jobs[job.id]
             if job.array:
                 arrays.forget(cluster, job)
-        wake_at = cluster.now if cluster.agenda.wants_pass else cluster.timers.earliest()
+        is_due = cluster.agenda.wants_pass or cluster.waits.unread_arrays
+        wake_at = cluster.now if is_due else cluster.timers.earliest()
         assert wake_at is not None, "a heartbeat check is always due"
         decisions = Decisions(*astuple(cluster.effects), changes=cluster.changes, wake_at=wake_at)
         cluster.changes, cluster.effects, cluster.agenda.ended = Changes(), Effects(), {}
@@ -167,6 +171,7 @@ class Scheduler:
             cluster.jobs_by_owner[job.owner] += job.weight
             dependencies.await_parents(cluster, job, job.awaited_jobs)
             dependencies.await_arrays(cluster, job, job.awaited_arrays)
+            dependencies.ask_store(cluster, job)
         if any(task.spec.allocation_only for task in job.tasks):
             cluster.attended[job.id] = None
         clock.set_alarms(cluster, job)
@@ -225,7 +230,7 @@ _ALARMS: dict[Alarm, Callable[[Cluster, Any], None]] = {
     Alarm.WARNING: lambda cluster, job_id: clock.warn(cluster, cluster.jobs[job_id]),
     Alarm.MAIL: lambda cluster, job_id: mail.remind(cluster, cluster.jobs[job_id]),
     Alarm.DEADLINE: lambda cluster, job_id: _review_clock(cluster, cluster.jobs[job_id]),
-    Alarm.DELAY: lambda cluster, job_id: _review_clock(cluster, cluster.jobs[job_id]),
+    Alarm.DELAY: lambda cluster, job_id: cluster.touch(cluster.jobs[job_id]),
     Alarm.HOLD: lambda cluster, job_id: _review_clock(cluster, cluster.jobs[job_id]),
     Alarm.FILTER: lambda cluster, job_id: _ask_filter_again(cluster, cluster.jobs[job_id]),
     Alarm.EXCLUSION: lambda cluster, job_id: node_exclusion.pardon(cluster, cluster.jobs[job_id]),
@@ -245,6 +250,8 @@ _HANDLERS: dict[type[events.Event], Callable[[Cluster, Any], Any]] = {
     events.ResumeJob: job_controls.resume,
     events.SignalJob: job_controls.signal,
     events.MoveJobUp: job_controls.move_up,
+    events.LimitArray: job_controls.limit_array,
+    events.ElementsFinished: counterparts.hear_store,
     events.NoteScripts: job_requests.note_scripts,
     events.FilterResult: job_requests.hear_filter,
     events.PurgeJobs: job_requests.purge,

@@ -115,6 +115,10 @@ class MoveJobUp(JobEvent):
     pass
 
 
+class LimitArray(JobEvent):
+    limit: int | None
+
+
 class CloneJob(JobEvent):
     pass
 
@@ -247,6 +251,13 @@ class FilterResult(Event):
 class Review(Struct):
     proposal: Proposal
     answer: FilterResult
+
+
+class ElementsFinished(Event):
+    """What the store has of one of `Waits.unread_arrays`."""
+
+    array_id: int
+    indices: list[int]
 
 
 class PurgeJobs(Event):

@@ -78,7 +78,10 @@ def _check_arrays(cluster: Cluster) -> None:
         assert 0 <= array.unsuccessful <= array.count - sum(job.size for job in live)
         if element and element.limit:
             assert {job.id for job in jobs if job.allocations} <= array.admitted <= {job.id for job in live}
-            assert len(array.admitted) == element.limit or (len(array.admitted) < element.limit and not array.line)
+            assert len(array.admitted) >= element.limit or not array.line
+            # The limit may have been lowered, but then no other job starts.
+            started = {job.id for job in live if job.allocations or job.start_time is not None}
+            assert len(array.admitted) <= element.limit or array.admitted <= started
     for array_id, children in cluster.waits.children_of_arrays.items():
         assert children and all(array_id in cluster.jobs[child].awaited_arrays for child in children)
 

@@ -427,6 +427,10 @@ class Job(records.JobRecord, kw_only=True):
     def suspended(self) -> bool:
         return self.suspended_at is not None
 
+    @property
+    def awaits_parents(self) -> bool:
+        return bool(self.awaited_jobs or self.awaited_arrays or self.not_before)
+
     def fail(self, cause: EndCause, message: str) -> None:
         """Have the job fail when it is next settled. The first failure is the one that is reported."""
         self.fatal = self.fatal or (cause, message)

@@ -7,6 +7,7 @@ from sqlalchemy import BigInteger, ColumnElement, Connection, Row, Select, bindp
 
 from packhorse.model.arrays import ElementRange
 from packhorse.model.errors import NoSuchJob
+from packhorse.model.spec.states import JobState
 from packhorse.store import schema
 
 _range, _job, _array = schema.element_ranges.c, schema.jobs.c, schema.arrays.c
@@ -68,6 +69,13 @@ def of_records(jobs: Select[Any], after: int, before: int) -> Select[Any]:
 def in_array(array_id: int) -> ColumnElement[bool]:
     first, last = (select(end).where(_array.id == array_id).scalar_subquery() for end in (_array.first_id, _LAST_ID))
     return _job.id.between(first, last) & (_job.array_id == array_id)
+
+
+def finished_indices(connection: Connection, array_id: int) -> list[int]:
+    finished = in_array(array_id), _job.state == JobState.FINISHED
+    indices = [element.index for element in connection.scalars(select(_job.element).where(*finished))]
+    ranges = select(schema.element_ranges).join(schema.jobs, _job.id == _range.job_id).where(*finished)
+    return indices + [index for row in connection.execute(ranges) for index in range_of(row).indices]
 
 
 def any_members(connection: Connection, array_ids: list[int]) -> list[int]:

@@ -186,6 +186,7 @@ jobs = Table(
     Column("warned", Boolean, nullable=False, server_default=false()),
     Column("mailed_percent", Integer, nullable=False, server_default="0"),
     Column("not_before", Double),
+    Column("stranded", Boolean, nullable=False, server_default=false()),
     Column("holding", Json(Holding)),
     Column("array_id", BigInteger),
     # Two properties are copied out of the spec, in lower case, for filtering.

@@ -25,6 +25,7 @@ _NOT_TEXT = (
     "layout",
     "parent_conditions",
     "parent_arrays",
+    "parent_delays",
     "plugin_options",
     "inheritance",
     "script",

@@ -10,7 +10,7 @@ from packhorse.model.spec import grammar
 from packhorse.model.spec.desktops import check_wishes
 from packhorse.model.spec.properties import parse_value, properties
 from packhorse.model.spec.specs import JobSpec, TaskSpec
-from packhorse.model.spec.states import GroupOperator, TaskType
+from packhorse.model.spec.states import Condition, GroupOperator, TaskType
 from packhorse.model.spec.syntaxes import syntax_of
 from packhorse.model.spec.values import INT32_MAX, MAX_SUBTASKS, Layout, Sweep
 from packhorse.model.text import plural
@@ -29,6 +29,11 @@ def checked_job(spec: JobSpec) -> JobSpec:
     check_variables(spec.env)
     if spec.parent_conditions.keys() - set(spec.parent_jobs):
         raise InvalidRequest("ParentConditions names a job that ParentJobIds does not.")
+    conditions = spec.parent_conditions | spec.parent_arrays
+    if any(conditions.get(parent) is not Condition.STARTED for parent in spec.parent_delays):
+        raise InvalidRequest("ParentDelays can name only parents that must be Started.", field="parent_delays")
+    if spec.any_parent and Condition.ANY_UNSUCCESSFUL in spec.parent_conditions.values():
+        raise InvalidRequest("With AnyParent, give each parent the condition Unsuccessful.", field="any_parent")
     if spec.layout:
         check_layout(spec.layout)
         if spec.resources or spec.single_node or spec.run_until_canceled:

@@ -53,6 +53,7 @@ _Groups = Annotated[tuple[Name, ...], Meta(max_length=MAX_NODE_GROUPS)]
 _Occasions = Annotated[tuple[Occasion, ...], Meta(max_length=len(Occasion))]
 _Parents = Annotated[tuple[Id, ...], Meta(max_length=MAX_LISTED)]
 _Conditions = Annotated[dict[Id, Condition], Meta(max_length=MAX_LISTED)]
+_Delays = Annotated[dict[Id, Count], Meta(max_length=MAX_LISTED)]
 _Options = Annotated[dict[Name, Name | None], Meta(max_length=64)]
 _Script = Annotated[str, Meta(max_length=MAX_SCRIPT)]
 _InputData = Annotated[bytes, Meta(max_length=MAX_INPUT_DATA)]
@@ -139,13 +140,18 @@ class JobSpec(Table, frozen=True, kw_only=True):
         "TaskExecutionFailureRetryLimit", g.INTEGER, "How often a task runs again after a bad exit code.",
         "taskexecutionfailureretrylimit")] = 0
     parent_jobs: Annotated[_Parents, prop(
-        "ParentJobIds", g.IDS, "Wait until these jobs are Finished.", "parentjobids", Until.CONFIGURING)] = ()
+        "ParentJobIds", g.IDS, "Wait until these jobs are Finished.", "parentjobids")] = ()
     parent_conditions: Annotated[_Conditions, prop(
-        "ParentConditions", _CONDITIONS, "Parents that must be Started, Ended, Unsuccessful or AnyUnsuccessful.",
-        until=Until.CONFIGURING)] = {}
+        "ParentConditions", _CONDITIONS, "Parents that must be Started, Ended, Unsuccessful or AnyUnsuccessful.")] = {}
     parent_arrays: Annotated[_Conditions, prop(
-        "ParentArrays", _CONDITIONS, "Wait until all elements of each of these arrays meet its condition.",
-        until=Until.CONFIGURING)] = {}
+        "ParentArrays", _CONDITIONS, "Wait until all elements of each of these arrays meet its condition.")] = {}
+    parent_delays: Annotated[_Delays, prop(
+        "ParentDelays", _CONDITIONS, "Seconds to wait after each of these parents has started.")] = {}
+    any_parent: Annotated[bool, prop(
+        "AnyParent", g.BOOLEAN, "One parent that meets its condition is enough.")] = False
+    cancel_if_hopeless: Annotated[bool, prop(
+        "CancelIfHopeless", g.BOOLEAN, "Cancel the job when its parents have ended in a way that does not let it run.",
+        "cancelifhopeless")] = False
     singleton: Annotated[bool, prop(
         "Singleton", g.BOOLEAN, "Wait until the owner's earlier jobs with the same name have ended.")] = False
     hold_until: Annotated[_Moment | None, prop(
@@ -191,6 +197,10 @@ class JobSpec(Table, frozen=True, kw_only=True):
         "NotifyOnCompletion", g.BOOLEAN, "Mail a notice at the end.", "notifyoncompletion", _RUNNING)] = False
     notify_on: Annotated[_Occasions, prop(
         "NotifyOn", g.OCCASIONS, "Mail a notice on these occasions too.", "notifyon", _RUNNING)] = ()
+
+    @property
+    def minds_hopeless_parents(self) -> bool:
+        return self.cancel_if_hopeless or Occasion.INVALID_DEPENDENCY in self.notify_on
 
 
 class _Command(Table, frozen=True):  # Apart, so that it alone can be given without its name.

@@ -107,6 +107,7 @@ class Condition(StrEnum):
     ENDED = "Ended"
     UNSUCCESSFUL = "Unsuccessful"
     ANY_UNSUCCESSFUL = "AnyUnsuccessful"  # Of the parents in one array that have it, all ended and one is unsuccessful.
+    CORRESPONDING = "Corresponding"  # An array's element with the job's own index is Finished, or all of them are.
 
 
 class Hold(StrEnum):

@@ -6,11 +6,14 @@ from collections.abc import Collection
 from packhorse.model.errors import InvalidRequest, WrongState
 from packhorse.model.spec.properties import Until, differing, stage_of
 from packhorse.model.spec.specs import JobSpec, unit_of
+from packhorse.model.spec.states import JobState
 from packhorse.scheduler.admission import filters, reservations, templates, validation
-from packhorse.scheduler.cluster import Cluster
+from packhorse.scheduler.cluster import Alarm, Cluster
 from packhorse.scheduler.execution import clock, dependencies, node_stages, tasks
 from packhorse.scheduler.resources import accounting, limits
 from packhorse.scheduler.state import Job
+
+_OF_PARENTS = {"parent_jobs", "parent_conditions", "parent_arrays", "parent_delays", "any_parent"}
 
 
 def check_stage(job: Job, spec: JobSpec, run_as: str) -> None:
@@ -37,6 +40,9 @@ def apply(cluster: Cluster, job: Job, spec: JobSpec, author: str, stated: Collec
     if spec.reservation != before.reservation:
         reservations.check_use(cluster, spec, run_as or job.run_as)
     fields = [known.field for known in different]
+    has_new_parents = not _OF_PARENTS.isdisjoint(fields)
+    if has_new_parents and job.state is not JobState.CONFIGURING:
+        validation.check_new_parents(cluster, job, spec)
     ceiling = templates.check_change(cluster, job, spec, fields) if job.submitted else job.ceiling
     if job.submitted and any(known.rechecked for known in different):
         validation.check_submission(cluster, job, spec)
@@ -61,10 +67,10 @@ def apply(cluster: Cluster, job: Job, spec: JobSpec, author: str, stated: Collec
     cluster.touch(job)
     if noted := [known.name for known in different if known.until is not Until.ALWAYS]:
         cluster.note(job, f"Modified by {author}: {', '.join(noted)}")
-    if (spec.parent_jobs, spec.parent_conditions) != (before.parent_jobs, before.parent_conditions):
-        dependencies.await_parents(cluster, job, dependencies.unmet(cluster, spec, spec.parent_jobs))
-    if spec.parent_arrays != before.parent_arrays:
-        dependencies.await_arrays(cluster, job, dependencies.unmet_arrays(cluster, spec, spec.parent_arrays))
+    if has_new_parents:
+        job.not_before = None
+        cluster.timers.cancel((Alarm.DELAY, job.id))
+        dependencies.begin(cluster, job, spec.parent_jobs, spec.parent_arrays)
     if not job.allocations:
         job.unit = unit_of(spec, (task.spec for task in job.tasks))
     if spec.fail_dependent_tasks != before.fail_dependent_tasks:

@@ -6,7 +6,7 @@ from itertools import chain
 
 from msgspec.structs import replace
 
-from packhorse.model.errors import InvalidRequest, suggestion
+from packhorse.model.errors import InvalidRequest, WrongState, suggestion
 from packhorse.model.spec.desktops import wishes
 from packhorse.model.spec.grammar import constraint_choices, show_number
 from packhorse.model.spec.specs import JobSpec, TaskSpec, unit_of
@@ -14,7 +14,7 @@ from packhorse.model.spec.states import JobState, JobType, TaskState, TaskType, 
 from packhorse.model.spec.values import BUILT_IN_GROUPS, MAX_TASKS_PER_JOB, Resources
 from packhorse.scheduler.admission import node_pools, reservations
 from packhorse.scheduler.cluster import Cluster
-from packhorse.scheduler.execution import desktops, platforms
+from packhorse.scheduler.execution import dependencies, desktops, platforms
 from packhorse.scheduler.execution.node_stages import release_seconds
 from packhorse.scheduler.requirements import Ask, Selector
 from packhorse.scheduler.resources import limits, quotas
@@ -101,6 +101,24 @@ def check_accounts(cluster: Cluster, job: Job, spec: JobSpec, user: str) -> None
         unfinished = [task.spec for task in job.tasks if task.state is not TaskState.FINISHED]
         _check_limits(cluster, job, spec, user, job.unit, unfinished)
     quotas.check_move(cluster, job, spec, user)
+
+
+def check_new_parents(cluster: Cluster, job: Job, spec: JobSpec) -> None:
+    """For a job that has been submitted, for which others may already wait."""
+    if job.state.ended:
+        raise WrongState(f"Job {job.id} is {job.state}, so its parents cannot change.", field="parent_jobs")
+    parents = {parent.id for parent in map(cluster.find, spec.parent_jobs) if parent}
+    if not all(map(cluster.find, spec.parent_jobs)) or not spec.parent_arrays.keys() <= cluster.arrays.keys():
+        raise InvalidRequest("Give all of its parents together with their conditions.", field="parent_jobs")
+    descendants, seen = [job], {job.id}
+    for each in descendants:
+        named = dependencies.awaited_among(cluster, each.ranges) if each.ranges else [each.id]
+        if each.id in parents or (each.array and each.array.id in spec.parent_arrays):
+            raise InvalidRequest(f"Job {job.id} would wait for itself, in a circle of jobs.", field="parent_jobs")
+        children = {child for parent in named for child in cluster.waits.children.get(parent, ())}
+        children.update(cluster.waits.children_of_arrays.get(each.array.id, ()) if each.array else ())
+        descendants += map(cluster.jobs.__getitem__, children - seen)
+        seen |= children
 
 
 def check_late_task(cluster: Cluster, job: Job, spec: JobSpec, task: TaskSpec) -> None:

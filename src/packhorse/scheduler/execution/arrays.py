@@ -26,7 +26,7 @@ def join(cluster: Cluster, job: Job, stored: ArrayRecord) -> None:
     array.members += 1
     array.live += job.tally.live
     array.unstarted += job.tally.unstarted
-    _line_up(cluster, job, array)
+    line_up(cluster, job, array)
 
 
 def forget(cluster: Cluster, job: Job) -> None:
@@ -55,7 +55,7 @@ def update(cluster: Cluster, job: Job) -> None:
     if job.tally != before:
         _count(cluster, job, array, before)
     if job.element and (limit := job.element.limit):
-        _line_up(cluster, job, array)
+        line_up(cluster, job, array)
         while array.line and len(array.admitted) < limit:
             job_id = array.line[0][-1]
             leave_line(array, job_id)
@@ -89,16 +89,21 @@ def _tally(job: Job) -> Tally:
 def _count(cluster: Cluster, job: Job, array: Array, before: Tally) -> None:
     array.live += job.tally.live - before.live
     array.unstarted += job.tally.unstarted - before.unstarted
+    has_children = array.id in cluster.waits.children_of_arrays
+    if has_children and job.element and job.state is JobState.FINISHED:
+        finished = cluster.waits.finished_indices.setdefault(array.id, set())
+        finished.update([job.element.index], *(each.indices for each in job.ranges))
+    has_failed = job.tally.unsuccessful > before.unsuccessful
     has_output = array.has_output or (job.state.ended and any(task.start_time is not None for task in job.tasks))
     if job.tally.unsuccessful != before.unsuccessful or has_output != array.has_output:
         array.unsuccessful += job.tally.unsuccessful - before.unsuccessful
         array.has_output = has_output
         cluster.changes.arrays[array.id] = array
-    if not array.live or (before.unstarted and not array.unstarted):
+    if has_children and (has_failed or not array.live or (before.unstarted and not array.unstarted)):
         dependencies.free_children_of_array(cluster, array)
 
 
-def _line_up(cluster: Cluster, job: Job, array: Array) -> None:
+def line_up(cluster: Cluster, job: Job, array: Array) -> None:
     """An element that waits for something else leaves its turn to others. A record takes one turn, for its first."""
     if not (job.element and job.element.limit):
         return
@@ -114,4 +119,4 @@ def _line_up(cluster: Cluster, job: Job, array: Array) -> None:
 
 
 def _is_held_back(cluster: Cluster, job: Job) -> bool:
-    return bool(job.hold or job.awaited_jobs or job.awaited_arrays) or (Alarm.HOLD, job.id) in cluster.timers
+    return bool(job.hold or job.awaits_parents) or (Alarm.HOLD, job.id) in cluster.timers

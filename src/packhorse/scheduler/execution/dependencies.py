@@ -1,13 +1,15 @@
 """Jobs that wait for their parents, which are single jobs or whole arrays."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from datetime import UTC, datetime
+from itertools import islice
 
 from packhorse.model.arrays import ElementRange
-from packhorse.model.reasons import Parent
+from packhorse.model.reasons import Parent, PendingCode, PendingReason
 from packhorse.model.spec.specs import JobSpec
 from packhorse.model.spec.states import Condition, JobState
-from packhorse.scheduler.cluster import Cluster
+from packhorse.scheduler.cluster import Alarm, Cluster
 from packhorse.scheduler.state import Array, Job
 
 _MOST_NAMED = 10
@@ -17,6 +19,32 @@ def array_ids(job: Job) -> range:
     """The ids of all the jobs in its array, or else just its own."""
     first, count = (job.array.first_id, job.array.count) if job.array else (job.id, 1)
     return range(first, first + count)
+
+
+def begin(cluster: Cluster, job: Job, parents: Collection[int], array_ids: Collection[int]) -> None:
+    """Have a job wait for those of these parents that have yet to meet their conditions."""
+    await_parents(cluster, job, unmet(cluster, job.spec, parents))
+    await_arrays(cluster, job, unmet_arrays(cluster, job.spec, array_ids))
+    job.stranded = False
+    if job.spec.parent_delays:
+        for parent_id in set(parents).difference(job.awaited_jobs):
+            _begin_delay(cluster, job, parent_id, cluster.find(parent_id))
+        for array_id in set(array_ids).difference(job.awaited_arrays):
+            _begin_delay(cluster, job, array_id, None)
+    ask_store(cluster, job)
+
+
+def ask_store(cluster: Cluster, job: Job) -> None:
+    for array_id in job.awaited_arrays:
+        if job.spec.parent_arrays[array_id] is Condition.CORRESPONDING:
+            cluster.waits.unread_arrays.add(array_id)
+
+
+def _begin_delay(cluster: Cluster, job: Job, parent_id: int, parent: Job | None) -> None:
+    """For a parent that has met its condition. An array does not record when, so its delay counts from now."""
+    if seconds := job.spec.parent_delays.get(parent_id):
+        end = ((parent and (parent.start_time or parent.end_time)) or cluster.wall) + seconds
+        job.not_before = (min if job.spec.any_parent else max)(end, job.not_before or end)
 
 
 def unmet(cluster: Cluster, spec: JobSpec, parents: Iterable[int]) -> list[int]:
@@ -51,7 +79,10 @@ def free_children_of_array(cluster: Cluster, array: Array) -> None:
         if _is_met_by_all(child.spec.parent_arrays[array.id], array):
             _forget_child(cluster.waits.children_of_arrays, array.id, child)
             child.awaited_arrays.remove(array.id)
+            _begin_delay(cluster, child, array.id, None)
             cluster.save_job(child)
+        elif child.spec.minds_hopeless_parents:
+            cluster.touch(child)
 
 
 def awaited_among(cluster: Cluster, ranges: Sequence[ElementRange]) -> list[int]:
@@ -84,6 +115,9 @@ def free_children(cluster: Cluster, parent: Job) -> None:
             for each in met:
                 _forget_child(cluster.waits.children, each, child)
                 met_by_child.setdefault(child_id, set()).add(each)
+                _begin_delay(cluster, child, each, parent)
+            if not met and child.spec.minds_hopeless_parents:
+                cluster.touch(child)
     for child_id, gone in met_by_child.items():
         child = cluster.jobs[child_id]
         child.awaited_jobs = [each for each in child.awaited_jobs if each not in gone]
@@ -124,6 +158,8 @@ def await_again(cluster: Cluster, job: Job) -> None:
 
 def step_aside(cluster: Cluster, job: Job) -> None:
     """For a job that has ended."""
+    if job.spec.parent_delays:
+        cluster.timers.cancel((Alarm.DELAY, job.id))
     for parent in job.awaited_jobs:
         _forget_child(cluster.waits.children, parent, job)
     for array_id in job.awaited_arrays:
@@ -131,22 +167,39 @@ def step_aside(cluster: Cluster, job: Job) -> None:
     free_children(cluster, job)
 
 
-def first_parents(cluster: Cluster, job: Job) -> tuple[Parent, ...]:
-    """The first few of the jobs that it waits for."""
-    parents = []
-    for parent_id in job.awaited_jobs[:_MOST_NAMED]:
+def reason(cluster: Cluster, job: Job) -> PendingReason:
+    parents = tuple(islice(_parents(cluster, job), _MOST_NAMED))
+    has_choice = job.spec.any_parent and not is_hopeless(cluster, job)
+    if has_choice:
+        parents = tuple(parent for parent in parents if not parent.hopeless)
+    until = datetime.fromtimestamp(job.not_before, UTC) if job.not_before else None
+    one_is_enough = has_choice and len(parents) + bool(until) > 1
+    return PendingReason(PendingCode.DEPENDENCY, count=int(one_is_enough), until=until, parents=parents)
+
+
+def is_hopeless(cluster: Cluster, job: Job) -> bool:
+    """Whether it will wait for ever, unless a job is requeued."""
+    hopeless = (parent.hopeless for parent in _parents(cluster, job))
+    if job.spec.any_parent:
+        return job.awaits_parents and not job.not_before and all(hopeless)
+    return any(hopeless)
+
+
+def _parents(cluster: Cluster, job: Job) -> Iterator[Parent]:
+    for parent_id in job.awaited_jobs:
         condition, ended = _condition(job.spec, parent_id), _has_ended(cluster, parent_id)
         hopeless = ended
         if ended and condition is Condition.ANY_UNSUCCESSFUL:  # One that failed is awaited until the rest have ended.
             rest = (other for other in reversed(job.awaited_jobs) if _condition(job.spec, other) is condition)
             hopeless = all(_has_ended(cluster, other) for other in rest)
-        parents.append(Parent(parent_id, condition, ended, hopeless))
-    for array_id in job.awaited_arrays[: _MOST_NAMED - len(parents)]:
+        yield Parent(parent_id, condition, ended, hopeless)
+    for array_id in job.awaited_arrays:
         array, condition = cluster.arrays.get(array_id), job.spec.parent_arrays[array_id]
         ended = array is None or not array.live
         has_failed = array is not None and array.unsuccessful > 0 and condition is Condition.FINISHED
-        parents.append(Parent(array_id, condition, ended, ended or has_failed, is_array=True))
-    return tuple(parents)
+        unsettled = array_id in cluster.waits.unread_arrays or array_id in cluster.waits.finished_indices
+        may_yet_go = unsettled and condition is Condition.CORRESPONDING
+        yield Parent(array_id, condition, ended, (ended or has_failed) and not may_yet_go, is_array=True)
 
 
 def _has_ended(cluster: Cluster, job_id: int) -> bool:
@@ -164,7 +217,7 @@ def _is_met_by_all(condition: Condition, array: Array) -> bool:
     if array.live:
         return False
     match condition:
-        case Condition.FINISHED:
+        case Condition.FINISHED | Condition.CORRESPONDING:
             return not array.unsuccessful
         case Condition.ENDED:
             return True
@@ -176,7 +229,7 @@ def _is_met_by_all(condition: Condition, array: Array) -> bool:
 
 def _is_met(condition: Condition, parent: Job) -> bool:
     match condition:
-        case Condition.FINISHED:
+        case Condition.FINISHED | Condition.CORRESPONDING:
             return parent.state is JobState.FINISHED
         case Condition.STARTED:
             return parent.state.ended or parent.start_time is not None

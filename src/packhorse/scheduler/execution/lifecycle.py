@@ -15,6 +15,7 @@ from packhorse.scheduler.execution import (
     shared_files,
     singletons,
     tasks,
+    waiting,
 )
 from packhorse.scheduler.resources import accounting, allocator
 from packhorse.scheduler.state import Job
@@ -34,6 +35,10 @@ def settle(cluster: Cluster) -> None:
 
 
 def _advance(cluster: Cluster, job: Job) -> None:
+    if job.awaits_parents and not job.ending:
+        waiting.review(cluster, job)
+        if job.stranded and job.spec.cancel_if_hopeless:
+            end(cluster, job, JobState.CANCELED, EndCause.DEPENDENCY, "Its parents can no longer let it run.")
     fatal, job.fatal = job.fatal, None
     if job.ending:
         if job.allocations or job.leases or job.hook:

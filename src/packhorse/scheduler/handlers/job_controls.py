@@ -1,5 +1,7 @@
 """Requests that steer a job without changing what it is: holds, suspension, signals and its place in the queue."""
 
+from msgspec.structs import replace
+
 from packhorse.model.api import Receipt
 from packhorse.model.errors import NotAllowed, WrongState
 from packhorse.model.spec.signals import show_signal
@@ -7,7 +9,7 @@ from packhorse.model.spec.states import Hold, JobState
 from packhorse.scheduler import events
 from packhorse.scheduler.admission import filters
 from packhorse.scheduler.cluster import Cluster
-from packhorse.scheduler.execution import clock, signals
+from packhorse.scheduler.execution import arrays, clock, signals
 from packhorse.scheduler.handlers import step_requests
 from packhorse.scheduler.state import Job
 
@@ -82,6 +84,23 @@ def move_up(cluster: Cluster, event: events.MoveJobUp) -> Receipt:
         each.position = position
         cluster.save_job(each)
     return Receipt(job.id)
+
+
+def limit_array(cluster: Cluster, event: events.LimitArray) -> Receipt:
+    """Elements that run beyond a lower limit are left to end."""
+    array = cluster.job(event.job_id).array
+    if array is None:
+        raise WrongState(f"Job {event.job_id} is not part of an array.")
+    members = [job for job in cluster.jobs.values() if job.array is array]
+    for job in members:
+        assert job.element
+        job.element = replace(job.element, limit=event.limit)
+        cluster.changes.defined_jobs[job.id] = job
+        cluster.touch(job)
+        arrays.leave_line(array, job.id)
+    for job in members:
+        arrays.line_up(cluster, job, array)
+    return Receipt(event.job_id)
 
 
 def _unfinished(cluster: Cluster, job_id: int, verb: str) -> Job:

@@ -1,6 +1,6 @@
 """What users ask of jobs. Each handler raises before it changes anything, so a refusal leaves no trace."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from msgspec.structs import replace
 
@@ -116,8 +116,7 @@ def requeue(cluster: Cluster, event: events.RequeueJob) -> Receipt:
     receipt = Receipt(job.id)
     if job.state.ended:
         del cluster.agenda.ended[job.id]
-        dependencies.await_parents(cluster, job, dependencies.unmet(cluster, job.spec, job.awaited_jobs))
-        dependencies.await_arrays(cluster, job, dependencies.unmet_arrays(cluster, job.spec, job.awaited_arrays))
+        dependencies.begin(cluster, job, job.awaited_jobs, job.awaited_arrays)
         receipt = submission.submit(cluster, job)
         if job.element and not job.state.ended:
             dependencies.await_again(cluster, job)
@@ -201,7 +200,9 @@ def purge(cluster: Cluster, event: events.PurgeJobs) -> Receipt:
 def _cancel_orphans(cluster: Cluster, job_ids: Iterable[int], parent: str) -> None:
     message = f"Its parent {parent} never finished, and has been purged."
     for job_id in sorted(job_ids):
-        lifecycle.end(cluster, cluster.jobs[job_id], JobState.CANCELED, EndCause.DEPENDENCY, message)
+        job = cluster.jobs[job_id]
+        if not job.spec.any_parent or dependencies.is_hopeless(cluster, job):
+            lifecycle.end(cluster, job, JobState.CANCELED, EndCause.DEPENDENCY, message)
 
 
 def _modified_spec(cluster: Cluster, job: Job, event: events.ModifyJob) -> JobSpec:
@@ -223,8 +224,8 @@ def _new_job(
     owner: str,
     spec: JobSpec,
     task_specs: list[TaskSpec],
-    parents: Iterable[int],
-    arrays: Iterable[int],
+    parents: Collection[int],
+    arrays: Collection[int],
 ) -> Job:
     cluster.jobs_by_owner[owner] += 1
     cluster.last_job_id += 1
@@ -232,8 +233,8 @@ def _new_job(
     job = Job(id=cluster.last_job_id, owner=owner, run_as=owner, spec=spec, create_time=cluster.wall)
     cluster.jobs[job.id] = cluster.changes.defined_jobs[job.id] = job
     cluster.note(job, f"Created by {owner}")
-    dependencies.await_parents(cluster, job, dependencies.unmet(cluster, spec, parents))
-    dependencies.await_arrays(cluster, job, dependencies.unmet_arrays(cluster, spec, arrays))
+    if parents or arrays:
+        dependencies.begin(cluster, job, parents, arrays)
     for task in task_specs:
         tasks.create(cluster, job, task)
     cluster.touch(job)

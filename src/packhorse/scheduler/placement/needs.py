@@ -52,8 +52,8 @@ def blocked_by(cluster: Cluster, job: Job) -> PendingReason | None:
         return PendingReason(PendingCode.SUSPENDED)
     if job.hold:
         return PendingReason(PendingCode.HELD, job.hold)
-    if job.awaited_jobs or job.awaited_arrays:
-        return PendingReason(PendingCode.DEPENDENCY, parents=dependencies.first_parents(cluster, job))
+    if job.awaits_parents:
+        return dependencies.reason(cluster, job)
     if job.spec.singleton and job.state is JobState.QUEUED and (namesake := singletons.awaited(cluster, job)):
         return PendingReason(PendingCode.DEPENDENCY, parents=(Parent(namesake, Condition.ENDED, False, False),))
     # The alarm decides, and not the wall clock, which could step back and block a job that nothing would wake.

@@ -27,6 +27,7 @@ def _add_job_control() -> None:
     op.add_column("jobs", sa.Column("warned", sa.Boolean(), nullable=False, server_default=sa.false()))
     op.add_column("jobs", sa.Column("mailed_percent", sa.Integer(), nullable=False, server_default="0"))
     op.add_column("jobs", sa.Column("not_before", sa.Double()))
+    op.add_column("jobs", sa.Column("stranded", sa.Boolean(), nullable=False, server_default=sa.false()))
     op.add_column("leases", sa.Column("signals", sa.Text()))  # NULL marks those whose runners can take none.
     op.add_column("steps", sa.Column("signals", sa.Text(), nullable=False, server_default="[]"))
 
