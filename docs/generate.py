@@ -12,6 +12,7 @@ from packhorse.head.auth.callers import FAILED_LOGIN_SECONDS, MAX_FAILED_LOGINS
 from packhorse.hpcpack.specs import JOB_FLAGS, TASK_FLAGS
 from packhorse.hpcpack.tool import usage
 from packhorse.hpcpack.xml import tree
+from packhorse.model.api.job_batches import MAX_BATCH_JOBS, MAX_BATCH_TASKS
 from packhorse.model.api.node_pools import MAX_POOL_NODES, MAX_POOLS
 from packhorse.model.arrays import MAX_ELEMENTS
 from packhorse.model.commands import HPC_PACK_TOOLS, SLURM_TOOLS, TOOLS
@@ -154,6 +155,7 @@ def limits():
     sizes = [
         ["Sub-tasks in a task", f"{values.MAX_SUBTASKS:,}"],
         ["Tasks in a job", f"{values.MAX_TASKS_PER_JOB:,}"],
+        ["Jobs that are submitted together, and their tasks", f"{MAX_BATCH_JOBS:,} and {MAX_BATCH_TASKS:,}"],
         ["A request, with all of its inputs", f"{values.MAX_REQUEST_BYTES // 2**20} MiB"],
         ["A command line, an argument, a path or a variable's value", f"{values.MAX_TEXT:,} characters"],
         ["A name or a message", "1,024 characters"],

@@ -235,7 +235,8 @@ def test_the_quick_starts_failures(reader):
 
 
 def test_the_python_api(reader):
-    (example,) = blocks("docs/api.md", "python")
+    example, many = blocks("docs/api.md", "python")
+    assert reader.cluster.run(sys.executable, "-c", many).stdout.count("Finished") == 2
     assert (
         reader.cluster.run(sys.executable, "-c", example).stdout
         == "Finished\n[b'1\\n', b'4\\n', b'9\\n', b'done\\n']\n"

@@ -105,6 +105,8 @@ ADMITTED = {
     "DELETE /templates/{template}": PEOPLE,
     "PATCH /templates/{template}/access": PEOPLE,
     "POST /jobs": PEOPLE | {"job", "other_job"},
+    "POST /jobs/batch": PEOPLE | {"job", "other_job"},
+    "POST /jobs/wait": PEOPLE | {"job", "other_job", "hook"},
     "GET /jobs": PEOPLE | {"job", "other_job", "hook"},
     "GET /job-search": PEOPLE | {"job", "other_job", "hook"},
     "GET /jobs/{job_id}": SEERS,
@@ -149,6 +151,8 @@ BODIES = {
     "PATCH /cluster/parameters": {"values": {"JobRetryCount": "3"}},
     "PATCH /cluster/variables": {"values": {"UNUSED": None}},
     "POST /jobs": {"submit": False},
+    "POST /jobs/batch": {"jobs": [{"submit": False}]},
+    "POST /jobs/wait": {"ids": []},
     "PATCH /jobs/{job_id}": {"spec": {"name": "renamed"}},
     "POST /jobs/{job_id}/tasks": {"command": "true"},
     "POST /jobs/{job_id}/remote-shells": {"attempt": "none", "node": "node1", "command": "true"},
@@ -249,6 +253,21 @@ def test_a_route_admits_only_those_that_it_should(callers, route):
     # There is no node, token or step named 1, and not every request suits a job that is being configured.
     statuses = {attempt(caller, fresh_job()) for caller in ADMITTED[route]}
     assert statuses in ({200}, {400}, {404}, {409})
+
+
+def test_a_request_about_many_jobs_is_judged_for_each(callers):
+    job = callers.submit("job", "true", submit=False, spec={"env": {"A": "sesame"}})
+    replies = {caller: callers.send(caller, "POST /jobs/wait", {"ids": [job]}) for caller in CALLERS}
+    assert {caller for caller, (status, _) in replies.items() if status == 200} == SEERS
+    assert {caller for caller, (_, data) in replies.items() if b"sesame" in data} == OWNERS
+    for beyond in ({"run_as": "root"}, {"spec": {"type": "Admin"}}):
+        batch = {"jobs": [{"submit": False}, {"submit": False, **beyond}]}
+        assert callers.status("owner", "POST /jobs/batch", batch) == 403
+    other = callers.names["other"]
+    batch = {"jobs": [{"submit": False, "run_as": name, "tasks": [{"command": "id"}]} for name in ("", other)]}
+    ids = callers.ask("administrator", "POST /jobs/batch", batch)["job_ids"]
+    assert [each["run_as"] for each in callers.ask("administrator", "POST /jobs/wait", {"ids": ids})] == ["root", other]
+    assert ("root", f"Asked to run as {other}: id") in callers.audit()
 
 
 def test_others_see_neither_the_variables_nor_the_output_of_a_job(callers):
