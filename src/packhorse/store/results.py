@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Row, literal, select, tuple_
+from sqlalchemy import Connection, Row, select
 
 from packhorse.model.api.results import ResultRow, ResultRows, RowPlace, Value
 from packhorse.model.spec.states import TaskState, TaskType
 from packhorse.store import elements, schema
-from packhorse.store.dialects import text_at
+from packhorse.store.dialects import first_number, text_at
 from packhorse.store.usage import job_row
 
 PAGE_ROWS = 2000
@@ -105,16 +105,12 @@ def _parameter_names(connection: Connection, job: Row[Any]) -> list[str]:
 
 
 def _rows(connection: Connection, stretches: list[_Stretch], now: float) -> Iterator[ResultRow]:
-    first, last = stretches[0], stretches[-1]
-    lowest, highest = (
-        (first.member.id, first.task.id, first.numbers[0]),
-        (last.member.id, last.task.id, last.numbers[-1]),
-    )
-    ends = select(*_KEY, *_ENDS).where(_between(_KEY, lowest, highest))
-    ended = {row[:3]: row[3:] for row in connection.execute(ends)}
+    ends = select(*_KEY, *_ENDS)
+    ended = {row[:3]: row[3:] for which in _among(_KEY, stretches) for row in connection.execute(ends.where(*which))}
     lease = schema.leases.c
-    leases = select(schema.leases).where(_between((lease.job_id, lease.task_id), lowest[:2], highest[:2]))
-    running = {(row.job_id, row.task_id, row.numbers[0]): row for row in connection.execute(leases) if row.start_time}
+    first = lease.job_id, lease.task_id, first_number(connection, lease.numbers)
+    leases = select(*first, lease.node, lease.start_time).where(lease.start_time > 0)  # Else it waits in line.
+    running = {row[:3]: row for which in _among(first, stretches) for row in connection.execute(leases.where(*which))}
     for stretch in stretches:
         member, task, numbers = stretch
         for number, parameters in zip(numbers, _parameters(connection, stretch), strict=True):
@@ -155,6 +151,11 @@ def _parameters(connection: Connection, stretch: _Stretch) -> Iterator[dict[str,
         yield parameters
 
 
-def _between(columns: tuple[Any, ...], lowest: tuple[int, ...], highest: tuple[int, ...]) -> Any:
-    key = tuple_(*columns)
-    return (key >= tuple_(*map(literal, lowest))) & (key <= tuple_(*map(literal, highest)))
+def _among(key: tuple[Any, Any, Any], stretches: list[_Stretch]) -> Iterator[list[Any]]:
+    """Conditions that together find the stretches by an index: one for each long one, and one for all the others."""
+    job, task, number = key
+    for each in stretches:
+        if len(each.numbers) > 1:
+            yield [job == each.member.id, task == each.task.id, number.between(each.numbers[0], each.numbers[-1])]
+    if singles := [(each.member.id, each.task.id, each.numbers[0]) for each in stretches if len(each.numbers) == 1]:
+        yield [column.in_(set(values)) for column, values in zip(key, zip(*singles, strict=True), strict=True)]
