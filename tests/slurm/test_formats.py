@@ -1,7 +1,5 @@
 """The columns of sinfo, which are as wide as Slurm's."""
 
-import getpass
-import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -68,15 +66,3 @@ def test_a_variable_chooses_the_format_of_times(monkeypatch):
     monkeypatch.setenv("SLURM_TIME_FORMAT", "relative")
     assert units.show_moment(noon) == "12:00:00"
     assert [units.show_moment(noon + timedelta(days=days))[:6] for days in (-1, 1)] == ["Ystday", "Tomorr"]
-
-
-def test_sinfo_says_who_drained_a_node_and_when(shared):
-    before = int(time.time())
-    shared.packhorse("scontrol", "update", "nodename=node2", "state=drain", "reason=bad disk")
-    try:
-        listed = shared.packhorse("sinfo", "-Rh", env={"SLURM_TIME_FORMAT": "%s"}).stdout.split()
-    finally:
-        shared.packhorse("scontrol", "update", "nodename=node2", "state=resume")
-    assert before <= int(listed.pop(3)) <= time.time()
-    assert listed == ["bad", "disk", getpass.getuser()[:9], "node2"]
-    assert shared.packhorse("sinfo", "-ho%u %H").stdout == "Unknown Unknown\n"

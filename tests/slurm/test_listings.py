@@ -1,5 +1,7 @@
-"""What squeue and scontrol say of waiting jobs, steps and licences, on a real cluster."""
+"""What the commands say of waiting jobs, steps, licences and drained nodes, on a real cluster."""
 
+import getpass
+import time
 from datetime import datetime, timedelta
 
 from packhorse.slurm.commands.squeue_fields import FIELDS, STEP_FIELDS
@@ -41,3 +43,15 @@ def test_a_running_job_shows_its_steps_licences_script_and_every_field(shared):
 
     assert values(FIELDS)["StdOut"] == f"{shared.work}/slurm-{job}.out"
     assert values(STEP_FIELDS, "-s", f"{job}.0")["NumTasks"] == "2"
+
+
+def test_sinfo_says_who_drained_a_node_and_when(shared):
+    before = int(time.time())
+    shared.packhorse("scontrol", "update", "nodename=node2", "state=drain", "reason=bad disk")
+    try:
+        listed = shared.packhorse("sinfo", "-Rh", env={"SLURM_TIME_FORMAT": "%s"}).stdout.split()
+    finally:
+        shared.packhorse("scontrol", "update", "nodename=node2", "state=resume")
+    assert before <= int(listed.pop(3)) <= time.time()
+    assert listed == ["bad", "disk", getpass.getuser()[:9], "node2"]
+    assert shared.packhorse("sinfo", "-ho%u %H").stdout == "Unknown Unknown\n"
