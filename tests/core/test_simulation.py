@@ -34,7 +34,7 @@ from packhorse.model.spec.states import (
     TaskType,
     Unit,
 )
-from packhorse.model.spec.values import Layout, Resources, Sweep
+from packhorse.model.spec.values import Binding, BindingLevel, Layout, Resources, Sweep
 from packhorse.node.core import NodeCore
 from packhorse.scheduler import core, events
 from packhorse.scheduler.admission import node_pools, reruns
@@ -126,7 +126,8 @@ def random_job(world, known):
 
 def random_slurm_job(world, known):
     rng = world.random
-    layout = rng.choice([Layout(), Layout(3), Layout(2, 2), Layout(2, nodes=2), Layout(5, nodes=3)])
+    narrow = [Layout(2, gpus_per_task=1), Layout(2, tasks_per_socket=1), Layout(2, nodes=2, cores_per_node=2, plane=1)]
+    layout = rng.choice([Layout(), Layout(3), Layout(2, 2), Layout(2, nodes=2), Layout(5, nodes=3), rng.choice(narrow)])
     parents = {parent: rng.choice(list(Condition)) for parent in rng.sample(known, min(rng.randint(0, 1), len(known)))}
     job = JobSpec(
         layout=layout,
@@ -137,7 +138,7 @@ def random_slurm_job(world, known):
         reservation="r" * (rng.random() < 0.1),
     )
     command, cores = rng.choice(["sleep 1", "sleep 6", "exit 1"]), Resources(layout.cores, layout.cores)
-    task = TaskSpec(command, resources=cores, allocation_only=rng.random() < 0.2)
+    task = TaskSpec(command, resources=cores, gpus=layout.gpus_per_task, allocation_only=rng.random() < 0.2)
     array = api.Array(indices=[1, 2, 3], limit=rng.choice([None, 1])) if rng.random() < 0.2 else None
     return events.CreateJob(USER, api.NewJob(spec=job, tasks=[task], array=array))
 
@@ -146,7 +147,8 @@ def random_step_request(world, lease):
     rng, job = world.random, lease.job_id
     numbers = [step.id for step in lease.steps.values() if step.attached]
     if not numbers or rng.random() < 0.2:
-        program = api.Program(arguments=[rng.choice(["true", "sleep 2", "sleep 99 ignore"])])
+        binding = Binding(rng.choice([None, BindingLevel.CORES]))
+        program = api.Program(arguments=[rng.choice(["true", "sleep 2", "sleep 99 ignore"])], binding=binding)
         return events.CreateStep(
             job, USER, api.NewStep(program=program, tasks=rng.choice([None, 2, 3]), overlap=rng.random() < 0.3)
         )

@@ -30,8 +30,8 @@ def test_the_options_of_sbatch_reach_its_steps(shared):
     SLURM_JOB_NUM_NODES=1 srun -n2 /usr/bin/printenv SLURM_NODEID
     umask"""
     words = "-W", "-N2", "-n4", "--open-mode=append", "--export=KEPT=kept", "-o", "out", "--wrap", line
-    done = shared.packhorse("sbatch", *words, env={"SBATCH_HINT": "nomultithread", "SLURM_UMASK": "027"})
-    assert done.stderr == "sbatch: Packhorse ignores SBATCH_HINT\n"
+    done = shared.packhorse("sbatch", *words, env={"SBATCH_MEM_BIND": "local", "SLURM_UMASK": "027"})
+    assert done.stderr == "sbatch: Packhorse ignores SBATCH_MEM_BIND\n"
     assert (shared.work / "step.log").read_text() == "before\n" + "[] kept\n" * 4
     assert (shared.work / "other.log").read_text() == "[own]\n" * 4
     warning, *rest = (shared.work / "out").read_text().splitlines()
@@ -39,9 +39,9 @@ def test_the_options_of_sbatch_reach_its_steps(shared):
 
 
 def test_srun_outside_a_job_reads_the_jobs_options_from_variables(shared):
-    given = {"SLURM_NTASKS": "3", "SLURM_TIMELIMIT": "7", "SLURM_JOB_NAME": "given", "SLURM_CPU_BIND": "cores"}
+    given = {"SLURM_NTASKS": "3", "SLURM_TIMELIMIT": "7", "SLURM_JOB_NAME": "given", "SLURM_MEM_BIND": "local"}
     done = shared.packhorse("srun", "echo", "rank", env=given)
-    assert (done.stdout, "Packhorse ignores SLURM_CPU_BIND" in done.stderr) == ("rank\n" * 3, True)
+    assert (done.stdout, "Packhorse ignores SLURM_MEM_BIND" in done.stderr) == ("rank\n" * 3, True)
     assert commands.squeue(shared, "-h", "-tall", "-ngiven", "-o%l") == ["7:00"]
     assert "nowhere" in shared.packhorse("srun", "true", env={"SLURM_PARTITION": "nowhere"}, status=1).stderr
 

@@ -13,7 +13,7 @@ import msgspec
 from msgspec.structs import replace
 
 from packhorse.cli import display
-from packhorse.cli.options import WholeNumber, json_option, listen_address, print_json
+from packhorse.cli.options import WholeNumber, json_option, listen_address, megabytes, print_json
 from packhorse.client import discovery, endpoints
 from packhorse.client.home import Home
 from packhorse.client.personal import supervisor
@@ -42,13 +42,16 @@ def _address(text: str) -> tuple[str, int] | str:
 @click.option(
     "--gpus", metavar="N|IDS|auto", type=declaration, help="GPUs for each node, or ids to deal out among the nodes."
 )
+@click.option("--memory", metavar="SIZE", type=megabytes, help="Memory that each node offers, such as 64G.")
 @click.option("--listen", metavar="HOST:PORT", type=_address, help="Serve the API over HTTPS too; `off` stops that.")
-def up(nodes: int | None, cores: int | None, gpus: str | None, listen: tuple[str, int] | str | None) -> None:
+def up(
+    nodes: int | None, cores: int | None, gpus: str | None, memory: int | None, listen: tuple[str, int] | str | None
+) -> None:
     """Start whatever of your personal cluster is not running.
 
     The options are remembered for later starts.
     """
-    home, new = Home(), arrange(nodes, cores, gpus, listen)
+    home, new = Home(), arrange(nodes, cores, gpus, listen, memory)
     running = _nodes(home)
     counts = {"node": len(running), "core": sum(node.cores for node in running)}
     if found := sum(len(node.gpus) for node in running):
@@ -71,13 +74,15 @@ def arrange(
     cores: int | None = None,
     gpus: str | None = None,
     listen: tuple[str, int] | str | None = None,
+    memory_mb: int | None = None,
 ) -> supervisor.Layout:
     """Change the layout, and start whatever is not running."""
     home = Home()
     with supervisor.exclusively(home):
         old = supervisor.read_layout(home)
         address = None if isinstance(listen, str) else listen or old.listen  # The one word is "off".
-        new = supervisor.Layout(old.nodes if nodes is None else nodes, cores or old.cores, address, gpus or old.gpus)
+        nodes, memory_mb = old.nodes if nodes is None else nodes, memory_mb or old.memory_mb
+        new = supervisor.Layout(nodes, cores or old.cores, address, gpus or old.gpus, memory_mb)
         if _replaces_nodes(home, old, new):
             if any(node.busy_cores or any(gpu.job_id for gpu in node.gpus) for node in _nodes(home)):
                 raise WrongState("Jobs are running on nodes that this would replace. Run `packhorse down` first.")
@@ -99,7 +104,8 @@ def arrange(
 
 
 def _replaces_nodes(home: Home, old: supervisor.Layout, new: supervisor.Layout) -> bool:
-    if (new.cores, new.gpus) != (old.cores, old.gpus) or not set(old.node_names(home)) <= set(new.node_names(home)):
+    resized = (new.cores, new.gpus, new.memory_mb) != (old.cores, old.gpus, old.memory_mb)
+    if resized or not set(old.node_names(home)) <= set(new.node_names(home)):
         return True
     if new.nodes == old.nodes or not old.node_names(home) or new.gpus.isdigit():
         return False

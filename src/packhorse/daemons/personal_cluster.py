@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import uvloop
+from msgspec.structs import replace
 
 from packhorse.client.home import Home, open_socket_path
 from packhorse.client.personal import supervisor
@@ -33,9 +34,10 @@ async def _serve_node(home: Home, layout: supervisor.Layout, name: str, stop: as
 
     names = layout.node_names(home)
     folder, position = Path(home.node(name)), names.index(name)
+    hardware = machine.hardware(layout.cores, position, nvml.offered(layout.gpus, position, len(names)))
     config = node.NodeConfig(
         name=name,
-        hardware=machine.hardware(layout.cores, position, nvml.offered(layout.gpus, position, len(names))),
+        hardware=replace(hardware, memory_mb=layout.memory_mb or hardware.memory_mb),
         folder=folder,
         sockets=Path(home.runner_sockets(name)),
         job_files=folder / "jobs",

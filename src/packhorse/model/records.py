@@ -333,6 +333,8 @@ class StepRecord(Record, kw_only=True):
     """0 if it shares cores and GPUs with other steps."""
     gpus: dict[str, list[int]] = {}
     """By node, if it asked for any."""
+    cores: dict[str, list[int]] = {}
+    """By node and in the order of its ranks, if those are bound to cores of their own."""
     stop_request: StopRequest | None = None
     signals: tuple[Signal, ...] = ()
     start_time: float | None = None

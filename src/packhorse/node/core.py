@@ -168,7 +168,7 @@ class NodeCore:
                 return [order]
             case StartStep(first, ranks):
                 new = {work_id: rank for work_id, rank in ranks.items() if self._admit(work_id, first.patience)}
-                return [StartStep(first, new)] if new else []
+                return [StartStep(first, new, order.parts)] if new else []
             case Desire(work_ids, state):
                 return [effect for work_id in work_ids for effect in self._reconcile(work_id, state, now)]
             case Acknowledge(work_id) if (held := self._work.get(work_id)) and held.ended:

@@ -6,11 +6,13 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from packhorse.model.slots import core_count
 from packhorse.model.spec.grammar import constraint_choices
 from packhorse.model.spec.specs import JobSpec, TaskSpec
 from packhorse.model.spec.states import GroupOperator, Unit
 from packhorse.model.spec.systems import System
-from packhorse.model.spec.values import Bounds, Layout
+from packhorse.model.spec.values import INT32_MAX, Bounds, Layout
+from packhorse.model.text import plural
 from packhorse.scheduler.state import Job, Node
 
 LOOK_AHEAD = 32
@@ -44,6 +46,9 @@ class Selector(Struct, frozen=True):
     user: str = ""
     seconds: float = 0
     """Whose work it is, and how long an attempt may last. Both are set only while nodes can be borrowed."""
+    gpu_type: str = ""
+    layout: Layout | None = None
+    """Set if it narrows which of a node's cores the job can use."""
 
     @classmethod
     def choices(cls, job: Job, spec: JobSpec | None = None) -> list["Selector"]:
@@ -64,6 +69,8 @@ class Selector(Struct, frozen=True):
                 next(iter(job.allocations or job.graph.required_nodes), None) if spec.single_node else None,
                 spec.node_memory,
                 spec.constraint,
+                gpu_type=spec.gpu_type,
+                layout=spec.layout if spec.layout and spec.layout.narrows else None,
             )
             for each in groups
         ]
@@ -73,9 +80,24 @@ class Selector(Struct, frozen=True):
 
     def size(self, node: Node, unit: Unit) -> int:
         """How many units the job could have on the node if it were empty."""
-        units = len(node.hardware.cores) if unit is Unit.CORE else len(node.units(unit))
         spare_mb = node.hardware.memory_mb - self.mb_per_node
-        return min(units, spare_mb // self.mb_per_unit) if self.mb_per_unit else units
+        if unit is Unit.CORE and not self.layout:
+            return min(len(node.hardware.cores), self._affordable(spare_mb))
+        return self.units_among(node, unit, node.slots, spare_mb)
+
+    def units_among(self, node: Node, unit: Unit, slots: Collection[int], spare_mb: int) -> int:
+        """How many units the job could use of these slots, with so much memory."""
+        most = self._affordable(spare_mb)
+        if not self.layout:
+            return min(most, node.count(unit, node.of_gpu_type(self.gpu_type, slots) if unit is Unit.GPU else slots))
+        usable = node.usable_cores(self.layout, node.of_gpu_type(self.gpu_type, slots))
+        return min(most, usable) if most >= self.layout.cores_per_node else 0
+
+    def gpus_among(self, node: Node, slots: Collection[int]) -> int:
+        return len(slots := node.of_gpu_type(self.gpu_type, slots)) - core_count(slots)
+
+    def _affordable(self, spare_mb: int) -> int:
+        return spare_mb // self.mb_per_unit if self.mb_per_unit else INT32_MAX
 
     def why_not(self, node: Node) -> str | None:
         if self.requested and node.name not in self.requested:
@@ -90,6 +112,8 @@ class Selector(Struct, frozen=True):
             return f"running {node.hardware.system}"
         if len(node.hardware.gpus) < self.gpus:
             return f"without {self.gpus} GPUs" if self.gpus > 1 else "without a GPU"
+        if self.gpus and self.gpu_type and self.gpus_among(node, node.slots) < self.gpus:
+            return f"without {plural(self.gpus, 'GPU')} of the type {self.gpu_type}"
         if self.desktops is not None and node.name not in self.desktops:
             return "without the session"
         if self.constraint and not any(all(map(node.is_in, each)) for each in constraint_choices(self.constraint)):

@@ -19,9 +19,10 @@ from packhorse.model.node_pools import NodePoolTerms
 from packhorse.model.protocol.messages import Report
 from packhorse.model.reasons import Cap, DrainSource, EndCause
 from packhorse.model.slots import core_count, cores_in
+from packhorse.model.spec import layouts
 from packhorse.model.spec.desktops import Desktop
 from packhorse.model.spec.states import JobState, TaskState, TaskType, Unit
-from packhorse.model.spec.values import BUILT_IN_GROUPS, GPU_GROUP, INT32_MAX, MAX_LISTED, MAX_SUBTASKS
+from packhorse.model.spec.values import BUILT_IN_GROUPS, GPU_GROUP, INT32_MAX, MAX_LISTED, MAX_SUBTASKS, Layout
 from packhorse.scheduler.queue import SortKey
 
 Slots = tuple[int, ...]
@@ -101,6 +102,16 @@ class Node(records.NodeRecord, kw_only=True):
     def is_in(self, group: str) -> bool:
         return group.lower() in map(str.lower, self.all_groups)
 
+    def of_gpu_type(self, wanted: str, slots: Collection[int]) -> Collection[int]:
+        """The slots without the GPUs of other types. In a group that is named like the type, all are of it."""
+        if not wanted or self.is_in(wanted):
+            return slots
+        return {slot for slot in slots if slot >= 0 or layouts.is_gpu_type(wanted, self.hardware.gpus[~slot].model)}
+
+    def usable_cores(self, layout: Layout, slots: Collection[int]) -> int:
+        sockets = [self.hardware.cores[core].socket for core in cores_in(slots)]
+        return layouts.usable_cores(layout, sockets, len(slots) - len(sockets))
+
     def units(self, unit: Unit, among: Collection[int] | None = None) -> list[Slots]:
         """The whole units that can be made of the slots `among`; by default, of all. A whole node includes its GPUs."""
         among = self.slots if among is None else among
@@ -176,7 +187,7 @@ class Step(records.StepRecord, kw_only=True):
 
 
 class StepShare(Struct, eq=False):
-    """The ranks of a step on one node, which are consecutive."""
+    """The ranks of a step on one node."""
 
     step: Step
     node: str

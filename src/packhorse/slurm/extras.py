@@ -29,27 +29,27 @@ _MAIL_TYPES = ("NONE", "ALL", "BEGIN", "END", *_OCCASIONS, "STAGE_OUT")
 """The last never comes about, since there are no burst buffers."""
 
 
-def parse_gpus(text: str) -> int:
-    if not (found := _GPUS.fullmatch(text)):
-        raise ValueError("expected a number of GPUs")
-    if found[1]:
-        raise unsupported(f"The GPU type {found[1]}", "Put its nodes in a node group, and name that with --constraint.")
-    return int(found[2])
+def parse_gpus(text: str) -> list[tuple[str, int]]:
+    """Each item's type, which may be empty, and its count."""
+    items = [_GPUS.fullmatch(item) for item in text.split(",")]
+    if not all(items):
+        raise ValueError("expected a number of GPUs, or TYPE:NUMBER")
+    return [((found[1] or "").lower(), int(found[2])) for found in items if found]
 
 
-def parse_gres(text: str) -> int:
+def parse_gres(text: str) -> list[tuple[str, int]]:
     """The GPUs on each node."""
     if text.lower() == "none":
-        return 0
-    total = 0
+        return []
+    gpus = []
     for item in text.split(","):
         if not (found := _GRES.fullmatch(item)):
-            raise ValueError("expected gpu or gpu:N")
+            raise ValueError("expected gpu, gpu:N or gpu:TYPE:N")
         if found[1] != "gpu":
             raise unsupported(f"The generic resource {found[1]}")
         rest = found[2] or "1"
-        total += parse_gpus(rest if ":" in rest or rest.lstrip("-").isdecimal() else f"{rest}:1")
-    return total
+        gpus += parse_gpus(rest if ":" in rest or rest.lstrip("-").isdecimal() else f"{rest}:1")
+    return gpus
 
 
 def parse_priority(text: str) -> int:

@@ -1,14 +1,17 @@
 """Reads options as getopt_long does, and input variables, from the rows in `tables`."""
 
 import os
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
 
 from packhorse.model.errors import InvalidRequest
+from packhorse.slurm import units
 from packhorse.slurm.rows import OF_EVERY_COMMAND, Row, Treatment
+
+Value = TypeVar("Value")
 
 SLURM_VERSION = "22.05.8"
 HEADINGS = {
@@ -258,6 +261,18 @@ def _take(option: Option, value: str, typed: str, arguments: Arguments) -> None:
             arguments.ignored.append(f"--{option.name}")
         case Treatment.REFUSED:
             arguments.refused[typed] = option.row.about
+
+
+def value_of(arguments: Arguments, name: str | None, parse: Callable[[str], Value]) -> Value | None:
+    """The parsed value of an option, if it was given."""
+    if name is None or (text := arguments.values.get(name)) is None:
+        return None
+    try:
+        return parse(text)
+    except ValueError as error:
+        if parse is units.parse_count:
+            raise Failure(f'Invalid numeric value "{text}" for --{name}.') from None
+        raise Failure(f"Invalid --{name} specification{f': {error}' if str(error) else ''}", 255) from None
 
 
 def unsupported(what: str, advice: str = "") -> Failure:

@@ -3,9 +3,8 @@
 import os
 import re
 import sys
-from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -18,16 +17,21 @@ from packhorse.model.spec.specs import JobSpec, TaskSpec
 from packhorse.model.spec.states import Forwarding, GroupOperator, Syntax
 from packhorse.model.spec.values import BUILT_IN_GROUPS, Layout, Resources
 from packhorse.model.templates.template import DEFAULT as DEFAULT_TEMPLATE
-from packhorse.slurm import dependencies, extras, files, forwarding, ids, inheritance, timing, units
-from packhorse.slurm.options import Arguments, Command, Failure, unsupported
+from packhorse.slurm import dependencies, extras, forwarding, ids, inheritance, timing, units
+from packhorse.slurm.layout.sizes import Request, node_names
+from packhorse.slurm.options import Arguments, Command, Failure
+from packhorse.slurm.options import value_of as value_of
 from packhorse.system import plugins
 
-Value = TypeVar("Value")
-
+_MEMORY_VARIABLES = {
+    "mem": "SLURM_MEM_PER_NODE",
+    "mem-per-cpu": "SLURM_MEM_PER_CPU",
+    "mem-per-gpu": "SLURM_MEM_PER_GPU",
+}
 _ENCLOSING_JOB = re.compile(
     r"SLURM_(JOB|STEP|ARRAY_|SUBMIT_|SRUN_COMM_|LAUNCH_NODE_|PTY_|MEM_PER_|CPU_BIND|NTASKS|CPUS_).*|SLURMD_NODENAME|"
     r"SLURM_(NODELIST|NNODES|NPROCS|TASKS_PER_NODE|PROCID|LOCALID|NODEID|GTIDS|TASK_PID|RESTART_COUNT|SCRIPT_CONTEXT)|"
-    r"SLURM_GPUS(_PER_NODE)?"
+    r"SLURM_(GPUS(_PER_NODE|_PER_TASK)?|GPU_BIND|DISTRIBUTION|DIST_PLANESIZE|ARBITRARY_NODELIST|OVERCOMMIT)"
 )
 
 
@@ -37,19 +41,21 @@ def job_spec(
     """The job that these options ask for. Its variables follow `--export`, if the command has that."""
     values = arguments.values
     options = plugin_options(command, arguments, client)
-    name, shape = values.get("job-name") or default_name, layout(command, arguments)
-    if arguments.last_of("gpus", "gpus-per-node", "gres") == "gpus" and gpus_per_node(arguments, 1):
-        # A total can be divided only among a known number of nodes.
-        shape = shape.on(shape.nodes or -(-shape.tasks // (shape.tasks_per_node or shape.tasks)))
+    name, request = values.get("job-name") or default_name, Request(arguments)
+    shape = request.of_job()
+    request.warn(command.name)
     partitions = grammar.NAMES.parse(values.get("partition", ""))
-    memory = arguments.last_of("mem", "mem-per-cpu")
+    memory = arguments.last_of(*_MEMORY_VARIABLES)
     megabytes = value_of(arguments, memory, units.parse_megabytes) or 0
     variables = inheritance.environment(arguments)
     variables = {key: value for key, value in variables.items() if not _ENCLOSING_JOB.fullmatch(key)}
     variables |= submitter_variables()
-    variables |= _requested_variables(arguments, shape)
-    if megabytes:
-        variables["SLURM_MEM_PER_NODE" if memory == "mem" else "SLURM_MEM_PER_CPU"] = str(megabytes)
+    variables |= request.job_variables()
+    if memory and megabytes:
+        variables[_MEMORY_VARIABLES[memory]] = str(megabytes)
+    per_node, per_core = (megabytes, 0) if memory == "mem" else (0, megabytes)
+    if memory == "mem-per-gpu":
+        per_node, per_core = shape.memory_for_gpus(megabytes)
     x11 = forwarding.choice(arguments, default_x11)
     spec = JobSpec(
         name=name,
@@ -58,7 +64,8 @@ def job_spec(
         comment=values.get("comment", ""),
         custom_properties={name: values[name] for name in extras.LABELS if values.get(name)},
         priority=value_of(arguments, "priority", extras.parse_priority) or JobSpec().priority,
-        layout=shape,
+        layout=shape.layout,
+        gpu_type=request.gpu_type,
         runtime=value_of(arguments, "time", units.parse_limit),
         min_runtime=value_of(arguments, "time-min", units.parse_limit),
         deadline=value_of(arguments, "deadline", units.parse_moment),
@@ -68,13 +75,13 @@ def job_spec(
         node_group_op=GroupOperator.UNIFORM if len(partitions) > 1 else GroupOperator.INTERSECT,
         constraint=value_of(arguments, "constraint", grammar.CONSTRAINT.parse) or "",
         reservation=values.get("reservation", ""),
-        requested_nodes=node_names(arguments, "nodelist"),
+        requested_nodes=request.nodes,
         excluded_nodes=node_names(arguments, "exclude"),
         **dependencies.resolve(client, values.get("dependency", "")),
         hold_until=value_of(arguments, "begin", units.parse_start),
         env={**forwarding.UNSET} if x11 else {},
-        node_memory=megabytes if memory == "mem" else 0,
-        process_memory=megabytes if memory == "mem-per-cpu" else 0,
+        node_memory=per_node,
+        process_memory=per_core,
         plugin_options=dict(options),
         x11=x11,
         licenses=value_of(arguments, "licenses", extras.parse_licenses) or (),
@@ -135,44 +142,9 @@ def task_spec(arguments: Arguments, job: JobSpec, words: list[str], **fields: An
         words,
         syntax=Syntax.SLURM,
         resources=Resources(shape.cores, shape.most_cores),
-        gpus=gpus_per_node(arguments, shape.nodes or 1),
+        gpus=Request(arguments).of_job().least_gpus,
         workdir=workdir(arguments),
         **fields,
-    )
-
-
-def gpus_per_node(arguments: Arguments, nodes: int) -> int:
-    option = arguments.last_of("gpus", "gpus-per-node", "gres")
-    count = value_of(arguments, option, extras.parse_gres if option == "gres" else extras.parse_gpus) or 0
-    if option == "gpus" and count % nodes:
-        raise unsupported(f"Sharing --gpus={count} unevenly among {nodes} nodes", "Use --gpus-per-node.")
-    return count // nodes if option == "gpus" else count
-
-
-def layout(command: Command, arguments: Arguments) -> Layout:
-    tasks, per_task, per_node = (
-        value_of(arguments, name, units.parse_count) for name in ("ntasks", "cpus-per-task", "ntasks-per-node")
-    )
-    listed = len(node_names(arguments, "nodelist"))
-    nodes, most = value_of(arguments, "nodes", _parse_node_range) or (listed, listed)
-    if listed and nodes > listed:
-        raise unsupported("Asking for more --nodes than --nodelist names")
-    if listed:  # The job must have every node that is listed, as far as --nodes allows.
-        nodes = most = min(most, listed)
-    if tasks and nodes > tasks:
-        warning = f"can't run {tasks} processes on {nodes} nodes, setting nnodes to {tasks}"
-        print(f"{command.name}: Warning: {warning}", file=sys.stderr)
-        nodes = tasks
-    if tasks and per_node and nodes:
-        nodes = min(most, max(nodes, -(-tasks // per_node)))
-    most = min(most, tasks or most)
-    return Layout(
-        tasks or (nodes or 1) * (per_node or 1),
-        per_task or 1,
-        nodes or None,
-        per_node,
-        most_nodes=most if most > nodes else None,
-        tasks_implied=not tasks,
     )
 
 
@@ -191,60 +163,9 @@ def plugin_options(command: Command, arguments: Arguments, client: Client) -> di
     return arguments.foreign
 
 
-def value_of(arguments: Arguments, name: str | None, parse: Callable[[str], Value]) -> Value | None:
-    """The parsed value of an option, if it was given."""
-    if name is None or (text := arguments.values.get(name)) is None:
-        return None
-    try:
-        return parse(text)
-    except ValueError as error:
-        if parse is units.parse_count:
-            raise Failure(f'Invalid numeric value "{text}" for --{name}.') from None
-        raise Failure(f"Invalid --{name} specification{f': {error}' if str(error) else ''}", 255) from None
-
-
-def node_names(arguments: Arguments, name: str) -> tuple[str, ...]:
-    if name == "nodelist" and arguments.last_of("nodelist", "nodefile") == "nodefile":
-        names = value_of(arguments, "nodefile", lambda path: _expand(os.path.join(os.curdir, path)))
-    else:
-        names = value_of(arguments, name, _expand)
-    return tuple(dict.fromkeys(map(str.lower, names or ())))
-
-
 def workdir(arguments: Arguments) -> str:
     return caller.absolute(arguments.values.get("chdir", ""))
 
 
 def submitter_variables() -> dict[str, str]:
     return {"SLURM_SUBMIT_DIR": caller.current_folder(), "SLURM_SUBMIT_HOST": os.uname().nodename}
-
-
-def _expand(text: str) -> list[str]:
-    if "/" not in text:
-        return hostlists.expand(text)
-    try:  # As in Slurm, a slash makes it a file's name.
-        return hostlists.expand(re.sub("#.*", "", files.read(text)))
-    except OSError as error:
-        raise ValueError(f"the file cannot be read: {error.strerror}") from None
-
-
-def _parse_node_range(text: str) -> tuple[int, int]:
-    least, dash, most = text.partition("-")
-    ends = units.parse_count(least), units.parse_count(most if dash else least)
-    if ends[0] > ends[1]:
-        raise ValueError("the minimum is above the maximum")
-    return ends
-
-
-def _requested_variables(arguments: Arguments, shape: Layout) -> dict[str, str]:
-    """The variables that Slurm sets only if their option was given."""
-    variables: dict[str, int] = {}
-    if "ntasks" in arguments.values:  # With --ntasks-per-node alone, the head counts them once it knows the nodes.
-        variables |= {"SLURM_NTASKS": shape.tasks, "SLURM_NPROCS": shape.tasks}
-    if shape.tasks_per_node:
-        variables["SLURM_NTASKS_PER_NODE"] = shape.tasks_per_node
-    if "cpus-per-task" in arguments.values:
-        variables["SLURM_CPUS_PER_TASK"] = shape.cores_per_task
-    named = {"SLURM_GPUS": "gpus", "SLURM_GPUS_PER_NODE": "gpus-per-node"}
-    given = {name: arguments.values[option] for name, option in named.items() if option in arguments.values}
-    return given | {name: str(value) for name, value in variables.items()}

@@ -339,6 +339,7 @@ steps = Table(
     _required("places", Json(list[str])),
     _required("cores_per_task", _Integer),
     _required("gpus", Json(dict[str, list[int]])),
+    _required("cores", Json(dict[str, list[int]])),
     Column("halt", Json(StopRequest), key="stop_request"),
     Column("signals", Json(tuple[Signal, ...]), nullable=False, server_default="[]"),
     Column("start_time", Double),

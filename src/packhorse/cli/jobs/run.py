@@ -57,6 +57,7 @@ _detach_option = click.option("--detach", is_flag=True, help="Print the job's id
               help="Run once for each line; - is standard input. May be repeated.")  # fmt: skip
 @click.option("--cores", metavar="N", type=_COUNT, default=1, help="Cores for each run, on one node.")
 @click.option("--gpus", metavar="N", type=WholeNumber(0, INT32_MAX), default=0, help="GPUs for each run.")
+@click.option("--gpu-type", metavar="TYPE", default="", help="A word of the GPUs' model, such as a100, or a group.")
 @click.option("--max-parallel", metavar="N", type=_COUNT, help="The most runs at a time.")
 @click.option("--retries", metavar="N", type=WholeNumber(0, INT32_MAX), help="Reruns after a bad exit.")
 @click.option("--timeout", metavar="TIME", type=seconds, help="Limit for each run: seconds, or 10m, 2h, 7d.")
@@ -80,6 +81,7 @@ def run(
     lists: tuple[BinaryIO, ...],
     cores: int,
     gpus: int,
+    gpu_type: str,
     max_parallel: int | None,
     retries: int | None,
     timeout: float | None,
@@ -139,6 +141,7 @@ def run(
         retries=retries or 0,
         process_memory=-(-(memory or 0) // cores),
         node_groups=groups,
+        gpu_type=gpu_type,
         env=dict.fromkeys(DISPLAY_VARIABLES if x11 else ()),
         x11=Forwarding.ALL if x11 else None,
     )

@@ -53,6 +53,7 @@ class Layout(Struct, frozen=True):
     cores: int | None = None
     listen: tuple[str, int] | None = None
     gpus: str = AUTOMATIC
+    memory_mb: int | None = None
 
     def node_names(self, home: Home) -> list[str]:
         return [f"node{number}" for number in range(1, self.nodes + 1)] if self.nodes is not None else [home.name]

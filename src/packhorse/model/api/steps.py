@@ -8,7 +8,18 @@ from packhorse.model.api.common import Request
 from packhorse.model.protocol.hooks import ScriptResult
 from packhorse.model.protocol.pmi import Offer
 from packhorse.model.spec.states import Forwarding
-from packhorse.model.spec.values import Count, Duration, Limits, Name, Names, Positive, Text, Variables
+from packhorse.model.spec.values import (
+    Binding,
+    Count,
+    Duration,
+    Limits,
+    Name,
+    Names,
+    Positive,
+    RankCommand,
+    Text,
+    Variables,
+)
 
 
 class RemoteShell(Request, kw_only=True):
@@ -50,6 +61,9 @@ class Program(Request, kw_only=True):
         return self.name or self.arguments[0].rpartition("/")[2]
 
     mpi: Offer | None = None
+    commands: list[RankCommand] = []
+    """If there are any, each rank runs the first that is for it, and `arguments` only name the step."""
+    binding: Binding = Binding()
 
 
 class NewStep(Request, kw_only=True):
@@ -66,6 +80,18 @@ class NewStep(Request, kw_only=True):
     tasks_per_node: Positive | None = None
     gpus: Count = 0
     gpus_per_node: Count = 0
+    gpu_type: Name = ""
+    gpus_per_task: Count = 0
+    """This and the next five are as in a Layout."""
+    tasks_per_gpu: Positive = 1
+    tasks_per_socket: Positive | None = None
+    plane: Positive | None = None
+    packed: bool = False
+    fills_sockets: bool = False
+    places: Names = ()
+    """The node of each rank, if the client chooses them."""
+    overcommit: bool = False
+    """There may be more ranks than cores. Such a step overlaps."""
     only_nodes: Names = ()
     excluded_nodes: Names = ()
     overlap: bool = False

@@ -21,7 +21,7 @@ from packhorse.model.spec.desktops import Desktop
 from packhorse.model.spec.output_files import Sharing
 from packhorse.model.spec.specs import TaskSpec
 from packhorse.model.spec.systems import System
-from packhorse.model.spec.values import Count, GroupName, HostName, Index, Inheritance, Name, Variables
+from packhorse.model.spec.values import Binding, Count, GroupName, HostName, Index, Inheritance, Name, Variables
 from packhorse.model.usage import ResourceUsage
 
 PROTOCOL_VERSION = 3
@@ -184,6 +184,10 @@ class StepCommand(Struct, frozen=True):
     terminal: bool = False
     world: World | None = None
     """Set if its ranks may be one MPI program."""
+    binding: Binding | None = None
+    """Set if it concerns the rank's CPUs."""
+    cores: list[int] = []
+    """Those of the order's that the binding gives to the rank."""
 
 
 class Work(Struct, tag=True, kw_only=True, omit_defaults=True):
@@ -272,6 +276,15 @@ class Start(Work, kw_only=True):
         return self.step is not None and self.step.number is not None
 
 
+class RankPart(Struct, frozen=True, omit_defaults=True):
+    """What a rank has that the others on its node may not."""
+
+    local_id: int
+    gpus: list[int]
+    cores: list[int] = []
+    arguments: list[str] | None = None
+
+
 class StartStep(Struct, tag=True):
     """Run a step's ranks on this node. Each has a runner of its own, and is reported on by itself."""
 
@@ -279,16 +292,24 @@ class StartStep(Struct, tag=True):
     """The order for the node's first rank, from which the others differ little."""
     ranks: dict[str, int]
     """The ranks to start, by their work ids."""
+    parts: dict[int, RankPart] = {}
+    """By rank, for an attached step."""
 
     def rank_orders(self) -> Iterator[Start]:
         first, step = self.first, self.first.step
         assert step
         for work_id, rank in self.ranks.items():
-            if rank == step.rank:
+            if (part := self.parts.get(rank)) is None:
                 yield first
-            else:
-                slurm = first.slurm | {"SLURM_PROCID": str(rank), "SLURM_LOCALID": str(rank - step.rank)}
-                yield replace(first, work_id=work_id, step=replace(step, rank=rank, terminal=False), slurm=slurm)
+                continue
+            yield replace(
+                first,
+                work_id=work_id,
+                step=replace(step, rank=rank, terminal=step.terminal and rank == step.rank, cores=part.cores),
+                task=replace(first.task, command=part.arguments) if part.arguments else first.task,
+                gpus=part.gpus,
+                slurm=first.slurm | {"SLURM_PROCID": str(rank), "SLURM_LOCALID": str(part.local_id)},
+            )
 
 
 class StopTerms(Struct, frozen=True):

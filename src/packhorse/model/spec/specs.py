@@ -87,6 +87,9 @@ class JobSpec(Table, frozen=True, kw_only=True):
     layout: Annotated[Layout | None, prop(
         "Layout", g.TEXT, "How the cores of each run are spread over nodes, as Slurm's `-n`, `-c` and `-N` say.",
         until=Until.CONFIGURING)] = None
+    gpu_type: Annotated[Name, prop(
+        "GpuType", g.TEXT, "Its GPUs must have this in their model's name, or be on nodes in a group of this name.",
+        "gputype")] = ""
     runtime: Annotated[Duration | None, prop(
         "RuntimeSeconds", g.RUN_TIME, "The job is canceled when it has run this long.", "runtime", _RUNNING)] = None
     min_runtime: Annotated[Duration | None, prop(

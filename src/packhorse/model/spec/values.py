@@ -1,7 +1,6 @@
 """The value types that properties are made of, with their limits."""
 
-from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from enum import StrEnum
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -77,7 +76,7 @@ class Sweep(Value, frozen=True):
 
 
 class Layout(Value, frozen=True):
-    """Slurm's way to ask for cores: so many tasks, each within one node."""
+    """Slurm's way to ask for cores: so many tasks, each within one node. `layouts` has its arithmetic."""
 
     tasks: Positive = 1
     cores_per_task: Positive = 1
@@ -89,10 +88,36 @@ class Layout(Value, frozen=True):
     """As many nodes as can be had at the start, up to this many."""
     tasks_implied: bool = False
     """Whether `tasks` only follows from the nodes, each of which has `tasks_per_node`, or else one."""
+    cores_per_node: Count = 0
+    """At least this many, however few tasks the node has."""
+    tasks_per_socket: Positive | None = None
+    """At most this many."""
+    gpus_per_task: Count = 0
+    tasks_per_gpu: Positive = 1
+    """So many tasks share each `gpus_per_task`."""
+    plane: Positive | None = None
+    """The nodes take turns, with this many ranks each. If not set, a node's ranks are consecutive."""
+    packed: bool = False
+    """The first nodes are filled, where otherwise all get the same."""
+    fills_sockets: bool = False
+    """Ranks that are bound fill one socket after another, where otherwise those take turns."""
+
+    @property
+    def task_cores(self) -> int:
+        return self.tasks * self.cores_per_task
 
     @property
     def cores(self) -> int:
-        return self.tasks * self.cores_per_task
+        """The fewest that it can come to."""
+        return max(self.task_cores, (self.nodes or 1) * self.cores_per_node)
+
+    @property
+    def narrows(self) -> bool:
+        """Whether more than its count of cores decides how many tasks a node can take."""
+        return bool(self.cores_per_node or self.tasks_per_socket or self.gpus_per_task)
+
+    def gpus_for(self, tasks: int) -> int:
+        return -(-tasks // self.tasks_per_gpu) * self.gpus_per_task
 
     @property
     def most_cores(self) -> int:
@@ -103,31 +128,40 @@ class Layout(Value, frozen=True):
         tasks = nodes * (self.tasks_per_node or 1) if self.tasks_implied else self.tasks
         return replace(self, tasks=tasks, nodes=nodes, most_nodes=None)
 
-    def widest(self, cores: Iterable[int], limit: int = INT32_MAX) -> "Layout":
-        """The layout with its range of nodes settled, among nodes with these cores and within `limit` cores in all."""
-        if not self.most_nodes:
-            return self
-        each = self.on(1).cores if self.tasks_implied else self.cores_per_task
-        most = min(self.most_nodes, limit // each, sum(count >= each for count in cores))
-        return self.on(max(self.nodes or 1, most))
 
-    def room(self, cores: int) -> int:
-        """How many tasks a node with so many cores can take."""
-        return min(cores // self.cores_per_task, self.tasks_per_node or self.tasks)
+class BindingLevel(StrEnum):
+    THREADS = "threads"  # One of each of the rank's cores.
+    CORES = "cores"
+    SOCKETS = "sockets"  # All of the job's cores there.
 
-    def spread(self, cores: Sequence[int]) -> list[int] | None:
-        """The tasks on each node that is used, of nodes with these cores in order of preference. None if too few."""
-        rooms, left = [self.room(count) for count in cores[: self.nodes]], self.tasks
-        if sum(rooms) < left or (self.nodes and (len(rooms) < self.nodes or not all(rooms))):
-            return None
-        # With a count of nodes, all are filled to one level and the first get one more. Else each is in turn.
-        level = bisect_left(range(left), left, key=lambda level: sum(min(room, level) for room in rooms)) - 1
-        counts = [min(room, level) if self.nodes else 0 for room in rooms]
-        left -= sum(counts)
-        for position, room in enumerate(rooms):
-            more = min(room - counts[position], left, 1 if self.nodes else left)
-            counts[position], left = counts[position] + more, left - more
-        return counts
+
+_Lists = Annotated[tuple[Annotated[tuple[Count, ...], Meta(min_length=1)], ...], Meta(max_length=MAX_STEP_TASKS)]
+
+
+class Binding(Value, frozen=True):
+    """What each rank of a step keeps to. By default that is all that the step has on the rank's node."""
+
+    level: BindingLevel | None = None
+    cpu_lists: _Lists = ()
+    """Instead, the hardware threads of each rank on a node. Further ranks start again from the first."""
+    verbose: bool = False
+    """Each rank says what it is bound to."""
+    gpus_per_task: Count = 0
+    tasks_per_gpu: Positive = 1
+    gpu_lists: _Lists = ()
+    """Instead, like `cpu_lists`, positions among the step's GPUs on the node."""
+
+    @property
+    def concerns_cpus(self) -> bool:
+        return bool(self.level or self.cpu_lists or self.verbose)
+
+
+class RankCommand(Value, frozen=True):
+    """What some ranks run. In its arguments `%t` is the rank, `%o` its position among these ranks, and `%%` is `%`."""
+
+    ranks: list[tuple[Count, Count]]
+    """Inclusive ranges."""
+    arguments: Annotated[list[Text], Meta(min_length=1)]
 
 
 class Inheritance(Value, frozen=True):

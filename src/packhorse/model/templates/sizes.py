@@ -129,6 +129,10 @@ def _gpus_at_once(spec: JobSpec, task: TaskSpec) -> int:
     nodes = 1 if spec.single_node or task.single_node else most
     if layout := spec.layout:
         nodes = layout.most_nodes or layout.nodes or layout.tasks
+    each = task.gpus * nodes
+    if layout and layout.gpus_per_task:  # On each further node, one more GPU may be used only in part.
+        tasks = layout.on(nodes).tasks
+        each = max(each, layout.gpus_for(tasks + (nodes - 1) * (layout.tasks_per_gpu - 1)))
     runs = INT32_MAX if task.type is TaskType.SERVICE else task.sweep.count if task.sweep else 1
     room = (spec.resources or Resources()).max or INT32_MAX
-    return task.gpus * nodes * min(runs, max(room // least, 1))
+    return each * min(runs, max(room // least, 1))

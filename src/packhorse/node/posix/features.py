@@ -7,6 +7,7 @@ field's stored name never changes, and work has the feature unless its first fie
 import os
 import select
 from collections.abc import Iterator, Mapping, MutableMapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
@@ -17,12 +18,13 @@ from packhorse.model import text
 from packhorse.model.protocol.hooks import Hook
 from packhorse.model.protocol.messages import Report, RunHook, Start, Work
 from packhorse.model.spec.desktops import SESSION_VARIABLES
-from packhorse.node import gpus, mpi, rendezvous
+from packhorse.node import binding, gpus, mpi, rendezvous
 from packhorse.node.environment import HOOK_PATH, TOKEN_VARIABLE, Account, asked_for, session_wishes
 from packhorse.node.posix.duties import Duty
 from packhorse.node.posix.graphics import console, desktops, display_ports
 from packhorse.node.posix.pmi.rank import Rank
 from packhorse.node.posix.stdio.attachment import Attachment
+from packhorse.node.refusals import LaunchError
 
 if TYPE_CHECKING:  # Runners are forked often, and must not carry the node manager's libraries.
     from packhorse.node.posix.services import Services
@@ -185,6 +187,32 @@ class Rendezvous(Feature, frozen=True):
         return rendezvous.command(self.nodes, command) if isinstance(command, list) else command
 
 
+class CpuBinding(Feature, frozen=True):
+    cpus: list[int] = field(name="bound_cpus")
+    of_job: list[int] = field(name="job_cpus")
+
+    @classmethod
+    def prepare(cls, order: Work, node: "Services") -> Self | None:
+        if not (isinstance(order, Start) and order.step and order.step.binding and order.cores):
+            return None
+        own, of_job = ([node.hardware.cores[core] for core in each] for each in (order.step.cores, order.cores))
+        cpus = binding.cpus(order.step.binding, own, of_job, int(order.slurm["SLURM_LOCALID"]))
+        return cls(sorted(cpus), sorted({cpu for core in of_job for cpu in core.cpus}))
+
+    def enter(self, order: Start, user: Account, variables: dict[str, str]) -> None:
+        assert order.step
+        assert order.step.binding
+        if not set(self.cpus).issubset(self.of_job):
+            wanted, held = (",".join(map(str, each)) for each in (self.cpus, self.of_job))
+            raise LaunchError(f"it cannot be bound to the CPUs {wanted}, since its job has {held} there.", 1)
+        with suppress(OSError):  # The CPUs may have been taken from the node since it counted them.
+            os.sched_setaffinity(0, self.cpus)
+        if order.step.binding.verbose:
+            mask, ids = sum(1 << cpu for cpu in os.sched_getaffinity(0)), order.slurm
+            task = f"task {ids['SLURM_PROCID']:>2} {ids['SLURM_LOCALID']:>2} [{os.getpid()}]"
+            os.write(2, f"cpu-bind=MASK - {order.node}, {task}: mask {mask:#x} set\n".encode())
+
+
 class Gpus(Feature, frozen=True):
     share: gpus.Share = field(name="gpu_share")
 
@@ -297,6 +325,7 @@ FEATURES: tuple[type[Feature], ...] = (
     Mpi,
     Pmi,
     Rendezvous,
+    CpuBinding,
     Gpus,
     Display,
     Console,

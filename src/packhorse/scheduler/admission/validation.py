@@ -200,6 +200,8 @@ def _check_task_fits(cluster: Cluster, job: JobSpec, unit: Unit, task: TaskSpec)
         cores = job.layout.cores
         if (unit, least, most) != (Unit.CORE, cores, job.layout.most_cores) or task.runs_alone or task.single_node:
             raise InvalidRequest(f"{subject} must ask for just the {Unit.CORE.amount(cores)} of the job's Layout.")
+        if task.gpus < job.layout.gpus_per_task:
+            raise InvalidRequest(f"{subject} must ask for at least the GPUs of one task of the job's Layout.")
     if task.resources and task.resources.unit is not unit:
         raise InvalidRequest(
             f"{subject} counts in {task.resources.unit.noun}s and its job in {unit.noun}s.", field="resources"

@@ -8,6 +8,7 @@ from packhorse.model.protocol.hooks import USER_EPILOG, USER_PROLOG, TaskHooks
 from packhorse.model.protocol.messages import (
     RUNNING,
     DesiredState,
+    RankPart,
     Retry,
     Signal,
     Start,
@@ -18,6 +19,7 @@ from packhorse.model.protocol.messages import (
 from packhorse.model.protocol.pmi import World
 from packhorse.model.reasons import EndCause
 from packhorse.model.slots import cores_in, gpus_in, width
+from packhorse.model.spec import layouts
 from packhorse.model.spec.output_files import Sharing
 from packhorse.model.spec.specs import TaskSpec
 from packhorse.model.spec.states import Affinity, Forwarding, JobType, Syntax, TaskState, TaskType
@@ -95,10 +97,11 @@ def start_share(cluster: Cluster, share: StepShare) -> StartStep:
             syntax=Syntax.SLURM,
         )
         world = World.of(program.mpi, step.places) if program.mpi else None
+        binding = program.binding if program.binding.concerns_cpus else None
         terminal = program.terminal and not first.number
         order = replace(
             order,
-            step=StepCommand(number=int(step.id), rank=first.number, terminal=terminal, world=world),
+            step=StepCommand(number=int(step.id), rank=first.number, terminal=terminal, world=world, binding=binding),
             task=task,
             sharing=(Sharing.ALONE, Sharing.ALONE),
             job_env=_with_template(program.env, step.parent.job.spec.template),
@@ -111,7 +114,22 @@ def start_share(cluster: Cluster, share: StepShare) -> StartStep:
     else:
         task = replace(order.task, script="", allocation_only=False)
         order = replace(order, step=StepCommand(program.arguments[0], program.env), task=task)
-    return StartStep(order, {work_id: rank.number for work_id, rank in share.running.items()})
+    ranks = {work_id: rank.number for work_id, rank in share.running.items()}
+    return StartStep(order, ranks, _rank_parts(share, order.gpus) if step.attached else {})
+
+
+def _rank_parts(share: StepShare, gpus: list[int]) -> dict[int, RankPart]:
+    program, cores = share.step.program, share.step.cores.get(share.node, [])
+    ranks = [rank for rank, node in enumerate(share.step.places) if node == share.node]
+    return {
+        rank: RankPart(
+            local_id,
+            layouts.gpus_of_rank(program.binding, gpus, local_id),
+            layouts.cores_of_rank(cores, len(cores) // len(ranks) or 1, local_id),
+            layouts.command_of_rank(program.commands, rank),
+        )
+        for local_id, rank in enumerate(ranks)
+    }
 
 
 def start_lease(cluster: Cluster, lease: Lease, node: str) -> Start:

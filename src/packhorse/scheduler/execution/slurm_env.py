@@ -8,6 +8,7 @@ from itertools import islice
 from packhorse.model.hostlists import fold, fold_counts
 from packhorse.model.protocol.hooks import Hook
 from packhorse.model.slots import width
+from packhorse.model.spec import layouts
 from packhorse.model.spec.states import JobState
 from packhorse.model.spec.syntaxes import syntax_of
 from packhorse.model.spec.values import BUILT_IN_GROUPS, MAX_TEXT, Layout
@@ -54,7 +55,10 @@ def of_hook(cluster: Cluster, job: Job, hook: Hook) -> dict[str, str]:
 def of_allocation(cluster: Cluster, lease: Lease) -> dict[str, str]:
     if lease.variables is None:
         job, cores = lease.job, {name: width(each) for name, each in lease.slots.items()}
-        layout, tasks = job.spec.layout, _tasks_per_node(job.spec.layout, list(cores.values()))
+        layout, usable = job.spec.layout, list(cores.values())
+        if layout and layout.narrows:
+            usable = [cluster.nodes[name].usable_cores(layout, slots) for name, slots in lease.slots.items()]
+        tasks = _tasks_per_node(layout, usable)
         found = _of_job(cluster, job) | _of_nodes(cores)
         found |= {"SLURM_NNODES": str(len(cores)), "SLURM_TASKS_PER_NODE": fold_counts(tasks)}
         if layout and layout.tasks_implied and layout.tasks_per_node:
@@ -94,12 +98,13 @@ def of_step(cluster: Cluster, step: Step) -> dict[str, str]:
 
 def of_first_rank(cluster: Cluster, step: Step, node: str) -> dict[str, str]:
     """The node works out those of its other ranks."""
-    first, count = step.places.index(node), step.places.count(node)  # A node's ranks are consecutive.
+    ranks = [rank for rank, place in enumerate(step.places) if place == node]
+    first = ranks[0]
     return of_step(cluster, step) | {
         "SLURM_PROCID": str(first),
         "SLURM_LOCALID": "0",
         "SLURM_NODEID": str(len(set(step.places[:first]))),
-        "SLURM_GTIDS": ",".join(map(str, range(first, first + count))),
+        "SLURM_GTIDS": ",".join(map(str, ranks)),
         "SLURM_CPUS_ON_NODE": str(width(step.parent.slots[node])),
     }
 
@@ -109,7 +114,7 @@ def _tasks_per_node(layout: Layout | None, cores: list[int]) -> list[int]:
         return cores
     if layout.tasks_implied and not layout.tasks_per_node:  # As many as fit, which on a whole node is more than one.
         return [count // layout.cores_per_task for count in cores]
-    return layout.widest(cores).spread(cores) or cores
+    return layouts.spread(layouts.widest(layout, cores), cores) or cores
 
 
 def _of_job(cluster: Cluster, job: Job) -> dict[str, str]:

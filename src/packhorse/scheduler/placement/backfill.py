@@ -42,7 +42,9 @@ class BackfillReservation(Struct, eq=False):
         if gpus:
             return need.unit is Unit.GPU or need.selector.gpus > 0
         # While it waits for a GPU, all the cores would stand idle for nothing. `kept_on` has the few that it needs.
-        return need.unit is not Unit.GPU and (self.imminent or node.count(Unit.GPU, node.free) >= need.selector.gpus)
+        return need.unit is not Unit.GPU and (
+            self.imminent or need.selector.gpus_among(node, node.free) >= need.selector.gpus
+        )
 
 
 class BackfillReservations:
@@ -110,7 +112,11 @@ class BackfillReservations:
         for reservation in self._reserved:
             need = reservation.need
             if reservation.covers(node, True) and reservation.job.id not in node.allocations:
-                units = need.layout.cores_per_task if need.layout else need.total - reservation.job.busy
+                units = (
+                    max(need.layout.cores_per_task, need.layout.cores_per_node)
+                    if need.layout
+                    else need.total - reservation.job.busy
+                )
                 cores = units if need.unit is Unit.CORE else 0
                 return cores, need.selector.mb_per_node + units * need.selector.mb_per_unit
         return 0, 0

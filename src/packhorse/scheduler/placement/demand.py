@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator
 from itertools import islice
 
+from packhorse.model.spec import layouts
 from packhorse.model.spec.states import Unit
 from packhorse.scheduler import events
 from packhorse.scheduler.admission import node_pools
@@ -85,7 +86,7 @@ def _nodes_for(cluster: Cluster, job: Job, need: Need, sample: Node) -> float:
     selector, size = need.selector, need.selector.size(sample, need.unit)
     nodes = units / max(1, size - size % need.together)
     if (layout := need.layout) and layout.tasks > 1:
-        spread = layout.nodes or math.ceil(layout.tasks / max(1, layout.room(size)))
+        spread = layout.nodes or math.ceil(layout.tasks / max(1, layouts.room(layout, size)))
         nodes = max(nodes, spread if spread > 1 else 0)
     if selector.gpus and need.unit is not Unit.GPU:
         nodes = max(nodes, units / run / (len(sample.hardware.gpus) // selector.gpus))

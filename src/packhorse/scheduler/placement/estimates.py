@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from packhorse.model.api.summaries import ExpectedStart
 from packhorse.model.slots import core_count
+from packhorse.model.spec import layouts
 from packhorse.model.spec.states import JobState, Unit
 from packhorse.scheduler.cluster import Cluster
 from packhorse.scheduler.execution import arrays
@@ -159,8 +160,8 @@ def _shares(need: Need, sizes: dict[str, int]) -> dict[str, int]:
     """How the need is divided among the nodes with the most room."""
     names = sorted(sizes, key=lambda name: -sizes[name])
     if need.layout:
-        layout = need.layout.widest(sizes.values())
-        tasks = layout.spread([sizes[name] for name in names]) or []
+        layout = layouts.widest(need.layout, sizes.values())
+        tasks = layouts.spread(layout, [sizes[name] for name in names]) or []
         return {name: count * layout.cores_per_task for name, count in zip(names, tasks, strict=False)}
     shares, left = {}, need.total
     for name in names:

@@ -7,7 +7,6 @@ from itertools import chain
 from msgspec.structs import replace
 
 from packhorse.model.records import LEAVING
-from packhorse.model.slots import core_count
 from packhorse.model.spec.states import Unit
 from packhorse.scheduler.cluster import Cluster
 from packhorse.scheduler.requirements import Need
@@ -47,7 +46,8 @@ class Forecast:
 
     def suffices(self) -> bool:
         need = self._need
-        if self.units < need.total or not all(self._sizes.get(name) for name in need.required):
+        least = min(need.total, need.layout.task_cores) if need.layout else need.total
+        if self.units < least or not all(self._sizes.get(name) for name in need.required):
             return False
         return feasibility.suffices(need, +self._tally) and (not self._gpu_part or self._gpu_part.suffices())
 
@@ -96,7 +96,6 @@ class Forecast:
         if exclusive and not gone.issuperset(node.allocations):
             return 0
         spare_mb -= job.spec.node_memory
-        if spare_mb < 0 or (job.unit is not Unit.NODE and len(slots) - core_count(slots) < need.selector.gpus):
+        if spare_mb < 0 or (job.unit is not Unit.NODE and need.selector.gpus_among(node, slots) < need.selector.gpus):
             return 0
-        units = node.count(job.unit, slots)
-        return min(units, spare_mb // job.spec.process_memory) if job.spec.process_memory else units
+        return need.selector.units_among(node, job.unit, slots, spare_mb)

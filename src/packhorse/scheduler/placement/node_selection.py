@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from packhorse.model.hostlists import natural_order
 from packhorse.model.records import LEAVING
+from packhorse.model.spec import layouts
 from packhorse.model.spec.specs import TaskSpec
 from packhorse.model.spec.states import Unit
 from packhorse.model.spec.values import Layout
@@ -84,8 +85,9 @@ class Offers:
         whole = self._job.spec.layout and self._job.spec.exclusive  # As in Slurm, that takes every GPU too.
         if pick and (task.spec.gpus or whole) and self._job.unit is not Unit.NODE:
             for name, units in pick.items():
-                node = self._cluster.nodes[name]
-                units += node.units(Unit.GPU, node.free)[: None if whole else task.spec.gpus]
+                node, held = self._cluster.nodes[name], sum(unit[0] < 0 for unit in units)
+                gpus = node.units(Unit.GPU, node.free) if whole else self._free_gpus(node)[: task.spec.gpus]
+                units += gpus[held:]  # A layout has taken those of its tasks.
         return pick
 
     def _pick_units(self, task: Task, room: int, choice: Selector) -> Pick | None:
@@ -124,26 +126,41 @@ class Offers:
         return pick if sum(map(len, pick.values())) >= least else None
 
     def _lay_out(self, layout: Layout, offers: Iterable[tuple[Node, list[Slots]]], most: int) -> Pick | None:
+        sized: Iterable[tuple[Node, list[Slots], int]] = (
+            (node, units, self._usable_cores(layout, node, units)) for node, units in offers
+        )
         if layout.most_nodes:
-            offers = list(offers)
-            layout = layout.widest((len(units) for _, units in offers), most)
+            sized = list(sized)
+            layout = layouts.widest(layout, (cores for _, _, cores in sized), most)
         nodes = layout.nodes or 1
-        roomy: list[tuple[str, list[Slots]]] = []
-        tight: list[tuple[str, list[Slots]]] = []
-        for node, units in offers:
-            if room := layout.room(len(units)):
-                (roomy if room * nodes >= layout.tasks else tight).append((node.name, units))
+        roomy: list[tuple[Node, list[Slots], int]] = []
+        tight: list[tuple[Node, list[Slots], int]] = []
+        for offer in sized:
+            if room := layouts.room(layout, offer[2]):
+                (roomy if room * nodes >= layout.tasks else tight).append(offer)
             if len(roomy) == nodes:
                 break
-        found = roomy + sorted(tight, key=lambda offer: -len(offer[1]))
-        counts = layout.spread([len(units) for _, units in found])
+        found = roomy + sorted(tight, key=lambda offer: -offer[2])
+        counts = layouts.spread(layout, [cores for _, _, cores in found])
         if counts is None:
             return None
-        whole = self._job.spec.exclusive
-        shares = sorted(zip(found, counts, strict=False), key=lambda share: natural_order(share[0][0]))
-        return {
-            name: units[: None if whole else count * layout.cores_per_task] for (name, units), count in shares if count
-        }
+        shares = sorted(zip(found, counts, strict=False), key=lambda share: natural_order(share[0][0].name))
+        return {node.name: self._share(layout, node, units, count) for (node, units, _), count in shares if count}
+
+    def _usable_cores(self, layout: Layout, node: Node, units: list[Slots]) -> int:
+        return node.usable_cores(layout, list(chain(*units, *self._free_gpus(node)))) if layout.narrows else len(units)
+
+    def _share(self, layout: Layout, node: Node, units: list[Slots], tasks: int) -> list[Slots]:
+        if self._job.spec.exclusive:
+            return units
+        if layout.tasks_per_socket:
+            sockets = {core: node.hardware.cores[core].socket for (core,) in units}
+            units = [(core,) for core in layouts.core_order(layout, sockets)]
+        cores = sorted(units[: max(tasks * layout.cores_per_task, layout.cores_per_node)])
+        return cores + self._free_gpus(node)[: layout.gpus_for(tasks)] if layout.gpus_per_task else cores
+
+    def _free_gpus(self, node: Node) -> list[Slots]:
+        return node.units(Unit.GPU, node.of_gpu_type(self._selector.gpu_type, node.free))
 
     def exhausted(self) -> bool:
         return next(self._all(), None) is None
@@ -163,7 +180,7 @@ class Offers:
     def _has_gpus(self, node: Node, count: int) -> bool:
         if not count or self._job.unit is Unit.NODE:
             return len(node.hardware.gpus) >= count
-        return node.count(Unit.GPU, node.free) >= count and not self._reserved.against(self._job, node, True)
+        return self._selector.gpus_among(node, node.free) >= count and not self._reserved.against(self._job, node, True)
 
     def _all(self, *, alone: bool = False) -> Iterator[tuple[Node, list[Slots]]]:
         cluster, own = self._cluster, self._job.footprint.idle
@@ -190,7 +207,8 @@ class Offers:
             return own
         if self._reserved and any(self._reserved.against(job, node, gpus) for gpus in kinds_used(job)):
             return own
-        free, each = node.units(job.unit, node.free), job.spec.process_memory
+        free = self._free_gpus(node) if job.unit is Unit.GPU else node.units(job.unit, node.free)
+        each = job.spec.process_memory
         if node.hardware.gpus and self._reserved.against(job, node, True):
             cores, megabytes = self._reserved.kept_on(node)
             free, spare_mb = free[cores if job.unit is Unit.CORE else bool(cores) :], spare_mb - megabytes

@@ -158,7 +158,7 @@ def _condition(node: Node, job: Job, need: Need, free: int) -> tuple[tuple[str, 
         return being, "held exclusively"
     if not node.count(job.unit, node.free) or need.alone:
         return being, "busy"
-    lacks_gpus = node.count(Unit.GPU, node.free) < need.selector.gpus
+    lacks_gpus = need.selector.gpus_among(node, node.free) < need.selector.gpus
     return having, "too few GPUs free" if lacks_gpus else "too little memory free"
 
 

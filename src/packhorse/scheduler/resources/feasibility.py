@@ -7,6 +7,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from packhorse.model.spec import layouts
 from packhorse.model.spec.specs import JobSpec, TaskSpec
 from packhorse.model.spec.states import Unit
 from packhorse.model.spec.values import Layout
@@ -49,7 +50,7 @@ def shortfall(need: Need, nodes: Iterable[Node], why_not: Callable[[Node], str |
     others = ", ".join(f"{plural(count, 'node')} {reason}" for reason, count in refusals.items())
     if others and not sizes:
         return f"There is no node that it may use ({others})."
-    if need.layout and _capacity(sizes, 1) >= need.total:
+    if need.layout and (need.layout.narrows or _capacity(sizes, 1) >= need.total):
         lack = f"It needs {describe(need.layout)}, which do not fit on the nodes that it may use"
     elif sizes and max(sizes) < need.together:
         together = need.unit.amount(need.together)
@@ -66,6 +67,9 @@ def describe(layout: Layout) -> str:
     if layout.most_nodes:
         nodes = f" on {layout.nodes} to {layout.most_nodes} nodes"
     most = f", at most {layout.tasks_per_node} to a node" if layout.tasks_per_node else ""
+    most += f", at most {layout.tasks_per_socket} to a socket" if layout.tasks_per_socket else ""
+    most += f", with {plural(layout.gpus_for(layout.tasks), 'GPU')} in all" if layout.gpus_per_task else ""
+    most += f", with at least {layout.cores_per_node} cores on each node" if layout.cores_per_node else ""
     return f"{plural(layout.tasks, 'task')} of {plural(layout.cores_per_task, 'core')}{nodes}{most}"
 
 
@@ -103,9 +107,9 @@ def _is_big_enough(need: Need, required: Node) -> bool:
 
 def suffices(need: Need, sizes: Counter[int]) -> bool:
     if need.layout:
-        layout = need.layout.widest(sizes.elements())
+        layout = layouts.widest(need.layout, sizes.elements())
         largest = chain.from_iterable(repeat(size, sizes[size]) for size in sorted(sizes, reverse=True))
-        return layout.spread(list(islice(largest, layout.nodes or layout.tasks))) is not None
+        return layouts.spread(layout, list(islice(largest, layout.nodes or layout.tasks))) is not None
     if need.together > 1 and need.total % need.together == 0:
         return _capacity(sizes, need.together) >= need.total
     return _capacity(sizes, 1) >= need.total and max(sizes) >= need.together

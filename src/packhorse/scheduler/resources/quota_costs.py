@@ -60,7 +60,9 @@ class Estimate(NamedTuple):
 
     def gpus_of_attempts(self) -> list[int]:
         """What one attempt of each task takes beside its cores."""
-        return [task.gpus and task.gpus * self.nodes(task.unit_range[0]) for task in self.ask.tasks]
+        layout = self.ask.spec.layout
+        of_tasks = layout.gpus_for(layout.tasks) if layout else 0
+        return [task.gpus and max(task.gpus * self.nodes(task.unit_range[0]), of_tasks) for task in self.ask.tasks]
 
 
 _ONE_CORE_EACH = NodeSizes(fewest_cores=1, fewest_gpus=0, fewest_cores_per_unit=1, most_units=1)

@@ -14,6 +14,7 @@ _INTEGER = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 def upgrade() -> None:
     _add_job_control()
     _add_arrays()
+    _bind_steps()
     _date_outages()
     _keep_attempts()
     _keep_lives()
@@ -30,6 +31,10 @@ def _add_job_control() -> None:
     op.add_column("jobs", sa.Column("stranded", sa.Boolean(), nullable=False, server_default=sa.false()))
     op.add_column("leases", sa.Column("signals", sa.Text()))  # NULL marks those whose runners can take none.
     op.add_column("steps", sa.Column("signals", sa.Text(), nullable=False, server_default="[]"))
+
+
+def _bind_steps() -> None:
+    op.add_column("steps", sa.Column("cores", sa.Text(), nullable=False, server_default="{}"))
 
 
 def _date_outages() -> None:
