@@ -74,8 +74,12 @@ def attach(cluster: Cluster, lease: Lease, ahead: Lease | None) -> None:
             lease.job.allocations[name].uses_console = True
 
 
+def go_singly(task: Task) -> bool:
+    return task.mean_seconds >= LEASE_SECONDS or not task.runs_measured or not task.spec.is_rerunnable
+
+
 def _size(job: Job, task: Task) -> int:
-    if task.mean_seconds >= LEASE_SECONDS or not task.runs_measured or not task.spec.is_rerunnable:
+    if go_singly(task):
         return 1
     by_duration = int(LEASE_SECONDS / max(task.mean_seconds, 1e-6))
     by_evidence = 4 * task.runs_measured

@@ -252,6 +252,8 @@ def _start_work(cluster: Cluster, job: Job, offers: Offers, selector: Selector, 
         choices = needs.preferences(cluster, job, task, selector)
         if choices == [selector] and (renewed := _renew(cluster, job, task, offers, min(room, budget))):
             budget -= renewed
+        elif choices == [selector] and (pick := _in_bulk(cluster, job, task, offers, min(room, budget))):
+            _take(cluster, job, pick)  # The next round leases them.
         elif pick := _pick(cluster, job, offers, task, choices, room):
             _take(cluster, job, pick)
             slots = {name: [slot for unit in units for slot in unit] for name, units in pick.items()}
@@ -267,10 +269,23 @@ def _start_work(cluster: Cluster, job: Job, offers: Offers, selector: Selector, 
         tasks.settle(cluster, job)
 
 
+def _is_plain(job: Job, task: Task) -> bool:
+    """Whether any one unit will do for each of its next attempts."""
+    spec = task.spec
+    return spec.unit_range == (1, 1) and not (spec.runs_alone or spec.gpus or task.ledger.retries or job.spec.layout)
+
+
+def _in_bulk(cluster: Cluster, job: Job, task: Task, offers: Offers, most: int) -> Pick:
+    """A free unit for each waiting sub-task of a sweep whose leases hold one each. Quotas judge one pick at a time."""
+    count = min(most, len(task.ledger.pending))
+    if count < 2 or cluster.quotas.stated or not _is_plain(job, task) or not leases.go_singly(task):
+        return {}
+    return offers.free_units(count)
+
+
 def _renew(cluster: Cluster, job: Job, task: Task, offers: Offers, most: int) -> int:
     """The common case, without the search: attempts of one unit go straight onto the job's own idle units."""
-    spec = task.spec
-    if spec.unit_range != (1, 1) or spec.runs_alone or spec.gpus or task.ledger.retries or job.spec.layout:
+    if not _is_plain(job, task):
         return 0
     opened = 0
     for name, unit in offers.idle_units():
