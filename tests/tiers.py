@@ -22,6 +22,7 @@ _HEAVY = (
     "pools/test_on_slurm.py::*",
     "powershell/*",
     "rest/test_callers.py::*",
+    "slurm/test_against_sacct.py::*",
     "soa/test_site.py::*",
     "store/test_released_formats.py::test_a_stored_cluster_*",
     "system/test_containment.py::test_a_process_that_cannot_be_killed_*",
@@ -109,6 +110,7 @@ _PURE = (
 _LONGEST = (
     "windows/test_under_wine.py::*",
     "core/test_simulation.py::*",
+    "slurm/test_against_sacct.py::*",
     "pools/test_on_slurm.py::*",
     "web/test_journeys.py::*",
     "cluster/*",

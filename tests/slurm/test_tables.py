@@ -15,6 +15,7 @@ from packhorse.slurm.options import Option
 from packhorse.slurm.rows import Treatment
 
 COMPLETE = ("sbatch", "srun", "salloc", "squeue", "scancel", "sinfo", "scontrol")
+ACCOUNTING = ("sacct", "sstat", "sshare", "sprio", "sacctmgr")
 
 
 def command(name):
@@ -35,10 +36,10 @@ def treatments(arguments):
     return [treatment for treatment, given in (found | {Treatment.REFUSED: arguments.refused}).items() if given]
 
 
-@pytest.mark.parametrize("name", COMPLETE)
+@pytest.mark.parametrize("name", [*COMPLETE, *ACCOUNTING])
 def test_each_option_of_slurms_manual_has_a_row(name):
     listed = [found for line in entries(name, "OPTIONS") if (found := re.match(r"(?:-(\w) ?, )?--([\w-]+)", line))]
-    assert len(listed) > 10
+    assert len(listed) > (10 if name in COMPLETE else 5)
     for letter, word in (found.groups() for found in listed):
         assert word in command(name).options
         assert letter is None or command(name).letters[letter] == command(name).options[word]

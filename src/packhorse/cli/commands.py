@@ -62,7 +62,6 @@ _GUESSES = {
     "version": "Use `packhorse --version`.",
     "submit": "Use `packhorse run --detach`, `job submit` or `packhorse sbatch`.",
     "nodes": "Use `packhorse node list`.",
-    "sacct": "`packhorse jobs` lists jobs that have ended too, and `packhorse report` adds up their use.",
     "start": "`packhorse up` starts your personal cluster, and `packhorse run` a job.",
     "stop": "`packhorse down` stops your personal cluster, and `packhorse cancel` a job.",
     "kill": "Use `packhorse cancel`.",

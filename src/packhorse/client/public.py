@@ -10,8 +10,10 @@ from msgspec.structs import replace
 from packhorse.client import caller, discovery, job_batches
 from packhorse.client.calls import Client
 from packhorse.client.results import ResultTable
+from packhorse.client.quotas import change_quota, list_quotas
 from packhorse.model import api
 from packhorse.model.api import JobInfo, Result
+from packhorse.model.api.quotas import QuotaChange, QuotaInfo
 from packhorse.model.errors import InvalidRequest, WrongState
 from packhorse.model.spec.properties import parse_value
 from packhorse.model.spec.signals import SIGNAL, Reach
@@ -143,6 +145,21 @@ class Cluster:
     def job(self, job_id: int) -> Job:
         """A handle on an existing job. Raises NotFound if there is none."""
         return Job(self._client, self._client.job(job_id).id)
+
+    def quotas(self) -> list[QuotaInfo]:
+        """The quotas, and how much of each is in use."""
+        return list_quotas(self._client)
+
+    def set_quota(self, subject: str, **caps: Any) -> None:
+        """Set some caps of `user:NAME` or `project:NAME`. It takes an administrator.
+
+        They are `cores`, `gpus`, `memory_mb`, `jobs`, `core_hours`, `period` and `members`. None removes one.
+        """
+        change_quota(self._client, QuotaChange(subject=subject, **caps))
+
+    def remove_quota(self, subject: str) -> None:
+        """Remove all of its caps. The default of `user:*` or `project:*` then applies."""
+        change_quota(self._client, QuotaChange.removing(subject))
 
     def close(self) -> None:
         """Close the connections. Jobs and the cluster run on."""

@@ -15,6 +15,7 @@ from sqlalchemy.exc import DBAPIError
 from packhorse.head import backup, retention, shared_database
 from packhorse.head.api import (  # noqa: F401
     access_routes,
+    account_routes,
     cluster_routes,
     job_control_routes,
     job_routes,

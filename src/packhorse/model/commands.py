@@ -8,6 +8,12 @@ SLURM_TOOLS = {
     "scancel": "Cancel jobs.",
     "sinfo": "List nodes and partitions.",
     "scontrol": "Show and change nodes, jobs and reservations.",
+    "sacct": "Show what jobs and steps have held and used.",
+    "sstat": "Show what running steps have used so far.",
+    "seff": "Show how well a job used its cores and memory.",
+    "sshare": "Show the use that fair share counts.",
+    "sprio": "Show what orders the waiting jobs.",
+    "sacctmgr": "List users and projects, and set their quotas.",
 }
 
 HPC_PACK_TOOLS = {
