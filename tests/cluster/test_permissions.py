@@ -71,6 +71,11 @@ ADMITTED = {
     "GET /pools/{name}": PEOPLE,
     "PATCH /pools/{name}": ADMINISTRATORS,
     "DELETE /pools/{name}": ADMINISTRATORS,
+    "GET /quotas": PEOPLE | {"job", "other_job", "hook"},
+    "PATCH /quotas": ADMINISTRATORS,
+    "POST /accounts/search": PEOPLE | {"job", "other_job", "hook"},
+    "POST /accounts": PEOPLE | {"job", "other_job", "hook"},
+    "GET /associations": PEOPLE | {"job", "other_job"},
     "GET /report": PEOPLE,
     "GET /cluster/summary": PEOPLE,
     "GET /cluster/load": PEOPLE,
@@ -150,6 +155,8 @@ BODIES = {
     "POST /join": {"name": "newcomer", "version": PROTOCOL_VERSION},
     "PATCH /cluster/parameters": {"values": {"JobRetryCount": "3"}},
     "PATCH /cluster/variables": {"values": {"UNUSED": None}},
+    "PATCH /quotas": {"subject": "project:unused", "cores": 1},
+    "POST /accounts": {"ids": [1]},
     "POST /jobs": {"submit": False},
     "POST /jobs/batch": {"jobs": [{"submit": False}]},
     "POST /jobs/wait": {"ids": []},
@@ -340,6 +347,20 @@ def test_lists_show_a_job_its_own_family_and_a_hook_its_own_node(callers):
     assert {1, 2} <= ids("hook") and child not in ids("hook") and not ids("hook", "?node=spare")
     assert [node["name"] for node in callers.ask("hook", "GET /nodes")] == ["node1"]
     assert callers.status("hook", "GET /nodes/NODE1") == callers.status("hook", "GET /jobs/1") == 200
+
+
+def test_sacct_keeps_to_the_same_rules(callers):
+    def sacct(caller, *words):
+        return callers.site.packhorse("sacct", *words, user=callers.names[caller]).stdout
+
+    submit = "sbatch", "--parsable", "--hold", "--wrap", "echo sesame"
+    job = int(callers.site.packhorse(*submit, user=callers.names["owner"], env={"A": "sesame"}).stdout)
+    for wish in ("--batch-script", "--env-vars"):
+        assert ["sesame" in sacct(caller, wish, "-j", job) for caller in ("owner", "other")] == [True, False]
+    assert ["1" in sacct("other", "-XnP", "-oJobID", *more).split() for more in ([], ["-a"])] == [False, True]
+    assert callers.ask("other_job", "POST /accounts/search", {"ids": [1, 2]}) == [2]
+    assert [each["job"]["id"] for each in callers.ask("other_job", "POST /accounts", {"ids": [1, 2]})] == [2]
+    assert callers.ask("hook", "POST /accounts/search", {"ids": [1, job]}) == [1]
 
 
 def test_a_user_reaches_only_their_own_tokens(callers):

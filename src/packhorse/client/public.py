@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from packhorse.client import caller, discovery, job_batches
 from packhorse.client.calls import Client
-from packhorse.client.results import ResultTable
 from packhorse.client.quotas import change_quota, list_quotas
+from packhorse.client.results import ResultTable
 from packhorse.model import api
 from packhorse.model.api import JobInfo, Result
 from packhorse.model.api.quotas import QuotaChange, QuotaInfo

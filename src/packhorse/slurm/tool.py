@@ -11,7 +11,7 @@ from importlib import import_module
 from packhorse.client import discovery
 from packhorse.client.calls import Client
 from packhorse.model.api import Receipt
-from packhorse.model.errors import PackhorseError
+from packhorse.model.errors import NotAllowed, PackhorseError
 from packhorse.slurm.options import Arguments, Failure
 
 
@@ -45,7 +45,10 @@ def connect(arguments: Arguments, **patience: float) -> Client:
 
 @cache
 def cluster_name(client: Client) -> str:
-    return client.variables().get("CCP_CLUSTER_NAME", "")
+    try:
+        return client.variables().get("CCP_CLUSTER_NAME", "")
+    except NotAllowed:  # A job or a hook may not read the cluster's variables, but has this one.
+        return os.environ.get("SLURM_CLUSTER_NAME", "")
 
 
 def print_listing(arguments: Arguments, client: Client, lines: Callable[[], Iterable[str]]) -> int:
