@@ -191,6 +191,18 @@ class EmptyCluster:
         return {}
 
 
+def test_the_lines_of_other_batch_systems(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tally, random = Tally(), Random(4)
+    starts = [f"#PBS -{letter} " for letter in "aJlmpvW"] + [f"#BSUB -{letter} " for letter in "mMnW"]
+    starts += [f"#PBS -l {name}=" for name in ("nodes", "nodes=2:ppn", "select=1:ncpus=4:mpiprocs", "walltime")]
+    starts += [f"#@ {name} = " for name in ("x11", "node", "wall_clock_limit", "other")]
+    for _ in range(500 * ROUNDS):
+        with tally.trying(script := f"#!/bin/sh\n{random.choice(starts)}{value(random)}\n"):
+            sbatch.new_job(sbatch.directives(script), EmptyCluster(), "job.sh", script)
+    assert tally.saw_both
+
+
 def test_sbatch_lines_up_to_the_request_that_they_make(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     tally, random = Tally(), Random(3)

@@ -62,3 +62,10 @@ def test_a_step_may_begin_at_a_later_node_keep_the_jobs_counts_and_not_wait_for_
     assert (relative, counts) == (second, "2 2 1")
     assert "First task exited 1s ago" in done.stderr
     assert "srun: Packhorse ignores --mem\n" in done.stderr
+
+
+def test_an_allocation_without_a_shell_waits_for_steps_until_it_is_canceled(shared):
+    job = int(shared.packhorse("salloc", "-N2", "--no-shell").stderr.split()[-1])
+    assert srun(shared, f"--jobid={job}", "printenv", "SLURM_JOB_ID").stdout == f"{job}\n" * 2
+    shared.packhorse("scancel", job)
+    shared.wait(job, "Canceled")

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from queue import Empty, SimpleQueue
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from packhorse.client.calls import Client
 from packhorse.client.retry import patiently
@@ -110,11 +111,7 @@ def allocated(
     call: Invocation, spec: JobSpec, words: list[str], signals: Signals, *, awaits_prologs: bool = False
 ) -> Iterator[Allocation]:
     client = call.client
-    request = new_job(call, spec, words, awaits_prologs=awaits_prologs)
-    try:
-        job_id = tool.show_notes(call.name, client.create_job(request)).job_id
-    except (InvalidRequest, NotAllowed, NotFound) as error:
-        raise Failure(f"Unable to allocate resources: {error}") from None
+    job_id = _submit(call, new_job(call, spec, words, awaits_prologs=awaits_prologs))
     allocation = Allocation(job_id, {})
     try:
         with present(client, job_id):
@@ -126,6 +123,19 @@ def allocated(
                 client.stop_job(job_id, "cancel", api.JobStop(message=f"Its {call.name} gave it up."))
             else:
                 client.release(job_id, allocation.wait_status)
+
+
+def leave_behind(call: Invocation, spec: JobSpec, signals: Signals) -> int:
+    """An allocation that outlives its client is a job whose task only waits. Returns its id once it has its cores."""
+    request = new_job(call, spec, ["sleep", "infinity"])
+    job_id = _submit(call, replace(request, tasks=[replace(request.tasks[0], allocation_only=False)]))
+    try:
+        _await_cores(call, job_id, signals)
+    except PackhorseError:
+        with suppress(WrongState, NotFound):
+            call.client.stop_job(job_id, "cancel", api.JobStop(message=f"Its {call.name} gave it up."))
+        raise
+    return job_id
 
 
 @contextmanager
@@ -145,6 +155,13 @@ def present(client: Client, job_id: int, step_number: int | None = None) -> Iter
         yield
     finally:
         gone.set()
+
+
+def _submit(call: Invocation, request: api.NewJob) -> int:
+    try:
+        return tool.show_notes(call.name, call.client.create_job(request)).job_id
+    except (InvalidRequest, NotAllowed, NotFound) as error:
+        raise Failure(f"Unable to allocate resources: {error}") from None
 
 
 def _await_cores(call: Invocation, job_id: int, signals: Signals) -> dict[str, str]:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from packhorse.client import caller
 from packhorse.model.spec.specs import JobSpec
+from packhorse.model.spec.values import MAX_REQUEST_BYTES
 from packhorse.slurm.options import Arguments, Failure
 from packhorse.system import limits
 
@@ -28,11 +29,17 @@ def environment(arguments: Arguments) -> dict[str, str]:
     values = arguments.values
     if (path := values.get("export-file")) is None:
         return exported(values.get("export", "ALL"), caller.environment())
+    is_descriptor = bool(re.fullmatch("[0-9]{1,9}", path))
     try:
-        with open(int(path) if re.fullmatch("[0-9]{1,9}", path) else path, "rb") as file:
-            entries = os.fsdecode(file.read()).split("\0")
+        with open(int(path) if is_descriptor else path, "rb", closefd=not is_descriptor) as file:
+            data = file.read(MAX_REQUEST_BYTES + 1)
     except OSError as error:
         raise Failure(f"Unable to read --export-file={path}: {error.strerror}") from None
+    except ValueError:
+        raise Failure("Invalid --export-file specification", 255) from None
+    if len(data) > MAX_REQUEST_BYTES:
+        raise Failure(f"--export-file={path} is larger than a request can be.")
+    entries = os.fsdecode(data).split("\0")
     listed = {name: value for name, equals, value in (entry.partition("=") for entry in entries) if equals}
     return exported(values.get("export", "NONE"), caller.environment()) | listed
 

@@ -34,6 +34,10 @@ def main(words: list[str]) -> int:
     call = Invocation("salloc", arguments)
     name = os.path.basename(command[0]) if arguments.operands else "interactive"
     spec, signals = requests.job_spec(COMMAND, arguments, call.client, default_name=name), Signals()
+    if "no-shell" in arguments.values:
+        call.say(f"Granted job allocation {allocations.leave_behind(call, spec, signals)}")
+        tool.show_ignored("salloc", arguments)
+        return 0
     display = forwarding.display() if spec.x11 else None
     with allocations.allocated(call, spec, command, signals) as allocation, _tools() as tools:
         call.say(f"Granted job allocation {allocation.job_id}")

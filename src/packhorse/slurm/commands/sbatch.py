@@ -22,6 +22,8 @@ def main(words: list[str]) -> int:
     given = COMMAND.typed(words).over(COMMAND.from_variables())
     path, script = _script(given)
     arguments = COMMAND.checked(given.over(directives(script, foreign="ignore-pbs" not in given.values)))
+    if arguments.values.get("requeue"):
+        arguments.ignored.append(f"--requeue={arguments.values['requeue']}")
     inheritance.apply_umask(arguments)
     client = tool.connect(arguments)
     request = new_job(arguments, client, path, script)

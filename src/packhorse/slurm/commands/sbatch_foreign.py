@@ -1,6 +1,7 @@
 """Translates the words of #PBS and #BSUB lines into sbatch's options. What Slurm passes over in silence is noted."""
 
 import getopt
+import re
 from collections.abc import Iterator
 
 from packhorse.slurm.options import Arguments, Failure, unsupported
@@ -33,6 +34,8 @@ _PBS_RESOURCES = {
     "ngpus": "gpus-per-node",
     "nice": "nice",
     "pcput": "time",
+    "ppn": "ntasks-per-node",
+    "procs": "ntasks",
     "proc": "constraint",
     "select": "nodes",
     "walltime": "time",
@@ -112,13 +115,11 @@ def _resources(text: str, ignored: list[str]) -> Iterator[str]:
 
 
 def _shape(asked: dict[str, str]) -> Iterator[str]:
-    """The options for those resources that are read together, which are taken out of `asked`."""
+    """The options that no one resource maps to. `nodes` is taken out of `asked`."""
     if (nodes := asked.pop("nodes", None)) is not None:
         yield f"--nodes={nodes}" if nodes.isdecimal() else f"--nodelist={nodes.replace('+', ',')}"
-        if "ppn" in asked:
-            yield f"--ntasks-per-node={asked.pop('ppn')}"
     cores, ranks = asked.get("ncpus", ""), asked.get("mpiprocs", "")
-    if cores.isdecimal() and ranks.isdecimal() and 0 < float(ranks) < float(cores) < 2**31:
+    if re.fullmatch("[0-9]{1,9} [0-9]{1,9}", f"{cores} {ranks}") and 0 < int(ranks) < int(cores):
         yield f"--cpus-per-task={int(cores) // int(ranks)}"
 
 

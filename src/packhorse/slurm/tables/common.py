@@ -6,7 +6,7 @@ _NO_BUNDLES = "OCI bundles are not run."
 
 CLUSTER = (
     works("-M,--clusters,--cluster=NAME,...", "Go on only if this cluster is named, or `all`.", "SLURM_CLUSTERS"),
-    advisory("SLURM_CONF SLURM_DEBUG_FLAGS", "There is no slurm.conf."),
+    works("SLURM_CONF SLURM_DEBUG_FLAGS", "The same as without them, since there is no slurm.conf."),
 )
 
 LISTING = (
@@ -16,7 +16,7 @@ LISTING = (
     works("--local", "The same as without it.", "*_LOCAL"),
     works("-v,--verbose", "Also print the options that apply."),
     works("SLURM_TIME_FORMAT", "How times are printed: standard, relative, or a format of strftime."),
-    advisory("SLURM_BITSTR_LEN", "A list of indices is never cut short."),
+    works("SLURM_BITSTR_LEN", "The same as without it, since a list of indices is never cut short."),
     refused("--json[=PARSER]", "`packhorse jobs --json` and `packhorse status --json` print JSON."),
     refused("--yaml[=PARSER]", "`packhorse jobs --json` and `packhorse status --json` print JSON."),
     advisory("SLURM_JSON SLURM_YAML", "They shape only what --json and --yaml print."),

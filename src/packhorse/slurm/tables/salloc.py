@@ -1,7 +1,7 @@
 """The rows of `salloc`."""
 
 from packhorse.slurm.options import Command
-from packhorse.slurm.rows import refused, works
+from packhorse.slurm.rows import works
 from packhorse.slurm.tables import common, job, layout, timing
 
 _OWN = (
@@ -14,7 +14,7 @@ _OWN = (
         "Signal the command when the job ends: HUP on a terminal, else TERM.",
         "*_KILL_CMD",
     ),
-    refused("--no-shell", "An allocation ends with its salloc. Submit `sbatch --wrap 'sleep infinity'` instead."),
+    works("--no-shell", "Run no command and exit. The job holds its cores until it is canceled or out of time."),
 )
 
 COMMAND = Command(

@@ -26,7 +26,7 @@ def _add_job_control() -> None:
     op.add_column("jobs", sa.Column("suspension", sa.Text()))
     op.add_column("jobs", sa.Column("stopped_by", sa.Text()))
     op.add_column("jobs", sa.Column("warned", sa.Boolean(), nullable=False, server_default=sa.false()))
-    op.add_column("jobs", sa.Column("mailed_percent", sa.Integer(), nullable=False, server_default="0"))
+    op.add_column("jobs", sa.Column("mailed_percent", _INTEGER, nullable=False, server_default="0"))
     op.add_column("jobs", sa.Column("not_before", sa.Double()))
     op.add_column("jobs", sa.Column("stranded", sa.Boolean(), nullable=False, server_default=sa.false()))
     op.add_column("leases", sa.Column("signals", sa.Text()))  # NULL marks those whose runners can take none.
