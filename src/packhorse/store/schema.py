@@ -184,7 +184,7 @@ jobs = Table(
     Column("suspension", Json(Suspension)),
     Column("stopped_by", Text),
     Column("warned", Boolean, nullable=False, server_default=false()),
-    Column("mailed_percent", Integer, nullable=False, server_default="0"),
+    Column("mailed_percent", _Integer, nullable=False, server_default="0"),
     Column("not_before", Double),
     Column("stranded", Boolean, nullable=False, server_default=false()),
     Column("holding", Json(Holding)),
