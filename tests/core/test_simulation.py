@@ -5,7 +5,7 @@ import os
 import random
 from contextlib import suppress
 from datetime import UTC, datetime
-from itertools import product
+from itertools import count, product
 from types import SimpleNamespace
 
 import pytest
@@ -135,6 +135,9 @@ def random_slurm_job(world, known):
         exclusive=rng.random() < 0.1,
         parent_jobs=tuple(parents),
         parent_conditions=parents,
+        parent_delays={parent: 2 for parent in parents if rng.random() < 0.3},
+        any_parent=rng.random() < 0.2,
+        cancel_if_hopeless=rng.random() < 0.3,
         reservation="r" * (rng.random() < 0.1),
     )
     command, cores = rng.choice(["sleep 1", "sleep 6", "exit 1"]), Resources(layout.cores, layout.cores)
@@ -216,6 +219,7 @@ def random_control(rng, job):
             events.ResumeJob(job, USER),
             events.SignalJob(job, USER, api.JobSignal(signal=rng.choice([1, 10]), reach=rng.choice(list(Reach)))),
             events.MoveJobUp(job, USER),
+            events.LimitArray(job, USER, rng.choice([None, 1, 2])),
         ]
     )
 
@@ -597,6 +601,41 @@ def steering(seed):
     (launch,) = world.launches
     assert [number for _, number, _ in launch.signals] == sent, "a signal was lost, repeated or overtaken"
     assert (world.nodes[launch.node].runners[launch.order.work_id].frozen_at is not None) == suspended
+
+
+def counterparts(seed):
+    """A second array arrives at any moment in the life of the first, some of whose elements are canceled."""
+    world = new_world(seed, inactivity_count=1000)
+    world.crash_rate, rng = 0, world.random
+
+    def submit(**job):
+        array = api.Array(indices=sorted(rng.sample(range(20), 15)), limit=rng.choice([None, 2]))
+        request = api.NewJob(spec=JobSpec(**job), tasks=[TaskSpec("sleep 0.5")], array=array)
+        world.start_head()
+        return dict(zip(array.indices, count(world.ask(events.CreateJob(USER, request)).job_id)))
+
+    first, second, arrival = submit(), {}, rng.randrange(8)
+    for turn in range(8):
+        if turn == arrival:
+            second = submit(parent_arrays={max(first.values()): Condition.CORRESPONDING}, cancel_if_hopeless=True)
+        with suppress(HeadCrash, PackhorseError):
+            world.cancel(rng.choice(list(first.values())))
+        random_fault(world, gentle=True)
+        world.advance(rng.choice([0, 0.3, 2]))
+    calm_down(world)
+    world.advance(60)
+    for index, job in second.items():
+        needed = [first[index]] if index in first else first.values()
+        if all(world.job(each).state is JobState.FINISHED for each in needed):
+            (launch,) = world.launched(job)
+            assert launch.time >= max(world.launched(each)[0].end_time for each in needed)
+        else:
+            assert (world.job(job).end_cause, world.launched(job)) == (EndCause.DEPENDENCY, [])
+
+
+@pytest.mark.parametrize("seed", range(SEEDS // 4))
+def test_an_element_runs_if_and_when_its_counterpart_has_finished(seed):
+    counterparts(seed)
 
 
 @pytest.mark.parametrize("seed", range(SEEDS // 4))

@@ -109,7 +109,7 @@ def test_an_array_keeps_to_its_limit_across_a_restart():
 @pytest.mark.parametrize(
     ("command", "ran"),
     [
-        ("sleep 1", ["Started", "Finished", "Ended"]),
+        ("sleep 1", ["Started", "Finished", "Ended", "Corresponding"]),
         ("sleep 1 exit 1", ["Started", "Ended", "Unsuccessful", "AnyUnsuccessful"]),
     ],
 )

@@ -97,6 +97,27 @@ def test_a_job_is_held_changed_and_released(shared):
     assert scontrol(shared, "hold", job, status=1).stderr == f"Job has already finished for job {job}\n"
 
 
+def test_dependencies_can_be_a_choice_delayed_by_index_hopeless_or_changed(shared):
+    def submit(*options):
+        return sbatch(shared, "-o/dev/null", *options, "--wrap", "exit $((SLURM_ARRAY_TASK_ID == 2))")
+
+    held, first = submit("-H"), submit("-a1-3")
+    shared.wait(first)
+    second = submit("-a1-3%1", f"-daftercorr:{first}", "--kill-on-invalid-dep=yes")
+    shared.wait(submit(f"-dafterok:{held}?afternotok:{first}"))
+    for element, end in ((second - 2, "Finished"), (second - 1, "Canceled"), (second, "Finished")):
+        shared.wait(element, end)
+    assert state(shared, f"{second}_2") == "CANCELLED DependencyNeverSatisfied"
+
+    delayed = submit("-a1-2%1", f"-dafter:{first}_1+5?afterok:{held}")
+    scontrol(shared, "update", f"JobId={delayed}", "ArrayTaskThrottle=2")
+    waits = f"afterok:{held}(unfulfilled)?after:{first - 2}+5(unfulfilled)"
+    assert squeue(shared, "-h", f"-j{delayed}", "-o%i %r %E") == [f"{delayed}_[1-2%2] Dependency {waits}"]
+    assert "in a circle" in scontrol(shared, "update", f"JobId={held}", f"Dependency={delayed}", status=1).stderr
+    scontrol(shared, "update", f"JobId={delayed}", "Dependency=")
+    shared.wait(delayed - 1)
+
+
 def test_the_python_api_signals_and_stops_a_tasks_own_clock(shared):
     line = f"trap 'echo heard >> heard' USR1; echo $$ > pids; {until_file('go')}"
     with shared.api() as cluster:

@@ -8,12 +8,11 @@ from typing import Any
 from packhorse.client.calls import Client
 from packhorse.model import api
 from packhorse.model.api import JobInfo
-from packhorse.model.errors import PackhorseError
+from packhorse.model.errors import PackhorseError, WrongState
 from packhorse.model.spec import grammar
 from packhorse.model.spec.states import GroupOperator, JobState
-from packhorse.slurm import extras, ids, nodes, timing, tool, units
+from packhorse.slurm import dependencies, extras, ids, nodes, timing, tool, units
 from packhorse.slurm.changes import allow_only, value_of
-from packhorse.slurm.dependencies import UNFINISHED
 from packhorse.slurm.options import Failure, unsupported
 
 Fields = dict[str, Any]
@@ -43,6 +42,10 @@ def _memory(field: str, variable: str) -> Callable[[str], Fields]:
         return {"node_memory": 0, "process_memory": 0, field: megabytes, "env": variables}
 
     return read
+
+
+def _parse_throttle(text: str) -> int | None:
+    return None if text == "0" else units.parse_count(text)
 
 
 def _parse_requeue(text: str) -> bool:
@@ -86,36 +89,50 @@ _OF_TASK: dict[str, Callable[[str], Fields]] = {
 _SIZES = ("cpuspertask", "gres", "mincpusnode", "numcpus", "numnodes", "numtasks", "reqnodes", "taskspernode")
 
 
-def update(client: Client, settings: dict[str, str]) -> None:
+def update(client: Client, settings: dict[str, str]) -> int:
+    """Returns the exit status. Of an array, an element that can no longer change does not spare those that can."""
     for sign in "+-":
         if f"timelimit{sign}" in settings:
             settings["timelimit"] = sign + settings.pop(f"timelimit{sign}")
     if size := next((key for key in _SIZES if key in settings), None):
         raise unsupported(f"Setting {size}=", "A job keeps its size. Cancel it and submit it again.")
-    allow_only(settings, ("jobid", *_OF_JOB, *_OF_TASK))
-    spec, task = _fields(settings, _OF_JOB), _fields(settings, _OF_TASK)
-    if not (spec or task):
+    allow_only(settings, ("jobid", "arraytaskthrottle", "dependency", *_OF_JOB, *_OF_TASK))
+    if settings.keys() == {"jobid"}:
         raise Failure("No changes specified", bare=True)
-    holds = spec.get("priority") == 0  # In Slurm that is what a hold is, and any other priority releases it.
-    if holds:
-        del spec["priority"]
-    step = {"+": 1, "-": -1}.get(settings.get("timelimit", "")[:1]) if spec.get("runtime") else None
+    spec, task, status = _fields(settings, _OF_JOB), _fields(settings, _OF_TASK), 0
+    if "dependency" in settings:
+        spec |= dependencies.resolve(client, "" if settings["dependency"] == "0" else settings["dependency"])
     for name in ids.split(settings["jobid"]) or [""]:
         if not (found := _named(client, name)):
             raise Failure(f"Invalid job id specified for job {name}", bare=True)
         unfinished = [job for job in found if not job.state.ended] or found
+        if "arraytaskthrottle" in settings:
+            limit = value_of(settings, "arraytaskthrottle", _parse_throttle)
+            client.change("PUT", f"/jobs/{unfinished[0].id}/array-limit", api.ArrayLimit(limit=limit))
         for job in unfinished:
-            if step and not job.spec.runtime:
-                raise Failure(f"Job {ids.show(job)} has no time limit to add to or take from")
-            if spec:
-                limit = {"runtime": job.spec.runtime + step * spec["runtime"]} if step else {}
-                tool.show_notes("scontrol", ids.act(client, job, "PATCH", "", api.JobChange(spec=spec | limit)))
-            if task:
-                ids.act(client, job, "PATCH", "/tasks/1", api.TaskChange(spec=task))
-            if holds:
-                ids.act(client, job, "POST", "/hold", api.JobHold())
-            elif job.hold and "priority" in settings:
-                ids.act(client, job, "POST", "/unhold", api.ForElements())
+            try:
+                _update_one(client, job, settings, dict(spec), task)
+            except WrongState as refusal:
+                status = tool.report("scontrol", refusal)
+    return status
+
+
+def _update_one(client: Client, job: JobInfo, settings: dict[str, str], spec: Fields, task: Fields) -> None:
+    holds = spec.get("priority") == 0  # In Slurm that is what a hold is, and any other priority releases it.
+    if holds:
+        del spec["priority"]
+    if spec.get("runtime") and (step := {"+": 1, "-": -1}.get(settings["timelimit"][0])):
+        if not job.spec.runtime:
+            raise Failure(f"Job {ids.show(job)} has no time limit to add to or take from")
+        spec["runtime"] = job.spec.runtime + step * spec["runtime"]
+    if spec:
+        tool.show_notes("scontrol", ids.act(client, job, "PATCH", "", api.JobChange(spec=spec)))
+    if task:
+        ids.act(client, job, "PATCH", "/tasks/1", api.TaskChange(spec=task))
+    if holds:
+        ids.act(client, job, "POST", "/hold", api.JobHold())
+    elif job.hold and "priority" in settings:
+        ids.act(client, job, "POST", "/unhold", api.ForElements())
 
 
 def act(client: Client, verb: str, words: list[str]) -> int:
@@ -228,7 +245,7 @@ def _job_name(word: str) -> str:
 
 def _named(client: Client, name: str) -> list[JobInfo]:
     if job_name := _job_name(name):
-        namesakes = client.jobs(api.JobFilter(mine=True, name=job_name, state=UNFINISHED, folded=True))
+        namesakes = client.jobs(api.JobFilter(mine=True, name=job_name, state=dependencies.UNFINISHED, folded=True))
         return [job for job in namesakes if job.spec.name == job_name][::-1]
     found = ids.find(client, name)
     # An array's id is also its last element's, whose script or hook means only itself by $SLURM_JOB_ID.

@@ -155,6 +155,8 @@ class Job:
         """One word, since programs split lines on spaces. `packhorse why` has the whole story."""
         info = self.info
         if not self.pending:
+            if info.end_cause is EndCause.DEPENDENCY:
+                return "DependencyNeverSatisfied"
             failure = "NonZeroExitCode" if info.exit_status else "JobLaunchFailure"
             return failure if self.state == "FAILED" else END_REASONS.get(self.state, "None")
         if info.hold is Hold.OPERATOR:

@@ -78,6 +78,7 @@ def job_spec(
         requested_nodes=request.nodes,
         excluded_nodes=node_names(arguments, "exclude"),
         **dependencies.resolve(client, values.get("dependency", "")),
+        cancel_if_hopeless=value_of(arguments, "kill-on-invalid-dep", timing.parse_yes) or False,
         hold_until=value_of(arguments, "begin", units.parse_start),
         env={**forwarding.UNSET} if x11 else {},
         node_memory=per_node,

@@ -22,6 +22,12 @@ def parse_warning(command: str, text: str) -> WarningSignal:
     return replace(warning, reach=Reach.COMMAND if "B" in letters else Reach.STEPS)
 
 
+def parse_yes(text: str) -> bool:
+    if text.lower() not in ("yes", "no"):
+        raise ValueError("expected yes or no")
+    return text.lower() == "yes"
+
+
 def parse_nice(text: str) -> dict[str, Any]:
     """The fields of the job. To go before others is to have a higher priority, which a template can forbid."""
     if not re.fullmatch("([+-]?[0-9]{1,10})?", text) or abs(nice := int(text or _DEFAULT_NICE)) > _MOST_NICE:

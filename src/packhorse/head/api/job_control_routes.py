@@ -47,3 +47,9 @@ async def signal_job(call: Call, job_id: int, body: api.JobSignal) -> Receipt:
 async def move_job_up(call: Call, job_id: int, body: api.ForElements) -> Receipt:
     """Put a queued job before its owner's others of the same priority."""
     return await call.change(events.MoveJobUp(job_id, call.user, elements=body.elements))
+
+
+@route("PUT", _JOB + "/array-limit", Access.STOP_JOB)
+async def limit_array(call: Call, job_id: int, body: api.ArrayLimit) -> Receipt:
+    """Change how many jobs of this one's array may run at a time."""
+    return await call.change(events.LimitArray(job_id, call.user, body.limit))

@@ -64,6 +64,12 @@ class JobStop(ForElements, kw_only=True):
     message: Name = ""
 
 
+class ArrayLimit(Request, kw_only=True):
+    """The most jobs of an array that may run at a time; null for any number."""
+
+    limit: Positive | None = None
+
+
 class JobHold(ForElements, kw_only=True):
     """An owner cannot release the hold that an operator puts on another's job, unless `owner_may_release`."""
 

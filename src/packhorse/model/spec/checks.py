@@ -29,9 +29,8 @@ def checked_job(spec: JobSpec) -> JobSpec:
     check_variables(spec.env)
     if spec.parent_conditions.keys() - set(spec.parent_jobs):
         raise InvalidRequest("ParentConditions names a job that ParentJobIds does not.")
-    conditions = spec.parent_conditions | spec.parent_arrays
-    if any(conditions.get(parent) is not Condition.STARTED for parent in spec.parent_delays):
-        raise InvalidRequest("ParentDelays can name only parents that must be Started.", field="parent_delays")
+    if spec.parent_delays and spec.parent_delays.keys() - {*spec.parent_jobs, *spec.parent_arrays}:
+        raise InvalidRequest("ParentDelays names a job that is not among its parents.", field="parent_delays")
     if spec.any_parent and Condition.ANY_UNSUCCESSFUL in spec.parent_conditions.values():
         raise InvalidRequest("With AnyParent, give each parent the condition Unsuccessful.", field="any_parent")
     if spec.layout:

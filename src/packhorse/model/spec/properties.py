@@ -107,7 +107,7 @@ def changed(spec: Spec, changes: Mapping[str, Any]) -> Spec:
         field = min(unknown)
         raise InvalidRequest(f"There is no property {field!r}.{suggestion(field, known)}")
     try:
-        return msgspec.convert(msgspec.structs.asdict(spec) | dict(changes), type(spec))
+        return msgspec.convert(msgspec.structs.asdict(spec) | dict(changes), type(spec), str_keys=True)
     except msgspec.ValidationError as error:
         raise invalid_value(error, type(spec)) from None
     except UnicodeEncodeError as error:  # msgspec encodes text that stands where another type belongs.

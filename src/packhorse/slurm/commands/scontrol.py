@@ -83,17 +83,18 @@ def _hosts(listed: str) -> list[str]:
     return names
 
 
-def _update(arguments: Arguments, words: list[str]) -> None:
+def _update(arguments: Arguments, words: list[str]) -> int:
     settings, client = changes.parse(words), tool.connect(arguments)
     if "nodename" in settings:
         changes.update_nodes(client, settings)
     elif "jobid" in settings:
-        job_changes.update(client, settings)
+        return job_changes.update(client, settings)
     elif "reservationname" in settings:
         changes.update_reservation(client, settings)
         _say(arguments, "Reservation updated.")
     else:
         raise unsupported("An update without NodeName=, JobId= or ReservationName=")
+    return 0
 
 
 def _create(arguments: Arguments, words: list[str]) -> None:

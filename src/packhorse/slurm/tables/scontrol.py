@@ -25,9 +25,9 @@ SUBCOMMANDS = (
     works("update NodeName=NODES State=STATE [Reason=TEXT]", "STATE is DRAIN, DOWN, RESUME, IDLE or UNDRAIN."),
     works(
         "update JobId=ID NAME=VALUE...",
-        "Set Account, Comment, Deadline, ExcNodeList, Extra, Features, JobName, Licenses, MailType, MailUser, "
-        "MinMemoryCPU, MinMemoryNode, Nice, Partition, Priority, QOS, ReqNodeList, Requeue, ReservationName, "
-        "StartTime, StdErr, StdIn, StdOut, TimeLimit, TimeMin, WCKey or WorkDir.",
+        "Set Account, ArrayTaskThrottle, Comment, Deadline, Dependency, ExcNodeList, Extra, Features, JobName, "
+        "Licenses, MailType, MailUser, MinMemoryCPU, MinMemoryNode, Nice, Partition, Priority, QOS, ReqNodeList, "
+        "Requeue, ReservationName, StartTime, StdErr, StdIn, StdOut, TimeLimit, TimeMin, WCKey or WorkDir.",
     ),
     works("update ReservationName=NAME NAME=VALUE...", "Set what `create` does. Flags=-MAINT takes that flag away."),
     works(
