@@ -13,7 +13,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -208,9 +208,26 @@ def big_submit(cluster: packhorse.Cluster, rounds: int) -> None:
 
 def big_sweep(cluster: packhorse.Cluster, rounds: int) -> None:
     count = 1_000_000
-    taken = seconds(lambda: finish(cluster.submit(TaskSpec([TRUE], sweep=Sweep(1, count))), count))
+    job = cluster.submit(TaskSpec([TRUE], sweep=Sweep(1, count)))
+    taken = seconds(lambda: finish(job, count))
     peak = peak_memory_mb(daemons()[0].pid)
     report("Head's peak memory over that sweep", f"{count / taken:,.0f}/s", "", peak, "<=", 150, " MB")
+    finish(fewer := cluster.submit(TaskSpec([TRUE], sweep=Sweep(1, count // 50))), count // 50)
+    (taken, peak), (short, least) = list_results(job), list_results(fewer)
+    report("  `results` of it, against 20,000", f"{peak:.0f} MB", f"{least:.0f} MB", peak / least, "<=", 1.2)
+    report("  and its time for a row", f"{taken:.1f} s", f"{short:.2f} s", taken / short / 50, "<=", 1.2)
+
+
+def list_results(job: packhorse.Job) -> tuple[float, float]:
+    """The seconds that the command takes, and its peak memory."""
+    began, peak = time.perf_counter(), 0.0
+    with subprocess.Popen([BIN / "packhorse", "results", str(job.id), "--csv"], stdout=subprocess.PIPE) as process:
+        assert process.stdout
+        while len(process.stdout.read(2**16)) == 2**16:
+            with suppress(IndexError):  # It has exited.
+                peak = peak_memory_mb(process.pid)
+    assert process.returncode == 0
+    return time.perf_counter() - began, peak
 
 
 def commands(cluster: packhorse.Cluster, rounds: int) -> None:

@@ -9,6 +9,7 @@ from packhorse import Resources, Sweep, TaskSpec
 from packhorse.model import api
 from packhorse.model.api.reports import ReportQuery
 from packhorse.model.api.results import RowPlace
+from packhorse.model.records import Changes, Erasure
 from packhorse.model.spec.values import Layout
 from packhorse.model.usage import ResourceUsage
 from packhorse.scheduler import events
@@ -63,6 +64,15 @@ def test_retries_and_requeues_keep_each_run_once_until_the_purge():
         pass
     for table in (schema.attempts, schema.lives):
         assert world.read(lambda store, table=table: store.scalar(select(func.count()).select_from(table))) == 0
+
+
+def test_a_run_that_two_erasures_name_is_kept_once():
+    world = World()
+    job = world.submit(TaskSpec("true", sweep=Sweep(1, 3)))
+    world.advance(5)
+    erasures = [Erasure(job, 1, spans) for spans in ([(1, 2)], [(2, 3)], [(1, -5)])]
+    world.read(writes.write, Changes(subtasks=erasures), {})
+    assert sorted(each.subtask_id for each in attempts(world, job)) == [1, 2, 3]
 
 
 def test_each_life_tells_where_it_ran_and_why_it_ended():

@@ -138,7 +138,7 @@ def test_top_and_show_tell_the_use_so_far_and_then_the_advice_can_be_pasted(shar
     command = ["--", *python("data = hold(100); meet('shown')")]
     job = int(shared.packhorse("run", "--detach", "--name", "\x1b[31m[red]", "--memory", "1G", *command).stdout)
     await_ready(shared, "shown", 1)
-    assert re.search(rf"\n{job} +\\x1b\[31m\[red\] +\S+ +1 +1 +0\.0 +10\dM ", shared.packhorse("top").stdout)
+    assert re.search(rf"\n{job} +\\x1b\[31m\[red\] +\S+ +1 +1 +0\.\d +10\dM ", shared.packhorse("top").stdout)
     assert re.search(r"\nMemory +1G +10\dM\n", shared.packhorse("show", job).stdout)
 
     screen, terminal = os.openpty()

@@ -1,5 +1,6 @@
 """Writes one batch of the scheduler's changes."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from itertools import groupby
@@ -12,6 +13,7 @@ from sqlalchemy.exc import IntegrityError
 
 from packhorse.model import records
 from packhorse.model.api import Receipt
+from packhorse.model.ranges import RangeSet
 from packhorse.model.reasons import EndCause
 from packhorse.model.spec.states import TaskState
 from packhorse.store import elements, schema
@@ -77,6 +79,7 @@ _ADD_INPUTS = Insertion(schema.inputs)
 _ADD_HISTORY = Insertion(schema.history, records.HistoryRecord.__struct_fields__)
 _ADD_NOTICE = Insertion(schema.notices, records.Notice.__struct_fields__)
 _ADD_REQUEST = Insertion(schema.requests)
+_SPAN = "job", "task", "first", "last"
 _IN_SPAN = (
     schema.subtasks.c.job_id == bindparam("job"),
     schema.subtasks.c.task_id == bindparam("task"),
@@ -86,7 +89,7 @@ _SUPERSEDE_RUNS = insert(schema.attempts).from_select(
     records.ATTEMPT_FIELDS,
     select(*(schema.subtasks.c[name] for name in records.ATTEMPT_FIELDS)).where(*_IN_SPAN, schema.IS_LATEST_RUN),
 )
-_ERASE_SUBTASKS = Prepared(delete(schema.subtasks).where(*_IN_SPAN), ["job", "task", "first", "last"], [])
+_ERASE_SUBTASKS = Prepared(delete(schema.subtasks).where(*_IN_SPAN), _SPAN, [])
 _ADD_USAGE = Insertion(schema.usage, clash=Clash.ADD)
 _cluster_row = attrgetter(*records.ClusterRecord.__struct_fields__)
 
@@ -204,10 +207,16 @@ def _write_subtasks(
                 assert isinstance(step, records.Annulment)
                 _annul(connection, step)
         else:
-            erasures = (step for step in run if isinstance(step, records.Erasure))
-            # A run must be copied and erased before the next erasure, which may name it again.
-            for each in erasures:
-                spans = [(each.job_id, each.task_id, *span) for span in each.spans]
-                named = [dict(zip(("job", "task", "first", "last"), span, strict=True)) for span in spans]
-                connection.execute(_SUPERSEDE_RUNS, named)
-                _ERASE_SUBTASKS.run(connection, spans)
+            _erase(connection, (step for step in run if isinstance(step, records.Erasure)))
+
+
+def _erase(connection: Connection, erasures: Iterable[records.Erasure]) -> None:
+    """Two of them may name the same run, which must be kept only once."""
+    numbers: defaultdict[tuple[int, int], RangeSet] = defaultdict(RangeSet)
+    for each in erasures:
+        for first, last in each.spans:
+            if first <= last:
+                numbers[each.job_id, each.task_id].add(first, last)
+    if spans := [(*task, *span) for task, erased in numbers.items() for span in erased.spans()]:
+        connection.execute(_SUPERSEDE_RUNS, [dict(zip(_SPAN, span, strict=True)) for span in spans])
+        _ERASE_SUBTASKS.run(connection, spans)
