@@ -1,4 +1,4 @@
-"""Measures a real system-wide head under simulated nodes, on loopback. Usage: scale.py [wide] [rate] [queued]"""
+"""Measures a real system-wide head under simulated nodes, on loopback. Usage: scale.py [NAME...]"""
 
 import os
 import socket
@@ -72,7 +72,7 @@ def long_sweep(nodes: int, count: int) -> tuple[float, float, float]:
 def wide() -> None:
     _, small_cpu, _ = long_sweep(500, 32_000)
     busy, cpu, memory = long_sweep(5000, 1_000_000)
-    report("5,000 nodes: slots busy", "", "", 100 * busy, ">=", 90, " %")
+    report("5,000 nodes: slots busy", "", "", 100 * busy, ">=", 93, " %")
     report("  head's peak memory", "", "", memory, "<=", 1000, " MB")
     report(
         "  CPU per result, against 500 nodes",
@@ -82,6 +82,12 @@ def wide() -> None:
         "<=",
         2,
     )
+
+
+def widest() -> None:
+    busy, cpu, memory = long_sweep(10_000, 2_000_000)
+    report("10,000 nodes: slots busy", f"{cpu * 1e6:.0f} us", "", 100 * busy, ">=", 90, " %")
+    report("  head's peak memory", "", "", memory, "<=", 1500, " MB")
 
 
 def queued() -> None:
@@ -97,7 +103,7 @@ def queued() -> None:
     with simulated_cluster(nodes, 86_400) as head, ThreadPoolExecutor(20) as clients:
         command("cluscfg", "setparams", f"MaxJobsPerUser={nodes + count}")
         list(clients.map(submit, [(nodes + count) // 20] * 20))
-        report("100,000 queued on 5,000 nodes: memory", "", "", peak_memory_mb(head.pid), "<=", 1000, " MB")
+        report("100,000 queued on 5,000 nodes: memory", "", "", peak_memory_mb(head.pid), "<=", 750, " MB")
 
 
 def rate() -> None:
@@ -109,7 +115,9 @@ def rate() -> None:
     report("50 nodes, instant tasks: results", f"{ours:,.0f}/s", f"{xargs:,.0f}/s", ours / xargs, ">=", 20)
 
 
+BENCHMARKS = {each.__name__: each for each in (rate, wide, widest, queued)}
+
 if __name__ == "__main__":
     print_heading()
-    for name in sys.argv[1:] or ("rate", "wide", "queued"):
-        {"rate": rate, "wide": wide, "queued": queued}[name]()
+    for name in sys.argv[1:] or BENCHMARKS:
+        BENCHMARKS[name]()

@@ -4,13 +4,16 @@ from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 
+_NO_EDGES = array("q")
+"""Most sets stay empty, and every task has four. They share this, which is never changed."""
+
 
 class RangeSet:
     __slots__ = ("_edges", "_size")
 
     def __init__(self, numbers: Iterable[int] = ()) -> None:
         # Sorted edges of half-open ranges: a number is a member when an odd count of edges is at or below it.
-        self._edges = array("q")
+        self._edges = _NO_EDGES
         self._size = 0
         for number in numbers:
             self.add(number)
@@ -84,4 +87,7 @@ class RangeSet:
         edges = [] if starts_inside == member else [start]
         if stops_inside != member:
             edges.append(stop)
-        self._edges[low:high] = array("q", edges)
+        if self._edges is _NO_EDGES:
+            self._edges = array("q", edges)
+        else:
+            self._edges[low:high] = array("q", edges)

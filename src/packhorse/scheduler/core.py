@@ -12,7 +12,7 @@ from packhorse.model.records import Changes, Snapshot, StoredJob, built_in_templ
 from packhorse.model.spec.specs import unit_of
 from packhorse.model.spec.states import JobState, TaskState
 from packhorse.scheduler import events
-from packhorse.scheduler.admission import counterparts, filters, node_pools, reservations, submission
+from packhorse.scheduler.admission import counterparts, filters, interning, node_pools, reservations, submission
 from packhorse.scheduler.cluster import Alarm, Cluster, Effects
 from packhorse.scheduler.execution import (
     arrays,
@@ -76,7 +76,9 @@ class Scheduler:
         cluster.quotas.stated, cluster.quotas.tallies = snapshot.quotas, snapshot.tallies
         quota_requests.derive(cluster)
         for stored in snapshot.jobs:
+            earlier = next(reversed(cluster.jobs.values()), None)
             self.restore(stored)
+            interning.share_specs(cluster.jobs[stored.job.id], earlier)
         for job in list(cluster.jobs.values()):
             shared_files.recall(job)
             if job.state is JobState.EXTERNAL_VALIDATION:

@@ -29,8 +29,8 @@ Slots = tuple[int, ...]
 """The slots that make up one unit."""
 Meter = tuple[str, str]
 """Something that a limit counts, as its kind and its name."""
-_EMPTY: Mapping[Any, Any] = MappingProxyType({})
-"""The default of a mapping that most jobs never use, and that is replaced rather than changed."""
+_EMPTY: Any = MappingProxyType({})
+"""The default of a mapping that most jobs never use. Whoever first adds to it puts a dict in its place."""
 
 
 class Node(records.NodeRecord, kw_only=True):
@@ -282,11 +282,11 @@ class Task(records.TaskRecord, kw_only=True):
     """Whether the tasks that depend on it must wait."""
     mean_seconds: float = 0
     runs_measured: int = 0
-    crash_streaks: dict[tuple[str, int], int] = {}
+    crash_streaks: dict[tuple[str, int], int] = _EMPTY
     """For a service: the quick exits in a row, by node and core."""
-    failure_streaks: dict[str, int] = {}
+    failure_streaks: dict[str, int] = _EMPTY
     """The failures in a row on each node where its last attempt failed."""
-    exclusions: dict[str, int] = {}
+    exclusions: dict[str, int] = _EMPTY
     last_success_on: str = ""
     mishap: EndCause | None = None
     """What cut its last run or a step of that short, if not its own exit. A job that fails by it takes this cause."""
@@ -307,20 +307,20 @@ class Task(records.TaskRecord, kw_only=True):
 class TaskGraph(Struct):
     """A job's tasks by what they are and wait for, as `tasks` keeps them. `Cluster.save_task` marks one as stale."""
 
-    special: dict[TaskType, Task] = {}
+    special: dict[TaskType, Task] = _EMPTY
     """The Node Preparation, Node Release and Service task."""
-    required_nodes: dict[str, None] = {}
+    required_nodes: dict[str, None] = _EMPTY
     takes_gpus: bool = False
     """Whether some task asks for GPUs beside its cores."""
     stale: dict[int, Task] = {}
     """Tasks whose state must be worked out again."""
     ready: list[int] = []
     """The ids of the tasks that could start an attempt now, in order."""
-    dependents: dict[str, list[Task]] = {}
+    dependents: dict[str, list[Task]] = _EMPTY
     # Counts of tasks. An empty Counter would take three times the room, in every job.
     unfinished_minimums: dict[int, int] = {}
-    awaited_names: dict[str, int] = {}
-    unsuccessful_names: dict[str, int] = {}
+    awaited_names: dict[str, int] = _EMPTY
+    unsuccessful_names: dict[str, int] = _EMPTY
 
 
 class Footprint(Struct):

@@ -77,7 +77,7 @@ def apply(cluster: Cluster, job: Job, spec: JobSpec, author: str, stated: Collec
         tasks.review_dependents(job)
     if "target_resources" in stated:  # Whoever steers the job has seen its instances exit, and wants more.
         for task in job.tasks:
-            task.crash_streaks.clear()
+            task.crash_streaks = {}
     clock.renew_warning(cluster, job)
     clock.set_alarms(cluster, job)
     for name in spec.excluded_nodes:

@@ -299,6 +299,7 @@ def _close(cluster: Cluster, lease: Lease, last: SubtaskRecord | None) -> None:
         task.confirmed = False
     elif task.spec.type is TaskType.SERVICE and last:
         quick = last.seconds < STEADY_SERVICE_SECONDS
+        task.crash_streaks = task.crash_streaks or {}
         task.crash_streaks[_place(lease)] = task.crash_streaks.get(_place(lease), 0) + 1 if quick else 0
 
 

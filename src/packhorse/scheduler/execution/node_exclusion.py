@@ -24,6 +24,7 @@ def count(task: Task, node: str, result: AttemptResult, record: SubtaskRecord) -
             del task.failure_streaks[node]
             task.exclusions.pop(node, None)
     elif result.outcome is not Outcome.STOPPED:
+        task.failure_streaks, task.exclusions = task.failure_streaks or {}, task.exclusions or {}
         task.failure_streaks[node] = task.failure_streaks.get(node, 0) + 1
 
 

@@ -46,12 +46,16 @@ def attach(job: Job, task: Task) -> None:
 
 
 def _index(job: Job, task: Task) -> None:
-    job.graph.required_nodes.update(dict.fromkeys(task.spec.required_nodes))
-    job.graph.takes_gpus |= bool(task.spec.gpus)
-    if task.spec.type.per_resource:
-        job.graph.special[task.spec.type] = task
-    for name in task.spec.depends_on:
-        job.graph.dependents.setdefault(name, []).append(task)
+    graph, spec = job.graph, task.spec
+    graph.takes_gpus |= bool(spec.gpus)
+    if spec.required_nodes:
+        graph.required_nodes = graph.required_nodes or {}
+        graph.required_nodes.update(dict.fromkeys(spec.required_nodes))
+    if spec.type.per_resource:
+        graph.special = {**graph.special, spec.type: task}
+    for name in spec.depends_on:
+        graph.dependents = graph.dependents or {}
+        graph.dependents.setdefault(name, []).append(task)
 
 
 def redefine(cluster: Cluster, job: Job, task: Task, spec: TaskSpec) -> None:
@@ -251,6 +255,10 @@ def _update_state(cluster: Cluster, job: Job, task: Task) -> None:
     _tally(job.graph.unfinished_minimums, task.spec.unit_range[0], unfinished)
     if not (name := task.spec.name):  # Nothing can depend on it.
         return
+    job.graph.awaited_names, job.graph.unsuccessful_names = (
+        job.graph.awaited_names or {},
+        job.graph.unsuccessful_names or {},
+    )
     wait_changed = _tally(job.graph.awaited_names, name, task.holds_back - held_back)
     success_changed = _tally(job.graph.unsuccessful_names, name, unsuccessful)
     if wait_changed or success_changed:

@@ -16,6 +16,7 @@ from packhorse.model.templates.rules import stated_in
 from packhorse.scheduler import events
 from packhorse.scheduler.admission import (
     filters,
+    interning,
     job_changes,
     reruns,
     reservations,
@@ -40,7 +41,7 @@ def create(cluster: Cluster, event: events.CreateJob) -> Receipt:
     indices = splitting.indices_of(request.array) if request.array else []
     count = sum(map(len, indices)) or 1
     check_admission(cluster, event.user, weight_of(count))
-    first_id = cluster.last_job_id + 1
+    first_id, earlier = cluster.last_job_id + 1, cluster.jobs.get(cluster.last_job_id)
     # As in Slurm, an array has its last job's id, so that in all the others $SLURM_JOB_ID means that job alone.
     cluster.last_job_id += count - 1
     job = _new_job(cluster, event.user, spec, task_specs, spec.parent_jobs, spec.parent_arrays)
@@ -49,6 +50,7 @@ def create(cluster: Cluster, event: events.CreateJob) -> Receipt:
     if request.array:
         splitting.make_record(cluster, job, indices, request.array.limit)
     receipt = submission.submit(cluster, job) if request.submit else Receipt(job.id)
+    interning.share_specs(job, earlier)
     return replace(receipt, job_id=first_id, array_id=job.id) if request.array else receipt
 
 
