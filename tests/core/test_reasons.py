@@ -152,19 +152,21 @@ def test_asking_why_a_job_waits_changes_nothing():
 
 
 class OneJobEach:
+    serves_in_order = False
+
     def queue_key(self, cluster, job):
         return job.owner
 
-    def charge(self, job, units):
+    def charge(self, cluster, job, units):
         return {("jobs", job.owner): 1}
 
     def headroom(self, cluster, job, reserved):
         return 0 if cluster.charges["jobs", job.owner] and not job.allocations else 1000
 
     def reason(self, cluster, job, units, reserved):
-        return "one job each"
+        return None if self.headroom(cluster, job, reserved) else "one job each"
 
-    def refusal(self, cluster, job, spec, units):
+    def refusal(self, cluster, job, ask):
         return None
 
 

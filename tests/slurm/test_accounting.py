@@ -60,6 +60,14 @@ def test_waiting_elements_are_one_row_unless_they_are_named(shared):
     assert len(rows(shared, "sacct", "--array", "-j", array)) == 7
 
 
+def test_elements_that_wait_for_nodes_are_one_row_beside_those_that_run(shared):
+    array = sbatch(shared, "--array=1-9", "--exclusive", until_file("end"))
+    expected = [*([f"{array}_{index}", "RUNNING"] for index in (1, 2, 3)), [f"{array}_[4-9]", "PENDING"]]
+    wait_until(lambda: rows(shared, "sacct", "-Xj", array, "-oJobID,State") == expected, "three to start")
+    shared.packhorse("scontrol", "hold", f"{array}_6")
+    assert rows(shared, "sacct", "-Xj", array, "-oJobID,State") == expected
+
+
 def test_a_sweep_is_one_job_with_one_step_and_its_name_stays_on_its_line(shared):
     shared.wait(job := shared.submit("/parametric:1-20", "/jobname:two\x1b[2Jlines", "true"))
     assert rows(shared, "sacct", "-j", job, "-oJobName,State") == [

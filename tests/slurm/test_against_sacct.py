@@ -7,6 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from packhorse.client.calls import Client
+from packhorse.client.endpoints import LocalEndpoint
+from packhorse.client.home import Home
+from packhorse.model.api import JobChange
 from tests.support.cluster import RealCluster, needs_program, until_file, wait_until
 
 _SANDBOX = Path(__file__).parents[1] / "support/slurm-sandbox"
@@ -28,8 +32,8 @@ _JOBS = {
     "never-ran": ("--hold", "true"),
     "runs": ("-N2", f"srun -J part sh -c 'touch runs.began; {until_file('end')}'"),
     "times-out": ("-t1", _BEGUN),
-    "too-late": ("-t1", "--deadline=now+70", "--dependency=afterany:7", "true"),
     "loses-node": ("--no-requeue", "--nodelist=NODE3", _BEGUN),
+    "too-late": ("-t1", "--deadline=now+65", "-N2", "--exclusive", "true"),
 }
 """Their ids count from 1. Arrays come after them, since Slurm gives an element its id only when it starts."""
 _IDS = {name: number for number, name in enumerate(_JOBS, 1)}
@@ -58,14 +62,25 @@ class Side:
         self.array = self.submit("array", "--hold", "--array=1-9%2", "true")
 
     def disturb(self):
-        for name in ("canceled", "requeued", "runs", "loses-node"):
+        for name in ("canceled", "requeued", "runs", "times-out", "loses-node"):
             wait_until((self.folder / f"{name}.began").exists, name)
         self.run("scancel", _IDS["canceled"], _IDS["never-ran"])
         self.run("scontrol", "requeuehold", _IDS["requeued"])
         self.run("scontrol", "update", f"nodename={self.node}3", "state=down", "reason=test")
+        # No option of Slurm's gives a limit of less than a minute.
+        if self.prefix:
+            with closing(Client(LocalEndpoint(Home(str(self.cluster.home))))) as client:
+                client.modify_job(_IDS["times-out"], JobChange(spec={"runtime": 2}))
+        else:
+            self.run("scontrol", "update", f"jobid={_IDS['times-out']}", "endtime=now+2")
 
     def states(self):
         return self.run("sacct", "-nP", "-oJobName,State", "-j", ",".join(map(str, _IDS.values())))
+
+    def running(self):
+        """The jobs that run, or have a step that does."""
+        lines = self.run("sacct", "-DnP", "-oJobID,State", "-j", ",".join(map(str, _IDS.values()))).splitlines()
+        return {re.split("[.|]", line)[0] for line in lines if line.endswith("RUNNING")}
 
     def answer(self, *words, **options):
         """Without what must differ: the names of nodes, and the digits of times."""
@@ -95,7 +110,7 @@ def sides(tmp_path_factory):
                 for side in (theirs, ours):
                     step(side)
             for side in (theirs, ours):
-                wait_until(lambda side=side: side.states().count("RUNNING") == 5, "the jobs to end")
+                wait_until(lambda side=side: side.running() <= {"7", "8"}, "the jobs to end")
             yield theirs, ours
         finally:
             cluster.run(_SANDBOX, "stop", folder)
@@ -211,10 +226,11 @@ def test_the_other_commands_print_the_same_tables(sides, words):
 
 
 def test_each_way_to_end_has_the_same_name(sides):
-    """The shortest time limit is a minute, so this comes last."""
+    """Slurm looks at time limits only twice a minute, so this comes last."""
     for side in sides:
-        wait_until(lambda side=side: "TIMEOUT" in side.states() and "DEADLINE" in side.states(), "the limits", 120)
+        for state in ("TIMEOUT", "DEADLINE"):
+            wait_until(lambda side=side, state=state: state in side.states(), f"{state} on {side.node}1", 90)
     assert_alike(sides, "-XP", "-oJobName,State", "-j", "8,9,10")
     for side in sides:
-        wait_until(lambda side=side: "RUNNING" not in side.answer("-j8"), "the script to end")
+        wait_until(lambda side=side: side.running() == {"7"}, "the script to end")
     assert_alike(sides, "-P", "-oJobID,State,ExitCode", "-j", "8")

@@ -53,7 +53,7 @@ def _job(job: JobEntry, lines: list[Entry], cluster: str) -> dict[str, Any]:
         "partition": ",".join(job.job.partitions),
         "priority": spec.priority,
         "qos": spec.template,
-        "required": {"CPUs": cores, "memory": megabytes},
+        "required": {"CPUs": cores, "memory": spec.node_memory or megabytes},
         "reservation": {"name": spec.reservation},
         "state": {"current": job.state, "reason": job.reason},
         "steps": [_step(line) for line in lines if isinstance(line, StepEntry)],

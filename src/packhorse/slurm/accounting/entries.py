@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache, cached_property
+from itertools import groupby
 from typing import NamedTuple
 
 from packhorse.client.calls import Client
@@ -14,6 +15,7 @@ from packhorse.model import usage
 from packhorse.model.api import JobInfo
 from packhorse.model.api.accounts import ACCOUNTS_PER_PAGE, AccountRequest, AccountSearch, JobAccount, StepAccount
 from packhorse.model.api.usage import Life
+from packhorse.model.arrays import ElementRange, joined
 from packhorse.model.reasons import OUT_OF_MEMORY_STATUS, EndCause
 from packhorse.model.spec.states import JobState, TaskState
 from packhorse.model.spec.values import MAX_LISTED
@@ -60,11 +62,14 @@ class Names:
             keys += (job.element.array_id, None), (job.element.array_id, job.element.index)
         return {step for key in keys for step in self._steps.get(key, ())} if self.ids else {None}
 
+    def has_whole(self, array_id: int) -> bool:
+        return not self.ids or (array_id, None) in self._steps
+
     def among(self, job: JobInfo, *, fold: bool) -> Iterator[JobInfo]:
         """The job if it is named. A record of waiting elements stays one only with `fold`, and if all are named."""
         if not (job.ranges and job.element):
             yield from [job] if self.steps_of(job) else []
-        elif self.ids and (job.element.array_id, None) not in self._steps:
+        elif not self.has_whole(job.element.array_id):
             for each in job.ranges:
                 own = {job_id for job_id, index in self._steps if index is None and job_id in each.ids}
                 indices = (index for job_id, index in self._steps if job_id == job.element.array_id)
@@ -164,9 +169,26 @@ Entry = JobEntry | StepEntry
 
 def of_jobs(accounts: Iterable[JobAccount], client: Client, names: Names, *, fold: bool) -> Iterator[list[JobEntry]]:
     """The lives of each job, oldest first."""
-    for account in accounts:
+    for account in _with_waiting_joined(accounts, names) if fold else accounts:
         for info in names.among(account.job, fold=fold):
             yield [JobEntry(account, jobs.Job(info, client), life) for life in account.lives]
+
+
+def _with_waiting_joined(accounts: Iterable[JobAccount], names: Names) -> Iterator[JobAccount]:
+    """The elements of an array that wait and have never run are one record, even if the head has taken some out."""
+    for _, members in groupby(accounts, lambda each: each.job.element.array_id if each.job.element else None):
+        last, ranges = None, list[ElementRange]()
+        for account in members:
+            job = account.job
+            waits = job.state is JobState.QUEUED and job.start_time is None
+            if waits and job.element and names.has_whole(job.element.array_id):
+                last = account
+                ranges += job.ranges or [ElementRange(job.id, job.id, job.element.index, 1, job.id)]
+            else:
+                yield account
+        if last:
+            last.job.ranges = sorted(ranges, key=lambda each: each.first_id)
+            yield last
 
 
 def named(client: Client, names: Names, *, steps: bool = True) -> list[JobEntry]:
@@ -177,7 +199,7 @@ def named(client: Client, names: Names, *, steps: bool = True) -> list[JobEntry]
 
 def waiting_indices(job: JobInfo) -> str:
     """If it stands for several elements. They are listed without a step, which the clients of `sacct` cannot read."""
-    spans = [each.indices for each in job.ranges]
+    spans = joined((each.indices for each in job.ranges), step=1)
     if sum(map(len, spans)) < 2:
         return ""
     return ",".join(
