@@ -19,6 +19,7 @@ def test_a_waiting_job_is_expected_when_those_before_it_have_used_their_time(sha
     assert [(row[0], row[7]) for row in rows] == [(f"{array}_[1-2]", "node1"), (str(last), "node1")]
     assert [round((datetime.fromisoformat(row[5]) - began) / timedelta(minutes=1)) for row in rows] == [10, 30]
     assert squeue(shared, "-rh", f"-j{array}", "-o%S")[0] == rows[0][5]
+    assert f"it will start at {rows[1][5][:16].replace('T', ' ')}." in shared.packhorse("why", last).stdout
     tried = shared.packhorse("sbatch", "--test-only", *words)
     start = datetime.fromisoformat(tried.stderr.split()[6])
     assert (tried.stdout, round((start - began) / timedelta(minutes=1))) == ("", 40)

@@ -104,7 +104,12 @@ def why(job_id: int, as_json: bool) -> None:
     """Say why a job waits, or why it failed."""
     client = connect()
     job = client.job(job_id, explain=True)
-    explanation = "\n".join(reasons.explain(client, job))
+    lines = [*reasons.explain(client, job)]
+    for start in client.expected_starts() if job.state is JobState.QUEUED else ():
+        if start.job_id == job.id:
+            moment = f"{start.time.astimezone():%Y-%m-%d %H:%M}"
+            lines.append(f"If the jobs before it use all of their run times, it will start at {moment}.")
+    explanation = "\n".join(lines)
     if as_json:
         print_json({"id": job.id, "state": job.state, "explanation": explanation})
     else:
