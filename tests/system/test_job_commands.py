@@ -72,7 +72,8 @@ def test_show_gives_the_job_its_tasks_and_its_failures(shared):
     shared.wait(job_id, "Failed")
     rows = [re.split(" {2,}", line.strip()) for line in shared.packhorse("show", job_id).stdout.splitlines()]
     assert rows[:3] == [["Job", str(job_id)], ["Name", "shown"], ["State", "Failed"]]
-    assert rows[-1][:3] + rows[-1][4:] == [f"{job_id}.1", "Failed", "1 finished, 1 failed", "sh -c '[ {} = good ]'"]
+    task = rows[rows.index(["Use", "Asked", "Used"]) - 2]
+    assert task[:3] + task[4:] == [f"{job_id}.1", "Failed", "1 finished, 1 failed", "sh -c '[ {} = good ]'"]
     shown = as_json(shared, "show", job_id)
     assert (shown["counts"]["failed"], shown["tasks"][0]["spec"]["command"]) == (1, ["sh", "-c", "[ {} = good ]"])
     assert [(run["input"], run["exit_code"]) for run in as_json(shared, "show", job_id, "--failed")] == [
@@ -192,7 +193,7 @@ def complete(cluster, line):
 def test_bash_completes_commands_options_and_job_ids(shared):
     job_id = detach(shared, "true", "--name", "two\nlines, with a comma")
     shared.wait(job_id)
-    assert complete(shared, "re") == ["report", "retry"]
+    assert complete(shared, "re") == ["release", "report", "results", "resume", "retry"]
     assert complete(shared, "run --ea") == ["--each", "--each-line"]
     assert complete(shared, "show ")[0] == str(job_id)
 
