@@ -1,6 +1,7 @@
 """The store's threads, and the statements that bypass SQLAlchemy."""
 
 import asyncio
+import math
 import threading
 from contextlib import closing
 
@@ -11,6 +12,7 @@ from sqlalchemy.exc import DBAPIError
 from packhorse.model.api import Receipt
 from packhorse.model.records import Changes, HistoryRecord
 from packhorse.store import schema, writes
+from packhorse.store import store as store_module
 from packhorse.store.database import is_disk_trouble, open_database
 from packhorse.store.prepared import Selection
 from packhorse.store.store import Store
@@ -18,7 +20,7 @@ from packhorse.store.store import Store
 
 @pytest.fixture
 def store(tmp_path):
-    with closing(Store(open_database(tmp_path / "db"))) as opened:
+    with closing(Store(open_database(tmp_path / "db"), is_local=True)) as opened:
         yield opened
 
 
@@ -37,6 +39,44 @@ def test_a_glance_that_takes_long_leaves_the_event_loop_and_gets_the_whole_answe
     few, many, few_again = asyncio.run(both())
     assert few == few_again == (3, threading.current_thread().name)
     assert many[0] == 5000 and many[1].startswith("store-reader")
+
+
+def where(connection, count):
+    add_history(connection, count)
+    return threading.current_thread().name.startswith("store-writer")
+
+
+def stored(store):
+    return len(store.look_up(lambda connection: connection.execute(select(schema.history)).all()))
+
+
+def test_a_jot_that_proves_long_is_stored_once_by_the_writer(store, monkeypatch):
+    monkeypatch.setattr(store_module, "_QUICK_SECONDS", math.inf)
+
+    async def on_the_writer():
+        return [await store.jot(where, count) for count in (1, 1, 5000, 1)]
+
+    assert asyncio.run(on_the_writer()) == [True, False, True, False]
+    assert stored(store) == 5003
+
+
+def test_a_jot_leaves_the_event_loop_while_the_disk_is_slow_or_the_writer_busy(store, monkeypatch):
+    begun, go_on = threading.Event(), threading.Event()
+
+    async def on_the_writer():
+        monkeypatch.setattr(store_module, "_QUICK_SECONDS", 0)
+        slow = [await store.jot(where, 1) for _ in range(2)]
+        monkeypatch.setattr(store_module, "_QUICK_SECONDS", math.inf)
+        await store.write(where, 1)
+        holding = store.write(lambda _: (begun.set(), go_on.wait(60)))
+        assert begun.wait(60)
+        asyncio.get_running_loop().call_soon(go_on.set)
+        behind = await store.jot(where, 1)
+        await holding
+        return [*slow, behind]
+
+    assert asyncio.run(on_the_writer()) == [True] * 3
+    assert stored(store) == 4
 
 
 @pytest.mark.parametrize("keys", [[], ["b"], ["c", "none", "a"]])

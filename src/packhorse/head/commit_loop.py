@@ -39,6 +39,7 @@ log = logging.getLogger(__name__)
 _PAUSE_AFTER_FAILURE_SECONDS = 0.5
 _PROBE_SECONDS = 1
 _OWN_HOST_SECONDS = 10
+_FEW_ROWS = 30
 
 
 class _Pending(Arrival, kw_only=True):
@@ -182,7 +183,8 @@ class Head:
             if pending.key and isinstance(answer, Receipt) and answer.job_id
         }
         if decisions.changes or receipts:
-            await self.store.write(_commit, decisions.changes, receipts, reached)
+            write = self.store.jot if _are_few(decisions.changes) else self.store.write
+            await write(_commit, decisions.changes, receipts, reached)
         else:  # A head that has been replaced would take its successor's tasks for orphans, and order them killed.
             await self.store.confirm()
         self.pending_submits.announce(reached)
@@ -298,6 +300,11 @@ def _commit(
 ) -> None:
     writes.write(connection, changes, receipts)
     writes.decide_receipts(connection, reached)
+
+
+def _are_few(changes: Changes) -> bool:
+    kinds = changes.jobs, changes.new_tasks, changes.tasks, changes.subtasks, changes.leases
+    return sum(map(len, kinds)) <= _FEW_ROWS
 
 
 def _ended(changes: Changes) -> Iterator[int | str]:

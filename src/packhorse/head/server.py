@@ -94,7 +94,8 @@ async def opened(config: HeadConfig, stop: Callable[[], None] = lambda: None) ->
             store = Store(candidate.engine, await _stand_by(candidate))
         else:
             path = config.folder / backup.DATABASE
-            store = Store(open_database(path, network_file_system=config.network_file_system, set_up=set_up))
+            engine = open_database(path, network_file_system=config.network_file_system, set_up=set_up)
+            store = Store(engine, is_local=not config.network_file_system)
         stack.callback(store.close)
         head = await Head.open(store, config.defaults)
         revocations = RevocationLog(config.folder)

@@ -1,8 +1,9 @@
-"""Runs the store's blocking calls off the event loop: writes on one thread, in order, and reads on others."""
+"""Runs the store's blocking calls, unless they are brief, off the event loop: writes on one thread, reads on others."""
 
 import asyncio
 import sqlite3
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -18,7 +19,8 @@ from packhorse.store.postgres import cause_of
 Arguments = TypeVarTuple("Arguments")
 Answer = TypeVar("Answer")
 
-_GLANCE_STEPS, _STEPS_PER_CHECK = 2000, 500
+_QUICK_SECONDS = 0.004
+_BRIEF_STEPS, _STEPS_PER_CHECK = 5000, 1000
 """Of SQLite's virtual machine, which takes about one for each value that it reads."""
 
 
@@ -31,13 +33,20 @@ class _TooSlow(Exception):
 
 
 class Store:
-    def __init__(self, engine: Engine, lock: LeaderLock | None = None) -> None:
-        """If the database is shared, it is written only under the leader `lock`."""
+    def __init__(self, engine: Engine, lock: LeaderLock | None = None, *, is_local: bool = False) -> None:
+        """If the database is shared, it is written only under the leader `lock`.
+
+        It `is_local` if it is SQLite's with a write-ahead log, where a call waits for no network and for no reader.
+        """
+        self._is_local = is_local
         self.term = lock.term if lock else 0
         self._engine, self._leader_lock = engine, lock
         self._writer = ThreadPoolExecutor(1, "store-writer")
         self._readers = ThreadPoolExecutor(2, "store-reader")
         self._searcher = ThreadPoolExecutor(1, "store-searcher")
+        self._writing = threading.Lock()
+        self._was_quick = False
+        """Whether the last commit to SQLite was."""
         self._local = threading.local()
         self._connections: list[Connection] = []
         self._lost: Future[None] = Future()
@@ -50,6 +59,19 @@ class Store:
     def write(self, work: Callable[[Connection, *Arguments], Answer], *args: *Arguments) -> "asyncio.Future[Answer]":
         """Run `work` in a transaction that is on disk when this completes."""
         return asyncio.get_running_loop().run_in_executor(self._writer, self._commit, work, *args)
+
+    async def jot(self, work: Callable[[Connection, *Arguments], Answer], *args: *Arguments) -> Answer:
+        """Like `write`, for a few rows. It stays on this thread while the disk is quick, which saves two wake-ups.
+
+        Work that proves long is rolled back, and starts again on the writer's thread.
+        """
+        if self._is_local and self._was_quick and self._writing.acquire(blocking=False):
+            try:
+                with suppress(_TooSlow):
+                    return self._timed(_briefly, work, *args)
+            finally:
+                self._writing.release()
+        return await self.write(work, *args)
 
     async def confirm(self) -> None:
         """Returns only if this head was still in charge after the call began."""
@@ -66,7 +88,7 @@ class Store:
 
     async def glance(self, work: Callable[[Connection, *Arguments], Answer], *args: *Arguments) -> Answer:
         """Like `read`, for work that is usually over sooner than a change of thread. If not, it starts again there."""
-        if self._leader_lock is None:
+        if self._is_local:
             with suppress(_TooSlow):
                 return self.look_up(_briefly, work, *args)
         return await self.read(work, *args)
@@ -112,7 +134,8 @@ class Store:
 
     def _commit(self, work: Callable[[Connection, *Arguments], Answer], *args: *Arguments) -> Answer:
         if self._leader_lock is None:
-            return self.look_up(work, *args)
+            with self._writing:
+                return self._timed(work, *args)
         session = self._leader_lock.session
         self._check_session()  # SQLAlchemy would open another, which would not hold the lock.
         try:
@@ -124,6 +147,13 @@ class Store:
                 raise LostDatabase(self._cause_of_loss) from None
             raise
 
+    def _timed(self, work: Callable[[Connection, *Arguments], Answer], *args: *Arguments) -> Answer:
+        began = time.monotonic()
+        try:
+            return self.look_up(work, *args)
+        finally:
+            self._was_quick = time.monotonic() - began < _QUICK_SECONDS
+
     def _check_session(self) -> None:
         if self._leader_lock and self._leader_lock.session.invalidated:
             raise LostDatabase(self._cause_of_loss)
@@ -132,7 +162,7 @@ class Store:
 def _briefly(connection: Connection, work: Callable[[Connection, *Arguments], Answer], *args: *Arguments) -> Answer:
     driver: Any = connection.connection.dbapi_connection
     steps = count(0, _STEPS_PER_CHECK)
-    driver.set_progress_handler(lambda: next(steps) > _GLANCE_STEPS, _STEPS_PER_CHECK)
+    driver.set_progress_handler(lambda: next(steps) > _BRIEF_STEPS, _STEPS_PER_CHECK)
     try:
         return work(connection, *args)
     except DBAPIError as error:
