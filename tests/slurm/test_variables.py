@@ -1,5 +1,9 @@
 """The variables that Slurm's commands read, and those by which sbatch's options reach its steps."""
 
+import re
+
+import pytest
+
 from packhorse.client import templates
 from packhorse.model.templates.template import Item, Template
 from packhorse.slurm import tool
@@ -59,3 +63,20 @@ def test_a_signal_is_refused_if_a_template_would_make_it_due(shared):
     words = "--qos=Short", "--signal=B:USR1@3", "-o/dev/null", "--wrap=true"
     assert "The job template Short sets one" in shared.packhorse("sbatch", *words, status=1).stderr
     assert commands.shown(shared, "job", commands.sbatch(shared, "-t0", *words))["TimeLimit"] == "UNLIMITED"
+
+
+@pytest.mark.parametrize("interpreter", ["/bin/sh", "/bin/bash"])
+def test_a_script_knows_its_pid_and_starts_alike_whether_or_not_the_runner_forks(shared, interpreter):
+    script = f'#!{interpreter}\n[ "$SLURM_TASK_PID" = $$ ] && printf "[%s]\\0" "$@" && env -0\n'
+    (shared.work / "script").write_text(script)
+    special = {"IFS": ":", "PS1": "$ ", "OPTIND": "3", "SHLVL": "4", "OLDPWD": "/tmp", "LINES_OF_MINE": "a\nb"}
+
+    def seen(**more):
+        shared.packhorse("sbatch", "-W", "-o", "out", "script", "a b", "", "$x", env=special | more)
+        found = (shared.work / "out").read_text().split("\0")
+        assert found[:3] == ["[a b]", "[]", "[$x]"]
+        variables = dict(entry.split("=", 1) for entry in found[3:-1])
+        return {name: "" if re.search("SLURM|CCP|PACKHORSE", name) else value for name, value in variables.items()}
+
+    spawned, forked = seen(), seen(**{"BASH_FUNC_mine%%": "() { :; }"})
+    assert (forked.pop("BASH_FUNC_mine%%", None) or interpreter == "/bin/sh") and spawned == forked

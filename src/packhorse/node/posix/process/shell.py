@@ -18,6 +18,9 @@ _SHELL_WORDS = frozenset(
 # With any of these set, bash runs other code first, looks for programs differently, or changes the variable.
 _STEERING = re.compile("BASH.*|SHELLOPTS|POSIXLY_CORRECT|EXECIGNORE|SSH2?_CLIENT|SHLVL|OLDPWD|IFS|PS[124]|OPT(IND|ERR)")
 
+_SHELL_SCRIPT = re.compile(r"#! ?(?:/usr)?/bin/(?:env )?(?:ba)?sh\n")
+_MODES = frozenset(("SHELLOPTS", "BASHOPTS", "BASH_XTRACEFD", "POSIXLY_CORRECT"))
+
 
 def plain_words(line: str) -> list[str] | None:
     """The arguments that bash would execute, if that is all that it would do with the line."""
@@ -26,6 +29,18 @@ def plain_words(line: str) -> list[str] | None:
     words = [word.replace("'", "") for word in _WORDS.findall(line)]
     program = "".join(words[:1])
     return None if not program or program in _SHELL_WORDS or "=" in program or program[0] == "%" else words
+
+
+def with_own_pid(name: str, words: list[str]) -> list[str]:
+    """A command that becomes `words`, with its process id in a variable. A fork of the runner costs far more."""
+    return ["/bin/sh", "-c", f'export {name}=$$ && exec "$@"', "sh", *words]
+
+
+def may_precede(script: str, variables: Mapping[str, str]) -> bool:
+    """Whether `sh` would change nothing in this environment that the script's own shell does not."""
+    names = variables.keys()
+    kept = all(map(str.isidentifier, names)) and "".join(names).isascii()  # dash drops the rest, as bash's functions.
+    return kept and names.isdisjoint(_MODES) and bool(_SHELL_SCRIPT.match(script))
 
 
 def is_steered(variables: Mapping[str, str]) -> bool:

@@ -21,7 +21,7 @@ from packhorse.node.posix.cgroups import limits
 from packhorse.node.posix.duties import Duty
 from packhorse.node.posix.features import Feature
 from packhorse.node.posix.hooks.task_hooks import Surroundings
-from packhorse.node.posix.process import account
+from packhorse.node.posix.process import account, shell
 from packhorse.node.posix.process.child import Child, Journal
 from packhorse.node.posix.process.drivers import Direct, driver_for
 from packhorse.node.posix.process.paths import local_path, with_local_program
@@ -31,6 +31,8 @@ from packhorse.node.posix.stdio import attachment
 from packhorse.node.posix.stdio.attachment import Attachment
 from packhorse.node.posix.stdio.piped_input import PipedInput
 from packhorse.node.refusals import LaunchError
+
+_PID_VARIABLE = "SLURM_TASK_PID"
 
 
 class Process(Struct):
@@ -94,7 +96,12 @@ class Launcher:
             self._variables |= self._for_hooks
             self._for_hooks = {}
         enters = any(type(feature).enter is not Feature.enter for feature in features)
-        self._forks = bool(order.slurm or order.step or tight_limits or enters)
+        changes_process = bool(order.hooks or order.step or tight_limits or enters)
+        self._forks = changes_process or bool(order.slurm)
+        self._is_batch_script = self._syntax.is_slurm_job and bool(order.task.script)
+        # All that a batch script needs of the fork is its own pid.
+        if self._is_batch_script and not changes_process and shell.may_precede(order.task.script, self._variables):
+            self._forks = False
         self._encoded = encode(self._variables)
         self._inputs = dict(zip(order.numbers, order.inputs, strict=False))
         self._driver = driver_for(order, self._variables)
@@ -130,11 +137,14 @@ class Launcher:
                 streams = files.open(streams, order, number, paths, workdir, rank)
             if self._forks:
                 process = self._fork(number, self._variables | variables, streams)
-                process.descriptors, files.descriptors = files.descriptors, []  # Its epilogs need them too.
-                process.notices = streams[2] if spec.script and self._syntax.is_slurm_job else None
             else:
                 command = self._command(number, seen)
+                if self._is_batch_script:
+                    command = shell.with_own_pid(_PID_VARIABLE, list(command))
                 process = Process(self._driver.run(command, self._encoded | encode(variables), partial(spawn, streams)))
+            if self._forks or self._is_batch_script:  # Its epilogs and the notice of its end need them too.
+                process.descriptors, files.descriptors = files.descriptors, []
+                process.notices = streams[2] if self._is_batch_script else None
             process.files, process.duties, files.appenders = paths[1:], [*files.appenders, *duties], []
             return process
         except LaunchError:
@@ -155,7 +165,7 @@ class Launcher:
 
         def become_task(journal: Journal) -> int:
             if self._syntax.is_slurm_job:
-                variables["SLURM_TASK_PID"] = str(os.getpid())
+                variables[_PID_VARIABLE] = str(os.getpid())
             for feature in self._features:
                 feature.enter(self._order, self._account, variables)
             self._variables = around.before(journal, self.cancel_signal)
