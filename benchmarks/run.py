@@ -23,6 +23,11 @@ import psutil
 
 import packhorse
 from packhorse import JobSpec, Sweep, TaskSpec
+from packhorse.client.calls import Client
+from packhorse.client.endpoints import LocalEndpoint
+from packhorse.client.home import Home
+from packhorse.model import api
+from packhorse.model.arrays import IndexRange
 
 BIN = Path(sys.executable).parent
 TRUE, ECHO = "/bin/true", "/bin/echo"
@@ -176,6 +181,35 @@ def jobs_together(cluster: packhorse.Cluster, rounds: int) -> None:
     report("  through submit_many", f"{ours:,.0f}/s", f"{xargs:,.0f}/s", ours / xargs, ">=", 0.5)
 
 
+def arrays(cluster: packhorse.Cluster, rounds: int) -> None:
+    """The whole command, which fails unless every element has finished."""
+    for count, target in ((1000, 0.35), (10_000, 0.5)):
+        words = "packhorse", "sbatch", "--wait", f"--array=1-{count}", "--output=/dev/null", f"--wrap={TRUE}"
+        taken, xargs = interleaved(partial(seconds, partial(command, *words)), partial(xargs_rate, 5000), rounds)
+        ours = count / taken
+        report(f"`sbatch --array` of {count:,}", f"{ours:,.0f}/s", f"{xargs:,.0f}/s", ours / xargs, ">=", target)
+
+
+def big_array(cluster: packhorse.Cluster, rounds: int) -> None:
+    client = Client(LocalEndpoint(Home()))
+
+    def submit(array: api.Array | None) -> float:
+        time.sleep(0.02)
+        began = time.perf_counter()
+        receipt = client.create_job(api.NewJob(tasks=[TaskSpec([TRUE])], array=array))
+        taken, last = time.perf_counter() - began, receipt.array_id or receipt.job_id
+        if array:
+            client.stop_job(last, "cancel", api.JobStop(elements=[(receipt.job_id, last)]))
+        return taken
+
+    million = api.Array(indices=[IndexRange(1, 1_000_000)])
+    ours, single = interleaved(lambda: submit(million), lambda: submit(None), 20 * rounds)
+    report("Submit an array of 1,000,000", f"{ours * 1000:.2f} ms", f"{single * 1000:.2f} ms", ours / single, "<=", 2)
+    receipt = client.create_job(api.NewJob(tasks=[TaskSpec([TRUE])], array=million))
+    client.wait(receipt.job_id + 20_000)
+    report("  head's peak memory, 20,000 into it", "", "", peak_memory_mb(daemons()[0].pid), "<=", 200, " MB")
+
+
 def latency(cluster: packhorse.Cluster, rounds: int) -> None:
     def round_trip() -> None:
         job = cluster.submit(TaskSpec([TRUE]))
@@ -274,11 +308,13 @@ BENCHMARKS = {
         task_graph,
         separate_jobs,
         jobs_together,
+        arrays,
         latency,
         commands,
         first_command,
         idle,
         big_submit,
+        big_array,
         big_sweep,
     )
 }

@@ -123,7 +123,9 @@ def test_a_job_can_wait_for_a_whole_array(canceled, ran):
     array = submit(world, [IndexRange(1, 6)], "sleep 10", limit=2, hold=True)
 
     def children():
-        return {each: world.submit("true", parent_arrays={array: each}) for each in Condition}
+        return {
+            each: world.submit("true", parent_arrays={array: each}) for each in Condition if each != "Corresponding"
+        }
 
     early = children()
     if canceled:

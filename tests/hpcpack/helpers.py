@@ -1,12 +1,14 @@
 """What the tests of HPC Pack's commands and of its job model have in common."""
 
-from contextlib import closing
+from contextlib import closing, suppress
 
 from packhorse.client.calls import Client
 from packhorse.client.endpoints import LocalEndpoint
 from packhorse.client.home import Home
-from packhorse.model.api import JobFilter
+from packhorse.model.api import JobFilter, JobStop
+from packhorse.model.errors import WrongState
 from packhorse.model.spec.states import JobState
+from packhorse.slurm import ids
 from tests.support.cluster import fields, wait_until
 
 
@@ -69,9 +71,9 @@ def assert_silent(done):
 
 
 def end_all_jobs(cluster):
-    live = JobFilter(state=[JobState.QUEUED, JobState.RUNNING, JobState.CANCELING, JobState.FINISHING])
+    live = JobFilter(state=[JobState.QUEUED, JobState.RUNNING, JobState.CANCELING, JobState.FINISHING], folded=True)
     with closing(Client(LocalEndpoint(Home(str(cluster.home))))) as client:
         for job in list(client.jobs(live)):
-            with cluster.api() as api:
-                api.job(job.id).cancel(force=True)
+            with suppress(WrongState):  # It may have ended meanwhile.
+                ids.act(client, job, "POST", "/cancel", JobStop(force=True))
             assert client.wait(job.id, 60).state.ended

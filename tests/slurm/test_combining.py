@@ -54,6 +54,7 @@ def test_an_array_of_a_million_is_shown_held_changed_and_canceled_in_ranges(shar
         f"{array}_6 {array - 999_996}",
         f"{array}_8 {array - 999_995}",
     ]
+    assert "(1,000,000 jobs of an array)" in shared.packhorse("jobs", "--limit=2").stdout
     scontrol(shared, "update", f"jobid={array}_[1000-1999998]", "comment=late")
     assert rows("-r", f"-j{array}_[998,1000,1999998]", columns="%K %k") == ["1000 late", "1999998 late", "998 (null)"]
     shared.packhorse("scancel", f"{array}_[6-1999996]")

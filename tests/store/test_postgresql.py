@@ -127,6 +127,7 @@ def questions_about_jobs():
         yield from ((question, job) for question in (queries.job, queries.running, recovery.load_job_record))
         yield from ((question, job) for question in (summaries.failures, summaries.timeline, outbox.array_states))
         yield queries.jobs_by_id, [2, job]
+        yield queries.jobs, api.JobFilter(before=job + 1 if job < MOST else job, folded=True), None
         yield from ((recovery.load_jobs, [job]), (recovery.load_step, job, "none"))
     yield from ((reports.report, ReportQuery(by=by), 0) for by in ([], list(Grouping)))
     yield from ((queries.past_runs, "n1", api.RunFilter(at=at)) for at in (None, 1_800_000_006, MOST))

@@ -84,7 +84,7 @@ def _view(arguments: Arguments) -> None:
 def _jobs(client: Client, node: str, when: datetime | None, count: int) -> list[api.JobInfo]:
     """Latest first."""
     if when is None:
-        return list(islice((job for job in client.jobs(api.JobFilter()) if node in job.used_nodes), count))
+        return list(islice((job for job in client.jobs(api.JobFilter(folded=True)) if node in job.used_nodes), count))
     job_ids = {run.job_id for run in _runs(client, node, when, api.PAGE_SIZE)}
     return [client.job(job_id) for job_id in sorted(job_ids, reverse=True)[:count]]
 

@@ -47,7 +47,9 @@ def jobs(states: tuple[str, ...], name: str | None, mine: bool, limit: int, ever
     """List jobs."""
     size = api.PAGE_SIZE if everything else min(limit, api.PAGE_SIZE)
     client = connect()
-    found = client.jobs(api.JobFilter(state=list(map(JobState, states)), name=name, mine=mine, limit=size))
+    found = client.jobs(
+        api.JobFilter(state=list(map(JobState, states)), name=name, mine=mine, limit=size, folded=not as_json)
+    )
     listed = list(found if everything else islice(found, limit))
     if as_json:
         print_json(listed)
@@ -153,7 +155,8 @@ def _job_row(job: JobInfo) -> list[object]:
     counts, submitted = job.counts, job.submit_time and grammar.show_moment(job.submit_time)
     time = display.elapsed(job.start_time, job.end_time)
     done = f"{counts.finished}/{counts.total}"
-    return [job.id, _state(job), job.spec.name, done, counts.failed or "", submitted, time, job.owner]
+    state = f"{_state(job)} ({job.size:,} jobs of an array)" if job.ranges else _state(job)
+    return [job.id, state, job.spec.name, done, counts.failed or "", submitted, time, job.owner]
 
 
 def _job_facts(job: JobInfo) -> dict[str, object]:

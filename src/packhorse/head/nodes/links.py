@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from collections.abc import AsyncGenerator, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from itertools import count
 from typing import TypeVar
 
@@ -68,7 +69,8 @@ class Link:
         self._serial = 0
         # The tasks on a personal cluster's own machine reach it through its socket.
         self._with_tokens = request.secure or not callers.sole_user
-        self._outbox: asyncio.Queue[messages.ToNode] = asyncio.Queue()  # A frozen node must hold up nobody.
+        self._outbox: list[messages.ToNode] = []  # A frozen node must hold up nobody.
+        self._filled = asyncio.Event()
 
     def order(self, orders: list[messages.Order]) -> None:
         tokens: dict[int, str] = {}
@@ -83,10 +85,11 @@ class Link:
             elif isinstance(order, messages.Ping):
                 order.followed = self._followed.jobs()
         self._serial += 1
-        self._outbox.put_nowait(messages.Orders(self._serial, orders))
+        self.request(messages.Orders(self._serial, orders))
 
-    def request(self, message: SendOutput | HandOver | messages.OpenSplice | Inquiry) -> None:
-        self._outbox.put_nowait(message)
+    def request(self, message: messages.ToNode) -> None:
+        self._outbox.append(message)
+        self._filled.set()
 
     def drop(self) -> None:
         if self._request.transport:
@@ -95,7 +98,10 @@ class Link:
     async def pump(self) -> None:
         with suppress(ConnectionError):
             while True:
-                await self._socket.send_bytes(msgspec.msgpack.encode(await self._outbox.get()))
+                await self._filled.wait()
+                self._filled.clear()
+                while self._outbox:
+                    await self._socket.send_bytes(msgspec.msgpack.encode(self._outbox.pop(0)))
 
 
 class Links:
@@ -134,6 +140,7 @@ class Links:
         except PackhorseError:
             await socket.close(code=WSCloseCode.POLICY_VIOLATION, message=b"that credential has been revoked")
             return socket
+        hello.hardware = msgspec.structs.replace(hello.hardware, cores=_interned(hello.hardware.cores))
         link = Link(hello, request, socket, self._callers, self.followed)
         pump = asyncio.create_task(link.pump())
         self._head.tell(events.NodeConnected(hello), link)
@@ -144,6 +151,7 @@ class Links:
                     self._head.tell(events.NodeSpoke(link.name, message), link)
                 elif waiting := self._inquiries.pop((link.name, message.id), None):
                     waiting.set_result(message.content)
+                del message  # Or each quiet link would keep its last reports.
         finally:
             pump.cancel()
             self._head.tell(events.NodeDisconnected(link.name), link)
@@ -214,6 +222,12 @@ async def accept(request: web.Request, max_message_bytes: int = 4 * 2**20) -> we
     socket = web.WebSocketResponse(max_msg_size=max_message_bytes, compress=False)
     await socket.prepare(request)
     return socket
+
+
+@lru_cache(maxsize=64)
+def _interned(cores: tuple[messages.Core, ...]) -> tuple[messages.Core, ...]:
+    """Thousands of nodes are of a few kinds, and each kind's list of cores is kept once."""
+    return cores
 
 
 def speaks_for(caller: Caller, node: str) -> bool:

@@ -227,6 +227,11 @@ class JobInfo(Struct, kw_only=True):
     hold: Hold | None = None
     suspension: Suspension | None = None
 
+    @property
+    def size(self) -> int:
+        """How many jobs it stands for."""
+        return sum(len(each.ids) for each in self.ranges) or 1
+
     def as_element(self, job_id: int, index: int) -> "JobInfo":
         """One of the elements that it stands for."""
         assert self.element

@@ -51,6 +51,7 @@ async def list_page(visit: Visit) -> Page | web.Response:
         node=visit.text("node") or None,
         before=visit.number("before") or None,
         limit=ROWS + 1,
+        folded=True,
     )
     found = await visit.ask(native.list_jobs, wanted)
     return Page("jobs.html", {"jobs": found[:ROWS], "more": len(found) > ROWS, "states": list(_STATES)})

@@ -24,7 +24,7 @@ async def overview(visit: Visit) -> Page:
     troubled = FoundNodes([], 0)
     if any(summary.nodes[state] for state in _TROUBLED):
         troubled = await visit.ask(search_nodes, NodeSearch(state=_TROUBLED, limit=_LISTED))
-    failed = JobFilter(state=[JobState.FAILED], ended_within=86_400, limit=_LISTED)
+    failed = JobFilter(state=[JobState.FAILED], ended_within=86_400, limit=_LISTED, folded=True)
     values = {
         "summary": summary,
         "period": period,
