@@ -100,6 +100,7 @@ _PURE = (
     "rest/test_searches.py::*",
     "slurm/test_conf.py::*",
     "slurm/test_formats.py::*",
+    "slurm/test_headers.py::*",
     "slurm/test_options.py::*",
     "soa/test_core.py::*",
     "store/*",

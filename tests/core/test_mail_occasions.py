@@ -70,3 +70,13 @@ def test_an_array_tells_of_its_failures_once_unless_each_element_is_to(world):
     first, *rest = subjects(world)
     assert first == "Array 4 has ended, and not all of it finished"
     assert sorted(rest) == [f"Job 6_{index} {news}" for index in (4, 5) for news in ("has started", "is Finished")]
+
+
+def test_a_dependency_that_can_never_be_met_is_told_once(world):
+    parent = world.submit("sleep 99")
+    world.submit("true", notify_on=(Occasion.INVALID_DEPENDENCY,), parent_jobs=(parent, world.submit("exit 1")))
+    world.advance(5)
+    world.kill_head()
+    world.start_head()
+    world.advance(200)
+    assert subjects(world) == ["Job 3 has a dependency that can never be met"]

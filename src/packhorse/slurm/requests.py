@@ -118,7 +118,7 @@ def try_out(name: str, client: Client, request: api.NewJob) -> int:
         raise Failure(f"allocation failure: {error}", bare=True) from None
     spec, start = request.spec, trial.start
     print(
-        f"{name}: Job {trial.job_id} to start at {units.show_moment(start and start.time)} using "
+        f"{name}: Job {trial.job_id} to start at {units.show_moment(start.time if start else None)} using "
         f"{(spec.layout or Layout()).cores} processors on nodes {hostlists.fold(start.nodes) if start else '(null)'} "
         f"in partition {','.join(spec.node_groups) or BUILT_IN_GROUPS[0]}",
         file=sys.stderr,
