@@ -304,7 +304,7 @@ def _commit(
 
 def _are_few(changes: Changes) -> bool:
     kinds = changes.jobs, changes.new_tasks, changes.tasks, changes.subtasks, changes.leases
-    return sum(map(len, kinds)) <= _FEW_ROWS
+    return sum(len(each) for each in kinds) <= _FEW_ROWS
 
 
 def _ended(changes: Changes) -> Iterator[int | str]:
