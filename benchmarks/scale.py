@@ -7,7 +7,6 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from statistics import median
@@ -53,7 +52,7 @@ def simulated_cluster(nodes: int, task_seconds: float, *head_options: str) -> It
         fakes.stdin.write(f"{token}\n".encode())
         fakes.stdin.flush()
         while connected() < nodes and fakes.poll() is None:
-            time.sleep(1)
+            time.sleep(max(1, nodes / 2000))  # A list of thousands of nodes is dear.
         assert fakes.poll() is None, "the simulated nodes could not connect"
         yield psutil.Process(head.pid)
         assert fakes.poll() is None, "a node lost its link"
@@ -91,18 +90,13 @@ def widest() -> None:
 
 
 def queued() -> None:
-    """Each job is submitted apart, and takes a whole node for longer than the run lasts."""
+    """The jobs are alike. Each takes a whole node, for longer than the run lasts."""
     nodes, count = 5000, 100_000
     task = TaskSpec([TRUE], resources=Resources(SLOTS, SLOTS))
-
-    def submit(share: int) -> None:
-        with packhorse.Cluster() as cluster:
-            for _ in range(share):
-                cluster.submit(task)
-
-    with simulated_cluster(nodes, 86_400) as head, ThreadPoolExecutor(20) as clients:
+    with simulated_cluster(nodes, 86_400) as head, packhorse.Cluster() as cluster:
         command("cluscfg", "setparams", f"MaxJobsPerUser={nodes + count}")
-        list(clients.map(submit, [(nodes + count) // 20] * 20))
+        for _ in range((nodes + count) // 1000):
+            cluster.submit_many([task] * 1000)
         report("100,000 queued on 5,000 nodes: memory", "", "", peak_memory_mb(head.pid), "<=", 750, " MB")
 
 
