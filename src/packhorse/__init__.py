@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         Unavailable,
         WrongState,
     )
+    from packhorse.model.spec.signals import WarningSignal
     from packhorse.model.spec.specs import JobSpec, TaskSpec
     from packhorse.model.spec.states import JobState, TaskState, TaskType, Unit
     from packhorse.model.spec.values import Bounds, Resources, Sweep
@@ -47,11 +48,20 @@ __all__ = [
     "TaskType",
     "Unavailable",
     "Unit",
+    "WarningSignal",
     "WrongState",
     "on_exiting",
 ]
 
-_MODULES = ("model.errors", "model.spec.states", "model.spec.values", "model.spec.specs", "model.api", "client.public")
+_MODULES = (
+    "model.errors",
+    "model.spec.states",
+    "model.spec.values",
+    "model.spec.signals",
+    "model.spec.specs",
+    "model.api",
+    "client.public",
+)
 _MODULES_OF_SESSIONS = ("soa.exiting", "soa.pickling", "soa.public")
 
 if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.

@@ -120,6 +120,13 @@ ADMITTED = {
     "POST /jobs/{job_id}/cancel": STOPPERS,
     "POST /jobs/{job_id}/finish": STOPPERS,
     "POST /jobs/{job_id}/requeue": STOPPERS,
+    "POST /jobs/{job_id}/hold": STOPPERS,
+    "POST /jobs/{job_id}/unhold": STOPPERS,
+    "POST /jobs/{job_id}/signal": STOPPERS,
+    "POST /jobs/{job_id}/top": STOPPERS,
+    "PUT /jobs/{job_id}/array-limit": STOPPERS,
+    "POST /jobs/{job_id}/suspend": OPERATORS,
+    "POST /jobs/{job_id}/resume": OPERATORS,
     "POST /jobs/{job_id}/clone": {"owner", "administrator"},
     "GET /jobs/{job_id}/history": SEERS,
     "GET /jobs/{job_id}/results": SEERS,
@@ -161,6 +168,7 @@ BODIES = {
     "POST /jobs/batch": {"jobs": [{"submit": False}]},
     "POST /jobs/wait": {"ids": []},
     "PATCH /jobs/{job_id}": {"spec": {"name": "renamed"}},
+    "POST /jobs/{job_id}/signal": {"signal": 10},
     "POST /jobs/{job_id}/tasks": {"command": "true"},
     "POST /jobs/{job_id}/remote-shells": {"attempt": "none", "node": "node1", "command": "true"},
 }
@@ -260,6 +268,18 @@ def test_a_route_admits_only_those_that_it_should(callers, route):
     # There is no node, token or step named 1, and not every request suits a job that is being configured.
     statuses = {attempt(caller, fresh_job()) for caller in ADMITTED[route]}
     assert statuses in ({200}, {400}, {404}, {409})
+
+
+def test_an_owner_releases_an_operators_hold_only_if_the_operator_allows_it(callers):
+    job = callers.submit("owner", "true", submit=False)
+    for holder, how, status in (
+        ("owner", {}, 200),
+        ("operator", {"owner_may_release": True}, 200),
+        ("operator", {}, 403),
+    ):
+        callers.ask(holder, f"POST /jobs/{job}/hold", how)
+        assert callers.status("owner", f"POST /jobs/{job}/unhold") == status
+    assert callers.status("operator", f"POST /jobs/{job}/unhold") == 200
 
 
 def test_a_request_about_many_jobs_is_judged_for_each(callers):

@@ -1,11 +1,12 @@
 """Signals, requeues, holds and suspension, with real processes."""
 
+import signal
 import time
 
 import psutil
 import pytest
 
-from packhorse import TaskSpec
+from packhorse import JobSpec, TaskSpec, WarningSignal
 from packhorse.model.api import JobChange
 from tests.slurm.test_commands import client_of, sbatch, scontrol, squeue
 from tests.support.cluster import until_file, wait_until
@@ -116,6 +117,19 @@ def test_dependencies_can_be_a_choice_delayed_by_index_hopeless_or_changed(share
     assert "in a circle" in scontrol(shared, "update", f"JobId={held}", f"Dependency={delayed}", status=1).stderr
     scontrol(shared, "update", f"JobId={delayed}", "Dependency=")
     shared.wait(delayed - 1)
+
+
+def test_hpc_packs_commands_and_python_ask_for_a_warning_to_every_process(shared):
+    line = "trap 'echo heard; exit' USR1; sh -c 'sleep 600; true'"
+    with shared.api() as cluster:
+        spec = JobSpec(runtime=600, warning_signal=WarningSignal(signal.SIGUSR1, 598))
+        jobs = [
+            cluster.submit(TaskSpec(line), job=spec).id,
+            shared.submit("/runtime:10", "/warningsignal:usr1@598", line),
+        ]
+    for job in jobs:
+        shared.wait(job, None)
+        assert shared.results(job)[0].output.endswith(b"heard\n")
 
 
 def test_the_python_api_signals_and_stops_a_tasks_own_clock(shared):

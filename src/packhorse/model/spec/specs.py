@@ -96,7 +96,7 @@ class JobSpec(Table, frozen=True, kw_only=True):
         "MinRuntimeSeconds", g.RUN_TIME, "The run time may be cut down to this, if that lets the job start.",
         "minruntime")] = None
     deadline: Annotated[_Moment | None, prop(
-        "Deadline", g.MOMENT, "The job is canceled if it can no longer start in time to end by then.",
+        "Deadline", g.MOMENT, "The job fails if it can no longer start in time to end by then.",
         "deadline")] = None
     warning_signal: Annotated[WarningSignal | None, prop(
         "WarningSignal", WARNING, "Sent before the run time is over, and before the job is preempted.",

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from packhorse.model.protocol.messages import AttemptResult, Desire, Outcome, Report
+from packhorse.model.reasons import EndCause
 from packhorse.model.records import Disposition, NodeStage, StopRequest, SubtaskRecord
 from packhorse.model.slots import width
 from packhorse.model.spec.states import JobType, PrologFlag, TaskState, TaskType
@@ -211,7 +212,9 @@ def take_report(cluster: Cluster, lease: Lease, report: Report) -> None:
             del remaining[result.number]
             last = judge(cluster, lease, result, nodes)
             tasks.record(cluster, job, task, last)
-            if last.state is not TaskState.FINISHED and result.outcome not in (Outcome.STOPPED, Outcome.LOST):
+            # The run of an `srun` or `salloc` is always stopped, and takes the exit code of that client.
+            by_itself = result.outcome not in (Outcome.STOPPED, Outcome.LOST) or last.end_cause is EndCause.EXIT_CODE
+            if last.state is not TaskState.FINISHED and by_itself:
                 accounting.count_failed_run(cluster, job, lease.node)
             if result.scripts:
                 cluster.note_scripts(job.id, result.scripts, f"for {tasks.label(task, result.number)} on {lease.node}")

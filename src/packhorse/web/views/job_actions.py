@@ -4,6 +4,7 @@ import asyncio
 
 from aiohttp import web
 
+from packhorse.head.api import job_control_routes
 from packhorse.head.api import job_routes as native
 from packhorse.head.api.whole_specs import task_specs
 from packhorse.hpcpack.xml import jobxml
@@ -31,6 +32,17 @@ async def queue(visit: Visit, form: Form, job_id: int, verb: str) -> Outcome:
     if verb == "submit":
         return reported(await visit.ask(native.submit_job, job_id), f"Job {job_id} has been submitted.")
     return reported(await visit.ask(native.requeue_job, job_id, api.JobRequeue()), f"Job {job_id} has been requeued.")
+
+
+@action(_JOB + "/hold")
+async def hold(visit: Visit, form: Form, job_id: int) -> Outcome:
+    return reported(await visit.ask(job_control_routes.hold_job, job_id, api.JobHold()), f"Job {job_id} is held.")
+
+
+@action(_JOB + "/release")
+async def release(visit: Visit, form: Form, job_id: int) -> Outcome:
+    receipt = await visit.ask(job_control_routes.lift_hold, job_id, api.ForElements())
+    return reported(receipt, f"Job {job_id} has been released.")
 
 
 @action(_JOB + "/clone")
