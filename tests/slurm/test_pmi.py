@@ -7,7 +7,7 @@ import pytest
 
 from packhorse.client.stdio.fences import Fences
 from packhorse.model.protocol import pmi
-from packhorse.node.pmi import PmiCore, Reply, Tell, process_mapping
+from packhorse.node.pmi import PmiCore, Reply, Tell, pattern_of, process_mapping
 
 OFFER = pmi.Offer("0" * 32)
 INIT_1, INIT_2 = (f"cmd=init pmi_version={version} pmi_subversion=0\n".encode() for version in (1, 2))
@@ -70,6 +70,7 @@ def test_version_2_has_fields_threads_and_keys_of_the_node():
     step.say_2(0, "cmd=info-putnodeattr;key=shm;value=here;")
     assert step.hear(1).endswith("found=TRUE;value=here;")
     assert step.say_2(2, "cmd=info-getnodeattr;key=shm;wait=FALSE;").endswith("found=FALSE;")
+    assert "=(vector,(0,1,2),(1,1,1));" in step.say_2(2, "cmd=info-getjobattr;key=PMI_process_mapping;")
     step.say_2(0, "cmd=kvs-put;key=k;value=a;;b;")
     assert [step.say_2(rank, "cmd=kvs-fence;") for rank in range(3)][-1] == "cmd=kvs-fence-response;rc=0;"
     assert step.say_2(2, "cmd=kvs-get;thrid=9;key=k;") == "cmd=kvs-get-response;thrid=9;rc=0;found=TRUE;value=a;;b;"
@@ -82,13 +83,15 @@ def test_the_mapping_gives_every_rank_its_node(seed):
         lap = [node for node in range(choose.randint(1, 4)) for _ in range(choose.randint(1, 3))]
         places = (lap * 3)[: choose.randint(len(lap), 3 * len(lap))] + choose.choices(lap, k=choose.randint(0, 2))
         assert pmi.World.of(OFFER, list(map(str, places))).places() == places
-        blocks = msgspec.json.decode(process_mapping(places)[8:-1].replace("(", "[").replace(")", "]").join("[]"))
+        blocks = msgspec.json.decode(
+            process_mapping(pattern_of(places))[8:-1].replace("(", "[").replace(")", "]").join("[]")
+        )
         pattern = pmi.World(OFFER, blocks).places()
         assert [pattern[rank % len(pattern)] for rank in range(len(places))] == places
 
 
 def test_a_wide_cyclic_step_has_a_short_mapping():
-    assert process_mapping(list(range(100)) * 100) == "(vector,(0,100,1))"
+    assert process_mapping(pattern_of(list(range(100)) * 200)) == "(vector,(0,100,1))"
 
 
 @pytest.mark.parametrize(

@@ -47,6 +47,7 @@ class PmiCore:
     def __init__(self, world: World, node: int) -> None:
         self._name, self._size, places = world.name, world.size, world.places()
         self._local_size, self._mapping = places.count(node), process_mapping(places)
+        self._short_mapping = process_mapping(pattern_of(places))
         self._pending: dict[int, bytes] = {}
         self._versions: dict[int, int] = {}
         """Of the ranks between `init` and `finalize`."""
@@ -54,7 +55,7 @@ class PmiCore:
         self._forget()
 
     def _forget(self) -> None:
-        self._keys: Fields = {_MAPPING: self._mapping} if self._mapping else {}
+        self._keys: Fields = {_MAPPING: self._short_mapping} if self._short_mapping else {}
         self._fresh: Fields = {}
         """The keys that other nodes have yet to see."""
         self._of_node: Fields = {}
@@ -207,13 +208,16 @@ class PmiCore:
 
 
 def process_mapping(places: list[int]) -> str:
-    """Which ranks share a node, as a pattern that repeats. If that is too long, MPICH works it out by itself."""
-    nodes = max(places) + 1
-    laps = (lap for lap in range(nodes, len(places)) if places[lap] == 0 and places[lap - 1] == nodes - 1)
-    lap = next(laps, len(places))
-    pattern = places[:lap] if places[lap:] == places[: len(places) - lap] else places
-    mapping = "(vector," + ",".join(f"({first},{count},{each})" for first, count, each in blocks_of(pattern)) + ")"
+    """Which ranks share a node. Empty if that is too long to tell, and MPI must work it out from host names."""
+    mapping = "(vector," + ",".join(f"({first},{count},{each})" for first, count, each in blocks_of(places)) + ")"
     return mapping if len(mapping) < MAX_VALUE_BYTES else ""
+
+
+def pattern_of(places: list[int]) -> list[int]:
+    """The first round of a cyclic layout, which MPI repeats. Intel's does so only under version 1."""
+    last = max(places)
+    lap = next((lap for lap in range(1, len(places)) if (places[lap - 1], places[lap]) == (last, 0)), len(places))
+    return places[:lap] if places[lap:] == places[: len(places) - lap] else places
 
 
 def _found(value: str | None) -> Fields:
