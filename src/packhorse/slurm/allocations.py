@@ -19,7 +19,7 @@ from packhorse.model.errors import InvalidRequest, NotAllowed, NotFound, Packhor
 from packhorse.model.spec.specs import JobSpec
 from packhorse.model.spec.states import JobState
 from packhorse.slurm import requests, tool, units
-from packhorse.slurm.options import Arguments, Failure
+from packhorse.slurm.options import Arguments, Failure, value_of
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.005, 0.5
 _IMPATIENT_SIGNALS = 3
@@ -30,7 +30,7 @@ class Invocation:
 
     def __init__(self, name: str, arguments: Arguments) -> None:
         self.name, self.arguments = name, arguments
-        self._patience = requests.value_of(arguments, "immediate", lambda text: units.parse_seconds(text or "1"))
+        self._patience = value_of(arguments, "immediate", lambda text: units.parse_seconds(text or "1"))
         # The tasks do not need the head, so once it has been reached its absence, however long, is waited out.
         self.client = tool.connect(arguments, retry_seconds=float("inf"))
 

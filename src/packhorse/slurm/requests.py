@@ -19,8 +19,7 @@ from packhorse.model.spec.values import BUILT_IN_GROUPS, Layout, Resources
 from packhorse.model.templates.template import DEFAULT as DEFAULT_TEMPLATE
 from packhorse.slurm import dependencies, extras, forwarding, ids, inheritance, timing, units
 from packhorse.slurm.layout.sizes import Request, node_names
-from packhorse.slurm.options import Arguments, Command, Failure
-from packhorse.slurm.options import value_of as value_of
+from packhorse.slurm.options import Arguments, Command, Failure, value_of
 from packhorse.system import plugins
 
 _MEMORY_VARIABLES = {

@@ -17,7 +17,7 @@ from packhorse.model.protocol.x11 import DISPLAY_VARIABLES
 from packhorse.model.spec.signals import parse_signal
 from packhorse.slurm import allocations, forwarding, inheritance, requests, tool
 from packhorse.slurm.allocations import Invocation, Signals
-from packhorse.slurm.options import Failure
+from packhorse.slurm.options import Failure, value_of
 from packhorse.slurm.tables.salloc import COMMAND
 
 # Open MPI would bind the ranks of every job to a node's first cores. Unbound, they keep to this job's.
@@ -29,7 +29,7 @@ _Process = subprocess.Popen[bytes]
 def main(words: list[str]) -> int:
     arguments = COMMAND.read(words)
     inheritance.apply_umask(arguments)
-    farewell = requests.value_of(arguments, "kill-command", _parse_farewell)
+    farewell = value_of(arguments, "kill-command", _parse_farewell)
     command = arguments.operands or [os.environ.get("SHELL") or "/bin/sh"]
     call = Invocation("salloc", arguments)
     name = os.path.basename(command[0]) if arguments.operands else "interactive"

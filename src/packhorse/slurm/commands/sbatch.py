@@ -14,7 +14,7 @@ from packhorse.model.spec.values import MAX_SCRIPT
 from packhorse.slurm import files, forwarding, ids, inheritance, requests, tool, units
 from packhorse.slurm.commands.sbatch_directives import directives
 from packhorse.slurm.dependencies import UNFINISHED
-from packhorse.slurm.options import Arguments, Failure
+from packhorse.slurm.options import Arguments, Failure, value_of
 from packhorse.slurm.tables.sbatch import COMMAND
 
 
@@ -56,7 +56,7 @@ def _announcement(arguments: Arguments, client: Client, job_id: int) -> str:
 
 def new_job(arguments: Arguments, client: Client, path: str, script: str) -> api.NewJob:
     values = arguments.values
-    array = requests.value_of(arguments, "array", _parse_array)
+    array = value_of(arguments, "array", _parse_array)
     job = requests.job_spec(
         COMMAND, arguments, client, default_name=os.path.basename(path), default_x11=Forwarding.BATCH
     )
@@ -70,7 +70,7 @@ def new_job(arguments: Arguments, client: Client, path: str, script: str) -> api
         stdin=values.get("input", ""),
         stdout=output,
         stderr=values.get("error") or output,
-        append=requests.value_of(arguments, "open-mode", units.parse_open_mode) or False,
+        append=value_of(arguments, "open-mode", units.parse_open_mode) or False,
         rerunnable=False if arguments.last_of("requeue", "no-requeue") == "no-requeue" else None,
     )
     return api.NewJob(
@@ -86,7 +86,7 @@ def new_job(arguments: Arguments, client: Client, path: str, script: str) -> api
 def _passed_on(arguments: Arguments, job: JobSpec) -> dict[str, str]:
     """The variables through which sbatch's options reach the script and its steps."""
     values, found = arguments.values, {}
-    if (append := requests.value_of(arguments, "open-mode", units.parse_open_mode)) is not None:
+    if (append := value_of(arguments, "open-mode", units.parse_open_mode)) is not None:
         found["SLURM_OPEN_MODE"] = "a" if append else "t"
     # As in Slurm, a caller who has set the variable keeps it, and so chooses for the steps alone.
     if values.get("export", "ALL").upper() != "ALL" and "SLURM_EXPORT_ENV" not in job.env:

@@ -20,7 +20,7 @@ from packhorse.slurm.commands import srun_layout
 from packhorse.slurm.commands.srun_console import Choices, Console, window_size
 from packhorse.slurm.commands.srun_hooks import Hooks, has_prolog
 from packhorse.slurm.commands.srun_step import Follower, exit_code
-from packhorse.slurm.options import Arguments, Failure
+from packhorse.slurm.options import Arguments, Failure, value_of
 from packhorse.slurm.tables.srun import COMMAND, step_variables
 from packhorse.system import limits
 from packhorse.system.limits import allow_more_descriptors
@@ -129,7 +129,7 @@ def _program(
         append=choices.append,
         umask=limits.umask(),
         limits=inheritance.soft_limits(arguments),
-        runtime=requests.value_of(arguments, "time", units.parse_limit) if timed else None,
+        runtime=value_of(arguments, "time", units.parse_limit) if timed else None,
         terminal=choices.terminal,
         name=values.get("job-name", ""),
         keeps_counts="preserve-env" in values,

@@ -14,7 +14,7 @@ from packhorse.model import api
 from packhorse.model.protocol.streams import CHUNK_BYTES, OUTPUTS, Stream
 from packhorse.model.spec import placeholders
 from packhorse.slurm import requests, units
-from packhorse.slurm.options import Arguments, Failure
+from packhorse.slurm.options import Arguments, Failure, value_of
 
 _VARIES_BY_TASK = re.compile(r"%\d*[tnN]")
 
@@ -31,7 +31,7 @@ class Choices:
         output = values.get("output") or usual
         chosen = values.get("input") or usual, output, values.get("error") or output
         self.streams = [each.lower() if each.lower() in ("all", "none") else each for each in chosen]
-        self.append = requests.value_of(arguments, "open-mode", units.parse_open_mode) or False
+        self.append = value_of(arguments, "open-mode", units.parse_open_mode) or False
         self.folder = requests.workdir(arguments)
 
     def opened_by_tasks(self, stream: int) -> str:

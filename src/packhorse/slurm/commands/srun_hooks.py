@@ -1,8 +1,6 @@
 """SrunProlog and SrunEpilog, which srun itself runs round a step."""
 
 import os
-import subprocess
-import tempfile
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -50,6 +48,9 @@ def has_prolog(call: Invocation) -> bool:
 
 
 def _run(hook: str, script: str, command: list[str], variables: Mapping[str, str]) -> ScriptResult:
+    import subprocess  # Most steps have no hook, and every one pays for what srun imports.
+    import tempfile
+
     began, said = time.monotonic(), b""
     # Files, because a daemon that the script starts would hold a pipe open.
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
