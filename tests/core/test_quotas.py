@@ -109,7 +109,7 @@ def test_a_whole_node_is_taken_where_it_fits_and_none_is_reserved_where_it_does_
     first, second = (world.submit("sleep 100", exclusive=True) for _ in range(2))
     behind = world.submit(wide(8), user="bob")
     assert (list(world.job(first).allocation), states(world, second, behind)) == (["small"], ["Queued", "Running"])
-    assert "it needs 8 cores more" in world.why(second) or "It needs 8 cores" in world.why(second)
+    assert "It needs 8 cores, and the quota" in world.why(second)
     world.advance(101)
     assert list(world.job(second).allocation) == ["small"]
 
@@ -210,6 +210,14 @@ def test_no_run_starts_once_the_core_hours_are_used_until_the_next_period(each_d
     world.advance(1.5 * HOUR)
     assert states(world, job) == ["Finished"]
     assert used(world, ANN).core_hours == pytest.approx(2, abs=0.01)
+
+
+def test_idle_cores_go_back_once_the_core_hours_are_used():
+    world = World(**QUIET)
+    world.set_quota(ANN, core_hours=1)
+    job = world.submit("true", run_until_canceled=True)
+    world.advance(2 * HOUR)
+    assert (world.cores_of(job), used(world, ANN).core_hours) == (0, pytest.approx(1, abs=0.02))
 
 
 def test_jobs_with_run_time_limits_never_overrun_the_core_hours():

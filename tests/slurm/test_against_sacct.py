@@ -64,6 +64,8 @@ class Side:
     def disturb(self):
         for name in ("canceled", "requeued", "runs", "times-out", "loses-node"):
             wait_until((self.folder / f"{name}.began").exists, name)
+        # Slurm writes a job into its accounts some seconds late, and differently if it has ended by then.
+        wait_until(lambda: "runs|RUNNING" in self.states() and self.run("sacct", "-nj", self.array), "the accounts")
         self.run("scancel", _IDS["canceled"], _IDS["never-ran"])
         self.run("scontrol", "requeuehold", _IDS["requeued"])
         self.run("scontrol", "update", f"nodename={self.node}3", "state=down", "reason=test")
@@ -81,6 +83,10 @@ class Side:
         """The jobs that run, or have a step that does."""
         lines = self.run("sacct", "-DnP", "-oJobID,State", "-j", ",".join(map(str, _IDS.values()))).splitlines()
         return {re.split("[.|]", line)[0] for line in lines if line.endswith("RUNNING")}
+
+    def is_settled(self):
+        states = self.states()
+        return self.running() <= {"7", "8"} and "requeued|PENDING" in states and "allocation" not in states
 
     def answer(self, *words, **options):
         """Without what must differ: the names of nodes, and the digits of times."""
@@ -110,7 +116,7 @@ def sides(tmp_path_factory):
                 for side in (theirs, ours):
                     step(side)
             for side in (theirs, ours):
-                wait_until(lambda side=side: side.running() <= {"7", "8"}, "the jobs to end")
+                wait_until(lambda side=side: side.is_settled(), "the jobs to end")
             yield theirs, ours
         finally:
             cluster.run(_SANDBOX, "stop", folder)

@@ -45,7 +45,7 @@ from packhorse.scheduler.handlers import (
     template_requests,
 )
 from packhorse.scheduler.placement import cycle, pending_reasons
-from packhorse.scheduler.resources import allocator, fair_share, limits
+from packhorse.scheduler.resources import allocator, fair_share
 from packhorse.scheduler.state import HookRun, Job, Lease, Node, Reserved, Share, Step, Task
 
 Live = TypeVar("Live", bound=Struct)
@@ -177,7 +177,6 @@ class Scheduler:
         if any(task.spec.allocation_only for task in job.tasks):
             cluster.attended[job.id] = None
         clock.set_alarms(cluster, job)
-        limits.recharge(cluster, job)  # Only now is it known how much of its run time is left.
         if stored.array:
             arrays.join(cluster, job, stored.array)
         tasks.settle(cluster, job)

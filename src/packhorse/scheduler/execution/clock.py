@@ -10,6 +10,7 @@ from packhorse.model.spec.grammar import show_moment
 from packhorse.scheduler.cluster import Alarm, Cluster
 from packhorse.scheduler.execution import mail, signals
 from packhorse.scheduler.execution.node_stages import release_seconds
+from packhorse.scheduler.resources import limits
 from packhorse.scheduler.state import Job
 
 _LATE_WARNING_SECONDS = 30
@@ -23,6 +24,8 @@ def set_alarms(cluster: Cluster, job: Job) -> None:
     spec, timers = job.spec, cluster.timers
     for alarm in _ALARMS:
         timers.cancel((alarm, job.id))
+    if job.charges:  # Core-hours are set aside for what is left of its run time.
+        limits.recharge(cluster, job)
     if job.ends_at is not None:
         del cluster.endings[bisect_left(cluster.endings, (job.ends_at, job.id))]
         job.ends_at = None

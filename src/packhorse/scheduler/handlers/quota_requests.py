@@ -61,6 +61,8 @@ def review(cluster: Cluster) -> None:
     """A new period lets jobs start with no other event. It begins by the wall clock, which may step, so look often."""
     if any(quota.core_hours is not None for quota in cluster.quotas.stated.values()):
         cluster.agenda.dirty = True
+        for job in cluster.holders.idlers.values():  # Idle cores go back once the hours are used up.
+            cluster.touch(job)
         cluster.timers.set((Alarm.QUOTAS, 0), cluster.now + _REVIEW_SECONDS)
 
 

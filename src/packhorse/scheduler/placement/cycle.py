@@ -276,11 +276,11 @@ def _is_plain(job: Job, task: Task) -> bool:
 
 
 def _in_bulk(cluster: Cluster, job: Job, task: Task, offers: Offers, most: int) -> Pick:
-    """A free unit for each waiting sub-task of a sweep whose leases hold one each. Quotas judge one pick at a time."""
+    """A free unit for each waiting sub-task of a sweep whose leases hold one each."""
     count = min(most, len(task.ledger.pending))
-    if count < 2 or cluster.quotas.stated or not _is_plain(job, task) or not leases.go_singly(task):
+    if count < 2 or not _is_plain(job, task) or not leases.go_singly(task):
         return {}
-    return offers.free_units(count)
+    return _admitted(cluster, job, offers, offers.free_units, count, 1) or {}
 
 
 def _renew(cluster: Cluster, job: Job, task: Task, offers: Offers, most: int) -> int:
