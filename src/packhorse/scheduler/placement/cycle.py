@@ -81,7 +81,7 @@ def _pass(cluster: Cluster, budget: int) -> int:
             budget -= cluster.leases_opened - opened_before + (job.held != held_before)
             lifecycle.settle(cluster)
             lacking = _file(cluster, job)
-            if _is_at_rest(job) and (job.state is state_before or not lacking):
+            if _is_at_rest(cluster, job) and (job.state is state_before or not lacking):
                 cluster.agenda.touched.pop(job.id, None)  # Its own turn has touched it, and left nothing for another.
             if lacking and all(need.total > key.cap for need in lacking.needs):  # Only its turn's cap stopped it.
                 heapq.heappush(keys, order.key(job, after=key))
@@ -106,8 +106,10 @@ def _pass(cluster: Cluster, budget: int) -> int:
     return budget
 
 
-def _is_at_rest(job: Job) -> bool:
-    return not (job.ending or job.footprint.idle or job.footprint.changed)
+def _is_at_rest(cluster: Cluster, job: Job) -> bool:
+    """A job with an activation filter may have to ask it about growing, once it has what it was allowed."""
+    filtered = filters.programs(cluster, job, Filter.ACTIVATION)
+    return not (job.ending or job.footprint.idle or job.footprint.changed or filtered)
 
 
 def _reserve(
