@@ -135,6 +135,7 @@ ADMITTED = {
     "GET /jobs/{job_id}/tasks": SEERS,
     "GET /jobs/{job_id}/task-search": SEERS,
     "GET /jobs/{job_id}/tasks/{task_id}": SEERS,
+    "GET /jobs/{job_id}/tasks/{task_id}/whole": SEERS,
     "PATCH /jobs/{job_id}/tasks/{task_id}": OWNERS,
     "POST /jobs/{job_id}/tasks/{task_id}/cancel": STOPPERS,
     "POST /jobs/{job_id}/tasks/{task_id}/finish": STOPPERS,
@@ -327,6 +328,9 @@ def test_another_accounts_run_is_measured_and_others_see_its_use_but_not_its_inp
     assert (used["peak_memory_kb"] // 10240, used["written_bytes"] >> 20) == (8, 160)
     rows = {caller: json.dumps(callers.ask(caller, f"GET /jobs/{job}/result-rows")) for caller in PEOPLE}
     assert {caller for caller in rows if "sesame" in rows[caller]} == {"owner", "administrator"}
+    assert "sesame" not in json.dumps(callers.ask("other", f"GET /jobs/{job}/tasks/1/whole"))
+    guess = f"GET /jobs/{job}/result-rows?where=input%3Dsesame"
+    assert [callers.status(caller, guess) for caller in ("owner", "other")] == [200, 400]
 
 
 @pytest.mark.parametrize("caller", ["owner", "operator", "job"])

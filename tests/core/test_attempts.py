@@ -152,11 +152,12 @@ def test_steps_are_kept_however_they_end():
 
 
 def all_rows(world, job):
-    pages = [world.read(results.page, job, True, RowPlace(), world.now + world.wall_offset)]
+    pages = [world.read(results.page, results.View(job), RowPlace(), world.now + world.wall_offset)]
     while pages[-1].next:
-        pages.append(world.read(results.page, job, True, pages[-1].next, world.now + world.wall_offset))
-    names = pages[0].parameters
-    return names, [(*map(row.parameters.get, names), row.state, row.exit_code) for page in pages for row in page.rows]
+        pages.append(world.read(results.page, results.View(job), pages[-1].next, world.now + world.wall_offset))
+    names = pages[0].columns.place + pages[0].columns.parameters
+    rows = [row for page in pages for row in page.rows]
+    return names, [(*map((row.place | row.parameters).get, names), row.state, row.exit_code) for row in rows]
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 100])

@@ -29,7 +29,9 @@ VALUE = """a  b;echo $(x) `y` '"* \\"""
     ],
 )
 def test_an_input_reaches_the_program_unchanged(words):
-    command = syntax_of(checked_task(TaskSpec([needs_program("bash"), *words], inputs=[VALUE]))).command(1, VALUE, {})
+    command = syntax_of(checked_task(TaskSpec([needs_program("bash"), *words], inputs=[VALUE]))).command(
+        1, {"input": VALUE}, {}
+    )
     environment = {"PACKHORSE_INPUT": VALUE, "PATH": "/usr/bin:/bin"}
     assert subprocess.run(command, env=environment, capture_output=True, text=True, check=True).stdout == VALUE
 

@@ -21,7 +21,7 @@ from packhorse import JobState, PackhorseError, Resources, Sweep, TaskSpec, Task
 from packhorse.head.commit_loop import Head
 from packhorse.model import api
 from packhorse.model.api.reports import Grouping, ReportQuery
-from packhorse.model.api.results import RowPlace
+from packhorse.model.api.results import RowPlace, RowQuery
 from packhorse.model.api.searches import JobSearch, TaskSearch
 from packhorse.model.api.usage import AttemptFilter
 from packhorse.model.protocol.messages import KILLED, PROTOCOL_VERSION, Core, Desire, Hardware, Heartbeat, Hello
@@ -51,6 +51,7 @@ from packhorse.store import (
 )
 from packhorse.store.documents import Collection
 from packhorse.store.postgres import engine_for, parse
+from packhorse.store.selections import Selection
 from packhorse.store.store import LostDatabase, Store
 from tests.support import postgres
 from tests.support.cluster import wait_until
@@ -164,7 +165,14 @@ def questions_about_use():
         yield usage.job_usage, job, 0
         yield from ((usage.attempts, job, AttemptFilter(latest=latest)) for latest in (False, True))
         places = RowPlace(), RowPlace(job=job, task=2, subtask=7), RowPlace(job=MOST, task=MOST, subtask=MOST)
-        yield from ((results.page, job, True, place, 0) for place in places)
+        yield from ((results.page, results.View(job), place, 0) for place in places)
+        yield from ((queries.whole_task, job, 1), (sorted_rows, job))
+
+
+def sorted_rows(connection, job):
+    query = RowQuery(sort=["-state"], where=["exit_code!=7"])
+    with closing(Selection(connection, results.View(job), query, 0)) as selection:
+        return selection.rows(0, 100)
 
 
 def changes_and_their_traces():

@@ -22,7 +22,9 @@ CMD = r'"C:\s\cmd.exe" /d /s /c '
 
 def render(command, value=None, folder=r"C:\work", **spec):
     task = TaskSpec(command, type=TaskType.SWEEP, **spec)
-    return Renderer(r"C:\s", FILES.__contains__).task(task, 7, value, VARIABLES, folder)
+    return Renderer(r"C:\s", FILES.__contains__).task(
+        task, 7, {} if value is None else {"input": value}, VARIABLES, folder
+    )
 
 
 @pytest.mark.parametrize(

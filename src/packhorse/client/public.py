@@ -51,7 +51,7 @@ class Job:
             else:
                 yield from self._client.subtasks(self.id, task.id)
 
-    def rows(self) -> Iterator[dict[str, str | int | float | None]]:
+    def rows(self) -> Iterator[dict[str, Any]]:
         """The rows of `packhorse results`, fetched as they are needed. `pandas.DataFrame(job.rows())` takes them."""
         return ResultTable(self._client, self.id).dicts()
 

@@ -14,6 +14,7 @@ from packhorse.head.commit_loop import Head
 from packhorse.head.node_pools.registry import Pools
 from packhorse.head.nodes.links import Links
 from packhorse.head.nodes.outputs import Outputs
+from packhorse.head.selections import Selections
 
 
 class HeadContext(Struct, frozen=True):
@@ -25,6 +26,7 @@ class HeadContext(Struct, frozen=True):
     stop: Callable[[], None]
     pools: Pools
     outputs: Outputs
+    selections: Selections = msgspec.field(default_factory=Selections)
     mounts: dict[str, Callable[["HeadContext", web.Request], Awaitable[web.StreamResponse]]] = {}
     """The extension that serves the paths under each first segment, which is in lower case."""
     wakers: defaultdict[str, asyncio.Event] = msgspec.field(default_factory=lambda: defaultdict(asyncio.Event))

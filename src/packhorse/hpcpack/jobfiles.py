@@ -2,9 +2,6 @@
 
 import os
 import sys
-from itertools import chain
-
-from msgspec.structs import replace
 
 from packhorse.client.calls import Client
 from packhorse.hpcpack import ids
@@ -42,12 +39,9 @@ def export_task(arguments: Arguments) -> None:
 
 
 def _whole_spec(client: Client, task: TaskInfo) -> TaskSpec:
-    """The head lists a task's inputs only with its sub-tasks."""
-    subtasks = client.subtasks(task.job_id, task.id) if task.spec.type is TaskType.SWEEP else iter(())
-    first = next(subtasks, None)
-    if first is None or first.input is None:
-        return text.for_document(task.spec)
-    return text.for_document(replace(task.spec, inputs=[each.input or "" for each in chain([first], subtasks)]))
+    if task.spec.type is TaskType.SWEEP:
+        task = client.transport.call("GET", f"/jobs/{task.job_id}/tasks/{task.id}/whole", TaskInfo)
+    return text.for_document(task.spec)
 
 
 def _save(arguments: Arguments, document: bytes) -> None:

@@ -158,9 +158,9 @@ def _count_fields(counts: Counts, key: str) -> Fields:
 def filled(spec: TaskSpec, field: str, subtask: Result | None) -> str:
     """The text of a task's field, as that sub-task sees it."""
     if field == "command":
-        return show_command(syntax_of(spec).command(subtask.subtask_id, subtask.input, {}) if subtask else spec.command)
+        return show_command(syntax_of(spec).command(subtask.subtask_id, subtask.point, {}) if subtask else spec.command)
     text: str = getattr(spec, field)
-    return syntax_of(spec).fill(text, subtask.subtask_id, subtask.input) if subtask else text
+    return syntax_of(spec).fill(text, subtask.subtask_id, subtask.point) if subtask else text
 
 
 def size_of(spec: TaskSpec) -> Resources:

@@ -65,7 +65,7 @@ def task_spec(arguments: Arguments, *, shares_flags_with_job: bool, base: TaskSp
     if (workdir := fields.get("workdir")) and not re.match(r"[/\\%~]|[A-Za-z]:", workdir):
         fields["workdir"] = caller.absolute(workdir)
     if "type" in fields and kind is not TaskType.SWEEP:
-        base = replace(base, sweep=None, inputs=[])
+        base = replace(base, sweep=None, inputs=[], grid=())
     if arguments.command:
         has_placeholders = kind is not TaskType.BASIC or "sweep" in fields
         line = shell_line(arguments.command, _shell_meant(arguments), has_placeholders=has_placeholders)

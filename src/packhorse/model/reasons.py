@@ -88,6 +88,7 @@ class EndCause(StrEnum):
     OUT_OF_MEMORY = "OutOfMemory"
     RUNNER_KILLED = "RunnerKilled"
     STREAM_FAILED = "StreamFailed"  # The attempt's input broke off, or its output was not all written.
+    BAD_RESULT = "BadResult"  # What the attempt wrote to $PACKHORSE_RESULT was malformed or too large.
     REQUEST = "Request"  # Someone canceled, finished or requeued it.
     PREEMPTION = "Preemption"
     NODE_FAILURE = "NodeFailure"

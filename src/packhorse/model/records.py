@@ -183,6 +183,8 @@ class SubtaskRecord(ResourceUsage):
     signal: int = 0
     life: int = 0
     """Its job's count of restarts."""
+    result: str | None = None
+    """The JSON object that it reported."""
 
 
 class AttemptRecord(ResourceUsage, kw_only=True):

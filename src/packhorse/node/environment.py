@@ -12,8 +12,9 @@ from packhorse.model import text
 from packhorse.model.protocol import x11
 from packhorse.model.protocol.hooks import HEAD_HOST, Hook
 from packhorse.model.protocol.messages import Hardware, RunHook, Start, Work
+from packhorse.model.spec import grid
 from packhorse.model.spec.desktops import Wish, wishes
-from packhorse.model.spec.placeholders import INPUT_VARIABLES, input_variables
+from packhorse.model.spec.placeholders import INPUT_VARIABLES, point_variables
 from packhorse.model.spec.states import TaskType
 from packhorse.model.spec.syntaxes import syntax_of
 from packhorse.model.spec.values import INT32_MAX
@@ -134,6 +135,8 @@ def _job_variables(order: Start) -> dict[str, str | None]:
     stale = mpi.stale(given, same_nodes=order.attached)
     if x11.AUTHORITY_PREFIX in (given.get("XAUTHORITY") or ""):
         stale = stale.union(x11.DISPLAY_VARIABLES)
+    if not order.step:
+        stale |= {name for name in given if name.startswith(grid.VARIABLE_PREFIX)}
     if gpus.OWN in given:
         stale |= {gpus.VISIBLE}
     return {name: value for name, value in given.items() if name not in stale}
@@ -175,7 +178,7 @@ def _identity_variables(identity: Identity | None) -> dict[str, str]:
     return {"SLURM_JOB_UID": str(identity.uid), "SLURM_JOB_GID": str(identity.gid), "SLURM_JOB_GROUP": identity.group}
 
 
-def run_variables(order: Start, number: int, value: str | None) -> dict[str, str]:
+def run_variables(order: Start, number: int, point: grid.Point) -> dict[str, str]:
     """The variables that differ between the attempts of one piece of work."""
     basic = order.task.type is TaskType.BASIC
     retry = order.retries.get(number)
@@ -188,8 +191,8 @@ def run_variables(order: Start, number: int, value: str | None) -> dict[str, str
     }
     if not basic:
         variables["PACKHORSE_INDEX"] = str(order.task.index(number))
-    if value is not None:
-        variables |= input_variables(order.task, value)
+    if point:
+        variables |= point_variables(order.task, point)
     if retry and retry.exit_code is not None:
         variables["CCP_TASK_PREV_EXITCODE"] = str(retry.exit_code)
     return variables

@@ -1,11 +1,12 @@
 """Answers readers' questions from committed state, a page at a time."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from itertools import islice
 from typing import Any, overload
 
+import msgspec
 from msgspec.structs import replace
 from sqlalchemy import ColumnElement, Connection, Row, Select, bindparam, func, select, true
 
@@ -17,9 +18,10 @@ from packhorse.model.protocol.excerpts import from_excerpt
 from packhorse.model.protocol.hooks import LAST_OUTPUT
 from packhorse.model.reasons import EndCause
 from packhorse.model.slots import core_count, gpus_in, width
+from packhorse.model.spec import grid
 from packhorse.model.spec.states import JobState, TaskState, TaskType
 from packhorse.model.usage import FIGURES
-from packhorse.store import elements, schema
+from packhorse.store import elements, points, schema
 from packhorse.store.prepared import Selection
 from packhorse.store.recovery import LIVE, ONE_JOB
 from packhorse.store.schema import from_row
@@ -65,11 +67,6 @@ _ENDED = Selection(
     )
     .order_by(_subtask.sequence)
     .limit(bindparam("limit"))
-)
-_INPUTS = Selection(
-    select(schema.inputs).where(
-        schema.inputs.c.job_id == bindparam("job"), schema.inputs.c.block.in_(bindparam("blocks", expanding=True))
-    )
 )
 _RECEIPT = Selection(select(schema.requests.c.receipt).where(schema.requests.c.key == bindparam("key")))
 
@@ -194,6 +191,13 @@ def _task_infos(connection: Connection, job_id: int, rows: Sequence[Row[Any]]) -
     ]
 
 
+def whole_task(connection: Connection, job_id: int, task_id: int) -> TaskInfo:
+    found = task(connection, job_id, task_id)
+    return replace(
+        found, spec=grid.whole(found.spec, points.values(connection, _task_row(connection, job_id, task_id)))
+    )
+
+
 def task(connection: Connection, job_id: int, task_id: int) -> TaskInfo:
     for found in tasks(connection, job_id, api.Page(after=task_id - 1, limit=1)):
         return found
@@ -242,7 +246,7 @@ def results(connection: Connection, job_id: int, wanted: api.ResultFilter) -> li
     records = _ENDED.all(connection, least_output=int(wanted.with_output), **given)
     elements.row_id(connection, job_id)
     owners = _tasks_by_id(connection, job_id, records)
-    return _with_inputs(connection, job_id, [_result(owners[row.task_id], row.number, row, None) for row in records])
+    return _with_points(connection, owners, [_result(owners[row.task_id], row.number, row, None) for row in records])
 
 
 def running(connection: Connection, job_id: int) -> list[Result]:
@@ -252,7 +256,7 @@ def running(connection: Connection, job_id: int) -> list[Result]:
         _LEASES.statement.order_by(_lease.start_time).limit(api.PAGE_SIZE), {"job": job_id}
     ).all()
     owners = _tasks_by_id(connection, job_id, leases)
-    return _with_inputs(connection, job_id, [_result(owners[row.task_id], row.numbers[0], None, row) for row in leases])
+    return _with_points(connection, owners, [_result(owners[row.task_id], row.numbers[0], None, row) for row in leases])
 
 
 def totals(connection: Connection) -> tuple[dict[JobState, int], Counts]:
@@ -317,7 +321,7 @@ def _subtask_results(
     wanted = _subtask.job_id == task.job_id, _subtask.task_id == task.id, _subtask.number.in_(numbers)
     records = {record.number: record for record in connection.execute(select(schema.subtasks).where(*wanted))}
     results = [_result(task, number, records.get(number), leases.get(number)) for number in numbers]
-    return _with_inputs(connection, task.job_id, results)
+    return _with_points(connection, {task.id: task}, results)
 
 
 def _tasks_by_id(connection: Connection, job_id: int, rows: Sequence[Row[Any]]) -> dict[int, Row[Any]]:
@@ -385,6 +389,7 @@ def _result(task: Row[Any], number: int, record: Row[Any] | None, lease: Row[Any
         result.nodes = nodes_of(record.nodes)
         result.start_time, result.attempt = moment(record.start_time), record.lease and f"{record.lease}.{number}"
         result.seconds, result.sequence = record.seconds, record.sequence
+        result.result = record.result and msgspec.json.decode(record.result)
         for name in FIGURES:
             setattr(result, name, getattr(record, name))
     else:
@@ -397,15 +402,12 @@ def nodes_of(stored: str) -> dict[str, int]:
     return dict(zip(words[::2], map(int, words[1::2]), strict=True))
 
 
-def _with_inputs(connection: Connection, job_id: int, results: list[Result]) -> list[Result]:
-    size = schema.INPUTS_PER_ROW
-    wanted = {(result.subtask_id - 1) // size for result in results}
-    rows = _INPUTS.all(connection, job=job_id, blocks=list(wanted)) if wanted else ()
-    blocks = {(row.task_id, row.block): row.texts for row in rows}
-    for result in results:
-        block, position = divmod(result.subtask_id - 1, size)
-        if items := blocks.get((result.task_id, block)):
-            result.input = items[position]
+def _with_points(connection: Connection, tasks: Mapping[int, Row[Any]], results: list[Result]) -> list[Result]:
+    for task_id, task in tasks.items():
+        if task.spec.type is TaskType.SWEEP:
+            own = [result for result in results if result.task_id == task_id]
+            for result, point in zip(own, points.of(connection, task, [each.subtask_id for each in own]), strict=True):
+                result.input, result.parameters = point.get(grid.INPUT), point if task.spec.grid else {}
     return results
 
 

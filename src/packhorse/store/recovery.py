@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from msgspec.structs import replace
 from sqlalchemy import ColumnElement, Connection, Row, Table, bindparam, select
 
 from packhorse.model import records
@@ -11,6 +10,7 @@ from packhorse.model.errors import NotFound
 from packhorse.model.node_pools import NodePoolTerms
 from packhorse.model.quotas import Quota
 from packhorse.model.ranges import RangeSet
+from packhorse.model.spec import grid
 from packhorse.model.spec.settings import with_inert_adopted
 from packhorse.model.spec.states import JobState, TaskState
 from packhorse.model.templates.template import DEFAULT
@@ -114,7 +114,7 @@ def _load(connection: Connection, which: ColumnElement[bool]) -> list[records.St
     for row in rows_of(schema.inputs):
         inputs.setdefault((row.job_id, row.task_id), []).extend(row.texts)
     for row in rows_of(schema.tasks):
-        spec = replace(row.spec, inputs=inputs.get((row.job_id, row.id), []))
+        spec = grid.whole(row.spec, inputs.get((row.job_id, row.id), []))
         task = from_row(records.TaskRecord, row, spec=spec)
         jobs[row.job_id].tasks.append((task, _ledger(connection, task)))
     for row in rows_of(schema.node_allocations):

@@ -3,11 +3,15 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import msgspec
 from sqlalchemy import Connection, Row, select
 
-from packhorse.model.api.results import ResultRow, ResultRows, RowPlace, Value
+from packhorse.model.api.results import MAX_RESULT_KEYS, Columns, ResultRow, ResultRows, RowPlace, RowQuery
+from packhorse.model.errors import InvalidRequest
+from packhorse.model.spec import grid
+from packhorse.model.spec.specs import TaskSpec
 from packhorse.model.spec.states import TaskState, TaskType
-from packhorse.store import elements, schema
+from packhorse.store import elements, points, schema
 from packhorse.store.dialects import first_number, text_at
 from packhorse.store.usage import job_row
 
@@ -23,7 +27,21 @@ _ENDS = (
     _run.seconds,
     _run.user_seconds + _run.kernel_seconds,
     _run.peak_memory_kb,
+    _run.result,
 )
+_decode_keys = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+_Cells = dict[str, str | int]
+
+
+class View(NamedTuple):
+    """What a caller may see."""
+
+    job_id: int
+    whole_array: bool = True
+    """Whether the id of an array stands for all of its elements."""
+    private: bool = True
+    """Whether the rows have their parameters and results."""
 
 
 class _Member(NamedTuple):
@@ -42,23 +60,32 @@ class _Stretch(NamedTuple):
     numbers: range
 
 
-def page(connection: Connection, job_id: int, whole_array: bool, place: RowPlace, now: float) -> ResultRows:
-    """With `whole_array`, the id of an array stands for all of its elements."""
-    job = job_row(connection, job_id)
-    count = job.element.count if whole_array and job.element and job.element.array_id == job_id else 1
-    ids = range(max(place.job, job_id - count + 1), job_id + 1)
+def page(connection: Connection, view: View, place: RowPlace, now: float) -> ResultRows:
+    return ResultRows(None if place.job else columns(connection, view), *rows_from(connection, view, place, now))
+
+
+def rows_from(
+    connection: Connection, view: View, place: RowPlace, now: float
+) -> tuple[list[ResultRow], RowQuery | None]:
+    """A page of rows, and where the next begins."""
+    ids = _ids(job_row(connection, view.job_id), view)
+    ids = range(max(place.job, ids.start), ids.stop)
     members = _members(connection, ids[:PAGE_ROWS])
-    following = RowPlace(job=ids[PAGE_ROWS]) if len(ids) > PAGE_ROWS else None
+    following = RowQuery(job=ids[PAGE_ROWS]) if len(ids) > PAGE_ROWS else None
     stretches, room = [], PAGE_ROWS
     for stretch in _stretches(connection, members, place):
         if numbers := stretch.numbers[:room]:
             stretches.append(stretch._replace(numbers=numbers))
         if len(stretch.numbers) > room:
-            following = RowPlace(job=stretch.member.id, task=stretch.task.id, subtask=stretch.numbers[room])
+            following = RowQuery(job=stretch.member.id, task=stretch.task.id, subtask=stretch.numbers[room])
             break
         room -= len(numbers)
-    names = [] if place.job else _parameter_names(connection, job)
-    return ResultRows(names, list(_rows(connection, stretches, now)) if stretches else [], following)
+    return list(_rows(connection, stretches, view.private, now)) if stretches else [], following
+
+
+def _ids(job: Row[Any], view: View) -> range:
+    count = job.element.count if view.whole_array and job.element and job.element.array_id == view.job_id else 1
+    return range(view.job_id - count + 1, view.job_id + 1)
 
 
 def _members(connection: Connection, ids: range) -> list[_Member]:
@@ -88,23 +115,46 @@ def _stretches(connection: Connection, members: list[_Member], place: RowPlace) 
                     yield _Stretch(member, task, range(first, task.total + 1))
 
 
-def _parameter_names(connection: Connection, job: Row[Any]) -> list[str]:
+def columns(connection: Connection, view: View) -> Columns:
+    job = job_row(connection, view.job_id)
     own = select(_task.id).where(_task.job_id == job.id, ~_task.per_node)
-    kind = text_at(connection, _task.spec, "type")
+    kind, axes = (text_at(connection, _task.spec, field) for field in ("type", "grid"))
     has_several = len(connection.execute(own.limit(2)).all()) > 1
-    has_sweep = connection.scalar(own.where(kind != TaskType.BASIC.value).limit(1))
-    has_inputs = connection.scalar(select(schema.inputs.c.task_id).filter_by(job_id=job.id).limit(1))
+    has_grid = connection.scalar(own.where(axes.is_not(None)).limit(1))
+    sweeps = own.where(kind != TaskType.BASIC.value, axes.is_(None))
+    has_sweep = connection.scalar(sweeps.limit(1))
     is_element = job.element is not None
     groups = [
-        (is_element, ["job", "element"] if has_sweep else ["job"]),
+        (is_element, ["job", "element"] if has_sweep or has_grid else ["job"]),
         (has_several, ["task", "name"]),
-        (has_sweep or is_element, ["index"]),
-        (has_inputs, ["input"]),
+        (has_sweep or (is_element and not has_grid) or (has_grid and not view.private), ["index"]),
     ]
-    return [name for applies, names in groups if applies for name in names]
+    place = [name for applies, names in groups if applies for name in names]
+    if not view.private:
+        return Columns(place)
+    with_inputs = select(schema.inputs.c.task_id).filter_by(job_id=job.id, block=0)
+    names = [grid.INPUT] if connection.scalar(sweeps.where(_task.id.in_(with_inputs)).limit(1)) else []
+    for spec in connection.scalars(own.with_only_columns(_task.spec).where(axes.is_not(None)).order_by(_task.id)):
+        names += grid.names(spec)
+    return Columns(place, list(dict.fromkeys(names)), _result_keys(connection, _ids(job, view)))
 
 
-def _rows(connection: Connection, stretches: list[_Stretch], now: float) -> Iterator[ResultRow]:
+def _result_keys(connection: Connection, ids: range) -> list[str]:
+    keys: dict[str, msgspec.Raw] = {}
+    written = select(_run.result).where(_run.job_id.between(ids[0], ids[-1]), _run.result.is_not(None))
+    in_order = written.where(_run.state != TaskState.QUEUED).order_by(*_KEY).execution_options(yield_per=PAGE_ROWS)
+    with connection.scalars(in_order) as results:
+        for result in results:
+            keys |= _decode_keys(result)
+            if len(keys) > MAX_RESULT_KEYS:
+                raise InvalidRequest(
+                    f"The runs have reported more than {MAX_RESULT_KEYS:,} different keys, which is too many for a "
+                    "table. In Python, Job.results() has each run's own."
+                )
+    return list(keys)
+
+
+def _rows(connection: Connection, stretches: list[_Stretch], private: bool, now: float) -> Iterator[ResultRow]:
     ends = select(*_KEY, *_ENDS)
     ended = {row[:3]: row[3:] for which in _among(_KEY, stretches) for row in connection.execute(ends.where(*which))}
     lease = schema.leases.c
@@ -113,42 +163,42 @@ def _rows(connection: Connection, stretches: list[_Stretch], now: float) -> Iter
     running = {row[:3]: row for which in _among(first, stretches) for row in connection.execute(leases.where(*which))}
     for stretch in stretches:
         member, task, numbers = stretch
-        for number, parameters in zip(numbers, _parameters(connection, stretch), strict=True):
-            key = member.id, task.id, number
+        spec = task.spec
+        for number, point in zip(numbers, _parameters(connection, stretch, private), strict=True):
+            key, place = (member.id, task.id, number), _place(member, task.id, spec, number)
             if leased := running.get(key):
-                yield ResultRow(parameters, task.state, None, leased.node, round(max(0, now - leased.start_time), 3))
+                yield ResultRow(place, point, task.state, None, leased.node, round(max(0, now - leased.start_time), 3))
             elif (end := ended.get(key)) and end[0] is not TaskState.QUEUED:
-                yield _ended_row(parameters, *end)
-            elif task.spec.type is not TaskType.SERVICE:  # Its old instances are among the attempts.
-                yield ResultRow(parameters, task.default_state)
+                state, code, nodes, seconds, cpu, kb, result = end
+                row = ResultRow(place, point, state)
+                if nodes:  # Else it never ran.
+                    row.exit_code, row.node = code, nodes.partition(" ")[0]
+                    row.seconds, row.cpu_seconds, row.peak_memory_mb = (
+                        round(seconds, 3),
+                        round(cpu, 3),
+                        round(kb / 1024, 1),
+                    )
+                    row.result = msgspec.json.decode(result) if result and private else None
+                yield row
+            elif spec.type is not TaskType.SERVICE:  # Its old instances are among the attempts.
+                yield ResultRow(place, point, task.default_state)
 
 
-def _ended_row(
-    parameters: dict[str, Value], state: TaskState, code: int | None, nodes: str, seconds: float, cpu: float, kb: int
-) -> ResultRow:
-    if not nodes:  # It never ran.
-        return ResultRow(parameters, state)
-    node = nodes.partition(" ")[0]
-    return ResultRow(parameters, state, code, node, round(seconds, 3), round(cpu, 3), round(kb / 1024, 1))
-
-
-def _parameters(connection: Connection, stretch: _Stretch) -> Iterator[dict[str, Value]]:
-    member, task, numbers = stretch
-    spec, size, block = task.spec, schema.INPUTS_PER_ROW, schema.inputs.c
-    shared: dict[str, Value] = {"task": task.id, "name": spec.name}
+def _place(member: _Member, task_id: int, spec: TaskSpec, number: int) -> _Cells:
+    place: _Cells = {"task": task_id, "name": spec.name, "subtask": number}
     if member.element is not None:
-        shared |= {"job": member.id, "element": member.element, "index": member.element}  # Unless a sweep has one.
-    if spec.type is TaskType.BASIC:
-        yield shared
-        return
-    wanted = block.block.between((numbers[0] - 1) // size, (numbers[-1] - 1) // size)
-    blocks = select(block.block, block.texts).where(block.job_id == task.job_id, block.task_id == task.id, wanted)
-    inputs = {row.block: row.texts for row in connection.execute(blocks)}
-    for number in numbers:
-        parameters = shared | {"index": spec.index(number)}
-        if inputs:
-            parameters["input"] = inputs[(number - 1) // size][(number - 1) % size]
-        yield parameters
+        place |= {"job": member.id, "element": member.element, "index": member.element}  # Unless a sweep has one.
+    if spec.type is not TaskType.BASIC:
+        place["index"] = spec.index(number)
+    return place
+
+
+def _parameters(connection: Connection, stretch: _Stretch, private: bool) -> list[_Cells]:
+    _, task, numbers = stretch
+    if not private or task.spec.type is not TaskType.SWEEP:
+        return [{} for _ in numbers]
+    counted = [axis.names[0] for axis in task.spec.grid if axis.indices and not axis.digits]
+    return [{**point, **{name: int(point[name]) for name in counted}} for point in points.of(connection, task, numbers)]
 
 
 def _among(key: tuple[Any, Any, Any], stretches: list[_Stretch]) -> Iterator[list[Any]]:

@@ -232,7 +232,7 @@ tasks = Table(
     _required("requeue_count", _Integer),
     _required("subtask_requeues", Json(dict[int, int])),
     _required("per_node", Boolean),
-    _required("spec", Json(TaskSpec)),  # Without its inputs.
+    _required("spec", Json(TaskSpec)),  # Without the values of its inputs or its grid, which are in `inputs`.
 )
 
 inputs = Table("inputs", metadata, _key("job_id"), _key("task_id"), _key("block"), _required("texts", Json(list[str])))
@@ -263,6 +263,7 @@ subtasks = Table(
     Column("symptom", Text),
     _counter("signal"),
     _counter("life"),
+    Column("result", Text),
     *_figures(),
     Index("subtasks_by_number", "job_id", "task_id", "number", unique=True),
     Index("subtasks_by_sequence", "job_id", "sequence"),

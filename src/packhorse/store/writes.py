@@ -15,6 +15,7 @@ from packhorse.model import records
 from packhorse.model.api import Receipt
 from packhorse.model.ranges import RangeSet
 from packhorse.model.reasons import EndCause
+from packhorse.model.spec import grid
 from packhorse.model.spec.states import TaskState
 from packhorse.store import elements, schema
 from packhorse.store.dialects import is_postgresql
@@ -165,15 +166,16 @@ def _whole_job(job: records.JobRecord) -> Row:
 
 
 def _whole_task(task: records.TaskRecord) -> Row:
-    return *_TASKS.row(task), task.spec.type.per_node, replace(task.spec, inputs=[])
+    return *_TASKS.row(task), task.spec.type.per_node, grid.bare(task.spec)
 
 
 def _add_tasks(connection: Connection, tasks: list[records.TaskRecord]) -> None:
     size = schema.INPUTS_PER_ROW
     blocks = (
-        (task.job_id, task.id, first // size, task.spec.inputs[first : first + size])
+        (task.job_id, task.id, first // size, values[first : first + size])
         for task in tasks
-        for first in range(0, len(task.spec.inputs), size)
+        if (values := grid.values(task.spec))
+        for first in range(0, len(values), size)
     )
     _TASKS.put(connection, map(_whole_task, tasks))
     _ADD_INPUTS.run(connection, blocks)

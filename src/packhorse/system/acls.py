@@ -57,11 +57,13 @@ def create_file(path: Path) -> int:
     return msvcrt.open_osfhandle(handle.Detach(), os.O_WRONLY | os.O_NOINHERIT)
 
 
-def create_folder(path: Path, reader: str = "") -> None:
+def create_folder(path: Path, reader: str = "", writer: str = "") -> None:
     """What is made in it gets the same list. An administrator is not named, or a service could not trust the folder."""
     entries = "" if is_administrator() else f"(A;OICI;FA;;;{own_sid()})"
     if reader:
         entries += f"(A;OICI;{_READ_ONLY:#x};;;{reader})"
+    if writer:  # Of the files in it, and not of the folder itself, which could otherwise become a junction.
+        entries += f"(A;;{_READ_ONLY | ntsecuritycon.FILE_ADD_FILE:#x};;;{writer})(A;OIIO;FA;;;{writer})"
     with _as_os_error(path):
         win32file.CreateDirectory(str(path), _security(entries, inherited="OICI"))
 

@@ -3,13 +3,13 @@
 import json
 import sys
 from itertools import chain, islice
+from typing import Any
 
 import click
 
 from packhorse.cli import display
 from packhorse.cli.options import connect, job_argument, json_option, scheduler_option
 from packhorse.client.results import ResultTable
-from packhorse.model.api.results import Value
 
 _ROWS_MEASURED = 1000
 _WIDEST_COLUMN = 60
@@ -49,5 +49,5 @@ def _print_text(table: ResultTable) -> None:
         print("  ".join(map(str.ljust, line, widths)).rstrip())
 
 
-def _text(value: Value) -> str:
+def _text(value: Any) -> str:
     return "" if value is None else display.printable(str(value))

@@ -208,6 +208,12 @@ async def get_task(call: Call, job_id: int, task_id: int) -> TaskInfo:
     return await call.context.head.store.read(queries.task, job_id, task_id)
 
 
+@route("GET", _TASK + "/whole", Access.SEE_JOB)
+async def get_whole_task(call: Call, job_id: int, task_id: int) -> TaskInfo:
+    """Show a task with its inputs and the values of its grid, from which a copy can be made."""
+    return await call.context.head.store.read(queries.whole_task, job_id, task_id)
+
+
 @route("POST", _TASK + "/cancel", Access.STOP_JOB)
 async def cancel_task(call: Call, job_id: int, task_id: int, body: api.TaskAction) -> Receipt:
     """Cancel a task or a sub-task."""

@@ -8,7 +8,7 @@ from packhorse.head.api.routing import Call, job_record, route
 from packhorse.head.auth import permissions
 from packhorse.head.auth.callers import Kind
 from packhorse.head.auth.permissions import Access
-from packhorse.model.api.results import ResultRows, RowPlace
+from packhorse.model.api.results import ResultRows, RowQuery
 from packhorse.model.api.usage import Attempt, AttemptFilter, JobUsage, LiveQuery, LiveUse
 from packhorse.model.protocol.messages import MeasureWork, WorkUse
 from packhorse.scheduler.handlers import live_use
@@ -28,12 +28,17 @@ async def list_attempts(call: Call, job_id: int, query: AttemptFilter) -> list[A
 
 
 @route("GET", "/jobs/{job_id}/result-rows", Access.SEE_JOB)
-async def list_result_rows(call: Call, job_id: int, query: RowPlace) -> ResultRows:
+async def list_result_rows(call: Call, job_id: int, query: RowQuery) -> ResultRows:
     """A row for each sub-task of a job, or of all elements of the array that has this id."""
     # A job's token or a hook may have rights to one element only.
-    origin = job_record(call.context, job_id).origin_job
+    job = job_record(call.context, job_id)
+    origin, store = job.origin_job, call.context.head.store
     whole_array = call.caller.kind is Kind.USER or (origin is not None and origin == call.caller.job_id)
-    return await call.context.head.store.read(results.page, job_id, whole_array, query, time.time())
+    view = results.View(job_id, whole_array, permissions.owns(call.caller, job))
+    if query.selects:
+        return await call.context.selections.page(store, call.caller.name, view, query)
+    reading = store.read if query.job else store.search  # The first page looks at every result, for its keys.
+    return await reading(results.page, view, query, time.time())
 
 
 @route("GET", "/live-use", Access.SEE_CLUSTER)

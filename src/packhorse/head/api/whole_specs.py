@@ -1,10 +1,8 @@
 """Tasks as they were asked for, from which a copy can be made."""
 
-from msgspec.structs import replace
-
-from packhorse.head.api.job_routes import list_subtasks, list_tasks
+from packhorse.head.api.job_routes import get_whole_task, list_tasks
 from packhorse.head.api.routing import Call
-from packhorse.model.api import PAGE_SIZE, Page, TaskInfo
+from packhorse.model.api import Page, TaskInfo
 from packhorse.model.spec.specs import TaskSpec
 from packhorse.model.spec.states import TaskType
 
@@ -21,12 +19,7 @@ async def task_specs(call: Call, job_id: int) -> list[TaskSpec]:
 
 
 async def with_inputs(call: Call, task: TaskInfo) -> TaskSpec:
-    """The head lists a task's inputs only with its sub-tasks."""
-    inputs: list[str] = []
-    while task.spec.type is TaskType.SWEEP and len(inputs) < task.counts.total:
-        page = Page(after=len(inputs), limit=PAGE_SIZE if inputs else 1)
-        subtasks = await call.ask(list_subtasks, task.job_id, task.id, page)
-        if not subtasks or subtasks[0].input is None:
-            break
-        inputs += (subtask.input or "" for subtask in subtasks)
-    return replace(task.spec, inputs=inputs)
+    if task.spec.type is not TaskType.SWEEP:
+        return task.spec
+    whole: TaskInfo = await call.ask(get_whole_task, task.job_id, task.id)
+    return whole.spec

@@ -8,13 +8,14 @@ from msgspec.structs import replace
 
 from packhorse.head.auth.callers import Caller, Kind
 from packhorse.model.api import HistoryEntry, JobInfo, Result, TaskInfo
-from packhorse.model.api.results import PUBLIC_PARAMETERS, ResultRow, ResultRows
+from packhorse.model.api.results import ResultRows
 from packhorse.model.api.searches import FoundTask, FoundTasks
 from packhorse.model.api.summaries import Span, SweepMap
 from packhorse.model.api.usage import Attempt, JobUsage
 from packhorse.model.errors import NotAllowed
 from packhorse.model.protocol.hooks import LAST_OUTPUT
 from packhorse.model.records import JobRecord, TemplateRecord
+from packhorse.model.spec import grid
 from packhorse.model.spec.states import Hold, JobState, JobType, Role
 from packhorse.model.templates.items import programs_of
 from packhorse.model.templates.template import EVERYONE, GROUP_MARK, Right, Template
@@ -120,21 +121,20 @@ def redacted(value: Any) -> Any:
                 value, spec=replace(value.spec, env={}), error_message="", pending=pending, pending_reason=""
             )
         case TaskInfo():
-            spec = replace(value.spec, env={}, script="", input_data=b"")
+            spec = replace(grid.bare(value.spec), env={}, script="", input_data=b"")
             return replace(value, spec=spec, error_message="", result=redacted(value.result))
         case Result():
-            return replace(value, output=b"", error_output=b"", error_message="", input=None)
+            return replace(
+                value, output=b"", error_output=b"", error_message="", input=None, parameters={}, result=None
+            )
         case FoundTasks():
             return replace(value, rows=redacted(value.rows), tasks=redacted(value.tasks))
         case FoundTask():
             return replace(value, subtask=redacted(value.subtask))
         case HistoryEntry():
             return replace(value, text=value.text.removesuffix(LAST_OUTPUT + value.output), output="")
-        case ResultRows():
-            return replace(value, rows=redacted(value.rows))
-        case ResultRow():
-            shown = {name: each for name, each in value.parameters.items() if name in PUBLIC_PARAMETERS}
-            return replace(value, parameters=shown)
+        case ResultRows():  # Its route leaves out what is private, before any condition could test it.
+            return value
         case Attempt():
             return replace(value, error_message="")
         case None | Span() | SweepMap() | JobUsage():

@@ -84,7 +84,9 @@ def node_health(node: NodeInfo) -> str:
 
 def _properties(spec: JobSpec | TaskSpec) -> dict[str, object]:
     """Each under its own name, and under that of its parameter."""
-    known = [each for field, each in properties(type(spec)).items() if field not in ("resources", "sweep", "inputs")]
+    known = [
+        each for field, each in properties(type(spec)).items() if field not in ("resources", "sweep", "inputs", "grid")
+    ]
     values = {name: _typed(each, spec) for each in known for name in (each.name, name_of(each))}
     return values | {"RunTime": grammar.show_run_time(spec.runtime)}
 

@@ -30,6 +30,7 @@ _NOT_TEXT = (
     "inheritance",
     "script",
     "inputs",
+    "grid",
     "input_data",
 )
 _OLD_NAMES = re.compile("Runtime|Stdin|Stdout|Stderr|Depend|M..imumNumberOfProcessors")

@@ -249,6 +249,10 @@ class Result(ResourceUsage, kw_only=True, gc=True):
     subtask_id: int
     index: int
     input: str | None = None
+    parameters: dict[str, str] = {}
+    """Its point of the task's grid."""
+    result: dict[str, Any] | None = None
+    """What it wrote to the file $PACKHORSE_RESULT."""
     state: TaskState
     exit_code: int | None = None
     end_cause: EndCause | None = None
@@ -268,6 +272,11 @@ class Result(ResourceUsage, kw_only=True, gc=True):
     sequence: int = 0
 
     @property
+    def point(self) -> dict[str, str]:
+        """Its parameters, or else its input under the name `input`."""
+        return self.parameters or ({} if self.input is None else {"input": self.input})
+
+    @property
     def is_lost(self) -> bool:
         """Whether it ended with its node, which never said what it had printed."""
         unreported = self.exit_code is None and not (self.output_size or self.error_output_size)
@@ -275,7 +284,7 @@ class Result(ResourceUsage, kw_only=True, gc=True):
 
 
 class TaskInfo(Struct, kw_only=True):
-    """A task as it stands. Its spec leaves out `inputs`, which its sub-tasks show."""
+    """A task as it stands. Its spec leaves out `inputs` and the values of its grid, which its sub-tasks show."""
 
     job_id: int
     id: int

@@ -17,11 +17,22 @@ from packhorse.model.protocol.excerpts import EXCERPT_BYTES
 from packhorse.model.protocol.hooks import HookCommand, ScriptResult, TaskHooks
 from packhorse.model.protocol.pmi import World
 from packhorse.model.reasons import EndCause
+from packhorse.model.spec import grid
 from packhorse.model.spec.desktops import Desktop
 from packhorse.model.spec.output_files import Sharing
 from packhorse.model.spec.specs import TaskSpec
 from packhorse.model.spec.systems import System
-from packhorse.model.spec.values import Binding, Count, GroupName, HostName, Index, Inheritance, Name, Variables
+from packhorse.model.spec.values import (
+    MAX_RESULT_BYTES,
+    Binding,
+    Count,
+    GroupName,
+    HostName,
+    Index,
+    Inheritance,
+    Name,
+    Variables,
+)
 from packhorse.model.usage import ResourceUsage
 
 PROTOCOL_VERSION = 3
@@ -64,6 +75,7 @@ class Outcome(IntEnum):
     LOST = 5  # The cluster lost track of it.
     OUT_OF_MEMORY = 6  # It was killed for passing its memory limit.
     STREAM_FAILED = 7  # Its input broke off, its output could not be written, or a pipe's reader was cut short.
+    SKIPPED = 8  # What it would make exists already.
 
 
 class Captured(Struct, array_like=True, gc=False):
@@ -98,6 +110,10 @@ class AttemptResult(Struct, array_like=True, gc=False):
     scripts: Annotated[tuple[ScriptResult, ...], Meta(max_length=1000)] = ()
     exports: Variables | None = None
     """What a Prolog printed for the job's tasks."""
+    result: Annotated[str, Meta(max_length=MAX_RESULT_BYTES)] | None = None
+    """The JSON object that it wrote to $PACKHORSE_RESULT."""
+    result_fault: str = ""
+    """What was wrong with that file."""
 
     @property
     def wait_status(self) -> int:
@@ -228,6 +244,7 @@ class Start(Work, kw_only=True):
     """Run these sub-tasks."""
 
     inputs: list[str]
+    """For each of the numbers in turn, its input or else the values of its parameters."""
     retries: dict[int, Retry]
     requeue_count: int
     job_name: str
@@ -269,6 +286,11 @@ class Start(Work, kw_only=True):
     """An earlier attempt may still be running, on a node that the head has given up."""
     patience: float = math.inf
     """The seconds of silence after which the head gives up this node, and the order with it."""
+
+    def points(self) -> dict[int, grid.Point]:
+        names = grid.names(self.task) or [grid.INPUT]
+        rows = zip(*[iter(self.inputs)] * len(names), strict=True)
+        return {number: dict(zip(names, row, strict=True)) for number, row in zip(self.numbers, rows, strict=False)}
 
     @property
     def attached(self) -> bool:

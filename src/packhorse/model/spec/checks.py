@@ -1,12 +1,13 @@
 """Rules that a spec must keep whatever the state of the cluster. Each function returns the spec in normal form."""
 
+import math
 import signal
 from collections.abc import Mapping
 
 from msgspec.structs import replace
 
 from packhorse.model.errors import InvalidRequest
-from packhorse.model.spec import grammar
+from packhorse.model.spec import grammar, grid, placeholders
 from packhorse.model.spec.desktops import check_wishes
 from packhorse.model.spec.properties import parse_value, properties
 from packhorse.model.spec.specs import JobSpec, TaskSpec
@@ -15,7 +16,18 @@ from packhorse.model.spec.syntaxes import syntax_of
 from packhorse.model.spec.values import INT32_MAX, MAX_SUBTASKS, Layout, Sweep
 from packhorse.model.text import plural
 
-_NOT_PER_RESOURCE = ("resources", "gpus", "required_nodes", "exclusive", "rerunnable", "depends_on", "sweep", "inputs")
+_NOT_PER_RESOURCE = (
+    "resources",
+    "gpus",
+    "required_nodes",
+    "exclusive",
+    "rerunnable",
+    "depends_on",
+    "sweep",
+    "inputs",
+    "grid",
+    "skip_existing",
+)
 _NOTIFY_ALIASES = {"CTRL_BREAK": "SIGTERM", "CTRL_C": "SIGINT"}
 
 
@@ -53,7 +65,7 @@ def checked_task(spec: TaskSpec) -> TaskSpec:
         raise InvalidRequest("A task needs a command.", field="command")
     if spec.script and not (isinstance(spec.command, list) and spec.script.startswith("#!")):
         raise InvalidRequest("A Script must begin with #!, and its command must be a list of arguments.")
-    if spec.allocation_only and (spec.type is not TaskType.BASIC or spec.sweep or spec.inputs):
+    if spec.allocation_only and (spec.type is not TaskType.BASIC or spec.sweep or spec.inputs or spec.grid):
         raise InvalidRequest("Only a Basic task can be AllocationOnly.")
     if "," in spec.name:
         raise InvalidRequest(f"A task's name cannot hold a comma, as {spec.name!r} does.", field="name")
@@ -64,10 +76,23 @@ def checked_task(spec: TaskSpec) -> TaskSpec:
                 raise InvalidRequest(
                     f"{properties(TaskSpec)[field].name} cannot be set on a {spec.type} task.", field=field
                 )
+    elif spec.grid:
+        spec = _checked_grid(spec)
     elif spec.sweep or spec.inputs or spec.type is TaskType.SWEEP:
         spec = replace(spec, type=TaskType.SWEEP, sweep=_checked_sweep(spec))
     if spec.inputs:
-        syntax_of(spec).command(1, spec.inputs[0], {})  # Refuses a script in which an input could not stay data.
+        syntax_of(spec).command(1, grid.point_of(spec, 1), {})  # Refuses a script in which it could not stay data.
+    if (
+        spec.skip_existing
+        and spec.sweep
+        and spec.sweep.count > 1
+        and not syntax_of(spec).differs_by_subtask(spec.skip_existing)
+    ):
+        raise InvalidRequest(
+            "The path to skip by is the same for every run. Put a placeholder in it.", field="skip_existing"
+        )
+    if spec.skip_existing and not syntax_of(spec).names_inputs:
+        raise InvalidRequest("SkipExisting needs the Native syntax.", field="skip_existing")
     if (spec.fail_job_on_failure_count or 1) > 1 and spec.type not in (TaskType.SWEEP, TaskType.SERVICE):
         raise InvalidRequest(
             "FailJobOnFailureCount can be above 1 only on a ParametricSweep or Service task.",
@@ -118,6 +143,30 @@ def notify_signal(value: str) -> signal.Signals | None:
     name = value.strip().upper()
     name = _NOTIFY_ALIASES.get(name, name)
     return signal.Signals.__members__.get("SIG" + name.removeprefix("SIG"))
+
+
+def _checked_grid(spec: TaskSpec) -> TaskSpec:
+    axes = grid.checked(spec.grid)
+    sweep = Sweep(1, math.prod(axis.count for axis in axes))
+    if spec.inputs or spec.sweep not in (None, sweep):
+        raise InvalidRequest("A task with a grid cannot also have a range or inputs. Make them axes.", field="grid")
+    if not syntax_of(spec).names_inputs:
+        raise InvalidRequest("A grid needs the Native syntax.", field="grid")
+    spec = replace(spec, type=TaskType.SWEEP, grid=axes, sweep=sweep)
+    _checked_sweep(spec)
+    command = [spec.command] if isinstance(spec.command, str) else spec.command
+    for text in (*command, spec.stdin, spec.stdout, spec.stderr, spec.skip_existing):
+        placeholders.check_names(text, grid.names(spec))
+    try:
+        syntax_of(spec).command(1, dict.fromkeys(grid.names(spec), ""), {})
+    except InvalidRequest:  # Some stand where a shell can take only numbers as data, so each shows its worst value.
+        worst = {
+            name: next((each for each in axis.values[at :: len(axis.names)] if not grid.NUMBER.fullmatch(each)), "0")
+            for axis in axes
+            for at, name in enumerate(axis.names)
+        }
+        syntax_of(spec).command(1, worst, {})
+    return spec
 
 
 def _checked_sweep(spec: TaskSpec) -> Sweep:

@@ -1,10 +1,13 @@
-"""Fills in the placeholders of a sub-task: HPC Pack's `*` and `%NAME%`, Slurm's `%j`, and our own `{}`."""
+"""Fills in the placeholders of a sub-task: HPC Pack's `*` and `%NAME%`, Slurm's `%j`, and our own `{}` and `{NAME}`."""
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from functools import cache
 
 from packhorse.model.errors import InvalidRequest
+from packhorse.model.spec import grid
+from packhorse.model.spec.grid import INPUT, Point
 from packhorse.model.spec.specs import TaskSpec
 
 INPUT_VARIABLE = "PACKHORSE_INPUT"
@@ -22,9 +25,14 @@ _OF_GNU_PARALLEL = r"(?<![${])\{(?:\.|//?|/\.|#)\}"
 
 _ASTERISKS = re.compile(r"\^([*^])|\*+")
 _BRACES = re.compile(r"\{\{\}\}|\{(?::(0?[0-9]{1,2})d?)?\}|" + _OF_GNU_PARALLEL)
+_NAMED = (
+    rf"(?<!\$)(?:\{{\{{(?P<escaped>{grid.NAME})\}}\}}|\{{(?P<name>{grid.NAME})(?::(?P<width>0?[0-9]{{1,2}})d?)?\}})"
+)
+"""`{rate}`, `{seed:04}` or the escape `{{rate}}`, but not a shell's `${rate}`."""
+_AWK_WORDS = ("print", "printf", "next", "exit", "getline", "nextfile")
 _PERCENT = re.compile(r"%([^\W\d][\w.()-]+)%")
 _SLURM_FIELD = re.compile("%([0-9]{0,2})([%AaJjNnstux])")
-_SHELL_TOKENS = re.compile(_OF_GNU_PARALLEL + r"|\{\{\}\}|\{\}|\$?\(\(|\$\(|<<<?|\\[^{]|.", re.DOTALL)
+_SHELL_TOKENS = r"\$?\(\(|\$\(|<<<?|\\[^{]|."
 _OPTION_WITH_VALUE = re.compile("[-+][a-zA-Z]*[oO]|--rcfile|--init-file")
 _SHELLS = frozenset({"sh", "bash", "dash", "ksh", "zsh"})
 
@@ -33,14 +41,75 @@ def fill_asterisks(text: str, index: int) -> str:
     return _ASTERISKS.sub(lambda found: found[1] or str(index).zfill(len(found[0])), text)
 
 
-def fill_braces(text: str, number: int, index: int, value: str | None) -> str:
-    return _BRACES.sub(lambda found: _brace_value(found, number, index, value), text)
+@cache
+def braces(*, named: bool, in_shell: bool = False) -> re.Pattern[str]:
+    """Our placeholders. Only a task with a grid has `named` ones, and other tasks need not compile those."""
+    choices = [_BRACES.pattern, *([_NAMED] if named else []), *([_SHELL_TOKENS] if in_shell else [])]
+    return re.compile("|".join(choices), re.DOTALL)
 
 
-def input_variables(spec: TaskSpec, value: str) -> dict[str, str]:
-    """The variable with a sub-task's input, and those with the parts of it that the command names."""
-    command = spec.command if isinstance(spec.command, str) else " ".join(spec.command)
-    return {name: part(value) for mark, (name, part) in _PARTS.items() if mark == "{}" or mark in command}
+def fill_braces(spec: TaskSpec, text: str, number: int, point: Point) -> str:
+    return braces(named=bool(spec.grid)).sub(lambda found: brace_value(found, spec, number, point), text)
+
+
+def point_variables(spec: TaskSpec, point: Point) -> dict[str, str]:
+    """The variables with a sub-task's parameters and its input, and with the parts of that which the command names."""
+    variables = {grid.variable(name): value for name, value in point.items()} if spec.grid else {}
+    if INPUT in point:
+        command = spec.command if isinstance(spec.command, str) else " ".join(spec.command)
+        variables |= {
+            name: part(point[INPUT]) for mark, (name, part) in _PARTS.items() if mark == "{}" or mark in command
+        }
+    return variables
+
+
+def data_variable(found: re.Match[str], point: Point) -> str | None:
+    """If the placeholder stands for text of the user's, the variable that holds it."""
+    if found[0] in _PARTS:
+        return _PARTS[found[0]][0] if INPUT in point else None
+    name = found.groupdict().get("name")
+    return grid.variable(name) if name in point and not _is_padded(found, point[name]) else None
+
+
+def check_names(text: str, names: Collection[str]) -> None:
+    """Refuse what was probably meant for one of a grid's parameters, and is not."""
+    for found in braces(named=True).finditer(text):
+        if found[0] in _PARTS and INPUT not in names:
+            raise InvalidRequest(
+                f"{found[0]} names no parameter. Write one, as in {{{next(iter(names))}}}, or {{#}} for the run's "
+                "number. For a pair of braces itself, write {{}}."
+            )
+        if (word := found["name"]) and word not in names and (meant := _meant(word, names)):
+            raise InvalidRequest(
+                f"{found[0]} names no parameter. Did you mean {{{meant}}}? To keep it as it is, write {{{{{word}}}}}."
+            )
+
+
+def names_in(text: str) -> set[str]:
+    """The words in braces, whether or not they name parameters."""
+    return {found["name"] for found in braces(named=True).finditer(text) if found["name"]}
+
+
+def _meant(word: str, names: Collection[str]) -> str | None:
+    """The parameter that the word is, or differs from by letter case or one slip of the fingers."""
+    if word in names:
+        return word
+    if word in _AWK_WORDS:
+        return None
+    return next((name for name in names if _is_slip(word.lower(), name.lower())), None)
+
+
+def _is_slip(one: str, other: str) -> bool:
+    if max(len(one), len(other)) < 3:
+        return one == other
+    while one and one[:1] == other[:1]:
+        one, other = one[1:], other[1:]
+    swapped = one[1::-1] + one[2:]
+    return one[1:] == other[1:] or one[1:] == other or one == other[1:] or swapped == other
+
+
+def _is_padded(found: re.Match[str], value: str) -> bool:
+    return bool(found["width"] and re.fullmatch("-?[0-9]{1,99}", value))
 
 
 def parts_named(text: str) -> list[str]:
@@ -48,8 +117,9 @@ def parts_named(text: str) -> list[str]:
     return [found[0] for found in _BRACES.finditer(text) if found[0] in _PARTS and found[0] != "{}"]
 
 
-def has_placeholder(text: str) -> bool:
-    return any(found[0] != "{{}}" for found in _BRACES.finditer(text))
+def has_placeholder(text: str, names: Collection[str] = ()) -> bool:
+    """`names` are those of a grid's parameters."""
+    return any(found[0] != "{{}}" for found in _BRACES.finditer(text)) or bool(names and names_in(text) & set(names))
 
 
 def expand_variables(text: str, variables: Mapping[str, str]) -> str:
@@ -98,14 +168,20 @@ def _split(path: str) -> tuple[str, str]:
     return os.path.split(path.rstrip("/" + os.sep) or path)
 
 
-def _brace_value(found: re.Match[str], number: int, index: int, value: str | None) -> str:
+def brace_value(found: re.Match[str], spec: TaskSpec, number: int, point: Point) -> str:
     if found[0] == "{{}}":
         return "{}"
     if found[0] == "{#}":
         return str(number)
     if found[0] in _PARTS:
-        return _PARTS[found[0]][1](str(index) if value is None else value)
-    return format(index, found[1])
+        return _PARTS[found[0]][1](point[INPUT] if INPUT in point else str(spec.index(number)))
+    if found[1]:
+        return format(spec.index(number), found[1])
+    if found["escaped"]:
+        return found[0][1:-1] if _meant(found["escaped"], point) else found[0]
+    if (value := point.get(found["name"])) is None:
+        return found[0]
+    return format(int(value), found["width"]) if _is_padded(found, value) else value
 
 
 def script_position(words: list[str]) -> int | None:
@@ -123,19 +199,23 @@ def script_position(words: list[str]) -> int | None:
     return None
 
 
-def refer_to_input(script: str) -> str:
-    """Replace each `{}` and its kin with a reference to its variable that suits the quotes around it."""
+def fill_script(spec: TaskSpec, script: str, number: int, point: Point) -> str:
+    """Like `fill_braces`, but each value becomes a reference to its variable that suits the quotes around it."""
     references = {"": '"${%s}"', '"': "${%s}", "'": "'\"${%s}\"'"}
     pieces, previous = [], " "
     stack = [""]  # What is open, innermost last. Quoting starts afresh inside $( ) and backquotes.
-    for token in _SHELL_TOKENS.findall(script):
-        inside = stack[-1]
+    for found in braces(named=bool(spec.grid), in_shell=True).finditer(script):
+        token, inside = found[0], stack[-1]
         quote = inside if inside in references else ""
-        if token in _PARTS and ("((" in stack or "<<" in stack):
-            raise InvalidRequest(
-                f"{token} cannot stay data in shell arithmetic or after a here-document. Use ${INPUT_VARIABLE} there."
-            )
-        pieces.append(references[quote] % _PARTS[token][0] if token in _PARTS else token)
+        filled = brace_value(found, spec, number, point) if token[0] == "{" and token != "{" else token
+        if variable := data_variable(found, point):
+            if "((" not in stack and "<<" not in stack:
+                filled = references[quote] % variable
+            elif token in _PARTS or not grid.NUMBER.fullmatch(filled):
+                raise InvalidRequest(
+                    f"{token} cannot stay data in shell arithmetic or after a here-document. Use ${variable} there."
+                )
+        pieces.append(filled)
         if inside in ("'", "#"):
             stack = stack[:-1] if token[-1] == {"'": "'", "#": "\n"}[inside] else stack
         elif token == inside and token in ('"', "`"):

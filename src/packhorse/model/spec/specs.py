@@ -17,6 +17,7 @@ from packhorse.model.spec.values import (
     MAX_NODE_GROUPS,
     MAX_SCRIPT,
     MAX_SUBTASKS,
+    Axis,
     Bounds,
     Count,
     Duration,
@@ -42,6 +43,7 @@ _RESOURCE_FLAGS = {
 _COMMAND = g.Grammar("text", str, lambda command: show_command(command))
 _CONDITIONS = g.Grammar("", str, lambda conditions: ",".join(f"{job}:{state}" for job, state in conditions.items()))
 _INHERITANCE = g.Grammar("", str, lambda inheritance: _show_inheritance(inheritance))
+_GRID = g.Grammar("", str, lambda axes: " x ".join(f"{','.join(axis.names)} ({axis.count:,})" for axis in axes))
 _DATA = g.Grammar("", str, lambda data: f"{len(data):,} bytes" if data else "")
 _Percent = Annotated[int, Meta(ge=0, le=100)]
 _Umask = Annotated[int, Meta(ge=0, le=0o777)]
@@ -229,6 +231,10 @@ class TaskSpec(_Command, frozen=True, kw_only=True):
         "Parametric", g.SWEEP, "Run the command once for each of these indices.", "parametric")] = None
     inputs: Annotated[list[Text], prop(
         "Inputs", g.NAMES, "Run the command once for each of these values.")] = []
+    grid: Annotated[tuple[Axis, ...], prop(
+        "Grid", _GRID, "Run the command once for each combination of named parameters. The last varies fastest.")] = ()
+    skip_existing: Annotated[Text, prop(
+        "SkipExisting", g.PATH, "Skip a run if this file or folder exists, and no run has left it unfinished.")] = ""
     resources: Annotated[Resources | None, prop(
         "Resources", _CORES, "What each run gets; one of the job's units if not set.", _RESOURCE_FLAGS)] = None
     gpus: Annotated[Count, prop(

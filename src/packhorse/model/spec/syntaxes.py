@@ -3,7 +3,8 @@
 import re
 from collections.abc import Mapping
 
-from packhorse.model.spec import placeholders
+from packhorse.model.spec import grid, placeholders
+from packhorse.model.spec.grid import Point
 from packhorse.model.spec.specs import TaskSpec
 from packhorse.model.spec.states import Syntax, TaskType
 
@@ -30,8 +31,8 @@ class Rules:
     def __init__(self, spec: TaskSpec) -> None:
         self._spec = spec
 
-    def fill(self, text: str, number: int, value: str | None = None) -> str:
-        """`text` as sub-task `number` sees it. `value` is its input, in a sweep over inputs."""
+    def fill(self, text: str, number: int, point: Point) -> str:
+        """`text` as sub-task `number` sees it."""
         return text
 
     def expand(self, text: str, variables: Mapping[str, str]) -> str:
@@ -42,20 +43,19 @@ class Rules:
         """The same for the file of a stream."""
         return self.expand(pattern, variables)
 
-    def command(self, number: int, value: str | None, variables: Mapping[str, str]) -> str | list[str]:
-        """The command of a sub-task. Where a shell will read it, an input is passed as a variable and so stays data."""
+    def command(self, number: int, point: Point, variables: Mapping[str, str]) -> str | list[str]:
+        """The command of a sub-task. Where a shell will read it, a value is passed as a variable and so stays data."""
+        has_data = bool(point) and self.names_inputs
 
-        def script(line: str) -> str:
-            line = line if value is None else placeholders.refer_to_input(line)
-            return self.expand(self.fill(line, number), variables)
+        def filled(text: str, is_script: bool) -> str:
+            if is_script and has_data:
+                return placeholders.fill_script(self._spec, text, number, point)
+            return self.expand(self.fill(text, number, point), variables)
 
         if isinstance(command := self._spec.command, str):
-            return script(command)
-        script_at = None if value is None else placeholders.script_position(command)
-        return [
-            script(word) if position == script_at else self.expand(self.fill(word, number, value), variables)
-            for position, word in enumerate(command)
-        ]
+            return filled(command, True)
+        script_at = placeholders.script_position(command) if has_data else None
+        return [filled(word, position == script_at) for position, word in enumerate(command)]
 
     def environment(self, home: str) -> dict[str, str]:
         """What it adds to the user's level of variables."""
@@ -75,19 +75,23 @@ class Rules:
 class _Native(Rules):
     names_inputs = has_client_paths = True
 
-    def fill(self, text: str, number: int, value: str | None = None) -> str:
+    def __init__(self, spec: TaskSpec) -> None:
+        super().__init__(spec)
+        self.makes_output_folders = bool(spec.grid)
+
+    def fill(self, text: str, number: int, point: Point) -> str:
         if self._spec.type is TaskType.BASIC or "{" not in text:
             return text
-        return placeholders.fill_braces(text, number, self._spec.index(number), value)
+        return placeholders.fill_braces(self._spec, text, number, point)
 
     def differs_by_subtask(self, path: str) -> bool:
-        return placeholders.has_placeholder(path)
+        return placeholders.has_placeholder(path, grid.names(self._spec))
 
 
 class _HpcPack(Rules):
     has_windows_paths = True
 
-    def fill(self, text: str, number: int, value: str | None = None) -> str:
+    def fill(self, text: str, number: int, point: Point) -> str:
         if self._spec.type is TaskType.BASIC or ("*" not in text and "^" not in text):
             return text
         return placeholders.fill_asterisks(text, self._spec.index(number))

@@ -17,6 +17,7 @@ MAX_REQUEST_BYTES = 64 * 2**20
 MAX_TEXT = 131_000  # Just under what Linux passes as one argument or variable.
 MAX_SCRIPT = 4 * 2**20
 MAX_INPUT_DATA = 64 * 1024
+MAX_RESULT_BYTES = 16 * 1024
 MAX_STEP_TASKS = 10_000
 BUILT_IN_GROUPS = ("ComputeNodes", "LinuxNodes")
 GPU_GROUP = "GpuNodes"
@@ -73,6 +74,19 @@ class Sweep(Value, frozen=True):
     def index(self, number: int) -> int:
         """The index of the sub-task with this id, which counts from 1."""
         return self.start + (number - 1) * self.step
+
+
+class Axis(Value, frozen=True, omit_defaults=True):
+    """One dimension of a grid: a range or a list for one parameter, or the rows of a table for several."""
+
+    names: tuple[Name, ...]
+    values: list[Text] = []
+    """Row after row, with a value for each name."""
+    indices: Sweep | None = None
+    digits: Annotated[int, Meta(ge=0, le=20)] = 0
+    """Zeros pad the indices to this width."""
+    count: Count = 0
+    """Of its rows or indices. The head fills it in."""
 
 
 class Layout(Value, frozen=True):

@@ -120,6 +120,25 @@ class Script(_Files, frozen=True):
         return [self.path, *command[1:]]
 
 
+class Results(Feature, frozen=True):
+    """The folder for $PACKHORSE_RESULT. A step has none, and inherits the variable of its task."""
+
+    folder: str = field(name="result_folder")
+
+    @classmethod
+    def prepare(cls, order: Work, node: "Services") -> Self | None:
+        if not isinstance(order, Start) or order.step:
+            return None
+        return cls(node.results.provide(order.work_id, order.user, node.owner(order)))
+
+    def adopt(self, order: Work, node: "Services") -> None:
+        node.results.keep(order.work_id, self.folder)
+
+    @classmethod
+    def release(cls, report: Report, node: "Services") -> None:
+        node.results.release(report)
+
+
 class Tools(Feature, frozen=True):
     """Slurm's commands, on the PATH."""
 
@@ -321,6 +340,7 @@ class Streams(Feature, frozen=True):
 FEATURES: tuple[type[Feature], ...] = (
     Token,
     Script,
+    Results,
     Tools,
     Mpi,
     Pmi,

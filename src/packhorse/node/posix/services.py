@@ -12,6 +12,7 @@ from packhorse.model.protocol.messages import DisplayRelay, Hardware, OpenSplice
 from packhorse.node.executor import Peer
 from packhorse.node.posix.graphics.displays import Displays
 from packhorse.node.posix.jobfiles import JobFiles
+from packhorse.node.posix.result_folders import ResultFolders
 from packhorse.node.posix.stdio.server import Switchboard
 
 _UID_SECONDS = 10
@@ -22,6 +23,7 @@ class Services:
     def __init__(self, folder: Path, job_files: Path, hardware: Hardware, *, personal: bool) -> None:
         self.hardware, self.personal = hardware, personal
         self.files = JobFiles(job_files)
+        self.results = ResultFolders(job_files)
         self.displays = Displays(job_files / "displays")
         self.switchboard = Switchboard(folder / "streams")
         self.consoles: dict[str, tuple[str, str]] = {}
@@ -36,6 +38,7 @@ class Services:
 
     def finish_adoption(self) -> None:
         self.files.finish_adoption()
+        self.results.finish_adoption()
         self.displays.remove_unadopted()
 
     async def serve(self, request: OpenSplice, peer: Peer) -> None:

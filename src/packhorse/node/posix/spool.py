@@ -19,15 +19,16 @@ import msgspec
 from msgspec import Struct
 
 from packhorse.model.protocol.messages import AttemptResult, RunHook, Start
+from packhorse.model.spec.values import MAX_RESULT_BYTES
 from packhorse.node.environment import Host
 from packhorse.node.posix.features import Feature, restore
 
 VERSION = 1
 _LENGTH = struct.Struct("<I")
 MESSAGE_CHARACTERS = 2000
-_RUN_BYTES = 10 * 1024
-"""The most that one attempt adds: two excerpts or a long message, and the small records."""
-_ROOM = 16 * 1024
+_RUN_BYTES = 10 * 1024 + MAX_RESULT_BYTES
+"""The most that one attempt adds: two excerpts or a long message, its result, and the small records."""
+_ROOM = _RUN_BYTES + 6 * 1024
 _AMPLE_BYTES = 2**30
 _FULL = (errno.ENOSPC, errno.EDQUOT)
 _KEEP_SIZE = 1

@@ -8,7 +8,8 @@ from subprocess import list2cmdline
 from msgspec import Struct
 from msgspec.structs import replace
 
-from packhorse.model.spec import placeholders
+from packhorse.model.spec import grid, placeholders
+from packhorse.model.spec.grid import INPUT, Point
 from packhorse.model.spec.specs import TaskSpec
 from packhorse.model.spec.syntaxes import syntax_of
 from packhorse.node.refusals import LaunchError
@@ -24,6 +25,8 @@ _WORDS = re.compile(r"""(?:[A-Za-z]:(?=\\)|[\w.\\-]|\{\{\}\}|\^?\{\}|\^"|"[^"]*"
 _PLACEHOLDERS = re.compile(r"\{\{\}\}|\{\}")
 _LITERAL_QUOTE = re.compile(r'[\\^"]"')
 _INERT = re.compile(r"[\w.:\\/-]+")
+_INERT_VALUE = re.compile(r"(?:[\w.:\\/+-]*[\w.:/+-])?")
+"""A backslash at the end would escape a quote that follows."""
 _UNQUOTABLE = re.compile(r'["\r\n]')
 _BACK_TO_THE_SHARE = '(if /i "%CD%"=="%SystemRoot%" pushd "%CCP_WORKDIR%")& (if errorlevel 1 exit 1)& '
 """Should cmd.exe have left a UNC folder all the same, the line must not run in the Windows folder."""
@@ -49,21 +52,24 @@ class Renderer:
         self._powershell = ntpath.join(system_folder, r"WindowsPowerShell\v1.0\powershell.exe")
         self._is_file = is_file
 
-    def task(
-        self, spec: TaskSpec, number: int, value: str | None, variables: Mapping[str, str], folder: str
-    ) -> Command:
-        """`value` is the sub-task's input. `variables` are named in upper case."""
-        syntax = syntax_of(spec)
+    def task(self, spec: TaskSpec, number: int, point: Point, variables: Mapping[str, str], folder: str) -> Command:
+        """`variables` are named in upper case."""
+        syntax, value = syntax_of(spec), point.get(INPUT)
         if isinstance(spec.command, str):  # cmd.exe expands %NAME% itself.
+            for name, each in _named(spec, [spec.command], point).items():
+                if not _INERT_VALUE.fullmatch(each):
+                    raise LaunchError(f"{{{name}}} of this run cannot stay data in cmd.exe. Use a list.")
             if value is None or not syntax.names_inputs or not placeholders.has_placeholder(spec.command):
-                return self._shell(syntax.fill(spec.command, number), folder)
+                return self._shell(syntax.fill(spec.command, number, point), folder)
             if (parts := placeholders.parts_named(spec.command)) and not _INERT.fullmatch(value):
                 raise LaunchError(f"{parts[0]} of this input cannot stay data in cmd.exe. Use a list.")
-            line = syntax.fill(_referring_to_input(spec.command, value), number, value)
+            line = syntax.fill(_referring_to_input(spec.command, value), number, point)
             return self._shell(line, folder, _DATA)
-        words = list(syntax.command(number, value, variables))
+        words = list(syntax.command(number, point, variables))
         if value is not None and any(map(placeholders.has_placeholder, spec.command[1:])):
             _check_interpreter(words, value)
+        for name, each in _named(spec, spec.command[1:], point).items():
+            _check_interpreter(words, each, grid.variable(name))
         return self.program(self._find(words[0], variables, folder), words[1:], folder)
 
     def program(self, path: str, arguments: Sequence[str], folder: str) -> Command:
@@ -103,6 +109,12 @@ class Renderer:
         raise LaunchError(f"cannot run {name}: there is no such program in {folder}{advice if on_path else ''}.", 9009)
 
 
+def _named(spec: TaskSpec, texts: list[str], point: Point) -> Point:
+    """The parameters that the texts name."""
+    words = {word for text in texts for word in placeholders.names_in(text)} if spec.grid else set()
+    return {name: value for name, value in point.items() if name in words}
+
+
 def _referring_to_input(line: str, value: str) -> str:
     """Each `{}` becomes a reference to the input's variable, inside quotes, where cmd.exe takes it for data."""
     _check_length(line)
@@ -135,12 +147,12 @@ def _referring_to_input(line: str, value: str) -> str:
     return referring
 
 
-def _check_interpreter(words: list[str], value: str) -> None:
+def _check_interpreter(words: list[str], value: str, variable: str = placeholders.INPUT_VARIABLE) -> None:
     name = _INTERPRETER.fullmatch(ntpath.basename(words[0]))
     if not name or (name[1] and _RUNS_A_FILE.match(" ".join(words[1:]))):
         return
     if value and not _INERT.fullmatch(value.replace(" ", "")):
-        raise LaunchError(f"{name[0]} would take its input for code. Read the variable {placeholders.INPUT_VARIABLE}.")
+        raise LaunchError(f"{name[0]} would take its input for code. Read the variable {variable}.")
 
 
 def _check_length(line: str) -> None:

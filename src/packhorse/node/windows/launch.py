@@ -17,6 +17,7 @@ from packhorse.model.spec.syntaxes import syntax_of
 from packhorse.model.spec.systems import System, system_of
 from packhorse.node import environment, gpus, mpi, output_files
 from packhorse.node.refusals import LaunchError
+from packhorse.node.run_files import RunFiles
 from packhorse.node.windows import streams
 from packhorse.node.windows.attempt import Attempt
 from packhorse.node.windows.errors import explained
@@ -24,6 +25,7 @@ from packhorse.node.windows.programs import RENDERER, Programs
 from packhorse.node.windows.tree import Place
 from packhorse.node.windows.variables import Spellings
 
+RESULT_FOLDER = "results"
 _ROLES = ("input file", "output file", "error file")
 
 
@@ -43,14 +45,17 @@ class Launcher:
         self._variables |= mpi.environment(setup, self._order, self._variables, asked)
         self._variables |= gpus.variables(share, asked.get(gpus.VISIBLE))
         self._variables["CCP_ENVLIST"] = ",".join(name for name, value in order.task.env.items() if value is not None)
-        self._inputs = dict(zip(order.numbers, order.inputs, strict=False))
+        self._points = order.points()
         hosts = Path(self._variables["CCP_MPI_HOSTFILE"])
         hosts.write_text(mpi.host_file(order.nodes, hosts.suffix[1:]))
 
     def launch(self, attempt: Attempt) -> None:
         spec, result = self._order.task, attempt.result
-        value = self._inputs.get(result.number)
-        variables = self._variables | environment.run_variables(self._order, result.number, value)
+        point = self._points.get(result.number, {})
+        run_files = RunFiles(
+            self._order, result.number, "" if self._order.step else str(self._place.files / RESULT_FOLDER)
+        )
+        variables = self._variables | environment.run_variables(self._order, result.number, point) | run_files.variables
         if variables.get("CCP_TASK_NOTIFY", "").strip().upper() in ("CTRL_C", "SIGINT", "INT"):
             attempt.event = win32con.CTRL_C_EVENT
         if self._syntax.has_client_paths and system_of(spec.workdir) is System.LINUX:
@@ -59,22 +64,26 @@ class Launcher:
                 "or say what Windows calls it: cluscfg setparams 'PathMap=\\\\server\\share=/...'"
             )
         workdir = os.path.normpath(os.path.join(self._home, self._path(spec.workdir, variables)))
-        named = (self._syntax.fill(path, result.number, value) for path in (spec.stdin, spec.stdout, spec.stderr))
+        named = (self._syntax.fill(path, result.number, point) for path in (spec.stdin, spec.stdout, spec.stderr))
         paths = [self._path(path, variables) for path in named]
         variables |= environment.path_variables(workdir, *paths)
         paths = [path if path.upper() in ("", "NUL") else os.path.join(workdir, path) for path in paths]
         programs = Programs(attempt, self._place, self._spellings, workdir)
+        with self._place.logon.impersonated():
+            run_files.begin(point, workdir)
 
         with ExitStack() as stack:
             descriptors = self._open_streams(stack, attempt, workdir, paths)
             try:
                 variables = self._run_prologs(attempt, programs, variables, descriptors[1])
                 with self._place.logon.impersonated():
-                    command = RENDERER.task(spec, result.number, value, variables, workdir)
+                    command = RENDERER.task(spec, result.number, point, variables, workdir)
                 result.exit_code = programs.run(command, variables, descriptors)
             finally:
                 attempt.settle()
                 self._run_epilogs(programs, variables, descriptors[2])
+        with self._place.logon.impersonated():
+            run_files.conclude(result)
 
     def _path(self, path: str, variables: Mapping[str, str]) -> str:
         path = self._syntax.expand(path, variables)
@@ -97,6 +106,8 @@ class Launcher:
             for target in output_files.opening_order(order):
                 if path := paths[target]:
                     with explained(f"cannot open the {_ROLES[target]} {path}"):
+                        if target and self._syntax.makes_output_folders and os.path.dirname(path):
+                            os.makedirs(os.path.dirname(path), exist_ok=True)
                         append = target > 0 and (order.task.append or order.sharing[target - 1] is not Sharing.ALONE)
                         if append and emptied[target]:
                             open(path, "wb").close()

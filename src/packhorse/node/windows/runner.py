@@ -17,11 +17,12 @@ from packhorse.node.capture import latest_output
 from packhorse.node.core import Faltered
 from packhorse.node.environment import TOKEN_VARIABLE, Host, session_wishes
 from packhorse.node.refusals import LaunchError
+from packhorse.node.run_files import AlreadyDone
 from packhorse.node.windows import unsupported
 from packhorse.node.windows.attempt import Attempt
 from packhorse.node.windows.errors import FAILURES
 from packhorse.node.windows.job_hooks import run_hook
-from packhorse.node.windows.launch import Launcher
+from packhorse.node.windows.launch import RESULT_FOLDER, Launcher
 from packhorse.node.windows.logon import Logon, log_on
 from packhorse.node.windows.tree import Place
 from packhorse.node.windows.variables import Spellings
@@ -126,6 +127,8 @@ class Runner:
                 try:
                     launch = launch or self._prepare(stack)
                     launch(attempt)
+                except AlreadyDone as done:
+                    _fail(attempt, Outcome.SKIPPED, str(done))
                 except LaunchError as error:
                     _fail(attempt, Outcome.NOT_STARTED, str(error), error.exit_code)
                 except FAILURES as error:
@@ -159,6 +162,7 @@ class Runner:
         host = Host.of(order, setup.hardware, setup.system)
         if isinstance(order, RunHook):
             return partial(run_hook, order, host, Place(logon, files, [], 0), token)
+        acls.create_folder(files / RESULT_FOLDER, writer=logon.sid)
         share = gpus.share(order, setup.hardware, personal=logon.attached)
         return Launcher(order, host, Place(logon, files, host.cpus, order.memory_mb), token, share).launch
 

@@ -18,7 +18,7 @@ from packhorse.scheduler.state import Job
 
 Edit = tuple[JobSpec, list[TaskSpec]]
 
-_FIXED = ("type", "sweep", "inputs", "name", "depends_on", "required_nodes", "allocation_only")
+_FIXED = ("type", "sweep", "inputs", "grid", "name", "depends_on", "required_nodes", "allocation_only")
 """What a filter cannot change in a task, because the job's bookkeeping rests on it."""
 _UNFILTERED = {
     field: getattr(JobSpec(), field) for field, known in properties(JobSpec).items() if known.until is Until.ALWAYS
@@ -59,7 +59,7 @@ def checked_edit(spec: JobSpec, tasks: list[TaskSpec], edit: Edit) -> Edit:
         raise InvalidRequest("A filter cannot add or remove tasks or parent jobs.")
     edited_tasks = []
     for task_id, (old, new) in enumerate(zip(tasks, edit[1], strict=True), start=1):
-        edited_tasks.append(new := checked_task(replace(new, inputs=old.inputs)))
+        edited_tasks.append(new := checked_task(replace(new, inputs=old.inputs, grid=old.grid)))
         if fixed := [field for field in _FIXED if getattr(new, field) != getattr(old, field)]:
             raise InvalidRequest(f"A filter cannot change the {fixed[0]} of task {task_id}.")
     return edited_spec, edited_tasks

@@ -15,6 +15,7 @@ from packhorse.model import api
 from packhorse.model.arrays import ElementRange, check_size, in_order
 from packhorse.model.errors import InvalidRequest
 from packhorse.model.records import ArrayRecord, HistoryRecord, JobRecord
+from packhorse.model.spec import grid
 from packhorse.model.spec.states import JobState
 from packhorse.model.spec.values import MAX_LISTED, Element
 from packhorse.scheduler.admission import submission
@@ -72,7 +73,7 @@ def is_due(cluster: Cluster, record: Job) -> bool:
 def cost(element: Job) -> int:
     """The work of storing it, in placements."""
     specs = [task.spec for task in element.tasks]
-    return len(specs) + sum(len(spec.script) // 2**15 + len(spec.inputs) // 1000 for spec in specs)
+    return len(specs) + sum(len(spec.script) // 2**15 + len(grid.values(spec)) // 1000 for spec in specs)
 
 
 def split_first(cluster: Cluster, record: Job) -> Job:

@@ -19,7 +19,7 @@ from packhorse.model.protocol.messages import (
 from packhorse.model.protocol.pmi import World
 from packhorse.model.reasons import EndCause
 from packhorse.model.slots import cores_in, gpus_in, width
-from packhorse.model.spec import layouts
+from packhorse.model.spec import grid, layouts
 from packhorse.model.spec.output_files import Sharing
 from packhorse.model.spec.specs import TaskSpec
 from packhorse.model.spec.states import Affinity, Forwarding, JobType, Syntax, TaskState, TaskType
@@ -132,6 +132,17 @@ def _rank_parts(share: StepShare, gpus: list[int]) -> dict[int, RankPart]:
     }
 
 
+def _values(lease: Lease) -> list[str]:
+    return [value for number in lease.numbers for value in grid.point_of(lease.task.spec, number).values()]
+
+
+def _for_node(lease: Lease) -> TaskSpec:
+    spec = grid.bare(lease.task.spec)
+    if spec.skip_existing and not spec.valid_exit_codes:  # The node must know whether a run has succeeded.
+        return replace(spec, valid_exit_codes=lease.job.spec.valid_exit_codes)
+    return spec
+
+
 def start_lease(cluster: Cluster, lease: Lease, node: str) -> Start:
     job, task, spec, settings = lease.job, lease.task, lease.task.spec, cluster.settings
     runtime = spec.runtime
@@ -147,7 +158,7 @@ def start_lease(cluster: Cluster, lease: Lease, node: str) -> Start:
         work_id=lease.id,
         numbers=lease.numbers,
         after=lease.ahead.id if lease.ahead else "",
-        inputs=[spec.inputs[number - 1] for number in lease.numbers] if spec.inputs else [],
+        inputs=_values(lease) if spec.inputs or spec.grid else [],
         retries=retries,
         sharing=shared_files.sharing(cluster, lease),
         follows_loss=bool(task.has_lost_run or rerun),
@@ -160,7 +171,7 @@ def start_lease(cluster: Cluster, lease: Lease, node: str) -> Start:
         user=job.run_as,
         task_id=task.id,
         system_id=task.system_id,
-        task=replace(spec, inputs=[]) if spec.inputs else spec,
+        task=_for_node(lease),
         umask=job.spec.umask,
         inheritance=job.spec.inheritance,
         job_env=_with_template(job.spec.env, job.spec.template),

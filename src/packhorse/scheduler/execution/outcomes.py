@@ -37,6 +37,7 @@ def judge(cluster: Cluster, lease: Lease, result: AttemptResult, nodes: str) -> 
         requeues=earlier.requeues,
         signal=result.signal,
         life=lease.job.restarts,
+        result=result.result,
         **asdict(result.usage),
     )
     if result.stdout:
@@ -46,6 +47,8 @@ def judge(cluster: Cluster, lease: Lease, result: AttemptResult, nodes: str) -> 
 
     if result.outcome is Outcome.EXITED:
         _judge_exit(cluster, lease, result, record)
+    elif result.outcome is Outcome.SKIPPED:
+        record.error_message, record.nodes = f"Skipped, as {result.message} exists.", ""
     elif result.outcome not in attempts.FAILURES and (disposition := lease.disposition_of(result.number)):
         _apply(cluster, lease, disposition, record)
         if result.outcome is Outcome.LOST:  # The loss came before the stop, and has taken the output with it.
@@ -88,6 +91,9 @@ def _judge_exit(cluster: Cluster, lease: Lease, result: AttemptResult, record: S
     job, task, code = lease.job, lease.task, result.exit_code or 0
     valid = task.spec.valid_exit_codes or job.spec.valid_exit_codes
     if any(low <= code <= high for low, high in exit_code_spans(valid)) if valid else code == 0:
+        if result.result_fault:
+            record.state, record.end_cause, record.symptom = TaskState.FAILED, EndCause.BAD_RESULT, result.result_fault
+            record.error_message = f"On {lease.node}: {result.result_fault}"
         return
     if lease.node in cluster.systems.windows_nodes:  # Its crashes are known by their codes in hexadecimal.
         cause = f" (0x{code % 2**32:08X})" if code < -1 else ""

@@ -49,7 +49,7 @@ def modify(cluster: Cluster, event: events.ModifyTask) -> Receipt:
     different = differing(before, spec)
     untouched = task.default_state is TaskState.CONFIGURING and not (task.finished or task.failed or task.canceled)
     for known in different:
-        if known.field in ("inputs", "allocation_only"):
+        if known.field in ("inputs", "grid", "allocation_only"):
             raise InvalidRequest(f"{known.name} cannot change. Add another task.", field=known.field)
         # A template may prescribe the tasks that run per node, and holds a job to that only as it is submitted.
         if (known.field in _SHAPE and not untouched) or (job.submitted and before.type.per_resource):

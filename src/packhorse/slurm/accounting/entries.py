@@ -25,7 +25,7 @@ from packhorse.slurm.options import Failure
 
 _STOPPED = ("CANCELLED", "TIMEOUT", "REQUEUED", "PREEMPTED")
 """The signal that stopped such a job shows only in its steps."""
-_OWN_FAILURES = (EndCause.EXIT_CODE, EndCause.NOT_STARTED, EndCause.STREAM_FAILED, None)
+_OWN_FAILURES = (EndCause.EXIT_CODE, EndCause.NOT_STARTED, EndCause.STREAM_FAILED, EndCause.BAD_RESULT, None)
 _NOT_ELIGIBLE = ("JobHeldUser", "JobHeldAdmin", "Dependency", "DependencyNeverSatisfied", "BeginTime")
 
 

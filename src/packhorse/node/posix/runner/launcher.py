@@ -19,7 +19,7 @@ from packhorse.node import environment
 from packhorse.node.environment import encode
 from packhorse.node.posix.cgroups import limits
 from packhorse.node.posix.duties import Duty
-from packhorse.node.posix.features import Feature
+from packhorse.node.posix.features import Feature, Results
 from packhorse.node.posix.hooks.task_hooks import Surroundings
 from packhorse.node.posix.process import account, shell
 from packhorse.node.posix.process.child import Child, Journal
@@ -31,6 +31,7 @@ from packhorse.node.posix.stdio import attachment
 from packhorse.node.posix.stdio.attachment import Attachment
 from packhorse.node.posix.stdio.piped_input import PipedInput
 from packhorse.node.refusals import LaunchError
+from packhorse.node.run_files import RunFiles
 
 _PID_VARIABLE = "SLURM_TASK_PID"
 
@@ -49,6 +50,7 @@ class Process(Struct):
     duties: list[Duty] = []
     notices: int | None = None
     """For a batch script, its standard error, which is told why it broke off."""
+    run_files: RunFiles | None = None
 
 
 class Launcher:
@@ -103,20 +105,23 @@ class Launcher:
         if self._is_batch_script and not changes_process and shell.may_precede(order.task.script, self._variables):
             self._forks = False
         self._encoded = encode(self._variables)
-        self._inputs = dict(zip(order.numbers, order.inputs, strict=False))
+        self._points = order.points()
+        self._result_folder = next((each.folder for each in features if isinstance(each, Results)), "")
         self._driver = driver_for(order, self._variables)
         self.cancel_signal = notify_signal(self._variables.get("CCP_TASK_NOTIFY", "")) or signal.SIGTERM
 
     def launch(self, number: int) -> Process:
-        order, spec, value = self._order, self._order.task, self._inputs.get(number)
-        variables = environment.run_variables(order, number, value)
+        order, spec, point = self._order, self._order.task, self._points.get(number, {})
+        run_files = RunFiles(order, number, self._result_folder)
+        variables = environment.run_variables(order, number, point) | run_files.variables
         if spec.allocation_only:
             return self._hold_cores(variables)
         syntax, seen = self._syntax, ChainMap(variables, self._variables)
         workdir = self._enter(self._local(syntax.expand(spec.workdir, seen)))
+        run_files.begin(point, workdir)
         paths = [spec.stdin, spec.stdout, spec.stderr]
         if any(paths):
-            paths = [self._local(syntax.path(syntax.fill(path, number, value), seen)) for path in paths]
+            paths = [self._local(syntax.path(syntax.fill(path, number, point), seen)) for path in paths]
         variables |= environment.path_variables(workdir, *paths)
         if order.step and order.step.line:
             paths = []
@@ -146,6 +151,7 @@ class Launcher:
                 process.descriptors, files.descriptors = files.descriptors, []
                 process.notices = streams[2] if self._is_batch_script else None
             process.files, process.duties, files.appenders = paths[1:], [*files.appenders, *duties], []
+            process.run_files = run_files
             return process
         except LaunchError:
             for duty in duties:
@@ -189,7 +195,7 @@ class Launcher:
         return self._account.home + path[1:] if path == "~" or path.startswith("~/") else path
 
     def _command(self, number: int, variables: Mapping[str, str]) -> str | list[str]:
-        command = self._syntax.command(number, self._inputs.get(number), variables)
+        command = self._syntax.command(number, self._points.get(number, {}), variables)
         if self._syntax.has_windows_paths and isinstance(command, str):
             command = with_local_program(command, self._order.path_map)
         for feature in self._features:

@@ -24,6 +24,7 @@ from packhorse.node.posix.runner.usage_watch import Reaped
 from packhorse.node.posix.stdio import attachment
 from packhorse.node.posix.stdio.piped_input import PipedInput
 from packhorse.node.refusals import LaunchError
+from packhorse.node.run_files import AlreadyDone
 from packhorse.system import plugins
 
 _REAP_INTERVAL = 5
@@ -103,6 +104,11 @@ class Runner:
                 launcher = launcher or self._launcher(assignment, attached)
                 process = launcher.launch(number)
                 attempt = Attempt(number, process, order, outputs, launcher.cancel_signal, duties, self._reaped)
+            except AlreadyDone as done:
+                result, clean = (
+                    AttemptResult(number, Outcome.SKIPPED, message=str(done)[: spool.MESSAGE_CHARACTERS]),
+                    True,
+                )
             except LaunchError as error:
                 message = str(error)[: spool.MESSAGE_CHARACTERS]
                 result, clean = AttemptResult(number, Outcome.NOT_STARTED, error.exit_code, message), True
@@ -197,6 +203,8 @@ class Runner:
             os.set_blocking(writer, True)  # The task may have changed that, and the next one shares the pipe.
         attempt.collect()
         result = attempt.result
+        if attempt.process.run_files:
+            attempt.process.run_files.conclude(result)
         result.stdout = attempt.captures[0].result()
         result.stderr = attempt.captures[1].result() if len(attempt.captures) > 1 else None
         if result.outcome is Outcome.EXITED and result.exit_code in _SHELL_FAILURES:

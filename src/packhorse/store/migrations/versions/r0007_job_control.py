@@ -18,6 +18,7 @@ def upgrade() -> None:
     _date_outages()
     _keep_attempts()
     _keep_lives()
+    _keep_results()
     _gather_rank_figures()
 
 
@@ -81,6 +82,10 @@ def _keep_attempts() -> None:
     op.execute(
         f"INSERT INTO attempts ({columns}) SELECT {columns} FROM subtasks WHERE state = 'Queued' AND lease IS NOT NULL"
     )
+
+
+def _keep_results() -> None:
+    op.add_column("subtasks", sa.Column("result", sa.Text()))
 
 
 def _keep_lives() -> None:
