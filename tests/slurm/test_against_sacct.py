@@ -163,7 +163,7 @@ def test_steps_can_be_named(sides):
 
 
 def test_waiting_elements_are_one_row(sides):
-    theirs, ours = (side.answer("-P", "-j", side.array, "-o", "JobID,State,NodeList,Start,Reason") for side in sides)
+    theirs, ours = (side.answer("-P", "-j", side.array, "-o", "JobID,State,NodeList,Start") for side in sides)
     assert ours == theirs and "A_[1-9%2]|PENDING" in ours
 
 

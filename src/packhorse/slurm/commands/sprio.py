@@ -21,7 +21,7 @@ _PENDING = frozenset({"PENDING"})
 
 def _fields(fair_share: Callable[[str], float], cluster: Callable[[], str]) -> list[Field]:
     return [
-        Field("i", "", "JOBID", lambda job: job.info.id),
+        Field("i", "", "JOBID", lambda job: job.shown_id),
         Field("r", "", "PARTITION", lambda job: ",".join(job.partitions)),
         Field("u", "", "USER", lambda job: job.info.run_as),
         Field("c", "", "CLUSTER", lambda job: cluster()),
