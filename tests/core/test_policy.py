@@ -169,6 +169,14 @@ def test_a_pass_that_runs_out_of_budget_goes_on_in_the_next_batch(monkeypatch):
     assert world.job(job).counts.running == 16
 
 
+def test_a_plain_job_takes_one_pass_to_start_and_one_to_end():
+    world = World()
+    world.advance(1)
+    before = world.scheduler.cluster.passes.count
+    assert world.job(world.submit("true")).state == "Finished"
+    assert world.scheduler.cluster.passes.count - before == 2
+
+
 def test_a_pass_visits_one_job_of_a_long_line_of_equals(monkeypatch):
     world = World(cores=1)
     for _ in range(50):
