@@ -22,6 +22,7 @@ from packhorse.model.api.job_batches import MAX_BATCH_JOBS, NewJobs
 from packhorse.model.arrays import MAX_ELEMENTS, IndexRange
 from packhorse.model.spec.states import Condition
 from packhorse.model.spec.values import MAX_LISTED, MAX_SUBTASKS, MAX_TASKS_PER_JOB
+from packhorse.scheduler.handlers.job_controls import MAX_PASSED
 
 TARGET_SECONDS = 0.5
 TASK, HELD = TaskSpec([TRUE]), api.NewJob(tasks=[TaskSpec([TRUE])], hold=True)
@@ -120,9 +121,9 @@ def dependencies(client: Client, watch: Watch) -> None:
 
 def long_queue(client: Client, watch: Watch) -> None:
     client.take_offline(client.nodes()[0].name, api.NodeOutage())
-    last = submit_many(client, api.NewJob(tasks=[TASK]), 100_000)[-1]
+    last = submit_many(client, api.NewJob(tasks=[TASK]), 100_000)[MAX_PASSED]
     watch("100,000 queued: set a parameter", lambda: client.set_parameters({"FairShare": "true"}))
-    watch("  move the last to the top", lambda: client.act_on_job(last, "top"))
+    watch("  move a job past 5,000", lambda: client.act_on_job(last, "top"))
     watch("  bring a node online", lambda: client.bring_online(client.nodes()[0].name))
 
 

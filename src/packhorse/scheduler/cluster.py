@@ -27,6 +27,8 @@ from packhorse.scheduler.queue import Queue
 from packhorse.scheduler.requirements import QueueClass, Selector
 from packhorse.scheduler.state import Array, HookRun, Job, Lease, Meter, Node, NodePool, Reserved, Share, Task
 
+OUTDATED_AT_ONCE = 2000
+
 
 class Capacity(Struct, frozen=True):
     """Of the nodes that are present."""
@@ -160,6 +162,8 @@ class Agenda(Struct):
     """Jobs that the next placement pass must visit."""
     dirty: bool = False
     """Whether the queue deserves a placement pass, even if no job is touched."""
+    outdated: list[int] = []
+    """Queued jobs that are yet to be touched, the last first."""
     ended: dict[int, Job] = {}
     """Jobs that `core` drops from memory once the batch is handed over."""
 
@@ -263,10 +267,20 @@ class Cluster(ClusterRecord, kw_only=True):
         agenda.unsettled[job.id] = agenda.touched[job.id] = job
 
     def touch_submitted(self) -> None:
-        """After a change to what every job may ask of nodes."""
+        """After a change to what every job may ask of nodes. A long queue takes several batches, from its front."""
         for job in self.jobs.values():
-            if job.submitted:
+            if job.submitted and job.state is not JobState.QUEUED:
                 self.touch(job)
+        queued = sorted((job.sort_key for job in self.jobs.values() if job.state is JobState.QUEUED), reverse=True)
+        self.agenda.outdated = [sort_key[-1] for sort_key in queued]
+        self.touch_outdated()
+
+    def touch_outdated(self) -> None:
+        outdated = self.agenda.outdated
+        for job_id in reversed(outdated[-OUTDATED_AT_ONCE:]):
+            if job := self.jobs.get(job_id):
+                self.touch(job)
+        del outdated[-OUTDATED_AT_ONCE:]
 
     def save(self) -> None:
         self.changes.cluster = self

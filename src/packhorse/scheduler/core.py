@@ -116,6 +116,8 @@ class Scheduler:
     def flush(self) -> Decisions:
         """Place work, and hand over all that was decided since the last flush."""
         cluster = self.cluster
+        if cluster.agenda.outdated:
+            cluster.touch_outdated()
         lifecycle.settle(cluster)
         cycle.place(cluster)
         while cluster.waits.finished_indices:
@@ -127,7 +129,7 @@ class Scheduler:
             del cluster.jobs[job.id]
             if job.array:
                 arrays.forget(cluster, job)
-        is_due = cluster.agenda.wants_pass or cluster.waits.unread_arrays
+        is_due = cluster.agenda.wants_pass or cluster.agenda.outdated or cluster.waits.unread_arrays
         wake_at = cluster.now if is_due else cluster.timers.earliest()
         assert wake_at is not None, "a heartbeat check is always due"
         decisions = Decisions(*astuple(cluster.effects), changes=cluster.changes, wake_at=wake_at)

@@ -31,6 +31,8 @@ Meter = tuple[str, str]
 """Something that a limit counts, as its kind and its name."""
 _EMPTY: Any = MappingProxyType({})
 """The default of a mapping that most jobs never use. Whoever first adds to it puts a dict in its place."""
+_NO_ITEMS: Any = ()
+"""The same for a list."""
 
 
 class Node(records.NodeRecord, kw_only=True):
@@ -329,7 +331,7 @@ class Footprint(Struct):
     idle: OrderedDict[str, NodeAllocation] = field(default_factory=OrderedDict)
     changed: dict[str, NodeAllocation] = {}
     """The allocations that `node_stages` has yet to follow up. Anyone may add to them."""
-    allotted: dict[str, int] = {}
+    allotted: dict[str, int] = _EMPTY
     """The most cores that the job has held on each node since it left the queue."""
     variables: dict[str, str] | None = None
     """A cache of `allotted` as `slurm_env` words it."""
@@ -367,7 +369,7 @@ class Job(records.JobRecord, kw_only=True):
     # Kept by `arrays` and `splitting`.
     array: Array | None = None
     tally: Tally = Tally()
-    ranges: list[ElementRange] = []
+    ranges: list[ElementRange] = _NO_ITEMS
     """The elements that a record stands for, its own included. Any other job has none."""
     size: int = 1
     last_split: int = 0

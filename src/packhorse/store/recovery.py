@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, Table, bindparam, select
+from sqlalchemy import ColumnElement, Connection, Row, Table, bindparam, func, select
 
 from packhorse.model import records
 from packhorse.model.errors import NotFound
@@ -150,13 +150,15 @@ def _ledger(connection: Connection, task: records.TaskRecord) -> records.Ledger:
         return ledger
     column = schema.subtasks.c
     own = (column.job_id == task.job_id) & (column.task_id == task.id)
-    # Sub-tasks that have no record are the gaps between those that have one, which the index alone can show.
-    expected = 1
-    for number in connection.scalars(select(column.number).where(own).order_by(column.number)):
-        if number > expected:
-            ledger.pending.add(expected, number - 1)
-        expected = number + 1
-    ledger.pending.add(expected, task.total)
-    for row in connection.execute(select(schema.subtasks).where(own, column.state != TaskState.FINISHED)):
-        ledger.enter(from_row(records.SubtaskRecord, row))
+    count, last = connection.execute(select(func.count(), func.max(column.number)).where(own)).one()
+    ledger.pending.add((last or 0) + 1, task.total)
+    if count < (last or 0):
+        # Sub-tasks that have no record are the gaps between those that have one, which the index alone can show.
+        before = func.lag(column.number, 1, 0).over(order_by=column.number).label("before")
+        steps = select(before, column.number).where(own).subquery()
+        for earlier, later in connection.execute(select(steps).where(steps.c.number > steps.c.before + 1)):
+            ledger.pending.add(earlier + 1, later - 1)
+    if count > task.finished:
+        for row in connection.execute(select(schema.subtasks).where(own, column.state != TaskState.FINISHED)):
+            ledger.enter(from_row(records.SubtaskRecord, row))
     return ledger

@@ -8,7 +8,7 @@ from operator import attrgetter
 from typing import Any
 
 from msgspec.structs import astuple, replace
-from sqlalchemy import Connection, Table, bindparam, delete, insert, select, update
+from sqlalchemy import Connection, Table, bindparam, delete, insert, select, tuple_, update
 from sqlalchemy.exc import IntegrityError
 
 from packhorse.model import records
@@ -144,13 +144,12 @@ def purge_some(connection: Connection) -> bool:
     jobs = connection.scalars(select(schema.purged_jobs.c.job_id).limit(100)).all()
     if not jobs:
         return False
-    for table in (schema.subtasks, schema.attempts, schema.lives, schema.history):
-        (key,) = table.primary_key
-        some = select(key).where(table.c.job_id.in_(jobs)).limit(PURGE_ROWS)
-        if connection.execute(delete(table).where(key.in_(some))).rowcount == PURGE_ROWS:
+    for table in (schema.subtasks, schema.attempts, schema.lives, schema.history, schema.tasks, schema.inputs):
+        most = PURGE_ROWS // 10 if table is schema.inputs else PURGE_ROWS  # Each of those holds a thousand.
+        some = select(*table.primary_key).where(table.c.job_id.in_(jobs)).limit(most)
+        if connection.execute(delete(table).where(tuple_(*table.primary_key).in_(some))).rowcount == most:
             return True
-    for table in (schema.tasks, schema.inputs, schema.purged_jobs):
-        connection.execute(delete(table).where(table.c.job_id.in_(jobs)))
+    connection.execute(delete(schema.purged_jobs).where(schema.purged_jobs.c.job_id.in_(jobs)))
     return True
 
 

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from packhorse.model.api import Receipt
-from packhorse.model.errors import NotAllowed, WrongState
+from packhorse.model.errors import LimitReached, NotAllowed, WrongState
 from packhorse.model.spec.signals import show_signal
 from packhorse.model.spec.states import Hold, JobState
 from packhorse.scheduler import events
@@ -12,6 +12,9 @@ from packhorse.scheduler.cluster import Cluster
 from packhorse.scheduler.execution import arrays, clock, signals
 from packhorse.scheduler.handlers import step_requests
 from packhorse.scheduler.state import Job
+
+MAX_PASSED = 5000
+"""Each job that another is moved past is written again."""
 
 
 def hold(cluster: Cluster, event: events.HoldJob) -> Receipt:
@@ -79,7 +82,11 @@ def move_up(cluster: Cluster, event: events.MoveJobUp) -> Receipt:
         raise WrongState(f"Job {job.id} is {job.state}, and only a queued job can be moved up.")
     own = (each for each in cluster.jobs.values() if each.owner == job.owner and each.state is JobState.QUEUED)
     alike = (each for each in own if (each.spec.priority, each.spec.nice) == (job.spec.priority, job.spec.nice))
-    ahead = sorted((each for each in alike if each.sort_key < job.sort_key), key=lambda each: each.sort_key)
+    place = job.sort_key
+    ahead = [each for each in alike if each.sort_key < place]
+    if len(ahead) > MAX_PASSED:
+        raise LimitReached(f"A job can move up past {MAX_PASSED:,} others, and not {len(ahead):,}. Raise its priority.")
+    ahead.sort(key=lambda each: each.sort_key)
     for each, position in zip((job, *ahead), [each.position for each in (*ahead, job)], strict=True):
         each.position = position
         cluster.save_job(each)

@@ -46,9 +46,11 @@ def set_parameters(cluster: Cluster, event: events.SetParameters) -> Receipt:
     cluster.timers.cancel((Alarm.BALANCE, 0))
     cluster.agenda.dirty = True
     for job in cluster.jobs.values():
-        if job.allocations or (job.submitted and changes.keys() & _SHAPING_THE_QUEUE):
+        if job.allocations:
             clock.set_alarms(cluster, job)
             cluster.touch(job)
+    if changes.keys() & _SHAPING_THE_QUEUE:
+        cluster.touch_submitted()
     return Receipt(notes=[f"{name} is stored, but has no effect in this version of Packhorse." for name in inert])
 
 

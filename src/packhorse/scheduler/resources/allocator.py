@@ -27,6 +27,7 @@ def grant(cluster: Cluster, job: Job, node: Node, slots: Collection[int], *, gat
     allocation.idle.update(slots)
     accounting.meter(cluster, job, allocation)
     if width(allocation.slots) > job.footprint.allotted.get(node.name, 0):
+        job.footprint.allotted = job.footprint.allotted or {}
         job.footprint.allotted[node.name], job.footprint.variables = width(allocation.slots), None
     job.held += node.count(job.unit, slots)
     node.reserved_mb += node.count(job.unit, slots) * job.spec.process_memory

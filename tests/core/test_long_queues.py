@@ -1,0 +1,27 @@
+"""No request makes one batch of all the jobs in a long queue."""
+
+import pytest
+
+from packhorse.model.errors import LimitReached
+from packhorse.scheduler import events
+from tests.support.world import World
+
+
+def test_a_long_queue_follows_a_new_setting_over_several_batches(monkeypatch):
+    monkeypatch.setattr("packhorse.scheduler.cluster.OUTDATED_AT_ONCE", 2)
+    world = World(cores=1)
+    jobs = [world.submit("sleep 99", user=f"u{number}") for number in range(12)][1:]
+    world.ask(events.SetParameters({"FairShare": "true"}))
+    queue = world.scheduler.cluster.queue
+    assert len({queue.class_of(job) for job in jobs}) < len(jobs)
+    world.advance(0.05)
+    assert len({queue.class_of(job) for job in jobs}) == len(jobs)
+
+
+def test_a_job_is_not_moved_past_more_jobs_than_one_batch_can_write(monkeypatch):
+    monkeypatch.setattr("packhorse.scheduler.handlers.job_controls.MAX_PASSED", 2)
+    world = World(0)
+    jobs = [world.submit("true") for _ in range(4)]
+    with pytest.raises(LimitReached, match="Raise its priority"):
+        world.do(events.MoveJobUp, jobs[3])
+    world.do(events.MoveJobUp, jobs[2])
