@@ -40,7 +40,7 @@ def uneven():
         (Layout(4, 2), {"n2": 6, "n3": 2}),
         (Layout(3, nodes=2), {"n1": 2, "n2": 1}),
         (Layout(9, nodes=2), {"n2": 6, "n3": 3}),
-        (Layout(5, tasks_per_node=2), {"n1": 1, "n2": 2, "n3": 2}),
+        (Layout(5, tasks_per_node=2), {"n1": 2, "n2": 2, "n3": 1}),
         (Layout(1, nodes=1, most_nodes=9, tasks_implied=True), {"n1": 1, "n2": 1, "n3": 1}),
         (Layout(3, nodes=1, tasks_per_node=3, most_nodes=3, tasks_implied=True), {"n2": 3, "n3": 3}),
         (Layout(9, nodes=1, most_nodes=3), {"n1": 2, "n2": 4, "n3": 3}),

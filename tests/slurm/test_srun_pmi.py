@@ -112,6 +112,19 @@ def test_ranks_meet_although_every_daemon_is_killed_as_they_do(cluster):
         assert (step.communicate(timeout=60)[0], step.returncode) == (b"4 6\n" * 8, 0)
 
 
+def test_a_node_without_libpmix_says_so_to_a_rank_and_ignores_a_stranger(cluster):
+    (cluster.work / "libpmix.so.2").write_text("not a library")
+    cluster.env["LD_LIBRARY_PATH"] = str(cluster.work)
+    connect = (
+        "import socket; port = int(os.environ['PMIX_SERVER_URI4'].rpartition(':')[2])\n"
+        "for words in ('hello', os.environ['PMIX_NAMESPACE']):\n"
+        "    link = socket.create_connection(('127.0.0.1', port)); link.send(words.encode())\n"
+        "    print(link.recv(1), flush=True)"
+    )
+    done = srun(cluster.up(), "--mpi=pmix", sys.executable, "-c", f"import os; {connect}", status=1)
+    assert (done.stdout, "lacks libpmix.so.2" in done.stderr) == ("b''\n", True)
+
+
 def test_what_is_offered_can_be_chosen_and_is_not_passed_down(shared):
     show = 'echo "${PMI_SIZE:+pmi}${PMIX_RANK:+x}"'
     for kind, shown in (("none", ""), ("pmi2", "pmi"), ("pmix_v4", "x")):

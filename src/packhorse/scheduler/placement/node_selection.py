@@ -1,7 +1,7 @@
 """Finds room for one job's work among the slots that are free at this moment."""
 
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain, compress, islice
 
 from msgspec.structs import replace
 
@@ -144,7 +144,9 @@ class Offers:
         counts = layouts.spread(layout, [cores for _, _, cores in found])
         if counts is None:
             return None
-        shares = sorted(zip(found, counts, strict=False), key=lambda share: natural_order(share[0][0].name))
+        # Ranks go to the nodes in the order of their names, so it is the first of those that get more.
+        used = sorted(compress(found, counts), key=lambda offer: natural_order(offer[0].name))
+        shares = zip(used, layouts.spread(layout, [cores for _, _, cores in used]) or (), strict=True)
         return {node.name: self._share(layout, node, units, count) for (node, units, _), count in shares if count}
 
     def _usable_cores(self, layout: Layout, node: Node, units: list[Slots]) -> int:
