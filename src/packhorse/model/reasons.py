@@ -5,6 +5,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from packhorse.model.claims import Claim
 from packhorse.model.spec.states import Condition
 
 
@@ -29,7 +30,10 @@ class PendingCode(StrEnum):
 
 
 class Cap(StrEnum):
-    """What a quota can limit, by its field of `Quota`. A `Shortage` of core-hours counts in core-seconds."""
+    """What a quota can limit, by its field of `Quota`. A `Shortage` of core-hours counts in core-seconds.
+
+    One of GPUs counts in `GPU_PARTS`.
+    """
 
     CORES = "cores"
     GPUS = "gpus"
@@ -73,6 +77,8 @@ class PendingReason(Struct, frozen=True, omit_defaults=True):
     parents: tuple[Parent, ...] = ()
     """The first few."""
     shortages: tuple[Shortage, ...] = ()
+    claim: Claim | None = None
+    """What it needs beside those units."""
     remark: str = ""
     """What the activation filter said, which other users do not see."""
 

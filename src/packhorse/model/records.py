@@ -7,6 +7,7 @@ from msgspec import Struct, field
 from packhorse.model.api import Program, Reservation, Suspension
 from packhorse.model.api.usage import AttemptKind
 from packhorse.model.arrays import ElementRange
+from packhorse.model.claims import Claim
 from packhorse.model.node_pools import NodePoolTerms
 from packhorse.model.protocol.hooks import HookCommand
 from packhorse.model.protocol.messages import AttemptResult, Hardware, Retry, Signal
@@ -39,7 +40,7 @@ class Holding(Struct, array_like=True, omit_defaults=True):
     nodes: dict[str, int] = {}
     """The most cores on each. The next three are the most that it held at once."""
     cores: int = 0
-    gpus: int = 0
+    gpus: int | float = 0
     memory_mb: int = 0
     core_seconds: float = 0
     gpu_seconds: float = 0
@@ -183,6 +184,8 @@ class SubtaskRecord(ResourceUsage):
     signal: int = 0
     life: int = 0
     """Its job's count of restarts."""
+    grown_mb: int = 0
+    """The memory that its next attempt is to have, once one has been killed for having less."""
     result: str | None = None
     """The JSON object that it reported."""
 
@@ -247,7 +250,8 @@ class Ledger(Struct):
         if record.state is TaskState.QUEUED:
             self.pending.add(number)
             node = record.nodes.partition(" ")[0] if record.failures or record.faults else ""
-            self.retries[number] = Retry(record.failures, record.faults, record.requeues, record.exit_code, node)
+            counts = record.failures, record.faults, record.requeues
+            self.retries[number] = Retry(*counts, record.exit_code, node, record.grown_mb)
             return
         self.retries.pop(number, None)
         if record.state is TaskState.FAILED:
@@ -302,6 +306,8 @@ class LeaseRecord(Record, kw_only=True):
     start_time: float = 0
     stop_request: StopRequest | None = None
     step_totals: StepTotals | None = None
+    claims: dict[str, Claim] | None = None
+    """By node."""
     signals: tuple[Signal, ...] | None = ()
     """None if an earlier release started it, whose runner knows neither signals nor suspension."""
 

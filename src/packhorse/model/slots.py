@@ -3,6 +3,8 @@
 from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING
 
+from packhorse.model.claims import GPU_PARTS
+
 if TYPE_CHECKING:
     from packhorse.model.protocol.messages import Hardware
 
@@ -25,8 +27,8 @@ def width(slots: Collection[int]) -> int:
 
 
 def charged(slots: Collection[int], whole_node: "Hardware | None") -> tuple[int, int]:
-    """The cores and GPUs that a share of a node costs. An exclusive job pays for the whole node."""
+    """The cores and the `GPU_PARTS` that a share of a node costs. An exclusive job pays for the whole node."""
     if whole_node and slots:
-        return len(whole_node.cores), len(whole_node.gpus)
+        return len(whole_node.cores), len(whole_node.gpus) * GPU_PARTS
     cores = core_count(slots)
-    return cores, len(slots) - cores
+    return cores, (len(slots) - cores) * GPU_PARTS

@@ -1,5 +1,6 @@
 """The sentence for each reason why a job waits."""
 
+from packhorse.model.claims import as_gpus
 from packhorse.model.reasons import Cap, Parent, PendingCode, PendingReason, Shortage
 from packhorse.model.spec.grammar import show_moment
 from packhorse.model.spec.states import Condition, Hold, Unit
@@ -54,7 +55,9 @@ def describe(reason: PendingReason) -> str:
                 return f"{beyond_quota(reason.name, shortage)} Ask for less, or have the quota raised."
             return f"{at_quota(reason.name, shortage)} {remedy}"
         case PendingCode.RESOURCES:
-            return f"It waits for {Unit(reason.name).amount(reason.count)} that it may use."
+            beside = reason.claim.describe() if reason.claim else []
+            wish = f", with {' and '.join(beside)}" if beside else ""
+            return f"It waits for {Unit(reason.name).amount(reason.count)} that it may use{wish}."
         case PendingCode.HOOK:
             return f"It waits for {reason.name} on {reason.node}." if reason.node else f"It waits for {reason.name}."
         case PendingCode.NODE_PREPARATION:
@@ -86,7 +89,7 @@ def _amount(cap: Cap, amount: int) -> str:
         case Cap.CORES:
             return Unit.CORE.amount(amount)
         case Cap.GPUS:
-            return Unit.GPU.amount(amount)
+            return Unit.GPU.amount(as_gpus(amount))
         case Cap.MEMORY:
             return f"{amount:,} MB of memory"
         case Cap.JOBS:

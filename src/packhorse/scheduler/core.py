@@ -45,7 +45,7 @@ from packhorse.scheduler.handlers import (
     template_requests,
 )
 from packhorse.scheduler.placement import cycle, pending_reasons
-from packhorse.scheduler.resources import allocator, fair_share
+from packhorse.scheduler.resources import allocator, claims, fair_share
 from packhorse.scheduler.state import HookRun, Job, Lease, Node, Reserved, Share, Step, Task
 
 Live = TypeVar("Live", bound=Struct)
@@ -65,6 +65,7 @@ class Scheduler:
             cluster.nodes[record.name] = node = _extend(record, Node)
             node.free, node.expected = node.slots, node.reachable
             platforms.learn(cluster, node)
+            claims.declare(cluster, node)
         for terms in snapshot.node_pools:
             node_pools.recall(cluster, terms)
         for share in snapshot.shares:
@@ -152,8 +153,7 @@ class Scheduler:
             allocation = job.allocations[held.node]
             allocator.set_stage(cluster, job, allocation, held.stage)
             allocation.announced = 0 if job.running_since is None else len(held.slots)
-            allocation.changed_at = cluster.now - max(0, cluster.wall - (held.since or cluster.wall))
-            allocation.since, allocation.setup = held.since, held.setup
+            allocation.setup = held.setup
         last_on: dict[tuple[str, ...], Lease] = {}
         for leased in sorted(stored.leases, key=lambda each: (len(each.id), each.id)):  # A line's ids count up.
             lease = _extend(leased, Lease, job=job, task=job.task(leased.task_id), sent=True)
@@ -164,6 +164,9 @@ class Scheduler:
             cluster.nodes[lease.node].work[lease.id] = lease
             for number in lease.numbers:
                 lease.task.ledger.pending.discard(number)
+        for held in stored.allocations:  # Only now is it charged for the claims of its leases too.
+            job.allocations[held.node].changed_at = cluster.now - max(0, cluster.wall - (held.since or cluster.wall))
+            job.allocations[held.node].since = held.since
         for step in stored.steps:
             steps.attach(cluster, _extend(step, Step, parent=job.leases[step.lease]))
         cluster.changes = unchanged

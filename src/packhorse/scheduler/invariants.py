@@ -3,12 +3,13 @@
 from collections import Counter
 from itertools import pairwise
 
+from packhorse.model.claims import GPU_PARTS, Claim
 from packhorse.model.protocol.hooks import Hook
 from packhorse.model.reasons import Cap
 from packhorse.model.records import LEAVING, NodeStage
 from packhorse.model.spec.states import JobState, TaskState, Unit
 from packhorse.scheduler.cluster import Cluster
-from packhorse.scheduler.resources import quotas
+from packhorse.scheduler.resources import licenses, quotas
 from packhorse.scheduler.state import Job, Lease, Meter, Node, StepShare, Task
 
 
@@ -42,7 +43,10 @@ def check_quotas(cluster: Cluster, before: Counter[Meter] | None) -> Counter[Met
             node = cluster.nodes[name]
             slots = node.slots if job.spec.exclusive else allocation.slots
             amounts[Cap.CORES] += node.count(Unit.CORE, slots)
-            amounts[Cap.GPUS] += node.count(Unit.GPU, slots)
+            claims = [node.claims[each] for each in allocation.leases if each in node.claims]
+            shares = 0 if job.spec.exclusive else sum(claim.gpu_parts for claim in claims)
+            amounts[Cap.GPUS] += node.count(Unit.GPU, slots) * GPU_PARTS + shares
+            amounts[Cap.MEMORY] += sum(claim.memory_mb for claim in claims)
             amounts[Cap.MEMORY] += (
                 job.spec.node_memory + node.count(job.unit, allocation.slots) * job.spec.process_memory
             )
@@ -55,6 +59,35 @@ def check_quotas(cluster: Cluster, before: Counter[Meter] | None) -> Counter[Met
     for subject, tally in cluster.quotas.tallies.items():
         assert tally.cores == held[Cap.CORES, subject]
     return held
+
+
+def check_resources(cluster: Cluster, before: Counter[Meter] | None) -> Counter[Meter]:
+    """Like `check_quotas`, for the resources that runs claim, by node and name. The cluster's have no node."""
+    held: Counter[Meter] = Counter()
+    for lease in cluster.leases.values():
+        for name, claim in (lease.claims or {}).items():
+            for resource, count in claim.counts:
+                held[name, resource] += count
+                held["", resource] += count * (name == lease.node)
+    totals = {name.lower(): total for name, total in cluster.settings.licenses.items()}
+    for (name, resource), amount in held.items():
+        total = cluster.nodes[name].stock.get(resource, 0) if name else totals.get(resource, amount)
+        assert before is None or amount <= max(total, before[name, resource]), f"{resource} is overbooked"
+    for name, charged in licenses.used(cluster).items():
+        assert charged >= held["", name.lower()], f"a run's {name} is not counted"
+    return held
+
+
+def _check_claims(node: Node) -> None:
+    leases = [lease for allocation in node.allocations.values() for lease in allocation.leases.values()]
+    assert node.claims == {lease.id: lease.claim_on(node.name) for lease in leases if lease.claim_on(node.name)}
+    for lease in leases:
+        spec, claim = lease.job.spec, lease.claim_on(node.name) or Claim()
+        assert dict(claim.counts) == spec.consumables, "a run lacks its resources"
+        assert claim.device is not None or not spec.gpu_share or min(lease.slots[node.name]) < 0, "a run has no GPU"
+    for device in node.shared_gpus:
+        parts = sum(claim.gpu_parts for claim in node.claims.values() if claim.device == device)
+        assert parts <= GPU_PARTS, f"a GPU of {node.name} is overbooked"
 
 
 def _check_arrays(cluster: Cluster) -> None:
@@ -88,7 +121,8 @@ def _check_arrays(cluster: Cluster) -> None:
 
 def _check_node(cluster: Cluster, node: Node) -> None:
     owned = [*node.free, *(slot for allocation in node.allocations.values() for slot in allocation.slots)]
-    assert sorted(owned) == sorted(node.slots), f"{node.name} has lost or shared a slot"
+    assert sorted([*owned, *node.shared_gpus]) == sorted(node.slots), f"{node.name} has lost or shared a slot"
+    _check_claims(node)
     assert (node.name in cluster.free.core_nodes) == bool(node.count(Unit.CORE, node.free) and node.usable)
     assert not node.console or any(each.uses_console for each in node.allocations.values()), "a console was left open"
     for work_id, each in node.work.items():
@@ -107,7 +141,7 @@ def _check_node(cluster: Cluster, node: Node) -> None:
     )
     assert not node.pool or node.name in cluster.node_pools[node.pool].names
     reserved = sum(node.count(job.unit, allocation.slots) * job.spec.process_memory for job, allocation in jobs)
-    reserved += sum(job.spec.node_memory for job, _ in jobs)
+    reserved += sum(job.spec.node_memory for job, _ in jobs) + sum(claim.memory_mb for claim in node.claims.values())
     assert node.reserved_mb == reserved <= node.hardware.memory_mb, f"{node.name} has lost or overbooked memory"
     work = [lease for allocation in node.allocations.values() for lease in allocation.leases.values()]
     if any(lease.task.spec.runs_alone for lease in work):

@@ -1,11 +1,13 @@
 """What a job asks of nodes, as values that can be compared, so that jobs which ask the same are handled together."""
 
+from collections import Counter
 from collections.abc import Collection, Hashable, Sequence
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from packhorse.model.claims import GPU_PARTS, Claim, in_use, parts_of, show_amount
 from packhorse.model.slots import core_count
 from packhorse.model.spec.grammar import constraint_choices
 from packhorse.model.spec.specs import JobSpec, TaskSpec
@@ -49,6 +51,8 @@ class Selector(Struct, frozen=True):
     gpu_type: str = ""
     layout: Layout | None = None
     """Set if it narrows which of a node's cores the job can use."""
+    claim: Claim | None = None
+    """For each attempt, on each node. Its memory is also in `mb_per_node`."""
 
     @classmethod
     def choices(cls, job: Job, spec: JobSpec | None = None) -> list["Selector"]:
@@ -71,6 +75,7 @@ class Selector(Struct, frozen=True):
                 spec.constraint,
                 gpu_type=spec.gpu_type,
                 layout=spec.layout if spec.layout and spec.layout.narrows else None,
+                claim=_claim_of(spec, job.run_as) if spec.has_claims else None,
             )
             for each in groups
         ]
@@ -96,6 +101,27 @@ class Selector(Struct, frozen=True):
     def gpus_among(self, node: Node, slots: Collection[int]) -> int:
         return len(slots := node.of_gpu_type(self.gpu_type, slots)) - core_count(slots)
 
+    def place(self, node: Node, free: Collection[int], standing: Collection[Claim]) -> Claim | None:
+        """The claim with its GPU, if it fits beside the `standing` ones. Its memory is counted with that of slots."""
+        claim = self.claim or Claim()
+        if any(in_use(name, standing) + count > node.stock.get(name, 0) for name, count in claim.counts):
+            return None
+        if not claim.gpu_parts:
+            return claim
+        taken = Counter(dict.fromkeys(sorted((slot for slot in free if slot < 0), reverse=True), 0))
+        for other in standing:
+            if other.device is not None:
+                taken[other.device] += other.gpu_parts if node.mixes_users or other.user == claim.user else GPU_PARTS
+        suited = node.of_gpu_type(self.gpu_type, taken.keys())
+        # The fullest device that has room leaves the most of them whole.
+        fitting = (slot for slot in taken if slot in suited and taken[slot] + claim.gpu_parts <= GPU_PARTS)
+        device = max(fitting, key=taken.__getitem__, default=None)
+        return None if device is None else replace(claim, device=device)
+
+    def can_claim(self, node: Node) -> bool:
+        """At this moment."""
+        return self.claim is None or self.place(node, node.free, node.claims.values()) is not None
+
     def _affordable(self, spare_mb: int) -> int:
         return spare_mb // self.mb_per_unit if self.mb_per_unit else INT32_MAX
 
@@ -114,6 +140,8 @@ class Selector(Struct, frozen=True):
             return f"without {self.gpus} GPUs" if self.gpus > 1 else "without a GPU"
         if self.gpus and self.gpu_type and self.gpus_among(node, node.slots) < self.gpus:
             return f"without {plural(self.gpus, 'GPU')} of the type {self.gpu_type}"
+        if self.claim and (lack := self._lack_for_claim(self.claim, node)):
+            return f"without {lack}"
         if self.desktops is not None and node.name not in self.desktops:
             return "without the session"
         if self.constraint and not any(all(map(node.is_in, each)) for each in constraint_choices(self.constraint)):
@@ -135,6 +163,17 @@ class Selector(Struct, frozen=True):
                 return reason
         return None
 
+    def _lack_for_claim(self, claim: Claim, node: Node) -> str | None:
+        if claim.gpu_parts and not self.gpus_among(node, node.slots):
+            return f"a GPU of the type {self.gpu_type}" if self.gpu_type else "a GPU"
+        short = (f"{name}={show_amount(count)}" for name, count in claim.counts if count > node.stock.get(name, 0))
+        return next(short, None)
+
+
+def _claim_of(spec: JobSpec, user: str) -> Claim:
+    parts = parts_of(spec.gpu_share)
+    return Claim(counts=tuple(spec.consumables.items()), gpu_parts=parts, user=user if parts else "")
+
 
 class Need(Struct, frozen=True):
     """What a job lacks to take its next step. Jobs with equal needs share their fate in a placement pass."""
@@ -154,7 +193,7 @@ class Need(Struct, frozen=True):
 
     @property
     def takes_gpus(self) -> bool:
-        return bool(self.selector.gpus or self.gpu_part)
+        return bool(self.selector.gpus or self.gpu_part or (self.selector.claim and self.selector.claim.gpu_parts))
 
 
 class Ask(NamedTuple):

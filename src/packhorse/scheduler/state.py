@@ -14,6 +14,7 @@ from msgspec import Struct, field
 
 from packhorse.model import records
 from packhorse.model.arrays import ElementRange
+from packhorse.model.claims import Claim
 from packhorse.model.errors import NoSuchTask
 from packhorse.model.node_pools import NodePoolTerms
 from packhorse.model.protocol.messages import Report
@@ -55,6 +56,12 @@ class Node(records.NodeRecord, kw_only=True):
     offered: tuple[int, int] = (0, 0)
     """The free cores and GPUs that the cluster's counts include."""
     reserved_mb: int = 0
+    claims: dict[str, Claim] = {}
+    """By lease. A GPU of which they have parts is neither free nor in an allocation."""
+    stock: Mapping[str, int] = _EMPTY
+    """The most that they may hold of each resource."""
+    mixes_users: bool = False
+    """Whether the parts of one GPU may be those of different accounts."""
     sole_job: "Job | None" = None
     sole_lease: "Lease | None" = None
     pool: str = ""
@@ -95,6 +102,10 @@ class Node(records.NodeRecord, kw_only=True):
     @property
     def slots(self) -> set[int]:
         return set(range(-len(self.hardware.gpus), len(self.hardware.cores)))
+
+    @property
+    def shared_gpus(self) -> set[int]:
+        return {claim.device for claim in self.claims.values() if claim.device is not None}
 
     @property
     def all_groups(self) -> tuple[str, ...]:
@@ -146,7 +157,9 @@ class NodeAllocation(records.NodeAllocationRecord, kw_only=True):
     changed_at: float = 0
     """`since` on the monotonic clock."""
     charged: tuple[int, int, int] = (0, 0, 0)
-    """The cores, GPUs and megabytes that `accounting` charges for it."""
+    """The cores, GPU parts and megabytes that `accounting` charges for it."""
+    claimed: tuple[int, int] = (0, 0)
+    """The GPU parts and megabytes in the claims of its leases."""
     uses_console: bool = False
     preempted: bool = False
     """An attempt here was stopped for another job, which Node Release would keep waiting."""
@@ -170,6 +183,12 @@ class Lease(records.LeaseRecord, kw_only=True):
     """Its neighbours in a line on the same slots. Only the first has units and a start time, and counts as running."""
     sent: bool = False
     """Until then it only earmarks slots, while a node is prepared or a crashing service waits, and is not stored."""
+
+    def claim_on(self, node: str) -> Claim | None:
+        return self.claims.get(node) if self.claims else None
+
+    def extra_mb(self, node: str) -> int:
+        return claim.memory_mb if (claim := self.claim_on(node)) else 0
 
     def disposition_of(self, number: int) -> records.Disposition | None:
         return self.stop_request.dispositions.get(number, self.stop_request.disposition) if self.stop_request else None
@@ -224,7 +243,7 @@ class NodePool(Struct):
 
 class Share(records.ShareRecord, kw_only=True):
     as_of: float
-    slots: int = 0
+    slots: float = 0
     unsaved: bool = False
 
 
@@ -338,9 +357,11 @@ class Footprint(Struct):
     listed_priority: int | None = None
     """Where `Holders.by_priority` has the job."""
     cores: int = 0
-    gpus: int = 0
+    gpu_parts: int = 0
     memory_mb: int = 0
     """These three are what `accounting` charges it for now."""
+    counts: Mapping[str, int] = _EMPTY
+    """The resources in the claims of its leases. One that spans nodes counts once."""
 
 
 class FilterState(Struct, frozen=True):

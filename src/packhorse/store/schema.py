@@ -23,6 +23,7 @@ from sqlalchemy import (
 
 from packhorse.model.api import Program, Receipt, Reservation, Suspension
 from packhorse.model.api.usage import AttemptKind
+from packhorse.model.claims import Claim
 from packhorse.model.protocol.hooks import HookCommand
 from packhorse.model.protocol.messages import AttemptResult, Hardware, Signal
 from packhorse.model.reasons import DrainSource, EndCause
@@ -263,6 +264,7 @@ subtasks = Table(
     Column("symptom", Text),
     _counter("signal"),
     _counter("life"),
+    _counter("grown_mb"),
     Column("result", Text),
     *_figures(),
     Index("subtasks_by_number", "job_id", "task_id", "number", unique=True),
@@ -326,6 +328,7 @@ leases = Table(
     Column("halt", Json(StopRequest), key="stop_request"),
     Column("signals", Json(tuple[Signal, ...])),
     Column("step_totals", Json(StepTotals)),
+    Column("claims", Json(dict[str, Claim])),
     Index("leases_by_task", "job_id", "task_id"),
 )
 

@@ -1,5 +1,6 @@
 """Reads what jobs have held and used."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ from sqlalchemy import Connection, Double, Row, Table, case, cast, func, select
 
 from packhorse.model import usage
 from packhorse.model.api.usage import Attempt, AttemptFilter, AttemptKind, JobUsage, Life
+from packhorse.model.claims import GPU_PARTS
 from packhorse.model.reasons import EndCause
 from packhorse.model.records import Holding
 from packhorse.model.slots import charged
@@ -39,7 +41,7 @@ def lives(connection: Connection, jobs: Sequence[Row[Any]], now: float) -> dict[
     return found
 
 
-def accruing(connection: Connection, job_ids: Sequence[int] | None = None) -> Iterator[tuple[Row[Any], int, int]]:
+def accruing(connection: Connection, job_ids: Sequence[int] | None = None) -> Iterator[tuple[Row[Any], int, float]]:
     """The node allocations of these jobs or of all, with the cores and GPUs that each is being charged for."""
     if job_ids is not None and not job_ids:
         return
@@ -49,8 +51,14 @@ def accruing(connection: Connection, job_ids: Sequence[int] | None = None) -> It
     exclusive = {row.id for row in connection.execute(holders) if row.spec.exclusive}
     machines = select(node.name, node.hardware).where(node.name.in_(chosen.with_only_columns(held.node)))
     hardware = {row.name: row.hardware for row in connection.execute(machines)} if exclusive else {}
+    lease, shares = schema.leases.c, Counter[tuple[int, str]]()
+    of_holders = lease.job_id.in_(chosen.with_only_columns(held.job_id))
+    for run in connection.execute(select(lease.job_id, lease.claims).where(of_holders, lease.claims.is_not(None))):
+        if run.job_id not in exclusive:
+            shares.update({(run.job_id, name): claim.gpu_parts for name, claim in run.claims.items()})
     for row in connection.execute(chosen):
-        yield row, *charged(row.slots, hardware[row.node] if row.job_id in exclusive else None)
+        cores, parts = charged(row.slots, hardware[row.node] if row.job_id in exclusive else None)
+        yield row, cores, (parts + shares[row.job_id, row.node]) / GPU_PARTS
 
 
 def attempts(connection: Connection, job_id: int, wanted: AttemptFilter) -> list[Attempt]:

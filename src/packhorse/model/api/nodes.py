@@ -51,6 +51,14 @@ class GpuInfo(Struct):
     model: str
     memory_mb: int
     job_id: int | None
+    """If it is shared, one of the jobs."""
+    shared: float = 0
+    """How much of it is given out in shares."""
+
+
+class ResourceInfo(Struct):
+    total: int
+    in_use: int
 
 
 class NodeInfo(Struct, kw_only=True):
@@ -71,6 +79,8 @@ class NodeInfo(Struct, kw_only=True):
     """Who took it offline, unless the head did. The time is also given for a node that is unreachable."""
     outage_time: datetime | None = None
     gpus: list[GpuInfo] = []
+    resources: dict[str, ResourceInfo] = {}
+    """Those that the parameter NodeResources gives it."""
     pool: str = ""
     """The node pool that has borrowed it, and until when."""
     end_time: datetime | None = None

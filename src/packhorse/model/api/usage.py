@@ -68,7 +68,7 @@ class Life(Struct, kw_only=True):
     nodes: dict[str, int]
     """The most cores that it was charged for on each. An exclusive job is charged whole nodes."""
     cores: int
-    gpus: int
+    gpus: int | float
     memory_mb: int
     """Each is the most that it held at once."""
     core_seconds: float

@@ -181,6 +181,8 @@ class Retry(Struct, frozen=True):
     exit_code: int | None = None
     node: str = ""
     """Where it last failed."""
+    grown_mb: int = 0
+    """The memory that it is to have, if it has been killed for having less."""
 
     @property
     def count(self) -> int:
@@ -267,6 +269,8 @@ class Start(Work, kw_only=True):
     step: StepCommand | None = None
     gpus: list[int] = []
     """Positions in this node's Hardware.gpus."""
+    shares_gpu: bool = False
+    """Whether other work may use that GPU too."""
     spare_gpus: list[int] = []
     """The GPUs that no attempt has."""
     has_node: bool = False

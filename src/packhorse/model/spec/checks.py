@@ -11,7 +11,7 @@ from packhorse.model.spec import grammar, grid, placeholders
 from packhorse.model.spec.desktops import check_wishes
 from packhorse.model.spec.properties import parse_value, properties
 from packhorse.model.spec.specs import JobSpec, TaskSpec
-from packhorse.model.spec.states import Condition, GroupOperator, TaskType
+from packhorse.model.spec.states import Condition, GroupOperator, JobType, TaskType
 from packhorse.model.spec.syntaxes import syntax_of
 from packhorse.model.spec.values import INT32_MAX, MAX_SUBTASKS, Layout, Sweep
 from packhorse.model.text import plural
@@ -28,6 +28,7 @@ _NOT_PER_RESOURCE = (
     "grid",
     "skip_existing",
 )
+_LEAST_SHARE = 0.001
 _NOTIFY_ALIASES = {"CTRL_BREAK": "SIGTERM", "CTRL_C": "SIGINT"}
 
 
@@ -45,6 +46,8 @@ def checked_job(spec: JobSpec) -> JobSpec:
         raise InvalidRequest("ParentDelays names a job that is not among its parents.", field="parent_delays")
     if spec.any_parent and Condition.ANY_UNSUCCESSFUL in spec.parent_conditions.values():
         raise InvalidRequest("With AnyParent, give each parent the condition Unsuccessful.", field="any_parent")
+    if spec.has_claims or spec.memory_ceiling:
+        spec = _checked_claims(spec)
     if spec.layout:
         check_layout(spec.layout)
         if spec.resources or spec.single_node or spec.run_until_canceled:
@@ -57,6 +60,22 @@ def checked_job(spec: JobSpec) -> JobSpec:
         requested_nodes=_node_names(spec.requested_nodes),
         excluded_nodes=_node_names(spec.excluded_nodes),
     )
+
+
+def _checked_claims(spec: JobSpec) -> JobSpec:
+    if spec.type is JobType.ADMIN:
+        raise InvalidRequest("An Admin job holds nothing, so it cannot have GpuShare, Consumables or MemoryCeiling.")
+    if 0 < spec.gpu_share < _LEAST_SHARE:
+        raise InvalidRequest(f"A share of a GPU must be at least {_LEAST_SHARE}.", field="gpu_share")
+    if spec.memory_ceiling and not (spec.process_memory or spec.node_memory):
+        problem = "MemoryCeiling needs a size to start from, in EstimatedProcessMemory or NodeMemory."
+        raise InvalidRequest(problem, field="memory_ceiling")
+    if len({name.lower() for name in spec.consumables}) < len(spec.consumables):
+        raise InvalidRequest("Consumables lists a name twice.", field="consumables")
+    consumables = {name.lower(): count for name, count in sorted(spec.consumables.items()) if count}
+    if both := consumables.keys() & grammar.license_counts(spec.licenses).keys():
+        raise InvalidRequest(f"It asks for {min(both)} both for the job and for each run.", field="consumables")
+    return replace(spec, consumables=consumables)
 
 
 def checked_task(spec: TaskSpec) -> TaskSpec:

@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from packhorse.model.claims import parse_amount, show_amount
 from packhorse.model.spec.states import Occasion, PrologFlag, Unit
 from packhorse.model.spec.systems import System, system_of
 from packhorse.model.spec.values import INT32_MAX, Bounds, Resources, Sweep
@@ -241,6 +242,23 @@ def _parse_counts(text: str) -> dict[str, int]:
     return {name: int(count) for name, count in pairs}
 
 
+def _parse_amounts(name_pattern: str, text: str) -> dict[str, int]:
+    pairs = [_match(rf"({name_pattern})\s*[:=](.+)", item).groups() for item in text.split(",") if item.strip()]
+    amounts = {name.lower(): parse_amount(amount) for name, amount in pairs}
+    if len(amounts) < len(pairs):
+        raise ValueError("a name is listed twice")
+    return amounts
+
+
+def _show_amounts(amounts: dict[str, int]) -> str:
+    return ",".join(f"{name}:{show_amount(amount)}" for name, amount in amounts.items())
+
+
+def _parse_share(text: str) -> float:
+    above, below = _match(r"([0-9]{0,9}\.?[0-9]{1,20})(?:/([1-9][0-9]{0,8}))?", text).groups()
+    return float(above) / int(below or 1)
+
+
 def _check_absolute(path: str) -> None:
     if not path.startswith("/"):
         raise ValueError("the path must be absolute")
@@ -342,3 +360,11 @@ UMASK = Grammar(
 COUNTS = Grammar(
     "name:number[,name:number...]", _parse_counts, lambda counts: ",".join(f"{name}:{n}" for name, n in counts.items())
 )
+_RESOURCE_NAME = r"[^\s:=/]{1,100}"
+AMOUNTS = Grammar("name:amount[,name:amount...]", lambda text: _parse_amounts(_RESOURCE_NAME, text), _show_amounts)
+NODE_AMOUNTS = Grammar(
+    "[node or group/]name:amount,...",
+    lambda text: _parse_amounts(rf"(?:[^:=/]{{1,255}}/)?{_RESOURCE_NAME}", text),
+    _show_amounts,
+)
+SHARE = Grammar("a fraction, such as 0.25 or 1/3", _parse_share, lambda share: repr(share).removesuffix(".0"))

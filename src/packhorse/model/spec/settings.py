@@ -7,6 +7,7 @@ from typing import Annotated
 from msgspec import Meta
 from msgspec.structs import replace
 
+from packhorse.model.claims import MAX_AMOUNT
 from packhorse.model.errors import InvalidRequest
 from packhorse.model.spec import grammar as g
 from packhorse.model.spec import mail
@@ -138,7 +139,13 @@ class Settings(Table, frozen=True, kw_only=True):
     pools: Annotated[dict[Name, Count], prop(
         "Pools", g.COUNTS, "The resource pools, with their weights. Default has 0 unless it is listed.")] = {}
     licenses: Annotated[dict[Name, Count], prop(
-        "Licenses", g.COUNTS, "How many licences of each feature the cluster has.")] = {}
+        "Licenses", g.COUNTS, "How many licences, or other counted resources, the cluster has of each name.")] = {}
+    node_resources: Annotated[dict[Name, Annotated[int, Meta(ge=0, le=MAX_AMOUNT)]], prop(
+        "NodeResources", g.NODE_AMOUNTS, "Counted resources of each node, or of those of one name or group.")] = {}
+    share_gpus_between_users: Annotated[bool, prop(
+        "ShareGpusBetweenUsers", g.BOOLEAN, "Let runs of different accounts have shares of the same GPU.")] = False
+    gpu_shards: Annotated[Annotated[int, Meta(ge=1, le=1000)], prop(
+        "GpuShards", g.INTEGER, "How many shards make up a GPU, for Slurm's `--gres=shard:N`.")] = 4
     fair_share: Annotated[bool, prop(
         "FairShare", g.BOOLEAN,
         "Within a priority, the user who has used least goes first. A system-wide cluster starts with true.")] = False

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from packhorse.model.claims import MAX_AMOUNT
 from packhorse.model.spec import grammar as g
 from packhorse.model.spec.properties import Table, Until, prop
 from packhorse.model.spec.signals import WARNING, WarningSignal
@@ -46,6 +47,8 @@ _INHERITANCE = g.Grammar("", str, lambda inheritance: _show_inheritance(inherita
 _GRID = g.Grammar("", str, lambda axes: " x ".join(f"{','.join(axis.names)} ({axis.count:,})" for axis in axes))
 _DATA = g.Grammar("", str, lambda data: f"{len(data):,} bytes" if data else "")
 _Percent = Annotated[int, Meta(ge=0, le=100)]
+_Share = Annotated[float, Meta(ge=0, le=1)]
+_Amounts = Annotated[dict[Name, Annotated[int, Meta(ge=0, le=MAX_AMOUNT)]], Meta(max_length=64)]
 _Umask = Annotated[int, Meta(ge=0, le=0o777)]
 _Priority = Annotated[int, Meta(ge=0, le=4000)]
 _Moment = Annotated[datetime, Meta(tz=True)]
@@ -180,6 +183,14 @@ class JobSpec(Table, frozen=True, kw_only=True):
         "estimatedprocessmemory")] = 0
     node_memory: Annotated[Count, prop(
         "NodeMemory", g.INTEGER, "MB set aside on each of its nodes. A run that uses more is killed.")] = 0
+    memory_ceiling: Annotated[Count, prop(
+        "MemoryCeiling", g.INTEGER, "A run that is killed for memory is repeated with twice as much, up to these MB.",
+        "memoryceiling")] = 0
+    gpu_share: Annotated[_Share, prop(
+        "GpuShare", g.SHARE, "The part of one GPU that each run gets, on each of its nodes.", "gpushare")] = 0
+    consumables: Annotated[_Amounts, prop(
+        "Consumables", g.AMOUNTS, "What each run holds of the resources that NodeResources or Licenses declare.",
+        "consumables")] = {}
     plugin_options: Annotated[_Options, prop(
         "PluginOptions", g.VARIABLES, "Values for the options that plugins add.", "pluginoptions")] = {}
     type: Annotated[JobType, prop(
@@ -202,6 +213,11 @@ class JobSpec(Table, frozen=True, kw_only=True):
         "NotifyOnCompletion", g.BOOLEAN, "Mail a notice at the end.", "notifyoncompletion", _RUNNING)] = False
     notify_on: Annotated[_Occasions, prop(
         "NotifyOn", g.OCCASIONS, "Mail a notice on these occasions too.", "notifyon", _RUNNING)] = ()
+
+    @property
+    def has_claims(self) -> bool:
+        """Whether every run holds something beside its slots."""
+        return bool(self.gpu_share or self.consumables)
 
     @property
     def minds_hopeless_parents(self) -> bool:

@@ -87,7 +87,7 @@ class Unit(StrEnum):
     def noun(self) -> str:
         return "GPU" if self is Unit.GPU else self.lower()
 
-    def amount(self, count: int) -> str:
+    def amount(self, count: float) -> str:
         return f"{count} {self.noun}{'' if count == 1 else 's'}"
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
+from packhorse.model.claims import GPU_PARTS, as_gpus, parts_of
 from packhorse.model.spec.specs import JobSpec, TaskSpec
 from packhorse.model.spec.states import TaskType, Unit
 from packhorse.model.spec.values import INT32_MAX, Resources
@@ -120,11 +121,13 @@ def _sure_to_fit(spec: JobSpec, larger: Unit, count: int) -> int | None:
 def _check_gpus(rules: Rules, spec: JobSpec, tasks: Sequence[TaskSpec]) -> None:
     """GPUs beside cores are not counted as a job grows, so all that its tasks could take at once must be allowed."""
     most = _most(rules, Unit.GPU)
-    if most and (total := sum(_gpus_at_once(spec, task) for task in tasks if task.gpus)) > most:
-        raise rules.violation("MaxGpus", f"up to {most}", f"tasks that could take {Unit.GPU.amount(total)} at once")
+    if most and (total := sum(_gpus_at_once(spec, task) for task in tasks)) > most * GPU_PARTS:
+        asked = Unit.GPU.amount(as_gpus(total))
+        raise rules.violation("MaxGpus", f"up to {most}", f"tasks that could take {asked} at once")
 
 
 def _gpus_at_once(spec: JobSpec, task: TaskSpec) -> int:
+    """In `GPU_PARTS`."""
     least, most = task.unit_range
     nodes = 1 if spec.single_node or task.single_node else most
     if layout := spec.layout:
@@ -135,4 +138,5 @@ def _gpus_at_once(spec: JobSpec, task: TaskSpec) -> int:
         each = max(each, layout.gpus_for(tasks + (nodes - 1) * (layout.tasks_per_gpu - 1)))
     runs = INT32_MAX if task.type is TaskType.SERVICE else task.sweep.count if task.sweep else 1
     room = (spec.resources or Resources()).max or INT32_MAX
-    return each * min(runs, max(room // least, 1))
+    share = 0 if task.type.per_node else parts_of(spec.gpu_share) * nodes
+    return (each * GPU_PARTS + share) * min(runs, max(room // least, 1))

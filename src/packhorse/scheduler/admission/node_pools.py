@@ -18,7 +18,7 @@ from packhorse.model.spec.values import INT32_MAX
 from packhorse.scheduler.cluster import Alarm, Cluster
 from packhorse.scheduler.execution import leases
 from packhorse.scheduler.requirements import Selector
-from packhorse.scheduler.resources import allocator
+from packhorse.scheduler.resources import allocator, claims
 from packhorse.scheduler.state import Job, Node, NodePool
 
 REVIEW_SECONDS = 5
@@ -52,6 +52,7 @@ def attach(cluster: Cluster, terms: NodePoolTerms) -> None:
         cores = tuple(Core(index, index * (shape.sockets or count) // count, ()) for index in range(count))
         hardware = Hardware(cores, shape.memory_mb or INT32_MAX, tuple(Gpu(str(gpu)) for gpu in range(shape.gpus)))
     sample = Node(name="", hardware=hardware, incarnation="", groups=list(terms.groups), user=terms.user)
+    claims.declare(cluster, sample)
     cluster.node_pools[terms.name] = NodePool(terms, sample, frozenset(terms.nodes), old.status if old else "")
     _time_sample(cluster, cluster.node_pools[terms.name])
     if (Alarm.NODE_POOLS, 0) not in cluster.timers:

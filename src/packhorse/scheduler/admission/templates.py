@@ -124,7 +124,7 @@ def check_late_task(cluster: Cluster, job: Job, spec: JobSpec, task: TaskSpec, r
     _check_sharing(rules, [task])
     if not rules.has_sizes:
         return None
-    together = [*_work(job, replacing), task] if task.gpus else [task]  # Only GPUs add up over tasks.
+    together = [*_work(job, replacing), task] if task.gpus or spec.gpu_share else [task]  # Only GPUs add up over tasks.
     return check_size(rules, spec, job.unit, together, partial(_measure, cluster, spec), late=True)
 
 

@@ -191,6 +191,13 @@ def _check_task_fits(cluster: Cluster, job: JobSpec, unit: Unit, task: TaskSpec)
         raise InvalidRequest(f"{subject} of an Admin job must be Basic, with one required node.")
     if task.gpus and (unit is Unit.GPU or job.type is JobType.ADMIN):
         raise InvalidRequest(f"{subject} cannot ask for GPUs beside its cores, as it holds no cores.")
+    if job.gpu_share and (task.gpus or unit in (Unit.GPU, Unit.NODE)):
+        raise InvalidRequest(f"{subject} cannot have both whole GPUs and a share of one.", field="gpu_share")
+    if job.memory_ceiling and job.process_memory and not task.type.per_resource:
+        on_one_node = most == 1 or task.single_node or job.single_node or (job.layout and job.layout.tasks == 1)
+        if least < most or not on_one_node:
+            problem = "With MemoryCeiling and memory for each unit, a run must have a fixed size on one node."
+            raise InvalidRequest(problem, field="memory_ceiling")
     if any(wish.creates for wish in wishes(cluster.env, job.env, task.env)):
         if job.type is JobType.ADMIN:
             raise InvalidRequest("An Admin job holds no node, so it cannot have a console created.")

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from packhorse.model.claims import Claim
 from packhorse.model.protocol.messages import AttemptResult, Desire, Outcome, Report
 from packhorse.model.reasons import EndCause
 from packhorse.model.records import Disposition, NodeStage, StopRequest, SubtaskRecord
@@ -18,6 +19,7 @@ from packhorse.scheduler.execution import desktops, node_exclusion, shared_files
 from packhorse.scheduler.execution.orders import LEASE_SECONDS, start_lease, state_of_lease, stop_delay
 from packhorse.scheduler.execution.outcomes import judge
 from packhorse.scheduler.resources import accounting, allocator
+from packhorse.scheduler.resources.claims import extra_memory_mb
 from packhorse.scheduler.state import Job, Lease, NodeAllocation, Task
 
 MAX_LEASE_SIZE = 1000
@@ -34,6 +36,7 @@ def open_lease(
     *,
     fresh: bool = False,
     ahead: Lease | None = None,
+    claims: dict[str, Claim] | None = None,
 ) -> Lease:
     """Lease the task's next sub-tasks onto slots of its job that are idle, or that the lease `ahead` will pass on.
 
@@ -46,9 +49,10 @@ def open_lease(
         id=cluster.new_id(),
         job_id=job.id,
         task_id=task.id,
-        numbers=node_exclusion.take_fresh(task, node, size) if fresh else task.ledger.pending.take(size),
+        numbers=_take(job, task, node, size, fresh=fresh),
         node=node,
         slots=slots,
+        claims=claims or None,
         job=job,
         task=task,
     )
@@ -60,6 +64,20 @@ def open_lease(
         cluster.timers.set((Alarm.RESTART, lease.id), cluster.now + delay)
     send_if_ready(cluster, lease)
     return lease
+
+
+def _take(job: Job, task: Task, node: str, size: int, *, fresh: bool) -> list[int]:
+    """Placement has claimed memory for the first sub-task that waits. So one that has grown goes alone, in its turn."""
+    pending, may_have_grown = task.ledger.pending, job.spec.memory_ceiling and task.ledger.retries
+    if may_have_grown and extra_memory_mb(job, task, pending.first()):
+        return pending.take(1)
+    numbers = node_exclusion.take_fresh(task, node, size) if fresh else pending.take(size)
+    if not may_have_grown:
+        return numbers
+    for grown in [number for number in numbers if extra_memory_mb(job, task, number)]:
+        numbers.remove(grown)
+        pending.add(grown)
+    return numbers or pending.take(1)
 
 
 def attach(cluster: Cluster, lease: Lease, ahead: Lease | None) -> None:

@@ -7,6 +7,7 @@ excluded for that job, for longer each time. None of this is stored: after a res
 from itertools import islice
 
 from packhorse.model.protocol.messages import AttemptResult, Outcome
+from packhorse.model.reasons import EndCause
 from packhorse.model.records import SubtaskRecord
 from packhorse.model.spec.grammar import show_number
 from packhorse.model.spec.states import TaskState, TaskType
@@ -18,12 +19,13 @@ FIRST_EXCLUSION_SECONDS, LONGEST_EXCLUSION_SECONDS = 1, 3600
 
 
 def count(task: Task, node: str, result: AttemptResult, record: SubtaskRecord) -> None:
+    has_grown = record.end_cause is EndCause.OUT_OF_MEMORY and record.state is TaskState.QUEUED
     if record.state is TaskState.FINISHED:
         task.last_success_on = node
         if node in task.failure_streaks:
             del task.failure_streaks[node]
             task.exclusions.pop(node, None)
-    elif result.outcome is not Outcome.STOPPED:
+    elif result.outcome is not Outcome.STOPPED and not has_grown:
         task.failure_streaks, task.exclusions = task.failure_streaks or {}, task.exclusions or {}
         task.failure_streaks[node] = task.failure_streaks.get(node, 0) + 1
 

@@ -152,7 +152,8 @@ def start_lease(cluster: Cluster, lease: Lease, node: str) -> Start:
     prefetched, memory = len(lease.numbers) > 1, job.spec.process_memory
     hooks, allocation, host = _hooks(cluster, lease), job.allocations.get(node), cluster.nodes[node]
     as_slurm = hooks or syntax_of(spec).is_slurm_job or _names_hook(job.spec.env, spec.env, cluster.env)
-    retries = _retries(lease)
+    retries, claim = _retries(lease), lease.claim_on(node)
+    extra_mb, device = (claim.memory_mb, claim.device) if claim else (0, None)
     rerun = task.requeue_count or job.restarts or any(retry.faults or retry.requeues for retry in retries.values())
     order = Start(
         work_id=lease.id,
@@ -179,7 +180,7 @@ def start_lease(cluster: Cluster, lease: Lease, node: str) -> Start:
         path_map=settings.path_map,
         node=node,
         cores=cores_in(lease.slots[node]) if host.hardware.gpus else lease.slots[node],
-        memory_mb=job.spec.node_memory + (memory and memory * host.count(job.unit, lease.slots[node])),
+        memory_mb=job.spec.node_memory + (memory and memory * host.count(job.unit, lease.slots[node])) + extra_mb,
         nodes=[(name, width(slots)) for name, slots in lease.slots.items()],
         exclusive=task.spec.runs_alone,
         pin=settings.affinity is not Affinity.NO_JOBS and not exempt,
@@ -187,7 +188,8 @@ def start_lease(cluster: Cluster, lease: Lease, node: str) -> Start:
         grace=_grace(cluster, lease),
         output_limit=settings.output_limit * 2**20,
         report_after=2 * LEASE_SECONDS if prefetched else None if task.confirmed else CONFIRM_SECONDS,
-        gpus=gpus_in(lease.slots[node]) if host.hardware.gpus else [],
+        gpus=gpus_in(lease.slots[node] if device is None else [device]) if host.hardware.gpus else [],
+        shares_gpu=device is not None,
         spare_gpus=gpus_in(host.free.union(allocation.idle if allocation else ())) if host.hardware.gpus else [],
         has_node=bool(host.hardware.gpus) and (job.spec.exclusive or spec.runs_alone or job.spec.type is JobType.ADMIN),
         x11=_forwards(job.spec.x11, lease.slots, node),

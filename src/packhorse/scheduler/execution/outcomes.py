@@ -11,7 +11,7 @@ from packhorse.model.spec.grammar import exit_code_spans
 from packhorse.model.spec.states import TaskState
 from packhorse.model.spec.syntaxes import syntax_of
 from packhorse.scheduler.cluster import Cluster
-from packhorse.scheduler.execution import attempts
+from packhorse.scheduler.execution import attempts, growth
 from packhorse.scheduler.state import Lease
 
 _FIRST_ATTEMPT = Retry()
@@ -37,6 +37,7 @@ def judge(cluster: Cluster, lease: Lease, result: AttemptResult, nodes: str) -> 
         requeues=earlier.requeues,
         signal=result.signal,
         life=lease.job.restarts,
+        grown_mb=earlier.grown_mb,
         result=result.result,
         **asdict(result.usage),
     )
@@ -57,9 +58,11 @@ def judge(cluster: Cluster, lease: Lease, result: AttemptResult, nodes: str) -> 
     else:
         _apply(cluster, lease, _disposition_of(result), record)
         record.symptom, record.error_message = record.error_message, f"On {lease.node}: {record.error_message}"
+    if lease.job.spec.memory_ceiling:
+        growth.reconsider(cluster, lease, result, record)
     if result.exit_code and record.state.ended and result.outcome in (Outcome.EXITED, Outcome.NOT_STARTED):
         _keep_status(cluster, lease, result.wait_status)
-    elif result.outcome is Outcome.OUT_OF_MEMORY:
+    elif result.outcome is Outcome.OUT_OF_MEMORY and record.state.ended:
         _keep_status(cluster, lease, OUT_OF_MEMORY_STATUS)
     elif result.outcome is Outcome.STOPPED and record.state is not TaskState.QUEUED and task.spec.script:
         _keep_status(cluster, lease, result.wait_status)  # Slurm shows how a batch script took its cancel.

@@ -78,6 +78,8 @@ def of_task(cluster: Cluster, lease: Lease, node: str) -> dict[str, str]:
     own |= {"SLURM_NODEID": str(list(lease.slots).index(node)), "SLURM_CPUS_ON_NODE": str(width(lease.slots[node]))}
     if lease.task.spec.script and syntax_of(lease.task.spec).is_slurm_job:
         own["ENVIRONMENT"] = "BATCH"
+    if (spec := lease.job.spec).node_memory and "SLURM_MEM_PER_NODE" in spec.env:  # It may have grown since.
+        own["SLURM_MEM_PER_NODE"] = str(spec.node_memory + lease.extra_mb(node))
     return of_allocation(cluster, lease) | own
 
 

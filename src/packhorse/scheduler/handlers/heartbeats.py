@@ -130,6 +130,8 @@ def _cut_off(cluster: Cluster, job: Job, node: Node, reason: str) -> None:
     for lease in list(allocation.leases.values()):  # These run on another node, with a part on this one.
         allocator.vacate(cluster, lease, node.name)
         del lease.slots[node.name]
+        if lease.claims:
+            lease.claims.pop(node.name, None)
         cluster.changes.leases[lease.id] = lease
     if allocator.owes_epilog(cluster, allocation):
         hook_outcomes.lose(cluster, hooks.begin_epilog(cluster, job, allocation), reason)

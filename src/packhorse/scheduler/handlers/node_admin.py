@@ -5,7 +5,9 @@ from datetime import UTC, datetime
 from functools import lru_cache
 
 from packhorse.model.api import CoreInfo, GpuInfo, NodeInfo, Receipt
+from packhorse.model.api.nodes import ResourceInfo
 from packhorse.model.api.summaries import ClusterSummary, FoundNodes, NodeSearch
+from packhorse.model.claims import as_gpus, in_use
 from packhorse.model.errors import InvalidRequest, WrongState
 from packhorse.model.hostlists import natural_order
 from packhorse.model.reasons import DrainSource
@@ -19,7 +21,7 @@ from packhorse.scheduler.cluster import Cluster
 from packhorse.scheduler.execution import desktops, hooks, node_stages, platforms, tasks
 from packhorse.scheduler.handlers import heartbeats
 from packhorse.scheduler.requirements import Selector
-from packhorse.scheduler.resources import allocator
+from packhorse.scheduler.resources import allocator, claims
 from packhorse.scheduler.state import Node
 
 
@@ -125,7 +127,8 @@ def describe(cluster: Cluster, name: str) -> NodeInfo:
         drained_by=drained_by,
         outage_user=node.outage_user if node.offline else "",
         outage_time=datetime.fromtimestamp(outage_time, UTC) if outage_time else None,
-        gpus=_describe_gpus(node) if node.hardware.gpus else [],
+        gpus=_describe_gpus(cluster, node) if node.hardware.gpus else [],
+        resources=_describe_resources(cluster, node) if cluster.settings.node_resources else {},
         pool=node.pool,
         end_time=datetime.fromtimestamp(end, UTC) if (end := node.hardware.end_time) else None,
     )
@@ -144,9 +147,20 @@ def describe_cores(cluster: Cluster, name: str) -> list[CoreInfo]:
     return cores
 
 
-def _describe_gpus(node: Node) -> list[GpuInfo]:
+def _describe_gpus(cluster: Cluster, node: Node) -> list[GpuInfo]:
     users = {gpu: each.job_id for each in node.allocations.values() for gpu in gpus_in(each.slots)}
-    return [GpuInfo(gpu.id, gpu.model, gpu.memory_mb, users.get(index)) for index, gpu in enumerate(node.hardware.gpus)]
+    parts: Counter[int] = Counter()
+    for lease_id, claim in node.claims.items():
+        if claim.device is not None:
+            users.setdefault(~claim.device, cluster.leases[lease_id].job_id)
+            parts[~claim.device] += claim.gpu_parts
+    gpus = enumerate(node.hardware.gpus)
+    return [GpuInfo(gpu.id, gpu.model, gpu.memory_mb, users.get(index), as_gpus(parts[index])) for index, gpu in gpus]
+
+
+def _describe_resources(cluster: Cluster, node: Node) -> dict[str, ResourceInfo]:
+    totals = claims.resources_of(cluster, node)
+    return {name: ResourceInfo(total, in_use(name, node.claims.values())) for name, total in totals.items()}
 
 
 def _unusual_states(cluster: Cluster) -> dict[str, NodeState]:

@@ -4,6 +4,7 @@ from msgspec import UNSET, structs
 
 from packhorse.model.api import Receipt
 from packhorse.model.api.quotas import QuotaInfo
+from packhorse.model.claims import as_gpus
 from packhorse.model.errors import InvalidRequest, NotFound, suggestion
 from packhorse.model.quotas import EACH, PROJECT, UNLIMITED, Quota, default_for
 from packhorse.model.reasons import Cap
@@ -81,6 +82,8 @@ def _info(cluster: Cluster, subject: str) -> QuotaInfo:
 
 
 def _used(cluster: Cluster, subject: str, cap: Cap) -> float:
+    if cap is Cap.GPUS:
+        return as_gpus(cluster.charges[cap, subject])
     return core_hours.used(cluster, subject) / HOUR if cap is Cap.CORE_HOURS else cluster.charges[cap, subject]
 
 

@@ -16,7 +16,7 @@ from packhorse.scheduler import events
 from packhorse.scheduler.cluster import Alarm, Cluster
 from packhorse.scheduler.execution import clock, hook_outcomes, hooks, lifecycle
 from packhorse.scheduler.handlers import heartbeats
-from packhorse.scheduler.resources import fair_share
+from packhorse.scheduler.resources import allocator, claims, fair_share
 
 _SHAPING_THE_QUEUE = {"mode", "pools_enabled", "fair_share"}
 
@@ -37,6 +37,11 @@ def set_parameters(cluster: Cluster, event: events.SetParameters) -> Receipt:
     fair_share.save(cluster)  # Past use has faded by the old half-life.
     cluster.settings = replace(changed(cluster.settings, changes), inert=cluster.settings.inert | inert)
     cluster.save()
+    if changes.keys() & {"licenses", "node_resources", "share_gpus_between_users"}:
+        for node in cluster.nodes.values():
+            allocator.availability_changed(cluster, node)
+        for pool in cluster.node_pools.values():
+            claims.declare(cluster, pool.sample)
     if "heartbeat_interval" in changes:
         heartbeats.schedule_check(cluster)
     if changes.keys() & {"health_check", "health_check_interval"}:

@@ -5,11 +5,12 @@ Backfill is the exception: a job may use a reserved node if it is sure to be gon
 
 import math
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from itertools import chain
 
 from msgspec import Struct
 
+from packhorse.model.claims import Claim
 from packhorse.model.reasons import PendingReason
 from packhorse.model.spec.states import JobState, Mode, Unit
 from packhorse.scheduler.admission import filters
@@ -40,11 +41,19 @@ class BackfillReservation(Struct, eq=False):
         if need.alone or need.unit is Unit.NODE or self.job.filter.blocks_queue:
             return True
         if gpus:
-            return need.unit is Unit.GPU or need.selector.gpus > 0
+            return need.unit is Unit.GPU or need.selector.gpus > 0 or self.job.spec.gpu_share > 0
         # While it waits for a GPU, all the cores would stand idle for nothing. `kept_on` has the few that it needs.
+        # The same goes for a claim, which `against_claim` keeps for it meanwhile.
+        selector = need.selector
         return need.unit is not Unit.GPU and (
-            self.imminent or need.selector.gpus_among(node, node.free) >= need.selector.gpus
+            self.imminent or (selector.gpus_among(node, node.free) >= selector.gpus and selector.can_claim(node))
         )
+
+    def covers_claim(self, node: Node, claim: Claim) -> bool:
+        need, wanted = self.need, self.job.spec.consumables
+        if node.name not in need.required if need.required else need.selector.why_not(node):
+            return False
+        return any(name in wanted for name, _ in claim.counts)
 
 
 class BackfillReservations:
@@ -75,11 +84,11 @@ class BackfillReservations:
             if limited and not job.filter.blocks_queue:
                 self._limited_classes.setdefault(queue_class, limited)
                 return None
-        if self.cover_all_cores and not need.takes_gpus:
+        if self.cover_all_cores and not (need.takes_gpus or job.spec.consumables):
             return None
         reservation = BackfillReservation(job, need, key, cluster.now if job.filter.blocks_queue else None)
         self._reserved.append(reservation)
-        if not need.required and not need.selector.gpus:
+        if not (need.required or need.selector.gpus or job.spec.has_claims):
             admitted = feasibility.sizes_of(cluster, need.selector, need.unit).total()
             self.cover_all_cores |= admitted == cluster.capacity.nodes
         return reservation
@@ -103,7 +112,25 @@ class BackfillReservations:
 
     def against(self, job: Job, node: Node, gpus: bool) -> BackfillReservation | None:
         """The reservation that keeps the job off the node's GPUs or cores, if one does."""
-        reservation = self.first_on(node, gpus)
+        return self._unless_backfilled(job, self.first_on(node, gpus))
+
+    def against_claim(self, job: Job, node: Node, claim: Claim) -> bool:
+        """Whether a job before this one waits for what it would claim. Memory is reserved with the cores."""
+        if (claim.gpu_parts and self.against(job, node, True)) or (claim.memory_mb and self.against(job, node, False)):
+            return True
+        first = next((each for each in self._reserved if each.covers_claim(node, claim)), None)
+        return self._unless_backfilled(job, first) is not None
+
+    def on_claims_of(self, job: Job) -> Iterator[BackfillReservation]:
+        """Those that wait for something that the job's attempts have claimed."""
+        for lease in job.leases.values() if job.spec.has_claims else ():
+            for name, claim in (lease.claims or {}).items():
+                node = self._cluster.nodes[name]
+                for each in self._reserved:
+                    if each.covers_claim(node, claim) or (claim.gpu_parts and each.covers(node, True)):
+                        yield each
+
+    def _unless_backfilled(self, job: Job, reservation: BackfillReservation | None) -> BackfillReservation | None:
         may_try = reservation and (job.backfilled or self.look_further) and job.least_runtime and self._backfills
         return None if reservation and may_try and self._is_gone_before(job, reservation) else reservation
 
@@ -141,7 +168,9 @@ class BackfillReservations:
     def seconds_left(self, job: Job) -> float:
         """The longest run time with which a job is gone before any reservation on its nodes."""
         passed = (self.first_on(self._cluster.nodes[name], gpus) for name in job.allocations for gpus in (False, True))
-        starts = [each.starts_at for each in passed if each and self._is_gone_before(job, each)]
+        starts = [
+            each.starts_at for each in chain(passed, self.on_claims_of(job)) if each and self._is_gone_before(job, each)
+        ]
         return min(filter(None, starts), default=math.inf) - self._began(job) - self._cluster.settings.grace_period
 
     def _is_gone_before(self, job: Job, reservation: BackfillReservation) -> bool:

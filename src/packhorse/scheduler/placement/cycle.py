@@ -7,6 +7,7 @@ makes them give way there. `ordering` sets the order, `backfill` lets some jobs 
 import heapq
 from collections.abc import Callable
 
+from packhorse.model.claims import Claim
 from packhorse.model.slots import gpus_in
 from packhorse.model.spec.states import GroupOperator, JobState, JobType, Mode, Preemption, TaskState, Unit
 from packhorse.scheduler.admission import filters, splitting
@@ -256,13 +257,14 @@ def _start_work(cluster: Cluster, job: Job, offers: Offers, selector: Selector, 
             budget -= renewed
         elif choices == [selector] and (pick := _in_bulk(cluster, job, task, offers, min(room, budget))):
             _take(cluster, job, pick)  # The next round leases them.
-        elif pick := _pick(cluster, job, offers, task, choices, room):
+        elif found := _pick(cluster, job, offers, task, choices, room):
+            pick, claims = found
             _take(cluster, job, pick)
             slots = {name: [slot for unit in units for slot in unit] for name, units in pick.items()}
             # On the node where the next sub-task failed, another goes first, unless the job has no other node.
             avoided = node_exclusion.failed_on(task) in choices[0].excluded
             fresh = bool(task.ledger.retries) and (avoided or node_exclusion.failed_on(task) not in slots)
-            leases.open_lease(cluster, job, task, slots, fresh=fresh)
+            leases.open_lease(cluster, job, task, slots, fresh=fresh, claims=claims)
             budget -= 1
         elif offers.exhausted():
             return
@@ -274,7 +276,8 @@ def _start_work(cluster: Cluster, job: Job, offers: Offers, selector: Selector, 
 def _is_plain(job: Job, task: Task) -> bool:
     """Whether any one unit will do for each of its next attempts."""
     spec = task.spec
-    return spec.unit_range == (1, 1) and not (spec.runs_alone or spec.gpus or task.ledger.retries or job.spec.layout)
+    takes_more = spec.runs_alone or spec.gpus or job.spec.has_claims
+    return spec.unit_range == (1, 1) and not (takes_more or task.ledger.retries or job.spec.layout)
 
 
 def _in_bulk(cluster: Cluster, job: Job, task: Task, offers: Offers, most: int) -> Pick:
@@ -298,11 +301,14 @@ def _renew(cluster: Cluster, job: Job, task: Task, offers: Offers, most: int) ->
     return opened
 
 
-def _pick(cluster: Cluster, job: Job, offers: Offers, task: Task, choices: list[Selector], room: int) -> Pick | None:
+def _pick(
+    cluster: Cluster, job: Job, offers: Offers, task: Task, choices: list[Selector], room: int
+) -> tuple[Pick, dict[str, Claim]] | None:
     def find(units: int) -> Pick | None:
         return next(filter(None, (offers.pick(task, units, choice) for choice in choices)), None)
 
-    return _admitted(cluster, job, offers, find, room, task.spec.unit_range[0])
+    pick = _admitted(cluster, job, offers, find, room, task.spec.unit_range[0], choices[0].claim)
+    return (pick, offers.claims(pick, choices[0])) if pick else None
 
 
 def _can_have_minimum(cluster: Cluster, job: Job, offers: Offers) -> bool:
@@ -318,15 +324,25 @@ def _rest_of_minimum(cluster: Cluster, job: Job, offers: Offers) -> Pick | None:
 
 
 def _admitted(
-    cluster: Cluster, job: Job, offers: Offers, find: Callable[[int], Pick | None], most: int, least: int
+    cluster: Cluster,
+    job: Job,
+    offers: Offers,
+    find: Callable[[int], Pick | None],
+    most: int,
+    least: int,
+    claim: Claim | None = None,
 ) -> Pick | None:
     """What `find` gives for `most` units. If that costs more than a limit allows, the least, on the smallest nodes."""
+
+    def fits(pick: Pick) -> bool:
+        return limits.admits(cluster, job, _free_slots(cluster, pick), [claim] * len(pick) if claim else [])
+
     pick = find(most)
-    if not (pick and cluster.quotas.stated) or limits.admits(cluster, job, _free_slots(cluster, pick)):
+    if not (pick and cluster.quotas.stated) or fits(pick):
         return pick
     offers.prefer_small_nodes()
     pick = find(least)
-    return pick if pick and limits.admits(cluster, job, _free_slots(cluster, pick)) else None
+    return pick if pick and fits(pick) else None
 
 
 def _free_slots(cluster: Cluster, pick: Pick) -> dict[str, list[int]]:
@@ -343,7 +359,11 @@ def _take(cluster: Cluster, job: Job, pick: Pick) -> None:
 
 def _has_passed_a_reservation(cluster: Cluster, job: Job, reserved: BackfillReservations) -> bool:
     grown = (cluster.nodes[name] for name, each in job.footprint.changed.items() if len(each.slots) > each.announced)
-    return bool(job.least_runtime) and any(reserved.first_on(node, job.unit is Unit.GPU) for node in grown)
+    if not job.least_runtime:
+        return False
+    if job.state is JobState.QUEUED and any(reserved.on_claims_of(job)):
+        return True
+    return any(reserved.first_on(node, job.unit is Unit.GPU) for node in grown)
 
 
 def _ask_to_grow(cluster: Cluster, job: Job, offers: Offers, cap: int, index: int) -> None:

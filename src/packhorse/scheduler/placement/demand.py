@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator
 from itertools import islice
 
+from packhorse.model.claims import GPU_PARTS
 from packhorse.model.spec import layouts
 from packhorse.model.spec.states import Unit
 from packhorse.scheduler import events
@@ -90,6 +91,10 @@ def _nodes_for(cluster: Cluster, job: Job, need: Need, sample: Node) -> float:
         nodes = max(nodes, spread if spread > 1 else 0)
     if selector.gpus and need.unit is not Unit.GPU:
         nodes = max(nodes, units / run / (len(sample.hardware.gpus) // selector.gpus))
+    if claim := selector.claim:
+        fitting = [sample.stock[name] // count for name, count in claim.counts]
+        fitting += [len(sample.hardware.gpus) * (GPU_PARTS // claim.gpu_parts)] if claim.gpu_parts else []
+        nodes = max(nodes, units / run / min(fitting, default=math.inf))
     if selector.mb_per_node:
         nodes = max(nodes, 1 / (sample.hardware.memory_mb // selector.mb_per_node))
     if need.alone == "task":

@@ -13,6 +13,7 @@ from itertools import groupby, repeat
 from typing import NamedTuple
 
 from packhorse.model.api.summaries import ExpectedStart
+from packhorse.model.claims import Claim
 from packhorse.model.slots import core_count
 from packhorse.model.spec import layouts
 from packhorse.model.spec.states import JobState, Unit
@@ -34,6 +35,7 @@ class _Booking(NamedTuple):
     cores: int
     gpus: int
     megabytes: int
+    claims: tuple[Claim, ...] = ()
 
 
 def expected_starts(cluster: Cluster) -> list[ExpectedStart]:
@@ -87,7 +89,7 @@ class _Plan:
             return None
         start, units, need = min(choices, key=lambda choice: choice[0])
         for name, count in units.items():
-            self._book(cluster.nodes[name], need, count, start + (job.spec.runtime or math.inf))
+            self._book(cluster.nodes[name], need, count, start, start + (job.spec.runtime or math.inf))
         if (wait := start - cluster.now) > _HORIZON_SECONDS:
             return None
         return ExpectedStart(job.id, datetime.fromtimestamp(cluster.wall + wait, UTC), list(units))
@@ -116,7 +118,7 @@ class _Plan:
                     break
         return None
 
-    def _book(self, node: Node, need: Need, units: int, until: float) -> None:
+    def _book(self, node: Node, need: Need, units: int, start: float, until: float) -> None:
         hardware, selector = node.hardware, need.selector
         megabytes = selector.mb_per_node + units * selector.mb_per_unit
         if need.alone or need.unit is Unit.NODE:
@@ -126,6 +128,10 @@ class _Plan:
         else:
             cores = units * len(hardware.cores) // len(node.units(need.unit))
             booking = _Booking(until, cores, selector.gpus, megabytes)
+        if selector.claim:  # It is placed beside the claims that will be there until it starts, at the least.
+            standing = [claim for each in self._of(node) if each.until > start for claim in each.claims]
+            unshared = node.slots - {claim.device for claim in standing}
+            booking = booking._replace(claims=(selector.place(node, unshared, standing) or selector.claim,))
         self._of(node).append(booking)
 
     def _growth(self, node: Node, need: Need) -> Iterator[tuple[float, int]]:
@@ -133,13 +139,21 @@ class _Plan:
         hardware, selector, now = node.hardware, need.selector, self._cluster.now
         cores, gpus, megabytes = len(hardware.cores), len(hardware.gpus), hardware.memory_mb - selector.mb_per_node
         units = selector.size(node, need.unit)
+        standing: list[Claim] = []
         self._visits += len(self._of(node))
         for booking in sorted(self._of(node), reverse=True):
             yield max(now, booking.until), units
             cores, gpus, megabytes = cores - booking.cores, gpus - booking.gpus, megabytes - booking.megabytes
-            if need.alone or need.unit is Unit.NODE or min(cores, gpus - selector.gpus, megabytes) < 0:
+            standing += booking.claims
+            shared = {claim.device for claim in standing if claim.device is not None}
+            whole = gpus - len(shared)
+            if need.alone or need.unit is Unit.NODE or min(cores, whole - selector.gpus, megabytes) < 0:
                 return
-            units = gpus if need.unit is Unit.GPU else cores * len(node.units(need.unit)) // len(hardware.cores)
+            if selector.claim:
+                self._visits += len(standing)
+                if not selector.place(node, sorted(node.slots - shared)[:whole], standing):
+                    return
+            units = whole if need.unit is Unit.GPU else cores * len(node.units(need.unit)) // len(hardware.cores)
             units = min(units, megabytes // selector.mb_per_unit) if selector.mb_per_unit else units
         yield now, units
 
@@ -153,7 +167,9 @@ class _Plan:
         until = math.inf if job.ends_at is None else job.ends_at - self._cluster.settings.grace_period
         megabytes = job.spec.node_memory + node.count(job.unit, slots) * job.spec.process_memory
         cores = core_count(slots)
-        return _Booking(self._cluster.now if job.ending else until, cores, len(slots) - cores, megabytes)
+        claims = tuple(node.claims[each] for each in node.allocations[job.id].leases if each in node.claims)
+        megabytes += sum(claim.memory_mb for claim in claims)
+        return _Booking(self._cluster.now if job.ending else until, cores, len(slots) - cores, megabytes, claims)
 
 
 def _shares(need: Need, sizes: dict[str, int]) -> dict[str, int]:

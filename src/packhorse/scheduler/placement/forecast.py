@@ -6,6 +6,7 @@ from itertools import chain
 
 from msgspec.structs import replace
 
+from packhorse.model.claims import Claim
 from packhorse.model.records import LEAVING
 from packhorse.model.spec.states import Unit
 from packhorse.scheduler.cluster import Cluster
@@ -95,7 +96,21 @@ class Forecast:
         exclusive = need.alone or node.sole_job or (node.sole_lease and node.sole_lease.job_id not in freed)
         if exclusive and not gone.issuperset(node.allocations):
             return 0
-        spare_mb -= job.spec.node_memory
+        spare_mb -= need.selector.mb_per_node
+        if node.claims or need.selector.claim:
+            standing = self._standing(node)
+            spare_mb += sum(claim.memory_mb for claim in node.claims.values()) - sum(
+                claim.memory_mb for claim in standing
+            )
+            slots |= node.shared_gpus - {claim.device for claim in standing}
+            if need.selector.place(node, slots, standing) is None:
+                return 0
         if spare_mb < 0 or (job.unit is not Unit.NODE and need.selector.gpus_among(node, slots) < need.selector.gpus):
             return 0
         return need.selector.units_among(node, job.unit, slots, spare_mb)
+
+    def _standing(self, node: Node) -> list[Claim]:
+        """A claim goes with the slots of its lease."""
+        freed, leases = self._freed.get(node.name, {}), map(self._cluster.leases.__getitem__, node.claims)
+        staying = (each for each in leases if not freed.get(each.job_id, set()).issuperset(each.slots[node.name]))
+        return [node.claims[lease.id] for lease in staying]

@@ -9,7 +9,7 @@ from packhorse.scheduler.admission import filters, node_pools, reservations
 from packhorse.scheduler.cluster import Alarm, Cluster
 from packhorse.scheduler.execution import arrays, dependencies, desktops, node_exclusion, platforms, singletons
 from packhorse.scheduler.requirements import LOOK_AHEAD, Need, Selector
-from packhorse.scheduler.resources import feasibility
+from packhorse.scheduler.resources import claims, feasibility
 from packhorse.scheduler.state import Job, Task
 
 _ANYTHING = Need(Unit.CORE, 1, 1, Selector())
@@ -29,11 +29,12 @@ def of(cluster: Cluster, job: Job) -> tuple[Need, ...]:
             loosest = preferences(cluster, job, task, selector)[-1]
             need = feasibility.need_for(job.spec, task.spec, loosest, job.unit, job.minimum, job.busy)
             # Only the attempt itself must be where GPUs are. The rest of the job's minimum may be anywhere.
-            has_more = task.spec.gpus and need.total - job.busy > task.spec.unit_range[0]
+            has_more = (task.spec.gpus or loosest.claim) and need.total - job.busy > task.spec.unit_range[0]
             if has_more and not feasibility.is_possible(cluster, need):
                 own = feasibility.need_for(job.spec, task.spec, loosest, job.unit, 1)
                 part = replace(own, total=own.total + job.busy)
-                need = replace(need, selector=loosest, gpu_part=part) if feasibility.is_possible(cluster, own) else own
+                is_split = task.spec.gpus and feasibility.is_possible(cluster, own)
+                need = replace(need, selector=loosest, gpu_part=part) if is_split else own
             found[need] = None
         if not upcoming and job.spec.run_until_canceled and job.held < job.minimum:
             found[feasibility.need_for(job.spec, None, selector, job.unit, job.minimum)] = None
@@ -89,6 +90,8 @@ def selectors(cluster: Cluster, job: Job) -> list[Selector]:
 
 def preferences(cluster: Cluster, job: Job, task: Task, selector: Selector) -> list[Selector]:
     """Where the task's next attempt may go, best first. It waits for the last rather than going anywhere else."""
+    if job.spec.memory_ceiling:
+        selector = claims.for_next_attempt(job, task, selector)
     if cluster.node_pools:
         selector = node_pools.for_run(cluster, job, job.spec, task.spec, selector)
     choices = [desktops.clear_of_consoles(cluster, job, task, selector)]

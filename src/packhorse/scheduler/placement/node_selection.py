@@ -5,6 +5,7 @@ from itertools import chain, compress, islice
 
 from msgspec.structs import replace
 
+from packhorse.model.claims import Claim
 from packhorse.model.hostlists import natural_order
 from packhorse.model.records import LEAVING
 from packhorse.model.spec import layouts
@@ -14,6 +15,7 @@ from packhorse.model.spec.values import Layout
 from packhorse.scheduler.cluster import Cluster
 from packhorse.scheduler.placement.backfill import BackfillReservations
 from packhorse.scheduler.requirements import Selector
+from packhorse.scheduler.resources import licenses
 from packhorse.scheduler.state import Job, Node, Slots, Task
 
 Pick = dict[str, list[Slots]]
@@ -81,6 +83,8 @@ class Offers:
 
     def pick(self, task: Task, room: int, choice: Selector) -> Pick | None:
         """Slots for one attempt, on nodes that also meet `choice`."""
+        if self._job.spec.consumables and not licenses.runs_left(self._cluster, self._job, self._reserved.charges):
+            return None
         pick = self._pick_units(task, room, choice)
         whole = self._job.spec.layout and self._job.spec.exclusive  # As in Slurm, that takes every GPU too.
         if pick and (task.spec.gpus or whole) and self._job.unit is not Unit.NODE:
@@ -89,6 +93,17 @@ class Offers:
                 gpus = node.units(Unit.GPU, node.free) if whole else self._free_gpus(node)[: task.spec.gpus]
                 units += gpus[held:]  # A layout has taken those of its tasks.
         return pick
+
+    def claims(self, pick: Pick, choice: Selector) -> dict[str, Claim]:
+        """What the attempt holds beside the slots that were picked for it. With whole GPUs, it needs no share."""
+        claims = {}
+        for name, units in pick.items() if choice.claim else ():
+            node = self._cluster.nodes[name]
+            claim = choice.place(node, node.free, node.claims.values())
+            assert claim, "the pick has only nodes where it fits"
+            has_gpus = any(slot < 0 for unit in units for slot in unit)
+            claims[name] = replace(claim, gpu_parts=0, device=None) if has_gpus else claim
+        return claims
 
     def _pick_units(self, task: Task, room: int, choice: Selector) -> Pick | None:
         """As many as the attempt can use within `room`, on as few nodes as possible."""
@@ -104,7 +119,9 @@ class Offers:
         suited = (
             node for node in required if node and self._has_gpus(node, task.spec.gpus) and not choice.why_not(node)
         )
-        found = [(node, units) for node in suited if (units := self._on(node, alone=True))]
+        found = [
+            (node, units) for node in suited if (units := self._beside_claim(node, self._on(node, alone=True), choice))
+        ]
         if len(found) < len(required):
             return None
         if sum(len(units) for _, units in found) < least:
@@ -171,7 +188,29 @@ class Offers:
         gpus, alone = (task.gpus, task.runs_alone) if task else (0, False)
         for node, units in self._all(alone=alone):
             if (choice is self._selector or not choice.why_not(node)) and self._has_gpus(node, gpus):
-                yield node, units
+                usable = self._beside_claim(node, units, choice)
+                if usable:
+                    yield node, usable
+
+    def _beside_claim(self, node: Node, units: list[Slots], choice: Selector) -> list[Slots]:
+        """Those of the node's units that an attempt could have together with its claim."""
+        job, claim = self._job, choice.claim
+        if claim is None:
+            return units
+        if not choice.can_claim(node) or self._reserved.against_claim(job, node, claim):
+            return []
+        own = [unit for unit in units if unit[0] not in node.free]
+        spare_mb = self._spare_mb(node) - claim.memory_mb
+        if claim.memory_mb and self._reserved.against(job, node, True):
+            spare_mb -= self._reserved.kept_on(node)[1]
+        if spare_mb < 0 and claim.memory_mb:
+            return []
+        each = job.spec.process_memory
+        return units[: len(own) + max(0, spare_mb) // each] if each else units
+
+    def _spare_mb(self, node: Node) -> int:
+        is_new = node.name not in self._job.allocations
+        return node.hardware.memory_mb - node.reserved_mb - (self._job.spec.node_memory if is_new else 0)
 
     def _could_be_together(self, units: int) -> bool:
         """Spares a search of every open node where none has cores enough."""
@@ -204,7 +243,7 @@ class Offers:
         if allocation and allocation.stage in LEAVING:
             return []
         own = node.units(job.unit, allocation.idle) if allocation else []
-        spare_mb = node.hardware.memory_mb - node.reserved_mb - (0 if allocation else job.spec.node_memory)
+        spare_mb = self._spare_mb(node)
         if not node.free or spare_mb < 0:
             return own
         if self._reserved and any(self._reserved.against(job, node, gpus) for gpus in kinds_used(job)):

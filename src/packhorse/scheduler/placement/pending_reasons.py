@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from functools import partial
 
 from packhorse.model import wording
+from packhorse.model.claims import in_use
 from packhorse.model.hostlists import fold, natural_order
 from packhorse.model.reasons import PendingCode, PendingReason
 from packhorse.model.spec.grammar import show_moment
@@ -36,7 +37,7 @@ def pending_reason(cluster: Cluster, job: Job) -> PendingReason | None:
         return limited
     if queue_class and (limited := cluster.passes.limited_classes.get(queue_class)):
         return limited  # Enough is left, but jobs before it wait for that.
-    return PendingReason(PendingCode.RESOURCES, need.unit, count=need.total - job.busy)
+    return PendingReason(PendingCode.RESOURCES, need.unit, count=need.total - job.busy, claim=need.selector.claim)
 
 
 def explain(cluster: Cluster, job_id: int) -> str:
@@ -69,7 +70,7 @@ def _explain_need(cluster: Cluster, job: Job, need: Need) -> str:
     if limited := limits.reason(cluster, job, need.total, reserved.charges):
         return wording.describe(limited)
     candidates = (node for node in cluster.nodes.values() if not feasibility.why_not_now(need.selector, node))
-    kinds = {job.unit is Unit.GPU, bool(need.selector.gpus) or job.unit is Unit.GPU}
+    kinds = {job.unit is Unit.GPU, bool(need.selector.gpus or job.spec.gpu_share) or job.unit is Unit.GPU}
     if ahead := next(filter(None, (reserved.first_on(node, gpus) for node in candidates for gpus in kinds)), None):
         return _explain_reservation(cluster, job, need, own, ahead)
     start = _estimate(cluster, job, need)
@@ -129,6 +130,7 @@ def _describe(job: Job, need: Need) -> str:
         text += f" with {selector.mb_per_unit:,} MB each"
     beside = [f"{selector.mb_per_node:,} MB"] if selector.mb_per_node else []
     beside += [Unit.GPU.amount(selector.gpus)] if selector.gpus and need.unit is not Unit.GPU else []
+    beside += selector.claim.describe() if selector.claim else []
     if beside:
         text += f" and {' and '.join(beside)} on each node"
     if need.layout and need.total > 1:
@@ -158,6 +160,9 @@ def _condition(node: Node, job: Job, need: Need, free: int) -> tuple[tuple[str, 
         return being, "held exclusively"
     if not node.count(job.unit, node.free) or need.alone:
         return being, "busy"
+    if (claim := need.selector.claim) and not need.selector.can_claim(node):
+        short = (name for name, count in claim.counts if in_use(name, node.claims.values()) + count > node.stock[name])
+        return having, f"too little {next(short, 'of a GPU')} free"
     lacks_gpus = need.selector.gpus_among(node, node.free) < need.selector.gpus
     return having, "too few GPUs free" if lacks_gpus else "too little memory free"
 

@@ -65,7 +65,7 @@ def strike(cluster: Cluster, job: Job, need: Need, key: PlacementKey, allowed: C
     appetite = min(key.cap, balance.demand(job)) - job.busy if need.total == job.busy + 1 and not need.alone else 0
     if not cluster.settings.grow_by_preemption and cluster.settings.mode is Mode.QUEUED:
         appetite = 0
-    if need.takes_gpus and need.unit is not Unit.GPU:  # Cores alone are of no use to it, so it goes attempt by attempt.
+    if need.selector.claim or (need.takes_gpus and need.unit is not Unit.GPU):  # It goes attempt by attempt.
         appetite = 0
     excess = {other.id: excess - (other.held - _staying(other)) for other, excess in rivals}
     borrowed = {other.id: _borrowed(cluster, other, job) for other, _ in rivals}

@@ -21,7 +21,7 @@ _HAND_OVER_SECONDS = 0.001
 def line_up(cluster: Cluster, job: Job, selector: Selector, opened: int, budget: int) -> None:
     """Put at most `budget` ready tasks behind the job's last `opened` leases."""
     by_duration = int(LEASE_SECONDS / (job.mean_seconds + _HAND_OVER_SECONDS)) - 1
-    if by_duration < 1 or not (job.runs_measured and job.graph.ready) or job.spec.layout:
+    if by_duration < 1 or not (job.runs_measured and job.graph.ready) or job.spec.layout or job.spec.has_claims:
         return
     fronts = [lease for lease in islice(reversed(job.leases.values()), opened) if _is_plain(job, lease.task)]
     if not fronts:

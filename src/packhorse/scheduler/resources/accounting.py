@@ -3,6 +3,7 @@
 The totals are written with the changes that they count, so none is lost.
 """
 
+from packhorse.model.claims import GPU_PARTS, as_gpus
 from packhorse.model.records import HOUR, PROJECT_CHARACTERS, Holding, LifeRecord, Usage
 from packhorse.model.slots import charged
 from packhorse.model.spec.states import JobState
@@ -19,12 +20,14 @@ def meter(cluster: Cluster, job: Job, allocation: NodeAllocation) -> None:
     memory = spec.node_memory if allocation.slots else 0
     if spec.process_memory:
         memory += spec.process_memory * node.count(job.unit, allocation.slots)
+    claimed_parts, claimed_mb = allocation.claimed
+    gpus, memory = gpus + (0 if spec.exclusive else claimed_parts), memory + claimed_mb
     old_cores, old_gpus, old_memory = allocation.charged
     allocation.charged = cores, gpus, memory
     now.cores += cores - old_cores
-    now.gpus += gpus - old_gpus
+    now.gpu_parts += gpus - old_gpus
     now.memory_mb += memory - old_memory
-    fair_share.charge(cluster, job.run_as, cores + gpus - old_cores - old_gpus)
+    fair_share.charge(cluster, job.run_as, cores - old_cores + (gpus - old_gpus) / GPU_PARTS)
     cluster.holders.pool_cores[resource_pools.name_of(job)] += cores - old_cores
     if allocation.slots and job.running_since is not None:
         _raise_marks(job, holding_of(job), allocation)
@@ -58,7 +61,9 @@ def end_life(cluster: Cluster, job: Job) -> None:
 def _raise_marks(job: Job, holding: Holding, allocation: NodeAllocation) -> None:
     now = job.footprint
     holding.nodes[allocation.node] = max(holding.nodes.get(allocation.node, 0), allocation.charged[0])
-    holding.cores, holding.gpus = max(holding.cores, now.cores), max(holding.gpus, now.gpus)
+    holding.cores = max(holding.cores, now.cores)
+    if now.gpu_parts:
+        holding.gpus = max(holding.gpus, as_gpus(now.gpu_parts))
     holding.memory_mb = max(holding.memory_mb, now.memory_mb)
 
 
@@ -66,7 +71,7 @@ def accrue(cluster: Cluster, job: Job, allocation: NodeAllocation) -> None:
     """Book the time since the allocation last changed. Its whole hours are one row, however many they are."""
     seconds, end = cluster.now - allocation.changed_at, cluster.wall
     allocation.changed_at, allocation.since = cluster.now, end
-    cores, gpus, _ = allocation.charged
+    cores, gpus = allocation.charged[0], allocation.charged[1] / GPU_PARTS
     if seconds <= 0 or not cores + gpus:
         return
     holding, start = holding_of(job), end - seconds

@@ -2,11 +2,12 @@
 
 from collections.abc import Collection
 
+from packhorse.model.claims import Claim
 from packhorse.model.records import LEAVING, NodeStage
 from packhorse.model.slots import core_count, width
 from packhorse.model.spec.states import Mode, TaskType
 from packhorse.scheduler.cluster import Alarm, Cluster, NodeCaches
-from packhorse.scheduler.resources import accounting, limits
+from packhorse.scheduler.resources import accounting, claims, limits
 from packhorse.scheduler.state import Job, Lease, Node, NodeAllocation
 
 
@@ -96,6 +97,9 @@ def occupy(cluster: Cluster, lease: Lease) -> None:
         lease.units += 0 if lease.ahead else node.count(job.unit, slots)
         if lease.task.spec.runs_alone:
             node.sole_lease = lease
+        if claim := lease.claim_on(name):
+            node.claims[lease.id] = claim
+            _count_claim(cluster, lease, allocation, claim, 1)
         _index_allocation(job, allocation)
     job.busy += lease.units
 
@@ -105,6 +109,9 @@ def vacate(cluster: Cluster, lease: Lease, name: str) -> None:
     job, slots = lease.job, lease.slots[name]
     allocation, node = job.allocations[name], cluster.nodes[name]
     del allocation.leases[lease.id]
+    if lease.claims and (claim := node.claims.pop(lease.id, None)):
+        _count_claim(cluster, lease, allocation, claim, -1)
+        cluster.agenda.dirty = True
     if lease.behind:
         lease.behind.units, lease.units = lease.units, 0
     if lease.ahead or lease.behind:
@@ -117,6 +124,21 @@ def vacate(cluster: Cluster, lease: Lease, name: str) -> None:
     if allocation.stage is NodeStage.EPILOG:
         revisit(cluster, job, allocation)
     _index_allocation(job, allocation)
+
+
+def _count_claim(cluster: Cluster, lease: Lease, allocation: NodeAllocation, claim: Claim, sign: int) -> None:
+    """After a claim has joined those of the node (1), or has left them (-1)."""
+    job, node, (parts, megabytes) = lease.job, cluster.nodes[allocation.node], allocation.claimed
+    allocation.claimed = parts + sign * claim.gpu_parts, megabytes + sign * claim.memory_mb
+    node.reserved_mb += sign * claim.memory_mb
+    if claim.device is not None:
+        (node.free.discard if claim.device in node.shared_gpus else node.free.add)(claim.device)
+        index_node(cluster, node)
+    if claim.counts and node.name == lease.node:
+        counts = job.footprint.counts
+        job.footprint.counts = {**counts, **{name: counts.get(name, 0) + sign * count for name, count in claim.counts}}
+    accounting.meter(cluster, job, allocation)
+    save(cluster, job, allocation)
 
 
 def save(cluster: Cluster, job: Job, allocation: NodeAllocation) -> None:
@@ -133,6 +155,7 @@ def revisit(cluster: Cluster, job: Job, allocation: NodeAllocation) -> None:
 
 
 def availability_changed(cluster: Cluster, node: Node) -> None:
+    claims.declare(cluster, node)
     index_node(cluster, node)
     cluster.caches = NodeCaches()
     cluster.agenda.dirty = True

@@ -10,11 +10,11 @@ HORIZON_SECONDS = 60
 _FORGOTTEN = 1e-3
 
 
-def charge(cluster: Cluster, user: str, slots: int) -> None:
+def charge(cluster: Cluster, user: str, slots: float) -> None:
     """The user now holds this many more."""
     share = cluster.shares.get(user) or cluster.shares.setdefault(user, Share(user=user, as_of=cluster.now))
     _bring_up_to_date(cluster, share)
-    share.slots += slots
+    share.slots = round(share.slots + slots, 6)  # Parts of GPUs must add up to nothing again.
     share.unsaved = True
 
 

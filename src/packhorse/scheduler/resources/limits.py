@@ -3,6 +3,7 @@
 from collections.abc import Collection, Hashable, Mapping
 from typing import Protocol
 
+from packhorse.model.claims import Claim
 from packhorse.model.errors import InvalidRequest
 from packhorse.model.reasons import PendingReason
 from packhorse.model.spec.values import INT32_MAX
@@ -26,8 +27,8 @@ class Limit(Protocol):
     def queue_key(self, cluster: Cluster, job: Job) -> Hashable:
         """A value that is equal for the jobs which the limit treats alike, and false if it does not apply."""
 
-    def charge(self, cluster: Cluster, job: Job, units: int) -> dict[Meter, int]:
-        """What the job is charged while it holds that many units."""
+    def charge(self, cluster: Cluster, job: Job, units: int, new_runs: int) -> dict[Meter, int]:
+        """What the job is charged while it holds that many units, and has so many more runs than now."""
 
     def headroom(self, cluster: Cluster, job: Job, reserved: Mapping[Meter, int]) -> int:
         """The most units that the job may hold. It gives back any more as its attempts end."""
@@ -35,8 +36,10 @@ class Limit(Protocol):
     def reason(self, cluster: Cluster, job: Job, units: int, reserved: Mapping[Meter, int]) -> PendingReason | None:
         """Why it may not hold `units`, if it may not."""
 
-    def admits(self, cluster: Cluster, job: Job, slots: Mapping[str, Collection[int]]) -> bool:
-        """Whether it may take these free slots, by node. They are within its headroom, but nodes differ."""
+    def admits(
+        self, cluster: Cluster, job: Job, slots: Mapping[str, Collection[int]], claims: Collection[Claim]
+    ) -> bool:
+        """Whether it may take these free slots, by node, and claims. They are in its headroom, but nodes differ."""
 
     def refusal(self, cluster: Cluster, job: Job, ask: Ask) -> InvalidRequest | None:
         """Why the job could not have that even if no other held anything."""
@@ -59,7 +62,7 @@ def recharge(cluster: Cluster, job: Job) -> None:
     charges: dict[Meter, int] = {}
     for limit in _LIMITS:
         if job.allocations and limit.queue_key(cluster, job):
-            charges |= limit.charge(cluster, job, job.held)
+            charges |= limit.charge(cluster, job, job.held, 0)
     if charges != job.charges:
         cluster.charges.subtract(job.charges)
         cluster.charges.update(charges)
@@ -91,13 +94,13 @@ def lacking(cluster: Cluster, job: Job, units: int) -> dict[Meter, int]:
             if limit.reason(cluster, job, units, {}):
                 return {}
         elif not limit.refusal(cluster, job, Ask(job.spec, job.run_as, job.unit, units, ())):
-            for meter, amount in limit.charge(cluster, job, units).items():
+            for meter, amount in limit.charge(cluster, job, units, 1).items():
                 more[meter] = max(0, amount - job.charges.get(meter, 0))
     return more
 
 
-def admits(cluster: Cluster, job: Job, slots: Mapping[str, Collection[int]]) -> bool:
-    return all(limit.admits(cluster, job, slots) for limit in _LIMITS if limit.queue_key(cluster, job))
+def admits(cluster: Cluster, job: Job, slots: Mapping[str, Collection[int]], claims: Collection[Claim]) -> bool:
+    return all(limit.admits(cluster, job, slots, claims) for limit in _LIMITS if limit.queue_key(cluster, job))
 
 
 def refusal(cluster: Cluster, job: Job, ask: Ask) -> InvalidRequest | None:

@@ -7,6 +7,7 @@ the least that they could cost, which is known beforehand, and the exact cost of
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
+from packhorse.model.claims import GPU_PARTS, Claim, parts_of
 from packhorse.model.reasons import Cap
 from packhorse.model.slots import core_count
 from packhorse.model.spec.states import Unit
@@ -19,11 +20,11 @@ Cost = Mapping[Cap, int]
 
 def held(job: Job) -> Cost:
     footprint = job.footprint
-    return {Cap.CORES: footprint.cores, Cap.GPUS: footprint.gpus, Cap.MEMORY: footprint.memory_mb, Cap.JOBS: 1}
+    return {Cap.CORES: footprint.cores, Cap.GPUS: footprint.gpu_parts, Cap.MEMORY: footprint.memory_mb, Cap.JOBS: 1}
 
 
-def of_slots(cluster: Cluster, job: Job, more: Mapping[str, Collection[int]]) -> Cost:
-    """What it would add if the job were granted these free slots, by node."""
+def of_slots(cluster: Cluster, job: Job, more: Mapping[str, Collection[int]], claims: Collection[Claim]) -> Cost:
+    """What it would add if the job were granted these free slots, by node, and these claims."""
     cores = gpus = megabytes = 0
     for name, slots in more.items():
         node, is_new = cluster.nodes[name], name not in job.allocations
@@ -31,7 +32,9 @@ def of_slots(cluster: Cluster, job: Job, more: Mapping[str, Collection[int]]) ->
         if is_new or not job.spec.exclusive:
             charged = node.slots if job.spec.exclusive else slots
             cores, gpus = cores + core_count(charged), gpus + len(charged) - core_count(charged)
-    return {Cap.CORES: cores, Cap.GPUS: gpus, Cap.MEMORY: megabytes, Cap.JOBS: int(not job.allocations)}
+    parts = gpus * GPU_PARTS + (0 if job.spec.exclusive else sum(claim.gpu_parts for claim in claims))
+    megabytes += sum(claim.memory_mb for claim in claims)
+    return {Cap.CORES: cores, Cap.GPUS: parts, Cap.MEMORY: megabytes, Cap.JOBS: int(not job.allocations)}
 
 
 class Estimate(NamedTuple):
@@ -55,14 +58,16 @@ class Estimate(NamedTuple):
             return units * spec.process_memory + self.nodes(units) * spec.node_memory
         whole_nodes = self.nodes(units) if spec.exclusive or unit is Unit.NODE else 0
         if cap is Cap.GPUS:
-            return max(units if unit is Unit.GPU else 0, whole_nodes * sizes.fewest_gpus)
+            return max(units if unit is Unit.GPU else 0, whole_nodes * sizes.fewest_gpus) * GPU_PARTS
         return max(units * sizes.fewest_cores_per_unit, whole_nodes * sizes.fewest_cores)
 
     def gpus_of_attempts(self) -> list[int]:
         """What one attempt of each task takes beside its cores."""
         layout = self.ask.spec.layout
         of_tasks = layout.gpus_for(layout.tasks) if layout else 0
-        return [task.gpus and max(task.gpus * self.nodes(task.unit_range[0]), of_tasks) for task in self.ask.tasks]
+        share = parts_of(self.ask.spec.gpu_share)
+        spans = ((task, self.nodes(task.unit_range[0])) for task in self.ask.tasks)
+        return [max(task.gpus * nodes, of_tasks) * GPU_PARTS if task.gpus else share * nodes for task, nodes in spans]
 
 
 _ONE_CORE_EACH = NodeSizes(fewest_cores=1, fewest_gpus=0, fewest_cores_per_unit=1, most_units=1)
@@ -70,7 +75,7 @@ _ONE_CORE_EACH = NodeSizes(fewest_cores=1, fewest_gpus=0, fewest_cores_per_unit=
 
 def estimate(cluster: Cluster, job: Job, ask: Ask) -> Estimate:
     spec = ask.spec
-    by_node = spec.exclusive or spec.node_memory or any(task.gpus for task in ask.tasks)
+    by_node = spec.exclusive or spec.node_memory or spec.gpu_share or any(task.gpus for task in ask.tasks)
     if ask.unit is Unit.CORE and not by_node:
         return Estimate(ask, _ONE_CORE_EACH)
     key, known = (tuple(Selector.choices(job, spec)), ask.unit), cluster.caches.node_sizes

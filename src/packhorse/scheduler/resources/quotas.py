@@ -6,6 +6,7 @@ from collections.abc import Collection, Hashable, Iterator, Mapping
 from functools import partial
 
 from packhorse.model import wording
+from packhorse.model.claims import GPU_PARTS, Claim
 from packhorse.model.errors import InvalidRequest
 from packhorse.model.quotas import EACH, PROJECT, UNLIMITED, USER, Quota
 from packhorse.model.reasons import Cap, PendingCode, PendingReason, Shortage
@@ -22,6 +23,7 @@ from packhorse.scheduler.state import Job, Meter
 # What jobs with run-time limits may yet use is their cores times their deadlines, less their cores times now.
 _TIMED_CORES, _TIMED_DEADLINES = "timed cores", "timed deadlines"
 _CAPS = tuple(Cap)
+_SCALES = {Cap.CORE_HOURS: HOUR, Cap.GPUS: GPU_PARTS}
 
 
 class Quotas:
@@ -35,7 +37,7 @@ class Quotas:
         caps = tuple(caps_on(cluster, job.spec, job.run_as))
         return caps and (caps, any(cap is Cap.CORE_HOURS for _, cap, _ in caps) and job.spec.runtime)
 
-    def charge(self, cluster: Cluster, job: Job, units: int) -> dict[Meter, int]:
+    def charge(self, cluster: Cluster, job: Job, units: int, new_runs: int) -> dict[Meter, int]:
         held, charges = quota_costs.held(job), dict[Meter, int]()
         for subject, cap, _ in caps_on(cluster, job.spec, job.run_as):
             charges[cap, subject] = amount = held[_held_as(cap)]
@@ -71,9 +73,11 @@ class Quotas:
         more[Cap.JOBS] = int(not job.allocations)
         return _shortage(cluster, job, more) or (_shortage(cluster, job, job.denied) if job.denied else None)
 
-    def admits(self, cluster: Cluster, job: Job, slots: Mapping[str, Collection[int]]) -> bool:
+    def admits(
+        self, cluster: Cluster, job: Job, slots: Mapping[str, Collection[int]], claims: Collection[Claim]
+    ) -> bool:
         """A cost that is denied is remembered, or the job would reserve nodes that it cannot take."""
-        cost = quota_costs.of_slots(cluster, job, slots)
+        cost = quota_costs.of_slots(cluster, job, slots, claims)
         job.denied = cost if _shortage(cluster, job, cost) else None
         return job.denied is None
 
@@ -106,10 +110,10 @@ def caps_on(cluster: Cluster, spec: JobSpec, user: str) -> Iterator[tuple[str, C
 
 
 def caps_of(quota: Quota) -> Iterator[tuple[Cap, int]]:
-    """Core-hours are given in core-seconds."""
+    """Core-hours are given in core-seconds, and GPUs in parts."""
     for cap in _CAPS:
         if (total := getattr(quota, cap)) not in (None, UNLIMITED):
-            yield cap, round(total * HOUR) if cap is Cap.CORE_HOURS else total
+            yield cap, round(total * _SCALES.get(cap, 1))
 
 
 def check_membership(cluster: Cluster, spec: JobSpec, user: str) -> None:

@@ -48,7 +48,7 @@ class Sizes:
     def memory(self, kilobytes: float) -> str:
         return self.show(int(kilobytes) * 1024, "")
 
-    def tres(self, cores: int, gpus: int, megabytes: int, nodes: int, *, billed: bool) -> str:
+    def tres(self, cores: int, gpus: float, megabytes: int, nodes: int, *, billed: bool) -> str:
         memory = megabytes and self.show(megabytes, "M")
         parts = {"billing": billed and cores, "cpu": cores, "gres/gpu": gpus, "mem": memory, "node": nodes}
         return ",".join(f"{name}={amount}" for name, amount in parts.items() if amount)

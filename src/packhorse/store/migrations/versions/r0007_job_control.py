@@ -44,7 +44,7 @@ def _date_outages() -> None:
 
 
 def _keep_attempts() -> None:
-    for name in ("read_bytes", "written_bytes", "peak_gpu_memory_kb", "signal", "life"):
+    for name in ("read_bytes", "written_bytes", "peak_gpu_memory_kb", "signal", "life", "grown_mb"):
         op.add_column("subtasks", sa.Column(name, _INTEGER, nullable=False, server_default="0"))
     op.add_column("subtasks", sa.Column("gpu_seconds", sa.Double(), nullable=False, server_default="0"))
     op.execute(
@@ -52,6 +52,7 @@ def _keep_attempts() -> None:
         "WHERE job_id IN (SELECT id FROM jobs WHERE restarts > 0)"
     )
     op.add_column("leases", sa.Column("step_totals", sa.Text()))
+    op.add_column("leases", sa.Column("claims", sa.Text()))
     op.add_column("steps", sa.Column("start_time", sa.Double()))
     op.create_table(
         "attempts",
