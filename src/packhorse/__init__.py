@@ -6,7 +6,7 @@ release. The names are loaded on first use, so that the command line pays only f
 
 TYPE_CHECKING = False  # Importing `typing` for this one name would slow every command.
 if TYPE_CHECKING:
-    from packhorse.client.public import Cluster, Job
+    from packhorse.client.public import Cluster, Job, grid
     from packhorse.model.api import JobInfo, Result
     from packhorse.model.errors import (
         InvalidRequest,
@@ -50,6 +50,7 @@ __all__ = [
     "Unit",
     "WarningSignal",
     "WrongState",
+    "grid",
     "on_exiting",
 ]
 

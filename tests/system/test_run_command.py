@@ -11,7 +11,7 @@ import sys
 
 import pytest
 
-from packhorse import Sweep
+from packhorse import Sweep, TaskSpec
 from packhorse.cli.jobs import output_dir
 from packhorse.model.errors import NotAllowed
 from tests.support.cluster import is_alive, until_file, wait_until
@@ -273,7 +273,7 @@ def test_output_dir_never_overwrites_an_earlier_jobs_files(shared):
         said = shared.packhorse("run", "--sweep", indices, "--output-dir", "out", "echo", "second", status=1).stderr
         assert "is the output of an earlier job" in said
     shared.packhorse("run", "--sweep", "3-4", "--cores", 99, "--output-dir", "out", "true", status=1)
-    with pytest.raises(NotAllowed), output_dir.reserved(shared.work / "out", Sweep(3, 4)):
+    with pytest.raises(NotAllowed), output_dir.reserved(shared.work / "out", TaskSpec("true", sweep=Sweep(3, 4))):
         raise NotAllowed
     shared.packhorse("run", "--sweep", "3-4", "--output-dir", "out", "echo", "third")
     assert [shared.lines(f"out/{n}.out") for n in range(1, 5)] == [["first"], ["first"], ["third"], ["third"]]

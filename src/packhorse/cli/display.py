@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 _COLOURS = {"Finished": "green", "Online": "green", "Running": "cyan", "Failed": "red", "Unreachable": "red"}
 _FORMULA_STARTS = ("=", "+", "-", "@")
+_NEGATIVE = re.compile(r"-[0-9]*\.?[0-9]+(?:[eE][-+]?[0-9]+)?")
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
@@ -76,8 +77,8 @@ def _cell(value: str | float | None) -> str | float | None:
     """Users name their projects and inputs, and a spreadsheet would run a name that looks like a formula."""
     if isinstance(value, str):
         text = printable(value)
-        return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
-    return value and round(value, 6)
+        return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) and not _NEGATIVE.fullmatch(text) else text
+    return value
 
 
 def elapsed(start: datetime | None, end: datetime | None) -> str:

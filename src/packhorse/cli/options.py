@@ -122,3 +122,7 @@ scheduler_option = click.option(
     callback=_keep_scheduler,
     help="The head to use, instead of CCP_SCHEDULER's or your own.",
 )
+where_option = click.option(
+    "--where", "conditions", metavar="CONDITION", multiple=True,
+    help="Only the runs with a parameter or result such as rate=0.01 or 'loss<0.2'. May be repeated.",
+)  # fmt: skip

@@ -73,4 +73,8 @@ def _figures(row: ReportRow) -> list[str]:
 
 def _print_csv(found: Report, by: list[Grouping]) -> None:
     columns = [*by, *(name for name in ReportRow.__struct_fields__ if name not in list(Grouping))]
-    display.print_csv(columns, ([values[name] for name in columns] for values in map(asdict, found.rows)))
+    display.print_csv(columns, ([_rounded(values[name]) for name in columns] for values in map(asdict, found.rows)))
+
+
+def _rounded(value: str | float | None) -> str | float | None:
+    return round(value, 6) if isinstance(value, float) else value

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
@@ -16,6 +16,7 @@ from packhorse.model.api import ClusterInfo, HistoryEntry, JobInfo, Receipt, Res
 from packhorse.model.errors import PackhorseError, Rejected, Unavailable, WrongState
 from packhorse.model.protocol.excerpts import EXCERPT_BYTES
 from packhorse.model.protocol.hooks import ScriptResult
+from packhorse.model.ranges import RangeSet
 from packhorse.model.spec.specs import TaskSpec
 from packhorse.model.spec.states import JobState
 from packhorse.model.spec.systems import THIS_SYSTEM, System
@@ -64,13 +65,16 @@ class Client:
     def signal_job(self, job_id: int, how: api.JobSignal) -> Receipt:
         return self.change("POST", f"/jobs/{job_id}/signal", how)
 
-    def retry(self, job_id: int) -> Receipt:
+    def retry(self, job_id: int, only: Mapping[int, RangeSet] | None = None) -> Receipt:
         """Requeue a job that has ended. Requeueing one that runs would interrupt it."""
         state = self.job(job_id).state
         if state is JobState.FINISHED:
             raise WrongState(f"Job {job_id} is Finished, so nothing of it is left to run again.")
         if not state.ended and state is not JobState.CANCELING:
             raise WrongState(f"Job {job_id} is still {state}. It can be retried when it has ended.")
+        if only is not None:
+            spans = {task_id: numbers.spans() for task_id, numbers in only.items()}
+            return self.change("POST", f"/jobs/{job_id}/requeue", api.JobRequeue(only=spans))
         return self.requeue_job(job_id)
 
     def stop_job(self, job_id: int, action: Literal["cancel", "finish"], how: api.JobStop) -> Receipt:

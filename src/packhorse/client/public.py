@@ -7,19 +7,24 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
-from packhorse.client import caller, discovery, job_batches
+from packhorse.client import caller, discovery, frames, job_batches
 from packhorse.client.calls import Client
+from packhorse.client.progress import wait_showing
 from packhorse.client.quotas import change_quota, list_quotas
-from packhorse.client.results import ResultTable
+from packhorse.client.results import ResultTable, runs_where
 from packhorse.model import api
 from packhorse.model.api import JobInfo, Result
 from packhorse.model.api.quotas import QuotaChange, QuotaInfo
+from packhorse.model.api.results import RowQuery
 from packhorse.model.errors import InvalidRequest, WrongState
+from packhorse.model.spec import axes
+from packhorse.model.spec.checks import checked_task
 from packhorse.model.spec.properties import parse_value
 from packhorse.model.spec.signals import SIGNAL, Reach
 from packhorse.model.spec.specs import JobSpec, TaskSpec
 from packhorse.model.spec.states import Syntax
 from packhorse.model.spec.systems import THIS_SYSTEM, system_of
+from packhorse.model.spec.values import Axis
 
 
 class Job:
@@ -32,13 +37,19 @@ class Job:
     def __repr__(self) -> str:
         return f"<packhorse.Job {self.id}>"
 
+    def _repr_html_(self) -> str:
+        return frames.html(self._client.job(self.id), ResultTable(self._client, self.id))
+
     def info(self) -> JobInfo:
         """The job as it stands."""
         return self._client.job(self.id, explain=True)
 
-    def wait(self, timeout: float | None = None) -> JobInfo:
-        """Return when the job has ended, in whichever way. Raises TimeoutError after `timeout` seconds."""
-        info = self._client.wait(self.id, timeout)
+    def wait(self, timeout: float | None = None, *, progress: bool = False) -> JobInfo:
+        """Return when the job has ended, in whichever way. Raises TimeoutError after `timeout` seconds.
+
+        With `progress`, it shows a bar on standard error meanwhile.
+        """
+        info = wait_showing(self._client, self.id, timeout) if progress else self._client.wait(self.id, timeout)
         if not info.state.ended:
             raise TimeoutError(f"Job {self.id} is still {info.state}. {info.pending_reason}".strip())
         return info
@@ -51,9 +62,18 @@ class Job:
             else:
                 yield from self._client.subtasks(self.id, task.id)
 
-    def rows(self) -> Iterator[dict[str, Any]]:
-        """The rows of `packhorse results`, fetched as they are needed. `pandas.DataFrame(job.rows())` takes them."""
-        return ResultTable(self._client, self.id).dicts()
+    def rows(
+        self, *, where: str | Iterable[str] = (), sort: str | Iterable[str] = (), limit: int | None = None
+    ) -> Iterator[dict[str, Any]]:
+        """The rows of `packhorse results`, fetched as they are needed: `rows(where="rate<0.1", sort="-accuracy")`."""
+        return ResultTable(self._client, self.id, RowQuery(where=_terms(where), sort=_terms(sort), limit=limit)).dicts()
+
+    def to_pandas(
+        self, *, where: str | Iterable[str] = (), sort: str | Iterable[str] = (), limit: int | None = None
+    ) -> Any:
+        """The same as a DataFrame. A parameter whose values all spell numbers has numbers there."""
+        query = RowQuery(where=_terms(where), sort=_terms(sort), limit=limit)
+        return frames.data_frame(ResultTable(self._client, self.id, query))
 
     def output(self, result: Result, *, stderr: bool = False) -> bytes:
         """All of a run's captured output, of which `result.output` may hold only the two ends."""
@@ -89,9 +109,10 @@ class Job:
         number, reach = parse_value("The signal", SIGNAL, str(signal)), Reach.COMMAND if command_only else Reach.ALL
         self._client.signal_job(self.id, api.JobSignal(signal=number, reach=reach))
 
-    def retry(self) -> None:
-        """Run again whatever of a failed or canceled job did not finish."""
-        self._client.retry(self.id)
+    def retry(self, *, where: str | Iterable[str] = ()) -> None:
+        """Run again whatever of a failed or canceled job did not finish, or of that what meets `where`."""
+        only = runs_where(self._client, self.id, conditions) if (conditions := _terms(where)) else None
+        self._client.retry(self.id, only)
 
 
 class Cluster:
@@ -172,6 +193,19 @@ class Cluster:
         self.close()
 
 
+def grid(*parts: Any) -> tuple[Axis, ...]:
+    """The `grid` of a TaskSpec. All parts multiply, and the last varies fastest.
+
+    A part is a dict with the values of each parameter, or a table with a row for each run: a DataFrame or a list of
+    dicts.
+    """
+    return axes.axes_of(*parts)
+
+
+def _terms(given: str | Iterable[str]) -> list[str]:
+    return [given] if isinstance(given, str) else list(given)
+
+
 def _one_of_many(shared: api.NewJob, given: TaskSpec | Sequence[JobSpec | TaskSpec]) -> api.NewJob:
     parts: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
     spec = parts.pop(0) if parts and isinstance(parts[0], JobSpec) else shared.spec
@@ -182,6 +216,11 @@ def _located(task: TaskSpec) -> TaskSpec:
     """The task with its working directory taken from the caller's."""
     if not isinstance(task, TaskSpec):
         raise InvalidRequest(f"Expected a TaskSpec, not a {type(task).__name__}. Try TaskSpec(command).")
+    if not (isinstance(task.grid, tuple) and all(isinstance(each, Axis) for each in task.grid)):
+        raise InvalidRequest("Make a task's grid with packhorse.grid(...).")
+    if task.skip_existing:
+        task = replace(task, skip_existing=os.fspath(task.skip_existing))
+        axes.check_products(checked_task(task))
     if task.syntax is not Syntax.NATIVE or system_of(os.fspath(task.workdir)) is THIS_SYSTEM.other:
         return task
     return replace(task, workdir=caller.absolute(os.fspath(task.workdir)))

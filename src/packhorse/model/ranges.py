@@ -51,6 +51,15 @@ class RangeSet:
         edges = [*([] if low % 2 else [first]), *self._edges[low:high], *([] if high % 2 else [last + 1])]
         return [(start, stop - 1) for start, stop in zip(edges[::2], edges[1::2], strict=True)]
 
+    def within(self, other: "RangeSet") -> "RangeSet":
+        """The numbers that both have."""
+        both = RangeSet()
+        for first, last in self.spans():
+            both.add(first, last)
+            for gap in other.gaps(first, last):
+                both.discard(*gap)
+        return both
+
     def add(self, first: int, last: int | None = None) -> None:
         self._paint(first, (first if last is None else last) + 1, member=True)
 

@@ -89,6 +89,7 @@ class SubmitJob(JobEvent):
 class RequeueJob(JobEvent):
     hold: Hold | None = None
     from_inside: bool = False
+    only: dict[int, list[tuple[int, int]]] | None = None
 
 
 class HoldJob(JobEvent):

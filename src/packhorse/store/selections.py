@@ -13,8 +13,10 @@ from sqlalchemy import Connection
 
 from packhorse.model.api.results import Columns, ResultRow, RowPlace, RowQuery
 from packhorse.model.comparing import Condition, comparable
+from packhorse.model.errors import InvalidRequest
 from packhorse.store import results
 
+_MOST_KEYS = 20
 _decode_row = msgspec.json.Decoder(ResultRow).decode
 
 
@@ -39,6 +41,8 @@ class Selection:
         self._file.close()
 
     def _fill(self, rows: Iterator[ResultRow], columns: Columns, query: RowQuery) -> int:
+        if len(query.sort) > _MOST_KEYS:
+            raise InvalidRequest(f"Results can be sorted by at most {_MOST_KEYS} columns.")
         tests = [(columns.reader(each.column), each.holds) for each in map(Condition, query.where)]
         keys = [columns.reader(name.removeprefix("-")) for name in query.sort]
 

@@ -5,19 +5,20 @@ import stat
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from functools import cached_property
 
 from msgspec import Struct
 
-from packhorse.cli.display import Screen, screen
+from packhorse.cli.display import Screen, printable, screen
 from packhorse.client.calls import Client
 from packhorse.model import api
 from packhorse.model.api import JobInfo, Result
 from packhorse.model.errors import NotFound, OutputMissing
 from packhorse.model.protocol.excerpts import EXCERPT_BYTES
 from packhorse.model.ranges import RangeSet
+from packhorse.model.spec import grid
 from packhorse.model.spec.states import JobState, TaskState
 from packhorse.model.text import plural
 
@@ -36,6 +37,11 @@ class _Copy(Struct):
     stderr: int = 0
     begins_at: int = 0
     """The size of standard output before the first byte, if that is a file."""
+    added: int = 0
+    """The bytes of standard output that are ours, and not the run's."""
+    tag: bytes = b""
+    mid_line: set[bool] = set()
+    """The streams, by whether they are standard error, whose last line has had its tag and no end."""
 
 
 class Output:
@@ -45,7 +51,18 @@ class Output:
     With a `live_limit` of 1, each run's part of it is also in one piece.
     """
 
-    def __init__(self, client: Client, job_id: int, *, live_limit: int, only: tuple[int, ...] = ()) -> None:
+    def __init__(
+        self,
+        client: Client,
+        job_id: int,
+        *,
+        live_limit: int,
+        only: tuple[int, ...] = (),
+        chosen: Mapping[int, RangeSet] | None = None,
+        tagged: bool = False,
+    ) -> None:
+        """`chosen` has the ids of the sub-tasks to write, by task."""
+        self._chosen, self._tagged = chosen, tagged
         self._client, self._job_id, self._live_limit = client, job_id, live_limit
         self._only = only
         """A task id, and perhaps a sub-task id."""
@@ -79,7 +96,7 @@ class Output:
         """Write what is new. With `once` there will be no next round, so nothing is put off."""
         if not (job.state.ended or once):
             self._follow()
-        few = once or self._only or job.counts.running <= self._live_limit
+        few = once or self._only or self._chosen or job.counts.running <= self._live_limit
         live = self._live_runs() if not job.state.ended and (few or self._open) else {}
         self._settle(live)
         if self._in_one_piece and (begun := [key for key, copy in self._open.items() if copy.stdout]):
@@ -117,6 +134,8 @@ class Output:
         return {_key(run): run for run in self._client.running(self._job_id) if self._is_wanted(run)}
 
     def _is_wanted(self, run: Result) -> bool:
+        if self._chosen is not None and run.subtask_id not in self._chosen.get(run.task_id, ()):
+            return False
         return _key(run)[: len(self._only)] == self._only
 
     def _settle(self, live: dict[_Key, Result]) -> None:
@@ -149,7 +168,7 @@ class Output:
             if key[1] in self._finished[key[0]]:
                 self._finished[key[0]].discard(key[1])
                 self._fault(f"{self._name(key)} was started again after its output had been written.")
-        elif copy.stdout and not _cut_file(copy.begins_at, copy.stdout):
+        elif copy.stdout and not _cut_file(copy.begins_at, copy.stdout + copy.added):
             self._fault(
                 f"{self._name(key)} was started again after {plural(copy.stdout, 'byte')} of its output had been "
                 f"written. `packhorse logs {self._job_id}` gives only the last attempt's."
@@ -159,7 +178,7 @@ class Output:
         key = _key(run)
         if key not in self._open or self._open[key].attempt != run.attempt:
             self._retract(key)
-            self._open[key] = _Copy(run.attempt)
+            self._open[key] = _Copy(run.attempt, tag=_tag(run) if self._tagged else b"")
         return self._open[key]
 
     def _copy_ended(self, run: Result) -> None:
@@ -180,6 +199,9 @@ class Output:
                 self._fault(str(error))
                 if run.is_lost:  # The same holds for its other stream.
                     break
+        for stderr in copy.mid_line:  # The next run's tag must begin a line.
+            copy.added += not stderr
+            self.screen.write(sys.stderr.buffer if stderr else sys.stdout.buffer, b"\n")
         if copy.stdout and run.state is TaskState.FINISHED:
             self._finished[run.task_id].add(run.subtask_id)
         elif copy.stdout:
@@ -212,6 +234,8 @@ class Output:
             if not copy.stdout:
                 copy.begins_at = _file_size() or 0
             copy.stdout += len(data)
+        if copy.tag:
+            data = _with_tags(copy, stderr, data)
         self.screen.write(sys.stderr.buffer if stderr else sys.stdout.buffer, data)
         self.has_written = True
 
@@ -228,6 +252,19 @@ class Output:
 
 def _key(run: Result) -> _Key:
     return run.task_id, run.subtask_id
+
+
+def _tag(run: Result) -> bytes:
+    label = grid.describe(run.parameters) if run.parameters else str(run.index) if run.input is None else run.input
+    return os.fsencode(printable(label)) + b"\t"
+
+
+def _with_tags(copy: _Copy, stderr: bool, data: bytes) -> bytes:
+    first = b"" if stderr in copy.mid_line else copy.tag
+    tagged = first + data[:-1].replace(b"\n", b"\n" + copy.tag) + data[-1:]
+    copy.mid_line = copy.mid_line - {stderr} if data.endswith(b"\n") else copy.mid_line | {stderr}
+    copy.added += 0 if stderr else len(tagged) - len(data)
+    return tagged
 
 
 def _file_size() -> int | None:

@@ -1,35 +1,53 @@
 """`packhorse run --output-dir`: two files for each run, and never in the place of an earlier job's."""
 
+import math
 import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from packhorse.model.errors import InvalidRequest, NotAllowed, NotFound, WrongState
-from packhorse.model.spec.placeholders import has_placeholder
+from packhorse.model.spec import grid
+from packhorse.model.spec.placeholders import check_names, has_placeholder, names_in
+from packhorse.model.spec.specs import TaskSpec
+from packhorse.model.spec.syntaxes import syntax_of
 from packhorse.model.spec.values import Sweep
 
 _OUTPUT_FILE = re.compile(r"(-?[0-9]+)\.(?:out|err)")
 
 
-def stem(folder: str, indices: Sweep | None) -> str:
+def stem(folder: str, task: TaskSpec) -> str:
     """The path of a run's files, without `.out` or `.err`."""
-    if indices is None:
+    if task.sweep is None:
         return os.path.join(folder, "1")
     if has_placeholder(folder):
-        raise InvalidRequest("--output-dir names one folder, so it cannot hold a placeholder.")
-    return os.path.join(folder, f"{{:0{_width(indices)}}}")
+        raise InvalidRequest("--output-dir names one folder, or one for each value of named parameters, as out/{rate}.")
+    if task.grid:
+        check_names(folder, grid.names(task))
+    return os.path.join(folder, f"{{:0{_width(task.sweep)}}}")
 
 
 @contextmanager
-def reserved(folder: str, indices: Sweep | None) -> Iterator[None]:
+def reserved(folder: str, task: TaskSpec) -> Iterator[None]:
     """For the submission of a job. Its first file is made at once, so that it counts while the job still waits."""
-    indices = indices or Sweep(1, 1)
+    indices, folders = task.sweep or Sweep(1, 1), _folders(folder, task)
+    own = next(folders)
+    Path(own).mkdir(parents=True, exist_ok=True)
+    if task.skip_existing:  # It is meant to go on with an earlier job's work.
+        yield
+        return
     wanted = range(indices.start, indices.end + 1, indices.step)
-    Path(folder).mkdir(parents=True, exist_ok=True)
-    taken = (name for name in os.listdir(folder) if (found := _OUTPUT_FILE.fullmatch(name)) and int(found[1]) in wanted)
-    first = Path(folder, min(taken, default=f"{indices.start:0{_width(indices)}}.out"))
+    taken = (
+        Path(each, name)
+        for each in chain([own], filter(os.path.isdir, folders))
+        for name in sorted(os.listdir(each))
+        if (found := _OUTPUT_FILE.fullmatch(name)) and int(found[1]) in wanted
+    )
+    first = next(taken, Path(own, f"{indices.start:0{_width(indices)}}.out"))
     try:
         first.touch(exist_ok=False)
     except FileExistsError:
@@ -41,6 +59,15 @@ def reserved(folder: str, indices: Sweep | None) -> Iterator[None]:
     except (InvalidRequest, NotAllowed, NotFound, WrongState):  # After any other error, there may be a job.
         first.unlink()
         raise
+
+
+def _folders(pattern: str, task: TaskSpec) -> Iterator[str]:
+    """One for each point of the axes that the pattern names."""
+    axes = tuple(axis for axis in task.grid if names_in(pattern).intersection(axis.names))
+    count = math.prod(axis.count for axis in axes)
+    part = replace(task, grid=axes, sweep=Sweep(1, count))
+    for number in range(1, count + 1):
+        yield syntax_of(part).fill(pattern, number, grid.point_of(part, number)) if axes else pattern
 
 
 def _width(indices: Sweep) -> int:

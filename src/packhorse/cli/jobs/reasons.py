@@ -11,6 +11,7 @@ from packhorse.client.calls import Client
 from packhorse.model.api import JobInfo, Result, TaskInfo
 from packhorse.model.errors import NotAllowed, NotFound
 from packhorse.model.ranges import RangeSet
+from packhorse.model.spec import grid
 from packhorse.model.spec.states import JobState, TaskState, TaskType
 from packhorse.model.text import plural
 
@@ -86,6 +87,8 @@ def _subject(task: TaskInfo, runs: list[Result]) -> str:
         return name
     if task.spec.type is not TaskType.SWEEP:
         return f"{name}, {plural(len(runs), f'{task.spec.type} run')}"
+    if task.spec.grid:
+        return f"{name}, {', '.join(grid.describe(run.parameters) for run in runs)}"
     if inputs := sorted(shlex.quote(run.input) for run in runs if run.input is not None):
         return f"{name}, {'inputs' if len(runs) > 1 else 'input'} {', '.join(inputs)}"
     indices = RangeSet()

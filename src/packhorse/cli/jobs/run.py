@@ -4,15 +4,18 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Callable, Sized
+from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from shutil import which
 from typing import TYPE_CHECKING, BinaryIO, NoReturn
 
 import click
+from msgspec.structs import replace
 
-from packhorse.cli.jobs import follow, inputs, output_dir, reasons, run_input
+from packhorse.cli.jobs import follow, output_dir, reasons, run_input, study
+from packhorse.cli.jobs.ordered_output import OrderedOutput
 from packhorse.cli.options import (
+    JobId,
     WholeNumber,
     connect,
     job_argument,
@@ -21,21 +24,22 @@ from packhorse.cli.options import (
     print_json,
     scheduler_option,
     seconds,
+    where_option,
 )
 from packhorse.client import caller
 from packhorse.client.calls import Client
 from packhorse.client.interrupts import CtrlC, Reader
+from packhorse.client.results import runs_where
 from packhorse.model import api
 from packhorse.model.api import JobInfo, Receipt
 from packhorse.model.errors import InvalidRequest, PackhorseError, WrongState
 from packhorse.model.protocol.x11 import DISPLAY_VARIABLES
 from packhorse.model.spec import grammar
-from packhorse.model.spec.placeholders import has_placeholder
 from packhorse.model.spec.properties import parse_value
 from packhorse.model.spec.specs import JobSpec, TaskSpec
-from packhorse.model.spec.states import Forwarding, JobState
+from packhorse.model.spec.states import Condition, Forwarding, JobState
 from packhorse.model.spec.systems import THIS_SYSTEM, system_of
-from packhorse.model.spec.values import INT32_MAX, Resources, Sweep
+from packhorse.model.spec.values import INT32_MAX, MAX_SUBTASKS, Resources
 
 if TYPE_CHECKING:
     from packhorse.client.stdio.piped_input import PipedInput
@@ -49,12 +53,22 @@ _detach_option = click.option("--detach", is_flag=True, help="Print the job's id
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@click.option("--sweep", "sweeps", metavar="A-B[:STEP]", multiple=True,
-              help="Run once for each index. {} is the index, {:04} pads it.")  # fmt: skip
+@click.option("--sweep", "sweeps", metavar="[NAME=]A-B[:STEP]|NAME=a,b,c", multiple=True,
+              help="Run once for each index {}, or each value {NAME}. Named ones multiply.")  # fmt: skip
+@click.option("--table", "tables", metavar="FILE", type=click.File("rb"), multiple=True,
+              help="Run once for each row of a CSV file. Its header has the names.")  # fmt: skip
 @click.option("--each", "patterns", metavar="GLOB", multiple=True,
               help="Run once for each file that matches. Quote it. {} is the file. May be repeated.")  # fmt: skip
 @click.option("--each-line", "lists", metavar="FILE", type=click.File("rb"), multiple=True,
               help="Run once for each line; - is standard input. May be repeated.")  # fmt: skip
+@click.option("--skip-existing", metavar="PATH", default="",
+              help="Skip a run whose output, such as out/{/.}.txt, is there and was not left unfinished.")  # fmt: skip
+@click.option("--keep-order", is_flag=True, help="Print the runs' output in the order of their inputs.")
+@click.option("--tag", is_flag=True, help="Begin each line of output with its run's input and a tab.")
+@click.option("--dry-run", is_flag=True, help="Print the commands, and run nothing.")
+@click.option("--after", "parents", metavar="JOB", type=JobId(), multiple=True,
+              help="Wait until that job is Finished. May be repeated.")  # fmt: skip
+@click.option("--halt-after", metavar="N", type=WholeNumber(1, MAX_SUBTASKS), help="Stop all when N runs have failed.")
 @click.option("--cores", metavar="N", type=_COUNT, default=1, help="Cores for each run, on one node.")
 @click.option("--gpus", metavar="N", type=WholeNumber(0, INT32_MAX), default=0, help="GPUs for each run.")
 @click.option("--gpu-type", metavar="TYPE", default="", help="A word of the GPUs' model, such as a100, or a group.")
@@ -79,6 +93,13 @@ def run(
     sweeps: tuple[str, ...],
     patterns: tuple[str, ...],
     lists: tuple[BinaryIO, ...],
+    tables: tuple[BinaryIO, ...],
+    skip_existing: str,
+    keep_order: bool,
+    tag: bool,
+    dry_run: bool,
+    parents: tuple[int, ...],
+    halt_after: int | None,
     cores: int,
     gpus: int,
     gpu_type: str,
@@ -96,7 +117,7 @@ def run(
     detach: bool,
     command: tuple[str, ...],
 ) -> None:
-    """Run a command, once or for each index, file or line.
+    """Run a command, once or for each index, file, line or combination of parameters.
 
     COMMAND runs in this folder with this environment, and its output is shown. No shell reads it. Ctrl-C cancels the
     job; closing the terminal does not. The exit status is 0 if every run succeeds, and 1 otherwise.
@@ -106,33 +127,37 @@ def run(
 
     \b
     packhorse run --sweep 1-100 -- ./simulate --seed {}
+    packhorse run --sweep rate=0.1,0.01 --sweep seed=1-50 -- ./train --rate {rate} --seed {seed}
     packhorse run --each 'data/*.csv' -- sh -c 'sort {} | uniq > {}.sorted'
     """
-    _check(command, sweeps, patterns, lists)
+    _check(command, patterns, varies=bool(sweeps or tables or patterns or lists))
     if timeout == 0:
         raise click.UsageError("--timeout must be above 0.")
-    values = inputs.matching_files(patterns) + [line for file in lists for line in inputs.lines_of(file)]
-    if lists and not values:
-        print("The list of --each-line is empty, so there is nothing to run.", file=sys.stderr)
-        return
-    sweep = parse_value("--sweep", grammar.SWEEP, sweeps[0]) if sweeps else None
-    indices = Sweep(1, len(values)) if values else sweep
+    if detach and (keep_order or tag):
+        raise click.UsageError("--detach prints no output, so --keep-order and --tag would have no effect.")
     if folder and workdir is not None:
         folder = caller.absolute(folder)
-    stem = folder and output_dir.stem(folder, indices)
-    task = TaskSpec(
-        [*command, "{}"] if values and not any(map(has_placeholder, command)) else list(command),
-        sweep=sweep,
-        inputs=values,
+    plain = TaskSpec(
+        list(command),
+        skip_existing=skip_existing,
         resources=Resources(cores, cores),
         gpus=gpus,
         single_node=True,
         workdir=_working_directory(workdir),
-        stdout=f"{stem}.out" if stem else "",
-        stderr=f"{stem}.err" if stem else "",
         split_streams=True,
         runtime=timeout,
     )
+    if (task := study.varied(plain, sweeps, tables, patterns, lists)) is None:
+        print("The list of --each-line is empty, so there is nothing to run.", file=sys.stderr)
+        return
+    if folder:
+        stem = output_dir.stem(folder, task)
+        task = replace(task, stdout=f"{stem}.out", stderr=f"{stem}.err")
+    if halt_after:
+        task = replace(task, fail_job_on_failure_count=halt_after if task.sweep else 1)
+    if dry_run:
+        study.print_commands(task)
+        return
     job = JobSpec(
         name=os.path.basename(command[0])[:80] if name is None else name,
         priority=parse_value("--priority", grammar.PRIORITY, priority or "Normal"),
@@ -146,24 +171,40 @@ def run(
         x11=Forwarding.ALL if x11 else None,
     )
     stated = tuple(field for field, value in (("priority", priority), ("retries", retries)) if value is not None)
-    task, piped = run_input.given_to(task, detach=detach) if indices is None else (task, None)
-    request = api.NewJob(spec=caller.inherited(job, caller.environment()), stated=stated, tasks=[task])
+    task, piped = run_input.given_to(task, detach=detach) if task.sweep is None else (task, None)
     client = connect()
+    job = caller.inherited(_waiting_for(client, job, parents), caller.environment())
+    request = api.NewJob(spec=job, stated=stated, tasks=[task])
 
     def submit() -> Receipt:
-        with output_dir.reserved(folder, indices) if folder else nullcontext():
+        with output_dir.reserved(folder, task) if folder else nullcontext():
             return client.create_job(request)
 
-    _see_through(client, submit, piped, detach=detach, x11=x11)
+    def output_of(job_id: int) -> follow.Output:
+        if keep_order and task.sweep:
+            return OrderedOutput(client, job_id, tagged=tag)
+        return follow.Output(client, job_id, live_limit=1, tagged=tag)
+
+    _see_through(client, submit, piped, output_of, detach=detach, x11=x11)
+
+
+def _waiting_for(client: Client, job: JobSpec, parents: tuple[int, ...]) -> JobSpec:
+    """The id of an array stands for all of it."""
+    arrays = {each for each in parents if (element := client.job(each).element) and element.array_id == each}
+    return replace(
+        job, parent_jobs=tuple(sorted({*parents} - arrays)), parent_arrays=dict.fromkeys(arrays, Condition.FINISHED)
+    )
 
 
 @click.command()
 @job_argument
+@where_option
 @_detach_option
 @scheduler_option
-def retry(job_id: int, detach: bool) -> None:
+def retry(job_id: int, conditions: tuple[str, ...], detach: bool) -> None:
     """Run again only what failed or was canceled. It waits as `run` does."""
     client = connect()
+    only = runs_where(client, job_id, conditions) if conditions else None
     output = follow.Output(client, job_id, live_limit=1)
     if not detach:
         output.skip_past()
@@ -171,7 +212,7 @@ def retry(job_id: int, detach: bool) -> None:
     # An administrator who retries another user's job must not hand it their own display.
     x11 = job.spec.x11 is not None and job.owner == client.identity().user
     piped = run_input.given_again(client.task(job_id, 1).spec) if job.counts.total == 1 else None
-    _see_through(client, lambda: client.retry(job_id), piped, detach=detach, x11=x11, output=output)
+    _see_through(client, lambda: client.retry(job_id, only), piped, lambda _: output, detach=detach, x11=x11)
 
 
 @click.command()
@@ -195,10 +236,10 @@ def _see_through(
     client: Client,
     start: Callable[[], Receipt],
     piped: "PipedInput | None",
+    output_of: Callable[[int], follow.Output],
     *,
     detach: bool,
     x11: bool,
-    output: follow.Output | None = None,
 ) -> None:
     start = _with_relay(client, start) if x11 else start
     if detach:
@@ -214,7 +255,7 @@ def _see_through(
         reader.check()
 
     try:
-        job = follow.watch(client, job_id, output or follow.Output(client, job_id, live_limit=1), each_round=each_round)
+        job = follow.watch(client, job_id, output_of(job_id), each_round=each_round)
     except BrokenPipeError:
         with suppress(WrongState):
             client.stop_job(job_id, "cancel", api.JobStop(message="Nothing read its output any more."))
@@ -260,12 +301,8 @@ def _is_shell_line(word: str) -> bool:
     return sys.platform != "win32" and bool(space and which(program)) and not (which(word) or os.path.exists(word))
 
 
-def _check(command: tuple[str, ...], sweeps: Sized, patterns: tuple[str, ...], lists: Sized) -> None:
+def _check(command: tuple[str, ...], patterns: tuple[str, ...], *, varies: bool) -> None:
     """Refuse what would run, but not as it was meant."""
-    if sum(map(bool, (sweeps, patterns, lists))) > 1:
-        raise click.UsageError("Use only one of --sweep, --each and --each-line.")
-    if len(sweeps) > 1:
-        raise click.UsageError("--sweep can be given only once. For other indices, use --each-line.")
     expanded = patterns and os.path.lexists(patterns[-1]) and os.path.lexists(command[0])
     if expanded and ("--" in command or not which(command[0])):
         raise click.UsageError("The shell has already expanded the pattern of --each. Put it in quotes.")
@@ -278,7 +315,7 @@ def _check(command: tuple[str, ...], sweeps: Sized, patterns: tuple[str, ...], l
             f"{separator} is GNU parallel's. Give the inputs before the command: --each 'GLOB', --sweep A-B, "
             "--each-line FILE, or printf '%s\\n' a b c | packhorse run --each-line - -- COMMAND"
         )
-    if (sweeps or patterns or lists) and (found := next(filter(None, map(_PARALLEL_ONLY.search, command)), None)):
+    if varies and (found := next(filter(None, map(_PARALLEL_ONLY.search, command)), None)):
         raise click.UsageError(
             f"{found[0]} is GNU parallel's, and is not filled in. Use {{}}, {{.}}, {{/}}, {{//}}, {{/.}} or {{#}}."
         )

@@ -20,11 +20,13 @@ from packhorse.cli.options import (
     json_option,
     print_json,
     scheduler_option,
+    where_option,
 )
 from packhorse.client.endpoints import LocalEndpoint
+from packhorse.client.results import runs_where
 from packhorse.model import api
 from packhorse.model.api import JobInfo, Result, TaskInfo
-from packhorse.model.spec import grammar
+from packhorse.model.spec import grammar, grid
 from packhorse.model.spec.specs import show_command
 from packhorse.model.spec.states import JobState, TaskState
 from packhorse.model.text import plural
@@ -127,15 +129,18 @@ def _dotted_ids(text: str) -> tuple[int, ...]:
 @click.command()
 @click.argument("ids", metavar="JOB[.TASK[.SUBTASK]]", type=_dotted_ids, shell_complete=complete_job)
 @click.option("-f", "--follow", "following", is_flag=True, help="Go on until the job ends. Ctrl-C leaves it running.")
+@where_option
+@click.option("--tag", is_flag=True, help="Begin each line with its run's parameters or input, and a tab.")
 @scheduler_option
-def logs(ids: tuple[int, ...], following: bool) -> None:
+def logs(ids: tuple[int, ...], following: bool, conditions: tuple[str, ...], tag: bool) -> None:
     """Print the output that a job's tasks sent to no file."""
     client, job_id = connect(), ids[0]
     if len(ids) == 3:
         client.subtask(*ids)
     elif len(ids) == 2:
         client.task(*ids)
-    output = follow.Output(client, job_id, live_limit=_MOST_RUNS_FOLLOWED, only=ids[1:])
+    chosen = runs_where(client, job_id, conditions) if conditions else None
+    output = follow.Output(client, job_id, live_limit=_MOST_RUNS_FOLLOWED, only=ids[1:], chosen=chosen, tagged=tag)
     if following:
         follow.watch(client, job_id, output)
     else:
@@ -189,9 +194,17 @@ def _print_failures(job_id: int, results: list[Result]) -> None:
     if not results:
         print(f"No run of job {job_id} has failed.")
         return
-    columns: list[Any] = ["Run", "Index", "Input", "Why"]
-    rows = [[f"{job_id}.{run.task_id}.{run.subtask_id}", run.index, run.input, run.error_message] for run in results]
-    if all(run.input is None for run in results):
+    columns: list[Any] = ["Run", "Index", "Parameters" if results[0].parameters else "Input", "Why"]
+    rows = [
+        [
+            f"{job_id}.{run.task_id}.{run.subtask_id}",
+            run.index,
+            grid.describe(run.parameters) or run.input,
+            run.error_message,
+        ]
+        for run in results
+    ]
+    if not any(run.point for run in results):
         for row in (columns, *rows):
             del row[2]
     display.print_table(columns, rows)

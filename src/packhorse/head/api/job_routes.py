@@ -142,7 +142,9 @@ async def requeue_job(call: Call, job_id: int, body: api.JobRequeue) -> Receipt:
     """Run again whatever of a job did not finish."""
     await _authorise_own_template(call, job_id)
     hold = permissions.hold_by(call.caller, job_record(call.context, job_id)) if body.hold else None
-    return await call.change(events.RequeueJob(job_id, call.user, hold, body.from_inside, elements=body.elements))
+    return await call.change(
+        events.RequeueJob(job_id, call.user, hold, body.from_inside, only=body.only, elements=body.elements)
+    )
 
 
 @route("POST", _JOB + "/clone", Access.COPY_JOB)

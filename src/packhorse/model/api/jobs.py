@@ -77,10 +77,14 @@ class JobHold(ForElements, kw_only=True):
 
 
 class JobRequeue(ForElements, kw_only=True):
-    """`hold` keeps the job in the queue. `from_inside` gives a task that asks the time to hear the reply."""
+    """`hold` keeps the job in the queue. `from_inside` gives a task that asks the time to hear the reply.
+
+    `only` has, by task id, the inclusive spans of the sub-tasks to run again. The others stay as they ended.
+    """
 
     hold: bool = False
     from_inside: bool = False
+    only: dict[Positive, list[tuple[Positive, Positive]]] | None = None
 
 
 class JobSignal(Request, kw_only=True):

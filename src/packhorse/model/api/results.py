@@ -14,8 +14,6 @@ from packhorse.model.spec.values import Name, Positive
 OUTCOMES = ("state", "exit_code", "node", "seconds", "cpu_seconds", "peak_memory_mb")
 MAX_RESULT_KEYS = 2000
 
-_Terms = Annotated[list[Name], Meta(max_length=20)]
-
 
 class RowPlace(Request, kw_only=True):
     """Where a page of rows begins, in the order of the job."""
@@ -31,8 +29,8 @@ class RowQuery(RowPlace, kw_only=True):
     With those, `limit` or `size`, the head sets the rows aside as a `selection`, for any `offset` of later pages.
     """
 
-    where: _Terms = []
-    sort: _Terms = []
+    where: list[Name] = []
+    sort: list[Name] = []
     limit: Positive | None = None
     size: Annotated[int, Meta(ge=1, le=2000)] | None = None
     """Of a page."""

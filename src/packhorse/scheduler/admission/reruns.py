@@ -1,21 +1,57 @@
 """Running a task again, and with it whatever depends on it, so that no result rests on one that was replaced."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
+from packhorse.model.errors import WrongState
+from packhorse.model.ranges import RangeSet
 from packhorse.model.reasons import EndCause
 from packhorse.model.records import Disposition
 from packhorse.model.spec.states import TaskState
+from packhorse.model.text import plural
 from packhorse.scheduler.admission import validation
 from packhorse.scheduler.cluster import Cluster
 from packhorse.scheduler.execution import leases, tasks
 from packhorse.scheduler.state import Job, Task
 
 
-def reopen(cluster: Cluster, job: Job, chosen: Collection[Task]) -> None:
-    """Queue again what of these tasks did not finish, and all of what depends on them. It may refuse, at first."""
+def reopen(cluster: Cluster, job: Job, chosen: Collection[Task], only: Mapping[int, RangeSet] | None = None) -> None:
+    """Queue again what of these tasks did not finish, and all of what depends on them. It may refuse, at first.
+
+    `only` restricts that, for some tasks, to those of their sub-tasks.
+    """
     outdated = _outdate_dependents(cluster, job, [task for task in chosen if tasks.can_repeat(task)])
     for task in {task.id: task for task in (*chosen, *outdated)}.values():
-        tasks.reopen(cluster, job, task)
+        tasks.reopen(cluster, job, task, only.get(task.id) if only else None)
+
+
+def chosen_subtasks(
+    job: Job, candidates: list[Task], spans: Mapping[int, list[tuple[int, int]]]
+) -> dict[int, RangeSet]:
+    """Those of the spans that did not finish, by task. It refuses if others would have to run with them."""
+    if not job.state.ended:
+        raise WrongState(f"Job {job.id} is {job.state}. Some of its runs can be chosen for a retry when it has ended.")
+    found = {}
+    for task in (each for each in candidates if each.id in spans and not each.spec.type.per_resource):
+        asked, ledger = RangeSet(), task.ledger
+        for first, last in spans[task.id]:
+            if first <= last:
+                asked.add(first, last)
+        unfinished = RangeSet()
+        for numbers in (ledger.pending, ledger.failed, ledger.interrupted):
+            unfinished.update(numbers.within(asked))
+        if not unfinished:
+            continue
+        if others := len(ledger.pending) - len(ledger.pending.within(asked)):
+            raise WrongState(
+                f"Task {task.label} has {plural(others, 'other run')} that never began, and would start too. "
+                "Retry all of the job, or submit the part that you want."
+            )
+        found[task.id] = unfinished
+    if not found:
+        raise WrongState(
+            f"Job {job.id} has nothing to run again among those runs: they finished or are not rerunnable."
+        )
+    return found
 
 
 def reopen_subtask(cluster: Cluster, job: Job, task: Task, number: int) -> None:

@@ -146,22 +146,27 @@ def can_repeat(task: Task) -> bool:
     return bool(task.spec.type.per_resource or ledger.pending or repeatable or unbegun)
 
 
-def reopen(cluster: Cluster, job: Job, task: Task) -> None:
-    """Queue again whatever of the task did not finish."""
+def reopen(cluster: Cluster, job: Job, task: Task, only: RangeSet | None = None) -> None:
+    """Queue again whatever of the task, or of these sub-tasks, did not finish."""
     ledger = task.ledger
     if task.spec.type.per_resource and not task.leases:
         cluster.changes.subtasks.append(Erasure(job.id, task.id, [(1, task.total)]))
         task.total = task.finished = task.failed = task.canceled = 0
     elif task.spec.is_rerunnable:
-        task.failed -= len(ledger.failed)
-        task.canceled -= len(ledger.interrupted)
-        for numbers in (ledger.failed, ledger.interrupted):
-            _erase(cluster, task, numbers)
-        ledger.failed, ledger.interrupted = RangeSet(), RangeSet()
+        task.failed -= _take_back(cluster, task, ledger.failed, only)
+        task.canceled -= _take_back(cluster, task, ledger.interrupted, only)
     task.requeue_count += 1
     task.withdrawn = task.confirmed = False
     task.mishap = None
     set_default_state(cluster, job, task, TaskState.QUEUED)
+
+
+def _take_back(cluster: Cluster, task: Task, ended: RangeSet, only: RangeSet | None) -> int:
+    numbers = ended.within(ended if only is None else only)
+    _erase(cluster, task, numbers)
+    for span in reversed(numbers.spans()):
+        ended.discard(*span)
+    return len(numbers)
 
 
 def reopen_subtask(cluster: Cluster, job: Job, task: Task, number: int) -> None:

@@ -96,6 +96,9 @@ def requeue(cluster: Cluster, event: events.RequeueJob) -> Receipt:
         advice = " Use `job clone` to run it again." if job.state is JobState.FINISHED else ""
         raise WrongState(f"Job {job.id} is {job.state}; a Running, Canceled or Failed job can be requeued.{advice}")
     reopening = [task for task in job.tasks if tasks.can_reopen(task)]
+    only = {} if event.only is None else reruns.chosen_subtasks(job, reopening, event.only)
+    if only:
+        reopening = [task for task in reopening if task.id in only or task.spec.type.per_node]
     if job.tasks and all(task.spec.type.per_node for task in reopening) and not job.spec.run_until_canceled:
         raise WrongState(f"Job {job.id} has nothing to run again: its tasks finished or are not rerunnable.")
     if job.state.ended:
@@ -103,7 +106,7 @@ def requeue(cluster: Cluster, event: events.RequeueJob) -> Receipt:
     else:  # It will not pass through validation again.
         templates.check(cluster, job, job.spec)
         quotas.check_membership(cluster, job.spec, job.run_as)
-    reruns.reopen(cluster, job, reopening)
+    reruns.reopen(cluster, job, reopening, only)
     if job.state.ended:
         cluster.jobs_by_owner[job.owner] += job.weight
         accounting.end_life(cluster, job)

@@ -1,0 +1,103 @@
+"""Makes the axes of a grid from what people type, and from Python's values."""
+
+import csv
+import os
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from packhorse.model.errors import InvalidRequest
+from packhorse.model.spec import grammar, grid
+from packhorse.model.spec.properties import parse_value
+from packhorse.model.spec.specs import TaskSpec
+from packhorse.model.spec.syntaxes import syntax_of
+from packhorse.model.spec.values import MAX_SUBTASKS, Axis, Sweep
+
+_RANGE = re.compile(r"(-?[0-9]+)-(-?[0-9]+)(?::[0-9]+)?")
+_LIKE_A_RANGE = re.compile(r"-?[0-9.]+(?:[eE]-?[0-9]+)?(?:-|\.\.)-?[0-9.]+(?:[eE]-?[0-9]+)?(?::-?[0-9.]+)?")
+
+
+def parse_axis(text: str) -> Axis:
+    """`NAME=A-B[:STEP]` or `NAME=a,b,c`. Double quotes keep a value as it is."""
+    name, _, listed = (part.strip() for part in text.partition("="))
+    if found := _RANGE.fullmatch(listed):
+        digits = len(found[1]) if re.match("0[0-9]", found[1]) else 0
+        return Axis((name,), indices=parse_value(name, grammar.SWEEP, listed), digits=digits)
+    if _LIKE_A_RANGE.fullmatch(listed):
+        raise InvalidRequest(
+            f"A range is of whole numbers, as in {name}=1-50:2. List other values, as in {name}=0.1,0.2."
+        )
+    try:
+        values = next(csv.reader([listed], skipinitialspace=True, strict=True))
+    except csv.Error as error:
+        raise InvalidRequest(f"The values of {name} cannot be read: {error}.") from None
+    if '"' not in listed:
+        values = [value.strip() for value in values]
+        if "" in values:
+            raise InvalidRequest(f'{name} has an empty value. Remove a comma, or write "" if it is meant.')
+        if span := next(filter(_RANGE.fullmatch, values), None):
+            raise InvalidRequest(f'A list cannot hold a range. If {span} is one value of {name}, write "{span}".')
+    return Axis((name,), values)
+
+
+def axes_of(*parts: Any) -> tuple[Axis, ...]:
+    """Each part is a dict of lists, whose items multiply, or a table: a DataFrame or a list of dicts."""
+    axes: list[Axis] = []
+    for part in parts:
+        if isinstance(part, Axis):
+            axes.append(part)
+        elif isinstance(part, Mapping):
+            axes += (_listed(str(name), values) for name, values in part.items())
+        elif hasattr(part, "columns"):  # Column by column, or whole numbers would take the type of their neighbours.
+            names = tuple(map(str, part.columns))
+            axes.append(_table(names, zip(*(part[name].to_numpy() for name in part.columns), strict=True)))
+        elif isinstance(part, list | tuple) and part and all(isinstance(row, Mapping) for row in part):
+            if any(row.keys() != part[0].keys() for row in part):
+                raise InvalidRequest("The rows of a table must all have the same keys.")
+            axes.append(_table(tuple(map(str, part[0])), ([row[name] for name in part[0]] for row in part)))
+        else:
+            raise InvalidRequest(f"A grid is made of dicts, DataFrames and lists of dicts, and not of {part!r:.60}.")
+    if not axes:
+        raise InvalidRequest("The grid has no parameters.")
+    return grid.checked(axes)
+
+
+def _listed(name: str, values: Any) -> Axis:
+    if isinstance(values, range) and values and values.step > 0:
+        return Axis((name,), indices=Sweep(values.start, values[-1], values.step))
+    if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+        values = [values]
+    return _table((name,), ([value] for value in values))
+
+
+def _table(names: tuple[str, ...], rows: Iterable[Iterable[Any]]) -> Axis:
+    values: list[str] = []
+    for number, row in enumerate(rows, 1):
+        if number > MAX_SUBTASKS:
+            raise InvalidRequest(f"There are more than {MAX_SUBTASKS:,} values of {', '.join(names)}.")
+        for name, value in zip(names, row, strict=True):
+            text = os.fsdecode(value) if isinstance(value, bytes | os.PathLike) else str(value)
+            if not isinstance(value, str) and text in ("nan", "<NA>", "NaT"):
+                raise InvalidRequest(
+                    f"Value {number} of {name} is missing. Fill it in, as with fillna, or drop its row."
+                )
+            values.append(text)
+    return Axis(names, values)
+
+
+def check_products(spec: TaskSpec) -> None:
+    """For a checked spec. Of runs with the same path to skip by, the first would stand in for all the others."""
+    if not spec.skip_existing or spec.sweep is None:
+        return
+    syntax, stride = syntax_of(spec), spec.sweep.count
+    plain = Axis((grid.INPUT,), count=stride) if spec.inputs else Axis(("index",), indices=spec.sweep, count=stride)
+    for axis in spec.grid or [plain]:
+        stride //= axis.count
+        paths: set[str] = set()
+        for place in range(min(axis.count, 2) if axis.indices else axis.count):
+            point = grid.point_of(spec, number := 1 + place * stride)
+            if (path := syntax.fill(spec.skip_existing, number, point)) in paths:
+                raise InvalidRequest(
+                    f"Several runs have {path} as the path to skip by. Make it differ by {' or '.join(axis.names)}."
+                )
+            paths.add(path)
