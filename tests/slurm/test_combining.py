@@ -4,9 +4,12 @@ import getpass
 
 import pytest
 
+from packhorse.model.api import JobFilter, Receipt
 from packhorse.model.errors import InvalidRequest
 from packhorse.slurm import dependencies
+from packhorse.slurm.commands.sbatch import _wait
 from tests.slurm.test_commands import client_of, sbatch, scontrol, shown, squeue
+from tests.support.cluster import until_file
 
 
 def test_dependencies_on_an_array_and_on_its_elements_combine(shared):
@@ -63,3 +66,22 @@ def test_an_array_of_a_million_is_shown_held_changed_and_canceled_in_ranges(shar
     scontrol(shared, "release", array)
     shared.wait(after)
     assert rows(f"-j{array}", "-tCD", columns="%K") == ["0", "1999998", "2", "4"]
+
+
+def test_waiting_for_an_array_remembers_a_failure_that_is_purged_meanwhile(shared, monkeypatch):
+    line = f"[ $SLURM_ARRAY_TASK_ID = 1 ] && exit 7; {until_file('go')}"
+    array = sbatch(shared, "-a1-2", "-o/dev/null", "--wrap", line)
+    shared.wait(array - 1, "Failed")
+    with client_of(shared) as client:
+        job, polls = client.job, []
+
+        def purge_after_one_look(job_id, wait=0):
+            if len(polls) == 1:
+                client.purge(0)
+                (shared.work / "go").touch()
+            polls.append(job_id)
+            return job(job_id, wait if len(polls) > 1 else 0)
+
+        monkeypatch.setattr(client, "job", purge_after_one_look)
+        assert _wait(client, Receipt(array - 1, array_id=array)) == 7
+        assert [each.id for each in client.jobs(JobFilter(array=array))] == [array]

@@ -1,10 +1,12 @@
 """`sbatch`: submits a script, with the options of its command line, of SBATCH_* variables and of #SBATCH lines."""
 
 import os
+import time
+from contextlib import suppress
 
 from msgspec.structs import replace
 
-from packhorse.client.calls import Client
+from packhorse.client.calls import LONG_POLL_SECONDS, Client
 from packhorse.model import api
 from packhorse.model.arrays import IndexRange, check_size
 from packhorse.model.errors import InvalidRequest, NotAllowed, NotFound
@@ -130,10 +132,22 @@ def _parse_array(text: str) -> api.Array:
 
 def _wait(client: Client, receipt: api.Receipt) -> int:
     """The highest exit code among the jobs. One that ended badly without a code counts as 1."""
-    ended = [client.wait(receipt.array_id or receipt.job_id)]
-    if receipt.array_id:
-        elements = api.JobFilter(array=receipt.array_id, folded=True)
-        while live := next(client.jobs(replace(elements, state=UNFINISHED, limit=1)), None):
-            client.wait(live.id)
-        ended = list(client.jobs(replace(elements, state=[JobState.FAILED, JobState.CANCELED])))
+    ended = _failures(client, receipt.array_id) if receipt.array_id else [client.wait(receipt.job_id)]
     return max((job.exit_status >> 8 & 255 or int(job.state is not JobState.FINISHED) for job in ended), default=0)
+
+
+def _failures(client: Client, array_id: int) -> list[api.JobInfo]:
+    """The array's unsuccessful jobs, once all have ended. They are noted on the way, as some may be purged by then."""
+    elements = api.JobFilter(array=array_id, folded=True)
+    unsuccessful = replace(elements, state=[JobState.FAILED, JobState.CANCELED])
+    noted: dict[int, api.JobInfo] = {}
+    while live := next(client.jobs(replace(elements, state=UNFINISHED, limit=1)), None):
+        began = time.monotonic()
+        client.job(live.id, wait=LONG_POLL_SECONDS)
+        lately = replace(unsuccessful, ended_within=time.monotonic() - began + LONG_POLL_SECONDS)
+        noted |= {job.id: job for job in client.jobs(lately)}
+    remaining = {job.id: job for job in client.jobs(unsuccessful)}
+    for job_id in noted.keys() - remaining.keys():
+        with suppress(NotFound):  # If it is still there, it was requeued and has finished.
+            noted[job_id] = client.job(job_id)
+    return [*(noted | remaining).values()]
