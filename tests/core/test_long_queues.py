@@ -9,6 +9,7 @@ from tests.support.world import World
 
 def test_a_long_queue_follows_a_new_setting_over_several_batches(monkeypatch):
     monkeypatch.setattr("packhorse.scheduler.cluster.OUTDATED_AT_ONCE", 2)
+    monkeypatch.setattr("packhorse.scheduler.placement.cycle.PASS_BUDGET", 2)
     world = World(cores=1)
     jobs = [world.submit("sleep 99", user=f"u{number}") for number in range(12)][1:]
     world.ask(events.SetParameters({"FairShare": "true"}))

@@ -82,6 +82,8 @@ def _pass(cluster: Cluster, budget: int) -> int:
             budget -= cluster.leases_opened - opened_before + (job.held != held_before)
             lifecycle.settle(cluster)
             lacking = _file(cluster, job)
+            if lacking != queue_class and job.held == held_before:  # A whole class may follow it to another.
+                budget -= 1
             if _is_at_rest(cluster, job) and (job.state is state_before or not lacking):
                 cluster.agenda.touched.pop(job.id, None)  # Its own turn has touched it, and left nothing for another.
             if lacking and all(need.total > key.cap for need in lacking.needs):  # Only its turn's cap stopped it.
