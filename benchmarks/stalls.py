@@ -123,7 +123,7 @@ def long_queue(client: Client, watch: Watch) -> None:
     client.take_offline(client.nodes()[0].name, api.NodeOutage())
     last = submit_many(client, api.NewJob(tasks=[TASK]), 100_000)[MAX_PASSED]
     watch("100,000 queued: set a parameter", lambda: client.set_parameters({"FairShare": "true"}))
-    watch("  move a job past 5,000", lambda: client.act_on_job(last, "top"))
+    watch(f"  move a job past {MAX_PASSED:,}", lambda: client.act_on_job(last, "top"))
     watch("  bring a node online", lambda: client.bring_online(client.nodes()[0].name))
 
 

@@ -13,7 +13,7 @@ from packhorse.scheduler.execution import arrays, clock, signals
 from packhorse.scheduler.handlers import step_requests
 from packhorse.scheduler.state import Job
 
-MAX_PASSED = 5000
+MAX_PASSED = 2000
 """Each job that another is moved past is written again."""
 
 
