@@ -100,6 +100,19 @@ def sweep_as_xargs(cluster: packhorse.Cluster, rounds: int) -> None:
     measure_sweep(cluster, rounds, "  with xargs's argument and variables", [TRUE, "{}"], job, 1.15)
 
 
+def study(cluster: packhorse.Cluster, rounds: int) -> None:
+    """Both run the same shell, whose one line goes to the result's file or to nowhere."""
+    count, points = 20_000, packhorse.grid({"rate": [f"1e-{power}" for power in range(20)], "seed": range(1000)})
+    reporting = TaskSpec(["sh", "-c", """echo '{"loss": '{rate}', "n": '{seed}'}' > $PACKHORSE_RESULT"""], grid=points)
+    plain = TaskSpec(["sh", "-c", """echo '{"loss": 0.1, "n": {}}' > /dev/null"""], sweep=Sweep(1, count))
+    ours, base = interleaved(
+        lambda: count / seconds(lambda: finish(cluster.submit(reporting), count)),
+        lambda: count / seconds(lambda: finish(cluster.submit(plain), count)),
+        rounds,
+    )
+    report("Grid of 20,000 that reports results", f"{ours:,.0f}/s", f"{base:,.0f}/s", ours / base, ">=", 0.9)
+
+
 def measure_sweep(
     cluster: packhorse.Cluster, rounds: int, title: str, words: list[str], job: JobSpec, target: float
 ) -> None:
@@ -250,12 +263,16 @@ def big_sweep(cluster: packhorse.Cluster, rounds: int) -> None:
     (taken, peak), (short, least) = list_results(job), list_results(fewer)
     report("  `results` of it, against 20,000", f"{peak:.0f} MB", f"{least:.0f} MB", peak / least, "<=", 1.2)
     report("  and its time for a row", f"{taken:.1f} s", f"{short:.2f} s", taken / short / 50, "<=", 1.2)
+    taken, peak = list_results(job, "--sort", "-seconds")
+    report("  and its memory with `--sort`", f"{taken:.1f} s", "", peak, "<=", 100, " MB")
 
 
-def list_results(job: packhorse.Job) -> tuple[float, float]:
+def list_results(job: packhorse.Job, *options: str) -> tuple[float, float]:
     """The seconds that the command takes, and its peak memory."""
     began, peak = time.perf_counter(), 0.0
-    with subprocess.Popen([BIN / "packhorse", "results", str(job.id), "--csv"], stdout=subprocess.PIPE) as process:
+    with subprocess.Popen(
+        [BIN / "packhorse", "results", str(job.id), "--csv", *options], stdout=subprocess.PIPE
+    ) as process:
         assert process.stdout
         while len(process.stdout.read(2**16)) == 2**16:
             with suppress(IndexError):  # It has exited.
@@ -302,6 +319,7 @@ BENCHMARKS = {
     for each in (
         sweep,
         sweep_as_xargs,
+        study,
         ceiling,
         printing_sweep,
         different_tasks,

@@ -14,10 +14,12 @@ from packhorse.hpcpack.tool import usage
 from packhorse.hpcpack.xml import tree
 from packhorse.model.api.job_batches import MAX_BATCH_JOBS, MAX_BATCH_TASKS
 from packhorse.model.api.node_pools import MAX_POOL_NODES, MAX_POOLS
+from packhorse.model.api.results import MAX_RESULT_KEYS
 from packhorse.model.arrays import MAX_ELEMENTS
 from packhorse.model.commands import HPC_PACK_TOOLS, SLURM_TOOLS, TOOLS
 from packhorse.model.protocol.gpus import MAX_GPUS
 from packhorse.model.spec import values
+from packhorse.model.spec.grid import MAX_PARAMETERS
 from packhorse.model.spec.properties import Until, properties
 from packhorse.model.spec.settings import INERT_PARAMETERS, Settings
 from packhorse.model.spec.specs import JobSpec, TaskSpec
@@ -154,6 +156,8 @@ def reference():
 def limits():
     sizes = [
         ["Sub-tasks in a task", f"{values.MAX_SUBTASKS:,}"],
+        ["Parameters of a grid", f"{MAX_PARAMETERS}"],
+        ["A run's result, and the keys of all", f"{values.MAX_RESULT_BYTES // 1024} KiB and {MAX_RESULT_KEYS:,}"],
         ["Tasks in a job", f"{values.MAX_TASKS_PER_JOB:,}"],
         ["Jobs that are submitted together, and their tasks", f"{MAX_BATCH_JOBS:,} and {MAX_BATCH_TASKS:,}"],
         ["A request, with all of its inputs", f"{values.MAX_REQUEST_BYTES // 2**20} MiB"],

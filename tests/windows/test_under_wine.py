@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import pytest
 from msgspec.structs import replace
 
-from packhorse import JobSpec, TaskSpec
+from packhorse import JobSpec, TaskSpec, grid
 from packhorse.model.api.summaries import MachineUse
 from packhorse.model.spec.states import Forwarding
 from tests.support.cluster import fields, wait_until
@@ -136,6 +136,15 @@ def test_an_input_stays_data_in_a_line_and_for_a_batch_file(site, windows):
     *quoted, paths = map(lines, run(site, *tasks, TaskSpec(show + r' out\{}.txt "a b"\{} {}', inputs=[value + "\\"])))
     assert quoted == [[f'"{value}"']] * 2
     assert paths == [rf"out\{value}\.txt", f"a b\\{value}\\", f"{value}\\"]
+
+
+def test_a_grid_reports_its_results_and_skips_what_is_there(site, windows):
+    line = 'echo {"n": {n}}> "%PACKHORSE_RESULT%" & echo whole> made-{n}.txt'
+    task = TaskSpec(line, grid=grid({"n": ["1e-3", "x"]}), skip_existing="made-{n}.txt")
+    first, again = (run(site, task, state="Failed") for _ in range(2))
+    run(site, TaskSpec("del made-*.txt .packhorse-unfinished-*"))
+    assert [(each.result, each.end_cause) for each in first] == [({"n": 0.001}, None), (None, "BadResult")]
+    assert [(each.state, each.exit_code) for each in again] == [("Finished", None), ("Failed", 0)]
 
 
 def test_what_cannot_run_fails_at_once_with_the_reason(site, windows):

@@ -62,7 +62,7 @@ def _axes(task: TaskSpec, named: Sequence[str], tables: Sequence[BinaryIO]) -> l
 
     swept = [parse_axis(each) for each in named]
     words = " ".join([*task.command, task.skip_existing])
-    wanted = placeholders.names_in(words).difference(axis.names[0] for axis in swept)
+    wanted = placeholders.names_in(words).difference(placeholders.AWK_WORDS, (axis.names[0] for axis in swept))
     return [*(read_table(file.read(MAX_REQUEST_BYTES + 1), file.name, wanted) for file in tables), *swept]
 
 

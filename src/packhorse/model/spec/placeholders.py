@@ -29,7 +29,7 @@ _NAMED = (
     rf"(?<!\$)(?:\{{\{{(?P<escaped>{grid.NAME})\}}\}}|\{{(?P<name>{grid.NAME})(?::(?P<width>0?[0-9]{{1,2}})d?)?\}})"
 )
 """`{rate}`, `{seed:04}` or the escape `{{rate}}`, but not a shell's `${rate}`."""
-_AWK_WORDS = ("print", "printf", "next", "exit", "getline", "nextfile")
+AWK_WORDS = ("print", "printf", "next", "exit", "getline", "nextfile")
 _PERCENT = re.compile(r"%([^\W\d][\w.()-]+)%")
 _SLURM_FIELD = re.compile("%([0-9]{0,2})([%AaJjNnstux])")
 _SHELL_TOKENS = r"\$?\(\(|\$\(|<<<?|\\[^{]|."
@@ -94,7 +94,7 @@ def _meant(word: str, names: Collection[str]) -> str | None:
     """The parameter that the word is, or differs from by letter case or one slip of the fingers."""
     if word in names:
         return word
-    if word in _AWK_WORDS:
+    if word in AWK_WORDS:
         return None
     return next((name for name in names if _is_slip(word.lower(), name.lower())), None)
 
