@@ -1,6 +1,6 @@
 """One batch of events on its way through the scheduler. It does no I/O, so the head and the simulation share it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
 
 from msgspec import Struct
@@ -51,9 +51,12 @@ class Batch:
             self.missing = []
         self._wants_parents = False
 
-    def decide(self, now: events.Instant) -> tuple[list[Any], Decisions]:
+    def decide(self, now: events.Instant, after_each: Callable[[], None] = lambda: None) -> tuple[list[Any], Decisions]:
         """The answer to each event, and what to commit and then act on."""
-        answers = [handle(self._scheduler, self._links, arrival, now) for arrival in self._arrivals]
+        answers = []
+        for arrival in self._arrivals:
+            answers.append(handle(self._scheduler, self._links, arrival, now))
+            after_each()
         return answers, self._scheduler.flush()
 
     def _unknown(self, job_ids: Iterable[int]) -> list[int]:

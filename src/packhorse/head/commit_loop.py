@@ -9,7 +9,8 @@ import logging
 import secrets
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
+from itertools import pairwise
 from typing import Any, cast
 from weakref import WeakValueDictionary
 
@@ -33,6 +34,7 @@ from packhorse.scheduler.core import Decisions, Scheduler
 from packhorse.store import elements, queries, recovery, writes
 from packhorse.store.database import is_disk_trouble
 from packhorse.store.store import Answer, Arguments, Store
+from packhorse.system import turns
 
 log = logging.getLogger(__name__)
 
@@ -40,11 +42,15 @@ _PAUSE_AFTER_FAILURE_SECONDS = 0.5
 _PROBE_SECONDS = 1
 _OWN_HOST_SECONDS = 10
 _FEW_ROWS = 30
+_TURNS_OF_A_USER = 4
 
 
 class _Pending(Arrival, kw_only=True):
     reply: "asyncio.Future[Any] | None" = None
     key: str | None = None
+    budget: turns.Budget | None = None
+    weight: float = 0
+    """The seconds that were spent on it alone. The batch's whole cost is split in that proportion."""
 
 
 class Head:
@@ -114,15 +120,20 @@ class Head:
     def tell(self, event: events.Event, link: NodeLink | None = None) -> None:
         self._enqueue(_Pending(event, link))
 
+    def turn(self) -> AbstractAsyncContextManager[None]:
+        """Whoever asks for a user holds one, so that no batch has more than a few of that user's requests."""
+        return turns.turn("commit loop", _TURNS_OF_A_USER)
+
     async def ask(self, event: events.Event) -> Any:
         """The reply to an event, once its changes are durable."""
         reply = asyncio.get_running_loop().create_future()
-        self._enqueue(_Pending(event, reply=reply))
+        self._enqueue(_Pending(event, reply=reply, budget=turns.current_budget()))
         return await reply
 
     async def query(self, question: Callable[[Cluster, *Arguments], Answer], *args: *Arguments) -> Answer:
         """The answer to a question that only the scheduler's memory has, such as the state of a node."""
-        return cast(Answer, await self.ask(events.Question(question, args)))
+        async with self.turn():
+            return cast(Answer, await self.ask(events.Question(question, args)))
 
     async def ask_once(self, event: events.Event, key: str) -> Receipt:
         """Like `ask`, but a repeat of the key gets the first reply and changes nothing."""
@@ -131,7 +142,7 @@ class Head:
                 return receipt
             self._in_flight[key] = reply = asyncio.get_running_loop().create_future()
             reply.add_done_callback(lambda _: self._in_flight.pop(key))
-            self._enqueue(_Pending(event, reply=reply, key=key))
+            self._enqueue(_Pending(event, reply=reply, key=key, budget=turns.current_budget()))
         return await asyncio.shield(self._in_flight[key])
 
     async def committed(self) -> None:
@@ -151,7 +162,7 @@ class Head:
                 await self._news.wait()
             batch, self._inbox = self._inbox, []
             try:
-                await self._process(batch)
+                await (self._process_and_charge if any(each.budget for each in batch) else self._process)(batch)
             except Exception as error:
                 if is_disk_trouble(error):
                     await self._wait_for_disk(batch, error)
@@ -163,14 +174,25 @@ class Head:
         self._inbox.append(pending)
         self._news.set()
 
+    async def _process_and_charge(self, waiting: list[_Pending]) -> None:
+        meter = turns.Meter()
+        await meter.watch(self._process(waiting))
+        whole = sum(pending.weight for pending in waiting)
+        for pending in waiting:
+            if pending.budget and whole:
+                pending.budget.charge(meter.seconds * pending.weight / whole)
+
     async def _process(self, waiting: list[_Pending]) -> None:
         for array_id in sorted(self.scheduler.cluster.waits.unread_arrays):
             indices = await self.store.read(elements.finished_indices, array_id)
             self.scheduler.handle(events.ElementsFinished(array_id, indices), _now())
         batch = Batch(self.scheduler, self.links, waiting)
-        while batch.missing:
-            batch.restore(await self.store.read(recovery.load_jobs, batch.missing))
-        replies, decisions = batch.decide(_now())
+        if batch.missing:
+            await self._restore(batch, waiting)
+        marks = [time.perf_counter()]
+        replies, decisions = batch.decide(_now(), lambda: marks.append(time.perf_counter()))
+        for pending, (began, ended) in zip(waiting, pairwise(marks), strict=True):
+            pending.weight += ended - began
         answers = list(zip(waiting, replies, strict=True))
         self.pending_submits.expect(decisions.filter_requests)
         if decisions.filter_requests:
@@ -191,6 +213,14 @@ class Head:
         self._act(decisions)
         for pending, answer in answers:
             _answer(pending, answer)
+
+    async def _restore(self, batch: Batch, waiting: list[_Pending]) -> None:
+        began, missing = time.perf_counter(), set(batch.missing)
+        while batch.missing:
+            batch.restore(await self.store.read(recovery.load_jobs, batch.missing))
+        askers = [pending for pending in waiting if not missing.isdisjoint(pending.event.mentions())]
+        for pending in askers:
+            pending.weight += (time.perf_counter() - began) / len(askers)
 
     def _log_troubles(self, nodes: Mapping[str, NodeRecord | None]) -> None:
         for name, node in nodes.items():

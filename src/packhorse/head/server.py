@@ -133,7 +133,11 @@ async def _serve_terms(config: HeadConfig, stop: asyncio.Event) -> None:
 
 async def _serve_term(config: HeadConfig, stop: Callable[[], None]) -> None:
     # If a worker dies, the group ends the head, which must not linger half alive.
-    async with opened(config, stop) as context, asyncio.TaskGroup() as group, serving(application(context)) as listener:
+    async with (
+        opened(config, stop) as context,
+        asyncio.TaskGroup() as group,
+        serving(application(context), shared=not config.sole_user) as listener,
+    ):
         head = context.head
         for work in (head.run(), retention.keep_purging(head), context.outputs.run(), context.pools.run()):
             group.create_task(work)

@@ -15,6 +15,7 @@ from sqlalchemy.exc import DBAPIError
 
 from packhorse.store.leader_lock import PULSE_SECONDS, LeaderLock
 from packhorse.store.postgres import cause_of
+from packhorse.system import turns
 
 Arguments = TypeVarTuple("Arguments")
 Answer = TypeVar("Answer")
@@ -58,7 +59,7 @@ class Store:
 
     def write(self, work: Callable[[Connection, *Arguments], Answer], *args: *Arguments) -> "asyncio.Future[Answer]":
         """Run `work` in a transaction that is on disk when this completes."""
-        return asyncio.get_running_loop().run_in_executor(self._writer, self._commit, work, *args)
+        return asyncio.get_running_loop().run_in_executor(self._writer, turns.metered(self._commit), work, *args)
 
     async def jot(self, work: Callable[[Connection, *Arguments], Answer], *args: *Arguments) -> Answer:
         """Like `write`, for a few rows. It stays on this thread while the disk is quick, which saves two wake-ups.
@@ -82,9 +83,9 @@ class Store:
         """Never returns, and raises LostDatabase soon after the leader lock is lost."""
         await asyncio.wrap_future(self._lost)
 
-    def read(self, work: Callable[[Connection, *Arguments], Answer], *args: *Arguments) -> "asyncio.Future[Answer]":
+    async def read(self, work: Callable[[Connection, *Arguments], Answer], *args: *Arguments) -> Answer:
         """Run `work` on one consistent view of what has been committed."""
-        return asyncio.get_running_loop().run_in_executor(self._readers, self.look_up, work, *args)
+        return await turns.on_executor(self._readers, lambda: self.look_up(work, *args))
 
     async def glance(self, work: Callable[[Connection, *Arguments], Answer], *args: *Arguments) -> Answer:
         """Like `read`, for work that is usually over sooner than a change of thread. If not, it starts again there."""
@@ -93,9 +94,9 @@ class Store:
                 return self.look_up(_briefly, work, *args)
         return await self.read(work, *args)
 
-    def search(self, work: Callable[[Connection, *Arguments], Answer], *args: *Arguments) -> "asyncio.Future[Answer]":
+    async def search(self, work: Callable[[Connection, *Arguments], Answer], *args: *Arguments) -> Answer:
         """Like `read`, for work that may take seconds. It waits only for its own kind, and holds up nothing else."""
-        return asyncio.get_running_loop().run_in_executor(self._searcher, self.look_up, work, *args)
+        return await turns.on_executor(self._searcher, lambda: self.look_up(work, *args))
 
     def look_up(self, work: Callable[[Connection, *Arguments], Answer], *args: *Arguments) -> Answer:
         """Like `read`, but on this thread. It is for one row by its key, which takes less than a change of thread."""

@@ -15,6 +15,7 @@ import msgspec
 from aiohttp import web
 from sqlalchemy.exc import DBAPIError
 
+from packhorse.head import connections
 from packhorse.head.api import routing
 from packhorse.head.api.routing import json_response
 from packhorse.head.auth import permissions
@@ -80,7 +81,9 @@ async def _respond(context: HeadContext, request: web.Request) -> web.StreamResp
 
 async def _visit(context: HeadContext, request: web.Request) -> Visit:
     secret = request.cookies.get(_cookie_name(request), "")
-    return Visit(context, await browser_sessions.identify(context, secret), None, request, secret)
+    caller = await browser_sessions.identify(context, secret)
+    await connections.admit(caller.name)
+    return Visit(context, caller, None, request, secret)
 
 
 async def _act(

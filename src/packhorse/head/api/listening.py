@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import socket
 import ssl
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager, suppress
@@ -11,6 +12,7 @@ from typing import Any
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from packhorse.head.connections import Connections
 from packhorse.model.errors import Unavailable
 from packhorse.store.store import Answer, LostDatabase
 
@@ -19,27 +21,41 @@ _BACKLOG = 4096
 
 
 class Listener:
-    def __init__(self, runner: web.AppRunner) -> None:
-        self._runner = runner
+    def __init__(self, server: web.Server, connections: Connections) -> None:
+        self._server, self._connections = server, connections
+        self._sockets: list[socket.socket] = []
 
     async def on_port(self, host: str, port: int, context: ssl.SSLContext | None) -> int:
         """Returns the port, which the system chooses if it is 0."""
         try:
-            await web.TCPSite(self._runner, host, port, ssl_context=context, backlog=_BACKLOG).start()
+            found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
+            for family, _, _, _, address in dict.fromkeys(found):
+                self._accept_on(socket.create_server(address, family=family, backlog=_BACKLOG), context)
         except OSError as error:
-            raise Unavailable(f"Cannot listen on {host}:{port}: {error.strerror}.") from None
-        return port or int(self._runner.addresses[-1][1])
+            raise Unavailable(f"Cannot listen on {host}:{port}: {str(error.strerror).partition(' (')[0]}.") from None
+        return port or int(self._sockets[-1].getsockname()[1])
 
     async def on_socket(self, path: str, mode: int) -> None:
         """Make the socket appear with its mode, as a waiting client would take "permission denied" as final."""
         Path(draft := f"{path}.new").unlink(missing_ok=True)
-        await web.UnixSite(self._runner, draft, backlog=_BACKLOG).start()
+        self._accept_on(socket.create_server(draft, family=socket.AF_UNIX, backlog=_BACKLOG), None)
         os.chmod(draft, mode)
         os.replace(draft, path)
 
+    def close(self) -> None:
+        while self._sockets:
+            asyncio.get_running_loop().remove_reader(self._sockets[-1].fileno())
+            self._sockets.pop().close()
+
+    def _accept_on(self, listening: socket.socket, context: ssl.SSLContext | None) -> None:
+        listening.setblocking(False)
+        self._sockets.append(listening)
+        loop = asyncio.get_running_loop()
+        loop.add_reader(listening.fileno(), self._connections.accept, listening, self._server, context)
+
 
 @asynccontextmanager
-async def serving(application: web.Application) -> AsyncIterator[Listener]:
+async def serving(application: web.Application, *, shared: bool = False) -> AsyncIterator[Listener]:
     """At the end, requests get a moment to finish, and then their connections are closed."""
     requests: set[asyncio.Task[Any]] = set()
     ending = asyncio.Event()
@@ -72,14 +88,22 @@ async def serving(application: web.Application) -> AsyncIterator[Listener]:
                 task.cancel()
             await asyncio.wait(requests, timeout=_GRACE_SECONDS)
 
+    connections = Connections(shared=shared)
     application.middlewares.insert(0, track)
+    application.middlewares.insert(1, connections.middleware)
     application.on_shutdown.append(end_requests)
     runner = web.AppRunner(application, access_log=None, shutdown_timeout=_GRACE_SECONDS)
     await runner.setup()
+    assert runner.server
+    listener = Listener(runner.server, connections)
     try:
-        yield Listener(runner)
+        yield listener
     finally:
-        await to_the_end(runner.cleanup())  # A connection that stayed open would go on being served.
+        listener.close()
+        try:
+            await to_the_end(runner.cleanup())  # A connection that stayed open would go on being served.
+        finally:
+            connections.close()
 
 
 async def to_the_end(work: Awaitable[Answer]) -> Answer:

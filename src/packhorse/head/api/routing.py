@@ -6,7 +6,6 @@ import re
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing, suppress
-from functools import partial
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast, get_origin, get_type_hints
 
 import msgspec
@@ -14,23 +13,25 @@ from aiohttp import typedefs, web
 from msgspec import Struct
 from sqlalchemy.exc import DBAPIError
 
+from packhorse.head.api.bodies import read_body
 from packhorse.head.auth import permissions
 from packhorse.head.auth.callers import Caller, Kind
 from packhorse.head.auth.permissions import Access
 from packhorse.head.context import HeadContext
 from packhorse.model.api import Problem, Receipt, VariableChange
-from packhorse.model.errors import InvalidRequest, NoSuchJob, NotFound, PackhorseError
+from packhorse.model.errors import InvalidRequest, NoSuchJob, NotFound, PackhorseError, WrongState
 from packhorse.model.records import JobRecord
 from packhorse.model.spec.properties import invalid_value
 from packhorse.model.spec.specs import JobSpec, TaskSpec
 from packhorse.model.spec.values import INT32_MAX, MAX_REQUEST_BYTES
 from packhorse.model.text import map_strings, only_printable
 from packhorse.scheduler.admission.reviews import Unreviewed
-from packhorse.scheduler.events import Change, Event
+from packhorse.scheduler.events import Change, Event, JobEvent
 from packhorse.scheduler.execution import mail
 from packhorse.store import access as trail
 from packhorse.store import recovery
 from packhorse.store.database import is_disk_trouble
+from packhorse.system import turns
 
 PREFIX = "/api/v1"
 KEY_HEADER = "Idempotency-Key"
@@ -94,15 +95,29 @@ class Call(Struct):
     async def change(self, event: Event) -> Receipt:
         """Carry out a request, at most once for each request key. It waits for the submission filter, if it must."""
         head = self.context.head
-        ask = partial(head.ask_once, key=f"{self.user}:{self.key}") if self.key else head.ask
         try:
-            receipt: Receipt = await ask(event)
+            receipt = await self._commit(event)
         except Unreviewed:
             assert isinstance(event, Change)
-            receipt = await head.reviews.carry_out(event, ask)
+            receipt = await head.reviews.carry_out(event, self._commit)
         if warnings := mail.warnings(head.settings, event):
             receipt = msgspec.structs.replace(receipt, notes=receipt.notes + warnings)
         return await head.pending_submits.complete(receipt)
+
+    async def _commit(self, event: Event) -> Receipt:
+        head, powers = self.context.head, self._powers_at_stake(event)
+        async with head.turn():
+            if self._powers_at_stake(event) != powers:
+                raise WrongState("The job's account or type was changed while this request waited. Send it again.")
+            receipt: Receipt = await (head.ask_once(event, f"{self.user}:{self.key}") if self.key else head.ask(event))
+            return receipt
+
+    def _powers_at_stake(self, event: Event) -> object:
+        """What the right to change a job rests on. A caller can make its own wait for a turn as long as it likes."""
+        if not (isinstance(event, JobEvent) and turns.current_budget()):
+            return None
+        job = job_record(self.context, event.job_id)
+        return job.run_as, job.spec.type
 
 
 class Route:
@@ -222,12 +237,6 @@ def route(
     return register
 
 
-async def read_body(request: web.Request) -> bytes:
-    if (request.content_length or 0) > MAX_REQUEST_BYTES:
-        raise web.HTTPRequestEntityTooLarge(MAX_REQUEST_BYTES, request.content_length or 0)
-    return await request.read()
-
-
 def json_response(value: Any, status: int = 200) -> web.Response:
     return web.Response(body=msgspec.json.encode(value), status=status, content_type="application/json")
 
@@ -267,6 +276,7 @@ async def send_stream(request: web.Request, chunks: Bytes, headers: Mapping[str,
             try:
                 async for chunk in chunks:
                     await response.write(chunk)
+                    await turns.pause()
             except PackhorseError:
                 if request.transport:
                     request.transport.close()  # It sends what it has, but not the mark of a whole reply.

@@ -19,6 +19,7 @@ from packhorse.head.context import HeadContext
 from packhorse.head.nodes.links import accept, speaks_for
 from packhorse.model.errors import NotFound, Unavailable, WrongState
 from packhorse.model.protocol.messages import MAX_SPLICE_FRAME, OpenSplice, Purpose
+from packhorse.system import turns
 
 CLIENT_PATH = PREFIX + "/jobs/{job_id:[0-9]{1,15}}/nodes/{node}/splice"
 NODE_PATH = "/link/splices/{splice}"
@@ -67,7 +68,8 @@ class Splices:
                     await await_any(offer.socket)
                 if offer.socket.done():
                     other = offer.socket.result()
-                    pumps += [asyncio.create_task(_pump(client, other)), asyncio.create_task(_pump(other, client))]
+                    both_ways = (client, other), (other, client)
+                    pumps += [asyncio.create_task(turns.aside(_pump, *ends)) for ends in both_ways]
                     await await_any(*pumps)
         finally:
             self._offers.pop(name, None)
@@ -102,6 +104,7 @@ async def _pump(source: web.WebSocketResponse, sink: web.WebSocketResponse) -> N
     with suppress(ConnectionError):
         while (frame := await source.receive()).type is WSMsgType.BINARY:
             await sink.send_bytes(frame.data)
+            await turns.pause()
 
 
 def _hang_up(request: web.Request) -> None:

@@ -8,7 +8,6 @@ import os
 import pwd
 import secrets
 import socket
-import struct
 import time
 from collections import Counter
 from contextlib import suppress
@@ -17,6 +16,7 @@ from enum import Enum, auto
 from aiohttp import BasicAuth, web
 from msgspec import Struct
 
+from packhorse.head import connections
 from packhorse.head.auth.revocations import RevocationLog
 from packhorse.head.commit_loop import Head
 from packhorse.model.errors import LimitReached, NotAllowed, NotFound, Unauthenticated
@@ -90,9 +90,15 @@ class Callers:
         """The diagnostic runs that are under way. The part that drives them keeps this current."""
 
     async def identify(self, request: web.Request) -> Caller:
+        """The first call for a request also waits for that caller's turn."""
+        caller = await self._identify(request)
+        await connections.admit(caller.name if caller.kind in (Kind.USER, Kind.JOB) else None)
+        return caller
+
+    async def _identify(self, request: web.Request) -> Caller:
         peer = request.get_extra_info("socket")
         if peer is not None and peer.family == socket.AF_UNIX and "Authorization" not in request.headers:
-            _, uid, _ = struct.unpack("iII", peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+            uid = connections.peer_uid(peer)
             if self.sole_user and uid not in (os.getuid(), 0):
                 raise NotAllowed(f"A personal cluster serves only its owner, {self.sole_user}.")
             return Caller(Kind.USER, *await self.account(self.sole_user or uid), local=True)

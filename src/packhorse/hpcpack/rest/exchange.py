@@ -1,6 +1,5 @@
 """One request as its handler sees it, and the list of those handlers."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
@@ -10,6 +9,7 @@ from msgspec import Struct
 from packhorse.head.api.routing import Call
 from packhorse.hpcpack.credentials import names_account
 from packhorse.hpcpack.rest.replies import Reply
+from packhorse.system.turns import on_thread
 
 Answer = TypeVar("Answer")
 Handler = Callable[..., Awaitable[Reply | web.Response | None]]
@@ -27,7 +27,7 @@ class Exchange(Call):
     states_version: bool
 
     async def read(self, parse: Callable[[bytes], Answer]) -> Answer:
-        return parse(self.body) if len(self.body) <= _SMALL_BODY_BYTES else await asyncio.to_thread(parse, self.body)
+        return parse(self.body) if len(self.body) <= _SMALL_BODY_BYTES else await on_thread(parse, self.body)
 
     def spelled(self, account: str) -> str:
         """Clients find their own jobs by comparing Owner with their login, which often has a domain."""

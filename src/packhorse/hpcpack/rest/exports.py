@@ -1,6 +1,5 @@
 """`Render=HpcJobXml`: a job or a task as the XML from which a copy can be made."""
 
-import asyncio
 from collections.abc import Mapping
 
 from aiohttp import web
@@ -12,6 +11,7 @@ from packhorse.hpcpack.xml.values import shown
 from packhorse.model.api import JobInfo, TaskInfo
 from packhorse.model.errors import InvalidRequest
 from packhorse.model.spec.specs import unit_of
+from packhorse.system.turns import on_thread
 
 
 def is_asked(exchange: Exchange) -> bool:
@@ -23,12 +23,12 @@ def is_asked(exchange: Exchange) -> bool:
 
 async def whole_job(exchange: Exchange, job: JobInfo) -> web.Response:
     specs = await whole_specs.task_specs(exchange, job.id)
-    return _response(await asyncio.to_thread(jobxml.write_job, job, specs))
+    return _response(await on_thread(jobxml.write_job, job, specs))
 
 
 async def whole_task(exchange: Exchange, job: JobInfo, task: TaskInfo) -> web.Response:
     spec = await whole_specs.with_inputs(exchange, task)
-    return _response(await asyncio.to_thread(jobxml.write_task, spec, unit_of(job.spec, [spec])))
+    return _response(await on_thread(jobxml.write_task, spec, unit_of(job.spec, [spec])))
 
 
 def excerpt(name: str, values: Mapping[str, str]) -> web.Response:

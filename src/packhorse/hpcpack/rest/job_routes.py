@@ -1,6 +1,5 @@
 """The routes of jobs."""
 
-import asyncio
 from collections.abc import Sequence
 
 from aiohttp import web
@@ -20,6 +19,7 @@ from packhorse.model.errors import WrongState
 from packhorse.model.spec import grammar
 from packhorse.model.spec.specs import HPC_PACK_JOB, JobSpec
 from packhorse.model.spec.states import JobState
+from packhorse.system.turns import on_thread
 
 JOB, OLD_JOB = "/jobs/{job_id}", "/Job/{job_id}"
 
@@ -153,7 +153,7 @@ async def _jobs_on(exchange: Exchange, nodes: list[str]) -> Rows:
 
 async def _rows(exchange: Exchange, found: Sequence[FoundJob], names: Sequence[str]) -> list[dict[str, str]]:
     rows = (views.job_values(JobView(each.job, each.change_time, exchange.spelled), names) for each in found)
-    return await asyncio.to_thread(lambda: list(rows))
+    return await on_thread(lambda: list(rows))
 
 
 async def _change(exchange: Exchange, job_id: int, asked: changes.JobChanges) -> None:

@@ -1,6 +1,5 @@
 """The routes of nodes and their groups."""
 
-import asyncio
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -20,6 +19,7 @@ from packhorse.model.spec import grammar
 from packhorse.model.spec.properties import parse_value
 from packhorse.model.spec.states import NodeState
 from packhorse.model.spec.values import GroupName
+from packhorse.system.turns import on_thread
 
 CORES_IN_USE = "HPCCoresInUse"
 
@@ -43,7 +43,7 @@ async def list_nodes(exchange: Exchange) -> Rows:
         end = paging.offset + paging.limit
         return paging.page([_shown(row, names) for row in found[paging.offset : end]], end < len(found), len(found))
 
-    return await asyncio.to_thread(page)
+    return await on_thread(page)
 
 
 @endpoint("GET", "/nodes/{node}", "/Node/{node}")

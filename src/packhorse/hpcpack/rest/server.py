@@ -1,6 +1,5 @@
 """Serves a request under /hpc or /WindowsHPC. Importing a module of routes registers them."""
 
-import asyncio
 from functools import cache
 from typing import Any
 
@@ -8,6 +7,7 @@ from aiohttp import web
 from sqlalchemy.exc import DBAPIError
 
 from packhorse.head.api import routing
+from packhorse.head.api.bodies import read_body
 from packhorse.head.api.routing import Call, storable
 from packhorse.head.auth.callers import Caller, basic_credentials
 from packhorse.head.context import HeadContext
@@ -16,6 +16,7 @@ from packhorse.hpcpack.rest.exchange import ENDPOINTS, Exchange
 from packhorse.hpcpack.rest.listing import DEFAULT_ROWS
 from packhorse.hpcpack.rest.replies import Fault, Reply, Rows
 from packhorse.model.errors import NoSuchJob, NoSuchNode, NoSuchTask, NotFound, PackhorseError
+from packhorse.system.turns import on_thread
 
 _AS_USER = "x-ms-as-user"
 # HPC Pack's numbers for its errors.
@@ -33,7 +34,7 @@ async def serve(context: HeadContext, request: web.Request) -> web.StreamRespons
     try:
         if request.body_exists:  # A stranger's body is never read, and a token may die while a slow one arrives.
             await context.callers.identify(request)
-        body = await routing.read_body(request)
+        body = await read_body(request)
         caller, login = await _caller(context, request)
         if match.http_exception:
             if not old and segments[1:] and segments[1].lower() in ("signalr", "negotiate"):
@@ -106,6 +107,6 @@ def _code(status: int, error: Exception) -> int:
 async def _response(reply: Reply, xml: bool, status: int, headers: dict[str, str]) -> web.Response:
     write = replies.as_xml if xml else replies.as_json
     is_long = isinstance(reply, Rows) and len(reply.rows) > DEFAULT_ROWS
-    body = await asyncio.to_thread(write, reply) if is_long else write(reply)
+    body = await on_thread(write, reply) if is_long else write(reply)
     kind = "application/xml" if xml else "application/json"
     return web.Response(body=body, status=status, headers=headers, content_type=kind, charset="utf-8")

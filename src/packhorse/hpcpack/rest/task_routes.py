@@ -1,7 +1,5 @@
 """The routes of tasks and sub-tasks."""
 
-import asyncio
-
 from aiohttp import web
 from msgspec.structs import replace
 
@@ -19,6 +17,7 @@ from packhorse.model.errors import InvalidRequest, NoSuchTask, NotFound
 from packhorse.model.spec import grammar
 from packhorse.model.spec.specs import TaskSpec
 from packhorse.model.spec.states import TaskState, TaskType
+from packhorse.system.turns import on_thread
 
 TASK, OLD_TASK = JOB + "/tasks/{task_id}", OLD_JOB + "/Task/{task_id}"
 _SUBTASK, _OLD_SUBTASK = TASK + "/subtasks/{subtask_id}", OLD_TASK + "/SubTask/{subtask_id}"
@@ -58,7 +57,7 @@ async def list_tasks(exchange: Exchange, job_id: int) -> Rows:
     tasks = {task.id: task for task in found.tasks}
     shown = (views.task_values(TaskView(job, tasks[row.task_id], row.subtask), names) for row in found.rows)
     ids = [(row.task_id, row.subtask.subtask_id if row.subtask else 0) for row in found.rows] or [(0, 0)]
-    return paging.page(await asyncio.to_thread(lambda: list(shown)), found.more, found.total, ids[-1])
+    return paging.page(await on_thread(lambda: list(shown)), found.more, found.total, ids[-1])
 
 
 @endpoint("POST", JOB + "/tasks", OLD_JOB + "/Tasks", guard=native.add_task)

@@ -1,7 +1,5 @@
 """The buttons of a job's pages."""
 
-import asyncio
-
 from aiohttp import web
 
 from packhorse.head.api import job_control_routes
@@ -13,6 +11,7 @@ from packhorse.model.api import Receipt
 from packhorse.model.errors import WrongState
 from packhorse.model.spec.states import TaskState
 from packhorse.model.text import plural
+from packhorse.system.turns import on_thread
 from packhorse.web.forms import Form
 from packhorse.web.views.jobs import job_of
 from packhorse.web.visits import Outcome, Visit, action, attempt_all, download, page
@@ -80,7 +79,7 @@ async def act_on_task(visit: Visit, form: Form, job_id: int, task_id: int, verb:
 @page(_JOB + "/export")
 async def export(visit: Visit, job_id: int) -> web.Response:
     job, specs = await job_of(visit, job_id), await task_specs(visit, job_id)
-    return download(f"job {job_id}", await asyncio.to_thread(jobxml.write_job, job, specs))
+    return download(f"job {job_id}", await on_thread(jobxml.write_job, job, specs))
 
 
 def reported(receipt: Receipt, message: str, go: str = "") -> Outcome:

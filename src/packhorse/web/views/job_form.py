@@ -1,6 +1,5 @@
 """New Job and Modify Job. A task's command is a shell line with HPC Pack's placeholders, as for `job submit`."""
 
-import asyncio
 import shlex
 from collections.abc import Mapping
 from typing import Any
@@ -19,6 +18,7 @@ from packhorse.model.spec.checks import checked_task
 from packhorse.model.spec.properties import stage_of
 from packhorse.model.spec.specs import JobSpec, TaskSpec
 from packhorse.model.spec.states import JobState, TaskState
+from packhorse.system.turns import on_thread
 from packhorse.web import command_lines, fields
 from packhorse.web.fields import Typed
 from packhorse.web.forms import Form
@@ -49,7 +49,7 @@ async def create(visit: Visit, form: Form) -> Outcome:
     file, specs = jobxml.JobFile(JobSpec(), [], frozenset(), []), _checked(form, tasks)
     if upload:
         with form.blaming("file"):
-            file = jobxml.current(await asyncio.to_thread(jobxml.read_job, upload[1]))
+            file = jobxml.current(await on_thread(jobxml.read_job, upload[1]))
     elif not tasks and submit and not job.values.get("run_until_canceled"):
         form.errors["tasks"] = "Add a task, or choose a job file."
     if form.text("preview") or form.errors:

@@ -1,6 +1,5 @@
 """The pages and forms of job templates."""
 
-import asyncio
 from pathlib import PurePath
 from urllib.parse import quote
 
@@ -11,6 +10,7 @@ from packhorse.hpcpack.xml import templatexml
 from packhorse.model.spec import grammar as g
 from packhorse.model.templates.items import KINDS, kind_of
 from packhorse.model.templates.template import AccessChange, Item, Right, Template
+from packhorse.system.turns import on_thread
 from packhorse.web.forms import Form
 from packhorse.web.views.job_actions import reported
 from packhorse.web.visits import Outcome, Page, Visit, action, download, page
@@ -44,9 +44,7 @@ async def create(visit: Visit, form: Form) -> Outcome:
     template, notes = Template(name=form.text("name").strip()), list[str]()
     if upload := form.file("file"):
         with form.blaming("file"):
-            file = await asyncio.to_thread(
-                templatexml.read_template, upload[1], template.name, PurePath(upload[0]).stem
-            )
+            file = await on_thread(templatexml.read_template, upload[1], template.name, PurePath(upload[0]).stem)
             template, notes = file.template, file.notes
     template.description = form.text("description") or template.description
     with form.sending("name"):
