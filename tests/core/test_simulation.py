@@ -52,10 +52,11 @@ COMMON = ("priority", "resources", "pool", "runtime")
 SEEDS = int(os.environ.get("PACKHORSE_TEST_SEEDS", "60"))
 
 
-def random_task(rng, names, unit):
+def random_task(rng, names, unit, hungry=False):
     command = rng.choice(
         ["true", "true", "sleep 0.03", "sleep 1", "sleep 4 ignore", "sleep 2 if 7", "exit 1 if 3", "exit 1 on n3"]
     )
+    command += rng.choice(["", " eat 700", " eat 900 if 2", " eat 5000 if 1"]) if hungry else ""
     fields = {"name": rng.choice("abcdef")}
     if rng.random() < 0.5:
         fields["sweep"] = Sweep(1, rng.choice([2, 5] if command.startswith(("sleep 1", "sleep 4")) else [5, 40]))
@@ -76,6 +77,24 @@ def random_task(rng, names, unit):
     return TaskSpec(
         command, **fields, **{key: value for key, value in rare.items() if rng.random() < chance.get(key, 0.05)}
     )
+
+
+def random_claims(rng):
+    """A job whose runs claim things beside their slots."""
+    wishes = {
+        "gpu_share": rng.choice([0.25, 1 / 3, 0.7]),
+        "consumables": rng.choice([{"disk": 4}, {"disk": 7, "x": 1}, {"x": 2}]),
+        "priority": rng.choice([1000, 3000]),
+        "runtime": rng.choice([3, 8]),
+        "retries": 1,
+    }
+    job = {key: value for key, value in wishes.items() if rng.random() < 0.45}
+    if rng.random() < 0.5:
+        job |= {rng.choice(["process_memory", "node_memory"]): 200, "memory_ceiling": rng.choice([800, 4000])}
+    rare = {"exclusive": True, "single_node": True, "resources": Resources(3)}
+    job |= {key: value for key, value in rare.items() if rng.random() < 0.1}
+    tasks = [random_task(rng, [], Unit.CORE, hungry=True) for _ in range(rng.randint(1, 2))]
+    return events.CreateJob(rng.choice([USER, "bob"]), api.NewJob(spec=JobSpec(**job), tasks=tasks))
 
 
 def random_job(world, known):
@@ -121,6 +140,8 @@ def random_job(world, known):
         chosen, tasks = {"type": JobType.ADMIN}, [TaskSpec("sleep 1", required_nodes=(name,)) for name in world.nodes]
     elif rng.random() < 0.25:
         return random_slurm_job(world, known)
+    elif rng.random() < 0.3:
+        return random_claims(rng)
     return events.CreateJob(rng.choice([USER, USER, "bob"]), api.NewJob(spec=JobSpec(**chosen), tasks=tasks))
 
 
@@ -183,6 +204,7 @@ def random_policy(rng):
         "activation_filter": "/filter",
     }
     chosen = {name: value for name, value in choices.items() if rng.random() < (0.6 if name == "preemption" else 0.3)}
+    chosen["node_resources"] = {"disk": 10, "n1/disk": 4}
     return chosen | {"pools": {"a": 2, "b": 1}, "licenses": {"x": 3}, "console_enabled": True, "hold_duration": 3}
 
 

@@ -47,7 +47,7 @@ from packhorse.node import core
 from packhorse.scheduler import events
 from packhorse.scheduler.admission.reviews import Unreviewed
 from packhorse.scheduler.core import Scheduler
-from packhorse.scheduler.invariants import check_invariants, check_quotas
+from packhorse.scheduler.invariants import check_invariants, check_quotas, check_resources
 from packhorse.scheduler.placement import pending_reasons
 from packhorse.store import elements, queries, recovery, writes
 from packhorse.store.database import migrate, open_database
@@ -123,6 +123,9 @@ class FakeRunner:
         fails = failure and failure[3] in (None, self.node.name) and failure[5] in (None, str(launch.number))
         seconds = float(sleep[1]) if sleep and sleep[3] in (None, str(launch.number)) else 0.001
         seconds = 0.001 if fails and self.says("at once") else seconds
+        hunger = self.says(r"eat (\d+)( if (\d+))?")
+        if hunger and hunger[3] in (None, str(launch.number)) and 0 < self.order.memory_mb < int(hunger[1]):
+            self.outcome = Outcome.OUT_OF_MEMORY
         self.after_running(seconds, self.end, launch, int(failure[1]) if fails else 0)
         if self.order.runtime:
             self.after_running(self.order.runtime, self.interrupt, launch, Outcome.TIMED_OUT, self.order.grace)
@@ -321,7 +324,7 @@ class Link:
 class CheckedScheduler(Scheduler):
     """The real one, with its invariants checked after every event and every pass."""
 
-    _held = None
+    _held = _claimed = None
 
     def handle(self, event, now):
         answer = super().handle(event, now)
@@ -336,6 +339,7 @@ class CheckedScheduler(Scheduler):
     def _check(self):
         check_invariants(self.cluster)
         self._held = check_quotas(self.cluster, self._held)
+        self._claimed = check_resources(self.cluster, self._claimed)
 
 
 class HeadCrash(Exception):
@@ -502,7 +506,8 @@ class World:
             if other is not runner and other.launch and not other.dead and isinstance(other.order, Start):
                 kin = other.order.job_id == order.job_id and (order.step or other.order.step)
                 assert kin or not set(other.order.cores) & set(order.cores), "two tasks share a core"
-                assert kin or not set(other.order.gpus) & set(order.gpus), "two tasks share a GPU"
+                may_share = kin or (order.shares_gpu and other.order.shares_gpu)
+                assert may_share or not set(other.order.gpus) & set(order.gpus), "two tasks share a GPU"
 
     def note_hook(self, node, runner, launch):
         self.hook_runs.append(launch)

@@ -15,6 +15,7 @@ from packhorse.client.calls import Client
 from packhorse.client.home import Home
 from packhorse.model import api
 from packhorse.model.errors import PackhorseError
+from packhorse.model.spec import grammar
 from packhorse.slurm import units
 
 _SCHEDULER = "packhorse.scheduler"
@@ -96,6 +97,23 @@ def megabytes(value: str) -> int:
         if size := units.parse_megabytes(value):
             return size
     raise ValueError(f"{value!r} is not a size. Expected megabytes above 0, or a whole number with K, M, G or T.")
+
+
+def memory_range(value: str) -> tuple[int, int]:
+    """A size, or the first and the largest as `1G-8G`."""
+    first, dash, most = value.partition("-")
+    sizes = megabytes(first or value), megabytes(most if dash else first)
+    if sizes[0] > sizes[1]:
+        raise ValueError(f"{value!r} begins above its end.")
+    return sizes
+
+
+def gpu_amount(value: str) -> float:
+    """Whole GPUs, or a share of one."""
+    with suppress(ValueError):
+        if (amount := grammar.SHARE.parse(value)) < 1 or amount.is_integer():
+            return amount
+    raise ValueError(f"{value!r} is not a whole number of GPUs, or a share of one such as 0.25 or 1/3.")
 
 
 def listen_address(text: str) -> tuple[str, int]:

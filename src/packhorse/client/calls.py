@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
+from packhorse.client import resizing
 from packhorse.client.endpoints import Endpoint
 from packhorse.client.transport import Transport, quote
 from packhorse.model import api
@@ -65,13 +66,22 @@ class Client:
     def signal_job(self, job_id: int, how: api.JobSignal) -> Receipt:
         return self.change("POST", f"/jobs/{job_id}/signal", how)
 
-    def retry(self, job_id: int, only: Mapping[int, RangeSet] | None = None) -> Receipt:
+    def retry(
+        self,
+        job_id: int,
+        only: Mapping[int, RangeSet] | None = None,
+        memory: resizing.Memory | None = None,
+        timeout: float | None = None,
+    ) -> Receipt:
         """Requeue a job that has ended. Requeueing one that runs would interrupt it."""
-        state = self.job(job_id).state
+        job = self.job(job_id)
+        state = job.state
         if state is JobState.FINISHED:
             raise WrongState(f"Job {job_id} is Finished, so nothing of it is left to run again.")
         if not state.ended and state is not JobState.CANCELING:
             raise WrongState(f"Job {job_id} is still {state}. It can be retried when it has ended.")
+        if memory or timeout:
+            resizing.resize(self, job, memory, timeout)
         if only is not None:
             spans = {task_id: numbers.spans() for task_id, numbers in only.items()}
             return self.change("POST", f"/jobs/{job_id}/requeue", api.JobRequeue(only=spans))

@@ -109,10 +109,22 @@ class Job:
         number, reach = parse_value("The signal", SIGNAL, str(signal)), Reach.COMMAND if command_only else Reach.ALL
         self._client.signal_job(self.id, api.JobSignal(signal=number, reach=reach))
 
-    def retry(self, *, where: str | Iterable[str] = ()) -> None:
-        """Run again whatever of a failed or canceled job did not finish, or of that what meets `where`."""
+    def retry(
+        self,
+        *,
+        where: str | Iterable[str] = (),
+        memory_mb: int | tuple[int, int] | None = None,
+        timeout: float | None = None,
+    ) -> None:
+        """Run again whatever of a failed or canceled job did not finish, or of that what meets `where`.
+
+        `memory_mb` and `timeout` change what each of those runs has. A pair is the first size and the ceiling.
+        """
+        memory = (memory_mb, memory_mb) if isinstance(memory_mb, int) else memory_mb
+        if (memory and not 0 < memory[0] <= memory[1]) or (timeout is not None and timeout <= 0):
+            raise InvalidRequest("memory_mb and timeout must be above 0, and a ceiling no less than the first size.")
         only = runs_where(self._client, self.id, conditions) if (conditions := _terms(where)) else None
-        self._client.retry(self.id, only)
+        self._client.retry(self.id, only, memory, timeout)
 
 
 class Cluster:

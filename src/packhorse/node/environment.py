@@ -18,7 +18,7 @@ from packhorse.model.spec.placeholders import INPUT_VARIABLES, point_variables
 from packhorse.model.spec.states import TaskType
 from packhorse.model.spec.syntaxes import syntax_of
 from packhorse.model.spec.values import INT32_MAX
-from packhorse.node import gpus, mpi
+from packhorse.node import gpus, mpi, thread_pools
 
 ATTEMPT_VARIABLE = "PACKHORSE_ATTEMPT"
 TOKEN_VARIABLE = "PACKHORSE_TOKEN_FILE"
@@ -91,6 +91,7 @@ def work_environment(
     user = {**(basics if account.shell and not is_whole(order) else {}), **user_files}
     levels = {**system_file, **host.system, **user, **syntax_of(spec).environment(account.home), **asked_for(order)}
     variables = {name: value for name, value in levels.items() if value is not None and name not in _OPTIONAL}
+    variables |= thread_pools.variables(order, levels)
 
     nodes = " ".join([str(len(order.nodes)), *(f"{name} {cores}" for name, cores in order.nodes)])
     nodes = nodes if len(nodes) <= NODE_LIST_LIMIT else "OVERFLOW"
@@ -132,7 +133,7 @@ def _job_variables(order: Start) -> dict[str, str | None]:
     """If they are the whole environment of a task that submitted the job, some are true of that task only."""
     if ATTEMPT_VARIABLE not in (given := order.job_env):
         return given
-    stale = mpi.stale(given, same_nodes=order.attached)
+    stale = mpi.stale(given, same_nodes=order.attached) | thread_pools.stale(given)
     if x11.AUTHORITY_PREFIX in (given.get("XAUTHORITY") or ""):
         stale = stale.union(x11.DISPLAY_VARIABLES)
     if not order.step:

@@ -1,8 +1,10 @@
 """The values of the options for GPUs, licences, priority and mail."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
+from packhorse.model.claims import parse_amount
 from packhorse.model.spec import grammar
 from packhorse.model.spec.specs import JobSpec
 from packhorse.model.spec.states import Occasion
@@ -10,6 +12,8 @@ from packhorse.slurm.options import unsupported
 
 LABELS = ("wckey", "extra", "mcs-label")
 """The options that become custom properties of the same names."""
+
+SHARD = "shard"
 
 _HIGHEST_PRIORITY = 4000
 _GPUS = re.compile(r"(?:([^:,]+):)?([0-9]{1,9})")
@@ -39,17 +43,38 @@ def parse_gpus(text: str) -> list[tuple[str, int]]:
 
 def parse_gres(text: str) -> list[tuple[str, int]]:
     """The GPUs on each node."""
-    if text.lower() == "none":
-        return []
-    gpus = []
-    for item in text.split(","):
+    return _devices("gpu", text)
+
+
+def parse_shards(text: str) -> list[tuple[str, int]]:
+    return _devices(SHARD, text)
+
+
+def parse_consumables(text: str) -> dict[str, int]:
+    """The generic resources that are no GPUs."""
+    amounts: dict[str, int] = {}
+    for name, rest in _generic_resources(text):
+        if name not in ("gpu", SHARD):
+            if ":" in rest:
+                raise unsupported(f"A type of the generic resource {name}")
+            amounts[name.lower()] = amounts.get(name.lower(), 0) + parse_amount(rest)
+    return amounts
+
+
+def _devices(kind: str, text: str) -> list[tuple[str, int]]:
+    asked = (rest for name, rest in _generic_resources(text) if name == kind)
+    counted = (rest if ":" in rest or rest.lstrip("-").isdecimal() else f"{rest}:1" for rest in asked)
+    return [each for rest in counted for each in parse_gpus(rest)]
+
+
+def _generic_resources(text: str) -> Iterator[tuple[str, str]]:
+    """Each name, and what follows it."""
+    for item in text.split(",") if text.lower() != "none" else ():
         if not (found := _GRES.fullmatch(item)):
-            raise ValueError("expected gpu, gpu:N or gpu:TYPE:N")
-        if found[1] != "gpu":
-            raise unsupported(f"The generic resource {found[1]}")
-        rest = found[2] or "1"
-        gpus += parse_gpus(rest if ":" in rest or rest.lstrip("-").isdecimal() else f"{rest}:1")
-    return gpus
+            raise ValueError("expected NAME, NAME:N or gpu:TYPE:N")
+        if found[1] == "mps":
+            raise unsupported("The generic resource mps", "Ask for shards.")
+        yield found[1], found[2] or "1"
 
 
 def parse_priority(text: str) -> int:

@@ -5,12 +5,13 @@ import pwd
 import time
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import TYPE_CHECKING
 
 from packhorse.client.calls import Client
 from packhorse.model import api, hostlists
 from packhorse.model.api import JobInfo
+from packhorse.model.claims import show_amount
 from packhorse.model.errors import NotAllowed, NotFound
 from packhorse.model.reasons import OUT_OF_MEMORY_STATUS, Cap, EndCause, PendingCode
 from packhorse.model.spec import grammar
@@ -200,7 +201,21 @@ class Job:
     def gres(self) -> str | None:
         """Of another user's job, only what it holds can be seen."""
         gpus = max(self.info.gpus.values(), default=0) or self.task.gpus
-        return f"gres:gpu:{gpus}" if gpus else None
+        asked = {"gpu": str(gpus)} if gpus else {}
+        if share := self.spec.gpu_share:
+            asked["shard"] = f"{share * _shards_per_gpu(self.client):.4g}"
+        asked |= {name: show_amount(count) for name, count in self.spec.consumables.items()}
+        return ",".join(f"gres:{name}:{count}" for name, count in asked.items()) or None
+
+    @property
+    def awaited_resources(self) -> list[str]:
+        """The generic resources that it waits for."""
+        pending = self.info.pending if self.pending and self.spec.has_claims else None
+        if pending and pending.code is PendingCode.LICENSES:
+            return [shortage.name for shortage in pending.shortages]
+        if pending and (claim := pending.claim):
+            return (["shard"] if claim.gpu_parts else []) + [name for name, _ in claim.counts]
+        return []
 
     @cached_property
     def user_id(self) -> str:
@@ -266,3 +281,8 @@ def _users(arguments: Arguments) -> set[str]:
 
 def _nodes(arguments: Arguments) -> set[str]:
     return set(expand(arguments.values.get("nodelist", "").lower()))
+
+
+@lru_cache(maxsize=1)
+def _shards_per_gpu(client: Client) -> int:
+    return int(client.parameters()["GpuShards"])

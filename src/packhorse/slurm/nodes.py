@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from packhorse.client.calls import Client
 from packhorse.model import hostlists
 from packhorse.model.api import NodeInfo, Reservation
+from packhorse.model.claims import show_amount
 from packhorse.model.spec.states import NodeState
 from packhorse.model.spec.values import BUILT_IN_GROUPS
 from packhorse.slurm.columns import natural
@@ -74,11 +75,14 @@ def features(node: NodeInfo) -> str:
 
 
 def gres(node: NodeInfo) -> str:
-    return f"gpu:{len(node.gpus)}" if node.gpus else "(null)"
+    gpus = [f"gpu:{len(node.gpus)}"] if node.gpus else []
+    return ",".join(gpus + [f"{name}:{show_amount(each.total)}" for name, each in node.resources.items()]) or "(null)"
 
 
 def gres_used(node: NodeInfo) -> str:
-    return f"gpu:{sum(gpu.job_id is not None for gpu in node.gpus)}" if node.gpus else "(null)"
+    used = sum(gpu.shared or gpu.job_id is not None for gpu in node.gpus)
+    gpus = [f"gpu:{used:g}"] if node.gpus else []
+    return ",".join(gpus + [f"{name}:{show_amount(each.in_use)}" for name, each in node.resources.items()]) or "(null)"
 
 
 def partitions(nodes: list[NodeInfo]) -> dict[str, list[NodeInfo]]:

@@ -76,6 +76,7 @@ def of_licenses(client: Client, name: str) -> list[Record]:
     for info in jobs.fetch(client, Arguments(), jobs.LIVE_STATES):
         if units := sum(info.allocation.values()):
             used.update({each: count or units for each, count in grammar.license_counts(info.spec.licenses).items()})
+            used.update({each: count * info.counts.running for each, count in info.spec.consumables.items()})
     return [
         [
             {"LicenseName": each},

@@ -19,7 +19,7 @@ from packhorse.model.spec.values import BUILT_IN_GROUPS, Layout, Resources
 from packhorse.model.templates.template import DEFAULT as DEFAULT_TEMPLATE
 from packhorse.slurm import dependencies, extras, forwarding, ids, inheritance, timing, units
 from packhorse.slurm.layout.sizes import Request, node_names
-from packhorse.slurm.options import Arguments, Command, Failure, value_of
+from packhorse.slurm.options import Arguments, Command, Failure, unsupported, value_of
 from packhorse.system import plugins
 
 _MEMORY_VARIABLES = {
@@ -45,7 +45,10 @@ def job_spec(
     request.warn(command.name)
     partitions = grammar.NAMES.parse(values.get("partition", ""))
     memory = arguments.last_of(*_MEMORY_VARIABLES)
-    megabytes = value_of(arguments, memory, units.parse_megabytes) or 0
+    megabytes, ceiling = value_of(arguments, memory, _parse_memory) or (0, 0)
+    if ceiling and memory != "mem":
+        raise unsupported(f"A range for --{memory}", "Give it to --mem.")
+    share, share_type = _gpu_share(arguments, client)
     variables = inheritance.environment(arguments)
     variables = {key: value for key, value in variables.items() if not _ENCLOSING_JOB.fullmatch(key)}
     variables |= submitter_variables()
@@ -64,7 +67,9 @@ def job_spec(
         custom_properties={name: values[name] for name in extras.LABELS if values.get(name)},
         priority=value_of(arguments, "priority", extras.parse_priority) or JobSpec().priority,
         layout=shape.layout,
-        gpu_type=request.gpu_type,
+        gpu_type=request.gpu_type or share_type,
+        gpu_share=share,
+        consumables=value_of(arguments, "gres", extras.parse_consumables) or {},
         runtime=value_of(arguments, "time", units.parse_limit),
         min_runtime=value_of(arguments, "time-min", units.parse_limit),
         deadline=value_of(arguments, "deadline", units.parse_moment),
@@ -82,6 +87,7 @@ def job_spec(
         env={**forwarding.UNSET} if x11 else {},
         node_memory=per_node,
         process_memory=per_core,
+        memory_ceiling=ceiling,
         plugin_options=dict(options),
         x11=x11,
         licenses=value_of(arguments, "licenses", extras.parse_licenses) or (),
@@ -92,6 +98,25 @@ def job_spec(
         raise Failure("Incompatible begin and deadline time specification")
     spec = replace(spec, **value_of(arguments, "nice", timing.parse_nice) or {})
     return inheritance.inherited(arguments, spec, variables)
+
+
+def _parse_memory(text: str) -> tuple[int, int]:
+    """A size, and the ceiling if it is a range such as 1G-8G."""
+    first, dash, most = text.partition("-")
+    sizes = units.parse_megabytes(first), units.parse_megabytes(most) if dash else 0
+    if dash and not 0 < sizes[0] <= sizes[1]:
+        raise ValueError("a range must begin above 0, and not above its end")
+    return sizes
+
+
+def _gpu_share(arguments: Arguments, client: Client) -> tuple[float, str]:
+    """The part of a GPU that its shards make up, and that GPU's type."""
+    asked = value_of(arguments, "gres", extras.parse_shards) or []
+    if not (shards := sum(count for _, count in asked)):
+        return 0, ""
+    if shards > (of_a_gpu := int(client.parameters()["GpuShards"])):
+        raise Failure(f"Invalid generic resource (gres) specification: a GPU has {of_a_gpu} shards (GpuShards)")
+    return shards / of_a_gpu, max(kind for kind, _ in asked)
 
 
 def check_licenses(client: Client, job: JobSpec) -> None:

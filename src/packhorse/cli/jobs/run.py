@@ -18,9 +18,10 @@ from packhorse.cli.options import (
     JobId,
     WholeNumber,
     connect,
+    gpu_amount,
     job_argument,
     json_option,
-    megabytes,
+    memory_range,
     print_json,
     scheduler_option,
     seconds,
@@ -29,6 +30,7 @@ from packhorse.cli.options import (
 from packhorse.client import caller
 from packhorse.client.calls import Client
 from packhorse.client.interrupts import CtrlC, Reader
+from packhorse.client.resizing import Memory, memory_fields
 from packhorse.client.results import runs_where
 from packhorse.model import api
 from packhorse.model.api import JobInfo, Receipt
@@ -49,6 +51,12 @@ _PARALLEL_SEPARATOR = re.compile(r"::::?\+?")
 _PARALLEL_ONLY = re.compile(r"(?<![${])\{(?:%|\+?/?\.\.\.?|\+[./]|\d(?:\.|//?|/\.)|\d?=.*=)\}|(?<![^/])\{[1-9]\}")
 """GNU parallel's placeholders that we lack. `{1}` counts only where it cannot be in a pattern or a format."""
 _COUNT = WholeNumber(1, INT32_MAX)
+_memory_option = click.option(
+    "--memory",
+    metavar="SIZE[-SIZE]",
+    type=memory_range,
+    help="Memory for each run, as 500 or 2G. One that uses more is killed. With 1G-8G it is repeated with double.",
+)
 _detach_option = click.option("--detach", is_flag=True, help="Print the job's id and return at once.")
 
 
@@ -70,7 +78,7 @@ _detach_option = click.option("--detach", is_flag=True, help="Print the job's id
               help="Wait until that job is Finished. May be repeated.")  # fmt: skip
 @click.option("--halt-after", metavar="N", type=WholeNumber(1, MAX_SUBTASKS), help="Stop all when N runs have failed.")
 @click.option("--cores", metavar="N", type=_COUNT, default=1, help="Cores for each run, on one node.")
-@click.option("--gpus", metavar="N", type=WholeNumber(0, INT32_MAX), default=0, help="GPUs for each run.")
+@click.option("--gpus", metavar="N", type=gpu_amount, default="0", help="GPUs for each run, or a share such as 0.25.")
 @click.option("--gpu-type", metavar="TYPE", default="", help="A word of the GPUs' model, such as a100, or a group.")
 @click.option("--max-parallel", metavar="N", type=_COUNT, help="The most runs at a time.")
 @click.option("--retries", metavar="N", type=WholeNumber(0, INT32_MAX), help="Reruns after a bad exit.")
@@ -78,9 +86,9 @@ _detach_option = click.option("--detach", is_flag=True, help="Print the job's id
 @click.option("--output-dir", "folder", metavar="DIR", type=click.Path(file_okay=False),
               help="Write INDEX.out and INDEX.err there. An earlier job's files are never overwritten.")  # fmt: skip
 @click.option("--workdir", metavar="DIR", help="Run there, and not in this folder. '' is the home folder on the node.")
-@click.option(
-    "--memory", metavar="MB", type=megabytes, help="Memory for each run, as 500 or 2G. One that uses more is killed."
-)
+@_memory_option
+@click.option("--resource", "resources", metavar="NAME=N", multiple=True,
+              help="So much of a resource of the node or the cluster for each run. May be repeated.")  # fmt: skip
 @click.option("--group", "groups", multiple=True, help="Use only nodes in this node group. May be repeated.")
 @click.option("--name", help="The job's name. By default, the program's.")
 @click.option("--priority", help="0 to 4000, or Lowest, BelowNormal, Normal, AboveNormal, Highest.")
@@ -101,14 +109,15 @@ def run(
     parents: tuple[int, ...],
     halt_after: int | None,
     cores: int,
-    gpus: int,
+    gpus: float,
     gpu_type: str,
     max_parallel: int | None,
     retries: int | None,
     timeout: float | None,
     folder: str | None,
     workdir: str | None,
-    memory: int | None,
+    memory: Memory | None,
+    resources: tuple[str, ...],
     groups: tuple[str, ...],
     name: str | None,
     priority: str | None,
@@ -141,7 +150,7 @@ def run(
         list(command),
         skip_existing=skip_existing,
         resources=Resources(cores, cores),
-        gpus=gpus,
+        gpus=int(gpus),
         single_node=True,
         workdir=_working_directory(workdir),
         split_streams=True,
@@ -164,7 +173,9 @@ def run(
         resources=Resources(max=min(max_parallel * cores, INT32_MAX)) if max_parallel else None,
         template=template,
         retries=retries or 0,
-        process_memory=-(-(memory or 0) // cores),
+        **memory_fields(memory or (0, 0), cores),
+        gpu_share=gpus % 1,
+        consumables=parse_value("--resource", grammar.AMOUNTS, ",".join(resources)),
         node_groups=groups,
         gpu_type=gpu_type,
         env=dict.fromkeys(DISPLAY_VARIABLES if x11 else ()),
@@ -199,10 +210,14 @@ def _waiting_for(client: Client, job: JobSpec, parents: tuple[int, ...]) -> JobS
 @click.command()
 @job_argument
 @where_option
+@_memory_option
+@click.option("--timeout", metavar="TIME", type=seconds, help="A new limit for each run: seconds, or 10m, 2h, 7d.")
 @_detach_option
 @scheduler_option
-def retry(job_id: int, conditions: tuple[str, ...], detach: bool) -> None:
+def retry(job_id: int, conditions: tuple[str, ...], memory: Memory | None, timeout: float | None, detach: bool) -> None:
     """Run again only what failed or was canceled. It waits as `run` does."""
+    if timeout == 0:
+        raise click.UsageError("--timeout must be above 0.")
     client = connect()
     only = runs_where(client, job_id, conditions) if conditions else None
     output = follow.Output(client, job_id, live_limit=1)
@@ -212,7 +227,9 @@ def retry(job_id: int, conditions: tuple[str, ...], detach: bool) -> None:
     # An administrator who retries another user's job must not hand it their own display.
     x11 = job.spec.x11 is not None and job.owner == client.identity().user
     piped = run_input.given_again(client.task(job_id, 1).spec) if job.counts.total == 1 else None
-    _see_through(client, lambda: client.retry(job_id, only), piped, lambda _: output, detach=detach, x11=x11)
+    _see_through(
+        client, lambda: client.retry(job_id, only, memory, timeout), piped, lambda _: output, detach=detach, x11=x11
+    )
 
 
 @click.command()

@@ -25,6 +25,8 @@ class Rules:
     """Whether its paths may have backslashes, drives and `~`, even on Linux."""
     makes_output_folders = False
     """Whether the folder of an output file is made if it is missing."""
+    sizes_thread_pools = False
+    """Whether it gets OMP_NUM_THREADS and its kin. Scripts for Slurm and HPC Pack expect to find those unset."""
     is_slurm_job = False
     """Whether it is a job or step of Slurm's, which needs Linux, sees the SLURM_* variables and has their layout."""
 
@@ -73,7 +75,7 @@ class Rules:
 
 
 class _Native(Rules):
-    names_inputs = has_client_paths = True
+    names_inputs = has_client_paths = sizes_thread_pools = True
 
     def __init__(self, spec: TaskSpec) -> None:
         super().__init__(spec)

@@ -18,7 +18,9 @@ from packhorse.scheduler.requirements import Selector
 from packhorse.scheduler.state import Job, Task
 
 _NODE_TASKS = {"NodePrepareTask": TaskType.NODE_PREP, "NodeReleaseTask": TaskType.NODE_RELEASE}
-_SHAPING_THE_SIZE = frozenset({"resources", "single_node", "node_groups", "node_group_op", "requested_nodes"})
+_SHAPING_THE_SIZE = frozenset(
+    {"resources", "gpu_share", "single_node", "node_groups", "node_group_op", "requested_nodes"}
+)
 
 
 def rules_for(cluster: Cluster, spec: JobSpec) -> Rules:
@@ -80,6 +82,8 @@ def check(cluster: Cluster, job: Job, spec: JobSpec, fields: Collection[str] = G
         return None
     rules = rules_for(cluster, spec)
     rules.check(spec, fields)
+    if spec.memory_ceiling and ("memory_ceiling" in fields or "process_memory" in fields):
+        _check_growth(rules, spec, _work(job))
     if _SHAPING_THE_SIZE.isdisjoint(fields):
         return job.ceiling
     if "IsExclusive" in rules.items:
@@ -100,6 +104,7 @@ def check_draft(cluster: Cluster, spec: JobSpec, work: list[TaskSpec]) -> None:
     """The same for a job that has not been made."""
     rules = rules_for(cluster, spec)
     rules.check(spec, GOVERNED)
+    _check_growth(rules, spec, work)
     if rules.has_sizes:
         check_size(rules, spec, unit_of(spec, work), work, partial(_measure, cluster, spec))
 
@@ -122,6 +127,7 @@ def check_late_task(cluster: Cluster, job: Job, spec: JobSpec, task: TaskSpec, r
     if spec.type is JobType.ADMIN:
         return None
     _check_sharing(rules, [task])
+    _check_growth(rules, spec, [task])
     if not rules.has_sizes:
         return None
     together = [*_work(job, replacing), task] if task.gpus or spec.gpu_share else [task]  # Only GPUs add up over tasks.
@@ -137,6 +143,13 @@ def check_stop(cluster: Cluster, job: Job, task: TaskSpec) -> None:
 
 def _work(job: Job, but: Task | None = None) -> list[TaskSpec]:
     return [task.spec for task in job.tasks if task.state is not TaskState.FINISHED and task is not but]
+
+
+def _check_growth(rules: Rules, spec: JobSpec, task_specs: Sequence[TaskSpec]) -> None:
+    """No run may grow to more for each unit than it could have asked for."""
+    if spec.memory_ceiling and spec.process_memory:
+        units = min((task.unit_range[0] for task in task_specs if not task.type.per_node), default=1)
+        rules.check_number("EstimatedProcessMemory", max(spec.process_memory, spec.memory_ceiling // units))
 
 
 def _check_sharing(rules: Rules, task_specs: Sequence[TaskSpec]) -> None:

@@ -32,6 +32,8 @@ class BackfillReservation(Struct, eq=False):
     """The soonest that it could start, once someone has asked."""
     imminent: bool = False
     """The attempts that stand in its way have been told to end."""
+    rivals: tuple["BackfillReservation", ...] = ()
+    """The earlier ones that may wait for what it claims."""
 
     def covers(self, node: Node, gpus: bool) -> bool:
         """Whether it reserves the node's GPUs, or else its cores."""
@@ -43,17 +45,23 @@ class BackfillReservation(Struct, eq=False):
         if gpus:
             return need.unit is Unit.GPU or need.selector.gpus > 0 or self.job.spec.gpu_share > 0
         # While it waits for a GPU, all the cores would stand idle for nothing. `kept_on` has the few that it needs.
-        # The same goes for a claim, which `against_claim` keeps for it meanwhile.
-        selector = need.selector
         return need.unit is not Unit.GPU and (
-            self.imminent or (selector.gpus_among(node, node.free) >= selector.gpus and selector.can_claim(node))
+            self.imminent
+            or (need.selector.gpus_among(node, node.free) >= need.selector.gpus and self._could_claim(node))
         )
+
+    def _could_claim(self, node: Node) -> bool:
+        """If not, it has no use for the cores yet. `against_claim` keeps what it lacks meanwhile."""
+        claim = self.need.selector.claim
+        if claim is None:
+            return True
+        return self.need.selector.can_claim(node) and not any(each.covers_claim(node, claim) for each in self.rivals)
 
     def covers_claim(self, node: Node, claim: Claim) -> bool:
         need, wanted = self.need, self.job.spec.consumables
         if node.name not in need.required if need.required else need.selector.why_not(node):
             return False
-        return any(name in wanted for name, _ in claim.counts)
+        return any(name in wanted for name, _ in claim.counts) or bool(claim.gpu_parts and self.covers(node, True))
 
 
 class BackfillReservations:
@@ -87,6 +95,10 @@ class BackfillReservations:
         if self.cover_all_cores and not (need.takes_gpus or job.spec.consumables):
             return None
         reservation = BackfillReservation(job, need, key, cluster.now if job.filter.blocks_queue else None)
+        if job.spec.has_claims:
+            reservation.rivals = tuple(
+                each for each in self._reserved if each.need.takes_gpus or each.job.spec.consumables
+            )
         self._reserved.append(reservation)
         if not (need.required or need.selector.gpus or job.spec.has_claims):
             admitted = feasibility.sizes_of(cluster, need.selector, need.unit).total()
@@ -127,7 +139,7 @@ class BackfillReservations:
             for name, claim in (lease.claims or {}).items():
                 node = self._cluster.nodes[name]
                 for each in self._reserved:
-                    if each.covers_claim(node, claim) or (claim.gpu_parts and each.covers(node, True)):
+                    if each.covers_claim(node, claim):
                         yield each
 
     def _unless_backfilled(self, job: Job, reservation: BackfillReservation | None) -> BackfillReservation | None:

@@ -26,6 +26,8 @@ class Step(NamedTuple):
 
 
 def _reason_or_nodes(job: Job) -> str:
+    if awaited := job.awaited_resources:
+        return f"({job.reason}:{','.join(awaited)})"
     return f"({job.reason})" if job.state in ("PENDING", "FAILED", *jobs.END_REASONS) else job.node_list
 
 

@@ -17,7 +17,11 @@ OPTIONS = (
         "TIME_LIMIT_90, TIME_LIMIT_80, TIME_LIMIT_50 or NONE. With ARRAY_TASKS an array's jobs mail one by one.",
     ),
     works("--mail-user=ADDRESS", "Where to send it."),
-    works("--mem=SIZE", "Memory on each node, in MB or with K, M, G or T.", "*_MEM_PER_NODE"),
+    works(
+        "--mem=SIZE",
+        "Memory on each node, in MB or with K, M, G or T. With 1G-8G it doubles after each kill.",
+        "*_MEM_PER_NODE",
+    ),
     works("--mem-per-cpu=SIZE", "Memory for each core.", "*_MEM_PER_CPU"),
     works("-p,--partition=GROUP,...", "Run in this node group, or the first of several that has room.", "*_PARTITION"),
     works("-q,--qos=NAME", "The job template, which sets defaults, limits and the pool.", "*_QOS"),

@@ -10,7 +10,11 @@ OPTIONS = (
     works("-n,--ntasks=N", "The number of tasks.", "srun:SLURM_NPROCS srun:SLURM_NTASKS"),
     works("--ntasks-per-node,--tasks-per-node=N", "The most tasks on each node.", "srun:SLURM_NTASKS_PER_NODE"),
     works("-c,--cpus-per-task=N", "Cores for each task.", "srun:SRUN_CPUS_PER_TASK"),
-    works("--gres=gpu[:TYPE][:N]", "GPUs on each node.", "*_GRES srun:SLURM_STEP_GRES"),
+    works(
+        "--gres=NAME[:TYPE][:N],...",
+        "GPUs, shards of one, or other resources on each node.",
+        "*_GRES srun:SLURM_STEP_GRES",
+    ),
     works("-G,--gpus=[TYPE:]N", "GPUs in all, the same number on each node or for each task.", "*_GPUS"),
     works("--gpus-per-node=[TYPE:]N", "GPUs on each node.", "*_GPUS_PER_NODE"),
     works("--gpus-per-task=[TYPE:]N", "GPUs for each task, which sees only its own.", "*_GPUS_PER_TASK"),
