@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Collection, Mapping
-from functools import cache
+from functools import cache, lru_cache
 
 from packhorse.model.errors import InvalidRequest
 from packhorse.model.spec import grid
@@ -201,21 +201,32 @@ def script_position(words: list[str]) -> int | None:
 
 def fill_script(spec: TaskSpec, script: str, number: int, point: Point) -> str:
     """Like `fill_braces`, but each value becomes a reference to its variable that suits the quotes around it."""
+    pieces, position = [], 0
+    for found, reference in _places(script, bool(spec.grid)):
+        if not (variable := data_variable(found, point)):
+            filled = brace_value(found, spec, number, point)
+        elif reference:
+            filled = reference % variable
+        elif found[0] in _PARTS or not grid.NUMBER.fullmatch(filled := point[found["name"]]):
+            raise InvalidRequest(
+                f"{found[0]} cannot stay data in shell arithmetic or after a here-document. Use ${variable} there."
+            )
+        pieces += script[position : found.start()], filled
+        position = found.end()
+    return "".join(pieces) + script[position:]
+
+
+@lru_cache(8)
+def _places(script: str, named: bool) -> list[tuple[re.Match[str], str]]:
+    """Each placeholder, with the form of a reference in its place. That is empty where none would be safe."""
     references = {"": '"${%s}"', '"': "${%s}", "'": "'\"${%s}\"'"}
-    pieces, previous = [], " "
+    places, previous = [], " "
     stack = [""]  # What is open, innermost last. Quoting starts afresh inside $( ) and backquotes.
-    for found in braces(named=bool(spec.grid), in_shell=True).finditer(script):
+    for found in braces(named=named, in_shell=True).finditer(script):
         token, inside = found[0], stack[-1]
         quote = inside if inside in references else ""
-        filled = brace_value(found, spec, number, point) if token[0] == "{" and token != "{" else token
-        if variable := data_variable(found, point):
-            if "((" not in stack and "<<" not in stack:
-                filled = references[quote] % variable
-            elif token in _PARTS or not grid.NUMBER.fullmatch(filled):
-                raise InvalidRequest(
-                    f"{token} cannot stay data in shell arithmetic or after a here-document. Use ${variable} there."
-                )
-        pieces.append(filled)
+        if token[0] == "{" and token != "{":
+            places.append((found, "" if "((" in stack or "<<" in stack else references[quote]))
         if inside in ("'", "#"):
             stack = stack[:-1] if token[-1] == {"'": "'", "#": "\n"}[inside] else stack
         elif token == inside and token in ('"', "`"):
@@ -227,4 +238,4 @@ def fill_script(spec: TaskSpec, script: str, number: int, point: Point) -> str:
         elif token == ")" and inside in ("(", "(("):
             stack[-1:] = ["("] if inside == "((" else []
         previous = token
-    return "".join(pieces)
+    return places
