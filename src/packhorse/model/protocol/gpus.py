@@ -25,6 +25,7 @@ class GpuDetails(Struct, kw_only=True):
     model: str
     memory_mb: int
     job_id: int | None
+    shared: float = 0
     used_memory_mb: int | None
     busy_percent: int | None
 

@@ -193,6 +193,8 @@ def _check_task_fits(cluster: Cluster, job: JobSpec, unit: Unit, task: TaskSpec)
         raise InvalidRequest(f"{subject} cannot ask for GPUs beside its cores, as it holds no cores.")
     if job.gpu_share and (task.gpus or unit in (Unit.GPU, Unit.NODE)):
         raise InvalidRequest(f"{subject} cannot have both whole GPUs and a share of one.", field="gpu_share")
+    if job.memory_ceiling and job.layout and not (task.is_rerunnable or task.type.per_node):
+        raise InvalidRequest("Its memory cannot grow, as it is never run again.", field="memory_ceiling")
     if job.memory_ceiling and job.process_memory and not task.type.per_resource:
         on_one_node = most == 1 or task.single_node or job.single_node or (job.layout and job.layout.tasks == 1)
         if least < most or not on_one_node:

@@ -19,7 +19,10 @@ def reconsider(cluster: Cluster, lease: Lease, result: AttemptResult, record: Su
     """Queue the run again if it lacked memory and could have more. Otherwise its message says why it cannot."""
     job, task, disposition = lease.job, lease.task, lease.disposition_of(result.number)
     is_wanted = task.default_state is TaskState.QUEUED and not (disposition and disposition.state.ended)
-    if not (_lacked_memory(lease, result, record) and is_wanted and task.spec.is_rerunnable):
+    if not (_lacked_memory(lease, result, record) and is_wanted):
+        return
+    if not task.spec.is_rerunnable:
+        record.error_message += " The task is not rerunnable, so it cannot have more."
         return
     had = claims.first_memory_mb(job.spec, task.spec) + lease.extra_mb(lease.node)
     most, bound = min(_bounds(cluster, lease), key=lambda each: each[0])
