@@ -129,7 +129,7 @@ def test_a_job_that_could_never_fit_is_refused_at_once(task, job, words):
     for name in ("n1", "n2"):
         world.add_node(name, cores=4, gpus=2)
     world.set_quota("user:*", cores=5, gpus=1, memory_mb=500, core_hours=3)
-    refused = world.job(world.submit(task, **job))
+    refused = world.job(world.submit(task, **{"process_memory": 1, **job}))
     assert refused.state == "Failed" and words in refused.error_message
 
 
@@ -200,16 +200,70 @@ def test_a_running_job_takes_its_cores_along_to_another_project_only_if_they_fit
 def test_no_run_starts_once_the_core_hours_are_used_until_the_next_period(each_database):
     world = World(cores=2, **QUIET)  # It begins at 08:00 UTC.
     world.set_quota(ANN, core_hours=3, period=Period.DAY)
-    job = world.submit(sweep(HOUR, runs=6))
-    world.advance(0.5 * HOUR)
-    restart(world, 0.25 * HOUR)
+    job = world.submit(sweep(HOUR / 2, runs=10))
+    world.advance(0.6 * HOUR)
+    restart(world, 0.15 * HOUR)
     assert used(world, ANN).core_hours == pytest.approx(1.5, abs=0.01)
     world.advance(15 * HOUR)
-    assert (len(world.launches), world.cores_of(job)) == (4, 0)
+    assert (len(world.launches), world.cores_of(job)) == (6, 0)
     assert "is 3 core-hours" in world.why(job) and "A new period begins" in world.why(job)
     world.advance(1.5 * HOUR)
     assert states(world, job) == ["Finished"]
     assert used(world, ANN).core_hours == pytest.approx(2, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    "task", [wide(2, 99 * HOUR), TaskSpec(f"sleep {99 * HOUR}", type=TaskType.SERVICE)], ids=["basic", "service"]
+)
+def test_work_without_a_time_limit_is_preempted_within_a_minute_and_runs_in_the_next_period(task):
+    world = World(cores=2, **QUIET)
+    world.set_quota(ANN, core_hours=3, period=Period.DAY)
+    job = world.submit(task)
+    world.advance(HOUR)
+    restart(world)
+    world.advance(14 * HOUR)
+    assert states(world, job) == ["Queued"] and "A new period begins" in world.why(job)
+    assert 3 <= used(world, ANN).core_hours <= 3 + 2 * 61 / HOUR
+    world.advance(1.5 * HOUR)
+    assert world.cores_of(job) == 2
+
+
+@pytest.mark.parametrize("before", [{"cores": 9}, {"core_hours": 99}, {"core_hours": 1, "period": Period.DAY}])
+def test_a_new_or_lower_cap_on_core_hours_spares_the_runs_that_are_under_way(before):
+    world = World(cores=2, **QUIET)
+    world.set_quota("user:*", **before)
+    earlier = world.submit(f"sleep {3 * HOUR}")
+    world.advance(60)
+    world.set_quota(ANN, core_hours=1, period=Period.MONTH)
+    world.advance(60)
+    later = world.submit(f"sleep {3 * HOUR}")
+    restart(world)
+    world.advance(3 * HOUR)
+    assert states(world, earlier, later) == ["Finished", "Queued"]
+
+
+def test_a_running_job_does_not_move_to_a_project_whose_core_hours_are_used():
+    world = World()
+    world.ask(events.ChangeQuota(QuotaChange(subject="project:a", core_hours=1), {Period.MONTH: {"project:a": HOUR}}))
+    with pytest.raises(InvalidRequest, match="project:a is 1 core-hours"):
+        world.modify(world.submit("sleep 99"), project="a")
+
+
+def test_a_cap_on_memory_is_not_escaped_by_asking_for_none():
+    world = World(cores=2)
+    grower, waiting = world.submit(sweep(10, runs=6)), world.submit("true", priority=1000)
+    world.set_quota(ANN, memory_mb=500)
+    world.set_quota("project:wing", memory_mb=500)
+    assert "must say how much" in world.job(world.submit("true")).error_message
+    world.advance(11)
+    assert world.cores_of(grower) == 1 and "must say how much" in world.why(waiting)
+    with pytest.raises(InvalidRequest, match="must say how much"):
+        world.modify(world.submit("sleep 9", user="bob"), project="wing")
+    world.advance(60)
+    assert states(world, grower, waiting) == ["Finished", "Queued"]
+    world.modify(waiting, process_memory=100)
+    world.advance(1)
+    assert states(world, waiting) == ["Finished"]
 
 
 def test_idle_cores_go_back_once_the_core_hours_are_used():

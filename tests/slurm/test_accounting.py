@@ -110,12 +110,12 @@ def test_a_quota_is_one_thing_in_every_interface(shared):
         (quota,) = cluster.quotas()
         assert (quota.subject, quota.stated.jobs) == ("project:lab", 9) and quota.used.core_hours > 0, earlier
 
-        running, waiting = (sbatch(shared, "-Alab", "-n2", until_file("end")) for _ in range(2))
+        running, waiting = (sbatch(shared, "-Alab", "-n2", "--mem=99", until_file("end")) for _ in range(2))
         assert shared.packhorse("squeue", "-hj", waiting, "-o%r").stdout == "AssocGrpCpuLimit\n"
         assert "The quota of project:lab is 3 cores" in shared.packhorse("why", waiting).stdout
         assert "2 of 3" in shared.packhorse("quota", "list").stdout
         assert shared.packhorse("sprio", "-hj", f"{running},{waiting}", "-o%i %Y").stdout == f"{waiting} 2000\n"
-        assert "quota" in shared.packhorse("srun", "-Alab", "-n4", "true", status=1).stderr
+        assert "quota" in shared.packhorse("srun", "-Alab", "-n4", "--mem=99", "true", status=1).stderr
         me = shared.info(running).run_as
         assert rows(shared, "sacctmgr", "-s", "list", "user", me, "format=account%256") == [["lab"]]
         assert ["lab", me] in rows(shared, "sshare", "-U", "--format", "Account%256,User")

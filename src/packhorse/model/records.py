@@ -499,6 +499,8 @@ class Tally(Struct, frozen=True):
     time: float
     core_seconds: float
     cores: int
+    tightened_at: float = 0
+    """When the cap was last set or lowered. The runs that began before are not stopped for it."""
 
 
 class ClusterRecord(Record, kw_only=True):

@@ -51,6 +51,8 @@ def describe(reason: PendingReason) -> str:
         case PendingCode.QUOTA:
             remedy = f"A new period begins at {until}." if until else "It goes on when enough of that is given back."
             (shortage,) = reason.shortages
+            if _asks_for_no_memory(shortage):
+                return beyond_quota(reason.name, shortage)
             if shortage.wanted > shortage.total:
                 return f"{beyond_quota(reason.name, shortage)} Ask for less, or have the quota raised."
             return f"{at_quota(reason.name, shortage)} {remedy}"
@@ -80,8 +82,15 @@ def at_quota(subject: str, shortage: Shortage) -> str:
 
 def beyond_quota(subject: str, shortage: Shortage) -> str:
     cap = Cap(shortage.name)
+    if _asks_for_no_memory(shortage):
+        quota = f"The quota of {subject} is {_amount(cap, shortage.total)}"
+        return f"{quota}, so the job must say how much it needs: use --memory, --mem or /estimatedprocessmemory."
     need = f"It needs {_amount(cap, shortage.wanted)}" if shortage.wanted and cap is not Cap.JOBS else "It cannot run"
     return f"{need}, and the quota of {subject} is {_amount(cap, shortage.total)}."
+
+
+def _asks_for_no_memory(shortage: Shortage) -> bool:
+    return shortage.name == Cap.MEMORY and not shortage.wanted
 
 
 def _amount(cap: Cap, amount: int) -> str:

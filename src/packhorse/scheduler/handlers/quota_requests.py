@@ -1,4 +1,4 @@
-"""Setting, removing and listing quotas. No change to one stops any work."""
+"""Setting, removing and listing quotas. No change to one stops any work, but running out of core-hours does."""
 
 from msgspec import UNSET, structs
 
@@ -7,11 +7,14 @@ from packhorse.model.api.quotas import QuotaInfo
 from packhorse.model.claims import as_gpus
 from packhorse.model.errors import InvalidRequest, NotFound, suggestion
 from packhorse.model.quotas import EACH, PROJECT, UNLIMITED, Quota, default_for
-from packhorse.model.reasons import Cap
-from packhorse.model.records import HOUR
+from packhorse.model.reasons import Cap, EndCause
+from packhorse.model.records import HOUR, Disposition
+from packhorse.model.spec.states import TaskState, TaskType
 from packhorse.scheduler import events
 from packhorse.scheduler.cluster import Alarm, Cluster
+from packhorse.scheduler.execution import leases, signals
 from packhorse.scheduler.resources import core_hours, limits, quotas
+from packhorse.scheduler.state import Job
 
 _REVIEW_SECONDS = 60
 
@@ -24,6 +27,7 @@ def change(cluster: Cluster, event: events.ChangeQuota) -> Receipt:
         raise InvalidRequest("Only a project has members.", field="members")
     if UNLIMITED < (quota.core_hours or 0) < 0:
         raise InvalidRequest("Core-hours cannot be below 0.", field="core_hours")
+    former = {name: _core_seconds(cluster, name) for name in cluster.quotas.tallies}
     if quota != Quota():
         stated[subject] = quota
     elif stated.pop(subject, None) is None:
@@ -36,11 +40,13 @@ def change(cluster: Cluster, event: events.ChangeQuota) -> Receipt:
         limits.recharge(cluster, job)
     for name in sorted({*cluster.quotas.tallies, *(name for used in event.used.values() for name in used)}):
         period = core_hours.period_of(cluster, name)
-        if Cap.CORE_HOURS not in dict(quotas.caps_of(cluster.quotas.of(name))):
+        if (total := _core_seconds(cluster, name)) is None:
             if name in cluster.quotas.tallies:
                 core_hours.forget(cluster, name)
         elif counted.get(name) is not period:
-            core_hours.restart_at(cluster, name, event.used.get(period, {}).get(name, 0))
+            core_hours.restart_at(cluster, name, event.used.get(period, {}).get(name, 0), tightened=True)
+        elif total < (former[name] or 0):
+            core_hours.restart_at(cluster, name, core_hours.used(cluster, name), tightened=True)
     cluster.touch_submitted()
     return Receipt(notes=_notes(cluster, subject))
 
@@ -55,10 +61,41 @@ def derive(cluster: Cluster) -> None:
         )
         for subject, quota in stated.items()
     }
-    review(cluster)
+    _look_again(cluster)
 
 
 def review(cluster: Cluster) -> None:
+    """Core-hours are set aside for a job with a run-time limit. One without could go on using them for ever."""
+    for jobs in list(cluster.holders.by_priority.values()):
+        for job in [job for job in jobs.values() if not job.spec.runtime]:
+            for subject, cap, total in quotas.caps_on(cluster, job.spec, job.run_as):
+                if cap is Cap.CORE_HOURS and core_hours.used(cluster, subject) >= total:
+                    _preempt(cluster, job, subject)
+    _look_again(cluster)
+
+
+def _preempt(cluster: Cluster, job: Job, subject: str) -> None:
+    """It counts as a fault, so that a run which no period is enough for is not repeated for ever."""
+    message, since = f"The core-hours of {subject} are used up.", cluster.quotas.tallies[subject].tightened_at
+    stopped = [
+        lease
+        for lease in job.leases.values()
+        if lease.start_time > since
+        and not lease.disposition_of(0)
+        and lease.task.spec.type is not TaskType.NODE_RELEASE
+    ]
+    if stopped:
+        cluster.note(job, message)
+        signals.warn(cluster, job, stopped)
+    for lease in stopped:
+        leases.stop(cluster, lease, Disposition(TaskState.QUEUED, message, EndCause.PREEMPTION, faults=1))
+
+
+def _core_seconds(cluster: Cluster, subject: str) -> int | None:
+    return dict(quotas.caps_of(cluster.quotas.of(subject))).get(Cap.CORE_HOURS)
+
+
+def _look_again(cluster: Cluster) -> None:
     """A new period lets jobs start with no other event. It begins by the wall clock, which may step, so look often."""
     if any(quota.core_hours is not None for quota in cluster.quotas.stated.values()):
         cluster.agenda.dirty = True

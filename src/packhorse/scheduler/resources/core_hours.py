@@ -25,9 +25,12 @@ def used(cluster: Cluster, subject: str) -> float:
     return tally.core_seconds + tally.cores * max(0, cluster.wall - tally.time)
 
 
-def restart_at(cluster: Cluster, subject: str, core_seconds: float) -> None:
+def restart_at(cluster: Cluster, subject: str, core_seconds: float, *, tightened: bool = False) -> None:
     """Count on from this much, at the rate of the cores that are held now."""
-    tally = Tally(period_of(cluster, subject), cluster.wall, core_seconds, cluster.charges[Cap.CORE_HOURS, subject])
+    old, cores = cluster.quotas.tallies.get(subject), cluster.charges[Cap.CORE_HOURS, subject]
+    tightened_at = old.tightened_at if old else 0
+    period, now = period_of(cluster, subject), cluster.wall
+    tally = Tally(period, now, core_seconds, cores, now if tightened else tightened_at)
     cluster.quotas.tallies[subject] = cluster.changes.tallies[subject] = tally
 
 

@@ -52,6 +52,8 @@ class Quotas:
         for subject, cap, total in caps_on(cluster, job.spec, job.run_as):
             if cap is Cap.JOBS and job.allocations:
                 continue
+            if _evades(job.spec, cap):
+                most = 0
             left = total - _in_use(cluster, subject, cap)
             if cap is Cap.CORE_HOURS:
                 if core_hours.used(cluster, subject) >= total:
@@ -91,7 +93,7 @@ class Quotas:
                 wanted = max([wanted, *estimate.gpus_of_attempts()])
             elif cap is Cap.CORE_HOURS:
                 wanted = math.ceil(wanted * (ask.spec.runtime or 0))
-            if wanted > total or (cap is Cap.CORE_HOURS and not total):
+            if wanted > total or (cap is Cap.CORE_HOURS and not total) or _evades(ask.spec, cap):
                 problem = wording.beyond_quota(subject, Shortage(cap, wanted, total, 0, 0))
                 return InvalidRequest(problem, field="runtime" if cap is Cap.CORE_HOURS else "resources")
         return None
@@ -135,9 +137,15 @@ def check_move(cluster: Cluster, job: Job, spec: JobSpec, user: str) -> None:
         if cap is Cap.CORE_HOURS:
             longer = (spec.runtime or 0) - (job.spec.runtime or 0)
             seconds = longer if (_TIMED_CORES, subject) in charged else _seconds_left(cluster, job, spec)
-            wanted = math.ceil(held[Cap.CORES] * seconds) if spec.runtime and (longer or wanted) else 0
+            seconds = seconds if spec.runtime else 1
+            wanted = math.ceil(held[Cap.CORES] * seconds) if (spec.runtime and longer) or wanted else 0
         if wanted > max(0, total - in_use):
             raise InvalidRequest(wording.at_quota(subject, Shortage(cap, wanted, total, in_use, 0)))
+
+
+def _evades(spec: JobSpec, cap: Cap) -> bool:
+    """A job that asks for no memory has no limit, so it could use any amount and count for none."""
+    return cap is Cap.MEMORY and not (spec.process_memory or spec.node_memory)
 
 
 def _held_as(cap: Cap) -> Cap:
@@ -179,6 +187,8 @@ def _shortage(cluster: Cluster, job: Job, more: Cost) -> PendingReason | None:
             wanted = math.ceil(wanted * _seconds_left(cluster, job)) if job.spec.runtime else 0
             until = core_hours.period_of(cluster, subject).around(cluster.wall)[1]
         is_used_up = cap is Cap.CORE_HOURS and core_hours.used(cluster, subject) >= total
+        if _evades(job.spec, cap) and max(more.values()) > 0:
+            return PendingReason(PendingCode.QUOTA, subject, shortages=(Shortage(cap, 0, total, in_use, 0),))
         if is_used_up or wanted > max(0, total - in_use):
             shortage = Shortage(cap, max(0, wanted), total, in_use, 0)
             return PendingReason(PendingCode.QUOTA, subject, until=until, shortages=(shortage,))
