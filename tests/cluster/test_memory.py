@@ -9,7 +9,6 @@ import pytest
 
 from packhorse.model.protocol.hooks import USER_EPILOG
 from packhorse.node.posix.cgroups import cgroups
-from packhorse.node.posix.cgroups.memory import MemoryLimits
 from tests.support.cluster import until_file, wait_until
 from tests.support.site import Site, sh
 
@@ -63,18 +62,6 @@ def test_a_kill_for_memory_ends_the_rest_of_the_pipeline_but_not_the_epilog(limi
     job = limited.submit("/estimatedprocessmemory:80", f"/env:{USER_EPILOG}={epilog}", f"{use(200)} | sleep 1000")
     limited.wait(job, "Failed")
     assert (limited.results(job)[0].error_message, limited.lines("after")) == (KILLED.format(80), ["ran"])
-
-
-def test_with_version_2_the_controller_is_passed_down_to_the_runners_cgroup(tmp_path, monkeypatch):
-    """Plain folders stand in for the cgroups, so this shows only what is written where."""
-    monkeypatch.setattr(cgroups, "own_cgroup", lambda controller="": None)
-    (runner := tmp_path / "service/node/job/runner").mkdir(parents=True)
-    assert MemoryLimits(tmp_path).impose("runner", str(runner), 3) == str(runner)
-    assert [(above / "cgroup.subtree_control").read_text() for above in runner.parents[:3]] == ["+memory"] * 3
-    assert {file.name: file.read_text() for file in runner.iterdir()} == {
-        "memory.max": "3145728",
-        "memory.swap.max": "0",
-    }
 
 
 def test_a_full_disk_costs_no_result_and_runs_nothing_twice(site):

@@ -40,6 +40,7 @@ ADMITTED = {
     "DELETE /tokens/{token_id}": PEOPLE,
     "POST /join-tokens": ADMINISTRATORS,
     "POST /join": {"join"},
+    "POST /logins": {"node"},
     "GET /link": {"node"},
     "GET /link/streams/{stream}": {"node"},
     "GET /link/splices/{splice}": {"node"},
@@ -160,6 +161,7 @@ ADMITTED = {
     "POST /jobs/{job_id}/launches/{step_id}/cancel": STOPPERS,
 }
 BODIES = {
+    "POST /logins": {"user": "nobody"},
     "POST /join": {"name": "newcomer", "version": PROTOCOL_VERSION},
     "PATCH /cluster/parameters": {"values": {"JobRetryCount": "3"}},
     "PATCH /cluster/variables": {"values": {"UNUSED": None}},

@@ -146,6 +146,7 @@ def test_a_join_to_a_head_that_is_down_says_so(shared):
         deaf.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{deaf.getsockname()[1]}"
         said = join(shared, shared.join_token, "alone", address=address)
+    assert f"Waiting for the head at {address}." in said
     assert f"Cannot reach the head at {address}: Connection refused." in said
 
 
@@ -337,4 +338,6 @@ def test_systemd_accepts_the_unit_file(shared, service):
     (path := shared.folder / f"packhorse-{service}.service").write_text(shared.packhorse("unit", service).stdout)
     said = shared.run(needs_program("systemd-analyze"), "verify", "--man=no", path)
     complaints = [line for line in (said.stdout + said.stderr).splitlines() if "packhorse" in line]
-    assert all("DelegateSubgroup" in line for line in complaints)  # That is news to a systemd before 254.
+    assert complaints == []
+    assert f"AssertPathExists={shared.system_dir()}/{service}/" in path.read_text()
+    assert f"Environment=PACKHORSE_SYSTEM_DIR={shared.system_dir()}\n" in path.read_text()

@@ -34,7 +34,16 @@ _SECTIONS = {
     "Steer a job": ["hold", "release", "suspend", "resume", "signal"],
     "Your personal cluster": ["up", "down", "status", "pool"],
     "Use a shared cluster": ["login", "logout", "token", "sessions", "report", "quota"],
-    "Run a shared cluster": ["head", "join", "unit", "windows-service", "backup", "audit", "import-slurm-conf"],
+    "Run a shared cluster": [
+        "head",
+        "join",
+        "unit",
+        "ssh-guard",
+        "windows-service",
+        "backup",
+        "audit",
+        "import-slurm-conf",
+    ],
     "HPC Pack's commands, in its syntax": list(HPC_PACK_TOOLS),
     "Slurm's commands, in its syntax": list(SLURM_TOOLS),
     "Set up your shell": ["completion", "shims", "powershell"],
@@ -53,10 +62,11 @@ _MODULES = {
     "node_pools": ["pool"],
     "quotas": ["quota"],
     "report": ["report"],
+    "ssh_guard": ["ssh-guard"],
     "system": ["unit", "windows-service"],
     "web": ["web"],
 }
-_LINUX_ONLY = ("up", "down", "status", "head", "unit")
+_LINUX_ONLY = ("up", "down", "status", "head", "unit", "ssh-guard")
 _GUESSES = {
     "help": "`packhorse --help` lists the commands.",
     "version": "Use `packhorse --version`.",

@@ -1,6 +1,7 @@
 """`packhorse join`: the node manager of a system-wide cluster."""
 
 import sys
+import time
 
 import click
 import msgspec
@@ -27,6 +28,8 @@ from packhorse.model.spec.values import GroupName, NodeName
 from packhorse.model.tokens import TokenParts
 from packhorse.system.files import read_json, write_private
 from packhorse.system.host_names import host_name
+
+_STARTING_SECONDS = 20
 
 
 @click.command()
@@ -109,6 +112,8 @@ def _join(heads: list[endpoints.Address], name: str, groups: list[str], remote: 
     token = TokenParts.parse(read_token("Join token"))
     if token is None:
         raise InvalidRequest("Wrong token: standard input holds none. `packhorse token join` on the head makes one.")
+    if len(heads) == 1:  # Of several, the active one is waited for anyway.
+        _await_start(heads[0])
     try:
         client = Client(endpoint_for(heads, token.text))
         # First, since a failure after the join would leave the name taken.
@@ -119,6 +124,23 @@ def _join(heads: list[endpoints.Address], name: str, groups: list[str], remote: 
         raise InvalidRequest(f"Wrong token. {cause} `packhorse token join` on the head makes a new one.") from None
     print(f"Joined {endpoints.show_addresses(heads)} as {name}.", file=sys.stderr)
     return NodeSetup(endpoints.show_addresses(heads), authority, credential, name, None, groups, remote)
+
+
+def _await_start(head: endpoints.Address) -> None:
+    """A head that is starting refuses connections. Any other trouble is for the join itself to report."""
+    deadline, news = time.monotonic() + _STARTING_SECONDS, f"Waiting for the head at {endpoints.show_address(head)}."
+    while time.monotonic() < deadline:
+        try:
+            trust.probe(head)
+        except ConnectionRefusedError:
+            if news:
+                print(news, file=sys.stderr)
+            news = ""
+            time.sleep(0.2)
+            continue
+        except (OSError, UnicodeError):
+            pass
+        return
 
 
 def _authority(address: endpoints.Address, token: TokenParts) -> str:

@@ -1,11 +1,15 @@
 """`packhorse unit` and `windows-service`, which have the system run a head or a node."""
 
+import os
 import sys
 from importlib.resources import files
 
 import click
 
+from packhorse.client.home import system_folder
 from packhorse.model.errors import WrongState
+
+_USUAL_FOLDER = "/var/lib/packhorse"
 
 
 @click.command()
@@ -13,7 +17,15 @@ from packhorse.model.errors import WrongState
 def unit(service: str) -> None:
     """Print the systemd unit file for a head or a node."""
     template = files("packhorse.cli").joinpath(f"units/packhorse-{service}.service").read_text()
-    print(template.replace("/usr/bin/python3", sys.executable), end="")
+    if (folder := os.path.abspath(system_folder()).replace("%", "%%")) != _USUAL_FOLDER:
+        variable = f"Environment={_quoted(f'PACKHORSE_SYSTEM_DIR={folder}')}"
+        template = template.replace(_USUAL_FOLDER, folder).replace("[Service]", f"[Service]\n{variable}")
+    print(template.replace("/usr/bin/python3", _quoted(sys.executable.replace("%", "%%"))), end="")
+
+
+def _quoted(word: str) -> str:
+    escaped = word.replace("\\", "\\\\").replace('"', '\\"')
+    return word if escaped == word and not set(word) & set(" \t'") else f'"{escaped}"'
 
 
 @click.command("windows-service")

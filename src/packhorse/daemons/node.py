@@ -18,6 +18,7 @@ from packhorse.model import text
 from packhorse.model.errors import Unauthenticated
 from packhorse.model.protocol.messages import PROTOCOL_VERSION, Hardware, Heartbeat, Hello
 from packhorse.node import nvml
+from packhorse.system import systemd
 from packhorse.system.limits import allow_more_descriptors
 from packhorse.system.output_store import OutputStore
 
@@ -26,6 +27,7 @@ if sys.platform == "win32":
     from packhorse.node.windows.executor import WindowsExecutor
 else:
     from packhorse.node.posix import machine
+    from packhorse.node.posix.cgroups import task_unit
     from packhorse.node.posix.executor import PosixExecutor
     from packhorse.node.posix.teardown import end_everything
 
@@ -84,6 +86,7 @@ async def serve(node: NodeConfig, head: str | RemoteHead, stop: asyncio.Event) -
         incarnation = secrets.token_hex(8)
     else:
         hardware, system["PATH"] = _steady_hardware(node), text.escape(os.environ.get("PATH", os.defpath))
+        await asyncio.to_thread(task_unit.settle, node.folder)
         executor = PosixExecutor(
             node.folder, node.sockets, hardware, system, output, job_files=node.job_files, personal=node.personal
         )
@@ -96,6 +99,7 @@ async def serve(node: NodeConfig, head: str | RemoteHead, stop: asyncio.Event) -
 
     no_work = Heartbeat([], [])
     hello = Hello(PROTOCOL_VERSION, node.name, os.getpid(), hardware, incarnation, no_work, node.groups, node.remote)
+    hello.unenforced = executor.unenforced()
     manager = NodeManager(hello, executor, output)
     if isinstance(head, str):
         serving = manager.run(UnixConnector(head, limit=0), ["http://localhost"])
@@ -105,7 +109,11 @@ async def serve(node: NodeConfig, head: str | RemoteHead, stop: asyncio.Event) -
     async with asyncio.TaskGroup() as group:
         running = group.create_task(serving)
         await stop.wait()
+        if leaving := await asyncio.to_thread(systemd.is_shutting_down):
+            await manager.leave()
         running.cancel()
+    if leaving and sys.platform != "win32":
+        end_everything(node.folder, node.sockets)
 
 
 def _steady_hardware(node: NodeConfig) -> Hardware:

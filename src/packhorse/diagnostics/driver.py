@@ -123,7 +123,7 @@ class _Driver:
         jobs = []
         try:
             for step in self._progress.steps:
-                spec = steps.job_spec(self.run, step, queued=self._is_queued(step))
+                spec = steps.job_spec(self.run, step, queued=self._is_queued(step), memory_mb=self._memory_mb)
                 request = api.NewJob(spec=spec, submit=False, run_as=self.run.run_as)
                 receipt = await self._call(f"create/{step}").ask(job_routes.create_job, request)
                 jobs.append(DiagnosticJob(step, receipt.job_id))
@@ -143,7 +143,7 @@ class _Driver:
         password = self._context.callers.run_token(self._context.callers.runs[run.id])
         changes: dict[str, object] = {"env": steps.job_variables(run, progress, step, self._context.name, password)}
         added = await all_tasks(self._call(), job_id) if step is Step.RUN else []
-        if self._is_queued(step):
+        if self._is_queued(step) and step is Step.POST:
             online = [name for name in run.nodes if name in nodes and nodes[name].state is NodeState.ONLINE]
             changes["requested_nodes"] = usable = sorted(set(online).difference(so_far.failed_nodes))
             if not usable:
@@ -226,7 +226,12 @@ class _Driver:
             self._context.callers.runs[run.id] = grant
 
     def _is_queued(self, step: Step) -> bool:
-        return self.run.test_id in builtin.by_id() and step is Step.POST
+        return self.run.test_id in builtin.by_id() and (step is Step.POST or bool(self._memory_mb))
+
+    @property
+    def _memory_mb(self) -> int:
+        built_in = builtin.by_id().get(self.run.test_id)
+        return built_in.memory_mb if built_in else 0
 
     def _call(self, key: str = "") -> Call:
         """As whoever asked for the run, who was an administrator then."""

@@ -54,6 +54,8 @@ class BuiltIn(Struct, frozen=True, kw_only=True):
     """Refuses the values of parameters with which no run could work."""
     through_queue: bool = False
     """An ordinary job follows as the PostStep."""
+    memory_mb: int = 0
+    """If set, the probes are an ordinary job, and each waits for a core and this much memory."""
 
     @property
     def steps(self) -> list[Step]:

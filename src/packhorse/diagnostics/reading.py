@@ -72,7 +72,7 @@ def read(
         return _aborted(so_far, Verdict.CANCELED, "The cluster was stopped.")
     if built_in and step is Step.POST:
         return Reading(_after_the_queue(remains, so_far))
-    if job.start_time is None:
+    if job.start_time is None and job.state.ended:
         return _aborted(so_far, Verdict.FAILED_TO_RUN, f"Its {step}, job {job.id}, was refused. {job.error_message}")
     if step is Step.RUN:
         return Reading(_after_run(run, progress, remains, nodes))
@@ -139,6 +139,8 @@ def _probed(node: str, remains: Remains) -> NodeFinding | None:
 def _of_command(task: TaskInfo, output: str, is_xml: bool) -> NodeFinding:
     if task.state is TaskState.CANCELED:
         return NodeFinding(Verdict.WARNING, f"Its task {task.job_id}.{task.id} was canceled.")
+    if not task.state.ended:
+        return NodeFinding(Verdict.WARNING, f"Its task {task.job_id}.{task.id} did not start within {QUEUE_SECONDS} s.")
     if task.state is not TaskState.FINISHED:
         return NodeFinding(Verdict.FAILURE, _trouble(task, output))
     if not is_xml:

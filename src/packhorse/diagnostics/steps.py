@@ -25,9 +25,10 @@ _IN_DATA = re.compile(re.escape(DATA), re.IGNORECASE)
 _REDIRECTIONS = {"stdin": "<", "stdout": ">", "stderr": "2>"}
 
 
-def job_spec(run: DiagnosticRun, step: Step, *, queued: bool) -> JobSpec:
+def job_spec(run: DiagnosticRun, step: Step, *, queued: bool, memory_mb: int = 0) -> JobSpec:
     name = f"Test run {run.id}: {run.alias[:64]} {step}"
-    return JobSpec(name=name, type=JobType.BATCH if queued else JobType.ADMIN, fail_dependent_tasks=False)
+    kind = JobType.BATCH if queued else JobType.ADMIN
+    return JobSpec(name=name, type=kind, process_memory=memory_mb, fail_dependent_tasks=False)
 
 
 def job_variables(run: DiagnosticRun, progress: Progress, step: Step, head: str, password: str) -> dict[str, str]:

@@ -50,6 +50,7 @@ from packhorse.store import outbox
 from packhorse.store.database import open_database
 from packhorse.store.leader_lock import Candidate, LeaderLock
 from packhorse.store.store import LostDatabase, Store
+from packhorse.system import systemd
 
 log = logging.getLogger(__name__)
 
@@ -151,6 +152,7 @@ async def _serve_term(config: HeadConfig, stop: Callable[[], None]) -> None:
         if config.listen:
             await listener.on_port(*config.listen, config.keys.context)
         await listener.on_socket(config.socket_path, 0o600 if config.sole_user else 0o666)
+        systemd.notify_ready()
         group.create_task(config.own_host(head.own_host_wanted))
         await head.store.keep_lock()
 
@@ -161,6 +163,7 @@ async def _stand_by(candidate: Candidate) -> LeaderLock:
     while isinstance(outcome := await to_the_end(asyncio.to_thread(candidate.attempt)), str):
         if outcome != said:
             log.info("standing by: %s", said := outcome)
+            systemd.notify_ready()
         await asyncio.sleep(_STANDBY_SECONDS)
     log.info("in charge, for term %d", outcome.term)
     return outcome

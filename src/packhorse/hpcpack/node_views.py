@@ -78,7 +78,8 @@ def _view(arguments: Arguments) -> None:
         layouts.print_table(_RUN_COLUMNS, map(_run_fields, reversed(_runs(client, node.name, when, count))))
     else:
         gpus = client.transport.call("GET", f"/nodes/{quote(node.name)}/gpus", list[GpuDetails]) if node.gpus else []
-        layouts.print_fields(_node_fields(node) | (_details(node) if view else {}) | _gpu_fields(gpus))
+        unenforced = _unenforced_fields(node)
+        layouts.print_fields(_node_fields(node) | (_details(node) if view else {}) | _gpu_fields(gpus) | unenforced)
 
 
 def _jobs(client: Client, node: str, when: datetime | None, count: int) -> list[api.JobInfo]:
@@ -122,6 +123,14 @@ def _details(node: NodeInfo) -> Fields:
         "Connected": node.connected,
         "Process Id": node.pid,
     }
+
+
+def _unenforced_fields(node: NodeInfo) -> Fields:
+    names: dict[str, list[str]] = {}
+    for name, cause in node.unenforced.items():
+        names.setdefault(cause, []).append(name)
+    listed = "; ".join(f"{', '.join(each)} ({cause})" for cause, each in names.items())
+    return {"Kernel Cannot Limit": listed} if listed else {}
 
 
 def _gpu_fields(gpus: list[GpuDetails]) -> Fields:

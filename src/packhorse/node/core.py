@@ -53,6 +53,10 @@ class DesktopsSeen(Struct):
     desktops: tuple[Desktop, ...]
 
 
+class Leaving(Struct):
+    """The machine is shutting down."""
+
+
 class Tick(Struct):
     pass
 
@@ -84,7 +88,7 @@ class Forget(Struct):
     work_id: str
 
 
-Event = Connected | Orders | Report | Faltered | Abandoned | DesktopsSeen | Tick
+Event = Connected | Orders | Report | Faltered | Abandoned | DesktopsSeen | Leaving | Tick
 Effect = Send | Start | StartStep | RunHook | Stop | Control | Ping | Destroy | Abandon | Forget
 
 
@@ -115,7 +119,12 @@ class NodeCore:
         self._deadlines: Timers[str] = Timers()
         self._last_serial = 0
         self._desktops: tuple[Desktop, ...] = ()
+        self._leaving = False
         self._heard_at = self._silence = self._silence_ended = 0.0
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._work
 
     @property
     def wake_at(self) -> float | None:
@@ -128,6 +137,7 @@ class NodeCore:
             reports=[held.report for held in self._work.values() if held.report and not held.acknowledged],
             problem="a process of an ended task cannot be killed" if stuck else "",
             desktops=self._desktops,
+            leaving=self._leaving,
         )
 
     def handle(self, event: Event, now: float) -> list[Effect]:
@@ -148,6 +158,9 @@ class NodeCore:
                 return [Send(self.heartbeat())]  # One message, so that the cores are never seen to be free.
             case DesktopsSeen(desktops) if desktops != self._desktops:
                 self._desktops = desktops
+                return [Send(self.heartbeat())]
+            case Leaving():
+                self._leaving = True
                 return [Send(self.heartbeat())]
             case Tick():
                 return [effect for work_id in self._deadlines.pop_due(now) for effect in self._expire(work_id, now)]

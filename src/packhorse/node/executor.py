@@ -27,6 +27,9 @@ class Executor(Protocol):
     def adopt(self, listener: Listener) -> dict[str, Report | None]:
         """Take over the work that an earlier node manager left. All later news goes to `listener`."""
 
+    def unenforced(self) -> dict[str, str]:
+        """The limits to which the system does not hold tasks here, and why."""
+
     def watch_desktops(self) -> None:
         """Tell the listener of the graphical sessions, now and whenever they may have changed."""
 

@@ -1,6 +1,9 @@
 """Which of a node's GPUs a task sees."""
 
+from collections.abc import Iterable
+
 from msgspec import Struct
+from msgspec.structs import replace
 
 from packhorse.model.protocol.messages import Hardware, Start
 
@@ -17,6 +20,8 @@ class Share(Struct, frozen=True):
     own: list[str]
     spare: list[str]
     sees_spare: bool
+    barred: list[str] = []
+    """Those that the kernel does not let it open."""
 
 
 def share(order: Start, hardware: Hardware, *, personal: bool) -> Share | None:
@@ -24,6 +29,16 @@ def share(order: Start, hardware: Hardware, *, personal: bool) -> Share | None:
         return None
     own, spare = ([hardware.gpus[position].id for position in each] for each in (order.gpus, order.spare_gpus))
     return Share(own, spare, personal or order.has_node)
+
+
+def confined(share: Share, order: Start, hardware: Hardware, devices: Iterable[str], *, in_session: bool) -> Share:
+    """`devices` are all of the machine's, of which the node may offer only some."""
+    if order.has_node and not (order.cores or order.gpus):  # It looks after the node, as clusrun's do.
+        return share
+    allowed = set(share.own or (share.spare if share.sees_spare else ()))
+    if in_session:  # Any that no job has may be the one that draws the desktop.
+        allowed.update(share.spare, set(devices) - {gpu.id for gpu in hardware.gpus})
+    return replace(share, barred=[name for name in devices if name not in allowed])
 
 
 def variables(share: Share | None, asked: str | None, *, in_session: bool = False) -> dict[str, str]:
@@ -34,7 +49,14 @@ def variables(share: Share | None, asked: str | None, *, in_session: bool = Fals
     if not visible and (share.sees_spare or in_session):
         named = share.spare if asked is None else dict.fromkeys(map(str.strip, asked.split(",")))
         visible = [each for each in named if each in share.spare]
-    return {OWN: " ".join(share.own), VISIBLE: ",".join(visible), **BUS_ORDER}
+    return {OWN: " ".join(share.own), VISIBLE: ",".join(_as_seen(each, share) for each in visible), **BUS_ORDER}
+
+
+def _as_seen(name: str, share: Share) -> str:
+    """CUDA counts only the devices that it can open."""
+    if not name.isdecimal():
+        return name
+    return str(int(name) - sum(other.isdecimal() and int(other) < int(name) for other in share.barred))
 
 
 def slurm_variables(share: Share) -> dict[str, str]:

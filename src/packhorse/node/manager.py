@@ -29,6 +29,8 @@ _TIMEOUT = aiohttp.ClientTimeout(total=60, connect=10)
 _CLOSING = aiohttp.ClientWSTimeout(ws_close=0.1)  # The head may be frozen.
 _FIRST_REDIAL_SECONDS, _LONGEST_REDIAL_SECONDS = 0.02, 1
 _PEEK_SECONDS = 2
+_LEAVING_SECONDS = 30
+"""Twice the default grace period, and well within what systemd allows a service."""
 
 
 class _Peer:
@@ -83,6 +85,15 @@ class NodeManager:
             await self._executor.close()
             if self._alarm:  # A head lives on after its own node manager has stopped.
                 self._alarm.cancel()
+
+    async def leave(self) -> None:
+        """Have the head take the work back, so that no job is charged with the loss of the node."""
+        self._handle(core.Leaving())
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LEAVING_SECONDS):
+                await asyncio.sleep(0.1)  # Even an idle node must be heard, as work may be on its way.
+                while self._outbox and not self._core.is_idle:
+                    await asyncio.sleep(0.1)
 
     async def _follow(self, sessions: list[aiohttp.ClientSession]) -> None:
         """A head that is frozen or cut off closes no link, so only another's answer shows that it has been replaced."""

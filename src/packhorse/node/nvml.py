@@ -5,6 +5,7 @@ import logging
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct
@@ -21,6 +22,8 @@ class _Device(Struct):
     gpu: Gpu
     uuid: str
     use: GpuUse
+    minor: int | None
+    """The number in the name of its device file."""
 
     def is_named(self, name: str) -> bool:
         """CUDA also takes the first characters of a UUID."""
@@ -47,6 +50,16 @@ def offered(declaration: str, position: int = 0, sharers: int = 1) -> tuple[Gpu,
 
 def measure() -> list[GpuUse]:
     return [device.use for device in _devices()]
+
+
+def device_numbers(offered: list[str]) -> dict[str, int]:
+    """Of the machine's GPUs, by their ids. With no driver to ask, an id is taken for the number of its file."""
+    minors = {device.gpu.id: device.minor for device in _devices()}
+    numbers = {}
+    for name, minor in (minors or {name: int(name) for name in offered if name.isdecimal()}).items():
+        with suppress(OSError):
+            numbers[name] = os.stat(f"/dev/nvidia{minor}").st_rdev
+    return numbers
 
 
 def _gpu(devices: list[_Device], name: str) -> Gpu:
@@ -110,5 +123,5 @@ def _in_bus_order(nvml: Any) -> list[_Device]:
         memory, rates = ask(nvml.nvmlDeviceGetMemoryInfo, handle), ask(nvml.nvmlDeviceGetUtilizationRates, handle)
         gpu = Gpu(name, ask(nvml.nvmlDeviceGetName, handle) or "", memory.total // 2**20 if memory else 0)
         use = GpuUse(name, memory.used // 2**20 if memory else None, rates.gpu if rates else None)
-        devices.append(_Device(gpu, uuid, use))
+        devices.append(_Device(gpu, uuid, use, ask(nvml.nvmlDeviceGetMinorNumber, handle)))
     return devices

@@ -279,6 +279,7 @@ _HANDLERS: dict[type[events.Event], Callable[[Cluster, Any], Any]] = {
     events.RemoveNodePool: node_admin.remove_node_pool,
     events.CreateStep: step_requests.create,
     events.StartStep: step_requests.start,
+    events.AdmitLogin: step_requests.admit_login,
     events.StartRemoteShell: step_requests.start_remote_shell,
     events.CancelStep: step_requests.cancel,
     events.ReleaseJob: task_requests.release,

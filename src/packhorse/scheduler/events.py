@@ -291,6 +291,11 @@ class BringOnline(Event):
     name: str
 
 
+class AdmitLogin(Event):
+    node: str
+    user: str
+
+
 class ChangeNode(Event):
     name: str
     change: api.NodeChange

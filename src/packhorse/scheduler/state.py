@@ -41,6 +41,7 @@ class Node(records.NodeRecord, kw_only=True):
     pid: int | None = None
     missed_heartbeats: int = 0
     problem: str = ""
+    unenforced: dict[str, str] = {}
     orphans: set[str] = set()
     """The ids of work that it still runs although the head has given it up."""
     free: set[int] = set()

@@ -46,6 +46,12 @@ async def start_remote_shell(call: Call, job_id: int, body: api.RemoteShell) -> 
     return await call.change(events.StartRemoteShell(job_id, call.user, body))
 
 
+@route("POST", "/logins", Access.NODE, audited=False, internal=True)
+async def admit_login(call: Call, body: api.Login) -> Receipt:
+    """Start a step on the calling node for a login to join, if its user has a task there that began on another."""
+    return await call.change(events.AdmitLogin(call.caller.name, body.user))
+
+
 @route("POST", _STEP + "/cancel", Access.STOP_JOB, internal=True)
 async def cancel_step(call: Call, job_id: int, step_id: str, body: api.StepStop) -> Receipt:
     """Begin to cancel a step."""

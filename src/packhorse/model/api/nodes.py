@@ -18,6 +18,10 @@ class NodeOutage(Request, kw_only=True):
     force: bool = False
 
 
+class Login(Request, kw_only=True):
+    user: Name
+
+
 class NodeChange(Request, kw_only=True):
     add_groups: list[GroupName] = []
     remove_groups: list[GroupName] = []
@@ -84,6 +88,8 @@ class NodeInfo(Struct, kw_only=True):
     pool: str = ""
     """The node pool that has borrowed it, and until when."""
     end_time: datetime | None = None
+    unenforced: dict[str, str] = {}
+    """Those of `memory`, `cores`, `processes` and `gpus` to which its kernel does not hold tasks, and why."""
 
 
 class CoreInfo(Struct):

@@ -37,6 +37,8 @@ from packhorse.model.usage import ResourceUsage
 
 PROTOCOL_VERSION = 3
 MAX_SPLICE_FRAME = 2**20
+LOGIN_LINE = "exec sleep infinity"
+"""The line of a step that holds a task's place on one of its further nodes, for logins there to join."""
 
 # What a node says is stored, so its types admit only what can be.
 _Size = Annotated[int, Meta(ge=0, le=2**62)]
@@ -149,6 +151,8 @@ class Heartbeat(Struct, tag=True):
     problem: Name = ""
     """Why the node can take no work, if it cannot."""
     desktops: Annotated[tuple[Desktop, ...], Meta(max_length=4096)] = ()
+    leaving: bool = False
+    """Its machine is shutting down, and waits a little for the head to take its work back."""
 
 
 class Hello(Struct, tag=True):
@@ -162,6 +166,8 @@ class Hello(Struct, tag=True):
     groups: list[GroupName] = []
     remote: bool = False
     """This and `groups` count only when the head first meets the node."""
+    unenforced: Annotated[dict[Name, Name], Meta(max_length=16)] = {}
+    """The limits to which its kernel does not hold tasks, and why."""
 
 
 class Answer(Struct, tag=True):
@@ -266,6 +272,7 @@ class Start(Work, kw_only=True):
     """Every node of the attempt with its count of cores. The first runs the task's command."""
     exclusive: bool
     pin: bool
+    processes_per_core: int = 0
     step: StepCommand | None = None
     gpus: list[int] = []
     """Positions in this node's Hardware.gpus."""

@@ -27,6 +27,8 @@ class Settings(Table, frozen=True, kw_only=True):
 
     affinity: Annotated[Affinity, prop(
         "AffinityType", g.choice(Affinity), "Whose tasks are pinned to their cores.")] = Affinity.NON_EXCLUSIVE_JOBS
+    processes_per_core: Annotated[Count, prop(
+        "MaxProcessesPerCore", g.INTEGER, "A run's most processes and threads for each core. 0 for no limit.")] = 4096
     grow: Annotated[bool, prop(
         "AutomaticGrowthEnabled", g.BOOLEAN, "Running jobs take more resources while their tasks wait.")] = True
     shrink: Annotated[bool, prop(

@@ -28,10 +28,10 @@ class Fork(Struct, tag=True):
 class Run(Struct, tag=True):
     """With the work's spool and output files, and then those of its attached streams if it has any."""
 
-    cgroup: str
-    """Where to move first, if anywhere."""
+    cgroups: list[str] = []
+    """Those to join first. Only a runner's first work can name any, as it then ceases to be root."""
     memory_group: str = ""
-    """A group with a memory limit to join as well. Only a runner's first work can name either."""
+    """The one that holds its memory limit."""
 
 
 class Peek(Struct, tag=True):

@@ -15,12 +15,14 @@ from packhorse.model.protocol import messages
 from packhorse.model.protocol.hooks import Flaw
 from packhorse.model.protocol.messages import AttemptResult, Hardware, Outcome, Report, RunHook, Start, Stop, WorkUse
 from packhorse.model.spec.desktops import Seat, Session
+from packhorse.node import nvml
 from packhorse.node.core import DesktopsSeen, Faltered
 from packhorse.node.environment import ATTEMPT_VARIABLE, Host
 from packhorse.node.executor import Listener, Peer
-from packhorse.node.posix import spool
+from packhorse.node.posix import machine, spool
 from packhorse.node.posix.cgroups import limits
-from packhorse.node.posix.features import FEATURES
+from packhorse.node.posix.cgroups.confinements import Bounds
+from packhorse.node.posix.features import FEATURES, Feature, Gpus
 from packhorse.node.posix.gpu_meter import GpuMeter
 from packhorse.node.posix.graphics import console, logind
 from packhorse.node.posix.graphics.desktop_watch import DesktopWatch
@@ -74,10 +76,27 @@ class PosixExecutor:
         self._spools.mkdir(parents=True, exist_ok=True)
         self._hardware, self._system, self._output = hardware, system, output
         self._pool = RunnerPool(folder, sockets, poked=self._poked, hung_up=self._hung_up, gone=self._gone)
+        self._unenforced = dict(self._pool.unenforced)
+        self._most_processes = machine.room_for_processes() // 2
+        self._find_gpu_devices()
         self._work: dict[str, _Work] = {}
         self._gpu_meter = GpuMeter(folder / "gpu-use")
         self._desktop_watch: DesktopWatch | None = None
         self._listener: Listener = lambda _: None
+
+    def _find_gpu_devices(self) -> None:
+        offered = [gpu.id for gpu in self._hardware.gpus]
+        if not offered or self._services.personal:  # There is nobody to keep them from.
+            self._unenforced.pop("gpus", None)
+        elif "gpus" not in self._unenforced:
+            devices = nvml.device_numbers(offered)
+            if unknown := [name for name in offered if name not in devices]:
+                self._unenforced["gpus"] = f"no device file is known for GPU {unknown[0][:64]}"
+            else:
+                self._services.gpu_devices = devices
+
+    def unenforced(self) -> dict[str, str]:
+        return self._unenforced
 
     def adopt(self, listener: Listener) -> dict[str, Report | None]:
         self._listener = listener
@@ -131,7 +150,7 @@ class PosixExecutor:
         # A step runs once, however many sub-tasks its parent's lease holds.
         order = replace(order, token="", numbers=order.numbers[:1] if is_step else order.numbers)
         self._watch_gpus(order)
-        runner, run = self._pool.acquire(order)
+        runner, run = self._pool.acquire(order, self._bounds(order, host, features))
         path = f"{self._spools}/{order.work_id}@{runner.name}"
         self._work[order.work_id] = _Work(path, runner, order.numbers[0], Outcome.BROKEN, order.job_id)
         descriptors = [os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)]
@@ -147,6 +166,14 @@ class PosixExecutor:
         finally:
             for descriptor in descriptors:
                 os.close(descriptor)
+
+    def _bounds(self, order: Start | RunHook, host: Host, features: list[Feature]) -> Bounds:
+        if not isinstance(order, Start):
+            return Bounds(order.memory_mb)
+        most_processes = min(order.processes_per_core * max(len(order.cores), 1), self._most_processes)
+        barred = next((each.share.barred for each in features if isinstance(each, Gpus)), ())
+        devices = tuple(self._services.gpu_devices[name] for name in barred)
+        return Bounds(order.memory_mb, tuple(host.cpus), most_processes, devices)
 
     def _watch_gpus(self, order: Start | RunHook) -> None:
         if isinstance(order, Start) and order.gpus:
@@ -238,7 +265,7 @@ class PosixExecutor:
         if runner.work_id and not (held := self._work[runner.work_id]).faltered:
             held.faltered = True
             if held.death is Outcome.BROKEN and runner.killed_for_memory():
-                held.death, held.cause = Outcome.OUT_OF_MEMORY, limits.memory_message(runner.terms.memory_mb)
+                held.cause, held.death = limits.memory_death(runner.memory_group, runner.terms.memory_mb)
             self._pool.kill(runner)
             self._listener(Faltered(runner.work_id))
 
@@ -247,8 +274,9 @@ class PosixExecutor:
             self._listener(self._end(work_id, self._read(self._work[work_id])))
 
     def _end(self, work_id: str, contents: spool.Contents) -> Report:
-        if not contents.closed:
-            # If the fork server died as well, and there is no cgroup, only their environment marks the orphans.
+        if not (contents.closed or self._pool.has_cgroups):
+            # If the fork server died as well, only their environment marks the orphans. Reading that of a process
+            # which waits for a file server can take as long, so it is the last resort.
             processes.send(processes.carrying(f"\0{ATTEMPT_VARIABLE}={work_id}.".encode(), "environ"), signal.SIGKILL)
         self._work[work_id].ended = True
         report = self._final_report(work_id, contents)

@@ -237,7 +237,7 @@ class Gpus(Feature, frozen=True):
 
     @classmethod
     def prepare(cls, order: Work, node: "Services") -> Self | None:
-        share = gpus.share(order, node.hardware, personal=node.personal) if isinstance(order, Start) else None
+        share = _gpu_share(order, node) if isinstance(order, Start) else None
         return cls(share) if share else None
 
     def environment(self, order: Start, variables: Mapping[str, str]) -> Mapping[str, str]:
@@ -309,7 +309,7 @@ class GraphicalSession(Feature, frozen=True):
     def prepare(cls, order: Work, node: "Services") -> Self | None:
         if not isinstance(order, Start) or not session_wishes(order):
             return None
-        return cls(node.files.console_path(order.user), gpus.share(order, node.hardware, personal=node.personal))
+        return cls(node.files.console_path(order.user), _gpu_share(order, node))
 
     def enter(self, order: Start, user: Account, variables: dict[str, str]) -> None:
         if found := desktops.attach(session_wishes(order), user, self.console_path):
@@ -358,6 +358,13 @@ def restore(stored: Mapping[str, Any]) -> Iterator[Feature]:
     for kind in FEATURES:
         if not (names := kind.__struct_encode_fields__) or stored.get(names[0]):
             yield msgspec.convert(stored, kind)
+
+
+def _gpu_share(order: Start, node: "Services") -> gpus.Share | None:
+    share = gpus.share(order, node.hardware, personal=node.personal)
+    if share is None or not node.gpu_devices:
+        return share
+    return gpus.confined(share, order, node.hardware, node.gpu_devices, in_session=bool(session_wishes(order)))
 
 
 def _is_console(order: Work) -> bool:

@@ -28,6 +28,10 @@ def incarnation(folder: Path) -> str:
     return f"{marker.read_text()}/{Path('/proc/sys/kernel/random/boot_id').read_text().strip()}"
 
 
+def room_for_processes() -> int:
+    return min(int(Path("/proc/sys/kernel", name).read_text()) for name in ("pid_max", "threads-max"))
+
+
 def _physical_cores() -> list[Core]:
     threads: dict[tuple[int, str], list[int]] = {}
     for cpu in sorted(os.sched_getaffinity(0)):

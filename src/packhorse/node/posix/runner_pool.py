@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 from packhorse.model.protocol.messages import Start, Work
 from packhorse.node.posix import channel
-from packhorse.node.posix.cgroups import cgroups, limits
-from packhorse.node.posix.cgroups.memory import MemoryLimits
+from packhorse.node.posix.cgroups import cgroups, confinements, limits
+from packhorse.node.posix.cgroups.confinements import Bounds
 from packhorse.node.posix.process import processes
 
 _IDLE_SECONDS = 1
@@ -24,6 +24,8 @@ _IDLE_SECONDS = 1
 _REUSE_SECONDS = 60
 """A runner takes no new job past this age, so that a change to its user's account or groups soon counts."""
 FORK_SERVER = "packhorse.node.posix.forkserver"
+LOGIN_MARK = ".login"
+"""Beside a runner's socket, a file with this suffix says that a login has joined its cgroups."""
 
 
 class Terms(NamedTuple):
@@ -33,6 +35,7 @@ class Terms(NamedTuple):
     group: str | None = None
     memory_mb: int = 0
     plugins: tuple[str, ...] = ()
+    barred_devices: tuple[int, ...] = ()
 
 
 class RunnerHandle:
@@ -44,7 +47,9 @@ class RunnerHandle:
         self.job_id: int | None = None
         self.born = time.monotonic()
         self.terms = Terms()
-        self.memory_group = ""
+        self.bounds = Bounds()
+        self.confined_in: dict[str, str] = {}
+        """The group that holds each of the bounds."""
         self.work_id: str | None = None
         self.idle_timer: asyncio.TimerHandle | None = None
         self.peeks: list[tuple[bytes, asyncio.Future[bytes]]] = []
@@ -56,6 +61,10 @@ class RunnerHandle:
         self.peeks = [*(each for each in self.peeks if not each[1].done()), (mark, answer)]
         self.send(channel.Peek(use))
         return answer
+
+    @property
+    def memory_group(self) -> str:
+        return self.confined_in.get("memory", "")
 
     def killed_for_memory(self) -> bool:
         if not self.memory_group or (events := limits.open_memory_events(self.memory_group)) is None:
@@ -82,7 +91,8 @@ class RunnerPool:
         self._sockets_descriptor = os.open(sockets, os.O_PATH)
         self._short_path = f"/proc/self/fd/{self._sockets_descriptor}"
         self._cgroups = cgroups.Cgroups(folder)
-        self._memory = MemoryLimits(folder)
+        self._folder, self._confiner = folder, confinements.Confiner(folder, self._cgroups)
+        self.unenforced, self.has_cgroups = self._confiner.unenforced, self._cgroups.exist
         self._poked, self._hung_up, self._gone = poked, hung_up, gone
         self._loop = asyncio.get_running_loop()
         self._runners: dict[str, RunnerHandle] = {}
@@ -101,10 +111,10 @@ class RunnerPool:
         self._cgroups.tidy(keep_root=True)
         return dict(self._runners)
 
-    def acquire(self, order: Work) -> tuple[RunnerHandle, channel.Run]:
+    def acquire(self, order: Work, bounds: Bounds) -> tuple[RunnerHandle, channel.Run]:
         """A runner for this work, and the message that takes it to its cgroups."""
         plugins = order.hooks.plugins if isinstance(order, Start) and order.hooks else ()
-        job_id, terms = order.job_id, Terms(order.user, order.group, order.memory_mb, plugins)
+        job_id, terms = order.job_id, Terms(order.user, order.group, bounds.memory, plugins, bounds.gpus)
         crew = self._crews.get(job_id, [])
         idle = next((runner for runner in crew if runner.idle_timer and runner.terms == terms), None)
         if idle is None and not crew:
@@ -119,15 +129,29 @@ class RunnerPool:
         if not idle and sibling and runner.cgroups and os.path.dirname(runner.cgroups[-1]) != os.path.dirname(sibling):
             move = self._cgroups.create(runner.name, beside=sibling)
             runner.cgroups += filter(None, [move])
-        if not idle and order.memory_mb:
-            runner.memory_group = self._memory.impose(runner.name, "".join(runner.cgroups[-1:]), order.memory_mb)
-        runner.job_id, runner.terms = job_id, terms
+        run = self._confine(runner, bounds, move, is_new=not idle)
+        runner.job_id, runner.terms, runner.bounds = job_id, terms, bounds
         self._crews.setdefault(job_id, []).append(runner)
-        return runner, channel.Run(move, "" if idle else runner.memory_group)
+        return runner, run
+
+    def _confine(self, runner: RunnerHandle, bounds: Bounds, move: str, *, is_new: bool) -> channel.Run:
+        own = "".join(runner.cgroups[-1:])
+        try:
+            if is_new:
+                runner.confined_in = self._confiner.impose(runner.name, own, bounds)
+                others = [group for group in runner.confined_in.values() if group != own]
+                return channel.Run([move, *others], runner.memory_group)
+            if bounds != runner.bounds:
+                self._confiner.adjust(runner.confined_in, runner.bounds, bounds)
+        except OSError:
+            self._retire(runner)
+            raise
+        return channel.Run()
 
     def release(self, runner: RunnerHandle, *, reusable: bool = True) -> None:
         runner.work_id = None
-        if not reusable or runner.killed_for_memory():
+        has_login = os.access(f"{self._short_path}/{runner.name}{LOGIN_MARK}", os.F_OK)  # It ends with the cgroup.
+        if not reusable or has_login or runner.killed_for_memory():
             self._retire(runner)
         elif runner.channel and runner.job_id is not None:
             runner.idle_timer = self._loop.call_later(_IDLE_SECONDS, self._retire, runner)
@@ -159,7 +183,7 @@ class RunnerPool:
             self._detach(runner)
         os.close(self._sockets_descriptor)
         self._cgroups.tidy(keep_root=False)
-        self._memory.tidy()
+        confinements.tidy(self._folder)
 
     def _start_fork_server(self) -> tuple["subprocess.Popen[bytes]", socket.socket]:
         ours, theirs = channel.pair()
@@ -252,8 +276,8 @@ class RunnerPool:
             self.kill(runner)
             self._loop.call_later(0.02, self._bury, runner)
             return
-        self._memory.remove(runner.name)
-        for suffix in (".sock", ".pid"):
+        self._confiner.remove(runner.name)
+        for suffix in (".sock", ".pid", LOGIN_MARK):
             with suppress(FileNotFoundError):
                 os.unlink(f"{self._sockets}/{runner.name}{suffix}")
         del self._runners[runner.name]

@@ -5,8 +5,8 @@ import sys
 import time
 from pathlib import Path
 
+from packhorse.node.posix.cgroups import confinements
 from packhorse.node.posix.cgroups.cgroups import Cgroups
-from packhorse.node.posix.cgroups.memory import MemoryLimits
 from packhorse.node.posix.process import processes
 from packhorse.node.posix.runner_pool import FORK_SERVER
 
@@ -34,7 +34,7 @@ def end_everything(folder: Path, sockets: Path) -> list[int]:
     while any(map(processes.is_alive, helpers)) and time.monotonic() < deadline + _PATIENCE_SECONDS:
         time.sleep(0.005)
     groups.tidy(keep_root=False)
-    MemoryLimits(folder).tidy()
+    confinements.tidy(folder)
     return list(filter(processes.is_alive, [*helpers, *tasks]))
 
 

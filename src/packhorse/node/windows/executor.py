@@ -64,6 +64,9 @@ class WindowsExecutor(Executor):
         self._listener = listener
         return {}
 
+    def unenforced(self) -> dict[str, str]:
+        return dict.fromkeys(["processes", "gpus"] if self._setup.hardware.gpus else ["processes"], "it runs Windows")
+
     def watch_desktops(self) -> None:
         self._listener(DesktopsSeen(sessions.desktops()))
         self._desktop_poll = spawn(self._poll_desktops())

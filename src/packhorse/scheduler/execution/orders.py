@@ -184,6 +184,7 @@ def start_lease(cluster: Cluster, lease: Lease, node: str) -> Start:
         nodes=[(name, width(slots)) for name, slots in lease.slots.items()],
         exclusive=task.spec.runs_alone,
         pin=settings.affinity is not Affinity.NO_JOBS and not exempt,
+        processes_per_core=settings.processes_per_core,
         runtime=runtime,
         grace=_grace(cluster, lease),
         output_limit=settings.output_limit * 2**20,

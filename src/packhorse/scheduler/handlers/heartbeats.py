@@ -8,7 +8,7 @@ from packhorse.model.spec.states import JobState, TaskState
 from packhorse.scheduler import events
 from packhorse.scheduler.admission import node_pools
 from packhorse.scheduler.cluster import Alarm, Cluster
-from packhorse.scheduler.execution import desktops, hook_outcomes, hooks, leases, platforms
+from packhorse.scheduler.execution import desktops, hook_outcomes, hooks, leases, node_stages, platforms
 from packhorse.scheduler.handlers import dispatch
 from packhorse.scheduler.resources import allocator
 from packhorse.scheduler.state import Job, Node
@@ -35,7 +35,7 @@ def connect(cluster: Cluster, event: events.NodeConnected) -> None:
     if not node.reachable:
         node.reachable = True
         cluster.changes.nodes[node.name] = node
-    node.connected, node.expected, node.pid = True, False, hello.pid
+    node.connected, node.expected, node.pid, node.unenforced = True, False, hello.pid, hello.unenforced
     _take_heartbeat(cluster, node, hello.heartbeat)
     allocator.availability_changed(cluster, node)
     cluster.send(node.name, _ping(cluster))
@@ -107,6 +107,10 @@ def _take_heartbeat(cluster: Cluster, node: Node, heartbeat: Heartbeat) -> None:
     node.missed_heartbeats, node.problem = 0, heartbeat.problem
     desktops.learn(cluster, node, heartbeat.desktops)
     dispatch.take_heartbeat(cluster, node, heartbeat)
+    if heartbeat.leaving:
+        node.problem = "it is shutting down"
+        for job_id in list(node.allocations):
+            node_stages.evict(cluster, cluster.jobs[job_id], node.name, f"{node.name} was shut down.")
 
 
 def lose(cluster: Cluster, node: Node, reason: str, reports: list[Report]) -> None:

@@ -131,6 +131,7 @@ def describe(cluster: Cluster, name: str) -> NodeInfo:
         resources=_describe_resources(cluster, node) if cluster.settings.node_resources else {},
         pool=node.pool,
         end_time=datetime.fromtimestamp(end, UTC) if (end := node.hardware.end_time) else None,
+        unenforced=node.unenforced,
     )
 
 

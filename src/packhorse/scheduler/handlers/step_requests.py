@@ -6,6 +6,7 @@ import msgspec
 
 from packhorse.model.api import Program, RankInfo, Receipt, StepInfo
 from packhorse.model.errors import InvalidRequest, NotFound, WrongState
+from packhorse.model.protocol.messages import LOGIN_LINE
 from packhorse.model.records import StreamMode
 from packhorse.model.spec.checks import check_variables
 from packhorse.model.spec.desktops import CREATE_CONSOLE, wishes
@@ -78,13 +79,31 @@ def start_remote_shell(cluster: Cluster, event: events.StartRemoteShell) -> Rece
         raise InvalidRequest(f"A task can run at most {MAX_STEPS_PER_NODE} steps on one node at a time.")
     program = Program(arguments=[request.command or ":"], env=dict(request.env), limits=request.limits)
     _check_size(program)
+    return _start_captured(cluster, parent, name, program)
+
+
+def admit_login(cluster: Cluster, event: events.AdmitLogin) -> Receipt:
+    """Names the step that a login can join, if the user has a task of several nodes there."""
+    node, program = cluster.node(event.node), Program(arguments=[LOGIN_LINE])
+    for step in (work.step for work in node.work.values() if isinstance(work, StepShare)):
+        if step.program == program and step.parent.job.run_as == event.user and _accepts_steps(step.parent):
+            return Receipt(step.job_id, step_id=step.id)
+    for job_id in sorted(node.allocations, reverse=True):
+        for lease in node.allocations[job_id].leases.values():
+            if lease.job.run_as == event.user and lease.node != node.name and _accepts_steps(lease):
+                return _start_captured(cluster, lease, node.name, program)
+    return Receipt()
+
+
+def _start_captured(cluster: Cluster, parent: Lease, node: str, program: Program) -> Receipt:
+    job = parent.job
     step = Step(
         job_id=job.id,
         id=cluster.new_id(),
         lease=parent.id,
         streams=StreamMode.CAPTURED,
         program=program,
-        places=[name],
+        places=[node],
         parent=parent,
     )
     steps.add(cluster, step)

@@ -6,9 +6,12 @@ import resource
 from collections.abc import Mapping
 from contextlib import suppress
 
+from packhorse.model.protocol.messages import Outcome
 from packhorse.system.limits import PASSED_ON, soft_limits
 
 _KILLS = re.compile(rb"^oom_kill [1-9]", re.MULTILINE)
+_NEVER_AT_LIMIT = re.compile(rb"^oom 0", re.MULTILINE)
+_NEAR = 0.9
 _LEAST_FOR_A_RUNNER = {"RLIMIT_NOFILE": 64} | dict.fromkeys(
     ("RLIMIT_AS", "RLIMIT_CPU", "RLIMIT_DATA", "RLIMIT_FSIZE"), 2**53
 )
@@ -55,5 +58,22 @@ def killed_for_memory(events: int) -> bool:
     return False
 
 
+def memory_death(group: str, megabytes: int) -> tuple[str, Outcome]:
+    """What a kill in the group makes of an attempt. The kernel also counts those for which the whole node was short."""
+    with suppress(OSError):
+        if os.path.exists(events := f"{group}/memory.events"):
+            innocent = bool(_NEVER_AT_LIMIT.search(_read(events)))
+        else:
+            innocent = int(_read(f"{group}/memory.max_usage_in_bytes")) < _NEAR * megabytes * 2**20
+        if innocent:
+            return "it was killed within its memory limit, as the node had run out of memory.", Outcome.LOST
+    return memory_message(megabytes), Outcome.OUT_OF_MEMORY
+
+
 def memory_message(megabytes: int) -> str:
     return f"it was killed for using more than its memory limit of {megabytes} MB."
+
+
+def _read(path: str) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        return file.read()

@@ -20,15 +20,16 @@ _CGROUP_PAUSE = 0.25
 class CgroupWatch(Duty):
     """For a limit that a cgroup holds. The kernel kills only one process, and the others might wait for it for ever."""
 
-    def __init__(self, megabytes: int, events: int) -> None:
-        self._megabytes, self._events, self.wake_at = megabytes, events, time.monotonic() + _CGROUP_PAUSE
+    def __init__(self, megabytes: int, group: str, events: int) -> None:
+        self._megabytes, self._group, self._events = megabytes, group, events
+        self.wake_at = time.monotonic() + _CGROUP_PAUSE
 
     def tend(self, now: float) -> Abort | None:
         if self.wake_at == math.inf:  # The count of kills never falls again, and the epilogs must be left to run.
             return None
         if limits.killed_for_memory(self._events):
             self.wake_at = math.inf
-            return _kill(processes.descendants(os.getpid()), self._megabytes)
+            return _kill(processes.descendants(os.getpid()), *limits.memory_death(self._group, self._megabytes))
         self.wake_at = now + _CGROUP_PAUSE
         return None
 
@@ -50,9 +51,11 @@ class MemoryWatch(Duty):
         used = memory.held_kb(memory.statuses(tree), self._limit_kb)
         safe = min(max((self._limit_kb - used) / _FASTEST_GROWTH_KB, _SHORTEST_PAUSE), _LONGEST_PAUSE)
         self.wake_at = now + max(safe, (time.thread_time() - began) * _PAUSE_FOR_EACH_SECOND_SPENT)
-        return _kill(tree, self._megabytes) if used > self._limit_kb else None
+        if used > self._limit_kb:
+            return _kill(tree, limits.memory_message(self._megabytes), Outcome.OUT_OF_MEMORY)
+        return None
 
 
-def _kill(tree: list[int], megabytes: int) -> Abort:
+def _kill(tree: list[int], message: str, outcome: Outcome) -> Abort:
     processes.send(tree, signal.SIGKILL)  # Even if it is being stopped, and so has its outcome and a grace period.
-    return Abort(limits.memory_message(megabytes), Outcome.OUT_OF_MEMORY)
+    return Abort(message, outcome)

@@ -13,7 +13,7 @@ from packhorse.model.errors import InvalidRequest
 from packhorse.model.protocol.messages import AttemptResult, Control, Outcome, RunHook, Start, Stop, Work
 from packhorse.node.environment import Account
 from packhorse.node.posix import channel, spool
-from packhorse.node.posix.cgroups import limits
+from packhorse.node.posix.cgroups import cgroups, limits
 from packhorse.node.posix.duties import Duty
 from packhorse.node.posix.process import account, processes
 from packhorse.node.posix.runner.attempt import Attempt
@@ -43,11 +43,12 @@ class Runner:
         self._poll = select.poll()
         self._poll.register(self._children, select.POLLIN)
         self._poll.register(manager, select.POLLIN)
-        self._all_cpus = os.sched_getaffinity(0)
+        self._all_cpus = os.sched_getaffinity(os.getppid())  # Its own cgroup may have fewer already.
         self._account: Account | None = None
         self._plugins: dict[str, object] = {}
         self._limits = limits.SoftLimits()
         self._reaped = Reaped()
+        self._memory_group = ""
         self._memory_events: int | None = None
         self._lingering = False
         self._report_at = math.inf
@@ -64,9 +65,10 @@ class Runner:
             if message is None:
                 break
             if isinstance(message, channel.Run):
-                join_cgroup(message.cgroup)
+                for cgroup in message.cgroups:
+                    join_cgroup(cgroup)
                 if message.memory_group:
-                    join_cgroup(message.memory_group)
+                    self._memory_group = message.memory_group
                     self._memory_events = limits.open_memory_events(message.memory_group)
                 if not self._run_work(descriptors[0], descriptors[1:]):
                     return 1
@@ -97,7 +99,8 @@ class Runner:
             record.append(spool.Began(number))
             start_time, began = time.time(), time.monotonic()
             if events is not None:
-                duties.insert(0, CgroupWatch(order.memory_mb, events))  # First, as a kill may make a stream fail too.
+                # First, as a kill may make a stream fail too.
+                duties.insert(0, CgroupWatch(order.memory_mb, self._memory_group, events))
             elif order.memory_mb:
                 duties.append(MemoryWatch(order.memory_mb))
             try:
@@ -258,5 +261,5 @@ def _close(duties: list[Duty]) -> None:
 
 def join_cgroup(path: str) -> None:
     if path:
-        with suppress(OSError), open(f"{path}/cgroup.procs", "wb", buffering=0) as file:
-            file.write(b"0")
+        with suppress(OSError):
+            cgroups.join(path)
