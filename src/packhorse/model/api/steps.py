@@ -55,15 +55,16 @@ class Program(Request, kw_only=True):
     name: Name = ""
     keeps_counts: bool = False
     """The numbers of tasks and nodes that `env` has are not replaced by the step's."""
-
-    @property
-    def title(self) -> str:
-        return self.name or self.arguments[0].rpartition("/")[2]
-
+    exact: bool = False
+    """Ranks are told the step's count of cores on their node, and not the job's."""
     mpi: Offer | None = None
     commands: list[RankCommand] = []
     """If there are any, each rank runs the first that is for it, and `arguments` only name the step."""
     binding: Binding = Binding()
+
+    @property
+    def title(self) -> str:
+        return self.name or self.arguments[0].rpartition("/")[2]
 
 
 class NewStep(Request, kw_only=True):

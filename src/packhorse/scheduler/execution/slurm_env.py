@@ -93,6 +93,8 @@ def of_step(cluster: Cluster, step: Step) -> dict[str, str]:
             **dict.fromkeys(("SLURM_TASKS_PER_NODE", "SLURM_STEP_TASKS_PER_NODE"), fold_counts(counts.values())),
             "SLURM_STEP_NODELIST": fold(counts),
         }
+        if step.program.name:
+            step.variables["SLURM_JOB_NAME"] = step.program.name
         if step.program.keeps_counts:
             step.variables |= {name: value for name in _COUNTS if (value := step.program.env.get(name))}
     return step.variables
@@ -101,13 +103,15 @@ def of_step(cluster: Cluster, step: Step) -> dict[str, str]:
 def of_first_rank(cluster: Cluster, step: Step, node: str) -> dict[str, str]:
     """The node works out those of its other ranks."""
     ranks = [rank for rank, place in enumerate(step.places) if place == node]
-    first = ranks[0]
+    first, cores = ranks[0], width(step.parent.slots[node])
+    if step.program.exact and step.cores_per_task:
+        cores = min(cores, len(ranks) * step.cores_per_task)
     return of_step(cluster, step) | {
         "SLURM_PROCID": str(first),
         "SLURM_LOCALID": "0",
         "SLURM_NODEID": str(len(set(step.places[:first]))),
         "SLURM_GTIDS": ",".join(map(str, ranks)),
-        "SLURM_CPUS_ON_NODE": str(width(step.parent.slots[node])),
+        "SLURM_CPUS_ON_NODE": str(cores),
     }
 
 

@@ -65,8 +65,9 @@ def _stocks(cluster: Cluster, parent: Lease, request: NewStep) -> dict[str, _Sto
         raise InvalidRequest(f"{foreign[0]} is not a node of job {parent.job_id}, which has {own}.")
     stocks, excluded = {}, {name.lower() for name in request.excluded_nodes}
     needs_sockets = request.tasks_per_socket or request.program.binding.level
-    for name in dict.fromkeys(only or parent.slots):
-        if name not in excluded:
+    wanted = set(only or parent.slots) - excluded
+    for name in parent.slots:  # Ranks follow the job's order of nodes, however the step lists them.
+        if name in wanted:
             node, slots = cluster.nodes[name], parent.slots[name]
             sockets = {core: node.hardware.cores[core].socket for core in cores_in(slots)} if needs_sockets else {}
             stocks[name] = _Stock(width(slots), sockets, gpus_in(node.of_gpu_type(request.gpu_type, slots)))

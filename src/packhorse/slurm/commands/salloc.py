@@ -32,8 +32,7 @@ def main(words: list[str]) -> int:
     farewell = value_of(arguments, "kill-command", _parse_farewell)
     command = arguments.operands or [os.environ.get("SHELL") or "/bin/sh"]
     call = Invocation("salloc", arguments)
-    name = os.path.basename(command[0]) if arguments.operands else "interactive"
-    spec, signals = requests.job_spec(COMMAND, arguments, call.client, default_name=name), Signals()
+    spec, signals = requests.job_spec(COMMAND, arguments, call.client, default_name="interactive"), Signals()
     if "no-shell" in arguments.values:
         call.say(f"Granted job allocation {allocations.leave_behind(call, spec, signals)}")
         tool.show_ignored("salloc", arguments)

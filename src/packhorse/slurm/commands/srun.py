@@ -44,6 +44,8 @@ def main(words: list[str]) -> int:
     _fill_closed_streams()
     if job_id:
         arguments.ignored += (f"--{name}" for name in _OF_THE_JOB_ALONE if arguments.values.get(name, "0") != "0")
+    elif "nodes" in arguments.values:
+        srun_layout.drop_low_tasks_per_node(arguments)
     tool.show_ignored("srun", arguments)
     inheritance.apply_umask(arguments)
     choices, call = Choices(arguments), Invocation("srun", arguments)
@@ -133,6 +135,7 @@ def _program(
         terminal=choices.terminal,
         name=values.get("job-name", ""),
         keeps_counts="preserve-env" in values,
+        exact="exact" in values or "cpus-per-task" in values or values.keys() >= {"exclusive", "ntasks"},
     )
 
 
@@ -141,7 +144,7 @@ def _run_step(
 ) -> int:
     """Returns a status in the form of wait(2)."""
     client, hooks = call.client, Hooks(call, job_id)
-    step_id = _create(call, job_id, request, signals)
+    step_id = _create(call, job_id, srun_layout.filled(client, call.arguments, job_id, request), signals)
     step, status = None, None
     try:
         with allocations.present(client, job_id, int(step_id)):

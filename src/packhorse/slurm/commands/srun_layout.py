@@ -60,6 +60,18 @@ def within_job(client: Client, arguments: Arguments, job_id: int, program: api.P
     return replace(step, only_nodes=request.nodes, excluded_nodes=excluded, overlap="overlap" in arguments.values)
 
 
+def filled(client: Client, arguments: Arguments, job_id: int, step: api.NewStep) -> api.NewStep:
+    """With -c and no count of tasks, a step on all of its job's nodes has as many tasks as their cores hold."""
+    width = value_of(arguments, "cpus-per-task", units.parse_count)
+    if not width or step.tasks or step.tasks_per_node or step.tasks_per_socket or step.gpus_per_task:
+        return step
+    held = client.job(job_id).allocation
+    used = held.keys() & set(step.only_nodes or held).difference(step.excluded_nodes)
+    if min(len(used), step.nodes or len(used)) < len(held):
+        return step
+    return replace(step, tasks=max(step.nodes or len(held), sum(cores // width for cores in held.values())))
+
+
 def _step(arguments: Arguments, request: Request, shape: Shape, program: api.Program) -> api.NewStep:
     layout, sizes = shape.layout, request.sizes
     implied = Binding(gpus_per_task=layout.gpus_per_task, tasks_per_gpu=layout.tasks_per_gpu)
@@ -95,18 +107,21 @@ def _inherited(client: Client, arguments: Arguments, job_id: int) -> Arguments:
         given = client.job(job_id).spec.env
         if any(os.environ.get(name) != given.get(name) for name in GPU_VARIABLES):
             arguments = arguments.over(gpus)
-    tasks, per_node = (value_of(arguments, name, units.parse_count) for name in ("ntasks", "ntasks-per-node"))
-    nodes = _node_count(arguments)
+    tasks, nodes = value_of(arguments, "ntasks", units.parse_count), _node_count(arguments)
     lowered = value_of(COMMAND.from_variables(["SLURM_JOB_NUM_NODES"]), "nodes", units.parse_count)
     if lowered and lowered < nodes and not arguments.last_of("nodes", "nodelist", "nodefile"):
-        nodes = min(lowered, tasks or lowered)
-        arguments.set("nodes", str(nodes))
-    if tasks and per_node and 0 < nodes * per_node < tasks:
+        arguments.set("nodes", str(min(lowered, tasks or lowered)))
+    drop_low_tasks_per_node(arguments)
+    return arguments
+
+
+def drop_low_tasks_per_node(arguments: Arguments) -> None:
+    tasks, per_node = (value_of(arguments, name, units.parse_count) for name in ("ntasks", "ntasks-per-node"))
+    if tasks and per_node and 0 < (nodes := _node_count(arguments)) * per_node < tasks:
         cause = f"which doesn't match the requested tasks {tasks} with the number of requested nodes {nodes}"
         warning = f"can't honor --ntasks-per-node set to {per_node} {cause}. Ignoring --ntasks-per-node."
         print(f"srun: Warning: {warning}", file=sys.stderr)
         del arguments.values["ntasks-per-node"]
-    return arguments
 
 
 def _node_count(arguments: Arguments) -> int:

@@ -60,7 +60,8 @@ class Request:
         if self.overcommit and not (sizes.gpus_per_task or sizes.tasks_per_gpu):  # It holds one task's cores a node.
             layout = shapes.of_step(sizes).layout
             nodes = layout.nodes or -(-layout.tasks // (layout.tasks_per_node or layout.tasks))
-            sizes = replace(sizes, tasks=nodes, tasks_per_node=0, nodes=nodes, most_nodes=nodes)
+            most = layout.most_nodes or nodes
+            sizes = replace(sizes, tasks=nodes if most == nodes else 0, tasks_per_node=0, nodes=nodes, most_nodes=most)
         elif self.places:  # Every node has room for as many as the fullest.
             sizes = replace(sizes, tasks=0, tasks_per_node=max(Counter(self.places).values()))
         shape = shapes.of_job(sizes)
@@ -73,14 +74,14 @@ class Request:
             found["SLURM_NTASKS"] = found["SLURM_NPROCS"] = str(layout.tasks)
         if self.places:
             found[_PLACES_VARIABLE] = hostlists.fold(self.places)
-        if self.sizes.tasks_per_node:
-            found["SLURM_NTASKS_PER_NODE"] = str(self.sizes.tasks_per_node)
         return found
 
     def variables(self) -> dict[str, str]:
         """Those that Slurm sets only if their option was given."""
         values = self._arguments.values
         found = {name: values[option] for name, option in _PASSED_ON.items() if option in values}
+        if self.sizes.tasks_per_node:
+            found["SLURM_NTASKS_PER_NODE"] = str(self.sizes.tasks_per_node)
         if "cpus-per-task" in values:
             found["SLURM_CPUS_PER_TASK"] = str(self._count("cpus-per-task"))
         if method := values.get("distribution", "").lower():
@@ -97,7 +98,7 @@ class Request:
         arguments, listed = self._arguments, len(self.nodes)
         tasks = len(self.places) or self._count("ntasks")
         nodes, most = value_of(arguments, None if self.places else "nodes", _parse_node_range) or (listed, listed)
-        if listed and nodes > listed:
+        if listed and min(nodes, tasks or nodes) > listed:
             raise unsupported("Asking for more --nodes than --nodelist names")
         if listed:  # The job must have every node that is listed, as far as --nodes allows.
             nodes = most = min(most, listed)
