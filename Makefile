@@ -17,10 +17,10 @@ test: compiled
 test-fast: compiled
 	$(PYTEST) -m pure
 
-test-system: compiled
+test-system: compiled .venv-clients/.ready
 	$(PYTEST) -m 'heavy or slow'
 
-test-postgres: compiled
+test-postgres: compiled .venv-clients/.ready
 	PACKHORSE_TEST_DATABASE=postgresql $(PYTEST)
 
 # The tests start thousands of commands, some under accounts that cannot store what they have compiled.
@@ -56,12 +56,18 @@ surface: $(VENV)/.ready
 requirements:
 	$(PIN) --all-extras --group dev pyproject.toml -o requirements.txt
 	$(PIN) --no-annotate --constraints requirements.txt --group build pyproject.toml -o requirements-demo.txt
+	$(PIN) --no-annotate tests/clients/requirements.in -o tests/clients/requirements.txt
 
 $(VENV)/.ready: requirements.txt pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --require-hashes -r requirements.txt
 	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
 	$(BIN)/python -m compileall -q src
+	touch $@
+
+.venv-clients/.ready: tests/clients/requirements.txt | $(VENV)/.ready
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
+	$(BIN)/uv pip sync --quiet --python $(@D) --require-hashes $<
 	touch $@
 
 $(DEMO_VENV)/.ready: requirements-demo.txt pyproject.toml

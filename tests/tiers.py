@@ -7,6 +7,8 @@
 from fnmatch import fnmatchcase
 
 _HEAVY = (
+    "clients/test_s*",
+    "clients/test_workflows.py::*",
     "cluster/*",
     "*postgresql*",
     "diagnostics/test_diagnostic_faults.py::*",
@@ -23,6 +25,7 @@ _HEAVY = (
     "powershell/*",
     "rest/test_callers.py::*",
     "slurm/test_against_sacct.py::*",
+    "slurm/test_against_slurm.py::*",
     "soa/test_site.py::*",
     "store/test_released_formats.py::test_a_stored_cluster_*",
     "system/test_containment.py::test_a_process_that_cannot_be_killed_*",
@@ -117,6 +120,8 @@ _LONGEST = (
     "core/test_simulation.py::*",
     "slurm/test_against_sacct.py::*",
     "pools/test_on_slurm.py::*",
+    "clients/*",
+    "slurm/test_against_slurm.py::*",
     "web/test_journeys.py::*",
     "cluster/*",
     "diagnostics/*",
