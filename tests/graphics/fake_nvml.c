@@ -7,7 +7,7 @@ typedef struct { char legacy_id[16]; unsigned domain, bus, device; } Pci;
 typedef struct { unsigned long long total, free, used; } Memory;
 typedef struct { unsigned gpu, memory; } Rates;
 
-enum { OK = 0, NOT_SUPPORTED = 3, DRIVER_NOT_LOADED = 9, GPU_IS_LOST = 15 };
+enum { OK = 0, NOT_SUPPORTED = 3, INSUFFICIENT_SIZE = 7, DRIVER_NOT_LOADED = 9, GPU_IS_LOST = 15 };
 static Device devices[] = {{3}, {2}, {1}};
 
 int nvmlInitWithFlags(unsigned flags) { return getenv("FAKE_NVML_NO_DRIVER") ? DRIVER_NOT_LOADED : OK; }
@@ -45,4 +45,30 @@ int nvmlDeviceGetMemoryInfo(Device *device, Memory *memory) {
 int nvmlDeviceGetUtilizationRates(Device *device, Rates *rates) {
     rates->gpu = 10 * device->bus;
     return device->bus == 3 ? NOT_SUPPORTED : OK;
+}
+
+/* Each line of the file that FAKE_NVML_PROCESSES names is a process on the first device: its id, MB and percent. */
+typedef struct { unsigned pid; unsigned long long used; unsigned instance, compute_instance; } Process;
+typedef struct { unsigned pid; unsigned long long time; unsigned busy, memory, encoder, decoder; } Sample;
+
+static int list(Device *device, unsigned *count, Process *processes, Sample *samples) {
+    const char *path = getenv("FAKE_NVML_PROCESSES");
+    FILE *file = path && device->bus == 1 ? fopen(path, "r") : NULL;
+    unsigned found = 0, pid, megabytes, percent;
+    for (; file && fscanf(file, "%u %u %u", &pid, &megabytes, &percent) == 3; found++) {
+        if (processes && found < *count) processes[found] = (Process){pid, (unsigned long long)megabytes << 20};
+        if (samples && found < *count) samples[found] = (Sample){pid, 0, percent};
+    }
+    if (file) fclose(file);
+    int fits = found <= *count;
+    *count = found;
+    return fits ? OK : INSUFFICIENT_SIZE;
+}
+
+int nvmlDeviceGetComputeRunningProcesses_v3(Device *device, unsigned *count, Process *processes) {
+    return list(device, count, processes, NULL);
+}
+
+int nvmlDeviceGetProcessUtilization(Device *device, Sample *samples, unsigned *count, unsigned long long since) {
+    return list(device, count, NULL, samples);
 }

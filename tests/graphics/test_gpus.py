@@ -110,6 +110,24 @@ def test_a_personal_cluster_counts_a_gpu_once_for_a_job_and_its_steps_across_a_r
     assert before + 0.3 < result.gpu_seconds <= 0.3 * result.seconds
 
 
+def test_runs_that_share_a_gpu_are_measured_by_their_own_processes(cluster, driver):
+    listing = {"FAKE_NVML_PROCESSES": str(cluster.work / "processes")}
+    cluster.env = {name: value for name, value in cluster.env.items() if name != gpus.VISIBLE} | driver | listing
+    cluster.packhorse("up", "--nodes", 1, "--cores", 2)
+    line = f"echo $$ {{}}00 {{}}0 >> processes; echo $CUDA_VISIBLE_DEVICES; {until_file('go')}"
+    job = int(cluster.packhorse("run", "--detach", "--gpus", "0.25", "--sweep", "2-3", "--", "sh", "-c", line).stdout)
+
+    def measured():
+        return sum(use["gpu_seconds"] > 0 for use in json.loads(cluster.packhorse("top", job, "--json").stdout))
+
+    wait_until(lambda: measured() == 2)
+    assert fields(cluster.packhorse("node", "view", "node1").stdout)["GPU 0"].endswith("0.5 in shares")
+    (cluster.work / "go").touch()
+    cluster.wait(job)
+    found = sorted((result.peak_gpu_memory_kb // 1024, result.output) for result in cluster.results(job))
+    assert found == [(200, b"0\n"), (300, b"0\n")]
+
+
 def test_a_personal_cluster_hands_out_and_shows_the_gpus_that_it_finds(cluster, driver):
     cluster.env = {name: value for name, value in cluster.env.items() if name != gpus.VISIBLE} | driver
     assert "3 GPUs" in cluster.packhorse("up", "--nodes", 1, "--cores", 2).stdout

@@ -12,6 +12,7 @@ from packhorse.hpcpack.syntax import Arguments, Flag, Subcommand
 from packhorse.hpcpack.tool import connect, state_flags
 from packhorse.model import api
 from packhorse.model.api import CoreInfo, NodeInfo
+from packhorse.model.claims import show_amount
 from packhorse.model.errors import InvalidRequest
 from packhorse.model.protocol.gpus import GpuDetails
 from packhorse.model.spec import grammar
@@ -79,7 +80,13 @@ def _view(arguments: Arguments) -> None:
     else:
         gpus = client.transport.call("GET", f"/nodes/{quote(node.name)}/gpus", list[GpuDetails]) if node.gpus else []
         unenforced = _unenforced_fields(node)
-        layouts.print_fields(_node_fields(node) | (_details(node) if view else {}) | _gpu_fields(gpus) | unenforced)
+        layouts.print_fields(
+            _node_fields(node)
+            | (_details(node) if view else {})
+            | _gpu_fields(gpus)
+            | _resource_fields(node)
+            | unenforced
+        )
 
 
 def _jobs(client: Client, node: str, when: datetime | None, count: int) -> list[api.JobInfo]:
@@ -133,6 +140,19 @@ def _unenforced_fields(node: NodeInfo) -> Fields:
     return {"Kernel Cannot Limit": listed} if listed else {}
 
 
+def _resource_fields(node: NodeInfo) -> Fields:
+    return {
+        f"Resource {name}": f"{show_amount(each.in_use)} of {show_amount(each.total)} in use"
+        for name, each in node.resources.items()
+    }
+
+
+def _holder(gpu: GpuDetails) -> str:
+    if gpu.shared:
+        return f"{gpu.shared:g} in shares"
+    return f"job {gpu.job_id}" if gpu.job_id else "not allocated"
+
+
 def _gpu_fields(gpus: list[GpuDetails]) -> Fields:
     fields: Fields = {}
     for position, gpu in enumerate(gpus):
@@ -142,7 +162,7 @@ def _gpu_fields(gpus: list[GpuDetails]) -> Fields:
             gpu.model,
             f"{used}{gpu.memory_mb} MB" if gpu.memory_mb else "",
             "" if gpu.busy_percent is None else f"{gpu.busy_percent}% busy",
-            f"job {gpu.job_id}" if gpu.job_id else "not allocated",
+            _holder(gpu),
         ]
         fields[f"GPU {gpu.id}" if gpu.id.isdigit() else f"GPU #{position}"] = ", ".join(filter(None, facts))
     return fields

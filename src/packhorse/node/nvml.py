@@ -4,8 +4,8 @@ import ctypes
 import logging
 import os
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from msgspec import Struct
@@ -21,6 +21,7 @@ _LIBRARY = "nvml.dll" if sys.platform == "win32" else "libnvidia-ml.so.1"
 class _Device(Struct):
     gpu: Gpu
     uuid: str
+    handle: object
     use: GpuUse
     minor: int | None
     """The number in the name of its device file."""
@@ -62,6 +63,22 @@ def device_numbers(offered: list[str]) -> dict[str, int]:
     return numbers
 
 
+def measure_processes(since: float) -> dict[int, GpuUse]:
+    """What each process uses, by its id. It is busy by the mean of the driver's samples `since` that time."""
+    found: dict[int, GpuUse] = {}
+    with _driver() as nvml:
+        for device in _in_bus_order(nvml) if nvml else ():
+            samples: list[Any] = []
+            with suppress(nvml.NVMLError):  # It finds none if the device was idle.
+                samples = nvml.nvmlDeviceGetProcessUtilization(device.handle, int(since * 1e6))
+            with suppress(nvml.NVMLError):
+                for process in nvml.nvmlDeviceGetComputeRunningProcesses(device.handle):
+                    own = [sample.smUtil for sample in samples if sample.pid == process.pid] or [0]
+                    megabytes = (process.usedGpuMemory or 0) // 2**20
+                    found[process.pid] = GpuUse(device.gpu.id, megabytes, sum(own) // len(own))
+    return found
+
+
 def _gpu(devices: list[_Device], name: str) -> Gpu:
     return next((device.gpu for device in devices if device.is_named(name)), Gpu(name))
 
@@ -82,10 +99,18 @@ def _allowed(devices: list[_Device], visible: str | None) -> list[Gpu]:
 
 
 def _devices() -> list[_Device]:
+    with _driver() as nvml:
+        return _in_bus_order(nvml) if nvml else []
+
+
+@contextmanager
+def _driver() -> Iterator[Any]:
+    """NVML, or None if there is no driver."""
     try:
         ctypes.CDLL(_LIBRARY)  # Most machines stop here, and are spared an import of 15 ms.
     except OSError:
-        return []
+        yield None
+        return
     import pynvml
 
     try:
@@ -93,9 +118,10 @@ def _devices() -> list[_Device]:
     except pynvml.NVMLError as error:
         if error.value != pynvml.NVML_ERROR_DRIVER_NOT_LOADED:
             log.warning("cannot ask NVIDIA's driver for its GPUs: %s", error)
-        return []
+        yield None
+        return
     try:
-        return _in_bus_order(pynvml)
+        yield pynvml
     finally:
         pynvml.nvmlShutdown()  # An open handle would keep a GPU from being reset.
 
@@ -123,5 +149,5 @@ def _in_bus_order(nvml: Any) -> list[_Device]:
         memory, rates = ask(nvml.nvmlDeviceGetMemoryInfo, handle), ask(nvml.nvmlDeviceGetUtilizationRates, handle)
         gpu = Gpu(name, ask(nvml.nvmlDeviceGetName, handle) or "", memory.total // 2**20 if memory else 0)
         use = GpuUse(name, memory.used // 2**20 if memory else None, rates.gpu if rates else None)
-        devices.append(_Device(gpu, uuid, use, ask(nvml.nvmlDeviceGetMinorNumber, handle)))
+        devices.append(_Device(gpu, uuid, handle, use, ask(nvml.nvmlDeviceGetMinorNumber, handle)))
     return devices

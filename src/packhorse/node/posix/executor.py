@@ -177,7 +177,9 @@ class PosixExecutor:
 
     def _watch_gpus(self, order: Start | RunHook) -> None:
         if isinstance(order, Start) and order.gpus:
-            self._gpu_meter.watch(order.work_id, [self._hardware.gpus[position].id for position in order.gpus])
+            self._gpu_meter.watch(
+                order.work_id, [self._hardware.gpus[position].id for position in order.gpus], shared=order.shares_gpu
+            )
 
     def stop(self, order: Stop) -> None:
         if held := self._work.get(order.work_id):
