@@ -73,6 +73,8 @@ _SLOW = (
     "system/test_output_files.py::*",
     "system/test_piped_input.py::*",
     "system/test_reruns.py::*",
+    "system/test_studies.py::test_a_notebook_*",
+    "system/test_studies.py::test_the_example_*",
     "system/test_troubled_jobs.py::*",
     "system/test_whole_output.py::*",
 )

@@ -271,7 +271,7 @@ def random_request(world, known):
         [
             events.StopJob(job, USER, rng.choice([JobState.CANCELED] * 3 + [JobState.FINISHED]), how),
             events.RequeueJob(job, USER),
-            events.RequeueJob(job, USER),
+            events.RequeueJob(job, USER, only=rng.choice([None, {task: [(2, 40)]}])),
             events.Question(pending_reasons.explain, (job,)),
             events.ModifyJob(job, USER, api.JobChange(spec=change)),
             events.AddTask(job, USER, random_task(rng, [], Unit.CORE)),
@@ -439,7 +439,14 @@ def reruns_only(seed):
         stop = events.StopTask(job, USER, task, rng.choice([TaskState.CANCELED, TaskState.FINISHED]), action)
         with suppress(HeadCrash, PackhorseError):
             world.ask(
-                rng.choice([stop, events.RequeueJob(job, USER), *[events.RequeueTask(job, USER, task, action)] * 6])
+                rng.choice(
+                    [
+                        stop,
+                        events.RequeueJob(job, USER),
+                        events.RequeueJob(job, USER, only={task: [(1, 2)]}),
+                        *[events.RequeueTask(job, USER, task, action)] * 6,
+                    ]
+                )
             )
         check_nothing_stale(world, job, len(tasks))
     calm_down(world)

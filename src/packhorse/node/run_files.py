@@ -60,12 +60,8 @@ class RunFiles:
 
     def conclude(self, ended: AttemptResult) -> None:
         """Once all of its processes have gone."""
-        if self._result and os.access(path := text.unescape(self._result), os.F_OK, **_NO_FOLLOWING):
-            try:
-                ended.result = _read(path)
-            except ValueError as error:
-                ended.result_fault = f"${RESULT_VARIABLE} {str(error)[:300]}."
-            remove(path)
+        if self._result:
+            _take_result(text.unescape(self._result), ended)
         if self._product:
             with suppress(OSError):  # The mark then stays, which at worst costs a run.
                 self._product.end(self._attempt, succeeded=self._succeeded(ended))
@@ -78,8 +74,16 @@ class RunFiles:
         )
 
 
-_NO_FOLLOWING = {"follow_symlinks": False} if os.access in os.supports_follow_symlinks else {}
-"""Windows has no such option, and does not follow."""
+def _take_result(path: str, ended: AttemptResult) -> None:
+    try:
+        ended.result = _read(path)
+    except FileNotFoundError:
+        return
+    except OSError as error:
+        ended.result_fault = f"${RESULT_VARIABLE} cannot be read: {error.strerror}."
+    except ValueError as error:
+        ended.result_fault = f"${RESULT_VARIABLE} {str(error)[:300]}."
+    remove(path)
 
 
 def remove(path: str) -> None:
@@ -92,16 +96,13 @@ def remove(path: str) -> None:
 
 def _read(path: str) -> str:
     """The object, as compact JSON. A ValueError says what is wrong with the file."""
+    if not stat.S_ISREG(os.lstat(path).st_mode):
+        raise ValueError("is not a plain file")
+    file = os.open(path, _FLAGS)
     try:
-        if not stat.S_ISREG(os.lstat(path).st_mode):
-            raise ValueError("is not a plain file")
-        file = os.open(path, _FLAGS)
-        try:
-            data = os.read(file, MAX_RESULT_BYTES + 1)
-        finally:
-            os.close(file)
-    except OSError as error:
-        raise ValueError(f"cannot be read: {error.strerror}") from None
+        data = os.read(file, MAX_RESULT_BYTES + 1)
+    finally:
+        os.close(file)
     if not data.strip():
         raise ValueError("is empty")
     if len(data) > MAX_RESULT_BYTES or len(compact := _compact(data)) > MAX_RESULT_BYTES:
@@ -111,10 +112,10 @@ def _read(path: str) -> str:
 
 def _compact(data: bytes) -> bytes:
     try:
-        found = json.loads(data)  # Unlike msgspec, it takes PowerShell's UTF-16 and Python's NaN.
+        found = _parsed(data)
         if not isinstance(found, dict):
             raise TypeError("holds JSON that is not an object")
-        if _depth(found) > _DEEPEST:
+        if data.count(b"{") + data.count(b"[") > _DEEPEST and _depth(found) > _DEEPEST:
             raise RecursionError
         return msgspec.json.encode(found)  # NaN and the infinities become null.
     except TypeError as error:
@@ -123,6 +124,13 @@ def _compact(data: bytes) -> bytes:
         raise ValueError(f"is nested more than {_DEEPEST} deep") from None
     except ValueError as error:
         raise ValueError(f"is not valid JSON: {error}") from None
+
+
+def _parsed(data: bytes) -> Any:
+    try:
+        return msgspec.json.decode(data)
+    except msgspec.DecodeError:
+        return json.loads(data)  # It is slower, but takes PowerShell's UTF-16 and Python's NaN.
 
 
 def _depth(value: Any) -> int:

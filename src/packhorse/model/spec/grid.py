@@ -6,6 +6,7 @@ with one axis, whose parameter is `input`.
 
 import re
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -27,6 +28,7 @@ def names(spec: TaskSpec) -> list[str]:
     return [name for axis in spec.grid for name in axis.names]
 
 
+@lru_cache(MAX_PARAMETERS)
 def variable(name: str) -> str:
     """In capitals, since Windows knows no other case, and in the characters that a shell allows."""
     if not (name.isascii() and name.isidentifier()):

@@ -67,7 +67,7 @@ def data_variable(found: re.Match[str], point: Point) -> str | None:
     """If the placeholder stands for text of the user's, the variable that holds it."""
     if found[0] in _PARTS:
         return _PARTS[found[0]][0] if INPUT in point else None
-    name = found.groupdict().get("name")
+    name = found["name"] if found.lastgroup else None
     return grid.variable(name) if name in point and not _is_padded(found, point[name]) else None
 
 
