@@ -162,18 +162,18 @@ def test_top_and_show_tell_the_use_so_far_and_then_the_advice_can_be_pasted(shar
 
 
 def test_results_are_the_same_in_every_form_and_text_stays_text(shared):
-    inputs = ["=1+1", 'a,"b";c', "-3", "Zürich"]
+    inputs = ["=1+1", 'a,"b";c', "-3+A1", "Zürich"]
     (shared.work / "inputs").write_text("\n".join(inputs))
-    job = int(shared.packhorse("run", "--detach", "--each-line", "inputs", "--", "test", "{}", "!=", "-3").stdout)
+    job = int(shared.packhorse("run", "--detach", "--each-line", "inputs", "--", "test", "{}", "!=", "-3+A1").stdout)
     shared.wait(job, "Failed")
     rows = json.loads(shared.packhorse("results", job, "--json").stdout)
     with shared.api() as api:
         assert list(api.job(job).rows()) == rows
     assert [(row["input"], row["exit_code"]) for row in rows] == list(zip(inputs, [0, 0, 1, 0], strict=True))
     cells = list(csv.DictReader(shared.packhorse("results", job, "--csv").stdout.splitlines()))
-    assert [row["input"] for row in cells] == ["'=1+1", 'a,"b";c', "'-3", "Zürich"]
+    assert [row["input"] for row in cells] == ["'=1+1", 'a,"b";c', "'-3+A1", "Zürich"]
     columns = ["index", "input", "state", "exit_code", "node", "seconds", "cpu_seconds", "peak_memory_mb"]
     table = shared.packhorse("results", job).stdout.splitlines()
     assert list(cells[0]) == list(rows[0]) == table[0].split() == columns
-    assert table[3].split()[:4] == ["3", "-3", "Failed", "1"]
+    assert table[3].split()[:4] == ["3", "-3+A1", "Failed", "1"]
     assert "There is no job 999" in shared.packhorse("results", 999, "--json", status=1).stderr

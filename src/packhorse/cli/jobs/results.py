@@ -29,7 +29,7 @@ _WIDEST_COLUMN = 60
 def results(
     job_id: int, conditions: tuple[str, ...], order: tuple[str, ...], limit: int | None, as_csv: bool, as_json: bool
 ) -> None:
-    """List a job's runs, with their parameters, ends and results.
+    """List a job's runs, with parameters and results.
 
     A run's result is the JSON object that it wrote to the file $PACKHORSE_RESULT. An array has a row for each element.
 

@@ -126,7 +126,7 @@ def run(
     detach: bool,
     command: tuple[str, ...],
 ) -> None:
-    """Run a command, once or for each index, file, line or combination of parameters.
+    """Run a command, once or for each value, file or line.
 
     COMMAND runs in this folder with this environment, and its output is shown. No shell reads it. Ctrl-C cancels the
     job; closing the terminal does not. The exit status is 0 if every run succeeds, and 1 otherwise.
