@@ -3,7 +3,7 @@
 import random
 
 import pytest
-from sqlalchemy import func, select
+from sqlalchemy import delete, func, select, update
 
 from packhorse import Resources, Sweep, TaskSpec
 from packhorse.model import api
@@ -64,6 +64,34 @@ def test_retries_and_requeues_keep_each_run_once_until_the_purge():
         pass
     for table in (schema.attempts, schema.lives):
         assert world.read(lambda store, table=table: store.scalar(select(func.count()).select_from(table))) == 0
+
+
+def test_a_job_that_an_earlier_release_requeued_is_charged_for_its_last_life():
+    world = World()
+    world.wall_offset = 0  # The simulated nodes give times without it.
+    job = world.submit(TaskSpec("sleep 10 exit 1", resources=Resources(2, 2)))
+    world.advance(500)
+    world.do(events.RequeueJob, job)
+    world.advance(30)
+    _, last = job_usage(world, job).lives
+    for statement in (delete(schema.lives), delete(schema.attempts), update(schema.jobs).values(holding=None)):
+        world.store.execute(statement)
+    world.store.commit()
+    (life,) = job_usage(world, job).lives
+    assert (life.nodes, life.cores, life.core_seconds) == ({"n1": 2}, 2, about(20))
+    assert life.start_time.timestamp() == about(last.start_time.timestamp())
+
+
+def test_what_was_not_measured_is_empty_and_a_lost_run_has_its_time():
+    world = World(cores=3)
+    job = world.submit("hold 2048 sleep 1", "sleep 1", TaskSpec("hold 2048 sleep 99", rerunnable=False))
+    world.advance(20)
+    world.nodes["n1"].reboot()
+    world.nodes["n1"].start_manager()
+    world.advance(1)
+    rows = world.read(results.page, results.View(job), RowPlace(), world.now + world.wall_offset).rows
+    figures = [(row.seconds, row.cpu_seconds, row.peak_memory_mb) for row in rows]
+    assert figures == [(about(1), about(1), 2), (about(1), 0, None), (about(20), None, None)]
 
 
 def test_a_run_that_two_erasures_name_is_kept_once():

@@ -85,7 +85,7 @@ def test_a_sweep_is_one_job_with_one_step_and_its_name_stays_on_its_line(shared)
         ("sacct -S 2030-13", "Invalid time specification"),
         ("sacct -S now -E now-1hour", "after end time"),
         ("sacct --units=X", "Invalid unit type"),
-        ("sacctmgr add account lab", "`packhorse quota` sets members"),
+        ("sacctmgr add account lab", "`packhorse quota set project:NAME members="),
         ("sacctmgr modify user ann set MaxWall=1:00", "The limit MaxWall is not supported"),
         ("sacctmgr modify user ann where account=lab set MaxJobs=1", "The condition account=lab"),
         ("quota set ann cores=1", "is not user:NAME or project:NAME"),

@@ -173,11 +173,9 @@ def _rows(connection: Connection, stretches: list[_Stretch], private: bool, now:
                 row = ResultRow(place, point, state)
                 if nodes:  # Else it never ran.
                     row.exit_code, row.node = code, nodes.partition(" ")[0]
-                    row.seconds, row.cpu_seconds, row.peak_memory_mb = (
-                        round(seconds, 3),
-                        round(cpu, 3),
-                        round(kb / 1024, 1),
-                    )
+                    # What was too brief to be sampled, or was lost with its runner, is unknown and not 0.
+                    row.seconds, row.peak_memory_mb = round(seconds, 3), round(kb / 1024, 1) if kb else None
+                    row.cpu_seconds = round(cpu, 3) if cpu or code is not None else None
                     row.result = msgspec.json.decode(result) if result and private else None
                 yield row
             elif spec.type is not TaskType.SERVICE:  # Its old instances are among the attempts.

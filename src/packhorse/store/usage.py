@@ -31,7 +31,8 @@ def lives(connection: Connection, jobs: Sequence[Row[Any]], now: float) -> dict[
         earlier = select(schema.lives).where(schema.lives.c.job_id.in_(restarted)).order_by(schema.lives.c.sequence)
         for row in connection.execute(earlier):
             _append_life(found[row.job_id], row, row.number, row.holding)
-    holdings = {job.id: replace(job.holding or _estimated_holding(job)) for job in jobs}
+    holdings = {job.id: replace(job.holding or Holding()) for job in jobs}
+    holdings |= _estimated_holdings(connection, [job for job in jobs if not (job.holding or found[job.id])])
     for row, cores, gpus in accruing(connection, [job.id for job in jobs if job.end_time is None]):
         seconds = max(0, now - (row.since or now))
         holdings[row.job_id].core_seconds += seconds * cores
@@ -116,12 +117,24 @@ def job_row(connection: Connection, job_id: int) -> Row[Any]:
     return ONE_JOB.all(connection, job=elements.row_id(connection, job_id))[0]
 
 
-def _estimated_holding(job: Row[Any]) -> Holding:
-    """A job that ended under an earlier release has only its times and its widest share of each node."""
-    if job.start_time is None or job.end_time is None or job.restarts:
-        return Holding()
-    cores = sum(job.used_nodes.values())
-    return Holding(job.start_time, job.used_nodes, cores, core_seconds=cores * (job.end_time - job.start_time))
+def _estimated_holdings(connection: Connection, jobs: Sequence[Row[Any]]) -> dict[int, Holding]:
+    """A job that ended under an earlier release has only its times and its widest share of each node.
+
+    The start of one that was requeued is its first, so its last life is taken from the runs that it still has.
+    """
+    ran = {job.id: job for job in jobs if job.start_time is not None and job.end_time is not None}
+    spans = {job.id: (job.start_time, job.end_time) for job in ran.values() if not job.restarts}
+    if requeued := ran.keys() - spans.keys():
+        run, row = schema.subtasks.c, schema.jobs.c
+        run_end = run.start_time + run.seconds
+        query = select(run.job_id, func.min(run.start_time), func.max(run_end))
+        query = query.where(run.job_id.in_(requeued), run.job_id == row.id, run_end >= row.submit_time)
+        spans |= {job_id: (start, end) for job_id, start, end in connection.execute(query.group_by(run.job_id))}
+    holdings = {}
+    for job_id, (start, end) in spans.items():
+        cores = sum(ran[job_id].used_nodes.values())
+        holdings[job_id] = Holding(start, ran[job_id].used_nodes, cores, core_seconds=cores * (end - start))
+    return holdings
 
 
 def _append_life(earlier: list[Life], row: Row[Any], number: int, holding: Holding) -> None:

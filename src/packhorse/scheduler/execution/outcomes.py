@@ -41,6 +41,8 @@ def judge(cluster: Cluster, lease: Lease, result: AttemptResult, nodes: str) -> 
         result=result.result,
         **asdict(result.usage),
     )
+    if result.outcome in (Outcome.BROKEN, Outcome.LOST) and lease.start_time and not result.start_time:
+        record.seconds = max(0, cluster.wall - lease.start_time)  # Its runner could not tell.
     if result.stdout:
         record.stdout, record.stdout_size = result.stdout.excerpt, result.stdout.size
     if result.stderr:

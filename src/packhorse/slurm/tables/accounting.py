@@ -154,7 +154,10 @@ SACCTMGR = Command(
         works(
             "modify user|account NAME set LIMIT=VALUE...", "GrpTRES, GrpTRESMins, GrpJobs or MaxJobs. -1 clears one."
         ),
-        refused("add|create|delete|remove ...", "Users and projects need no making. `packhorse quota` sets members."),
+        refused(
+            "add|create|delete|remove ...",
+            "Users need no making. A project is listed after `packhorse quota set project:NAME members=USER,...`.",
+        ),
         refused("archive|clear|dump|load|reconfigure|shutdown", "There is no slurmdbd. See `packhorse backup`."),
     ),
 )
