@@ -1,10 +1,13 @@
 """A daemon of a personal cluster: `python -m packhorse.daemons.personal_cluster HOME DAEMON LOCK_DESCRIPTOR`."""
 
 import asyncio
+import gc
 import logging
 import os
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import uvloop
@@ -20,9 +23,26 @@ from packhorse.system.entry import tune_collector
 log = logging.getLogger("packhorse")
 
 
+@contextmanager
+def _loading() -> Iterator[None]:
+    """The first command waits for these imports, so they collect no garbage and read no certificates.
+
+    aiohttp would read all of the system's authorities twice, and the head dials nobody with it.
+    """
+    gc.disable()
+    os.environ["SSL_CERT_FILE"] = os.devnull  # A daemon inherits none.
+    try:
+        yield
+    finally:
+        del os.environ["SSL_CERT_FILE"]
+        gc.freeze()
+        gc.enable()
+
+
 async def _serve_head(home: Home, layout: supervisor.Layout, stop: asyncio.Event) -> None:
-    from packhorse.daemons import head
-    from packhorse.head import server
+    with _loading():
+        from packhorse.daemons import head
+        from packhorse.head import server
 
     await server.serve(head.personal(home, layout, _variables(home)), stop)
 

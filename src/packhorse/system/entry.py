@@ -13,9 +13,23 @@ def tune_collector() -> None:
     atexit.register(gc.freeze)
 
 
+def _load_msgspec() -> None:
+    """It uses typing_extensions if that is there, which brings `inspect` and a seventh of a command's time.
+
+    Nothing is lost without it on the versions of Python that we support.
+    """
+    if "typing_extensions" not in sys.modules:
+        sys.modules["typing_extensions"] = None  # type: ignore[assignment]
+        try:
+            import msgspec  # noqa: F401
+        finally:
+            del sys.modules["typing_extensions"]
+
+
 def guarded(command: Callable[[], None]) -> None:
     """Run a command so that the failures a user can cause end in one line, never in a traceback."""
     tune_collector()
+    _load_msgspec()
     from packhorse.model.errors import PackhorseError
 
     # A stream that the shell has closed, as with `2>&-`, is None.
