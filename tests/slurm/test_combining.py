@@ -61,7 +61,7 @@ def test_an_array_of_a_million_is_shown_held_changed_and_canceled_in_ranges(shar
     scontrol(shared, "update", f"jobid={array}_[1000-1999998]", "comment=late")
     assert rows("-r", f"-j{array}_[998,1000,1999998]", columns="%K %k") == ["1000 late", "1999998 late", "998 (null)"]
     shared.packhorse("scancel", f"{array}_[6-1999996]")
-    assert rows(f"-j{array}") == ["0,2,4,1999998%3 JobHeldUser"]
+    assert rows(f"-j{array}") == ["0,2,4%3 JobHeldUser", "1999998 JobHeldUser"]
     assert rows(f"-j{array}", "-tCA", columns="%K") == ["1000-1999996:2%3", "6-998:2%3"]
     scontrol(shared, "release", array)
     shared.wait(after)
@@ -85,3 +85,23 @@ def test_waiting_for_an_array_remembers_a_failure_that_is_purged_meanwhile(share
         monkeypatch.setattr(client, "job", purge_after_one_look)
         assert _wait(client, Receipt(array - 1, array_id=array)) == 7
         assert [each.id for each in client.jobs(JobFilter(array=array))] == [array]
+
+
+def test_our_commands_take_the_id_of_an_array_for_all_of_it(shared):
+    array = sbatch(shared, "-a1-3", "-o/dev/null", "--wrap=test $SLURM_ARRAY_TASK_ID = 3 -o -e mended")
+    assert f"Job {array - 1} is Failed" in shared.packhorse("wait", array, status=1).stderr
+    (shared.work / "mended").touch()
+    shared.packhorse("retry", array)
+    assert [shared.info(array - back).requeue_count for back in (2, 1, 0)] == [1, 1, 0]
+
+    array = sbatch(shared, "-a1-100000", "--begin=now+1hour", "--wrap=true")
+    scontrol(shared, "update", f"JobId={array}_[5-9]", "TimeLimit=5")
+    shared.packhorse("hold", array)
+    assert sorted(squeue(shared, "-h", f"-j{array}", "-o%i %l %r")) == [
+        f"{array}_[1-4,10-100000] UNLIMITED JobHeldUser",
+        f"{array}_[5-9] 5:00 JobHeldUser",
+    ]
+    assert "a name for Slurm's commands" in shared.packhorse("cancel", "1_2", status=2).stderr
+    shared.packhorse("wait", array, "--timeout=0", status=124)
+    shared.packhorse("cancel", array)
+    assert squeue(shared, "-h", f"-j{array}") == []

@@ -47,6 +47,9 @@ class JobId(WholeNumber):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
         if task := re.fullmatch(r"(\d+)(\.\d+){1,2}", str(value)):
             self.fail(f"{value} is a task of job {task[1]}. `packhorse task` acts on single tasks.", param, ctx)
+        if element := re.fullmatch(r"(\d+)_.*", str(value)):  # `int` would read 1_2 as 12.
+            hint = f"`packhorse results {element[1]}` gives each element's own id."
+            self.fail(f"{value} is a name for Slurm's commands. {hint}", param, ctx)
         return super().convert(value, param, ctx)
 
 

@@ -6,11 +6,14 @@ from typing import Any
 
 import click
 
+from packhorse.cli.jobs import arrays
 from packhorse.cli.options import JobId, complete_job, connect, scheduler_option
+from packhorse.client.calls import Client
 from packhorse.model import api
-from packhorse.model.errors import NotAllowed, NotFound, PackhorseError, WrongState
+from packhorse.model.errors import NotAllowed, NotFound, WrongState
 from packhorse.model.spec.properties import parse_value
 from packhorse.model.spec.signals import SIGNAL, Reach
+from packhorse.model.spec.states import JobState
 
 _job_ids = click.argument(
     "job_ids", metavar="JOB...", nargs=-1, required=True, type=JobId(), shell_complete=complete_job
@@ -24,7 +27,7 @@ _job_ids = click.argument(
 @scheduler_option
 def cancel(job_ids: tuple[int, ...], force: bool, message: str) -> None:
     """Cancel jobs. `packhorse wait` returns when their processes have gone."""
-    _for_each(job_ids, partial(connect().stop_job, action="cancel", how=api.JobStop(force=force, message=message)))
+    _for_each(job_ids, partial(_request, connect(), "cancel", api.JobStop(force=force, message=message)))
 
 
 @click.command()
@@ -32,7 +35,7 @@ def cancel(job_ids: tuple[int, ...], force: bool, message: str) -> None:
 @scheduler_option
 def hold(job_ids: tuple[int, ...]) -> None:
     """Start nothing more of these jobs. What runs goes on."""
-    _for_each(job_ids, partial(connect().hold_job, how=api.JobHold()))
+    _for_each(job_ids, partial(_request, connect(), "hold", api.JobHold()))
 
 
 @click.command()
@@ -40,7 +43,7 @@ def hold(job_ids: tuple[int, ...]) -> None:
 @scheduler_option
 def release(job_ids: tuple[int, ...]) -> None:
     """Let held jobs go on."""
-    _for_each(job_ids, partial(connect().act_on_job, action="unhold"))
+    _for_each(job_ids, partial(_request, connect(), "unhold", api.ForElements()))
 
 
 @click.command()
@@ -48,7 +51,7 @@ def release(job_ids: tuple[int, ...]) -> None:
 @scheduler_option
 def suspend(job_ids: tuple[int, ...]) -> None:
     """Freeze running jobs, and stop their clocks. They keep their cores. On a shared cluster it takes an operator."""
-    _for_each(job_ids, partial(connect().act_on_job, action="suspend"))
+    _for_each(job_ids, partial(_request_of_runs, connect(), "suspend", None))
 
 
 @click.command()
@@ -56,7 +59,7 @@ def suspend(job_ids: tuple[int, ...]) -> None:
 @scheduler_option
 def resume(job_ids: tuple[int, ...]) -> None:
     """Let suspended jobs go on."""
-    _for_each(job_ids, partial(connect().act_on_job, action="resume"))
+    _for_each(job_ids, partial(_request_of_runs, connect(), "resume", None))
 
 
 @click.command()
@@ -67,7 +70,18 @@ def resume(job_ids: tuple[int, ...]) -> None:
 def signal(job_id: int, name: str, command_only: bool) -> None:
     """Send a signal, such as USR1, to every process of a job."""
     how = api.JobSignal(signal=parse_value("SIGNAL", SIGNAL, name), reach=Reach.COMMAND if command_only else Reach.ALL)
-    connect().signal_job(job_id, how)
+    _request_of_runs(connect(), "signal", how, job_id)
+
+
+def _request(client: Client, action: str, body: api.ForElements, job_id: int) -> None:
+    if not (arrays.is_array(client.job(job_id)) and arrays.act(client, job_id, arrays.LIVE, action, body)):
+        client.change("POST", f"/jobs/{job_id}/{action}", body)
+
+
+def _request_of_runs(client: Client, action: str, body: api.Request | None, job_id: int) -> None:
+    running = arrays.members(client, job_id, [JobState.RUNNING]) if arrays.is_array(client.job(job_id)) else []
+    ids = tuple(job.id for job in running) or (job_id,)
+    _for_each(ids, lambda each: client.change("POST", f"/jobs/{each}/{action}", body))
 
 
 def _for_each(job_ids: tuple[int, ...], act: Callable[[int], Any]) -> None:
@@ -79,4 +93,4 @@ def _for_each(job_ids: tuple[int, ...], act: Callable[[int], Any]) -> None:
         except (NotAllowed, NotFound, WrongState) as refusal:
             refusals.append(str(refusal))
     if refusals:
-        raise PackhorseError(" ".join(refusals))
+        raise WrongState(" ".join(refusals))

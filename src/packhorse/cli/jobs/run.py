@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, BinaryIO, NoReturn
 import click
 from msgspec.structs import replace
 
-from packhorse.cli.jobs import follow, output_dir, reasons, run_input, study
+from packhorse.cli.jobs import arrays, follow, output_dir, reasons, run_input, study
 from packhorse.cli.jobs.ordered_output import OrderedOutput
 from packhorse.cli.options import (
     JobId,
@@ -201,9 +201,9 @@ def run(
 
 def _waiting_for(client: Client, job: JobSpec, parents: tuple[int, ...]) -> JobSpec:
     """The id of an array stands for all of it."""
-    arrays = {each for each in parents if (element := client.job(each).element) and element.array_id == each}
+    whole = {each for each in parents if arrays.is_array(client.job(each))}
     return replace(
-        job, parent_jobs=tuple(sorted({*parents} - arrays)), parent_arrays=dict.fromkeys(arrays, Condition.FINISHED)
+        job, parent_jobs=tuple(sorted({*parents} - whole)), parent_arrays=dict.fromkeys(whole, Condition.FINISHED)
     )
 
 
@@ -219,11 +219,16 @@ def retry(job_id: int, conditions: tuple[str, ...], memory: Memory | None, timeo
     if timeout == 0:
         raise click.UsageError("--timeout must be above 0.")
     client = connect()
+    job = client.job(job_id)
+    if arrays.is_array(job):
+        if conditions or memory or timeout:
+            raise click.UsageError(f"{job_id} is an array. --where, --memory and --timeout are for a single job.")
+        _retry_array(client, job_id, detach=detach)
+        return
     only = runs_where(client, job_id, conditions) if conditions else None
     output = follow.Output(client, job_id, live_limit=1)
     if not detach:
         output.skip_past()
-    job = client.job(job_id)
     # An administrator who retries another user's job must not hand it their own display.
     x11 = job.spec.x11 is not None and job.owner == client.identity().user
     piped = run_input.given_again(client.task(job_id, 1).spec) if job.counts.total == 1 else None
@@ -238,15 +243,27 @@ def retry(job_id: int, conditions: tuple[str, ...], memory: Memory | None, timeo
 @json_option
 @scheduler_option
 def wait(job_id: int, timeout: float | None, as_json: bool) -> None:
-    """Wait for a job to end.
+    """Wait for a job, or all of an array, to end.
 
     The exit status is 0 if it ended Finished, 1 if Failed or Canceled, and 124 if the time ran out.
     """
     client = connect()
-    job = follow.watch(client, job_id, timeout=timeout)
+    if arrays.is_array(client.job(job_id)):
+        job = arrays.wait(client, job_id, timeout)
+    else:
+        job = follow.watch(client, job_id, timeout=timeout)
     if as_json:
         print_json(job)
     _exit_as(client, job)
+
+
+def _retry_array(client: Client, array_id: int, *, detach: bool) -> None:
+    if not arrays.act(client, array_id, arrays.UNSUCCESSFUL, "requeue", api.JobRequeue()):
+        raise WrongState(f"No job of array {array_id} has failed or been canceled.")
+    if detach:
+        print(array_id)
+    else:
+        _exit_as(client, arrays.wait(client, array_id, None))
 
 
 def _see_through(

@@ -106,10 +106,11 @@ def _steps(client: Client, arguments: Arguments, found: list[Job]) -> list[Step]
 
 
 def fold_arrays(rows: list[Job]) -> list[Job]:
-    """The elements of an array that wait for the same reason become one row."""
+    """The elements of an array that wait for the same reason, and ask for the same, become one row."""
     folded: dict[object, Job] = {}
     for job in rows:
-        first = folded.setdefault((job.array_id, job.reason) if job.pending and job.indices else job.info.id, job)
+        waits = job.pending and job.indices
+        first = folded.setdefault((job.array_id, job.reason, repr(job.spec)) if waits else job.info.id, job)
         if first is not job:
             first.indices += job.indices
     return list(folded.values())
