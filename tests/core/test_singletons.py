@@ -33,6 +33,16 @@ def test_a_singleton_starts_when_its_namesake_is_renamed():
     assert world.job(second).state == "Running"
 
 
+def test_a_requeued_singleton_waits_for_a_later_namesake_that_runs():
+    world = World(cores=8)
+    first, second, third = (world.submit("sleep 10", name="a", singleton=True) for _ in range(3))
+    world.cancel(first)
+    world.do(events.RequeueJob, first)
+    assert world.why(first) == f"It waits for its parent job {second} to end."
+    world.advance(40)
+    assert starts(world) == [(first, 0), (second, 0), (first, 10), (third, 20)]
+
+
 def test_the_elements_of_an_array_do_not_wait_for_each_other():
     world = World(cores=8)
     spec = JobSpec(name="a", singleton=True)

@@ -7,6 +7,7 @@ from bisect import bisect_left
 from collections import Counter, OrderedDict
 from collections.abc import Hashable, Iterable
 from enum import IntEnum, auto
+from typing import NamedTuple
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -111,12 +112,20 @@ class Systems(Struct):
     """A cache: whether the nodes that a selector admits run both systems."""
 
 
+class Standing(NamedTuple):
+    """A job's place among its namesakes. The lowest is first."""
+
+    waits: bool
+    family: int
+    """The id of its array, or else its own."""
+    job_id: int
+
+
 class Namesakes(Struct):
     """The submitted jobs by owner and name, as `singletons` keeps them."""
 
-    lines: dict[tuple[str, str], list[tuple[int, int]]] = {}
-    """In order: the id of each job's array, or else its own, and then its own."""
-    names: dict[int, tuple[str, str]] = {}
+    lines: dict[tuple[str, str], list[Standing]] = {}
+    entries: dict[int, tuple[tuple[str, str], Standing]] = {}
 
 
 class Waits(Struct):

@@ -161,7 +161,7 @@ class JobSpec(Table, frozen=True, kw_only=True):
         "CancelIfHopeless", g.BOOLEAN, "Cancel the job when its parents have ended in a way that does not let it run.",
         "cancelifhopeless")] = False
     singleton: Annotated[bool, prop(
-        "Singleton", g.BOOLEAN, "Wait until the owner's earlier jobs with the same name have ended.")] = False
+        "Singleton", g.BOOLEAN, "Wait for the owner's earlier or running jobs with the same name.")] = False
     hold_until: Annotated[_Moment | None, prop(
         "HoldUntil", g.MOMENT, "Do not start before this time.", "holduntil")] = None
     env: Annotated[Variables, prop(
