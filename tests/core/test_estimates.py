@@ -77,4 +77,7 @@ def test_a_trial_comes_after_every_element_of_an_array_and_leaves_no_job():
     assert trial(1, parent_jobs=(1,)).start is None
     with pytest.raises(InvalidRequest, match="3 cores"):
         trial(3)
+    world.set_quota("project:wing", members=("bob",))
+    with pytest.raises(InvalidRequest, match="not a member"):
+        trial(1, project="wing")
     assert trial(2).job_id == world.submit("true") == 7

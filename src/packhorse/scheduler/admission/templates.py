@@ -100,15 +100,6 @@ def check(cluster: Cluster, job: Job, spec: JobSpec, fields: Collection[str] = G
     return check_size(rules, spec, unit, _work(job), partial(_measure, cluster, spec))
 
 
-def check_draft(cluster: Cluster, spec: JobSpec, work: list[TaskSpec]) -> None:
-    """The same for a job that has not been made."""
-    rules = rules_for(cluster, spec)
-    rules.check(spec, GOVERNED)
-    _check_growth(rules, spec, work)
-    if rules.has_sizes:
-        check_size(rules, spec, unit_of(spec, work), work, partial(_measure, cluster, spec))
-
-
 def check_change(cluster: Cluster, job: Job, spec: JobSpec, fields: Collection[str]) -> int | None:
     """Like `check`, for a submitted job. What it was once allowed stays allowed until it changes."""
     if spec.template == job.spec.template:

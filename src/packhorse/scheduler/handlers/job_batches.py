@@ -1,18 +1,12 @@
 """Creates many jobs at once: all of them, or none."""
 
-from msgspec.structs import replace
-
 from packhorse.model.api import NewJob, Receipt
 from packhorse.model.api.job_batches import MAX_BATCH_TASKS
 from packhorse.model.errors import InvalidRequest, PackhorseError
-from packhorse.model.records import Changes
-from packhorse.model.spec.states import JobState
 from packhorse.scheduler import events
 from packhorse.scheduler.admission import filters, submission
-from packhorse.scheduler.cluster import Agenda, Cluster
-from packhorse.scheduler.execution import dependencies, tasks
-from packhorse.scheduler.handlers import job_requests
-from packhorse.scheduler.state import Job
+from packhorse.scheduler.cluster import Cluster
+from packhorse.scheduler.handlers import job_requests, trials
 
 MAX_WAITS = 100_000
 """The parents that a list of jobs names in all."""
@@ -22,10 +16,13 @@ def create(cluster: Cluster, event: events.CreateJobs) -> Receipt:
     _check_size(event.requests)
     job_requests.check_admission(cluster, event.user, len(event.requests))
     singles = [events.CreateJob(event.user, request, event.origin_job) for request in event.requests]
-    scratch = replace(cluster, changes=Changes(), agenda=Agenda(), attended={})
+    scratch = trials.scratch_copy(cluster)
     for position, single in enumerate(singles, 1):
         try:
-            _try_out(scratch, single)
+            job = trials.draft(scratch, single)
+            may_be_mended = filters.programs(scratch, job, events.Filter.SUBMISSION)
+            if single.request.submit and not may_be_mended:
+                submission.check(scratch, job)
         except PackhorseError as refusal:
             refusal.args = (f"No job was created, because of number {position:,} in the list. {refusal}",)
             raise
@@ -38,29 +35,9 @@ def _check_size(requests: list[NewJob]) -> None:
         raise InvalidRequest("An array must be submitted by itself, and not in a list of jobs.")
     if (count := sum(len(request.tasks) for request in requests)) > MAX_BATCH_TASKS:
         raise InvalidRequest(f"A list of jobs can have {MAX_BATCH_TASKS:,} tasks in all, and this has {count:,}.")
-    if (
-        count := sum(len(request.spec.parent_jobs) + len(request.spec.parent_arrays) for request in requests)
-    ) > MAX_WAITS:
+    count = sum(len(request.spec.parent_jobs) + len(request.spec.parent_arrays) for request in requests)
+    if count > MAX_WAITS:
         raise InvalidRequest(f"A list of jobs can name {MAX_WAITS:,} parents, and this names {count:,}.")
-
-
-def _try_out(scratch: Cluster, event: events.CreateJob) -> None:
-    """Validate a copy of the job that joins no cluster. What that writes goes to the `scratch` copy's changes."""
-    spec, stated, task_specs = job_requests.checked(scratch, event)
-    job = Job(
-        id=scratch.last_job_id + 1,
-        owner=event.user,
-        run_as=event.request.run_as or event.user,
-        spec=spec,
-        stated=stated,
-        state=JobState.SUBMITTED,
-        create_time=scratch.wall,
-        awaited_jobs=dependencies.unmet(scratch, spec, spec.parent_jobs),
-    )
-    for task in task_specs:
-        tasks.create(scratch, job, task)
-    if event.request.submit and not filters.programs(scratch, job, events.Filter.SUBMISSION):  # A filter may mend it.
-        submission.check(scratch, job)
 
 
 def _create_one(cluster: Cluster, event: events.CreateJob) -> int:
