@@ -157,7 +157,7 @@ class OneJobEach:
     def queue_key(self, cluster, job):
         return job.owner
 
-    def charge(self, cluster, job, units):
+    def charge(self, cluster, job, units, new_runs):
         return {("jobs", job.owner): 1}
 
     def headroom(self, cluster, job, reserved):
