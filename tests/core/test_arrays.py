@@ -186,6 +186,35 @@ def test_an_activation_filter_that_holds_every_element_is_shown_only_so_many(mon
     assert (len(world.scheduler.cluster.jobs), world.job(other).state) == (6, "Finished")
 
 
+@pytest.mark.parametrize("limit", [None, 1])
+def test_an_element_that_is_moved_up_passes_its_own_array_and_no_other_user(limit):
+    world = World(cores=1)
+    earlier = [world.submit("sleep 1", user="bob") for _ in range(2)]
+    submit(world, [IndexRange(3, 8)], "sleep 1", limit=limit)
+    world.advance(2)
+    later = world.submit("sleep 1", user="bob")
+    world.do(events.MoveJobUp, 6)
+    world.advance(20)
+    order = [run.job_id for run in world.launches]
+    assert [job for job in order if job != later] == [*earlier, 3, 6, 4, 5, 7, 8]
+    assert limit or order[-1] == later
+
+
+def test_a_requeued_element_keeps_to_a_limit_that_was_lowered_after_its_end():
+    world = World(cores=8)
+    array = submit(world, [IndexRange(1, 9)], "sleep 100", limit=3)
+    cancel(world, 4, 4)
+    world.do(events.LimitArray, array, 1)
+    for job in (1, 2):
+        world.cancel(job)
+    world.kill_head()
+    world.start_head()
+    world.do(events.RequeueJob, 4)
+    world.advance(5)
+    assert [run.job_id for run in world.launches] == [1, 2, 3]
+    assert world.job(4).element.limit == 1
+
+
 def test_each_element_of_an_admin_array_runs():
     world = World()
     submit(world, [IndexRange(1, 5)], TaskSpec("true", required_nodes=("n1",)), type=JobType.ADMIN)

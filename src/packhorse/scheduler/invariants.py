@@ -104,17 +104,18 @@ def _check_arrays(cluster: Cluster) -> None:
     assert all(earlier.last_id < later.first_id for earlier, later in pairwise(ranges))
     assert members.keys() == cluster.arrays.keys()
     for array in cluster.arrays.values():
-        jobs, element = members[array.id], members[array.id][0].element
+        jobs = members[array.id]
         live = [job for job in jobs if not job.state.ended]
         assert (array.members, array.live) == (len(jobs), len(live))
         assert array.unstarted == sum(job.start_time is None for job in live)
         assert 0 <= array.unsuccessful <= array.count - sum(job.size for job in live)
-        if element and element.limit:
+        assert all(job.element and job.element.limit == array.limit for job in jobs)
+        if array.limit:
             assert {job.id for job in jobs if job.allocations} <= array.admitted <= {job.id for job in live}
-            assert len(array.admitted) >= element.limit or not array.line
+            assert len(array.admitted) >= array.limit or not array.line
             # The limit may have been lowered, but then no other job starts.
             started = {job.id for job in live if job.allocations or job.start_time is not None}
-            assert len(array.admitted) <= element.limit or array.admitted <= started
+            assert len(array.admitted) <= array.limit or array.admitted <= started
     for array_id, children in cluster.waits.children_of_arrays.items():
         assert children and all(array_id in cluster.jobs[child].awaited_arrays for child in children)
 

@@ -254,6 +254,8 @@ class Array(records.ArrayRecord, kw_only=True):
     members: int = 0
     live: int = 0
     unstarted: int = 0
+    limit: int | None = None
+    """How many may run at a time. Each element has a copy, which is what is stored."""
     admitted: set[int] = set()
     """If it has a limit, the jobs whose turn it is."""
     line: list[tuple[int, int, int]] = []

@@ -7,6 +7,8 @@ elements out of it.
 from bisect import bisect_left, insort
 from operator import attrgetter
 
+from msgspec.structs import replace
+
 from packhorse.model.arrays import ElementRange
 from packhorse.model.records import ArrayRecord
 from packhorse.model.spec.states import JobState
@@ -19,9 +21,12 @@ LAST_ID = attrgetter("last_id")
 
 def join(cluster: Cluster, job: Job, stored: ArrayRecord) -> None:
     """For an element that is new in memory. If it is unsuccessful, its array has counted that already."""
+    assert job.element
     if (array := cluster.arrays.get(stored.id)) is None:
         fields = {name: getattr(stored, name) for name in ArrayRecord.__struct_fields__}
-        array = cluster.arrays[stored.id] = Array(**fields, follows_output=stored.has_output)
+        array = cluster.arrays[stored.id] = Array(**fields, limit=job.element.limit, follows_output=stored.has_output)
+    if job.element.limit != array.limit:  # It has changed since the element ended.
+        job.element = replace(job.element, limit=array.limit)
     job.array, job.tally = array, _tally(job)
     array.members += 1
     array.live += job.tally.live
@@ -54,9 +59,9 @@ def update(cluster: Cluster, job: Job) -> None:
     before, job.tally = job.tally, _tally(job)
     if job.tally != before:
         _count(cluster, job, array, before)
-    if job.element and (limit := job.element.limit):
+    if array.limit:
         line_up(cluster, job, array)
-        while array.line and len(array.admitted) < limit:
+        while array.line and len(array.admitted) < array.limit:
             job_id = array.line[0][-1]
             leave_line(array, job_id)
             array.admitted.add(job_id)
@@ -64,13 +69,13 @@ def update(cluster: Cluster, job: Job) -> None:
 
 
 def is_throttled(job: Job) -> bool:
-    return bool(job.array and job.element and job.element.limit and job.id not in job.array.admitted)
+    return bool(job.array and job.array.limit and job.id not in job.array.admitted)
 
 
 def could_start(job: Job) -> int:
     """How many of the jobs that a queued one stands for could start together."""
-    if job.array and job.element and job.element.limit:
-        return min(job.size, job.element.limit - len(job.array.admitted) + 1)
+    if job.array and job.array.limit:
+        return min(job.size, job.array.limit - len(job.array.admitted) + 1)
     return job.size
 
 
@@ -105,17 +110,22 @@ def _count(cluster: Cluster, job: Job, array: Array, before: Tally) -> None:
 
 def line_up(cluster: Cluster, job: Job, array: Array) -> None:
     """An element that waits for something else leaves its turn to others. A record takes one turn, for its first."""
-    if not (job.element and job.element.limit):
+    if not array.limit:
         return
     if not job.submitted or (job.state is JobState.QUEUED and not job.allocations and _is_held_back(cluster, job)):
         leave_line(array, job.id)
-    elif job.id in array.admitted or job.id in array.places:
+    elif job.id in array.admitted:
         return
     elif job.allocations or (job.state is not JobState.QUEUED and job.start_time is not None):
         array.admitted.add(job.id)
-    else:
-        array.places[job.id] = abs(job.position), job.ranges[0].first_id if job.ranges else job.id, job.id
-        insort(array.line, array.places[job.id])
+    elif (place := _place(job)) != array.places.get(job.id):
+        leave_line(array, job.id)
+        array.places[job.id] = place
+        insort(array.line, place)
+
+
+def _place(job: Job) -> tuple[int, int, int]:
+    return abs(job.position), job.ranges[0].first_id if job.ranges else job.id, job.id
 
 
 def _is_held_back(cluster: Cluster, job: Job) -> bool:

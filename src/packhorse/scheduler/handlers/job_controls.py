@@ -82,13 +82,15 @@ def move_up(cluster: Cluster, event: events.MoveJobUp) -> Receipt:
         raise WrongState(f"Job {job.id} is {job.state}, and only a queued job can be moved up.")
     own = (each for each in cluster.jobs.values() if each.owner == job.owner and each.state is JobState.QUEUED)
     alike = (each for each in own if (each.spec.priority, each.spec.nice) == (job.spec.priority, job.spec.nice))
-    place = job.sort_key
-    ahead = [each for each in alike if each.sort_key < place]
+    # The elements of an array have one position, and a record stands for some that have lower ids than its own.
+    ahead = [each for each in alike if each.position <= job.position and each is not job]
     if len(ahead) > MAX_PASSED:
         raise LimitReached(f"A job can move up past {MAX_PASSED:,} others, and not {len(ahead):,}. Raise its priority.")
     ahead.sort(key=lambda each: each.sort_key)
-    for each, position in zip((job, *ahead), [each.position for each in (*ahead, job)], strict=True):
-        each.position = position
+    job.position, *positions = (each.position for each in (*ahead, job))
+    cluster.save_job(job)
+    for each, position in zip(ahead, positions, strict=True):
+        each.position = max(position, job.position + 1)
         cluster.save_job(each)
     return Receipt(job.id)
 
@@ -98,12 +100,12 @@ def limit_array(cluster: Cluster, event: events.LimitArray) -> Receipt:
     array = cluster.job(event.job_id).array
     if array is None:
         raise WrongState(f"Job {event.job_id} is not part of an array.")
+    array.limit = event.limit
     members = [job for job in cluster.jobs.values() if job.array is array]
     for job in members:
         assert job.element
         job.element = replace(job.element, limit=event.limit)
-        cluster.changes.defined_jobs[job.id] = job
-        cluster.touch(job)
+        cluster.save_job(job)
         arrays.leave_line(array, job.id)
     for job in members:
         arrays.line_up(cluster, job, array)

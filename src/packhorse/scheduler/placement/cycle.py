@@ -187,6 +187,7 @@ def _serve(
             _ask_to_grow(cluster, job, offers, cap, index)
         if job.held and job.state is JobState.QUEUED:
             job.chosen_group = selector.groups[0] if job.spec.node_group_op is GroupOperator.UNIFORM else None
+            cluster.changes.jobs[job.id] = job  # It may have to wait for the activation filter, with what it holds.
             if job.spec.deadline or job.spec.min_runtime:
                 run_times.shorten(cluster, job, reserved)
             if not filters.ask_activation(cluster, job, job.held, index):
@@ -275,24 +276,17 @@ def _start_work(cluster: Cluster, job: Job, offers: Offers, selector: Selector, 
         tasks.settle(cluster, job)
 
 
-def _is_plain(job: Job, task: Task) -> bool:
-    """Whether any one unit will do for each of its next attempts."""
-    spec = task.spec
-    takes_more = spec.runs_alone or spec.gpus or job.spec.has_claims
-    return spec.unit_range == (1, 1) and not (takes_more or task.ledger.retries or job.spec.layout)
-
-
 def _in_bulk(cluster: Cluster, job: Job, task: Task, offers: Offers, most: int) -> Pick:
     """A free unit for each waiting sub-task of a sweep whose leases hold one each."""
     count = min(most, len(task.ledger.pending))
-    if count < 2 or not _is_plain(job, task) or not leases.go_singly(task):
+    if count < 2 or not needs.is_plain(job, task) or not leases.go_singly(task):
         return {}
     return _admitted(cluster, job, offers, offers.free_units, count, 1) or {}
 
 
 def _renew(cluster: Cluster, job: Job, task: Task, offers: Offers, most: int) -> int:
     """The common case, without the search: attempts of one unit go straight onto the job's own idle units."""
-    if not _is_plain(job, task):
+    if not needs.is_plain(job, task):
         return 0
     opened = 0
     for name, unit in offers.idle_units():

@@ -60,8 +60,8 @@ def blocked_by(cluster: Cluster, job: Job) -> PendingReason | None:
     # The alarm decides, and not the wall clock, which could step back and block a job that nothing would wake.
     if job.spec.hold_until and (Alarm.HOLD, job.id) in cluster.timers:
         return PendingReason(PendingCode.BEGIN_TIME, until=job.spec.hold_until, remark=job.filter.remark)
-    if job.element and arrays.is_throttled(job):
-        return PendingReason(PendingCode.ARRAY_LIMIT, count=job.element.limit or 0)
+    if job.array and arrays.is_throttled(job):
+        return PendingReason(PendingCode.ARRAY_LIMIT, count=job.array.limit or 0)
     if reserved := reservations.awaited(cluster, job):
         return PendingReason(PendingCode.RESERVATION, reserved.name, until=reserved.terms.start_time)
     if job.state is JobState.QUEUED and filters.is_undecided(cluster, job):
@@ -73,6 +73,13 @@ def room(cluster: Cluster, job: Job) -> int:
     """How many more units it may have busy."""
     frozen = job.state is JobState.RUNNING and (not cluster.settings.grow or filters.is_undecided(cluster, job))
     return max(min(job.held, job.growth_limit) if frozen else job.growth_limit, job.minimum) - job.busy
+
+
+def is_plain(job: Job, task: Task) -> bool:
+    """Whether any one unit will do for each of its next attempts."""
+    spec = task.spec
+    takes_more = spec.runs_alone or spec.gpus or job.spec.has_claims
+    return spec.unit_range == (1, 1) and not (takes_more or task.ledger.retries or job.spec.layout)
 
 
 def selectors(cluster: Cluster, job: Job) -> list[Selector]:

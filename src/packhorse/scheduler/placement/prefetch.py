@@ -21,9 +21,9 @@ _HAND_OVER_SECONDS = 0.001
 def line_up(cluster: Cluster, job: Job, selector: Selector, opened: int, budget: int) -> None:
     """Put at most `budget` ready tasks behind the job's last `opened` leases."""
     by_duration = int(LEASE_SECONDS / (job.mean_seconds + _HAND_OVER_SECONDS)) - 1
-    if by_duration < 1 or not (job.runs_measured and job.graph.ready) or job.spec.layout or job.spec.has_claims:
+    if by_duration < 1 or not (job.runs_measured and job.graph.ready):
         return
-    fronts = [lease for lease in islice(reversed(job.leases.values()), opened) if _is_plain(job, lease.task)]
+    fronts = [lease for lease in islice(reversed(job.leases.values()), opened) if _may_wait(job, lease.task)]
     if not fronts:
         return
     # Lines shrink to the end, so that slots end together and the job still shows a need for more.
@@ -36,14 +36,14 @@ def line_up(cluster: Cluster, job: Job, selector: Selector, opened: int, budget:
 
 def _fill(cluster: Cluster, job: Job, selector: Selector, last: Lease, length: int) -> None:
     for task in map(job.task, job.graph.ready[:length]):
-        if not (last.sent and _is_plain(job, task) and needs.preferences(cluster, job, task, selector) == [selector]):
+        if not (last.sent and _may_wait(job, task) and needs.preferences(cluster, job, task, selector) == [selector]):
             return  # Nothing passes it, or it might wait for ever.
         last = leases.open_lease(cluster, job, task, dict(last.slots), ahead=last)
 
 
-def _is_plain(job: Job, task: Task) -> bool:
+def _may_wait(job: Job, task: Task) -> bool:
     """Whether any one unit will do for it, and nothing hangs on the head's hearing at once that it began or failed."""
     spec = task.spec
-    if spec.type is not TaskType.BASIC or spec.unit_range != (1, 1) or spec.runs_alone or spec.gpus or spec.piped_input:
+    if spec.type is not TaskType.BASIC or spec.piped_input or not needs.is_plain(job, task):
         return False
-    return spec.is_rerunnable and not (task.has_lost_run or task.ledger.retries) and tasks.failure_limit(job, task) > 1
+    return spec.is_rerunnable and not task.has_lost_run and tasks.failure_limit(job, task) > 1
