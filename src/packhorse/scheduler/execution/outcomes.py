@@ -74,6 +74,7 @@ def judge(cluster: Cluster, lease: Lease, result: AttemptResult, nodes: str) -> 
         attempts.keep_run(cluster, record)
         if (holding := lease.job.holding) and record.end_cause is not EndCause.EXIT_CODE:
             holding.interrupted_by = record.end_cause
+            cluster.changes.jobs[lease.job_id] = lease.job
     return record
 
 
