@@ -7,7 +7,7 @@ import pytest
 from packhorse.model import api
 from packhorse.model.errors import InvalidRequest
 from packhorse.model.spec.specs import JobSpec, TaskSpec
-from packhorse.model.spec.values import Sweep
+from packhorse.model.spec.values import Resources, Sweep
 from packhorse.model.templates.template import Item, Template
 from packhorse.scheduler import events, requirements
 from packhorse.scheduler.handlers import node_admin, quota_requests
@@ -103,6 +103,14 @@ def test_a_run_that_can_have_no_more_fails_and_says_why(ceiling, quota, tried, b
     assert bound in world.subtasks(job)[0].error_message
 
 
+def test_a_run_grows_only_as_far_as_leaves_room_for_the_minimum_of_its_single_node_job():
+    world = cluster(memory_mb=5000)
+    wishes = {"single_node": True, "resources": Resources(3)}
+    job = world.submit("eat 9999", process_memory=1000, memory_ceiling=8000, **wishes)
+    world.advance(5)
+    assert (world.job(job).state, sizes(world, job)) == ("Failed", [1000, 2000, 3000])
+
+
 def test_a_templates_limit_on_memory_holds_for_the_ceiling():
     world = cluster()
     world.ask(events.PutTemplate(Template(name="small", items={"EstimatedProcessMemory": Item(default="0", max=2000)})))
@@ -187,6 +195,16 @@ def test_small_claims_do_not_starve_a_large_one_and_its_start_is_foreseen():
     assert (start.job_id, round(start.time.timestamp() - world.wall_offset)) == (large, 60)
     world.advance(11)
     assert (len(running(world, large)), world.launched(small)) == (1, [])
+
+
+def test_a_job_does_not_preempt_for_cores_while_an_earlier_one_waits_for_its_resource():
+    world = cluster(cores=2, node_resources={"scratch": 10}, preemption="Immediate")
+    world.submit("sleep 100", consumables={"scratch": 3}, priority=4000)
+    low = world.submit("sleep 100", priority=1000)
+    for amount in (10, 1):
+        world.submit("true", consumables={"scratch": amount}, priority=3000)
+    world.advance(50)
+    assert len(running(world, low)) == len(world.launched(low)) == 1
 
 
 def test_runs_and_licences_draw_on_one_count_of_the_cluster():

@@ -59,9 +59,12 @@ def _node_sizes(cluster: Cluster, lease: Lease) -> Iterator[int]:
     needs = [feasibility.need_for(job.spec, spec, selector, job.unit, 1) for selector in choices]
     reserved = cluster.reservations.get(job.spec.reservation)
     units = cluster.nodes[lease.node].count(job.unit, lease.slots[lease.node]) if len(lease.slots) > 1 else None
+    # The rest of the job's minimum must fit beside the run, if it cannot be elsewhere or is never given back.
+    rest = max(0, job.minimum - spec.unit_range[0]) if job.spec.single_node or job.spec.run_until_canceled else 0
+    least = job.minimum if job.spec.single_node else units or spec.unit_range[0]
     for node in (*cluster.nodes.values(), *(pool.sample for pool in cluster.node_pools.values())):
         if (reserved and node.name not in reserved.nodes) or (spec.required_nodes and node.name not in lease.slots):
             continue
         sizes = (need.selector.size(node, job.unit) for need in needs if not need.selector.why_not(node))
-        if max(sizes, default=0) >= (units or spec.unit_range[0]):
-            yield node.hardware.memory_mb
+        if max(sizes, default=0) >= least:
+            yield node.hardware.memory_mb - rest * job.spec.process_memory

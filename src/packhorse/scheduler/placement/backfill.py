@@ -52,10 +52,11 @@ class BackfillReservation(Struct, eq=False):
 
     def _could_claim(self, node: Node) -> bool:
         """If not, it has no use for the cores yet. `against_claim` keeps what it lacks meanwhile."""
+        return self.need.selector.can_claim(node) and not self.has_rival_on(node)
+
+    def has_rival_on(self, node: Node) -> bool:
         claim = self.need.selector.claim
-        if claim is None:
-            return True
-        return self.need.selector.can_claim(node) and not any(each.covers_claim(node, claim) for each in self.rivals)
+        return claim is not None and any(each.covers_claim(node, claim) for each in self.rivals)
 
     def covers_claim(self, node: Node, claim: Claim) -> bool:
         need, wanted = self.need, self.job.spec.consumables

@@ -144,7 +144,9 @@ def _insist(cluster: Cluster, reservation: BackfillReservation, reserved: Backfi
 
     def is_its_own(node: Node) -> bool:
         """What was freed on a node that an earlier job has reserved would go to that one."""
-        return node.usable and all(reserved.first_on(node, gpus) in (reservation, None) for gpus in kinds)
+        if not node.usable or reservation.has_rival_on(node):
+            return False
+        return all(reserved.first_on(node, gpus) in (reservation, None) for gpus in kinds)
 
     if preemption.strike(cluster, reservation.job, reservation.need, reservation.key._replace(cap=cap), is_its_own):
         reservation.starts_at, reservation.imminent = cluster.now, True
