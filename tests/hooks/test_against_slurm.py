@@ -9,6 +9,7 @@ import pytest
 
 from packhorse.node.posix.process.account import system_variables
 from tests.support.cluster import needs_program, wait_until
+from tests.support.real_slurm import real_slurm
 
 TESTS = Path(__file__).parents[1]
 GROUPS = {
@@ -23,18 +24,10 @@ HOOKS = [name for names in GROUPS.values() for name in names if name[0].isupper(
 @pytest.fixture
 def slurm(site):
     """The variables that lead Slurm's commands to a cluster like the site's, which has the same hooks."""
-    for program in ("slurmctld", "slurmd", "munged", "ss", "ps"):
-        needs_program(program)
     site.trace_hooks(*HOOKS)
-    folder, sandbox = site.work / "s", TESTS / "support/slurm-sandbox"
-    folder.mkdir()
-    lines = [f"{name}={site.work / name}" for name in HOOKS] + ["SchedulerParameters=batch_sched_delay=0"]
-    (folder / "extra.conf").write_text("\n".join([*lines, ""]))
-    # Slurm binds to the address of the host's name, which must be on loopback.
-    named = "unshare", "--uts", "sh", "-c", 'hostname localhost && exec "$@"', "-"
-    site.cluster.run(*named, sandbox, "start", folder, 2, env={"SLURM_SANDBOX_CPUS": "2"})
-    yield {"SLURM_CONF": str(folder / "slurm.conf")}
-    site.cluster.run(sandbox, "stop", folder)
+    lines = [f"{name}={site.work / name}" for name in HOOKS] + ["SchedulerParameters=batch_sched_delay=0", ""]
+    with real_slurm(site.cluster, site.work / "s", "\n".join(lines), nodes=2, cores=2) as env:
+        yield env
 
 
 def test_hooks_see_what_they_see_under_slurm(site, slurm):

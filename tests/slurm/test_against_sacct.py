@@ -3,7 +3,6 @@
 import json
 import re
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
@@ -12,8 +11,8 @@ from packhorse.client.endpoints import LocalEndpoint
 from packhorse.client.home import Home
 from packhorse.model.api import JobChange
 from tests.support.cluster import RealCluster, needs_program, until_file, wait_until
+from tests.support.real_slurm import real_slurm
 
-_SANDBOX = Path(__file__).parents[1] / "support/slurm-sandbox"
 _CONF = """JobAcctGatherType=jobacct_gather/linux
 JobAcctGatherFrequency=1
 JobAcctGatherParams=OverMemoryKill
@@ -98,28 +97,18 @@ class Side:
 
 @pytest.fixture(scope="module")
 def sides(tmp_path_factory):
-    for program in ("slurmctld", "slurmd", "slurmdbd", "mariadbd", "munged", "ss", "ps"):
-        needs_program(program)
-    with closing(RealCluster(top := tmp_path_factory.mktemp("sacct"))) as cluster:
-        (folder := top / "s").mkdir()
-        (folder / "extra.conf").write_text(_CONF)
-        # Slurm binds to the address of the host's name, which must be on loopback.
-        named = "unshare", "--uts", "sh", "-c", 'hostname localhost && exec "$@"', "-"
-        sizes = {"SLURM_SANDBOX_ACCOUNTING": "1", "SLURM_SANDBOX_CPUS": "8"}
-        cluster.run(*named, _SANDBOX, "start", folder, 3, env=sizes)
-        try:
-            theirs = Side(cluster, top / "theirs", [], {"SLURM_CONF": str(folder / "slurm.conf")}, "n")
-            ours = Side(cluster.up(nodes=3, cores=8), top / "ours", ["packhorse"], {}, "node")
-            theirs.run("sacctmgr", "-i", "add", "account", "lab")
-            theirs.run("sacctmgr", "-i", "add", "user", "root", "account=lab")
-            for step in (Side.start, Side.disturb):
-                for side in (theirs, ours):
-                    step(side)
+    top = tmp_path_factory.mktemp("sacct")
+    with closing(RealCluster(top)) as cluster, real_slurm(cluster, top / "s", _CONF, 3, 8, accounting=True) as env:
+        theirs = Side(cluster, top / "theirs", [], env, "n")
+        ours = Side(cluster.up(nodes=3, cores=8), top / "ours", ["packhorse"], {}, "node")
+        theirs.run("sacctmgr", "-i", "add", "account", "lab")
+        theirs.run("sacctmgr", "-i", "add", "user", "root", "account=lab")
+        for step in (Side.start, Side.disturb):
             for side in (theirs, ours):
-                wait_until(lambda side=side: side.is_settled(), "the jobs to end")
-            yield theirs, ours
-        finally:
-            cluster.run(_SANDBOX, "stop", folder)
+                step(side)
+        for side in (theirs, ours):
+            wait_until(lambda side=side: side.is_settled(), "the jobs to end")
+        yield theirs, ours
 
 
 def assert_alike(sides, *words, **options):

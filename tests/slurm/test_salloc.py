@@ -69,3 +69,8 @@ def test_an_allocation_without_a_shell_waits_for_steps_until_it_is_canceled(shar
     assert srun(shared, f"--jobid={job}", "printenv", "SLURM_JOB_ID").stdout == f"{job}\n" * 2
     shared.packhorse("scancel", job)
     shared.wait(job, "Canceled")
+
+
+def test_an_external_launcher_leaves_the_jobs_cores_to_other_steps(shared):
+    done = shared.packhorse("salloc", "-n1", "srun", "--external-launcher", "srun", "-I5", "echo", "inner")
+    assert done.stdout == "inner\n"

@@ -57,11 +57,12 @@ def test_scancel_spares_what_its_variables_and_the_exact_name_rule_out(shared):
     assert commands.squeue(shared, "-h", "-o%j") == ["Fit", "other"]
 
 
-def test_a_signal_is_refused_if_a_template_would_make_it_due(shared):
+def test_a_warning_signal_goes_with_a_templates_time_limit_or_with_none(shared):
     with commands.client_of(shared) as client:
         templates.create_template(client, Template(name="Short", items={"RuntimeSeconds": Item(default="600")}))
     words = "--qos=Short", "--signal=B:USR1@3", "-o/dev/null", "--wrap=true"
-    assert "The job template Short sets one" in shared.packhorse("sbatch", *words, status=1).stderr
+    spec = shared.info(commands.sbatch(shared, *words)).spec
+    assert (spec.runtime, spec.warning_signal.seconds) == (600, 3)
     assert commands.shown(shared, "job", commands.sbatch(shared, "-t0", *words))["TimeLimit"] == "UNLIMITED"
 
 

@@ -81,6 +81,9 @@ def _check(arguments: Arguments) -> None:
     values = arguments.values
     if not arguments.operands and "test-only" not in values:
         raise Failure("srun: fatal: No command given to execute.", bare=True)
+    if "relative" in values and arguments.last_of("nodelist", "nodefile", "exclude"):
+        raise Failure("-r,--relative not allowed with -w,--nodelist or -x,--exclude.")
+    value_of(arguments, "wait", units.parse_seconds)  # It is needed only once the tasks run.
     if not (values.get("kill-on-bad-exit") or "1").isdecimal():
         raise Failure(f'Invalid numeric value "{values["kill-on-bad-exit"]}" for --kill-on-bad-exit.')
 

@@ -47,6 +47,11 @@ def in_own_job(arguments: Arguments, program: api.Program) -> api.NewStep:
 
 
 def within_job(client: Client, arguments: Arguments, job_id: int, program: api.Program) -> api.NewStep:
+    if (first := value_of(arguments, "relative", units.parse_seconds)) is not None:
+        if not (rest := list(client.job(job_id).allocation)[first:]):
+            raise Failure(f"Unable to create step for job {job_id}: it has no node number {first}.")
+        tasks = value_of(arguments, "ntasks", units.parse_count)
+        arguments.set("nodelist", ",".join(rest[: _node_count(arguments) or None][:tasks]))
     if os.environ.get("SLURM_JOB_ID", str(job_id)) == str(job_id):
         arguments = _inherited(client, arguments, job_id)
     request, excluded = Request(arguments), node_names(arguments, "exclude")
@@ -57,7 +62,8 @@ def within_job(client: Client, arguments: Arguments, job_id: int, program: api.P
         shape = shape._replace(layout=layouts.widest(shape.layout, held))
     program = replace(program, env=program.env | request.variables())
     step = _step(arguments, request, shape, program)
-    return replace(step, only_nodes=request.nodes, excluded_nodes=excluded, overlap="overlap" in arguments.values)
+    overlap = bool(arguments.last_of("overlap", "external-launcher"))
+    return replace(step, only_nodes=request.nodes, excluded_nodes=excluded, overlap=overlap)
 
 
 def filled(client: Client, arguments: Arguments, job_id: int, step: api.NewStep) -> api.NewStep:
