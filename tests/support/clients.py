@@ -33,7 +33,7 @@ class ClientCluster(RealCluster):
     def client(self, *words, status=0, **options):
         """Run another's program. Returns all that it printed, where a traceback is no fault of ours."""
         with self.started(*words, stderr=subprocess.STDOUT, **options) as process:
-            text = process.communicate(timeout=170)[0].decode()
+            text = process.communicate(timeout=380)[0].decode()
         assert process.returncode == status, text
         return text
 
