@@ -47,13 +47,14 @@ int nvmlDeviceGetUtilizationRates(Device *device, Rates *rates) {
     return device->bus == 3 ? NOT_SUPPORTED : OK;
 }
 
-/* Each line of the file that FAKE_NVML_PROCESSES names is a process on the first device: its id, MB and percent. */
+/* Each line of the file `processes` beside this library is a process on the first device: its id, MB and percent. */
 typedef struct { unsigned pid; unsigned long long used; unsigned instance, compute_instance; } Process;
 typedef struct { unsigned pid; unsigned long long time; unsigned busy, memory, encoder, decoder; } Sample;
 
 static int list(Device *device, unsigned *count, Process *processes, Sample *samples) {
-    const char *path = getenv("FAKE_NVML_PROCESSES");
-    FILE *file = path && device->bus == 1 ? fopen(path, "r") : NULL;
+    char path[4096];
+    snprintf(path, sizeof path, "%s/processes", getenv("LD_LIBRARY_PATH"));
+    FILE *file = device->bus == 1 ? fopen(path, "r") : NULL;
     unsigned found = 0, pid, megabytes, percent;
     for (; file && fscanf(file, "%u %u %u", &pid, &megabytes, &percent) == 3; found++) {
         if (processes && found < *count) processes[found] = (Process){pid, (unsigned long long)megabytes << 20};

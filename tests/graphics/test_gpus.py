@@ -111,10 +111,11 @@ def test_a_personal_cluster_counts_a_gpu_once_for_a_job_and_its_steps_across_a_r
 
 
 def test_runs_that_share_a_gpu_are_measured_by_their_own_processes(cluster, driver):
-    listing = {"FAKE_NVML_PROCESSES": str(cluster.work / "processes")}
-    cluster.env = {name: value for name, value in cluster.env.items() if name != gpus.VISIBLE} | driver | listing
+    cluster.env = {name: value for name, value in cluster.env.items() if name != gpus.VISIBLE} | driver
     cluster.packhorse("up", "--nodes", 1, "--cores", 2)
-    line = f"echo $$ {{}}00 {{}}0 >> processes; echo $CUDA_VISIBLE_DEVICES; {until_file('go')}"
+    line = (
+        f"echo $$ {{}}00 {{}}0 >> {driver['LD_LIBRARY_PATH']}/processes; echo $CUDA_VISIBLE_DEVICES; {until_file('go')}"
+    )
     job = int(cluster.packhorse("run", "--detach", "--gpus", "0.25", "--sweep", "2-3", "--", "sh", "-c", line).stdout)
 
     def measured():

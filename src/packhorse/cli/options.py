@@ -115,7 +115,7 @@ def gpu_amount(value: str) -> float:
     """Whole GPUs, or a share of one."""
     with suppress(ValueError):
         if (amount := grammar.SHARE.parse(value)) < 1 or amount.is_integer():
-            return amount
+            return float(amount)
     raise ValueError(f"{value!r} is not a whole number of GPUs, or a share of one such as 0.25 or 1/3.")
 
 

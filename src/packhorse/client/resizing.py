@@ -1,13 +1,11 @@
 """Changes what a job that has ended asks for. It meets its template and the submission filter when it is requeued."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import Any
 
 from packhorse.model import api
 from packhorse.model.spec.specs import JobSpec
 from packhorse.model.spec.states import TaskState
-
-if TYPE_CHECKING:
-    from packhorse.client.calls import Client
 
 Memory = tuple[int, int]
 """Megabytes for a run: what it starts with, and what it may grow to. Without growth the two are the same."""
@@ -19,18 +17,20 @@ def memory_fields(memory: Memory, units: int) -> dict[str, Any]:
     return {"process_memory": -(-first // units), "memory_ceiling": most if most > first else 0}
 
 
-def resize(client: "Client", job: api.JobInfo, memory: Memory | None, timeout: float | None) -> None:
-    tasks = [task for task in client.tasks(job.id) if not task.spec.type.per_node]
-    again = [task for task in tasks if task.state is not TaskState.FINISHED]
+def changes(
+    job: api.JobInfo, tasks: list[api.TaskInfo], memory: Memory | None, timeout: float | None
+) -> Iterator[tuple[str, api.JobChange | api.TaskChange]]:
+    """Each with the path of the job or the task that it is for."""
+    again = [task for task in tasks if task.state is not TaskState.FINISHED and not task.spec.type.per_node]
     fields = _memory_of(job.spec, memory, again) if memory else {}
     is_the_jobs_limit = job.spec.runtime and job.counts.total == 1  # As that of `sbatch --time` is.
     if timeout and is_the_jobs_limit:
         fields["runtime"] = timeout
     if fields:
-        client.modify_job(job.id, api.JobChange(spec=fields))
+        yield f"/jobs/{job.id}", api.JobChange(spec=fields)
     for task in again if timeout else ():
         if task.spec.runtime or not is_the_jobs_limit:
-            client.change("PATCH", f"/jobs/{job.id}/tasks/{task.id}", api.TaskChange(spec={"runtime": timeout}))
+            yield f"/jobs/{job.id}/tasks/{task.id}", api.TaskChange(spec={"runtime": timeout})
 
 
 def _memory_of(spec: JobSpec, memory: Memory, tasks: list[api.TaskInfo]) -> dict[str, Any]:

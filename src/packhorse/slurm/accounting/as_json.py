@@ -2,7 +2,7 @@
 
 import json
 import signal
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from textwrap import indent
 from typing import Any
@@ -113,11 +113,11 @@ def _held(entry: Entry) -> list[dict[str, Any]]:
     return _tres(amounts) if entry.start else []
 
 
-def _tres(amounts: dict[str, int], ranks: int = 1) -> list[dict[str, Any]]:
+def _tres(amounts: Mapping[str, float], ranks: int = 1) -> list[dict[str, Any]]:
     return [
-        {"type": key.partition("/")[0], "name": key.partition("/")[2] or None, "id": TRES_IDS[key], "count": n // ranks}
-        for key, n in amounts.items()
-        if n
+        {"type": key.partition("/")[0], "name": key.partition("/")[2] or None, "id": TRES_IDS[key], "count": n}
+        for key, n in (amounts if ranks == 1 else {key: total // ranks for key, total in amounts.items()}).items()
+        if amounts[key]
     ]
 
 
