@@ -5,7 +5,7 @@ import re
 import signal
 import sqlite3
 import struct
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from datetime import timedelta
 
 import psutil
@@ -14,7 +14,7 @@ import pytest
 from packhorse import JobSpec, OutputMissing, Sweep, TaskSpec, Unavailable
 from packhorse.model.api import JobFilter, NewJob, NodeChange, OutputQuery
 from tests.support.cluster import fields, is_alive, needs_program, until_file, wait_until
-from tests.support.site import Site, sh
+from tests.support.site import Site, fill
 
 NEVER = 1_000_000
 """An InactivityCount for the parts of a test in which no node should be lost, however slow the machine is."""
@@ -200,31 +200,19 @@ def test_a_short_partition_kills_nothing_and_a_long_one_repeats_only_what_is_rer
     assert site.lines("once") == [orphan]
 
 
-def small_disk(site, name):
-    """Puts a service's folder on a file system of its own, and returns the file that `fill` will write."""
-    folder = site.system_dir(name)
-    folder.mkdir()
-    sh("mount", "-t", "tmpfs", "-o", "size=16m,mode=755", "tmpfs", folder)
-    site.undo_at_close("umount", "--lazy", folder)
-    return folder / "filler"
-
-
-def fill(path):
-    with suppress(OSError), path.open("wb", buffering=0) as file:
-        while True:
-            file.write(bytes(2**16))
-
-
 def test_a_head_with_a_full_disk_refuses_work_loses_none_and_recovers_by_itself(site):
-    filler = small_disk(site, "head")
+    filler = site.small_disk("head", "16m")
     site.start_head(HeartbeatInterval=0.1, InactivityCount=NEVER).start_node("node1")
-    held, accepted = start_held(site, "held", rerunnable=False), []
+    held = start_held(site, "held", rerunnable=False)
+    accepted = [submit(site, "echo $CCP_JOBID >> ran", JobSpec(parent_jobs=(held,))) for _ in range(3)]
     fill(filler)
+    assert "nearly full" in site.job("submit", "true", status=1).stderr
     with pytest.raises(Unavailable, match="cannot write to its disk"):
-        for _ in range(1000):
-            accepted.append(submit(site, "echo $CCP_JOBID >> ran"))
+        for number in range(1000):
+            site.client().set_variables({"NUMBER": str(number)})
+            fill(filler)  # It takes the room that the head has kept, too.
     release(site, "held")
-    assert "accepts no changes" in site.job("submit", "true", status=1).stderr
+    wait_until(lambda: site.client().cluster().problem, "the head to be read-only")
     assert "cannot write to its disk" in site.cluscfg("setparams", "JobRetryCount=4", status=1).stderr
     assert (site.info(held).state, state_of(site, "node1")) == ("Running", "Online")
     filler.unlink()
@@ -235,7 +223,7 @@ def test_a_head_with_a_full_disk_refuses_work_loses_none_and_recovers_by_itself(
 
 
 def test_a_node_with_a_full_disk_keeps_its_results_and_leaves_new_work_to_others(site):
-    filler = small_disk(site, "node1")
+    filler = site.small_disk("node1", "16m")
     site.start_head(HeartbeatInterval=0.1, InactivityCount=NEVER).start_node("node1")
     site.start_node("node2")
     held = start_held(site, "held", on("node1"), rerunnable=False)
@@ -243,12 +231,14 @@ def test_a_node_with_a_full_disk_keeps_its_results_and_leaves_new_work_to_others
     sweep = submit(site, "echo {} >> ran; echo {}", sweep=Sweep(1, 100))
     assert site.wait(sweep).counts.finished == 100
     assert sorted(map(int, site.lines("ran"))) == list(range(1, 101))
-    confined = site.wait(submit(site, "true", on("node1")), "Failed")
-    assert "No space left on device" in site.results(confined.id)[0].error_message
+    assert (state_of(site, "node1"), "is full" in site.client().node("node1").reason) == ("Drained", True)
+    for job in [submit(site, "true", rerunnable=False) for _ in range(20)]:
+        site.wait(job)
+    confined = submit(site, "true", on("node1"), rerunnable=False)
     release(site, "held")
     site.wait(held)
     filler.unlink()
-    site.wait(submit(site, "true", on("node1")))
+    site.wait(confined)
     assert len(site.lines("held")) == 1
 
 

@@ -31,7 +31,7 @@ def read(store, lease):
 
 
 def test_capture_stops_short_of_filling_the_disk_and_the_reader_learns_why(tmp_path, monkeypatch):
-    monkeypatch.setattr(capture, "_room", lambda _: (100 * MB, 2**40))
+    monkeypatch.setattr(capture, "_room", lambda file: (2**30 + 15 * MB - os.fstat(file).st_size, 2**40))
     store = OutputStore(tmp_path)
     keep(store, "full", 1, 17)
     keep(store, "limited", 1, 2, limit=MB)
@@ -40,6 +40,25 @@ def test_capture_stops_short_of_filling_the_disk_and_the_reader_learns_why(tmp_p
         (1, Gap.LIMIT),
         (0, Gap.DELETED),
     ]
+
+
+def test_a_strict_total_counts_running_output_and_spares_followed_jobs_only_longest(tmp_path):
+    store = OutputStore(tmp_path)
+    keep(store, "followed", 1, 3)
+    keep(store, "other", 2, 3)
+    running = capture.Capture(file := store.create("running", False), 2**40)
+    running.feed(b"x" * 5 * MB)
+    store.cut_short(10 * MB)
+    store.prune(10 * MB, 1000, {1}, strict=True)
+    assert (read(store, "followed"), read(store, "other")) == ((3, None), (0, Gap.DELETED))
+    running.feed(b"x" * 6 * MB)
+    store.cut_short(10 * MB)
+    running.feed(b"x" * MB)
+    os.close(file)
+    store.seal(Report("running", [AttemptResult(1, Outcome.EXITED, stdout=running.result())]), 1)
+    assert read(store, "running") == (11, Gap.LIMIT)
+    store.prune(10 * MB, 1000, {1}, strict=True)
+    assert store.held_bytes() == 3 * MB
 
 
 def test_pruning_spares_followed_jobs_and_one_huge_file_pushes_out_no_other(tmp_path):

@@ -43,6 +43,7 @@ from packhorse.store import (
     results,
     schema,
     searches,
+    sizes,
     store,
     summaries,
     transfer,
@@ -181,6 +182,9 @@ def changes_and_their_traces():
     yield from ((access.expire_token, "a", 5), (access.token, "a"), (access.tokens, "Zoë"), (access.tokens, None))
     yield access.node_token_id, "nobody"
     yield from ((access.revoke_token, "d"), (access.revoke_node, "Zoë"), (access.record_action, 1, USER, "Left."))
+    yield from ((access.record_action, 2, USER, "Asked.", True), (access.record_refusal, 2, USER, "Refused.", 2))
+    yield from ((access.has_old_actions, 1.5), (access.purge_actions, 1.5), (sizes.of_description, 1))
+    yield sizes.of_user, USER
     yield from ((access.actions, api.Page(after=after)) for after in (0, MOST))
     yield (access.revoke_all,)
     yield writes.write, Changes(), {"key": api.Receipt(job_id=1, undecided=True)}

@@ -70,6 +70,7 @@ def test_a_stored_cluster_with_jobs_in_every_state_opens_whole_and_runs_on(clust
     outputs = {path: answers.pop(path) for path in list(answers) if path.endswith("/output")}
     answers = {path: old for path, old in answers.items() if not path.startswith(f"/jobs/{filtered['id']}")}
     answers["/cluster/parameters"]["OutputSpoolLimit"] = "1048576"  # It was never set, so it follows the default.
+    answers["/cluster/parameters"]["OutputSpoolTotal"] = ""
     answers["/jobs"] = [{"spec": filtered["spec"]}, *jobs]
     assert [loss for path, old in answers.items() for loss in losses(old, get(cluster, path), path)] == []
 

@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -32,6 +33,12 @@ def needs_root():
 
 def sh(*words):
     subprocess.run([needs_program(words[0]), *words[1:]], check=True, capture_output=True)
+
+
+def fill(path):
+    with suppress(OSError), path.open("ab", buffering=0) as file:
+        while True:
+            file.write(bytes(2**16))
 
 
 @cache
@@ -141,6 +148,14 @@ class Site(RealCluster):
     def undo_at_close(self, *words):
         """Run this command once the services have stopped."""
         self._undo.append(list(words))
+
+    def small_disk(self, name, size):
+        """Puts a service's folder on a file system of its own, and returns a file for `fill` to write."""
+        folder = self.system_dir(name)
+        folder.mkdir()
+        sh("mount", "-t", "tmpfs", "-o", f"size={size},mode=755", "tmpfs", folder)
+        self.undo_at_close("umount", "--lazy", folder)
+        return folder / "filler"
 
     # Accounts.
 

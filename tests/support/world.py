@@ -43,7 +43,7 @@ from packhorse.model.spec.specs import JobSpec, TaskSpec, show_command
 from packhorse.model.spec.states import JobState
 from packhorse.model.spec.systems import System
 from packhorse.model.templates.template import Item, Template
-from packhorse.node import core
+from packhorse.node import core, vitals
 from packhorse.scheduler import events
 from packhorse.scheduler.admission.reviews import Unreviewed
 from packhorse.scheduler.core import Scheduler
@@ -222,7 +222,7 @@ class FakeNode:
         self.desktops = ()
         self.runners, self.boots = {}, 0
         self.core = self.link = None
-        self.cut_off = False
+        self.cut_off = self.disk_full = False
         self.start_manager()
 
     def start_manager(self):
@@ -230,6 +230,14 @@ class FakeNode:
             spools = self.runners.items()
             self.core = core.NodeCore({id_: r.last_report(Outcome.LOST) if r.dead else r.report for id_, r in spools})
             self.dial()
+
+    def fill_disk(self, seconds):
+        def empty():
+            self.disk_full = False
+            self.hear(core.Condition(""))
+
+        self.disk_full = True
+        self.world.after(seconds, empty)
 
     def kill_manager(self):
         self.core = None
@@ -261,6 +269,10 @@ class FakeNode:
 
     def start(self, order):
         assert order.work_id not in self.runners
+        if self.disk_full and vitals.can_move(order):
+            for event in (core.Condition("the disk is full"), Report(order.work_id)):
+                self.hear(event)
+            return
         kind = FakeRunner if isinstance(order, Start) else FakeHookRunner
         self.runners[order.work_id] = kind(self, order)
 

@@ -123,11 +123,12 @@ def test_every_reader_fails_at_a_limit_and_after_pruning(cluster):
 
 
 def test_a_reader_that_has_paused_loses_nothing_to_pruning(cluster):
-    cluster.up(OutputSpoolTotal=1, HeartbeatInterval=1, InactivityCount=100)
+    cluster.up(HeartbeatInterval=1, InactivityCount=100)
     with cluster.started("packhorse", "run", "--sweep", "1-3", "seq", "-f", "%.0f", "{}", 1, 300_000) as run:
         first = run.stdout.readline()
         cluster.wait(1)
-        cluster.wait(other := cluster.submit("seq 300000"))
+        cluster.cluscfg("setparams", "OutputSpoolTotal=8")  # This tells the node at once who is reading.
+        cluster.wait(other := cluster.submit("seq 600000"))
         # Asking with `logs` would itself spare that output.
         index = f"{cluster.results(other)[0].attempt.rpartition('.')[0]}.out.index"
         wait_until(lambda: index not in [path.name for path in kept(cluster)], "another job's output to go")

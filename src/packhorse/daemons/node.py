@@ -90,7 +90,7 @@ async def serve(node: NodeConfig, head: str | RemoteHead, stop: asyncio.Event) -
         executor = PosixExecutor(
             node.folder, node.sockets, hardware, system, output, job_files=node.job_files, personal=node.personal
         )
-        allow_more_descriptors()  # Tasks keep the limit that the fork server has just inherited.
+        allow_more_descriptors()
         incarnation = machine.incarnation(node.folder)
     # Only now, so that the fork server starts up while this process imports its HTTP client.
     from aiohttp import TCPConnector, UnixConnector

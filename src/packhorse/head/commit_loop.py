@@ -60,6 +60,8 @@ class Head:
         """Changes in step with the scheduler's view, so an order never reaches a link that it was not meant for."""
         self.problem = ""
         """Why it is read-only, if it is."""
+        self.make_room: Callable[[], bool] = lambda: False
+        """Frees some of a full disk, and says whether it could."""
         self.own_host_wanted = asyncio.Event()
         """Most heads never run a hook, so the node manager that would is not started until then."""
         self.filter_requests: asyncio.Queue[events.FilterRequest] = asyncio.Queue()
@@ -145,6 +147,9 @@ class Head:
             self._enqueue(_Pending(event, reply=reply, key=key, budget=turns.current_budget()))
         return await asyncio.shield(self._in_flight[key])
 
+    def knows_key(self, key: str) -> bool:
+        return key in self._in_flight or self.store.look_up(queries.receipt, key) is not None
+
     async def committed(self) -> None:
         """Returns once the store has all that the scheduler's memory showed when it was called."""
         await self.query(lambda _: None)
@@ -164,7 +169,10 @@ class Head:
             try:
                 await (self._process_and_charge if any(each.budget for each in batch) else self._process)(batch)
             except Exception as error:
-                if is_disk_trouble(error):
+                if is_disk_trouble(error) and self.make_room():
+                    log.error("the disk is full; using the last room that was kept, and taking no new work")
+                    await self._salvage(batch)
+                elif is_disk_trouble(error):
                     await self._wait_for_disk(batch, error)
                 else:
                     log.exception("a batch failed; reloading, and trying its requests one at a time")
@@ -312,7 +320,7 @@ class Head:
                 try:
                     await self._process([pending])
                 except Exception as error:
-                    log.exception("setting aside %s", type(pending.event).__name__)
+                    log.error("setting aside %s", type(pending.event).__name__, exc_info=not is_disk_trouble(error))
                     cause = getattr(error, "orig", None) or repr(error)
                     _answer(pending, Unavailable(f"The head could not store this request, so it was not done: {cause}"))
                     await self._reload()

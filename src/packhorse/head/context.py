@@ -15,6 +15,7 @@ from packhorse.head.node_pools.registry import Pools
 from packhorse.head.nodes.links import Links
 from packhorse.head.nodes.outputs import Outputs
 from packhorse.head.selections import Selections
+from packhorse.head.storage import Storage
 
 
 class HeadContext(Struct, frozen=True):
@@ -26,6 +27,7 @@ class HeadContext(Struct, frozen=True):
     stop: Callable[[], None]
     pools: Pools
     outputs: Outputs
+    storage: Storage
     selections: Selections = msgspec.field(default_factory=Selections)
     mounts: dict[str, Callable[["HeadContext", web.Request], Awaitable[web.StreamResponse]]] = {}
     """The extension that serves the paths under each first segment, which is in lower case."""

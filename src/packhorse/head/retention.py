@@ -9,7 +9,7 @@ from sqlalchemy.exc import DBAPIError
 from packhorse.head.commit_loop import Head
 from packhorse.model.errors import Unavailable
 from packhorse.scheduler.events import PurgeJobs
-from packhorse.store import elements, queries, writes
+from packhorse.store import access, elements, queries, writes
 
 log = logging.getLogger(__name__)
 
@@ -23,9 +23,17 @@ async def keep_purging(head: Head) -> None:
     while True:
         try:
             await purge(head, max(head.settings.history_days * 86_400, _LEAST_AGE_SECONDS))
+            await _purge_audit_trail(head)
         except (DBAPIError, Unavailable) as error:
             log.warning("cannot purge: %s", error)
         await asyncio.sleep(_INTERVAL_SECONDS)
+
+
+async def _purge_audit_trail(head: Head) -> None:
+    before = time.time() - head.settings.audit_days * 86_400
+    if await head.store.glance(access.has_old_actions, before):
+        while await head.store.write(access.purge_actions, before):
+            pass
 
 
 async def purge(head: Head, age_seconds: float) -> None:

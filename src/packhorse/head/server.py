@@ -40,6 +40,7 @@ from packhorse.head.context import HeadContext
 from packhorse.head.node_pools.registry import Pools
 from packhorse.head.nodes.links import Links
 from packhorse.head.nodes.outputs import Outputs
+from packhorse.head.storage import Ballast, Storage
 from packhorse.model.api.node_pools import BORROWING_FLAG
 from packhorse.model.errors import first_cause
 from packhorse.model.records import ClusterRecord
@@ -88,6 +89,7 @@ async def opened(config: HeadConfig, stop: Callable[[], None] = lambda: None) ->
     """A head with its store, which does nothing until it is served. A standby waits here."""
     # Either file is written only once the database holds a cluster.
     set_up = any((config.folder / name).exists() for name in (JOB_TOKEN_KEY, "head.json"))
+    ballast, path = Ballast(config.folder), None
     with ExitStack() as stack:
         if url := shared_database.url_of(config.folder):
             candidate = Candidate(url, set_up=set_up)
@@ -95,10 +97,12 @@ async def opened(config: HeadConfig, stop: Callable[[], None] = lambda: None) ->
             store = Store(candidate.engine, await _stand_by(candidate))
         else:
             path = config.folder / backup.DATABASE
+            ballast.drop_if_short()
             engine = open_database(path, network_file_system=config.network_file_system, set_up=set_up)
             store = Store(engine, is_local=not config.network_file_system)
         stack.callback(store.close)
         head = await Head.open(store, config.defaults)
+        head.make_room = ballast.drop_if_short
         revocations = RevocationLog(config.folder)
         if url:  # It would miss what other heads revoke.
             revocations.discard()
@@ -111,7 +115,8 @@ async def opened(config: HeadConfig, stop: Callable[[], None] = lambda: None) ->
         flag = config.folder / BORROWING_FLAG if config.sole_user else None
         pools = Pools(head, callers, outputs, config.providers, config.address, flag)
         await pools.load()
-        yield HeadContext(config.name, head, links, callers, config.folder, stop, pools, outputs)
+        storage = Storage(head, path, shared=not config.sole_user)
+        yield HeadContext(config.name, head, links, callers, config.folder, stop, pools, outputs, storage)
 
 
 async def serve(config: HeadConfig, stop: asyncio.Event) -> None:
@@ -142,6 +147,8 @@ async def _serve_term(config: HeadConfig, stop: Callable[[], None]) -> None:
         head = context.head
         for work in (head.run(), retention.keep_purging(head), context.outputs.run(), context.pools.run()):
             group.create_task(work)
+        if not shared_database.url_of(config.folder):
+            group.create_task(Ballast(config.folder).keep())
         for extension in (_keep_mailing, *config.extensions):
             group.create_task(extension(context))
         if config.node_names is not None:

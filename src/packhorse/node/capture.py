@@ -11,8 +11,8 @@ from packhorse.model.protocol.gaps import reserve
 from packhorse.model.protocol.messages import Captured
 
 PEEK_BYTES = 2 * EXCERPT_BYTES
-_UNCHECKED_BYTES = 16 * 2**20
-"""How much is written between two looks at the disk's free room."""
+_UNCHECKED_BYTES = 2**19
+"""How much is written between two looks at the disk's free room, and at whether the file has been made read-only."""
 
 
 class Capture:
@@ -20,7 +20,7 @@ class Capture:
         self._file, self._limit = file, limit
         self._start = self.end = b""
         self._size = self._spooled = 0
-        self._check_at = _UNCHECKED_BYTES
+        self._check_at = PEEK_BYTES
 
     def feed(self, data: bytes) -> None:
         if self._size < EXCERPT_BYTES:
@@ -28,7 +28,7 @@ class Capture:
         self.end = (self.end + data[-PEEK_BYTES:])[-PEEK_BYTES:]
         if self._spooled == self._size < self._limit:
             with suppress(OSError):  # A full disk shortens the copy, and must not harm the task.
-                if self._spooled < self._check_at or self._has_room():
+                if self._spooled + len(data) <= self._check_at or self._has_room():
                     self._spooled += os.write(self._file, data[: self._limit - self._spooled])
         self._size += len(data)
 
@@ -38,7 +38,10 @@ class Capture:
         return Captured(excerpt, self._size, self._spooled, disk_full) if self._size else None
 
     def _has_room(self) -> bool:
-        self._check_at += _UNCHECKED_BYTES
+        self._check_at = self._spooled + _UNCHECKED_BYTES
+        if not os.fstat(self._file).st_mode & stat.S_IWUSR:  # The node holds all that it may.
+            self._limit = self._spooled
+            return False
         free, total = _room(self._file)
         return free >= reserve(total)
 

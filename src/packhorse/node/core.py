@@ -49,6 +49,11 @@ class Faltered(Struct):
     work_id: str
 
 
+class Condition(Struct):
+    problem: str
+    """Why the machine can start nothing, or empty once it can again."""
+
+
 class DesktopsSeen(Struct):
     desktops: tuple[Desktop, ...]
 
@@ -88,7 +93,7 @@ class Forget(Struct):
     work_id: str
 
 
-Event = Connected | Orders | Report | Faltered | Abandoned | DesktopsSeen | Leaving | Tick
+Event = Connected | Orders | Report | Faltered | Abandoned | Condition | DesktopsSeen | Leaving | Tick
 Effect = Send | Start | StartStep | RunHook | Stop | Control | Ping | Destroy | Abandon | Forget
 
 
@@ -118,6 +123,7 @@ class NodeCore:
         self._work = {work_id: _Work(report) for work_id, report in adopted.items()}
         self._deadlines: Timers[str] = Timers()
         self._last_serial = 0
+        self._problem = ""
         self._desktops: tuple[Desktop, ...] = ()
         self._leaving = False
         self._heard_at = self._silence = self._silence_ended = 0.0
@@ -135,7 +141,7 @@ class NodeCore:
         return Heartbeat(
             work_ids=[work_id for work_id, held in self._work.items() if not held.ended],
             reports=[held.report for held in self._work.values() if held.report and not held.acknowledged],
-            problem="a process of an ended task cannot be killed" if stuck else "",
+            problem="a process of an ended task cannot be killed" if stuck else self._problem,
             desktops=self._desktops,
             leaving=self._leaving,
         )
@@ -156,6 +162,9 @@ class NodeCore:
             case Abandoned(report):
                 self._work[report.work_id].report, self._work[report.work_id].stuck = report, True
                 return [Send(self.heartbeat())]  # One message, so that the cores are never seen to be free.
+            case Condition(problem) if problem != self._problem:
+                self._problem = problem
+                return [Send(self.heartbeat())]
             case DesktopsSeen(desktops) if desktops != self._desktops:
                 self._desktops = desktops
                 return [Send(self.heartbeat())]

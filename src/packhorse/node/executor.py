@@ -6,9 +6,9 @@ from typing import Protocol
 from packhorse.model.protocol.hooks import Flaw
 from packhorse.model.protocol.messages import CheckHooks, Control, OpenSplice, Report, RunHook, Start, Stop, WorkUse
 from packhorse.model.spec.desktops import Session
-from packhorse.node.core import DesktopsSeen, Faltered
+from packhorse.node.core import Condition, DesktopsSeen, Faltered
 
-Listener = Callable[[Report | Faltered | DesktopsSeen], None]
+Listener = Callable[[Report | Faltered | Condition | DesktopsSeen], None]
 
 
 class Peer(Protocol):

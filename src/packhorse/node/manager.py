@@ -29,6 +29,9 @@ _TIMEOUT = aiohttp.ClientTimeout(total=60, connect=10)
 _CLOSING = aiohttp.ClientWSTimeout(ws_close=0.1)  # The head may be frozen.
 _FIRST_REDIAL_SECONDS, _LONGEST_REDIAL_SECONDS = 0.02, 1
 _PEEK_SECONDS = 2
+_FASTEST_OUTPUT = 4 * 2**30
+"""Bytes in a second."""
+_SHORTEST_LOOK_SECONDS = 0.02
 _LEAVING_SECONDS = 30
 """Twice the default grace period, and well within what systemd allows a service."""
 
@@ -55,6 +58,8 @@ class NodeManager:
         self._alarm: asyncio.TimerHandle | None = None
         self._alarm_at = math.inf
         self._pruning = False
+        self._limits: Ping | None = None
+        self._is_watching_output = False
         if hello.name != HEAD_HOST:
             executor.watch_desktops()
 
@@ -82,6 +87,7 @@ class NodeManager:
                     delay = _FIRST_REDIAL_SECONDS if lasted else min(delay * growth, longest)
                     await asyncio.sleep(delay * random.uniform(0.5, 1))  # So that thousands do not dial in step.
         finally:
+            self._limits = None
             await self._executor.close()
             if self._alarm:  # A head lives on after its own node manager has stopped.
                 self._alarm.cancel()
@@ -175,14 +181,35 @@ class NodeManager:
             case core.Abandon(work_id):
                 log.error("a process of %s cannot be killed; taking no work until it has gone", work_id)
                 self._handle(core.Abandoned(self._executor.abandon(work_id)))
-            case Ping() if not self._pruning:
-                self._pruning = True
+            case Ping():
+                self._limits = effect
                 spawn(self._prune(effect))
+                if effect.strict and not self._is_watching_output:
+                    self._is_watching_output = True
+                    spawn(self._hold_output_total())
+
+    async def _hold_output_total(self) -> None:
+        """It looks again before tasks could have filled what is left."""
+        try:
+            while (limits := self._limits) and limits.strict:
+                if self._output.held_bytes() > limits.output_bytes:
+                    self._output.cut_short(limits.output_bytes)
+                    await self._prune(limits)
+                left = limits.output_bytes - self._output.held_bytes()
+                await asyncio.sleep(min(max(left / _FASTEST_OUTPUT, _SHORTEST_LOOK_SECONDS), 1))
+        finally:
+            self._is_watching_output = False
 
     async def _prune(self, limits: Ping) -> None:
+        if self._pruning:
+            return
+        self._pruning = True
         try:
             self._executor.prune()
-            await asyncio.to_thread(self._output.prune, limits.output_bytes, limits.output_seconds, limits.followed)
+            terms = limits.output_bytes, limits.output_seconds, limits.followed, limits.strict
+            await asyncio.to_thread(self._output.prune, *terms)
+        except OSError as error:
+            log.warning("cannot prune: %s", error)
         finally:
             self._pruning = False
 

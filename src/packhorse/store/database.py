@@ -25,6 +25,7 @@ def open_database(path: Path, *, network_file_system: bool = False, set_up: bool
         # WAL needs memory that is shared between all users of the file, which a network file system cannot give.
         connection.execute(f"PRAGMA journal_mode={'TRUNCATE' if network_file_system else 'WAL'}")
         connection.execute("PRAGMA synchronous=FULL")
+        connection.execute("PRAGMA secure_delete=FAST")  # Or a purge needs as much room in the log as it frees.
         connection.execute("PRAGMA temp_store=MEMORY")  # Or a statement of many rows journals to a file.
         connection.execute(f"PRAGMA journal_size_limit={16 * 2**20}")
 

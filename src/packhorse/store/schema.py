@@ -459,6 +459,8 @@ audit = Table(
     _required("time", Double),
     _required("user", Text),
     _required("action", Text),
+    Column("refused", Boolean, nullable=False, server_default=false()),
+    Index("audit_by_user", "user", "refused", "time"),
 )
 
 documents = Table(

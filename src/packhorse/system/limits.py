@@ -3,6 +3,7 @@
 import os
 import sys
 from contextlib import suppress
+from functools import cache
 
 PASSED_ON = tuple(
     f"RLIMIT_{name}" for name in ("AS", "CORE", "CPU", "DATA", "FSIZE", "MEMLOCK", "NOFILE", "NPROC", "RSS", "STACK")
@@ -22,11 +23,18 @@ def soft_limits() -> dict[str, int]:
     return {name: limit if 0 <= limit < 2**53 else -1 for name, limit in limits.items()}
 
 
+@cache
+def usual_descriptors() -> int:
+    """The soft limit that this process had before it allowed itself more."""
+    return soft_limits().get("RLIMIT_NOFILE", -1)
+
+
 def allow_more_descriptors() -> None:
     """For a process that holds some for each node or task. Its work must not inherit the higher limit."""
     if sys.platform != "win32":
         import resource
 
+        usual_descriptors()
         with suppress(OSError, ValueError):
             hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
             resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

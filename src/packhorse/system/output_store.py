@@ -6,6 +6,8 @@ index beside it, and never changes after that.
 
 import os
 import shutil
+import stat
+import sys
 import time
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
@@ -43,12 +45,18 @@ class OutputStore:
     def __init__(self, folder: Path) -> None:
         folder.mkdir(0o700, parents=True, exist_ok=True)
         self._folder = folder
+        files = (str(path) for path in folder.iterdir() if path.suffix in (".out", ".err"))
+        self._unsealed = {path for path in files if not _index_of(path).exists()}
+        self._sealed_bytes = 0
+        """Those that strict pruning last left, and those that have come since."""
 
     def create(self, lease: str, error_stream: bool) -> int:
-        return os.open(self._path(lease, error_stream), os.O_WRONLY | os.O_CREAT | os.O_APPEND | _BINARY, 0o600)
+        self._unsealed.add(path := self._path(lease, error_stream))
+        return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | _BINARY, 0o600)
 
     def drop_unsealed(self) -> None:
         """For a store whose writers cannot have outlived its owner."""
+        self._unsealed.clear()
         for path in self._folder.iterdir():
             if path.suffix != ".index" and not _index_of(path).exists():
                 with suppress(OSError):
@@ -62,15 +70,17 @@ class OutputStore:
             last.stdout, last.stderr = self._unclaimed(report, False), self._unclaimed(report, True)
         for error_stream in (False, True):
             path = self._path(report.work_id, error_stream)
+            self._unsealed.discard(path)
             streams = (_stream(result, error_stream) for result in report.results)
             if any(stream and stream.cut for stream in streams):
                 with suppress(OSError):  # Without the file or its index, readers are told that it is missing.
                     _index_of(path).write_bytes(msgspec.msgpack.encode(_index(report, error_stream, job_id)))
+                    self._sealed_bytes += os.stat(path).st_size
                     continue
                 with suppress(OSError):
                     _index_of(path).unlink()
             with suppress(OSError):
-                os.unlink(path)
+                _remove(path)
 
     def _unclaimed(self, report: Report, error_stream: bool) -> Captured | None:
         begin = _index(report, error_stream).extents[report.results[-1].number][0]
@@ -102,11 +112,15 @@ class OutputStore:
     def holds(self, lease: str, error_stream: bool) -> bool:
         return _index_of(self._path(lease, error_stream)).exists()
 
-    def prune(self, total_bytes: int, seconds: float, followed: Collection[int] | None) -> None:
+    def prune(self, total_bytes: int, seconds: float, followed: Collection[int] | None, strict: bool = False) -> None:
         """Delete sealed output that is too old or, oldest first, too much.
 
-        The jobs that are `followed`, or all if that is None, may exceed the total while the disk has room.
+        The jobs that are `followed`, or all if that is None, may exceed the total while the disk has room. If it is
+        `strict` they only go last, and what is still being written counts too.
         """
+        if strict:
+            self._prune_strictly(total_bytes, time.time() - seconds, followed or ())
+            return
         kept, oldest, spared = 0, time.time() - seconds, []
         for file in sorted(self._sealed(), reverse=True):
             if file.size <= total_bytes:  # One that could never fit must not push out all the others.
@@ -120,6 +134,37 @@ class OutputStore:
                     _delete(file.path)
         while spared and not self._has_room(reserves=4):  # Well before a run would be cut short.
             _delete(spared.pop().path)
+
+    def _prune_strictly(self, total_bytes: int, oldest: float, followed: Collection[int]) -> None:
+        self._sealed_bytes, room = 0, total_bytes - self._unsealed_bytes()
+        files = sorted(self._sealed(), reverse=True)
+        if sum(file.size for file in files) > room:
+            room -= total_bytes // 10  # Or it would be pruned again at once.
+            files.sort(key=lambda file: not followed or _job_of(file.path) not in followed)
+        for file in files:
+            if file.size > room or file.modified < oldest:
+                _delete(file.path)
+            else:
+                room -= file.size
+                self._sealed_bytes += file.size
+
+    def held_bytes(self) -> int:
+        return self._sealed_bytes + self._unsealed_bytes()
+
+    def cut_short(self, total_bytes: int) -> None:
+        """If the files that are being written alone exceed the total, have their runners add no more to them."""
+        if self._unsealed_bytes() > total_bytes:
+            for path in list(self._unsealed):
+                with suppress(OSError):
+                    if os.stat(path).st_size > 2 * EXCERPT_BYTES:
+                        os.chmod(path, stat.S_IRUSR)
+
+    def _unsealed_bytes(self) -> int:
+        total = 0
+        for path in list(self._unsealed):  # In one step, as another thread may change them.
+            with suppress(OSError):
+                total += os.stat(path).st_size
+        return total
 
     # Handing over, from a node's store to the head's.
 
@@ -155,6 +200,7 @@ class OutputStore:
             draft.write_bytes(piece.index)
             os.utime(draft, (sealed_at, sealed_at))
             draft.replace(_index_of(path))
+            self._unsealed.discard(str(path))
 
     def take_over(self, node: str, folder: Path) -> None:
         """Move here what is sealed in the store of a node that ran on this machine."""
@@ -214,5 +260,12 @@ def _job_of(path: Path) -> int | None:
 
 def _delete(path: Path) -> None:
     with suppress(PermissionError):  # Windows keeps a file that is being read.
-        path.unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            _remove(path)
         _index_of(path).unlink(missing_ok=True)
+
+
+def _remove(path: Path | str) -> None:
+    if sys.platform == "win32":  # It deletes no file that was made read-only.
+        os.chmod(path, stat.S_IWUSR)
+    os.unlink(path)

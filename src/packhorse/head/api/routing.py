@@ -19,10 +19,19 @@ from packhorse.head.auth.callers import Caller, Kind
 from packhorse.head.auth.permissions import Access
 from packhorse.head.context import HeadContext
 from packhorse.model.api import Problem, Receipt, VariableChange
-from packhorse.model.errors import InvalidRequest, NoSuchJob, NotFound, PackhorseError, WrongState
+from packhorse.model.errors import (
+    InvalidRequest,
+    LimitReached,
+    NoSuchJob,
+    NotFound,
+    PackhorseError,
+    Unavailable,
+    WrongState,
+)
 from packhorse.model.records import JobRecord
 from packhorse.model.spec.properties import invalid_value
 from packhorse.model.spec.specs import JobSpec, TaskSpec
+from packhorse.model.spec.states import Role
 from packhorse.model.spec.values import INT32_MAX, MAX_REQUEST_BYTES
 from packhorse.model.text import map_strings, only_printable
 from packhorse.scheduler.admission.reviews import Unreviewed
@@ -79,10 +88,21 @@ class Call(Struct):
         job = None if job_id is None else job_record(self.context, _id("job_id", str(job_id)))
         permissions.authorise(self.caller, _BY_HANDLER[handler].access, job)
 
-    async def audit(self, action: str) -> None:
-        """A token may have been given in the place of its id, and the text will be shown on a terminal."""
-        text = only_printable(_TOKEN_SECRET.sub("...", action)[:1000], "?")
-        await self.context.head.store.write(trail.record_action, time.time(), self.user, text)
+    async def audit(self, action: str, *, rationed: bool = False) -> int:
+        """Returns the entry's id."""
+        return await self._write_trail(trail.record_action, _shown(action), rationed)
+
+    async def audit_refusal(self, text: str, request_id: int) -> None:
+        await self._write_trail(trail.record_refusal, _shown(text), request_id)
+
+    async def _write_trail(self, work: Callable[..., Answer], *args: object) -> Answer:
+        head = self.context.head
+        try:
+            return await head.store.write(work, time.time(), self.user, *args)
+        except DBAPIError as error:
+            if not (is_disk_trouble(error) and head.make_room()):  # A purge must get through.
+                raise
+        return await head.store.write(work, time.time(), self.user, *args)
 
     async def on_behalf_of(self, account: str, action: str | None) -> "Call":
         """A call with just that account's rights. An `action` is audited, as the account's own would not be."""
@@ -106,11 +126,21 @@ class Call(Struct):
 
     async def _commit(self, event: Event) -> Receipt:
         head, powers = self.context.head, self._powers_at_stake(event)
+        key = self.key and f"{self.user}:{self.key}"
         async with head.turn():
+            try:
+                await self.context.storage.admit(self._owner_of(event), event)
+            except (LimitReached, Unavailable):
+                if not (key and head.knows_key(key)):  # A repeat stores nothing, and must get the first reply.
+                    raise
             if self._powers_at_stake(event) != powers:
                 raise WrongState("The job's account or type was changed while this request waited. Send it again.")
-            receipt: Receipt = await (head.ask_once(event, f"{self.user}:{self.key}") if self.key else head.ask(event))
+            receipt: Receipt = await (head.ask_once(event, key) if key else head.ask(event))
             return receipt
+
+    def _owner_of(self, event: Event) -> str:
+        job = self.context.head.live_job(event.job_id) if isinstance(event, Change) else None
+        return job.owner if job else self.user
 
     def _powers_at_stake(self, event: Event) -> object:
         """What the right to change a job rests on. A caller can make its own wait for a turn as long as it likes."""
@@ -193,12 +223,15 @@ class Route:
 
     async def _audited(self, call: Call, path: str, arguments: dict[str, Any]) -> Any:
         """The entry comes first, so that no crash can leave a change without one."""
-        await call.audit(f"{self.method} {path} {_summary(arguments.get('body'))}".strip())
+        # Revoking a token is always possible. What can be deleted was made by a request that did count.
+        rationed = call.caller.kind is Kind.USER and call.caller.role is Role.USER and self.method != "DELETE"
+        entry = await call.audit(f"{self.method} {path} {_summary(arguments.get('body'))}".strip(), rationed=rationed)
         try:
             return await self.handler(call, **arguments)
         except PackhorseError as refusal:
-            with suppress(DBAPIError):
-                await call.audit(f"Refused with status {refusal.status}: {self.method} {path}")
+            text = f"Refused with status {refusal.status}: {self.method} {path}"
+            with suppress(DBAPIError):  # After a fault of the head's own, a part of it may have been done.
+                await (call.audit_refusal(text, entry) if refusal.status < 500 else call.audit(text))
             raise
 
     def _parse_query(self, given: dict[str, Any]) -> Any:
@@ -288,6 +321,11 @@ def job_record(context: HeadContext, job_id: int) -> JobRecord:
     if job is None:
         raise NoSuchJob(f"There is no job {job_id}.")
     return job
+
+
+def _shown(action: str) -> str:
+    """A token may have been given in the place of its id, and the text will be shown on a terminal."""
+    return only_printable(_TOKEN_SECRET.sub("...", action)[:1000], "?")
 
 
 def _summary(body: Struct | None) -> str:

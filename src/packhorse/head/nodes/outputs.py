@@ -35,7 +35,7 @@ _LOOK_SECONDS = 5
 _LAST_SECONDS = 600
 """For this long before its time limit, a borrowed node hands over its output as the runs end."""
 _CAUSES = {
-    Gap.LIMIT: "{node} keeps no more of one stream than OutputSpoolLimit",
+    Gap.LIMIT: "{node} keeps no more of one stream than OutputSpoolLimit, nor of all than OutputSpoolTotal",
     Gap.DISK_FULL: "the disk of {node} was full",
     Gap.DELETED: "{node} no longer has it. Output is kept within OutputSpoolTotal and TtlCompletedJobs",
     Gap.UNREACHABLE: "{node}, which has it, cannot be reached",
@@ -189,9 +189,10 @@ class Outputs:
                 for node in self._links.ending_before(time.time() + _LAST_SECONDS) - self._handovers.keys():
                     self.collect(node)
                 if time.monotonic() >= prune_at:
-                    limits = settings.output_total * 2**20, settings.history_days * 86_400
+                    limits = settings.output_kept_bytes, settings.history_days * 86_400
+                    followed, strict = self._links.followed.jobs(), settings.output_total is not None
                     try:
-                        await asyncio.to_thread(self._store.prune, *limits, self._links.followed.jobs())
+                        await asyncio.to_thread(self._store.prune, *limits, followed, strict)
                     except OSError as error:
                         log.warning("cannot prune the output of former nodes: %s", error)
                     prune_at = time.monotonic() + settings.heartbeat_interval

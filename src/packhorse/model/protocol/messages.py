@@ -414,6 +414,8 @@ class Ping(Struct, tag=True):
     output_seconds: float
     followed: frozenset[int] | None = None
     """The jobs whose output is being read, or None if any may be. The head's shell adds them."""
+    strict: bool = False
+    """Whether `output_bytes` holds for those too, and for runs that are under way."""
 
 
 Order = Start | StartStep | RunHook | Desire | Acknowledge | Ping

@@ -19,6 +19,8 @@ _Interval = Annotated[float, Meta(ge=0.05, le=86_400)]
 _Scripts = Annotated[tuple[Name, ...], Meta(max_length=64)]
 _Level = Annotated[int, Meta(ge=0, le=1000)]
 _Days = Annotated[float, Meta(ge=0, le=1_000_000)]
+_INTEGER_OR_EMPTY = g.Grammar("a whole number, or nothing", lambda text: g.parse_integer(text) if text else None)
+_USUAL_OUTPUT_MB = 4096
 
 
 # fmt: off
@@ -53,14 +55,20 @@ class Settings(Table, frozen=True, kw_only=True):
         "TaskCancelGracePeriod", g.NUMBER, "Seconds between the cancel signal and the kill.")] = 15
     output_limit: Annotated[Count, prop(
         "OutputSpoolLimit", g.INTEGER, "MB of each captured stream of each run that its node keeps.")] = 1_048_576
-    output_total: Annotated[Count, prop(
-        "OutputSpoolTotal", g.INTEGER, "MB of captured output that a node keeps in all; the oldest goes first.")] = 4096
+    output_total: Annotated[Count | None, prop(
+        "OutputSpoolTotal", _INTEGER_OR_EMPTY,
+        "MB of captured output that a node may hold. If empty it keeps 4,096, and what is still being written or read."
+        )] = None
     path_map: Annotated[dict[Name, Text], prop(
         "PathMap", g.PATH_MAP, "Where UNC and drive prefixes are mounted on the nodes.")] = {}
     history_days: Annotated[_Days, prop(
         "TtlCompletedJobs", g.NUMBER, "Days that an ended job is kept. A personal cluster starts with 365.")] = 5
     jobs_per_user: Annotated[Positive, prop(
         "MaxJobsPerUser", g.INTEGER, "The most jobs that one user may have that have not ended.")] = 100_000
+    storage_per_user: Annotated[Positive, prop(
+        "MaxStoragePerUser", g.INTEGER, "MB of one user's jobs and results on the head that stop new work.")] = 20_480
+    audit_days: Annotated[_Days, prop(
+        "AuditRetention", g.NUMBER, "Days that an entry of the audit trail is kept.")] = 730
     administrator_groups: Annotated[tuple[Name, ...], prop(
         "AdministratorGroups", g.NAMES, "System groups whose members are administrators, besides root.")] = ()
     operator_groups: Annotated[tuple[Name, ...], prop(
@@ -181,6 +189,10 @@ class Settings(Table, frozen=True, kw_only=True):
     @property
     def sends_mail(self) -> bool:
         return self.mail_enabled and bool(self.mail_server)
+
+    @property
+    def output_kept_bytes(self) -> int:
+        return (_USUAL_OUTPUT_MB if self.output_total is None else self.output_total) * 2**20
 
     def scripts(self, hook: str) -> tuple[str, ...]:
         listed: tuple[str, ...] = getattr(self, hook_fields()[hook])

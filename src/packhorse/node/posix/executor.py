@@ -15,7 +15,7 @@ from packhorse.model.protocol import messages
 from packhorse.model.protocol.hooks import Flaw
 from packhorse.model.protocol.messages import AttemptResult, Hardware, Outcome, Report, RunHook, Start, Stop, WorkUse
 from packhorse.model.spec.desktops import Seat, Session
-from packhorse.node import nvml
+from packhorse.node import nvml, vitals
 from packhorse.node.core import DesktopsSeen, Faltered
 from packhorse.node.environment import ATTEMPT_VARIABLE, Host
 from packhorse.node.executor import Listener, Peer
@@ -28,7 +28,7 @@ from packhorse.node.posix.graphics import console, logind
 from packhorse.node.posix.graphics.desktop_watch import DesktopWatch
 from packhorse.node.posix.hooks import scripts
 from packhorse.node.posix.process import processes
-from packhorse.node.posix.runner_pool import RunnerHandle, RunnerPool
+from packhorse.node.posix.runner_pool import RETRY_SECONDS, Callback, RunnerHandle, RunnerPool
 from packhorse.node.posix.services import Services
 from packhorse.system.output_store import OutputStore
 
@@ -45,6 +45,7 @@ class _Work(Struct):
     death: Outcome
     """What the death of the runner makes of the running sub-task."""
     job_id: int = 0
+    can_move: bool = False
     ended: bool = False
     faltered: bool = False
     cause: str = ""
@@ -83,6 +84,7 @@ class PosixExecutor:
         self._gpu_meter = GpuMeter(folder / "gpu-use")
         self._desktop_watch: DesktopWatch | None = None
         self._listener: Listener = lambda _: None
+        self._vitals = vitals.Vitals([folder, job_files], lambda condition: self._listener(condition))
 
     def _find_gpu_devices(self) -> None:
         offered = [gpu.id for gpu in self._hardware.gpus]
@@ -135,13 +137,13 @@ class PosixExecutor:
         try:
             self._hand_over(order)
         except OSError as error:
-            lost = AttemptResult(order.numbers[0], Outcome.LOST, message=f"the node could not start it: {error}.")
+            report = self._vitals.report_on(order, error)
             if held := self._work.get(order.work_id):
                 held.ended = True
                 self._pool.release(held.runner, reusable=False)  # It was never told of its cgroups.
-            self._release(Report(order.work_id, [lost]))
+            self._release(report)
             self._output.seal(Report(order.work_id), order.job_id)
-            asyncio.get_running_loop().call_soon(self._listener, Report(order.work_id, [lost]))
+            asyncio.get_running_loop().call_soon(self._listener, report)
 
     def _hand_over(self, order: Start | RunHook) -> None:
         host = Host.of(order, self._hardware, self._system)
@@ -152,7 +154,9 @@ class PosixExecutor:
         self._watch_gpus(order)
         runner, run = self._pool.acquire(order, self._bounds(order, host, features))
         path = f"{self._spools}/{order.work_id}@{runner.name}"
-        self._work[order.work_id] = _Work(path, runner, order.numbers[0], Outcome.BROKEN, order.job_id)
+        self._work[order.work_id] = _Work(
+            path, runner, order.numbers[0], Outcome.BROKEN, order.job_id, vitals.can_move(order)
+        )
         descriptors = [os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)]
         try:
             spool.begin(descriptors[0], spool.Assignment(order, host, features))
@@ -249,13 +253,13 @@ class PosixExecutor:
 
     async def close(self) -> None:
         self._gpu_meter.close()
+        self._vitals.close()
         if self._desktop_watch:
             self._desktop_watch.close()
         await self._pool.close()
 
     def _poked(self, runner: RunnerHandle) -> None:
-        if work_id := runner.work_id:
-            contents = self._read(self._work[work_id])
+        if (work_id := runner.work_id) and (contents := self._read_or_repeat(self._poked, runner, work_id)):
             if contents.closed:
                 self._pool.release(runner)
                 self._listener(self._end(work_id, contents))
@@ -272,8 +276,21 @@ class PosixExecutor:
             self._listener(Faltered(runner.work_id))
 
     def _gone(self, runner: RunnerHandle) -> None:
-        if work_id := runner.work_id:
-            self._listener(self._end(work_id, self._read(self._work[work_id])))
+        if (work_id := runner.work_id) and (contents := self._read_or_repeat(self._gone, runner, work_id)):
+            runner.work_id, held = None, self._work[work_id]
+            if not runner.was_forked and contents == spool.Contents():
+                self._vitals.complain("it could not start a process")
+                held.first = None if held.can_move else held.first
+            self._listener(self._end(work_id, contents))
+
+    def _read_or_repeat(self, step: Callback, runner: RunnerHandle, work_id: str) -> spool.Contents | None:
+        """A runner gives its news only once, which a node that is out of descriptors must not miss."""
+        try:
+            return self._read(self._work[work_id])
+        except OSError as error:
+            self._vitals.complain(f"it cannot read its spools ({error.strerror})")
+            asyncio.get_running_loop().call_later(RETRY_SECONDS, step, runner)
+            return None
 
     def _end(self, work_id: str, contents: spool.Contents) -> Report:
         if not (contents.closed or self._pool.has_cgroups):

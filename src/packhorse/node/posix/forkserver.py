@@ -107,13 +107,14 @@ def _become_runner(request: channel.Fork, manager: int, listener: int) -> None:
 
 
 def main() -> None:
-    folder, descriptor = sys.argv[1:]
+    folder, descriptor, most_files = sys.argv[1:]
     # Tasks inherit ignored and blocked signals, and must start with none.
     for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
         signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     processes.become_subreaper()
     limits.apply({"RLIMIT_MEMLOCK": -1})  # Fast networks pin the memory that they send from.
+    limits.apply({"RLIMIT_NOFILE": int(most_files)})
     account.current_account()  # Loads the name service once, rather than in every runner.
     for module in _LAZY_IMPORTS:
         import_module(module)

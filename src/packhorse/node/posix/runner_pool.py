@@ -1,6 +1,7 @@
 """The node manager's end of its runners: forking, reusing, adopting and retiring them."""
 
 import asyncio
+import logging
 import os
 import secrets
 import socket
@@ -18,11 +19,15 @@ from packhorse.node.posix import channel
 from packhorse.node.posix.cgroups import cgroups, confinements, limits
 from packhorse.node.posix.cgroups.confinements import Bounds
 from packhorse.node.posix.process import processes
+from packhorse.system.limits import usual_descriptors
+
+log = logging.getLogger(__name__)
 
 _IDLE_SECONDS = 1
 """How long a runner waits for its next work."""
 _REUSE_SECONDS = 60
 """A runner takes no new job past this age, so that a change to its user's account or groups soon counts."""
+RETRY_SECONDS = 0.5
 FORK_SERVER = "packhorse.node.posix.forkserver"
 LOGIN_MARK = ".login"
 """Beside a runner's socket, a file with this suffix says that a login has joined its cgroups."""
@@ -46,6 +51,8 @@ class RunnerHandle:
         self.channel: socket.socket | None = None
         self.job_id: int | None = None
         self.born = time.monotonic()
+        self.was_forked = True
+        """Known only once it has gone."""
         self.terms = Terms()
         self.bounds = Bounds()
         self.confined_in: dict[str, str] = {}
@@ -173,8 +180,7 @@ class RunnerPool:
         for runner in list(self._runners.values()):
             if runner.work_id is None:
                 self._retire(runner)
-        self._server_channel.close()
-        threading.Thread(target=self._server.wait, name="reaper", daemon=True).start()  # It outlives its runners.
+        self._close_fork_server()
         with suppress(TimeoutError):
             async with asyncio.timeout(2):
                 while any(runner.work_id is None for runner in self._runners.values()):
@@ -188,16 +194,27 @@ class RunnerPool:
     def _start_fork_server(self) -> tuple["subprocess.Popen[bytes]", socket.socket]:
         ours, theirs = channel.pair()
         with theirs:
-            command = [sys.executable, "-P", "-m", FORK_SERVER, str(self._sockets), str(theirs.fileno())]
+            arguments = self._sockets, theirs.fileno(), usual_descriptors()
+            command = [sys.executable, "-P", "-m", FORK_SERVER, *map(str, arguments)]
             server = subprocess.Popen(
                 command, pass_fds=[theirs.fileno()], stdin=subprocess.DEVNULL, cwd="/", start_new_session=True
             )
         ours.settimeout(5)
+        self._loop.add_reader(ours.fileno(), self._lose_fork_server)  # It never speaks.
         return server, ours
 
-    def _fork(self, beside: str) -> RunnerHandle:
-        if self._server.poll() is not None:
+    def _lose_fork_server(self) -> None:
+        log.warning("the fork server has died; the next work starts another")
+        self._close_fork_server()
+
+    def _close_fork_server(self) -> None:
+        if self._server_channel.fileno() >= 0:
+            self._loop.remove_reader(self._server_channel.fileno())
             self._server_channel.close()
+            threading.Thread(target=self._server.wait, name="reaper", daemon=True).start()  # It outlives its runners.
+
+    def _fork(self, beside: str) -> RunnerHandle:
+        if self._server_channel.fileno() < 0:
             self._server, self._server_channel = self._start_fork_server()
         name = f"runner-{secrets.token_hex(6)}"
         ours, theirs = channel.pair()
@@ -208,7 +225,8 @@ class RunnerPool:
             cgroup = self._cgroups.create(name, beside)
             self._runners[name] = runner = RunnerHandle(name, [cgroup] if cgroup else [])
             self._attach(runner, ours)
-            channel.send(self._server_channel, channel.Fork(name, cgroup), [theirs.fileno(), listener.fileno()])
+            with suppress(ConnectionError):  # It has just died, and so this runner is soon found to be gone.
+                channel.send(self._server_channel, channel.Fork(name, cgroup), [theirs.fileno(), listener.fileno()])
         return runner
 
     def _attach(self, runner: RunnerHandle, connection: socket.socket) -> None:
@@ -257,7 +275,15 @@ class RunnerPool:
             self._detach(runner)
             self._unlist(runner)
             self._hung_up(runner)
-            if not self._reconnect(runner):
+            self._await_end(runner)
+
+    def _await_end(self, runner: RunnerHandle) -> None:
+        try:
+            is_there = self._reconnect(runner)
+        except OSError:  # There is no descriptor to be had just now.
+            self._loop.call_later(RETRY_SECONDS, self._await_end, runner)
+        else:
+            if not is_there:
                 self._bury(runner)
 
     def _reconnect(self, runner: RunnerHandle) -> bool:
@@ -277,6 +303,7 @@ class RunnerPool:
             self._loop.call_later(0.02, self._bury, runner)
             return
         self._confiner.remove(runner.name)
+        runner.was_forked = os.path.exists(f"{self._sockets}/{runner.name}.pid")
         for suffix in (".sock", ".pid", LOGIN_MARK):
             with suppress(FileNotFoundError):
                 os.unlink(f"{self._sockets}/{runner.name}{suffix}")

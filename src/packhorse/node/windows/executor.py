@@ -10,10 +10,8 @@ from pathlib import Path
 
 from packhorse.model.protocol.hooks import Flaw
 from packhorse.model.protocol.messages import (
-    AttemptResult,
     CheckHooks,
     Hardware,
-    Outcome,
     Report,
     RunHook,
     Start,
@@ -25,6 +23,7 @@ from packhorse.node.background import spawn
 from packhorse.node.core import DesktopsSeen, Faltered
 from packhorse.node.executor import Executor, Listener
 from packhorse.node.refusals import LaunchError
+from packhorse.node.vitals import Vitals
 from packhorse.node.windows import programs, sessions
 from packhorse.node.windows.logon import log_on
 from packhorse.node.windows.runner import Runner, Setup
@@ -59,6 +58,7 @@ class WindowsExecutor(Executor):
         """The runners whose work has not ended."""
         self._desktop_poll: asyncio.Task[None] | None = None
         self._listener: Listener = lambda _: None
+        self._vitals = Vitals([job_files], lambda condition: self._listener(condition))
 
     def adopt(self, listener: Listener) -> dict[str, Report | None]:
         self._listener = listener
@@ -80,8 +80,7 @@ class WindowsExecutor(Executor):
         except OSError as error:
             for descriptor in outputs:
                 os.close(descriptor)
-            lost = AttemptResult(order.numbers[0], Outcome.LOST, message=f"the node could not start it: {error}.")
-            self._tell(Report(order.work_id, [lost]))
+            self._tell(self._vitals.report_on(order, error))
             return
         self._runners[order.work_id] = runner = Runner(order, self._setup, outputs, self._tell)
         if order.report_after:

@@ -99,8 +99,15 @@ def schedule_check(cluster: Cluster) -> None:
     cluster.timers.set((Alarm.HEARTBEAT_CHECK, 0), cluster.now + cluster.settings.heartbeat_interval)
 
 
+def ping_all(cluster: Cluster) -> None:
+    for node in cluster.nodes.values():
+        if node.connected:
+            cluster.send(node.name, _ping(cluster))
+
+
 def _ping(cluster: Cluster) -> Ping:
-    return Ping(cluster.settings.output_total * 2**20, cluster.settings.history_days * 86_400)
+    settings = cluster.settings
+    return Ping(settings.output_kept_bytes, settings.history_days * 86_400, strict=settings.output_total is not None)
 
 
 def _take_heartbeat(cluster: Cluster, node: Node, heartbeat: Heartbeat) -> None:

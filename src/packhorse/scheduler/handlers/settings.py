@@ -44,6 +44,8 @@ def set_parameters(cluster: Cluster, event: events.SetParameters) -> Receipt:
             claims.declare(cluster, pool.sample)
     if "heartbeat_interval" in changes:
         heartbeats.schedule_check(cluster)
+    if "output_total" in changes:
+        heartbeats.ping_all(cluster)
     if changes.keys() & {"health_check", "health_check_interval"}:
         hooks.check_all_nodes(cluster)
     if changes.get("health_check") == ():

@@ -20,6 +20,7 @@ def upgrade() -> None:
     _keep_lives()
     _keep_results()
     _gather_rank_figures()
+    _mark_refusals()
 
 
 def _add_job_control() -> None:
@@ -32,6 +33,11 @@ def _add_job_control() -> None:
     op.add_column("jobs", sa.Column("stranded", sa.Boolean(), nullable=False, server_default=sa.false()))
     op.add_column("leases", sa.Column("signals", sa.Text()))  # NULL marks those whose runners can take none.
     op.add_column("steps", sa.Column("signals", sa.Text(), nullable=False, server_default="[]"))
+
+
+def _mark_refusals() -> None:
+    op.add_column("audit", sa.Column("refused", sa.Boolean(), nullable=False, server_default=sa.false()))
+    op.create_index("audit_by_user", "audit", ["user", "refused", "time"])
 
 
 def _bind_steps() -> None:
