@@ -201,7 +201,8 @@ def script_position(words: list[str]) -> int | None:
 
 def fill_script(spec: TaskSpec, script: str, number: int, point: Point) -> str:
     """Like `fill_braces`, but each value becomes a reference to its variable that suits the quotes around it."""
-    pieces, position = [], 0
+    pieces: list[str] = []
+    position = 0
     for found, reference in _places(script, bool(spec.grid)):
         if not (variable := data_variable(found, point)):
             filled = brace_value(found, spec, number, point)
