@@ -45,6 +45,13 @@ def sweep(**more):
     return TaskSpec(LONG, sweep=Sweep(1, 50), **more)
 
 
+@pytest.mark.parametrize(("least", "node_memory", "each"), [(0, 0, 50), (0, 100, 0), (1, 100, 50)])
+def test_a_default_memory_is_not_added_to_the_jobs_own_unless_the_template_insists(least, node_memory, each):
+    world = world_with(EstimatedProcessMemory=number(50, least))
+    job = world.job(submit(world, node_memory=node_memory))
+    assert (job.state, job.spec.process_memory, job.spec.node_memory) == ("Running", each, node_memory)
+
+
 def test_defaults_fill_only_what_was_not_stated():
     world = world_with(
         ExpandedPriority=number(1000),

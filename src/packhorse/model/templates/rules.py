@@ -42,6 +42,7 @@ class Rules:
         self.has_sizes = any(kind.field == "resources" for kind, _ in pairs)
         self._simple = [(kind, item) for kind, item in pairs if kind.field not in ("", "resources")]
         self._read_only = [(kind, item) for kind, item in self._simple if item.read_only]
+        self._least_memory = self.items.get("EstimatedProcessMemory", Item()).min
         self._defaults = dict(_BUILT_IN)
         for kind, item in self._simple:
             self._defaults[kind.field] = _with_default(kind, item, self._defaults[kind.field])
@@ -61,6 +62,8 @@ class Rules:
         }
         if changes or spec.template != self.name:
             spec = replace(spec, template=self.name, **changes)
+        if spec.node_memory and spec.process_memory and "process_memory" not in stated and not self._least_memory:
+            spec = replace(spec, process_memory=0)  # It has said how much it needs, and the two would add up.
         spec = self.with_read_only(spec, GOVERNED)
         if spec.node_group_op is not GroupOperator.INTERSECT and not spec.node_groups and "node_group_op" not in stated:
             spec = replace(spec, node_group_op=GroupOperator.INTERSECT)
