@@ -5,7 +5,7 @@ DEMO_VENV ?= .venv-demo
 PYTEST := PATH="$$PATH:$(abspath $(BIN))" $(BIN)/python -m pytest -n 3 --dist loadfile --no-loadscope-reorder
 PIN := $(BIN)/uv pip compile --quiet --no-header --universal --generate-hashes --python-version 3.11
 
-.PHONY: demo test test-fast test-system test-postgres compiled lint bench bench-peers soak docs surface requirements
+.PHONY: demo test test-fast test-system test-postgres test-vm compiled lint bench bench-peers soak docs surface requirements
 
 # Its libraries are compiled as they are first imported, since most of their modules never are.
 demo: $(DEMO_VENV)/.ready
@@ -22,6 +22,11 @@ test-system: compiled .venv-clients/.ready
 
 test-postgres: compiled .venv-clients/.ready
 	PACKHORSE_TEST_DATABASE=postgresql $(PYTEST)
+
+# Needs root, qemu-system-x86, mmdebstrap and e2fsprogs. Debian's bookworm has systemd 252, and trixie has 257.
+SUITES ?= bookworm trixie
+test-vm: $(VENV)/.ready
+	PACKHORSE_TEST_VM='$(SUITES)' $(BIN)/python -m pytest --timeout 0 tests/vm
 
 # The tests start thousands of commands, some under accounts that cannot store what they have compiled.
 compiled: $(VENV)/.ready

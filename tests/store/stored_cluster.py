@@ -28,7 +28,10 @@ TEMPLATE = """<JobTemplate Name="Short"><TemplateItem PropertyName="Project" Def
 TEST = """<DiagnosticTests><DiagnosticTest Name="Echo" Alias="echo" Company="Lab" Suite="Own" Description="Says so">
 <RunStep Command="echo sound"/></DiagnosticTest></DiagnosticTests>"""
 _NEW_HOST_NAME = 0x04000000  # CLONE_NEWUTS
-_OF_ONE_BOOT = {"run", "spools", "identity", "jobs", "cgroup", "memory-cgroup", "filter-bin", "machine.json"}
+_OF_ONE_BOOT = {
+    *("run", "spools", "identity", "jobs", "filter-bin", "machine.json"),
+    *("cgroup", "memory-cgroup", "cpuset-cgroup", "pids-cgroup", "devices-cgroup"),
+}
 """These describe the machine, and are made anew after a reboot. Logs and private keys are left out too."""
 _CLUSTER = (
     *("/jobs", "/nodes", "/cluster/parameters", "/cluster/variables", "/templates", "/reservations", "/tokens"),
