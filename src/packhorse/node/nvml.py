@@ -55,6 +55,7 @@ def measure() -> list[GpuUse]:
 
 def device_numbers(offered: list[str]) -> dict[str, int]:
     """Of the machine's GPUs, by their ids. With no driver to ask, an id is taken for the number of its file."""
+    assert sys.platform == "linux"
     minors = {device.gpu.id: device.minor for device in _devices()}
     numbers = {}
     for name, minor in (minors or {name: int(name) for name in offered if name.isdecimal()}).items():
