@@ -8,6 +8,7 @@ import msgspec
 
 from packhorse.cli.commands import packhorse
 from packhorse.cli.tools import subcommands_of
+from packhorse.head.api.bodies import MAX_CONTAINERS, MAX_VALUES
 from packhorse.head.auth.callers import FAILED_LOGIN_SECONDS, MAX_FAILED_LOGINS
 from packhorse.hpcpack.specs import JOB_FLAGS, TASK_FLAGS
 from packhorse.hpcpack.tool import usage
@@ -32,7 +33,7 @@ from packhorse.slurm.tables.salloc import COMMAND as SALLOC
 from packhorse.slurm.tables.sbatch import COMMAND as SBATCH
 from packhorse.slurm.tables.srun import COMMAND as SRUN
 from packhorse.soa.messages import MAX_PAYLOAD_BYTES
-from packhorse.store.access import MAX_TOKENS_PER_USER
+from packhorse.store.access import MAX_DAILY_ACTIONS, MAX_TOKENS_PER_USER
 from packhorse.store.searches import MAX_VISITED
 from packhorse.system.script_patterns import MAX_MATCHES
 
@@ -161,11 +162,15 @@ def limits():
         ["Tasks in a job", f"{values.MAX_TASKS_PER_JOB:,}"],
         ["Jobs that are submitted together, and their tasks", f"{MAX_BATCH_JOBS:,} and {MAX_BATCH_TASKS:,}"],
         ["A request, with all of its inputs", f"{values.MAX_REQUEST_BYTES // 2**20} MiB"],
+        ["Values in a request, and its lists and objects", f"{MAX_VALUES:,} and {MAX_CONTAINERS:,}"],
         ["A command line, an argument, a path or a variable's value", f"{values.MAX_TEXT:,} characters"],
         ["A name or a message", "1,024 characters"],
         ["Nodes, dependencies or parent jobs in a list", f"{values.MAX_LISTED:,}"],
         ["Node groups of a job", f"{values.MAX_NODE_GROUPS}"],
         ["Jobs of one user that have not ended", "`MaxJobsPerUser`"],
+        ["What one user stores on the head", "`MaxStoragePerUser`"],
+        ["Audited requests of an ordinary user in a day", f"{MAX_DAILY_ACTIONS:,}"],
+        ["Processes and threads of a run, for each core", "`MaxProcessesPerCore`"],
         ["Tokens of one user", f"{MAX_TOKENS_PER_USER:,}"],
         ["Failed logins from one address", f"{MAX_FAILED_LOGINS} in {FAILED_LOGIN_SECONDS} s"],
         ["Jobs in an array, and ranges of its indices", f"{MAX_ELEMENTS:,} and {values.MAX_LISTED:,}"],
