@@ -31,6 +31,9 @@ class Ending(Struct, frozen=True):
 
     state: JobState
     force: bool = False
+    graceful: bool = False
+    pending: bool = False
+    """Some of its tasks and leases have yet to be stopped, as they are too many for one commit."""
 
 
 class Holding(Struct, array_like=True, omit_defaults=True):

@@ -5,7 +5,7 @@ Anyone may read a part of `Cluster`, and its docstring names the module that cha
 
 from bisect import bisect_left
 from collections import Counter, OrderedDict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from enum import IntEnum, auto
 from typing import NamedTuple
 
@@ -173,6 +173,8 @@ class Agenda(Struct):
     """Whether the queue deserves a placement pass, even if no job is touched."""
     outdated: list[int] = []
     """Queued jobs that are yet to be touched, the last first."""
+    stopping: dict[int, Iterator[None]] = {}
+    """The steps that remain for each job whose Ending is pending. `lifecycle` takes some in every batch."""
     ended: dict[int, Job] = {}
     """Jobs that `core` drops from memory once the batch is handed over."""
 

@@ -120,6 +120,9 @@ class Scheduler:
         if cluster.agenda.outdated:
             cluster.touch_outdated()
         lifecycle.settle(cluster)
+        if cluster.agenda.stopping:
+            lifecycle.stop_some(cluster)
+            lifecycle.settle(cluster)
         cycle.place(cluster)
         while cluster.waits.finished_indices:
             counterparts.release(cluster)
@@ -130,7 +133,8 @@ class Scheduler:
             del cluster.jobs[job.id]
             if job.array:
                 arrays.forget(cluster, job)
-        is_due = cluster.agenda.wants_pass or cluster.agenda.outdated or cluster.waits.unread_arrays
+        agenda = cluster.agenda
+        is_due = agenda.wants_pass or agenda.outdated or agenda.stopping or cluster.waits.unread_arrays
         wake_at = cluster.now if is_due else cluster.timers.earliest()
         assert wake_at is not None, "a heartbeat check is always due"
         decisions = Decisions(*astuple(cluster.effects), changes=cluster.changes, wake_at=wake_at)

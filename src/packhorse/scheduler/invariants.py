@@ -175,7 +175,9 @@ def _check_job(cluster: Cluster, job: Job) -> None:
             f"job {job.id} is {job.state} but holds slots"
         )
     if job.state in (JobState.CANCELING, JobState.FINISHING):
-        assert job.ending and (job.allocations or job.leases or job.hook), f"job {job.id} is stuck in {job.state}"
+        has_work = job.allocations or job.leases or job.hook or job.id in cluster.agenda.stopping
+        assert job.ending and has_work, f"job {job.id} is stuck in {job.state}"
+    assert (job.id in cluster.agenda.stopping) == bool(job.ending and job.ending.pending)
     assert job.suspended == (job.suspension is not None and job.suspension.since is not None)
     assert not job.suspended or (job.state is JobState.RUNNING and job.ends_at is None), "a suspended job's clock runs"
     assert not job.graph.stale

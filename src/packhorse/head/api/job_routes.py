@@ -128,13 +128,21 @@ async def submit_job(call: Call, job_id: int) -> Receipt:
 @route("POST", _JOB + "/cancel", Access.STOP_JOB)
 async def cancel_job(call: Call, job_id: int, body: api.JobStop) -> Receipt:
     """Begin to cancel a job."""
-    return await call.change(events.StopJob(job_id, call.user, JobState.CANCELED, body, elements=body.elements))
+    return await _stop(call, job_id, JobState.CANCELED, body)
 
 
 @route("POST", _JOB + "/finish", Access.STOP_JOB)
 async def finish_job(call: Call, job_id: int, body: api.JobStop) -> Receipt:
     """Begin to stop a job, which then counts as Finished."""
-    return await call.change(events.StopJob(job_id, call.user, JobState.FINISHED, body, elements=body.elements))
+    return await _stop(call, job_id, JobState.FINISHED, body)
+
+
+async def _stop(call: Call, job_id: int, state: JobState, how: api.JobStop) -> Receipt:
+    """A large job is stopped over several commits, and the reply comes after the last."""
+    receipt = await call.change(events.StopJob(job_id, call.user, state, how, elements=how.elements))
+    while await call.context.head.query(lambda cluster: receipt.job_id in cluster.agenda.stopping):
+        pass
+    return receipt
 
 
 @route("POST", _JOB + "/requeue", Access.STOP_JOB)

@@ -1,5 +1,9 @@
 """Moves a job through its states. However it ends, it gets an Ending, leaves its nodes, and only then arrives."""
 
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
 from packhorse.model.reasons import EndCause
 from packhorse.model.records import Disposition, Ending
 from packhorse.model.spec.states import Hold, JobState, JobType, TaskState, TaskType
@@ -19,6 +23,9 @@ from packhorse.scheduler.execution import (
 )
 from packhorse.scheduler.resources import accounting, allocator
 from packhorse.scheduler.state import Job
+
+STOPS_AT_ONCE = 2000
+"""The most tasks, leases and allocations of ending jobs that one batch visits, as `stop_some` counts them."""
 
 
 def settle(cluster: Cluster) -> None:
@@ -40,7 +47,9 @@ def _advance(cluster: Cluster, job: Job) -> None:
         if job.stranded and job.spec.cancel_if_hopeless:
             end(cluster, job, JobState.CANCELED, EndCause.DEPENDENCY, "Its parents can no longer let it run.")
     fatal, job.fatal = job.fatal, None
-    if job.ending:
+    if job.ending and job.ending.pending:
+        cluster.agenda.stopping.setdefault(job.id, _stop_work(cluster, job))
+    elif job.ending:
         if job.allocations or job.leases or job.hook:
             return
         if job.running_since is not None and hooks.begin_head_epilog(cluster, job):
@@ -88,21 +97,46 @@ def end(
     graceful: bool = False,
 ) -> None:
     """End a job before its work is done. On a job that is already ending, this can only hurry it."""
-    if job.ending is None or job.ending.state is JobState.QUEUED:
-        _head_for(cluster, job, Ending(state, force), cause, message)
-    elif force:
-        _head_for(cluster, job, Ending(job.ending.state, force), job.end_cause, job.error_message)
+    if job.ending and job.ending.state is not JobState.QUEUED:
+        state, cause, message = job.ending.state, job.end_cause, job.error_message
+        force = force or job.ending.force
+        graceful = graceful and (job.ending.graceful or not job.ending.pending)
+    is_large = len(job.tasks) + len(job.leases) + len(job.allocations) > STOPS_AT_ONCE
+    _head_for(cluster, job, Ending(state, force, graceful, pending=is_large), cause, message)
+    cluster.agenda.stopping.pop(job.id, None)
+    if not is_large:
+        for _ in _stop_work(cluster, job):
+            pass
+
+
+def stop_some(cluster: Cluster) -> None:
+    """Go on stopping the large jobs. Their Endings are stored first, so a restart takes up what is left."""
+    budget, stopping = STOPS_AT_ONCE, cluster.agenda.stopping
+    for job_id, steps in list(stopping.items()):
+        for _ in steps:
+            if not (budget := budget - 1):
+                return
+        job = cluster.jobs[job_id]
+        assert job.ending
+        del stopping[job_id]
+        job.ending = replace(job.ending, pending=False)
+        cluster.save_job(job)
+
+
+def _stop_work(cluster: Cluster, job: Job) -> Iterator[None]:
+    """Stop what the job's Ending calls for. Events may come between any two steps, and all may be done twice."""
     assert job.ending
-    finishing = job.ending.state is JobState.FINISHED
+    finishing, force, graceful = job.ending.state is JobState.FINISHED, job.ending.force, job.ending.graceful
     message = f"The job was stopped. {job.error_message}"
     disposition = Disposition(TaskState.FINISHED if finishing else TaskState.FAILED, message, job.end_cause)
     tasks.settle(cluster, job)
-    for task in job.tasks:
+    for task in reversed(job.tasks):  # The list of those that are ready shrinks most cheaply from its end.
         if not task.spec.type.per_node and not task.state.ended and not task.default_state.ended:
             lasting = task.spec.type is TaskType.SERVICE or (task.spec.type is TaskType.BASIC and task.running)
             default_state = TaskState.FINISHED if finishing and lasting and not graceful else TaskState.CANCELED
             tasks.set_default_state(cluster, job, task, default_state, message)
-    _stop_leases(cluster, job, None if graceful else disposition, force=force)
+        yield
+    yield from _stop_leases(cluster, job, None if graceful else disposition, force=force)
     if not graceful:
         hooks.stop_prologs(cluster, job, force=force)
 
@@ -112,18 +146,24 @@ def interrupt(cluster: Cluster, job: Job, disposition: Disposition) -> None:
     job.ending, job.end_cause, job.error_message = Ending(JobState.QUEUED), None, ""
     accounting.holding_of(job).interrupted_by = disposition.cause
     cluster.save_job(job)
-    _stop_leases(cluster, job, disposition, force=False)
+    for _ in _stop_leases(cluster, job, disposition, force=False):
+        pass
 
 
-def _stop_leases(cluster: Cluster, job: Job, disposition: Disposition | None, *, force: bool) -> None:
+def _stop_leases(cluster: Cluster, job: Job, disposition: Disposition | None, *, force: bool) -> Iterator[None]:
     for lease in list(job.leases.values()):
+        if lease.id not in job.leases:
+            continue
         kind = lease.task.spec.type
         if kind is TaskType.SERVICE and disposition is None:  # It would never end by itself.
             leases.stop(cluster, lease, Disposition(TaskState.FINISHED, "The job was stopped.", job.end_cause))
         elif force or kind is not TaskType.NODE_RELEASE:
             leases.stop(cluster, lease, disposition, force=force)
-    for allocation in job.allocations.values():
-        allocator.save(cluster, job, allocation)
+        yield
+    for allocation in list(job.allocations.values()):
+        if allocation.slots:
+            allocator.save(cluster, job, allocation)
+        yield
 
 
 def _head_for(cluster: Cluster, job: Job, ending: Ending, cause: EndCause | None, message: str) -> None:

@@ -285,7 +285,8 @@ def _is_waiting(job: Job, task: Task) -> bool:
 def _update_readiness(cluster: Cluster, job: Job, task: Task) -> None:
     needed = task.spec.depends_on if job.spec.fail_dependent_tasks else ()
     culprit = next((name for name in needed if name in job.graph.unsuccessful_names), None)
-    if culprit and task.has_work and not task.leases:
+    is_doomed = job.ending and job.ending.pending  # It is about to be canceled, as the culprit just was.
+    if culprit and task.has_work and not task.leases and not is_doomed:
         message = f"It depends on {culprit}, which failed or was canceled."
         set_default_state(cluster, job, task, TaskState.FAILED, message)
         if failure_limit(job, task) == 1:

@@ -95,6 +95,8 @@ def requeue(cluster: Cluster, event: events.RequeueJob) -> Receipt:
     if job.state not in (JobState.RUNNING, JobState.CANCELING, JobState.CANCELED, JobState.FAILED):
         advice = " Use `job clone` to run it again." if job.state is JobState.FINISHED else ""
         raise WrongState(f"Job {job.id} is {job.state}; a Running, Canceled or Failed job can be requeued.{advice}")
+    if job.ending and job.ending.pending:
+        raise WrongState(f"The tasks of job {job.id} are still being stopped. Requeue it in a moment.")
     reopening = [task for task in job.tasks if tasks.can_reopen(task)]
     only = {} if event.only is None else reruns.chosen_subtasks(job, reopening, event.only)
     if only:

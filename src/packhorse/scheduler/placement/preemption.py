@@ -159,7 +159,8 @@ def _rivals(cluster: Cluster, job: Job, key: PlacementKey) -> Iterator[Job]:
 def _victims(cluster: Cluster, job: Job, excess: int, forecast: Forecast) -> Iterator[Victim]:
     """What could be stopped. What is on its way out anyway is entered in the forecast instead."""
     whole = not cluster.settings.preempt_tasks and cluster.settings.mode is Mode.QUEUED
-    leaving = job.ending and all(lease.disposition_of(0) for lease in job.leases.values())
+    will_stop = job.ending and job.ending.pending and not job.ending.graceful
+    leaving = will_stop or (job.ending and all(lease.disposition_of(0) for lease in job.leases.values()))
     for name, allocation in job.allocations.items():
         if leaving or allocation.stage in LEAVING or (excess > 0 and not whole):
             forecast.free(job, name, allocation.slots if leaving or allocation.stage in LEAVING else allocation.idle)
