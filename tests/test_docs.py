@@ -140,7 +140,7 @@ def test_every_command_and_flag_in_the_prose_exists():
 
 # The examples that one machine can run.
 
-STAND_INS = ["simulate", "fetch", "train", "train.sh", "job.sh", "etc/prolog", "etc/epilog.d/clean"]
+STAND_INS = ["simulate", "fetch", "train", "train.sh", "job.sh", "load", "load.sh", "etc/prolog", "etc/epilog.d/clean"]
 NEEDS_MORE = re.compile(
     r"^(pip|make) .*|.*(packhorse web|mpiexec|--pty|salloc|renice|import-slurm-conf).*", re.MULTILINE
 )
@@ -253,7 +253,7 @@ def test_the_http_api(reader):
 
 def test_gpus(reader):
     reader.follow("docs/gpus.md")
-    assert len(reader.cluster.lines("calls")) == 8 + 3
+    assert len(reader.cluster.lines("calls")) == 8 + 3 + 50 + 1
 
 
 def test_slurms_commands(reader):
@@ -284,8 +284,9 @@ def test_filters(reader):
 
 
 def test_pools_and_licences(reader):
+    reader.write("data/a", "")
     reader.follow("docs/scheduling.md")
-    assert len(reader.jobs()) == 1 and reader.client.parameters()["Pools"] == "Physics:3,Chemistry:1"
+    assert len(reader.jobs()) == 3 and reader.client.parameters()["Pools"] == "Physics:3,Chemistry:1"
 
 
 def test_templates(reader):

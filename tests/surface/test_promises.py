@@ -29,10 +29,10 @@ def test_all_that_is_offered_has_been_promised(offered):
 @pytest.mark.parametrize(
     ("wait", "missed"),
     [
-        (lambda self, timeout=None, poll=1: None, []),
-        (lambda self, seconds=None: None, ["timeout", "timeout@1"]),
-        (lambda self, poll=1, timeout=None: None, ["timeout@1"]),
-        (lambda self, timeout: None, ["timeout!"]),
+        (lambda self, timeout=None, poll=1, *, progress=False: None, []),
+        (lambda self, seconds=None, *, progress=False: None, ["timeout", "timeout@1"]),
+        (lambda self, poll=1, timeout=None, *, progress=False: None, ["timeout@1"]),
+        (lambda self, timeout, *, progress=False: None, ["timeout!"]),
     ],
 )
 def test_a_changed_signature_is_noticed(monkeypatch, wait, missed):

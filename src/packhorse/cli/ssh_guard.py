@@ -32,7 +32,7 @@ _STEP_SECONDS = 60
     help="A group whose members may always log in, as root may. May be repeated.",
 )
 def ssh_guard(exempt: tuple[str, ...]) -> None:
-    """For pam_exec: admit a login only where its user has a job, and put it under that job's limits."""
+    """For pam_exec: admit a login only to a job of its user."""
     user, stage = os.environ.get("PAM_USER"), os.environ.get("PAM_TYPE")
     if not user:
         raise click.UsageError("This is for pam_exec, which sets PAM_USER. See the manual, under Running a cluster.")
