@@ -75,10 +75,10 @@ class RunFiles:
 
 
 def _take_result(path: str, ended: AttemptResult) -> None:
+    if not os.path.lexists(path):  # Where the folder is out of the user's reach, the run cannot have written either.
+        return
     try:
         ended.result = _read(path)
-    except FileNotFoundError:
-        return
     except OSError as error:
         ended.result_fault = f"${RESULT_VARIABLE} cannot be read: {error.strerror}."
     except ValueError as error:
@@ -91,7 +91,8 @@ def remove(path: str) -> None:
     try:
         os.unlink(path)
     except OSError:
-        shutil.rmtree(path, ignore_errors=True)
+        with suppress(RecursionError):  # A tree may be deeper than Python can follow.
+            shutil.rmtree(path, ignore_errors=True)
 
 
 def _read(path: str) -> str:

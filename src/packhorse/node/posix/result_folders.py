@@ -29,10 +29,14 @@ class ResultFolders:
     def provide(self, work_id: str, user: str, uid: int) -> str:
         folder = f"{self._parent}/results-{hashlib.sha256(text.to_bytes(user)).hexdigest()[:24]}"
         try:
-            owner = os.stat(folder).st_uid
+            found = os.stat(folder)
         except FileNotFoundError:
             os.mkdir(folder, 0o700)
             owner = -1
+        else:
+            owner = found.st_uid
+            if found.st_mode & 0o700 != 0o700:  # An earlier run has closed it.
+                os.chmod(folder, 0o700)
         if uid > 0 and self._bounded is not None and folder not in self._bounded:
             self._bounded.add(folder)
             if not os.path.ismount(folder):
