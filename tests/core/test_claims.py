@@ -10,6 +10,7 @@ from packhorse.model.spec.specs import JobSpec, TaskSpec
 from packhorse.model.spec.values import Resources, Sweep
 from packhorse.model.templates.template import Item, Template
 from packhorse.scheduler import events, requirements
+from packhorse.scheduler.execution import growth
 from packhorse.scheduler.handlers import node_admin, quota_requests
 from packhorse.scheduler.placement import estimates
 from packhorse.store import usage
@@ -101,6 +102,17 @@ def test_a_run_that_can_have_no_more_fails_and_says_why(ceiling, quota, tried, b
     world.advance(5)
     assert (world.job(job).state, sizes(world, job)) == ("Failed", tried)
     assert bound in world.subtasks(job)[0].error_message
+
+
+def test_a_kill_for_memory_does_not_have_every_node_judged(monkeypatch):
+    world, judged, why_not = cluster(), [], requirements.Selector.why_not
+    for number in range(2, 50):
+        world.add_node(f"n{number}", 1, memory_mb=4000)
+    job = world.submit("sleep 5 eat 1500", process_memory=1000, memory_ceiling=64000)
+    (lease,) = world.scheduler.cluster.jobs[job].leases.values()
+    monkeypatch.setattr(requirements.Selector, "why_not", lambda *given: judged.append(given) or why_not(*given))
+    assert (8000, "the largest node that it may use") in growth._bounds(world.scheduler.cluster, lease)
+    assert len(judged) == 1
 
 
 def test_a_run_grows_only_as_far_as_leaves_room_for_the_minimum_of_its_single_node_job():

@@ -1,7 +1,8 @@
 """A run that was killed for its memory is repeated with twice as much, up to its job's MemoryCeiling."""
 
-import heapq
 from collections.abc import Iterator
+from itertools import islice
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -47,13 +48,14 @@ def _bounds(cluster: Cluster, lease: Lease) -> Iterator[tuple[int, str]]:
     """Beyond any of these, the run would wait for ever."""
     job, nodes = lease.job, len(lease.slots)
     yield job.spec.memory_ceiling, "its ceiling"
-    yield min(heapq.nlargest(nodes, _node_sizes(cluster, lease)), default=0), "the largest node that it may use"
+    yield min(islice(_node_sizes(cluster, lease), nodes), default=0), "the largest node that it may use"
     for subject, cap, total in quotas.caps_on(cluster, job.spec, job.run_as):
         if cap is Cap.MEMORY:
             yield total // nodes, f"the quota of {subject}"
 
 
 def _node_sizes(cluster: Cluster, lease: Lease) -> Iterator[int]:
+    """The largest first, so that few nodes need be judged. A sweep may have a kill on every core at once."""
     job, spec = lease.job, lease.task.spec
     choices = [replace(selector, only=None, user=job.run_as) for selector in platforms.choices(cluster, job)]
     needs = [feasibility.need_for(job.spec, spec, selector, job.unit, 1) for selector in choices]
@@ -62,7 +64,8 @@ def _node_sizes(cluster: Cluster, lease: Lease) -> Iterator[int]:
     # The rest of the job's minimum must fit beside the run, if it cannot be elsewhere or is never given back.
     rest = max(0, job.minimum - spec.unit_range[0]) if job.spec.single_node or job.spec.run_until_canceled else 0
     least = job.minimum if job.spec.single_node else units or spec.unit_range[0]
-    for node in (*cluster.nodes.values(), *(pool.sample for pool in cluster.node_pools.values())):
+    known = *cluster.nodes.values(), *(pool.sample for pool in cluster.node_pools.values())
+    for node in sorted(known, key=attrgetter("hardware.memory_mb"), reverse=True):
         if (reserved and node.name not in reserved.nodes) or (spec.required_nodes and node.name not in lease.slots):
             continue
         sizes = (need.selector.size(node, job.unit) for need in needs if not need.selector.why_not(node))
