@@ -9,12 +9,16 @@ import pytest
 from sqlalchemy import bindparam, select
 from sqlalchemy.exc import DBAPIError
 
+from packhorse.head import selections
 from packhorse.model.api import Receipt
+from packhorse.model.api.results import RowQuery
+from packhorse.model.errors import InvalidRequest
 from packhorse.model.records import Changes, HistoryRecord
 from packhorse.store import schema, writes
 from packhorse.store import store as store_module
 from packhorse.store.database import is_disk_trouble, open_database
 from packhorse.store.prepared import Selection
+from packhorse.store.results import View
 from packhorse.store.store import Store
 
 
@@ -39,6 +43,27 @@ def test_a_glance_that_takes_long_leaves_the_event_loop_and_gets_the_whole_answe
     few, many, few_again = asyncio.run(both())
     assert few == few_again == (3, threading.current_thread().name)
     assert many[0] == 5000 and many[1].startswith("store-reader")
+
+
+def test_the_sorting_of_results_holds_up_no_search(store, monkeypatch):
+    began, may_end = threading.Event(), threading.Event()
+
+    def slow_selection(*_):
+        began.set()
+        may_end.wait()
+        raise InvalidRequest("Enough.")
+
+    async def both():
+        sorting = asyncio.create_task(selections.Selections().page(store, "ann", View(1), RowQuery(sort=["loss"])))
+        await asyncio.to_thread(began.wait)
+        try:
+            return await asyncio.wait_for(store.search(lambda _: "found"), 10)
+        finally:
+            may_end.set()
+            await asyncio.gather(sorting, return_exceptions=True)
+
+    monkeypatch.setattr(selections, "Selection", slow_selection)
+    assert asyncio.run(both()) == "found"
 
 
 def where(connection, count):

@@ -22,7 +22,7 @@ class Selections:
     async def page(self, store: Store, user: str, view: View, query: RowQuery) -> ResultRows:
         key = user, query.selection or secrets.token_hex(8)
         if not query.selection:
-            selection = await store.search(Selection, view, query, time.time())
+            selection = await store.sift(Selection, view, query, time.time())
         elif key in self._kept and self._kept[key][0].view == view:
             selection, timer = self._kept.pop(key)
             timer.cancel()

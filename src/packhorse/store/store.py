@@ -45,6 +45,7 @@ class Store:
         self._writer = ThreadPoolExecutor(1, "store-writer")
         self._readers = ThreadPoolExecutor(2, "store-reader")
         self._searcher = ThreadPoolExecutor(1, "store-searcher")
+        self._sifter = ThreadPoolExecutor(1, "store-sifter")
         self._writing = threading.Lock()
         self._was_quick = False
         """Whether the last commit to SQLite was."""
@@ -98,6 +99,10 @@ class Store:
         """Like `read`, for work that may take seconds. It waits only for its own kind, and holds up nothing else."""
         return await turns.on_executor(self._searcher, lambda: self.look_up(work, *args))
 
+    async def sift(self, work: Callable[[Connection, *Arguments], Answer], *args: *Arguments) -> Answer:
+        """Like `search`, for work that may take minutes. Lists of jobs and of tasks must not wait for that."""
+        return await turns.on_executor(self._sifter, lambda: self.look_up(work, *args))
+
     def look_up(self, work: Callable[[Connection, *Arguments], Answer], *args: *Arguments) -> Answer:
         """Like `read`, but on this thread. It is for one row by its key, which takes less than a change of thread."""
         self._check_session()  # Or each waiting reader in turn would spend seconds dialling a server that is cut off.
@@ -118,6 +123,7 @@ class Store:
         self._writer.shutdown()
         self._readers.shutdown()
         self._searcher.shutdown(cancel_futures=True)
+        self._sifter.shutdown(cancel_futures=True)
         for connection in self._connections:
             with suppress(DBAPIError):
                 connection.close()
