@@ -13,6 +13,7 @@ import pytest
 from packhorse.head.node_pools.planner import Planner
 from packhorse.model import api
 from packhorse.model.api.quotas import QuotaChange
+from packhorse.model.api.results import RowPlace
 from packhorse.model.errors import PackhorseError
 from packhorse.model.protocol import messages
 from packhorse.model.protocol.hooks import Hook
@@ -30,11 +31,12 @@ from packhorse.model.spec.states import (
     Occasion,
     Preemption,
     PrologFlag,
+    Syntax,
     TaskState,
     TaskType,
     Unit,
 )
-from packhorse.model.spec.values import Binding, BindingLevel, Layout, Resources, Sweep
+from packhorse.model.spec.values import Axis, Binding, BindingLevel, Layout, Resources, Sweep
 from packhorse.node.core import NodeCore
 from packhorse.scheduler import core, events
 from packhorse.scheduler.admission import node_pools, reruns
@@ -43,7 +45,7 @@ from packhorse.scheduler.handlers import dispatch, heartbeats
 from packhorse.scheduler.placement import pending_reasons
 from packhorse.scheduler.resources import allocator, limits
 from packhorse.scheduler.state import Lease
-from packhorse.store import queries
+from packhorse.store import queries, recovery, results
 from tests.support.accounts import check_accounts
 from tests.support.lender import Lender
 from tests.support.world import USER, HeadCrash, World
@@ -660,6 +662,73 @@ def counterparts(seed):
             assert launch.time >= max(world.launched(each)[0].end_time for each in needed)
         else:
             assert (world.job(job).end_cause, world.launched(job)) == (EndCause.DEPENDENCY, [])
+
+
+def study(seed):
+    """A grid whose runs report, fail and grow. Odd seeds have users meddle and nodes get lost too."""
+    rough = seed % 2
+    world = new_world(seed) if rough else new_world(seed, inactivity_count=1000)
+    world.crash_rate, rng = 0, world.random
+    rates, pairs = ["0.10", "1e-3", "007"], [("a", "x y"), ("b", "")]
+    axes = (
+        Axis(("rate",), rates),
+        Axis(("seed",), indices=Sweep(3, 12, 3), digits=2),
+        Axis(("model", "note"), [cell for pair in pairs for cell in pair]),
+    )
+    points = [
+        {"rate": rate, "seed": number, "model": model, "note": note}
+        for rate, number, (model, note) in product(rates, ["03", "06", "09", "12"], pairs)
+    ]
+    command = rng.choice(["", "sleep 0.03", "sleep 1"]) + " report garble if 5 exit 1 if 8 eat 500 if 11"
+    task = TaskSpec(command, grid=axes, syntax=Syntax.NATIVE)
+    job = world.submit(task, process_memory=200, memory_ceiling=800, retries=1)
+    world.crash_rate = 0.01
+    for _ in range(12):
+        world.advance(rng.choice([0.002, 0.1, 1]))
+        if rng.random() < 0.5:
+            random_fault(world, gentle=not rough)
+        if rough:
+            action = api.TaskAction(subtask=rng.choice([None, 2, 5, 8, 11]))
+            meddling = [
+                events.StopJob(job, USER, JobState.CANCELED, api.JobStop()),
+                events.RequeueJob(job, USER, only=rng.choice([None, {1: [(2, 9)]}])),
+                events.StopTask(job, USER, 1, rng.choice([TaskState.CANCELED, TaskState.FINISHED]), action),
+                events.RequeueTask(job, USER, 1, action),
+            ]
+            with suppress(HeadCrash, PackhorseError):
+                world.ask(rng.choices(meddling, [1, 4, 2, 4])[0])
+        check_results(world, job, points)
+    calm_down(world)
+    run_dry(world)
+    rows = check_results(world, job, points)
+    if not rough:
+        failed = {number: row.exit_code for number, row in enumerate(rows, 1) if row.state is not TaskState.FINISHED}
+        assert failed == {5: 0, 8: 1}
+        assert {number: starts for (*_, number), starts in world.starts.items() if starts != 1} == {8: 2, 11: 3}
+
+
+def check_results(world, job, points):
+    """Each row has its own point. Its result is from the attempt that it stands for, which was given that point."""
+    rows, _ = world.read(results.rows_from, results.View(job), RowPlace(), world.now + world.wall_offset)
+    assert [row.parameters for row in rows] == points, "a row has the wrong point"
+    for row, run in zip(rows, world.subtasks(job), strict=True):
+        assert row.state.ended == run.state.ended
+        has_reported = row.exit_code is not None and run.subtask_id != 5
+        assert row.result == ({"attempt": run.attempt, **row.parameters} if has_reported else None), "a wrong result"
+    return rows
+
+
+@pytest.mark.parametrize("seed", range(SEEDS // 3))
+def test_each_row_of_a_study_has_its_own_point_and_its_last_result(seed):
+    study(seed)
+
+
+def test_the_simulation_catches_a_head_that_recovers_a_grid_in_the_wrong_order(monkeypatch):
+    whole = recovery.grid.whole
+    monkeypatch.setattr(recovery.grid, "whole", lambda spec, listed: whole(spec, listed[::-1]))
+    with pytest.raises(AssertionError, match="a wrong result"):
+        for seed in range(200):
+            study(seed)
 
 
 @pytest.mark.parametrize("seed", range(SEEDS // 4))

@@ -2,6 +2,7 @@
 
 A task's command says how it behaves: `sleep 5`, `exit 1`, `exit 1 on n2`, `exit 1 if 3` (the sub-task's id),
 `at once` (when it fails), `ignore` (the cancel signal) and `immortal`, in any combination.
+With `report`, its result is its attempt's id and its parameters, and `garble if 3` spoils that.
 A hook's first script says the same, and `export` makes it print a variable.
 """
 
@@ -164,8 +165,17 @@ class FakeRunner:
             launch.end_time = self.world.now
             seconds = self.world.now - launch.time
             result = AttemptResult(launch.number, self.outcome or Outcome.EXITED, exit_code, "", launch.time, seconds)
+            if self.says("report"):
+                self.write_result(result)
             self.results.append(self.with_scripts(result))
             self.start_next()
+
+    def write_result(self, result):
+        if self.says(rf"garble if {result.number}\b"):
+            result.result_fault = "$PACKHORSE_RESULT is empty."
+        else:
+            told = {"attempt": f"{self.order.work_id}.{result.number}", **self.order.points()[result.number]}
+            result.result = msgspec.json.encode(told).decode()
 
     def with_scripts(self, result):
         return result
