@@ -157,6 +157,28 @@ def test_a_run_on_a_node_that_was_given_up_cannot_vouch_for_its_successor(tmp_pa
     assert not product.is_finished()
 
 
+@pytest.mark.parametrize("patterns", itertools.permutations(["out/{a}/{n}", "out/x/{n}", "out/x/1", "{path}"], 2))
+def test_a_half_written_file_is_known_by_whichever_pattern_leads_to_it(tmp_path, patterns):
+    first, second = (Product(str(tmp_path), pattern, "out/x/1") for pattern in patterns)
+    first.begin("first")
+    (tmp_path / "out/x").mkdir(parents=True, exist_ok=True)
+    (tmp_path / "out/x/1").write_text("half")
+    assert not second.is_finished()
+    second.begin("second")
+    second.end("second", succeeded=True)
+    assert (first.is_finished(), second.is_finished(), list(tmp_path.rglob(".packhorse*"))) == (True, True, [])
+
+
+@pytest.mark.parametrize(("pattern", "path"), [("{.}.out", "a.out"), ("{//}/{/.}/out", "a/out"), ("{.}/out", "a/out")])
+def test_a_half_written_file_beside_its_input_is_known_from_any_working_folder(tmp_path, pattern, path):
+    made = tmp_path / "data" / path
+    made.parent.mkdir(parents=True)
+    Product(str(tmp_path / "here"), pattern, str(made)).begin("first")
+    assert not list((tmp_path / "data/a").glob(".packhorse*"))  # The run may empty that folder.
+    made.write_text("half")
+    assert not Product(str(tmp_path / "there"), pattern, str(made)).is_finished()
+
+
 @pytest.mark.parametrize(
     ("condition", "met"),
     [

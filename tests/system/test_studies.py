@@ -127,6 +127,21 @@ def test_output_folders_are_named_by_parameters_and_never_overwritten(shared):
     assert "by/y/2.err is the output of an earlier job" in shared.packhorse(*words, status=None).stderr
 
 
+def test_a_study_that_goes_on_with_more_values_keeps_the_output_of_its_finished_runs(shared):
+    def run(letters, numbers, status=0):
+        options = "--sweep", f"a={letters}", "--sweep", f"n={numbers}", "--skip-existing", "kept/{a}{n}"
+        command = "sh", "-c", "echo {a}{n} | tee kept/{a}{n}"
+        return shared.packhorse("run", *options, "--output-dir", "kept-logs", "--", *command, status=status)
+
+    run("x,y", "1-2")
+    assert "Choose another --output-dir" in run("x,y", "1-3", status=1).stderr  # x3 would take the number of y1.
+    for letters in ("x,y", "x,y,z", "x"):
+        run(letters, "1-2")
+    run("x,w", "1-2", status=1)
+    printed = [path.read_text().strip() for path in sorted(shared.work.glob("kept-logs/*.out"))]
+    assert printed == ["x1", "x2", "y1", "y2", "z1", "z2"]
+
+
 def test_a_job_waits_for_another_and_halts_after_its_failures(api, shared):
     parent = api.submit(TaskSpec(until_file("parent-may-end")))
     options = "--after", parent.id, "--sweep", "n=1-500", "--halt-after", 2, "--max-parallel", 1, "--detach"

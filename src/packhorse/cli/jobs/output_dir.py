@@ -1,5 +1,6 @@
 """`packhorse run --output-dir`: two files for each run, and never in the place of an earlier job's."""
 
+import json
 import math
 import os
 import re
@@ -8,6 +9,7 @@ from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
 from packhorse.model.errors import InvalidRequest, NotAllowed, NotFound, WrongState
@@ -18,6 +20,8 @@ from packhorse.model.spec.syntaxes import syntax_of
 from packhorse.model.spec.values import Sweep
 
 _OUTPUT_FILE = re.compile(r"(-?[0-9]+)\.(?:out|err)")
+_RECORD = ".packhorse-runs"
+"""Says which run each number in the folder stands for."""
 
 
 def stem(folder: str, task: TaskSpec) -> str:
@@ -37,9 +41,6 @@ def reserved(folder: str, task: TaskSpec) -> Iterator[None]:
     indices, folders = task.sweep or Sweep(1, 1), _folders(folder, task)
     own = next(folders)
     Path(own).mkdir(parents=True, exist_ok=True)
-    if task.skip_existing:  # It is meant to go on with an earlier job's work.
-        yield
-        return
     wanted = range(indices.start, indices.end + 1, indices.step)
     taken = (
         Path(each, name)
@@ -48,6 +49,11 @@ def reserved(folder: str, task: TaskSpec) -> Iterator[None]:
         if (found := _OUTPUT_FILE.fullmatch(name)) and int(found[1]) in wanted
     )
     first = next(taken, Path(own, f"{indices.start:0{_width(indices)}}.out"))
+    if task.skip_existing:  # It is meant to go on with an earlier job's work.
+        if task.grid or task.inputs:
+            _keep_numbering(Path(own, _RECORD), task, first)
+        yield
+        return
     try:
         first.touch(exist_ok=False)
     except FileExistsError:
@@ -59,6 +65,34 @@ def reserved(folder: str, task: TaskSpec) -> Iterator[None]:
     except (InvalidRequest, NotAllowed, NotFound, WrongState):  # After any other error, there may be a job.
         first.unlink()
         raise
+
+
+def _keep_numbering(record: Path, task: TaskSpec, first: Path) -> None:
+    """With other values, a number may stand for another run, whose output would replace that of a finished one."""
+    runs = TaskSpec("", sweep=task.sweep, grid=task.grid, inputs=task.inputs)
+    if first.exists():
+        try:
+            earlier = msgspec.convert(json.loads(record.read_bytes()), TaskSpec)
+        except (FileNotFoundError, ValueError):
+            earlier = None
+        if earlier == runs:
+            return
+        if not (earlier and _numbered_alike(earlier, runs)):
+            raise InvalidRequest(
+                f"{first} is the output of an earlier job, whose numbers may stand for other runs. "
+                "Choose another --output-dir. What is finished will still be skipped."
+            )
+        runs = max(earlier, runs, key=_count)
+    record.write_text(json.dumps(msgspec.to_builtins(runs)))
+
+
+def _numbered_alike(one: TaskSpec, other: TaskSpec) -> bool:
+    numbers = range(1, min(_count(one), _count(other)) + 1)
+    return all(grid.point_of(one, number) == grid.point_of(other, number) for number in numbers)
+
+
+def _count(task: TaskSpec) -> int:
+    return task.sweep.count if task.sweep else 1
 
 
 def _folders(pattern: str, task: TaskSpec) -> Iterator[str]:
