@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from packhorse import InvalidRequest, TaskSpec
-from packhorse.model.comparing import Condition
+from packhorse.model.comparing import Condition, conditions
 from packhorse.model.spec import grid, placeholders
 from packhorse.model.spec.axes import axes_of, check_products, parse_axis
 from packhorse.model.spec.checks import checked_task
@@ -187,6 +187,9 @@ def test_a_half_written_file_beside_its_input_is_known_from_any_working_folder(t
         ("x<7", ["1e-3", 0.001]),
         ("x>=b", ["b", True]),
         ("x=", [None]),
+        ("x=5-9,b", ["007", "b"]),
+        ("x=0-9:2", []),
+        ("x='b'", ["b"]),
         ("x=true", [True]),
         (f"x={2**70}", [2**70]),
     ],
@@ -194,3 +197,29 @@ def test_a_half_written_file_beside_its_input_is_known_from_any_working_folder(t
 def test_conditions_compare_numbers_as_numbers(condition, met):
     cells = ["1e-3", 0.001, "007", "b", None, True, 2**70, 2**70 + 1]
     assert list(filter(Condition(condition).holds, cells)) == met
+
+
+@pytest.mark.parametrize(
+    ("condition", "cause"),
+    [
+        ("x=>0.1", "sign"),
+        ("x<>1", "sign"),
+        ("x<0,5", "plain number"),
+        ("peak_memory_mb>1G", "plain number"),
+        ("state=finished,cancelled", "no state 'Cancelled'.*Canceled"),
+    ],
+)
+def test_a_condition_that_could_only_find_nothing_is_refused(condition, cause):
+    with pytest.raises(InvalidRequest, match=cause):
+        Condition(condition)
+
+
+def test_the_name_of_a_run_is_a_condition():
+    point = {"rate": "1e-3", "label": "<it's a=b>"}
+    found = conditions(grid.describe(point), point)
+    assert [(each.column, each.holds(point[each.column]), each.holds("x")) for each in found] == [
+        ("rate", True, False),
+        ("label", True, False),
+    ]
+    (one,) = conditions("label=a b=c", point)
+    assert one.holds("a b=c")

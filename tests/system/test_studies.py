@@ -43,6 +43,7 @@ def test_a_study_from_its_parameters_to_a_retry_of_some(shared):
         ["1e-3", "'=1+1", "2", "Failed", "8e-09", "[1]", "true"],
     ]
     assert shared.packhorse("logs", job, "--where", "rate=0.001", "--where", "seed>1").stdout == "=1+1 2\n"
+    assert shared.packhorse("logs", job, "--where", "label='a b' seed=2-9").stdout == "a b 2\n"
     assert "Did you mean" in shared.packhorse("results", job, "--sort", "los", status=None).stderr
     (shared.work / "mended").touch()
     shared.packhorse("retry", job, "--where", "label=a b", status=1)

@@ -12,7 +12,7 @@ import msgspec
 from sqlalchemy import Connection
 
 from packhorse.model.api.results import Columns, ResultRow, RowPlace, RowQuery
-from packhorse.model.comparing import Condition, comparable
+from packhorse.model.comparing import comparable, conditions
 from packhorse.model.errors import InvalidRequest
 from packhorse.store import results
 
@@ -43,7 +43,8 @@ class Selection:
     def _fill(self, rows: Iterator[ResultRow], columns: Columns, query: RowQuery) -> int:
         if len(query.sort) > _MOST_KEYS:
             raise InvalidRequest(f"Results can be sorted by at most {_MOST_KEYS} columns.")
-        tests = [(columns.reader(each.column), each.holds) for each in map(Condition, query.where)]
+        titles = columns.readers()
+        tests = [(columns.reader(each.column), each.holds) for text in query.where for each in conditions(text, titles)]
         keys = [columns.reader(name.removeprefix("-")) for name in query.sort]
 
         def entries() -> Iterator[list[Any]]:
