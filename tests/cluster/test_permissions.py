@@ -321,6 +321,40 @@ def test_others_see_neither_the_variables_nor_the_output_of_a_job(callers):
     assert (refused.stdout, refused.stderr.startswith("Error: ")) == ("", True)
 
 
+def test_others_see_neither_the_parameters_nor_the_results_of_a_study(callers):
+    """Of its runs, one has finished, one has failed, one was skipped and one still runs."""
+    (callers.site.work / "sesame3").touch()
+    (callers.site.work / "study.sh").write_text(f"""echo '{{"barley": "rye"}}' > $PACKHORSE_RESULT
+        case $PACKHORSE_PARAM_WORD in *2) exit 1;; *4) {until_file("looked")};; esac""")
+    axes = [
+        {"names": ["word"], "values": [f"sesame{n}" for n in range(1, 5)]},
+        {"names": ["seed"], "indices": {"start": 918273645, "end": 918273645}},
+    ]
+    task = {"command": "sh study.sh", "workdir": str(callers.site.work), "grid": axes, "skip_existing": "{word}"}
+    job = callers.ask("owner", "POST /jobs", {"tasks": [task]})["job_id"]
+    wait_until(lambda: callers.site.client().job(job).counts.ended == 3)
+    ids = {"job_id": job, "task_id": 1, "name": "node1"}
+    requests = {
+        route.format(**ids, subtask_id=number)
+        for route in ADMITTED
+        if route.startswith(("GET /job", "GET /nodes", "GET /live-use", "GET /report", "GET /cluster/summary"))
+        and not re.search("step_id|splice|follow", route)
+        for number in range(1, 5)
+    } | {f"GET /jobs/{job}/task-search?expand=true", f"GET /jobs/{job}/result-rows?sort=state"}
+
+    def seen_by(caller):
+        replies = b"".join(callers.send(caller, request)[1] for request in requests)
+        return set(re.findall(rb"sesame|918273645|barley|rye\b", replies))
+
+    try:
+        assert len(seen_by("owner")) == 4
+        assert seen_by("other") == seen_by("operator") == seen_by("other_job") == set()
+        for guess in ("where=barley%3Drye", "where=seed%3E1", "sort=word"):
+            assert callers.status("other", f"GET /jobs/{job}/result-rows?{guess}") == 400
+    finally:
+        (callers.site.work / "looked").touch()
+
+
 def test_another_accounts_run_is_measured_and_others_see_its_use_but_not_its_input(callers):
     hold = "dd if=/dev/zero bs=40M count=1 status=none"  # It keeps its buffer until that has been read.
     command = f"({hold} & {hold}) | ({until_file('measured')}; cat > /dev/null) # {{}}"

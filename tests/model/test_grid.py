@@ -157,7 +157,7 @@ def test_a_run_on_a_node_that_was_given_up_cannot_vouch_for_its_successor(tmp_pa
     assert not product.is_finished()
 
 
-@pytest.mark.parametrize("patterns", itertools.permutations(["out/{a}/{n}", "out/x/{n}", "out/x/1", "{path}"], 2))
+@pytest.mark.parametrize("patterns", [*itertools.permutations(["out/{a}/{n}", "out/x/{n}", "out/x/1", "{path}"], 2)])
 def test_a_half_written_file_is_known_by_whichever_pattern_leads_to_it(tmp_path, patterns):
     first, second = (Product(str(tmp_path), pattern, "out/x/1") for pattern in patterns)
     first.begin("first")

@@ -15,7 +15,6 @@ from packhorse.model.api.usage import Attempt, JobUsage
 from packhorse.model.errors import NotAllowed
 from packhorse.model.protocol.hooks import LAST_OUTPUT
 from packhorse.model.records import JobRecord, TemplateRecord
-from packhorse.model.spec import grid
 from packhorse.model.spec.states import Hold, JobState, JobType, Role
 from packhorse.model.templates.items import programs_of
 from packhorse.model.templates.template import EVERYONE, GROUP_MARK, Right, Template
@@ -121,7 +120,7 @@ def redacted(value: Any) -> Any:
                 value, spec=replace(value.spec, env={}), error_message="", pending=pending, pending_reason=""
             )
         case TaskInfo():
-            spec = replace(grid.bare(value.spec), env={}, script="", input_data=b"")
+            spec = replace(value.spec, inputs=[], grid=(), env={}, script="", input_data=b"")
             return replace(value, spec=spec, error_message="", result=redacted(value.result))
         case Result():
             return replace(
