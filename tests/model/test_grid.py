@@ -134,6 +134,33 @@ def test_a_faulty_table_is_explained(data, cause):
         read_table(data, "t.csv")
 
 
+@pytest.mark.parametrize("content", [b"rate n\n0.1 2\n", b"rate|n\n0.1|2\n"])
+def test_columns_that_are_separated_in_another_way_are_not_taken_for_one(content):
+    with pytest.raises(InvalidRequest, match=r"Line 1 .* names one column"):
+        read_table(content, "t.csv", {"rate"})
+
+
+def test_one_column_may_stand_beside_row_numbers():
+    assert read_table(b",model\n0,a\n1,b\n", "t.csv") == Axis(("model",), ["a", "b"])
+
+
+def test_a_column_that_is_named_as_its_table_spells_it_is_a_near_miss():
+    axis = read_table(b"Size (mm),n\n1,2\n", "t.csv")
+    with pytest.raises(InvalidRequest, match=r"Did you mean \{Size_mm\}"):
+        checked_task(TaskSpec(["echo", "{Size (mm)}"], grid=(axis,)))
+    assert command_of(checked_task(TaskSpec(["awk", "{n ++}", "{Size_mm}"], grid=(axis,)))) == ["awk", "{n ++}", "1"]
+
+
+def test_a_grid_loses_nothing_of_an_array_or_of_a_frames_named_index():
+    import numpy
+    import pandas
+
+    (layers,) = axes_of({"layers": [numpy.arange(2000), (numpy.int64(64), 2), numpy.float32(0.1)]})
+    assert layers.values == [str(list(range(2000))), "(64, 2)", "0.1"]
+    frame = pandas.DataFrame({"case": ["u", "v"], "n": [1, 2]})
+    assert axes_of(frame.set_index("case")) == axes_of(frame) == axes_of(frame.set_index("case", drop=False))
+
+
 def test_runs_must_differ_in_the_path_that_they_are_skipped_by():
     check_products(study("true", "a=x,y", "b=1-9", "c=1", skip_existing="{a}/{b}"))
     for spec in (

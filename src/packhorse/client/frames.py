@@ -12,6 +12,7 @@ from packhorse.model.errors import InvalidRequest
 from packhorse.model.spec.grid import NUMBER
 
 ROWS_SHOWN = 20
+_EXACT_IN_A_FLOAT = 2**53
 _LIKE_AN_ID = re.compile("[-+]?(?:0[0-9]+|[0-9]{19,})")
 
 
@@ -20,7 +21,13 @@ def data_frame(table: ResultTable) -> Any:
         import pandas
     except ImportError:
         raise InvalidRequest("A DataFrame needs pandas: pip install pandas. Job.rows() needs nothing.") from None
-    frame = pandas.DataFrame(table.rows(), columns=table.columns)
+    rows = list(table.rows())
+    frame = pandas.DataFrame(rows, columns=table.columns)
+    for at, name in enumerate(table.columns):
+        # One empty cell makes floats of a column, which would round its long seeds and hashes.
+        may_be_rounded = frame[name].dtype == float and frame[name].abs().max() >= _EXACT_IN_A_FLOAT
+        if may_be_rounded and not any(isinstance(row[at], float) for row in rows):
+            frame[name] = pandas.Series([row[at] for row in rows], dtype=object)
     first = len(table.keys.place)
     for name in table.columns[first : first + len(table.keys.parameters)]:
         spellings = frame[name].dropna().unique()

@@ -66,14 +66,17 @@ class Job:
         self, *, where: str | Iterable[str] = (), sort: str | Iterable[str] = (), limit: int | None = None
     ) -> Iterator[dict[str, Any]]:
         """The rows of `packhorse results`, fetched as they are needed: `rows(where="rate<0.1", sort="-accuracy")`."""
-        return ResultTable(self._client, self.id, RowQuery(where=_terms(where), sort=_terms(sort), limit=limit)).dicts()
+        return self._table(where, sort, limit).dicts()
 
     def to_pandas(
         self, *, where: str | Iterable[str] = (), sort: str | Iterable[str] = (), limit: int | None = None
     ) -> Any:
         """The same as a DataFrame. A parameter whose values all spell numbers has numbers there."""
-        query = RowQuery(where=_terms(where), sort=_terms(sort), limit=limit)
-        return frames.data_frame(ResultTable(self._client, self.id, query))
+        return frames.data_frame(self._table(where, sort, limit))
+
+    def _table(self, where: str | Iterable[str], sort: str | Iterable[str], limit: int | None) -> ResultTable:
+        order = [name.strip() for name in sort.split(",")] if isinstance(sort, str) else list(sort)
+        return ResultTable(self._client, self.id, RowQuery(where=_terms(where), sort=order, limit=limit))
 
     def output(self, result: Result, *, stderr: bool = False) -> bytes:
         """All of a run's captured output, of which `result.output` may hold only the two ends."""
@@ -121,6 +124,9 @@ class Job:
         `memory_mb` and `timeout` change what each of those runs has. A pair is the first size and the ceiling.
         """
         memory = (memory_mb, memory_mb) if isinstance(memory_mb, int) else memory_mb
+        is_pair = isinstance(memory, tuple | list) and [type(each) for each in memory] == [int, int]
+        if not (memory is None or is_pair) or not isinstance(timeout, int | float | None):
+            raise InvalidRequest("memory_mb takes whole megabytes or a pair of them, and timeout takes seconds.")
         if (memory and not 0 < memory[0] <= memory[1]) or (timeout is not None and timeout <= 0):
             raise InvalidRequest("memory_mb and timeout must be above 0, and a ceiling no less than the first size.")
         only = runs_where(self._client, self.id, conditions) if (conditions := _terms(where)) else None

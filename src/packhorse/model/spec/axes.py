@@ -49,6 +49,7 @@ def axes_of(*parts: Any) -> tuple[Axis, ...]:
         elif isinstance(part, Mapping):
             axes += (_listed(str(name), values) for name, values in part.items())
         elif hasattr(part, "columns"):  # Column by column, or whole numbers would take the type of their neighbours.
+            part = _with_labels(part)
             names = tuple(map(str, part.columns))
             axes.append(_table(names, zip(*(part[name].to_numpy() for name in part.columns), strict=True)))
         elif isinstance(part, list | tuple) and part and all(isinstance(row, Mapping) for row in part):
@@ -60,6 +61,26 @@ def axes_of(*parts: Any) -> tuple[Axis, ...]:
     if not axes:
         raise InvalidRequest("The grid has no parameters.")
     return grid.checked(axes)
+
+
+def _with_labels(frame: Any) -> Any:
+    """An index that has a name, as after `set_index` or `groupby`, is a column too."""
+    levels = [name for name in getattr(getattr(frame, "index", None), "names", ()) if name is not None]
+    levels = [name for name in levels if name not in frame.columns]
+    return frame.reset_index(levels) if levels else frame
+
+
+def _spelled(value: Any) -> str:
+    """NumPy would leave out the middle of a long array, and write a number in a list as `np.int64(1)`."""
+    if isinstance(value, list | tuple) or getattr(value, "ndim", None):
+        value = _plain(value)
+    return str(value)
+
+
+def _plain(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(_plain, value))
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def _listed(name: str, values: Any) -> Axis:
@@ -76,7 +97,7 @@ def _table(names: tuple[str, ...], rows: Iterable[Iterable[Any]]) -> Axis:
         if number > MAX_SUBTASKS:
             raise InvalidRequest(f"There are more than {MAX_SUBTASKS:,} values of {', '.join(names)}.")
         for name, value in zip(names, row, strict=True):
-            text = os.fsdecode(value) if isinstance(value, bytes | os.PathLike) else str(value)
+            text = os.fsdecode(value) if isinstance(value, bytes | os.PathLike) else _spelled(value)
             if not isinstance(value, str) and text in ("nan", "<NA>", "NaT"):
                 raise InvalidRequest(
                     f"Value {number} of {name} is missing. Fill it in, as with fillna, or drop its row."

@@ -28,6 +28,11 @@ def names(spec: TaskSpec) -> list[str]:
     return [name for axis in spec.grid for name in axis.names]
 
 
+def as_name(title: str) -> str:
+    """`Learning rate (%)` becomes `Learning_rate`."""
+    return title if re.fullmatch(NAME, title) else re.sub(r"[^\w.-]+", "_", title).strip("_")
+
+
 @lru_cache(MAX_PARAMETERS)
 def variable(name: str) -> str:
     """In capitals, since Windows knows no other case, and in the characters that a shell allows."""

@@ -83,6 +83,9 @@ def check_names(text: str, names: Collection[str]) -> None:
             raise InvalidRequest(
                 f"{found[0]} names no parameter. Did you mean {{{meant}}}? To keep it as it is, write {{{{{word}}}}}."
             )
+    for title in re.findall(r"(?<![${])\{(\w[^{}]* [^{}]*)\}", text):  # A column as its table spells it.
+        if "_" in (name := grid.as_name(title)) and "_" not in title and name in names:
+            raise InvalidRequest(f"{{{title}}} names no parameter. Did you mean {{{name}}}?")
 
 
 def names_in(text: str) -> set[str]:

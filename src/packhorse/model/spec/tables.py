@@ -9,7 +9,7 @@ from itertools import islice
 
 from packhorse.model import text
 from packhorse.model.errors import InvalidRequest
-from packhorse.model.spec.grid import NAME, NUMBER
+from packhorse.model.spec.grid import NAME, NUMBER, as_name
 from packhorse.model.spec.values import MAX_REQUEST_BYTES, MAX_SUBTASKS, Axis
 
 _DELIMITERS = "\t;,"
@@ -34,10 +34,14 @@ def read_table(data: bytes, label: str, wanted: Collection[str] = ()) -> Axis:
         raise InvalidRequest(f"{label} is empty.")
     start = _header_at(sample, wanted)
     line, header = sample[start]
-    columns = {at: _name(cell) for at, cell in enumerate(header) if cell}
-    if faulty := [cell for cell in header if cell and not re.fullmatch(NAME, _name(cell))]:
+    columns = {at: as_name(cell) for at, cell in enumerate(header) if cell}
+    if faulty := [cell for cell in header if cell and not re.fullmatch(NAME, as_name(cell))]:
         problem = "a number" if NUMBER.fullmatch(faulty[0]) else "no name"
         raise InvalidRequest(f"Line {line} of {label} should name the columns, but {faulty[0][:60]!r} is {problem}.")
+    if len(header) == 1 and columns[0] not in wanted and {*re.split(r"[\s|:]+", header[0])}.intersection(wanted):
+        raise InvalidRequest(
+            f"Line {line} of {label} names one column, {{{columns[0]}}}. Separate them by commas, semicolons or tabs."
+        )
     values: list[str] = []
     body = (row for part in (sample[start + 1 :], rows) for row in part)
     for count, (line, cells) in enumerate(body, 1):
@@ -91,21 +95,20 @@ def _fit(content: str, delimiter: str, label: str, wanted: Collection[str]) -> t
         return False, 0, 0, delimiter == ","
     header = sample[start := _header_at(sample, wanted)][1]
     alike = sum(len(cells) == len(header) for _, cells in sample[start:]) if len(header) > 1 else 0
-    return any(_name(cell) in wanted for cell in header), alike, len(header), delimiter == ","
+    return any(as_name(cell) in wanted for cell in header), alike, len(header), delimiter == ","
 
 
 def _header_at(sample: list[_Row], wanted: Collection[str]) -> int:
     """The row that has most of the wanted names. Without any, it is the first that is more than one cell of title."""
-    named = [len({*map(_name, cells)}.intersection(wanted)) for _, cells in sample]
+    named = [len({*map(as_name, cells)}.intersection(wanted)) for _, cells in sample]
     if any(named):
         return named.index(max(named))
     rows = [(at, cells) for at, (_, cells) in enumerate(sample) if not cells[0].startswith("#")]
-    return next((at for at, cells in rows if sum(map(bool, cells)) > 1), rows[0][0] if rows else 0)
-
-
-def _name(cell: str) -> str:
-    """`Learning rate (%)` becomes `Learning_rate`."""
-    return cell if re.fullmatch(NAME, cell) else re.sub(r"[^\w.-]+", "_", cell).strip("_")
+    first = rows[0][0] if rows else 0
+    start = next((at for at, cells in rows if sum(map(bool, cells)) > 1), first)
+    # One column beside row numbers has a header of one name.
+    is_numbered = start > first and sample[start][1][0].isdigit() and not sample[start - 1][1][0]
+    return start - 1 if is_numbered else start
 
 
 def _fault(cells: list[str], header: list[str], last_column: int, delimiter: str) -> str:
