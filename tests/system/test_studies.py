@@ -153,6 +153,51 @@ def test_a_job_waits_for_another_and_halts_after_its_failures(api, shared):
     assert [run.exit_code for run in job.results()].count(1) == 2
 
 
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--gpu-type", "a100"], "no effect without --gpus"),
+        (["--output-dir", "unused", "--tag"], "would have no effect"),
+        (["--workdir", "case/{n}"], "one folder for all runs"),
+    ],
+)
+def test_an_option_that_would_not_do_what_it_says_is_refused(shared, options, cause):
+    assert cause in shared.packhorse("run", "--sweep", "n=1-2", *options, "--", "true", status=2).stderr
+
+
+def test_an_argument_in_braces_that_is_not_filled_is_pointed_out(shared):
+    words = "{n:02}", "--mesh={mesh}", "{n:.2f}", "{print}", "{a,b}"
+    done = shared.packhorse("run", "--sweep", "n=1", "--dry-run", "--", "echo", *words)
+    assert done.stdout == "echo 01 '--mesh={mesh}' '{n:.2f}' '{print}' '{a,b}'\n"
+    assert [line.split()[1] for line in done.stderr.splitlines()] == ["{mesh}", "{n:.2f}"]
+
+
+def test_a_quoted_path_may_begin_at_the_home_folder(shared, tmp_path):
+    (tmp_path / "1.done").touch()
+    options = "--sweep", "n=1-2", "--skip-existing", "~/{n}.done", "--output-dir", "~/{n}"
+    shared.packhorse("run", *options, "--", "echo", "{n}", env={"HOME": str(tmp_path)})
+    assert [path.read_text() for path in tmp_path.glob("*/*.out")] == ["2\n"]
+
+
+def test_waiting_for_a_job_that_has_failed_is_not_silent(api, shared):
+    parent = api.submit(TaskSpec("false"))
+    parent.wait()
+    done = shared.packhorse("run", "--after", parent.id, "--detach", "--", "true")
+    api.job(int(done.stdout)).cancel()
+    assert f"Job {parent.id} is Failed, so this waits for a retry" in done.stderr
+
+
+def test_a_frame_keeps_long_whole_numbers_beside_an_empty_cell(api):
+    script = f"""test {{n}} = 2 || echo '{{"hash": {2**62 + 1}, "small": 1}}' > $PACKHORSE_RESULT"""
+    job = api.submit(TaskSpec(script, grid=packhorse.grid({"n": [1, 2]})))
+    job.wait()
+    frame = job.to_pandas(sort="state,-n")
+    assert (frame["hash"].tolist(), frame["small"].dtype) == ([None, 2**62 + 1], float)
+    for wrong in ({"memory_mb": "2G"}, {"memory_mb": 1.5}, {"timeout": "2h"}):
+        with pytest.raises(InvalidRequest, match="whole megabytes"):
+            job.retry(**wrong)
+
+
 def test_python_refuses_what_is_no_grid(api):
     with pytest.raises(InvalidRequest, match="Make a task's grid"):
         api.submit(TaskSpec("true", grid={"a": [1]}))

@@ -40,6 +40,7 @@ from packhorse.model.spec import grammar
 from packhorse.model.spec.properties import parse_value
 from packhorse.model.spec.specs import JobSpec, TaskSpec
 from packhorse.model.spec.states import Condition, Forwarding, JobState
+from packhorse.model.spec.syntaxes import syntax_of
 from packhorse.model.spec.systems import THIS_SYSTEM, system_of
 from packhorse.model.spec.values import INT32_MAX, MAX_SUBTASKS, Resources
 
@@ -144,11 +145,16 @@ def run(
         raise click.UsageError("--timeout must be above 0.")
     if detach and (keep_order or tag):
         raise click.UsageError("--detach prints no output, so --keep-order and --tag would have no effect.")
+    if folder and (keep_order or tag):
+        raise click.UsageError("--output-dir takes all output, so --keep-order and --tag would have no effect.")
+    if gpu_type and not gpus:
+        raise click.UsageError("--gpu-type would have no effect without --gpus.")
+    folder = folder and os.path.expanduser(folder)  # Quotes round its braces keep the shell from doing that.
     if folder and workdir is not None:
         folder = caller.absolute(folder)
     plain = TaskSpec(
         list(command),
-        skip_existing=skip_existing,
+        skip_existing=os.path.expanduser(skip_existing),
         resources=Resources(cores, cores),
         gpus=int(gpus),
         single_node=True,
@@ -159,6 +165,8 @@ def run(
     if (task := study.varied(plain, sweeps, tables, patterns, lists)) is None:
         print("The list of --each-line is empty, so there is nothing to run.", file=sys.stderr)
         return
+    if task.sweep and workdir and syntax_of(task).differs_by_subtask(workdir):
+        raise click.UsageError("--workdir is one folder for all runs. For one each, use: -- sh -c 'cd DIR && COMMAND'")
     if folder:
         stem = output_dir.stem(folder, task)
         task = replace(task, stdout=f"{stem}.out", stderr=f"{stem}.err")
@@ -201,7 +209,11 @@ def run(
 
 def _waiting_for(client: Client, job: JobSpec, parents: tuple[int, ...]) -> JobSpec:
     """The id of an array stands for all of it."""
-    whole = {each for each in parents if arrays.is_array(client.job(each))}
+    found = [client.job(each) for each in parents]
+    whole = {each.id for each in found if arrays.is_array(each)}
+    for each in found:
+        if each.state in (JobState.FAILED, JobState.CANCELED):
+            print(f"packhorse: Job {each.id} is {each.state}, so this waits for a retry of it.", file=sys.stderr)
     return replace(
         job, parent_jobs=tuple(sorted({*parents} - whole)), parent_arrays=dict.fromkeys(whole, Condition.FINISHED)
     )

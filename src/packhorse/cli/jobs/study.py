@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import sys
 from collections.abc import Sequence
 from typing import BinaryIO
 
@@ -49,11 +50,24 @@ def varied(
     else:
         task = replace(task, inputs=values, sweep=parse_value("--sweep", grammar.SWEEP, plain[0]) if plain else None)
     task = checked_task(task)
+    if task.grid:
+        _tell_of_unfilled(task)
     if task.skip_existing:
         from packhorse.model.spec.axes import check_products
 
         check_products(task)
     return task
+
+
+def _tell_of_unfilled(task: TaskSpec) -> None:
+    """Braces that are a whole argument may be jq's, but more likely their column or their --sweep is missing."""
+    names = grid.names(task)
+    for word in task.command:
+        found = re.fullmatch(rf"(?:[\w.-]+=)?(\{{({grid.NAME})(?::[^{{}}\s]+)?\}})", word)
+        if not found or found[2] in placeholders.AWK_WORDS or placeholders.has_placeholder(found[1], names):
+            continue
+        cause = "only a width, as in :04, can follow a name" if found[2] in names else "it names no parameter"
+        print(f"packhorse: {found[1]} is passed on as it is, since {cause}.", file=sys.stderr)
 
 
 def _axes(task: TaskSpec, named: Sequence[str], tables: Sequence[BinaryIO]) -> list[Axis]:
