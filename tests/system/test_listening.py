@@ -74,7 +74,7 @@ def test_a_handshake_that_ends_after_the_stop_is_not_served(tmp_path):
         with socket.create_server(("127.0.0.1", 0)) as probe:
             address = probe.getsockname()
         async with serving(application) as listener:
-            await listener.on_port(*address, keys.context)
+            await listener.on_port(*address, keys)
             early = socket.create_connection(address, 60)
             await asyncio.to_thread(lambda: trust.connect(address, trust.context_for(keys.authority)).close())
 

@@ -46,7 +46,7 @@ def pinned_authority(address: tuple[str, int], token: TokenParts) -> str:
 
 
 def context_for(authority: str) -> ssl.SSLContext:
-    context = ssl.create_default_context(cadata=authority)
+    context = _lenient(ssl.create_default_context(cadata=authority))
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     # A cluster's own authority signs nothing but its head, which may then be called by any name or address.
     subjects = [str(each["subject"]) for each in context.get_ca_certs()]
@@ -57,10 +57,16 @@ def context_for(authority: str) -> ssl.SSLContext:
 def context_from_environment() -> ssl.SSLContext | None:
     if path := os.environ.get("PACKHORSE_CA_FILE"):
         try:
-            return ssl.create_default_context(cafile=path)
+            return _lenient(ssl.create_default_context(cafile=path))
         except OSError as error:
             raise Unavailable(f"Cannot read the certificate that PACKHORSE_CA_FILE names: {error.strerror}.") from None
     return None
+
+
+def _lenient(context: ssl.SSLContext) -> ssl.SSLContext:
+    """From 3.13, Python would refuse an authority as `openssl req -x509` makes it, for want of a key usage."""
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return context
 
 
 def explain(address: tuple[str, int], error: ssl.SSLCertVerificationError) -> Unavailable:

@@ -157,7 +157,7 @@ async def _serve_term(config: HeadConfig, stop: Callable[[], None]) -> None:
                     context.outputs.take_over(node.name, config.folder / "nodes" / node.name)
                     await head.ask(events.RemoveNode(node.name))
         if config.listen:
-            await listener.on_port(*config.listen, config.keys.context)
+            await listener.on_port(*config.listen, config.keys)
         await listener.on_socket(config.socket_path, 0o600 if config.sole_user else 0o666)
         systemd.notify_ready()
         group.create_task(config.own_host(head.own_host_wanted))

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import socket
-import ssl
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Any
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from packhorse.head.auth.tls import Keys
 from packhorse.head.connections import Connections
 from packhorse.model.errors import Unavailable
 from packhorse.store.store import Answer, LostDatabase
@@ -25,12 +25,12 @@ class Listener:
         self._server, self._connections = server, connections
         self._sockets: list[socket.socket] = []
 
-    async def on_port(self, host: str, port: int, context: ssl.SSLContext | None) -> int:
+    async def on_port(self, host: str, port: int, keys: Keys | None) -> int:
         """Returns the port, which the system chooses if it is 0."""
         try:
             found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
             for family, _, _, _, address in dict.fromkeys(found):
-                self._accept_on(socket.create_server(address, family=family, backlog=_BACKLOG), context)
+                self._accept_on(socket.create_server(address, family=family, backlog=_BACKLOG), keys)
         except OSError as error:
             raise Unavailable(f"Cannot listen on {host}:{port}: {str(error.strerror).partition(' (')[0]}.") from None
         return port or int(self._sockets[-1].getsockname()[1])
@@ -47,11 +47,11 @@ class Listener:
             asyncio.get_running_loop().remove_reader(self._sockets[-1].fileno())
             self._sockets.pop().close()
 
-    def _accept_on(self, listening: socket.socket, context: ssl.SSLContext | None) -> None:
+    def _accept_on(self, listening: socket.socket, keys: Keys | None) -> None:
         listening.setblocking(False)
         self._sockets.append(listening)
         loop = asyncio.get_running_loop()
-        loop.add_reader(listening.fileno(), self._connections.accept, listening, self._server, context)
+        loop.add_reader(listening.fileno(), self._connections.accept, listening, self._server, keys)
 
 
 @asynccontextmanager

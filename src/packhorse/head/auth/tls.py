@@ -1,24 +1,33 @@
 """The head's keys: its own certificate authority or the site's certificate, and the secret behind job tokens."""
 
 import ipaddress
+import logging
+import os
 import secrets
 import ssl
+import time
+from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
-from msgspec import Struct
+from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from packhorse.model.errors import InvalidRequest, PackhorseError
 from packhorse.model.tokens import AUTHORITY_NAME
 from packhorse.system import syscalls
 from packhorse.system.files import write_private
 
+log = logging.getLogger(__name__)
+
 JOB_TOKEN_KEY = "job-tokens.key"
 _PEM = serialization.Encoding.PEM
-_VALIDITY = timedelta(days=20 * 365)
+_AUTHORITY_VALIDITY = timedelta(days=20 * 365)
+_HEAD_VALIDITY = timedelta(days=800)  # Apple's systems refuse over 825.
+_RENEWAL_SECONDS = 100 * 86_400
 _USES = (
     "content_commitment",
     "key_encipherment",
@@ -29,18 +38,32 @@ _USES = (
 )
 
 
-class Keys(Struct, frozen=True):
-    context: ssl.SSLContext
-    authority: str
+class Keys:
+    """The head's certificate, which is loaded again whenever its `edition` has changed."""
+
+    def __init__(self, authority: str, load: Callable[[], ssl.SSLContext], edition: Callable[[], object]) -> None:
+        self.authority, self._load, self._edition = authority, load, edition
+        self._tried, self._context = edition(), load()
+
+    def context(self) -> ssl.SSLContext:
+        if (edition := self._edition()) != self._tried:
+            self._tried = edition
+            try:
+                self._context = self._load()
+                log.info("serving a renewed certificate")
+            except OSError as error:  # Its key may be about to follow.
+                log.warning("still serving the earlier certificate, as the new one cannot be used: %s", error)
+        return self._context
 
 
 def own_keys(folder: Path, hosts: list[str]) -> Keys:
-    """Makes the authority once. The head's certificate is made at each start, so it always has the present names."""
+    """Makes the authority once. The head's certificate is made at each start, so it has the present names."""
     authority_path, key_path = folder / "authority.crt", folder / "authority.key"
     if not authority_path.exists():
         key = ec.generate_private_key(ec.SECP256R1())
         usage = x509.KeyUsage(digital_signature=True, key_cert_sign=True, crl_sign=True, **dict.fromkeys(_USES, False))
-        builder = _builder(AUTHORITY_NAME, key).add_extension(x509.BasicConstraints(True, 0), critical=True)
+        builder = _builder(AUTHORITY_NAME, key, _AUTHORITY_VALIDITY)
+        builder = builder.add_extension(x509.BasicConstraints(True, 0), critical=True)
         write_private(key_path, _private_bytes(key))
         authority = builder.add_extension(usage, critical=True).sign(key, hashes.SHA256())
         write_private(authority_path, authority.public_bytes(_PEM))
@@ -50,9 +73,14 @@ def own_keys(folder: Path, hosts: list[str]) -> Keys:
     except ValueError:
         raise PackhorseError(f"{key_path} is damaged. Restore a copy of it.") from None
     assert isinstance(signer, ec.EllipticCurvePrivateKey)
+    return Keys(authority_path.read_text(), lambda: _issue(signer, hosts), lambda: time.time() // _RENEWAL_SECONDS)
+
+
+def _issue(signer: ec.EllipticCurvePrivateKey, hosts: list[str]) -> ssl.SSLContext:
     key = ec.generate_private_key(ec.SECP256R1())
     certificate = (
-        _builder("Packhorse head", key)
+        _builder("Packhorse head", key, _HEAD_VALIDITY)
+        .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
         .add_extension(x509.SubjectAlternativeName(list(map(_general_name, dict.fromkeys(hosts)))), critical=False)
         .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), critical=False)
         .sign(signer, hashes.SHA256())
@@ -63,19 +91,27 @@ def own_keys(folder: Path, hosts: list[str]) -> Keys:
     with open(syscalls.memfd_create("certificate"), "wb", buffering=0) as memory:
         memory.write(pair)
         context.load_cert_chain(f"/proc/self/fd/{memory.fileno()}")
-    return Keys(context, authority_path.read_text())
+    return context
 
 
 def site_keys(certificate: str, key: str, authority: str) -> Keys:
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    try:
+    def load() -> ssl.SSLContext:
+        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         context.load_cert_chain(certificate, key, password=b"")
+        return context
+
+    def edition() -> object:
+        with suppress(OSError):
+            return [(each.st_ino, each.st_ctime_ns, each.st_size) for each in map(os.stat, (certificate, key))]
+        return None
+
+    try:
         anchors = x509.load_pem_x509_certificates(Path(authority).read_bytes())
+        return Keys("".join(anchor.public_bytes(_PEM).decode() for anchor in anchors), load, edition)
     except (OSError, ValueError) as error:
         raise InvalidRequest(
             f"Cannot use {certificate} with the key {key} and the authority {authority}: {error}"
         ) from None
-    return Keys(context, "".join(anchor.public_bytes(_PEM).decode() for anchor in anchors))
 
 
 def job_token_secret(folder: Path) -> bytes:
@@ -85,13 +121,13 @@ def job_token_secret(folder: Path) -> bytes:
     return path.read_bytes()
 
 
-def _builder(name: str, key: ec.EllipticCurvePrivateKey) -> x509.CertificateBuilder:
+def _builder(name: str, key: ec.EllipticCurvePrivateKey, validity: timedelta) -> x509.CertificateBuilder:
     issuer, subject = (
         x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, each)]) for each in (AUTHORITY_NAME, name)
     )
     now = datetime.now(UTC)
     return x509.CertificateBuilder(
-        issuer, subject, key.public_key(), x509.random_serial_number(), now - timedelta(days=1), now + _VALIDITY
+        issuer, subject, key.public_key(), x509.random_serial_number(), now - timedelta(days=1), now + validity
     ).add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
 
 
