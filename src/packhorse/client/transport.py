@@ -13,7 +13,7 @@ from packhorse.client.endpoints import Endpoint
 from packhorse.client.http import Connection
 from packhorse.model import text
 from packhorse.model.api import Problem, Wait
-from packhorse.model.errors import InvalidRequest, Unavailable, error_for
+from packhorse.model.errors import InvalidRequest, PackhorseError, Unavailable, error_for
 from packhorse.model.spec.values import MAX_REQUEST_BYTES
 
 if TYPE_CHECKING:
@@ -55,6 +55,7 @@ class Transport:
                 sent = True
                 status = connection.request(method, target, headers, body, self._reply_seconds + wait)
                 data = b"".join(connection.body())
+                _check_gateway(status, data)
             except (OSError, Unavailable) as error:
                 if connection:
                     connection.close()
@@ -70,7 +71,10 @@ class Transport:
                     raise self._unavailable(error, in_doubt=sent and changes) from None
                 time.sleep(0.05)
             else:
-                self._idle.append(connection)
+                if connection.reusable:
+                    self._idle.append(connection)
+                else:
+                    connection.close()
                 _check(status, data)
                 return _decode(data, reply)
 
@@ -79,7 +83,10 @@ class Transport:
         try:
             with closing(Connection(self._endpoint.open())) as connection:
                 if (status := connection.request("GET", target, headers, b"", self._reply_seconds)) != 200:
-                    _check(status, b"".join(connection.body()))
+                    _check_gateway(status, data := b"".join(connection.body()))
+                    _check(status, data)
+                if not connection.framed:  # If it broke off, it would pass for the whole.
+                    raise PackhorseError("A proxy does not say where the head's reply ends. Have it use HTTP/1.1.")
                 yield from connection.body()
         except OSError as error:
             raise self._unavailable(error, in_doubt=False) from None
@@ -93,7 +100,8 @@ class Transport:
             headers = self._endpoint.headers | upgrade_headers()
             status = connection.request("GET", _target(path, None), headers, b"", self._reply_seconds)
             if status != 101:
-                _check(status, b"".join(connection.body()))
+                _check_gateway(status, data := b"".join(connection.body()))
+                _check(status, data)
                 raise Unavailable(f"What answers as {self._endpoint.description} does not offer WebSockets.")
             return WebSocket(opened, connection.close)
         except BaseException:
@@ -125,6 +133,15 @@ class Transport:
 def cause_of(error: Exception) -> str:
     """An error's text, without the number that an OSError puts in front."""
     return str(getattr(error, "strerror", None) or error)
+
+
+def _check_gateway(status: int, data: bytes) -> None:
+    """A proxy's own complaint means that the head is away, as during a takeover. The head's have a `Problem`."""
+    if status in (502, 503, 504):
+        try:
+            _decode(data, Problem)
+        except Unavailable:
+            raise ConnectionError(f"a proxy answered with status {status}") from None
 
 
 def _check(status: int, data: bytes) -> None:

@@ -7,7 +7,8 @@ import struct
 from collections.abc import Callable
 from contextlib import suppress
 
-_FINAL, _BINARY, _MASKED = 0x80, 0x02, 0x80
+_FINAL, _MASKED = 0x80, 0x80
+_CONTINUATION, _BINARY, _PING, _PONG = 0x0, 0x2, 0x9, 0xA
 _LONGER_LENGTHS = {126: 2, 127: 8}
 _RECEIVE_BYTES = 256 * 1024
 """More than a TLS record, so that nothing stays behind where `poll` cannot see it."""
@@ -23,7 +24,7 @@ class WebSocket:
 
     def __init__(self, upgraded: socket.socket, close: Callable[[], None]) -> None:
         self._socket, self.close = upgraded, close
-        self._unread = bytearray()
+        self._unread, self._fragments = bytearray(), list[bytes]()
         if upgraded.family in (socket.AF_INET, socket.AF_INET6):
             # A head that loses its power says nothing, and a task may be as quiet.
             upgraded.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
@@ -35,7 +36,7 @@ class WebSocket:
     def fileno(self) -> int:
         return self._socket.fileno()
 
-    def send(self, frame: bytes) -> None:
+    def send(self, frame: bytes, kind: int = _BINARY) -> None:
         size = len(frame)
         if size < 126:
             length = struct.pack("!B", _MASKED | size)
@@ -43,8 +44,9 @@ class WebSocket:
             length = struct.pack("!BH", _MASKED | 126, size)
         else:
             length = struct.pack("!BQ", _MASKED | 127, size)
-        # A mask protects caches that can read the traffic. None can, so it is the one that changes nothing.
-        self._socket.sendall(bytes([_FINAL | _BINARY]) + length + bytes(4) + frame)
+        mask = os.urandom(4)
+        masked = int.from_bytes(frame) ^ int.from_bytes((mask * (size // 4 + 1))[:size])
+        self._socket.sendall(bytes([_FINAL | kind]) + length + mask + masked.to_bytes(size))
 
     def receive(self) -> list[bytes]:
         """Reads once, and returns the frames which that completes."""
@@ -53,7 +55,8 @@ class WebSocket:
         unread, frames = self._unread, list[bytes]()
         unread += data
         while len(unread) >= 2:
-            if unread[0] != _FINAL | _BINARY:  # The head sends only whole binary frames, until it closes.
+            final, kind = unread[0] & _FINAL, unread[0] & ~_FINAL
+            if kind not in (_CONTINUATION, _BINARY, _PING, _PONG):  # The head sends nothing else, until it closes.
                 if frames:
                     break
                 raise ConnectionResetError("the connection was closed")
@@ -61,6 +64,13 @@ class WebSocket:
             end = start + (int.from_bytes(unread[2:start]) if start > 2 else unread[1])
             if len(unread) < end:
                 break
-            frames.append(bytes(unread[start:end]))
+            payload = bytes(unread[start:end])
             del unread[:end]
+            if kind == _PING:  # Pings and fragments come from a proxy.
+                self.send(payload, _PONG)
+            elif kind != _PONG:
+                self._fragments.append(payload)
+                if final:
+                    frames.append(b"".join(self._fragments))
+                    self._fragments.clear()
         return frames
