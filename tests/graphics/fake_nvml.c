@@ -2,13 +2,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-typedef struct { int bus; } Device;
+typedef struct { int bus, instance; } Device;
 typedef struct { char legacy_id[16]; unsigned domain, bus, device; } Pci;
 typedef struct { unsigned long long total, free, used; } Memory;
 typedef struct { unsigned gpu, memory; } Rates;
 
-enum { OK = 0, NOT_SUPPORTED = 3, INSUFFICIENT_SIZE = 7, DRIVER_NOT_LOADED = 9, GPU_IS_LOST = 15 };
-static Device devices[] = {{3}, {2}, {1}};
+enum { OK = 0, NOT_SUPPORTED = 3, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7, DRIVER_NOT_LOADED = 9, GPU_IS_LOST = 15 };
+static Device devices[] = {{3}, {2}, {1}}, instances[] = {{2, 1}, {2, 2}};
 
 int nvmlInitWithFlags(unsigned flags) { return getenv("FAKE_NVML_NO_DRIVER") ? DRIVER_NOT_LOADED : OK; }
 int nvmlShutdown(void) { return OK; }
@@ -20,7 +20,22 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, Device **device) {
 }
 
 int nvmlDeviceGetUUID(Device *device, char *text, unsigned size) {
-    snprintf(text, size, "GPU-%d%d%d-abc", device->bus, device->bus, device->bus);
+    if (device->instance) snprintf(text, size, "MIG-%d", device->instance);
+    else snprintf(text, size, "GPU-%d%d%d-abc", device->bus, device->bus, device->bus);
+    return OK;
+}
+
+/* With FAKE_NVML_MIG, the second device has two instances, in the first and third of its seven places. */
+int nvmlDeviceGetMigMode(Device *device, unsigned *current, unsigned *pending) {
+    *current = *pending = getenv("FAKE_NVML_MIG") != NULL;
+    return device->bus == 2 ? OK : NOT_SUPPORTED;
+}
+
+int nvmlDeviceGetMaxMigDeviceCount(Device *device, unsigned *count) { *count = 7; return OK; }
+
+int nvmlDeviceGetMigDeviceHandleByIndex(Device *device, unsigned index, Device **instance) {
+    if (index != 0 && index != 2) return NOT_FOUND;
+    *instance = &instances[index / 2];
     return OK;
 }
 

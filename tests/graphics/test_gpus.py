@@ -52,6 +52,12 @@ def _output(cluster, job):
         ({"CUDA_VISIBLE_DEVICES": "1"}, "1", [["1 Model 2"]]),
         ({"CUDA_VISIBLE_DEVICES": ""}, "auto", [[]]),
         ({"FAKE_NVML_LOST": "1"}, "auto", [["GPU-111-abc Model 1", "GPU-333-abc Model 3"]]),
+        (
+            {"FAKE_NVML_MIG": "1"},
+            "auto",
+            [["GPU-111-abc Model 1", "MIG-1 Model 2", "MIG-2 Model 2", "GPU-333-abc Model 3"]],
+        ),
+        ({"FAKE_NVML_MIG": "1", "CUDA_VISIBLE_DEVICES": "MIG-2"}, "auto", [["MIG-2 Model 2"]]),
         ({"FAKE_NVML_NO_DRIVER": "1"}, "auto", [[]]),
         ({"FAKE_NVML_NO_DRIVER": "1"}, "2", [["0", "1"], ["2", "3"]]),
     ],

@@ -137,18 +137,23 @@ def _in_bus_order(nvml: Any) -> list[_Device]:
             return None
 
     count = ask(nvml.nvmlDeviceGetCount) or 0
-    places = []
-    for handle in filter(None, (ask(nvml.nvmlDeviceGetHandleByIndex, index) for index in range(count))):
-        if uuid := ask(nvml.nvmlDeviceGetUUID, handle):
-            bus = ask(nvml.nvmlDeviceGetPciInfo, handle)
-            places.append(((bus.domain, bus.bus, bus.device) if bus else (), uuid, handle))
-    # Nobody can say whether CUDA counts a device that is lost or barred. A UUID needs no counting.
-    countable = len(places) == count and all(place for place, _, _ in places)
+    places, partitioned = [], False
+    for card in filter(None, (ask(nvml.nvmlDeviceGetHandleByIndex, index) for index in range(count))):
+        bus, handles = ask(nvml.nvmlDeviceGetPciInfo, card), [card]
+        if (ask(nvml.nvmlDeviceGetMigMode, card) or [0])[0]:  # CUDA then sees its instances, and never the whole.
+            most, partitioned = ask(nvml.nvmlDeviceGetMaxMigDeviceCount, card) or 0, True
+            handles = [ask(nvml.nvmlDeviceGetMigDeviceHandleByIndex, card, index) for index in range(most)]
+        for handle in filter(None, handles):
+            if uuid := ask(nvml.nvmlDeviceGetUUID, handle):
+                places.append(((bus.domain, bus.bus, bus.device) if bus else (), uuid, handle))
+    # Nobody can say how CUDA counts a device that is lost, barred or partitioned. A UUID needs no counting.
+    countable = len(places) == count and all(place for place, _, _ in places) and not partitioned
     devices = []
     for index, (_, uuid, handle) in enumerate(sorted(places, key=lambda each: each[0])):
         name = str(index) if countable else uuid
         memory, rates = ask(nvml.nvmlDeviceGetMemoryInfo, handle), ask(nvml.nvmlDeviceGetUtilizationRates, handle)
         gpu = Gpu(name, ask(nvml.nvmlDeviceGetName, handle) or "", memory.total // 2**20 if memory else 0)
         use = GpuUse(name, memory.used // 2**20 if memory else None, rates.gpu if rates else None)
-        devices.append(_Device(gpu, uuid, handle, use, ask(nvml.nvmlDeviceGetMinorNumber, handle)))
+        minor = None if uuid.startswith("MIG-") else ask(nvml.nvmlDeviceGetMinorNumber, handle)
+        devices.append(_Device(gpu, uuid, handle, use, minor))
     return devices
