@@ -51,7 +51,7 @@ from packhorse.store import (
     writes,
 )
 from packhorse.store.documents import Collection
-from packhorse.store.postgres import engine_for, parse
+from packhorse.store.postgres import engine_for, parse, show
 from packhorse.store.selections import Selection
 from packhorse.store.store import LostDatabase, Store
 from tests.support import postgres
@@ -286,6 +286,14 @@ def test_a_url_that_would_be_misread_is_refused_without_its_password(given):
     with pytest.raises(PackhorseError, match=r"%40|port") as refusal:
         engine_for(parse(f"postgresql://{given}"))
     assert "secret" not in str(refusal.value)
+
+
+def test_of_several_servers_the_one_that_answers_is_used_and_all_are_named(url):
+    given = parse(f"postgresql://{url.username}:secret@127.0.0.1:1,{url.host}:{url.port}/{url.database}?sslmode=prefer")
+    stored = parse(given.render_as_string(hide_password=False))
+    with engine_for(stored).connect() as session:
+        assert session.scalar(select(func.current_database())) == url.database
+    assert show(stored).endswith(f":***@/{url.database}?host=127.0.0.1,{url.host}&port=1,{url.port}")
 
 
 def test_a_session_has_none_of_the_sites_time_limits_and_ends_if_its_head_vanishes(url):

@@ -4,6 +4,7 @@ from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql import operators
 
 Expression = sa.ColumnElement[Any]
 
@@ -22,6 +23,15 @@ def _wide_integer(*_: Any, type_expression: object = None, **__: Any) -> str:
 def _plain_text(*_: Any, type_expression: object = None, **__: Any) -> str:
     """Columns sort by code point, as SQLite's do, whatever the server's locale."""
     return 'TEXT COLLATE "C"' if isinstance(type_expression, sa.Column) else "TEXT"
+
+
+@compiles(sa.UnaryExpression, "sqlite")
+def _usual_place_of_nulls(element: Any, compiler: Any, **options: Any) -> str:
+    """SQLite sorts NULL as the least value anyway, and before 3.30, as on RHEL 8, it has no words for that."""
+    usual = operators.nulls_last_op if getattr(element.element, "modifier", None) is operators.desc_op else None
+    if element.modifier is (usual or operators.nulls_first_op):
+        return str(compiler.process(element.element, **options))
+    return str(compiler.visit_unary(element, **options))
 
 
 def _as_jsonb(stored: Expression) -> Expression:

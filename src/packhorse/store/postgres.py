@@ -1,15 +1,18 @@
 """Connects to a PostgreSQL database, and makes it behave as the rest of the store expects."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from packhorse.model.errors import InvalidRequest, PackhorseError, Unavailable
 
+_SEVERAL_HOSTS = re.compile(r"(?P<before>\w+://(?:[^/?]*@)?)(?P<hosts>[^/?@]*,[^/?@]*)(?P<after>(?:[/?].*)?)")
 # A server that has gone without a word must be noticed in seconds. The URL may say otherwise.
 _PATIENCE = {"connect_timeout": "5", "tcp_user_timeout": "5000", "keepalives_idle": "5", "keepalives_interval": "1"}
 # The site's time limits would end a healthy head's term; which of them exist depends on the server's version.
@@ -29,7 +32,7 @@ _SETTINGS = """
 
 def parse(text: str) -> URL:
     try:
-        url = make_url(text.strip())
+        url = _with_hosts_as_options(text.strip())
     except (ArgumentError, ValueError):
         url = None
     if url is None or url.get_backend_name() not in ("postgresql", "postgres"):
@@ -40,9 +43,23 @@ def parse(text: str) -> URL:
     return url.set(drivername="postgresql")
 
 
+def _with_hosts_as_options(text: str) -> URL:
+    """libpq takes `a:5432,b:5432` for a database that fails over. SQLAlchemy takes such a list only as options."""
+    if not (found := _SEVERAL_HOSTS.fullmatch(text)):
+        return make_url(text)
+    hosts = [urlsplit(f"//{each}") for each in found["hosts"].split(",")]
+    url = make_url(found["before"] + found["after"])
+    listed = {
+        "host": ",".join(unquote(each.hostname or "") for each in hosts),
+        "port": ",".join(str(each.port or "") for each in hosts),
+    }
+    return url.set(query={"target_session_attrs": "read-write", **url.query, **listed})
+
+
 def show(url: URL) -> str:
     """Without its password, which may also be among the options."""
-    return url.set(query={}).render_as_string(hide_password=True)
+    hosts = {name: url.query[name] for name in ("host", "port") if name in url.query}
+    return unquote(url.set(query=hosts).render_as_string(hide_password=True))
 
 
 def engine_for(url: URL) -> Engine:
