@@ -42,6 +42,12 @@ def test_capture_stops_short_of_filling_the_disk_and_the_reader_learns_why(tmp_p
     ]
 
 
+def test_a_short_stream_is_kept_whole_on_a_disk_that_is_nearly_full(tmp_path, monkeypatch):
+    monkeypatch.setattr(capture, "_room", lambda file: (500 * MB, 2**40))
+    keep(store := OutputStore(tmp_path), "short", 1, 3)
+    assert read(store, "short") == (3, None)
+
+
 def test_a_strict_total_counts_running_output_and_spares_followed_jobs_only_longest(tmp_path):
     store = OutputStore(tmp_path)
     keep(store, "followed", 1, 3)

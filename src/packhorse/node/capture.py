@@ -13,6 +13,8 @@ from packhorse.model.protocol.messages import Captured
 PEEK_BYTES = 2 * EXCERPT_BYTES
 _UNCHECKED_BYTES = 2**19
 """How much is written between two looks at the disk's free room, and at whether the file has been made read-only."""
+_SHORT_BYTES = 16 * 2**20
+"""Of each stream, what is kept however little room the disk has, since many a laptop lives that way."""
 
 
 class Capture:
@@ -42,6 +44,8 @@ class Capture:
         if not os.fstat(self._file).st_mode & stat.S_IWUSR:  # The node holds all that it may.
             self._limit = self._spooled
             return False
+        if self._spooled < _SHORT_BYTES:
+            return True
         free, total = _room(self._file)
         return free >= reserve(total)
 
