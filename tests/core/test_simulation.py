@@ -769,7 +769,7 @@ def test_no_quota_is_ever_exceeded(seed):
 
 
 def test_the_simulation_catches_a_quota_that_overlooks_the_size_of_nodes(monkeypatch):
-    monkeypatch.setattr(limits, "admits", lambda cluster, job, slots: True)
+    monkeypatch.setattr(limits, "admits", lambda *_: True)
     with pytest.raises(AssertionError, match="quota"):
         for seed in range(200):
             rationing(seed)

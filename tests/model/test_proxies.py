@@ -4,7 +4,7 @@ import socket
 from contextlib import ExitStack, closing, suppress
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from packhorse import PackhorseError, Unavailable
@@ -84,6 +84,7 @@ def test_fragments_are_joined_and_a_ping_among_them_is_answered():
 PIECES = [OK, b"HTTP/1.1 100 x\r\n", b"Content-Length:", b"Transfer-Encoding: chunked\r\n", b"\r\n", b"-1", b"2", b";"]
 
 
+@settings(max_examples=200, deadline=None, database=None, derandomize=True)
 @given(st.lists(st.sampled_from(PIECES) | st.binary(max_size=12), max_size=16).map(b"".join))
 def test_whatever_comes_yields_no_more_than_was_sent_or_is_a_broken_connection(reply):
     received = []

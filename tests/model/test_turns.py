@@ -34,10 +34,10 @@ def test_only_the_user_who_has_overspent_rests(clock, spent, rest):
     assert (rest_of(bob, clock), rest_of(ann, clock)) == (0, rest)
 
 
-def test_a_user_who_has_been_alone_for_a_minute_never_rests(clock):
+def test_a_user_who_has_been_alone_for_some_seconds_never_rests(clock):
     budgets = turns.Budgets()
     budgets.for_request_of("bob")
-    clock.now += 61
+    clock.now += 6
     for _ in range(2):
         (ann := budgets.for_request_of("ann")).charge(100)
         assert rest_of(ann, clock) == 0

@@ -22,8 +22,8 @@ PART = 0.25
 """Of the head's time, what one user gets while others want some."""
 BURST_SECONDS = 1
 """Of the head's time, what a user who has been quiet gets at once."""
-COMPANY_SECONDS = 60
-"""How long after a request its user counts as being about."""
+COMPANY_SECONDS = 5
+"""How long after a request its user counts as being about. Any longer, and a monitor's calls would slow a lone user."""
 _MOST_UNSENT_BYTES = 256 * 2**20
 _LONGEST_REST_SECONDS = 20
 """Well within the time for which a client waits for its reply."""
