@@ -262,3 +262,11 @@ def test_a_job_that_is_killed_for_its_memory_is_out_of_memory(shared):
     shared.wait(job_id, "Failed")
     assert squeue(shared, "-ho%t %R", "-toom", f"-j{job_id}") == ["OOM (OutOfMemory)"]
     assert shown(shared, "job", job_id)["ExitCode"] == "0:125"
+
+
+def test_a_script_does_not_overwrite_what_others_add_to_its_output(shared):
+    (shared.work / "out").write_text("stale\n")
+    line = "echo one; echo two >> out; echo three; echo four >> /dev/stderr; "
+    line += "srun -o out --open-mode=append echo five; echo six"
+    sbatch(shared, "-W", "-o", "out", "--wrap", line)
+    assert shared.lines("out") == ["one", "two", "three", "four", "five", "six"]

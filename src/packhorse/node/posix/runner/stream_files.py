@@ -100,7 +100,8 @@ class StreamFiles:
         opened = {}
         for stream in filter(files.get, output_files.opening_order(order)):
             flags = os.O_WRONLY | os.O_CREAT if stream else os.O_RDONLY
-            if stream and (shared[stream] or rank or order.task.append):
+            # As in Slurm, or a script would overwrite what its steps, or its own `>> /dev/stderr`, add to the file.
+            if stream and (shared[stream] or rank or order.task.append or syntax_of(order.task).is_slurm_job):
                 flags |= os.O_APPEND
             if emptied[stream] and not rank:
                 flags |= os.O_TRUNC
