@@ -5,6 +5,8 @@ import re
 import sys
 from contextlib import closing
 
+import pytest
+
 from packhorse.client.calls import Client
 from packhorse.client.endpoints import LocalEndpoint
 from packhorse.client.home import Home
@@ -270,3 +272,12 @@ def test_a_script_does_not_overwrite_what_others_add_to_its_output(shared):
     line += "srun -o out --open-mode=append echo five; echo six"
     sbatch(shared, "-W", "-o", "out", "--wrap", line)
     assert shared.lines("out") == ["one", "two", "three", "four", "five", "six"]
+
+
+@pytest.mark.parametrize("shell", ["/bin/bash -l", "/bin/bash --login", "/usr/bin/env -S bash -el", "/bin/sh -l"])
+def test_a_login_script_finds_our_commands_though_its_profile_replaces_the_path(shared, shell):
+    (shared.work / ".profile").write_text('PATH=/usr/bin:/bin\ngreet() { echo "hello $1"; }\n')
+    script = f'#!{shell}\ngreet "$1"\ngrep -c "Written by Packhorse" "$(command -v srun)"\nexit 3\n'
+    (shared.work / "login.sh").write_text(script)
+    sbatch(shared, "-W", "-o", "out", "-e", "err", f"--export=ALL,HOME={shared.work}", "login.sh", "a b", status=3)
+    assert shared.lines("out") == ["hello a b", "1"]

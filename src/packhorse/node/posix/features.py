@@ -23,6 +23,7 @@ from packhorse.node.environment import HOOK_PATH, TOKEN_VARIABLE, Account, asked
 from packhorse.node.posix.duties import Duty
 from packhorse.node.posix.graphics import console, desktops, display_ports
 from packhorse.node.posix.pmi.rank import Rank
+from packhorse.node.posix.process import shell
 from packhorse.node.posix.stdio.attachment import Attachment
 from packhorse.node.refusals import LaunchError
 
@@ -154,6 +155,11 @@ class Tools(Feature, frozen=True):
 
     def hook_environment(self) -> Mapping[str, str]:
         return {"PATH": f"{self.folder}:{HOOK_PATH}"}
+
+    def command(self, order: Start, command: str | list[str], variables: Mapping[str, str]) -> str | list[str]:
+        if isinstance(command, str):
+            return command
+        return shell.with_folder_after_login(self.folder, order.task.script, command)
 
 
 class Mpi(_Files, frozen=True):

@@ -1,6 +1,7 @@
 """Knows when a shell line needs no shell. Starting bash costs more than many tasks do."""
 
 import re
+import shlex
 import shutil
 from collections.abc import Mapping
 
@@ -19,6 +20,9 @@ _SHELL_WORDS = frozenset(
 _STEERING = re.compile("BASH.*|SHELLOPTS|POSIXLY_CORRECT|EXECIGNORE|SSH2?_CLIENT|SHLVL|OLDPWD|IFS|PS[124]|OPT(IND|ERR)")
 
 _SHELL_SCRIPT = re.compile(r"#! ?(?:/usr)?/bin/(?:env )?(?:ba)?sh\n")
+_LOGIN_SCRIPT = re.compile(
+    r"#![ \t]*((?:/\S*/env[ \t]+-S[ \t]*|/\S*/)(?:ba|da|k|z)?sh[ \t]+(?:--login|-[aeuvx]*l[aeuvx]*))[ \t]*\n"
+)
 _MODES = frozenset(("SHELLOPTS", "BASHOPTS", "BASH_XTRACEFD", "POSIXLY_CORRECT"))
 
 
@@ -34,6 +38,16 @@ def plain_words(line: str) -> list[str] | None:
 def with_own_pid(name: str, words: list[str]) -> list[str]:
     """A command that becomes `words`, with its process id in a variable. A fork of the runner costs far more."""
     return ["/bin/sh", "-c", f'export {name}=$$ && exec "$@"', "sh", *words]
+
+
+def with_folder_after_login(folder: str, script: str, words: list[str]) -> list[str]:
+    """A command like `words`, which run `script`. If that is for a login shell, `folder` then leads its PATH.
+
+    /etc/profile may replace the PATH. The script is sourced, since a new shell would lack the profile's functions.
+    """
+    if not (found := _LOGIN_SCRIPT.match(script)):
+        return words
+    return [*found[1].split(), "-c", f'PATH={shlex.quote(folder)}:$PATH; . "$0"', *words]
 
 
 def may_precede(script: str, variables: Mapping[str, str]) -> bool:
