@@ -281,3 +281,11 @@ def test_a_login_script_finds_our_commands_though_its_profile_replaces_the_path(
     (shared.work / "login.sh").write_text(script)
     sbatch(shared, "-W", "-o", "out", "-e", "err", f"--export=ALL,HOME={shared.work}", "login.sh", "a b", status=3)
     assert shared.lines("out") == ["hello a b", "1"]
+
+
+def test_a_script_that_cannot_start_has_an_exit_code_and_says_why_if_it_has_a_file(shared):
+    job = sbatch(shared, "-W", "-D", "missing", "--wrap", "true", status=1)
+    assert shown(shared, "job", job)["ExitCode"] == "1:0"
+    (shared.work / "bad.sh").write_text("#!/no/such/shell\n")
+    sbatch(shared, "-W", "-o", "out", "bad.sh", status=127)
+    assert "Check its #! line" in shared.lines("out")[0]

@@ -64,6 +64,8 @@ def judge(cluster: Cluster, lease: Lease, result: AttemptResult, nodes: str) -> 
         growth.reconsider(cluster, lease, result, record)
     if result.exit_code and record.state.ended and result.outcome in (Outcome.EXITED, Outcome.NOT_STARTED):
         _keep_status(cluster, lease, result.wait_status)
+    elif result.outcome is Outcome.NOT_STARTED and record.state.ended and task.spec.script:
+        _keep_status(cluster, lease, 256)  # Programs that drive Slurm take 0:0 for success.
     elif result.outcome is Outcome.OUT_OF_MEMORY and record.state.ended:
         _keep_status(cluster, lease, OUT_OF_MEMORY_STATUS)
     elif result.outcome is Outcome.STOPPED and record.state is not TaskState.QUEUED and task.spec.script:

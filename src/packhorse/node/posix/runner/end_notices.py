@@ -5,6 +5,7 @@ import select
 import time
 from contextlib import suppress
 
+from packhorse.model import text
 from packhorse.model.protocol.messages import Stop, Work
 from packhorse.model.reasons import EndCause
 
@@ -31,4 +32,4 @@ def write(stream: int, notice: str) -> None:
     poll.register(stream, select.POLLOUT)
     if poll.poll(0):
         with suppress(OSError):
-            os.write(stream, f"slurmstepd: error: {notice}\n".encode())
+            os.write(stream, text.to_bytes(f"slurmstepd: error: {notice}\n"))

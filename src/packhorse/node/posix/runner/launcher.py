@@ -26,6 +26,7 @@ from packhorse.node.posix.process.child import Child, Journal
 from packhorse.node.posix.process.drivers import Direct, driver_for
 from packhorse.node.posix.process.paths import local_path, with_local_program
 from packhorse.node.posix.process.spawn import spawn
+from packhorse.node.posix.runner import end_notices
 from packhorse.node.posix.runner.stream_files import StreamFiles
 from packhorse.node.posix.stdio import attachment
 from packhorse.node.posix.stdio.attachment import Attachment
@@ -180,7 +181,12 @@ class Launcher:
             if step and step.terminal:
                 attachment.take_terminal()
             limits.apply(self._tight_limits)
-            return driver.run(command, encoded, os.execve)
+            try:
+                return driver.run(command, encoded, os.execve)
+            except LaunchError as error:
+                if self._is_batch_script:  # Its file is where the user will look.
+                    end_notices.write(2, str(error))
+                raise
 
         child = Child(become_task, streams)
         process = Process(child.pid, [], [child], epilog_seconds=around.limit)
