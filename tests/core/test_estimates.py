@@ -81,3 +81,12 @@ def test_a_trial_comes_after_every_element_of_an_array_and_leaves_no_job():
     with pytest.raises(InvalidRequest, match="not a member"):
         trial(1, project="wing")
     assert trial(2).job_id == world.submit("true") == 7
+
+
+def test_a_job_is_expected_only_on_the_nodes_that_its_tasks_need():
+    world = World(nodes=3, cores=2)
+    submit(world, 6, 600)
+    jobs = [submit(world, 1, 600, layout=Layout(1, 1), exclusive=True) for _ in range(3)]
+    world.advance(1)
+    assert waits(world, *jobs) == [10, 10, 10]
+    assert sorted(expected(world)[job].nodes for job in jobs) == [["n1"], ["n2"], ["n3"]]

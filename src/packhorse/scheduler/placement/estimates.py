@@ -178,7 +178,7 @@ def _shares(need: Need, sizes: dict[str, int]) -> dict[str, int]:
     if need.layout:
         layout = layouts.widest(need.layout, sizes.values())
         tasks = layouts.spread(layout, [sizes[name] for name in names]) or []
-        return {name: count * layout.cores_per_task for name, count in zip(names, tasks, strict=False)}
+        return {name: count * layout.cores_per_task for name, count in zip(names, tasks, strict=False) if count}
     shares, left = {}, need.total
     for name in names:
         if left > 0 or name in need.required:
