@@ -289,3 +289,10 @@ def test_a_script_that_cannot_start_has_an_exit_code_and_says_why_if_it_has_a_fi
     (shared.work / "bad.sh").write_text("#!/no/such/shell\n")
     sbatch(shared, "-W", "-o", "out", "bad.sh", status=127)
     assert "Check its #! line" in shared.lines("out")[0]
+
+
+def test_a_heterogeneous_job_is_refused_and_not_run_as_its_first_part(shared):
+    for words in ("srun -n1 touch a : -n1 touch b", "salloc -n1 : -n1 true", "sbatch -n1 : -n1 job.sh"):
+        assert "--multi-prog" in shared.packhorse(*words.split(), status=255).stderr
+    assert not (shared.work / "a").exists()
+    assert shared.packhorse("salloc", "echo", "a", ":", "b").stdout == "a : b\n"

@@ -131,6 +131,11 @@ class Command(Struct, dict=True):
     def typed(self, words: Sequence[str]) -> Arguments:
         """Parse a command line. If it asks for help or the version, print that and exit."""
         arguments = self.parse(words)
+        # Only srun's parts have a command each. For the others, a later colon is an argument of the one command.
+        if self.submits and ":" in (arguments.operands if self.name == "srun" else arguments.operands[:1]):
+            arguments.refused["A `:` between the parts of a heterogeneous job"] = (
+                "A job has one shape. `srun --multi-prog` runs several programs as one step."
+            )
         match arguments.last_of("help", "usage", "version"):
             case "help":
                 print(self.help())
