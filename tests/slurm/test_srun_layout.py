@@ -63,3 +63,10 @@ def test_ranks_run_the_programs_of_a_file(shared):
     done = srun(shared, "-n3", "-l", "--multi-prog", "programs", "!")
     assert sorted(done.stdout.splitlines()) == ["0: master !", "1: worker 1 0 !", "2: worker 2 1 !"]
     assert "No program is given for task 3" in srun(shared, "-n4", "--multi-prog", "programs", status=1).stderr
+
+
+def test_a_step_is_told_its_gpus_and_can_do_without(shared):
+    show = "sh -c 'echo [$CUDA_VISIBLE_DEVICES] [$SLURM_STEP_GPUS]'"
+    steps = "; ".join(f"srun {option} {show}" for option in ("", "--gres=none", "--gres=gpu:0", "--gpus=0"))
+    shared.packhorse("sbatch", "-W", "-o", "out", "-w", "node1", "--gres=gpu:2", "--wrap", steps)
+    assert shared.lines("out") == ["[0,1] [0,1]", *["[] []"] * 3]

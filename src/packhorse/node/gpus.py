@@ -11,7 +11,9 @@ VISIBLE = "CUDA_VISIBLE_DEVICES"
 OWN = "CCP_GPUIDS"
 BUS_ORDER = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
 """The order in which the node has numbered them."""
-SLURM_VARIABLES = ("SLURM_JOB_GPUS", "SLURM_GPUS_ON_NODE")
+OF_STEP = "SLURM_STEP_GPUS"
+_OF_JOB = ("SLURM_JOB_GPUS", "SLURM_GPUS_ON_NODE")
+SLURM_VARIABLES = (*_OF_JOB, OF_STEP)
 
 
 class Share(Struct, frozen=True):
@@ -62,4 +64,4 @@ def _as_seen(name: str, share: Share) -> str:
 def slurm_variables(share: Share) -> dict[str, str]:
     if not share.own:
         return {}
-    return dict(zip(SLURM_VARIABLES, (",".join(share.own), str(len(share.own))), strict=True))
+    return dict(zip(_OF_JOB, (",".join(share.own), str(len(share.own))), strict=True))

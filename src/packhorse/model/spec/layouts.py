@@ -96,6 +96,8 @@ def cores_of_rank(cores: Sequence[int], width: int, local_id: int) -> list[int]:
 
 def gpus_of_rank(binding: Binding, gpus: Sequence[int], local_id: int) -> list[int]:
     """Those of the step's GPUs on its node that it sees."""
+    if binding.no_gpus:
+        return []
     if binding.gpu_lists:
         return [gpus[position] for position in binding.gpu_lists[local_id % len(binding.gpu_lists)]]
     if not (binding.gpus_per_task and gpus):

@@ -164,6 +164,8 @@ class Binding(Value, frozen=True):
     tasks_per_gpu: Positive = 1
     gpu_lists: _Lists = ()
     """Instead, like `cpu_lists`, positions among the step's GPUs on the node."""
+    no_gpus: bool = False
+    """Instead, the ranks see none of their job's."""
 
     @property
     def concerns_cpus(self) -> bool:

@@ -247,7 +247,8 @@ class Gpus(Feature, frozen=True):
         return cls(share) if share else None
 
     def environment(self, order: Start, variables: Mapping[str, str]) -> Mapping[str, str]:
-        return gpus.variables(self.share, asked_for(order).get(gpus.VISIBLE))
+        of_step = {gpus.OF_STEP: ",".join(self.share.own)} if order.step and order.attached and self.share.own else {}
+        return gpus.variables(self.share, asked_for(order).get(gpus.VISIBLE)) | of_step
 
     def slurm_environment(self, variables: Mapping[str, str]) -> Mapping[str, str]:
         return gpus.slurm_variables(self.share)

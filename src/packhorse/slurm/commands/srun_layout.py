@@ -62,6 +62,8 @@ def within_job(client: Client, arguments: Arguments, job_id: int, program: api.P
         shape = shape._replace(layout=layouts.widest(shape.layout, held))
     program = replace(program, env=program.env | request.variables())
     step = _step(arguments, request, shape, program)
+    if request.declines_gpus:
+        step = replace(step, program=replace(step.program, binding=replace(step.program.binding, no_gpus=True)))
     overlap = bool(arguments.last_of("overlap", "external-launcher"))
     return replace(step, only_nodes=request.nodes, excluded_nodes=excluded, overlap=overlap)
 

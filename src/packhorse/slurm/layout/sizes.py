@@ -46,6 +46,14 @@ class Request:
             raise unsupported("Asking for several types of GPU at once")
         self.gpu_type = min(self._types, default="")
 
+    @property
+    def declines_gpus(self) -> bool:
+        """Whether it asks for no GPUs in so many words, where a step would otherwise see its job's."""
+        values, sizes = self._arguments.values, self.sizes
+        named = {"gpus", "gpus-per-node", "gpus-per-task"} & values.keys() or values.get("gres", "").lower() == "none"
+        named = named or value_of(self._arguments, "gres", extras.parse_gres)
+        return bool(named) and not (sizes.gpus or sizes.gpus_per_node or sizes.gpus_per_task or sizes.tasks_per_gpu)
+
     def warn(self, command: str) -> None:
         if 0 < (tasks := self.sizes.tasks) < self.sizes.nodes:
             warning = f"can't run {tasks} processes on {self.sizes.nodes} nodes, setting nnodes to {tasks}"
