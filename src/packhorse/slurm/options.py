@@ -133,9 +133,9 @@ class Command(Struct, dict=True):
         arguments = self.parse(words)
         # Only srun's parts have a command each. For the others, a later colon is an argument of the one command.
         if self.submits and ":" in (arguments.operands if self.name == "srun" else arguments.operands[:1]):
-            arguments.refused["A `:` between the parts of a heterogeneous job"] = (
-                "A job has one shape. `srun --multi-prog` runs several programs as one step."
-            )
+            why = "A job has one shape. `srun --multi-prog` runs several programs as one step."
+            arguments.refused["A `:` between the parts of a heterogeneous job"] = why
+            self.checked(arguments)  # At once, or sbatch would look for a script of that name.
         match arguments.last_of("help", "usage", "version"):
             case "help":
                 print(self.help())
