@@ -70,3 +70,13 @@ def test_a_step_is_told_its_gpus_and_can_do_without(shared):
     steps = "; ".join(f"srun {option} {show}" for option in ("", "--gres=none", "--gres=gpu:0", "--gpus=0"))
     shared.packhorse("sbatch", "-W", "-o", "out", "-w", "node1", "--gres=gpu:2", "--wrap", steps)
     assert shared.lines("out") == ["[0,1] [0,1]", *["[] []"] * 3]
+
+
+def test_scontrol_shows_what_a_job_and_its_node_hold(shared):
+    def show(*words):
+        return shared.packhorse("scontrol", "show", *words).stdout.split()
+
+    assert {"CfgTRES=cpu=2,mem=3G,gres/gpu=2", "AllocTRES="} <= set(show("node", "node1"))
+    line = "scontrol show job $SLURM_JOB_ID; scontrol show node node1"
+    shown = srun(shared, "-w", "node1", "--gres=gpu:1", "--mem=1G", "sh", "-c", line).stdout.split()
+    assert {"TRES=cpu=1,mem=1G,node=1,billing=1,gres/gpu=1", "AllocTRES=cpu=1,mem=1G,gres/gpu=1"} <= set(shown)

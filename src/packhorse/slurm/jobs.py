@@ -1,9 +1,11 @@
 """A job as Slurm would describe it, and the choice of jobs by the filters of `squeue` and `scancel`."""
 
+import grp
 import os
 import pwd
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import cache, cached_property, lru_cache
 from typing import TYPE_CHECKING
@@ -19,7 +21,7 @@ from packhorse.model.spec.specs import TaskSpec
 from packhorse.model.spec.states import Hold, JobState
 from packhorse.model.spec.syntaxes import syntax_of
 from packhorse.model.spec.values import BUILT_IN_GROUPS, Layout
-from packhorse.slurm import ids
+from packhorse.slurm import ids, units
 from packhorse.slurm.dependencies import UNFINISHED
 from packhorse.slurm.nodes import expand
 from packhorse.slurm.options import Arguments, Failure
@@ -286,3 +288,25 @@ def _nodes(arguments: Arguments) -> set[str]:
 @lru_cache(maxsize=1)
 def _shards_per_gpu(client: Client) -> int:
     return int(client.parameters()["GpuShards"])
+
+
+def group(job: Job) -> tuple[str, object]:
+    """The name and the id of the group that it runs in."""
+    with suppress(KeyError):
+        if chosen := job.spec.inheritance and job.spec.inheritance.group:
+            return chosen, grp.getgrnam(chosen).gr_gid
+        entry = grp.getgrgid(pwd.getpwnam(job.info.run_as).pw_gid)
+        return entry.gr_name, entry.gr_gid
+    return "N/A", "N/A"
+
+
+def tres(job: Job) -> str:
+    megabytes = job.spec.node_memory * job.node_count + job.spec.process_memory * job.cores
+    counts = {
+        "cpu": job.cores,
+        "mem": megabytes and units.show_megabytes(megabytes),
+        "node": job.node_count,
+        "billing": job.cores,
+        "gres/gpu": sum(job.info.gpus.values()) or job.task.gpus * job.node_count,
+    }
+    return ",".join(f"{name}={count}" for name, count in counts.items() if count)

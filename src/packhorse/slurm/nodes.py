@@ -79,9 +79,12 @@ def gres(node: NodeInfo) -> str:
     return ",".join(gpus + [f"{name}:{show_amount(each.total)}" for name, each in node.resources.items()]) or "(null)"
 
 
+def gpus_used(node: NodeInfo) -> float:
+    return sum(gpu.shared or gpu.job_id is not None for gpu in node.gpus)
+
+
 def gres_used(node: NodeInfo) -> str:
-    used = sum(gpu.shared or gpu.job_id is not None for gpu in node.gpus)
-    gpus = [f"gpu:{used:g}"] if node.gpus else []
+    gpus = [f"gpu:{gpus_used(node):g}"] if node.gpus else []
     return ",".join(gpus + [f"{name}:{show_amount(each.in_use)}" for name, each in node.resources.items()]) or "(null)"
 
 

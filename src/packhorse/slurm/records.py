@@ -10,6 +10,7 @@ from packhorse.model.api import NodeInfo, Reservation
 from packhorse.model.arrays import MAX_ELEMENTS
 from packhorse.model.spec import grammar
 from packhorse.model.spec.specs import show_command
+from packhorse.model.templates.template import DEFAULT as DEFAULT_TEMPLATE
 from packhorse.slurm import dependencies, extras, ids, jobs, nodes, tool
 from packhorse.slurm.columns import printable
 from packhorse.slurm.jobs import Job
@@ -21,11 +22,13 @@ Record = list[dict[str, object]]
 
 
 def show(record: Record, *, one_line: bool) -> str:
-    lines = [
-        " ".join(f"{key}={printable(str(value)) or '(null)'}" for key, value in line.items() if value is not None)
-        for line in record
-    ]
+    lines = [" ".join(_setting(key, value) for key, value in line.items() if value is not None) for line in record]
     return " ".join(filter(None, lines)) if one_line else "\n   ".join(filter(None, lines)) + "\n"
+
+
+def _setting(key: str, value: object) -> str:
+    # Programs split a node's AllocTRES at its commas, and Slurm leaves that of an idle node empty.
+    return f"{key}={printable(str(value)) or ('' if key == 'AllocTRES' else '(null)')}"
 
 
 def configuration(client: Client) -> list[str]:
@@ -142,8 +145,15 @@ def _node(node: NodeInfo, reservations: list[Reservation]) -> Record:
         {"RealMemory": node.memory_mb, "AllocMem": node.memory_mb - node.free_memory_mb, "Sockets": node.sockets},
         {"State": nodes.full_state(node, nodes.state(node, reservations))},
         {"Partitions": ",".join(node.groups)},
+        {"CfgTRES": _tres(node.cores, node.memory_mb, len(node.gpus))},
+        {"AllocTRES": _tres(node.busy_cores, node.memory_mb - node.free_memory_mb, nodes.gpus_used(node))},
         {"Reason": reason or None},
     ]
+
+
+def _tres(cores: int, megabytes: int, gpus: float) -> str:
+    amounts = {"cpu": cores, "mem": megabytes and show_megabytes(megabytes), "gres/gpu": gpus and f"{gpus:g}"}
+    return ",".join(f"{name}={amount}" for name, amount in amounts.items() if amount)
 
 
 def _job(job: Job) -> Record:
@@ -158,11 +168,12 @@ def _job(job: Job) -> Record:
             "ArrayTaskThrottle": element and element.limit,
             "JobName": spec.name,
         },
-        {"UserId": f"{info.run_as}({job.user_id})"},
+        {"UserId": f"{info.run_as}({job.user_id})", "GroupId": "{}({})".format(*jobs.group(job))},
         {
             "Priority": 0 if info.hold else spec.priority,
             "Nice": spec.nice,
             "Account": spec.project,
+            "QOS": "" if spec.template == DEFAULT_TEMPLATE else spec.template,
             "WCKey": spec.custom_properties.get("wckey"),
         },
         {"JobState": job.state, "Reason": job.reason, "Dependency": dependencies.show(info)},
@@ -194,6 +205,7 @@ def _job(job: Job) -> Record:
             "NumTasks": job.layout.tasks,
             "CPUs/Task": job.layout.cores_per_task,
         },
+        {"TRES": jobs.tres(job)},
         {memory: show_megabytes(spec.process_memory or spec.node_memory)},
         {"Features": spec.constraint},
         {"Reservation": spec.reservation or None},

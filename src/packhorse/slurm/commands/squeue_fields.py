@@ -1,8 +1,5 @@
 """The fields of `squeue -o` and `-O`. One for something that no job here can have prints what Slurm's then does."""
 
-import grp
-import pwd
-from contextlib import suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -44,33 +41,12 @@ def _pending_seconds(job: Job) -> int:
     return int((until - (job.info.submit_time or until)).total_seconds())
 
 
-def _group(job: Job) -> tuple[str, object]:
-    with suppress(KeyError):
-        if chosen := job.spec.inheritance and job.spec.inheritance.group:
-            return chosen, grp.getgrnam(chosen).gr_gid
-        entry = grp.getgrgid(pwd.getpwnam(job.info.run_as).pw_gid)
-        return entry.gr_name, entry.gr_gid
-    return "N/A", "N/A"
-
-
 def _priority(job: Job) -> int:
     return 0 if job.info.hold else job.spec.priority
 
 
 def _memory(job: Job) -> int:
     return job.spec.node_memory or job.spec.process_memory
-
-
-def _tres(job: Job) -> str:
-    megabytes = job.spec.node_memory * job.node_count + job.spec.process_memory * job.cores
-    counts = {
-        "cpu": job.cores,
-        "mem": megabytes and show_megabytes(megabytes),
-        "node": job.node_count,
-        "billing": job.cores,
-        "gres/gpu": sum(job.info.gpus.values()) or job.task.gpus * job.node_count,
-    }
-    return ",".join(f"{name}={count}" for name, count in counts.items() if count)
 
 
 def _label(name: str, job: Job) -> str:
@@ -86,8 +62,8 @@ FIELDS = (
     Field("j", "Name", "NAME", lambda job: job.spec.name or _NULL),
     Field("u", "UserName", "USER", lambda job: job.info.run_as),
     Field("U", "UserID", "UID", lambda job: job.user_id),
-    Field("g", "GroupName", "GROUP", lambda job: _group(job)[0]),
-    Field("G", "GroupID", "GROUP", lambda job: _group(job)[1]),
+    Field("g", "GroupName", "GROUP", lambda job: jobs.group(job)[0]),
+    Field("G", "GroupID", "GROUP", lambda job: jobs.group(job)[1]),
     Field("a", "Account", "ACCOUNT", lambda job: job.spec.project or _NULL),
     Field("k", "Comment", "COMMENT", lambda job: job.spec.comment or _NULL),
     Field("w", "WCKey", "WCKEY", lambda job: _label("wckey", job)),
@@ -145,7 +121,7 @@ FIELDS = (
     Field("", "StdErr", "STDERR", lambda job: job.stream(job.task.stderr) or _NULL),
     Field("", "StdIn", "STDIN", lambda job: job.stream(job.task.stdin) or "/dev/null"),
     Field("", "StdOut", "STDOUT", lambda job: job.stream(job.task.stdout) or _NULL),
-    Field("", "tres-alloc", "TRES_ALLOC", _tres, aliases=("Tres",)),
+    Field("", "tres-alloc", "TRES_ALLOC", jobs.tres, aliases=("Tres",)),
     constant("d", "MinTmpDisk", "MIN_TMP_DISK", 0),
     constant("H", "Sockets", "SOCKETS_PER_NODE", "*"),
     constant("I", "Cores", "CORES_PER_SOCKET", "*"),
