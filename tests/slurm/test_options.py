@@ -208,6 +208,11 @@ def test_a_time_of_day_is_the_next_such_time():
         "2:00 PM": 1,
         "tomorrow": 11,
         "01/21/30-01:00": 12,
+        "01.21.30": 11,
+        "012130": 11,
+        "01/21-01:00": 12,
+        "0121": 11,
+        "01/19": 363 * 24 + 11,
     }
     assert {text: (units.parse_moment(text, now) - now) / timedelta(hours=1) for text in hours} == hours
     assert request("--begin=2001-01-01T10:00").spec.hold_until is None

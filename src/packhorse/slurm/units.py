@@ -74,14 +74,20 @@ def _parse_moment(text: str, now: datetime) -> datetime:
     if text.startswith("now"):
         count, unit = _match(rf"now(?:([+-]\d{{1,10}}) ?(?:({'|'.join(_SECONDS)})s?)?)?", text).groups()
         return now + timedelta(seconds=int(count or 0) * _SECONDS[unit or "second"])
-    day, clock = _match(r"(\d{4}-\d\d-\d\d|\d\d/\d\d/\d\d|today|tomorrow)?(?(1)[t -]?)(.*)", text).groups()
+    dates = r"\d{4}-\d\d-\d\d|\d\d[/.]\d\d(?:[/.]\d\d)?|\d{4}(?:\d\d)?|today|tomorrow"
+    day, clock = _match(rf"({dates})?(?(1)[t -]?)(.*)", text).groups()
     if not day:
         moment = datetime.combine(now.date(), _parse_clock(clock))
         return moment if in_utc(moment, after=now) > now else moment + timedelta(days=1)
     if day in _NAMED_DAYS:
         date = now.date() + timedelta(days=_NAMED_DAYS[day])
-    else:
-        date = datetime.strptime(day, "%m/%d/%y" if "/" in day else "%Y-%m-%d").date()
+    elif "-" in day:
+        date = datetime.strptime(day, "%Y-%m-%d").date()
+    elif len(digits := re.sub("[/.]", "", day)) == 6:
+        date = datetime.strptime(digits, "%m%d%y").date()
+    else:  # Without a year it is the next such day.
+        month, number = int(digits[:2]), int(digits[2:])
+        date = datetime(now.year + ((month, number) < (now.month, now.day)), month, number).date()
     return datetime.combine(date, _parse_clock(clock) if clock else time())
 
 
