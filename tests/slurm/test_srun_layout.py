@@ -80,3 +80,21 @@ def test_scontrol_shows_what_a_job_and_its_node_hold(shared):
     line = "scontrol show job $SLURM_JOB_ID; scontrol show node node1"
     shown = srun(shared, "-w", "node1", "--gres=gpu:1", "--mem=1G", "sh", "-c", line).stdout.split()
     assert {"TRES=cpu=1,mem=1G,node=1,billing=1,gres/gpu=1", "AllocTRES=cpu=1,mem=1G,gres/gpu=1"} <= set(shown)
+
+
+def test_sbcast_copies_a_file_with_a_task_on_each_node(shared):
+    (source := shared.work / "data").write_bytes(content := os.urandom(700_000))
+    source.chmod(0o750)
+    os.utime(source, (10**9, 10**9))
+    (shared.work / "folder").mkdir()
+    for name in ("kept", "replaced"):
+        (shared.work / name).write_text("old\n")
+    line = "sbcast -p data folder/ && sbcast -f data replaced && ! sbcast data kept && ! sbcast missing kept"
+    shared.packhorse("sbatch", "-W", "-n4", "-o", "out", "--wrap", line)
+    [copy] = (shared.work / "folder").iterdir()
+    assert (copy.name, copy.stat().st_mode & 0o777, copy.stat().st_mtime) == ("data", 0o750, 10**9)
+    assert copy.read_bytes() == (shared.work / "replaced").read_bytes() == content
+    assert shared.lines("kept") == ["old"]
+    refusals = [line.split(": ")[2] for line in shared.lines("out") if line.endswith("File exists")]
+    assert sorted(refusals) == ["node1", "node2"]
+    assert not list(shared.work.glob(".sbcast*"))

@@ -14,7 +14,7 @@ from packhorse.slurm import tool
 from packhorse.slurm.options import Option
 from packhorse.slurm.rows import Treatment
 
-COMPLETE = ("sbatch", "srun", "salloc", "squeue", "scancel", "sinfo", "scontrol")
+COMPLETE = ("sbatch", "srun", "salloc", "sbcast", "squeue", "scancel", "sinfo", "scontrol")
 ACCOUNTING = ("sacct", "sstat", "sshare", "sprio", "sacctmgr")
 
 

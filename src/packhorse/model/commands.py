@@ -4,6 +4,7 @@ SLURM_TOOLS = {
     "sbatch": "Submit a batch script.",
     "srun": "Run parallel tasks and show their output.",
     "salloc": "Hold cores while a command runs.",
+    "sbcast": "Copy a file to each node of a job.",
     "squeue": "List jobs.",
     "scancel": "Cancel jobs.",
     "sinfo": "List nodes and partitions.",
