@@ -296,3 +296,11 @@ def test_a_heterogeneous_job_is_refused_and_not_run_as_its_first_part(shared):
         assert "--multi-prog" in shared.packhorse(*words.split(), status=255).stderr
     assert not (shared.work / "a").exists()
     assert shared.packhorse("salloc", "echo", "a", ":", "b").stdout == "a : b\n"
+
+
+def test_a_job_has_every_command_though_its_shims_lack_one(shared):
+    shared.packhorse("shims", shims := shared.work / "shims")
+    (shims / "sstat").unlink()
+    line = 'grep -c "Written by Packhorse" "$(command -v sstat)"'
+    sbatch(shared, "-W", "-o", "out", f"--export=ALL,PATH={shims}:/usr/bin:/bin", "--wrap", line)
+    assert shared.lines("out") == ["1"]

@@ -90,7 +90,8 @@ def test_sbcast_copies_a_file_with_a_task_on_each_node(shared):
     for name in ("kept", "replaced"):
         (shared.work / name).write_text("old\n")
     line = "sbcast -p data folder/ && sbcast -f data replaced && ! sbcast data kept && ! sbcast missing kept"
-    shared.packhorse("sbatch", "-W", "-n4", "-o", "out", "--wrap", line)
+    is_ours = 'grep -q "Written by Packhorse" "$(command -v sbcast)"'
+    shared.packhorse("sbatch", "-W", "-n4", "-o", "out", "--wrap", f"{is_ours} && {line}")
     [copy] = (shared.work / "folder").iterdir()
     assert (copy.name, copy.stat().st_mode & 0o777, copy.stat().st_mtime) == ("data", 0o750, 10**9)
     assert copy.read_bytes() == (shared.work / "replaced").read_bytes() == content

@@ -5,6 +5,8 @@ import shlex
 import sys
 from contextlib import suppress
 
+from packhorse.model.commands import SLURM_TOOLS
+
 MARK = "Written by Packhorse."
 _LONGEST_INTERPRETER_LINE = 127
 
@@ -34,6 +36,8 @@ def path_with(tools: str, path: str) -> str:
     folders = path.split(":")
     found = next((file for folder in folders if os.path.isfile(file := os.path.join(folder, "srun"))), "")
     with suppress(OSError), open(f"{tools}/srun", "rb") as ours, open(found, "rb") as theirs:
-        if (content := ours.read()) == theirs.read(len(content) + 1):
+        # Shims that an earlier release wrote may lack a command, which would then be a real Slurm's.
+        is_whole = all(os.path.exists(os.path.join(os.path.dirname(found), name)) for name in SLURM_TOOLS)
+        if is_whole and (content := ours.read()) == theirs.read(len(content) + 1):
             return path
     return ":".join([tools, *(folder for folder in folders if folder != tools)])

@@ -50,9 +50,10 @@ class Request:
     def declines_gpus(self) -> bool:
         """Whether it asks for no GPUs in so many words, where a step would otherwise see its job's."""
         values, sizes = self._arguments.values, self.sizes
-        named = {"gpus", "gpus-per-node", "gpus-per-task"} & values.keys() or values.get("gres", "").lower() == "none"
-        named = named or value_of(self._arguments, "gres", extras.parse_gres)
-        return bool(named) and not (sizes.gpus or sizes.gpus_per_node or sizes.gpus_per_task or sizes.tasks_per_gpu)
+        if sizes.gpus or sizes.gpus_per_node or sizes.gpus_per_task or sizes.tasks_per_gpu:
+            return False
+        in_gres = values.get("gres", "").lower() == "none" or bool(value_of(self._arguments, "gres", extras.parse_gres))
+        return in_gres or bool(self._arguments.last_of("gpus", "gpus-per-node", "gpus-per-task"))
 
     def warn(self, command: str) -> None:
         if 0 < (tasks := self.sizes.tasks) < self.sizes.nodes:
