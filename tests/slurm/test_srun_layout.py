@@ -99,3 +99,8 @@ def test_sbcast_copies_a_file_with_a_task_on_each_node(shared):
     refusals = [line.split(": ")[2] for line in shared.lines("out") if line.endswith("File exists")]
     assert sorted(refusals) == ["node1", "node2"]
     assert not list(shared.work.glob(".sbcast*"))
+
+
+def test_srun_makes_the_folder_of_its_output(shared):
+    srun(shared, "-n2", "-o", "logs/new/out", "echo", "hello")
+    assert shared.lines("logs/new/out") == ["hello", "hello"]
