@@ -104,3 +104,9 @@ def test_sbcast_copies_a_file_with_a_task_on_each_node(shared):
 def test_srun_makes_the_folder_of_its_output(shared):
     srun(shared, "-n2", "-o", "logs/new/out", "echo", "hello")
     assert shared.lines("logs/new/out") == ["hello", "hello"]
+
+
+def test_a_step_names_the_options_of_a_job_that_it_cannot_obey(shared):
+    line = "srun true; srun --signal=USR1@60 --mem-per-gpu=1 true"
+    shared.packhorse("sbatch", "-W", "-o", "out", "--gres=gpu:1", "--mem-per-gpu=1G", "--wrap", line)
+    assert shared.lines("out") == ["srun: Packhorse ignores --mem-per-gpu, --signal"]

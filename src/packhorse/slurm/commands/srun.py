@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 
 _OF_THE_JOB_ALONE = ("constraint", "mem", "mem-per-cpu")
 """Slurm applies these to a step too. Here a step has its job's memory and nodes."""
+_OF_THE_JOBS_TIME = ("begin", "deadline", "dependency", "hold", "signal")
+"""Nor does Slurm apply these to a step, but a script that gives one there counts on it."""
 
 
 def main(words: list[str]) -> int:
@@ -44,6 +46,7 @@ def main(words: list[str]) -> int:
     _fill_closed_streams()
     if job_id:
         arguments.ignored += (f"--{name}" for name in _OF_THE_JOB_ALONE if arguments.values.get(name, "0") != "0")
+        arguments.ignored += (f"--{name}" for name in ("mem-per-gpu", *_OF_THE_JOBS_TIME) if name in typed.values)
     elif "nodes" in arguments.values:
         srun_layout.drop_low_tasks_per_node(arguments)
     tool.show_ignored("srun", arguments)
