@@ -55,7 +55,7 @@ def test_tasks_are_labelled_and_the_worst_status_is_sruns_and_its_jobs(shared):
         (["--multi-prog", "true"], 1, "Unable to open configuration file true"),
         (["-r1", "-wnode1", "true"], 1, "--relative not allowed with -w"),
         (["--jobid=99999", "true"], 1, "Unable to create step for job 99999"),
-        (["-o", "missing/out", "true"], 1, "Could not open stdout file"),
+        (["-o", "/dev/null/out", "true"], 1, "Could not open stdout file"),
         ([], 1, "No command given"),
     ],
 )

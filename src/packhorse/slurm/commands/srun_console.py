@@ -106,7 +106,7 @@ class Console:
         if (key := f"{bool(stream)}{path}") not in self._files:
             writing = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if self._choices.append else os.O_TRUNC)
             try:
-                if stream:
+                if stream and not os.path.exists(os.path.dirname(path)):
                     os.makedirs(os.path.dirname(path), exist_ok=True)
                 self._files[key] = os.open(path, writing if stream else os.O_RDONLY, 0o666)
             except OSError as error:
