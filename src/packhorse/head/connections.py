@@ -20,7 +20,6 @@ from typing import Any
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from packhorse.head.auth.tls import Keys
 from packhorse.model.errors import Unavailable
 from packhorse.system import turns
 
@@ -50,7 +49,9 @@ class Connections:
         self._request_count = 0
         self._complained_at: dict[str, float] = {}
 
-    def accept(self, listener: socket.socket, server: Callable[[], Any], keys: Keys | None) -> None:
+    def accept(
+        self, listener: socket.socket, server: Callable[[], Any], tls: Callable[[], ssl.SSLContext] | None
+    ) -> None:
         """The event loop's own server shows no connection until its TLS handshake is over."""
         for _ in range(_ACCEPTS_AT_ONCE):
             try:
@@ -64,7 +65,7 @@ class Connections:
             peer = peer_uid(accepted) if listener.family == socket.AF_UNIX else address[0]
             self._open.add(connection := _Connection(self, peer, server()))
             self.set_idle(connection, True)
-            connection.start(accepted, keys.context() if keys else None)
+            connection.start(accepted, tls() if tls else None)
             if len(self._idle[peer]) > MAX_IDLE_OF_A_PEER or len(self._open) > _descriptors() * 0.85:
                 self._drop_one()
                 return  # Its descriptor is free only once the loop has gone round.

@@ -50,8 +50,8 @@ class Listener:
     def _accept_on(self, listening: socket.socket, keys: Keys | None) -> None:
         listening.setblocking(False)
         self._sockets.append(listening)
-        loop = asyncio.get_running_loop()
-        loop.add_reader(listening.fileno(), self._connections.accept, listening, self._server, keys)
+        loop, tls = asyncio.get_running_loop(), keys.context if keys else None
+        loop.add_reader(listening.fileno(), self._connections.accept, listening, self._server, tls)
 
 
 @asynccontextmanager
