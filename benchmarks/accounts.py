@@ -17,7 +17,8 @@ from packhorse.model import api
 from packhorse.model.api.accounts import AccountRequest, AccountSearch
 from packhorse.model.spec.specs import TaskSpec
 from packhorse.model.spec.values import Sweep
-from packhorse.store import accounts, schema
+from packhorse.store import schema
+from packhorse.store.history import accounts
 from tests.support import world as simulation
 from tests.support.world import World
 

@@ -14,7 +14,8 @@ import aiohttp
 import msgspec
 import uvloop
 
-from packhorse.client import endpoints, trust
+from packhorse.client import endpoints
+from packhorse.client.wire import trust
 from packhorse.model.protocol import messages
 from packhorse.model.protocol.messages import AttemptResult, Core, Hardware, Hello, Outcome, Report, Start
 from packhorse.model.tokens import TokenParts

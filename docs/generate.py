@@ -34,7 +34,7 @@ from packhorse.slurm.tables.sbatch import COMMAND as SBATCH
 from packhorse.slurm.tables.srun import COMMAND as SRUN
 from packhorse.soa.messages import MAX_PAYLOAD_BYTES
 from packhorse.store.access import MAX_DAILY_ACTIONS, MAX_TOKENS_PER_USER
-from packhorse.store.searches import MAX_VISITED
+from packhorse.store.history.searches import MAX_VISITED
 from packhorse.system.script_patterns import MAX_MATCHES
 
 SHARED_ROWS = set(SBATCH.rows) & set(SRUN.rows) & set(SALLOC.rows)

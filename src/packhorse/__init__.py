@@ -6,7 +6,7 @@ release. The names are loaded on first use, so that the command line pays only f
 
 TYPE_CHECKING = False  # Importing `typing` for this one name would slow every command.
 if TYPE_CHECKING:
-    from packhorse.client.public import Cluster, Job, grid
+    from packhorse.client.python.public import Cluster, Job, grid
     from packhorse.model.api import JobInfo, Result
     from packhorse.model.errors import (
         InvalidRequest,
@@ -61,7 +61,7 @@ _MODULES = (
     "model.spec.signals",
     "model.spec.specs",
     "model.api",
-    "client.public",
+    "client.python.public",
 )
 _MODULES_OF_SESSIONS = ("soa.exiting", "soa.pickling", "soa.public")
 

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from packhorse import OutputMissing, Sweep, TaskSpec, Unavailable
-from packhorse.client import trust
+from packhorse.client.wire import trust
 from packhorse.head.api.bodies import MAX_CONTAINERS, MAX_VALUES
 from packhorse.model import api
 from packhorse.store.access import MAX_REFUSALS

@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from packhorse import Sweep, TaskSpec
-from packhorse.client import trust
+from packhorse.client.wire import trust
 from packhorse.model.api import JobFilter, NewJob
 from tests.support import postgres
 from tests.support.cluster import until_file, wait_until

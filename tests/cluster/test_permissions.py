@@ -11,7 +11,7 @@ import aiohttp
 import msgspec
 import pytest
 
-from packhorse.client import trust
+from packhorse.client.wire import trust
 from packhorse.daemons import head_parts  # noqa: F401  (It registers the routes of the parts.)
 from packhorse.head import server
 from packhorse.head.api.routing import PREFIX

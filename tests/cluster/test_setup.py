@@ -17,7 +17,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from packhorse.client import trust
+from packhorse.client.wire import trust
 from packhorse.head.auth.callers import MAX_FAILED_LOGINS
 from packhorse.model.spec.values import MAX_REQUEST_BYTES
 from tests.support import postgres

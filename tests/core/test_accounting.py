@@ -11,7 +11,8 @@ from packhorse.model.records import HOUR
 from packhorse.model.spec.specs import TaskSpec
 from packhorse.model.spec.values import Resources
 from packhorse.scheduler import events
-from packhorse.store import reports, writes
+from packhorse.store import writes
+from packhorse.store.history import reports
 from tests.support.world import World
 
 QUIET = {"heartbeat_interval": 1800}

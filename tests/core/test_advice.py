@@ -8,7 +8,7 @@ from packhorse.model.protocol.messages import Outcome
 from packhorse.model.spec.states import Syntax
 from packhorse.model.spec.values import Layout
 from packhorse.model.usage import ResourceUsage
-from packhorse.store import usage
+from packhorse.store.history import usage
 from tests.support.world import FakeRunner, World
 
 GB = 1024

@@ -15,7 +15,8 @@ from packhorse.model.errors import LimitReached, NoSuchJob, PackhorseError
 from packhorse.model.spec.states import Condition, Hold, JobState, JobType, Preemption, Syntax
 from packhorse.scheduler import events
 from packhorse.scheduler.admission import splitting
-from packhorse.store import elements, queries, schema, searches
+from packhorse.store import elements, queries, schema
+from packhorse.store.history import searches
 from tests.core.test_simulation import calm_down, new_world, random_fault, run_dry
 from tests.support.world import USER, HeadCrash, World
 

@@ -14,7 +14,8 @@ from packhorse.model.spec.values import Layout
 from packhorse.model.usage import ResourceUsage
 from packhorse.scheduler import events
 from packhorse.scheduler.resources import fair_share
-from packhorse.store import reports, results, schema, usage, writes
+from packhorse.store import schema, writes
+from packhorse.store.history import reports, results, usage
 from tests.core.test_slurm_jobs import run_step, submit
 from tests.support.world import USER, FakeRunner, World
 

@@ -13,7 +13,7 @@ from packhorse.scheduler import events, requirements
 from packhorse.scheduler.execution import growth
 from packhorse.scheduler.handlers import node_admin, quota_requests
 from packhorse.scheduler.placement import estimates
-from packhorse.store import usage
+from packhorse.store.history import usage
 from tests.support.world import USER, World
 
 

@@ -14,7 +14,8 @@ from packhorse.scheduler.cluster import Alarm
 from packhorse.scheduler.handlers import node_admin
 from packhorse.scheduler.resources import limits
 from packhorse.slurm.jobs import Job
-from packhorse.store import queries, summaries
+from packhorse.store import queries
+from packhorse.store.history import summaries
 from tests.support.world import World
 
 

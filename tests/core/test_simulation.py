@@ -45,7 +45,8 @@ from packhorse.scheduler.handlers import dispatch, heartbeats
 from packhorse.scheduler.placement import pending_reasons
 from packhorse.scheduler.resources import allocator, limits
 from packhorse.scheduler.state import Lease
-from packhorse.store import queries, recovery, results
+from packhorse.store import queries, recovery
+from packhorse.store.history import results
 from tests.support.accounts import check_accounts
 from tests.support.lender import Lender
 from tests.support.world import USER, HeadCrash, World

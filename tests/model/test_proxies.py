@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from packhorse import PackhorseError, Unavailable
-from packhorse.client.http import Connection
 from packhorse.client.transport import Transport
-from packhorse.client.websocket import WebSocket
+from packhorse.client.wire.http import Connection
+from packhorse.client.wire.websocket import WebSocket
 from packhorse.model import api
 
 OK = b"HTTP/1.1 200 OK\r\n"

@@ -6,7 +6,7 @@ import pytest
 
 pytest.register_assert_rewrite("tests.rest.helpers")
 
-from packhorse.client import trust  # noqa: E402
+from packhorse.client.wire import trust  # noqa: E402
 from tests.rest.helpers import Rest  # noqa: E402
 from tests.support.cluster import RealCluster  # noqa: E402
 

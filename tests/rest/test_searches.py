@@ -5,7 +5,8 @@ from sqlalchemy import insert, select
 
 from packhorse import InvalidRequest, Sweep, TaskSpec, TaskState, TaskType
 from packhorse.model.api.searches import JobSearch, TaskSearch
-from packhorse.store import schema, searches
+from packhorse.store import schema
+from packhorse.store.history import searches
 from tests.support import postgres
 from tests.support.world import World
 

@@ -8,7 +8,7 @@ from packhorse.model import api
 from packhorse.model.api.accounts import AccountRequest, AccountSearch
 from packhorse.model.spec.specs import TaskSpec
 from packhorse.scheduler import events
-from packhorse.store import accounts
+from packhorse.store.history import accounts
 from tests.support.world import USER, World
 
 EVERY = api.JobFilter()

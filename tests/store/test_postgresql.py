@@ -39,20 +39,15 @@ from packhorse.store import (
     prepared,
     queries,
     recovery,
-    reports,
-    results,
     schema,
-    searches,
-    sizes,
     store,
-    summaries,
     transfer,
-    usage,
     writes,
 )
 from packhorse.store.documents import Collection
+from packhorse.store.history import reports, results, searches, sizes, summaries, usage
+from packhorse.store.history.selections import Selection
 from packhorse.store.postgres import engine_for, parse, show
-from packhorse.store.selections import Selection
 from packhorse.store.store import LostDatabase, Store
 from tests.support import postgres
 from tests.support.cluster import wait_until

@@ -4,7 +4,7 @@ import pytest
 from sqlalchemy import column
 from sqlalchemy.dialects import sqlite
 
-from packhorse.store import searches
+from packhorse.store.history import searches
 
 
 @pytest.mark.parametrize(("descending", "spelled"), [(False, ["name", "id"]), (True, ["name DESC", "id DESC"])])

@@ -17,8 +17,8 @@ from packhorse.model.records import Changes, HistoryRecord
 from packhorse.store import schema, writes
 from packhorse.store import store as store_module
 from packhorse.store.database import is_disk_trouble, open_database
+from packhorse.store.history.results import View
 from packhorse.store.prepared import Selection
-from packhorse.store.results import View
 from packhorse.store.store import Store
 
 

@@ -4,7 +4,8 @@ import pytest
 from sqlalchemy import select
 
 from packhorse.model.api.reports import ReportQuery
-from packhorse.store import reports, schema, usage
+from packhorse.store import schema
+from packhorse.store.history import reports, usage
 
 
 def check_accounts(world):

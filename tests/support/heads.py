@@ -2,8 +2,9 @@
 
 from contextlib import suppress
 
-from packhorse.client import endpoints, remote, trust
+from packhorse.client import endpoints, remote
 from packhorse.client.calls import Client
+from packhorse.client.wire import trust
 from tests.support.cluster import reserve_port, wait_until
 from tests.support.site import Site
 

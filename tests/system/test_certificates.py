@@ -10,7 +10,7 @@ import pytest
 from aiohttp import web
 from cryptography import x509
 
-from packhorse.client import trust
+from packhorse.client.wire import trust
 from packhorse.head.api.listening import serving
 from packhorse.head.auth import tls
 from tests.support.cluster import needs_program

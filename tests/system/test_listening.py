@@ -9,7 +9,7 @@ import aiohttp
 import uvloop
 from aiohttp import web
 
-from packhorse.client import trust
+from packhorse.client.wire import trust
 from packhorse.head.api.listening import serving
 from packhorse.head.auth import tls
 

@@ -9,7 +9,8 @@ from packhorse.model.api.summaries import Cell, Load, NodeSearch, Period
 from packhorse.model.spec.states import NodeState
 from packhorse.scheduler import events
 from packhorse.scheduler.handlers import node_admin
-from packhorse.store import queries, summaries
+from packhorse.store import queries
+from packhorse.store.history import summaries
 from packhorse.web import drawings
 from tests.support.work import sweep, wide
 from tests.support.world import World

@@ -7,10 +7,11 @@ import click
 import msgspec
 
 from packhorse.cli.options import WholeNumber, read_token, setup_only_option
-from packhorse.client import endpoints, trust
+from packhorse.client import endpoints
 from packhorse.client.calls import Client
 from packhorse.client.remote import active_head, endpoint_for
 from packhorse.client.transport import cause_of
+from packhorse.client.wire import trust
 from packhorse.daemons import services
 from packhorse.daemons.services import NOT_JOINED, NodeSetup
 from packhorse.model import api

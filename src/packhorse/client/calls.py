@@ -23,7 +23,7 @@ from packhorse.model.spec.states import JobState
 from packhorse.model.spec.systems import THIS_SYSTEM, System
 
 if TYPE_CHECKING:
-    from packhorse.client.websocket import WebSocket
+    from packhorse.client.wire.websocket import WebSocket
     from packhorse.model.api.summaries import ExpectedStart, RunningStep, Trial
     from packhorse.model.protocol.messages import Purpose
 

@@ -9,9 +9,9 @@ import weakref
 from collections.abc import Sequence
 from contextlib import suppress
 
-from packhorse.client import trust
 from packhorse.client.endpoints import Address, Endpoint, in_task, show_address, show_addresses
 from packhorse.client.transport import cause_of
+from packhorse.client.wire import trust
 from packhorse.model.errors import Unauthenticated, Unavailable
 from packhorse.model.tokens import TokenParts
 

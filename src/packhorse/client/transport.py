@@ -10,14 +10,14 @@ import msgspec
 from msgspec import Struct
 
 from packhorse.client.endpoints import Endpoint
-from packhorse.client.http import Connection
+from packhorse.client.wire.http import Connection
 from packhorse.model import text
 from packhorse.model.api import Problem, Wait
 from packhorse.model.errors import InvalidRequest, PackhorseError, Unavailable, error_for
 from packhorse.model.spec.values import MAX_REQUEST_BYTES
 
 if TYPE_CHECKING:
-    from packhorse.client.websocket import WebSocket
+    from packhorse.client.wire.websocket import WebSocket
 
 Reply = TypeVar("Reply")
 
@@ -93,7 +93,7 @@ class Transport:
 
     def upgrade(self, path: str) -> "WebSocket":
         """One attempt at a WebSocket, on which the client must speak first. Raises OSError if the head is away."""
-        from packhorse.client.websocket import WebSocket, upgrade_headers
+        from packhorse.client.wire.websocket import WebSocket, upgrade_headers
 
         connection = Connection(opened := self._endpoint.open())
         try:

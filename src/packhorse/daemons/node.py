@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from packhorse.client import trust
+from packhorse.client.wire import trust
 from packhorse.daemons import event_loop
 from packhorse.daemons.services import NodeSetup
 from packhorse.model import text

@@ -20,7 +20,8 @@ import msgspec
 import uvloop
 from msgspec.structs import replace
 
-from packhorse.client import endpoints, trust
+from packhorse.client import endpoints
+from packhorse.client.wire import trust
 from packhorse.daemons import logs
 from packhorse.daemons.node import NodeConfig, RemoteHead, serve
 from packhorse.daemons.providers import PROVIDERS

@@ -14,8 +14,8 @@ from packhorse.model.api.summaries import ClusterSummary, Load, Period
 from packhorse.model.errors import Unavailable
 from packhorse.model.spec.states import JobState
 from packhorse.scheduler.handlers import node_admin
-from packhorse.store import summaries
 from packhorse.store.documents import Collection
+from packhorse.store.history import summaries
 
 SAMPLE_SECONDS = 5
 STEP_SECONDS = 30

@@ -6,8 +6,8 @@ import time
 
 from packhorse.model.api.results import ResultRows, RowQuery
 from packhorse.model.errors import NotFound
-from packhorse.store.results import PAGE_ROWS, View
-from packhorse.store.selections import Selection
+from packhorse.store.history.results import PAGE_ROWS, View
+from packhorse.store.history.selections import Selection
 from packhorse.store.store import Store
 
 _IDLE_SECONDS = 600

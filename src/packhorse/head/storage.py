@@ -15,7 +15,7 @@ from sqlalchemy.exc import DBAPIError
 from packhorse.head.commit_loop import Head
 from packhorse.model.errors import LimitReached, Unavailable
 from packhorse.scheduler import events
-from packhorse.store import sizes
+from packhorse.store.history import sizes
 
 RESERVE_BYTES = 128 * 2**20
 """What new work leaves free on the disk. On a small one it is a fifth."""

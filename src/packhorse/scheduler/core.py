@@ -15,9 +15,7 @@ from packhorse.scheduler import events
 from packhorse.scheduler.admission import counterparts, filters, interning, node_pools, reservations, submission
 from packhorse.scheduler.cluster import Alarm, Cluster, Effects
 from packhorse.scheduler.execution import (
-    arrays,
     clock,
-    dependencies,
     desktops,
     hook_outcomes,
     hooks,
@@ -30,6 +28,7 @@ from packhorse.scheduler.execution import (
     steps,
     tasks,
 )
+from packhorse.scheduler.execution.waits import arrays, dependencies
 from packhorse.scheduler.handlers import (
     client_liveness,
     elements,

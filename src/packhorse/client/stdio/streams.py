@@ -11,7 +11,7 @@ from typing import Protocol
 import msgspec
 
 from packhorse.client.calls import Client
-from packhorse.client.websocket import WebSocket
+from packhorse.client.wire.websocket import WebSocket
 from packhorse.model.errors import PackhorseError, Unavailable
 from packhorse.model.protocol import streams
 from packhorse.model.protocol.messages import PipedStream, StepStreams

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from packhorse.client.calls import Client
 from packhorse.client.endpoints import LocalEndpoint
 from packhorse.client.home import Home
-from packhorse.client.websocket import WebSocket
+from packhorse.client.wire.websocket import WebSocket
 from packhorse.client.x11.display import Display
 from packhorse.model import api
 from packhorse.model.errors import NotAllowed, NotFound, PackhorseError, Unauthenticated

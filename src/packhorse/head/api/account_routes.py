@@ -12,7 +12,7 @@ from packhorse.model.protocol.hooks import HEAD_HOST
 from packhorse.model.spec.states import JobState
 from packhorse.scheduler.cluster import Cluster
 from packhorse.scheduler.resources import fair_share
-from packhorse.store import accounts
+from packhorse.store.history import accounts
 
 
 @route("POST", "/accounts/search", Access.SEE_CLUSTER, audited=False, internal=True)

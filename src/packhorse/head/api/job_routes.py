@@ -20,7 +20,8 @@ from packhorse.model.spec.states import JobState, JobType, Role, TaskState
 from packhorse.scheduler import events
 from packhorse.scheduler.handlers import trials
 from packhorse.scheduler.placement import pending_reasons
-from packhorse.store import queries, searches
+from packhorse.store import queries
+from packhorse.store.history import searches
 
 _JOB = "/jobs/{job_id}"
 _TASK = _JOB + "/tasks/{task_id}"

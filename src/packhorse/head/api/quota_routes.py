@@ -17,7 +17,7 @@ from packhorse.model.quotas import EACH, PROJECT, USER, Period, checked_subject
 from packhorse.model.records import HOUR
 from packhorse.scheduler import events
 from packhorse.scheduler.handlers import quota_requests
-from packhorse.store import reports
+from packhorse.store.history import reports
 
 
 @route("GET", "/quotas", Access.SEE_CLUSTER)

@@ -21,7 +21,7 @@ from packhorse.model.api.summaries import (
 from packhorse.model.errors import Unavailable
 from packhorse.model.protocol.messages import MeasureMachine
 from packhorse.scheduler.handlers import node_admin
-from packhorse.store import reports, summaries
+from packhorse.store.history import reports, summaries
 
 
 @route("GET", "/report", Access.USER)

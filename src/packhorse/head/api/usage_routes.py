@@ -12,7 +12,7 @@ from packhorse.model.api.results import ResultRows, RowQuery
 from packhorse.model.api.usage import Attempt, AttemptFilter, JobUsage, LiveQuery, LiveUse
 from packhorse.model.protocol.messages import MeasureWork, WorkUse
 from packhorse.scheduler.handlers import live_use
-from packhorse.store import results, usage
+from packhorse.store.history import results, usage
 
 
 @route("GET", "/jobs/{job_id}/usage", Access.SEE_JOB)

@@ -12,7 +12,7 @@ from packhorse.model.spec.states import Condition
 from packhorse.scheduler import events
 from packhorse.scheduler.admission import splitting
 from packhorse.scheduler.cluster import Cluster
-from packhorse.scheduler.execution import dependencies
+from packhorse.scheduler.execution.waits import dependencies
 from packhorse.scheduler.state import Job
 
 

@@ -9,7 +9,8 @@ from packhorse.model.spec.specs import JobSpec, unit_of
 from packhorse.model.spec.states import JobState
 from packhorse.scheduler.admission import filters, reservations, templates, validation
 from packhorse.scheduler.cluster import Alarm, Cluster
-from packhorse.scheduler.execution import clock, dependencies, node_stages, tasks
+from packhorse.scheduler.execution import clock, node_stages, tasks
+from packhorse.scheduler.execution.waits import dependencies
 from packhorse.scheduler.resources import accounting, limits
 from packhorse.scheduler.state import Job
 

@@ -20,7 +20,8 @@ from packhorse.model.spec.states import JobState
 from packhorse.model.spec.values import MAX_LISTED, Element
 from packhorse.scheduler.admission import submission
 from packhorse.scheduler.cluster import Cluster
-from packhorse.scheduler.execution import arrays, clock, dependencies, tasks
+from packhorse.scheduler.execution import clock, tasks
+from packhorse.scheduler.execution.waits import arrays, dependencies
 from packhorse.scheduler.state import Job
 
 _FIRST_ID = attrgetter("first_id")

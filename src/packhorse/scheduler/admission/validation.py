@@ -14,8 +14,9 @@ from packhorse.model.spec.states import JobState, JobType, TaskState, TaskType, 
 from packhorse.model.spec.values import BUILT_IN_GROUPS, MAX_TASKS_PER_JOB, Resources
 from packhorse.scheduler.admission import node_pools, reservations
 from packhorse.scheduler.cluster import Cluster
-from packhorse.scheduler.execution import dependencies, desktops, platforms
+from packhorse.scheduler.execution import desktops, platforms
 from packhorse.scheduler.execution.node_stages import release_seconds
+from packhorse.scheduler.execution.waits import dependencies
 from packhorse.scheduler.requirements import Ask, Selector
 from packhorse.scheduler.resources import limits, quotas
 from packhorse.scheduler.resources.feasibility import is_possible, need_for, shortfall

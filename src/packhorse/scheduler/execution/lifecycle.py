@@ -9,18 +9,8 @@ from packhorse.model.records import Disposition, Ending
 from packhorse.model.spec.states import Hold, JobState, JobType, TaskState, TaskType
 from packhorse.model.text import plural
 from packhorse.scheduler.cluster import Alarm, Cluster
-from packhorse.scheduler.execution import (
-    arrays,
-    clock,
-    dependencies,
-    hooks,
-    leases,
-    mail,
-    shared_files,
-    singletons,
-    tasks,
-    waiting,
-)
+from packhorse.scheduler.execution import clock, hooks, leases, mail, shared_files, tasks
+from packhorse.scheduler.execution.waits import arrays, dependencies, singletons, waiting
 from packhorse.scheduler.resources import accounting, allocator
 from packhorse.scheduler.state import Job
 

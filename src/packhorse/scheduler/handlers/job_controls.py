@@ -9,7 +9,8 @@ from packhorse.model.spec.states import Hold, JobState
 from packhorse.scheduler import events
 from packhorse.scheduler.admission import filters
 from packhorse.scheduler.cluster import Cluster
-from packhorse.scheduler.execution import arrays, clock, signals
+from packhorse.scheduler.execution import clock, signals
+from packhorse.scheduler.execution.waits import arrays
 from packhorse.scheduler.handlers import step_requests
 from packhorse.scheduler.state import Job
 

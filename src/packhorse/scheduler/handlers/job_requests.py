@@ -27,7 +27,8 @@ from packhorse.scheduler.admission import (
     validation,
 )
 from packhorse.scheduler.cluster import Cluster
-from packhorse.scheduler.execution import dependencies, lifecycle, tasks
+from packhorse.scheduler.execution import lifecycle, tasks
+from packhorse.scheduler.execution.waits import dependencies
 from packhorse.scheduler.resources import accounting, quotas
 from packhorse.scheduler.state import Job, weight_of
 

@@ -8,7 +8,8 @@ from packhorse.model.spec.states import JobState
 from packhorse.scheduler import events
 from packhorse.scheduler.admission import splitting, submission
 from packhorse.scheduler.cluster import Agenda, Cluster
-from packhorse.scheduler.execution import dependencies, tasks
+from packhorse.scheduler.execution import tasks
+from packhorse.scheduler.execution.waits import dependencies
 from packhorse.scheduler.handlers import job_requests
 from packhorse.scheduler.placement import estimates, needs
 from packhorse.scheduler.state import Job, weight_of

@@ -13,7 +13,7 @@ from packhorse.model.spec.states import Unit
 from packhorse.scheduler import events
 from packhorse.scheduler.admission import node_pools
 from packhorse.scheduler.cluster import Cluster
-from packhorse.scheduler.execution import arrays
+from packhorse.scheduler.execution.waits import arrays
 from packhorse.scheduler.placement import balance
 from packhorse.scheduler.requirements import Need
 from packhorse.scheduler.resources import feasibility, limits

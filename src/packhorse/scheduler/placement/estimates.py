@@ -18,7 +18,7 @@ from packhorse.model.slots import core_count
 from packhorse.model.spec import layouts
 from packhorse.model.spec.states import JobState, Unit
 from packhorse.scheduler.cluster import Cluster
-from packhorse.scheduler.execution import arrays
+from packhorse.scheduler.execution.waits import arrays
 from packhorse.scheduler.placement.ordering import Order
 from packhorse.scheduler.requirements import Need
 from packhorse.scheduler.resources import feasibility

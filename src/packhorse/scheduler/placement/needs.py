@@ -7,7 +7,8 @@ from packhorse.model.spec.specs import TaskSpec
 from packhorse.model.spec.states import Condition, JobState, JobType, Unit
 from packhorse.scheduler.admission import filters, node_pools, reservations
 from packhorse.scheduler.cluster import Alarm, Cluster
-from packhorse.scheduler.execution import arrays, dependencies, desktops, node_exclusion, platforms, singletons
+from packhorse.scheduler.execution import desktops, node_exclusion, platforms
+from packhorse.scheduler.execution.waits import arrays, dependencies, singletons
 from packhorse.scheduler.requirements import LOOK_AHEAD, Need, Selector
 from packhorse.scheduler.resources import claims, feasibility
 from packhorse.scheduler.state import Job, Task

@@ -13,8 +13,8 @@ from packhorse.model.errors import InvalidRequest
 from packhorse.model.records import HOUR, PROJECT_CHARACTERS
 from packhorse.store import schema
 from packhorse.store.dialects import greatest, least
+from packhorse.store.history.usage import accruing
 from packhorse.store.queries import moment
-from packhorse.store.usage import accruing
 
 _AMOUNTS = [column for column in schema.usage.columns if not column.primary_key]
 _LAST_HOUR = int(datetime(9999, 1, 1, tzinfo=UTC).timestamp()) // HOUR

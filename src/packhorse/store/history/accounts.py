@@ -15,7 +15,7 @@ from packhorse.model.records import HOUR
 from packhorse.model.spec.specs import TaskSpec
 from packhorse.model.spec.states import JobState, TaskState
 from packhorse.store import elements, queries, schema
-from packhorse.store import usage as stored_usage
+from packhorse.store.history import usage as stored_usage
 from packhorse.store.recovery import LIVE
 
 _job = schema.jobs.c

@@ -7,9 +7,10 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
-from packhorse.client import caller, discovery, frames, job_batches
+from packhorse.client import caller, discovery, job_batches
 from packhorse.client.calls import Client
-from packhorse.client.progress import wait_showing
+from packhorse.client.python import frames
+from packhorse.client.python.progress import wait_showing
 from packhorse.client.quotas import change_quota, list_quotas
 from packhorse.client.results import ResultTable, runs_where
 from packhorse.model import api

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from packhorse.client.http import Connection
+from packhorse.client.wire.http import Connection
 from packhorse.model.api import Health
 from packhorse.model.errors import Unavailable, WrongCertificate
 from packhorse.model.tokens import AUTHORITY_NAME, TokenParts, pin_of

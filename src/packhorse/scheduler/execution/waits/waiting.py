@@ -1,7 +1,8 @@
 """What follows for a job from the parents that it still waits for: a choice is met, a delay ends, or all hope does."""
 
 from packhorse.scheduler.cluster import Alarm, Cluster
-from packhorse.scheduler.execution import dependencies, mail
+from packhorse.scheduler.execution import mail
+from packhorse.scheduler.execution.waits import dependencies
 from packhorse.scheduler.state import Job
 
 _WALL_CLOCK_SECONDS = 60

@@ -14,7 +14,7 @@ from sqlalchemy import Connection
 from packhorse.model.api.results import Columns, ResultRow, RowPlace, RowQuery
 from packhorse.model.comparing import comparable, conditions
 from packhorse.model.errors import InvalidRequest
-from packhorse.store import results
+from packhorse.store.history import results
 
 _MOST_KEYS = 20
 _decode_row = msgspec.json.Decoder(ResultRow).decode

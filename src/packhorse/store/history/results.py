@@ -13,7 +13,7 @@ from packhorse.model.spec.specs import TaskSpec
 from packhorse.model.spec.states import TaskState, TaskType
 from packhorse.store import elements, points, schema
 from packhorse.store.dialects import first_number, text_at
-from packhorse.store.usage import job_row
+from packhorse.store.history.usage import job_row
 
 PAGE_ROWS = 2000
 _MEMBERS_AT_ONCE = 100

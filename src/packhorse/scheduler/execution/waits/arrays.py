@@ -13,7 +13,7 @@ from packhorse.model.arrays import ElementRange
 from packhorse.model.records import ArrayRecord
 from packhorse.model.spec.states import JobState
 from packhorse.scheduler.cluster import Alarm, Cluster
-from packhorse.scheduler.execution import dependencies
+from packhorse.scheduler.execution.waits import dependencies
 from packhorse.scheduler.state import Array, Job, Tally
 
 LAST_ID = attrgetter("last_id")

@@ -1,0 +1,1 @@
+"""Searches and adds up what jobs have done, however long the history."""
