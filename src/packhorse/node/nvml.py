@@ -53,15 +53,11 @@ def measure() -> list[GpuUse]:
     return [device.use for device in _devices()]
 
 
-def device_numbers(offered: list[str]) -> dict[str, int]:
+def device_files(offered: list[str]) -> dict[str, str]:
     """Of the machine's GPUs, by their ids. With no driver to ask, an id is taken for the number of its file."""
-    assert sys.platform == "linux"
     minors = {device.gpu.id: device.minor for device in _devices()}
-    numbers = {}
-    for name, minor in (minors or {name: int(name) for name in offered if name.isdecimal()}).items():
-        with suppress(OSError):
-            numbers[name] = os.stat(f"/dev/nvidia{minor}").st_rdev
-    return numbers
+    minors = minors or {name: int(name) for name in offered if name.isdecimal()}
+    return {name: path for name, minor in minors.items() if os.path.exists(path := f"/dev/nvidia{minor}")}
 
 
 def measure_processes(since: float) -> dict[int, GpuUse]:

@@ -91,7 +91,7 @@ class PosixExecutor:
         if not offered or self._services.personal:  # There is nobody to keep them from.
             self._unenforced.pop("gpus", None)
         elif "gpus" not in self._unenforced:
-            devices = nvml.device_numbers(offered)
+            devices = {name: os.stat(path).st_rdev for name, path in nvml.device_files(offered).items()}
             if unknown := [name for name in offered if name not in devices]:
                 self._unenforced["gpus"] = f"no device file is known for GPU {unknown[0][:64]}"
             else:
