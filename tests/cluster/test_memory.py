@@ -75,9 +75,8 @@ def test_a_full_disk_costs_no_result_and_runs_nothing_twice(site):
             while True:
                 filler.write(bytes(4096))
 
-        refused = site.submit("/rerunnable:false", "echo refused >> log")
-        site.wait(refused, "Failed")
-        assert "No space left on device" in site.results(refused)[0].error_message
+        waiting = site.submit("/rerunnable:false", "echo later >> log")
+        wait_until(lambda: "is full" in site.client().node("n1").reason, "the node to drain itself")
         site.kill("n1")
         (site.work / "full").touch()
         site.start_node("n1")
@@ -86,7 +85,7 @@ def test_a_full_disk_costs_no_result_and_runs_nothing_twice(site):
         assert (result.exit_code, result.output.splitlines()[-1]) == (7, b"the end")
 
         (disk / "filler").unlink()
-        site.wait(site.submit("echo later >> log"))
+        site.wait(waiting)
         assert site.lines("log") == ["once", "later"]
         site.stop("n1")
     finally:

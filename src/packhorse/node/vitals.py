@@ -1,6 +1,7 @@
 """Tells whether it is the machine's fault that work could not start, and when that has passed."""
 
 import asyncio
+import errno
 import logging
 import os
 import shutil
@@ -28,7 +29,8 @@ class Vitals:
 
     def report_on(self, order: Start | RunHook, error: OSError) -> Report:
         """A lease goes back untouched, unless the node is well: the fault may then be its own, and would follow it."""
-        if problem := self._problem():
+        # Room may have come free since, or be too little for this work though enough for the check.
+        if problem := self._problem() or ("its disk is full" if error.errno == errno.ENOSPC else ""):
             self.complain(problem)
             if can_move(order):
                 return Report(order.work_id)
