@@ -127,8 +127,8 @@ def test_a_reader_that_has_paused_loses_nothing_to_pruning(cluster):
     with cluster.started("packhorse", "run", "--sweep", "1-3", "seq", "-f", "%.0f", "{}", 1, 300_000) as run:
         first = run.stdout.readline()
         cluster.wait(1)
-        cluster.cluscfg("setparams", "OutputSpoolTotal=8")  # This tells the node at once who is reading.
         cluster.wait(other := cluster.submit("seq 600000"))
+        cluster.cluscfg("setparams", "OutputSpoolTotal=8")  # Either job's output fits, and the newer would be kept.
         # Asking with `logs` would itself spare that output.
         index = f"{cluster.results(other)[0].attempt.rpartition('.')[0]}.out.index"
         wait_until(lambda: index not in [path.name for path in kept(cluster)], "another job's output to go")

@@ -54,9 +54,9 @@ class Followers:
             if not self._readers[job_id]:
                 del self._readers[job_id]
 
-    def jobs(self) -> frozenset[int] | None:
-        """None while any job may have a reader."""
-        return frozenset(self._readers) if time.monotonic() >= self._known_at else None
+    def jobs(self, strict: bool) -> frozenset[int] | None:
+        """None while any job may have a reader, unless the total is `strict`, and so cannot spare them all."""
+        return frozenset(self._readers) if strict or time.monotonic() >= self._known_at else None
 
 
 class Link:
@@ -83,7 +83,7 @@ class Link:
             elif isinstance(order, messages.RunHook) and self._with_tokens and order.command.hook is not Hook.CONSOLE:
                 order.token = self._callers.hook_token(order.work_id)
             elif isinstance(order, messages.Ping):
-                order.followed = self._followed.jobs()
+                order.followed = self._followed.jobs(order.strict)
         self._serial += 1
         self.request(messages.Orders(self._serial, orders))
 

@@ -190,7 +190,7 @@ class Outputs:
                     self.collect(node)
                 if time.monotonic() >= prune_at:
                     limits = settings.output_kept_bytes, settings.history_days * 86_400
-                    followed, strict = self._links.followed.jobs(), settings.output_total is not None
+                    followed = self._links.followed.jobs(strict := settings.output_total is not None)
                     try:
                         await asyncio.to_thread(self._store.prune, *limits, followed, strict)
                     except OSError as error:
