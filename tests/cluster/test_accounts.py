@@ -101,11 +101,12 @@ def test_a_link_does_not_lead_a_stream_to_what_only_root_may_open(site, flag, ro
     assert secret.read_text() == "root's"
 
 
-def test_a_user_can_put_no_link_in_any_folder_of_the_node(site):
+def test_a_user_can_put_a_link_in_no_folder_of_the_node_but_that_for_results(site):
+    own = os.path.dirname(output(site, site.ann, "echo $PACKHORSE_RESULT").strip())
     folders = [site.system_dir("n1"), *filter(Path.is_dir, site.system_dir("n1").rglob("*"))]
     assert {"jobs", "spools", "output", "runners"} < {path.name for path in folders}
     line = f"for each in {' '.join(map(str, folders))}; do ln -s /nowhere $each/link 2>&- && echo $each; done; echo end"
-    assert output(site, site.ann, line).split() == ["end"]
+    assert output(site, site.ann, line).split() == [own, "end"]
 
 
 def test_a_task_has_no_descriptor_of_ours_and_cannot_look_into_its_runner(site):

@@ -13,7 +13,14 @@ from packhorse.node.posix.process.shell import plain_words
 from tests.hpcpack.helpers import write_script
 from tests.support.cluster import needs_program
 
-PER_TASK = (b"CCP_TASK", b"CCP_NODES=", b"CCP_COREIDS=", b"PACKHORSE_ATTEMPT=", b"PACKHORSE_NODE=")
+PER_TASK = (
+    b"CCP_TASK",
+    b"CCP_NODES=",
+    b"CCP_COREIDS=",
+    b"PACKHORSE_ATTEMPT=",
+    b"PACKHORSE_NODE=",
+    b"PACKHORSE_RESULT=",
+)
 PIECES = ["a", "-b", "%", "=", ":", ",", "@", "+", ".", "/", "\u00e9", " ", "\t", "''", "'x y'", "'$a\n\"'"]
 
 

@@ -122,7 +122,8 @@ def test_a_node_without_libpmix_says_so_to_a_rank_and_ignores_a_stranger(cluster
         "    print(link.recv(1), flush=True)"
     )
     done = srun(cluster.up(), "--mpi=pmix", sys.executable, "-c", f"import os; {connect}", status=1)
-    assert (done.stdout, "lacks libpmix.so.2" in done.stderr) == ("b''\n", True)
+    # The step is ended as the second connection closes, so the rank may not get to print that.
+    assert (done.stdout in ("b''\n", "b''\n" * 2), "lacks libpmix.so.2" in done.stderr) == (True, True)
 
 
 def test_what_is_offered_can_be_chosen_and_is_not_passed_down(shared):

@@ -16,7 +16,10 @@ ROADS = {
     "srun in salloc": "salloc -Q srun ./probe",
     "srun in sbatch": "printf '#!/bin/bash\\nsrun ./probe\\n:' | sbatch -Q -W -o out; cat out",
 }
-ADDED = re.compile(r"(CCP|SLURMD?|PACKHORSE|HYDRA|OMPI|PRTE|PMI|WCF|SRUN)_.*|TMPDIR|HOSTNAME|ENVIRONMENT|_|SHLVL")
+ADDED = re.compile(
+    r"(CCP|SLURMD?|PACKHORSE|HYDRA|OMPI|PRTE|PMIX?|MPIR|WCF|SRUN)_.*|.*_NUM_THREADS|MASTER_ADDR"
+    r"|TMPDIR|HOSTNAME|ENVIRONMENT|_|SHLVL"
+)
 PROBE = """#!/bin/bash
 printf 'state=%s\\0' "$(pwd; umask; ulimit -Ss; ulimit -Sn; ulimit -Sc; ulimit -St; greet)"
 cat /proc/$$/environ
