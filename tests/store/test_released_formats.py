@@ -48,7 +48,7 @@ def is_answering(home):
         return client.cluster()
 
 
-@pytest.mark.parametrize("name", ["cluster-0005", "cluster-0006"])
+@pytest.mark.parametrize("name", ["cluster-0005", "cluster-0006", "cluster-0007"])
 def test_a_stored_cluster_with_jobs_in_every_state_opens_whole_and_runs_on(cluster, tmp_path, name):
     needs_root()  # Whose jobs they are.
     home = Home(str(cluster.home))
