@@ -18,6 +18,7 @@ import packhorse
 from packhorse import Resources, Sweep, TaskSpec
 from packhorse.client import endpoints
 from packhorse.client.calls import Client
+from packhorse.model.spec.values import MAX_SUBTASKS
 
 SLOTS = 16
 TASK_SECONDS = 10
@@ -63,7 +64,9 @@ def long_sweep(nodes: int, count: int) -> tuple[float, float, float]:
     """The share of slot time that was used from submit to end, the head's CPU seconds per result, and its peak MB."""
     with simulated_cluster(nodes, TASK_SECONDS) as head, packhorse.Cluster() as cluster:
         cpu = sum(head.cpu_times()[:2])
-        taken = seconds(lambda: finish(cluster.submit(TaskSpec([TRUE], sweep=Sweep(1, count))), count))
+        sizes = (min(MAX_SUBTASKS, count - done) for done in range(0, count, MAX_SUBTASKS))
+        tasks = [TaskSpec([TRUE], sweep=Sweep(1, size)) for size in sizes]
+        taken = seconds(lambda: finish(cluster.submit(*tasks), count))
         busy = count * TASK_SECONDS / (nodes * SLOTS * taken)
         return busy, (sum(head.cpu_times()[:2]) - cpu) / count, peak_memory_mb(head.pid)
 
