@@ -105,7 +105,9 @@ def _pass(cluster: Cluster, budget: int) -> int:
             pruned = True
     reserved.remember()
     if keys or budget <= 0:
-        cluster.agenda.touched, cluster.agenda.dirty = touched | cluster.agenda.touched, True
+        # The others are filed. To keep them too would make each batch on a long queue dearer than the last.
+        unserved = {job.id: job for job in touched.values() if job.id in restless or job.spec.type is JobType.ADMIN}
+        cluster.agenda.touched, cluster.agenda.dirty = unserved | cluster.agenda.touched, True
     return budget
 
 
