@@ -110,7 +110,7 @@ class FakeRunner:
 
     def says(self, pattern):
         task, step = self.order.task, self.order.step
-        line = step and step.line
+        line = step and step.line and step.line.replace("infinity", "1000000")
         return re.search(pattern, line or ("sleep 1000000" if task.allocation_only else show_command(task.command)))
 
     def start_next(self):
