@@ -11,7 +11,7 @@ group=/sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)
 echo memory $(cat $group/memory.max); echo processes $(cat $group/pids.max)
 """
 BARRED, OPEN = "Operation not permitted", "No such device or address"
-SSH = "ssh -n -o BatchMode=yes -o StrictHostKeyChecking=no -o LogLevel=error -i /root/key"
+SSH = "ssh -n -o BatchMode=yes -o StrictHostKeyChecking=no -i /root/key"
 GUARD = """
 guard="pam_exec.so quiet stdout /opt/packhorse/bin/python -I -m packhorse ssh-guard"
 sed -i -e "/^@include common-account/a account required $guard" \\
