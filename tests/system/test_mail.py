@@ -36,7 +36,7 @@ def real(tmp_path_factory):
 
 @pytest.fixture
 def server(keys):
-    with MailServer(keys.context) as server:
+    with MailServer(keys.context()) as server:
         yield server
 
 
@@ -92,7 +92,7 @@ def test_tls_reaches_a_trusted_server_and_never_falls_back_to_plain_text(keys, t
 
     with MailServer() as plain, pytest.raises(smtp.ServerTrouble):
         send(plain)
-    with MailServer(keys.context, implicit=implicit) as secure:
+    with MailServer(keys.context(), implicit=implicit) as secure:
         with pytest.raises(smtp.ServerTrouble, match="CERTIFICATE_VERIFY_FAILED"):
             send(secure)
         (authority := tmp_path / "authority.crt").write_text(keys.authority)
@@ -112,7 +112,7 @@ def test_the_head_logs_in_but_only_over_tls(keys, tmp_path, monkeypatch):
     monkeypatch.setenv("SSL_CERT_FILE", str(authority))
     with MailServer() as plain, pytest.raises(smtp.ServerTrouble, match="STARTTLS"):
         send(plain)
-    with MailServer(keys.context) as secure:
+    with MailServer(keys.context()) as secure:
         send(secure)
         assert (plain.logins, secure.logins, len(secure.mails)) == ([], [("hpc", "open sesame ", True)], 1)
         secure.login_reply = "535 Wrong"
