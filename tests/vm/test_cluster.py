@@ -90,10 +90,10 @@ def test_a_shutdown_is_prompt_with_a_job_on_nfs_which_then_runs_again_at_no_cost
     vm.sh(f"packhorse cancel {job}")
 
 
-def test_the_built_in_test_finds_that_every_limit_holds(vm):
+def test_the_built_in_test_finds_that_the_limits_hold(vm):
     vm.sh("cluscfg setparams MaxProcessesPerCore=40")
     assert "1 of 1 node passed" in vm.sh("packhorse test run limits /report:limits.html")
-    assert vm.sh("grep -o '>holds<' limits.html | wc -l") == "4"
+    assert vm.sh("grep -o '>holds<' limits.html | wc -l") == "3"  # It may open both GPUs, so that is not tried.
 
 
 def test_a_file_server_that_hangs_stops_neither_the_node_nor_another_users_task(vm):

@@ -55,7 +55,7 @@ class BuiltIn(Struct, frozen=True, kw_only=True):
     through_queue: bool = False
     """An ordinary job follows as the PostStep."""
     memory_mb: int = 0
-    """If set, the probes are an ordinary job, and each waits for a core and this much memory."""
+    """If set, the probes are an ordinary job, and each waits for its node to be idle, and has this much memory."""
 
     @property
     def steps(self) -> list[Step]:

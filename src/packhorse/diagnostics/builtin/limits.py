@@ -77,11 +77,12 @@ def _processes(most: int) -> str:
 
 
 def _gpus() -> str:
-    """It has asked for none. A personal cluster keeps them from nobody."""
-    paths = glob.glob("/dev/nvidia[0-9]*")
-    if not paths or "CCP_GPUIDS" not in os.environ or "PACKHORSE_HOME" in os.environ:
+    """A task that names its node has it alone, and sees all that it offers. A personal cluster bars nothing."""
+    paths, seen = glob.glob("/dev/nvidia[0-9]*"), os.environ.get("CUDA_VISIBLE_DEVICES", "")
+    hidden = len(paths) - len(seen.split(",") if seen else ())
+    if hidden <= 0 or "CCP_GPUIDS" not in os.environ or "PACKHORSE_HOME" in os.environ:
         return _UNTRIED
-    return _HELD if all(map(_is_barred, paths)) else _PASSED
+    return _HELD if sum(map(_is_barred, paths)) >= hidden else _PASSED
 
 
 def _is_barred(path: str) -> bool:
