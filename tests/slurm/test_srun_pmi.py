@@ -72,6 +72,17 @@ def test_an_abort_or_a_dead_rank_ends_the_step_with_its_status(shared, body, sta
     assert complaint in srun(shared, "-n3", *ranks(f"{body}; time.sleep(1000)"), status=status).stderr
 
 
+def test_the_death_of_the_rank_that_has_the_server_is_not_blamed_on_its_neighbour(shared):
+    body = """
+while rank and not os.path.exists("served"):
+    time.sleep(0.02)
+init(); open("served", "w").close(); meet(); rank or os._exit(5)
+while True:
+    ask("get_appnum")
+"""
+    assert "task 0: it ended without calling MPI_Fin" in srun(shared, "-N1", "-n2", *ranks(body), status=5).stderr
+
+
 def test_a_node_has_one_server_from_the_first_call_until_no_rank_needs_it(shared):
     """The first rank starts the server and ends while the second is still in MPI, and then while it is past it."""
     body = "pause('a'); rank and pause('b'); init(); meet(); rank and pause('c'); finalize(); rank and pause('d')"

@@ -113,9 +113,9 @@ class Rank(Duty):
         if (word := _peek(lifeline)) is None:
             return None
         self._hang_up()
-        if word == server.KILL:
+        if word in (server.KILL, server.DOOMED):
             self._over = True
-            return Abort("", Outcome.EXITED)
+            return Abort("", Outcome.EXITED) if word == server.KILL else None
         if self._server_pid and not self._world.is_lone:  # It never leaves before the rank that started it.
             return Abort("its MPI server was killed.", Outcome.BROKEN)
         self._watch(self._pmi, self._port)

@@ -29,6 +29,8 @@ from packhorse.system.limits import allow_more_descriptors
 
 KILL = b"k"
 """On a lifeline: the rank has aborted. MPICH would carry on until it is killed."""
+DOOMED = b"d"
+"""On a lifeline: srun is about to end the step. A new server would not know the rank, and so would blame it."""
 _MOST_STRANGERS = 256
 _CREDENTIALS = struct.Struct("iII")
 _RELEASES = msgspec.msgpack.Decoder(pmi.Release)
@@ -97,6 +99,10 @@ class _Server:
             for descriptor, handler in [(each, self._handlers[each]) for each, _ in self._poll.poll()]:
                 if self._handlers.get(descriptor) is handler:  # An earlier one may have closed it.
                     handler()
+        if self._host in self._inside:
+            for lifeline in self._lifelines.values():
+                with suppress(OSError):
+                    lifeline.send(DOOMED)
 
     def _is_done(self) -> bool:
         if self._host in self._lifelines or self._host not in self._to_srun:
