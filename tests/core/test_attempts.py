@@ -29,6 +29,7 @@ def measured(monkeypatch):
     def with_usage(runner, result):
         if held := runner.says(r"hold (\d+)"):
             result.usage = ResourceUsage(user_seconds=result.seconds, peak_memory_kb=int(held[1]), written_bytes=1)
+            result.usage.peak_gpu_memory_kb = int(held[1])
         return result
 
     monkeypatch.setattr(FakeRunner, "with_scripts", with_usage)
@@ -157,7 +158,7 @@ def test_a_run_peaks_with_the_steps_that_overlap_most_even_across_restarts(seed)
     world.advance(400)
     peak = max(sum(held for start, end, held in spans if start <= moment < end) for moment, _, _ in spans)
     (result,) = world.subtasks(job)
-    assert (result.peak_memory_kb, result.written_bytes) == (1 + peak, 31)
+    assert (result.peak_memory_kb, result.peak_gpu_memory_kb, result.written_bytes) == (1 + peak, peak, 31)
     assert result.cpu_seconds == about(400 + 2 * sum(end - start for start, end, _ in spans))
     assert [each.step for each in attempts(world, job) if each.kind == "Step"] == list(map(str, range(15)))
 

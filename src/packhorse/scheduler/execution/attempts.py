@@ -74,7 +74,10 @@ def include_steps(cluster: Cluster, lease: Lease, record: SubtaskRecord) -> None
             del lease.live_steps[step.id]
     if lease.step_totals:
         keep_run(cluster, record, AttemptKind.COMMAND)
-        for name, figure in asdict(usage.together(record, lease.step_totals.used)).items():
+        total = usage.together(record, steps := lease.step_totals.used)
+        # A device counts for the command only while no step has it, so their peaks come at different times.
+        total.peak_gpu_memory_kb = max(record.peak_gpu_memory_kb, steps.peak_gpu_memory_kb)
+        for name, figure in asdict(total).items():
             setattr(record, name, figure)
 
 
