@@ -54,8 +54,7 @@ class Transport:
                 connection = self._acquire()
                 sent = True
                 status = connection.request(method, target, headers, body, self._reply_seconds + wait)
-                data = b"".join(connection.body())
-                _check_gateway(status, data)
+                data = _whole_reply(connection, status)
             except (OSError, Unavailable) as error:
                 if connection:
                     connection.close()
@@ -83,8 +82,7 @@ class Transport:
         try:
             with closing(Connection(self._endpoint.open())) as connection:
                 if (status := connection.request("GET", target, headers, b"", self._reply_seconds)) != 200:
-                    _check_gateway(status, data := b"".join(connection.body()))
-                    _check(status, data)
+                    _check(status, _whole_reply(connection, status))
                 if not connection.framed:  # If it broke off, it would pass for the whole.
                     raise PackhorseError("A proxy does not say where the head's reply ends. Have it use HTTP/1.1.")
                 yield from connection.body()
@@ -100,8 +98,7 @@ class Transport:
             headers = self._endpoint.headers | upgrade_headers()
             status = connection.request("GET", _target(path, None), headers, b"", self._reply_seconds)
             if status != 101:
-                _check_gateway(status, data := b"".join(connection.body()))
-                _check(status, data)
+                _check(status, _whole_reply(connection, status))
                 raise Unavailable(f"What answers as {self._endpoint.description} does not offer WebSockets.")
             return WebSocket(opened, connection.close)
         except BaseException:
@@ -135,13 +132,15 @@ def cause_of(error: Exception) -> str:
     return str(getattr(error, "strerror", None) or error)
 
 
-def _check_gateway(status: int, data: bytes) -> None:
+def _whole_reply(connection: Connection, status: int) -> bytes:
     """A proxy's own complaint means that the head is away, as during a takeover. The head's have a `Problem`."""
+    data = b"".join(connection.body())
     if status in (502, 503, 504):
         try:
             _decode(data, Problem)
         except Unavailable:
             raise ConnectionError(f"a proxy answered with status {status}") from None
+    return data
 
 
 def _check(status: int, data: bytes) -> None:
